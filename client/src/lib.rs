@@ -1,0 +1,1 @@
+//! Connections, metadata and the producer of steady-kafka.

@@ -1,0 +1,1 @@
+//! The consumer, its groups and the reader of steady-kafka.

@@ -1,0 +1,1 @@
+//! Tests of steady-kafka against real brokers and other clients.

@@ -1,0 +1,1 @@
+//! An embedded Kafka cluster for testing programs that use steady-kafka.
