@@ -1,0 +1,222 @@
+//! The types that a field may have, and how each is written and read.
+
+use std::fmt::Debug;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+
+use crate::error::Problem;
+#[cfg(any(test, feature = "reflect"))]
+use crate::reflect::Slot;
+use crate::wire::{self, Prefix, Version};
+use crate::{
+    ApiKey, BrokerId, DecodeError, EncodeError, ErrorCode, LeaderEpoch, ProducerEpoch, ProducerId,
+    TopicId,
+};
+
+/// The most elements that a list gets room for on the word of its count alone. An element can be
+/// a hundred times larger in memory than on the wire, so the bytes left are too weak a bound.
+const TRUSTED_COUNT: usize = 1024;
+
+pub(crate) trait Field: Debug {
+    fn put(&self, out: &mut BytesMut, version: Version) -> Result<(), EncodeError>;
+
+    /// Reads into a value that holds its default.
+    fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError>;
+
+    fn is_null(&self) -> bool {
+        false
+    }
+
+    #[cfg(any(test, feature = "reflect"))]
+    fn slot(&mut self) -> Slot<'_>;
+}
+
+/// A type that may stand in an `Option`.
+pub(crate) trait Nullable: Field + Default {
+    /// The length that doubles as the mark for null. A struct has none, and gets a byte for it.
+    const PREFIX: Option<Prefix>;
+}
+
+macro_rules! numbers {
+    ($($type:ty: $put:ident $get:ident $slot:ident $(.$inner:tt)?;)*) => {$(
+        impl Field for $type {
+            fn put(&self, out: &mut BytesMut, _: Version) -> Result<(), EncodeError> {
+                out.$put((*self)$(.$inner)?);
+                Ok(())
+            }
+
+            fn get(&mut self, input: &mut Bytes, _: Version) -> Result<(), DecodeError> {
+                (*self)$(.$inner)? = input.$get()?;
+                Ok(())
+            }
+
+            #[cfg(any(test, feature = "reflect"))]
+            fn slot(&mut self) -> Slot<'_> {
+                Slot::$slot(&mut (*self)$(.$inner)?)
+            }
+        }
+    )*};
+}
+
+numbers! {
+    i8: put_i8 try_get_i8 I8;
+    i16: put_i16 try_get_i16 I16;
+    i32: put_i32 try_get_i32 I32;
+    i64: put_i64 try_get_i64 I64;
+    f64: put_f64 try_get_f64 F64;
+    ApiKey: put_i16 try_get_i16 I16 .0;
+    BrokerId: put_i32 try_get_i32 I32 .0;
+    ErrorCode: put_i16 try_get_i16 I16 .0;
+    LeaderEpoch: put_i32 try_get_i32 I32 .0;
+    ProducerEpoch: put_i16 try_get_i16 I16 .0;
+    ProducerId: put_i64 try_get_i64 I64 .0;
+}
+
+impl Field for bool {
+    fn put(&self, out: &mut BytesMut, _: Version) -> Result<(), EncodeError> {
+        out.put_u8((*self).into());
+        Ok(())
+    }
+
+    fn get(&mut self, input: &mut Bytes, _: Version) -> Result<(), DecodeError> {
+        *self = input.try_get_u8()? != 0;
+        Ok(())
+    }
+
+    #[cfg(any(test, feature = "reflect"))]
+    fn slot(&mut self) -> Slot<'_> {
+        Slot::Bool(self)
+    }
+}
+
+impl Field for TopicId {
+    fn put(&self, out: &mut BytesMut, _: Version) -> Result<(), EncodeError> {
+        out.put_slice(&self.0);
+        Ok(())
+    }
+
+    fn get(&mut self, input: &mut Bytes, _: Version) -> Result<(), DecodeError> {
+        Ok(input.try_copy_to_slice(&mut self.0)?)
+    }
+
+    #[cfg(any(test, feature = "reflect"))]
+    fn slot(&mut self) -> Slot<'_> {
+        Slot::Id(self)
+    }
+}
+
+impl Field for String {
+    fn put(&self, out: &mut BytesMut, version: Version) -> Result<(), EncodeError> {
+        wire::put_str(Some(self), out, version)
+    }
+
+    fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError> {
+        let mut rest = input.as_ref();
+        wire::get_str(&mut rest, version)?.clone_into(self);
+        input.advance(input.len() - rest.len());
+        Ok(())
+    }
+
+    #[cfg(any(test, feature = "reflect"))]
+    fn slot(&mut self) -> Slot<'_> {
+        Slot::String(self)
+    }
+}
+
+impl Nullable for String {
+    const PREFIX: Option<Prefix> = Some(Prefix::Short);
+}
+
+impl Field for Bytes {
+    fn put(&self, out: &mut BytesMut, version: Version) -> Result<(), EncodeError> {
+        Prefix::Long.put(Some(self.len()), out, version)?;
+        out.put_slice(self);
+        Ok(())
+    }
+
+    fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError> {
+        // Null is against the schema here, but it can only mean that there are no bytes.
+        let len = Prefix::Long.get(input, version)?.unwrap_or(0);
+        *self = wire::take(input, len)?;
+        Ok(())
+    }
+
+    #[cfg(any(test, feature = "reflect"))]
+    fn slot(&mut self) -> Slot<'_> {
+        Slot::Bytes(self)
+    }
+}
+
+impl Nullable for Bytes {
+    const PREFIX: Option<Prefix> = Some(Prefix::Long);
+}
+
+impl<T: Field + Default> Field for Vec<T> {
+    fn put(&self, out: &mut BytesMut, version: Version) -> Result<(), EncodeError> {
+        Prefix::Long.put(Some(self.len()), out, version)?;
+        self.iter().try_for_each(|item| item.put(out, version))
+    }
+
+    fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError> {
+        let count = Prefix::Long.get_present(input, version)?;
+        if count > input.len() {
+            return Err(Problem::Length(count as i64).into());
+        }
+        *self = Vec::with_capacity(count.min(TRUSTED_COUNT));
+        for _ in 0..count {
+            let mut item = T::default();
+            item.get(input, version)?;
+            self.push(item);
+        }
+        Ok(())
+    }
+
+    #[cfg(any(test, feature = "reflect"))]
+    fn slot(&mut self) -> Slot<'_> {
+        Slot::List(self)
+    }
+}
+
+impl<T: Field + Default> Nullable for Vec<T> {
+    const PREFIX: Option<Prefix> = Some(Prefix::Long);
+}
+
+impl<T: Nullable> Field for Option<T> {
+    fn put(&self, out: &mut BytesMut, version: Version) -> Result<(), EncodeError> {
+        match (self, T::PREFIX) {
+            (Some(value), Some(_)) => value.put(out, version),
+            (None, Some(prefix)) => prefix.put(None, out, version),
+            (Some(value), None) => {
+                out.put_i8(1);
+                value.put(out, version)
+            }
+            (None, None) => (-1i8).put(out, version),
+        }
+    }
+
+    fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError> {
+        let present = match T::PREFIX {
+            Some(prefix) => {
+                let mut rest = input.as_ref();
+                let present = prefix.get(&mut rest, version)?.is_some();
+                if !present {
+                    input.advance(input.len() - rest.len());
+                }
+                present
+            }
+            None => input.try_get_i8()? >= 0,
+        };
+        *self = present.then(T::default);
+        self.as_mut()
+            .map_or(Ok(()), |value| value.get(input, version))
+    }
+
+    fn is_null(&self) -> bool {
+        self.is_none()
+    }
+
+    #[cfg(any(test, feature = "reflect"))]
+    fn slot(&mut self) -> Slot<'_> {
+        Slot::Optional(self)
+    }
+}

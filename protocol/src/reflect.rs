@@ -1,0 +1,1 @@
+//! Messages of any API, for tests.
