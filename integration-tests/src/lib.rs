@@ -1,1 +1,36 @@
-//! Tests of steady-kafka against real brokers and other clients.
+//! Real Apache Kafka clusters on loopback, and the tools to disturb and observe them.
+//!
+//! Nothing here uses steady-kafka, so what it reports is independent evidence. Anything that goes
+//! wrong panics with its cause, which fails the test; nothing is skipped.
+//!
+//! ```ignore
+//! let kafka = Cluster::shared(V4_4).await;            // for tests that break nothing
+//! let topic = kafka.fresh_topic("orders", 3).await;
+//!
+//! let kafka = Cluster::builder(V0_9).size(3).relayed().start().await;
+//! kafka.topic("orders").partitions(3).replicas(2).create().await;
+//! kafka.relay(0).set_rate(Some(8_000));
+//! kafka.kill(1).await;
+//! ```
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod cluster;
+mod console;
+pub mod jars;
+pub mod java;
+mod kcat;
+mod ports;
+mod process;
+mod relay;
+mod version;
+mod wait;
+mod wire;
+
+pub use cluster::{Cluster, ClusterBuilder, GroupState, NewTopic, unique};
+pub use console::Console;
+pub use kcat::{Kcat, KcatRecord};
+pub use relay::{Fault, Held, Relay, Request};
+pub use version::*;
+pub use wait::{PATIENCE, in_time, soon, within};
+pub use wire::key;

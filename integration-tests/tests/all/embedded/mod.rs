@@ -1,0 +1,1 @@
+//! Tests against the embedded cluster, mostly on paused time.

@@ -1,0 +1,6 @@
+//! Every integration test, in one binary so that it links once and shares its brokers.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod embedded;
+mod real;

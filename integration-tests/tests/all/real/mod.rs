@@ -1,0 +1,4 @@
+//! Tests against real brokers.
+
+mod harness;
+mod relay;
