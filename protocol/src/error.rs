@@ -1,8 +1,9 @@
-//! Why a message could not be written or read.
+//! Why a message or a batch could not be written or read.
 
 use std::fmt;
 
 use crate::VersionRange;
+use crate::compression::Codec;
 
 /// A message cannot be put into the version that was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,6 +22,15 @@ pub enum EncodeError {
     /// A string, a list or a whole frame is longer than its length prefix can say.
     #[error("a length of {len} is more than the {max} that the protocol allows")]
     TooLong { len: usize, max: usize },
+    /// An old record format has no place for something.
+    #[error("record format {magic} cannot carry {what}")]
+    NotInFormat { what: &'static str, magic: i8 },
+    /// The codec's cargo feature is off.
+    #[error("{0} is not compiled in; turn on the cargo feature \"{0}\"")]
+    CodecUnavailable(Codec),
+    /// The codec's library failed, as it may when memory runs out.
+    #[error("{codec} could not compress: {reason}")]
+    Compression { codec: Codec, reason: String },
 }
 
 /// Bytes are not the message that they were taken for.
@@ -81,3 +91,20 @@ impl fmt::Display for DecodeError {
 }
 
 impl std::error::Error for DecodeError {}
+
+/// The records of a batch cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BatchError {
+    /// The batch is damaged, or was never valid.
+    #[error("the batch is corrupt: {0}")]
+    Corrupt(&'static str),
+    /// The batch may be sound, but it inflates to more than the caller allows.
+    #[error("the batch inflates to more than the limit of {limit} bytes")]
+    TooLarge {
+        /// The most that was allowed.
+        limit: usize,
+    },
+    /// The codec's cargo feature is off.
+    #[error("the batch needs {0}, which is not compiled in; turn on the cargo feature \"{0}\"")]
+    CodecUnavailable(Codec),
+}

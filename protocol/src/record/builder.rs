@@ -1,0 +1,149 @@
+//! Writes records in format 2, straight into the body of their batch.
+
+use super::{NO_TIMESTAMP, varint};
+
+/// The most that a record's length, attributes, deltas, two more lengths and header count take.
+const RECORD_OVERHEAD: usize = 5 + 1 + 10 + 5 + 5 + 5 + 5;
+/// The most that a header's two lengths take.
+const HEADER_OVERHEAD: usize = 5 + 5;
+
+/// What a batch's header has to say about its body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchSummary {
+    /// How many records there are.
+    pub count: i32,
+    /// The first record's timestamp. The others are stored relative to it.
+    pub base_timestamp: i64,
+    /// The latest of the timestamps.
+    pub max_timestamp: i64,
+}
+
+/// The body of a batch, as it grows. The caller keeps it under 2 GiB.
+#[derive(Debug)]
+pub struct BatchBuilder {
+    body: Vec<u8>,
+    summary: BatchSummary,
+}
+
+impl BatchBuilder {
+    /// An empty batch in `buffer`, whose contents are dropped and whose capacity is kept.
+    pub fn new(mut buffer: Vec<u8>) -> Self {
+        buffer.clear();
+        let summary = BatchSummary {
+            count: 0,
+            base_timestamp: NO_TIMESTAMP,
+            max_timestamp: NO_TIMESTAMP,
+        };
+        Self {
+            body: buffer,
+            summary,
+        }
+    }
+
+    /// The most that pushing this record can add to any batch.
+    #[inline]
+    pub fn max_record_size<'a>(
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+    ) -> usize {
+        let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+        let headers: usize = headers
+            .map(|(name, value)| HEADER_OVERHEAD + name.len() + len(value))
+            .sum();
+        RECORD_OVERHEAD + len(key) + len(value) + headers
+    }
+
+    /// Appends a record. It allocates only if the buffer lacks the room.
+    #[inline]
+    pub fn push<'a>(
+        &mut self,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+    ) {
+        self.push_at(self.summary.count, timestamp, key, value, headers);
+    }
+
+    /// As [`push`](Self::push), for a compacted batch, whose offsets have gaps.
+    #[inline]
+    pub fn push_at<'a>(
+        &mut self,
+        offset_delta: i32,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+    ) {
+        let summary = &mut self.summary;
+        if summary.count == 0 {
+            summary.base_timestamp = timestamp;
+        }
+        summary.max_timestamp = summary.max_timestamp.max(timestamp);
+        summary.count += 1;
+
+        let timestamp_delta = timestamp.wrapping_sub(summary.base_timestamp);
+        let (header_count, headers_len) =
+            headers.clone().fold((0, 0), |(count, len), (name, value)| {
+                (
+                    count + 1,
+                    len + varint::bytes_len(Some(name)) + varint::bytes_len(value),
+                )
+            });
+        let len = 1
+            + varint::len(timestamp_delta)
+            + varint::len(offset_delta.into())
+            + varint::bytes_len(key)
+            + varint::bytes_len(value)
+            + varint::len(header_count)
+            + headers_len;
+
+        let out = &mut self.body;
+        varint::put(len as i64, out);
+        out.push(0); // No attribute of a record is defined.
+        varint::put(timestamp_delta, out);
+        varint::put(offset_delta.into(), out);
+        varint::put_bytes(key, out);
+        varint::put_bytes(value, out);
+        varint::put(header_count, out);
+        for (name, value) in headers {
+            varint::put_bytes(Some(name), out);
+            varint::put_bytes(value, out);
+        }
+    }
+
+    /// The size of the body in bytes. The header comes on top.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.body.len()
+    }
+
+    /// Whether nothing has been pushed.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.body.is_empty()
+    }
+
+    /// How many records have been pushed.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.summary.count as usize
+    }
+
+    /// The size of the buffer.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.body.capacity()
+    }
+
+    /// Makes room for `additional` bytes past [`len`](Self::len), and no more.
+    pub fn reserve_exact(&mut self, additional: usize) {
+        self.body.reserve_exact(additional);
+    }
+
+    /// The body, and what its header needs to know.
+    pub fn finish(self) -> (Vec<u8>, BatchSummary) {
+        (self.body, self.summary)
+    }
+}

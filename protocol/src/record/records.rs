@@ -1,0 +1,348 @@
+//! The records of an opened batch, and runs of them.
+//!
+//! Every record was parsed once when the batch was opened, and their offsets increase. A span
+//! from another batch yields nonsense, but never a panic.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use super::view::Base;
+use super::{BatchError, BatchSummary, RecordRef, varint};
+
+/// Records in the layout of format 2, and what their header claims about them.
+pub(super) struct Body {
+    pub bytes: Bytes,
+    pub pinned: usize,
+    pub base: Base,
+    pub count: i32,
+    pub last_offset_delta: i32,
+}
+
+/// The checked and inflated records of one batch. Cloning shares them.
+#[derive(Clone)]
+pub struct Records {
+    buffer: Bytes,
+    pinned: usize,
+    base: Base,
+    all: Span,
+}
+
+/// A run of consecutive records in a batch. The default is empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    start: u32,
+    end: u32,
+    count: u32,
+    last_offset_delta: u32,
+}
+
+impl Span {
+    /// How many records it has.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.count as usize
+    }
+
+    /// Whether it has none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// How many bytes its records take, uncompressed.
+    #[inline]
+    pub fn size(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+}
+
+/// A parsed record that borrows nothing. [`Records::view`] gives its contents.
+#[derive(Clone, Copy, Debug)]
+pub struct Located {
+    offset: i64,
+    timestamp: i64,
+    key: Place,
+    value: Place,
+    headers: Place,
+}
+
+impl Located {
+    /// The record's place in its partition.
+    #[inline]
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+}
+
+/// A range of a batch's buffer.
+#[derive(Clone, Copy, Debug)]
+struct Place(u32, u32);
+
+impl Place {
+    /// Runs backwards, so no buffer has it.
+    const NULL: Self = Self(1, 0);
+
+    #[inline]
+    fn of(part: Option<&[u8]>, buffer: &[u8]) -> Self {
+        part.map_or(Self::NULL, |part| {
+            let start = part.as_ptr().addr() - buffer.as_ptr().addr();
+            Self(start as u32, (start + part.len()) as u32)
+        })
+    }
+
+    #[inline]
+    fn get(self, buffer: &[u8]) -> Option<&[u8]> {
+        buffer.get(self.0 as usize..self.1 as usize)
+    }
+}
+
+impl Records {
+    /// Reads back what a [`BatchBuilder`](super::BatchBuilder) wrote, with offsets from 0, so that
+    /// a batch can be split or put into another format.
+    ///
+    /// # Errors
+    /// If `body` is compressed, or does not go with `summary`.
+    pub fn from_body(body: Bytes, summary: BatchSummary) -> Result<Self, BatchError> {
+        Self::check(Body {
+            pinned: body.len(),
+            bytes: body,
+            base: Base {
+                offset: 0,
+                timestamp: summary.base_timestamp,
+                log_append_time: false,
+            },
+            count: summary.count,
+            last_offset_delta: i32::MAX,
+        })
+    }
+
+    pub(super) fn check(body: Body) -> Result<Self, BatchError> {
+        let corrupt = BatchError::Corrupt;
+        let count = u32::try_from(body.count).map_err(|_| corrupt("its count is negative"))?;
+        let end = u32::try_from(body.bytes.len()).map_err(|_| corrupt("it is impossibly long"))?;
+        let last_offset_delta = i64::from(body.last_offset_delta);
+        // A reader has to be able to name the offset after the batch.
+        if body
+            .base
+            .offset
+            .checked_add(last_offset_delta + 1)
+            .is_none()
+        {
+            return Err(corrupt("its offsets overflow"));
+        }
+
+        let relative = Base {
+            offset: 0,
+            ..body.base
+        };
+        let mut rest = body.bytes.as_ref();
+        let mut previous = -1;
+        for _ in 0..count {
+            let Some(record) =
+                RecordRef::parse(&mut rest, relative).filter(RecordRef::has_sound_headers)
+            else {
+                return Err(corrupt("a record is malformed or missing"));
+            };
+            if record.offset <= previous {
+                return Err(corrupt("its offsets do not increase"));
+            }
+            previous = record.offset;
+        }
+        if !rest.is_empty() {
+            return Err(corrupt("it holds more than its count says"));
+        }
+        if previous > last_offset_delta {
+            return Err(corrupt("a record lies past its last offset"));
+        }
+        Ok(Self {
+            buffer: body.bytes,
+            pinned: body.pinned,
+            base: body.base,
+            all: Span {
+                start: 0,
+                end,
+                count,
+                last_offset_delta: previous as u32,
+            },
+        })
+    }
+
+    /// How many bytes of memory the records keep alive. For an uncompressed batch that is the
+    /// batch's size, though the buffer it was cut from may be larger.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.pinned
+    }
+
+    /// The bytes that every key, value and header is a part of.
+    #[inline]
+    pub fn buffer(&self) -> &Bytes {
+        &self.buffer
+    }
+
+    /// Whether the timestamps are the broker's rather than the producer's.
+    #[inline]
+    pub fn is_log_append_time(&self) -> bool {
+        self.base.log_append_time
+    }
+
+    /// Every record.
+    #[inline]
+    pub fn all(&self) -> Span {
+        self.all
+    }
+
+    /// The records of `span`, in order.
+    #[inline]
+    pub fn iter(&self, span: Span) -> Iter<'_> {
+        let rest = Place(span.start, span.end)
+            .get(&self.buffer)
+            .unwrap_or_default();
+        Iter {
+            rest,
+            left: span.len(),
+            base: self.base,
+        }
+    }
+
+    /// The offset of the span's first record.
+    #[inline]
+    pub fn first_offset(&self, span: Span) -> Option<i64> {
+        self.iter(span).next().map(|record| record.offset)
+    }
+
+    /// The offset of the span's last record, in constant time.
+    #[inline]
+    pub fn last_offset(&self, span: Span) -> Option<i64> {
+        (!span.is_empty()).then(|| self.base.offset.wrapping_add(span.last_offset_delta.into()))
+    }
+
+    /// The first `n` records and the rest, in constant time if either is empty.
+    pub fn split_at(&self, span: Span, n: usize) -> (Span, Span) {
+        if n >= span.len() {
+            return (span, Span::default());
+        }
+        if n == 0 {
+            return (Span::default(), span);
+        }
+        let mut iter = self.iter(span);
+        let last = iter.nth(n - 1).map_or(0, |record| record.offset);
+        self.cut(span, &iter, last)
+    }
+
+    /// The records below `offset` and the rest, in constant time if either is empty.
+    pub fn split_before(&self, span: Span, offset: i64) -> (Span, Span) {
+        if self.last_offset(span).is_none_or(|last| last < offset) {
+            return (span, Span::default());
+        }
+        let (mut iter, mut last) = (self.iter(span), self.base.offset);
+        let mut ahead = iter.clone();
+        while let Some(record) = ahead.next().filter(|record| record.offset < offset) {
+            (iter, last) = (ahead.clone(), record.offset);
+        }
+        self.cut(span, &iter, last)
+    }
+
+    /// Takes the first record off `span`.
+    #[inline]
+    pub fn take_first(&self, span: &mut Span) -> Option<Located> {
+        let mut iter = self.iter(*span);
+        let record = iter.next()?;
+        *span = iter.rest_of(*span);
+        Some(Located {
+            offset: record.offset,
+            timestamp: record.timestamp,
+            key: Place::of(record.key, &self.buffer),
+            value: Place::of(record.value, &self.buffer),
+            headers: Place::of(Some(record.headers), &self.buffer),
+        })
+    }
+
+    /// The record that [`take_first`](Self::take_first) found, without parsing it again.
+    #[inline]
+    pub fn view(&self, located: &Located) -> RecordRef<'_> {
+        RecordRef {
+            offset: located.offset,
+            timestamp: located.timestamp,
+            key: located.key.get(&self.buffer),
+            value: located.value.get(&self.buffer),
+            headers: located.headers.get(&self.buffer).unwrap_or_default(),
+        }
+    }
+
+    /// Divides `span` where `iter` stands, just after the record at offset `last`.
+    fn cut(&self, span: Span, iter: &Iter<'_>, last: i64) -> (Span, Span) {
+        let back = iter.rest_of(span);
+        let front = Span {
+            start: span.start,
+            end: back.start,
+            count: span.count - back.count,
+            last_offset_delta: last.wrapping_sub(self.base.offset) as u32,
+        };
+        (front, back)
+    }
+}
+
+impl fmt::Debug for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Records")
+            .field("first_offset", &self.first_offset(self.all))
+            .field("count", &self.all.count)
+            .field("size", &self.pinned)
+            .finish()
+    }
+}
+
+/// The records of a span.
+#[derive(Clone)]
+pub struct Iter<'a> {
+    rest: &'a [u8],
+    left: usize,
+    base: Base,
+}
+
+impl Iter<'_> {
+    /// What is still to come of the span that the iterator was made from.
+    #[inline]
+    fn rest_of(&self, span: Span) -> Span {
+        Span {
+            start: span.end - self.rest.len() as u32,
+            count: self.left as u32,
+            ..span
+        }
+    }
+}
+
+impl<'a> Iterator for Iter<'a> {
+    type Item = RecordRef<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<RecordRef<'a>> {
+        self.left = self.left.checked_sub(1)?;
+        RecordRef::parse(&mut self.rest, self.base)
+    }
+
+    /// Hops over records by their lengths alone.
+    #[inline]
+    fn nth(&mut self, n: usize) -> Option<RecordRef<'a>> {
+        for _ in 0..n {
+            self.left = self.left.checked_sub(1)?;
+            varint::get_bytes(&mut self.rest)?;
+        }
+        self.next()
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left, Some(self.left))
+    }
+}
+
+impl ExactSizeIterator for Iter<'_> {}
+
+impl fmt::Debug for Iter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Iter").field("len", &self.left).finish()
+    }
+}

@@ -1,0 +1,84 @@
+//! The zigzag varints inside records. This is the innermost loop of producing and of consuming.
+
+#[inline]
+fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+#[inline]
+pub(super) fn len(value: i64) -> usize {
+    // Bits divided by 7 and rounded up, without the division.
+    ((zigzag(value) | 1).ilog2() as usize * 9 + 73) / 64
+}
+
+#[inline(always)]
+pub(super) fn put(value: i64, out: &mut Vec<u8>) {
+    let mut bits = zigzag(value);
+    if bits < 1 << 7 {
+        out.push(bits as u8);
+    } else if bits < 1 << 14 {
+        out.extend_from_slice(&[bits as u8 | 0x80, (bits >> 7) as u8]);
+    } else {
+        while bits >= 0x80 {
+            out.push(bits as u8 | 0x80);
+            bits >>= 7;
+        }
+        out.push(bits as u8);
+    }
+}
+
+#[inline(always)]
+pub(super) fn get(input: &mut &[u8]) -> Option<i64> {
+    let low = |byte: u8| u64::from(byte & 0x7f);
+    let (bits, rest) = match **input {
+        [a, ref rest @ ..] if a < 0x80 => (low(a), rest),
+        [a, b, ref rest @ ..] if b < 0x80 => (low(a) | low(b) << 7, rest),
+        [a, b, c, ref rest @ ..] if c < 0x80 => (low(a) | low(b) << 7 | low(c) << 14, rest),
+        _ => get_long(input)?,
+    };
+    *input = rest;
+    Some((bits >> 1) as i64 ^ -((bits & 1) as i64))
+}
+
+#[inline(never)]
+fn get_long(mut input: &[u8]) -> Option<(u64, &[u8])> {
+    let mut bits = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *input.split_off_first()?;
+        bits |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some((bits, input));
+        }
+    }
+    None
+}
+
+/// The size of bytes, or of a null, with the length before them.
+#[inline]
+pub(super) fn bytes_len(bytes: Option<&[u8]>) -> usize {
+    bytes.map_or(1, |bytes| len(bytes.len() as i64) + bytes.len())
+}
+
+#[inline(always)]
+pub(super) fn put_bytes(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
+    match bytes {
+        Some(bytes) => {
+            put(bytes.len() as i64, out);
+            out.extend_from_slice(bytes);
+        }
+        None => put(-1, out),
+    }
+}
+
+/// The outer `None` means malformed, and the inner one null.
+#[inline(always)]
+pub(super) fn get_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match get(input)? {
+        -1 => Some(None),
+        len => {
+            let (bytes, rest) = input.split_at_checked(usize::try_from(len).ok()?)?;
+            *input = rest;
+            Some(Some(bytes))
+        }
+    }
+}
