@@ -1,1 +1,31 @@
 //! Connections, metadata and the producer of steady-kafka.
+//!
+//! Programs use these types through the `steady-kafka` crate.
+
+mod backoff;
+mod client;
+mod cluster;
+mod config;
+mod environment;
+mod error;
+mod health;
+mod net;
+mod task;
+
+#[doc(hidden)]
+pub mod internal;
+
+pub use client::{Client, ClientBuilder};
+pub use config::{Compression, Isolation};
+pub use error::{Error, ErrorKind, Outcome, Result};
+pub use health::{LinkHealth, Problem, ProblemKind};
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

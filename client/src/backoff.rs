@@ -1,0 +1,53 @@
+//! Delays between attempts: doubling, capped, and spread so that clients do not retry in step.
+
+use std::time::Duration;
+
+/// Counts failures in a row and says how long to wait after each.
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    min: Duration,
+    max: Duration,
+    failures: u32,
+    rng: fastrand::Rng,
+}
+
+impl Backoff {
+    /// Delays that start near `min` and never pass `max`.
+    pub fn new(min: Duration, max: Duration, seed: u64) -> Self {
+        let rng = fastrand::Rng::with_seed(seed);
+        Self { min, max, failures: 0, rng }
+    }
+
+    /// Counts a failure and returns the wait before the next attempt.
+    pub fn next_delay(&mut self) -> Duration {
+        let ceiling = self.min.saturating_mul(1 << self.failures.min(20));
+        self.failures = self.failures.saturating_add(1);
+        ceiling.min(self.max).mul_f64(0.7 + 0.3 * self.rng.f64())
+    }
+
+    /// Failures since the last [`reset`](Self::reset).
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    /// Starts again from the shortest delay.
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_grow_to_the_cap_and_start_over_after_a_reset() {
+        let (min, max) = (Duration::from_millis(100), Duration::from_secs(2));
+        let mut backoff = Backoff::new(min, max, 1);
+        let delays: Vec<_> = (0..100).map(|_| backoff.next_delay()).collect();
+        assert!(delays[..5].is_sorted());
+        assert!(delays[5..].iter().all(|d| (max / 2..=max).contains(d)));
+        backoff.reset();
+        assert!(backoff.next_delay() <= min);
+    }
+}

@@ -1,0 +1,112 @@
+//! Requests that any broker can answer.
+//!
+//! The broker that answered last is asked first. If it fails or is slow, the others are asked as
+//! well, and the bootstrap addresses are always among them, in case every broker was replaced.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use steady_kafka_protocol::BrokerId;
+
+use super::View;
+use crate::error::{Error, ErrorKind, Result};
+use crate::net::{Address, Broker, Connection, Pool};
+use crate::task::lock;
+
+/// How long each attempt under way delays the next.
+const HEAD_START: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub(super) struct AnyBroker {
+    pub(super) pool: Pool,
+    bootstrap: Vec<Broker>,
+    preference: Mutex<Preference>,
+}
+
+#[derive(Debug)]
+struct Preference {
+    last_good: Option<BrokerId>,
+    /// Where in the list the others begin, so that clients spread over the brokers.
+    turn: usize,
+}
+
+impl AnyBroker {
+    pub(super) fn new(pool: Pool, bootstrap: &[Address], seed: u64) -> Self {
+        let stand_in = |(n, address): (i32, &Address)| Broker {
+            id: BrokerId(-n),
+            address: address.clone(),
+            rack: None,
+        };
+        let preference = Preference { last_good: None, turn: seed as u16 as usize };
+        Self { pool, bootstrap: (1..).zip(bootstrap).map(stand_in).collect(), preference: preference.into() }
+    }
+
+    /// Begins the next request with another broker.
+    pub(super) fn move_on(&self) {
+        let mut preference = lock(&self.preference);
+        preference.last_good = None;
+        preference.turn += 1;
+    }
+
+    fn candidates(&self, view: &View) -> Vec<Broker> {
+        let Preference { last_good, turn } = *lock(&self.preference);
+        let rotated = |mut list: Vec<Broker>| {
+            let by = turn.checked_rem(list.len()).unwrap_or(0);
+            list.rotate_left(by);
+            list
+        };
+        let mut all = rotated(view.brokers.values().cloned().collect());
+        // After the first few, so that a long list of dead brokers does not hide them.
+        let at = all.len().min(3);
+        all.splice(at..at, rotated(self.bootstrap.clone()));
+        all.sort_by_key(|broker| Some(broker.id) != last_good);
+        all
+    }
+
+    /// The first success of `ask`, or the most telling error once every broker has failed.
+    /// `ask` may run on several brokers at once.
+    pub(super) async fn ask<T, F>(&self, view: &View, ask: impl Fn(Connection) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let ask = &ask;
+        let attempt = |broker: Broker| async move {
+            let answer = ask(self.pool.connect(&broker).await?).await?;
+            Ok::<_, Error>((broker.id, answer))
+        };
+        let mut waiting = self.candidates(view).into_iter();
+        let mut attempts = FuturesUnordered::new();
+        let mut failure = None;
+        loop {
+            attempts.extend(waiting.next().map(attempt));
+            let head_start = tokio::time::sleep(HEAD_START * attempts.len() as u32);
+            let finished = tokio::select! {
+                biased;
+                finished = attempts.next() => finished,
+                () = head_start, if waiting.len() > 0 => continue,
+            };
+            match finished {
+                Some(Ok((id, answer))) => {
+                    lock(&self.preference).last_good = Some(id);
+                    return Ok(answer);
+                }
+                Some(Err(error)) => failure = Some(more_telling(failure, error)),
+                None => {
+                    let nobody = || Error::new(ErrorKind::Config, "there is no broker to ask");
+                    return Err(failure.unwrap_or_else(nobody));
+                }
+            }
+        }
+    }
+}
+
+/// A failure that may pass outranks one that cannot, so that one wrong address among good ones
+/// does not make a passing outage look final.
+fn more_telling(known: Option<Error>, new: Error) -> Error {
+    match known {
+        Some(known) if known.is_retriable() || !new.is_retriable() => known,
+        _ => new,
+    }
+}

@@ -1,0 +1,198 @@
+//! How producers and consumers use the cluster.
+
+use std::sync::{Arc, Mutex};
+
+use steady_kafka_protocol::BrokerId;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout_at};
+
+use super::any_broker::AnyBroker;
+use super::driver::{self, Shared};
+use super::state::State;
+use super::{Topic, View};
+use crate::config::Settings;
+use crate::environment::Environment;
+use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::health::LinkHealth;
+use crate::net::{Connection, Dialer, Lane, Link, Pool};
+use crate::task::{Task, lock};
+
+/// The handle to a client's metadata and general connections. Its task ends with the last clone.
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    shared: Arc<Shared>,
+    _task: Arc<Task>,
+}
+
+/// Keeps a topic, or every topic, in the view for as long as it lives.
+#[derive(Debug)]
+pub struct Interest {
+    shared: Arc<Shared>,
+    topic: Option<Arc<str>>,
+}
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        lock(&self.shared.state).drop_interest(&self.topic);
+    }
+}
+
+impl Cluster {
+    /// Starts the task, and waits until a broker has answered.
+    pub(crate) async fn connect(settings: Settings, environment: Environment) -> Result<Self> {
+        let cluster = Self::start(settings, environment);
+        let settings = &cluster.settings().client;
+        let deadline = Instant::now() + settings.connect_timeout;
+        let mut cause = Error::new(ErrorKind::Timeout, "no broker answered");
+        while let Ok(view) = timeout_at(deadline, cluster.refreshed()).await {
+            match &view.failure {
+                None => return Ok(cluster.clone()),
+                Some(error) if !error.is_retriable() => return Err(error.clone()),
+                Some(error) => cause = error.clone(),
+            }
+        }
+        let (list, seconds) = (&settings.bootstrap, settings.connect_timeout.as_secs());
+        Err(cause
+            .context(format_args!("could not reach Kafka at {list:?} in {seconds} s"))
+            .advice("Check the addresses, and that a broker is running there"))
+    }
+
+    /// Starts the task, without waiting for a broker.
+    pub(crate) fn start(settings: Settings, environment: Environment) -> Self {
+        let dialer = Arc::new(Dialer::new(settings, environment));
+        let (settings, environment) = (&dialer.settings.client, &dialer.environment);
+        let pool = Pool::new(dialer.clone(), Lane::General);
+        let state = State::new(settings.metadata_max_age, environment.seed(), Instant::now());
+        let shared = Arc::new(Shared {
+            any_broker: AnyBroker::new(pool, &settings.bootstrap, environment.seed()),
+            state: Mutex::new(state),
+            wake: Notify::new(),
+            view: watch::Sender::default(),
+            dialer,
+        });
+        let views = shared.view.clone();
+        let on_death = move |error| {
+            views.send_modify(|view| {
+                let view = Arc::make_mut(view);
+                (view.failure, view.refresh) = (Some(error), u64::MAX);
+            });
+        };
+        let task = Task::spawn("metadata", driver::run(shared.clone()), on_death);
+        Self { shared, _task: Arc::new(task) }
+    }
+
+    /// The client's settings.
+    pub fn settings(&self) -> &Settings {
+        &self.shared.dialer.settings
+    }
+
+    /// The client's network, wall clock and seed.
+    pub fn environment(&self) -> &Environment {
+        &self.shared.dialer.environment
+    }
+
+    pub(crate) fn cluster_id(&self) -> Option<&str> {
+        self.shared.dialer.cluster_id()
+    }
+
+    /// The measured link to one broker.
+    pub fn link(&self, broker: BrokerId) -> Link {
+        self.shared.dialer.link(broker)
+    }
+
+    /// The measured links to all brokers in use.
+    pub fn links(&self) -> Vec<LinkHealth> {
+        self.shared.dialer.links()
+    }
+
+    /// A new pool, whose connections its owner shares with nobody.
+    pub fn pool(&self, lane: Lane) -> Pool {
+        Pool::new(self.shared.dialer.clone(), lane)
+    }
+
+    /// The client's pool for quick requests.
+    pub fn general(&self) -> &Pool {
+        &self.shared.any_broker.pool
+    }
+
+    /// The latest view.
+    pub fn view(&self) -> Arc<View> {
+        self.shared.view.borrow().clone()
+    }
+
+    /// Follows the views. One with a fatal failure is the last.
+    pub fn watch(&self) -> watch::Receiver<Arc<View>> {
+        self.shared.view.subscribe()
+    }
+
+    /// Keeps `topic` in the view, from a refresh that begins at once.
+    pub fn track(&self, topic: Arc<str>) -> Interest {
+        self.interest(Some(topic))
+    }
+
+    /// Keeps every topic in the view.
+    pub fn track_all(&self) -> Interest {
+        self.interest(None)
+    }
+
+    fn interest(&self, topic: Option<Arc<str>>) -> Interest {
+        lock(&self.shared.state).add_interest(topic.clone());
+        self.shared.wake.notify_one();
+        Interest { shared: self.shared.clone(), topic }
+    }
+
+    /// Asks for a new view soon. Demands are merged and paced, so call this freely.
+    pub fn refresh(&self) {
+        self.demand();
+    }
+
+    fn demand(&self) -> u64 {
+        let number = lock(&self.shared.state).demand();
+        self.shared.wake.notify_one();
+        number
+    }
+
+    /// The view from a refresh that began after this call, whether or not it succeeded.
+    pub async fn refreshed(&self) -> Arc<View> {
+        let number = self.demand();
+        let _ = self.watch().wait_for(|view| view.refresh >= number).await;
+        self.view()
+    }
+
+    /// Waits until a tracked topic has partitions. A new topic takes a moment to reach every
+    /// broker, so only one that stays missing for the missing-topic timeout is an error.
+    pub async fn wait_for_topic(&self, name: &str) -> Result<Arc<Topic>> {
+        let (settings, began) = (&self.settings().client, Instant::now());
+        let mut view = self.view();
+        loop {
+            let error = match view.topic(name) {
+                Ok(topic) => return Ok(topic.clone()),
+                Err(error) => error,
+            };
+            let patience = match error.kind() {
+                ErrorKind::UnknownTopic => settings.missing_topic_timeout,
+                _ if error.is_retriable() => settings.connect_timeout,
+                _ => return Err(error),
+            };
+            if began.elapsed() >= patience {
+                return Err(error);
+            }
+            view = self.refreshed().await;
+        }
+    }
+
+    /// Asks once about `topics`, or about all if `None`, without changing the shared view.
+    pub async fn describe(&self, topics: Option<&[Arc<str>]>) -> Result<View> {
+        let (names, all) = (topics.unwrap_or_default(), topics.is_none());
+        self.ask_any(|connection| driver::describe(connection, names, all)).await
+    }
+
+    /// The first success of `ask` on any broker, or an error once each has been tried.
+    /// `ask` may run on several brokers at once, so it must be safe to repeat.
+    pub async fn ask_any<T, F>(&self, ask: impl Fn(Connection) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.shared.any_broker.ask(&self.view(), ask).await
+    }
+}

@@ -1,0 +1,17 @@
+//! What one client knows of its cluster.
+//!
+//! The `driver` task refreshes metadata for the topics in use and publishes each result as an
+//! immutable [`View`].
+
+mod any_broker;
+mod coordinator;
+mod driver;
+mod handle;
+mod state;
+mod topic_name;
+mod view;
+
+pub use coordinator::CoordinatorKey;
+pub use handle::{Cluster, Interest};
+pub use topic_name::check_topic_name;
+pub use view::{Partition, Topic, View};

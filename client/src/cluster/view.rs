@@ -1,0 +1,171 @@
+//! An immutable snapshot of the cluster's metadata.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use steady_kafka_protocol::messages::{MetadataResponse, metadata};
+use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
+
+use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
+use crate::net::Broker;
+
+/// Leader epochs in earlier versions can be stale (KAFKA-9212).
+const FIRST_WITH_SOUND_EPOCHS: i16 = 9;
+
+/// The brokers, and the topics in use.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    /// The live brokers.
+    pub brokers: BTreeMap<BrokerId, Broker>,
+    /// The broker that takes administrative requests.
+    pub controller: Option<BrokerId>,
+    /// Every topic that was asked about, also those that do not exist.
+    pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
+    /// Why the last refresh failed, if it did. The rest is then as it was before.
+    pub failure: Option<Error>,
+    /// The number of the refresh that this came from.
+    pub(super) refresh: u64,
+}
+
+/// One topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    /// Its name.
+    pub name: Arc<str>,
+    /// [`TopicId::NONE`] before Kafka 2.8.
+    pub id: TopicId,
+    /// Whether it is one of Kafka's own.
+    pub internal: bool,
+    /// Why it has no partitions, if it has none.
+    pub error: ErrorCode,
+    /// Its partitions, by index.
+    pub partitions: Vec<Partition>,
+}
+
+/// One partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// `None` while it has none.
+    pub leader: Option<BrokerId>,
+    /// [`LeaderEpoch::NONE`] before Kafka 2.4.
+    pub epoch: LeaderEpoch,
+    /// Before Kafka 1.0 or so, only the live ones.
+    pub replicas: Vec<BrokerId>,
+    /// The replicas that are in sync.
+    pub in_sync: Vec<BrokerId>,
+}
+
+impl View {
+    /// The view that one reply gives. A topic in `asked` that it leaves out does not exist.
+    pub(super) fn from_reply(reply: MetadataResponse, version: i16, asked: &[Arc<str>]) -> Self {
+        let brokers = (reply.brokers.iter())
+            .filter_map(|b| Broker::advertised(b.node_id, &b.host, b.port, b.rack.as_deref()))
+            .map(|broker| (broker.id, broker));
+        let missing = asked.iter().map(|name| Topic::missing(name.clone()));
+        let listed = reply.topics.into_iter().filter_map(|t| Topic::from_reply(t, version));
+        Self {
+            brokers: brokers.collect(),
+            controller: Some(reply.controller_id).filter(|id| id.0 >= 0),
+            topics: missing.chain(listed).map(|t| (t.name.clone(), Arc::new(t))).collect(),
+            failure: None,
+            refresh: 0,
+        }
+    }
+
+    /// A topic that has partitions, or why it has none.
+    pub fn topic(&self, name: &str) -> Result<&Arc<Topic>> {
+        let error = match self.topics.get(name) {
+            Some(topic) if !topic.partitions.is_empty() => return Ok(topic),
+            Some(topic) => topic.why_empty(),
+            None => {
+                let unanswered = || Error::new(ErrorKind::Timeout, "no broker has answered yet");
+                let cause = self.failure.clone().unwrap_or_else(unanswered);
+                cause.context(format_args!("no metadata for topic {name:?}"))
+            }
+        };
+        Err(error.with_topic(name))
+    }
+
+    /// A partition and its leader, or why it has none.
+    pub fn leader(&self, topic: &str, index: i32) -> Result<(&Broker, &Partition)> {
+        let found = self.topic(topic)?;
+        let error = match found.partition(index) {
+            None => {
+                let last = found.partitions.len() - 1;
+                let message = format!("topic {topic:?} has no partition {index}, only 0 to {last}");
+                Error::new(ErrorKind::UnknownPartition, message)
+            }
+            Some(partition) => match partition.leader.and_then(|id| self.brokers.get(&id)) {
+                Some(broker) => return Ok((broker, partition)),
+                None => self.leaderless(topic, index, partition),
+            },
+        };
+        Err(error.with_partition(topic, index))
+    }
+
+    fn leaderless(&self, topic: &str, index: i32, partition: &Partition) -> Error {
+        let offline = partition.replicas.iter().filter(|id| !self.brokers.contains_key(id));
+        let offline: Vec<_> = offline.map(|id| id.0.to_string()).collect();
+        let (ids, replicas) = (offline.join(", "), partition.replicas.len());
+        let why = match offline.len() {
+            1 if replicas == 1 => format!(
+                "its only replica, broker {ids}, is offline). Bring that broker back, \
+                 then raise the topic's replication factor"
+            ),
+            0 if replicas == 0 => "none of its replicas is online). Bring their brokers back".into(),
+            0 => "its replicas are online). If no election ends this, check the controller".into(),
+            _ => format!("of its {replicas} replicas, these are offline: {ids}). Bring them back"),
+        };
+        let message = format!("{topic} partition {index} has no leader ({why}");
+        broker_error(ErrorCode::LEADER_NOT_AVAILABLE).reworded(message)
+    }
+}
+
+impl Topic {
+    fn missing(name: Arc<str>) -> Self {
+        let error = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+        Self { name, id: TopicId::NONE, internal: false, error, partitions: Vec::new() }
+    }
+
+    fn from_reply(mut reply: metadata::Topic, version: i16) -> Option<Self> {
+        let name: Arc<str> = reply.name?.into();
+        reply.partitions.sort_by_key(|partition| partition.partition_index);
+        // Keys are placed by the partition count, so a list with a hole is worse than none.
+        if !(0..).zip(&reply.partitions).all(|(index, p)| p.partition_index == index) {
+            reply.partitions.clear();
+        }
+        let partitions = reply.partitions.into_iter().map(|p| Partition {
+            leader: Some(p.leader_id).filter(|id| id.0 >= 0),
+            epoch: if version >= FIRST_WITH_SOUND_EPOCHS { p.leader_epoch } else { LeaderEpoch::NONE },
+            replicas: p.replica_nodes,
+            in_sync: p.isr_nodes,
+        });
+        Some(Self {
+            internal: reply.is_internal || &*name == "__consumer_offsets",
+            name,
+            id: reply.topic_id,
+            error: reply.error_code,
+            partitions: partitions.collect(),
+        })
+    }
+
+    /// The partition with this index.
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    fn why_empty(&self) -> Error {
+        let name = &self.name;
+        match self.error {
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => broker_error(self.error).reworded(format!(
+                "topic {name:?} does not exist. Check the name, or create it: this client never does"
+            )),
+            ErrorCode::TOPIC_AUTHORIZATION_FAILED => broker_error(self.error).reworded(format!(
+                "access to topic {name:?} is denied. Grant this principal the right to it"
+            )),
+            ErrorCode::NONE => broker_error(ErrorCode::LEADER_NOT_AVAILABLE)
+                .reworded(format!("topic {name:?} has no complete list of partitions yet")),
+            code => broker_error(code).context(format_args!("topic {name:?}")),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Every setting with its default. A client carries them all, and its producers and consumers
+//! start from its copy.
+
+use std::time::Duration;
+
+use crate::net::Address;
+
+const MIB: usize = 1 << 20;
+
+/// All settings of a client.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// For connections and metadata.
+    pub client: ClientSettings,
+    /// What this client's producers start from.
+    pub producer: ProducerSettings,
+    /// What this client's consumers and readers start from.
+    pub consumer: ConsumerSettings,
+}
+
+/// Settings for connections and metadata.
+#[derive(Clone, Debug)]
+pub struct ClientSettings {
+    /// Where to make first contact, and to return to when every known broker has gone.
+    pub bootstrap: Vec<Address>,
+    /// The name that brokers see in their logs and quotas.
+    pub client_id: String,
+    /// The client's rack.
+    pub rack: Option<String>,
+    /// How long a connection that owes a reply may be silent.
+    pub request_timeout: Duration,
+    /// How long brokers, and then a coordinator, may take to be reached at the start.
+    pub connect_timeout: Duration,
+    /// How long a topic may be missing before that is an error.
+    pub missing_topic_timeout: Duration,
+    /// How often metadata is refreshed when nothing is wrong.
+    pub metadata_max_age: Duration,
+    /// Whether every broker is promised to be 0.10 or later, which saves the opening probe.
+    pub skip_probe: bool,
+}
+
+impl Default for ClientSettings {
+    fn default() -> Self {
+        Self {
+            bootstrap: Vec::new(),
+            client_id: "steady-kafka".into(),
+            rack: None,
+            request_timeout: Duration::from_secs(30),
+            connect_timeout: Duration::from_secs(30),
+            missing_topic_timeout: Duration::from_secs(10),
+            metadata_max_age: Duration::from_secs(60),
+            skip_probe: false,
+        }
+    }
+}
+
+/// How a producer compresses its batches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Not at all.
+    #[default]
+    None,
+    /// gzip.
+    Gzip,
+    /// Snappy.
+    Snappy,
+    /// LZ4.
+    Lz4,
+    /// Zstandard, which needs brokers from 2.1.
+    Zstd,
+}
+
+/// Settings for a producer.
+#[derive(Clone, Debug)]
+pub struct ProducerSettings {
+    /// How long a batch waits for more records.
+    pub linger: Duration,
+    /// The largest batch, before compression. Batches start smaller and follow the bandwidth.
+    pub batch_max_bytes: usize,
+    /// How long a partition may store nothing before its records fail.
+    pub delivery_timeout: Duration,
+    /// The budget for records that are not yet settled.
+    pub memory_max_bytes: usize,
+    /// How batches are compressed.
+    pub compression: Compression,
+}
+
+impl Default for ProducerSettings {
+    fn default() -> Self {
+        Self {
+            linger: Duration::from_millis(5),
+            batch_max_bytes: 1_000_000,
+            delivery_timeout: Duration::from_secs(120),
+            memory_max_bytes: 32 * MIB,
+            compression: Compression::None,
+        }
+    }
+}
+
+/// Which transactional records a consumer sees.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Only those whose transaction has committed.
+    #[default]
+    ReadCommitted,
+    /// All of them, also from open and aborted transactions.
+    ReadUncommitted,
+}
+
+/// Settings for a consumer or a reader.
+#[derive(Clone, Debug)]
+pub struct ConsumerSettings {
+    /// Which transactional records are delivered.
+    pub isolation: Isolation,
+    /// The budget for records that are fetched and not yet settled, inflated bytes included.
+    pub memory_max_bytes: usize,
+    /// The most that one batch may inflate to.
+    pub inflated_max_bytes: usize,
+    /// The most that one fetch asks for. Fetches start smaller and follow the bandwidth.
+    pub fetch_max_bytes: usize,
+    /// The most that one fetch asks of one partition.
+    pub partition_fetch_max_bytes: usize,
+    /// How much a broker gathers before it answers a fetch.
+    pub fetch_min_bytes: usize,
+    /// How long a broker may wait for `fetch_min_bytes`.
+    pub fetch_max_wait: Duration,
+    /// The most records in one delivered batch.
+    pub batch_max_records: usize,
+    /// How many records of a partition may be delivered past its lowest unacknowledged one.
+    pub run_ahead: usize,
+    /// How long the consumer may be unable to work before that is an error.
+    pub stall_timeout: Duration,
+    /// How long the group waits for a silent member. `None` is 45 s or the nearest allowed.
+    pub session_timeout: Option<Duration>,
+    /// The time between heartbeats, which is never more than a third of the session timeout.
+    pub heartbeat_interval: Duration,
+    /// How long a member may make no progress before it lets another one try.
+    pub max_poll_interval: Duration,
+    /// How often acknowledged records are committed.
+    pub commit_interval: Duration,
+}
+
+impl Default for ConsumerSettings {
+    fn default() -> Self {
+        Self {
+            isolation: Isolation::ReadCommitted,
+            memory_max_bytes: 64 * MIB,
+            inflated_max_bytes: 128 * MIB,
+            fetch_max_bytes: 50 * MIB,
+            partition_fetch_max_bytes: 50 * MIB,
+            fetch_min_bytes: 1,
+            fetch_max_wait: Duration::from_millis(500),
+            batch_max_records: 10_000,
+            run_ahead: 50_000,
+            stall_timeout: Duration::from_secs(60),
+            session_timeout: None,
+            heartbeat_interval: Duration::from_secs(3),
+            max_poll_interval: Duration::from_secs(300),
+            commit_interval: Duration::from_secs(1),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Everything that the client takes from the outside world, apart from tokio's clock.
+//!
+//! With all of it replaced, the production code runs repeatably on paused time.
+
+use std::sync::{Arc, Mutex};
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fmt, io};
+
+use futures::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::net::{Address, TcpConnector};
+use crate::task::lock;
+
+/// A byte stream to a broker.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+
+/// Opens streams to brokers.
+pub trait Connector: Send + Sync + 'static {
+    /// Resolves `address` afresh and connects to it.
+    fn connect(&self, address: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>>;
+}
+
+/// The network, the wall clock and the source of randomness.
+#[derive(Clone)]
+pub struct Environment {
+    pub(crate) connector: Arc<dyn Connector>,
+    wall_clock: Arc<dyn Fn() -> i64 + Send + Sync>,
+    rng: Arc<Mutex<fastrand::Rng>>,
+}
+
+impl Environment {
+    /// `wall_clock` gives milliseconds since the Unix epoch.
+    pub fn new(
+        connector: impl Connector,
+        wall_clock: impl Fn() -> i64 + Send + Sync + 'static,
+        seed: u64,
+    ) -> Self {
+        Self {
+            connector: Arc::new(connector),
+            wall_clock: Arc::new(wall_clock),
+            rng: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
+        }
+    }
+
+    /// Milliseconds since the Unix epoch.
+    #[inline]
+    pub fn now_millis(&self) -> i64 {
+        (self.wall_clock)()
+    }
+
+    /// A fresh random number, to seed one component. Not for secrets.
+    pub fn seed(&self) -> u64 {
+        lock(&self.rng).u64(..)
+    }
+}
+
+impl Default for Environment {
+    fn default() -> Self {
+        let wall_clock = || {
+            let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
+            since_epoch.map_or(0, |time| time.as_millis() as i64)
+        };
+        // fastrand seeds itself from the time and thread id alone, which processes can share.
+        let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
+        Self::new(TcpConnector, wall_clock, seed)
+    }
+}
+
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Environment").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,266 @@
+//! The one error type.
+
+use std::fmt;
+use std::sync::Arc;
+
+use steady_kafka_protocol::{BrokerId, ErrorCode};
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, where, and what to do about it. Cheap to clone.
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+#[derive(Clone, Debug)]
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    outcome: Outcome,
+    fatal: bool,
+    broker: Option<BrokerId>,
+    topic: Option<Box<str>>,
+    partition: Option<i32>,
+    code: Option<ErrorCode>,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting or an argument is not valid.
+    Config,
+    /// A broker could not be reached, or the connection broke.
+    Network,
+    /// A deadline passed.
+    Timeout,
+    /// A reply was not valid Kafka protocol.
+    Protocol,
+    /// The broker, or this build, lacks a feature that was asked for.
+    Unsupported,
+    /// An address led to another cluster than the one first contacted.
+    WrongCluster,
+    /// The login failed.
+    Authentication,
+    /// The principal lacks the right to a topic, a group or the cluster.
+    Denied,
+    /// The topic does not exist.
+    UnknownTopic,
+    /// The topic has no such partition, or this consumer does not hold it.
+    UnknownPartition,
+    /// A record is larger than a limit of the client or the broker.
+    TooLarge,
+    /// The producer's memory budget has no room.
+    Full,
+    /// A batch failed its checksum or could not be decoded.
+    Corrupt,
+    /// The records that were to be read next no longer exist.
+    Gap,
+    /// The group has no committed offset, and was told to start only from one.
+    NoOffset,
+    /// The consumer has been unable to work for the stall timeout.
+    Stalled,
+    /// A newer instance with the same identity has taken over.
+    Fenced,
+    /// The broker refused for another reason. See [`Error::code`].
+    Broker,
+    /// The producer, consumer or client has been closed.
+    Closed,
+}
+
+/// What became of a record whose send failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// It is not in the log and never will be. Sending it again makes no duplicate.
+    NotStored,
+    /// An attempt may have landed. Sending it again may make a duplicate.
+    Unknown,
+}
+
+impl Error {
+    /// Makes an error, as a test of code that handles them may need to.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Inner {
+            kind,
+            message: message.into(),
+            outcome: Outcome::NotStored,
+            fatal: false,
+            broker: None,
+            topic: None,
+            partition: None,
+            code: None,
+        }))
+    }
+
+    /// The class of the error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether the operation may have taken effect all the same.
+    pub fn outcome(&self) -> Outcome {
+        self.0.outcome
+    }
+
+    /// Whether the handle that returned this has stopped for good.
+    pub fn is_fatal(&self) -> bool {
+        self.0.fatal
+    }
+
+    /// Whether the same call is safe to repeat and may then succeed.
+    /// Never true when the outcome is [`Outcome::Unknown`].
+    pub fn is_retriable(&self) -> bool {
+        use ErrorKind::*;
+        let passing = match self.kind() {
+            Network | Timeout | Full | Stalled => true,
+            Broker => self.0.code.is_some_and(|code| code.is_retriable()),
+            _ => false,
+        };
+        passing && !self.is_fatal() && self.outcome() == Outcome::NotStored
+    }
+
+    /// The id of the broker concerned.
+    pub fn broker(&self) -> Option<i32> {
+        self.0.broker.map(|id| id.0)
+    }
+
+    /// The topic concerned.
+    pub fn topic(&self) -> Option<&str> {
+        self.0.topic.as_deref()
+    }
+
+    /// The partition concerned.
+    pub fn partition(&self) -> Option<i32> {
+        self.0.partition
+    }
+
+    /// The Kafka error code that a broker answered with.
+    pub fn code(&self) -> Option<i16> {
+        self.0.code.map(|code| code.0)
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Inner)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+/// Adds detail to an [`Error`].
+pub trait Annotate: Sized {
+    /// Marks the handle as stopped for good.
+    fn fatal(self) -> Self;
+    /// Sets the kind.
+    fn with_kind(self, kind: ErrorKind) -> Self;
+    /// Sets the outcome.
+    fn with_outcome(self, outcome: Outcome) -> Self;
+    /// Sets the broker, unless the id is a bootstrap address's stand-in.
+    fn with_broker(self, broker: BrokerId) -> Self;
+    /// Sets the topic.
+    fn with_topic(self, topic: &str) -> Self;
+    /// Sets the topic and partition.
+    fn with_partition(self, topic: &str, partition: i32) -> Self;
+    /// Replaces the message.
+    fn reworded(self, message: String) -> Self;
+    /// Puts `context` and a colon before the message.
+    fn context(self, context: impl fmt::Display) -> Self;
+    /// Puts a sentence on what to do after the message.
+    fn advice(self, advice: impl fmt::Display) -> Self;
+}
+
+impl Annotate for Error {
+    fn fatal(self) -> Self {
+        self.edit(|e| e.fatal = true)
+    }
+
+    fn with_kind(self, kind: ErrorKind) -> Self {
+        self.edit(|e| e.kind = kind)
+    }
+
+    fn with_outcome(self, outcome: Outcome) -> Self {
+        self.edit(|e| e.outcome = outcome)
+    }
+
+    fn with_broker(self, broker: BrokerId) -> Self {
+        self.edit(|e| e.broker = (broker.0 >= 0).then_some(broker))
+    }
+
+    fn with_topic(self, topic: &str) -> Self {
+        self.edit(|e| e.topic = Some(topic.into()))
+    }
+
+    fn with_partition(self, topic: &str, partition: i32) -> Self {
+        self.with_topic(topic).edit(|e| e.partition = Some(partition))
+    }
+
+    fn reworded(self, message: String) -> Self {
+        self.edit(|e| e.message = message)
+    }
+
+    fn context(self, context: impl fmt::Display) -> Self {
+        self.edit(|e| e.message = format!("{context}: {}", e.message))
+    }
+
+    fn advice(self, advice: impl fmt::Display) -> Self {
+        self.edit(|e| e.message = format!("{}. {advice}", e.message.trim_end_matches('.')))
+    }
+}
+
+/// The error for a code in a broker's reply.
+pub fn broker_error(code: ErrorCode) -> Error {
+    let kind = match code {
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID => {
+            ErrorKind::UnknownTopic
+        }
+        ErrorCode::TOPIC_AUTHORIZATION_FAILED
+        | ErrorCode::GROUP_AUTHORIZATION_FAILED
+        | ErrorCode::CLUSTER_AUTHORIZATION_FAILED
+        | ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => ErrorKind::Denied,
+        ErrorCode::SASL_AUTHENTICATION_FAILED => ErrorKind::Authentication,
+        ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE => ErrorKind::TooLarge,
+        ErrorCode::UNSUPPORTED_VERSION
+        | ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT
+        | ErrorCode::UNSUPPORTED_COMPRESSION_TYPE => ErrorKind::Unsupported,
+        ErrorCode::PRODUCER_FENCED | ErrorCode::FENCED_INSTANCE_ID => ErrorKind::Fenced,
+        _ => ErrorKind::Broker,
+    };
+    Error::new(kind, code.to_string()).edit(|e| e.code = Some(code))
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+/// Leads with the message, because this is what a `main` that returns an error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} [{:?}", self.kind())?;
+        if self.outcome() == Outcome::Unknown {
+            f.write_str(", outcome unknown")?;
+        }
+        f.write_str(if self.is_fatal() { ", fatal]" } else { "]" })
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_outcome_is_never_retriable() {
+        let error = broker_error(ErrorCode::REQUEST_TIMED_OUT);
+        assert!(error.is_retriable());
+        assert!(!error.with_outcome(Outcome::Unknown).is_retriable());
+    }
+
+    #[test]
+    fn detail_added_to_a_clone_leaves_the_original_alone() {
+        let original = Error::new(ErrorKind::Network, "refused");
+        let detailed = original.clone().context("broker 1").advice("Start it.");
+        assert_eq!(detailed.to_string(), "broker 1: refused. Start it.");
+        assert_eq!(original.to_string(), "refused");
+    }
+}

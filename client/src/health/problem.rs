@@ -1,0 +1,113 @@
+//! A named reason why work is not moving.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::error::Error;
+
+/// Something that keeps records from moving, for as long as it does.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub(super) kind: ProblemKind,
+    pub(super) cause: Error,
+    pub(super) age: Duration,
+}
+
+/// The class of a [`Problem`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum ProblemKind {
+    /// The handle has stopped for good.
+    Stopped,
+    /// The group's coordinator cannot be found or reached.
+    NoCoordinator,
+    /// The principal lacks the right to a topic or a group.
+    Denied,
+    /// A topic does not exist.
+    TopicMissing,
+    /// A partition has no leader.
+    NoLeader,
+    /// A broker cannot be reached, or its link is dead.
+    BrokerUnreachable,
+    /// A broker keeps refusing requests for a partition.
+    PartitionFailing,
+    /// The member cannot join its group, or a rebalance does not end.
+    RebalanceStuck,
+    /// Acknowledged records are not getting committed.
+    CommitFailing,
+    /// The records that were to be read next no longer exist.
+    Gap,
+    /// The next batch is corrupt, too large, or in a codec that this build lacks.
+    UnreadableBatch,
+    /// It is not known where to start reading a partition.
+    NoPosition,
+    /// A transaction that is still open hides the records behind it.
+    OpenTransaction,
+    /// A delivered record has been neither acknowledged nor given back.
+    HandlerStuck,
+    /// A record keeps being given back.
+    RepeatedRetries,
+    /// Unacknowledged records fill the memory budget or the run-ahead bound.
+    HeldRecords,
+    /// Records are ready and the application is not asking for them.
+    NotReceiving,
+    /// A partition is behind, wanted and not moving, for no known reason.
+    NotAdvancing,
+}
+
+impl ProblemKind {
+    /// A stable name in snake case, as it appears in logs.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Stopped => "stopped",
+            Self::NoCoordinator => "no_coordinator",
+            Self::Denied => "denied",
+            Self::TopicMissing => "topic_missing",
+            Self::NoLeader => "no_leader",
+            Self::BrokerUnreachable => "broker_unreachable",
+            Self::PartitionFailing => "partition_failing",
+            Self::RebalanceStuck => "rebalance_stuck",
+            Self::CommitFailing => "commit_failing",
+            Self::Gap => "gap",
+            Self::UnreadableBatch => "unreadable_batch",
+            Self::NoPosition => "no_position",
+            Self::OpenTransaction => "open_transaction",
+            Self::HandlerStuck => "handler_stuck",
+            Self::RepeatedRetries => "repeated_retries",
+            Self::HeldRecords => "held_records",
+            Self::NotReceiving => "not_receiving",
+            Self::NotAdvancing => "not_advancing",
+        }
+    }
+}
+
+impl Problem {
+    /// The class of the problem.
+    pub fn kind(&self) -> ProblemKind {
+        self.kind
+    }
+
+    /// What is wrong and what to do, with the broker, topic and partition concerned.
+    pub fn cause(&self) -> &Error {
+        &self.cause
+    }
+
+    /// How long it had lasted when this was taken.
+    pub fn age(&self) -> Duration {
+        self.age
+    }
+
+    /// Whether the fault may lie in this process, so that restarting it could help.
+    ///
+    /// A liveness probe should fail on these alone: a restart does not mend a cluster.
+    pub fn restart_may_help(&self) -> bool {
+        use ProblemKind::*;
+        matches!(self.kind, Stopped | HandlerStuck | HeldRecords | NotReceiving | NotAdvancing)
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "for {} s, {}", self.age.as_secs(), self.cause)
+    }
+}

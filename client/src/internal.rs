@@ -1,0 +1,29 @@
+//! What the other steady-kafka crates need beyond the public API.
+//!
+//! Nothing here is covered by the compatibility promise.
+
+pub use crate::backoff::Backoff;
+pub use crate::cluster::{
+    Cluster, CoordinatorKey, Interest, Partition, Topic, View, check_topic_name,
+};
+pub use crate::config::{ClientSettings, ConsumerSettings, ProducerSettings, Settings};
+pub use crate::environment::{Connector, Environment, Stream};
+pub use crate::error::{Annotate, broker_error};
+pub use crate::health::{Finding, ProblemBoard};
+pub use crate::net::{
+    Address, Broker, Connection, FetchReply, Lane, Link, Pool, RequestError, Versions,
+};
+pub use crate::task::{Task, lock, sleep_until_some};
+
+use crate::{Client, ClientBuilder};
+
+/// The cluster behind a client.
+pub fn cluster(client: &Client) -> &Cluster {
+    &client.cluster
+}
+
+/// Replaces a client's network, wall clock and random seed.
+pub fn with_environment(mut builder: ClientBuilder, environment: Environment) -> ClientBuilder {
+    builder.environment = environment;
+    builder
+}

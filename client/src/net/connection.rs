@@ -1,0 +1,246 @@
+//! The handle to one connection.
+//!
+//! Every request to a broker passes through [`Connection::submit`], which checks it against the
+//! connection's version table. Calls queue the request at once, in call order, and the future
+//! only waits: dropping it leaves the stream whole.
+
+use std::fmt;
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use steady_kafka_protocol::messages::FetchRequest;
+use steady_kafka_protocol::{ApiKey, DecodeError, EncodeError, Request, frame};
+use tokio::sync::mpsc;
+
+use super::driver::Driver;
+use super::pipeline::{Outgoing, Pipeline};
+use super::reply::{FetchReply, Recipient, RequestError, Throttle};
+use super::{Broker, Link, Versions};
+use crate::config::ClientSettings;
+use crate::environment::Stream;
+use crate::error::{Annotate, Error, ErrorKind, Result};
+
+/// One socket to one broker. It closes when the last clone and the last pending reply are dropped.
+#[derive(Clone)]
+pub struct Connection {
+    requests: mpsc::UnboundedSender<Outgoing>,
+    status: Arc<Status>,
+    versions: Arc<Versions>,
+    /// What had been delivered when the handshake ended.
+    yielded_before: u64,
+}
+
+/// What a connection's handles and its task share.
+pub(super) struct Status {
+    broker: Broker,
+    client_id: String,
+    link: Link,
+    next_id: AtomicI32,
+    end: OnceLock<Error>,
+    pub(super) received: AtomicU64,
+    pub(super) yielded: AtomicU64,
+}
+
+impl Status {
+    pub(super) fn end_with(&self, error: Error) -> Error {
+        self.end.get_or_init(|| self.locate(error)).clone()
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        error.context(&self.broker).with_broker(self.broker.id)
+    }
+}
+
+impl Connection {
+    /// Starts the task for `stream`. No request is allowed until a version table is set.
+    pub(super) fn start(
+        stream: Box<dyn Stream>,
+        broker: Broker,
+        link: Link,
+        settings: &ClientSettings,
+    ) -> Self {
+        let pipeline = Pipeline::new(link.clone(), settings.request_timeout);
+        let status = Arc::new(Status {
+            broker,
+            client_id: settings.client_id.clone(),
+            link,
+            next_id: AtomicI32::new(1),
+            end: OnceLock::new(),
+            received: AtomicU64::new(0),
+            yielded: AtomicU64::new(0),
+        });
+        let (requests, receiver) = mpsc::unbounded_channel();
+        tokio::spawn(Driver::new(stream, receiver, pipeline, status.clone()).run());
+        Self { requests, status, versions: Arc::default(), yielded_before: 0 }
+    }
+
+    pub(super) fn with_versions(&self, versions: Versions) -> Self {
+        let yielded_before = self.status.yielded.load(Ordering::Relaxed);
+        Self { versions: Arc::new(versions), yielded_before, ..self.clone() }
+    }
+
+    /// The broker at the other end.
+    pub fn broker(&self) -> &Broker {
+        &self.status.broker
+    }
+
+    /// What the broker understands.
+    pub fn versions(&self) -> &Versions {
+        &self.versions
+    }
+
+    /// The measured link to the broker.
+    pub fn link(&self) -> &Link {
+        &self.status.link
+    }
+
+    /// Bytes received so far.
+    pub fn received(&self) -> u64 {
+        self.status.received.load(Ordering::Relaxed)
+    }
+
+    /// Whether the connection has ended.
+    pub fn is_closed(&self) -> bool {
+        self.status.end.get().is_some() || self.requests.is_closed()
+    }
+
+    /// Whether it delivered a reply or a batch after its handshake.
+    pub(super) fn was_useful(&self) -> bool {
+        self.status.yielded.load(Ordering::Relaxed) > self.yielded_before
+    }
+
+    /// Adds the broker to an error.
+    pub fn locate(&self, error: Error) -> Error {
+        self.status.locate(error)
+    }
+
+    /// Why a connection that dropped a request has ended.
+    pub(super) fn end(&self) -> Error {
+        self.status.end.get().cloned().unwrap_or_else(|| {
+            self.locate(Error::new(ErrorKind::Network, "the connection has ended"))
+        })
+    }
+
+    /// Sends `request` in the highest version that both sides have.
+    pub async fn call<R: Request>(&self, request: &R) -> Result<R::Response> {
+        let version = self.versions.highest::<R>().map_err(|error| self.locate(error))?;
+        Ok(self.send(request, version, Duration::ZERO).await?)
+    }
+
+    /// Sends `request` in `version`. The broker may rightly keep it for `wait`.
+    pub fn send<R: Request>(
+        &self,
+        request: &R,
+        version: i16,
+        wait: Duration,
+    ) -> impl Future<Output = Result<R::Response, RequestError>> + Send + use<R> {
+        let chunks = self.frame(request, version);
+        self.exchange(R::KEY, version, wait, chunks, decoder::<R>(version))
+    }
+
+    /// Sends an `R` that `encode` writes as chunks, given the correlation id and the client id.
+    pub fn send_chunks<R: Request, F: FnOnce(i32, &str) -> Result<Vec<Bytes>, EncodeError>>(
+        &self,
+        version: i16,
+        encode: F,
+    ) -> futures::future::BoxFuture<'static, Result<R::Response, RequestError>> {
+        let id = self.next_id();
+        let chunks = encode(id, &self.status.client_id).map(|chunks| (id, chunks));
+        Box::pin(self.exchange(R::KEY, version, Duration::ZERO, chunks, decoder::<R>(version)))
+    }
+
+    /// Sends `request` and returns the reply's bytes, for the probe, whose layout is in question.
+    pub(super) async fn send_undecoded<R: Request>(
+        &self,
+        request: &R,
+        version: i16,
+    ) -> Result<Bytes> {
+        let (chunks, keep) = (self.frame(request, version), |f| Ok((f, Throttle::default())));
+        Ok(self.exchange(R::KEY, version, Duration::ZERO, chunks, keep).await?)
+    }
+
+    /// Sends a Fetch, whose reply is handed over batch by batch.
+    pub fn fetch(&self, request: &FetchRequest, version: i16) -> Result<FetchReply> {
+        let (sender, events) = mpsc::unbounded_channel();
+        // Never zero, so that the time spent reading the log is not taken for the round trip.
+        let wait = Duration::from_millis(request.max_wait_ms.max(1) as u64);
+        let recipient = Recipient::Streamed { version, events: sender };
+        self.submit(ApiKey::FETCH, version, wait, self.frame(request, version), recipient)?;
+        Ok(FetchReply { events, connection: self.clone() })
+    }
+
+    fn next_id(&self) -> i32 {
+        self.status.next_id.fetch_add(1, Ordering::Relaxed) & i32::MAX
+    }
+
+    fn frame<R: Request>(&self, request: &R, version: i16) -> Encoded {
+        let (id, mut out) = (self.next_id(), BytesMut::new());
+        frame::encode_request(&mut out, request, version, id, &self.status.client_id)?;
+        Ok((id, vec![out.freeze()]))
+    }
+
+    fn exchange<T, D>(
+        &self,
+        key: ApiKey,
+        version: i16,
+        wait: Duration,
+        encoded: Encoded,
+        decode: D,
+    ) -> impl Future<Output = Result<T, RequestError>> + Send + use<T, D>
+    where
+        T: Send + 'static,
+        D: FnOnce(Bytes) -> Result<(T, Throttle), DecodeError> + Send + 'static,
+    {
+        let (recipient, reply) = Recipient::whole(decode);
+        let submitted = self.submit(key, version, wait, encoded, recipient);
+        let connection = self.clone();
+        async move {
+            submitted?;
+            match reply.await {
+                Ok(result) => result,
+                Err(_) => {
+                    connection.requests.closed().await;
+                    Err(RequestError { error: connection.end(), written: true })
+                }
+            }
+        }
+    }
+
+    fn submit(
+        &self,
+        key: ApiKey,
+        version: i16,
+        wait: Duration,
+        encoded: Encoded,
+        recipient: Recipient,
+    ) -> Result<()> {
+        self.versions.check(key, version).map_err(|error| self.locate(error))?;
+        let (correlation_id, chunks) = encoded.map_err(|error| {
+            let message = format!("its {key} v{version} cannot say this: {error}");
+            self.locate(Error::new(ErrorKind::Unsupported, message))
+        })?;
+        let request = Outgoing { key, correlation_id, chunks, wait, recipient };
+        self.requests.send(request).map_err(|_| self.end())
+    }
+}
+
+/// A correlation id and the frame that carries it.
+type Encoded = Result<(i32, Vec<Bytes>), EncodeError>;
+
+fn decoder<R: Request>(
+    version: i16,
+) -> impl FnOnce(Bytes) -> Result<(R::Response, Throttle), DecodeError> + Send + 'static {
+    move |frame| {
+        let reply = frame::decode_response::<R>(frame, version)?;
+        let throttle = Throttle::new(R::throttle_ms(&reply), R::client_throttles(version));
+        Ok((reply, throttle))
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Connection({})", self.broker())
+    }
+}

@@ -1,0 +1,124 @@
+use bytes::BufMut;
+use proptest::prelude::*;
+use tokio::sync::oneshot::Receiver;
+
+use super::*;
+use crate::net::RequestError;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const SECOND: Duration = Duration::from_secs(1);
+
+type Reply = Receiver<Result<Bytes, RequestError>>;
+
+fn ask(pipeline: &mut Pipeline, id: i32, throttle_ms: i32, now: Instant) -> Reply {
+    let (recipient, reply) =
+        Recipient::whole(move |frame| Ok((frame, Throttle::new(throttle_ms, true))));
+    let request = Outgoing {
+        key: ApiKey::METADATA,
+        correlation_id: id,
+        chunks: vec![Bytes::from_static(&[0; 10]); 2],
+        wait: Duration::ZERO,
+        recipient,
+    };
+    pipeline.push(request, now);
+    reply
+}
+
+fn frame(id: i32, body: &[u8]) -> BytesMut {
+    let mut frame = BytesMut::new();
+    frame.put_u32(body.len() as u32 + 4);
+    frame.put_i32(id);
+    frame.put_slice(body);
+    frame
+}
+
+fn feed(pipeline: &mut Pipeline, mut bytes: BytesMut, now: Instant) -> Result<()> {
+    let count = bytes.len();
+    pipeline.handle_read(&mut bytes, count, now)
+}
+
+#[test]
+fn a_queued_request_starts_its_clock_at_the_head_of_the_line() {
+    let (mut pipeline, start) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+    let _replies = [1, 2].map(|id| ask(&mut pipeline, id, 0, start));
+    pipeline.handle_written(40, start);
+    feed(&mut pipeline, frame(1, b""), start + 29 * SECOND).unwrap();
+    pipeline.handle_timeout(start + 58 * SECOND).unwrap();
+    let error = pipeline.handle_timeout(start + 60 * SECOND).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Timeout);
+}
+
+#[test]
+fn writing_later_requests_does_not_keep_a_silent_broker_alive() {
+    let (mut pipeline, start) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+    for id in 0..1000 {
+        let now = start + SECOND * id as u32 / 40;
+        ask(&mut pipeline, id, 0, now);
+        pipeline.handle_written(20, now);
+    }
+    assert!(pipeline.handle_timeout(start + 31 * SECOND).is_err());
+}
+
+#[test]
+fn only_a_request_that_was_written_whole_may_have_landed() {
+    let (mut pipeline, now) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+    let replies = [1, 2, 3].map(|id| ask(&mut pipeline, id, 0, now));
+    pipeline.handle_written(39, now);
+    pipeline.fail(&Error::new(ErrorKind::Network, "cut"));
+    let written = replies.map(|mut reply| reply.try_recv().unwrap().unwrap_err().written);
+    assert_eq!(written, [true, false, false]);
+}
+
+#[test]
+fn nothing_is_written_and_nothing_expires_while_the_broker_throttles() {
+    let (mut pipeline, start) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+    ask(&mut pipeline, 1, 40_000, start);
+    pipeline.handle_written(20, start);
+    feed(&mut pipeline, frame(1, b""), start).unwrap();
+    ask(&mut pipeline, 2, 0, start);
+    pipeline.handle_timeout(start + 39 * SECOND).unwrap();
+    assert_eq!(pipeline.unwritten().count(), 0);
+    pipeline.handle_timeout(start + 40 * SECOND).unwrap();
+    assert_eq!(pipeline.unwritten().count(), 2);
+}
+
+#[test]
+fn other_protocols_are_named() {
+    let greetings: [(&[u8], _); 4] = [
+        (b"\x15\x03\x03\x00\x02\x02\x50", "TLS"),
+        (b"HTTP/1.1 400 Bad Request", "HTTP"),
+        (b"SSH-2.0-OpenSSH", "SSH-2.0"),
+        (b"\0\0\0\x09\0\0\0\x07", "not Kafka's"),
+    ];
+    for (greeting, named) in greetings {
+        let (mut pipeline, now) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+        ask(&mut pipeline, 1, 0, now);
+        pipeline.handle_written(20, now);
+        let error = feed(&mut pipeline, greeting.into(), now).unwrap_err();
+        assert!(error.to_string().contains(named), "{error}");
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn replies_reach_their_requests_however_they_are_split(
+        bodies in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..50), 1..6),
+        step in 1usize..70,
+    ) {
+        let (mut pipeline, now) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+        let replies: Vec<_> = (0..bodies.len()).map(|id| ask(&mut pipeline, id as i32, 0, now)).collect();
+        pipeline.handle_written(20 * bodies.len(), now);
+        let wire: Vec<u8> = (0..).zip(&bodies).flat_map(|(id, body)| frame(id, body)).collect();
+        let mut buffer = BytesMut::new();
+        for chunk in wire.chunks(step) {
+            buffer.put_slice(chunk);
+            pipeline.handle_read(&mut buffer, chunk.len(), now).unwrap();
+        }
+        for (mut reply, body) in replies.into_iter().zip(bodies) {
+            prop_assert_eq!(reply.try_recv().unwrap().unwrap(), body);
+        }
+        prop_assert_eq!(pipeline.next_timeout(), None);
+    }
+}

@@ -1,0 +1,71 @@
+//! Background tasks that cannot end unnoticed, and what their drivers share.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+use crate::error::{Annotate, Error, ErrorKind};
+
+/// A background task, aborted when this is dropped.
+#[derive(Debug)]
+pub struct Task(AbortHandle);
+
+impl Task {
+    /// Spawns `work`. If it panics, is aborted or loses its runtime, `on_death` gets a fatal error
+    /// to pass to whoever depends on it.
+    pub fn spawn(
+        name: &'static str,
+        work: impl Future<Output = ()> + Send + 'static,
+        on_death: impl FnOnce(Error) + Send + 'static,
+    ) -> Self {
+        let guard = DeathNotice { name, notify: Some(on_death) };
+        let handle = tokio::spawn(async move {
+            work.await;
+            guard.withdraw();
+        });
+        Self(handle.abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+struct DeathNotice<F: FnOnce(Error)> {
+    name: &'static str,
+    notify: Option<F>,
+}
+
+impl<F: FnOnce(Error)> DeathNotice<F> {
+    fn withdraw(mut self) {
+        self.notify = None;
+    }
+}
+
+impl<F: FnOnce(Error)> Drop for DeathNotice<F> {
+    fn drop(&mut self) {
+        if let Some(notify) = self.notify.take() {
+            let message = format!(
+                "the {} task has ended: its owner was dropped, its runtime shut down, or it panicked",
+                self.name
+            );
+            notify(Error::new(ErrorKind::Closed, message).fatal());
+        }
+    }
+}
+
+/// Locks a mutex even after a panic under it, which [`Task`] has already turned into an error.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Sleeps until `deadline`, or for ever if there is none.
+pub async fn sleep_until_some(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}
