@@ -15,7 +15,12 @@ impl Backoff {
     /// Delays that start near `min` and never pass `max`.
     pub fn new(min: Duration, max: Duration, seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
-        Self { min, max, failures: 0, rng }
+        Self {
+            min,
+            max,
+            failures: 0,
+            rng,
+        }
     }
 
     /// Counts a failure and returns the wait before the next attempt.

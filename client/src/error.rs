@@ -189,7 +189,8 @@ impl Annotate for Error {
     }
 
     fn with_partition(self, topic: &str, partition: i32) -> Self {
-        self.with_topic(topic).edit(|e| e.partition = Some(partition))
+        self.with_topic(topic)
+            .edit(|e| e.partition = Some(partition))
     }
 
     fn reworded(self, message: String) -> Self {

@@ -19,7 +19,10 @@ impl Task {
         work: impl Future<Output = ()> + Send + 'static,
         on_death: impl FnOnce(Error) + Send + 'static,
     ) -> Self {
-        let guard = DeathNotice { name, notify: Some(on_death) };
+        let guard = DeathNotice {
+            name,
+            notify: Some(on_death),
+        };
         let handle = tokio::spawn(async move {
             work.await;
             guard.withdraw();

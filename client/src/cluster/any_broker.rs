@@ -39,8 +39,15 @@ impl AnyBroker {
             address: address.clone(),
             rack: None,
         };
-        let preference = Preference { last_good: None, turn: seed as u16 as usize };
-        Self { pool, bootstrap: (1..).zip(bootstrap).map(stand_in).collect(), preference: preference.into() }
+        let preference = Preference {
+            last_good: None,
+            turn: seed as u16 as usize,
+        };
+        Self {
+            pool,
+            bootstrap: (1..).zip(bootstrap).map(stand_in).collect(),
+            preference: preference.into(),
+        }
     }
 
     /// Begins the next request with another broker.

@@ -40,7 +40,9 @@ impl CoordinatorKey {
     /// The partition of that topic which holds this key, by Java's `String.hashCode`.
     pub fn partition(&self, partitions: usize) -> i32 {
         let units = self.id().encode_utf16();
-        let hash = units.fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+        let hash = units.fold(0i32, |hash, unit| {
+            hash.wrapping_mul(31).wrapping_add(unit.into())
+        });
         (hash.checked_abs().unwrap_or(0) as usize % partitions.max(1)) as i32
     }
 
@@ -53,7 +55,9 @@ impl CoordinatorKey {
                 match view.leader(name, index) {
                     Err(leaderless) => leaderless,
                     Ok((leader, _)) => cause
-                        .context(format_args!("{name} partition {index} is led by {leader}, but"))
+                        .context(format_args!(
+                            "{name} partition {index} is led by {leader}, but"
+                        ))
                         .advice("Check that broker and its log")
                         .with_partition(name, index),
                 }
@@ -107,8 +111,14 @@ async fn find(connection: Connection, key: &CoordinatorKey) -> Result<Result<Bro
     }
     let reply = connection.call(&request).await?;
     let (code, broker) = match reply.coordinators.first() {
-        Some(c) => (c.error_code, Broker::advertised(c.node_id, &c.host, c.port, None)),
-        None => (reply.error_code, Broker::advertised(reply.node_id, &reply.host, reply.port, None)),
+        Some(c) => (
+            c.error_code,
+            Broker::advertised(c.node_id, &c.host, c.port, None),
+        ),
+        None => (
+            reply.error_code,
+            Broker::advertised(reply.node_id, &reply.host, reply.port, None),
+        ),
     };
     Ok(match code {
         ErrorCode::NONE => broker.ok_or_else(|| broker_error(ErrorCode::COORDINATOR_NOT_AVAILABLE)),

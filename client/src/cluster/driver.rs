@@ -41,7 +41,11 @@ pub(super) async fn run(shared: Arc<Shared>) {
         let ask = |connection| describe(connection, &query.topics, query.all_topics);
         let answer = shared.any_broker.ask(&old, ask).await;
         let view = lock(&shared.state).handle_answer(&query, answer, &old, Instant::now());
-        for &gone in old.brokers.keys().filter(|id| !view.brokers.contains_key(id)) {
+        for &gone in old
+            .brokers
+            .keys()
+            .filter(|id| !view.brokers.contains_key(id))
+        {
             shared.any_broker.pool.forget(gone);
         }
         shared.view.send_replace(Arc::new(view));

@@ -53,7 +53,9 @@ impl Cluster {
         }
         let (list, seconds) = (&settings.bootstrap, settings.connect_timeout.as_secs());
         Err(cause
-            .context(format_args!("could not reach Kafka at {list:?} in {seconds} s"))
+            .context(format_args!(
+                "could not reach Kafka at {list:?} in {seconds} s"
+            ))
             .advice("Check the addresses, and that a broker is running there"))
     }
 
@@ -62,7 +64,11 @@ impl Cluster {
         let dialer = Arc::new(Dialer::new(settings, environment));
         let (settings, environment) = (&dialer.settings.client, &dialer.environment);
         let pool = Pool::new(dialer.clone(), Lane::General);
-        let state = State::new(settings.metadata_max_age, environment.seed(), Instant::now());
+        let state = State::new(
+            settings.metadata_max_age,
+            environment.seed(),
+            Instant::now(),
+        );
         let shared = Arc::new(Shared {
             any_broker: AnyBroker::new(pool, &settings.bootstrap, environment.seed()),
             state: Mutex::new(state),
@@ -78,7 +84,10 @@ impl Cluster {
             });
         };
         let task = Task::spawn("metadata", driver::run(shared.clone()), on_death);
-        Self { shared, _task: Arc::new(task) }
+        Self {
+            shared,
+            _task: Arc::new(task),
+        }
     }
 
     /// The client's settings.
@@ -138,7 +147,10 @@ impl Cluster {
     fn interest(&self, topic: Option<Arc<str>>) -> Interest {
         lock(&self.shared.state).add_interest(topic.clone());
         self.shared.wake.notify_one();
-        Interest { shared: self.shared.clone(), topic }
+        Interest {
+            shared: self.shared.clone(),
+            topic,
+        }
     }
 
     /// Asks for a new view soon. Demands are merged and paced, so call this freely.
@@ -184,7 +196,8 @@ impl Cluster {
     /// Asks once about `topics`, or about all if `None`, without changing the shared view.
     pub async fn describe(&self, topics: Option<&[Arc<str>]>) -> Result<View> {
         let (names, all) = (topics.unwrap_or_default(), topics.is_none());
-        self.ask_any(|connection| driver::describe(connection, names, all)).await
+        self.ask_any(|connection| driver::describe(connection, names, all))
+            .await
     }
 
     /// The first success of `ask` on any broker, or an error once each has been tried.

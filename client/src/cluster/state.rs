@@ -123,14 +123,19 @@ impl State {
             Ok(view) => view,
             Err(error) => {
                 self.demanded = true;
-                return View { failure: Some(error), refresh: query.number, ..old.clone() };
+                return View {
+                    failure: Some(error),
+                    refresh: query.number,
+                    ..old.clone()
+                };
             }
         };
         view.refresh = query.number;
         if view.brokers.is_empty() {
             view.brokers = old.brokers.clone();
         }
-        view.topics.retain(|name, _| query.all_topics || query.topics.binary_search(name).is_ok());
+        view.topics
+            .retain(|name, _| query.all_topics || query.topics.binary_search(name).is_ok());
         for (name, topic) in &mut view.topics {
             if let Some(known) = old.topics.get(name) {
                 self.saw_stale_answer |= keep_newer_leaders(topic, known);
@@ -183,7 +188,10 @@ mod tests {
             error: ErrorCode::NONE,
             partitions: vec![partition],
         };
-        View { topics: [("t".into(), Arc::new(topic))].into(), ..View::default() }
+        View {
+            topics: [("t".into(), Arc::new(topic))].into(),
+            ..View::default()
+        }
     }
 
     /// The leader that is believed after each of `answers`.

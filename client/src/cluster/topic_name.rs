@@ -11,7 +11,8 @@ pub fn check_topic_name(name: &str) -> Result<()> {
         return Ok(());
     }
     let shown: String = name.chars().take(MAX_LEN).collect();
-    let message =
-        format!("{shown:?} is not a topic name: use 1 to {MAX_LEN} of a-z, A-Z, 0-9, '.', '_' and '-'");
+    let message = format!(
+        "{shown:?} is not a topic name: use 1 to {MAX_LEN} of a-z, A-Z, 0-9, '.', '_' and '-'"
+    );
     Err(Error::new(ErrorKind::Config, message))
 }

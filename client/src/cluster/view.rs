@@ -62,11 +62,17 @@ impl View {
             .filter_map(|b| Broker::advertised(b.node_id, &b.host, b.port, b.rack.as_deref()))
             .map(|broker| (broker.id, broker));
         let missing = asked.iter().map(|name| Topic::missing(name.clone()));
-        let listed = reply.topics.into_iter().filter_map(|t| Topic::from_reply(t, version));
+        let listed = reply
+            .topics
+            .into_iter()
+            .filter_map(|t| Topic::from_reply(t, version));
         Self {
             brokers: brokers.collect(),
             controller: Some(reply.controller_id).filter(|id| id.0 >= 0),
-            topics: missing.chain(listed).map(|t| (t.name.clone(), Arc::new(t))).collect(),
+            topics: missing
+                .chain(listed)
+                .map(|t| (t.name.clone(), Arc::new(t)))
+                .collect(),
             failure: None,
             refresh: 0,
         }
@@ -104,7 +110,10 @@ impl View {
     }
 
     fn leaderless(&self, topic: &str, index: i32, partition: &Partition) -> Error {
-        let offline = partition.replicas.iter().filter(|id| !self.brokers.contains_key(id));
+        let offline = partition
+            .replicas
+            .iter()
+            .filter(|id| !self.brokers.contains_key(id));
         let offline: Vec<_> = offline.map(|id| id.0.to_string()).collect();
         let (ids, replicas) = (offline.join(", "), partition.replicas.len());
         let why = match offline.len() {
@@ -112,7 +121,9 @@ impl View {
                 "its only replica, broker {ids}, is offline). Bring that broker back, \
                  then raise the topic's replication factor"
             ),
-            0 if replicas == 0 => "none of its replicas is online). Bring their brokers back".into(),
+            0 if replicas == 0 => {
+                "none of its replicas is online). Bring their brokers back".into()
+            }
             0 => "its replicas are online). If no election ends this, check the controller".into(),
             _ => format!("of its {replicas} replicas, these are offline: {ids}). Bring them back"),
         };
@@ -124,19 +135,34 @@ impl View {
 impl Topic {
     fn missing(name: Arc<str>) -> Self {
         let error = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
-        Self { name, id: TopicId::NONE, internal: false, error, partitions: Vec::new() }
+        Self {
+            name,
+            id: TopicId::NONE,
+            internal: false,
+            error,
+            partitions: Vec::new(),
+        }
     }
 
-    fn from_reply(mut reply: metadata::Topic, version: i16) -> Option<Self> {
+    fn from_reply(mut reply: metadata::ResponseTopic, version: i16) -> Option<Self> {
         let name: Arc<str> = reply.name?.into();
-        reply.partitions.sort_by_key(|partition| partition.partition_index);
+        reply
+            .partitions
+            .sort_by_key(|partition| partition.partition_index);
         // Keys are placed by the partition count, so a list with a hole is worse than none.
-        if !(0..).zip(&reply.partitions).all(|(index, p)| p.partition_index == index) {
+        if !(0..)
+            .zip(&reply.partitions)
+            .all(|(index, p)| p.partition_index == index)
+        {
             reply.partitions.clear();
         }
         let partitions = reply.partitions.into_iter().map(|p| Partition {
             leader: Some(p.leader_id).filter(|id| id.0 >= 0),
-            epoch: if version >= FIRST_WITH_SOUND_EPOCHS { p.leader_epoch } else { LeaderEpoch::NONE },
+            epoch: if version >= FIRST_WITH_SOUND_EPOCHS {
+                p.leader_epoch
+            } else {
+                LeaderEpoch::NONE
+            },
             replicas: p.replica_nodes,
             in_sync: p.isr_nodes,
         });

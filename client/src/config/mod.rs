@@ -3,5 +3,6 @@
 mod settings;
 
 pub use settings::{
-    ClientSettings, Compression, ConsumerSettings, Isolation, ProducerSettings, Settings,
+    Assignor, ClientSettings, Compression, ConsumerSettings, GroupProtocol, Isolation,
+    ProducerSettings, Settings,
 };

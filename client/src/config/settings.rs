@@ -109,6 +109,30 @@ pub enum Isolation {
     ReadUncommitted,
 }
 
+/// How the members of a group agree on who reads what.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GroupProtocol {
+    /// One member assigns the partitions. Every broker has it.
+    Classic,
+    /// The broker assigns them (KIP-848). Needs brokers from 4.0.
+    Consumer,
+}
+
+/// How a classic group divides its partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Assignor {
+    /// Each topic in consecutive runs, so that a member gets the same indexes of every topic.
+    Range,
+    /// All partitions in turn.
+    RoundRobin,
+    /// Evenly, moving as few as it can. Members still give up everything during a rebalance.
+    Sticky,
+    /// The same, but partitions that stay with a member flow on during a rebalance.
+    CooperativeSticky,
+}
+
 /// Settings for a consumer or a reader.
 #[derive(Clone, Debug)]
 pub struct ConsumerSettings {
@@ -134,8 +158,14 @@ pub struct ConsumerSettings {
     pub stall_timeout: Duration,
     /// How long the group waits for a silent member. `None` is 45 s or the nearest allowed.
     pub session_timeout: Option<Duration>,
-    /// The time between heartbeats, which is never more than a third of the session timeout.
-    pub heartbeat_interval: Duration,
+    /// The time between heartbeats, at most a third of the session timeout. `None` is 3 s.
+    pub heartbeat_interval: Option<Duration>,
+    /// `None` follows a live group's members, and else takes the best that the broker has.
+    pub group_protocol: Option<GroupProtocol>,
+    /// The assignors on offer to a classic group, best first. If empty, all of them.
+    pub assignors: Vec<Assignor>,
+    /// The identity that makes a member static (KIP-345).
+    pub instance_id: Option<String>,
     /// How long a member may make no progress before it lets another one try.
     pub max_poll_interval: Duration,
     /// How often acknowledged records are committed.
@@ -156,7 +186,10 @@ impl Default for ConsumerSettings {
             run_ahead: 50_000,
             stall_timeout: Duration::from_secs(60),
             session_timeout: None,
-            heartbeat_interval: Duration::from_secs(3),
+            heartbeat_interval: None,
+            group_protocol: None,
+            assignors: Vec::new(),
+            instance_id: None,
             max_poll_interval: Duration::from_secs(300),
             commit_interval: Duration::from_secs(1),
         }

@@ -32,13 +32,22 @@ type Key = (ProblemKind, Option<String>, Option<i32>);
 impl Finding {
     fn key(&self) -> Key {
         let topic = self.cause.topic().map(str::to_owned);
-        let index = if topic.is_some() { self.cause.partition() } else { self.cause.broker() };
+        let index = if topic.is_some() {
+            self.cause.partition()
+        } else {
+            self.cause.broker()
+        };
         (self.kind, topic, index)
     }
 
-    fn problem(&self, now: Instant) -> Problem {
+    /// Its public form, with its age at `now`.
+    pub fn problem(&self, now: Instant) -> Problem {
         let age = now.saturating_duration_since(self.since);
-        Problem { kind: self.kind, cause: self.cause.clone(), age }
+        Problem {
+            kind: self.kind,
+            cause: self.cause.clone(),
+            age,
+        }
     }
 }
 
@@ -109,7 +118,10 @@ impl ProblemBoard {
     /// Logs a new problem, unless its kind has used up its share of the log.
     fn announce(&mut self, finding: &Finding, now: Instant) -> bool {
         self.started += 1;
-        let fresh = || LogWindow { opened: now, events: 0 };
+        let fresh = || LogWindow {
+            opened: now,
+            events: 0,
+        };
         let window = self.windows.entry(finding.kind).or_insert_with(fresh);
         if now >= window.opened + LOG_WINDOW {
             *window = fresh();
@@ -144,7 +156,10 @@ impl ProblemBoard {
 
     /// The current problems, those most likely to cause the others first.
     pub fn problems(&self, now: Instant) -> Vec<Problem> {
-        self.entries.values().map(|entry| entry.finding.problem(now)).collect()
+        self.entries
+            .values()
+            .map(|entry| entry.finding.problem(now))
+            .collect()
     }
 
     /// How many problems have started so far.
@@ -160,7 +175,11 @@ mod tests {
 
     fn leaderless(partition: i32, since: Instant) -> Finding {
         let cause = Error::new(ErrorKind::Broker, "no leader").with_partition("t", partition);
-        Finding { kind: ProblemKind::NoLeader, cause, since }
+        Finding {
+            kind: ProblemKind::NoLeader,
+            cause,
+            since,
+        }
     }
 
     #[test]

@@ -102,7 +102,10 @@ impl Problem {
     /// A liveness probe should fail on these alone: a restart does not mend a cluster.
     pub fn restart_may_help(&self) -> bool {
         use ProblemKind::*;
-        matches!(self.kind, Stopped | HandlerStuck | HeldRecords | NotReceiving | NotAdvancing)
+        matches!(
+            self.kind,
+            Stopped | HandlerStuck | HeldRecords | NotReceiving | NotAdvancing
+        )
     }
 }
 

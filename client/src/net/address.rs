@@ -46,7 +46,8 @@ impl Address {
             Some(rest) => {
                 let (host, port) = rest.split_once(']').ok_or("a bracket is not closed")?;
                 let ip = host.split_once('%').map_or(host, |(ip, _zone)| ip);
-                ip.parse::<Ipv6Addr>().map_err(|_| "the brackets hold no IPv6 address")?;
+                ip.parse::<Ipv6Addr>()
+                    .map_err(|_| "the brackets hold no IPv6 address")?;
                 (host, port)
             }
             None if text.matches(':').count() > 1 => return Err("IPv6 needs brackets"),
@@ -61,11 +62,16 @@ impl Address {
         };
         let port = match port {
             "" => DEFAULT_PORT,
-            _ => (port.strip_prefix(':').and_then(|digits| digits.parse().ok()))
-                .filter(|&port| port != 0)
-                .ok_or("the port is not a number from 1 to 65535")?,
+            _ => (port
+                .strip_prefix(':')
+                .and_then(|digits| digits.parse().ok()))
+            .filter(|&port| port != 0)
+            .ok_or("the port is not a number from 1 to 65535")?,
         };
-        Ok(Self { host: host.into(), port })
+        Ok(Self {
+            host: host.into(),
+            port,
+        })
     }
 }
 
@@ -100,8 +106,15 @@ pub struct Broker {
 impl Broker {
     /// A broker as a reply lists it, unless the entry is a placeholder.
     pub fn advertised(id: BrokerId, host: &str, port: i32, rack: Option<&str>) -> Option<Self> {
-        let address = Address { host: host.into(), port: port.try_into().ok()? };
-        (id.0 >= 0).then(|| Self { id, address, rack: rack.map(Arc::from) })
+        let address = Address {
+            host: host.into(),
+            port: port.try_into().ok()?,
+        };
+        (id.0 >= 0).then(|| Self {
+            id,
+            address,
+            rack: rack.map(Arc::from),
+        })
     }
 }
 
@@ -121,12 +134,17 @@ mod tests {
     #[test]
     fn addresses_are_read_as_people_write_them() {
         let list = Address::parse_list(" a:1, SASL_SSL://b.example:9093,[::1]:7 c,").unwrap();
-        assert_eq!(format!("{list:?}"), "[a:1, b.example:9093, [::1]:7, c:9092]");
+        assert_eq!(
+            format!("{list:?}"),
+            "[a:1, b.example:9093, [::1]:7, c:9092]"
+        );
     }
 
     #[test]
     fn a_bad_address_is_named() {
-        for bad in ["a:", ":9092", "a:0", "a:70000", "a:x", "::1", "[::1", "[x]:1", "a/b:1"] {
+        for bad in [
+            "a:", ":9092", "a:0", "a:70000", "a:x", "::1", "[::1", "[x]:1", "a/b:1",
+        ] {
             let error = Address::parse_list(bad).unwrap_err();
             assert!(error.to_string().contains(bad), "{error}");
         }

@@ -73,12 +73,21 @@ impl Connection {
         });
         let (requests, receiver) = mpsc::unbounded_channel();
         tokio::spawn(Driver::new(stream, receiver, pipeline, status.clone()).run());
-        Self { requests, status, versions: Arc::default(), yielded_before: 0 }
+        Self {
+            requests,
+            status,
+            versions: Arc::default(),
+            yielded_before: 0,
+        }
     }
 
     pub(super) fn with_versions(&self, versions: Versions) -> Self {
         let yielded_before = self.status.yielded.load(Ordering::Relaxed);
-        Self { versions: Arc::new(versions), yielded_before, ..self.clone() }
+        Self {
+            versions: Arc::new(versions),
+            yielded_before,
+            ..self.clone()
+        }
     }
 
     /// The broker at the other end.
@@ -125,7 +134,10 @@ impl Connection {
 
     /// Sends `request` in the highest version that both sides have.
     pub async fn call<R: Request>(&self, request: &R) -> Result<R::Response> {
-        let version = self.versions.highest::<R>().map_err(|error| self.locate(error))?;
+        let version = self
+            .versions
+            .highest::<R>()
+            .map_err(|error| self.locate(error))?;
         Ok(self.send(request, version, Duration::ZERO).await?)
     }
 
@@ -148,7 +160,13 @@ impl Connection {
     ) -> futures::future::BoxFuture<'static, Result<R::Response, RequestError>> {
         let id = self.next_id();
         let chunks = encode(id, &self.status.client_id).map(|chunks| (id, chunks));
-        Box::pin(self.exchange(R::KEY, version, Duration::ZERO, chunks, decoder::<R>(version)))
+        Box::pin(self.exchange(
+            R::KEY,
+            version,
+            Duration::ZERO,
+            chunks,
+            decoder::<R>(version),
+        ))
     }
 
     /// Sends `request` and returns the reply's bytes, for the probe, whose layout is in question.
@@ -157,8 +175,12 @@ impl Connection {
         request: &R,
         version: i16,
     ) -> Result<Bytes> {
-        let (chunks, keep) = (self.frame(request, version), |f| Ok((f, Throttle::default())));
-        Ok(self.exchange(R::KEY, version, Duration::ZERO, chunks, keep).await?)
+        let (chunks, keep) = (self.frame(request, version), |f| {
+            Ok((f, Throttle::default()))
+        });
+        Ok(self
+            .exchange(R::KEY, version, Duration::ZERO, chunks, keep)
+            .await?)
     }
 
     /// Sends a Fetch, whose reply is handed over batch by batch.
@@ -166,9 +188,21 @@ impl Connection {
         let (sender, events) = mpsc::unbounded_channel();
         // Never zero, so that the time spent reading the log is not taken for the round trip.
         let wait = Duration::from_millis(request.max_wait_ms.max(1) as u64);
-        let recipient = Recipient::Streamed { version, events: sender };
-        self.submit(ApiKey::FETCH, version, wait, self.frame(request, version), recipient)?;
-        Ok(FetchReply { events, connection: self.clone() })
+        let recipient = Recipient::Streamed {
+            version,
+            events: sender,
+        };
+        self.submit(
+            ApiKey::FETCH,
+            version,
+            wait,
+            self.frame(request, version),
+            recipient,
+        )?;
+        Ok(FetchReply {
+            events,
+            connection: self.clone(),
+        })
     }
 
     fn next_id(&self) -> i32 {
@@ -202,7 +236,10 @@ impl Connection {
                 Ok(result) => result,
                 Err(_) => {
                     connection.requests.closed().await;
-                    Err(RequestError { error: connection.end(), written: true })
+                    Err(RequestError {
+                        error: connection.end(),
+                        written: true,
+                    })
                 }
             }
         }
@@ -216,12 +253,20 @@ impl Connection {
         encoded: Encoded,
         recipient: Recipient,
     ) -> Result<()> {
-        self.versions.check(key, version).map_err(|error| self.locate(error))?;
+        self.versions
+            .check(key, version)
+            .map_err(|error| self.locate(error))?;
         let (correlation_id, chunks) = encoded.map_err(|error| {
             let message = format!("its {key} v{version} cannot say this: {error}");
             self.locate(Error::new(ErrorKind::Unsupported, message))
         })?;
-        let request = Outgoing { key, correlation_id, chunks, wait, recipient };
+        let request = Outgoing {
+            key,
+            correlation_id,
+            chunks,
+            wait,
+            recipient,
+        };
         self.requests.send(request).map_err(|_| self.end())
     }
 }

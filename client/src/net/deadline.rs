@@ -19,7 +19,10 @@ pub(super) struct Deadline {
 
 impl Deadline {
     pub(super) fn start(now: Instant, patience: Duration) -> Self {
-        Self { at: now + patience, patience }
+        Self {
+            at: now + patience,
+            patience,
+        }
     }
 
     pub(super) fn progress(&mut self, bytes: usize, now: Instant) {

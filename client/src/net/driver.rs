@@ -39,7 +39,14 @@ impl Driver {
         status: Arc<Status>,
     ) -> Self {
         let timer = Box::pin(tokio::time::sleep_until(Instant::now()));
-        Self { stream, requests, pipeline, segments: Segments::default(), timer, status }
+        Self {
+            stream,
+            requests,
+            pipeline,
+            segments: Segments::default(),
+            timer,
+            status,
+        }
     }
 
     /// Runs until the connection fails or its last handle is dropped.
@@ -78,7 +85,8 @@ impl Driver {
     fn accept_requests(&mut self, cx: &mut Context<'_>) -> Result<()> {
         while let Poll::Ready(request) = self.requests.poll_recv(cx) {
             let unused = || Error::new(ErrorKind::Closed, "the connection is no longer needed");
-            self.pipeline.push(request.ok_or_else(unused)?, Instant::now());
+            self.pipeline
+                .push(request.ok_or_else(unused)?, Instant::now());
         }
         Ok(())
     }
@@ -87,7 +95,9 @@ impl Driver {
         loop {
             let mut slices = [IoSlice::new(&[]); MAX_SLICES];
             let filled = slices.iter_mut().zip(self.pipeline.unwritten());
-            let count = filled.map(|(slice, chunk)| *slice = IoSlice::new(chunk)).count();
+            let count = filled
+                .map(|(slice, chunk)| *slice = IoSlice::new(chunk))
+                .count();
             let stream = Pin::new(&mut self.stream);
             if count == 0 {
                 return stream.poll_flush(cx);
@@ -105,20 +115,33 @@ impl Driver {
         let mut room = (&mut self.segments.buffer).limit(limit);
         let bytes = ready!(pin!(self.stream.read_buf(&mut room)).poll(cx)).map_err(broken)?;
         if bytes == 0 {
-            return Poll::Ready(Err(Error::new(ErrorKind::Network, "it closed the connection")));
+            return Poll::Ready(Err(Error::new(
+                ErrorKind::Network,
+                "it closed the connection",
+            )));
         }
-        let parsed = self.pipeline.handle_read(&mut self.segments.buffer, bytes, Instant::now());
-        self.status.received.fetch_add(bytes as u64, Ordering::Relaxed);
-        self.status.yielded.store(self.pipeline.yielded, Ordering::Relaxed);
+        let parsed = self
+            .pipeline
+            .handle_read(&mut self.segments.buffer, bytes, Instant::now());
+        self.status
+            .received
+            .fetch_add(bytes as u64, Ordering::Relaxed);
+        self.status
+            .yielded
+            .store(self.pipeline.yielded, Ordering::Relaxed);
         Poll::Ready(parsed.map(|()| bytes))
     }
 
     fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let Some(due) = self.pipeline.next_timeout() else { return Poll::Pending };
+        let Some(due) = self.pipeline.next_timeout() else {
+            return Poll::Pending;
+        };
         // A deadline moves with every read. The timer only has to fire no later than it.
         if self.timer.is_elapsed() || due < self.timer.deadline() {
             self.pipeline.handle_timeout(Instant::now())?;
-            self.timer.as_mut().reset(self.pipeline.next_timeout().unwrap_or(due));
+            self.timer
+                .as_mut()
+                .reset(self.pipeline.next_timeout().unwrap_or(due));
             return Poll::Ready(Ok(()));
         }
         self.timer.as_mut().poll(cx).map(Ok)

@@ -32,7 +32,12 @@ pub(crate) struct Dialer {
 
 impl Dialer {
     pub(crate) fn new(settings: Settings, environment: Environment) -> Self {
-        Self { settings, environment, cluster_id: OnceLock::new(), links: Mutex::default() }
+        Self {
+            settings,
+            environment,
+            cluster_id: OnceLock::new(),
+            links: Mutex::default(),
+        }
     }
 
     pub(crate) fn cluster_id(&self) -> Option<&str> {
@@ -45,12 +50,18 @@ impl Dialer {
 
     pub(crate) fn links(&self) -> Vec<LinkHealth> {
         let links = lock(&self.links);
-        links.range(BrokerId(0)..).map(|(&broker, link)| link.health(broker)).collect()
+        links
+            .range(BrokerId(0)..)
+            .map(|(&broker, link)| link.health(broker))
+            .collect()
     }
 
     pub(super) async fn dial(&self, broker: &Broker, lane: Lane) -> Result<Connection> {
         let connection = self.open(broker).await?;
-        let connection = self.negotiate(&connection).await.map_err(explain_early_close)?;
+        let connection = self
+            .negotiate(&connection)
+            .await
+            .map_err(explain_early_close)?;
         tracing::debug!(
             target: "steady_kafka::net",
             event = "connected",
@@ -66,7 +77,12 @@ impl Dialer {
         let connecting = self.environment.connector.connect(&broker.address);
         let (kind, why) = match tokio::time::timeout(settings.request_timeout, connecting).await {
             Ok(Ok(stream)) => {
-                return Ok(Connection::start(stream, broker.clone(), self.link(broker.id), settings));
+                return Ok(Connection::start(
+                    stream,
+                    broker.clone(),
+                    self.link(broker.id),
+                    settings,
+                ));
             }
             Ok(Err(error)) => (ErrorKind::Network, error.to_string()),
             Err(_) => (ErrorKind::Timeout, "it does not answer".into()),
@@ -79,7 +95,8 @@ impl Dialer {
             return Ok(connection.with_versions(Versions::kafka_0_9()));
         }
         let versions = ask_versions(connection).await?;
-        self.check_identity(&connection.with_versions(versions.clone())).await?;
+        self.check_identity(&connection.with_versions(versions.clone()))
+            .await?;
         Ok(connection.with_versions(versions))
     }
 
@@ -88,7 +105,9 @@ impl Dialer {
         if connection.versions().highest::<MetadataRequest>()? < 2 {
             return Ok(());
         }
-        let Some(id) = connection.call(&no_topics()).await?.cluster_id else { return Ok(()) };
+        let Some(id) = connection.call(&no_topics()).await?.cluster_id else {
+            return Ok(());
+        };
         let pinned = self.cluster_id.get_or_init(|| id.clone());
         if *pinned == id {
             return Ok(());
@@ -102,7 +121,10 @@ impl Dialer {
 }
 
 fn no_topics() -> MetadataRequest {
-    MetadataRequest { topics: Some(Vec::new()), ..Default::default() }
+    MetadataRequest {
+        topics: Some(Vec::new()),
+        ..Default::default()
+    }
 }
 
 /// The probe. 0.9 ignores the version and lists every topic in the v0 layout.

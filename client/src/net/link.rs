@@ -82,7 +82,10 @@ impl Link {
     /// may still sit in kernel buffers or a relay. On an unmeasured link it is at most `cap`.
     pub fn upload_allowance(&self, bytes: usize, cap: Duration) -> Duration {
         let at = |rate: f64| Duration::from_secs_f64(2.0 * bytes as f64 / rate);
-        lock(&self.0).up.0.map_or_else(|| at(ASSUMED_RATE).min(cap), at)
+        lock(&self.0)
+            .up
+            .0
+            .map_or_else(|| at(ASSUMED_RATE).min(cap), at)
     }
 
     /// A whole reply of `bytes` arrived, `took` after its first packet.

@@ -93,12 +93,26 @@ impl Pipeline {
     }
 
     pub(super) fn push(&mut self, request: Outgoing, now: Instant) {
-        let Outgoing { key, correlation_id, chunks, wait, recipient } = request;
+        let Outgoing {
+            key,
+            correlation_id,
+            chunks,
+            wait,
+            recipient,
+        } = request;
         let size = chunks.iter().map(Bytes::len).sum();
         self.queued += size as u64;
-        self.unwritten.extend(chunks.into_iter().filter(|chunk| !chunk.is_empty()));
+        self.unwritten
+            .extend(chunks.into_iter().filter(|chunk| !chunk.is_empty()));
         let ends_at = self.queued;
-        self.in_flight.push_back(InFlight { key, correlation_id, size, ends_at, wait, recipient });
+        self.in_flight.push_back(InFlight {
+            key,
+            correlation_id,
+            size,
+            ends_at,
+            wait,
+            recipient,
+        });
         if self.turn.is_none() {
             self.next_turn(now, false);
         }
@@ -108,13 +122,20 @@ impl Pipeline {
         self.turn = self.in_flight.front().map(|head| {
             let travel = self.link.upload_allowance(head.size, self.timeout);
             let patience = self.timeout + head.wait + travel + self.throttle.time;
-            Turn { began: now, was_queued, deadline: Deadline::start(now, patience), reply: None }
+            Turn {
+                began: now,
+                was_queued,
+                deadline: Deadline::start(now, patience),
+                reply: None,
+            }
         });
     }
 
     /// What to write now. Nothing while the broker throttles, since it would not read it.
     pub(super) fn unwritten(&self) -> impl Iterator<Item = &Bytes> {
-        self.unwritten.iter().take_while(|_| self.paused_until.is_none())
+        self.unwritten
+            .iter()
+            .take_while(|_| self.paused_until.is_none())
     }
 
     pub(super) fn handle_written(&mut self, mut bytes: usize, now: Instant) {
@@ -137,7 +158,10 @@ impl Pipeline {
     pub(super) fn needs(&self) -> (usize, usize) {
         match self.turn.as_ref().and_then(|turn| turn.reply.as_ref()) {
             None => (PREFIX, PREFIX),
-            Some(Arriving { stream: Some(stream), .. }) => (stream.needed(), stream.remaining()),
+            Some(Arriving {
+                stream: Some(stream),
+                ..
+            }) => (stream.needed(), stream.remaining()),
             Some(Arriving { size, .. }) => (*size, *size),
         }
     }
@@ -158,7 +182,9 @@ impl Pipeline {
         while self.begin_reply(buffer, now)? && self.finish_reply(buffer, now)? {
             self.yielded += 1;
             let pause = Some(self.throttle).filter(|t| t.client_waits && !t.time.is_zero());
-            self.paused_until = self.paused_until.max(pause.map(|throttle| now + throttle.time));
+            self.paused_until = self
+                .paused_until
+                .max(pause.map(|throttle| now + throttle.time));
             self.next_turn(now, true);
         }
         Ok(())
@@ -167,39 +193,61 @@ impl Pipeline {
     /// Whether the head's reply has begun.
     fn begin_reply(&mut self, buffer: &mut BytesMut, now: Instant) -> Result<bool> {
         let (Some(head), Some(turn)) = (self.in_flight.front(), &mut self.turn) else {
-            return if buffer.is_empty() { Ok(false) } else { Err(not_kafka(buffer)) };
+            return if buffer.is_empty() {
+                Ok(false)
+            } else {
+                Err(not_kafka(buffer))
+            };
         };
         if turn.reply.is_some() {
             return Ok(true);
         }
         let mut prefix = &buffer[..];
-        let Ok(length) = prefix.try_get_u32() else { return Ok(false) };
-        let size = (length as usize).checked_sub(4).filter(|&size| size <= MAX_FRAME);
+        let Ok(length) = prefix.try_get_u32() else {
+            return Ok(false);
+        };
+        let size = (length as usize)
+            .checked_sub(4)
+            .filter(|&size| size <= MAX_FRAME);
         let size = size.ok_or_else(|| not_kafka(buffer))?;
-        let Ok(correlation_id) = prefix.try_get_i32() else { return Ok(false) };
+        let Ok(correlation_id) = prefix.try_get_i32() else {
+            return Ok(false);
+        };
         if correlation_id != head.correlation_id || self.written < head.ends_at {
             return Err(not_kafka(buffer));
         }
         buffer.advance(PREFIX);
         if head.wait.is_zero() && self.throttle.time.is_zero() {
-            self.link.request_answered(head.size, now - turn.began, turn.was_queued);
+            self.link
+                .request_answered(head.size, now - turn.began, turn.was_queued);
         }
         let stream = match head.recipient {
             Recipient::Streamed { version, .. } => Some(FetchStream::new(version, size)),
             Recipient::Whole(_) => None,
         };
         turn.deadline = Deadline::start(now, self.timeout);
-        turn.reply = Some(Arriving { began: now, size, stream, window_began: now, window_bytes: 0 });
+        turn.reply = Some(Arriving {
+            began: now,
+            size,
+            stream,
+            window_began: now,
+            window_bytes: 0,
+        });
         Ok(true)
     }
 
     /// Whether the head's reply is complete, and its request gone from the line.
     fn finish_reply(&mut self, buffer: &mut BytesMut, now: Instant) -> Result<bool> {
         let reply = self.turn.as_mut().and_then(|turn| turn.reply.as_mut());
-        let (Some(head), Some(reply)) = (self.in_flight.front(), reply) else { return Ok(false) };
+        let (Some(head), Some(reply)) = (self.in_flight.front(), reply) else {
+            return Ok(false);
+        };
         let key = head.key;
         let malformed = |error: DecodeError| {
-            Error::new(ErrorKind::Protocol, format!("its {key} reply is malformed: {error}"))
+            Error::new(
+                ErrorKind::Protocol,
+                format!("its {key} reply is malformed: {error}"),
+            )
         };
         let mut frame = Bytes::new();
         match (&mut reply.stream, &head.recipient) {
@@ -221,8 +269,10 @@ impl Pipeline {
         if reply.window_began == reply.began {
             self.link.reply_arrived(reply.size, now - reply.began);
         }
-        if let Some(InFlight { recipient: Recipient::Whole(deliver), .. }) =
-            self.in_flight.pop_front()
+        if let Some(InFlight {
+            recipient: Recipient::Whole(deliver),
+            ..
+        }) = self.in_flight.pop_front()
         {
             self.throttle = deliver(Ok(frame)).map_err(malformed)?;
         }
@@ -236,7 +286,9 @@ impl Pipeline {
 
     pub(super) fn handle_timeout(&mut self, now: Instant) -> Result<()> {
         self.paused_until.take_if(|until| *until <= now);
-        let (Some(head), Some(turn)) = (self.in_flight.front(), &self.turn) else { return Ok(()) };
+        let (Some(head), Some(turn)) = (self.in_flight.front(), &self.turn) else {
+            return Ok(());
+        };
         if now < turn.deadline.at() {
             return Ok(());
         }
@@ -253,7 +305,9 @@ impl Pipeline {
     /// Tells every request in flight that the connection is gone.
     pub(super) fn fail(&mut self, error: &Error) {
         for request in self.in_flight.drain(..) {
-            request.recipient.fail(error.clone(), request.ends_at <= self.written);
+            request
+                .recipient
+                .fail(error.clone(), request.ends_at <= self.written);
         }
     }
 }
@@ -304,7 +358,8 @@ fn outgrew(link: &Link, remaining: usize, elapsed: Duration) -> bool {
 fn not_kafka(bytes: &[u8]) -> Error {
     let message = match bytes {
         [0x15 | 0x16, 0x03, ..] => {
-            "it speaks TLS. Set security.protocol to SSL or SASL_SSL, or use a plaintext port".into()
+            "it speaks TLS. Set security.protocol to SSL or SASL_SSL, or use a plaintext port"
+                .into()
         }
         [b'H', b'T', b'T', b'P', ..] => "it speaks HTTP, not Kafka. Check the port".into(),
         _ => format!(

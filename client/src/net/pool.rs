@@ -51,18 +51,31 @@ struct Slot {
 
 impl Pool {
     pub(crate) fn new(dialer: Arc<Dialer>, lane: Lane) -> Self {
-        Self { dialer, lane, slots: Arc::default() }
+        Self {
+            dialer,
+            lane,
+            slots: Arc::default(),
+        }
     }
 
     /// The open connection to `broker`, or the result of one attempt to open it. Attempts are
     /// spaced by a back-off, which only a connection that was of use resets.
     pub fn connect(&self, broker: &Broker) -> impl Future<Output = Result<Connection>> + use<> {
         let mut slots = lock(&self.slots);
-        let Some(slot) = slots.get_mut(&broker.id).filter(|s| s.broker.address == broker.address)
+        let Some(slot) = slots
+            .get_mut(&broker.id)
+            .filter(|s| s.broker.address == broker.address)
         else {
             let dial = self.dial(broker, Duration::ZERO);
             let backoff = Backoff::new(REDIAL_MIN, REDIAL_MAX, self.dialer.environment.seed());
-            slots.insert(broker.id, Slot { broker: broker.clone(), dial: dial.clone(), backoff });
+            slots.insert(
+                broker.id,
+                Slot {
+                    broker: broker.clone(),
+                    dial: dial.clone(),
+                    backoff,
+                },
+            );
             return dial;
         };
         let delay = match slot.dial.peek() {

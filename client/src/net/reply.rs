@@ -28,7 +28,10 @@ impl From<RequestError> for Error {
 
 impl From<Error> for RequestError {
     fn from(error: Error) -> Self {
-        Self { error, written: false }
+        Self {
+            error,
+            written: false,
+        }
     }
 }
 
@@ -51,8 +54,7 @@ impl Throttle {
 }
 
 /// Decodes a whole reply, or takes the reason why there is none.
-type Deliver =
-    Box<dyn FnOnce(Result<Bytes, RequestError>) -> Result<Throttle, DecodeError> + Send>;
+type Deliver = Box<dyn FnOnce(Result<Bytes, RequestError>) -> Result<Throttle, DecodeError> + Send>;
 
 /// Unbounded, since it carries one reply whose size was chosen by the receiver.
 pub(super) type FetchSender = mpsc::UnboundedSender<Result<Vec<FetchEvent>, Error>>;

@@ -45,14 +45,17 @@ impl Segments {
         let suits = |size: usize| (wanted..=wanted * 2).contains(&size);
         let free = (self.spare.iter_mut())
             .rposition(|(segment, size)| suits(*size) && segment.try_reclaim(*size));
-        let (mut next, size) = free.and_then(|at| self.spare.remove(at)).unwrap_or_else(|| {
-            let size = wanted.next_multiple_of(wanted.next_power_of_two() / 4);
-            (BytesMut::with_capacity(size), size)
-        });
+        let (mut next, size) = free
+            .and_then(|at| self.spare.remove(at))
+            .unwrap_or_else(|| {
+                let size = wanted.next_multiple_of(wanted.next_power_of_two() / 4);
+                (BytesMut::with_capacity(size), size)
+            });
         next.extend_from_slice(&self.buffer);
         self.buffer.clear();
         let full = std::mem::replace(&mut self.buffer, next);
-        self.spare.push_back((full, std::mem::replace(&mut self.size, size)));
+        self.spare
+            .push_back((full, std::mem::replace(&mut self.size, size)));
         let mut kept: usize = self.spare.iter().map(|(_, size)| size).sum();
         while (kept > SPARE_BYTES || self.spare.len() > SPARE_BYTES / LARGE)
             && let Some((_, size)) = self.spare.pop_front()
@@ -73,7 +76,9 @@ mod tests {
     fn read(segments: &mut Segments, size: usize, fill: u8) -> Bytes {
         while segments.buffer.len() < size {
             let limit = segments.prepare(size, usize::MAX);
-            segments.buffer.put_bytes(fill, limit.min(size - segments.buffer.len()));
+            segments
+                .buffer
+                .put_bytes(fill, limit.min(size - segments.buffer.len()));
         }
         segments.buffer.split_to(size).freeze()
     }
@@ -94,7 +99,9 @@ mod tests {
     #[test]
     fn a_held_slice_is_never_overwritten() {
         let mut segments = Segments::default();
-        let held: Vec<_> = (0..100).map(|n| read(&mut segments, 1 + n * 9001, n as u8)).collect();
+        let held: Vec<_> = (0..100)
+            .map(|n| read(&mut segments, 1 + n * 9001, n as u8))
+            .collect();
         for (n, slice) in held.iter().enumerate() {
             assert!(slice.iter().all(|&byte| byte == n as u8));
         }

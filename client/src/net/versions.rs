@@ -35,13 +35,21 @@ impl Versions {
     /// A table that allows one request of the handshake and nothing else.
     pub(super) fn only(key: ApiKey, version: i16) -> Self {
         let apis = [(key, VersionRange::new(version, version))].into();
-        Self { apis, ..Self::default() }
+        Self {
+            apis,
+            ..Self::default()
+        }
     }
 
     /// The table of a broker that is too old for ApiVersions.
     pub fn kafka_0_9() -> Self {
-        let apis = KAFKA_0_9.map(|(key, max)| (key, VersionRange::new(0, max))).into();
-        Self { apis, ..Self::default() }
+        let apis = KAFKA_0_9
+            .map(|(key, max)| (key, VersionRange::new(0, max)))
+            .into();
+        Self {
+            apis,
+            ..Self::default()
+        }
     }
 
     /// The table that a broker answered with.
@@ -50,9 +58,16 @@ impl Versions {
         let features = reply.finalized_features.iter();
         Self {
             apis: apis
-                .map(|api| (api.api_key, VersionRange::new(api.min_version, api.max_version)))
+                .map(|api| {
+                    (
+                        api.api_key,
+                        VersionRange::new(api.min_version, api.max_version),
+                    )
+                })
                 .collect(),
-            features: features.map(|f| (f.name.clone(), f.max_version_level)).collect(),
+            features: features
+                .map(|f| (f.name.clone(), f.max_version_level))
+                .collect(),
         }
     }
 
@@ -75,7 +90,9 @@ impl Versions {
     pub fn highest_up_to<R: Request>(&self, limit: i16) -> Result<i16> {
         let ours = VersionRange::new(R::VERSIONS.min, R::VERSIONS.max.min(limit));
         let shared = self.range(R::KEY).and_then(|theirs| theirs.intersect(ours));
-        shared.map(|range| range.max).ok_or_else(|| self.lacks(R::KEY, ours))
+        shared
+            .map(|range| range.max)
+            .ok_or_else(|| self.lacks(R::KEY, ours))
     }
 
     /// Refuses a request that the broker has not shown that it understands.
