@@ -24,6 +24,8 @@ pub mod record;
 #[cfg(any(test, feature = "reflect"))]
 pub mod reflect;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use api::{ApiKey, Message, Request, VersionRange};

@@ -102,7 +102,7 @@ macro_rules! schema {
 
                 #[cfg(any(test, feature = "reflect"))]
                 fn slot(&mut self) -> $crate::reflect::Slot<'_> {
-                    $crate::reflect::Slot::Struct(SPECS, vec![$(&mut self.$field),*])
+                    $crate::reflect::Slot::Struct(SPECS, vec![$(&mut self.$field),*], Box::new(Self::default()))
                 }
             }
 
