@@ -10,6 +10,7 @@
 //! fuzzer pick it up from that list.
 
 pub mod consumer_protocol;
+pub mod sticky_user_data;
 
 macro_rules! apis {
     ($($module:ident::{$request:ident, $response:ident},)*) => {

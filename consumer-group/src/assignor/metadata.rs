@@ -1,0 +1,164 @@
+//! The bytes that members and their leader exchange, and the habits of other clients in them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use steady_kafka_client::Assignor;
+use steady_kafka_protocol::messages::consumer_protocol::{
+    Assignment, Subscription, TopicPartitions,
+};
+use steady_kafka_protocol::messages::sticky_user_data::StickyUserData;
+use steady_kafka_protocol::messages::{join_group, sync_group};
+use steady_kafka_protocol::{DecodeError, EncodeError};
+
+use crate::topic_partition::{TopicPartition, by_topic};
+
+const VERSION_0: [u8; 2] = [0, 0];
+
+/// What a member tells the leader about itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer<'a> {
+    pub topics: &'a BTreeSet<Arc<str>>,
+    /// What it holds right now.
+    pub owned: &'a BTreeSet<TopicPartition>,
+    /// Its last assignment.
+    pub previous: &'a BTreeSet<TopicPartition>,
+    /// The generation of that assignment, or -1.
+    pub generation: i32,
+    pub rack: Option<&'a str>,
+}
+
+/// A member's metadata for one assignor.
+pub fn subscription(assignor: Assignor, offer: &Offer<'_>) -> Result<Bytes, EncodeError> {
+    let user_data = match assignor {
+        Assignor::Sticky => Some(sticky_user_data(listed(offer.previous), offer.generation)?),
+        // Java before 3.4 looks for the generation here.
+        Assignor::CooperativeSticky => Some(offer.generation.to_be_bytes().to_vec().into()),
+        _ => None,
+    };
+    // The lowest version that says it all, since some leaders refuse one newer than their own.
+    let version = match assignor {
+        _ if offer.rack.is_some() => 3,
+        Assignor::CooperativeSticky => 2,
+        // Not 0, which would ask for an echo: see `Member::wants_echo`.
+        Assignor::Sticky => 1,
+        _ => i16::from(!offer.owned.is_empty()),
+    };
+    let subscription = Subscription {
+        topics: offer.topics.iter().map(ToString::to_string).collect(),
+        user_data,
+        owned_partitions: listed(offer.owned),
+        generation_id: offer.generation,
+        rack_id: offer.rack.map(str::to_owned),
+    };
+    subscription.to_bytes(version)
+}
+
+/// The partitions that a leader gave this member.
+pub fn parse_assignment(bytes: &[u8]) -> Result<BTreeSet<TopicPartition>, DecodeError> {
+    let topics = Assignment::from_bytes(bytes)?.assigned_partitions;
+    let partitions = topics.into_iter().flat_map(|listed| {
+        let topic = Arc::<str>::from(listed.topic);
+        (listed.partitions.into_iter()).map(move |index| TopicPartition::new(topic.clone(), index))
+    });
+    Ok(partitions.collect())
+}
+
+fn listed(partitions: &BTreeSet<TopicPartition>) -> Vec<TopicPartitions> {
+    by_topic(partitions.iter().map(|at| (at, at.partition)))
+        .into_iter()
+        .map(|(topic, partitions)| TopicPartitions {
+            topic: topic.to_string(),
+            partitions,
+        })
+        .collect()
+}
+
+fn sticky_user_data(
+    previous_assignment: Vec<TopicPartitions>,
+    generation: i32,
+) -> Result<Bytes, EncodeError> {
+    let data = StickyUserData {
+        previous_assignment,
+        generation,
+    };
+    data.to_bytes()
+}
+
+/// One member, as the leader sees it.
+#[derive(Debug)]
+pub(super) struct Member {
+    id: String,
+    pub topics: Vec<String>,
+    /// What it says that it had in `generation`.
+    pub claims: Vec<TopicPartitions>,
+    pub generation: i32,
+    pub rack: Option<String>,
+    /// sarama, which writes version 0, remembers nothing itself: it repeats the user data of its
+    /// last assignment. Others get none, because any stops a broker from converting the group to
+    /// the protocol of KIP-848.
+    wants_echo: bool,
+}
+
+impl Member {
+    pub fn parse(assignor: Assignor, joined: &join_group::Member) -> Self {
+        let subscription = read_subscription(&joined.metadata).unwrap_or_else(|error| {
+            tracing::warn!(
+                member = ?joined.member_id,
+                "a member gets no partitions, because its subscription cannot be read: {error}"
+            );
+            Subscription::default()
+        });
+        let user_data = subscription.user_data.unwrap_or_default();
+        let sticky = || StickyUserData::from_bytes(&user_data).unwrap_or_default();
+        let (claims, generation) = match assignor {
+            Assignor::Sticky => {
+                let data = sticky();
+                (data.previous_assignment, data.generation)
+            }
+            Assignor::CooperativeSticky => {
+                // Before version 2, Java sent the bare number and librdkafka the sticky layout.
+                let generation = match (subscription.generation_id, user_data[..].try_into()) {
+                    (stated @ 0.., _) => stated,
+                    (_, Ok(bare)) => i32::from_be_bytes(bare),
+                    _ => sticky().generation,
+                };
+                (subscription.owned_partitions, generation)
+            }
+            _ => (Vec::new(), -1),
+        };
+        Self {
+            id: joined.member_id.clone(),
+            topics: subscription.topics,
+            claims,
+            generation,
+            rack: subscription.rack_id.filter(|rack| !rack.is_empty()),
+            wants_echo: assignor == Assignor::Sticky && joined.metadata.starts_with(&VERSION_0),
+        }
+    }
+
+    pub fn assignment(
+        &self,
+        partitions: Vec<TopicPartitions>,
+        generation: i32,
+    ) -> Result<sync_group::MemberAssignment, EncodeError> {
+        let echo = || sticky_user_data(partitions.clone(), generation);
+        let assignment = Assignment {
+            user_data: self.wants_echo.then(echo).transpose()?,
+            assigned_partitions: partitions,
+        };
+        Ok(sync_group::MemberAssignment {
+            member_id: self.id.clone(),
+            assignment: assignment.to_bytes(0)?,
+        })
+    }
+}
+
+/// Some clients state a version and leave its fields out, so the oldest layout is tried too.
+fn read_subscription(bytes: &[u8]) -> Result<Subscription, DecodeError> {
+    Subscription::from_bytes(bytes).or_else(|error| {
+        let body = bytes.get(VERSION_0.len()..).unwrap_or_default();
+        Subscription::from_bytes(&[&VERSION_0, body].concat()).map_err(|_| error)
+    })
+}

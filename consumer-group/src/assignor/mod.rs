@@ -1,0 +1,105 @@
+//! How the leader of a classic group divides the partitions.
+//!
+//! No partition goes to two members, or to one that did not subscribe to its topic. The result
+//! depends only on the members' metadata and the view, not on the order they are listed in.
+
+mod balance;
+mod layout;
+mod locality;
+mod metadata;
+mod range;
+mod round_robin;
+mod sticky;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use steady_kafka_client::Assignor;
+use steady_kafka_client::internal::View;
+use steady_kafka_protocol::EncodeError;
+use steady_kafka_protocol::messages::{join_group, sync_group};
+
+use layout::Layout;
+use metadata::Member;
+pub use metadata::{Offer, parse_assignment, subscription};
+
+/// What a member offers unless told otherwise, best first. With these it fits into any live group.
+pub const DEFAULTS: [Assignor; 4] = [
+    Assignor::CooperativeSticky,
+    Assignor::Range,
+    Assignor::RoundRobin,
+    Assignor::Sticky,
+];
+
+/// The name that all clients know an assignor by.
+pub fn name(assignor: Assignor) -> &'static str {
+    match assignor {
+        Assignor::CooperativeSticky => "cooperative-sticky",
+        Assignor::Sticky => "sticky",
+        Assignor::RoundRobin => "roundrobin",
+        _ => "range",
+    }
+}
+
+pub fn by_name(wanted: &str) -> Option<Assignor> {
+    DEFAULTS.into_iter().find(|&known| name(known) == wanted)
+}
+
+/// Whether members keep their partitions while they rejoin (KIP-429).
+pub fn is_cooperative(assignor: Assignor) -> bool {
+    assignor == Assignor::CooperativeSticky
+}
+
+/// The members of one generation, as its leader sees them.
+#[derive(Debug)]
+pub struct Members {
+    assignor: Assignor,
+    /// Static members come first, by instance id, so that a restart does not change their place.
+    members: Vec<Member>,
+}
+
+impl Members {
+    /// A member whose metadata cannot be read subscribes to nothing.
+    pub fn parse(assignor: Assignor, joined: &[join_group::Member]) -> Self {
+        let mut joined: Vec<_> = joined.iter().collect();
+        joined.sort_by_key(|member| {
+            let instance = member.group_instance_id.as_ref();
+            (instance.is_none(), instance, &member.member_id)
+        });
+        let members = joined.iter().map(|member| Member::parse(assignor, member));
+        Self {
+            assignor,
+            members: members.collect(),
+        }
+    }
+
+    /// Every topic that some member subscribes to.
+    pub fn topics(&self) -> BTreeSet<Arc<str>> {
+        let mut topics = BTreeSet::new();
+        for alike in self.members.chunk_by(|a, b| a.topics == b.topics) {
+            for topic in &alike[0].topics {
+                if !topics.contains(topic.as_str()) {
+                    topics.insert(Arc::from(topic.as_str()));
+                }
+            }
+        }
+        topics
+    }
+
+    /// An assignment for every member. Topics that have no partitions in `view` are left out.
+    pub fn assign(&self, view: &View) -> Result<Vec<sync_group::MemberAssignment>, EncodeError> {
+        let layout = Layout::new(&self.members, view);
+        let owners = match self.assignor {
+            Assignor::CooperativeSticky => sticky::assign_cooperatively(&layout, &self.members),
+            Assignor::Sticky => sticky::assign(&layout, &self.members),
+            Assignor::RoundRobin => round_robin::assign(&layout),
+            _ => range::assign(&layout),
+        };
+        // The leader is not told the new generation. This is above every claim, which is enough.
+        let latest = self.members.iter().map(|member| member.generation).max();
+        let generation = latest.unwrap_or(-1).saturating_add(1);
+        (self.members.iter().zip(layout.by_member(&owners)))
+            .map(|(member, partitions)| member.assignment(partitions, generation))
+            .collect()
+    }
+}

@@ -1,0 +1,42 @@
+//! What the `sticky` assignor keeps in a subscription's user data (KIP-54, KIP-341).
+
+use bytes::{Bytes, BytesMut};
+
+use super::consumer_protocol::TopicPartitions;
+use crate::field::Field;
+use crate::schema::schema;
+use crate::wire::Version;
+use crate::{DecodeError, EncodeError};
+
+schema! {
+    /// A member's last assignment. No version number precedes it.
+    struct StickyUserData {
+        previous_assignment: Vec<TopicPartitions> [0..],
+        generation: i32 [1..] = -1,
+    }
+}
+
+impl StickyUserData {
+    /// The layout with a generation.
+    ///
+    /// # Errors
+    /// If a name is too long.
+    pub fn to_bytes(&self) -> Result<Bytes, EncodeError> {
+        let mut out = BytesMut::new();
+        self.put(&mut out, Version::classic(1))?;
+        Ok(out.freeze())
+    }
+
+    /// Reads either layout.
+    ///
+    /// # Errors
+    /// If the bytes fit neither.
+    pub fn from_bytes(bytes: &Bytes) -> Result<Self, DecodeError> {
+        let read = |version| {
+            let mut data = Self::default();
+            data.get(&mut bytes.clone(), Version::classic(version))?;
+            Ok(data)
+        };
+        read(1).or_else(|_: DecodeError| read(0))
+    }
+}
