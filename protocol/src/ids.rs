@@ -34,7 +34,7 @@ numbers! {
     LeaderEpoch(i32) = -1;
     /// What brokers know an idempotent producer by. The default is `NONE`.
     ProducerId(i64) = -1;
-    /// Counts the holders of a producer id, so that earlier ones can be fenced. The default is `NONE`.
+    /// Counts the holders of a producer id, to fence earlier ones. The default is `NONE`.
     ProducerEpoch(i16) = -1;
 }
 

@@ -4,7 +4,7 @@
 //! - [`frame`] puts them behind their headers and takes them out again.
 //! - [`record`] writes and reads batches of records in all three formats, and [`compression`]
 //!   has their codecs.
-//! - [`produce_writer`] and [`fetch_stream`] move batches in and out of frames without copying them.
+//! - [`produce_writer`] and [`fetch_stream`] move batches in and out of frames without a copy.
 //!
 //! No input makes a decoder panic, and no count is believed before the bytes to back it are there.
 

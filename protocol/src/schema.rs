@@ -80,7 +80,11 @@ macro_rules! schema {
         }
 
         const _: () = {
-            use $crate::{field::{Field, Nullable}, schema::{self, Spec}, wire::{Prefix, Version}};
+            use bytes::{Bytes, BytesMut};
+            use $crate::field::{Field, Nullable};
+            use $crate::schema::{self, Spec};
+            use $crate::wire::{Prefix, Version};
+            use $crate::{DecodeError, EncodeError};
 
             const SPECS: &[Spec] = &[$(
                 Spec::new(
@@ -91,18 +95,21 @@ macro_rules! schema {
             )*];
 
             impl Field for $name {
-                fn put(&self, out: &mut bytes::BytesMut, version: Version) -> Result<(), $crate::EncodeError> {
+                fn put(&self, out: &mut BytesMut, version: Version) -> Result<(), EncodeError> {
                     let _default = Self::default();
-                    schema::put(SPECS, &[$((&self.$field, self.$field == _default.$field)),*], out, version)
+                    let values: &[(&dyn Field, bool)] =
+                        &[$((&self.$field, self.$field == _default.$field)),*];
+                    schema::put(SPECS, values, out, version)
                 }
 
-                fn get(&mut self, input: &mut bytes::Bytes, version: Version) -> Result<(), $crate::DecodeError> {
+                fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError> {
                     schema::get(SPECS, &mut [$(&mut self.$field),*], input, version)
                 }
 
                 #[cfg(any(test, feature = "reflect"))]
                 fn slot(&mut self) -> $crate::reflect::Slot<'_> {
-                    $crate::reflect::Slot::Struct(SPECS, vec![$(&mut self.$field),*], Box::new(Self::default()))
+                    let default = Box::new(Self::default());
+                    $crate::reflect::Slot::Struct(SPECS, vec![$(&mut self.$field),*], default)
                 }
             }
 
@@ -114,7 +121,11 @@ macro_rules! schema {
 
     (@message $request:ident $name:ident) => {
         impl $crate::Message for $name {
-            fn encode(&self, out: &mut bytes::BytesMut, version: i16) -> Result<(), $crate::EncodeError> {
+            fn encode(
+                &self,
+                out: &mut bytes::BytesMut,
+                version: i16,
+            ) -> Result<(), $crate::EncodeError> {
                 $crate::schema::encode::<$request>(self, out, version)
             }
 

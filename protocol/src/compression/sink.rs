@@ -53,7 +53,7 @@ impl Sink {
         Ok(())
     }
 
-    /// The output so far, and room after it: at least `wanted` bytes, unless that is past the limit.
+    /// The output so far, and room after it: at least `wanted` bytes, within the limit.
     pub fn room(&mut self, wanted: usize) -> (&[u8], &mut [u8]) {
         // The extra byte lets a stream show that it goes on.
         let most = self.limit + 1;

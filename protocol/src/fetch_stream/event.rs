@@ -24,7 +24,7 @@ pub enum FetchEvent {
     Partition(PartitionHead),
     /// A whole batch of that partition. Its CRC has yet to be checked.
     Batch(RawBatch),
-    /// The next batch has an impossible length or format. The partition's other records are skipped.
+    /// The next batch has an impossible length or format. The rest of the partition is skipped.
     Corrupt(BatchError),
     /// The partition is over.
     PartitionEnd {

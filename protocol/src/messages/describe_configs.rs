@@ -1,7 +1,7 @@
 //! The settings of topics, brokers and groups.
 
-use crate::schema::schema;
 use crate::ErrorCode;
+use crate::schema::schema;
 
 schema! {
     api DESCRIBE_CONFIGS: DescribeConfigsRequest => DescribeConfigsResponse,

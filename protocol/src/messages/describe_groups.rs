@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::schema::schema;
 use crate::ErrorCode;
+use crate::schema::schema;
 
 schema! {
     api DESCRIBE_GROUPS: DescribeGroupsRequest => DescribeGroupsResponse,

@@ -1,7 +1,7 @@
 //! Staying in a classic group.
 
-use crate::schema::schema;
 use crate::ErrorCode;
+use crate::schema::schema;
 
 schema! {
     api HEARTBEAT: HeartbeatRequest => HeartbeatResponse,

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::schema::schema;
 use crate::ErrorCode;
+use crate::schema::schema;
 
 schema! {
     api JOIN_GROUP: JoinGroupRequest => JoinGroupResponse,

@@ -1,7 +1,7 @@
 //! Leaving a classic group without waiting for the session to run out.
 
-use crate::schema::schema;
 use crate::ErrorCode;
+use crate::schema::schema;
 
 schema! {
     api LEAVE_GROUP: LeaveGroupRequest => LeaveGroupResponse,

@@ -1,7 +1,7 @@
 //! The groups that one broker coordinates.
 
-use crate::schema::schema;
 use crate::ErrorCode;
+use crate::schema::schema;
 
 schema! {
     api LIST_GROUPS: ListGroupsRequest => ListGroupsResponse,

@@ -20,7 +20,8 @@ macro_rules! apis {
         )*
 
         #[cfg(any(test, feature = "reflect"))]
-        pub(crate) const ALL: &[crate::reflect::Api] = &[$(crate::reflect::Api::of::<$request>()),*];
+        pub(crate) const ALL: &[crate::reflect::Api] =
+            &[$(crate::reflect::Api::of::<$request>()),*];
     };
 }
 

@@ -34,11 +34,13 @@ proptest! {
     #![proptest_config(seeded(6))]
 
     #[test]
-    fn reused_contexts_and_buffers_keep_every_output_intact(lens in prop::collection::vec(0..90_000usize, 1..6)) {
+    fn reused_contexts_and_buffers_keep_every_output_intact(
+        lens in prop::collection::vec(0..90_000usize, 1..6),
+    ) {
         let (mut compressor, mut decompressor) = (Compressor::default(), Decompressor::default());
         let mut held = Vec::new();
-        for (round, codec) in lens.iter().flat_map(|len| codecs().map(move |codec| (*len, codec))) {
-            let input = text(round, codec as u64);
+        for (len, codec) in lens.iter().flat_map(|len| codecs().map(move |codec| (*len, codec))) {
+            let input = text(len, codec as u64);
             let mut out = b"kept".to_vec();
             compressor.compress(codec, &input, &mut out).unwrap();
             let compressed = out.strip_prefix(b"kept").unwrap();

@@ -135,7 +135,8 @@ proptest! {
         sizes in prop::collection::vec(1..200usize, 1..5),
     ) {
         let frame = frame(version, seed);
-        let expected = events_of(&frame::decode_response::<FetchRequest>(frame.clone(), version).unwrap());
+        let response = frame::decode_response::<FetchRequest>(frame.clone(), version).unwrap();
+        let expected = events_of(&response);
         for sizes in [&sizes[..], &[1], &[usize::MAX]] {
             prop_assert_eq!(&parse(&frame, version, sizes).unwrap(), &expected);
         }

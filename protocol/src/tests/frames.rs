@@ -116,7 +116,10 @@ proptest! {
     }
 
     #[test]
-    fn the_produce_writer_agrees_with_the_declaration(version in 0..=ProduceRequest::VERSIONS.max, seed: u64) {
+    fn the_produce_writer_agrees_with_the_declaration(
+        version in 0..=ProduceRequest::VERSIONS.max,
+        seed: u64,
+    ) {
         let mut request: ProduceRequest = filled(version, seed);
         let mut rng = fastrand::Rng::with_seed(seed);
         for partition in request.topic_data.iter_mut().flat_map(|topic| &mut topic.partition_data) {
@@ -125,7 +128,8 @@ proptest! {
         let topics = request.topic_data.iter().map(|topic| {
             let partitions = topic.partition_data.iter().map(|partition| {
                 let records = partition.records.as_ref().unwrap();
-                PartitionData { index: partition.index, header: &records[..61], body: records.slice(61..) }
+                let (header, body) = (&records[..61], records.slice(61..));
+                PartitionData { index: partition.index, header, body }
             });
             TopicData { name: &topic.name, id: topic.topic_id, partitions: partitions.collect() }
         });
@@ -134,7 +138,8 @@ proptest! {
             acks: request.acks,
             timeout_ms: request.timeout_ms,
         };
-        let chunks = produce_writer::encode(&head, &topics.collect::<Vec<_>>(), version, 7, "me").unwrap();
+        let topics: Vec<_> = topics.collect();
+        let chunks = produce_writer::encode(&head, &topics, version, 7, "me").unwrap();
 
         let mut whole = BytesMut::new();
         frame::encode_request(&mut whole, &request, version, 7, "me").unwrap();

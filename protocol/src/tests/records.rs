@@ -72,8 +72,9 @@ proptest! {
         let mut builder = BatchBuilder::new(b"stale".to_vec());
         for (timestamp, key, value, headers) in &written {
             let headers = headers.iter().map(|(name, value)| (&name[..], value.as_deref()));
-            let most = builder.len() + BatchBuilder::max_record_size(key.as_deref(), value.as_deref(), headers.clone());
-            builder.push(*timestamp, key.as_deref(), value.as_deref(), headers);
+            let (key, value) = (key.as_deref(), value.as_deref());
+            let most = builder.len() + BatchBuilder::max_record_size(key, value, headers.clone());
+            builder.push(*timestamp, key, value, headers);
             prop_assert!(builder.len() <= most);
         }
         let records = open(seal(builder, Codec::None, |_| ())).unwrap();
