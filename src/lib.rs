@@ -2,5 +2,5 @@
 
 pub use steady_kafka_client::{
     Assignor, Client, ClientBuilder, Compression, Error, ErrorKind, GroupProtocol, Isolation,
-    LinkHealth, Outcome, Problem, ProblemKind, Result,
+    LinkHealth, Outcome, Problem, ProblemKind, Property, Result,
 };

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::cluster::Cluster;
-use crate::config::Settings;
+use crate::config::{Held, Settings};
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::health::LinkHealth;
@@ -49,6 +49,7 @@ impl fmt::Debug for Client {
 #[must_use]
 pub struct ClientBuilder {
     pub(crate) settings: Settings,
+    pub(crate) held: Held,
     pub(crate) environment: Environment,
     pub(crate) mistake: Option<Error>,
 }
@@ -93,10 +94,11 @@ impl ClientBuilder {
     /// # Cancellation
     ///
     /// Dropping the future closes whatever it had opened.
-    pub async fn connect(self) -> Result<Client> {
+    pub async fn connect(mut self) -> Result<Client> {
         if let Some(mistake) = self.mistake {
             return Err(mistake);
         }
+        self.resolve()?;
         if self.settings.client.bootstrap.is_empty() {
             let message = "no broker to connect to: give the bootstrap brokers as host:port";
             return Err(Error::new(ErrorKind::Config, message));

@@ -16,7 +16,7 @@ mod task;
 pub mod internal;
 
 pub use client::{Client, ClientBuilder};
-pub use config::{Assignor, Compression, GroupProtocol, Isolation};
+pub use config::{Assignor, Compression, GroupProtocol, Isolation, Property};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use health::{LinkHealth, Problem, ProblemKind};
 

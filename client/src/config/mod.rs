@@ -1,7 +1,19 @@
-//! Settings, and their defaults.
+//! Settings, their defaults, and the one loader that reads them from files, text and the environment.
 
+mod builder;
+mod field;
+mod load;
+mod property;
+mod security;
 mod settings;
+mod syntax;
+mod table;
 
+#[cfg(test)]
+mod tests;
+
+pub(crate) use load::Held;
+pub use property::Property;
 pub use settings::{
     Assignor, ClientSettings, Compression, ConsumerSettings, GroupProtocol, Isolation,
     ProducerSettings, Settings,

@@ -1,0 +1,203 @@
+//! Applies keys and values to settings, whatever their source.
+//!
+//! Nothing that bears on safety is ever ignored. A message shows a key only if it looks like one,
+//! and a value only if it is a single word given for a known key that is not secret: a missing or
+//! stray backslash can put a password in either place.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+
+use super::field::{Field, unquoted};
+use super::syntax::{self, is_blank};
+use super::table::{self, Meaning};
+use super::{Property, Settings};
+use crate::error::{Error, ErrorKind, Result};
+
+/// A value for a known key, and where it was given.
+#[derive(Clone)]
+pub(super) struct Given {
+    property: &'static Property,
+    /// The name that it was given by.
+    key: &'static str,
+    /// What a message starts with: "file, line 3: ", or nothing.
+    origin: String,
+    pub value: String,
+}
+
+impl Given {
+    /// The error for this value. `why` must not repeat it.
+    pub fn refuse(&self, why: impl fmt::Display) -> Error {
+        mistake(format!("{self:?}: {why}"))
+    }
+}
+
+impl fmt::Debug for Given {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plain = |c: char| c.is_ascii_graphic() && !"=@".contains(c);
+        write!(f, "{}{}", self.origin, self.key)?;
+        if !self.property.secret && self.value.len() <= 100 && self.value.chars().all(plain) {
+            write!(f, "={}", self.value)?;
+        }
+        Ok(())
+    }
+}
+
+/// The last value of each [`Field::Held`] property, until the client connects.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Held(BTreeMap<&'static str, Given>);
+
+impl Held {
+    /// Looks a property up by its first name.
+    pub(super) fn get(&self, name: &str) -> Option<&Given> {
+        self.0.get(name)
+    }
+}
+
+/// Reads one source into a builder's settings.
+pub(super) struct Loader<'a> {
+    settings: &'a mut Settings,
+    held: &'a mut Held,
+    /// What this source has set so far.
+    seen: BTreeMap<&'static str, String>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(settings: &'a mut Settings, held: &'a mut Held) -> Self {
+        Self {
+            settings,
+            held,
+            seen: BTreeMap::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Reads the text of a properties file, which messages call `source`.
+    pub fn text(&mut self, source: &str, text: &str) -> Result<()> {
+        if text.contains('\0') {
+            return Err(mistake(format!(
+                "{source} is not text, or is UTF-16 without a byte order mark. Save it as UTF-8"
+            )));
+        }
+        for entry in syntax::parse(text) {
+            let origin = format!("{source}, line {}: ", entry.line);
+            for line in entry.continuations {
+                if let Meaning::Known(key, _) = table::find(syntax::split(line).0) {
+                    return Err(mistake(format!(
+                        "{origin}a backslash at the end of a line makes {key} part of this \
+                         value. Remove the backslash, or write \\\\ for a real one"
+                    )));
+                }
+            }
+            self.shared(origin, &entry.key, entry.value)?;
+        }
+        Ok(())
+    }
+
+    /// Reads those of `variables` whose names start with `prefix` and an underscore.
+    pub fn variables(
+        &mut self,
+        prefix: &str,
+        variables: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<()> {
+        let prefix = format!("{}_", prefix.trim_end_matches('_'));
+        if prefix == "_" {
+            return Err(mistake(
+                "environment variables need a prefix, such as KAFKA".into(),
+            ));
+        }
+        // Sorted, so that the winner among aliases does not depend on the shell.
+        for (name, value) in variables.collect::<BTreeMap<_, _>>() {
+            let name = name.to_string_lossy();
+            // A template whose own variable is missing leaves an empty one.
+            if let Some(key) = name.strip_prefix(&prefix).filter(|_| !value.is_empty()) {
+                let origin = format!("the variable {}: ", name.escape_debug());
+                let value = value
+                    .into_string()
+                    .map_err(|_| "the value is not valid UTF-8");
+                self.shared(origin, &table::normal(key), value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets one property that was meant for this client, so that an unknown key is a mistake.
+    pub fn property(&mut self, key: &str, value: &str) -> Result<()> {
+        let key = key.trim_matches(is_blank);
+        match table::find(key) {
+            Meaning::Unknown => Err(mistake(unknown(key, true))),
+            _ => self.shared(String::new(), key, Ok(value.into())),
+        }
+    }
+
+    /// Sets one property from a source that other programs may read too.
+    fn shared(&mut self, origin: String, key: &str, value: Result<String, &str>) -> Result<()> {
+        match table::find(key) {
+            Meaning::Known(key, property) => {
+                let value = value.map_err(|why| mistake(format!("{origin}{key}: {why}")))?;
+                let value = value.trim_matches(is_blank).into();
+                self.set(Given {
+                    property,
+                    key,
+                    origin,
+                    value,
+                })?;
+            }
+            Meaning::Inert(key, why) => {
+                self.warnings
+                    .push(format!("{origin}{key} has no effect: {why}"));
+            }
+            Meaning::Refused(key, why) => {
+                return Err(mistake(format!("{origin}{key} cannot be used: {why}")));
+            }
+            Meaning::Unknown => {
+                let what = unknown(key, !value.is_ok_and(|value| value.is_empty()));
+                if table::bears_on_security(key) {
+                    return Err(mistake(format!(
+                        "{origin}{what}. It is about security, so it is not ignored"
+                    )));
+                }
+                self.warnings.push(format!("{origin}{what}. It is ignored"));
+            }
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, given: Given) -> Result<()> {
+        let (name, field) = (given.property.name(), given.property.field);
+        field
+            .set(self.settings, &given.value)
+            .map_err(|why| match given.value.contains(" #") {
+                true => given.refuse(format!("{why}. A comment needs a line of its own")),
+                false => given.refuse(why),
+            })?;
+        let earlier = self.seen.insert(name, given.value.clone());
+        if earlier.is_some_and(|earlier| earlier != given.value) {
+            let origin = &given.origin;
+            self.warnings.push(format!(
+                "{origin}{name} is set again, and this later value wins"
+            ));
+        }
+        if let Field::Held { .. } = field {
+            self.held.0.insert(name, given);
+        }
+        Ok(())
+    }
+}
+
+/// Says that a key is unknown, and what may have been meant.
+fn unknown(key: &str, has_value: bool) -> String {
+    let key = unquoted(key);
+    let usual = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c);
+    let dotted = key.contains('.') && key.len() <= 100 && key.chars().all(usual);
+    match table::nearest(key) {
+        Some(near) => format!("{key:?} is not a known property (did you mean {near}?)"),
+        None if dotted && has_value => format!("{key:?} is not a known property"),
+        None => "this is not a known property, as key=value".into(),
+    }
+}
+
+pub(super) fn mistake(message: String) -> Error {
+    Error::new(ErrorKind::Config, message)
+}

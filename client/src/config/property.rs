@@ -1,0 +1,83 @@
+//! One row of the table of properties.
+
+use super::field::Field;
+use super::{Settings, table};
+use crate::error::{Error, ErrorKind, Result};
+
+/// A key that [`ClientBuilder::property`](crate::ClientBuilder::property) and properties files take.
+#[derive(Clone, Copy, Debug)]
+pub struct Property {
+    /// Java's name first, separated by spaces.
+    names: &'static str,
+    description: &'static str,
+    pub(super) field: Field,
+    pub(super) secret: bool,
+}
+
+impl Property {
+    /// Every property that has an effect, in the order of the reference.
+    pub fn all() -> impl Iterator<Item = &'static Property> {
+        table::SECTIONS.iter().flat_map(|(_, rows)| *rows)
+    }
+
+    /// Its name, which is Java's where Java has one.
+    pub fn name(&self) -> &'static str {
+        self.names().next().unwrap_or_default()
+    }
+
+    /// Its other names, mostly librdkafka's.
+    pub fn aliases(&self) -> impl Iterator<Item = &'static str> {
+        self.names().skip(1)
+    }
+
+    /// What it sets.
+    pub fn description(&self) -> &'static str {
+        self.description
+    }
+
+    /// The values that it takes, in words.
+    pub fn values(&self) -> String {
+        self.field.values()
+    }
+
+    /// Its default, if a single value can stand for that.
+    pub fn default_value(&self) -> Option<String> {
+        Some(self.field.default_value()).filter(|value| !value.is_empty())
+    }
+
+    pub(super) const fn new(names: &'static str, description: &'static str, field: Field) -> Self {
+        Self {
+            names,
+            description,
+            field,
+            secret: false,
+        }
+    }
+
+    /// Keeps its value out of every message.
+    pub(super) const fn secret(mut self) -> Self {
+        self.secret = true;
+        self
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.names.split(' ')
+    }
+}
+
+impl Settings {
+    /// Checks every value against the range of its property, however it was set.
+    ///
+    /// Whatever changes settings calls this before using them, so that none can overflow a timer
+    /// or a field of the protocol.
+    pub fn validate(&self) -> Result<()> {
+        // The table reaches a value through `&mut`, which serves for both reading and writing.
+        let mut copy = self.clone();
+        Property::all().try_for_each(|property| {
+            property.field.check(&mut copy).map_err(|why| {
+                let message = format!("the setting {} is out of range: {why}", property.name());
+                Error::new(ErrorKind::Config, message)
+            })
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! Properties for connections and metadata.
+
+use crate::config::field::Field::{Budget, Custom, Fixed, MaybeText, Millis, Text};
+use crate::config::{Property, Settings};
+use crate::net::Address;
+
+pub(super) const ROWS: &[Property] = &[
+    Property::new(
+        "bootstrap.servers metadata.broker.list",
+        "The brokers to contact first, and to return to when every known broker has gone.",
+        Custom {
+            values: "host:port, separated by commas",
+            default: "",
+            set: bootstrap,
+        },
+    ),
+    Property::new(
+        "client.id",
+        "The name that brokers see in their logs and quotas.",
+        Text(|s| &mut s.client.client_id),
+    ),
+    Property::new(
+        "client.rack",
+        "The client's rack.",
+        MaybeText(|s| &mut s.client.rack),
+    ),
+    Property::new(
+        "request.timeout.ms socket.timeout.ms",
+        "How long a connection that owes a reply may be silent. Arriving bytes start it again.",
+        Millis(1, |s| &mut s.client.request_timeout),
+    ),
+    Property::new(
+        "connect.timeout.ms",
+        "How long to try for a first broker, and for a group's coordinator.",
+        Millis(1, |s| &mut s.client.connect_timeout),
+    ),
+    Property::new(
+        "missing.topic.timeout.ms topic.metadata.propagation.max.ms",
+        "How long a topic may be missing before that is an error.",
+        Millis(0, |s| &mut s.client.missing_topic_timeout),
+    ),
+    Property::new(
+        "metadata.max.age.ms topic.metadata.refresh.interval.ms",
+        "How often metadata is refreshed when nothing is wrong.",
+        Millis(1, |s| &mut s.client.metadata_max_age),
+    ),
+    Property::new(
+        "broker.version.min",
+        "A promise that no broker is older. From 0.10 it saves the opening probe.",
+        Custom {
+            values: "a Kafka version, such as 2.8",
+            default: "0.9",
+            set: oldest_broker,
+        },
+    ),
+    Property::new(
+        "memory.max.bytes",
+        "Sets both producer.memory.max.bytes and consumer.memory.max.bytes.",
+        Custom {
+            values: "bytes",
+            default: "",
+            set: memory,
+        },
+    ),
+    Property::new(
+        "allow.auto.create.topics",
+        "A topic is never created by using it.",
+        Fixed(&["false"]),
+    ),
+];
+
+fn bootstrap(settings: &mut Settings, value: &str) -> Result<(), String> {
+    // The parser's own message would quote the text, which may be a line that ran on.
+    let list = Address::parse_list(value)
+        .ok()
+        .filter(|list| !list.is_empty());
+    settings.client.bootstrap = list.ok_or("give host:port, or several separated by commas")?;
+    Ok(())
+}
+
+fn oldest_broker(settings: &mut Settings, value: &str) -> Result<(), String> {
+    let parts: Option<Vec<u16>> = value.split('.').map(|part| part.parse().ok()).collect();
+    let version = parts.filter(|parts| parts[..] >= [0, 9][..]);
+    let version = version.ok_or("give a Kafka version from 0.9 on, such as 2.8")?;
+    settings.client.skip_probe = version[..] >= [0, 10][..];
+    Ok(())
+}
+
+fn memory(settings: &mut Settings, value: &str) -> Result<(), String> {
+    Budget(|s| &mut s.producer.memory_max_bytes).set(settings, value)?;
+    Budget(|s| &mut s.consumer.memory_max_bytes).set(settings, value)
+}

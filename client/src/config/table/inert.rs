@@ -1,0 +1,86 @@
+//! Keys of other clients that set nothing here: a reason, then the keys that it covers.
+
+/// Keys that are safe to leave without effect. Each gets a warning.
+pub(in crate::config) const INERT: &[(&str, &str)] = &[
+    (
+        "the group is an argument of Consumer::builder, or -G",
+        "group.id",
+    ),
+    (
+        "where to start is an argument of Consumer::builder, or -o, and a gap is an error unless \
+         on_gap or --on-gap says otherwise",
+        "auto.offset.reset",
+    ),
+    (
+        "acknowledged records are committed, and no others",
+        "enable.auto.commit auto.commit.enable enable.auto.offset.store offset.store.method \
+         offset.store.path offset.store.sync.interval.ms",
+    ),
+    (
+        "a send is retried, in order, until delivery.timeout.ms",
+        "retries message.send.max.retries max.in.flight.requests.per.connection max.in.flight \
+         max.block.ms queuing.strategy",
+    ),
+    (
+        "the client chooses its own pauses between attempts",
+        "retry.backoff.ms retry.backoff.max.ms reconnect.backoff.ms reconnect.backoff.max.ms \
+         reconnect.backoff.jitter.ms fetch.error.backoff.ms fetch.queue.backoff.ms \
+         coordinator.query.interval.ms topic.metadata.refresh.fast.interval.ms",
+    ),
+    (
+        "waits are bounded by request.timeout.ms and connect.timeout.ms",
+        "default.api.timeout.ms socket.connection.setup.timeout.ms \
+         socket.connection.setup.timeout.max.ms",
+    ),
+    (
+        "buffers are bounded in bytes, by memory.max.bytes and batch.size",
+        "queue.buffering.max.messages queue.buffering.backpressure.threshold batch.num.messages \
+         queued.min.messages receive.message.max.bytes message.copy.max.bytes",
+    ),
+    (
+        "the topic's own limit decides how large a record may be",
+        "max.request.size message.max.bytes",
+    ),
+    (
+        "versions are negotiated with each broker",
+        "api.version.request api.version.request.timeout.ms api.version.fallback.ms \
+         broker.version.fallback",
+    ),
+    (
+        "every address of a name is tried, and the client manages its sockets and metadata",
+        "client.dns.lookup broker.address.ttl broker.address.family connections.max.idle.ms \
+         send.buffer.bytes receive.buffer.bytes socket.send.buffer.bytes \
+         socket.receive.buffer.bytes socket.keepalive.enable socket.nagle.disable \
+         socket.max.fails metadata.max.idle.ms metadata.recovery.strategy \
+         topic.metadata.refresh.sparse",
+    ),
+    (
+        "records without a key fill one batch at a time",
+        "sticky.partitioning.linger.ms partitioner.adaptive.partitioning.enable \
+         partitioner.availability.timeout.ms",
+    ),
+    (
+        "each codec runs at its usual level",
+        "compression.level compression.gzip.level compression.lz4.level compression.zstd.level",
+    ),
+    (
+        "keys and values are bytes, and no plug-ins are loaded",
+        "key.serializer value.serializer key.deserializer value.deserializer interceptor.classes \
+         plugin.library.paths",
+    ),
+    (
+        "logs go through tracing, or -v, and metrics are read by a call",
+        "debug log.level log.connection.close statistics.interval.ms metric.reporters \
+         metrics.num.samples metrics.recording.level metrics.sample.window.ms enable.metrics.push",
+    ),
+    (
+        "a reader or consumer stops at the end with stop_at_end, or -e",
+        "enable.partition.eof",
+    ),
+];
+
+/// Keys that promise something which leaving them without effect would break.
+pub(in crate::config) const REFUSED: &[(&str, &str)] = &[(
+    "a property does not start transactions, and records would be sent outside one",
+    "transactional.id",
+)];

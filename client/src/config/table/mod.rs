@@ -1,0 +1,101 @@
+//! The one table of properties, which drives the loader, the range checks and the reference.
+//!
+//! No name stands in it twice.
+
+mod connection;
+mod consumer;
+mod inert;
+mod producer;
+mod security;
+
+use super::Property;
+use super::field::unquoted;
+
+pub(super) use inert::{INERT, REFUSED};
+
+/// The properties that have an effect, under the headings of the reference.
+pub(super) const SECTIONS: &[(&str, &[Property])] = &[
+    ("Connections", connection::ROWS),
+    ("Security", security::ROWS),
+    ("Producers", producer::ROWS),
+    ("Consumers", consumer::ROWS),
+];
+
+/// What a key stands for. Each variant starts with the table's spelling of it.
+pub(super) enum Meaning {
+    Known(&'static str, &'static Property),
+    /// Another client's key that can safely be left without effect, and why.
+    Inert(&'static str, &'static str),
+    /// Another client's key that cannot, and why.
+    Refused(&'static str, &'static str),
+    Unknown,
+}
+
+/// A key as the table spells it. Python clients and the environment use `_` for `.`.
+pub(super) fn normal(key: &str) -> String {
+    unquoted(key).to_ascii_lowercase().replace(['_', '-'], ".")
+}
+
+/// Looks a key up. kcat's file may put `topic.` before it.
+pub(super) fn find(key: &str) -> Meaning {
+    let key = normal(key);
+    let exact = |key: &str| meanings().find(|(name, _)| *name == key);
+    (exact(&key).or_else(|| exact(key.strip_prefix("topic.")?)))
+        .map_or(Meaning::Unknown, |(_, meaning)| meaning)
+}
+
+/// The known key that `key` is a likely misspelling of.
+pub(super) fn nearest(key: &str) -> Option<&'static str> {
+    let key = normal(key);
+    let slips = if key.len() < 8 { 1 } else { 2 };
+    meanings()
+        .filter(|(name, _)| name.len().abs_diff(key.len()) <= slips)
+        .map(|(name, _)| (strsim::osa_distance(name, &key), name))
+        .filter(|(distance, _)| *distance <= slips)
+        .min()
+        .map(|(_, name)| name)
+}
+
+/// Whether ignoring an unknown key could leave a connection less safe than was meant.
+pub(super) fn bears_on_security(key: &str) -> bool {
+    let about = |key: &str| {
+        ["security.", "ssl.", "sasl.", "enable.ssl.", "enable.sasl."]
+            .iter()
+            .any(|start| key.starts_with(start))
+    };
+    let key = normal(key);
+    // Frameworks put their own prefix before the keys that they pass on.
+    about(&key) || key.ends_with("security.protocol") || nearest(&key).is_some_and(about)
+}
+
+fn meanings() -> impl Iterator<Item = (&'static str, Meaning)> {
+    type Groups = &'static [(&'static str, &'static str)];
+    let grouped = |groups: Groups, meaning: fn(&'static str, &'static str) -> Meaning| {
+        groups.iter().flat_map(move |(why, names)| {
+            names.split(' ').map(move |name| (name, meaning(name, why)))
+        })
+    };
+    Property::all()
+        .flat_map(|row| {
+            row.names()
+                .map(move |name| (name, Meaning::Known(name, row)))
+        })
+        .chain(grouped(INERT, Meaning::Inert))
+        .chain(grouped(REFUSED, Meaning::Refused))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn every_name_is_in_normal_form_and_stands_once() {
+        let mut seen = BTreeSet::new();
+        for (name, _) in meanings() {
+            assert!(!name.is_empty() && normal(name) == name, "{name:?}");
+            assert!(seen.insert(name), "{name} stands twice");
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! What the loader makes of users' files, variables and mistakes.
+
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use crate::config::load::Loader;
+use crate::config::{Assignor, Compression, Held, Property, Settings};
+use crate::{Client, ClientBuilder, ErrorKind, Result};
+
+/// The settings and the warnings.
+fn read(source: impl FnOnce(&mut Loader<'_>) -> Result<()>) -> Result<(Settings, Vec<String>)> {
+    let (mut settings, mut held) = (Settings::default(), Held::default());
+    let mut loader = Loader::new(&mut settings, &mut held);
+    source(&mut loader)?;
+    let warnings = loader.warnings;
+    Ok((settings, warnings))
+}
+
+fn load(text: &str) -> (Settings, Vec<String>) {
+    read(|loader| loader.text("f", text)).unwrap()
+}
+
+/// Why a client with these properties cannot be built.
+fn refusal(text: &str) -> String {
+    let built = Client::builder().properties(text);
+    let error = built.and_then(|mut builder| builder.resolve()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Config);
+    error.to_string()
+}
+
+fn from_file(bytes: &[u8]) -> Result<ClientBuilder> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Client::builder().properties_file(&file)
+}
+
+#[test]
+fn java_and_librdkafka_spellings_give_the_same_settings() {
+    let (java, warnings) = load(
+        "bootstrap.servers=a:1,b:2\nlinger.ms=7\ndelivery.timeout.ms=900\ncompression.type=LZ4\n\
+         buffer.memory=2048\nacks=ALL\nmax.partition.fetch.bytes=500\nfetch.max.wait.ms=3\n\
+         partition.assignment.strategy=org.apache.kafka.clients.consumer.CooperativeStickyAssignor,\\\n\
+         org.apache.kafka.clients.consumer.RoundRobinAssignor",
+    );
+    let (kcat, more) = load(
+        "metadata.broker.list=\"a:1, b:2\"\nqueue.buffering.max.ms=6.5\ntopic.message.timeout.ms=900\n\
+         topic.compression.codec=lz4\nqueue.buffering.max.kbytes=2\ntopic.request.required.acks=-1\n\
+         fetch.message.max.bytes=500\nfetch.wait.max.ms=3\n\
+         partition.assignment.strategy=cooperative-sticky, roundrobin",
+    );
+    assert_eq!(format!("{java:?}"), format!("{kcat:?}"));
+    assert_eq!(java.client.bootstrap.len(), 2);
+    assert_eq!(java.producer.linger, Duration::from_millis(7));
+    assert_eq!(java.producer.memory_max_bytes, 2048);
+    assert_eq!(java.producer.compression, Compression::Lz4);
+    assert_eq!(
+        java.consumer.assignors,
+        [Assignor::CooperativeSticky, Assignor::RoundRobin]
+    );
+    assert_eq!([warnings, more].concat(), [""; 0]);
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let text = "\u{feff}client.id = é\r\n# Zürich\r\nLinger.Ms=9";
+    let utf16 = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
+    let latin1 = b"client.id=\\u00e9\n# Z\xfcrich\nlinger.ms=9\n".to_vec();
+    for bytes in [
+        text.into(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+        latin1,
+    ] {
+        let settings = from_file(&bytes).unwrap().settings;
+        assert_eq!(settings.client.client_id, "é");
+        assert_eq!(settings.producer.linger, Duration::from_millis(9));
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_truly_is_refused() {
+    for (bytes, cause) in [
+        (
+            &b"\nclient.id=Z\xfcrich"[..],
+            "line 2: client.id: the value is not valid UTF-8",
+        ),
+        (b"a\0=\0b\0", "UTF-16 without a byte order mark"),
+        (&[b'#'; (1 << 20) + 1], "over 1 MiB"),
+    ] {
+        let error = from_file(bytes).unwrap_err().to_string();
+        assert!(error.contains(cause) && error.contains(".tmp"), "{error}");
+    }
+}
+
+#[test]
+fn a_bad_value_names_its_line_and_what_to_give() {
+    for (line, message) in [
+        (
+            "linger.ms=soon",
+            "linger.ms=soon: give 0 to 2147483647 milliseconds",
+        ),
+        ("linger.ms=2147483648", "linger.ms=2147483648: give 0 to"),
+        ("linger.ms=30.000", "linger.ms=30.000: give 0 to"),
+        ("batch.size=0", "batch.size=0: give a number from 1 to"),
+        (
+            "compression.type=xz",
+            "compression.type=xz: give one of none, gzip",
+        ),
+        (
+            "broker.version.min=0.8.2",
+            "broker.version.min=0.8.2: give a Kafka version",
+        ),
+        ("acks=1", "acks=1: this would weaken a guarantee"),
+        (
+            "enable.idempotence=false",
+            "enable.idempotence=false: this would weaken",
+        ),
+        (
+            "dir=C:\\\nlinger.ms=1",
+            "a backslash at the end of a line makes linger.ms part",
+        ),
+    ] {
+        let error = refusal(&format!("# note\n{line}"));
+        assert!(error.contains(&format!("line 2: {message}")), "{error}");
+    }
+    assert!(refusal("linger.ms=5 # short").contains("A comment needs a line of its own"));
+}
+
+#[test]
+fn a_key_without_effect_gets_one_warning() {
+    let (_, warnings) =
+        load("lingre.ms=1\nretries=3\nschema.registry.url=C:\\x\nclient.id=a\nclient.id=b");
+    assert_eq!(
+        warnings,
+        [
+            "f, line 1: \"lingre.ms\" is not a known property (did you mean linger.ms?). It is ignored",
+            "f, line 2: retries has no effect: a send is retried, in order, until delivery.timeout.ms",
+            "f, line 3: \"schema.registry.url\" is not a known property. It is ignored",
+            "f, line 5: client.id is set again, and this later value wins",
+        ]
+    );
+}
+
+#[test]
+fn an_unknown_key_set_on_its_own_is_an_error() {
+    let error = Client::builder().property("lingre.ms", "1").unwrap_err();
+    assert!(
+        error.to_string().contains("did you mean linger.ms?"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_key_about_security_is_never_ignored() {
+    for key in [
+        "security.protocol",
+        "SECURITY_PROTOCOL",
+        "securty.protocol",
+        "spring.kafka.security.protocol",
+        "ssl.no.such.key",
+        "sasl.jaas.config",
+    ] {
+        assert!(refusal(&format!("{key}=x")).contains("line 1"), "{key}");
+    }
+    let builder = Client::builder().properties("security.protocol=PLAINTEXT");
+    builder.unwrap().resolve().unwrap();
+}
+
+#[test]
+fn no_message_shows_a_secret() {
+    for text in [
+        "sasl.jaas.config=hunter2",
+        "sasl.pasword=hunter2",
+        "basic.auth.user.info=me:hunter2",
+        "hunter2",
+        "hunter2.x",
+        "hunter2==",
+        "linger.ms=5 password hunter2",
+        "linger.ms=5\\\npassword=hunter2",
+        "bootstrap.servers=a:1 sasl.password=hunter2",
+        "bootstrap.servers=me:hunter2@a:1",
+    ] {
+        let warned = read(|loader| loader.text("f", text)).map(|(_, warnings)| warnings);
+        let built = Client::builder().properties(text);
+        let resolved = built.clone().and_then(|mut builder| builder.resolve());
+        let said = format!("{warned:?} {built:?} {resolved:?}");
+        assert!(
+            said.contains("line 1") && !said.contains("hunter2"),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn variables_with_the_prefix_are_read() {
+    let variables = [
+        ("K_LINGER_MS", "8"),
+        ("K_BATCH_SIZE", ""),
+        ("K_HOME", "/k"),
+        ("KX_ACKS", "0"),
+    ];
+    let variables = || {
+        variables
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()))
+    };
+    for prefix in ["K", "K_"] {
+        let (settings, warnings) = read(|loader| loader.variables(prefix, variables())).unwrap();
+        assert_eq!(settings.producer.linger, Duration::from_millis(8));
+        assert!(matches!(&warnings[..], [only] if only.starts_with("the variable K_HOME: ")));
+    }
+    assert!(read(|loader| loader.variables("", variables())).is_err());
+}
+
+#[test]
+fn only_a_promise_of_0_10_or_later_skips_the_probe() {
+    for (version, skips) in [("0.9.0.1", false), ("0.10", true), ("4", true)] {
+        let (settings, _) = load(&format!("broker.version.min={version}"));
+        assert_eq!(settings.client.skip_probe, skips, "{version}");
+    }
+}
+
+#[test]
+fn a_value_from_a_builder_has_the_same_range() {
+    for timeout in [Duration::ZERO, Duration::MAX] {
+        let error = Client::builder()
+            .request_timeout(timeout)
+            .resolve()
+            .unwrap_err();
+        assert!(error.to_string().contains("request.timeout.ms"), "{error}");
+    }
+    assert!(
+        Client::builder()
+            .client_id("x".repeat(40_000))
+            .resolve()
+            .is_err()
+    );
+}
+
+#[test]
+fn every_stated_default_is_the_real_one() {
+    for property in Property::all() {
+        if let Some(default) = property.default_value() {
+            let (settings, _) = load(&format!("{}={default}", property.name()));
+            let name = property.name();
+            assert_eq!(
+                format!("{settings:?}"),
+                format!("{:?}", Settings::default()),
+                "{name}"
+            );
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn whatever_the_loader_accepts_is_in_range(
+        property in prop::sample::select(Property::all().collect::<Vec<_>>()),
+        value in "-?[0-9]{0,21}(\\.[0-9])?|\\PC{0,12}",
+    ) {
+        match read(|loader| loader.property(property.name(), &value)) {
+            Ok((settings, _)) => prop_assert!(settings.validate().is_ok()),
+            Err(error) => prop_assert!(error.to_string().starts_with(property.name())),
+        }
+    }
+}
