@@ -1,1 +1,54 @@
 //! An embedded Kafka cluster for testing programs that use steady-kafka.
+//!
+//! It speaks the wire protocol to the real client, over in-memory streams by default. Nothing in it
+//! waits for real time, so under `#[tokio::test(start_paused = true)]` an hour of slow links and
+//! session timeouts passes in moments.
+//!
+//! ```
+//! use steady_kafka_testkit::{Api, Fault, TestCluster};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() {
+//! let cluster = TestCluster::builder().brokers(3).topic("orders", 4).build();
+//! cluster.partition("orders", 0).append(["first", "second"]);
+//! let client = cluster.client().await;
+//!
+//! cluster.broker(1).set_rate(Some(8_000));
+//! cluster.broker(2).stop();
+//! cluster.inject(Fault::lose_reply(Api::PRODUCE));
+//! // Run the code under test with `client`, then look inside.
+//!
+//! assert_eq!(cluster.topic("orders").end_offsets(), [2, 0, 0, 0]);
+//! assert!(cluster.misunderstood().is_empty());
+//! # }
+//! ```
+//!
+//! # Limits
+//!
+//! It is a model, and proves nothing about Kafka itself. A partition has one log, which all of its
+//! replicas share, so replication and elections take no time. Records stay in memory until they are
+//! deleted: there is no retention and no compaction. There is no TLS, login or access control.
+//!
+//! # Panics
+//!
+//! Like an assertion, a method panics when a test names a broker, topic or partition that does not
+//! exist. Nothing that a client sends causes a panic.
+
+mod api;
+mod builder;
+mod cluster;
+mod control;
+mod fault;
+mod model;
+mod net;
+mod record;
+mod release;
+mod serve;
+
+pub use api::{Api, LoggedRequest};
+pub use builder::TestClusterBuilder;
+pub use cluster::TestCluster;
+pub use control::{BrokerControl, GroupControl, GroupMember, PartitionControl, TopicControl};
+pub use fault::Fault;
+pub use record::TestRecord;
+pub use release::Release;

@@ -1,0 +1,66 @@
+//! Kafka's requests by name, and what the cluster remembers of each.
+
+use std::fmt;
+use std::time::Duration;
+
+use steady_kafka_protocol::ApiKey;
+
+/// A kind of request.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Api(pub(crate) ApiKey);
+
+macro_rules! named {
+    ($($name:ident)*) => {
+        impl Api {
+            $(
+                #[doc = concat!("`", stringify!($name), "` requests.")]
+                pub const $name: Self = Self(ApiKey::$name);
+            )*
+        }
+    };
+}
+
+named! {
+    PRODUCE FETCH LIST_OFFSETS METADATA OFFSET_COMMIT OFFSET_FETCH FIND_COORDINATOR JOIN_GROUP
+    HEARTBEAT LEAVE_GROUP SYNC_GROUP DESCRIBE_GROUPS LIST_GROUPS API_VERSIONS INIT_PRODUCER_ID
+    OFFSET_FOR_LEADER_EPOCH DESCRIBE_CONFIGS
+}
+
+impl Api {
+    /// Its number in the protocol.
+    pub fn key(self) -> i16 {
+        self.0.0
+    }
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+impl fmt::Debug for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A request that reached a broker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoggedRequest {
+    /// When the broker took it up, counted from the cluster's start.
+    pub at: Duration,
+    /// The broker's id.
+    pub broker: i32,
+    /// The connection that carried it. Connections count from 0 over the whole cluster.
+    pub connection: u64,
+    /// The sender's name for itself.
+    pub client_id: String,
+    /// Which request it was.
+    pub api: Api,
+    /// The version of its layout.
+    pub version: i16,
+    /// Its size in bytes, without the length in front.
+    pub size: usize,
+}

@@ -1,0 +1,171 @@
+//! The handle that a test holds.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use steady_kafka_client::internal::{self, Environment};
+use steady_kafka_client::{Client, ClientBuilder};
+
+use crate::fault::Script;
+use crate::net::{Loopback, MemoryConnector, Shared};
+use crate::{
+    BrokerControl, Fault, GroupControl, LoggedRequest, PartitionControl, TestClusterBuilder,
+    TopicControl,
+};
+
+/// A Kafka cluster inside this process. Dropping it stops every broker.
+pub struct TestCluster {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) loopback: Option<Loopback>,
+    next_seed: AtomicU64,
+}
+
+impl TestCluster {
+    /// Plans a cluster.
+    pub fn builder() -> TestClusterBuilder {
+        TestClusterBuilder::default()
+    }
+
+    pub(crate) fn new(shared: Arc<Shared>, loopback: Option<Loopback>, seed: u64) -> Self {
+        // Room for each seed's clients to have seeds of their own.
+        Self {
+            shared,
+            loopback,
+            next_seed: AtomicU64::new(seed.rotate_left(32)),
+        }
+    }
+
+    /// A new client with default settings, connected to this cluster. Cancelling leaves nothing behind.
+    ///
+    /// # Panics
+    /// If it cannot connect. [`client_builder`](Self::client_builder) gives the error instead.
+    pub async fn client(&self) -> Client {
+        or_fail(self.client_builder().connect().await)
+    }
+
+    /// A client builder that is pointed at this cluster. In memory it reaches nothing else.
+    pub fn client_builder(&self) -> ClientBuilder {
+        let builder = Client::builder().bootstrap(self.bootstrap());
+        if self.loopback.is_some() {
+            return builder;
+        }
+        let clock = self.shared.clock;
+        let seed = self.next_seed.fetch_add(1, Ordering::Relaxed);
+        let connector = MemoryConnector(self.shared.clone());
+        internal::with_environment(
+            builder,
+            Environment::new(connector, move || clock.unix_millis(), seed),
+        )
+    }
+
+    /// Every broker's address, joined by commas. Other programs can use it if the cluster
+    /// [listens](TestClusterBuilder::listen).
+    pub fn bootstrap(&self) -> String {
+        self.brokers()
+            .map(|broker| broker.address())
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+
+    /// The broker with this id.
+    #[track_caller]
+    pub fn broker(&self, id: i32) -> BrokerControl<'_> {
+        or_fail(self.shared.look(|model| model.find_broker(id).map(drop)));
+        BrokerControl::new(self, id)
+    }
+
+    /// Every broker, running or not.
+    pub fn brokers(&self) -> impl Iterator<Item = BrokerControl<'_>> {
+        let count = self.shared.look(|model| model.brokers.len());
+        (0..).take(count).map(|id| BrokerControl::new(self, id))
+    }
+
+    /// The topic of this name, which need not exist yet.
+    pub fn topic(&self, name: &str) -> TopicControl<'_> {
+        TopicControl::new(&self.shared, name)
+    }
+
+    /// The names of all topics, `__consumer_offsets` among them, sorted.
+    pub fn topics(&self) -> Vec<String> {
+        self.shared
+            .look(|model| model.topics.keys().cloned().collect())
+    }
+
+    /// One partition of a topic.
+    pub fn partition(&self, topic: &str, index: i32) -> PartitionControl<'_> {
+        PartitionControl::new(&self.shared, topic, index)
+    }
+
+    /// The consumer group with this id, which need not exist yet.
+    pub fn group(&self, id: &str) -> GroupControl<'_> {
+        GroupControl::new(&self.shared, id)
+    }
+
+    /// Changes the cluster's id, as if its addresses now led to another cluster. Open connections close.
+    pub fn set_cluster_id(&self, id: &str) {
+        self.shared.rewire(|model| {
+            id.clone_into(&mut model.cluster_id);
+            model
+                .brokers
+                .iter_mut()
+                .for_each(|broker| broker.link.cut());
+        });
+    }
+
+    /// Arms a fault. Where several could strike a request, the one injected first does.
+    pub fn inject(&self, fault: Fault) {
+        self.shared.look(|model| model.script.add(fault));
+    }
+
+    /// How many injected faults are not used up. Zero shows that a test really met its faults.
+    pub fn pending_faults(&self) -> usize {
+        self.shared.look(|model| model.script.pending())
+    }
+
+    /// Disarms every injected fault.
+    pub fn clear_faults(&self) {
+        self.shared.look(|model| model.script = Script::default());
+    }
+
+    /// The last 100,000 requests, oldest first.
+    pub fn requests(&self) -> Vec<LoggedRequest> {
+        self.shared
+            .look(|model| model.journal.requests.iter().cloned().collect())
+    }
+
+    /// A line for each of the first 1,000 requests that were malformed, or of a kind or version that
+    /// their broker lacks. Such a request can harm a real broker, so a test should find none.
+    pub fn misunderstood(&self) -> Vec<String> {
+        self.shared
+            .look(|model| model.journal.misunderstood.clone())
+    }
+}
+
+impl Drop for TestCluster {
+    fn drop(&mut self) {
+        self.shared
+            .rewire(|model| model.brokers.iter_mut().for_each(|broker| broker.stop()));
+    }
+}
+
+impl fmt::Debug for TestCluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestCluster")
+            .field("bootstrap", &self.bootstrap())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Fails the test that asked for something impossible, at the line where it asked.
+#[track_caller]
+#[expect(
+    clippy::panic,
+    reason = "a mistake in a test should fail that test, like an assertion"
+)]
+pub(crate) fn or_fail<T>(result: Result<T, impl fmt::Display>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("test cluster: {error}"),
+    }
+}

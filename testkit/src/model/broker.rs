@@ -1,0 +1,58 @@
+//! What a broker has to itself: an address, an age, a link and fetch sessions.
+
+use std::io;
+
+use steady_kafka_protocol::BrokerId;
+
+use super::fetch_session::Sessions;
+use super::{Link, Model, invalid};
+use crate::Release;
+
+pub(crate) struct Broker {
+    pub(crate) id: BrokerId,
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) release: Release,
+    pub(crate) running: bool,
+    pub(crate) link: Link,
+    pub(crate) sessions: Sessions,
+}
+
+impl Broker {
+    pub(crate) fn new(id: i32, release: Release) -> Self {
+        Self {
+            id: BrokerId(id),
+            // No resolver answers for this top-level domain (RFC 6761).
+            host: format!("broker-{id}.invalid"),
+            port: 9092,
+            release,
+            running: true,
+            link: Link::default(),
+            sessions: Sessions::default(),
+        }
+    }
+
+    pub(crate) fn stop(&mut self) {
+        self.running = false;
+        self.link.cut();
+        self.sessions.clear();
+    }
+}
+
+impl Model {
+    /// For an id that came from the model itself.
+    pub(crate) fn broker(&self, id: BrokerId) -> &Broker {
+        &self.brokers[id.0 as usize]
+    }
+
+    pub(crate) fn broker_mut(&mut self, id: BrokerId) -> &mut Broker {
+        &mut self.brokers[id.0 as usize]
+    }
+
+    /// For an id that came from a test.
+    pub(crate) fn find_broker(&mut self, id: i32) -> io::Result<&mut Broker> {
+        let last = self.brokers.len() - 1;
+        let found = self.brokers.iter_mut().find(|broker| broker.id.0 == id);
+        found.ok_or_else(|| invalid(format!("there is no broker {id}: ids run from 0 to {last}")))
+    }
+}

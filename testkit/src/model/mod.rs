@@ -1,0 +1,82 @@
+//! Everything that the cluster knows, as one synchronous state machine.
+//!
+//! It has no timers. [`Model::advance`] replays whatever has fallen due, each thing at its own time,
+//! so the outcome does not depend on how often anybody looks.
+
+mod batch;
+mod broker;
+pub(crate) mod fetch_session;
+pub(crate) mod group;
+mod journal;
+mod leadership;
+mod link;
+mod log;
+mod producers;
+mod topic;
+
+use std::collections::BTreeMap;
+use std::io;
+
+use tokio::time::Instant;
+
+pub(crate) use self::batch::Batch;
+pub(crate) use self::broker::Broker;
+use self::group::{Group, OFFSETS_PARTITIONS, OFFSETS_TOPIC};
+use self::journal::Journal;
+pub(crate) use self::link::Link;
+pub(crate) use self::log::Log;
+pub(crate) use self::topic::{Partition, Topic};
+use crate::fault::Script;
+
+pub(crate) struct Model {
+    pub(crate) now: Instant,
+    pub(crate) cluster_id: String,
+    /// Indexed by id.
+    pub(crate) brokers: Vec<Broker>,
+    pub(crate) topics: BTreeMap<String, Topic>,
+    pub(crate) groups: BTreeMap<String, Group>,
+    pub(crate) auto_create_topics: bool,
+    pub(crate) script: Script,
+    pub(crate) journal: Journal,
+    replicas: i32,
+    last_id: i32,
+}
+
+impl Model {
+    pub(crate) fn new(now: Instant, brokers: Vec<Broker>, replicas: i32) -> Self {
+        let mut model = Self {
+            now,
+            cluster_id: "steady-kafka-testkit-A".to_owned(),
+            brokers,
+            topics: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            auto_create_topics: true,
+            script: Script::default(),
+            journal: Journal::new(now),
+            replicas,
+            last_id: 0,
+        };
+        model.add_partitions(OFFSETS_TOPIC, OFFSETS_PARTITIONS);
+        model
+    }
+
+    pub(crate) fn advance(&mut self, now: Instant) {
+        if now > self.now {
+            self.now = now;
+            self.groups
+                .values_mut()
+                .for_each(|group| group.classic.advance(now));
+        }
+    }
+
+    /// A positive number that no topic, producer, member or session has had.
+    pub(crate) fn fresh_id(&mut self) -> i32 {
+        self.last_id = self.last_id % i32::MAX + 1;
+        self.last_id
+    }
+}
+
+/// A test asked for something that cannot be.
+pub(crate) fn invalid(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, message)
+}

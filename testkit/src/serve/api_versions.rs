@@ -1,0 +1,55 @@
+//! ApiVersions: the APIs that are served, in the versions of the broker's release.
+
+use steady_kafka_protocol::messages::api_versions::ApiVersion;
+use steady_kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
+use steady_kafka_protocol::{ApiKey, BrokerId, ErrorCode};
+
+use super::{Answer, Call, Serve};
+use crate::Release;
+use crate::model::Model;
+
+impl Serve for ApiVersionsRequest {
+    fn serve(self, model: &mut Model, call: &Call) -> Answer<ApiVersionsResponse> {
+        // KIP-1242: a client may say whom it expects to find here.
+        let misrouted = self.cluster_id.is_some_and(|id| id != model.cluster_id)
+            || ![BrokerId::NONE, call.broker].contains(&self.node_id);
+        let refused = model
+            .script
+            .check(call)
+            .err()
+            .or(misrouted.then_some(ErrorCode::REBOOTSTRAP_REQUIRED));
+        Answer::Now(match refused {
+            Some(error_code) => ApiVersionsResponse {
+                error_code,
+                ..Default::default()
+            },
+            None => ApiVersionsResponse {
+                api_keys: advertised(call.release).collect(),
+                ..Default::default()
+            },
+        })
+    }
+}
+
+/// The answer to a version that is too new. Since 2.4 it says which would do.
+pub(super) fn refusal(release: Release) -> ApiVersionsResponse {
+    let usable = |api: &ApiVersion| api.api_key == ApiKey::API_VERSIONS && release >= Release::V2_8;
+    ApiVersionsResponse {
+        error_code: ErrorCode::UNSUPPORTED_VERSION,
+        api_keys: advertised(release).filter(usable).collect(),
+        ..Default::default()
+    }
+}
+
+fn advertised(release: Release) -> impl Iterator<Item = ApiVersion> {
+    release.apis().map(|(api_key, versions)| ApiVersion {
+        api_key,
+        // Kafka 4 advertises Produce versions that it refuses, for the sake of old librdkafka.
+        min_version: if api_key == ApiKey::PRODUCE {
+            0
+        } else {
+            versions.min
+        },
+        max_version: versions.max,
+    })
+}

@@ -1,0 +1,42 @@
+//! ListGroups: the groups that this broker coordinates.
+
+use steady_kafka_protocol::messages::list_groups::Group;
+use steady_kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
+
+use super::{Answer, Call, Serve};
+use crate::model::Model;
+
+impl Serve for ListGroupsRequest {
+    fn serve(self, model: &mut Model, call: &Call) -> Answer<ListGroupsResponse> {
+        if let Err(error_code) = model.script.check(call) {
+            return Answer::Now(ListGroupsResponse {
+                error_code,
+                ..Default::default()
+            });
+        }
+        let passes = |filter: &[String], value: &str| {
+            filter.is_empty()
+                || filter
+                    .iter()
+                    .any(|wanted| wanted.eq_ignore_ascii_case(value))
+        };
+        let groups = model
+            .groups
+            .iter()
+            .filter(|(id, _)| model.coordinator(id) == Some(call.broker))
+            .map(|(id, group)| Group {
+                group_id: id.clone(),
+                protocol_type: group.classic.protocol_type.clone(),
+                group_state: group.classic.state_name(call.release).to_owned(),
+                group_type: "classic".to_owned(),
+            })
+            .filter(|group| {
+                passes(&self.states_filter, &group.group_state)
+                    && passes(&self.types_filter, &group.group_type)
+            });
+        Answer::Now(ListGroupsResponse {
+            groups: groups.collect(),
+            ..Default::default()
+        })
+    }
+}

@@ -1,0 +1,249 @@
+//! From a request's frame to a reply's: the checks that all APIs share, then one module for each.
+//!
+//! To serve another API, implement [`Serve`] for its request, list it in `dispatch`, and give its
+//! versions in `release.rs`.
+
+mod answer;
+mod api_versions;
+mod describe_configs;
+mod describe_groups;
+mod fetch;
+mod find_coordinator;
+mod heartbeat;
+mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod list_offsets;
+mod metadata;
+mod offset_commit;
+mod offset_fetch;
+mod offset_for_leader_epoch;
+mod produce;
+mod sync_group;
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use steady_kafka_protocol::frame::{self, RequestHeader};
+use steady_kafka_protocol::messages::*;
+use steady_kafka_protocol::{ApiKey, BrokerId, ErrorCode, Request};
+
+pub(crate) use self::answer::{Answer, Progress, Reply};
+use crate::fault::Effect;
+use crate::model::Model;
+use crate::{Api, LoggedRequest, Release};
+
+/// A request that the cluster knows how to answer.
+trait Serve: Request {
+    fn serve(self, model: &mut Model, call: &Call) -> Answer<Self::Response>;
+}
+
+/// The circumstances of a request.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub(crate) serial: u64,
+    pub(crate) broker: BrokerId,
+    pub(crate) release: Release,
+    pub(crate) key: ApiKey,
+    pub(crate) version: i16,
+    pub(crate) client_id: String,
+}
+
+/// A request whose turn has come.
+pub(crate) struct Admitted {
+    call: Call,
+    correlation_id: i32,
+    body: Bytes,
+    fault: Option<Effect>,
+}
+
+/// Reads a frame's header and logs it. `None` closes the connection.
+pub(crate) fn admit(
+    model: &mut Model,
+    broker: BrokerId,
+    connection: u64,
+    mut body: Bytes,
+) -> Option<Admitted> {
+    let size = body.len();
+    let malformed = |error: &_| {
+        model
+            .journal
+            .complain(broker, format_args!("a malformed header: {error}"))
+    };
+    let header = RequestHeader::decode(&mut body)
+        .inspect_err(malformed)
+        .ok()?;
+    let (key, version, client_id) = (
+        header.api_key,
+        header.api_version,
+        header.client_id.unwrap_or_default(),
+    );
+    let serial = model.journal.record(LoggedRequest {
+        at: model.now - model.journal.started,
+        broker: broker.0,
+        connection,
+        client_id: client_id.clone(),
+        api: Api(key),
+        version,
+        size,
+    });
+    let call = Call {
+        serial,
+        broker,
+        release: model.broker(broker).release,
+        key,
+        version,
+        client_id,
+    };
+    let fault = model.script.in_transit(&call);
+    (fault != Some(Effect::LoseRequest)).then_some(Admitted {
+        call,
+        correlation_id: header.correlation_id,
+        body,
+        fault,
+    })
+}
+
+impl Admitted {
+    /// How long to wait before [`serve`](Self::serve).
+    pub(crate) fn delay(&self) -> Duration {
+        match self.fault {
+            Some(Effect::DelayRequest(delay)) => delay,
+            _ => Duration::ZERO,
+        }
+    }
+
+    pub(crate) fn serve(mut self, model: &mut Model) -> Answer<Reply> {
+        let Call {
+            release,
+            key,
+            version,
+            ..
+        } = self.call;
+        if release.understands(key, version) {
+            return self.dispatch(model);
+        }
+        match (release, key) {
+            // 0.9 does not look at this version. That makes v1 without topics a safe first request.
+            (Release::V0_9, ApiKey::METADATA) => {
+                if version != 1 || self.body[..] != [0; 4] {
+                    self.call.complain(model, "it reads that as version 0");
+                }
+                self.call.version = 0;
+                self.dispatch(model)
+            }
+            (Release::V0_9, ApiKey(17..)) => {
+                self.call
+                    .complain(model, "its network thread throws and never answers");
+                Answer::Nothing
+            }
+            (_, ApiKey::API_VERSIONS) => {
+                self.call.version = 0;
+                Answer::Now(
+                    self.reply::<ApiVersionsRequest>(model, &api_versions::refusal(release)),
+                )
+            }
+            _ => {
+                self.call.complain(model, "it does not serve that");
+                Answer::Close
+            }
+        }
+    }
+
+    fn dispatch(self, model: &mut Model) -> Answer<Reply> {
+        macro_rules! among {
+            ($($request:ty),* $(,)?) => {
+                match self.call.key {
+                    $(<$request>::KEY => self.run::<$request>(model, |response| &mut response.throttle_time_ms),)*
+                    _ => Answer::Close,
+                }
+            };
+        }
+        among![
+            ApiVersionsRequest,
+            DescribeConfigsRequest,
+            DescribeGroupsRequest,
+            FetchRequest,
+            FindCoordinatorRequest,
+            HeartbeatRequest,
+            InitProducerIdRequest,
+            JoinGroupRequest,
+            LeaveGroupRequest,
+            ListGroupsRequest,
+            ListOffsetsRequest,
+            MetadataRequest,
+            OffsetCommitRequest,
+            OffsetFetchRequest,
+            OffsetForLeaderEpochRequest,
+            ProduceRequest,
+            SyncGroupRequest,
+        ]
+    }
+
+    fn run<R: Serve>(
+        mut self,
+        model: &mut Model,
+        throttle_ms: fn(&mut R::Response) -> &mut i32,
+    ) -> Answer<Reply> {
+        let answer =
+            match frame::decode_request::<R>(std::mem::take(&mut self.body), self.call.version) {
+                Ok(request) => request.serve(model, &self.call),
+                Err(error) => {
+                    self.call.complain(model, error);
+                    Answer::Close
+                }
+            };
+        answer.map(model, move |model, mut response| {
+            if let Some(Effect::Throttle(time)) = self.fault {
+                *throttle_ms(&mut response) = time.as_millis().try_into().unwrap_or(i32::MAX);
+            }
+            self.reply::<R>(model, &response)
+        })
+    }
+
+    fn reply<R: Request>(&self, model: &mut Model, response: &R::Response) -> Reply {
+        let mut out = BytesMut::new();
+        let encoded =
+            frame::encode_response::<R>(&mut out, response, self.call.version, self.correlation_id);
+        let encoded = encoded.inspect_err(|error| {
+            self.call
+                .complain(model, format_args!("no reply fits: {error}"))
+        });
+        let mut reply = Reply {
+            frame: encoded.ok().map(|()| out.freeze()),
+            ..Reply::default()
+        };
+        match self.fault {
+            Some(Effect::LoseReply) => reply.frame = None,
+            Some(Effect::Throttle(time)) if R::client_throttles(self.call.version) => {
+                reply.mute = time
+            }
+            Some(Effect::Throttle(time) | Effect::DelayReply(time)) => reply.delay = time,
+            _ => {}
+        }
+        reply
+    }
+}
+
+impl Call {
+    fn complain(&self, model: &mut Model, why: impl Display) {
+        let Self {
+            key,
+            version,
+            client_id,
+            release,
+            ..
+        } = self;
+        model.journal.complain(
+            self.broker,
+            format_args!("{key} v{version} by {client_id:?}, as {release:?}: {why}"),
+        );
+    }
+}
+
+/// The code that stands for a result on the wire.
+fn code_of<T>(result: &Result<T, ErrorCode>) -> ErrorCode {
+    result.as_ref().err().copied().unwrap_or(ErrorCode::NONE)
+}
