@@ -44,6 +44,8 @@ mod net;
 mod record;
 mod release;
 mod serve;
+#[cfg(test)]
+mod tests;
 
 pub use api::{Api, LoggedRequest};
 pub use builder::TestClusterBuilder;

@@ -1,1 +1,2 @@
 //! Tests against the embedded cluster, mostly on paused time.
+mod witnesses;

@@ -1,4 +1,5 @@
 //! Tests against real brokers.
 
+mod fidelity;
 mod harness;
 mod relay;
