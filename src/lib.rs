@@ -4,3 +4,7 @@ pub use steady_kafka_client::{
     Assignor, Client, ClientBuilder, Compression, Error, ErrorKind, GroupProtocol, Isolation,
     LinkHealth, Outcome, Problem, ProblemKind, Property, Result,
 };
+pub use steady_kafka_client::{
+    Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder, ProducerMetrics,
+    Receipt, Record, Stored,
+};

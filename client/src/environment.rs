@@ -29,6 +29,8 @@ pub struct Environment {
     pub(crate) connector: Arc<dyn Connector>,
     wall_clock: Arc<dyn Fn() -> i64 + Send + Sync>,
     rng: Arc<Mutex<fastrand::Rng>>,
+    /// Whether work may move to another thread, which no simulation could repeat.
+    pub(crate) has_threads: bool,
 }
 
 impl Environment {
@@ -42,6 +44,7 @@ impl Environment {
             connector: Arc::new(connector),
             wall_clock: Arc::new(wall_clock),
             rng: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
+            has_threads: false,
         }
     }
 
@@ -65,7 +68,10 @@ impl Default for Environment {
         };
         // fastrand seeds itself from the time and thread id alone, which processes can share.
         let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
-        Self::new(TcpConnector, wall_clock, seed)
+        Self {
+            has_threads: true,
+            ..Self::new(TcpConnector, wall_clock, seed)
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod environment;
 mod error;
 mod health;
 mod net;
+mod producer;
 mod task;
 
 #[doc(hidden)]
@@ -19,6 +20,10 @@ pub use client::{Client, ClientBuilder};
 pub use config::{Assignor, Compression, GroupProtocol, Isolation, Property};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use health::{LinkHealth, Problem, ProblemKind};
+pub use producer::{
+    Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder, ProducerMetrics,
+    Receipt, Record, Stored,
+};
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

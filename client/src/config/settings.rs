@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use crate::net::Address;
+use crate::producer::Partitioning;
 
 const MIB: usize = 1 << 20;
 
@@ -84,6 +85,12 @@ pub struct ProducerSettings {
     pub memory_max_bytes: usize,
     /// How batches are compressed.
     pub compression: Compression,
+    /// How keys are placed.
+    pub partitioning: Partitioning,
+    /// Whether a record that fails stops its partition.
+    pub gapless: bool,
+    /// Whether records fail where idempotence cannot be had, instead of going without it.
+    pub require_idempotence: bool,
 }
 
 impl Default for ProducerSettings {
@@ -94,6 +101,9 @@ impl Default for ProducerSettings {
             delivery_timeout: Duration::from_secs(120),
             memory_max_bytes: 32 * MIB,
             compression: Compression::None,
+            partitioning: Partitioning::Murmur2,
+            gapless: false,
+            require_idempotence: false,
         }
     }
 }

@@ -1,0 +1,108 @@
+//! How the accumulator learns of partitions, and what becomes of the records that waited for them.
+
+use super::*;
+
+impl Accumulator {
+    pub(in crate::producer) fn has_lookups(&self) -> bool {
+        !self.lookups.is_empty()
+    }
+
+    /// Takes the partitions from `view`. A topic that it leaves out keeps those that it had.
+    pub(in crate::producer) fn adopt(&mut self, view: &View, shared: &Shared) {
+        for number in 0..self.topics.len() {
+            let topic = &mut self.topics[number];
+            let listed = view
+                .topics
+                .get(&topic.name)
+                .filter(|t| !t.partitions.is_empty());
+            let Some(metadata) = listed.filter(|_| topic.interest.is_some()) else {
+                continue;
+            };
+            topic.partitions = metadata.partitions.len() as u32;
+            topic.slots.resize_with(
+                topic.slots.len().max(metadata.partitions.len()),
+                Slot::default,
+            );
+            if topic.metadata.replace(metadata.clone()).as_ref() != Some(metadata) {
+                topic.sticky_bytes_left = 0;
+            }
+            let name = topic.name.clone();
+            for parked in std::mem::take(&mut topic.parked) {
+                let record = parked.record.to(&name);
+                let offer = Offer {
+                    timestamp: parked.timestamp,
+                    claim: Claim::Owed,
+                    ..shared.offer(&record, Manner::Try)
+                };
+                match self.place(number, &offer, shared) {
+                    Ok(receipt) => shared.ledger.transfer(&parked.cell, receipt),
+                    Err(declined) => parked.fail(declined.into_error(), shared),
+                }
+            }
+        }
+    }
+
+    /// Judges the look-ups by `view`, and calls `each` with those that last.
+    pub(in crate::producer) fn review_lookups(
+        &mut self,
+        view: &View,
+        now: Instant,
+        shared: &Shared,
+        mut each: impl FnMut(Error, Instant),
+    ) {
+        if self.lookups.is_empty() {
+            return;
+        }
+        self.adopt(view, shared);
+        let (topics, mut refused) = (&self.topics, Vec::new());
+        let cause = |key: Key| {
+            let topic = &topics[key.topic];
+            let missing = key.partition as u32 >= topic.partitions;
+            missing
+                .then(|| view.leader(&topic.name, key.partition).err())
+                .flatten()
+        };
+        let note = |key: Key, lookup: &Lookup, cause| {
+            refused.extend(lookup.refusal.clone().map(|error| (key.topic, error)));
+            each(cause, lookup.since);
+        };
+        self.lookups.review(now, shared.patience(), cause, note);
+        for (number, error) in refused {
+            for parked in std::mem::take(&mut self.topics[number].parked) {
+                parked.fail(error.clone(), shared);
+            }
+        }
+        for (number, topic) in self.topics.iter_mut().enumerate() {
+            if topic.partitions == 0
+                && !self.lookups.contains(Key {
+                    topic: number,
+                    partition: 0,
+                })
+            {
+                topic.interest = None;
+            }
+        }
+    }
+}
+
+impl Parked {
+    fn fail(&self, error: Error, shared: &Shared) {
+        let settlement = Settlement {
+            cell: self.cell.clone(),
+            records: 0..1,
+            fate: Err(error),
+        };
+        shared.ledger.settle([settlement]);
+    }
+}
+
+impl Declined {
+    /// For a caller that cannot wait.
+    pub(in crate::producer) fn into_error(self) -> Error {
+        let message = "the producer's memory budget is used up. Try again when records have been stored, or use `enqueue`, which waits";
+        match self {
+            Self::Failed(error) => error,
+            _ => Error::new(ErrorKind::Full, message),
+        }
+    }
+}

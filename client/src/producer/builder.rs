@@ -1,0 +1,193 @@
+//! A producer's settings, and its start.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use steady_kafka_protocol::compression::Codec;
+use steady_kafka_protocol::record::BatchHeader;
+use tokio::sync::Notify;
+
+use super::budget::Budget;
+use super::shared::{RECORD_MAX, Shared, Status};
+use super::{Guarantee, Partitioner, Partitioning, Producer, driver};
+use crate::Client;
+use crate::cluster::Cluster;
+use crate::config::{Compression, ProducerSettings, Settings};
+use crate::error::{Error, ErrorKind, Result};
+use crate::health::ProblemBoard;
+use crate::net::Lane;
+use crate::task::Task;
+
+const LEAST_MEMORY: usize = 4 << 10;
+
+/// Settings for a [`Producer`]. They start from those of its client.
+#[derive(Clone)]
+#[must_use]
+pub struct ProducerBuilder {
+    cluster: Cluster,
+    settings: ProducerSettings,
+    partitioner: Option<Arc<dyn Partitioner>>,
+}
+
+impl ProducerBuilder {
+    pub(super) fn new(client: &Client) -> Self {
+        let (cluster, settings) = (
+            client.cluster.clone(),
+            client.cluster.settings().producer.clone(),
+        );
+        Self {
+            cluster,
+            settings,
+            partitioner: None,
+        }
+    }
+
+    /// The longest that a batch waits for more records. The default is 5 ms.
+    ///
+    /// A [`send`](Producer::send) does not wait while its broker has nothing else in flight.
+    pub fn linger(mut self, linger: Duration) -> Self {
+        self.settings.linger = linger;
+        self
+    }
+
+    /// The largest batch, before compression. The default is 1,000,000 bytes.
+    ///
+    /// Batches are smaller on a thin link, and never over a quarter of the memory budget. A record
+    /// that is larger travels alone.
+    pub fn batch_max_bytes(mut self, bytes: usize) -> Self {
+        self.settings.batch_max_bytes = bytes;
+        self
+    }
+
+    /// How long a partition may store nothing before its records fail. The default is 120 s.
+    ///
+    /// Retries do not extend it. A queue that is draining never expires, however long it is.
+    pub fn delivery_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.delivery_timeout = timeout;
+        self
+    }
+
+    /// The budget for records that are not yet settled. The default is 32 MiB.
+    pub fn memory_max_bytes(mut self, bytes: usize) -> Self {
+        self.settings.memory_max_bytes = bytes;
+        self
+    }
+
+    /// How batches are compressed. By default they are not.
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.settings.compression = compression;
+        self
+    }
+
+    /// How keys are placed. The default agrees with Apache's Java client.
+    pub fn partitioning(mut self, partitioning: Partitioning) -> Self {
+        self.settings.partitioning = partitioning;
+        self
+    }
+
+    /// Places records by a rule of your own.
+    pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
+        self.partitioner = Some(Arc::new(partitioner));
+        self
+    }
+
+    /// Whether a record that fails stops its partition. By default later records go on.
+    ///
+    /// The records behind it then fail with [`ErrorKind::Gap`], until [`Producer::resume`].
+    pub fn gapless(mut self, gapless: bool) -> Self {
+        self.settings.gapless = gapless;
+        self
+    }
+
+    /// Makes records fail where `guarantee` cannot be had, instead of going without it.
+    pub fn require(mut self, guarantee: Guarantee) -> Self {
+        match guarantee {
+            Guarantee::Idempotence => self.settings.require_idempotence = true,
+        }
+        self
+    }
+
+    /// Starts the producer on the current tokio runtime. It connects when it first has a record.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] for a setting that is out of range, or outside a runtime.
+    /// [`ErrorKind::Unsupported`] for a codec that this build lacks.
+    pub fn build(self) -> Result<Producer> {
+        let Self {
+            cluster,
+            settings,
+            partitioner,
+        } = self;
+        let codec = check(&settings)?;
+        let memory = settings.memory_max_bytes.min(usize::MAX / 4);
+        let batch_max = settings.batch_max_bytes.saturating_sub(BatchHeader::LEN);
+        let status = Status {
+            board: ProblemBoard::new("producer"),
+            traffic: Default::default(),
+            lacks_identity: false,
+            old_format: Default::default(),
+        };
+        let shared = Arc::new(Shared {
+            pool: cluster.pool(Lane::Produce),
+            cluster,
+            codec,
+            batch_max: batch_max.min(memory / 4).min(RECORD_MAX),
+            partitioner,
+            accumulator: Mutex::default(),
+            budget: Budget::new(memory),
+            ledger: Default::default(),
+            status: Mutex::new(status),
+            wake: Notify::new(),
+            changed: Notify::new(),
+            turnstile: Default::default(),
+            ended: OnceLock::new(),
+            task: OnceLock::new(),
+            settings,
+        });
+        let heir = shared.clone();
+        let task = Task::spawn("producer", driver::run(shared.clone()), move |error| {
+            heir.end(error, true)
+        });
+        let _ = shared.task.set(task);
+        Ok(Producer::new(shared))
+    }
+}
+
+fn check(settings: &ProducerSettings) -> Result<Codec> {
+    let mistake = |message: &str| Err(Error::new(ErrorKind::Config, message));
+    if tokio::runtime::Handle::try_current().is_err() {
+        return mistake("a producer must be built inside a tokio runtime");
+    }
+    Settings {
+        producer: settings.clone(),
+        ..Default::default()
+    }
+    .validate()?;
+    if settings.memory_max_bytes < LEAST_MEMORY {
+        return mistake(&format!(
+            "a producer's memory (memory.max.bytes) must be at least {LEAST_MEMORY} bytes"
+        ));
+    }
+    let codec = match settings.compression {
+        Compression::None => Codec::None,
+        Compression::Gzip => Codec::Gzip,
+        Compression::Snappy => Codec::Snappy,
+        Compression::Lz4 => Codec::Lz4,
+        Compression::Zstd => Codec::Zstd,
+    };
+    if !codec.is_available() {
+        let message = format!("this build has no {codec}. Turn on the cargo feature of that name");
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    Ok(codec)
+}
+
+impl fmt::Debug for ProducerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProducerBuilder")
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,183 @@
+//! The task that moves requests, replies and time for a [`Sender`].
+
+use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use steady_kafka_protocol::BrokerId;
+use steady_kafka_protocol::messages::InitProducerIdResponse;
+use tokio::time::Instant;
+
+use super::batch::Encoder;
+use super::request::{Reply, Request};
+use super::sender::{Action, Sender};
+use super::shared::Shared;
+use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::net::Connection;
+
+/// After this much encoding the connection gets its turn, while the bytes are still in the cache.
+const YIELD_AFTER: Duration = Duration::from_micros(10);
+/// More encoding than this would hold up the runtime's other tasks.
+const OFFLOAD_AFTER: Duration = Duration::from_millis(1);
+
+/// The end of something that a request was waiting for.
+enum Prelude {
+    Dialed(BrokerId, Result<Connection>),
+    Identified(BrokerId, Result<InitProducerIdResponse>),
+}
+
+struct Driver {
+    shared: Arc<Shared>,
+    sender: Sender,
+    /// `None` before the first request, and while another thread has it.
+    encoder: Option<Encoder>,
+    preludes: FuturesUnordered<BoxFuture<'static, Prelude>>,
+    replies: Replies,
+}
+
+/// Each broker's replies, which are taken in the order of their requests.
+#[derive(Default)]
+struct Replies(BTreeMap<BrokerId, VecDeque<BoxFuture<'static, Reply>>>);
+
+impl Replies {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<(BrokerId, Reply)> {
+        for (broker, replies) in &mut self.0 {
+            if let Some(Poll::Ready(reply)) = replies.front_mut().map(|next| next.poll_unpin(cx)) {
+                replies.pop_front();
+                return Poll::Ready((*broker, reply));
+            }
+        }
+        Poll::Pending
+    }
+}
+
+pub(super) async fn run(shared: Arc<Shared>) {
+    let mut driver = Driver {
+        sender: Sender::new(shared.clone(), shared.cluster.view(), Instant::now()),
+        encoder: None,
+        preludes: FuturesUnordered::new(),
+        replies: Replies::default(),
+        shared: shared.clone(),
+    };
+    let fault = driver.drive().await.err();
+    let error = fault.clone().unwrap_or_else(|| {
+        Error::new(
+            ErrorKind::Closed,
+            "the producer was closed before the record was confirmed",
+        )
+        .fatal()
+    });
+    driver.sender.fail_all(&error, Instant::now());
+    drop(driver);
+    shared.end(error, fault.is_some());
+}
+
+impl Driver {
+    /// Returns when the producer is closed, or cannot go on.
+    async fn drive(&mut self) -> Result<()> {
+        let shared = self.shared.clone();
+        let mut views = shared.cluster.watch();
+        views.mark_changed();
+        let mut timer = pin!(tokio::time::sleep_until(Instant::now()));
+        loop {
+            let now = Instant::now();
+            self.sender.catch_up(now);
+            if self.sender.is_finished(now) {
+                return Ok(());
+            }
+            let (busy, wake_at) = match self.sender.poll_action(now) {
+                Ok(action) => (self.act(action).await.map(|()| true)?, None),
+                Err(wake_at) => (false, wake_at),
+            };
+            if let Some(at) = wake_at.filter(|at| *at != timer.deadline()) {
+                timer.as_mut().reset(at);
+            }
+            tokio::select! {
+                biased;
+                Ok(()) = views.changed() => {
+                    let view = views.borrow_and_update().clone();
+                    if let Some(error) = view.failure.clone().filter(Error::is_fatal) {
+                        return Err(error);
+                    }
+                    self.sender.handle_view(view, Instant::now());
+                }
+                Some(prelude) = self.preludes.next() => match prelude {
+                    Prelude::Dialed(broker, dialed) => self.sender.handle_dialed(broker, dialed),
+                    Prelude::Identified(broker, reply) => self.sender.handle_identity(broker, reply, Instant::now()),
+                },
+                first = poll_fn(|cx| self.replies.poll_next(cx)) => {
+                    let mut next = Some(first);
+                    while let Some((broker, reply)) = next {
+                        self.sender.handle_reply(broker, reply, Instant::now());
+                        next = poll_fn(|cx| self.replies.poll_next(cx)).now_or_never();
+                    }
+                }
+                () = tokio::task::coop::consume_budget(), if busy => {}
+                () = shared.wake.notified() => {}
+                () = &mut timer, if wake_at.is_some() => {}
+            }
+        }
+    }
+
+    async fn act(&mut self, action: Action) -> Result<()> {
+        match action {
+            Action::Dial(broker) => {
+                let dial = self.shared.pool.connect(&broker);
+                self.preludes.push(
+                    dial.map(move |dialed| Prelude::Dialed(broker.id, dialed))
+                        .boxed(),
+                );
+            }
+            Action::Identify(connection, request) => {
+                let ask = async move {
+                    Prelude::Identified(connection.broker().id, connection.call(&request).await)
+                };
+                self.preludes.push(ask.boxed());
+            }
+            Action::Produce(request) => {
+                let effort = request.effort(self.shared.codec);
+                let request = self.encode(request, effort).await?;
+                let reply = request.send(self.sender.request_timeout());
+                self.replies
+                    .0
+                    .entry(request.connection.broker().id)
+                    .or_default()
+                    .push_back(reply);
+                self.sender.handle_sent(&request, Instant::now());
+                if effort >= YIELD_AFTER {
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn encode(&mut self, mut request: Request, effort: Duration) -> Result<Request> {
+        let fresh = || Encoder::new(self.shared.codec, self.shared.budget.clone());
+        let mut encoder = self.encoder.take().unwrap_or_else(fresh);
+        let work = move || {
+            request.encode(&mut encoder);
+            (request, encoder)
+        };
+        let (request, encoder) =
+            if effort >= OFFLOAD_AFTER && self.shared.cluster.environment().has_threads {
+                tokio::task::spawn_blocking(work).await.map_err(|cause| {
+                    Error::new(
+                        ErrorKind::Closed,
+                        format!("the producer could not compress a batch: {cause}"),
+                    )
+                    .fatal()
+                })?
+            } else {
+                work()
+            };
+        self.encoder = Some(encoder);
+        Ok(request)
+    }
+}

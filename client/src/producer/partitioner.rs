@@ -1,0 +1,111 @@
+//! Which partition a key belongs to.
+//!
+//! A key is placed among all of a topic's partitions, with or without a leader, so that an outage
+//! never moves it.
+
+/// How keys are placed. Every producer of a topic must use the same, or a key's records are spread
+/// over several partitions and lose their order.
+///
+/// Records without a key go to one partition for a while, and then to the next that has a leader.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Partitioning {
+    /// As Apache's Java client and franz-go do.
+    #[default]
+    Murmur2,
+    /// As sarama does.
+    Fnv1a,
+    /// As librdkafka does, with CRC-32. An empty key counts as none.
+    ConsistentRandom,
+}
+
+/// Your own rule for placing records that name no partition.
+///
+/// It runs while the producer is locked, so it must be quick and must not call the producer.
+pub trait Partitioner: Send + Sync + 'static {
+    /// A partition from 0 to below `partitions`, or `None` to leave it to the [`Partitioning`].
+    fn partition(
+        &self,
+        topic: &str,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        partitions: i32,
+    ) -> Option<i32>;
+}
+
+impl Partitioning {
+    /// The number whose remainder by the partition count is the key's partition.
+    #[inline]
+    pub(super) fn hash(self, key: Option<&[u8]>) -> Option<u32> {
+        let key = key?;
+        match self {
+            Self::Murmur2 => Some(murmur2(key) & i32::MAX as u32),
+            Self::Fnv1a => Some((fnv1a(key) as i32).unsigned_abs()),
+            Self::ConsistentRandom => (!key.is_empty()).then(|| crc32fast::hash(key)),
+        }
+    }
+}
+
+#[inline]
+fn murmur2(key: &[u8]) -> u32 {
+    const M: u32 = 0x5bd1_e995;
+    let (words, tail) = key.as_chunks::<4>();
+    let mut hash = 0x9747_b28c ^ key.len() as u32;
+    for word in words {
+        let mixed = u32::from_le_bytes(*word).wrapping_mul(M);
+        hash = hash.wrapping_mul(M) ^ (mixed ^ (mixed >> 24)).wrapping_mul(M);
+    }
+    if !tail.is_empty() {
+        let last = tail
+            .iter()
+            .rfold(0, |word, &byte| word << 8 | u32::from(byte));
+        hash = (hash ^ last).wrapping_mul(M);
+    }
+    hash = (hash ^ (hash >> 13)).wrapping_mul(M);
+    hash ^ (hash >> 15)
+}
+
+fn fnv1a(key: &[u8]) -> u32 {
+    let step = |hash: u32, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    key.iter().fold(0x811c_9dc5, step)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn murmur2_gives_what_java_gives() {
+        let known: [(&str, i32); 5] = [
+            ("21", -973_932_308),
+            ("abc", 479_470_107),
+            ("foobar", -790_332_482),
+            ("a-little-bit-long-string", -985_981_536),
+            ("a-little-bit-longer-string", -1_486_304_829),
+        ];
+        for (key, hash) in known {
+            assert_eq!(murmur2(key.as_bytes()) as i32, hash, "{key}");
+        }
+    }
+
+    #[test]
+    fn fnv1a_is_read_as_signed_as_sarama_does() {
+        assert_eq!(fnv1a(b"foobar"), 0xbf9c_f968);
+        assert_eq!(
+            Partitioning::Fnv1a.hash(Some(b"foobar")),
+            Some(0xbf9c_f968_u32.wrapping_neg())
+        );
+    }
+
+    #[test]
+    fn only_librdkafkas_rule_takes_an_empty_key_for_none() {
+        assert_eq!(
+            Partitioning::ConsistentRandom.hash(Some(b"123456789")),
+            Some(0xcbf4_3926)
+        );
+        assert_eq!(Partitioning::ConsistentRandom.hash(Some(b"")), None);
+        assert!(Partitioning::Murmur2.hash(Some(b"")).is_some());
+        assert!(Partitioning::Fnv1a.hash(Some(b"")).is_some());
+        assert_eq!(Partitioning::Murmur2.hash(None), None);
+    }
+}

@@ -1,0 +1,282 @@
+//! How a record's result reaches its sender.
+//!
+//! The records that were copied into one buffer share a [`Cell`], and a [`Receipt`] is that cell
+//! and an index. A cell is settled run by run, so receipts follow their records through any split.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll, Waker};
+
+use crate::error::{Annotate, Error, Outcome, Result};
+use crate::task::lock;
+
+/// Where a record is, now that every replica in sync has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stored {
+    partition: i32,
+    offset: Option<i64>,
+}
+
+impl Stored {
+    /// The partition.
+    pub fn partition(&self) -> i32 {
+        self.partition
+    }
+
+    /// The offset. A broker may confirm a retried record without it.
+    pub fn offset(&self) -> Option<i64> {
+        self.offset
+    }
+}
+
+/// What became of a run of records: the offset of its first, if that is known, or why it failed.
+pub(super) type Fate = Result<Option<i64>>;
+
+/// The results of one buffer's records.
+pub(super) struct Cell {
+    pub(super) serial: u64,
+    partition: i32,
+    /// Set when all were stored at once, which is the usual case and is read without a lock.
+    stored_at: OnceLock<Option<i64>>,
+    /// How many records there are, or [`OPEN`].
+    count: AtomicU32,
+    /// Records from this index on have never been handed to a connection.
+    unsent_from: AtomicU32,
+    state: Mutex<State>,
+}
+
+const OPEN: u32 = u32::MAX;
+
+#[derive(Default)]
+struct State {
+    /// By first index.
+    runs: BTreeMap<u32, Run>,
+    settled: u32,
+    /// For a record that waited for metadata in a cell of its own, where it went.
+    moved: Option<Receipt>,
+    wakers: Vec<Waker>,
+    /// How often the wakers have been taken.
+    round: u32,
+}
+
+struct Run {
+    end: u32,
+    fate: Fate,
+    /// How many of its records failed without anybody having been told.
+    unseen: u32,
+}
+
+/// Where a waiter left its waker, so that polling again replaces it.
+#[derive(Clone, Copy, Default)]
+struct Seat(Option<(u32, u32)>);
+
+impl State {
+    fn wait(&mut self, seat: &mut Seat, waker: &Waker) {
+        let taken = seat.0.filter(|(round, _)| *round == self.round);
+        match taken.and_then(|(_, at)| self.wakers.get_mut(at as usize)) {
+            Some(known) => known.clone_from(waker),
+            None => {
+                *seat = Seat(Some((self.round, self.wakers.len() as u32)));
+                self.wakers.push(waker.clone());
+            }
+        }
+    }
+
+    fn run_of(&mut self, index: u32) -> Option<(u32, &mut Run)> {
+        let (first, run) = self.runs.range_mut(..=index).next_back()?;
+        (index < run.end).then_some((*first, run))
+    }
+
+    fn take_wakers(&mut self, wakers: &mut Vec<Waker>) {
+        self.round += 1;
+        wakers.append(&mut self.wakers);
+    }
+}
+
+impl Cell {
+    pub(super) fn new(serial: u64, partition: i32) -> Self {
+        Self {
+            serial,
+            partition,
+            stored_at: OnceLock::new(),
+            count: AtomicU32::new(OPEN),
+            unsent_from: AtomicU32::new(0),
+            state: Mutex::default(),
+        }
+    }
+
+    /// Fixes the number of records. None is settled before this.
+    pub(super) fn seal(&self, count: u32) {
+        self.count.store(count, Ordering::Relaxed);
+    }
+
+    pub(super) fn mark_sent(&self, end: u32) {
+        self.unsent_from.fetch_max(end, Ordering::Relaxed);
+    }
+
+    /// Returns whether every record is now settled. The caller wakes `wakers` once it holds no lock.
+    pub(super) fn settle(&self, records: Range<u32>, fate: Fate, wakers: &mut Vec<Waker>) -> bool {
+        let (mut state, count) = (lock(&self.state), self.count.load(Ordering::Relaxed));
+        let len = records.end - records.start;
+        match fate {
+            Ok(offset) if len == count => drop(self.stored_at.set(offset)),
+            fate => {
+                let unseen = if fate.is_err() { len } else { 0 };
+                state.runs.insert(
+                    records.start,
+                    Run {
+                        end: records.end,
+                        fate,
+                        unseen,
+                    },
+                );
+            }
+        }
+        state.settled += len;
+        state.take_wakers(wakers);
+        state.settled == count
+    }
+
+    /// Sends this cell's only receipt on to `receipt`.
+    pub(super) fn move_to(&self, receipt: Receipt, wakers: &mut Vec<Waker>) {
+        let mut state = lock(&self.state);
+        (state.moved, state.settled) = (Some(receipt), 1);
+        state.take_wakers(wakers);
+    }
+
+    /// The runs that are not settled, each with `error` and the outcome that is true of it.
+    pub(super) fn remainder(&self, error: &Error) -> Vec<(Range<u32>, Error)> {
+        let (state, count) = (lock(&self.state), self.count.load(Ordering::Relaxed));
+        let unsent_from = self.unsent_from.load(Ordering::Relaxed);
+        let settled = state.runs.iter().map(|(first, run)| (*first, run.end));
+        let (mut start, mut rest) = (0, Vec::new());
+        for (end, next) in settled.chain([(count, count)]) {
+            let middle = unsent_from.clamp(start, end);
+            rest.push((start..middle, error.clone().with_outcome(Outcome::Unknown)));
+            rest.push((middle..end, error.clone()));
+            start = next;
+        }
+        rest.retain(|(records, _)| !records.is_empty());
+        rest
+    }
+
+    /// The failures that nobody has been told of, which count as told from now on.
+    pub(super) fn take_unseen(&self, mut each: impl FnMut(u32, &Error)) {
+        for run in lock(&self.state).runs.values_mut() {
+            if let (Err(error), unseen @ 1..) = (&run.fate, std::mem::take(&mut run.unseen)) {
+                each(unseen, error);
+            }
+        }
+    }
+
+    /// Waits until every record is settled.
+    pub(super) async fn settled(&self) {
+        let mut seat = Seat::default();
+        poll_fn(|cx| {
+            let mut state = lock(&self.state);
+            if state.settled == self.count.load(Ordering::Relaxed) {
+                return Poll::Ready(());
+            }
+            state.wait(&mut seat, cx.waker());
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+/// The result of a record that the producer has taken. Await it, or ask without waiting.
+///
+/// Dropping it does not unsend the record. If that record fails, the next
+/// [`flush`](crate::Producer::flush) or [`close`](crate::Producer::close) says so.
+pub struct Receipt {
+    cell: Arc<Cell>,
+    index: u32,
+    seat: Seat,
+    seen: bool,
+}
+
+impl Receipt {
+    #[inline]
+    pub(super) fn new(cell: Arc<Cell>, index: u32) -> Self {
+        Self {
+            cell,
+            index,
+            seat: Seat::default(),
+            seen: false,
+        }
+    }
+
+    /// Whether the result is known.
+    pub fn is_settled(&self) -> bool {
+        if self.cell.stored_at.get().is_some() {
+            return true;
+        }
+        let mut state = lock(&self.cell.state);
+        state.run_of(self.index).is_some() || state.moved.as_ref().is_some_and(Self::is_settled)
+    }
+
+    /// The result, if it is known. It can be asked for again.
+    pub fn try_result(&mut self) -> Option<Result<Stored>> {
+        self.look(None)
+    }
+
+    #[inline]
+    fn look(&mut self, waker: Option<&Waker>) -> Option<Result<Stored>> {
+        match self.cell.stored_at.get() {
+            Some(offset) => Some(Ok(self.stored(0, *offset))),
+            None => self.look_closely(waker),
+        }
+    }
+
+    fn look_closely(&mut self, waker: Option<&Waker>) -> Option<Result<Stored>> {
+        let mut state = lock(&self.cell.state);
+        if let Some(offset) = self.cell.stored_at.get() {
+            return Some(Ok(self.stored(0, *offset)));
+        }
+        if let Some((first, run)) = state.run_of(self.index) {
+            if !std::mem::replace(&mut self.seen, true) {
+                run.unseen = run.unseen.saturating_sub(1);
+            }
+            return Some(run.fate.clone().map(|offset| self.stored(first, offset)));
+        }
+        if let Some(moved) = state.moved.take() {
+            drop(state);
+            *self = moved;
+            return self.look(waker);
+        }
+        state.wait(&mut self.seat, waker?);
+        None
+    }
+
+    #[inline]
+    fn stored(&self, first: u32, offset: Option<i64>) -> Stored {
+        let offset = offset.and_then(|offset| offset.checked_add((self.index - first).into()));
+        Stored {
+            partition: self.cell.partition,
+            offset,
+        }
+    }
+}
+
+impl Future for Receipt {
+    type Output = Result<Stored>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.look(Some(cx.waker()))
+            .map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receipt")
+            .field("is_settled", &self.is_settled())
+            .finish()
+    }
+}

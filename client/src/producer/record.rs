@@ -1,0 +1,161 @@
+//! A record on its way out, which borrows everything until the producer has copied it.
+
+use std::fmt;
+
+use steady_kafka_protocol::record::BatchBuilder;
+
+type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
+/// A record to send. Its key and value are null until they are set, and null differs from empty.
+///
+/// It allocates only to hold a list of headers.
+///
+/// ```
+/// # use steady_kafka_client::Record;
+/// let order = Record::to("orders").key("o-17").value(b"{}").header("source", "web");
+/// let tombstone = Record::to("orders").key("o-17");
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Record<'a> {
+    pub(super) topic: &'a str,
+    pub(super) key: Option<&'a [u8]>,
+    pub(super) value: Option<&'a [u8]>,
+    pub(super) headers: Vec<Header<'a>>,
+    pub(super) partition: Option<i32>,
+    pub(super) timestamp: Option<i64>,
+}
+
+impl<'a> Record<'a> {
+    /// A record for `topic`.
+    #[inline]
+    pub fn to(topic: &'a str) -> Self {
+        Self {
+            topic,
+            key: None,
+            value: None,
+            headers: Vec::new(),
+            partition: None,
+            timestamp: None,
+        }
+    }
+
+    /// Sets the key. Records with the same key go to the same partition, and so keep their order.
+    #[inline]
+    pub fn key(self, key: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.nullable_key(Some(key.as_ref()))
+    }
+
+    /// Sets a key that may be null.
+    #[inline]
+    pub fn nullable_key(mut self, key: Option<&'a [u8]>) -> Self {
+        self.key = key;
+        self
+    }
+
+    /// Sets the value.
+    #[inline]
+    pub fn value(self, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.nullable_value(Some(value.as_ref()))
+    }
+
+    /// Sets a value that may be null, which deletes its key from a compacted topic.
+    #[inline]
+    pub fn nullable_value(mut self, value: Option<&'a [u8]>) -> Self {
+        self.value = value;
+        self
+    }
+
+    /// Adds a header after those that it has. A name may repeat. Headers need Kafka 0.11.
+    pub fn header(mut self, name: &'a str, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.headers.push((name.as_bytes(), Some(value.as_ref())));
+        self
+    }
+
+    /// Adds headers, whose values may be null, such as those of a received record.
+    pub fn headers<N: AsRef<[u8]> + ?Sized + 'a>(
+        mut self,
+        headers: impl IntoIterator<Item = (&'a N, Option<&'a [u8]>)>,
+    ) -> Self {
+        let headers = headers
+            .into_iter()
+            .map(|(name, value)| (name.as_ref(), value));
+        self.headers.extend(headers);
+        self
+    }
+
+    /// Chooses the partition, whatever the key.
+    #[inline]
+    pub fn partition(mut self, partition: i32) -> Self {
+        self.partition = Some(partition);
+        self
+    }
+
+    /// Sets the time, in milliseconds since the Unix epoch, which needs Kafka 0.10.
+    ///
+    /// By default, or with `None`, it is the moment at which the producer takes the record.
+    #[inline]
+    pub fn timestamp(mut self, millis: impl Into<Option<i64>>) -> Self {
+        self.timestamp = millis.into();
+        self
+    }
+
+    /// The most that it can add to a batch.
+    #[inline]
+    pub(super) fn max_size(&self) -> usize {
+        BatchBuilder::max_record_size(self.key, self.value, self.headers.iter().copied())
+    }
+}
+
+/// Gives sizes, since the contents may be secret.
+impl fmt::Debug for Record<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("topic", &self.topic)
+            .field("partition", &self.partition)
+            .field("timestamp", &self.timestamp)
+            .field("key_len", &self.key.map(<[u8]>::len))
+            .field("value_len", &self.value.map(<[u8]>::len))
+            .field("headers", &self.headers.len())
+            .finish()
+    }
+}
+
+/// A copy of a record that has to wait for its topic's metadata.
+pub(super) struct OwnedRecord {
+    key: Option<Vec<u8>>,
+    value: Option<Vec<u8>>,
+    headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    partition: Option<i32>,
+    timestamp: Option<i64>,
+}
+
+impl OwnedRecord {
+    pub(super) fn copy_of(record: &Record<'_>) -> Self {
+        let copy = |bytes: Option<&[u8]>| bytes.map(<[u8]>::to_vec);
+        let headers = record.headers.iter();
+        Self {
+            key: copy(record.key),
+            value: copy(record.value),
+            headers: headers
+                .map(|(name, value)| (name.to_vec(), copy(*value)))
+                .collect(),
+            partition: record.partition,
+            timestamp: record.timestamp,
+        }
+    }
+
+    pub(super) fn to<'a>(&'a self, topic: &'a str) -> Record<'a> {
+        let headers = self.headers.iter();
+        Record {
+            topic,
+            key: self.key.as_deref(),
+            value: self.value.as_deref(),
+            headers: headers
+                .map(|(name, value)| (&name[..], value.as_deref()))
+                .collect(),
+            partition: self.partition,
+            timestamp: self.timestamp,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! One Produce request, from gathered batches to bytes on a connection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use steady_kafka_protocol::TopicId;
+use steady_kafka_protocol::compression::Codec;
+use steady_kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use steady_kafka_protocol::produce_writer::{self, PartitionData, ProduceHead, TopicData};
+use steady_kafka_protocol::record::BatchHeader;
+
+use super::Key;
+use super::batch::Encoder;
+use super::guarantees::Dialect;
+use super::partition::Attempt;
+use crate::error::{Error, Result};
+use crate::net::{Connection, RequestError};
+
+/// Every replica in sync.
+const ACKS: i16 = -1;
+
+pub(super) type Reply = Result<ProduceResponse, RequestError>;
+
+pub(super) struct Request {
+    pub(super) number: u64,
+    pub(super) connection: Connection,
+    pub(super) dialect: Dialect,
+    /// Makes every batch part of this transaction.
+    pub(super) transactional_id: Option<Arc<str>>,
+    /// In the order of their keys.
+    pub(super) parts: Vec<Part>,
+    /// Why it could not be encoded.
+    pub(super) failure: Option<Error>,
+}
+
+pub(super) struct Part {
+    pub(super) key: Key,
+    pub(super) topic: Arc<str>,
+    pub(super) attempt: Attempt,
+    /// Empty until it is encoded. An old format has no header of its own.
+    header: Option<[u8; BatchHeader::LEN]>,
+    body: bytes::Bytes,
+}
+
+impl Part {
+    pub(super) fn new(key: Key, topic: Arc<str>, attempt: Attempt) -> Self {
+        Self {
+            key,
+            topic,
+            attempt,
+            header: None,
+            body: bytes::Bytes::new(),
+        }
+    }
+
+    fn header(&self) -> &[u8] {
+        self.header.as_ref().map_or(&[], |header| header)
+    }
+
+    pub(super) fn wire_size(&self) -> usize {
+        self.header().len() + self.body.len()
+    }
+}
+
+impl Request {
+    /// Roughly how long [`encode`](Self::encode) takes.
+    pub(super) fn effort(&self, codec: Codec) -> Duration {
+        let nanos_per_byte = match codec {
+            Codec::None => 0.1,
+            Codec::Snappy | Codec::Lz4 => 3.0,
+            Codec::Zstd => 6.0,
+            Codec::Gzip => 25.0,
+        };
+        let bytes: usize = self
+            .parts
+            .iter()
+            .map(|part| part.attempt.payload.size())
+            .sum();
+        Duration::from_nanos((bytes as f64 * nanos_per_byte) as u64)
+    }
+
+    /// Compresses what has not been sent in this format before, and writes the headers.
+    pub(super) fn encode(&mut self, encoder: &mut Encoder) {
+        let (magic, transactional) = (self.dialect.magic, self.transactional_id.is_some());
+        let encode = |part: &mut Part| {
+            let encoded = encoder.encode(&part.attempt.payload, magic)?;
+            let mut header = BatchHeader::new(encoded.summary, encoder.codec);
+            if let Some(stamp) = part.attempt.stamp {
+                (header.producer_id, header.producer_epoch) = (stamp.id, stamp.epoch);
+                (header.base_sequence, header.transactional) = (stamp.sequence, transactional);
+            }
+            part.header = (magic == 2).then(|| header.encode(&encoded.body));
+            part.body = encoded.body;
+            Ok(())
+        };
+        self.failure = self.parts.iter_mut().try_for_each(encode).err();
+    }
+
+    /// Queues it on its connection, which gives up after `timeout` of silence.
+    pub(super) fn send(&self, timeout: Duration) -> BoxFuture<'static, Reply> {
+        if let Some(error) = self.failure.clone() {
+            return std::future::ready(Err(error.into())).boxed();
+        }
+        let head = ProduceHead {
+            transactional_id: self.transactional_id.as_deref(),
+            acks: ACKS,
+            // The broker gives up on its replicas first, and says so.
+            timeout_ms: (timeout * 5 / 6).as_millis().try_into().unwrap_or(i32::MAX),
+        };
+        let topics: Vec<_> = (self.parts.chunk_by(|a, b| a.key.topic == b.key.topic))
+            .map(|parts| TopicData {
+                name: &parts[0].topic,
+                id: TopicId::NONE,
+                partitions: (parts.iter())
+                    .map(|part| PartitionData {
+                        index: part.key.partition,
+                        header: part.header(),
+                        body: part.body.clone(),
+                    })
+                    .collect(),
+            })
+            .collect();
+        let version = self.dialect.version;
+        self.connection
+            .send_chunks::<ProduceRequest, _>(version, |id, client_id| {
+                produce_writer::encode(&head, &topics, version, id, client_id)
+            })
+    }
+}

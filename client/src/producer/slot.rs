@@ -1,0 +1,145 @@
+//! One partition's place in the accumulator: the batch that is filling, behind any that are full.
+//!
+//! A batch stays open until it is full or can be sent, however thin the link. So a backlog is made
+//! of few, large batches, which are cut to size when their turn comes.
+
+use std::sync::Arc;
+
+use steady_kafka_protocol::record::BatchBuilder;
+use tokio::time::Instant;
+
+use super::Record;
+use super::batch::{Batch, FeatureRun, Features};
+use super::budget::{Budget, Charge, Credit};
+use super::ledger::Ledger;
+use super::receipt::{Cell, Receipt};
+use crate::error::Error;
+
+#[derive(Default)]
+pub(super) struct Slot {
+    open: Option<Open>,
+    full: Vec<Batch>,
+    /// The size of the last batch, which the next one is likely to reach.
+    last_size: usize,
+    /// Why it takes no records, in gapless mode.
+    pub(super) stopped: Option<Error>,
+    /// Whether the sender has yet to hear of a change.
+    pub(super) is_news: bool,
+}
+
+struct Open {
+    builder: BatchBuilder,
+    /// The size that the body may reach without more memory, and without being too large.
+    room: usize,
+    cell: Arc<Cell>,
+    charge: Charge,
+    features: Features,
+    feature_runs: Vec<FeatureRun>,
+    lingering: Lingering,
+}
+
+/// What the sender knows of an open batch.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lingering {
+    pub(super) since: Instant,
+    /// Whether a caller is waiting for it in `send`.
+    pub(super) awaited: bool,
+}
+
+/// What a new or larger buffer is drawn from.
+pub(super) struct Supply<'a> {
+    pub(super) budget: &'a Arc<Budget>,
+    pub(super) ledger: &'a Ledger,
+    pub(super) credit: Credit,
+    pub(super) batch_max: usize,
+    /// The most that a buffer may be given before it needs it.
+    pub(super) advance_max: usize,
+}
+
+impl Slot {
+    /// Whether a record of `size` can be pushed as things are.
+    #[inline]
+    pub(super) fn has_room(&self, size: usize) -> bool {
+        self.open
+            .as_ref()
+            .is_some_and(|open| open.builder.len() + size <= open.room)
+    }
+
+    /// Enlarges the open batch, or opens the next, for a record of `size`.
+    pub(super) fn make_room(&mut self, partition: i32, size: usize, supply: &Supply<'_>) -> bool {
+        if let Some(open) = &mut self.open {
+            let needed = open.builder.len() + size;
+            if needed <= supply.batch_max {
+                let capacity = supply.budget.capacity_for(needed);
+                let granted = open.charge.raise_to(capacity, supply.credit);
+                if granted {
+                    open.builder.reserve_exact(capacity - open.builder.len());
+                    open.room = capacity.min(supply.batch_max);
+                }
+                return granted;
+            }
+            self.seal();
+        }
+        let expected = size.max(self.last_size.min(supply.advance_max));
+        let Some((buffer, charge)) = supply.budget.lend(expected, supply.credit) else {
+            return false;
+        };
+        self.open = Some(Open {
+            room: buffer.capacity().min(supply.batch_max.max(size)),
+            builder: BatchBuilder::new(buffer),
+            cell: supply.ledger.open(partition),
+            charge,
+            features: Features::default(),
+            feature_runs: Vec::new(),
+            lingering: Lingering {
+                since: Instant::now(),
+                awaited: false,
+            },
+        });
+        true
+    }
+
+    /// Copies `record` into the open batch, if there is one.
+    #[inline]
+    pub(super) fn push(&mut self, record: &Record<'_>, timestamp: i64) -> Option<Receipt> {
+        let open = self.open.as_mut()?;
+        let index = open.builder.count() as u32;
+        let features = Features {
+            headers: !record.headers.is_empty(),
+            timestamp: record.timestamp.is_some(),
+        };
+        if features != open.features {
+            open.features = features;
+            open.feature_runs.push((index, features));
+        }
+        open.builder.push(
+            timestamp,
+            record.key,
+            record.value,
+            record.headers.iter().copied(),
+        );
+        Some(Receipt::new(open.cell.clone(), index))
+    }
+
+    /// Notes that a caller waits for the open batch, and returns whether it is the first.
+    pub(super) fn mark_awaited(&mut self) -> bool {
+        let open = self.open.as_mut();
+        open.is_some_and(|open| !std::mem::replace(&mut open.lingering.awaited, true))
+    }
+
+    pub(super) fn seal(&mut self) {
+        if let Some(open) = self.open.take() {
+            let (body, summary) = open.builder.finish();
+            self.last_size = body.len();
+            let body = open.charge.freeze(body);
+            self.full
+                .push(Batch::new(open.cell, body, summary, open.feature_runs));
+        }
+    }
+
+    /// Hands over the sealed batches, and tells of the open one.
+    pub(super) fn drain(&mut self, take: impl FnMut(Batch)) -> Option<Lingering> {
+        self.full.drain(..).for_each(take);
+        self.open.as_ref().map(|open| open.lingering)
+    }
+}
