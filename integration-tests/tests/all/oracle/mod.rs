@@ -2,6 +2,7 @@
 //!
 //! Each test sends one JSON array of cases to a small Java program and checks its answers.
 
+mod assignors;
 mod messages;
 mod names;
 mod records;
