@@ -1,3 +1,7 @@
+use steady_kafka_protocol::messages::{
+    DescribeConfigsRequest, ListGroupsRequest, MetadataRequest, describe_configs, metadata,
+};
+
 use super::*;
 use crate::{Release, TestClusterBuilder};
 
@@ -90,4 +94,57 @@ fn an_impossible_plan_is_refused_with_its_reason() {
 #[should_panic(expected = "topic \"t\" has no partition 2")]
 fn naming_what_does_not_exist_fails_the_test() {
     one_topic().partition("t", 2).append(["lost"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn naming_a_topic_creates_it_unless_the_request_declines() {
+    let cluster = TestCluster::builder().build();
+    cluster.set_cluster_id("another");
+    let mut peer = Peer::to(&cluster, 0).await;
+    for allow_auto_topic_creation in [false, true] {
+        let topics = Some(vec![metadata::RequestTopic {
+            name: Some("new".into()),
+            ..Default::default()
+        }]);
+        let response = peer
+            .call(
+                &MetadataRequest {
+                    topics,
+                    allow_auto_topic_creation,
+                    ..Default::default()
+                },
+                4,
+            )
+            .await;
+        assert_eq!(response.cluster_id.as_deref(), Some("another"));
+        assert_eq!(cluster.topic("new").exists(), allow_auto_topic_creation);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn settings_and_groups_can_be_listed() {
+    let cluster = one_topic();
+    cluster.topic("t").set_config("retention.ms", 1000);
+    cluster.group("g").commit("t", 0, 0);
+    let mut peer = Peer::to(&cluster, 0).await;
+    assert_eq!(
+        peer.call(&ListGroupsRequest::default(), 5).await.groups[0].group_id,
+        "g"
+    );
+
+    let resources = vec![describe_configs::RequestResource {
+        resource_type: 2,
+        resource_name: "t".into(),
+        configuration_keys: Some(vec!["min.insync.replicas".into(), "retention.ms".into()]),
+    }];
+    let request = DescribeConfigsRequest {
+        resources,
+        ..Default::default()
+    };
+    let configs = peer.call(&request, 4).await.results.remove(0).configs;
+    let values: Vec<_> = configs
+        .into_iter()
+        .filter_map(|config| config.value)
+        .collect();
+    assert_eq!(values, ["1", "1000"]);
 }

@@ -1,10 +1,13 @@
+use proptest::prelude::*;
 use steady_kafka_protocol::messages::join_group::Protocol;
 use steady_kafka_protocol::messages::{
     FindCoordinatorRequest, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, SyncGroupRequest,
 };
-use tokio::time::sleep;
+use tokio::sync::oneshot::error::TryRecvError;
+use tokio::time::{Instant, sleep};
 
 use super::*;
+use crate::model::group::{Classic, Member};
 
 const SESSION: Duration = Duration::from_secs(10);
 const REBALANCE: Duration = Duration::from_secs(300);
@@ -148,4 +151,66 @@ fn a_group_lives_where_javas_hash_puts_it() {
     let places = ["hello", "polygenelubricants", "😀"]
         .map(|id| cluster.group(id).offsets_partition().index());
     assert_eq!(places, [22, 0, 49]);
+}
+
+/// Plays joins, syncs, departures and pauses of four members. Gives the generation and the members
+/// after each step, having looked at the clock every `tick` seconds.
+fn play(steps: &[(u8, u8, u64)], tick: usize) -> Vec<(i32, Vec<String>)> {
+    let (mut group, mut now) = (Classic::default(), Instant::now());
+    let (mut joins, mut syncs, mut story) = (Vec::new(), Vec::new(), Vec::new());
+    for &(action, who, pause) in steps {
+        let id = who.to_string();
+        match action {
+            0 | 1 => {
+                let is_new = group.members.iter().all(|member| member.id != id);
+                let member = Member::new(now, id, "peer", join_request(None));
+                joins.push(group.join(now, "consumer", member, is_new).unwrap());
+            }
+            2 | 3 => {
+                let request = SyncGroupRequest {
+                    member_id: id,
+                    generation_id: group.generation,
+                    ..Default::default()
+                };
+                syncs.extend(group.sync(now, &request));
+            }
+            4 => drop(group.leave(now, &id, None)),
+            _ => {
+                for second in (0..pause).step_by(tick).chain([pause]) {
+                    group.advance(now + Duration::from_secs(second));
+                }
+                now += Duration::from_secs(pause);
+            }
+        }
+        story.push((
+            group.generation,
+            group
+                .members
+                .iter()
+                .map(|member| member.id.clone())
+                .collect(),
+        ));
+    }
+    group.advance(now + HOUR);
+    assert!(group.members.is_empty() && group.next_deadline().is_none());
+    assert!(joins.iter_mut().all(|join| join.try_recv().is_ok()));
+    assert!(
+        syncs
+            .iter_mut()
+            .all(|sync| sync.try_recv() != Err(TryRecvError::Empty))
+    );
+    story
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_group_answers_everybody_however_often_it_is_looked_at(
+        steps in prop::collection::vec((0..6u8, 0..4u8, 0..25u64), 0..40),
+    ) {
+        let story = play(&steps, 1);
+        prop_assert!(story.is_sorted_by_key(|(generation, _)| generation));
+        prop_assert_eq!(story, play(&steps, 100));
+    }
 }

@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use steady_kafka_protocol::LeaderEpoch;
 use steady_kafka_protocol::record::RawBatch;
 use tokio::time::sleep;
@@ -69,7 +68,7 @@ async fn an_old_fetch_gets_an_old_format() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn a_log_is_a_list_whatever_is_done_to_it(

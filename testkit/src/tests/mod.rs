@@ -10,6 +10,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use proptest::test_runner::{Config, RngSeed};
 use steady_kafka_client::internal::{Address, Connector, Stream};
 use steady_kafka_protocol::messages::{FetchRequest, ProduceRequest, fetch, produce};
 use steady_kafka_protocol::{ErrorCode, Request, frame};
@@ -125,4 +126,13 @@ fn fetch_from(fetch_offset: i64) -> FetchRequest {
 async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
     let start = tokio::time::Instant::now();
     (work.await, start.elapsed())
+}
+
+fn seeded() -> Config {
+    Config {
+        cases: 128,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

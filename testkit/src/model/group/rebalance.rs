@@ -18,7 +18,7 @@ impl Classic {
         all.min().filter(|_| !self.orphaned)
     }
 
-    pub(in crate::model) fn advance(&mut self, now: Instant) {
+    pub(crate) fn advance(&mut self, now: Instant) {
         while let Some(at) = self.next_deadline().filter(|&at| at <= now) {
             let before = self.members.len();
             self.invited.retain(|_, &mut expiry| expiry > at);
