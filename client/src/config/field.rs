@@ -25,6 +25,8 @@ pub(super) enum Field {
     Count(Place<usize>),
     /// A number of bytes that stays in this process, and so may pass 2 GiB.
     Budget(Place<usize>),
+    /// `true` or `false`.
+    Switch(Place<bool>),
     /// Text that goes to a broker.
     Text(Place<String>),
     /// The same, where empty means none.
@@ -52,6 +54,9 @@ impl Field {
             Self::Millis(_, place) => *place(settings) = Duration::from_millis(number()?),
             Self::MaybeMillis(place) => *place(settings) = Some(Duration::from_millis(number()?)),
             Self::Count(place) | Self::Budget(place) => *place(settings) = size()?,
+            Self::Switch(place) => {
+                *place(settings) = choose(value, &[("true", true), ("false", false)])?
+            }
             Self::Text(place) => *place(settings) = value.into(),
             Self::MaybeText(place) => *place(settings) = (!value.is_empty()).then(|| value.into()),
             Self::Custom { set, .. } => set(settings, unquoted(value))?,
@@ -87,7 +92,7 @@ impl Field {
             Self::Count(place) | Self::Budget(place) => within(*place(settings) as u128),
             Self::Text(place) => place(settings).len() <= MAX_TEXT,
             Self::MaybeText(place) => (place(settings).iter()).all(|t| within(t.len() as u128)),
-            Self::Custom { .. } | Self::Fixed(_) | Self::Held { .. } => true,
+            Self::Switch(_) | Self::Custom { .. } | Self::Fixed(_) | Self::Held { .. } => true,
         };
         valid.then_some(()).ok_or_else(|| self.expected())
     }
@@ -129,6 +134,7 @@ impl Field {
             Self::Budget(_) => format!("{min} to {max} bytes"),
             Self::Text(_) | Self::MaybeText(_) => format!("text of up to {MAX_TEXT} bytes"),
             Self::Custom { values, .. } | Self::Held { values, .. } => values.into(),
+            Self::Switch(_) => "true or false".into(),
             Self::Fixed(safe) => safe.join(" or "),
         }
     }
@@ -139,6 +145,7 @@ impl Field {
         match self {
             Self::Millis(_, place) => place(settings).as_millis().to_string(),
             Self::Count(place) | Self::Budget(place) => place(settings).to_string(),
+            Self::Switch(place) => place(settings).to_string(),
             Self::Text(place) => place(settings).clone(),
             Self::MaybeMillis(_) | Self::MaybeText(_) => String::new(),
             Self::Custom { default, .. } | Self::Held { default, .. } => default.into(),

@@ -1,6 +1,7 @@
 //! Properties for producers.
 
-use crate::config::field::Field::{Budget, Count, Custom, Fixed, Millis};
+use crate::Partitioning;
+use crate::config::field::Field::{Budget, Count, Custom, Fixed, Millis, Switch};
 use crate::config::field::choose;
 use crate::config::{Compression, Property, Settings};
 
@@ -44,6 +45,25 @@ pub(super) const ROWS: &[Property] = &[
         },
     ),
     Property::new(
+        "partitioner partitioner.class",
+        "How keys are placed: as Java, sarama or librdkafka does. Keep what a topic has had.",
+        Custom {
+            values: "murmur2, fnv1a or consistent_random",
+            default: "murmur2",
+            set: partitioning,
+        },
+    ),
+    Property::new(
+        "gapless enable.gapless.guarantee",
+        "Whether a partition stops at its first failed record.",
+        Switch(|s| &mut s.producer.gapless),
+    ),
+    Property::new(
+        "require.idempotence",
+        "Whether a broker that cannot prevent duplicates is an error, and not just a warning.",
+        Switch(|s| &mut s.producer.require_idempotence),
+    ),
+    Property::new(
         "acks request.required.acks",
         "A record counts as stored only when every in-sync replica has it.",
         Fixed(&["all", "-1"]),
@@ -69,6 +89,24 @@ fn compression(settings: &mut Settings, value: &str) -> Result<(), String> {
         ("zstd", Compression::Zstd),
     ];
     settings.producer.compression = choose(value, &choices)?;
+    Ok(())
+}
+
+fn partitioning(settings: &mut Settings, value: &str) -> Result<(), String> {
+    // librdkafka's `_random` is about records without a key, which we always spread.
+    let name = match value.to_ascii_lowercase().as_str() {
+        "murmur2_random" | "org.apache.kafka.clients.producer.internals.defaultpartitioner" => {
+            "murmur2"
+        }
+        "fnv1a_random" => "fnv1a",
+        _ => value,
+    };
+    let choices = [
+        ("murmur2", Partitioning::Murmur2),
+        ("fnv1a", Partitioning::Fnv1a),
+        ("consistent_random", Partitioning::ConsistentRandom),
+    ];
+    settings.producer.partitioning = choose(name, &choices)?;
     Ok(())
 }
 

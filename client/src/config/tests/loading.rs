@@ -214,6 +214,14 @@ fn variables_with_the_prefix_are_read() {
 }
 
 #[test]
+fn a_partitioner_is_honoured_or_refused() {
+    let (settings, _) = load("topic.partitioner=FNV1A_random\nenable.gapless.guarantee=True");
+    assert_eq!(settings.producer.partitioning, crate::Partitioning::Fnv1a);
+    assert!(settings.producer.gapless);
+    assert!(refusal("partitioner.class=com.example.Mine").contains("give one of murmur2"));
+}
+
+#[test]
 fn only_a_promise_of_0_10_or_later_skips_the_probe() {
     for (version, skips) in [("0.9.0.1", false), ("0.10", true), ("4", true)] {
         let (settings, _) = load(&format!("broker.version.min={version}"));
