@@ -1,5 +1,6 @@
 //! Tests against real brokers.
 
+mod codec;
 mod fidelity;
 mod harness;
 mod relay;
