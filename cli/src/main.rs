@@ -1,3 +1,120 @@
-//! The `steady` command.
+//! The `steady` command: a thin program over the public library.
+//!
+//! It runs on one thread, which also carries the client's heartbeats, so nothing here may block:
+//! stdin, stdout and stderr are each served by another thread.
 
-fn main() {}
+mod commands;
+mod connection;
+mod exit;
+mod json;
+mod lines;
+mod logging;
+mod signal;
+mod stderr;
+mod stdout;
+mod table;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{ArgAction, Parser};
+
+use commands::Command;
+use connection::ListWanted;
+use exit::{Failure, Result};
+use signal::Stop;
+
+const AFTER_HELP: &str = "\
+Examples:
+  steady mock --port 9092 --topic orders:4
+  echo 'order 1' | steady produce -b localhost:9092 -t orders
+  steady consume -b localhost:9092 -t orders -G billing
+
+Exit codes:
+  0  Done. Also after SIGINT or SIGTERM, once work is drained and committed
+  1  Failed
+  2  Bad usage or configuration
+  3  At least one record may or may not have been stored";
+
+/// Produce, consume and diagnose Kafka from a shell
+#[derive(Parser)]
+#[command(name = "steady", version, after_help = AFTER_HELP, max_term_width = 100)]
+struct Cli {
+    /// Log more than warnings; repeat for more still
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
+    verbose: u8,
+
+    /// Print every property
+    #[arg(short = 'X', value_name = "list", value_parser = connection::not_list)]
+    list: Option<String>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::try_parse() {
+        Ok(Cli { list: Some(_), .. }) => Err(Failure::usage("give -X KEY=VALUE after the command")),
+        Ok(cli) => {
+            logging::install(cli.verbose);
+            run(async |stop| cli.command.run(stop).await)
+        }
+        Err(error) => match std::error::Error::source(&error) {
+            Some(cause) if cause.is::<ListWanted>() => run(async |_| connection::list().await),
+            _ => without_secrets(error).exit(),
+        },
+    };
+    if let Err(failure) = &result {
+        stderr::last_words(format!("error: {failure}"));
+    }
+    stderr::finish();
+    result.map_or_else(|failure| failure.exit_code(), |()| ExitCode::SUCCESS)
+}
+
+fn run(command: impl AsyncFnOnce(&Stop) -> Result) -> Result {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let runtime = runtime.map_err(|why| Failure::failed(format!("cannot start: {why}")))?;
+    let result = runtime.block_on(async {
+        let stop = Stop::on_signal()?;
+        tokio::select! {
+            biased;
+            result = command(&stop) => result,
+            () = stop.overdue() => Err(Failure::failed("stopped before the work was drained")),
+        }
+    });
+    // A write to a full pipe may still be waiting on its thread.
+    runtime.shutdown_background();
+    result
+}
+
+/// `-X sasl.password hunter2` leaves a stray word, which clap would repeat.
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    let has_property = std::env::args_os().any(|arg| arg.as_encoded_bytes().starts_with(b"-X"));
+    let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+    if error.kind() == ErrorKind::UnknownArgument
+        && has_property
+        && stray.is_some_and(|word| !word.starts_with('-'))
+    {
+        let hidden = ContextValue::String("(hidden; -X takes KEY=VALUE as one word)".into());
+        error.insert(ContextKind::InvalidArg, hidden);
+    }
+    error
+}
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
+#[test]
+fn the_flags_are_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

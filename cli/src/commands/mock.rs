@@ -1,0 +1,57 @@
+//! `steady mock`: the embedded cluster on loopback, until a signal.
+
+use std::io::ErrorKind;
+
+use steady_kafka_testkit::TestCluster;
+
+use crate::exit::{Failure, Result};
+use crate::signal::Stop;
+use crate::stdout;
+
+const EXAMPLES: &str = "\
+It prints its bootstrap address and serves until it is stopped. Records stay in memory.
+
+Examples:
+  steady mock --port 9092 --topic orders:4
+  steady mock --brokers 3 --topic in:6 --topic out:6";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The number of brokers
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    brokers: i32,
+
+    /// The first broker's port; the others follow it. 0 takes free ports
+    #[arg(long, value_name = "P", default_value_t = 0)]
+    port: u16,
+
+    /// A topic to create, with one partition unless a number is given; repeatable
+    #[arg(short, long = "topic", value_name = "NAME[:PARTITIONS]", value_parser = topic)]
+    topics: Vec<(String, i32)>,
+}
+
+impl Args {
+    pub async fn run(self, stop: &Stop) -> Result {
+        let plan = TestCluster::builder()
+            .brokers(self.brokers)
+            .listen(self.port);
+        let plan =
+            (self.topics.into_iter()).fold(plan, |plan, (name, count)| plan.topic(name, count));
+        let cluster = plan.try_build().map_err(|why| match why.kind() {
+            ErrorKind::InvalidInput => Failure::usage(why.to_string()),
+            _ => Failure::failed(why.to_string()),
+        })?;
+        stdout::print(format!("{}\n", cluster.bootstrap())).await?;
+        stop.requested().await;
+        Ok(())
+    }
+}
+
+fn topic(text: &str) -> Result<(String, i32), &'static str> {
+    let (name, count) = text.split_once(':').unwrap_or((text, "1"));
+    let count = count
+        .parse()
+        .map_err(|_| "give a number of partitions, as in orders:4")?;
+    Ok((name.into(), count))
+}

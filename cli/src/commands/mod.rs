@@ -1,0 +1,29 @@
+//! One module for each subcommand: its flags as `Args`, and `Args::run`.
+
+mod bench;
+mod mock;
+mod produce;
+
+use crate::exit::Result;
+use crate::signal::Stop;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Send each line of stdin as one record
+    Produce(produce::Args),
+    /// Measure how fast the library produces or consumes
+    #[command(subcommand)]
+    Bench(bench::Args),
+    /// Serve an embedded cluster on loopback, for trying things out
+    Mock(mock::Args),
+}
+
+impl Command {
+    pub async fn run(self, stop: &Stop) -> Result {
+        match self {
+            Self::Produce(args) => args.run(stop).await,
+            Self::Bench(args) => args.run(stop).await,
+            Self::Mock(args) => args.run(stop).await,
+        }
+    }
+}

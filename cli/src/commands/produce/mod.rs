@@ -1,0 +1,207 @@
+//! `steady produce`: its flags, and the order in which it ends.
+//!
+//! One half feeds lines to the producer while the other follows their receipts in input order.
+
+mod outcomes;
+mod records;
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use steady_kafka::{Compression, Error, ErrorKind, Producer};
+use tokio::sync::mpsc;
+
+use self::outcomes::{Outcomes, Sent};
+use self::records::Records;
+use crate::connection::Connection;
+use crate::exit::{Failure, Result};
+use crate::lines::{self, Rules};
+use crate::signal::Stop;
+use crate::stdout::Stdout;
+
+/// How far reading may run ahead of the oldest line that is not settled.
+const MAX_UNSETTLED: usize = 1 << 18;
+
+const EXAMPLES: &str = r"Input:
+  A line ends with LF or CRLF, and the last one needs no ending. An empty line is a record with an
+  empty value. A byte order mark is dropped, and UTF-16 that has one becomes UTF-8. A line that
+  cannot be sent is named on stderr, the others go on, and the exit code is 1.
+
+Examples:
+  echo 'order 1' | steady produce -b localhost:9092 -t orders
+  steady produce -b localhost:9092 -t orders -K '\t' -z zstd --report < orders.tsv
+  steady produce -F client.properties -t orders --json < orders.jsonl";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    records: Records,
+
+    /// Compress batches with this codec
+    #[arg(short = 'z', long, value_name = "CODEC", ignore_case = true)]
+    compression: Option<Codec>,
+
+    /// Print `stored PARTITION OFFSET`, `not-stored REASON` or `unknown REASON` for each record
+    #[arg(long)]
+    report: bool,
+
+    /// Stop a partition at its first failed record, and everything at a line that is not valid
+    #[arg(long)]
+    gapless: bool,
+
+    /// Keep a CR at the end of a line, and a byte order mark, as data
+    #[arg(long, conflicts_with = "json")]
+    raw: bool,
+
+    /// Refuse a line that is longer than this
+    #[arg(long, value_name = "BYTES", default_value_t = 16 << 20)]
+    max_line_bytes: usize,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// The values of `-z`.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Codec {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+impl From<Codec> for Compression {
+    fn from(codec: Codec) -> Self {
+        match codec {
+            Codec::None => Self::None,
+            Codec::Gzip => Self::Gzip,
+            Codec::Snappy => Self::Snappy,
+            Codec::Lz4 => Self::Lz4,
+            Codec::Zstd => Self::Zstd,
+        }
+    }
+}
+
+impl Args {
+    pub async fn run(mut self, stop: &Stop) -> Result {
+        let Some(client) = stop.or(self.connection.connect()).await else {
+            return Ok(());
+        };
+        let mut builder = Producer::builder(&client?);
+        if let Some(codec) = self.compression {
+            builder = builder.compression(codec.into());
+        }
+        if self.gapless {
+            builder = builder.gapless(true);
+        }
+        let producer = builder.build()?;
+
+        let terminal_busy = std::io::stdin().is_terminal() || self.report && Stdout::is_terminal();
+        let outcomes = Outcomes::new(self.report, terminal_busy, stop);
+        let (queue, sent) = mpsc::channel(MAX_UNSETTLED);
+        let sending = async {
+            let fed = stop.or_expired(self.feed(&producer, queue, stop)).await;
+            // The receipts hold the same failures, line by line.
+            let _ = drain(&producer, stop).await;
+            fed.unwrap_or_else(|| {
+                Err(Failure::failed(
+                    "stopped with lines that were read and not sent",
+                ))
+            })
+        };
+        let (fed, settled) = tokio::join!(biased; sending, outcomes.follow(sent));
+        Failure::gravest(settled, fed)
+    }
+
+    /// Enqueues lines until the input ends, a signal comes, or going on is useless.
+    async fn feed(
+        &mut self,
+        producer: &Producer,
+        queue: mpsc::Sender<Sent>,
+        stop: &Stop,
+    ) -> Result {
+        let max_bytes = self.max_line_bytes;
+        let mut input = lines::stdin(Rules {
+            max_bytes,
+            raw: self.raw,
+        });
+        let mut number = 0;
+        loop {
+            let chunk = tokio::select! {
+                biased;
+                () = queue.closed() => return Ok(()),
+                // The lines that have already been read are still sent.
+                () = stop.requested(), if !input.is_closed() => {
+                    input.close();
+                    continue;
+                }
+                chunk = input.recv() => chunk,
+            };
+            let Some(chunk) = chunk else {
+                tracing::info!("read {number} lines");
+                return Ok(());
+            };
+            let chunk =
+                chunk.map_err(|why| Failure::failed(format!("cannot read stdin: {why}")))?;
+            for line in chunk.lines() {
+                number += 1;
+                // Taken first, so that no receipt is ever without a place.
+                let Ok(place) = queue.reserve().await else {
+                    return Ok(());
+                };
+                let line = line.ok_or_else(|| {
+                    format!("it is longer than {max_bytes} bytes, the limit of --max-line-bytes")
+                });
+                let (receipt, last) = match line.and_then(|line| self.records.parse(number, line)) {
+                    Ok(None) => continue,
+                    Ok(Some(fields)) => {
+                        let receipt = producer.enqueue(self.records.record(&fields)).await;
+                        let last = receipt.as_ref().is_err_and(fails_every_record);
+                        (receipt, last)
+                    }
+                    // Its partition is not known, so any later record could leave a gap.
+                    Err(why) => (Err(Error::new(ErrorKind::Corrupt, why)), self.gapless),
+                };
+                let misuse = receipt
+                    .as_ref()
+                    .is_err_and(|error| error.kind() == ErrorKind::Config);
+                place.send(Sent {
+                    line: number,
+                    receipt,
+                });
+                if last {
+                    let failure = if misuse {
+                        Failure::usage
+                    } else {
+                        Failure::failed
+                    };
+                    return Err(failure(format!("nothing after line {number} was sent")));
+                }
+            }
+        }
+    }
+}
+
+fn fails_every_record(error: &Error) -> bool {
+    use ErrorKind::{Config, Denied, UnknownPartition, UnknownTopic};
+    error.is_fatal()
+        || matches!(
+            error.kind(),
+            Config | Denied | UnknownPartition | UnknownTopic
+        )
+}
+
+/// Settles every receipt: in its own time on a slow link, but within the grace after a signal.
+pub async fn drain(producer: &Producer, stop: &Stop) -> Result {
+    let flushed = stop.or(producer.flush()).await.unwrap_or(Ok(()));
+    let closed = match stop.or_expired(producer.close(stop.grace())).await {
+        Some(closed) => closed,
+        None => producer.close(Duration::ZERO).await,
+    };
+    Failure::gravest(
+        flushed.map_err(Failure::from),
+        closed.map_err(Failure::from),
+    )
+}

@@ -1,0 +1,98 @@
+//! The flags that every command which talks to a cluster takes.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use steady_kafka::{Client, ClientBuilder, Property};
+
+use crate::exit::{Failure, Result};
+use crate::stdout;
+use crate::table::Table;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// Bootstrap brokers. There is no default
+    #[arg(short = 'b', long, value_name = "HOST:PORT[,...]")]
+    brokers: Option<String>,
+
+    /// A properties file, in Java's or librdkafka's spelling; repeatable
+    #[arg(short = 'F', long = "config", value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Read variables such as PREFIX_LINGER_MS. They win over -F
+    #[arg(long, value_name = "PREFIX")]
+    env: Option<String>,
+
+    /// One property; repeatable. It wins over -F and --env. `-X list` prints them all
+    #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", value_parser = not_list)]
+    properties: Vec<String>,
+}
+
+impl Connection {
+    /// The settings from every source. Does no network I/O.
+    pub fn builder(&self) -> Result<ClientBuilder> {
+        let mut builder = Client::builder();
+        for file in &self.files {
+            builder = builder.properties_file(file)?;
+        }
+        if let Some(prefix) = &self.env {
+            builder = builder.env(prefix)?;
+        }
+        for property in &self.properties {
+            // Split here and not by clap, whose message would repeat a secret.
+            let (key, value) = (property.split_once('='))
+                .ok_or_else(|| Failure::usage("-X takes KEY=VALUE, or `list`"))?;
+            builder = builder.property(key, value)?;
+        }
+        match &self.brokers {
+            Some(brokers) => Ok(builder.bootstrap(brokers)),
+            None if self.files.is_empty() && self.env.is_none() && self.properties.is_empty() => {
+                Err(Failure::usage(
+                    "no broker to connect to: give -b HOST:PORT, or -F FILE",
+                ))
+            }
+            None => Ok(builder),
+        }
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        Ok(self.builder()?.connect().await?)
+    }
+}
+
+/// Ends parsing at `-X list`, which like `--help` needs none of a command's required flags.
+#[derive(Debug)]
+pub struct ListWanted;
+
+impl fmt::Display for ListWanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the list of properties was asked for")
+    }
+}
+
+impl std::error::Error for ListWanted {}
+
+pub fn not_list(value: &str) -> Result<String, ListWanted> {
+    match value {
+        "list" | "help" => Err(ListWanted),
+        _ => Ok(value.into()),
+    }
+}
+
+/// Prints every property.
+pub async fn list() -> Result {
+    let mut table = Table::new(["PROPERTY", "DEFAULT", "MEANING"]);
+    for property in Property::all() {
+        let default = property.default_value().unwrap_or_default();
+        table.row([&property.name(), &default, &property.description()]);
+        let mut more = format!("Takes {}.", property.values());
+        more.extend(
+            property
+                .aliases()
+                .map(|alias| format!(" Also called {alias}.")),
+        );
+        table.row([&"", &"", &more]);
+    }
+    stdout::print(table.to_string()).await
+}

@@ -1,0 +1,72 @@
+//! How a command fails, and with which exit code.
+
+use std::fmt;
+use std::process::ExitCode;
+
+use steady_kafka::{Error, ErrorKind, Outcome};
+
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
+/// The last thing that a command says, and its exit code.
+#[derive(Debug)]
+pub struct Failure {
+    code: u8,
+    message: String,
+}
+
+impl Failure {
+    /// Exit 1: the work was not done.
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self {
+            code: 1,
+            message: message.into(),
+        }
+    }
+
+    /// Exit 2: bad usage or configuration.
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self {
+            code: 2,
+            message: message.into(),
+        }
+    }
+
+    /// Exit 3: at least one record may or may not have been stored.
+    pub fn unknown(message: impl Into<String>) -> Self {
+        Self {
+            code: 3,
+            message: message.into(),
+        }
+    }
+
+    /// The result of two parts of one command: both messages, and the higher code.
+    pub fn gravest(first: Result, second: Result) -> Result {
+        match (first, second) {
+            (Err(first), Err(second)) if first.message != second.message => Err(Self {
+                code: first.code.max(second.code),
+                message: format!("{}. Also, {second}", first.message.trim_end_matches('.')),
+            }),
+            (first, second) => first.and(second),
+        }
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        self.code.into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match (error.outcome(), error.kind()) {
+            (Outcome::Unknown, _) => Self::unknown(error.to_string()),
+            (_, ErrorKind::Config) => Self::usage(error.to_string()),
+            _ => Self::failed(error.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,257 @@
+//! A record as one line of JSON, which `consume --json` writes and `produce --json` reads.
+//!
+//! People store these lines, so a member never changes its meaning. A reader passes over members
+//! that it does not know, but refuses a form of bytes that it does not know.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Map, Value};
+
+use crate::terminal;
+
+/// What a line says of the record to store.
+#[derive(Debug, Default, PartialEq)]
+pub struct Parsed {
+    pub timestamp: Option<i64>,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    /// The first member that was passed over.
+    pub unknown: Option<String>,
+}
+
+/// A received record, to be written.
+pub struct Line<'a, H> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: H,
+}
+
+impl<'a, H: Iterator<Item = (&'a [u8], Option<&'a [u8]>)>> Line<'a, H> {
+    /// Appends the line, with its newline. It is safe on a terminal.
+    pub fn write(self, out: &mut Vec<u8>) {
+        let Self {
+            partition, offset, ..
+        } = self;
+        let timestamp = Value::from(self.timestamp);
+        out.extend(br#"{"topic":"#);
+        write_bytes(Some(self.topic.as_bytes()), out);
+        let numbers =
+            format!(r#","partition":{partition},"offset":{offset},"timestamp":{timestamp},"#);
+        out.extend(numbers.bytes());
+        write_pair(self.key, self.value, out);
+        out.extend(br#","headers":["#);
+        for (index, (name, value)) in self.headers.enumerate() {
+            out.extend(if index == 0 { &b"{"[..] } else { b",{" });
+            write_pair(Some(name), value, out);
+            out.push(b'}');
+        }
+        out.extend(b"]}\n");
+    }
+}
+
+fn write_pair(key: Option<&[u8]>, value: Option<&[u8]>, out: &mut Vec<u8>) {
+    out.extend(br#""key":"#);
+    write_bytes(key, out);
+    out.extend(br#","value":"#);
+    write_bytes(value, out);
+}
+
+fn write_bytes(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
+    let Some(bytes) = bytes else {
+        return out.extend(b"null");
+    };
+    let Ok(text) = str::from_utf8(bytes) else {
+        let encoded = BASE64_STANDARD.encode(bytes);
+        return out.extend(format!(r#"{{"base64":"{encoded}"}}"#).bytes());
+    };
+    // JSON need not escape DEL and the controls past it, so the library does not.
+    let quoted = Value::from(text).to_string();
+    let mut written = 0;
+    for (at, c) in quoted.char_indices().filter(|(_, c)| terminal::steers(*c)) {
+        out.extend(&quoted.as_bytes()[written..at]);
+        out.extend(format!("\\u{:04x}", u32::from(c)).bytes());
+        written = at + c.len_utf8();
+    }
+    out.extend(&quoted.as_bytes()[written..]);
+}
+
+/// Reads one line. The error holds none of the line's data.
+pub fn parse(line: &[u8]) -> Result<Parsed, String> {
+    let line = str::from_utf8(line).map_err(|_| "it is not UTF-8. Save the input as UTF-8")?;
+    if line.contains('\0') {
+        return Err("it is not text, or is UTF-16 without a byte order mark".into());
+    }
+    // Files that were joined keep their byte order marks.
+    let json = serde_json::from_str(line.trim_start_matches('\u{feff}')).map_err(|why| {
+        let why = why.to_string().replace("line 1 column", "column");
+        format!("it is not JSON: {why}. Give one whole object a line")
+    })?;
+    let Value::Object(mut members) = json else {
+        return Err(r#"it is not an object such as {"key":"k","value":"v"}"#.into());
+    };
+    let (key, value) = parse_pair(&mut members)?;
+    let timestamp =
+        match members.remove("timestamp") {
+            None | Some(Value::Null) => None,
+            Some(time) => Some(time.as_i64().filter(|millis| *millis >= 0).ok_or(
+                r#""timestamp" must be null or a whole number of milliseconds since 1970"#,
+            )?),
+        };
+    let headers = match members.remove("headers") {
+        None | Some(Value::Null) => Vec::new(),
+        Some(Value::Array(list)) => list
+            .into_iter()
+            .map(parse_header)
+            .collect::<Result<_, _>>()?,
+        Some(_) => return Err(HEADERS.into()),
+    };
+    let mut names = members.into_iter().map(|(name, _)| name);
+    let unknown = names.find(|name| !["topic", "partition", "offset"].contains(&name.as_str()));
+    Ok(Parsed {
+        timestamp,
+        key,
+        value,
+        headers,
+        unknown,
+    })
+}
+
+const HEADERS: &str = r#""headers" must be a list such as [{"key":"name","value":"v"}]"#;
+
+type Nullable = Option<Vec<u8>>;
+
+fn parse_header(header: Value) -> Result<(Vec<u8>, Nullable), String> {
+    let Value::Object(mut members) = header else {
+        return Err(HEADERS.into());
+    };
+    let (name, value) = parse_pair(&mut members).map_err(|why| format!("in a header, {why}"))?;
+    Ok((name.ok_or(HEADERS)?, value))
+}
+
+fn parse_pair(members: &mut Map<String, Value>) -> Result<(Nullable, Nullable), String> {
+    // A null value deletes its key from a compacted topic, so it must be asked for.
+    let value = members
+        .remove("value")
+        .ok_or(r#""value" is missing. Give null for none"#)?;
+    let key = members.remove("key").unwrap_or_default();
+    Ok((parse_bytes("key", key)?, parse_bytes("value", value)?))
+}
+
+fn parse_bytes(name: &str, json: Value) -> Result<Nullable, String> {
+    let base64 = json.as_object().filter(|object| object.len() == 1);
+    if let Some(Value::String(encoded)) = base64.and_then(|object| object.get("base64")) {
+        let bytes = BASE64_STANDARD.decode(encoded);
+        return bytes
+            .map(Some)
+            .map_err(|_| format!("{name:?} is not standard, padded base64"));
+    }
+    match json {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text.into())),
+        _ => Err(format!(
+            r#"{name:?} must be a string, null or {{"base64":"..."}}"#
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn written(record: &Parsed) -> String {
+        let mut out = Vec::new();
+        let line = Line {
+            topic: "t",
+            partition: 0,
+            offset: 7,
+            timestamp: record.timestamp,
+            key: record.key.as_deref(),
+            value: record.value.as_deref(),
+            headers: record.headers.iter().map(|(k, v)| (&k[..], v.as_deref())),
+        };
+        line.write(&mut out);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn the_stored_form_does_not_change() {
+        let line = concat!(
+            r#"{"topic":"t","partition":0,"offset":7,"timestamp":1700000000000,"key":null,"#,
+            r#""value":"v\u009b","headers":[{"key":"h","value":""},"#,
+            r#"{"key":"h","value":{"base64":"/w=="}}]}"#,
+            "\n"
+        );
+        let record = Parsed {
+            timestamp: Some(1_700_000_000_000),
+            value: Some("v\u{9b}".into()),
+            headers: vec![("h".into(), Some(vec![])), ("h".into(), Some(vec![0xff]))],
+            ..Parsed::default()
+        };
+        assert_eq!(written(&record), line);
+        assert_eq!(parse(line.as_bytes()), Ok(record));
+    }
+
+    #[test]
+    fn a_member_from_a_later_version_is_passed_over() {
+        let record = parse(br#"{"value":"v","epoch":3}"#).unwrap();
+        assert_eq!(
+            (record.value, record.unknown),
+            (Some("v".into()), Some("epoch".into()))
+        );
+    }
+
+    #[test]
+    fn a_bad_line_is_refused_with_its_cause() {
+        for (line, cause) in [
+            (r#"{"value":"v""#, "not JSON"),
+            (r#"["v"]"#, "not an object"),
+            (r#"{"payload":"v"}"#, r#""value" is missing"#),
+            (r#"{"value":{"id":1}}"#, r#""value" must be a string"#),
+            (
+                r#"{"value":{"base64":"dg==","gzip":true}}"#,
+                r#""value" must be a string"#,
+            ),
+            (
+                r#"{"value":"v","key":{"base64":"!"}}"#,
+                r#""key" is not standard"#,
+            ),
+            (r#"{"value":"v","timestamp":1.5}"#, "milliseconds"),
+            (r#"{"value":"v","headers":{"a":"b"}}"#, "must be a list"),
+            (
+                r#"{"value":"v","headers":[{"value":"b"}]}"#,
+                "must be a list",
+            ),
+        ] {
+            let why = parse(line.as_bytes()).unwrap_err();
+            assert!(why.contains(cause), "{line}: {why}");
+        }
+    }
+
+    fn bytes() -> impl Strategy<Value = Vec<u8>> {
+        prop_oneof![any::<Vec<u8>>(), "(?s).{0,12}".prop_map(String::into_bytes)]
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_record_survives_the_round_trip(
+            timestamp in prop::option::of(0..i64::MAX),
+            key in prop::option::of(bytes()),
+            value in prop::option::of(bytes()),
+            headers in prop::collection::vec((bytes(), prop::option::of(bytes())), 0..3),
+        ) {
+            let record = Parsed { timestamp, key, value, headers, unknown: None };
+            let line = written(&record);
+            prop_assert!(!line.trim_end().contains(terminal::steers));
+            prop_assert_eq!(parse(line.as_bytes()), Ok(record));
+        }
+    }
+}

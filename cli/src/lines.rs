@@ -1,0 +1,207 @@
+//! Splits input into lines as it arrives, in bounded memory.
+//!
+//! A complete line is never held back while the reader waits for more.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use tokio::sync::mpsc;
+
+const READ_BYTES: usize = 64 << 10;
+
+/// How to split.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    /// The longest line, without its ending.
+    pub max_bytes: usize,
+    /// Whether a byte order mark and a CR before the newline are data.
+    pub raw: bool,
+}
+
+/// The lines that arrived together.
+#[derive(Debug, Default)]
+pub struct Chunk {
+    bytes: Vec<u8>,
+    /// Where each line ends in `bytes`, or `None` for one that is too long.
+    ends: Vec<Option<usize>>,
+}
+
+impl Chunk {
+    /// Each line without its ending, or `None` in place of one that is too long.
+    pub fn lines(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        let mut start = 0;
+        (self.ends.iter())
+            .map(move |&end| Some(&self.bytes[std::mem::replace(&mut start, end?)..end?]))
+    }
+}
+
+/// An iterator of [`Chunk`]s, which blocks.
+pub struct Lines {
+    input: BufReader<Box<dyn Read>>,
+    rules: Rules,
+    /// Whether the rest of a line that was too long is still to come.
+    skipping: bool,
+}
+
+impl Lines {
+    /// Blocks until it is clear whether `input` starts with a byte order mark.
+    pub fn new(input: impl Read + 'static, rules: Rules) -> io::Result<Self> {
+        // The decoder would wait for three bytes, which a first line may not have.
+        let (mut input, mut head) = (BufReader::new(input), Vec::new());
+        input.by_ref().take(3).read_until(b'\n', &mut head)?;
+        let marked = !rules.raw && encoding_rs::Encoding::for_bom(&head).is_some();
+        let mut input: Box<dyn Read> = Box::new(Cursor::new(head).chain(input));
+        if marked {
+            let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+            input = Box::new(decoder.utf8_passthru(true).strip_bom(true).build(input));
+        }
+        let input = BufReader::with_capacity(READ_BYTES, input);
+        Ok(Self {
+            input,
+            rules,
+            skipping: false,
+        })
+    }
+
+    fn read(&mut self) -> io::Result<Option<Chunk>> {
+        if std::mem::take(&mut self.skipping) {
+            self.input.skip_until(b'\n')?;
+        }
+        let mut chunk = Chunk::default();
+        let with_ending = (self.rules.max_bytes as u64).saturating_add(2);
+        while chunk.ends.is_empty() || self.input.buffer().contains(&b'\n') && !self.skipping {
+            let (start, bytes) = (chunk.bytes.len(), &mut chunk.bytes);
+            let read = self
+                .input
+                .by_ref()
+                .take(with_ending)
+                .read_until(b'\n', bytes)?;
+            if read == 0 {
+                return Ok(None);
+            }
+            let ended = bytes.pop_if(|last| *last == b'\n').is_some();
+            if ended && !self.rules.raw && bytes.len() > start {
+                bytes.pop_if(|last| *last == b'\r');
+            }
+            if bytes.len() - start > self.rules.max_bytes {
+                bytes.truncate(start);
+                chunk.ends.push(None);
+                self.skipping = !ended;
+            } else {
+                chunk.ends.push(Some(bytes.len()));
+            }
+        }
+        Ok(Some(chunk))
+    }
+}
+
+impl Iterator for Lines {
+    type Item = io::Result<Chunk>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
+    }
+}
+
+/// Reads stdin on a thread of its own, at most two chunks ahead. An error is the last item.
+pub fn stdin(rules: Rules) -> mpsc::Receiver<io::Result<Chunk>> {
+    let (sender, receiver) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        let read = || {
+            for chunk in Lines::new(io::stdin(), rules)? {
+                if sender.blocking_send(Ok(chunk?)).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        if let Err(why) = read() {
+            let _ = sender.blocking_send(Err(why));
+        }
+    });
+    receiver
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Gives its bytes `step` at a time.
+    struct Trickle(Cursor<Vec<u8>>, usize);
+
+    impl Read for Trickle {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            self.0.by_ref().take(self.1 as u64).read(buffer)
+        }
+    }
+
+    /// Stands for a writer that has nothing more to say yet.
+    struct Silence;
+
+    impl Read for Silence {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::WouldBlock.into())
+        }
+    }
+
+    fn split(input: impl Read + 'static, max_bytes: usize, raw: bool) -> Vec<Option<Vec<u8>>> {
+        let chunks = Lines::new(input, Rules { max_bytes, raw })
+            .unwrap()
+            .map_while(Result::ok);
+        let owned = |chunk: Chunk| chunk.lines().map(|l| l.map(Vec::from)).collect::<Vec<_>>();
+        chunks.flat_map(owned).collect()
+    }
+
+    #[test]
+    fn a_line_is_given_without_waiting_for_the_next() {
+        for input in [
+            &b"a\n"[..],
+            b"a\nunfinished",
+            b"\xef\xbb\xbfa\n",
+            b"\xff\xfea\0\n\0",
+        ] {
+            assert_eq!(split(input.chain(Silence), 99, false), [Some(b"a".into())]);
+        }
+    }
+
+    #[test]
+    fn an_endless_line_is_refused_at_the_limit() {
+        assert_eq!(split(b"123456".chain(Silence), 4, false), [None]);
+    }
+
+    #[test]
+    fn raw_input_keeps_every_byte() {
+        let lines = split(&b"\xff\xfea\r\n\r\n"[..], 99, true);
+        assert_eq!(lines, [Some(b"\xff\xfea\r".into()), Some(b"\r".into())]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn lines_are_the_same_however_they_were_saved_and_arrive(
+            lines in prop::collection::vec("[aé😀 ]{0,6}", 1..9),
+            ending in prop::sample::select(&["\n", "\r\n"][..]),
+            unfinished: bool,
+            encoding in 0..4,
+            step in 1..40_usize,
+            max_bytes in 1..20_usize,
+        ) {
+            let mut text = lines.join(ending);
+            if !unfinished || lines.last().unwrap().is_empty() {
+                text += ending;
+            }
+            let marked = format!("\u{feff}{text}");
+            let bytes = match encoding {
+                0 => text.into_bytes(),
+                1 => marked.into_bytes(),
+                2 => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+                _ => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            };
+            let expected = lines.into_iter().map(|l| (l.len() <= max_bytes).then(|| l.into()));
+            let read = split(Trickle(Cursor::new(bytes), step), max_bytes, false);
+            prop_assert_eq!(read, expected.collect::<Vec<_>>());
+        }
+    }
+}

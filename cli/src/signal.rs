@@ -1,0 +1,127 @@
+//! SIGINT and SIGTERM.
+//!
+//! The first signal asks a command to drain its work, and gives it [`GRACE`]. A second one ends
+//! that time at once. Shortly after it ends, `main` ends the program whatever the command does.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::exit::{Failure, Result};
+
+/// With [`LAST_WORDS`] and the wait for stderr, this stays under the 25 s that we promise.
+const GRACE: Duration = Duration::from_secs(20);
+
+/// How long a command has after its grace to say what became of its work.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// Whether the program has been asked to stop.
+#[derive(Clone)]
+pub struct Stop {
+    /// When the grace ends, once a signal has come.
+    deadline: watch::Receiver<Option<Instant>>,
+}
+
+impl Stop {
+    /// Takes over the signals. Needs a runtime.
+    pub fn on_signal() -> Result<Self> {
+        let mut signals = Signals::new()
+            .map_err(|why| Failure::failed(format!("cannot listen for signals: {why}")))?;
+        let (sender, deadline) = watch::channel(None);
+        tokio::spawn(async move {
+            signals.next().await;
+            sender.send_replace(Some(Instant::now() + GRACE));
+            signals.next().await;
+            sender.send_modify(|deadline| *deadline = (*deadline).min(Some(Instant::now())));
+        });
+        Ok(Self { deadline })
+    }
+
+    /// Waits for the first signal.
+    pub async fn requested(&self) {
+        // The sender outlives the first signal, so an error here also means that one has come.
+        let _ = self.deadline.clone().wait_for(Option::is_some).await;
+    }
+
+    /// Does `work`, or drops it and gives `None` once a signal has come.
+    pub async fn or<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.requested() => None,
+            result = work => Some(result),
+        }
+    }
+
+    /// Does `work`, or drops it and gives `None` if it is still waiting when the grace has ended.
+    pub async fn or_expired<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            result = work => Some(result),
+            () = self.expired() => None,
+        }
+    }
+
+    /// How long closing may take from now. Without a signal, as long as one would allow.
+    pub fn grace(&self) -> Duration {
+        (self.deadline.borrow()).map_or(GRACE, |end| end.saturating_duration_since(Instant::now()))
+    }
+
+    /// Waits for the end of the grace.
+    pub async fn expired(&self) {
+        self.requested().await;
+        let mut deadline = self.deadline.clone();
+        loop {
+            let end = deadline.borrow_and_update().unwrap_or_else(Instant::now);
+            tokio::select! {
+                biased;
+                () = sleep_until(end) => return,
+                Ok(()) = deadline.changed() => {}
+            }
+        }
+    }
+
+    /// Waits until the program must end.
+    pub async fn overdue(&self) {
+        self.expired().await;
+        sleep(LAST_WORDS).await;
+    }
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn new() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            biased;
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn new() -> io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}
