@@ -74,6 +74,8 @@ pub(super) struct News {
     pub(super) lookup_began: bool,
     /// Open batches are not to linger.
     pub(super) hurry: bool,
+    /// A caller found no memory.
+    pub(super) starved: bool,
     pub(super) close_by: Option<Instant>,
 }
 
@@ -261,8 +263,8 @@ impl Accumulator {
         let granted = self.slot(key).make_room(key.partition, offer.size, &supply);
         self.announce(key, shared);
         if !granted {
-            // Open batches may hold all of the memory, and only sending them frees it.
-            self.hurry(shared);
+            self.news.starved = true;
+            shared.wake.notify_one();
             return Err(Declined::NoRoom);
         }
         Ok(())

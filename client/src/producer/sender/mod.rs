@@ -131,7 +131,7 @@ impl Sender {
             self.collect(key, false, now);
             self.schedule(key, now);
         }
-        if news.hurry {
+        if news.hurry || (news.starved && !self.will_free_memory()) {
             self.hurried_at = Some(now);
             self.lines
                 .values_mut()
@@ -145,6 +145,13 @@ impl Sender {
         if self.next_patrol.is_some_and(|at| at <= now) {
             self.patrol(now);
         }
+    }
+
+    /// Whether replies are about to free memory. If not, open batches may hold all of it.
+    fn will_free_memory(&self) -> bool {
+        let lines = || self.lines.values();
+        lines().any(|line| !line.is_free())
+            && !lines().any(|line| line.is_free() && line.is_wanted())
     }
 
     pub(super) fn handle_view(&mut self, view: Arc<View>, now: Instant) {

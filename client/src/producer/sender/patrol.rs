@@ -67,15 +67,7 @@ impl Sender {
 
     fn inspect(&mut self, key: Key, now: Instant) -> Option<Finding> {
         let timeout = self.shared.settings.delivery_timeout;
-        // A batch expires as one, so it must not go on taking records that are much younger.
-        let overdue = |since| now >= since + self.linger + (timeout / 16).min(GRACE);
-        if self
-            .tracks
-            .get(&key)?
-            .lingering
-            .is_some_and(|open| overdue(open.since))
-            && self.is_stuck(key, now)
-        {
+        if self.has_overdue_batch(self.tracks.get(&key)?, now) {
             self.collect(key, true, now);
         }
         let track = self.tracks.get(&key)?;
@@ -133,13 +125,17 @@ impl Sender {
         is_explained.then_some(Finding { kind, cause, since })
     }
 
-    /// Whether a partition's open batch has nothing before it that would show a stall, or has one.
-    fn is_stuck(&self, key: Key, now: Instant) -> bool {
-        let since = self
-            .tracks
-            .get(&key)
-            .and_then(|track| self.stalled_since(track));
-        since.is_none_or(|since| now >= since + self.shared.settings.delivery_timeout / 16)
+    /// Whether a partition's open batch is to be sealed though it cannot be sent. That starts its
+    /// clock. And since a batch expires as one, it keeps much younger records out of it.
+    fn has_overdue_batch(&self, track: &Track, now: Instant) -> bool {
+        let Some(open) = track.lingering else {
+            return false;
+        };
+        let due = open.since + self.linger;
+        now > match self.stalled_since(track) {
+            Some(since) => since.max(due) + self.shared.settings.delivery_timeout / 16,
+            None => due,
+        }
     }
 
     /// A partition without records is a problem only while it is stopped or keeps being refused.

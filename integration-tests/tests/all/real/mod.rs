@@ -3,4 +3,5 @@
 mod codec;
 mod fidelity;
 mod harness;
+mod producer;
 mod relay;
