@@ -8,3 +8,8 @@ pub use steady_kafka_client::{
     Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder, ProducerMetrics,
     Receipt, Record, Stored,
 };
+pub use steady_kafka_consumer_group::{
+    Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Event, Health,
+    Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth, PartitionState,
+    Position, Reader, ReaderBuilder, Revoked, Start, TopicPartition,
+};

@@ -9,7 +9,7 @@ use crate::error::{Annotate, Error, ErrorKind};
 
 /// A background task, aborted when this is dropped.
 #[derive(Debug)]
-pub struct Task(AbortHandle);
+pub struct Task(Option<AbortHandle>);
 
 impl Task {
     /// Spawns `work`. If it panics, is aborted or loses its runtime, `on_death` gets a fatal error
@@ -27,13 +27,20 @@ impl Task {
             work.await;
             guard.withdraw();
         });
-        Self(handle.abort_handle())
+        Self(Some(handle.abort_handle()))
+    }
+
+    /// Lets the task run until it ends by itself.
+    pub fn detach(mut self) {
+        self.0 = None;
     }
 }
 
 impl Drop for Task {
     fn drop(&mut self) {
-        self.0.abort();
+        if let Some(task) = &self.0 {
+            task.abort();
+        }
     }
 }
 

@@ -1,8 +1,54 @@
 //! The consumer, its groups and the reader of steady-kafka.
+//!
+//! Programs use these types through the `steady-kafka` crate.
 
 // For the benchmark and the tests against Java. Outside the compatibility promise.
 #[doc(hidden)]
 pub mod assignor;
-mod topic_partition;
 
+mod alarm;
+mod builder;
+mod commit;
+mod consumer;
+mod control;
+mod delivery;
+mod driver;
+mod event;
+mod fetch;
+mod group;
+mod health;
+mod inbox;
+mod membership;
+mod message;
+mod options;
+mod pending;
+mod position;
+mod reader;
+mod receiver;
+mod roster;
+mod topic_partition;
+mod trouble;
+
+pub use builder::ConsumerBuilder;
+pub use consumer::Consumer;
+pub use control::Control;
+pub use delivery::{Batch, Delivery};
+pub use event::{Assigned, Event, Lost, Revoked};
+pub use health::{ConsumerMetrics, Health, PartitionHealth, PartitionState};
+pub use message::{Message, MessageIter, MessageRef, Messages};
+pub use position::{OnGap, Position, Start};
+pub use reader::{Reader, ReaderBuilder};
 pub use topic_partition::TopicPartition;
+
+/// The deadline of a shutdown that was given none: inside the 30 s that Kubernetes allows.
+const DEFAULT_SHUTDOWN: std::time::Duration = std::time::Duration::from_secs(25);
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

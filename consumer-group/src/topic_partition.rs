@@ -1,7 +1,10 @@
 //! The name of one partition.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
+
+use steady_kafka_client::internal::View;
 
 /// One partition of one topic. Ordered by topic, then by index.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +30,20 @@ impl TopicPartition {
     /// The partition's index.
     pub fn partition(&self) -> i32 {
         self.partition
+    }
+
+    /// Every partition of `topics`.
+    pub(crate) fn all_of<'a>(
+        topics: impl IntoIterator<Item = &'a Arc<str>>,
+        view: &View,
+    ) -> BTreeSet<Self> {
+        let partitions = |name: &'a Arc<str>| {
+            let count = view
+                .topic(name)
+                .map_or(0, |topic| topic.partitions.len() as i32);
+            (0..count).map(|index| Self::new(name.clone(), index))
+        };
+        topics.into_iter().flat_map(partitions).collect()
     }
 }
 

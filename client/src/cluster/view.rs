@@ -94,19 +94,13 @@ impl View {
 
     /// A partition and its leader, or why it has none.
     pub fn leader(&self, topic: &str, index: i32) -> Result<(&Broker, &Partition)> {
-        let found = self.topic(topic)?;
-        let error = match found.partition(index) {
-            None => {
-                let last = found.partitions.len() - 1;
-                let message = format!("topic {topic:?} has no partition {index}, only 0 to {last}");
-                Error::new(ErrorKind::UnknownPartition, message)
-            }
-            Some(partition) => match partition.leader.and_then(|id| self.brokers.get(&id)) {
-                Some(broker) => return Ok((broker, partition)),
-                None => self.leaderless(topic, index, partition),
-            },
-        };
-        Err(error.with_partition(topic, index))
+        let partition = self.topic(topic)?.require(index)?;
+        match partition.leader.and_then(|id| self.brokers.get(&id)) {
+            Some(broker) => Ok((broker, partition)),
+            None => Err(self
+                .leaderless(topic, index, partition)
+                .with_partition(topic, index)),
+        }
     }
 
     fn leaderless(&self, topic: &str, index: i32, partition: &Partition) -> Error {
@@ -178,6 +172,15 @@ impl Topic {
     /// The partition with this index.
     pub fn partition(&self, index: i32) -> Option<&Partition> {
         self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    /// The partition with this index, or an error that says which there are.
+    pub fn require(&self, index: i32) -> Result<&Partition> {
+        self.partition(index).ok_or_else(|| {
+            let (name, last) = (&self.name, self.partitions.len().saturating_sub(1));
+            let message = format!("topic {name:?} has no partition {index}, only 0 to {last}");
+            Error::new(ErrorKind::UnknownPartition, message).with_partition(name, index)
+        })
     }
 
     fn why_empty(&self) -> Error {

@@ -1,0 +1,154 @@
+//! Steering a consumer or reader from any task.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use steady_kafka_client::internal::{Annotate, Cluster, lock};
+use steady_kafka_client::{Error, ErrorKind, Outcome, Result};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::health::{Patience, Published};
+use crate::inbox::Shared;
+use crate::{ConsumerMetrics, Health, PartitionHealth, Position, TopicPartition};
+
+/// No deadline is taken to be later than this, so that `Duration::MAX` can stand for none.
+const FAR: Duration = Duration::from_secs(86_400 * 365);
+
+/// A handle that watches and steers a consumer or reader while another task receives from it.
+///
+/// Cheap to clone. Only [`commit`](Self::commit) waits; nothing else does any I/O.
+#[derive(Clone)]
+pub struct Control {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) published: Arc<Mutex<Published>>,
+    pub(crate) cluster: Cluster,
+    pub(crate) patience: Patience,
+    pub(crate) commits: bool,
+}
+
+impl Control {
+    /// Its problems, and the state and lag of each of its partitions.
+    pub fn health(&self) -> Health {
+        let problems = lock(&self.published).problems(self.patience.standstill, Instant::now());
+        let partitions = self.shared.with(|inbox| PartitionHealth::all(inbox));
+        Health {
+            problems,
+            partitions,
+            links: self.cluster.links(),
+        }
+    }
+
+    /// Its counters and gauges.
+    pub fn metrics(&self) -> ConsumerMetrics {
+        let metrics = self.shared.with(|inbox| ConsumerMetrics::of(inbox));
+        let published = lock(&self.published);
+        ConsumerMetrics {
+            problems: published
+                .problems(self.patience.standstill, Instant::now())
+                .len(),
+            problems_started: published.board.started(),
+            ..metrics
+        }
+    }
+
+    /// Delivers no more of a partition until it is resumed. The pause outlasts rebalances, and may
+    /// be set before the partition is assigned.
+    pub fn pause(&self, partition: &TopicPartition) {
+        self.shared
+            .with(|inbox| inbox.set_paused(Some(partition), true));
+    }
+
+    /// Ends the pause of a partition.
+    pub fn resume(&self, partition: &TopicPartition) {
+        self.shared
+            .with(|inbox| inbox.set_paused(Some(partition), false));
+    }
+
+    /// Pauses every partition, also those assigned later. A member keeps its place in its group.
+    pub fn pause_all(&self) {
+        self.shared.with(|inbox| inbox.set_paused(None, true));
+    }
+
+    /// Ends every pause.
+    pub fn resume_all(&self) {
+        self.shared.with(|inbox| inbox.set_paused(None, false));
+    }
+
+    /// Moves a partition. Its next record comes from `position`, which a group also commits.
+    /// Acknowledgements of records that were delivered before no longer count.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::UnknownPartition`] if it does not hold that partition.
+    pub fn seek(&self, partition: &TopicPartition, position: impl Into<Position>) -> Result<()> {
+        let position = position.into();
+        self.shared.with(|inbox| {
+            inbox
+                .ticket(partition)
+                .map(|ticket| inbox.seek(ticket, position))
+        })
+    }
+
+    /// Commits now what has been acknowledged in the partitions that the member holds.
+    ///
+    /// # Errors
+    ///
+    /// The coordinator's refusal, the loss of the partitions, or a timeout after the stall timeout.
+    /// [`ErrorKind::Config`] for a reader or with external offsets, where nothing is committed.
+    ///
+    /// # Cancellation
+    ///
+    /// The commit goes ahead.
+    pub async fn commit(&self) -> Result<()> {
+        if !self.commits {
+            let message = "nothing is committed for a reader, or with external offsets";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let (sender, committed) = oneshot::channel();
+        self.shared.with(|inbox| {
+            if inbox.end().is_none() {
+                inbox.commit_requests.push(sender);
+                inbox.wake_driver();
+            }
+        });
+        match tokio::time::timeout(self.patience.stall, committed).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => self.ended().await,
+            Err(_) => {
+                let message = "the commit was not confirmed in time. It is still being tried, and health says why";
+                Err(Error::new(ErrorKind::Timeout, message).with_outcome(Outcome::Unknown))
+            }
+        }
+    }
+
+    /// Begins to shut down, and returns at once.
+    ///
+    /// Nothing new is delivered, and receiving returns `None`. A member waits for its deliveries
+    /// to be settled, commits and leaves its group, all within `deadline`.
+    /// [`Consumer::close`](crate::Consumer::close) then gives the result.
+    pub fn shutdown(&self, deadline: Duration) {
+        let deadline = Instant::now() + deadline.min(FAR);
+        self.shared.with(|inbox| inbox.shut_down(deadline));
+    }
+
+    /// Shuts down for a receiver that is going away, keeping a deadline that was set before.
+    pub(crate) fn abandon(&self) {
+        let deadline = Instant::now() + crate::DEFAULT_SHUTDOWN;
+        self.shared.with(|inbox| {
+            inbox.shut_down(inbox.shutdown_by().unwrap_or(deadline));
+            inbox.receiver_left();
+        });
+    }
+
+    pub(crate) async fn ended(&self) -> Result<()> {
+        self.shared.wait_for(|inbox| inbox.end().cloned()).await
+    }
+}
+
+impl fmt::Debug for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Control").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,234 @@
+//! Records in the caller's hands, and how they are settled.
+//!
+//! Each is settled exactly once: by `ack`, or by being dropped, which gives it back.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use steady_kafka_protocol::record::Span;
+use tokio::time::Instant;
+
+use crate::inbox::{Handed, Piece};
+use crate::message::{Message, MessageIter, MessageRef, Messages, Opened};
+
+/// One record for a member of a group to handle. It dereferences to its [`Message`].
+///
+/// Only [`ack`](Self::ack) moves the group's offset. A delivery that is dropped without it, by a
+/// `?`, a `continue` or a panic, comes again. It may be moved to any task or thread.
+#[must_use = "a delivery that is not acknowledged comes again"]
+pub struct Delivery {
+    message: Message,
+    hold: Hold,
+}
+
+/// Consecutive records of one partition, settled together. It dereferences to its [`Messages`].
+///
+/// Batches start at one record and grow for as long as they are handled well within the maximum
+/// poll interval. What is not acknowledged when one is dropped comes again.
+#[must_use = "a batch that is not acknowledged comes again"]
+pub struct Batch {
+    messages: Messages,
+    hold: Hold,
+    handed_at: Instant,
+}
+
+/// An entry in a partition's ledger.
+struct Hold {
+    from: i64,
+    end: i64,
+    span: Span,
+    attempt: u32,
+    acknowledged: bool,
+}
+
+impl Hold {
+    #[inline]
+    fn new(Handed { piece, attempt }: Handed) -> (Self, Arc<Opened>) {
+        let Piece {
+            batch,
+            span,
+            from,
+            end,
+        } = piece;
+        (
+            Self {
+                from,
+                end,
+                span,
+                attempt,
+                acknowledged: false,
+            },
+            batch,
+        )
+    }
+
+    #[inline]
+    fn settle(&self, batch: &Arc<Opened>, handed_at: Option<Instant>) {
+        let Some(origin) = &batch.origin else { return };
+        origin.shared.with(|inbox| {
+            if !self.acknowledged {
+                let piece = Piece {
+                    batch: batch.clone(),
+                    span: self.span,
+                    from: self.from,
+                    end: self.end,
+                };
+                return inbox.give_back(origin.ticket, piece, Instant::now());
+            }
+            if let Some(handed_at) = handed_at {
+                inbox
+                    .pace
+                    .batch_finished(self.span.len(), handed_at.elapsed());
+            }
+            inbox.acknowledge(origin.ticket, self.from, self.span.len());
+        });
+    }
+}
+
+/// Gives a delivery and a batch the same ways to ask about their partition.
+macro_rules! tenure {
+    ($field:ident) => {
+        /// Gives it back, as dropping it does. It comes again after a back-off, and its partition
+        /// delivers nothing new until then.
+        pub fn retry(self) {}
+
+        /// How many times it has been delivered to this consumer, counting this time.
+        pub fn attempt(&self) -> u32 {
+            self.hold.attempt
+        }
+
+        /// Whether its partition is being handed over, was lost, or has been moved by a seek.
+        ///
+        /// Work that has begun is best finished and acknowledged all the same: a handover waits
+        /// for it, and a late acknowledgement counts if the partition comes back.
+        pub fn is_revoked(&self) -> bool {
+            self.$field
+                .batch
+                .origin
+                .as_ref()
+                .is_some_and(|origin| origin.is_revoked())
+        }
+
+        /// Waits until [`is_revoked`](Self::is_revoked). Cancelling it does nothing.
+        pub async fn revoked(&self) {
+            match &self.$field.batch.origin {
+                Some(origin) => origin.revoked().await,
+                None => std::future::pending().await,
+            }
+        }
+    };
+}
+
+impl Delivery {
+    #[inline]
+    pub(crate) fn new(handed: Handed) -> Option<Self> {
+        let (hold, batch) = Hold::new(handed);
+        Some(Self {
+            message: Message::first_of(batch, hold.span)?,
+            hold,
+        })
+    }
+
+    /// Marks the record as finished. It is committed within a commit interval, once every earlier
+    /// record of its partition is finished too.
+    #[inline]
+    pub fn ack(mut self) {
+        self.hold.acknowledged = true;
+    }
+
+    /// The record, which can be cloned and kept after the delivery is settled.
+    pub fn message(&self) -> &Message {
+        &self.message
+    }
+
+    tenure!(message);
+}
+
+impl Batch {
+    pub(crate) fn new(handed: Handed) -> Self {
+        let (hold, batch) = Hold::new(handed);
+        Self {
+            messages: Messages {
+                batch,
+                span: hold.span,
+            },
+            hold,
+            handed_at: Instant::now(),
+        }
+    }
+
+    /// Marks every record as finished.
+    pub fn ack(mut self) {
+        self.hold.acknowledged = true;
+    }
+
+    /// Marks `record` and those before it as finished. A record of another batch is ignored.
+    pub fn ack_through(&self, record: &MessageRef<'_>) {
+        let batch = &self.messages.batch;
+        let range = self.hold.from..self.hold.end;
+        if let Some(origin) = &batch.origin
+            && record.is_in(&batch.partition)
+            && range.contains(&record.offset())
+        {
+            let next = record.offset() + 1;
+            origin
+                .shared
+                .with(|inbox| inbox.acknowledge_part(origin.ticket, range.start, next));
+        }
+    }
+
+    tenure!(messages);
+}
+
+impl Drop for Delivery {
+    #[inline]
+    fn drop(&mut self) {
+        self.hold.settle(&self.message.batch, None);
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        self.hold.settle(&self.messages.batch, Some(self.handed_at));
+    }
+}
+
+impl Deref for Delivery {
+    type Target = Message;
+
+    #[inline]
+    fn deref(&self) -> &Message {
+        &self.message
+    }
+}
+
+impl Deref for Batch {
+    type Target = Messages;
+
+    fn deref(&self) -> &Messages {
+        &self.messages
+    }
+}
+
+impl<'a> IntoIterator for &'a Batch {
+    type Item = MessageRef<'a>;
+    type IntoIter = MessageIter<'a>;
+
+    #[inline]
+    fn into_iter(self) -> MessageIter<'a> {
+        self.messages.iter()
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Delivery").field(&self.message).finish()
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Batch").field(&self.messages).finish()
+    }
+}

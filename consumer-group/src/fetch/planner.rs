@@ -1,0 +1,347 @@
+//! Deciding what to ask of which broker.
+//!
+//! The partition that was served longest ago is asked for first, and one with enough queued is not
+//! asked for, so under one budget none starves another.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use steady_kafka_client::internal::{Broker, ConsumerSettings, View};
+use steady_kafka_client::{Isolation, Result};
+use steady_kafka_protocol::messages::FetchRequest;
+use steady_kafka_protocol::{BrokerId, LeaderEpoch, TopicId};
+
+use super::cursor::{Asked, Route};
+use super::gap::{self, Gap};
+use super::ingest::WireName;
+use super::lookup::{self, Lookup};
+use super::session::{Session, Want};
+use super::sizing::Conditions;
+use super::{Phase, Policy};
+use crate::alarm::Alarm;
+use crate::inbox::{FetchTicket, Inbox, Slot, SlotId, Tenure};
+
+const FIRST_WITH_TOTAL: i16 = 3;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+const SHORTEST_WAIT: Duration = Duration::from_millis(5);
+
+/// What the partitions need next, by broker.
+#[derive(Default)]
+pub(super) struct Survey {
+    pub(super) lookups: BTreeMap<BrokerId, (Broker, Vec<Lookup>)>,
+    pub(super) readers: BTreeMap<BrokerId, (Broker, Vec<SlotId>)>,
+    pub(super) wants_metadata: bool,
+}
+
+/// One fetch, ready to send.
+pub(super) struct Plan {
+    pub(super) request: FetchRequest,
+    pub(super) version: i16,
+    pub(super) expected: BTreeMap<WireName, FetchTicket>,
+    pub(super) size: usize,
+}
+
+/// What the planner must know of one broker.
+pub(super) struct Target<'a> {
+    pub(super) broker: BrokerId,
+    pub(super) version: i16,
+    pub(super) conditions: Conditions,
+    /// The mean size of the batches in its last reply that had any.
+    pub(super) batch_size: usize,
+    /// Bytes that the other fetches under way may still bring.
+    pub(super) reserved: usize,
+    pub(super) session: &'a mut Session,
+}
+
+pub(super) struct Planner {
+    pub(super) settings: ConsumerSettings,
+    policy: Policy,
+    rack: String,
+    requests: u64,
+}
+
+impl Planner {
+    pub(super) fn new(settings: ConsumerSettings, policy: Policy, rack: String) -> Self {
+        Self {
+            settings,
+            policy,
+            rack,
+            requests: 0,
+        }
+    }
+
+    fn ask(
+        &self,
+        slot: &mut Slot,
+        broker: BrokerId,
+        is_lookup: bool,
+        alarm: &Alarm,
+    ) -> FetchTicket {
+        let request = self.requests;
+        slot.cursor.asked = Some(Asked {
+            request,
+            broker,
+            at: alarm.now,
+            is_lookup,
+        });
+        FetchTicket {
+            slot: slot.id,
+            request,
+        }
+    }
+
+    /// Finds each partition's leader. Look-ups that it returns count as asked.
+    pub(super) fn survey(&mut self, inbox: &mut Inbox, view: &View, alarm: &mut Alarm) -> Survey {
+        let (mut survey, mut recreated) = (Survey::default(), Vec::new());
+        self.requests += 1;
+        inbox.hungry_below = None;
+        for slot in inbox.slots.iter_mut().filter(|slot| is_wanted(slot)) {
+            if !alarm.reached(slot.cursor.not_before) {
+                continue;
+            }
+            let route = match route(slot, view) {
+                Ok(Some(route)) => route,
+                Ok(None) => {
+                    recreated.push(slot.id);
+                    continue;
+                }
+                Err(error) => {
+                    survey.wants_metadata = true;
+                    slot.cursor.fail(error, alarm.now);
+                    alarm.reached(slot.cursor.not_before);
+                    continue;
+                }
+            };
+            slot.cursor
+                .follower
+                .take_if(|(_, until)| *until <= alarm.now);
+            let question = lookup::question(&slot.cursor);
+            let broker = slot
+                .cursor
+                .source()
+                .filter(|_| question.is_none())
+                .unwrap_or(&route.leader)
+                .clone();
+            // A request to a broker that is no longer the one to ask need not run to its timeout.
+            slot.cursor.asked.take_if(|asked| asked.broker != broker.id);
+            match question {
+                Some(_) if slot.cursor.asked.is_some() => {}
+                Some(question) => {
+                    let ticket = self.ask(slot, broker.id, true, alarm);
+                    let partition = slot.partition.clone();
+                    let lookup = Lookup {
+                        ticket,
+                        partition,
+                        leader_epoch: route.epoch,
+                        question,
+                    };
+                    survey
+                        .lookups
+                        .entry(broker.id)
+                        .or_insert((broker, Vec::new()))
+                        .1
+                        .push(lookup);
+                }
+                None => survey
+                    .readers
+                    .entry(broker.id)
+                    .or_insert((broker, Vec::new()))
+                    .1
+                    .push(slot.id),
+            }
+        }
+        for id in recreated {
+            gap::handle(inbox, id, Gap::Recreated, self.policy.on_gap, alarm.now);
+            inbox.wake_driver();
+        }
+        survey
+    }
+
+    /// The next fetch of `ids` from one broker, unless none of them has room for more.
+    pub(super) fn plan(
+        &mut self,
+        inbox: &mut Inbox,
+        ids: &[SlotId],
+        mut target: Target<'_>,
+        alarm: &Alarm,
+    ) -> Option<Plan> {
+        let is_behind = |&&id: &&SlotId| {
+            inbox
+                .slots
+                .get(id)
+                .is_some_and(|s| !s.cursor.is_caught_up())
+        };
+        target.conditions.behind = ids.iter().filter(is_behind).count();
+        let (hungry, wait) = self.select(inbox, ids, target.conditions.low_water(), alarm);
+        let size = admit(inbox, &hungry, target.conditions.total(), target.reserved)?;
+        let conditions = Conditions {
+            limit: size,
+            ..target.conditions
+        };
+
+        let lacks_id = |&id: &SlotId| {
+            inbox
+                .slots
+                .get(id)
+                .is_some_and(|s| s.cursor.topic_id == TopicId::NONE)
+        };
+        let version = match hungry.iter().any(lacks_id) {
+            true => target.version.min(FIRST_WITH_TOPIC_IDS - 1),
+            false => target.version,
+        };
+        self.requests += 1;
+        let (mut wants, mut expected, mut promised) = (Vec::new(), BTreeMap::new(), 0);
+        for id in hungry {
+            let slot = inbox.slots.get(id)?;
+            let (cursor, partition) = (&slot.cursor, slot.partition.clone());
+            let max_bytes = if version >= FIRST_WITH_TOTAL {
+                conditions
+                    .per_partition(cursor.batch_size)
+                    .min(self.settings.partition_fetch_max_bytes)
+            } else if promised < size || cursor.is_caught_up() {
+                conditions.per_partition_without_total(cursor.batch_size)
+            } else {
+                continue;
+            };
+            promised += if cursor.is_caught_up() { 0 } else { max_bytes };
+            let want = Want {
+                topic_id: cursor.topic_id,
+                offset: cursor.at()?.offset,
+                leader_epoch: cursor
+                    .route
+                    .as_ref()
+                    .map_or(LeaderEpoch::NONE, |route| route.epoch),
+                max_bytes: int(max_bytes),
+            };
+            let name = match version {
+                FIRST_WITH_TOPIC_IDS.. => (Default::default(), want.topic_id, partition.partition),
+                _ => (partition.topic.clone(), TopicId::NONE, partition.partition),
+            };
+            expected.insert(name, self.ask(slot, target.broker, false, alarm));
+            wants.push((partition, want));
+        }
+
+        let max_bytes = if conditions.prefers_one_batch(target.batch_size) {
+            1
+        } else {
+            size
+        };
+        let mut request = FetchRequest {
+            max_wait_ms: int(wait.as_millis() as usize),
+            min_bytes: int(self.settings.fetch_min_bytes.min(max_bytes)),
+            max_bytes: int(max_bytes),
+            isolation_level: (self.settings.isolation == Isolation::ReadCommitted).into(),
+            rack_id: self.rack.clone(),
+            ..Default::default()
+        };
+        target.session.describe(&mut request, version, wants);
+        Some(Plan {
+            request,
+            version,
+            expected,
+            size,
+        })
+    }
+
+    /// The partitions that have room, in their turn, and how long the broker may wait for news.
+    fn select(
+        &self,
+        inbox: &mut Inbox,
+        ids: &[SlotId],
+        low_water: usize,
+        alarm: &Alarm,
+    ) -> (Vec<SlotId>, Duration) {
+        let (mut hungry, mut wait) = (Vec::new(), self.settings.fetch_max_wait);
+        for &id in ids {
+            let Some(slot) = inbox
+                .slots
+                .get(id)
+                .filter(|slot| slot.cursor.asked.is_none())
+            else {
+                continue;
+            };
+            if slot.is_held_up(inbox.run_ahead) || slot.queued_bytes() >= low_water {
+                // It may run dry during a long poll for the others, the sooner the later it filled.
+                let since = *slot.cursor.full_since.get_or_insert(alarm.now);
+                wait = wait.min((alarm.now - since).max(SHORTEST_WAIT));
+                inbox.hungry_below = inbox.hungry_below.max(Some(low_water));
+                continue;
+            }
+            if slot.cursor.end.is_none() {
+                wait = Duration::ZERO;
+            }
+            slot.cursor.full_since = None;
+            hungry.push((slot.cursor.served, slot.partition.clone(), id));
+        }
+        hungry.sort_unstable();
+        (hungry.into_iter().map(|(.., id)| id).collect(), wait)
+    }
+}
+
+fn is_wanted(slot: &Slot) -> bool {
+    let needs_broker = match slot.cursor.phase {
+        Phase::Unplaced | Phase::Halted { .. } => false,
+        // Even while paused, so that "the end" is the end of now, and can be committed.
+        Phase::Locating(_) => true,
+        Phase::Reading | Phase::OutOfRange => !slot.paused && !slot.cursor.has_stopped(),
+    };
+    needs_broker && slot.tenure == Tenure::Owned
+}
+
+/// The partition's leader, or `None` if its topic is no longer the one that was being read.
+fn route(slot: &mut Slot, view: &View) -> Result<Option<Route>> {
+    let (cursor, partition) = (&mut slot.cursor, &slot.partition);
+    if cursor.route.is_none() {
+        let id = view.topic(&partition.topic)?.id;
+        let is_another =
+            cursor.topic_id != TopicId::NONE && id != TopicId::NONE && id != cursor.topic_id;
+        if is_another && cursor.at().is_some() {
+            return Ok(None);
+        }
+        if id != TopicId::NONE {
+            cursor.topic_id = id;
+        }
+        let (leader, found) = view.leader(&partition.topic, partition.partition)?;
+        cursor.route = Some(Route {
+            leader: leader.clone(),
+            epoch: found.epoch,
+        });
+        cursor
+            .follower
+            .take_if(|(broker, _)| view.brokers.get(&broker.id) != Some(broker));
+    }
+    Ok(cursor.route.clone())
+}
+
+/// How much of `wanted` the budget allows. If a partition would go without, the prefetch of those
+/// that cannot be delivered anyway makes room.
+fn admit(inbox: &mut Inbox, hungry: &[SlotId], wanted: usize, reserved: usize) -> Option<usize> {
+    let worthwhile = wanted.div_ceil(4);
+    let run_ahead = inbox.run_ahead;
+    let is_dry = |slot: &mut Slot| !slot.has_records();
+    let would_starve = hungry
+        .iter()
+        .any(|&id| inbox.slots.get(id).is_some_and(is_dry));
+    if would_starve && inbox.budget.room(reserved) < worthwhile {
+        for slot in inbox
+            .slots
+            .iter_mut()
+            .filter(|slot| slot.is_held_up(run_ahead))
+        {
+            slot.evict(0, &mut inbox.budget);
+        }
+    }
+    let room = inbox.budget.room(reserved);
+    if hungry.is_empty() {
+        None
+    } else if room >= worthwhile || (would_starve && room > 0) {
+        Some(wanted.min(room))
+    } else {
+        inbox.hungry_below = Some(usize::MAX);
+        None
+    }
+}
+
+fn int(size: usize) -> i32 {
+    size.try_into().unwrap_or(i32::MAX)
+}

@@ -1,0 +1,110 @@
+//! What is wrong with a member as a whole, as against one of its partitions.
+
+use std::time::Duration;
+
+use steady_kafka_client::internal::{Annotate, Finding};
+use steady_kafka_client::{Error, ErrorKind, ProblemKind};
+use tokio::time::Instant;
+
+use super::Group;
+use super::progress::Lapse;
+use crate::health::{Patience, Report, stuck_record};
+use crate::inbox::Inbox;
+use crate::trouble::Trouble;
+
+/// How long past the rebalance timeout a coordinator may take to end the rebalance.
+const REBALANCE_MARGIN: Duration = Duration::from_secs(5);
+
+impl Group {
+    pub(crate) fn inspect(
+        &mut self,
+        report: &mut Report,
+        patience: &Patience,
+        inbox: &Inbox,
+        now: Instant,
+    ) {
+        if let Some(since) = self
+            .asked_at
+            .filter(|&since| now >= since + patience.silence)
+        {
+            self.coordinator.suspect(since);
+        }
+        let lasting = |trouble: &&Trouble| now >= trouble.since + patience.failure;
+        let (standing, name) = (&self.membership.standing, &self.name);
+
+        let missing = &self.subscription.missing;
+        for trouble in missing.values().filter(lasting) {
+            let is_all = missing.len() == self.subscription.topics.len();
+            report.add(trouble.finding(ProblemKind::TopicMissing), is_all);
+        }
+        if let Some(trouble) = self.subscription.unmatched.as_ref().filter(lasting) {
+            report.add(trouble.finding(ProblemKind::TopicMissing), false);
+        }
+        if let Some(lapse) = self.progress.lapse {
+            return report.add(self.lapse_finding(lapse, inbox), true);
+        }
+        // Without a coordinator everything below fails too, and would only hide the cause.
+        if let Some(trouble) = self.coordinator.trouble().as_ref().filter(lasting) {
+            return report.add(trouble.finding(ProblemKind::NoCoordinator), true);
+        }
+        if let Some(trouble) = self.committer.trouble.as_ref().filter(lasting) {
+            report.add(trouble.finding(ProblemKind::CommitFailing), true);
+        }
+        if let Some(trouble) = self.arrival.trouble.as_ref().filter(lasting) {
+            let is_all = self.handover.arriving.len() == self.handover.owned.len();
+            report.add(trouble.finding(ProblemKind::NoPosition), is_all);
+        }
+        if let Some(trouble) = standing.trouble.as_ref().filter(lasting) {
+            let finding = trouble.finding(ProblemKind::RebalanceStuck);
+            let cause = finding
+                .cause
+                .context(format_args!("group {name:?} does not admit this member"));
+            report.add(Finding { cause, ..finding }, true);
+        } else if let Some(since) = standing.unsettled_since
+            // A rebalance may rightly wait out the session of a member that has died.
+            && now >= since + patience.stall.max(standing.session_timeout) + patience.failure
+        {
+            let message = format!(
+                "the rebalance of group {name:?} does not end. Look for a member that is slow to \
+                 give up its partitions, or that keeps joining and leaving"
+            );
+            let cause = Error::new(ErrorKind::Timeout, message);
+            let is_overdue = now >= since + standing.rebalance_timeout + REBALANCE_MARGIN;
+            report.add(
+                Finding {
+                    kind: ProblemKind::RebalanceStuck,
+                    cause,
+                    since,
+                },
+                is_overdue,
+            );
+        }
+    }
+
+    fn lapse_finding(&self, lapse: Lapse, inbox: &Inbox) -> Finding {
+        let held = inbox
+            .slots
+            .iter()
+            .find(|slot| slot.ledger.out() > 0)
+            .and_then(stuck_record);
+        let (kind, cause) = match (lapse, held) {
+            (Lapse::Holding, Some(cause)) => (ProblemKind::HandlerStuck, cause),
+            _ => {
+                let message = "records are ready, and the application has stopped asking for them";
+                (
+                    ProblemKind::NotReceiving,
+                    Error::new(ErrorKind::Stalled, message),
+                )
+            }
+        };
+        let cause = cause.advice(format_args!(
+            "The member stays out of group {:?} until it makes progress, so that another can try",
+            self.name
+        ));
+        Finding {
+            kind,
+            cause,
+            since: self.progress.made_at,
+        }
+    }
+}

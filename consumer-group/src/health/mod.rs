@@ -1,0 +1,12 @@
+//! Telling whether a consumer works, and if not, why.
+
+mod metrics;
+mod report;
+mod snapshot;
+mod watchdog;
+
+pub use metrics::ConsumerMetrics;
+pub(crate) use report::{Patience, Report};
+pub(crate) use snapshot::Published;
+pub use snapshot::{Health, PartitionHealth, PartitionState};
+pub(crate) use watchdog::{Watchdog, stuck_record};

@@ -1,0 +1,56 @@
+//! How many records a batch may hold, so that the caller finishes it in time.
+
+use std::time::Duration;
+
+/// How much larger than the last finished batch the next may be.
+const GROWTH: usize = 8;
+
+#[derive(Debug)]
+pub(crate) struct Pace {
+    limit: usize,
+    max: usize,
+    target: Duration,
+}
+
+impl Pace {
+    /// A batch should take a quarter of the poll interval, which leaves room for slower records.
+    pub(super) fn new(max: usize, max_poll_interval: Duration) -> Self {
+        Self {
+            limit: 1,
+            max: max.max(1),
+            target: max_poll_interval / 4,
+        }
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub(crate) fn batch_finished(&mut self, records: usize, took: Duration) {
+        let fits = (records as f64 * self.target.div_duration_f64(took)) as usize;
+        self.limit = fits
+            .min(self.limit.max(records * GROWTH))
+            .clamp(1, self.max);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settled_limit(pace: &mut Pace, per_record: Duration) -> usize {
+        for _ in 0..10 {
+            pace.batch_finished(pace.limit(), per_record * pace.limit() as u32);
+        }
+        pace.limit()
+    }
+
+    #[test]
+    fn batches_follow_the_speed_of_the_handler() {
+        let mut pace = Pace::new(10_000, Duration::from_secs(300));
+        assert_eq!(pace.limit(), 1);
+        assert_eq!(settled_limit(&mut pace, Duration::ZERO), 10_000);
+        assert_eq!(settled_limit(&mut pace, Duration::from_secs(10)), 7);
+        assert_eq!(settled_limit(&mut pace, Duration::from_secs(400)), 1);
+    }
+}

@@ -1,0 +1,231 @@
+//! Received records: one that is owned, a run of them, and one borrowed from a run.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use steady_kafka_protocol::record::{Iter, Located, RecordRef, Records, Span};
+
+use crate::TopicPartition;
+use crate::inbox::Origin;
+
+/// A checked and inflated batch, shared by every record taken from it.
+pub(crate) struct Opened {
+    pub(crate) records: Records,
+    pub(crate) partition: TopicPartition,
+    /// Where its acknowledgements go, if it came through an inbox.
+    pub(crate) origin: Option<Origin>,
+}
+
+/// A received record. It shares its batch's buffer, so it is cheap to clone, and keeps that
+/// buffer alive.
+#[derive(Clone)]
+pub struct Message {
+    pub(crate) batch: Arc<Opened>,
+    located: Located,
+}
+
+/// A received record, borrowed from [`Messages`].
+#[derive(Clone, Copy)]
+pub struct MessageRef<'a> {
+    partition: &'a TopicPartition,
+    record: RecordRef<'a>,
+}
+
+/// Consecutive records of one partition. Never empty.
+#[derive(Clone)]
+pub struct Messages {
+    pub(crate) batch: Arc<Opened>,
+    pub(crate) span: Span,
+}
+
+/// Iterates over [`Messages`].
+#[derive(Clone)]
+pub struct MessageIter<'a> {
+    partition: &'a TopicPartition,
+    records: Iter<'a>,
+}
+
+/// Gives the owned and the borrowed record the same methods.
+macro_rules! accessors {
+    ($life:lifetime) => {
+        /// The topic it came from.
+        #[inline]
+        pub fn topic(&self) -> &$life str {
+            self.parts().0.topic()
+        }
+
+        /// The partition it came from.
+        #[inline]
+        pub fn partition(&self) -> i32 {
+            self.parts().0.partition()
+        }
+
+        /// Its offset in that partition.
+        #[inline]
+        pub fn offset(&self) -> i64 {
+            self.parts().1.offset()
+        }
+
+        /// Its timestamp. Records written before Kafka 0.10 have none.
+        pub fn timestamp(&self) -> Option<SystemTime> {
+            let millis = self.timestamp_millis()?;
+            let distance = Duration::from_millis(millis.unsigned_abs());
+            match millis {
+                0.. => UNIX_EPOCH.checked_add(distance),
+                _ => UNIX_EPOCH.checked_sub(distance),
+            }
+        }
+
+        /// Its timestamp as Kafka keeps it, in milliseconds since the Unix epoch.
+        #[inline]
+        pub fn timestamp_millis(&self) -> Option<i64> {
+            self.parts().1.timestamp()
+        }
+
+        /// Its key. Null differs from empty.
+        #[inline]
+        pub fn key(&self) -> Option<&$life [u8]> {
+            self.parts().1.key()
+        }
+
+        /// Its value, or `None` for a tombstone.
+        #[inline]
+        pub fn value(&self) -> Option<&$life [u8]> {
+            self.parts().1.value()
+        }
+
+        /// Its headers in order, as names and values. A name may repeat.
+        #[inline]
+        pub fn headers(
+            &self,
+        ) -> impl ExactSizeIterator<Item = (&$life [u8], Option<&$life [u8]>)> + Clone + use<$life> {
+            self.parts().1.headers()
+        }
+
+        /// The value of the last header with this name, unless that is null.
+        pub fn header(&self, name: impl AsRef<[u8]>) -> Option<&$life [u8]> {
+            self.headers().filter(|(key, _)| *key == name.as_ref()).last()?.1
+        }
+    };
+}
+
+impl Message {
+    accessors!('_);
+
+    /// The first record of `span`.
+    #[inline]
+    pub(crate) fn first_of(batch: Arc<Opened>, mut span: Span) -> Option<Self> {
+        let located = batch.records.take_first(&mut span)?;
+        Some(Self { batch, located })
+    }
+
+    #[inline]
+    fn parts(&self) -> (&TopicPartition, RecordRef<'_>) {
+        (
+            &self.batch.partition,
+            self.batch.records.view(&self.located),
+        )
+    }
+
+    /// The same record, as the type that [`Messages`] yields.
+    #[inline]
+    pub fn borrowed(&self) -> MessageRef<'_> {
+        let (partition, record) = self.parts();
+        MessageRef { partition, record }
+    }
+}
+
+impl<'a> MessageRef<'a> {
+    accessors!('a);
+
+    #[inline]
+    fn parts(&self) -> (&'a TopicPartition, RecordRef<'a>) {
+        (self.partition, self.record)
+    }
+
+    pub(crate) fn is_in(&self, partition: &TopicPartition) -> bool {
+        self.partition == partition
+    }
+}
+
+impl Messages {
+    /// The topic they came from.
+    pub fn topic(&self) -> &str {
+        self.batch.partition.topic()
+    }
+
+    /// The partition they came from.
+    pub fn partition(&self) -> i32 {
+        self.batch.partition.partition()
+    }
+
+    /// How many there are.
+    #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
+    pub fn len(&self) -> usize {
+        self.span.len()
+    }
+
+    /// The records, in order of offset.
+    #[inline]
+    pub fn iter(&self) -> MessageIter<'_> {
+        MessageIter {
+            partition: &self.batch.partition,
+            records: self.batch.records.iter(self.span),
+        }
+    }
+}
+
+impl<'a> IntoIterator for &'a Messages {
+    type Item = MessageRef<'a>;
+    type IntoIter = MessageIter<'a>;
+
+    #[inline]
+    fn into_iter(self) -> MessageIter<'a> {
+        self.iter()
+    }
+}
+
+impl<'a> Iterator for MessageIter<'a> {
+    type Item = MessageRef<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<MessageRef<'a>> {
+        let record = self.records.next()?;
+        Some(MessageRef {
+            partition: self.partition,
+            record,
+        })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.records.size_hint()
+    }
+}
+
+impl ExactSizeIterator for MessageIter<'_> {}
+
+/// Shows where a record is, and none of its content.
+impl fmt::Debug for MessageRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Message({} offset {})", self.partition, self.offset())
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.borrowed().fmt(f)
+    }
+}
+
+impl fmt::Debug for MessageIter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Messages({} of {})", self.len(), self.partition)
+    }
+}
+
+impl fmt::Debug for Messages {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.iter().fmt(f)
+    }
+}

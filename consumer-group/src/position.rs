@@ -1,0 +1,82 @@
+//! Places in a partition's log.
+
+use std::time::SystemTime;
+
+use steady_kafka_protocol::LeaderEpoch;
+
+/// Where to read a partition from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Position {
+    /// The oldest record that is still kept.
+    Beginning,
+    /// After the newest record, so that only later ones are read.
+    End,
+    /// This offset. If the log does not hold it, that is a gap: see [`OnGap`].
+    Offset(i64),
+    /// This many offsets before the end, or the beginning if the log is shorter.
+    BeforeEnd(u64),
+    /// The first record stamped at or after this time, or the end. Needs brokers from 0.10.1.
+    Time(SystemTime),
+}
+
+impl From<i64> for Position {
+    fn from(offset: i64) -> Self {
+        Self::Offset(offset)
+    }
+}
+
+/// Where a group begins a partition that it has no committed offset for.
+///
+/// A partition that was added after the group began is always read from its beginning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// At the oldest record that is still kept.
+    Earliest,
+    /// At the end, leaving out what the topic holds already.
+    Latest,
+    /// Nowhere: a missing offset is an error. This catches a misspelt or expired group.
+    Committed,
+    /// At this position.
+    At(Position),
+}
+
+impl Start {
+    pub(crate) fn position(self) -> Option<Position> {
+        match self {
+            Self::Earliest => Some(Position::Beginning),
+            Self::Latest => Some(Position::End),
+            Self::Committed => None,
+            Self::At(position) => Some(position),
+        }
+    }
+}
+
+/// What to do when the records that were to be read next no longer exist: retention removed them,
+/// an unclean election truncated the log, or the topic was made anew.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnGap {
+    /// Return an error that names the range, and hold the partition until a seek.
+    #[default]
+    Stop,
+    /// Log the range, and go on with the earliest record that has not been read.
+    SkipToEarliest,
+}
+
+/// An offset, and the leader epoch of the log there, by which a truncation shows (KIP-320).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub(crate) offset: i64,
+    pub(crate) epoch: LeaderEpoch,
+}
+
+impl Mark {
+    pub(crate) fn at(offset: i64) -> Self {
+        Self {
+            offset,
+            epoch: LeaderEpoch::NONE,
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The caller's end of the inbox, shared by the consumer and the reader.
+//!
+//! Taking a record and returning it happen in one poll, so cancelling a receive loses nothing.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use steady_kafka_client::internal::Annotate;
+use steady_kafka_client::{Error, ErrorKind, Result};
+use steady_kafka_protocol::compression::Decompressor;
+use steady_kafka_protocol::record::BatchError;
+use tokio::task::coop;
+
+use crate::TopicPartition;
+use crate::inbox::{Amount, Handed, Notice, Origin, Piece, Sealed, Shared, Take};
+use crate::message::Opened;
+
+/// After a batch of this many records the receiver yields, so that fetching goes on beside a
+/// handler that never does.
+const YIELD_AFTER: usize = 256;
+
+pub(crate) enum Received {
+    Records(Handed),
+    Notice(Box<Notice>),
+}
+
+pub(crate) struct Receiver {
+    pub(crate) shared: Arc<Shared>,
+    decompressor: Decompressor,
+    inflated_max: usize,
+    owes_yield: bool,
+}
+
+impl Receiver {
+    pub(crate) fn new(shared: Arc<Shared>, inflated_max: usize) -> Self {
+        Self {
+            shared,
+            decompressor: Decompressor::default(),
+            inflated_max,
+            owes_yield: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        amount: Amount,
+    ) -> Poll<Result<Option<Received>>> {
+        if std::mem::take(&mut self.owes_yield) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let turn = ready!(coop::poll_proceed(cx));
+        let received = loop {
+            match self.shared.with(|inbox| inbox.take(amount, cx.waker())) {
+                Take::Records(handed) => {
+                    self.owes_yield = handed.piece.span.len() >= YIELD_AFTER;
+                    break Ok(Some(Received::Records(handed)));
+                }
+                Take::Open(sealed) => self.open(&sealed),
+                Take::Notice(notice) => break Ok(Some(Received::Notice(notice))),
+                Take::Error(error) => break Err(error),
+                Take::End => break Ok(None),
+                Take::Nothing => return Poll::Pending,
+            }
+        };
+        turn.made_progress();
+        Poll::Ready(received)
+    }
+
+    /// For the amounts that come without notices.
+    #[inline]
+    pub(crate) fn poll_records(
+        &mut self,
+        cx: &mut Context<'_>,
+        amount: Amount,
+    ) -> Poll<Result<Option<Handed>>> {
+        self.poll(cx, amount).map_ok(|received| match received? {
+            Received::Records(handed) => Some(handed),
+            Received::Notice(_) => None,
+        })
+    }
+
+    fn open(&mut self, sealed: &Sealed) {
+        let Sealed {
+            ticket,
+            partition,
+            raw,
+            from,
+        } = sealed;
+        let piece = raw
+            .open(&mut self.decompressor, self.inflated_max)
+            .map(|records| Piece {
+                span: records.all(),
+                from: *from,
+                end: raw.last_offset().saturating_add(1),
+                batch: Arc::new(Opened {
+                    records,
+                    partition: partition.clone(),
+                    origin: Some(Origin {
+                        shared: self.shared.clone(),
+                        ticket: *ticket,
+                    }),
+                }),
+            });
+        let piece = piece.map_err(|error| unreadable(&error, partition, *from, raw.last_offset()));
+        self.shared.with(|inbox| inbox.opened(sealed, piece));
+    }
+}
+
+/// The error for a batch, at `from` and ending at `last` if that is known, that cannot be read.
+pub(crate) fn unreadable(
+    error: &BatchError,
+    partition: &TopicPartition,
+    from: i64,
+    last: impl Into<Option<i64>>,
+) -> Error {
+    let kind = match error {
+        BatchError::TooLarge { .. } => ErrorKind::TooLarge,
+        BatchError::CodecUnavailable(_) => ErrorKind::Unsupported,
+        _ => ErrorKind::Corrupt,
+    };
+    let past = match last.into() {
+        Some(last) => format!("to offset {}", last.saturating_add(1)),
+        None => "past it".into(),
+    };
+    let message = format!(
+        "{partition} cannot be read at offset {from}: {error}. \
+         Nothing was skipped; to give up that batch, seek {past}"
+    );
+    Error::new(kind, message).with_partition(&partition.topic, partition.partition)
+}
