@@ -1,8 +1,9 @@
 //! An async Kafka client with safe defaults, for brokers from 0.9 to 4.4.
 
 pub use steady_kafka_client::{
-    Assignor, Client, ClientBuilder, Compression, Error, ErrorKind, GroupProtocol, Isolation,
-    LinkHealth, Outcome, Problem, ProblemKind, Property, Result,
+    Assignor, BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind,
+    GroupProtocol, Isolation, LinkHealth, Oidc, Outcome, Problem, ProblemKind, Property, Result,
+    Sasl, SaslExchange, SaslMechanism, Tls,
 };
 pub use steady_kafka_client::{
     Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder, ProducerMetrics,

@@ -9,6 +9,7 @@ use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::health::LinkHealth;
 use crate::net::Address;
+use crate::{Sasl, Tls};
 
 /// A handle to one Kafka cluster, from which producers, consumers and readers are built.
 ///
@@ -81,6 +82,21 @@ impl ClientBuilder {
     /// How long to try for a first broker, and for a group's coordinator. The default is 30 s.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.settings.client.connect_timeout = timeout;
+        self
+    }
+
+    /// Encrypts every connection. This takes the place of all `ssl.*` properties.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.settings.client.tls = Some(tls);
+        self
+    }
+
+    /// Logs in on every connection. This takes the place of all `sasl.*` properties.
+    ///
+    /// It also promises that no broker is older than 0.10, because a SASL listener does not allow
+    /// the harmless request that would find out.
+    pub fn sasl(mut self, sasl: Sasl) -> Self {
+        self.settings.client.sasl = Some(sasl);
         self
     }
 

@@ -40,8 +40,12 @@ pub enum ErrorKind {
     Unsupported,
     /// An address led to another cluster than the one first contacted.
     WrongCluster,
+    /// A certificate was refused, by either side, or the two sides share no TLS.
+    Tls,
     /// The login failed.
     Authentication,
+    /// A provider of credentials or a token endpoint failed, in a way that may pass.
+    Credentials,
     /// The principal lacks the right to a topic, a group or the cluster.
     Denied,
     /// The topic does not exist.
@@ -112,7 +116,7 @@ impl Error {
     pub fn is_retriable(&self) -> bool {
         use ErrorKind::*;
         let passing = match self.kind() {
-            Network | Timeout | Full | Stalled => true,
+            Network | Timeout | Credentials | Full | Stalled => true,
             Broker => self.0.code.is_some_and(|code| code.is_retriable()),
             _ => false,
         };
@@ -225,6 +229,14 @@ pub fn broker_error(code: ErrorCode) -> Error {
         _ => ErrorKind::Broker,
     };
     Error::new(kind, code.to_string()).edit(|e| e.code = Some(code))
+}
+
+/// The error for a setting that needs a Cargo feature which is off.
+#[cfg(not(all(feature = "pkcs12", feature = "scram", feature = "oidc")))]
+pub(crate) fn left_out(what: &str, feature: &str) -> Error {
+    let message =
+        format!("{what} needs steady-kafka's {feature:?} feature, which this build lacks");
+    Error::new(ErrorKind::Unsupported, message)
 }
 
 impl fmt::Display for Error {

@@ -11,7 +11,10 @@ mod error;
 mod health;
 mod net;
 mod producer;
+mod sasl;
+mod secret;
 mod task;
+mod tls;
 
 #[doc(hidden)]
 pub mod internal;
@@ -24,6 +27,8 @@ pub use producer::{
     Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder, ProducerMetrics,
     Receipt, Record, Stored,
 };
+pub use sasl::{BearerToken, Credentials, Oidc, Sasl, SaslExchange, SaslMechanism};
+pub use tls::Tls;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -52,11 +52,12 @@ impl Cluster {
             }
         }
         let (list, seconds) = (&settings.bootstrap, settings.connect_timeout.as_secs());
-        Err(cause
-            .context(format_args!(
-                "could not reach Kafka at {list:?} in {seconds} s"
-            ))
-            .advice("Check the addresses, and that a broker is running there"))
+        if cause.kind() != ErrorKind::Credentials {
+            cause = cause.advice("Check the addresses, and that a broker is running there");
+        }
+        Err(cause.context(format_args!(
+            "could not reach Kafka at {list:?} in {seconds} s"
+        )))
     }
 
     /// Starts the task, without waiting for a broker.

@@ -2,7 +2,9 @@
 
 mod builder;
 mod field;
+mod jaas;
 mod load;
+mod login;
 mod property;
 mod security;
 mod settings;

@@ -1,18 +1,135 @@
 //! Turns the security properties, taken together, into settings.
+//!
+//! Nothing travels less safely than a file seems to ask: keys for TLS or SASL are an error unless
+//! `security.protocol` says what is meant. What a builder was given in code takes precedence, and
+//! no property switches it off.
 
-use super::Settings;
-use super::field::choose;
-use super::load::Held;
+use super::field::{choose, unquoted};
+use super::load::{Given, Held};
+use super::{Settings, login};
 use crate::error::Result;
+use crate::secret::Secret;
+use crate::tls::{Source, Tls};
 
-/// Refuses whatever asks for more than plaintext, so that nothing travels less safely than asked.
-pub(super) fn resolve(held: &Held, _settings: &mut Settings) -> Result<()> {
-    if let Some(protocol) = held.get("security.protocol") {
-        choose(&protocol.value, &[("plaintext", ())])
-            .map_err(|_| protocol.refuse("only plaintext is supported"))?;
+/// Each protocol, and whether it has TLS and SASL.
+const PROTOCOLS: &[(&str, (bool, bool))] = &[
+    ("plaintext", (false, false)),
+    ("ssl", (true, false)),
+    ("sasl_plaintext", (false, true)),
+    ("sasl_ssl", (true, true)),
+];
+
+pub(super) fn resolve(held: &Held, settings: &mut Settings) -> Result<()> {
+    let settings = &mut settings.client;
+    let protocol = held.filled("security.protocol");
+    let (wants_tls, wants_sasl) = held
+        .choice("security.protocol", PROTOCOLS)?
+        .unwrap_or_default();
+
+    let has_credentials = || login::CREDENTIALS.iter().find_map(|name| held.filled(name));
+    if settings.sasl.is_some() {
+        warn_unused(has_credentials(), "the program gives its own login");
+    } else if let Some(protocol) = protocol.filter(|_| wants_sasl) {
+        settings.sasl = Some(login::resolve(held, protocol)?);
+    } else if let Some(given) = has_credentials() {
+        return Err(given.refuse("a login needs security.protocol=SASL_SSL, or SASL_PLAINTEXT"));
+    } else if let Some(given) = held.first_under("sasl.").filter(|_| protocol.is_none()) {
+        return Err(given.refuse("it needs security.protocol=SASL_SSL, or SASL_PLAINTEXT"));
     }
-    match held.get("sasl.jaas.config") {
-        Some(login) => Err(login.refuse("a login needs a security.protocol with SASL")),
-        None => Ok(()),
+
+    let about_tls = held.first_under("ssl.");
+    if settings.tls.is_some() {
+        warn_unused(about_tls, "the program gives its own TLS settings");
+    } else if wants_tls {
+        settings.tls = Some(tls(held)?);
+    } else if let Some(given) = about_tls.filter(|_| protocol.is_none()) {
+        return Err(given.refuse("it needs security.protocol=SSL, or SASL_SSL"));
+    } else {
+        warn_unused(about_tls, "security.protocol has no TLS");
+    }
+    Ok(())
+}
+
+fn warn_unused(given: Option<&Given>, why: &str) {
+    if let Some(given) = given {
+        tracing::warn!("{given:?} has no effect: {why}");
+    }
+}
+
+fn tls(held: &Held) -> Result<Tls> {
+    let mut tls = Tls::new();
+    tls.trust = held.source("ssl.truststore.location", "ssl.truststore.certificates")?;
+    tls.trust_password = held.secret("ssl.truststore.password");
+    tls.certificate = held.source("ssl.certificate.location", "ssl.keystore.certificate.chain")?;
+    tls.key = held.source("ssl.key.location", "ssl.keystore.key")?;
+    tls.key_password = held.secret("ssl.key.password");
+    if let Some(store) = held.filled("ssl.keystore.location") {
+        if tls.key.is_some() {
+            return Err(store.refuse("a key is given as well. Keep one of the two"));
+        }
+        tls.key = Some(Source::file(unquoted(&store.value)));
+        tls.key_password = held.secret("ssl.keystore.password").or(tls.key_password);
+    }
+
+    tls.skip_name_check = held.is_true("ssl.unsafe.skip.name.check")?;
+    if let Some(given) = held.get("ssl.endpoint.identification.algorithm") {
+        let checks = choose(
+            &given.value,
+            &[("https", true), ("none", false), ("", false)],
+        );
+        if !checks.map_err(|_| given.refuse("it must be https"))? && !tls.skip_name_check {
+            return Err(given.refuse(
+                "this would let anyone with a certificate from the same CA pose as a broker. \
+                 Remove it, or add ssl.unsafe.skip.name.check=true",
+            ));
+        }
+    }
+    if let Some(given) = held.filled("ssl.enabled.protocols") {
+        let lists = |version| given.value.to_ascii_lowercase().contains(version);
+        if !lists("tlsv1.2") && !lists("tlsv1.3") {
+            return Err(given.refuse("it must list TLSv1.2 or TLSv1.3"));
+        }
+        tls.only_1_3 = !lists("tlsv1.2");
+    }
+    Ok(tls)
+}
+
+impl Held {
+    /// A property, unless it is empty, as templates leave what they have no value for.
+    pub(super) fn filled(&self, name: &str) -> Option<&Given> {
+        self.get(name).filter(|given| !given.value.is_empty())
+    }
+
+    fn first_under(&self, prefix: &str) -> Option<&Given> {
+        let mut names = super::Property::all().map(super::Property::name);
+        names.find_map(|name| self.filled(name).filter(|_| name.starts_with(prefix)))
+    }
+
+    fn secret(&self, name: &str) -> Option<Secret> {
+        self.filled(name).map(|given| Secret::new(&given.value))
+    }
+
+    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let chosen = |given: &Given| choose(&given.value, choices).map_err(|why| given.refuse(why));
+        self.filled(name).map(chosen).transpose()
+    }
+
+    pub(super) fn is_true(&self, name: &str) -> Result<bool> {
+        Ok(self.choice(name, &[("true", true), ("false", false)])? == Some(true))
+    }
+
+    /// Something that may be given by path or inline.
+    pub(super) fn source(&self, path: &str, inline: &str) -> Result<Option<Source>> {
+        // "probe" is librdkafka's word for the system's roots.
+        match (
+            self.filled(path).filter(|given| given.value != "probe"),
+            self.secret(inline),
+        ) {
+            (Some(path), Some(_)) => Err(path.refuse(format_args!(
+                "{inline} is given as well. Keep one of the two"
+            ))),
+            (Some(path), None) => Ok(Some(Source::file(unquoted(&path.value)))),
+            (None, text) => Ok(text.map(Source::Inline)),
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::net::Address;
 use crate::producer::Partitioning;
+use crate::{Sasl, Tls};
 
 const MIB: usize = 1 << 20;
 
@@ -38,6 +39,10 @@ pub struct ClientSettings {
     pub metadata_max_age: Duration,
     /// Whether every broker is promised to be 0.10 or later, which saves the opening probe.
     pub skip_probe: bool,
+    /// How connections are encrypted, if they are.
+    pub tls: Option<Tls>,
+    /// How the client logs in, if it does.
+    pub sasl: Option<Sasl>,
 }
 
 impl Default for ClientSettings {
@@ -51,6 +56,8 @@ impl Default for ClientSettings {
             missing_topic_timeout: Duration::from_secs(10),
             metadata_max_age: Duration::from_secs(60),
             skip_probe: false,
+            tls: None,
+            sasl: None,
         }
     }
 }

@@ -13,8 +13,10 @@ use bytes::{Bytes, BytesMut};
 use steady_kafka_protocol::messages::FetchRequest;
 use steady_kafka_protocol::{ApiKey, DecodeError, EncodeError, Request, frame};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
-use super::driver::Driver;
+use super::driver::{Command, Driver};
+use super::login::{Failure, Login};
 use super::pipeline::{Outgoing, Pipeline};
 use super::reply::{FetchReply, Recipient, RequestError, Throttle};
 use super::{Broker, Link, Versions};
@@ -25,7 +27,7 @@ use crate::error::{Annotate, Error, ErrorKind, Result};
 /// One socket to one broker. It closes when the last clone and the last pending reply are dropped.
 #[derive(Clone)]
 pub struct Connection {
-    requests: mpsc::UnboundedSender<Outgoing>,
+    requests: mpsc::UnboundedSender<Command>,
     status: Arc<Status>,
     versions: Arc<Versions>,
     /// What had been delivered when the handshake ended.
@@ -82,12 +84,35 @@ impl Connection {
     }
 
     pub(super) fn with_versions(&self, versions: Versions) -> Self {
-        let yielded_before = self.status.yielded.load(Ordering::Relaxed);
+        let yielded_before = self.replies();
         Self {
             versions: Arc::new(versions),
             yielded_before,
             ..self.clone()
         }
+    }
+
+    /// Has the task renew the login, before the first request that comes after `renew_at`.
+    pub(super) fn keep_logged_in(&self, login: Login, renew_at: Instant) {
+        // The task must not keep its own connection open.
+        let requests = self.requests.downgrade();
+        let (status, versions) = (self.status.clone(), self.versions.clone());
+        let renew = move || {
+            let connection = Self {
+                requests: requests.upgrade()?,
+                status: status.clone(),
+                versions: versions.clone(),
+                yielded_before: 0,
+            };
+            let login = login.clone();
+            Some(Box::pin(async move {
+                let outcome = login.run(&connection).await;
+                outcome.map_err(|(Failure::Lost(error) | Failure::Failed(error))| error)
+            }) as _)
+        };
+        let _ = self
+            .requests
+            .send(Command::KeepLoggedIn(renew_at, Box::new(renew)));
     }
 
     /// The broker at the other end.
@@ -115,9 +140,14 @@ impl Connection {
         self.status.end.get().is_some() || self.requests.is_closed()
     }
 
+    /// Replies and batches delivered so far.
+    pub(super) fn replies(&self) -> u64 {
+        self.status.yielded.load(Ordering::Relaxed)
+    }
+
     /// Whether it delivered a reply or a batch after its handshake.
     pub(super) fn was_useful(&self) -> bool {
-        self.status.yielded.load(Ordering::Relaxed) > self.yielded_before
+        self.replies() > self.yielded_before
     }
 
     /// Adds the broker to an error.
@@ -159,7 +189,7 @@ impl Connection {
         encode: F,
     ) -> futures::future::BoxFuture<'static, Result<R::Response, RequestError>> {
         let id = self.next_id();
-        let chunks = encode(id, &self.status.client_id).map(|chunks| (id, chunks));
+        let chunks = encode(id, &self.status.client_id).map(|chunks| (Some(id), chunks));
         Box::pin(self.exchange(
             R::KEY,
             version,
@@ -175,12 +205,18 @@ impl Connection {
         request: &R,
         version: i16,
     ) -> Result<Bytes> {
-        let (chunks, keep) = (self.frame(request, version), |f| {
-            Ok((f, Throttle::default()))
-        });
+        let chunks = self.frame(request, version);
         Ok(self
             .exchange(R::KEY, version, Duration::ZERO, chunks, keep)
             .await?)
+    }
+
+    /// Sends a SASL token with only its length before it, as follows SaslHandshake v0.
+    pub(super) async fn send_bare(&self, token: Bytes) -> Result<Bytes, RequestError> {
+        let length = Bytes::copy_from_slice(&(token.len() as u32).to_be_bytes());
+        let chunks = Ok((None, vec![length, token]));
+        self.exchange(ApiKey::SASL_HANDSHAKE, 0, Duration::ZERO, chunks, keep)
+            .await
     }
 
     /// Sends a Fetch, whose reply is handed over batch by batch.
@@ -212,7 +248,7 @@ impl Connection {
     fn frame<R: Request>(&self, request: &R, version: i16) -> Encoded {
         let (id, mut out) = (self.next_id(), BytesMut::new());
         frame::encode_request(&mut out, request, version, id, &self.status.client_id)?;
-        Ok((id, vec![out.freeze()]))
+        Ok((Some(id), vec![out.freeze()]))
     }
 
     fn exchange<T, D>(
@@ -267,12 +303,18 @@ impl Connection {
             wait,
             recipient,
         };
-        self.requests.send(request).map_err(|_| self.end())
+        self.requests
+            .send(Command::Send(request))
+            .map_err(|_| self.end())
     }
 }
 
 /// A correlation id and the frame that carries it.
-type Encoded = Result<(i32, Vec<Bytes>), EncodeError>;
+type Encoded = Result<(Option<i32>, Vec<Bytes>), EncodeError>;
+
+fn keep(frame: Bytes) -> Result<(Bytes, Throttle), DecodeError> {
+    Ok((frame, Throttle::default()))
+}
 
 fn decoder<R: Request>(
     version: i16,

@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::BufMut;
+use futures::future::BoxFuture;
+use steady_kafka_protocol::ApiKey;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
@@ -15,6 +17,7 @@ use tokio::time::{Instant, Sleep};
 use super::connection::Status;
 use super::pipeline::{Outgoing, Pipeline};
 use super::segments::Segments;
+use super::session::{Session, Step};
 use crate::environment::Stream;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -22,9 +25,22 @@ const MAX_SLICES: usize = 64;
 /// After reading this much the task lets the consumer at it, while it is still in the cache.
 const READ_BEFORE_YIELD: usize = 256 << 10;
 
+/// A login under way, which ends with the time of the next one.
+type Renewal = BoxFuture<'static, Result<Option<Instant>>>;
+/// Begins a renewal, unless the connection has no handle left.
+type Renew = Box<dyn Fn() -> Option<Renewal> + Send>;
+
+pub(super) enum Command {
+    Send(Outgoing),
+    KeepLoggedIn(Instant, Renew),
+}
+
 pub(super) struct Driver {
     stream: Box<dyn Stream>,
-    requests: mpsc::UnboundedReceiver<Outgoing>,
+    requests: mpsc::UnboundedReceiver<Command>,
+    session: Session<Outgoing>,
+    renew: Option<Renew>,
+    renewal: Option<Renewal>,
     pipeline: Pipeline,
     segments: Segments,
     timer: Pin<Box<Sleep>>,
@@ -34,7 +50,7 @@ pub(super) struct Driver {
 impl Driver {
     pub(super) fn new(
         stream: Box<dyn Stream>,
-        requests: mpsc::UnboundedReceiver<Outgoing>,
+        requests: mpsc::UnboundedReceiver<Command>,
         pipeline: Pipeline,
         status: Arc<Status>,
     ) -> Self {
@@ -42,6 +58,9 @@ impl Driver {
         Self {
             stream,
             requests,
+            session: Session::new(),
+            renew: None,
+            renewal: None,
             pipeline,
             segments: Segments::default(),
             timer,
@@ -60,7 +79,12 @@ impl Driver {
         tracing::debug!(target: "steady_kafka::net", event = "disconnected", "{error}");
         self.pipeline.fail(&error);
         self.requests.close();
-        while let Ok(request) = self.requests.try_recv() {
+        while let Ok(command) = self.requests.try_recv() {
+            if let Command::Send(request) = command {
+                self.session.push(request);
+            }
+        }
+        for request in self.session.drain() {
             request.recipient.fail(error.clone(), false);
         }
     }
@@ -70,6 +94,7 @@ impl Driver {
         let mut read = 0;
         while read < READ_BEFORE_YIELD {
             self.accept_requests(cx)?;
+            self.poll_session(cx)?;
             if let Poll::Ready(Err(error)) = self.poll_write(cx) {
                 return Poll::Ready(Err(broken(error)));
             }
@@ -83,12 +108,41 @@ impl Driver {
     }
 
     fn accept_requests(&mut self, cx: &mut Context<'_>) -> Result<()> {
-        while let Poll::Ready(request) = self.requests.poll_recv(cx) {
-            let unused = || Error::new(ErrorKind::Closed, "the connection is no longer needed");
-            self.pipeline
-                .push(request.ok_or_else(unused)?, Instant::now());
+        while let Poll::Ready(command) = self.requests.poll_recv(cx) {
+            match command.ok_or_else(unused)? {
+                Command::Send(request) => match request.key {
+                    ApiKey::SASL_HANDSHAKE | ApiKey::SASL_AUTHENTICATE => {
+                        self.pipeline.push(request, Instant::now());
+                    }
+                    _ => self.session.push(request),
+                },
+                Command::KeepLoggedIn(renew_at, renew) => {
+                    self.session.handle_login(Some(renew_at), Instant::now());
+                    self.renew = Some(renew);
+                }
+            }
         }
         Ok(())
+    }
+
+    /// Passes on the requests that the login allows, and renews it when they wait for that.
+    fn poll_session(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        loop {
+            if let Some(Poll::Ready(outcome)) = self.renewal.as_mut().map(|r| r.as_mut().poll(cx)) {
+                self.renewal = None;
+                self.session
+                    .handle_login(outcome.map_err(not_renewed)?, Instant::now());
+                tracing::debug!(target: "steady_kafka::net", event = "login_renewed", "renewed a login");
+            }
+            match self.session.poll(|| self.pipeline.backlog(), Instant::now) {
+                Some(Step::Send(request)) => self.pipeline.push(request, Instant::now()),
+                Some(Step::Renew) => {
+                    let renewal = self.renew.as_ref().and_then(|renew| renew());
+                    self.renewal = Some(renewal.ok_or_else(unused)?);
+                }
+                None => return Ok(()),
+            }
+        }
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -115,10 +169,7 @@ impl Driver {
         let mut room = (&mut self.segments.buffer).limit(limit);
         let bytes = ready!(pin!(self.stream.read_buf(&mut room)).poll(cx)).map_err(broken)?;
         if bytes == 0 {
-            return Poll::Ready(Err(Error::new(
-                ErrorKind::Network,
-                "it closed the connection",
-            )));
+            return Poll::Ready(Err(broken(io::ErrorKind::UnexpectedEof.into())));
         }
         let parsed = self
             .pipeline
@@ -132,16 +183,19 @@ impl Driver {
         Poll::Ready(parsed.map(|()| bytes))
     }
 
+    fn next_timeout(&self) -> Option<Instant> {
+        (self.pipeline.next_timeout()).or_else(|| self.session.next_timeout())
+    }
+
     fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let Some(due) = self.pipeline.next_timeout() else {
+        let Some(due) = self.next_timeout() else {
             return Poll::Pending;
         };
         // A deadline moves with every read. The timer only has to fire no later than it.
         if self.timer.is_elapsed() || due < self.timer.deadline() {
             self.pipeline.handle_timeout(Instant::now())?;
-            self.timer
-                .as_mut()
-                .reset(self.pipeline.next_timeout().unwrap_or(due));
+            let next = self.next_timeout().unwrap_or(due);
+            self.timer.as_mut().reset(next);
             return Poll::Ready(Ok(()));
         }
         self.timer.as_mut().poll(cx).map(Ok)
@@ -149,5 +203,20 @@ impl Driver {
 }
 
 fn broken(error: io::Error) -> Error {
-    Error::new(ErrorKind::Network, format!("the connection broke: {error}"))
+    let message = match error.kind() {
+        io::ErrorKind::UnexpectedEof => "it closed the connection".into(),
+        _ => format!("the connection broke: {error}"),
+    };
+    crate::tls::rejection(&error).unwrap_or_else(|| Error::new(ErrorKind::Network, message))
+}
+
+fn unused() -> Error {
+    Error::new(ErrorKind::Closed, "the connection is no longer needed")
+}
+
+/// This only ends the connection. Credentials may have rotated to another user, which a broker
+/// accepts on a new connection alone, so the next dial decides whether they are wrong.
+fn not_renewed(cause: Error) -> Error {
+    let message = format!("the login could not be renewed: {cause}");
+    Error::new(ErrorKind::Network, message)
 }

@@ -1,123 +1,54 @@
-//! Opening a connection without harming a broker of any age.
+//! The first requests on a connection, which harm no broker of any age.
 //!
 //! ApiVersions makes a 0.9 broker drop other clients' requests, so it is sent only after the
 //! broker has answered Metadata v1 in the v1 layout. Each connection decides for itself, and only
 //! an answer counts: a timeout or a closed socket says nothing about the version.
+//!
+//! A SASL listener refuses that probe, and 0.9 has no mechanism but Kerberos. So a login in the
+//! settings stands for a newer broker.
 
-use std::collections::BTreeMap;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use steady_kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
-use steady_kafka_protocol::{ApiKey, BrokerId, ErrorCode, frame};
+use steady_kafka_protocol::{ApiKey, ErrorCode, frame};
 
-use super::{Broker, Connection, Lane, Link, Versions};
-use crate::config::Settings;
-use crate::environment::Environment;
+use super::login::{Failure, Login};
+use super::{Connection, Versions};
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
-use crate::health::LinkHealth;
-use crate::task::lock;
 
 /// The first version with feature levels. Later ones add nothing that is used here.
 const API_VERSIONS_VERSION: i16 = 3;
 
-/// Opens a client's connections, and keeps what they have in common.
-#[derive(Debug)]
-pub(crate) struct Dialer {
-    pub(crate) settings: Settings,
-    pub(crate) environment: Environment,
-    cluster_id: OnceLock<String>,
-    links: Mutex<BTreeMap<BrokerId, Link>>,
-}
-
-impl Dialer {
-    pub(crate) fn new(settings: Settings, environment: Environment) -> Self {
-        Self {
-            settings,
-            environment,
-            cluster_id: OnceLock::new(),
-            links: Mutex::default(),
+/// Returns the connection with its version table, logged in and known to be of the right cluster.
+pub(super) async fn run(
+    connection: &Connection,
+    skip_probe: bool,
+    login: Option<Login>,
+    cluster_id: &OnceLock<String>,
+) -> Result<Connection> {
+    if !skip_probe && login.is_none() && !knows_api_versions(connection).await? {
+        return Ok(connection.with_versions(Versions::kafka_0_9()));
+    }
+    // Every broker that has the API knows v0, and a later version is used only if the answer
+    // lists it. So not even this request is a guess.
+    let asking = connection.with_versions(Versions::only(ApiKey::API_VERSIONS, 0));
+    let connection = connection.with_versions(ask_versions(&asking, 0).await?);
+    if let Some(login) = login {
+        match login.run(&connection).await {
+            Ok(None) => {}
+            Ok(Some(renew_at)) => connection.keep_logged_in(login, renew_at),
+            Err(Failure::Lost(error)) => return Err(error),
+            Err(Failure::Failed(error)) => return Err(connection.locate(error)),
         }
     }
-
-    pub(crate) fn cluster_id(&self) -> Option<&str> {
-        self.cluster_id.get().map(String::as_str)
-    }
-
-    pub(crate) fn link(&self, broker: BrokerId) -> Link {
-        lock(&self.links).entry(broker).or_default().clone()
-    }
-
-    pub(crate) fn links(&self) -> Vec<LinkHealth> {
-        let links = lock(&self.links);
-        links
-            .range(BrokerId(0)..)
-            .map(|(&broker, link)| link.health(broker))
-            .collect()
-    }
-
-    pub(super) async fn dial(&self, broker: &Broker, lane: Lane) -> Result<Connection> {
-        let connection = self.open(broker).await?;
-        let connection = self
-            .negotiate(&connection)
-            .await
-            .map_err(explain_early_close)?;
-        tracing::debug!(
-            target: "steady_kafka::net",
-            event = "connected",
-            broker = broker.id.0,
-            ?lane,
-            "connected to {broker}",
-        );
-        Ok(connection)
-    }
-
-    async fn open(&self, broker: &Broker) -> Result<Connection> {
-        let settings = &self.settings.client;
-        let connecting = self.environment.connector.connect(&broker.address);
-        let (kind, why) = match tokio::time::timeout(settings.request_timeout, connecting).await {
-            Ok(Ok(stream)) => {
-                return Ok(Connection::start(
-                    stream,
-                    broker.clone(),
-                    self.link(broker.id),
-                    settings,
-                ));
-            }
-            Ok(Err(error)) => (ErrorKind::Network, error.to_string()),
-            Err(_) => (ErrorKind::Timeout, "it does not answer".into()),
-        };
-        Err(Error::new(kind, format!("cannot connect to {broker}: {why}")).with_broker(broker.id))
-    }
-
-    async fn negotiate(&self, connection: &Connection) -> Result<Connection> {
-        if !self.settings.client.skip_probe && !knows_api_versions(connection).await? {
-            return Ok(connection.with_versions(Versions::kafka_0_9()));
-        }
-        let versions = ask_versions(connection).await?;
-        self.check_identity(&connection.with_versions(versions.clone()))
-            .await?;
-        Ok(connection.with_versions(versions))
-    }
-
-    /// Pins the cluster id at first contact, and refuses any other after it.
-    async fn check_identity(&self, connection: &Connection) -> Result<()> {
-        if connection.versions().highest::<MetadataRequest>()? < 2 {
-            return Ok(());
-        }
-        let Some(id) = connection.call(&no_topics()).await?.cluster_id else {
-            return Ok(());
-        };
-        let pinned = self.cluster_id.get_or_init(|| id.clone());
-        if *pinned == id {
-            return Ok(());
-        }
-        let message = format!(
-            "it belongs to cluster {id:?}, and this client began with cluster {pinned:?}. \
-             Check DNS and the bootstrap list, or restart the client if the move is meant"
-        );
-        Err(connection.locate(Error::new(ErrorKind::WrongCluster, message)))
-    }
+    // Both go out together, after the login, because a broker answers only one ApiVersions before it.
+    let (versions, ()) = tokio::try_join!(
+        biased;
+        ask_features(&connection),
+        check_identity(&connection, cluster_id),
+    )?;
+    Ok(connection.with_versions(versions))
 }
 
 fn no_topics() -> MetadataRequest {
@@ -141,34 +72,43 @@ async fn knows_api_versions(connection: &Connection) -> Result<bool> {
     })
 }
 
-/// Asks in v0, which every broker that has the API knows, and again in a later version only if
-/// the answer lists it. So not even this request is a guess.
-async fn ask_versions(connection: &Connection) -> Result<Versions> {
+async fn ask_versions(connection: &Connection, version: i16) -> Result<Versions> {
     let request = ApiVersionsRequest {
         client_software_name: "steady-kafka".into(),
         client_software_version: env!("CARGO_PKG_VERSION").into(),
         ..Default::default()
     };
-    let ask = async |versions: Versions, version| {
-        let asking = connection.with_versions(versions);
-        let reply = asking.send(&request, version, Duration::ZERO).await?;
-        match reply.error_code {
-            ErrorCode::NONE => Ok(Versions::advertised(&reply)),
-            code => Err(connection.locate(broker_error(code).context("it refused ApiVersions"))),
-        }
-    };
-    let versions = ask(Versions::only(ApiKey::API_VERSIONS, 0), 0).await?;
-    match versions.check(ApiKey::API_VERSIONS, API_VERSIONS_VERSION) {
-        Ok(()) => ask(versions, API_VERSIONS_VERSION).await,
-        Err(_) => Ok(versions),
+    let reply = connection.send(&request, version, Duration::ZERO).await?;
+    match reply.error_code {
+        ErrorCode::NONE => Ok(Versions::advertised(&reply)),
+        code => Err(connection.locate(broker_error(code).context("it refused ApiVersions"))),
     }
 }
 
-fn explain_early_close(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::Network => error.advice(
-            "If that keeps happening, the port may need TLS or SASL (see security.protocol)",
-        ),
-        _ => error,
+/// The version table again, with feature levels if the broker has them.
+async fn ask_features(connection: &Connection) -> Result<Versions> {
+    let known = connection.versions();
+    match known.check(ApiKey::API_VERSIONS, API_VERSIONS_VERSION) {
+        Ok(()) => ask_versions(connection, API_VERSIONS_VERSION).await,
+        Err(_) => Ok(known.clone()),
     }
+}
+
+/// Pins the cluster id at first contact, and refuses any other after it.
+async fn check_identity(connection: &Connection, cluster_id: &OnceLock<String>) -> Result<()> {
+    if connection.versions().highest::<MetadataRequest>()? < 2 {
+        return Ok(());
+    }
+    let Some(id) = connection.call(&no_topics()).await?.cluster_id else {
+        return Ok(());
+    };
+    let pinned = cluster_id.get_or_init(|| id.clone());
+    if *pinned == id {
+        return Ok(());
+    }
+    let message = format!(
+        "it belongs to cluster {id:?}, and this client began with cluster {pinned:?}. \
+         Check DNS and the bootstrap list, or restart the client if the move is meant"
+    );
+    Err(connection.locate(Error::new(ErrorKind::WrongCluster, message)))
 }

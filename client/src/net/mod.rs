@@ -1,24 +1,29 @@
 //! Connections to brokers.
 //!
-//! A [`Pool`] dials, `handshake` learns what the broker speaks, and a [`Connection`] is the handle
-//! to a `driver` task that owns the socket and moves bytes for the `pipeline` state machine.
+//! A [`Pool`] asks the `dialer` for a socket, `handshake` learns what the broker speaks and logs in,
+//! and a [`Connection`] is the handle to a `driver` task that owns the socket. That task moves bytes
+//! for the `pipeline` state machine, and `session` holds requests back while a login is renewed.
 
 mod address;
 mod connection;
 mod deadline;
+mod dialer;
 mod driver;
 mod handshake;
 mod link;
+mod login;
 mod pipeline;
 mod pool;
+mod refusals;
 mod reply;
 mod segments;
+mod session;
 mod tcp;
 mod versions;
 
 pub use address::{Address, Broker};
 pub use connection::Connection;
-pub(crate) use handshake::Dialer;
+pub(crate) use dialer::Dialer;
 pub use link::Link;
 pub use pool::{Lane, Pool};
 pub use reply::{FetchReply, RequestError};

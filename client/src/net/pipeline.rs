@@ -28,7 +28,8 @@ const RATE_WINDOW: Duration = Duration::from_secs(1);
 /// A request on its way to a connection.
 pub(super) struct Outgoing {
     pub(super) key: ApiKey,
-    pub(super) correlation_id: i32,
+    /// `None` for a bare SASL token, whose reply has only a length before it.
+    pub(super) correlation_id: Option<i32>,
     pub(super) chunks: Vec<Bytes>,
     /// How long the broker may rightly keep the request before it answers.
     pub(super) wait: Duration,
@@ -37,7 +38,7 @@ pub(super) struct Outgoing {
 
 struct InFlight {
     key: ApiKey,
-    correlation_id: i32,
+    correlation_id: Option<i32>,
     size: usize,
     /// The count of bytes written at which this request is complete.
     ends_at: u64,
@@ -131,6 +132,14 @@ impl Pipeline {
         });
     }
 
+    /// How long the broker may take to get through the requests in flight, if there are any.
+    pub(super) fn backlog(&self) -> Option<Duration> {
+        self.in_flight.front()?;
+        let waits: Duration = self.in_flight.iter().map(|request| request.wait).sum();
+        let bytes = self.in_flight.iter().map(|request| request.size).sum();
+        Some(waits + self.throttle.time + self.link.upload_allowance(bytes, self.timeout))
+    }
+
     /// What to write now. Nothing while the broker throttles, since it would not read it.
     pub(super) fn unwritten(&self) -> impl Iterator<Item = &Bytes> {
         self.unwritten
@@ -206,17 +215,22 @@ impl Pipeline {
         let Ok(length) = prefix.try_get_u32() else {
             return Ok(false);
         };
+        let id_size = head.correlation_id.map_or(0, |id| size_of_val(&id));
         let size = (length as usize)
-            .checked_sub(4)
+            .checked_sub(id_size)
             .filter(|&size| size <= MAX_FRAME);
         let size = size.ok_or_else(|| not_kafka(buffer))?;
-        let Ok(correlation_id) = prefix.try_get_i32() else {
+        let Ok(correlation_id) = head
+            .correlation_id
+            .map(|_| prefix.try_get_i32())
+            .transpose()
+        else {
             return Ok(false);
         };
         if correlation_id != head.correlation_id || self.written < head.ends_at {
             return Err(not_kafka(buffer));
         }
-        buffer.advance(PREFIX);
+        buffer.advance(size_of_val(&length) + id_size);
         if head.wait.is_zero() && self.throttle.time.is_zero() {
             self.link
                 .request_answered(head.size, now - turn.began, turn.was_queued);

@@ -45,6 +45,8 @@ apis! {
     offset_fetch::{OffsetFetchRequest, OffsetFetchResponse},
     offset_for_leader_epoch::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse},
     produce::{ProduceRequest, ProduceResponse},
+    sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse},
+    sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse},
     share_acknowledge::{ShareAcknowledgeRequest, ShareAcknowledgeResponse},
     share_fetch::{ShareFetchRequest, ShareFetchResponse},
     share_group_heartbeat::{ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse},

@@ -77,10 +77,39 @@ pub(in crate::config) const INERT: &[(&str, &str)] = &[
         "a reader or consumer stops at the end with stop_at_end, or -e",
         "enable.partition.eof",
     ),
+    (
+        "TLS is rustls, with TLS 1.2 and 1.3 and only forward-secret AEAD ciphers",
+        "ssl.protocol ssl.cipher.suites ssl.curves.list ssl.sigalgs.list ssl.provider \
+         ssl.providers ssl.keymanager.algorithm ssl.trustmanager.algorithm \
+         ssl.secure.random.implementation",
+    ),
+    (
+        "the client chooses when to renew a token, and how long to wait for one",
+        "sasl.login.refresh.window.factor sasl.login.refresh.window.jitter \
+         sasl.login.refresh.min.period.seconds sasl.login.refresh.buffer.seconds \
+         sasl.login.connect.timeout.ms sasl.login.read.timeout.ms sasl.login.retry.backoff.ms \
+         sasl.login.retry.backoff.max.ms",
+    ),
+    (
+        "a token is passed to the broker unread",
+        "sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name",
+    ),
+    (
+        "Kerberos is not supported",
+        "sasl.kerberos.service.name sasl.kerberos.principal sasl.kerberos.keytab \
+         sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin \
+         sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor",
+    ),
 ];
 
 /// Keys that promise something which leaving them without effect would break.
-pub(in crate::config) const REFUSED: &[(&str, &str)] = &[(
-    "a property does not start transactions, and records would be sent outside one",
-    "transactional.id",
-)];
+pub(in crate::config) const REFUSED: &[(&str, &str)] = &[
+    (
+        "a property does not start transactions, and records would be sent outside one",
+        "transactional.id",
+    ),
+    (
+        "revocation lists are not read. A program can give its own rustls configuration",
+        "ssl.crl.location",
+    ),
+];

@@ -1,24 +1,208 @@
 //! Properties for TLS and SASL. `config::security` reads them together.
 
 use crate::config::Property;
-use crate::config::field::Field::Held;
+use crate::config::field::Field::{self, Custom, Fixed, Held};
+use crate::config::field::choose;
+
+const fn held(values: &'static str) -> Field {
+    Held {
+        values,
+        default: "",
+    }
+}
+
+const PATH: Field = held("a path");
+const PEM: Field = held("PEM text");
+const TEXT: Field = held("text");
+const SWITCH: Field = Held {
+    values: "true, false",
+    default: "false",
+};
+const STORE_TYPE: Field = Custom {
+    values: "pem, pkcs12, jks",
+    default: "",
+    set: |_, value| match value {
+        "" => Ok(()),
+        _ => choose(value, &[("pem", ()), ("pkcs12", ()), ("jks", ())]),
+    },
+};
+const APACHE_CLASS: Field = Custom {
+    values: "one of Apache Kafka's own classes",
+    default: "",
+    set: |_, class| match class {
+        _ if class.is_empty() || class.starts_with("org.apache.kafka.") => Ok(()),
+        _ if class.contains(".msk.") => Err("MSK IAM is not supported".into()),
+        _ => Err("Java classes cannot be loaded. Give a provider to ClientBuilder::sasl".into()),
+    },
+};
 
 pub(super) const ROWS: &[Property] = &[
     Property::new(
         "security.protocol",
-        "How connections are protected.",
+        "How connections are protected. The keys below need it.",
         Held {
-            values: "plaintext",
+            values: "plaintext, ssl, sasl_plaintext, sasl_ssl",
             default: "plaintext",
         },
     ),
     Property::new(
-        "sasl.jaas.config",
-        "A login as Java's clients take it. Refused without SASL.",
-        Held {
-            values: "a login module and its options",
-            default: "",
-        },
+        "ssl.truststore.location ssl.ca.location",
+        "The CAs to trust in place of the system's: PEM, DER, PKCS#12 or a directory.",
+        PATH,
+    ),
+    Property::new(
+        "ssl.truststore.certificates ssl.ca.pem",
+        "The same, inline.",
+        PEM,
     )
     .secret(),
+    Property::new(
+        "ssl.truststore.password",
+        "The password of a PKCS#12 trust store.",
+        TEXT,
+    )
+    .secret(),
+    Property::new(
+        "ssl.truststore.type",
+        "The file's content decides, whatever this says.",
+        STORE_TYPE,
+    ),
+    Property::new(
+        "ssl.keystore.location",
+        "The client's key and certificate in one file: PKCS#12 or PEM.",
+        PATH,
+    ),
+    Property::new(
+        "ssl.keystore.password",
+        "The password of a PKCS#12 key store.",
+        TEXT,
+    )
+    .secret(),
+    Property::new(
+        "ssl.keystore.type",
+        "The file's content decides, whatever this says.",
+        STORE_TYPE,
+    ),
+    Property::new(
+        "ssl.certificate.location",
+        "The client's certificate, then its chain.",
+        PATH,
+    ),
+    Property::new(
+        "ssl.keystore.certificate.chain ssl.certificate.pem",
+        "The same, inline.",
+        PEM,
+    )
+    .secret(),
+    Property::new("ssl.key.location", "The client's private key.", PATH),
+    Property::new("ssl.keystore.key ssl.key.pem", "The same, inline.", PEM).secret(),
+    Property::new(
+        "ssl.key.password",
+        "The password of an encrypted key.",
+        TEXT,
+    )
+    .secret(),
+    Property::new(
+        "ssl.enabled.protocols",
+        "Without TLSv1.2 in it, only TLS 1.3 is used.",
+        Held {
+            values: "a list of TLS versions",
+            default: "TLSv1.2,TLSv1.3",
+        },
+    ),
+    Property::new(
+        "ssl.endpoint.identification.algorithm",
+        "Empty or none is refused without the next key.",
+        Held {
+            values: "https, none",
+            default: "https",
+        },
+    ),
+    Property::new(
+        "ssl.unsafe.skip.name.check",
+        "Accepts a trusted certificate that was issued for another name.",
+        SWITCH,
+    ),
+    Property::new(
+        "enable.ssl.certificate.verification",
+        "Certificates are always verified. Trust a self-signed one with ssl.ca.location.",
+        Fixed(&["true"]),
+    ),
+    Property::new(
+        "sasl.mechanism sasl.mechanisms",
+        "How to log in.",
+        held("plain, scram-sha-256, scram-sha-512, oauthbearer"),
+    ),
+    Property::new("sasl.username", "The user, for PLAIN and SCRAM.", TEXT).secret(),
+    Property::new("sasl.password", "That user's password.", TEXT).secret(),
+    Property::new(
+        "sasl.jaas.config",
+        "A login as Java's clients take it. A key of its own wins over an option in here.",
+        held("a login module and its options"),
+    )
+    .secret(),
+    Property::new(
+        "sasl.oauthbearer.token.endpoint.url",
+        "Where tokens come from: the client-credentials flow, or a file that holds one.",
+        held("an https, http or file URL"),
+    )
+    .secret(),
+    Property::new(
+        "sasl.oauthbearer.client.credentials.client.id sasl.oauthbearer.client.id",
+        "The client id at the token endpoint.",
+        TEXT,
+    ),
+    Property::new(
+        "sasl.oauthbearer.client.credentials.client.secret sasl.oauthbearer.client.secret",
+        "The client secret at the token endpoint.",
+        TEXT,
+    )
+    .secret(),
+    Property::new("sasl.oauthbearer.scope", "The scopes to ask for.", TEXT),
+    Property::new(
+        "sasl.oauthbearer.extensions",
+        "SASL extensions to send with each token.",
+        held("name=value, separated by commas"),
+    )
+    .secret(),
+    Property::new(
+        "sasl.oauthbearer.header.urlencode",
+        "Whether the client id and secret are form-encoded in the header.",
+        SWITCH,
+    ),
+    Property::new(
+        "sasl.oauthbearer.method",
+        "The token endpoint decides, whatever this says.",
+        Custom {
+            values: "oidc, default",
+            default: "",
+            set: |_, value| choose(value, &[("oidc", ()), ("default", ())]),
+        },
+    ),
+    Property::new(
+        "sasl.oauthbearer.grant.type",
+        "The only flow there is.",
+        Fixed(&["client_credentials"]),
+    ),
+    Property::new(
+        "https.ca.location",
+        "The CAs of the token endpoint, in place of the system's.",
+        PATH,
+    ),
+    Property::new("https.ca.pem", "The same, inline.", PEM).secret(),
+    Property::new(
+        "sasl.login.callback.handler.class",
+        "What those classes do is built in.",
+        APACHE_CLASS,
+    ),
+    Property::new(
+        "sasl.client.callback.handler.class",
+        "The same.",
+        APACHE_CLASS,
+    ),
+    Property::new(
+        "sasl.oauthbearer.jwt.retriever.class",
+        "The same.",
+        APACHE_CLASS,
+    ),
 ];

@@ -15,7 +15,7 @@ fn ask(pipeline: &mut Pipeline, id: i32, throttle_ms: i32, now: Instant) -> Repl
         Recipient::whole(move |frame| Ok((frame, Throttle::new(throttle_ms, true))));
     let request = Outgoing {
         key: ApiKey::METADATA,
-        correlation_id: id,
+        correlation_id: Some(id),
         chunks: vec![Bytes::from_static(&[0; 10]); 2],
         wait: Duration::ZERO,
         recipient,

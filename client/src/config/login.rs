@@ -1,0 +1,184 @@
+//! Turns the SASL properties, in Java's form or librdkafka's, into a login.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use super::field::unquoted;
+use super::jaas::{self, Jaas};
+use super::load::{Given, Held};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sasl::{BearerToken, Credentials, Oidc, Sasl};
+use crate::tls::{Source, Tls};
+
+const JAAS: &str = "sasl.jaas.config";
+const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
+const CLIENT_ID: &str = "sasl.oauthbearer.client.credentials.client.id";
+const CLIENT_SECRET: &str = "sasl.oauthbearer.client.credentials.client.secret";
+
+/// The properties that show that a login is meant.
+pub(super) const CREDENTIALS: &[&str] = &[
+    JAAS,
+    "sasl.username",
+    "sasl.password",
+    ENDPOINT,
+    CLIENT_SECRET,
+];
+
+/// A broker takes no larger login by default.
+const MAX_TOKEN_BYTES: u64 = 512 << 10;
+
+const MECHANISMS: &str = "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
+
+struct Login<'a> {
+    held: &'a Held,
+    jaas: Jaas,
+    /// The property that a missing one is blamed on.
+    cause: &'a Given,
+}
+
+/// `protocol` is the property that asked for SASL.
+pub(super) fn resolve(held: &Held, protocol: &Given) -> Result<Sasl> {
+    let parse =
+        |given: &Given| jaas::parse(unquoted(&given.value)).map_err(|why| given.refuse(why));
+    let jaas = held
+        .filled(JAAS)
+        .map(parse)
+        .transpose()?
+        .unwrap_or_default();
+    let named = held.filled("sasl.mechanism");
+    let cause = named.or(held.filled(JAAS)).unwrap_or(protocol);
+    let mechanism = match (named, &*jaas.module) {
+        (Some(named), _) => unquoted(&named.value)
+            .to_ascii_uppercase()
+            .replace('_', "-"),
+        (None, "PlainLoginModule") => "PLAIN".into(),
+        (None, "OAuthBearerLoginModule") => "OAUTHBEARER".into(),
+        (None, _) => String::new(),
+    };
+    let login = Login { held, jaas, cause };
+    match (&*mechanism, &*login.jaas.module) {
+        ("GSSAPI", _) | (_, "Krb5LoginModule") => Err(cause.refuse(format_args!(
+            "Kerberos (GSSAPI) is not supported. {MECHANISMS}"
+        ))),
+        ("AWS-MSK-IAM", _) | (_, "IAMLoginModule") => Err(cause.refuse(
+            "MSK IAM is not supported. Use the cluster's SCRAM-SHA-512 or mutual TLS port",
+        )),
+        ("PLAIN", _) => login.credentials().map(Sasl::plain),
+        ("SCRAM-SHA-256", _) => login.credentials().map(Sasl::scram_sha_256),
+        ("SCRAM-SHA-512", _) => login.credentials().map(Sasl::scram_sha_512),
+        ("OAUTHBEARER", _) => login.bearer(),
+        ("", _) => Err(cause.refuse(format_args!("sasl.mechanism is not set. {MECHANISMS}"))),
+        _ => Err(cause.refuse(format_args!("there is no such mechanism. {MECHANISMS}"))),
+    }
+}
+
+impl Login<'_> {
+    /// A value that may be a property of its own or a JAAS option. The property wins.
+    fn optional(&self, property: &str, option: &str) -> Option<&str> {
+        let own = self.held.filled(property).map(|given| &given.value);
+        let value = own.or(self.jaas.options.get(option));
+        value.map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    fn required(&self, property: &str, option: &str) -> Result<&str> {
+        let missing = || format!("it needs {property}, or {option}=\"...\" in {JAAS}");
+        (self.optional(property, option)).ok_or_else(|| self.cause.refuse(missing()))
+    }
+
+    fn credentials(&self) -> Result<Credentials> {
+        let tokenauth = self.jaas.options.get("tokenauth");
+        if tokenauth.is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+            return Err(self
+                .cause
+                .refuse("delegation tokens (tokenauth) are not supported"));
+        }
+        let username = self.required("sasl.username", "username")?;
+        Ok(Credentials::new(
+            username,
+            self.required("sasl.password", "password")?,
+        ))
+    }
+
+    fn bearer(&self) -> Result<Sasl> {
+        let Some(endpoint) = self.held.filled(ENDPOINT) else {
+            let why =
+                format!("it needs {ENDPOINT}, or a token provider given to Sasl::oauth_bearer");
+            return Err(self.cause.refuse(why));
+        };
+        let (url, extensions) = (unquoted(&endpoint.value), self.extensions()?);
+        if let Some(path) = url.strip_prefix("file:") {
+            return Ok(token_file(
+                path.strip_prefix("//").unwrap_or(path).into(),
+                extensions,
+            ));
+        }
+        let id = self.required(CLIENT_ID, "clientId")?;
+        let mut oidc = Oidc::new(url, id, self.required(CLIENT_SECRET, "clientSecret")?);
+        oidc.encode_header = self.held.is_true("sasl.oauthbearer.header.urlencode")?;
+        if let Some(scope) = self.optional("sasl.oauthbearer.scope", "scope") {
+            oidc = oidc.scope(scope);
+        }
+        for (name, value) in extensions {
+            oidc = oidc.extension(name, value);
+        }
+        Ok(Sasl::oidc(oidc.tls(self.endpoint_tls()?)))
+    }
+
+    fn extensions(&self) -> Result<Vec<(String, String)>> {
+        let mut all: Vec<(String, String)> = (self.jaas.options.iter())
+            .filter_map(|(name, value)| {
+                Some((name.strip_prefix("extension_")?.into(), value.into()))
+            })
+            .collect();
+        if let Some(given) = self.held.filled("sasl.oauthbearer.extensions") {
+            for pair in unquoted(&given.value).split(',') {
+                let malformed = || given.refuse("it must be name=value, separated by commas");
+                let (name, value) = pair.split_once('=').ok_or_else(malformed)?;
+                all.push((name.trim().into(), value.trim().into()));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Java takes the token endpoint's stores as JAAS options.
+    fn endpoint_tls(&self) -> Result<Tls> {
+        let option = |name: &str| self.jaas.options.get(name);
+        let secret = |name| option(name).map(crate::secret::Secret::new);
+        let mut tls = Tls::new();
+        tls.trust = (self.held.source("https.ca.location", "https.ca.pem")?)
+            .or(option("ssl.truststore.location").map(Source::file));
+        tls.trust_password = secret("ssl.truststore.password");
+        tls.key = option("ssl.keystore.location").map(Source::file);
+        tls.key_password = secret("ssl.keystore.password").or(secret("ssl.key.password"));
+        Ok(tls)
+    }
+}
+
+/// Reads the file for each login, since whoever wrote it will replace it.
+fn token_file(path: PathBuf, extensions: Vec<(String, String)>) -> Sasl {
+    let read = move || -> Result<BearerToken> {
+        let mut text = zeroize::Zeroizing::new(String::new());
+        std::fs::File::open(&path)
+            .and_then(|file| file.take(MAX_TOKEN_BYTES + 1).read_to_string(&mut text))
+            .and_then(|size| match size as u64 {
+                ..=MAX_TOKEN_BYTES => Ok(()),
+                _ => Err(std::io::Error::other("it is over 512 KiB")),
+            })
+            .map_err(|why| {
+                Error::new(
+                    ErrorKind::Credentials,
+                    format!("cannot read {path:?}: {why}"),
+                )
+            })?;
+        let token = BearerToken::new(text.trim_start_matches('\u{feff}'));
+        Ok((extensions.iter()).fold(token, |token, (name, value)| token.extension(name, value)))
+    };
+    Sasl::oauth_bearer(move || {
+        let reading = tokio::task::spawn_blocking(read.clone());
+        async {
+            let lost =
+                |why: tokio::task::JoinError| Error::new(ErrorKind::Credentials, why.to_string());
+            reading.await.map_err(lost)?
+        }
+    })
+}

@@ -1,0 +1,133 @@
+//! What the security properties mean together.
+
+use crate::config::ClientSettings;
+use crate::{Client, Credentials, Result, Sasl, Tls};
+
+/// Lines are separated by `|`.
+fn resolved(lines: &str) -> Result<ClientSettings> {
+    let mut builder = Client::builder().properties(lines.replace('|', "\n"))?;
+    builder.resolve()?;
+    assert!(!format!("{builder:?}").contains("hunter2"), "{builder:?}");
+    Ok(builder.settings.client)
+}
+
+#[tokio::test]
+async fn java_and_librdkafka_files_give_the_same_login() {
+    let files = [
+        r#"sasl.mechanisms=plain|sasl.username=me|sasl.password=hunter2 "\\;"#,
+        r#"sasl.jaas.config=a.PlainLoginModule required \|  username='me' password="hunter2 \\"\\\\;";"#,
+    ];
+    for file in files {
+        let settings = resolved(&format!("security.protocol=SASL_SSL|{file}")).unwrap();
+        assert!(settings.tls.is_some());
+        let mechanism = settings.sasl.unwrap().mechanism().unwrap();
+        let first = mechanism.start("host").await.unwrap().step(b"").unwrap();
+        assert_eq!(first.unwrap(), b"\0me\0hunter2 \"\\;");
+    }
+}
+
+#[test]
+fn each_mistake_is_named_and_shows_no_secret() {
+    let sasl = [
+        ("", "sasl.mechanism is not set"),
+        (
+            "sasl.mechanism=GSSAPI|sasl.kerberos.service.name=kafka",
+            "Kerberos",
+        ),
+        (
+            "sasl.jaas.config=a.Krb5LoginModule required keyTab=hunter2;",
+            "Kerberos",
+        ),
+        ("sasl.mechanism=AWS_MSK_IAM", "MSK IAM"),
+        (
+            "sasl.client.callback.handler.class=software.amazon.msk.auth.Handler",
+            "MSK IAM",
+        ),
+        ("sasl.mechanism=SCRAM", "no such mechanism"),
+        (
+            "sasl.mechanism=PLAIN|sasl.password=hunter2",
+            "sasl.username",
+        ),
+        ("sasl.mechanism=OAUTHBEARER", "token.endpoint.url"),
+        (
+            "sasl.jaas.config=a.PlainLoginModule required password=\"hunter2;",
+            "line 2",
+        ),
+        (
+            "sasl.jaas.config=a.PlainLoginModule required tokenauth=true;",
+            "delegation",
+        ),
+    ];
+    let tls = [
+        (
+            "ssl.endpoint.identification.algorithm=",
+            "ssl.unsafe.skip.name.check",
+        ),
+        (
+            "ssl.endpoint.identification.algorithm=none",
+            "ssl.unsafe.skip.name.check",
+        ),
+        ("enable.ssl.certificate.verification=false", "verification"),
+        ("ssl.key.location=k|ssl.key.pem=hunter2", "one of the two"),
+        ("ssl.enabled.protocols=TLSv1.1", "TLSv1.2"),
+        ("sasl.password=hunter2", "security.protocol=SASL_SSL"),
+    ];
+    let bare = [
+        (
+            "sasl.username=me|sasl.password=hunter2",
+            "security.protocol",
+        ),
+        ("sasl.mechanism=PLAIN", "security.protocol"),
+        ("ssl.ca.location=ca.pem", "security.protocol"),
+    ];
+    for (protocol, mistakes) in [("sasl_ssl", &sasl[..]), ("ssl", &tls), ("", &bare)] {
+        for (lines, named) in mistakes {
+            let error = resolved(&format!("security.protocol={protocol}|{lines}")).unwrap_err();
+            let error = error.to_string();
+            assert!(
+                error.contains(named) && !error.contains("hunter2"),
+                "{lines}: {error}"
+            );
+        }
+    }
+}
+
+#[test]
+fn names_go_unchecked_only_by_the_unsafe_key() {
+    let skips = |lines| resolved(lines).unwrap().tls.unwrap().skip_name_check;
+    assert!(!skips("security.protocol=ssl|ssl.key.password=hunter2"));
+    assert!(skips(
+        "security.protocol=ssl|ssl.endpoint.identification.algorithm=|ssl.unsafe.skip.name.check=true"
+    ));
+}
+
+#[test]
+fn no_property_switches_off_what_the_program_asked_for() {
+    let builder = Client::builder().tls(Tls::new());
+    let builder = builder.sasl(Sasl::plain(Credentials::new("me", "hunter2")));
+    let mut builder = builder.properties("security.protocol=plaintext").unwrap();
+    builder.resolve().unwrap();
+    let settings = builder.settings.client;
+    assert!(settings.tls.is_some() && settings.sasl.is_some());
+}
+
+#[cfg(not(any(feature = "tls", feature = "scram")))]
+#[tokio::test]
+async fn a_feature_that_is_off_is_named_before_anything_is_sent() {
+    let builder = || Client::builder().bootstrap("127.0.0.1:1");
+    let builders = [
+        (builder().tls(Tls::new()), "\"tls\""),
+        (
+            builder().sasl(Sasl::scram_sha_256(Credentials::new("a", "b"))),
+            "\"scram\"",
+        ),
+        (
+            builder().sasl(Sasl::oidc(crate::Oidc::new("http://localhost", "a", "b"))),
+            "\"oidc\"",
+        ),
+    ];
+    for (builder, feature) in builders {
+        let error = builder.connect().await.unwrap_err();
+        assert!(error.to_string().contains(feature), "{error}");
+    }
+}

@@ -1,0 +1,151 @@
+//! Carrying a SASL mechanism's tokens to a broker, for a first login or a renewal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use steady_kafka_protocol::ErrorCode;
+use steady_kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use tokio::time::Instant;
+
+use super::{Connection, RequestError};
+use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
+use crate::sasl::{self, SaslExchange, SaslMechanism, printable};
+
+/// No mechanism needs nearly as many, and a login must end.
+const MAX_TOKENS: usize = 16;
+/// No login is taken to last longer, whatever the broker says.
+const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// One connection's way to log in.
+#[derive(Clone)]
+pub(super) struct Login {
+    mechanism: Arc<dyn SaslMechanism>,
+    /// How much of a login's life passes before it is renewed.
+    share: f64,
+}
+
+/// Why a login did not succeed.
+pub(super) enum Failure {
+    /// The connection ended. The error names the broker.
+    Lost(Error),
+    /// Anything else. The error does not name the broker yet.
+    Failed(Error),
+}
+
+impl From<RequestError> for Failure {
+    fn from(failure: RequestError) -> Self {
+        Self::Lost(failure.error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Login {
+    /// `seed` spreads the renewals of connections that were opened together.
+    pub(super) fn new(mechanism: Arc<dyn SaslMechanism>, seed: u64) -> Self {
+        let share = 0.7 + 0.1 * fastrand::Rng::with_seed(seed).f64();
+        Self { mechanism, share }
+    }
+
+    /// Logs in with fresh credentials, and returns when to do so again.
+    pub(super) async fn run(&self, connection: &Connection) -> Result<Option<Instant>, Failure> {
+        let host = &connection.broker().address.host;
+        let exchange = sasl::start(&*self.mechanism, host).await?;
+        let version = connection.versions().highest::<SaslHandshakeRequest>()?;
+        self.agree(connection, version).await?;
+        match self.converse(connection, exchange, version == 0).await {
+            Err(Failure::Failed(error)) => {
+                self.mechanism.refused();
+                let what = format!("{} authentication failed", self.mechanism.name());
+                Err(error.context(what).advice("Check the credentials").into())
+            }
+            other => other,
+        }
+    }
+
+    async fn agree(&self, connection: &Connection, version: i16) -> Result<(), Failure> {
+        let mechanism = self.mechanism.name();
+        let request = SaslHandshakeRequest {
+            mechanism: mechanism.into(),
+        };
+        let reply = connection.send(&request, version, Duration::ZERO).await?;
+        let message = match reply.error_code {
+            ErrorCode::NONE => return Ok(()),
+            ErrorCode::UNSUPPORTED_SASL_MECHANISM => format!(
+                "it does not offer SASL {mechanism}, only {}. Check sasl.mechanism and the port",
+                printable(&reply.mechanisms.join(", "))
+            ),
+            ErrorCode::ILLEGAL_SASL_STATE => "it expects no SASL login. Set security.protocol to \
+                                              PLAINTEXT or SSL, or use a port with SASL"
+                .into(),
+            code => format!("it refused the SASL handshake: {code}"),
+        };
+        let error = broker_error(reply.error_code).reworded(message);
+        Err(error.with_kind(ErrorKind::Authentication).into())
+    }
+
+    async fn converse(
+        &self,
+        connection: &Connection,
+        mut exchange: Box<dyn SaslExchange>,
+        is_bare: bool,
+    ) -> Result<Option<Instant>, Failure> {
+        let (mut from_broker, mut renew_at) = (Bytes::new(), None);
+        for _ in 0..MAX_TOKENS {
+            let Some(token) = exchange.step(&from_broker)? else {
+                return Ok(renew_at);
+            };
+            // The broker's clock starts later than this, so the estimate errs on the safe side.
+            let sent = Instant::now();
+            let token = Bytes::from(token);
+            let life;
+            (from_broker, life) = match is_bare {
+                true => (send_bare(connection, token).await?, None),
+                false => send_framed(connection, token).await?,
+            };
+            renew_at = life.map(|life| sent + life.min(LONGEST).mul_f64(self.share));
+        }
+        Err(sasl::failure(format!("the login is not over after {MAX_TOKENS} messages")).into())
+    }
+}
+
+/// The broker's token, and the life of the login if it is complete and limited.
+async fn send_framed(
+    connection: &Connection,
+    auth_bytes: Bytes,
+) -> Result<(Bytes, Option<Duration>), Failure> {
+    let version = connection.versions().highest::<SaslAuthenticateRequest>()?;
+    let request = SaslAuthenticateRequest { auth_bytes };
+    let reply = connection.send(&request, version, Duration::ZERO).await?;
+    if !reply.error_code.is_ok() {
+        let mut error = broker_error(reply.error_code);
+        if let Some(reason) = reply.error_message.filter(|reason| !reason.is_empty()) {
+            error = error.reworded(format!("the broker says {:?}", printable(&reason)));
+        }
+        return Err(match error.is_retriable() {
+            true => error.into(),
+            false => error.with_kind(ErrorKind::Authentication).into(),
+        });
+    }
+    let millis = u64::try_from(reply.session_lifetime_ms).ok();
+    let life = millis
+        .filter(|&millis| millis > 0)
+        .map(Duration::from_millis);
+    Ok((reply.auth_bytes, life))
+}
+
+async fn send_bare(connection: &Connection, token: Bytes) -> Result<Bytes, Failure> {
+    connection.send_bare(token).await.map_err(|failure| {
+        if failure.written && failure.error.kind() == ErrorKind::Network {
+            let message =
+                "it closed the connection, which is how brokers before 1.0 refuse a login";
+            return sasl::failure(message).into();
+        }
+        failure.into()
+    })
+}

@@ -1,0 +1,63 @@
+//! The traits that every mechanism implements, ours and the user's.
+
+use futures::future::BoxFuture;
+
+use crate::error::Result;
+
+/// A way to log in, for [`Sasl::custom`](crate::Sasl::custom).
+///
+/// ```
+/// use futures::future::BoxFuture;
+/// # use steady_kafka_client::{Result, Sasl, SaslExchange, SaslMechanism};
+///
+/// struct Ticket;
+/// struct OneMessage(Option<Vec<u8>>);
+///
+/// impl SaslMechanism for Ticket {
+///     fn name(&self) -> &str {
+///         "TICKET"
+///     }
+///
+///     fn start<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>> {
+///         let ticket = format!("a ticket for {host}");
+///         Box::pin(async { Ok(Box::new(OneMessage(Some(ticket.into()))) as _) })
+///     }
+/// }
+///
+/// impl SaslExchange for OneMessage {
+///     fn step(&mut self, _from_broker: &[u8]) -> Result<Option<Vec<u8>>> {
+///         Ok(self.0.take())
+///     }
+/// }
+///
+/// let sasl = Sasl::custom(Ticket);
+/// ```
+pub trait SaslMechanism: Send + Sync + 'static {
+    /// The name that the broker knows it by.
+    fn name(&self) -> &str;
+
+    /// Gathers what one login to the broker at `host` needs. It is called for each connection and
+    /// each renewal, and dropped after 15 s.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Credentials`](crate::ErrorKind::Credentials) if the trouble may pass, and
+    /// [`ErrorKind::Authentication`](crate::ErrorKind::Authentication) if not. The message is
+    /// logged, so it must hold no secret.
+    fn start<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>>;
+
+    /// Tells the mechanism that a login failed, so that it can drop what it has cached.
+    fn refused(&self) {}
+}
+
+/// The client's side of one login.
+pub trait SaslExchange: Send {
+    /// Takes the broker's last token, which is empty on the first call. Returns the next token to
+    /// send, or `None` when the login is complete. It must not block.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Authentication`](crate::ErrorKind::Authentication) if the broker's token is
+    /// not acceptable.
+    fn step(&mut self, from_broker: &[u8]) -> Result<Option<Vec<u8>>>;
+}

@@ -1,0 +1,139 @@
+//! SASL mechanisms, and where their credentials come from.
+//!
+//! Nothing here touches a broker's socket: `net::login` carries the tokens.
+
+mod bearer;
+mod credentials;
+mod mechanism;
+mod oidc;
+mod plain;
+mod provider;
+#[cfg(feature = "scram")]
+mod scram;
+mod token_cache;
+#[cfg(feature = "oidc")]
+mod token_endpoint;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use bearer::BearerToken;
+pub use credentials::Credentials;
+pub use mechanism::{SaslExchange, SaslMechanism};
+pub use oidc::Oidc;
+use provider::Provider;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// How a client logs in. Give it to [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).
+///
+/// ```
+/// # use steady_kafka_client::{Client, Credentials, Sasl, Tls};
+/// let builder = Client::builder()
+///     .bootstrap("kafka.example.com:9093")
+///     .tls(Tls::new())
+///     .sasl(Sasl::scram_sha_512(Credentials::new("orders", "secret")));
+/// ```
+#[derive(Clone)]
+pub struct Sasl(Result<Arc<dyn SaslMechanism>>);
+
+impl Sasl {
+    /// PLAIN. It sends the password as it is, so use it over TLS.
+    pub fn plain(credentials: Credentials) -> Self {
+        Self::custom(plain::Plain(credentials))
+    }
+
+    /// SCRAM-SHA-256. Needs the `scram` feature.
+    pub fn scram_sha_256(credentials: Credentials) -> Self {
+        cfg_select! {
+            feature = "scram" => Self::custom(scram::Scram(&scram::SHA_256, credentials)),
+            _ => Self::left_out("SCRAM-SHA-256", "scram", credentials),
+        }
+    }
+
+    /// SCRAM-SHA-512. Needs the `scram` feature.
+    pub fn scram_sha_512(credentials: Credentials) -> Self {
+        cfg_select! {
+            feature = "scram" => Self::custom(scram::Scram(&scram::SHA_512, credentials)),
+            _ => Self::left_out("SCRAM-SHA-512", "scram", credentials),
+        }
+    }
+
+    /// OAUTHBEARER, with tokens from `provider`.
+    ///
+    /// A token with a [lifetime](BearerToken::expires_in) serves all connections for two thirds of
+    /// it. One without is asked for at each login. A call may take 10 s, and one that fails is made
+    /// again later, unless its error is an [`Error`] that is not retriable.
+    ///
+    /// ```
+    /// # use steady_kafka_client::{BearerToken, Sasl};
+    /// let sasl = Sasl::oauth_bearer(|| async {
+    ///     std::fs::read_to_string("/var/run/secrets/kafka/token").map(BearerToken::new)
+    /// });
+    /// ```
+    pub fn oauth_bearer<F, E>(provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<BearerToken, E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        let provider = Provider::new("the token provider", provider);
+        Self::custom(bearer::Bearer::new(provider))
+    }
+
+    /// OAUTHBEARER, with tokens from the client-credentials flow. Needs the `oidc` feature.
+    pub fn oidc(settings: Oidc) -> Self {
+        cfg_select! {
+            feature = "oidc" => match token_endpoint::provider(settings) {
+                Ok(provider) => Self::custom(bearer::Bearer::new(provider)),
+                Err(mistake) => Self(Err(mistake)),
+            },
+            _ => Self::left_out("A token endpoint", "oidc", settings),
+        }
+    }
+
+    /// A mechanism of your own.
+    pub fn custom(mechanism: impl SaslMechanism) -> Self {
+        Self(Ok(Arc::new(mechanism)))
+    }
+
+    #[cfg(not(all(feature = "scram", feature = "oidc")))]
+    fn left_out(what: &str, feature: &str, _settings: impl Sized) -> Self {
+        Self(Err(crate::error::left_out(what, feature)))
+    }
+
+    /// The mechanism, or the mistake in its settings.
+    pub(crate) fn mechanism(&self) -> Result<Arc<dyn SaslMechanism>> {
+        self.0.clone()
+    }
+}
+
+impl fmt::Debug for Sasl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.0.as_ref().map_or("not valid", |m| m.name());
+        write!(f, "Sasl({name})")
+    }
+}
+
+/// Begins one login, and holds a mechanism of the user's to a deadline as well.
+pub(crate) async fn start(
+    mechanism: &dyn SaslMechanism,
+    host: &str,
+) -> Result<Box<dyn SaslExchange>> {
+    // Longer than a provider's, so that a mechanism can still fall back on an older token.
+    let limit = provider::DEADLINE * 3 / 2;
+    let starting = async { mechanism.start(host).await };
+    provider::guarded("the SASL mechanism", limit, starting).await
+}
+
+/// An error that ends a login, and that trying again will not mend.
+pub(crate) fn failure(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Authentication, message)
+}
+
+/// What a peer said, made fit for one line of a log.
+pub(crate) fn printable(text: &str) -> String {
+    let shown = text.trim().chars().take(300);
+    shown
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect()
+}

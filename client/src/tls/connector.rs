@@ -1,0 +1,113 @@
+//! Wraps streams in TLS, with the files as they are now.
+//!
+//! Once a configuration has worked, files that are missing or do not fit together never replace
+//! it: a rotation writes them one at a time.
+
+use std::sync::{Arc, Mutex};
+
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+
+use super::config::Material;
+use super::{Tls, explain};
+use crate::environment::Stream;
+use crate::error::{Error, ErrorKind, Result};
+use crate::task::lock;
+
+pub(crate) struct TlsConnector(Arc<Loader>);
+
+struct Loader {
+    settings: Tls,
+    loaded: Mutex<Option<Loaded>>,
+}
+
+struct Loaded {
+    material: Material,
+    config: Arc<ClientConfig>,
+    /// The trouble with newer files that was logged last.
+    complaint: Option<String>,
+}
+
+/// A configuration that is ready for use.
+pub(crate) struct Prepared(Arc<ClientConfig>);
+
+impl TlsConnector {
+    pub(crate) fn new(settings: Tls) -> Self {
+        Self(Arc::new(Loader {
+            settings,
+            loaded: Mutex::default(),
+        }))
+    }
+
+    /// Comes before the socket is opened, so that a bad file is named even if no broker is up.
+    pub(crate) async fn prepare(&self) -> Result<Prepared> {
+        let loader = self.0.clone();
+        match tokio::task::spawn_blocking(move || loader.current()).await {
+            Ok(config) => config.map(Prepared),
+            Err(_) => Err(Error::new(
+                ErrorKind::Config,
+                "the TLS files could not be loaded",
+            )),
+        }
+    }
+}
+
+impl std::fmt::Debug for TlsConnector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.settings.fmt(f)
+    }
+}
+
+impl Loader {
+    fn current(&self) -> Result<Arc<ClientConfig>> {
+        let mut loaded = lock(&self.loaded);
+        let outcome = Material::read(&self.settings).and_then(|material| {
+            let config = match &*loaded {
+                Some(old) if old.material == material => old.config.clone(),
+                _ => material.configure(&self.settings)?,
+            };
+            Ok((material, config))
+        });
+        match (outcome, &mut *loaded) {
+            (Ok((material, config)), old) => {
+                if old.as_ref().is_some_and(|old| old.material != material) {
+                    tracing::info!(target: "steady_kafka::tls", event = "reloaded", "the TLS files have changed");
+                } else if old.is_none() && self.settings.skip_name_check {
+                    tracing::warn!(target: "steady_kafka::tls", event = "names_unchecked", "the names in certificates are not checked");
+                }
+                let new = Loaded {
+                    material,
+                    config,
+                    complaint: None,
+                };
+                Ok(old.insert(new).config.clone())
+            }
+            (Err(error), Some(old)) => {
+                if old.complaint.replace(error.to_string()) != old.complaint {
+                    tracing::warn!(target: "steady_kafka::tls", event = "reload_failed", "the earlier TLS files stay in use: {error}");
+                }
+                Ok(old.config.clone())
+            }
+            (Err(error), None) => Err(error),
+        }
+    }
+}
+
+impl Prepared {
+    pub(crate) async fn wrap(
+        &self,
+        stream: Box<dyn Stream>,
+        host: &str,
+    ) -> Result<Box<dyn Stream>> {
+        let without_zone = host.split('%').next().unwrap_or(host);
+        let name = ServerName::try_from(without_zone.to_owned()).map_err(|_| {
+            let message = format!("{host:?} is not a name that a certificate can hold");
+            Error::new(ErrorKind::Tls, message)
+        })?;
+        let connector = tokio_rustls::TlsConnector::from(self.0.clone());
+        match connector.connect(name, stream).await {
+            Ok(stream) => Ok(Box::new(stream)),
+            Err(error) => Err(explain::failed_handshake(&error, host)),
+        }
+    }
+}
