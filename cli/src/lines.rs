@@ -102,6 +102,18 @@ impl Iterator for Lines {
     }
 }
 
+/// What a first line shows of text that was saved in a way which is split wrongly here.
+/// Records may be any bytes, so this is a reason to warn and not to guess.
+pub fn suspicion(line: &[u8]) -> Option<&'static str> {
+    match line {
+        [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] => {
+            Some("looks like UTF-16 without a byte order mark, which is not converted")
+        }
+        _ if line.contains(&b'\r') => Some("holds a CR, which alone does not end a line"),
+        _ => None,
+    }
+}
+
 /// Reads stdin on a thread of its own, at most two chunks ahead. An error is the last item.
 pub fn stdin(rules: Rules) -> mpsc::Receiver<io::Result<Chunk>> {
     let (sender, receiver) = mpsc::channel(1);
@@ -174,6 +186,13 @@ mod tests {
     fn raw_input_keeps_every_byte() {
         let lines = split(&b"\xff\xfea\r\n\r\n"[..], 99, true);
         assert_eq!(lines, [Some(b"\xff\xfea\r".into()), Some(b"\r".into())]);
+    }
+
+    #[test]
+    fn text_that_would_be_split_wrongly_is_noticed() {
+        assert!(suspicion(b"a\rb\r").unwrap().contains("CR"));
+        assert!(suspicion(b"a\0b\0").unwrap().contains("UTF-16"));
+        assert_eq!(suspicion(b"a\0bc"), None);
     }
 
     proptest! {

@@ -1,6 +1,7 @@
 //! One module for each subcommand: its flags as `Args`, and `Args::run`.
 
 mod bench;
+mod consume;
 mod mock;
 mod produce;
 
@@ -11,6 +12,8 @@ use crate::signal::Stop;
 pub enum Command {
     /// Send each line of stdin as one record
     Produce(produce::Args),
+    /// Print the records of topics, alone or in a consumer group
+    Consume(consume::Args),
     /// Measure how fast the library produces or consumes
     #[command(subcommand)]
     Bench(bench::Args),
@@ -22,6 +25,7 @@ impl Command {
     pub async fn run(self, stop: &Stop) -> Result {
         match self {
             Self::Produce(args) => args.run(stop).await,
+            Self::Consume(args) => args.run(stop).await,
             Self::Bench(args) => args.run(stop).await,
             Self::Mock(args) => args.run(stop).await,
         }

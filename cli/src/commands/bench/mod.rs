@@ -2,6 +2,7 @@
 //!
 //! The clock runs from before connecting until everything is stored or committed.
 
+mod consume;
 mod produce;
 
 use std::time::{Duration, Instant};
@@ -15,12 +16,15 @@ use crate::stdout;
 pub enum Args {
     /// Send records with one `enqueue` each, until all are stored
     Produce(produce::Args),
+    /// Read records from the beginning, by batches, or one by one in a group
+    Consume(consume::Args),
 }
 
 impl Args {
     pub async fn run(self, stop: &Stop) -> Result {
         let tally = match self {
             Self::Produce(args) => args.run(stop).await?,
+            Self::Consume(args) => args.run(stop).await?,
         };
         stdout::print(tally.finish()).await
     }

@@ -147,6 +147,12 @@ impl Args {
                 chunk.map_err(|why| Failure::failed(format!("cannot read stdin: {why}")))?;
             for line in chunk.lines() {
                 number += 1;
+                if number == 1
+                    && !self.raw
+                    && let Some(what) = line.and_then(lines::suspicion)
+                {
+                    tracing::warn!("line 1 {what}. Save the input as UTF-8 with LF or CRLF");
+                }
                 // Taken first, so that no receipt is ever without a place.
                 let Ok(place) = queue.reserve().await else {
                     return Ok(());

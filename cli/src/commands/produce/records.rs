@@ -71,16 +71,6 @@ impl Records {
                 }
             },
         };
-        if number == 1
-            && matches!(
-                line,
-                [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..]
-            )
-        {
-            tracing::warn!(
-                "the input may be UTF-16 without a byte order mark. It is sent as it is"
-            );
-        }
         let kept = |bytes: &&[u8]| !(self.empty_is_null && bytes.is_empty());
         Ok(Some(Fields::Text {
             key: key.filter(kept),

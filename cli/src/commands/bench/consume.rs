@@ -1,0 +1,81 @@
+//! `steady bench consume`.
+
+use steady_kafka::{Client, Consumer, Position, Reader, Start};
+
+use super::Tally;
+use crate::connection::Connection;
+use crate::exit::{Failure, Result};
+use crate::signal::Stop;
+
+const EXAMPLES: &str = "\
+It waits until N records have come, then prints one JSON line with records, bytes and seconds.
+
+Example:
+  steady bench consume -b localhost:9092 -t bench --records 1000000 -G bench-1";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The topic to read
+    #[arg(short, long)]
+    topic: String,
+
+    /// How many records to read
+    #[arg(long, value_name = "N")]
+    records: u64,
+
+    /// Join this group, acknowledge each record, and commit before exiting
+    #[arg(short = 'G', long)]
+    group: Option<String>,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Args {
+    pub(super) async fn run(self, stop: &Stop) -> Result<Tally> {
+        let mut tally = Tally::start("read");
+        let Some(client) = stop.or(self.connection.connect()).await.transpose()? else {
+            return Ok(tally);
+        };
+        let Some(group) = &self.group else {
+            stop.or(self.read(&client, &mut tally)).await.transpose()?;
+            return Ok(tally);
+        };
+        let joining = Consumer::builder(&client, group.as_str(), Start::Earliest)
+            .topic(self.topic.as_str())
+            .join();
+        if let Some(mut consumer) = stop.or(joining).await.transpose()? {
+            let taken = stop.or(self.take(&mut consumer, &mut tally)).await;
+            let closed = consumer.close(stop.grace()).await;
+            Failure::gravest(taken.unwrap_or(Ok(())), closed.map_err(Failure::from))?;
+        }
+        Ok(tally)
+    }
+
+    async fn read(&self, client: &Client, tally: &mut Tally) -> Result {
+        let builder = Reader::builder(client)
+            .topic(self.topic.as_str())
+            .from(Position::Beginning);
+        let mut reader = builder.open().await?;
+        while tally.records < self.records
+            && let Some(messages) = reader.next_batch().await?
+        {
+            let wanted = usize::try_from(self.records - tally.records).unwrap_or(usize::MAX);
+            for message in (&messages).into_iter().take(wanted) {
+                tally.count(message.value());
+            }
+        }
+        Ok(())
+    }
+
+    async fn take(&self, consumer: &mut Consumer, tally: &mut Tally) -> Result {
+        while tally.records < self.records
+            && let Some(delivery) = consumer.recv().await?
+        {
+            tally.count(delivery.value());
+            delivery.ack();
+        }
+        Ok(())
+    }
+}

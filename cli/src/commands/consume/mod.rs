@@ -1,0 +1,184 @@
+//! `steady consume`: its flags, and the reader or group member that they describe.
+
+mod format;
+mod print;
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use steady_kafka::{Consumer, OnGap, Position, Reader, Start};
+
+use self::format::{Format, Style};
+use crate::connection::Connection;
+use crate::exit::{Failure, Result};
+use crate::signal::Stop;
+use crate::stdout::Stdout;
+
+const EXAMPLES: &str = r"Format tokens:
+  %t topic      %p partition  %o offset     %T timestamp in ms, or -1
+  %k key        %s value      %h headers    %K %S size of key and value, -1 for null
+  \n \r \t \xNN and %% stand for themselves
+
+Examples:
+  steady consume -b localhost:9092 -t orders -e
+  steady consume -b localhost:9092 -t orders -o -10 -f '%p %o %k=%s\n'
+  steady consume -F client.properties -t orders -G billing
+  steady consume -b localhost:9092 -t orders -e --json > orders.jsonl";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A topic to read; repeatable. With -G, one that starts with ^ is a regular expression
+    #[arg(short, long = "topic", value_name = "TOPIC", required = true)]
+    topics: Vec<String>,
+
+    /// Read only this partition
+    #[arg(short, long, value_name = "N", conflicts_with = "group")]
+    #[arg(value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+
+    /// Join this consumer group. A record is acknowledged once it is flushed to stdout
+    #[arg(short = 'G', long)]
+    group: Option<String>,
+
+    /// Where to start: beginning, end, an offset N, -N from the end, s@MILLIS, or stored
+    ///
+    /// With -G this is where a new group starts, and `stored` refuses a group that has no offsets.
+    #[arg(short, long, value_name = "WHERE", default_value = "beginning")]
+    #[arg(allow_negative_numbers = true, value_parser = offset)]
+    offset: Offset,
+
+    /// Exit after N records
+    #[arg(short, long, value_name = "N")]
+    count: Option<u64>,
+
+    /// Exit at the end of every partition
+    #[arg(short, long = "exit")]
+    exit_at_end: bool,
+
+    /// What to print for each record, with the tokens below
+    #[arg(short, long, default_value = r"%s\n", value_parser = Format::parse)]
+    #[arg(allow_hyphen_values = true)]
+    format: Format,
+
+    /// Print each record as one line of JSON, which `produce --json` reads back
+    #[arg(short = 'J', long, conflicts_with = "format")]
+    json: bool,
+
+    /// What to do when the next offset no longer exists. Both name the lost range
+    #[arg(
+        long,
+        value_name = "ACTION",
+        default_value = "stop",
+        ignore_case = true
+    )]
+    on_gap: Gap,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Debug)]
+enum Offset {
+    At(Position),
+    Stored,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Gap {
+    Stop,
+    Earliest,
+}
+
+impl Args {
+    pub async fn run(self, stop: &Stop) -> Result {
+        let limit = self.count.unwrap_or(u64::MAX);
+        let style = match self.json {
+            true => Style::Json,
+            false => Style::Format {
+                format: self.format.clone(),
+                escape: Stdout::is_terminal(),
+            },
+        };
+        let Some(group) = &self.group else {
+            let Some(reader) = stop.or(self.open()).await else {
+                return Ok(());
+            };
+            return print::print(&mut reader?, &style, limit, stop).await;
+        };
+        let Some(consumer) = stop.or(self.join(group)).await else {
+            return Ok(());
+        };
+        let mut consumer = consumer?;
+        let printed = print::print(&mut consumer, &style, limit, stop).await;
+        let closed = consumer.close(stop.grace()).await;
+        Failure::gravest(printed, closed.map_err(Failure::from))
+    }
+
+    async fn open(&self) -> Result<Reader> {
+        let Offset::At(position) = self.offset else {
+            return Err(Failure::usage("-o stored needs a group: give -G GROUP"));
+        };
+        if self.topics.iter().any(|topic| topic.starts_with('^')) {
+            return Err(Failure::usage(
+                "a topic pattern needs a group: give -G GROUP",
+            ));
+        }
+        let client = self.connection.connect().await?;
+        let mut builder = Reader::builder(&client).from(position).on_gap(self.gap());
+        for topic in self.topics.iter().map(String::as_str) {
+            builder = match self.partition {
+                Some(partition) => builder.partition(topic, partition),
+                None => builder.topic(topic),
+            };
+        }
+        if self.exit_at_end {
+            builder = builder.stop_at_end();
+        }
+        Ok(builder.open().await?)
+    }
+
+    async fn join(&self, group: &str) -> Result<Consumer> {
+        let start = match self.offset {
+            Offset::At(Position::Beginning) => Start::Earliest,
+            Offset::At(Position::End) => Start::Latest,
+            Offset::At(position) => Start::At(position),
+            Offset::Stored => Start::Committed,
+        };
+        let client = self.connection.connect().await?;
+        let mut builder = Consumer::builder(&client, group, start).on_gap(self.gap());
+        for topic in self.topics.iter().map(String::as_str) {
+            builder = match topic.starts_with('^') {
+                true => builder.pattern(topic),
+                false => builder.topic(topic),
+            };
+        }
+        if self.exit_at_end {
+            builder = builder.stop_at_end();
+        }
+        Ok(builder.join().await?)
+    }
+
+    fn gap(&self) -> OnGap {
+        match self.on_gap {
+            Gap::Stop => OnGap::Stop,
+            Gap::Earliest => OnGap::SkipToEarliest,
+        }
+    }
+}
+
+fn offset(text: &str) -> Result<Offset, &'static str> {
+    let number = |digits: &str| digits.parse::<i64>().ok().filter(|n| *n >= 0);
+    let position = match text.to_ascii_lowercase().as_str() {
+        "stored" => return Ok(Offset::Stored),
+        "beginning" | "earliest" => Some(Position::Beginning),
+        "end" | "latest" => Some(Position::End),
+        other => match (other.strip_prefix("s@"), other.strip_prefix('-')) {
+            (Some(millis), _) => number(millis)
+                .and_then(|n| UNIX_EPOCH.checked_add(Duration::from_millis(n as u64)))
+                .map(Position::Time),
+            (_, Some(back)) => number(back).map(|n| Position::BeforeEnd(n as u64)),
+            _ => number(other).map(Position::Offset),
+        },
+    };
+    (position.map(Offset::At)).ok_or("give beginning, end, N, -N, s@MILLIS or stored")
+}

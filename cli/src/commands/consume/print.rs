@@ -1,0 +1,110 @@
+//! Prints records, and acknowledges each only after stdout has taken it.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use steady_kafka::{Consumer, Delivery, Message, Reader};
+
+use super::format::Style;
+use crate::exit::{Failure, Result};
+use crate::signal::Stop;
+use crate::stderr::Progress;
+use crate::stdout::{Flushed, Stdout};
+
+/// How long after a signal a full pipe may hold us up. The rest of the grace is for the commit.
+const PIPE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Records wait for a flush in their batches' memory, however little of them is printed.
+const MAX_UNFLUSHED: usize = 1000;
+
+/// Where records come from.
+pub trait Source {
+    type Item;
+
+    /// Must be cancel-safe.
+    async fn next(&mut self) -> steady_kafka::Result<Option<Self::Item>>;
+    fn message(item: &Self::Item) -> &Message;
+    fn acknowledge(item: Self::Item);
+}
+
+impl Source for Reader {
+    type Item = Message;
+
+    async fn next(&mut self) -> steady_kafka::Result<Option<Message>> {
+        self.recv().await
+    }
+
+    fn message(message: &Message) -> &Message {
+        message
+    }
+
+    fn acknowledge(_: Message) {}
+}
+
+impl Source for Consumer {
+    type Item = Delivery;
+
+    async fn next(&mut self) -> steady_kafka::Result<Option<Delivery>> {
+        self.recv().await
+    }
+
+    fn message(delivery: &Delivery) -> &Message {
+        delivery
+    }
+
+    fn acknowledge(delivery: Delivery) {
+        delivery.ack();
+    }
+}
+
+/// Prints until the source ends or fails, `limit` records are out, the pipe closes or a signal comes.
+pub async fn print<S: Source>(source: &mut S, style: &Style, limit: u64, stop: &Stop) -> Result {
+    let progress = Progress::start("printed", Stdout::is_terminal());
+    let (mut stdout, mut unflushed, mut taken) = (Stdout::new(), Vec::new(), 0);
+    while taken < limit {
+        let Some(mut next) = stop.or(source.next()).await else {
+            break;
+        };
+        // Takes whatever else is ready, then flushes.
+        let end = loop {
+            let item = match next {
+                Ok(Some(item)) => item,
+                ended => break Some(ended.map(drop)),
+            };
+            style.write(S::message(&item), &mut stdout.buffer);
+            unflushed.push(item);
+            taken += 1;
+            if taken == limit || stdout.is_full() || unflushed.len() == MAX_UNFLUSHED {
+                break None;
+            }
+            match source.next().now_or_never() {
+                Some(ready) => next = ready,
+                None => break None,
+            }
+        };
+        if flush(&mut stdout, stop).await? == Flushed::PipeClosed {
+            break;
+        }
+        unflushed.drain(..).for_each(S::acknowledge);
+        progress.set(taken);
+        if let Some(end) = end {
+            return Ok(end?);
+        }
+    }
+    Ok(())
+}
+
+async fn flush(stdout: &mut Stdout, stop: &Stop) -> Result<Flushed> {
+    let impatient = async {
+        stop.requested().await;
+        stop.or_expired(tokio::time::sleep(PIPE_PATIENCE)).await;
+    };
+    tokio::select! {
+        biased;
+        flushed = stdout.flush() => flushed,
+        () = impatient => Err(Failure::failed(
+            "stopped while nothing was reading stdout: the last records are incomplete there, and \
+             were not acknowledged",
+        )),
+    }
+}

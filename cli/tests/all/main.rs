@@ -1,0 +1,11 @@
+//! Tests of the `steady` binary, as a shell would run it.
+
+#![cfg(unix)]
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod bench;
+mod consume;
+mod produce;
+mod real;
+mod run;
+mod usage;

@@ -1,0 +1,140 @@
+//! Runs the binary.
+
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use steady_kafka_integration_tests::in_time;
+use steady_kafka_testkit::TestCluster;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdout, Command};
+
+/// An embedded cluster on loopback, with the topic `t`.
+pub fn cluster(partitions: i32) -> TestCluster {
+    TestCluster::builder()
+        .topic("t", partitions)
+        .listen(0)
+        .build()
+}
+
+/// The command with these space-separated arguments, and pipes all round.
+pub fn command(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_steady"));
+    command
+        .args(arguments.split_whitespace())
+        .kill_on_drop(true);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+/// Starts a command on the topic `t` of `cluster`.
+pub fn on(cluster: &TestCluster, arguments: &str) -> Run {
+    Run::start(&format!("{arguments} -b {} -t t", cluster.bootstrap()))
+}
+
+/// A running command, which is killed when this is dropped.
+pub struct Run {
+    child: Child,
+    stdout: Option<BufReader<ChildStdout>>,
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ended {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn start(arguments: &str) -> Self {
+        Self::of(&mut command(arguments))
+    }
+
+    pub fn of(command: &mut Command) -> Self {
+        let mut child = command.spawn().unwrap();
+        let stdout = child.stdout.take().map(BufReader::new);
+        Self { child, stdout }
+    }
+
+    pub async fn write(&mut self, input: impl AsRef<[u8]>) {
+        let stdin = self.child.stdin.as_mut().unwrap();
+        in_time("stdin to be read", stdin.write_all(input.as_ref()))
+            .await
+            .unwrap();
+    }
+
+    /// The next line of stdout, without its newline.
+    pub async fn line(&mut self) -> String {
+        let (stdout, mut line) = (self.stdout.as_mut().unwrap(), String::new());
+        in_time("a line", stdout.read_line(&mut line))
+            .await
+            .unwrap();
+        line.strip_suffix('\n').expect("a whole line").into()
+    }
+
+    pub fn close_stdout(&mut self) {
+        self.stdout = None;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let pid = Pid::from_raw(self.child.id().unwrap() as i32).unwrap();
+        kill_process(pid, signal).unwrap();
+    }
+
+    /// Waits for the end, with stdin open and stdout unread.
+    pub async fn exited(&mut self) {
+        let stdin = self.child.stdin.take();
+        in_time("the command to end", self.child.wait())
+            .await
+            .unwrap();
+        drop(stdin);
+    }
+
+    /// Gives it the whole of its input, and waits for the end.
+    pub async fn fed(mut self, input: impl AsRef<[u8]>) -> Ended {
+        let mut stdin = self.child.stdin.take().unwrap();
+        // A command may end before it has read everything.
+        let feed = async move { drop(stdin.write_all(input.as_ref()).await) };
+        tokio::join!(feed, self.end()).1
+    }
+
+    /// Closes stdin, and waits for the end.
+    pub async fn end(self) -> Ended {
+        let mut stdout = String::new();
+        let read = async {
+            if let Some(mut pipe) = self.stdout {
+                pipe.read_to_string(&mut stdout).await.unwrap();
+            }
+        };
+        let both = async { tokio::join!(read, self.child.wait_with_output()).1 };
+        let output = in_time("the command to end", both).await.unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        Ended {
+            code: output.status.code().expect("an exit code"),
+            stdout,
+            stderr,
+        }
+    }
+}
+
+impl Ended {
+    /// The output of a command that must have succeeded without a word.
+    #[track_caller]
+    pub fn quiet(self) -> String {
+        assert_eq!((self.code, &*self.stderr), (0, ""));
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn expect(&self, code: i32, said: &str) {
+        assert!(self.code == code && self.stderr.contains(said), "{self:?}");
+    }
+}
+
+/// The numbers of `range`, a line each.
+pub fn numbers(range: std::ops::Range<usize>) -> String {
+    range.map(|n| format!("{n}\n")).collect()
+}
