@@ -14,3 +14,4 @@ pub use steady_kafka_consumer_group::{
     Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth, PartitionState,
     Position, Reader, ReaderBuilder, Revoked, Start, TopicPartition,
 };
+pub use steady_kafka_consumer_group::{HandlerError, Order, Retry, Runner};

@@ -64,6 +64,8 @@ pub enum ErrorKind {
     NoOffset,
     /// The consumer has been unable to work for the stall timeout.
     Stalled,
+    /// A runner's handler has failed on a record.
+    Handler,
     /// A newer instance with the same identity has taken over.
     Fenced,
     /// The broker refused for another reason. See [`Error::code`].

@@ -22,6 +22,13 @@ pub fn cluster(client: &Client) -> &Cluster {
     &client.cluster
 }
 
+/// The client in front of a cluster.
+pub fn client(cluster: &Cluster) -> Client {
+    Client {
+        cluster: cluster.clone(),
+    }
+}
+
 /// Replaces a client's network, wall clock and random seed.
 pub fn with_environment(mut builder: ClientBuilder, environment: Environment) -> ClientBuilder {
     builder.environment = environment;

@@ -169,7 +169,7 @@ impl ConsumerBuilder {
             cluster.settings().client.rack.clone(),
         );
         let profile = Profile {
-            group,
+            group: group.clone(),
             settings: settings.clone(),
             rack,
             seed: cluster.environment().seed(),
@@ -195,6 +195,7 @@ impl ConsumerBuilder {
         Ok(Consumer {
             receiver,
             control,
+            group,
             has_failed: false,
         })
     }

@@ -37,6 +37,7 @@ use crate::{Assigned, Batch, ConsumerBuilder, Control, Delivery, Event, Lost, Re
 pub struct Consumer {
     pub(crate) receiver: Receiver,
     pub(crate) control: Control,
+    pub(crate) group: Arc<str>,
     /// Whether the stream has yielded a fatal error, after which it ends.
     pub(crate) has_failed: bool,
 }

@@ -14,7 +14,7 @@ use crate::inbox::Shared;
 use crate::{ConsumerMetrics, Health, PartitionHealth, Position, TopicPartition};
 
 /// No deadline is taken to be later than this, so that `Duration::MAX` can stand for none.
-const FAR: Duration = Duration::from_secs(86_400 * 365);
+pub(crate) const FAR: Duration = Duration::from_secs(86_400 * 365);
 
 /// A handle that watches and steers a consumer or reader while another task receives from it.
 ///

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use steady_kafka_protocol::record::Span;
 use tokio::time::Instant;
 
-use crate::inbox::{Handed, Piece};
+use crate::inbox::{Handed, Piece, Ticket};
 use crate::message::{Message, MessageIter, MessageRef, Messages, Opened};
 
 /// One record for a member of a group to handle. It dereferences to its [`Message`].
@@ -40,6 +40,8 @@ struct Hold {
     span: Span,
     attempt: u32,
     acknowledged: bool,
+    /// Whether, unless it is acknowledged, it goes back without counting as an attempt.
+    is_put_back: bool,
 }
 
 impl Hold {
@@ -58,6 +60,7 @@ impl Hold {
                 span,
                 attempt,
                 acknowledged: false,
+                is_put_back: false,
             },
             batch,
         )
@@ -74,7 +77,10 @@ impl Hold {
                     from: self.from,
                     end: self.end,
                 };
-                return inbox.give_back(origin.ticket, piece, Instant::now());
+                return match self.is_put_back {
+                    true => inbox.put_back(origin.ticket, piece),
+                    false => inbox.give_back(origin.ticket, piece, Instant::now()),
+                };
             }
             if let Some(handed_at) = handed_at {
                 inbox
@@ -140,6 +146,16 @@ impl Delivery {
     /// The record, which can be cloned and kept after the delivery is settled.
     pub fn message(&self) -> &Message {
         &self.message
+    }
+
+    /// The ticket and the key by which the inbox knows it.
+    pub(crate) fn hold(&self) -> Option<(Ticket, i64)> {
+        Some((self.message.batch.origin.as_ref()?.ticket, self.hold.from))
+    }
+
+    /// Gives it back as if it had never been delivered.
+    pub(crate) fn put_back(mut self) {
+        self.hold.is_put_back = true;
     }
 
     tenure!(message);

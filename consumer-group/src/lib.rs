@@ -26,6 +26,7 @@ mod position;
 mod reader;
 mod receiver;
 mod roster;
+mod runner;
 mod topic_partition;
 mod trouble;
 
@@ -38,6 +39,7 @@ pub use health::{ConsumerMetrics, Health, PartitionHealth, PartitionState};
 pub use message::{Message, MessageIter, MessageRef, Messages};
 pub use position::{OnGap, Position, Start};
 pub use reader::{Reader, ReaderBuilder};
+pub use runner::{HandlerError, Order, Retry, Runner};
 pub use topic_partition::TopicPartition;
 
 /// The deadline of a shutdown that was given none: inside the 30 s that Kubernetes allows.

@@ -35,7 +35,7 @@ use crate::{Control, Message, Messages, Position, TopicPartition};
 /// # }
 /// ```
 pub struct Reader {
-    receiver: Receiver,
+    pub(crate) receiver: Receiver,
     control: Control,
     batch_max_records: usize,
     /// Whether the stream has yielded a fatal error, after which it ends.

@@ -41,7 +41,8 @@ impl Group {
             report.add(trouble.finding(ProblemKind::TopicMissing), false);
         }
         if let Some(lapse) = self.progress.lapse {
-            return report.add(self.lapse_finding(lapse, inbox), true);
+            // A runner waits for its handlers, whose late work counts.
+            return report.add(self.lapse_finding(lapse, inbox), !inbox.is_scheduled);
         }
         // Without a coordinator everything below fails too, and would only hide the cause.
         if let Some(trouble) = self.coordinator.trouble().as_ref().filter(lasting) {

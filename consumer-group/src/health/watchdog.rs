@@ -117,7 +117,8 @@ impl Watchdog {
             fetcher,
             run_ahead: inbox.run_ahead,
             is_out_of_memory: inbox.is_out_of_memory(),
-            is_receiver_waiting: inbox.is_receiver_waiting(),
+            // A runner always asks for more, and a full queue behind its handlers is no fault.
+            is_receiver_waiting: inbox.is_receiver_waiting() && !inbox.is_scheduled,
             settlements: inbox.counters.settlements,
             partitions: self.watches.len() as u64,
             now,
@@ -183,6 +184,9 @@ impl Watch {
     fn judge_handling(&mut self, slot: &Slot, scene: &Scene<'_>) -> Option<Finding> {
         let offset = slot.ledger.first_unfinished().map(|mark| mark.offset);
         let (attempt, is_out) = slot.ledger.first_attempt().unwrap_or((0, false));
+        let failing = offset.and_then(|offset| slot.failures.get(&offset));
+        let attempt = failing.map_or(attempt, |failing| failing.attempts);
+        let is_out = is_out && !failing.is_some_and(|failing| failing.is_resting);
         let first_since = self.first.observe(offset, scene.now);
         let out_since = self
             .first_out
@@ -193,6 +197,13 @@ impl Watch {
                 kind: ProblemKind::HandlerStuck,
                 cause: stuck_record(slot)?,
                 since: out_since,
+            });
+        }
+        if let Some(failing) = slot.failures.values().find(|f| f.attempts >= REPEATED) {
+            return Some(Finding {
+                kind: ProblemKind::RepeatedRetries,
+                cause: failing.last_error.clone(),
+                since: failing.since,
             });
         }
         (attempt >= REPEATED).then(|| {

@@ -34,6 +34,11 @@ impl Budget {
         for_prefetch.min(self.limit.saturating_sub(self.used() + reserved))
     }
 
+    /// Whether opened batches have taken the half that prefetch leaves them.
+    pub(super) fn is_half_open(&self) -> bool {
+        self.open >= self.limit / 2
+    }
+
     /// One batch is always admitted, or a large one could never be read.
     pub(super) fn may_inflate(&self) -> bool {
         self.open == 0 || self.used() < self.limit

@@ -81,6 +81,7 @@ impl Inbox {
         let handed = match slot.take_returned(count) {
             Some(handed) => handed,
             None if slot.is_held_up(self.run_ahead) || self.shutdown_by.is_some() => return None,
+            None if slot.ledger.out() >= self.out_max => return None,
             None => match slot.take_new(count.min(self.run_ahead - slot.ledger.run_ahead())) {
                 Some(handed) => handed,
                 None => return self.take_sealed(id),
@@ -101,7 +102,9 @@ impl Inbox {
             // Why a partition has halted is told after the records that came before.
             return slot.cursor.take_halt_error().map(Take::Error);
         };
-        if first.raw.is_compressed() && !self.budget.may_inflate() {
+        // A runner asks for more while a key is stuck, whose partition must not take all the memory.
+        let is_greedy = self.is_scheduled && slot.is_charged() && self.budget.is_half_open();
+        if is_greedy || (first.raw.is_compressed() && !self.budget.may_inflate()) {
             if !self.starved.contains(&id) {
                 self.starved.push(id);
             }
@@ -168,7 +171,10 @@ impl Inbox {
     #[inline]
     pub(crate) fn acknowledge(&mut self, ticket: Ticket, from: i64, count: usize) {
         self.counters.acknowledged += count as u64;
-        self.settle(ticket, |slot| slot.ledger.acknowledge(from));
+        self.settle(ticket, |slot| {
+            slot.ledger.acknowledge(from);
+            slot.failures.remove(&from);
+        });
     }
 
     pub(crate) fn acknowledge_part(&mut self, ticket: Ticket, from: i64, next: i64) {
@@ -197,7 +203,7 @@ impl Inbox {
         if slot.release_finished(&mut self.budget) {
             self.memory_freed();
         }
-        if was_too_far_ahead || is_leaving {
+        if was_too_far_ahead || is_leaving || self.is_scheduled {
             self.offer(ticket.slot);
         }
     }

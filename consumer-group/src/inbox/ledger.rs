@@ -126,6 +126,14 @@ impl Ledger {
         attempt
     }
 
+    /// Takes a hold back, and forgets that it was delivered.
+    pub(super) fn put_back(&mut self, key: i64) {
+        if let Some((_, hold)) = self.find(key, State::Out) {
+            (hold.state, hold.attempt) = (State::Returned, 0);
+            self.out -= 1;
+        }
+    }
+
     #[inline]
     fn find(&mut self, key: i64, state: State) -> Option<(usize, &mut Hold)> {
         let index = match self.holds.front()?.key == key {

@@ -9,6 +9,7 @@ mod hand_out;
 mod ledger;
 mod pace;
 mod piece;
+mod scheduled;
 mod slot;
 mod slots;
 mod state;
@@ -19,6 +20,7 @@ use std::sync::{Arc, Mutex};
 pub(crate) use budget::Budget;
 pub(crate) use hand_out::{Amount, Sealed, Take};
 pub(crate) use piece::{Handed, Piece};
+pub(crate) use scheduled::{Failing, Failures, Leave};
 pub(crate) use slot::{Slot, Tenure};
 pub(crate) use slots::{FetchTicket, SlotId, Ticket};
 pub(crate) use state::{Counters, Inbox, Notice};
@@ -29,8 +31,8 @@ use tokio::sync::Notify;
 pub(crate) struct Shared {
     inbox: Mutex<Inbox>,
     pub(crate) wake_driver: Notify,
-    /// Fires when a partition is revoked or moved, and when the consumer ends.
-    changed: Notify,
+    /// Fires when a partition is revoked, paused or moved, and when the consumer closes or ends.
+    pub(crate) changed: Notify,
 }
 
 impl Shared {

@@ -12,7 +12,7 @@ use steady_kafka_protocol::record::RawBatch;
 use tokio::time::Instant;
 
 use super::ledger::Ledger;
-use super::{Budget, Handed, Piece, SlotId, Ticket};
+use super::{Budget, Failures, Handed, Piece, SlotId, Ticket};
 use crate::fetch::Cursor;
 use crate::position::Mark;
 use crate::{Position, TopicPartition};
@@ -47,6 +47,9 @@ pub(crate) struct Slot {
     pub(crate) committed: Option<i64>,
     /// What the watchdog last found to be in its way.
     pub(crate) stuck: Option<ProblemKind>,
+    pub(crate) failures: Failures,
+    /// Whether the caller has seen to its holes itself, as far as they can be filled.
+    leaves_holes: bool,
     generation: u32,
     pub(super) queue: VecDeque<Queued>,
     queued_bytes: usize,
@@ -72,6 +75,8 @@ impl Slot {
             ledger: Ledger::default(),
             committed: None,
             stuck: None,
+            failures: Failures::new(),
+            leaves_holes: false,
             generation: 0,
             queue: VecDeque::new(),
             queued_bytes: 0,
@@ -137,7 +142,7 @@ impl Slot {
     pub(super) fn has_hole(&self) -> bool {
         self.returned
             .first_key_value()
-            .is_some_and(|(&from, _)| self.ledger.is_hole(from))
+            .is_some_and(|(&from, _)| self.ledger.is_hole(from) && !self.leaves_holes)
     }
 
     pub(crate) fn enqueue(&mut self, raw: RawBatch, from: Mark, budget: &mut Budget) {
@@ -228,6 +233,18 @@ impl Slot {
         count
     }
 
+    /// Takes back a record that may come again at once.
+    pub(super) fn put_back(&mut self, piece: Piece) {
+        self.ledger.put_back(piece.from);
+        self.failures.remove(&piece.from);
+        self.returned.insert(piece.from, piece);
+        self.leaves_holes = true;
+    }
+
+    pub(super) fn is_charged(&self) -> bool {
+        !self.charges.is_empty()
+    }
+
     /// Stops charging for the batches whose records are all finished, and says if there were any.
     #[inline]
     pub(super) fn release_finished(&mut self, budget: &mut Budget) -> bool {
@@ -280,6 +297,7 @@ impl Slot {
         self.generation = self.generation.wrapping_add(1);
         self.ledger = Ledger::default();
         self.returned.clear();
+        self.failures.clear();
         self.retry_at = None;
         self.cursor.seek(position);
     }

@@ -15,7 +15,7 @@ pub(crate) struct SlotId {
 }
 
 /// A slot between two seeks. Acknowledgements carry it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket {
     pub(crate) slot: SlotId,
     pub(super) generation: u32,

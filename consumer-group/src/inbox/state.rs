@@ -58,6 +58,10 @@ pub(crate) struct Inbox {
     pub(crate) pace: Pace,
     pub(crate) counters: Counters,
     pub(crate) run_ahead: usize,
+    /// Whether the receiver is a runner.
+    pub(crate) is_scheduled: bool,
+    /// The most deliveries of one partition that the receiver wants to hold.
+    pub(super) out_max: usize,
     /// The slots that may have something to deliver, in turn.
     pub(super) line: VecDeque<SlotId>,
     /// Slots that left the line because there was no room to inflate their next batch.
@@ -94,6 +98,8 @@ impl Inbox {
             pace: Pace::new(settings.batch_max_records, settings.max_poll_interval),
             counters: Counters::default(),
             run_ahead: settings.run_ahead.max(1),
+            is_scheduled: false,
+            out_max: usize::MAX,
             line: VecDeque::new(),
             starved: Vec::new(),
             hungry_below: None,
@@ -195,6 +201,7 @@ impl Inbox {
             }
             self.offer(id);
         }
+        self.signals.changed = true;
         self.wake_driver();
     }
 
@@ -217,6 +224,7 @@ impl Inbox {
             self.shutdown_by
                 .map_or(deadline, |known| known.min(deadline)),
         );
+        self.signals.changed = true;
         self.wake_driver();
         self.wake_receiver();
     }

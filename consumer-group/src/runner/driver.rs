@@ -1,0 +1,233 @@
+//! The loop around the scheduler. It runs in the caller's task, and each attempt in one of its own.
+//!
+//! It asks for a record only when a handler is free and no held record can run, so the queue
+//! grows only behind keys that are busy.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use steady_kafka_client::internal::sleep_until_some;
+use steady_kafka_client::{Error, ErrorKind, Result};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::attempt::{Verdict, Work};
+use super::scheduler::{Id, Place, Scheduler};
+use super::source::Source;
+use super::{HandlerError, Order, Plan};
+use crate::inbox::{Failing, Ticket};
+use crate::{Control, Delivery, Message};
+
+/// The most records that wait in a runner. The memory budget counts their bytes, and this bounds
+/// their bookkeeping.
+const WAITING_MAX: usize = 100_000;
+/// How long handlers that are cut off get to be dropped. Only one that blocks its thread needs more.
+const DROP_TIME: Duration = Duration::from_millis(250);
+
+pub(super) struct Driver<H> {
+    attempts: JoinSet<(Id, Verdict)>,
+    scheduler: Scheduler<Ticket, Delivery>,
+    source: Source,
+    control: Control,
+    plan: Plan,
+    work: Arc<Work<H>>,
+    rng: fastrand::Rng,
+    finished: u64,
+    /// Whether the source has said that there is no more. Records that go back change that.
+    is_dry: bool,
+    shutdown_by: Option<Instant>,
+    has_ended: bool,
+    error: Option<Error>,
+}
+
+impl<H, F> Driver<H>
+where
+    H: Fn(Message) -> F + Send + Sync + 'static,
+    F: Future<Output = Result<(), HandlerError>> + Send + 'static,
+{
+    pub(super) fn new(source: Source, plan: Plan, work: Arc<Work<H>>) -> Self {
+        let control = source.control();
+        let out_max = match plan.order {
+            Order::Partition => 1,
+            Order::Key | Order::None => usize::MAX,
+        };
+        control.shared.with(|inbox| inbox.schedule(out_max));
+        Self {
+            attempts: JoinSet::new(),
+            scheduler: Scheduler::new(plan.concurrency),
+            rng: fastrand::Rng::with_seed(control.cluster.environment().seed()),
+            source,
+            control,
+            plan,
+            work,
+            finished: 0,
+            is_dry: false,
+            shutdown_by: None,
+            has_ended: false,
+            error: None,
+        }
+    }
+
+    /// Returns once it holds nothing more, or can wait no longer. The consumer is yet to be closed.
+    pub(super) async fn run(mut self) -> Result<()> {
+        let shared = self.control.shared.clone();
+        let mut changed = pin!(shared.changed.notified());
+        let mut is_changed = true;
+        loop {
+            // Asked again here, so that a handler's own seek or shutdown stops the very next record.
+            if std::mem::take(&mut is_changed) || changed.as_mut().now_or_never().is_some() {
+                changed.set(shared.changed.notified());
+                self.handle_change();
+            }
+            self.dispatch();
+            if self.is_over() {
+                break;
+            }
+            let (wants_more, retry_at) = (self.wants_more(), self.scheduler.poll_timeout());
+            tokio::select! {
+                biased;
+                () = &mut changed => is_changed = true,
+                () = sleep_until_some(self.shutdown_by) => break,
+                () = sleep_until_some(retry_at) => self.scheduler.handle_timeout(Instant::now()),
+                Some(ended) = self.attempts.join_next() => match ended {
+                    Ok((id, verdict)) => self.handle_verdict(id, verdict),
+                    Err(error) => {
+                        let message = format!("a handler's task has ended abruptly: {error}");
+                        self.stop(Error::new(ErrorKind::Handler, message));
+                        break;
+                    }
+                },
+                received = self.source.recv(), if wants_more => match received {
+                    Ok(Some(delivery)) => self.admit(delivery),
+                    Ok(None) => self.is_dry = true,
+                    Err(error) => self.stop(error),
+                },
+            }
+        }
+        self.cut_off().await;
+        self.error.map_or(Ok(()), Err)
+    }
+
+    fn wants_more(&self) -> bool {
+        let (held, running) = (self.scheduler.len(), self.scheduler.running());
+        running < self.plan.concurrency
+            && held - running < WAITING_MAX
+            && self.finished + (held as u64) < self.plan.stop_after
+            && !self.is_dry
+            && self.shutdown_by.is_none()
+    }
+
+    fn is_over(&self) -> bool {
+        let is_last =
+            self.is_dry || self.shutdown_by.is_some() || self.finished >= self.plan.stop_after;
+        // Once a member has left, its handlers could only run beside those of the next owner.
+        let has_left = self.has_ended && matches!(self.source, Source::Member(_));
+        (is_last && self.scheduler.len() == 0) || has_left
+    }
+
+    fn admit(&mut self, delivery: Delivery) {
+        let Some((partition, _)) = delivery.hold() else {
+            return;
+        };
+        let place = Place {
+            partition,
+            offset: delivery.offset(),
+            lane: lane(self.plan.order, &delivery),
+        };
+        self.scheduler.admit(place, delivery);
+    }
+
+    fn dispatch(&mut self) {
+        while let Some(delivery) = self.scheduler.poll_given_back() {
+            delivery.put_back();
+            self.is_dry = false;
+        }
+        while let Some((id, delivery, attempt)) = self.scheduler.poll_start() {
+            if let Some((ticket, key)) = delivery.hold().filter(|_| attempt > 1) {
+                self.control
+                    .shared
+                    .with(|inbox| inbox.note_retry(ticket, key));
+            }
+            let (work, message) = (self.work.clone(), delivery.message().clone());
+            self.attempts
+                .spawn(async move { (id, work.attempt(message, attempt).await) });
+        }
+    }
+
+    fn handle_verdict(&mut self, id: Id, verdict: Verdict) {
+        match verdict {
+            Verdict::Finished => {
+                self.finished += 1;
+                if let Some(delivery) = self.scheduler.handle_finish(id) {
+                    delivery.ack();
+                }
+            }
+            Verdict::Again { attempt, error } => {
+                tracing::debug!(target: "steady_kafka::runner", event = "retry", "{error}");
+                let now = Instant::now();
+                if let Some((ticket, key)) = self.scheduler.get(id).and_then(Delivery::hold) {
+                    let failing = Failing {
+                        attempts: attempt,
+                        last_error: error,
+                        since: now,
+                        is_resting: true,
+                    };
+                    self.control
+                        .shared
+                        .with(|inbox| inbox.note_failure(ticket, key, failing));
+                }
+                let retry_at = now + self.plan.retry.delay(attempt, &mut self.rng);
+                self.scheduler.handle_failure(id, Some(retry_at), now);
+            }
+            Verdict::Stuck(error) => {
+                self.scheduler.handle_failure(id, None, Instant::now());
+                self.stop(error);
+            }
+        }
+    }
+
+    fn handle_change(&mut self) {
+        let now = Instant::now();
+        self.is_dry = false;
+        self.control.shared.with(|inbox| {
+            (self.shutdown_by, self.has_ended) = (inbox.shutdown_by(), inbox.end().is_some());
+            self.scheduler
+                .handle_change(|ticket| inbox.leave(ticket), now);
+        });
+    }
+
+    /// Shuts down, and returns `error` at the end.
+    fn stop(&mut self, error: Error) {
+        self.error.get_or_insert(error);
+        self.control.abandon();
+    }
+
+    async fn cut_off(&mut self) {
+        let handlers = self.attempts.len();
+        if handlers > 0 {
+            tracing::warn!(
+                target: "steady_kafka::runner",
+                event = "handlers_cut_off",
+                handlers,
+                "{handlers} handlers were still running at the end, and have been stopped. \
+                 Their records are not acknowledged",
+            );
+            let _ = tokio::time::timeout(DROP_TIME, self.attempts.shutdown()).await;
+        }
+    }
+}
+
+/// Two keys with the same hash would only wait for each other, so the key itself need not be kept.
+fn lane(order: Order, message: &Message) -> Option<u64> {
+    let key = match order {
+        Order::Partition => None,
+        Order::Key => message.key(),
+        Order::None => return None,
+    };
+    let mut hasher = DefaultHasher::new();
+    (&message.batch.partition, key).hash(&mut hasher);
+    Some(hasher.finish())
+}

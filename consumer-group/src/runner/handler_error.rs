@@ -1,0 +1,112 @@
+//! How a handler says that it has failed.
+
+use std::error::Error;
+use std::fmt::{self, Write};
+
+/// The most bytes of an error's text that reach a header, a log or a health report.
+const TEXT_MAX: usize = 1024;
+
+/// Why a [`Runner`](crate::Runner)'s handler has failed.
+///
+/// `?` makes one from any error or string, and the record is then tried again.
+/// [`permanent`](Self::permanent) makes one for a record that can never succeed.
+pub struct HandlerError {
+    cause: Box<dyn Error + Send + Sync>,
+    is_permanent: bool,
+}
+
+impl HandlerError {
+    /// A failure that another attempt cannot mend, such as a value that does not parse.
+    pub fn permanent(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self {
+            cause: cause.into(),
+            is_permanent: true,
+        }
+    }
+
+    /// Whether the record is given up without another attempt.
+    pub fn is_permanent(&self) -> bool {
+        self.is_permanent
+    }
+
+    /// Its text and that of its sources, cut to a bound.
+    pub(super) fn summary(&self) -> String {
+        let mut text = Bounded(String::new());
+        if write!(text, "{self}").is_err() {
+            text.0.truncate(text.0.floor_char_boundary(TEXT_MAX - 3));
+            text.0.push_str("...");
+        }
+        text.0
+    }
+}
+
+// This conversion is why the type cannot be a `std::error::Error` itself.
+impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for HandlerError {
+    fn from(cause: E) -> Self {
+        Self {
+            cause: cause.into(),
+            is_permanent: false,
+        }
+    }
+}
+
+/// The cause, followed by its sources.
+impl fmt::Display for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.cause)?;
+        std::iter::successors(self.cause.source(), |&error| error.source())
+            .try_for_each(|source| write!(f, ": {source}"))
+    }
+}
+
+impl fmt::Debug for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HandlerError")
+            .field("cause", &self.cause)
+            .field("is_permanent", &self.is_permanent)
+            .finish()
+    }
+}
+
+/// Takes text up to the bound, and then fails.
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let fits = text.floor_char_boundary(TEXT_MAX - self.0.len());
+        self.0.push_str(&text[..fits]);
+        (fits == text.len()).then_some(()).ok_or(fmt::Error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug)]
+    struct Outer(std::io::Error);
+
+    impl fmt::Display for Outer {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("no charge")
+        }
+    }
+
+    impl Error for Outer {
+        fn source(&self) -> Option<&(dyn Error + 'static)> {
+            Some(&self.0)
+        }
+    }
+
+    #[test]
+    fn a_summary_names_the_sources() {
+        let error = HandlerError::from(Outer(std::io::Error::other("refused")));
+        assert_eq!(error.summary(), "no charge: refused");
+    }
+
+    #[test]
+    fn a_long_summary_is_cut_between_characters() {
+        let summary = HandlerError::from("é".repeat(100_000)).summary();
+        assert_eq!(summary, "é".repeat(510) + "...");
+    }
+}

@@ -1,0 +1,93 @@
+//! When a record that has failed is tried again.
+
+use std::time::Duration;
+
+use steady_kafka_client::{Error, ErrorKind, Result};
+
+use crate::control::FAR;
+
+/// When a [`Runner`](crate::Runner) tries a failed record again, and how often.
+///
+/// By default there is no last attempt, so that an outage of a database does not empty a topic
+/// into the dead letter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Retry {
+    min: Duration,
+    max: Duration,
+    attempts: Option<u32>,
+}
+
+impl Retry {
+    /// Waits that double from `min` to `max`. Each is up to 30% shorter, so that records that
+    /// failed together do not come back together.
+    pub fn exponential(min: Duration, max: Duration) -> Self {
+        Self {
+            min,
+            max,
+            attempts: None,
+        }
+    }
+
+    /// Gives up on a record after this many attempts, the first included. The count starts again
+    /// when its partition is paused, moved or handed over.
+    pub fn attempts(mut self, attempts: u32) -> Self {
+        self.attempts = Some(attempts);
+        self
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        let mistake = if self.attempts == Some(0) {
+            "a record needs at least 1 attempt. For no limit, leave the number out"
+        } else if self.min.is_zero() || self.min > self.max {
+            "the shortest wait between attempts must be above zero, and no longer than the longest"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Config, mistake))
+    }
+
+    pub(super) fn is_last(&self, attempt: u32) -> bool {
+        self.attempts.is_some_and(|last| attempt >= last)
+    }
+
+    /// The wait after `attempt`, which counts from 1.
+    pub(super) fn delay(&self, attempt: u32, rng: &mut fastrand::Rng) -> Duration {
+        let doubled = self.min.saturating_mul(2_u32.saturating_pow(attempt - 1));
+        doubled
+            .min(self.max)
+            .min(FAR)
+            .mul_f64(0.7 + 0.3 * rng.f64())
+    }
+}
+
+/// From 100 ms to 30 s, without a last attempt.
+impl Default for Retry {
+    fn default() -> Self {
+        Self::exponential(Duration::from_millis(100), Duration::from_secs(30))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_double_up_to_the_longest_and_never_overflow() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        for (attempt, full) in [
+            (1, 100),
+            (2, 200),
+            (5, 1_600),
+            (10, 30_000),
+            (u32::MAX, 30_000),
+        ] {
+            let delay = Retry::default().delay(attempt, rng).as_millis();
+            assert!(
+                (full * 7 / 10..=full).contains(&delay),
+                "{attempt}: {delay}"
+            );
+        }
+        assert!(Retry::exponential(Duration::MAX, Duration::MAX).delay(9, rng) <= FAR);
+    }
+}

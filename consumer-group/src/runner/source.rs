@@ -1,0 +1,41 @@
+//! Where a runner's records come from.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use steady_kafka_client::Result;
+
+use crate::inbox::Amount;
+use crate::{Consumer, Control, Delivery, Reader};
+
+pub(super) enum Source {
+    Member(Consumer),
+    Reader(Reader),
+}
+
+impl Source {
+    pub(super) fn control(&self) -> Control {
+        match self {
+            Self::Member(consumer) => consumer.control(),
+            Self::Reader(reader) => reader.control(),
+        }
+    }
+
+    pub(super) fn group(&self) -> Option<Arc<str>> {
+        match self {
+            Self::Member(consumer) => Some(consumer.group.clone()),
+            Self::Reader(_) => None,
+        }
+    }
+
+    /// A reader's records are deliveries here too, so that they count against its memory budget
+    /// and its lag until they are finished.
+    pub(super) async fn recv(&mut self) -> Result<Option<Delivery>> {
+        let receiver = match self {
+            Self::Member(consumer) => &mut consumer.receiver,
+            Self::Reader(reader) => &mut reader.receiver,
+        };
+        let handed = poll_fn(|cx| receiver.poll_records(cx, Amount::Record)).await?;
+        Ok(handed.and_then(Delivery::new))
+    }
+}
