@@ -49,7 +49,7 @@ struct Member {
     drained: usize,
     /// The members that kept something that it could take, once it has had to ask.
     donors: Option<Vec<usize>>,
-    /// The pools that it kept partitions of at the start.
+    /// The pools that it still keeps partitions of.
     kept_in: Vec<usize>,
     last_search: usize,
     /// Where a partition of its own goes if the last search leads through it.
@@ -88,6 +88,16 @@ impl<'a> Pool<'a> {
     }
 }
 
+impl Member {
+    /// The first of its pools that has a free partition.
+    fn free_pool(&mut self, pools: &[Pool<'_>]) -> Option<usize> {
+        while pools[*self.pools.get(self.drained)?].free.is_empty() {
+            self.drained += 1;
+        }
+        Some(self.pools[self.drained])
+    }
+}
+
 impl<'a> Balance<'a> {
     /// Earlier pools are used up first, so those with few subscribers should lead.
     pub fn new(layout: &'a Layout<'a>, pools: Vec<Pool<'a>>) -> Self {
@@ -116,7 +126,8 @@ impl<'a> Balance<'a> {
             if load != self.members[taker].load {
                 continue;
             }
-            let source = (self.free_partition(taker))
+            let free = self.members[taker].free_pool(&self.pools);
+            let source = (free.map(|pool| (None, Step { pool, taker })))
                 .or_else(|| self.chain(taker, Reach::Fresh))
                 .or_else(|| self.richest_donor(taker))
                 .or_else(|| self.chain(taker, Reach::Anything));
@@ -139,26 +150,13 @@ impl<'a> Balance<'a> {
         owners
     }
 
-    fn free_partition(&mut self, taker: usize) -> Option<(Option<usize>, Step)> {
-        let member = &mut self.members[taker];
-        loop {
-            let pool = *member.pools.get(member.drained)?;
-            if !self.pools[pool].free.is_empty() {
-                return Some((None, Step { pool, taker }));
-            }
-            member.drained += 1;
-        }
-    }
-
     /// Taking from the richest means that no donor falls so low that it must take in turn.
     fn richest_donor(&mut self, taker: usize) -> Option<(Option<usize>, Step)> {
         let enough = self.members[taker].load + 2;
         let known = self.members[taker].donors.take();
         let offer = |donor: usize| {
-            self.members[donor].kept_in.iter().copied().find(|&pool| {
-                self.pools[pool].subscribers.binary_search(&taker).is_ok()
-                    && self.pools[pool].kept.contains_key(&donor)
-            })
+            let mut kept_in = self.members[donor].kept_in.iter().copied();
+            kept_in.find(|pool| self.members[taker].pools.binary_search(pool).is_ok())
         };
         let load = |member: usize| self.members[member].load;
         let mut donors = known.unwrap_or_else(|| {
@@ -198,23 +196,32 @@ impl<'a> Balance<'a> {
                 }
                 pool.last_search = search;
                 seen.push(number);
-                let step = Step {
-                    pool: number,
-                    taker,
-                };
-                if !pool.free.is_empty() {
-                    return Some((None, step));
-                }
+                let (pool, step) = (
+                    &self.pools[number],
+                    Step {
+                        pool: number,
+                        taker,
+                    },
+                );
                 let kept = pool.kept.keys().take_while(|_| reach == Reach::Anything);
                 for &holder in pool.fresh.keys().chain(kept) {
                     let member = &mut self.members[holder];
-                    if member.load >= enough {
+                    if member.last_search == search {
+                        continue;
+                    }
+                    (member.last_search, member.gives) = (search, Some(step));
+                    if let Some(pool) = member.free_pool(&self.pools) {
+                        return Some((
+                            None,
+                            Step {
+                                pool,
+                                taker: holder,
+                            },
+                        ));
+                    } else if member.load >= enough {
                         return Some((Some(holder), step));
                     }
-                    if member.last_search != search {
-                        (member.last_search, member.gives) = (search, Some(step));
-                        takers.push_back(holder);
-                    }
+                    takers.push_back(holder);
                 }
             }
         }
@@ -243,7 +250,7 @@ impl<'a> Balance<'a> {
             });
             local.map(|at| slots.remove(at)).or_else(|| slots.pop())
         };
-        let pool = &mut self.pools[pool];
+        let (number, pool) = (pool, &mut self.pools[pool]);
         let slot = match giver {
             None => pick(&mut pool.free),
             Some(giver) => (([&mut pool.fresh, &mut pool.kept]).into_iter()).find_map(|held| {
@@ -255,6 +262,9 @@ impl<'a> Balance<'a> {
                 slot
             }),
         };
+        if let Some(giver) = giver.filter(|giver| !pool.kept.contains_key(giver)) {
+            self.members[giver].kept_in.retain(|&kept| kept != number);
+        }
         pool.fresh.entry(taker).or_default().extend(slot);
     }
 }

@@ -1,7 +1,6 @@
 use Assignor::*;
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
@@ -62,12 +61,7 @@ fn assert_as_even_as_can_be(peers: &[Peer]) {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 500,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 500, ..crate::seeded() })]
 
     #[test]
     fn each_partition_goes_to_one_subscriber(peers in groups(), view in views()) {
