@@ -12,6 +12,7 @@ pub use steady_kafka_client::{
 pub use steady_kafka_consumer_group::{
     Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Event, Health,
     Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth, PartitionState,
-    Position, Reader, ReaderBuilder, Revoked, Start, TopicPartition,
+    Position, Reader, ReaderBuilder, Revoked, ShareConsumer, ShareConsumerBuilder, ShareDelivery,
+    Start, TopicPartition,
 };
 pub use steady_kafka_consumer_group::{HandlerError, Order, Retry, Runner};

@@ -27,6 +27,7 @@ mod reader;
 mod receiver;
 mod roster;
 mod runner;
+mod share;
 mod topic_partition;
 mod trouble;
 
@@ -40,6 +41,7 @@ pub use message::{Message, MessageIter, MessageRef, Messages};
 pub use position::{OnGap, Position, Start};
 pub use reader::{Reader, ReaderBuilder};
 pub use runner::{HandlerError, Order, Retry, Runner};
+pub use share::{ShareConsumer, ShareConsumerBuilder, ShareDelivery};
 pub use topic_partition::TopicPartition;
 
 /// The deadline of a shutdown that was given none: inside the 30 s that Kubernetes allows.

@@ -211,6 +211,27 @@ impl Cluster {
             .await;
     }
 
+    /// Sets one of a group's settings, such as `share.auto.offset.reset`. Needs 4.0.
+    pub async fn configure_group(&self, group: &str, name: &str, value: &str) {
+        const GROUP: i8 = 32;
+        let call = || {
+            let resource = Call::new(key::INCREMENTAL_ALTER_CONFIGS, 0)
+                .i32(1)
+                .i8(GROUP);
+            resource
+                .string(group)
+                .i32(1)
+                .string(name)
+                .i8(0)
+                .string(value)
+                .i8(0)
+        };
+        self.administer(&format!("setting {name}"), call, |r| {
+            (r.i32(), r.i32(), r.i16()).2
+        })
+        .await;
+    }
+
     async fn await_topic(&self, topic: &str, partitions: i32) {
         self.until(&format!("{topic} to be listed"), || {
             self.all_list(topic, partitions)

@@ -5,3 +5,4 @@ mod fidelity;
 mod harness;
 mod producer;
 mod relay;
+mod share;

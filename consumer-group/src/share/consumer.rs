@@ -1,0 +1,152 @@
+//! The handle to a member of a share group.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use steady_kafka_client::internal::{Cluster, Task, lock};
+use steady_kafka_client::{Client, Error, ErrorKind, Result};
+use tokio::time::{Instant, timeout};
+
+use super::driver::Shared;
+use super::ledger::Verdict;
+use super::state::State;
+use super::{ShareConsumerBuilder, ShareDelivery};
+use crate::Health;
+
+/// A member of a share group (KIP-932), which uses topics as a queue.
+///
+/// Any number of members take records from the same partition, in no set order, and settle each
+/// on its own. It needs Kafka 4.2. Clones are the same member, so several tasks can each call
+/// [`recv`](Self::recv).
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use steady_kafka_client::{Client, Result};
+/// # use steady_kafka_consumer_group::ShareConsumer;
+/// # async fn resize(_: Option<&[u8]>) -> Result<()> { Ok(()) }
+/// # async fn example(kafka: Client) -> Result<()> {
+/// let consumer = ShareConsumer::builder(&kafka, "thumbnails").topic("uploads").join().await?;
+/// while let Some(delivery) = consumer.recv().await? {
+///     match resize(delivery.value()).await {
+///         Ok(()) => delivery.accept(),
+///         Err(error) if error.is_retriable() => delivery.release(),
+///         Err(_) => delivery.reject(),
+///     }
+/// }
+/// consumer.close(Duration::from_secs(25)).await
+/// # }
+/// ```
+///
+/// Dropping the last clone without [`close`](Self::close) ends the connections. Verdicts that had
+/// not been sent are lost, and those records come again.
+#[derive(Clone)]
+pub struct ShareConsumer {
+    pub(super) cluster: Cluster,
+    pub(super) group: Arc<str>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) _task: Arc<Task>,
+}
+
+impl ShareConsumer {
+    /// Starts from the client's consumer settings.
+    pub fn builder(client: &Client, group: impl AsRef<str>) -> ShareConsumerBuilder {
+        ShareConsumerBuilder::new(client, group.as_ref().into())
+    }
+
+    /// The next record, or `None` once any clone has begun to close. Cancelling it loses nothing.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Stalled`] after nothing could be fetched for the stall timeout; calling again
+    /// goes on. Any other error is fatal, such as a batch that cannot be read.
+    pub async fn recv(&self) -> Result<Option<ShareDelivery>> {
+        tokio::task::coop::consume_budget().await;
+        let taken = self.until(|state| {
+            if let Some(failure) = &state.failure {
+                return Some(Err(failure.cause.clone()));
+            } else if state.closing.is_some() {
+                return Some(Ok(None));
+            }
+            let before = (state.wanted_since.is_some(), state.has_supply());
+            let taken = state.take(Instant::now()).transpose();
+            let after = (state.wanted_since.is_some(), state.has_supply());
+            if !matches!(taken, Some(Ok(_))) && before != after {
+                self.shared.work.notify_one();
+            }
+            taken.map(|taken| taken.map(Some))
+        });
+        Ok(taken.await?.map(|(message, broker, ticket)| ShareDelivery {
+            message,
+            shared: self.shared.clone(),
+            broker,
+            ticket,
+            verdict: Verdict::Release,
+        }))
+    }
+
+    /// Waits until the brokers have answered every verdict given so far. Cancelling it does nothing.
+    ///
+    /// # Errors
+    /// If an `accept` or a `reject` has failed since the last report, as when its lock had run out
+    /// or its connection broke. Those records may come again; the consumer goes on.
+    pub async fn flush(&self) -> Result<()> {
+        let began = Instant::now();
+        self.until(|state| {
+            let owed = state.sessions.values().any(|s| s.owes_answer_from(began));
+            (!owed).then(|| state.losses.report())
+        })
+        .await
+    }
+
+    /// Releases what was not delivered, sends every verdict and leaves the group, within `deadline`.
+    /// It closes every clone.
+    ///
+    /// Deliveries that are still held are waited for during four fifths of that time, and then
+    /// released. If this is cancelled, closing goes on for as long as a clone lives.
+    ///
+    /// # Errors
+    /// As [`flush`](Self::flush), including for verdicts that had no answer by the deadline.
+    pub async fn close(&self, deadline: Duration) -> Result<()> {
+        const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+        let deadline = deadline.min(LONGEST);
+        lock(&self.shared.state).close(Instant::now() + deadline * 4 / 5);
+        self.shared.work.notify_one();
+        let ended = timeout(deadline, self.until(|state| state.ended.then_some(()))).await;
+        let mut state = lock(&self.shared.state);
+        if ended.is_err() {
+            let message = format!("closing took more than {deadline:?}");
+            state.abort(Error::new(ErrorKind::Timeout, message), Instant::now());
+            self.shared.work.notify_one();
+        }
+        state.losses.report()
+    }
+
+    /// What keeps records from moving, if anything does. Does no I/O.
+    ///
+    /// It lists no partitions, since a member has no position of its own in any.
+    pub fn health(&self) -> Health {
+        let problems = lock(&self.shared.state).problems(Instant::now());
+        Health {
+            problems,
+            partitions: Vec::new(),
+            links: self.cluster.links(),
+        }
+    }
+
+    /// Calls `check` now, and after each change until it gives something.
+    pub(super) async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let news = self.shared.news.notified();
+            if let Some(found) = check(&mut lock(&self.shared.state)) {
+                return found;
+            }
+            news.await;
+        }
+    }
+}
+
+impl fmt::Debug for ShareConsumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ShareConsumer({:?})", self.group)
+    }
+}

@@ -1,0 +1,206 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+
+use super::*;
+
+fn world(records: i64) -> World {
+    World::new(records, ConsumerSettings::default())
+}
+
+#[test]
+fn nothing_is_acquired_until_it_is_asked_for() {
+    let mut world = world(10);
+    world.pass(10 * SECOND);
+    assert_eq!(world.locked(), 0);
+}
+
+#[test]
+fn a_slow_handler_holds_one_record_and_a_fast_one_many() {
+    for (pause, expected) in [(SECOND, 1), (Duration::ZERO, 100)] {
+        let (mut world, mut most) = (world(500), 0);
+        for _ in 0..200 {
+            let ticket = world.next();
+            most = most.max(world.locked());
+            world.pass(pause);
+            world.settle(ticket, Verdict::Accept);
+        }
+        assert_eq!(most, expected);
+    }
+}
+
+#[test]
+fn a_lock_is_renewed_until_the_handler_counts_as_stuck() {
+    let mut world = world(1);
+    world.next();
+    world.pass(299 * SECOND);
+    assert_eq!((world.locked(), world.problems()), (1, vec![]));
+    world.pass(LOCK + SECOND);
+    assert_eq!(world.locked(), 0);
+    assert_eq!(world.problems(), [ProblemKind::HandlerStuck]);
+    assert_eq!(world.next().delivery_count, 2);
+}
+
+#[test]
+fn without_renewal_a_late_accept_is_reported_and_not_sent() {
+    let mut world = world(1);
+    world.version = 1;
+    let ticket = world.next();
+    world.pass(LOCK);
+    world.settle(ticket, Verdict::Accept);
+    world.pass(SECOND);
+    assert_eq!(world.problems(), [ProblemKind::CommitFailing]);
+    let error = world.state.losses.report().unwrap_err();
+    assert!(
+        error.to_string().contains("t partition 0 offset 0"),
+        "{error}"
+    );
+    assert!(world.state.losses.report().is_ok());
+}
+
+#[test]
+fn a_record_that_comes_back_while_it_is_held_is_not_delivered_twice() {
+    let mut world = world(1);
+    let ticket = world.next();
+    world.is_down = true;
+    world.pass(LOCK);
+    world.is_down = false;
+    assert!(world.recv().unwrap().is_none());
+    world.settle(ticket, Verdict::Accept);
+    world.exchange();
+    assert_eq!(world.log[&0].done, Some(1));
+}
+
+#[test]
+fn offsets_without_records_are_settled_unseen() {
+    let mut world = world(4);
+    world
+        .log
+        .extend([0, 1, 2].map(|offset| (offset, Record::default())));
+    assert_eq!(world.next().offset, 3);
+    assert!(
+        world
+            .log
+            .range(..3)
+            .all(|(_, record)| record.done == Some(0))
+    );
+}
+
+#[test]
+fn held_records_that_fill_the_budget_stop_fetching_and_say_so() {
+    let settings = ConsumerSettings {
+        memory_max_bytes: 4000,
+        ..Default::default()
+    };
+    let mut world = World::new(100, settings);
+    let held: Vec<_> = std::iter::from_fn(|| world.recv().unwrap()).collect();
+    assert_eq!(held.len(), 4);
+    world.pass(61 * SECOND);
+    assert_eq!(world.problems(), [ProblemKind::HeldRecords]);
+    assert_eq!(world.recv().unwrap_err().kind(), ErrorKind::Stalled);
+    for ticket in held {
+        world.settle(ticket, Verdict::Accept);
+    }
+    assert_eq!(world.next().offset, 4);
+}
+
+#[test]
+fn an_idle_topic_is_healthy_and_a_dead_broker_is_a_stall_that_passes() {
+    let mut world = world(0);
+    assert!(world.recv().unwrap().is_none());
+    world.pass(120 * SECOND);
+    assert_eq!(world.problems(), []);
+    world.is_down = true;
+    world.pass(61 * SECOND);
+    assert_eq!(world.problems(), [ProblemKind::BrokerUnreachable]);
+    let error = world.recv().unwrap_err();
+    assert!(error.is_retriable() && error.to_string().contains("is down"));
+    world.is_down = false;
+    world.log.insert(0, record(0));
+    world.pass(3 * SECOND);
+    assert_eq!((world.next().offset, world.problems()), (0, vec![]));
+}
+
+#[test]
+fn a_corrupt_batch_is_fatal_and_earlier_verdicts_still_count() {
+    let mut world = world(2);
+    world.log.get_mut(&1).unwrap().batch.as_mut().unwrap()[100] ^= 1;
+    let ticket = world.next();
+    assert!(world.recv().unwrap().is_none());
+    let failure = world.state.failure.clone().unwrap().cause;
+    assert_eq!(
+        (failure.kind(), failure.is_fatal()),
+        (ErrorKind::Corrupt, true)
+    );
+    assert_eq!(world.problems(), [ProblemKind::Stopped]);
+    world.settle(ticket, Verdict::Accept);
+    world.exchange();
+    assert_eq!((world.log[&0].done, world.log[&1].done), (Some(1), None));
+}
+
+#[test]
+fn closing_waits_for_a_held_record_only_so_long() {
+    let mut world = world(1);
+    world.next();
+    world.state.close(world.now + 20 * SECOND);
+    world.pass(19 * SECOND);
+    assert!(!world.state.ended);
+    world.pass(SECOND);
+    assert!(world.state.ended && world.has_left);
+    assert_eq!((world.locked(), world.log[&0].done), (0, None));
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Recv,
+    Settle(prop::sample::Index, Verdict),
+    Pass(u32),
+    Outage(bool),
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let verdict = prop::sample::select(&[Verdict::Accept, Verdict::Release, Verdict::Reject][..]);
+    let step = prop_oneof![
+        6 => Just(Step::Recv),
+        5 => (any::<prop::sample::Index>(), verdict).prop_map(|(which, v)| Step::Settle(which, v)),
+        2 => (0..40u32).prop_map(Step::Pass),
+        1 => any::<bool>().prop_map(Step::Outage),
+    ];
+    prop::collection::vec(step, 0..80)
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn only_finished_records_are_finished_and_a_lost_verdict_is_reported(
+        steps in steps(),
+        version in 1..=2i16,
+    ) {
+        let (mut world, mut held, mut finished) = (world(30), Vec::new(), BTreeSet::new());
+        world.version = version;
+        for step in steps {
+            match step {
+                Step::Recv => held.extend(world.recv().unwrap_or_default()),
+                Step::Settle(which, verdict) if !held.is_empty() => {
+                    let ticket: Ticket = held.swap_remove(which.index(held.len()));
+                    world.settle(ticket, verdict);
+                    finished.extend(verdict.is_final().then_some(ticket.offset));
+                }
+                Step::Settle(..) => {}
+                Step::Pass(seconds) => world.pass(seconds * SECOND),
+                Step::Outage(is_down) => world.is_down = is_down,
+            }
+        }
+        world.state.close(world.now);
+        world.pass(2 * SECOND);
+        prop_assert!(world.state.ended);
+        prop_assert_eq!(world.locked(), 0);
+        prop_assert_eq!(world.state.shelf.room(), world.state.settings.memory_max_bytes);
+
+        let done = world.log.iter().filter(|(_, record)| record.done.is_some());
+        let done: BTreeSet<_> = done.map(|(&offset, _)| offset).collect();
+        prop_assert!(done.is_subset(&finished));
+        prop_assert!(done == finished || world.state.losses.report().is_err());
+    }
+}

@@ -1,0 +1,251 @@
+//! The state machine against a model of one partition on one broker.
+
+mod behaviours;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use steady_kafka_client::internal::{
+    Broker, ConsumerSettings, Partition, RequestError, Topic, View,
+};
+use steady_kafka_client::{Error, ErrorKind, ProblemKind};
+use steady_kafka_protocol::compression::Codec;
+use steady_kafka_protocol::messages::*;
+use steady_kafka_protocol::record::{BatchBuilder, BatchHeader};
+use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
+use tokio::time::Instant;
+
+use super::ledger::{Ticket, Verdict};
+use super::session::{Call, Reply};
+use super::state::{Action, Event, State};
+
+const ID: TopicId = TopicId([7; 16]);
+const LEADER: BrokerId = BrokerId(0);
+const LOCK: Duration = Duration::from_secs(30);
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+struct Record {
+    /// `None` for an offset that compaction has emptied.
+    batch: Option<Vec<u8>>,
+    locked_until: Option<Instant>,
+    deliveries: i16,
+    done: Option<i8>,
+}
+
+struct World {
+    state: State,
+    now: Instant,
+    log: BTreeMap<i64, Record>,
+    version: i16,
+    epoch: i32,
+    is_down: bool,
+    has_left: bool,
+}
+
+fn record(offset: i64) -> Record {
+    let mut builder = BatchBuilder::new(Vec::new());
+    builder.push(0, None, Some(&[0; 1000]), std::iter::empty());
+    let (body, summary) = builder.finish();
+    let mut header = BatchHeader::new(summary, Codec::None);
+    header.base_offset = offset;
+    Record {
+        batch: Some([&header.encode(&body)[..], &body].concat()),
+        ..Record::default()
+    }
+}
+
+fn broker() -> Broker {
+    Broker::advertised(LEADER, "localhost", 1, None).unwrap()
+}
+
+impl World {
+    fn new(records: i64, settings: ConsumerSettings) -> Self {
+        let joining = ShareGroupHeartbeatRequest {
+            subscribed_topic_names: Some(vec!["t".into()]),
+            ..Default::default()
+        };
+        let partition = Partition {
+            leader: Some(LEADER),
+            epoch: LeaderEpoch::NONE,
+            replicas: vec![LEADER],
+            in_sync: vec![LEADER],
+        };
+        let topic = Topic {
+            name: "t".into(),
+            id: ID,
+            internal: false,
+            error: ErrorCode::NONE,
+            partitions: vec![partition],
+        };
+        let (mut view, now) = (View::default(), Instant::now());
+        view.brokers.insert(LEADER, broker());
+        view.topics.insert("t".into(), Arc::new(topic));
+        let mut state = State::new(joining, settings, 100, 1, now);
+        state.handle(Event::View(Arc::new(view)), now);
+        Self {
+            state,
+            now,
+            log: (0..records)
+                .map(|offset| (offset, record(offset)))
+                .collect(),
+            version: 2,
+            epoch: 0,
+            is_down: false,
+            has_left: false,
+        }
+    }
+
+    /// Answers the requests that are due, for a few round trips.
+    fn exchange(&mut self) {
+        for _ in 0..5 {
+            for action in self.state.poll(self.now) {
+                let event = match action {
+                    _ if self.state.ended => return,
+                    Action::Heartbeat(beat) => {
+                        Event::Heartbeat(Ok((broker(), self.beat(&beat.request))))
+                    }
+                    Action::Call(id, call) => Event::Reply(id, self.answer(call)),
+                    Action::Disconnect(_) | Action::RefreshMetadata => continue,
+                };
+                self.state.handle(event, self.now);
+            }
+        }
+    }
+
+    fn beat(&mut self, request: &ShareGroupHeartbeatRequest) -> ShareGroupHeartbeatResponse {
+        self.has_left = request.member_epoch == -1;
+        let topic_partitions = vec![share_group_heartbeat::TopicPartitions {
+            topic_id: ID,
+            partitions: vec![0],
+        }];
+        ShareGroupHeartbeatResponse {
+            member_epoch: 1,
+            heartbeat_interval_ms: 5000,
+            assignment: Some(share_group_heartbeat::Assignment { topic_partitions }),
+            ..Default::default()
+        }
+    }
+
+    fn answer(&mut self, call: Call) -> Result<Reply, RequestError> {
+        if self.is_down {
+            self.log
+                .values_mut()
+                .for_each(|record| record.locked_until = None);
+            return Err(Error::new(ErrorKind::Network, "the broker is down").into());
+        }
+        Ok(match call {
+            Call::Connect(_) => {
+                self.epoch = 0;
+                return Ok(Reply::Connected(self.version));
+            }
+            Call::Fetch(request, _) => Reply::Fetched(self.fetch(&request)),
+            Call::Acknowledge(request, _) => Reply::Acknowledged(self.acknowledge(&request)),
+        })
+    }
+
+    fn fetch(&mut self, request: &ShareFetchRequest) -> ShareFetchResponse {
+        assert_eq!(request.share_session_epoch, self.epoch);
+        self.epoch += 1;
+        let (mut records, mut acquired_records) = (Vec::new(), Vec::new());
+        for (&offset, record) in &mut self.log {
+            let is_full = acquired_records.len() >= request.max_records as usize
+                || records.len() >= request.max_bytes as usize;
+            if is_full && !records.is_empty() {
+                break;
+            }
+            if record.done.is_none() && record.locked_until.is_none_or(|end| end <= self.now) {
+                record.locked_until = Some(self.now + LOCK);
+                record.deliveries += 1;
+                records.extend(record.batch.iter().flatten());
+                acquired_records.push(share_fetch::AcquiredRecords {
+                    first_offset: offset,
+                    last_offset: offset,
+                    delivery_count: record.deliveries,
+                });
+            }
+        }
+        let partitions = vec![share_fetch::ResponsePartition {
+            records: records.into(),
+            acquired_records,
+            ..Default::default()
+        }];
+        ShareFetchResponse {
+            acquisition_lock_timeout_ms: LOCK.as_millis() as i32,
+            responses: vec![share_fetch::ResponseTopic {
+                topic_id: ID,
+                partitions,
+            }],
+            ..Default::default()
+        }
+    }
+
+    fn acknowledge(&mut self, request: &ShareAcknowledgeRequest) -> ShareAcknowledgeResponse {
+        assert!(self.epoch > 0 && [self.epoch, -1].contains(&request.share_session_epoch));
+        self.epoch += 1;
+        let partitions = request.topics.iter().flat_map(|topic| &topic.partitions);
+        for run in partitions.flat_map(|partition| &partition.acknowledgement_batches) {
+            for (offset, record) in self.log.range_mut(run.first_offset..=run.last_offset) {
+                assert!(
+                    record.locked_until > Some(self.now),
+                    "{offset} is not locked"
+                );
+                let kind = run.acknowledge_types[0];
+                assert!(kind != 0 || record.batch.is_none(), "{offset} is no gap");
+                assert!(kind != 4 || (request.is_renew_ack && self.version >= 2));
+                record.locked_until = (kind == 4).then_some(self.now + LOCK);
+                record.done = Some(kind).filter(|kind| [0, 1, 3].contains(kind));
+            }
+        }
+        let partitions = vec![Default::default()];
+        ShareAcknowledgeResponse {
+            responses: vec![share_acknowledge::ResponseTopic {
+                topic_id: ID,
+                partitions,
+            }],
+            ..Default::default()
+        }
+    }
+
+    fn pass(&mut self, time: Duration) {
+        for _ in 0..time.as_secs() {
+            self.now += SECOND;
+            self.exchange();
+            self.state.review(self.now);
+        }
+    }
+
+    fn recv(&mut self) -> Result<Option<Ticket>, Error> {
+        let mut taken = self.state.take(self.now)?;
+        if taken.is_none() {
+            self.exchange();
+            taken = self.state.take(self.now)?;
+        }
+        Ok(taken.map(|(message, _, ticket)| {
+            assert_eq!(message.offset(), ticket.offset);
+            ticket
+        }))
+    }
+
+    fn next(&mut self) -> Ticket {
+        self.recv().unwrap().unwrap()
+    }
+
+    fn settle(&mut self, ticket: Ticket, verdict: Verdict) {
+        self.state.settle(LEADER, ticket, verdict, self.now);
+    }
+
+    fn locked(&self) -> usize {
+        let is_locked = |record: &&Record| record.locked_until > Some(self.now);
+        self.log.values().filter(is_locked).count()
+    }
+
+    fn problems(&self) -> Vec<ProblemKind> {
+        self.state
+            .problems(self.now)
+            .iter()
+            .map(|p| p.kind())
+            .collect()
+    }
+}

@@ -1,0 +1,209 @@
+//! Share groups on real brokers.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use steady_kafka_client::{Client, ErrorKind, Outcome};
+use steady_kafka_consumer_group::{ShareConsumer, ShareDelivery};
+use steady_kafka_integration_tests::{
+    Cluster, Fault, PATIENCE, V0_9, V3_9, V4_4, in_time, key, soon, unique,
+};
+
+async fn client(kafka: &Cluster) -> Client {
+    let builder = Client::builder().bootstrap(kafka.bootstrap());
+    builder.connect().await.unwrap()
+}
+
+/// A topic, and a group of the same name that starts at its beginning.
+async fn queue(kafka: &Cluster, partitions: i32, values: Range<u32>) -> String {
+    let name = unique("queue");
+    (kafka.configure_group(&name, "share.auto.offset.reset", "earliest")).await;
+    kafka.topic(&name).partitions(partitions).create().await;
+    write(kafka, &name, values).await;
+    name
+}
+
+async fn write(kafka: &Cluster, topic: &str, values: Range<u32>) {
+    let kcat = kafka
+        .kcat()
+        .args(["-z", "gzip", "-X", "batch.num.messages=100"]);
+    kcat.produce(topic, values.map(|n| n.to_string())).await;
+}
+
+async fn join(kafka: &Cluster, queue: &str) -> ShareConsumer {
+    let builder = ShareConsumer::builder(&client(kafka).await, queue);
+    builder.topic(queue).join().await.unwrap()
+}
+
+async fn next(consumer: &ShareConsumer) -> ShareDelivery {
+    in_time("a record", consumer.recv()).await.unwrap().unwrap()
+}
+
+/// Its value and its delivery count.
+fn seen(delivery: &ShareDelivery) -> (u32, u32) {
+    let text = str::from_utf8(delivery.value().unwrap()).unwrap();
+    (text.parse().unwrap(), delivery.delivery_count())
+}
+
+#[tokio::test]
+async fn only_released_and_dropped_records_come_again() {
+    let kafka = Cluster::shared(V4_4).await;
+    let queue = queue(kafka, 1, 0..4).await;
+    let consumer = join(kafka, &queue).await;
+    let mut held = Vec::new();
+    for value in 0..4 {
+        held.push(next(&consumer).await);
+        assert_eq!(seen(&held[value as usize]), (value, 1));
+    }
+    let [accepted, rejected, released, dropped] = held.try_into().unwrap();
+    accepted.accept();
+    rejected.reject();
+    released.release();
+    drop(dropped);
+    consumer.close(PATIENCE).await.unwrap();
+    assert!(consumer.recv().await.unwrap().is_none());
+
+    write(kafka, &queue, 4..5).await;
+    let successor = join(kafka, &queue).await;
+    for expected in [(2, 2), (3, 2), (4, 1)] {
+        let delivery = next(&successor).await;
+        assert_eq!(seen(&delivery), expected);
+        delivery.accept();
+    }
+    assert!(successor.health().is_healthy());
+    successor.close(PATIENCE).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_busy_member_leaves_the_rest_of_a_batch_to_the_others() {
+    let kafka = Cluster::shared(V4_4).await;
+    let queue = queue(kafka, 1, 0..3000).await;
+    let (busy, quick) = (join(kafka, &queue).await, join(kafka, &queue).await);
+    let mut held = Some(next(&busy).await);
+    for value in 1..3000 {
+        // The broker hands out nothing further than this past an unsettled record.
+        if let Some(held) = held.take_if(|_| value == 2000) {
+            let beyond = tokio::time::timeout(Duration::from_secs(1), quick.recv()).await;
+            assert!(beyond.is_err(), "{beyond:?}");
+            held.accept();
+        }
+        let delivery = next(&quick).await;
+        assert_eq!(seen(&delivery), (value, 1));
+        delivery.accept();
+    }
+    busy.close(PATIENCE).await.unwrap();
+    quick.close(PATIENCE).await.unwrap();
+}
+
+#[tokio::test]
+async fn transaction_markers_are_not_delivered() {
+    let kafka = Cluster::shared(V4_4).await;
+    let queue = queue(kafka, 3, 0..0).await;
+    let id = format!("transactional.id={queue}");
+    for (value, partition) in ["0", "0", "1", "2", "0"].into_iter().enumerate() {
+        let kcat = kafka.kcat().args(["-X", &id, "-p", partition]);
+        kcat.produce(&queue, [value.to_string()]).await;
+    }
+    let consumer = join(kafka, &queue).await;
+    let mut all = Vec::new();
+    for _ in 0..5 {
+        let delivery = next(&consumer).await;
+        all.push(seen(&delivery));
+        delivery.accept();
+    }
+    all.sort_unstable();
+    assert_eq!(all, [0, 1, 2, 3, 4].map(|value| (value, 1)));
+    consumer.close(PATIENCE).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_missing_topic_or_a_consumer_groups_name_is_refused() {
+    let kafka = Cluster::shared(V4_4).await;
+    let (topic, client) = (kafka.fresh_topic("t", 1).await, client(kafka).await);
+    kafka.commit(&topic, &topic, 0, 0).await;
+    let join =
+        |topic: String, group: &str| ShareConsumer::builder(&client, group).topic(topic).join();
+
+    let error = join(topic.clone(), &topic).await.unwrap_err();
+    assert!(error.to_string().contains("another kind"), "{error}");
+    let error = join(unique("missing"), "g").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::UnknownTopic, "{error}");
+}
+
+#[tokio::test]
+async fn an_older_broker_gives_a_clear_error() {
+    for version in [V0_9, V3_9] {
+        let client = client(Cluster::shared(version).await).await;
+        let joined = ShareConsumer::builder(&client, "g").topic("t").join().await;
+        let error = joined.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(error.to_string().contains("need Kafka 4.2"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn locks_are_renewed_and_lost_connections_are_reported_and_survived() {
+    let kafka = Cluster::builder(V4_4)
+        .relayed()
+        .property("group.share.min.record.lock.duration.ms", 1000)
+        .property("group.share.record.lock.duration.ms", 4000)
+        .start()
+        .await;
+    let (queue, relay) = (queue(&kafka, 1, 0..1).await, kafka.relay(0));
+    let consumer = join(&kafka, &queue).await;
+
+    // Four renewals take longer than the lock lasts. The broker would refuse a late accept.
+    let delivery = next(&consumer).await;
+    soon("renewals", async || {
+        relay.count(key::SHARE_ACKNOWLEDGE) >= 4
+    })
+    .await;
+    delivery.accept();
+    consumer.flush().await.unwrap();
+
+    write(&kafka, &queue, 1..2).await;
+    let delivery = next(&consumer).await;
+    relay.on_next(key::SHARE_ACKNOWLEDGE, Fault::LoseRequest);
+    delivery.accept();
+    let error = consumer.flush().await.unwrap_err();
+    assert_eq!(error.outcome(), Outcome::Unknown, "{error}");
+    assert!(error.to_string().contains("offset 1"), "{error}");
+    let again = next(&consumer).await;
+    assert_eq!(seen(&again), (1, 2));
+    again.accept();
+    consumer.flush().await.unwrap();
+
+    kafka.kill(0).await;
+    kafka.restart(0).await;
+    write(&kafka, &queue, 2..3).await;
+    let delivery = next(&consumer).await;
+    assert_eq!(seen(&delivery).0, 2);
+    delivery.accept();
+    consumer.flush().await.unwrap();
+
+    write(&kafka, &queue, 3..4).await;
+    let delivery = next(&consumer).await;
+    relay.stall();
+    delivery.accept();
+    let error = consumer
+        .close(Duration::from_millis(200))
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains("offset 3"), "{error}");
+    relay.heal();
+
+    // A group may forbid renewals. The lock then still holds for its term.
+    let strict = self::queue(&kafka, 1, 0..0).await;
+    (kafka.configure_group(&strict, "share.renew.acknowledge.enable", "false")).await;
+    (kafka.configure_group(&strict, "share.record.lock.duration.ms", "9000")).await;
+    write(&kafka, &strict, 0..1).await;
+    let consumer = join(&kafka, &strict).await;
+    let delivery = next(&consumer).await;
+    let before = relay.count(key::SHARE_ACKNOWLEDGE);
+    soon("a renewal", async || {
+        relay.count(key::SHARE_ACKNOWLEDGE) > before
+    })
+    .await;
+    delivery.accept();
+    consumer.close(PATIENCE).await.unwrap();
+}
