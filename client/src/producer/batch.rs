@@ -1,13 +1,14 @@
 //! A sealed run of one partition's records, and its bytes on the wire.
 //!
 //! The records never change. Splitting shares their buffer, and a batch is encoded once for each
-//! format that it is sent in, so a retry repeats the same bytes.
+//! format that it is sent in, so a retry repeats the same bytes. Once it is compressed only that
+//! form is kept, and the rare batch that has to be split or re-encoded after all is inflated again.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use steady_kafka_protocol::compression::{Codec, Compressor};
+use steady_kafka_protocol::compression::{Codec, Compressor, Decompressor};
 use steady_kafka_protocol::record::{BatchBuilder, BatchSummary, Records, Span, legacy};
 
 use super::budget::Budget;
@@ -37,13 +38,18 @@ pub(super) struct Batch {
 
 /// A batch's bytes, which a request shares.
 pub(super) struct Payload {
-    content: Content,
-    encoded: Mutex<Option<Encoded>>,
+    /// Before compression.
+    size: usize,
+    content: Mutex<Content>,
+    /// What was last sent in format 0 or 1.
+    legacy: Mutex<Option<Encoded>>,
 }
 
+#[derive(Clone)]
 enum Content {
-    /// The body as it was built, which needs no more work unless it is to be compressed.
-    Whole(Bytes, BatchSummary),
+    /// A body in format 2.
+    Whole(Bytes, BatchSummary, Codec),
+    /// Some of the records of a batch that was split.
     Part(Records, Span),
 }
 
@@ -64,7 +70,7 @@ impl Batch {
     ) -> Self {
         let records = 0..summary.count as u32;
         cell.seal(records.end);
-        let payload = Payload::new(Content::Whole(body, summary));
+        let payload = Payload::new(Content::Whole(body, summary, Codec::None));
         Self {
             cell,
             records,
@@ -164,37 +170,39 @@ impl Batch {
 
 impl Payload {
     fn new(content: Content) -> Arc<Self> {
+        let size = match &content {
+            Content::Whole(body, ..) => body.len(),
+            Content::Part(_, span) => span.size(),
+        };
         Arc::new(Self {
-            content,
-            encoded: Mutex::default(),
+            size,
+            content: Mutex::new(content),
+            legacy: Mutex::default(),
         })
     }
 
     /// Before compression.
     pub(super) fn size(&self) -> usize {
-        match &self.content {
-            Content::Whole(body, _) => body.len(),
-            Content::Part(_, span) => span.size(),
-        }
+        self.size
     }
 
     fn parsed(&self) -> Result<(Records, Span)> {
-        match &self.content {
-            Content::Whole(body, summary) => {
-                let records = Records::from_body(body.clone(), *summary).map_err(unencodable)?;
-                let all = records.all();
-                Ok((records, all))
+        let (body, summary) = match lock(&self.content).clone() {
+            Content::Part(records, span) => return Ok((records, span)),
+            Content::Whole(body, summary, Codec::None) => (body, summary),
+            Content::Whole(body, summary, codec) => {
+                let inflated = Decompressor::default().decompress(codec, &body, usize::MAX / 2);
+                (inflated.map_err(unencodable)?, summary)
             }
-            Content::Part(records, span) => Ok((records.clone(), *span)),
-        }
+        };
+        let records = Records::from_body(body, summary).map_err(unencodable)?;
+        let all = records.all();
+        Ok((records, all))
     }
 
-    /// The body in format 2, uncompressed, with offsets from 0.
-    fn plain(&self, budget: &Arc<Budget>) -> (Bytes, BatchSummary) {
-        let (records, span) = match &self.content {
-            Content::Whole(body, summary) => return (body.clone(), *summary),
-            Content::Part(records, span) => (records, *span),
-        };
+    /// The records as a batch of their own, uncompressed and with offsets from 0.
+    fn rebuilt(&self, budget: &Arc<Budget>) -> Result<(Bytes, BatchSummary)> {
+        let (records, span) = self.parsed()?;
         let (buffer, charge) = budget.overdraw(span.size());
         let mut builder = BatchBuilder::new(buffer);
         for record in records.iter(span) {
@@ -202,7 +210,7 @@ impl Payload {
             builder.push(timestamp, record.key(), record.value(), record.headers());
         }
         let (body, summary) = builder.finish();
-        (charge.freeze(body), summary)
+        Ok((charge.freeze(body), summary))
     }
 }
 
@@ -228,31 +236,52 @@ impl Encoder {
     }
 
     pub(super) fn encode(&mut self, payload: &Payload, magic: i8) -> Result<Encoded> {
-        let mut known = lock(&payload.encoded);
-        if let Some(encoded) = known.as_ref().filter(|encoded| encoded.magic == magic) {
-            return Ok(encoded.clone());
+        if magic < 2 {
+            return self.encode_legacy(payload, magic);
         }
-        let (plain, summary) = payload.plain(&self.budget);
-        let body = if magic < 2 {
-            let records = Records::from_body(plain, summary).map_err(unencodable)?;
-            let set = legacy::encode(
-                records.iter(records.all()),
-                magic,
-                self.codec,
-                &mut self.compressor,
-            );
-            self.charged_copy(&set.map_err(unencodable)?)
-        } else if self.codec == Codec::None {
-            plain
-        } else {
+        let content = lock(&payload.content).clone();
+        let (mut body, summary) = match content {
+            Content::Whole(body, summary, codec) if codec == self.codec => {
+                return Ok(Encoded {
+                    magic,
+                    body,
+                    summary,
+                });
+            }
+            Content::Whole(body, summary, Codec::None) => (body, summary),
+            _ => payload.rebuilt(&self.budget)?,
+        };
+        if self.codec != Codec::None {
             self.scratch.clear();
             self.scratch.shrink_to(Self::SCRATCH_KEPT);
             let compressed = self
                 .compressor
-                .compress(self.codec, &plain, &mut self.scratch);
+                .compress(self.codec, &body, &mut self.scratch);
             compressed.map_err(unencodable)?;
-            self.charged_copy(&self.scratch)
-        };
+            body = self.charged_copy(&self.scratch);
+        }
+        *lock(&payload.content) = Content::Whole(body.clone(), summary, self.codec);
+        Ok(Encoded {
+            magic,
+            body,
+            summary,
+        })
+    }
+
+    fn encode_legacy(&mut self, payload: &Payload, magic: i8) -> Result<Encoded> {
+        let mut known = lock(&payload.legacy);
+        if let Some(encoded) = known.as_ref().filter(|encoded| encoded.magic == magic) {
+            return Ok(encoded.clone());
+        }
+        let (body, summary) = payload.rebuilt(&self.budget)?;
+        let records = Records::from_body(body, summary).map_err(unencodable)?;
+        let set = legacy::encode(
+            records.iter(records.all()),
+            magic,
+            self.codec,
+            &mut self.compressor,
+        );
+        let body = self.charged_copy(&set.map_err(unencodable)?);
         Ok(known
             .insert(Encoded {
                 magic,

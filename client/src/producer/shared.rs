@@ -62,7 +62,7 @@ pub(super) struct Status {
 impl Shared {
     /// The clock is read for each record. Nothing cheaper tells how long a caller was away since
     /// its last one, so a cached time could be wrong by any amount.
-    #[inline]
+    #[inline(always)]
     pub(super) fn offer<'a>(&self, record: &'a Record<'a>, manner: Manner) -> Offer<'a> {
         Offer {
             record,

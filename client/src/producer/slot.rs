@@ -19,8 +19,8 @@ use crate::error::Error;
 pub(super) struct Slot {
     open: Option<Open>,
     full: Vec<Batch>,
-    /// The size of the last batch, which the next one is likely to reach.
-    last_size: usize,
+    /// What the next batch is likely to reach. It falls slowly, so that buffers of one size go round.
+    usual_size: usize,
     /// Why it takes no records, in gapless mode.
     pub(super) stopped: Option<Error>,
     /// Whether the sender has yet to hear of a change.
@@ -80,7 +80,7 @@ impl Slot {
             }
             self.seal();
         }
-        let expected = size.max(self.last_size.min(supply.advance_max));
+        let expected = size.max(self.usual_size.min(supply.advance_max));
         let Some((buffer, charge)) = supply.budget.lend(expected, supply.credit) else {
             return false;
         };
@@ -130,7 +130,7 @@ impl Slot {
     pub(super) fn seal(&mut self) {
         if let Some(open) = self.open.take() {
             let (body, summary) = open.builder.finish();
-            self.last_size = body.len();
+            self.usual_size = body.len().max(self.usual_size - self.usual_size / 4);
             let body = open.charge.freeze(body);
             self.full
                 .push(Batch::new(open.cell, body, summary, open.feature_runs));

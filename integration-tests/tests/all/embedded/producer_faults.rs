@@ -515,3 +515,22 @@ fn storms_lose_and_double_nothing_and_repeat_exactly() {
     assert!(runs.iter().all(|(_, retries)| *retries > 0));
     assert!(runs[0] == run(0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_is_too_large_even_compressed_is_split() {
+    let cluster = one_partition();
+    cluster.topic("t").set_config("max.message.bytes", 3000);
+    let producer = builder(&cluster)
+        .await
+        .compression(Compression::Lz4)
+        .build()
+        .unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let values: Vec<String> = (0..500)
+        .map(|_| (0..90).map(|_| rng.alphanumeric()).collect())
+        .collect();
+    enqueue_all(&producer, &values).await;
+    producer.flush().await.unwrap();
+    assert_eq!(cluster.partition("t", 0).values(), values);
+    assert!(producer.metrics().batches_retried() > 0);
+}
