@@ -1,4 +1,4 @@
-//! Settings, their defaults, and the one loader that reads them from files, text and the environment.
+//! Settings, their defaults, and the one loader for files, text and the environment.
 
 mod builder;
 mod field;

@@ -4,7 +4,7 @@ use super::field::Field;
 use super::{Settings, table};
 use crate::error::{Error, ErrorKind, Result};
 
-/// A key that [`ClientBuilder::property`](crate::ClientBuilder::property) and properties files take.
+/// A key for properties files and [`ClientBuilder::property`](crate::ClientBuilder::property).
 #[derive(Clone, Copy, Debug)]
 pub struct Property {
     /// Java's name first, separated by spaces.

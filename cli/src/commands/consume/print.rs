@@ -57,7 +57,7 @@ impl Source for Consumer {
     }
 }
 
-/// Prints until the source ends or fails, `limit` records are out, the pipe closes or a signal comes.
+/// Prints until the source ends or fails, `limit` is reached, the pipe closes or a signal comes.
 pub async fn print<S: Source>(source: &mut S, style: &Style, limit: u64, stop: &Stop) -> Result {
     let progress = Progress::start("printed", Stdout::is_terminal());
     let (mut stdout, mut unflushed, mut taken) = (Stdout::new(), Vec::new(), 0);

@@ -153,7 +153,7 @@ impl<'a> Outcomes<'a> {
         let flushed = tokio::select! {
             biased;
             flushed = report.flush() => flushed,
-            () = too_late => Err(Failure::failed("the report is incomplete: nothing was reading it")),
+            () = too_late => Err(Failure::failed("nothing read the rest of the report")),
         };
         match flushed {
             Ok(Flushed::All) => return,
