@@ -5,6 +5,7 @@
 
 mod bench;
 mod consume;
+mod exec;
 mod produce;
 mod real;
 mod run;

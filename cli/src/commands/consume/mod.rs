@@ -1,11 +1,14 @@
 //! `steady consume`: its flags, and the reader or group member that they describe.
 
+mod exec;
 mod format;
 mod print;
+#[cfg(unix)]
+mod script;
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use steady_kafka::{Consumer, OnGap, Position, Reader, Start};
+use steady_kafka::{Consumer, OnGap, Position, Reader, Runner, Start};
 
 use self::format::{Format, Style};
 use crate::connection::Connection;
@@ -22,6 +25,7 @@ Examples:
   steady consume -b localhost:9092 -t orders -e
   steady consume -b localhost:9092 -t orders -o -10 -f '%p %o %k=%s\n'
   steady consume -F client.properties -t orders -G billing
+  steady consume -F client.properties -t orders -G billing --order key --exec ./charge
   steady consume -b localhost:9092 -t orders -e --json > orders.jsonl";
 
 #[derive(clap::Args)]
@@ -75,6 +79,9 @@ pub struct Args {
 
     #[command(flatten)]
     connection: Connection,
+
+    #[command(flatten)]
+    exec: exec::Args,
 }
 
 #[derive(Clone, Debug)]
@@ -103,12 +110,21 @@ impl Args {
             let Some(reader) = stop.or(self.open()).await else {
                 return Ok(());
             };
+            if self.exec.exec.is_some() {
+                return self
+                    .exec
+                    .run(Runner::from_reader(reader?), limit, stop)
+                    .await;
+            }
             return print::print(&mut reader?, &style, limit, stop).await;
         };
         let Some(consumer) = stop.or(self.join(group)).await else {
             return Ok(());
         };
         let mut consumer = consumer?;
+        if self.exec.exec.is_some() {
+            return self.exec.run(Runner::new(consumer), limit, stop).await;
+        }
         let printed = print::print(&mut consumer, &style, limit, stop).await;
         let closed = consumer.close(stop.grace()).await;
         Failure::gravest(printed, closed.map_err(Failure::from))
