@@ -26,12 +26,15 @@ macro_rules! apis {
 }
 
 apis! {
+    add_offsets_to_txn::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse},
+    add_partitions_to_txn::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse},
     api_versions::{ApiVersionsRequest, ApiVersionsResponse},
     consumer_group_heartbeat::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse},
     create_topics::{CreateTopicsRequest, CreateTopicsResponse},
     delete_topics::{DeleteTopicsRequest, DeleteTopicsResponse},
     describe_configs::{DescribeConfigsRequest, DescribeConfigsResponse},
     describe_groups::{DescribeGroupsRequest, DescribeGroupsResponse},
+    end_txn::{EndTxnRequest, EndTxnResponse},
     fetch::{FetchRequest, FetchResponse},
     find_coordinator::{FindCoordinatorRequest, FindCoordinatorResponse},
     heartbeat::{HeartbeatRequest, HeartbeatResponse},
@@ -51,4 +54,5 @@ apis! {
     share_fetch::{ShareFetchRequest, ShareFetchResponse},
     share_group_heartbeat::{ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse},
     sync_group::{SyncGroupRequest, SyncGroupResponse},
+    txn_offset_commit::{TxnOffsetCommitRequest, TxnOffsetCommitResponse},
 }
