@@ -6,8 +6,8 @@ pub use steady_kafka_client::{
     Sasl, SaslExchange, SaslMechanism, Tls,
 };
 pub use steady_kafka_client::{
-    Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder, ProducerMetrics,
-    Receipt, Record, Stored,
+    GroupOffsets, Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder,
+    ProducerMetrics, Receipt, Record, Stored, Transaction, TransactionalProducer,
 };
 pub use steady_kafka_consumer_group::{
     Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Event, Health,

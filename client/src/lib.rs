@@ -24,8 +24,8 @@ pub use config::{Assignor, Compression, GroupProtocol, Isolation, Property};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use health::{LinkHealth, Problem, ProblemKind};
 pub use producer::{
-    Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder, ProducerMetrics,
-    Receipt, Record, Stored,
+    GroupOffsets, Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder,
+    ProducerMetrics, Receipt, Record, Stored, Transaction, TransactionalProducer,
 };
 pub use sasl::{BearerToken, Credentials, Oidc, Sasl, SaslExchange, SaslMechanism};
 pub use tls::Tls;

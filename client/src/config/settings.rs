@@ -98,6 +98,8 @@ pub struct ProducerSettings {
     pub gapless: bool,
     /// Whether records fail where idempotence cannot be had, instead of going without it.
     pub require_idempotence: bool,
+    /// How long a transaction may be open.
+    pub transaction_timeout: Duration,
 }
 
 impl Default for ProducerSettings {
@@ -111,6 +113,7 @@ impl Default for ProducerSettings {
             partitioning: Partitioning::Murmur2,
             gapless: false,
             require_idempotence: false,
+            transaction_timeout: Duration::from_secs(60),
         }
     }
 }

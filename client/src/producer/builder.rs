@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use super::budget::Budget;
 use super::shared::{RECORD_MAX, Shared, Status};
+use super::transaction::Transactions;
 use super::{Guarantee, Partitioner, Partitioning, Producer, driver};
 use crate::Client;
 use crate::cluster::Cluster;
@@ -25,8 +26,8 @@ const LEAST_MEMORY: usize = 4 << 10;
 #[derive(Clone)]
 #[must_use]
 pub struct ProducerBuilder {
-    cluster: Cluster,
-    settings: ProducerSettings,
+    pub(super) cluster: Cluster,
+    pub(super) settings: ProducerSettings,
     partitioner: Option<Arc<dyn Partitioner>>,
 }
 
@@ -115,6 +116,10 @@ impl ProducerBuilder {
     /// [`ErrorKind::Config`] for a setting that is out of range, or outside a runtime.
     /// [`ErrorKind::Unsupported`] for a codec that this build lacks.
     pub fn build(self) -> Result<Producer> {
+        self.start(None)
+    }
+
+    pub(super) fn start(self, transactions: Option<Arc<Transactions>>) -> Result<Producer> {
         let Self {
             cluster,
             settings,
@@ -135,6 +140,7 @@ impl ProducerBuilder {
             codec,
             batch_max: batch_max.min(memory / 4).min(RECORD_MAX),
             partitioner,
+            transactions,
             accumulator: Mutex::default(),
             budget: Budget::new(memory),
             ledger: Default::default(),

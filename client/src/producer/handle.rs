@@ -21,9 +21,9 @@ use crate::health::Problem;
 use crate::task::lock;
 
 /// How long a producer that was dropped without being closed goes on sending.
-const AFTER_DROP: Duration = Duration::from_secs(25);
+pub(super) const AFTER_DROP: Duration = Duration::from_secs(25);
 /// Longer deadlines are cut to this, so that they can be added to a point in time.
-const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 86_400);
+pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// Sends records, each of which ends as stored, not stored or unknown.
 ///
@@ -50,7 +50,7 @@ const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// ```
 #[derive(Clone)]
 pub struct Producer {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     _owner: Arc<Owner>,
 }
 

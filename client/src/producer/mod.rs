@@ -26,6 +26,7 @@ mod request;
 mod sender;
 mod shared;
 mod slot;
+mod transaction;
 mod verdict;
 
 pub use builder::ProducerBuilder;
@@ -35,6 +36,7 @@ pub use metrics::ProducerMetrics;
 pub use partitioner::{Partitioner, Partitioning};
 pub use receipt::{Receipt, Stored};
 pub use record::Record;
+pub use transaction::{GroupOffsets, Transaction, TransactionalProducer};
 
 /// A partition of a topic that this producer has been given a record for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -14,6 +14,7 @@ use super::budget::Budget;
 use super::ledger::Ledger;
 use super::lookup::Patience;
 use super::metrics::Traffic;
+use super::transaction::Transactions;
 use super::{Partitioner, Record};
 use crate::cluster::Cluster;
 use crate::config::ProducerSettings;
@@ -33,6 +34,8 @@ pub(super) struct Shared {
     /// The largest body of a batch with more than one record.
     pub(super) batch_max: usize,
     pub(super) partitioner: Option<Arc<dyn Partitioner>>,
+    /// Set if every record belongs to a transaction.
+    pub(super) transactions: Option<Arc<Transactions>>,
     pub(super) accumulator: Mutex<Accumulator>,
     pub(super) budget: Arc<Budget>,
     pub(super) ledger: Ledger,

@@ -105,7 +105,8 @@ pub(in crate::config) const INERT: &[(&str, &str)] = &[
 /// Keys that promise something which leaving them without effect would break.
 pub(in crate::config) const REFUSED: &[(&str, &str)] = &[
     (
-        "a property does not start transactions, and records would be sent outside one",
+        "a property does not start transactions, and records would be sent outside one. Use \
+     ProducerBuilder::transactional, or --transactional-id",
         "transactional.id",
     ),
     (

@@ -64,6 +64,11 @@ pub(super) const ROWS: &[Property] = &[
         Switch(|s| &mut s.producer.require_idempotence),
     ),
     Property::new(
+        "transaction.timeout.ms",
+        "How long a transaction may be open, from its first record, before it is aborted.",
+        Millis(1, |s| &mut s.producer.transaction_timeout),
+    ),
+    Property::new(
         "acks request.required.acks",
         "A record counts as stored only when every in-sync replica has it.",
         Fixed(&["all", "-1"]),

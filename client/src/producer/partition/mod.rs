@@ -191,6 +191,18 @@ impl Partition {
                 .is_some_and(|next| next.id == id && next.epoch.0 == i16::MAX)
     }
 
+    /// Starts again from `origin` if that is a new epoch, which a transaction's coordinator gives
+    /// only while nothing is numbered. Returns whether the sequence is whole.
+    pub(super) fn follow(&mut self, origin: Stamp) -> bool {
+        if self
+            .next
+            .is_none_or(|next| (next.id, next.epoch) != (origin.id, origin.epoch))
+        {
+            (self.next, self.broken, self.window) = (Some(origin), false, 1);
+        }
+        !self.broken
+    }
+
     /// Puts the next batch in flight, in the request numbered `request`.
     pub(super) fn take(
         &mut self,

@@ -65,8 +65,8 @@ impl Sender {
         let request = Request {
             number,
             connection,
-            dialect,
-            transactional_id: None,
+            dialect: self.in_transaction_version(dialect),
+            transactional_id: self.shared.transactions.as_ref().map(|t| t.id.clone()),
             parts,
             failure: None,
         };
@@ -76,6 +76,9 @@ impl Sender {
     /// The size of the batch that a partition has for a request that is leaving now. An open batch
     /// goes along once it has had half its linger, which saves it a request of its own.
     fn ripe_batch(&mut self, key: Key, now: Instant) -> Option<usize> {
+        if !self.is_admitted(key, now) {
+            return None;
+        }
         let track = self.tracks.get(&key).filter(|track| track.may_send())?;
         if !track.is_awaited(now) && track.due(self.linger / 2, self.hurried_at, now)? > now {
             return None;
@@ -131,6 +134,12 @@ impl Sender {
                 .then(|| too_old("zstd", "2.1")),
         };
 
+        if self.shared.transactions.is_some() {
+            if !can.idempotence {
+                terms.refusal = Some(too_old("transactions", "0.11"));
+            }
+            return self.transactional_terms(key, terms);
+        }
         let obstacle = match self.identity.get() {
             _ if !can.idempotence => too_old("idempotence", "0.11"),
             Some(Err(refusal)) => refusal.clone(),

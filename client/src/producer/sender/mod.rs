@@ -6,6 +6,7 @@
 mod gather;
 mod patrol;
 mod replies;
+mod transactional;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -46,6 +47,8 @@ pub(super) struct Sender {
     active: BTreeSet<Key>,
     lines: BTreeMap<BrokerId, Line>,
     identity: Identity,
+    /// How many of the transaction's admissions have been acted on.
+    admissions: u64,
     next_request: u64,
     linger: Duration,
     /// Batches that were open by then do not linger.
@@ -98,6 +101,7 @@ impl Sender {
             active: BTreeSet::new(),
             lines: BTreeMap::new(),
             identity: Identity::new(shared.cluster.environment().seed(), now),
+            admissions: 0,
             next_request: 0,
             linger: shared
                 .settings
@@ -142,6 +146,7 @@ impl Sender {
             self.shared.cluster.refresh();
             self.handle_view(self.view.clone(), now);
         }
+        self.follow_transaction(now);
         if self.next_patrol.is_some_and(|at| at <= now) {
             self.patrol(now);
         }
@@ -250,7 +255,8 @@ impl Sender {
                 let Some((connection, dialect)) = line.connection() else {
                     continue;
                 };
-                let needs_identity = dialect.guarantees.idempotence;
+                let needs_identity =
+                    dialect.guarantees.idempotence && self.shared.transactions.is_none();
                 if needs_identity && !line.asking_for_identity {
                     if let Some(request) = self.identity.poll_request(now) {
                         let connection = connection.clone();
@@ -304,6 +310,9 @@ impl Sender {
 
     /// Lists a partition on its leader's line, if it has something that it may send.
     fn schedule(&mut self, key: Key, now: Instant) {
+        if !self.is_admitted(key, now) {
+            return;
+        }
         let Some(track) = self.tracks.get_mut(&key).filter(|track| track.may_send()) else {
             return;
         };
@@ -330,6 +339,7 @@ impl Sender {
         if self.settled.is_empty() {
             return;
         }
+        self.report_failures(now);
         if self.shared.settings.gapless
             && let Some(cause) = self.new_failure().cloned()
             && let Some(track) = self.tracks.get_mut(&key)

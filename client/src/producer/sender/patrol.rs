@@ -208,6 +208,9 @@ impl Sender {
         {
             return (refused(error), error.clone());
         }
+        if let Some(error) = self.transaction_trouble() {
+            return (ProblemKind::NoCoordinator, error);
+        }
         let is_silent = |line: &&Line| match line.turn() {
             Some(turn) => now >= turn.began + turn.allowance,
             None => line.connection().is_none() || line.asking_for_identity,

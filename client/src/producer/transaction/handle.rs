@@ -1,0 +1,213 @@
+//! The producer that writes only inside transactions.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::exchange::Exchange;
+use super::{Machine, Transaction, Transactions, driver};
+use crate::cluster::CoordinatorKey;
+use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::health::Problem;
+use crate::producer::handle::{AFTER_DROP, FOR_EVER};
+use crate::task::{Task, lock};
+use crate::{Producer, ProducerBuilder, ProducerMetrics};
+
+/// How long the coordinators' topic is given to say why there is no coordinator.
+const DIAGNOSIS_TIME: Duration = Duration::from_secs(4);
+
+/// Writes records to any partitions so that readers see all of them or none.
+///
+/// It has one [`Transaction`] at a time, and no way to send outside one. A later producer with the
+/// same id aborts what this one left open, and stops it with [`ErrorKind::Fenced`]. Dropping it
+/// never blocks: a commit or abort that is under way goes on for up to 25 s.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Client, Producer, Record};
+/// # async fn run(kafka: Client) -> steady_kafka_client::Result<()> {
+/// let mut producer = Producer::builder(&kafka).transactional("ledger-1").await?;
+/// let transaction = producer.begin().await?;
+/// transaction.enqueue(Record::to("debits").key("ann").value("5")).await?;
+/// transaction.enqueue(Record::to("credits").key("bob").value("5")).await?;
+/// transaction.commit().await?;
+/// # Ok(()) }
+/// ```
+pub struct TransactionalProducer {
+    pub(super) producer: Producer,
+    pub(super) shared: Arc<Transactions>,
+    /// How long a caller waits. A transaction is decided within its timeout, and that takes a request.
+    patience: Duration,
+}
+
+impl ProducerBuilder {
+    /// How long a transaction may be open, from its first record. The default is 60 s.
+    ///
+    /// It is then aborted. Readers of its partitions wait this long for one whose producer has died
+    /// and has no successor.
+    pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.transaction_timeout = timeout;
+        self
+    }
+
+    /// Starts a producer that writes in transactions. It fences any earlier one with this `id`, and
+    /// returns once that one's last transaction has ended. Needs brokers from 0.11.
+    ///
+    /// Give each process an id of its own, and the same one when it is restarted.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`build`](Self::build), brokers that are too old, a denial, or a coordinator that
+    /// is not reached within the connect timeout.
+    ///
+    /// # Cancellation
+    ///
+    /// The earlier producer may have been fenced.
+    pub async fn transactional(self, id: impl Into<Arc<str>>) -> Result<TransactionalProducer> {
+        let id = id.into();
+        if id.is_empty() || id.len() > i16::MAX as usize {
+            let message = "a transactional id must have 1 to 32,767 bytes";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let (cluster, limit) = (self.cluster.clone(), self.settings.transaction_timeout);
+        let machine = Machine::new(limit, cluster.environment().seed());
+        let shared = Transactions::new(id.clone(), machine);
+        // A failure aborts the whole transaction, so there is no gap to guard against.
+        let producer = self.gapless(false).start(Some(shared.clone()))?;
+        let exchange = Exchange::new(id.clone(), limit, cluster.clone());
+        let (work, heir) = (
+            driver::run(shared.clone(), producer.clone(), exchange),
+            shared.clone(),
+        );
+        let task = Task::spawn("transaction", work, move |error| {
+            heir.with(|machine| machine.stop(error, Instant::now()));
+            heir.changed.notify_waiters();
+        });
+        let settings = &cluster.settings().client;
+        let ready = shared.wait_for(|machine| machine.readiness());
+        let Ok(ready) = timeout(settings.connect_timeout, ready).await else {
+            let (key, cause) = (CoordinatorKey::Transaction(id), shared.with(|m| m.delay()));
+            let explained = cluster.explain_coordinator(&key, cause.clone());
+            return Err(timeout(DIAGNOSIS_TIME, explained).await.unwrap_or(cause));
+        };
+        ready?;
+        task.detach();
+        Ok(TransactionalProducer {
+            producer,
+            shared,
+            patience: limit + settings.request_timeout,
+        })
+    }
+}
+
+impl TransactionalProducer {
+    /// Begins a transaction, once the last one has ended. No broker hears of it before its first
+    /// record, and its timeout runs from then.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Fenced`] or another fatal error if the producer has stopped.
+    /// [`ErrorKind::Timeout`] if the last transaction has not ended yet; calling again waits on.
+    ///
+    /// # Cancellation
+    ///
+    /// Nothing has begun.
+    pub async fn begin(&mut self) -> Result<Transaction<'_>> {
+        self.shared
+            .with(|machine| machine.give_up("it was leaked", Instant::now()));
+        self.ready(self.patience).await?;
+        // A record that was taken while the last one was being aborted must not join this one.
+        if let Err(error) = self.producer.flush().await
+            && let Some(Some(_)) = self.producer.shared.ended.get()
+        {
+            return Err(error.fatal());
+        }
+        self.shared.with(Machine::begin);
+        Ok(Transaction::new(self))
+    }
+
+    /// Waits for the last transaction to end, and answers as [`Transaction::commit`] does.
+    ///
+    /// This joins a commit that was cancelled, or whose outcome was unknown.
+    ///
+    /// # Errors
+    ///
+    /// As for `commit`. A transaction that was dropped or aborted is an error here.
+    ///
+    /// # Cancellation
+    ///
+    /// It changes nothing.
+    pub async fn outcome(&self) -> Result<()> {
+        let ended = self.shared.wait_for(|machine| machine.outcome());
+        let ended = timeout(self.patience, ended).await;
+        ended.unwrap_or_else(|_| self.shared.with(|machine| machine.outcome_so_far()))
+    }
+
+    pub(super) async fn idle(&self) -> Result<()> {
+        self.ready(self.patience).await
+    }
+
+    async fn ready(&self, patience: Duration) -> Result<()> {
+        let ready = self.shared.wait_for(|machine| machine.readiness());
+        timeout(patience, ready).await.unwrap_or_else(|_| {
+            let cause = self.shared.with(|machine| machine.delay());
+            Err(cause.context("the last transaction has not ended"))
+        })
+    }
+
+    /// Waits, for at most `deadline`, until a commit or abort that is under way has ended.
+    ///
+    /// # Errors
+    ///
+    /// If it has not, with the outcome unknown for a commit. Or the error that stopped the producer.
+    ///
+    /// # Cancellation
+    ///
+    /// Closing goes on.
+    pub async fn close(self, deadline: Duration) -> Result<()> {
+        let (now, deadline) = (Instant::now(), deadline.min(FOR_EVER));
+        self.shared
+            .with(|machine| machine.close_by(now + deadline, now));
+        self.ready(deadline).await.map_err(|error| {
+            let last = self.shared.with(|machine| machine.outcome_so_far());
+            error.with_outcome(
+                last.err()
+                    .map_or(crate::Outcome::NotStored, |e| e.outcome()),
+            )
+        })
+    }
+
+    /// How long a transaction may be open.
+    pub fn transaction_timeout(&self) -> Duration {
+        self.producer.shared.settings.transaction_timeout
+    }
+
+    /// What has kept transactions or records from moving for more than a few seconds. Does no I/O.
+    pub fn health(&self) -> Vec<Problem> {
+        let mut problems = lock(&self.shared.board).problems(Instant::now());
+        problems.extend(self.producer.health());
+        problems
+    }
+
+    /// The counters as they stand. Records count as stored whether or not they were then committed.
+    pub fn metrics(&self) -> ProducerMetrics {
+        self.producer.metrics()
+    }
+}
+
+impl Drop for TransactionalProducer {
+    fn drop(&mut self) {
+        let now = Instant::now();
+        self.shared
+            .with(|machine| machine.close_by(now + AFTER_DROP, now));
+    }
+}
+
+impl fmt::Debug for TransactionalProducer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TransactionalProducer")
+            .field("id", &self.shared.id)
+            .finish_non_exhaustive()
+    }
+}
