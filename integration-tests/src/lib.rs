@@ -27,7 +27,7 @@ mod version;
 mod wait;
 mod wire;
 
-pub use cluster::{Cluster, ClusterBuilder, GroupState, NewTopic, unique};
+pub use cluster::{Authority, Cluster, ClusterBuilder, GroupState, NewTopic, SecureBroker, unique};
 pub use console::Console;
 pub use kcat::{Kcat, KcatRecord};
 pub use relay::{Fault, Held, Relay, Request};

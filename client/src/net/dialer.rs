@@ -286,3 +286,6 @@ impl Dialer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

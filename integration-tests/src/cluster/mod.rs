@@ -4,6 +4,7 @@ mod builder;
 mod inspect;
 mod lifecycle;
 mod properties;
+mod secure;
 mod sharing;
 mod topics;
 
@@ -14,6 +15,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 pub use self::builder::ClusterBuilder;
 pub use self::inspect::GroupState;
+pub use self::secure::{Authority, SecureBroker};
 pub use self::sharing::unique;
 pub use self::topics::NewTopic;
 use crate::ports::Ports;
@@ -98,6 +100,11 @@ impl Cluster {
             .iter()
             .position(|(known, _)| known == name);
         self.broker(broker).extra_ports[index.expect("a listener of that name")]
+    }
+
+    /// ZooKeeper's address, for the tools of releases that have it.
+    pub fn zookeeper(&self) -> String {
+        format!("127.0.0.1:{}", self.controller_port)
     }
 
     /// The relay in front of a broker.

@@ -5,4 +5,5 @@ mod fidelity;
 mod harness;
 mod producer;
 mod relay;
+mod security;
 mod share;

@@ -1,0 +1,55 @@
+//! TLS and SASL against real brokers.
+
+mod certificates;
+mod logins;
+mod mistakes;
+mod renewal;
+mod token_server;
+
+use std::time::Duration;
+
+use steady_kafka_client::{Client, ClientBuilder, Credentials, Error, Producer, Record, Tls};
+use steady_kafka_integration_tests::{SecureBroker, in_time};
+
+const USER: &str = SecureBroker::USER;
+const PASSWORD: &str = SecureBroker::PASSWORD;
+const WRONG: &str = "hunter2";
+
+/// A client that would wait for longer than any test, so that an error shows a verdict.
+fn patient(address: &str) -> ClientBuilder {
+    Client::builder()
+        .bootstrap(address)
+        .connect_timeout(Duration::from_secs(3600))
+}
+
+fn trusting(broker: &SecureBroker) -> Tls {
+    Tls::new().ca_file(broker.ca_file())
+}
+
+fn credentials() -> Credentials {
+    Credentials::new(USER, PASSWORD)
+}
+
+/// Stores `value` through a client of its own.
+async fn store(builder: ClientBuilder, topic: &str, value: &str) {
+    let client = in_time(value, builder.connect()).await;
+    let client = client.unwrap_or_else(|error| panic!("{value}: {error}"));
+    let producer = Producer::builder(&client).build().unwrap();
+    producer.send(Record::to(topic).value(value)).await.unwrap();
+}
+
+/// The error of a client that must not connect. It says `named`, and shows no secret.
+async fn refused(builder: ClientBuilder, named: &str) -> Error {
+    let settings = format!("{builder:?}");
+    let error = in_time(named, builder.connect()).await.expect_err(named);
+    println!("{error:?}");
+    assert!(
+        error.to_string().contains(named),
+        "{named:?} is not in {error:?}"
+    );
+    let shown = format!("{error:?} {settings}");
+    for secret in [PASSWORD, WRONG, "PRIVATE KEY"] {
+        assert!(!shown.contains(secret), "{shown}");
+    }
+    error
+}

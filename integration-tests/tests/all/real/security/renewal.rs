@@ -1,0 +1,217 @@
+//! Logins that expire, and credentials that change, while a client is at work.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use steady_kafka_client::internal::{self, Connection, Lane};
+use steady_kafka_client::{Client, Credentials, ErrorKind, Oidc, Producer, Record, Sasl};
+use steady_kafka_integration_tests::{SecureBroker, in_time, soon};
+use steady_kafka_protocol::messages::{FetchRequest, MetadataRequest, fetch};
+use tokio::time::sleep;
+
+use super::token_server::TokenServer;
+use super::{PASSWORD, USER, WRONG, credentials, patient, trusting};
+
+/// Longer than a login to the `BRIEF` listener lasts.
+const PAST_EXPIRY: Duration = Duration::from_millis(2500);
+
+/// Credentials that a test can change, and how often they were asked for.
+#[derive(Clone)]
+struct Vault {
+    current: Arc<Mutex<(&'static str, &'static str)>>,
+    reads: Arc<AtomicU32>,
+}
+
+impl Vault {
+    fn new() -> Self {
+        let current = Arc::new(Mutex::new((USER, PASSWORD)));
+        Self {
+            current,
+            reads: Arc::default(),
+        }
+    }
+
+    fn set(&self, credentials: (&'static str, &'static str)) {
+        *self.current.lock().unwrap() = credentials;
+    }
+
+    fn credentials(&self) -> Credentials {
+        let vault = self.clone();
+        Credentials::from_provider(move || {
+            vault.reads.fetch_add(1, Relaxed);
+            let (user, password) = *vault.current.lock().unwrap();
+            async move { std::io::Result::Ok((user.into(), password.into())) }
+        })
+    }
+}
+
+async fn brief(broker: &SecureBroker, sasl: Sasl) -> Client {
+    let builder = patient(&broker.address("BRIEF")).tls(trusting(broker));
+    builder.sasl(sasl).connect().await.unwrap()
+}
+
+async fn connection(client: &Client) -> Connection {
+    let cluster = internal::cluster(client);
+    let broker = cluster.view().brokers.values().next().unwrap().clone();
+    cluster.pool(Lane::General).connect(&broker).await.unwrap()
+}
+
+fn no_topics() -> MetadataRequest {
+    MetadataRequest {
+        topics: Some(Vec::new()),
+        ..Default::default()
+    }
+}
+
+/// Produces without a pause until `is_done`, and checks that the topic has each record once.
+async fn under_load(
+    broker: &SecureBroker,
+    client: &Client,
+    mut is_done: impl AsyncFnMut() -> bool,
+) {
+    let topic = broker.kafka.fresh_topic("renewal", 1).await;
+    let (producer, mut sent) = (Producer::builder(client).build().unwrap(), Vec::new());
+    in_time("the renewals", async {
+        while !is_done().await {
+            for _ in 0..20 {
+                let value = sent.push_mut(sent.len().to_string());
+                drop(
+                    producer
+                        .enqueue(Record::to(&topic).value(value))
+                        .await
+                        .unwrap(),
+                );
+            }
+            sleep(Duration::from_millis(2)).await;
+        }
+    })
+    .await;
+    producer.flush().await.unwrap();
+    assert!(broker.kafka.kcat().values(&topic).await == sent);
+}
+
+/// Keeps several requests in flight on `connection`. Any of them fails if it is ever closed.
+async fn pipelined(connection: &Connection) {
+    let send = || connection.send(&no_topics(), 4, Duration::ZERO);
+    tokio::try_join!(send(), send(), send(), send()).unwrap();
+}
+
+#[tokio::test]
+async fn a_login_is_renewed_in_place_under_load() {
+    let (broker, vault) = (SecureBroker::shared().await, Vault::new());
+    let client = brief(broker, Sasl::scram_sha_256(vault.credentials())).await;
+    let watched = connection(&client).await;
+    under_load(broker, &client, async || {
+        pipelined(&watched).await;
+        vault.reads.load(Relaxed) >= 12
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_token_is_replaced_before_it_expires() {
+    let broker = SecureBroker::shared().await;
+    let server = TokenServer::start(None, Duration::from_secs(5)).await;
+    let sasl = Sasl::oidc(Oidc::new(&server.url, USER, PASSWORD).scope("kafka"));
+    let builder = patient(&broker.address("SASL")).tls(trusting(broker));
+    let client = builder.sasl(sasl).connect().await.unwrap();
+    let watched = connection(&client).await;
+    under_load(broker, &client, async || {
+        pipelined(&watched).await;
+        server.issued.load(Relaxed) >= 3
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_connection_outlives_its_login_while_idle_or_in_a_long_poll() {
+    let broker = SecureBroker::shared().await;
+    let topic = broker.kafka.fresh_topic("empty", 1).await;
+    let connection = connection(&brief(broker, Sasl::plain(credentials())).await).await;
+    sleep(PAST_EXPIRY).await;
+    let partitions = vec![fetch::RequestPartition {
+        partition_max_bytes: 1000,
+        ..Default::default()
+    }];
+    let poll = FetchRequest {
+        max_wait_ms: PAST_EXPIRY.as_millis() as i32,
+        min_bytes: 1,
+        topics: vec![fetch::RequestTopic {
+            topic,
+            partitions,
+            ..Default::default()
+        }],
+        ..Default::default()
+    };
+    let polling = connection.send(&poll, 11, PAST_EXPIRY);
+    let behind_it = connection.send(&no_topics(), 4, Duration::ZERO);
+    tokio::try_join!(polling, behind_it).unwrap();
+}
+
+#[tokio::test]
+async fn credentials_can_rotate_to_another_user() {
+    let (broker, vault) = (SecureBroker::shared().await, Vault::new());
+    let client = brief(broker, Sasl::plain(vault.credentials())).await;
+    let (watched, mut rounds) = (connection(&client).await, 0);
+    let mut reads_at_close = None;
+    under_load(broker, &client, async || {
+        rounds += 1;
+        if rounds == 50 {
+            vault.set(SecureBroker::OTHER);
+        }
+        // A broker lets no connection change its user, so each is replaced.
+        if let Err(error) = watched.call(&no_topics()).await {
+            assert!(error.is_retriable(), "{error}");
+            reads_at_close.get_or_insert(vault.reads.load(Relaxed));
+        }
+        reads_at_close.is_some_and(|reads| vault.reads.load(Relaxed) >= reads + 3)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_password_that_goes_bad_is_reported_and_rarely_tried_until_it_is_mended() {
+    let (broker, vault) = (SecureBroker::shared().await, Vault::new());
+    let topic = broker.kafka.fresh_topic("mended", 1).await;
+    let client = brief(broker, Sasl::plain(vault.credentials())).await;
+    let producer = Producer::builder(&client).build().unwrap();
+    producer
+        .send(Record::to(&topic).value("before"))
+        .await
+        .unwrap();
+
+    vault.set((USER, WRONG));
+    sleep(PAST_EXPIRY).await;
+    let receipt = producer
+        .enqueue(Record::to(&topic).value("after"))
+        .await
+        .unwrap();
+    soon("health to name the login", || {
+        let problems = producer.health();
+        std::future::ready(
+            problems
+                .iter()
+                .any(|p| p.cause().kind() == ErrorKind::Authentication),
+        )
+    })
+    .await;
+    let (cluster, reads) = (internal::cluster(&client), vault.reads.load(Relaxed));
+    let target = cluster.view().brokers.values().next().unwrap().clone();
+    for _ in 0..1000 {
+        let error = cluster
+            .pool(Lane::General)
+            .connect(&target)
+            .await
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Authentication);
+    }
+    assert!(vault.reads.load(Relaxed) < reads + 20);
+
+    vault.set((USER, PASSWORD));
+    in_time("the record", receipt).await.unwrap();
+    assert_eq!(
+        broker.kafka.kcat().values(&topic).await,
+        ["before", "after"]
+    );
+}
