@@ -34,3 +34,8 @@ pub fn with_environment(mut builder: ClientBuilder, environment: Environment) ->
     builder.environment = environment;
     builder
 }
+
+/// The mechanism behind a login, for fuzzing.
+pub fn mechanism(sasl: &crate::Sasl) -> crate::Result<std::sync::Arc<dyn crate::SaslMechanism>> {
+    sasl.mechanism()
+}

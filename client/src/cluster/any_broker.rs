@@ -110,10 +110,15 @@ impl AnyBroker {
 }
 
 /// A failure that may pass outranks one that cannot, so that one wrong address among good ones
-/// does not make a passing outage look final.
+/// does not make a passing outage look final. A refused login or certificate outranks both, since
+/// the brokers that are down would say the same.
 fn more_telling(known: Option<Error>, new: Error) -> Error {
+    let rank = |error: &Error| {
+        let is_refusal = matches!(error.kind(), ErrorKind::Authentication | ErrorKind::Tls);
+        (is_refusal, error.is_retriable())
+    };
     match known {
-        Some(known) if known.is_retriable() || !new.is_retriable() => known,
+        Some(known) if rank(&known) >= rank(&new) => known,
         _ => new,
     }
 }

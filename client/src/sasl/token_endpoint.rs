@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::provider::Provider;
 use super::{BearerToken, Oidc, failure, printable};
 use crate::environment::{Connector, Stream};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::net::{Address, TcpConnector};
 use crate::tls::TlsConnector;
 
@@ -109,7 +109,19 @@ impl Endpoint {
         };
         let stream = TcpConnector.connect(&self.address).await.map_err(passing)?;
         match tls {
-            Some(tls) => tls.wrap(stream, &self.address.host).await,
+            Some(tls) => {
+                tls.wrap(stream, &self.address.host)
+                    .await
+                    .map_err(|error| {
+                        match error.kind() {
+                    ErrorKind::Tls => error.advice(
+                        "For a token endpoint, https.ca.location and Oidc::tls take the place of \
+                         the ssl.* keys",
+                    ),
+                    _ => passing(error),
+                }
+                    })
+            }
             None => Ok(stream),
         }
     }

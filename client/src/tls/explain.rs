@@ -69,7 +69,7 @@ fn bad_certificate(cause: &rustls::Error, fault: &CertificateError, host: &str) 
         ),
         (NotValidForNameContext { presented, .. }, _) => format!(
             "is not for {host:?} but for {}. Connect by a name that it holds, or have it issued again",
-            printable(&presented.join(", "))
+            names(presented)
         ),
         (UnknownIssuer | BadSignature, _) | (_, Some(webpki::Error::CaUsedAsEndEntity)) => {
             UNTRUSTED.to_owned()
@@ -86,6 +86,14 @@ fn bad_certificate(cause: &rustls::Error, fault: &CertificateError, host: &str) 
         _ => format!("is not acceptable: {fault}"),
     };
     format!("its TLS certificate {what}")
+}
+
+/// rustls gives each as `DnsName("host")`.
+fn names(presented: &[String]) -> String {
+    let bare = presented
+        .iter()
+        .map(|name| name.split(['(', ')']).nth(1).unwrap_or(name));
+    printable(&bare.collect::<Vec<_>>().join(", "))
 }
 
 fn cause(error: &io::Error) -> Option<&rustls::Error> {

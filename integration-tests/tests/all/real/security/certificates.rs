@@ -45,6 +45,10 @@ impl Files {
             .filter(|path| path.exists())
             .unwrap_or(program.into());
         let mut command = tokio::process::Command::new(program);
+        command.env(
+            "JAVA_TOOL_OPTIONS",
+            "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        );
         let output = command
             .args(args.split_whitespace())
             .current_dir(&self.0)

@@ -50,6 +50,16 @@ async fn a_login_that_fails_is_named() {
 }
 
 #[tokio::test]
+async fn a_bootstrap_broker_that_is_down_does_not_hide_a_wrong_password() {
+    let broker = SecureBroker::shared().await;
+    let down = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let list = format!("{},{}", down.local_addr().unwrap(), broker.address("CLEAR"));
+    tokio::spawn(async move { while down.accept().await.is_ok() {} });
+    let sasl = Sasl::plain(Credentials::new(USER, WRONG));
+    refused(patient(&list).sasl(sasl), "authentication failed").await;
+}
+
+#[tokio::test]
 async fn the_wrong_security_protocol_is_named() {
     let broker = SecureBroker::shared().await;
     let at = |listener| patient(&broker.address(listener));

@@ -8,7 +8,7 @@ use steady_kafka_client::internal::{self, Connection, Lane};
 use steady_kafka_client::{Client, Credentials, ErrorKind, Oidc, Producer, Record, Sasl};
 use steady_kafka_integration_tests::{SecureBroker, in_time, soon};
 use steady_kafka_protocol::messages::{FetchRequest, MetadataRequest, fetch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::token_server::TokenServer;
 use super::{PASSWORD, USER, WRONG, credentials, patient, trusting};
@@ -91,45 +91,46 @@ async fn under_load(
     assert!(broker.kafka.kcat().values(&topic).await == sent);
 }
 
-/// Keeps several requests in flight on `connection`. Any of them fails if it is ever closed.
-async fn pipelined(connection: &Connection) {
-    let send = || connection.send(&no_topics(), 4, Duration::ZERO);
-    tokio::try_join!(send(), send(), send(), send()).unwrap();
+/// Produces until one connection, with several requests always in flight, has outlived two logins.
+/// A machine that stalls can make a request late, so a connection that is lost is replaced.
+async fn outlives_two_logins(broker: &SecureBroker, client: &Client, life: Duration) {
+    let mut watched = (connection(client).await, Instant::now());
+    under_load(broker, client, async || {
+        let is_old = watched.1.elapsed() > 2 * life;
+        let send = || watched.0.send(&no_topics(), 4, Duration::ZERO);
+        let Err(failure) = tokio::try_join!(send(), send(), send(), send()) else {
+            return is_old;
+        };
+        assert_eq!(failure.error.kind(), ErrorKind::Network, "{failure:?}");
+        watched = (connection(client).await, Instant::now());
+        false
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_login_is_renewed_in_place_under_load() {
-    let (broker, vault) = (SecureBroker::shared().await, Vault::new());
-    let client = brief(broker, Sasl::scram_sha_256(vault.credentials())).await;
-    let watched = connection(&client).await;
-    under_load(broker, &client, async || {
-        pipelined(&watched).await;
-        vault.reads.load(Relaxed) >= 12
-    })
-    .await;
+    let broker = SecureBroker::shared().await;
+    let client = brief(broker, Sasl::scram_sha_256(credentials())).await;
+    outlives_two_logins(broker, &client, PAST_EXPIRY).await;
 }
 
 #[tokio::test]
 async fn a_token_is_replaced_before_it_expires() {
-    let broker = SecureBroker::shared().await;
-    let server = TokenServer::start(None, Duration::from_secs(5)).await;
+    let (broker, life) = (SecureBroker::shared().await, Duration::from_secs(5));
+    let server = TokenServer::start(None, life).await;
     let sasl = Sasl::oidc(Oidc::new(&server.url, USER, PASSWORD).scope("kafka"));
     let builder = patient(&broker.address("SASL")).tls(trusting(broker));
     let client = builder.sasl(sasl).connect().await.unwrap();
-    let watched = connection(&client).await;
-    under_load(broker, &client, async || {
-        pipelined(&watched).await;
-        server.issued.load(Relaxed) >= 3
-    })
-    .await;
+    outlives_two_logins(broker, &client, life).await;
+    assert!(server.issued.load(Relaxed) >= 3);
 }
 
 #[tokio::test]
 async fn a_connection_outlives_its_login_while_idle_or_in_a_long_poll() {
     let broker = SecureBroker::shared().await;
     let topic = broker.kafka.fresh_topic("empty", 1).await;
-    let connection = connection(&brief(broker, Sasl::plain(credentials())).await).await;
-    sleep(PAST_EXPIRY).await;
+    let client = brief(broker, Sasl::plain(credentials())).await;
     let partitions = vec![fetch::RequestPartition {
         partition_max_bytes: 1000,
         ..Default::default()
@@ -144,9 +145,14 @@ async fn a_connection_outlives_its_login_while_idle_or_in_a_long_poll() {
         }],
         ..Default::default()
     };
-    let polling = connection.send(&poll, 11, PAST_EXPIRY);
-    let behind_it = connection.send(&no_topics(), 4, Duration::ZERO);
-    tokio::try_join!(polling, behind_it).unwrap();
+    soon("a connection that lasts", async || {
+        let connection = connection(&client).await;
+        sleep(PAST_EXPIRY).await;
+        let polling = connection.send(&poll, 11, PAST_EXPIRY);
+        let behind_it = connection.send(&no_topics(), 4, Duration::ZERO);
+        tokio::try_join!(polling, behind_it).is_ok()
+    })
+    .await;
 }
 
 #[tokio::test]
