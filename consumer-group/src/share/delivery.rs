@@ -37,12 +37,21 @@ impl ShareDelivery {
     /// Gives the record back, to go to any member at once.
     ///
     /// The broker **discards** a record that has used up the group's delivery limit, which is 5
-    /// by default. To outlast an outage, hold the delivery and try again yourself.
+    /// by default. To outlast an outage, hold the delivery, try again yourself, and call
+    /// [`keep_alive`](Self::keep_alive) each time.
     pub fn release(self) {}
 
     /// Marks the record as one that cannot be handled. It is not delivered again.
     pub fn reject(mut self) {
         self.verdict = Verdict::Reject;
+    }
+
+    /// Says that work on the record is going on, so that its lock is renewed for another maximum
+    /// poll interval from now.
+    pub fn keep_alive(&self) {
+        if let Some(session) = lock(&self.shared.state).sessions.get_mut(&self.broker) {
+            session.ledger.keep_alive(self.ticket, Instant::now());
+        }
     }
 
     /// How many times members of the group have acquired the record, counting this time.

@@ -68,7 +68,7 @@ struct Entry {
     last: i64,
     delivery_count: i16,
     stage: Stage,
-    /// When it was acquired, delivered or settled, whichever came last.
+    /// When it was acquired, delivered, kept alive or settled, whichever came last.
     since: Instant,
     /// No later than the broker began its lock's term. `None` if the lock is gone.
     locked_at: Option<Instant>,
@@ -235,11 +235,22 @@ impl Ledger {
         Ok(None)
     }
 
-    /// False if a later delivery of the record has taken this one's place.
+    /// `None` if a later delivery of the record has taken this one's place.
+    fn held_under(&mut self, ticket: Ticket) -> Option<&mut Entry> {
+        let entry = self.entries.get_mut(&(ticket.part, ticket.offset))?;
+        matches!(entry.stage, Stage::Held { serial, .. } if serial == ticket.serial)
+            .then_some(entry)
+    }
+
+    pub fn keep_alive(&mut self, ticket: Ticket, now: Instant) {
+        if let Some(entry) = self.held_under(ticket) {
+            entry.since = now;
+        }
+    }
+
+    /// Returns whether the verdict was taken.
     pub fn settle(&mut self, ticket: Ticket, verdict: Verdict, now: Instant) -> bool {
-        let entry = self.entries.get_mut(&(ticket.part, ticket.offset));
-        let is_current = |entry: &&mut Entry| matches!(entry.stage, Stage::Held { serial, .. } if serial == ticket.serial);
-        let Some(entry) = entry.filter(is_current) else {
+        let Some(entry) = self.held_under(ticket) else {
             return false;
         };
         (entry.stage, entry.since) = (Stage::Settled(verdict), now);

@@ -42,6 +42,18 @@ fn a_lock_is_renewed_until_the_handler_counts_as_stuck() {
 }
 
 #[test]
+fn a_handler_that_shows_life_keeps_its_record() {
+    let mut world = world(1);
+    let ticket = world.next();
+    for _ in 0..4 {
+        world.pass(200 * SECOND);
+        let session = world.state.sessions.get_mut(&LEADER).unwrap();
+        session.ledger.keep_alive(ticket, world.now);
+    }
+    assert_eq!((world.locked(), world.problems()), (1, vec![]));
+}
+
+#[test]
 fn without_renewal_a_late_accept_is_reported_and_not_sent() {
     let mut world = world(1);
     world.version = 1;
