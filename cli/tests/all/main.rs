@@ -9,4 +9,5 @@ mod exec;
 mod produce;
 mod real;
 mod run;
+mod share;
 mod usage;

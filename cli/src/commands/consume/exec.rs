@@ -30,11 +30,11 @@ pub struct Args {
 
     /// The most commands that run at a time
     #[arg(long, value_name = "N", requires = "exec", default_value = "16")]
-    concurrency: NonZeroUsize,
+    pub concurrency: NonZeroUsize,
 
     /// Give up on a record after N attempts. By default there is no limit
     #[arg(long, value_name = "N", requires = "exec")]
-    attempts: Option<NonZeroU32>,
+    pub attempts: Option<NonZeroU32>,
 
     /// Send a record that is given up to this topic, instead of stopping
     #[arg(long, value_name = "TOPIC", requires = "exec")]

@@ -5,6 +5,9 @@ mod format;
 mod print;
 #[cfg(unix)]
 mod script;
+mod share;
+#[cfg(unix)]
+mod share_exec;
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -43,6 +46,13 @@ pub struct Args {
     /// Join this consumer group. A record is acknowledged once it is flushed to stdout
     #[arg(short = 'G', long)]
     group: Option<String>,
+
+    /// The group is a share group: its members take single records from the same partitions
+    ///
+    /// Where it starts is its own setting, share.auto.offset.reset. The default is the end.
+    #[arg(long, requires = "group")]
+    #[arg(conflicts_with_all = ["offset", "exit_at_end", "on_gap", "order", "dead_letter"])]
+    share: bool,
 
     /// Where to start: beginning, end, an offset N, -N from the end, s@MILLIS, or stored
     ///
@@ -118,6 +128,9 @@ impl Args {
             }
             return print::print(&mut reader?, &style, limit, stop).await;
         };
+        if self.share {
+            return share::run(&self, group, &style, limit, stop).await;
+        }
         let Some(consumer) = stop.or(self.join(group)).await else {
             return Ok(());
         };

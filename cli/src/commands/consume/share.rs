@@ -1,0 +1,69 @@
+//! `consume --share`: a member of a share group.
+
+use std::time::Duration;
+
+use steady_kafka::{Message, ShareConsumer, ShareDelivery};
+
+use super::Args;
+use super::format::Style;
+use super::print::{Source, print};
+use crate::exit::{Failure, Result};
+use crate::signal::Stop;
+
+/// Enough to send the last verdicts, even once the grace has ended.
+const SHORTEST_CLOSE: Duration = Duration::from_secs(1);
+
+impl Source for ShareConsumer {
+    type Item = ShareDelivery;
+
+    async fn next(&mut self) -> steady_kafka::Result<Option<ShareDelivery>> {
+        self.recv().await
+    }
+
+    fn message(delivery: &ShareDelivery) -> &Message {
+        delivery
+    }
+
+    fn acknowledge(delivery: ShareDelivery) {
+        delivery.accept();
+    }
+}
+
+pub async fn run(args: &Args, group: &str, style: &Style, limit: u64, stop: &Stop) -> Result {
+    let Some(consumer) = stop.or(join(args, group, limit)).await else {
+        return Ok(());
+    };
+    let mut consumer = consumer?;
+    let handled = match args.exec.exec {
+        None => print(&mut consumer, style, limit, stop).await,
+        #[cfg(unix)]
+        Some(_) => super::share_exec::run(&consumer, &args.exec, limit, stop).await,
+        #[cfg(not(unix))]
+        Some(_) => Err(Failure::usage("--exec needs a Unix shell")),
+    };
+    let closed = consumer.close(stop.grace().max(SHORTEST_CLOSE)).await;
+    Failure::gravest(
+        handled,
+        closed.map_err(|why| Failure::failed(why.to_string())),
+    )
+}
+
+async fn join(args: &Args, group: &str, limit: u64) -> Result<ShareConsumer> {
+    if args.topics.iter().any(|topic| topic.starts_with('^')) {
+        return Err(Failure::usage(
+            "a share group takes no topic pattern: name each topic",
+        ));
+    }
+    let client = args.connection.connect().await?;
+    let mut builder = ShareConsumer::builder(&client, group);
+    // A record that is acquired and left over loses one of its deliveries. This way no more are
+    // left over than the next such run takes.
+    if limit < 500 {
+        builder = builder.max_acquired(limit.max(1) as usize);
+    }
+    let builder = args
+        .topics
+        .iter()
+        .fold(builder, |builder, topic| builder.topic(topic));
+    Ok(builder.join().await?)
+}

@@ -1,0 +1,87 @@
+//! `consume --share --exec`: runs commands on a share group's records.
+//!
+//! A record whose command fails is kept and tried again here. Releasing it would use up the
+//! group's delivery limit in moments, and the broker would discard it.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use steady_kafka::{ShareConsumer, ShareDelivery};
+
+use super::exec::Args;
+use super::script::{Script, is_stdout_closed};
+use crate::exit::{Failure, Result};
+use crate::signal::Stop;
+
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
+
+/// Takes `limit` records, or fewer after a signal or an error, and lets their commands finish.
+pub async fn run(consumer: &ShareConsumer, args: &Args, mut limit: u64, stop: &Stop) -> Result {
+    let script = Script::new(args.exec.clone().unwrap_or_default());
+    let (mut running, mut result) = (FuturesUnordered::new(), Ok(()));
+    while limit > 0 || !running.is_empty() {
+        let has_room = limit > 0 && running.len() < args.concurrency.get();
+        let flow = tokio::select! {
+            biased;
+            () = stop.expired() => {
+                let message = "stopped while commands were running: their records will come again";
+                return Failure::gravest(result, Err(Failure::failed(message)));
+            }
+            () = stop.requested(), if limit > 0 => ControlFlow::Break(Ok(())),
+            Some(flow) = running.next() => flow,
+            next = consumer.recv(), if has_room => match next {
+                Ok(Some(delivery)) => {
+                    limit -= 1;
+                    running.push(handle(delivery, &script, args, stop));
+                    ControlFlow::Continue(())
+                }
+                ended => ControlFlow::Break(ended.map(drop).map_err(Failure::from)),
+            },
+        };
+        if let ControlFlow::Break(why) = flow {
+            (limit, result) = (0, result.and(why));
+        }
+    }
+    result
+}
+
+/// Breaks if no more records should be taken. This one is then released.
+async fn handle(
+    delivery: ShareDelivery,
+    script: &Script,
+    args: &Args,
+    stop: &Stop,
+) -> ControlFlow<Result> {
+    let (mut attempt, mut delay) = (0u32, FIRST_DELAY);
+    while let Err(error) = script.run(&delivery).await {
+        attempt = attempt.saturating_add(1);
+        let (topic, partition) = (delivery.topic(), delivery.partition());
+        let what = format!(
+            "{topic} partition {partition} offset {}: {error}",
+            delivery.offset()
+        );
+        if is_stdout_closed() {
+            return ControlFlow::Break(Ok(()));
+        } else if (args.attempts).is_some_and(|most| attempt >= most.get() || error.is_permanent())
+        {
+            tracing::warn!("{what}. The record is rejected after attempt {attempt}");
+            delivery.reject();
+            return ControlFlow::Continue(());
+        } else if error.is_permanent() {
+            let message = format!("{what}. Give --attempts to have such a record rejected");
+            return ControlFlow::Break(Err(Failure::failed(message)));
+        } else if attempt.is_power_of_two() {
+            tracing::warn!("{what}. Trying again after attempt {attempt}");
+        }
+        delivery.keep_alive();
+        if stop.or(tokio::time::sleep(delay)).await.is_none() {
+            return ControlFlow::Break(Ok(()));
+        }
+        delay = LONGEST_DELAY.min(delay * 2);
+    }
+    delivery.accept();
+    ControlFlow::Continue(())
+}

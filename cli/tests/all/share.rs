@@ -1,0 +1,70 @@
+//! `consume --share`, on a real broker.
+
+use steady_kafka_integration_tests::{Cluster, V4_4, unique};
+use tempfile::TempDir;
+
+use crate::run::{Run, cluster, command, numbers, on};
+
+/// The arguments that read a new topic of `count` records from its beginning.
+async fn queue(count: usize) -> String {
+    let kafka = Cluster::shared(V4_4).await;
+    let group = unique("cli");
+    (kafka.configure_group(&group, "share.auto.offset.reset", "earliest")).await;
+    let topic = kafka.fresh_topic("cli", 1).await;
+    kafka
+        .kcat()
+        .produce(&topic, numbers(0..count).lines())
+        .await;
+    format!(
+        "consume -b {} -t {topic} -G {group} --share",
+        kafka.bootstrap()
+    )
+}
+
+#[tokio::test]
+async fn what_one_run_has_printed_the_next_does_not() {
+    let queue = queue(50).await;
+    for range in [0..20, 20..50] {
+        let ended = Run::start(&format!("{queue} -c {}", range.len()))
+            .end()
+            .await;
+        ended.expect(0, "aborted transactions");
+        assert_eq!(ended.stdout, numbers(range));
+    }
+}
+
+#[tokio::test]
+async fn a_failing_command_is_tried_past_the_delivery_limit_and_then_rejected() {
+    let (queue, dir) = (queue(3).await, TempDir::new().unwrap());
+    let script = r#"echo "$(cat)" >> tried; [ "$KAFKA_OFFSET" != 0 ]"#;
+    let mut run = command(&format!("{queue} -c 2 --attempts 6 --concurrency 1"));
+    run.args(["--exec", script]).current_dir(dir.path());
+    let ended = Run::of(&mut run).end().await;
+    ended.expect(0, "rejected after attempt 6");
+    let tried = std::fs::read_to_string(dir.path().join("tried")).unwrap();
+    assert_eq!(tried, "0\n".repeat(6) + "1\n");
+    assert_eq!(
+        Run::start(&format!("{queue} -c 1")).end().await.stdout,
+        "2\n"
+    );
+}
+
+#[tokio::test]
+async fn what_a_share_group_cannot_do_is_refused() {
+    let cluster = cluster(1);
+    for (flags, code, cause) in [
+        ("--share", 2, "--group"),
+        ("--share -G g -o beginning", 2, "cannot be used with"),
+        ("--share -G g -e", 2, "cannot be used with"),
+        (
+            "--share -G g --exec true --order key",
+            2,
+            "cannot be used with",
+        ),
+        ("--share -G g -t ^t", 2, "no topic pattern"),
+        ("--share -G g", 1, "need Kafka 4.2"),
+    ] {
+        let ended = on(&cluster, &format!("consume {flags}")).end().await;
+        ended.expect(code, cause);
+    }
+}
