@@ -44,8 +44,8 @@ pub struct Consumer {
 
 impl Consumer {
     /// Prepares a member of `group`. `start` applies where the group has no offset.
-    pub fn builder(client: &Client, group: impl Into<Arc<str>>, start: Start) -> ConsumerBuilder {
-        ConsumerBuilder::new(client, group.into(), start)
+    pub fn builder(client: &Client, group: impl AsRef<str>, start: Start) -> ConsumerBuilder {
+        ConsumerBuilder::new(client, group.as_ref().into(), start)
     }
 
     /// A handle for health, pausing, seeking, committing and shutting down.

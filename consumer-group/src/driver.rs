@@ -191,7 +191,7 @@ impl Driver {
                 .inspect(&mut report, inbox, &mut self.fetcher, now);
             inbox.rotate();
             // The error is withdrawn if the stall ends unseen, and repeated for as long as it lasts.
-            let stall = report.stall(self.patience.stall, now);
+            let stall = report.stall(self.patience.stall, inbox.counters.settlements, now);
             if stall.is_none()
                 || self
                     .stall_raised_at

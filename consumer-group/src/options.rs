@@ -44,8 +44,8 @@ impl Options {
 macro_rules! common_options {
     () => {
         /// Adds a topic, with the partitions that it has and those that it gains.
-        pub fn topic(mut self, topic: impl Into<std::sync::Arc<str>>) -> Self {
-            self.options.topics.insert(topic.into());
+        pub fn topic(mut self, topic: impl AsRef<str>) -> Self {
+            self.options.topics.insert(topic.as_ref().into());
             self
         }
 

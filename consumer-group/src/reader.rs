@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::Stream;
@@ -139,21 +138,23 @@ impl ReaderBuilder {
     common_options!();
 
     /// Adds one partition.
-    pub fn partition(mut self, topic: impl Into<Arc<str>>, partition: i32) -> Self {
+    pub fn partition(mut self, topic: impl AsRef<str>, partition: i32) -> Self {
         self.partitions
-            .insert(TopicPartition::new(topic, partition), None);
+            .insert(TopicPartition::new(topic.as_ref(), partition), None);
         self
     }
 
     /// Adds one partition, with a position of its own.
     pub fn partition_from(
         mut self,
-        topic: impl Into<Arc<str>>,
+        topic: impl AsRef<str>,
         partition: i32,
         position: impl Into<Position>,
     ) -> Self {
-        self.partitions
-            .insert(TopicPartition::new(topic, partition), Some(position.into()));
+        self.partitions.insert(
+            TopicPartition::new(topic.as_ref(), partition),
+            Some(position.into()),
+        );
         self
     }
 

@@ -16,7 +16,7 @@ pub async fn soon(what: &str, check: impl AsyncFnMut() -> bool) {
 pub async fn within(limit: Duration, what: &str, mut check: impl AsyncFnMut() -> bool) {
     let poll = async {
         while !check().await {
-            sleep(Duration::from_millis(50)).await;
+            sleep(limit / 2400).await;
         }
     };
     assert!(

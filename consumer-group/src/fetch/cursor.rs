@@ -85,6 +85,8 @@ pub(crate) struct Cursor {
     pub(super) full_since: Option<Instant>,
     /// Set from finding the beginning until the first record, when no gap can lose anything.
     pub(super) follows_beginning: bool,
+    /// Set until a reply has told where the log ends.
+    pub(super) needs_end: bool,
     unreadable_at: Option<i64>,
 }
 
@@ -109,6 +111,7 @@ impl Cursor {
             served: 0,
             full_since: None,
             follows_beginning: false,
+            needs_end: true,
             unreadable_at: None,
         }
     }
@@ -122,6 +125,7 @@ impl Cursor {
             (self.topic_id, self.route, self.end) = (TopicId::NONE, None, None);
         }
         (self.at, self.stop_at, self.unreadable_at) = (None, None, None);
+        self.needs_end = true;
         (self.asked, self.not_before, self.follows_beginning) = (None, None, false);
         match position {
             Position::Offset(offset) => self.place(Mark::at(offset)),

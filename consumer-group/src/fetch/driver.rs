@@ -66,8 +66,8 @@ struct Exchange {
     reply: FetchReply,
     ingest: Ingest,
     size: usize,
-    /// An empty reply before this means that the broker did not wait as it was asked to.
-    too_soon: Instant,
+    /// From when an empty reply shows that the broker waited, if it was asked to.
+    waited_by: Option<Instant>,
     received: u64,
 }
 
@@ -205,13 +205,14 @@ impl Fetcher {
         match connection.fetch(&plan.request, plan.version) {
             Ok(reply) => {
                 inbox.counters.fetches += 1;
-                let (too_soon, received) = (alarm.now + wait / 2, connection.received());
+                let waited_by = (!wait.is_zero()).then(|| alarm.now + wait / 2);
+                let received = connection.received();
                 source.exchange = Some(Exchange {
                     connection,
                     reply,
                     ingest,
                     size: plan.size,
-                    too_soon,
+                    waited_by,
                     received,
                 });
             }
@@ -383,7 +384,7 @@ impl Source {
         if let Some(mean) = ingest.bytes.checked_div(ingest.batches) {
             (self.batch_size, self.busy_at) = (mean, Some(now));
         }
-        if ingest.batches > 0 || now >= exchange.too_soon {
+        if ingest.batches > 0 || exchange.waited_by.is_some_and(|at| now >= at) {
             self.empties.reset();
         } else {
             self.not_before = Some(now + self.empties.next_delay());

@@ -17,6 +17,7 @@ use crate::inbox::{Inbox, Shared, Slot, Tenure};
 use crate::pending::Pending;
 
 const INTERVAL: Duration = Duration::from_secs(10);
+const ROUNDS_PER_FULL_CHECK: u32 = 6;
 
 type Ranges = BTreeMap<TopicPartition, Range<i64>>;
 
@@ -53,15 +54,13 @@ pub(crate) async fn log_ranges(
     ranges
 }
 
-/// Keeps the lag of paused, full and halted partitions true.
+/// Keeps the lag of paused, full and halted partitions true. Now and then it also checks those
+/// that look caught up, so that a fetch which wrongly reports no news cannot hide a backlog.
 #[derive(Default)]
 pub(super) struct EndWatch {
     asking: Pending<Ranges>,
     due: Option<Instant>,
-}
-
-fn is_unfetched(slot: &Slot) -> bool {
-    slot.tenure == Tenure::Owned && !slot.cursor.is_asking() && !slot.cursor.has_stopped()
+    rounds: u32,
 }
 
 impl EndWatch {
@@ -70,11 +69,19 @@ impl EndWatch {
             return;
         }
         self.due = Some(now + INTERVAL);
-        let slots = inbox.slots.iter().filter(|slot| is_unfetched(slot));
-        let (partitions, cluster): (Vec<_>, _) = (
-            slots.map(|s| s.partition.clone()).collect(),
-            cluster.clone(),
-        );
+        self.rounds = (self.rounds + 1) % ROUNDS_PER_FULL_CHECK;
+        let is_due = |slot: &&Slot| {
+            let cursor = &slot.cursor;
+            let is_unheard = !cursor.is_asking() || (self.rounds == 0 && cursor.is_caught_up());
+            slot.tenure == Tenure::Owned && !cursor.has_stopped() && is_unheard
+        };
+        let partitions: Vec<_> = inbox
+            .slots
+            .iter()
+            .filter(is_due)
+            .map(|s| s.partition.clone())
+            .collect();
+        let cluster = cluster.clone();
         self.asking.start(async move {
             log_ranges(&cluster, partitions.iter(), Isolation::ReadUncommitted).await
         });
@@ -86,10 +93,11 @@ impl EndWatch {
         };
         shared.with(|inbox| {
             for (partition, Range { end, .. }) in ranges {
-                if let Some(slot) = inbox
-                    .slots
-                    .named(&partition)
-                    .filter(|slot| is_unfetched(slot))
+                if let Some(slot) = inbox.slots.named(&partition)
+                    && slot
+                        .cursor
+                        .end
+                        .is_none_or(|known| known.high_watermark < end)
                 {
                     // The next fetch will tell whether a transaction hides any of it.
                     slot.cursor.end = Some(LogEnd {

@@ -159,6 +159,7 @@ impl Ingest {
             cursor.cancel_request();
             return None;
         }
+        cursor.needs_end = false;
         let is_committed_only = rules.isolation == Isolation::ReadCommitted;
         if head.high_watermark >= 0 {
             let stable = Some(head.last_stable_offset).filter(|&o| is_committed_only && o >= 0);

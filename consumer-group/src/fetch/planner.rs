@@ -194,12 +194,21 @@ impl Planner {
         for id in hungry {
             let slot = inbox.slots.get(id)?;
             let (cursor, partition) = (&slot.cursor, slot.partition.clone());
+            if cursor.needs_end {
+                target.session.expect(&partition);
+            }
+            // A caught-up partition's size does not depend on how the others are doing.
+            let sharers = if cursor.is_caught_up() {
+                ids.len()
+            } else {
+                conditions.behind
+            };
             let max_bytes = if version >= FIRST_WITH_TOTAL {
                 conditions
-                    .per_partition(cursor.batch_size)
+                    .per_partition(sharers, cursor.batch_size)
                     .min(self.settings.partition_fetch_max_bytes)
             } else if promised < size || cursor.is_caught_up() {
-                conditions.per_partition_without_total(cursor.batch_size)
+                conditions.per_partition_without_total(sharers, cursor.batch_size)
             } else {
                 continue;
             };
@@ -267,7 +276,7 @@ impl Planner {
                 inbox.hungry_below = inbox.hungry_below.max(Some(low_water));
                 continue;
             }
-            if slot.cursor.end.is_none() {
+            if slot.cursor.needs_end {
                 wait = Duration::ZERO;
             }
             slot.cursor.full_since = None;

@@ -78,6 +78,14 @@ impl Session {
         self.id = id;
     }
 
+    /// Makes sure that the next reply tells of `partition`. A session leaves out one that it has
+    /// told of before and has no news of.
+    pub(super) fn expect(&mut self, partition: &TopicPartition) {
+        if self.known.contains_key(partition) {
+            self.reset();
+        }
+    }
+
     /// The broker's picture of the session is in doubt.
     pub(super) fn reset(&mut self) {
         self.epoch = 0;

@@ -39,10 +39,10 @@ impl Conditions {
         (2 * self.total() / self.behind.max(1)).max(MIB.min(self.limit))
     }
 
-    /// The size for one partition, where the total also applies. A broker cuts the last batch
+    /// The size for one of `sharers`, where the total also applies. A broker cuts the last batch
     /// short, so several batches must fit. It changes rarely, as a change must be sent.
-    pub(super) fn per_partition(&self, batch_size: usize) -> usize {
-        let share = self.total() / self.behind.max(1);
+    pub(super) fn per_partition(&self, sharers: usize, batch_size: usize) -> usize {
+        let share = self.total() / sharers.max(1);
         share
             .max(batch_size.saturating_mul(4))
             .clamp(MIB, 1 << 30)
@@ -50,10 +50,8 @@ impl Conditions {
     }
 
     /// Before Fetch v3 there is no total, and a message larger than this never arrives.
-    pub(super) fn per_partition_without_total(&self, batch_size: usize) -> usize {
-        (self.total() / self.behind.max(1))
-            .max(batch_size)
-            .max(1024)
+    pub(super) fn per_partition_without_total(&self, sharers: usize, batch_size: usize) -> usize {
+        (self.total() / sharers.max(1)).max(batch_size).max(1024)
     }
 
     /// Whether to ask for a single batch. That costs a round trip for each, but on a thin link the

@@ -113,6 +113,9 @@ impl Group {
     /// Looks at the caller's progress, and forgets lost partitions that hold no work.
     pub(crate) fn tick(&mut self, inbox: &mut Inbox, now: Instant) {
         self.progress.observe(inbox, now);
+        inbox
+            .pace
+            .fit_into(self.membership.standing.rebalance_timeout);
         let holds_work = |slot: &Slot| slot.ledger.out() > 0 || has_uncommitted(slot);
         let is_spent = |slot: &Slot| {
             slot.tenure == Tenure::Lost && (self.terms.external_offsets || !holds_work(slot))

@@ -41,8 +41,10 @@ impl Group {
             report.add(trouble.finding(ProblemKind::TopicMissing), false);
         }
         if let Some(lapse) = self.progress.lapse {
-            // A runner waits for its handlers, whose late work counts.
-            return report.add(self.lapse_finding(lapse, inbox), !inbox.is_scheduled);
+            // A caller that asks again has ended the other lapse, and needs no error about it.
+            // Nor does a runner, which waits for its handlers.
+            let blocks = lapse == Lapse::Holding && !inbox.is_scheduled;
+            return report.add(self.lapse_finding(lapse, inbox), blocks);
         }
         // Without a coordinator everything below fails too, and would only hide the cause.
         if let Some(trouble) = self.coordinator.trouble().as_ref().filter(lasting) {

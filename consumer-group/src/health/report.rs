@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, ConsumerSettings, Finding};
-use steady_kafka_client::{Error, ErrorKind};
+use steady_kafka_client::{ErrorKind, ProblemKind};
 use tokio::time::Instant;
+
+use crate::inbox::Stall;
 
 /// How long each kind of trouble may last before it is a problem. Most of it heals by itself.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +63,7 @@ impl Report {
     }
 
     /// The error for a consumer that has been unable to work for `timeout`.
-    pub(crate) fn stall(&self, timeout: Duration, now: Instant) -> Option<Error> {
+    pub(crate) fn stall(&self, timeout: Duration, settlements: u64, now: Instant) -> Option<Stall> {
         let blocker = self
             .blocker
             .as_ref()
@@ -70,6 +72,13 @@ impl Report {
         let error = blocker.cause.clone().context(format_args!(
             "the consumer has been unable to work for {seconds} s"
         ));
-        Some(error.with_kind(ErrorKind::Stalled))
+        let is_callers = matches!(
+            blocker.kind,
+            ProblemKind::HandlerStuck | ProblemKind::HeldRecords
+        );
+        Some(Stall {
+            error: error.with_kind(ErrorKind::Stalled),
+            settlements: is_callers.then_some(settlements),
+        })
     }
 }

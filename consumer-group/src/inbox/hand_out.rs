@@ -72,7 +72,11 @@ impl Inbox {
                 _ => {}
             }
         }
-        self.stall.take().map(Take::Error)
+        let stall = self.stall.take()?;
+        let is_current = stall
+            .settlements
+            .is_none_or(|count| count == self.counters.settlements);
+        is_current.then_some(Take::Error(stall.error))
     }
 
     #[inline]

@@ -23,7 +23,7 @@ pub(crate) use piece::{Handed, Piece};
 pub(crate) use scheduled::{Failing, Failures, Leave};
 pub(crate) use slot::{Slot, Tenure};
 pub(crate) use slots::{FetchTicket, SlotId, Ticket};
-pub(crate) use state::{Counters, Inbox, Notice};
+pub(crate) use state::{Counters, Inbox, Notice, Stall};
 use steady_kafka_client::internal::lock;
 use tokio::sync::Notify;
 

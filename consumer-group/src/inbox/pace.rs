@@ -22,6 +22,11 @@ impl Pace {
         }
     }
 
+    /// A handover must not wait longer for a batch either, and old brokers allow it less time.
+    pub(crate) fn fit_into(&mut self, time: Duration) {
+        self.target = self.target.min(time / 4);
+    }
+
     pub(super) fn limit(&self) -> usize {
         self.limit
     }

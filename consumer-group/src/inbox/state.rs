@@ -21,6 +21,14 @@ pub(crate) enum Notice {
     Lost(Vec<TopicPartition>),
 }
 
+/// The error for a consumer that cannot work.
+#[derive(Debug)]
+pub(crate) struct Stall {
+    pub(crate) error: Error,
+    /// If the caller's own records are the cause, the count of settlements. One more ends it.
+    pub(crate) settlements: Option<u64>,
+}
+
 /// Who to wake once the lock is released.
 #[derive(Default)]
 pub(super) struct Signals {
@@ -73,7 +81,7 @@ pub(crate) struct Inbox {
     pub(super) announcement: Option<u64>,
     pub(super) announcements: u64,
     /// The error that the next receive returns, for as long as it is true.
-    pub(super) stall: Option<Error>,
+    pub(super) stall: Option<Stall>,
     pub(super) waiting: Option<Waker>,
     /// Whether the receiver takes events, and so must hear of a revocation before it ends.
     pub(super) takes_events: bool,
@@ -205,7 +213,7 @@ impl Inbox {
         self.wake_driver();
     }
 
-    pub(crate) fn set_stall(&mut self, stall: Option<Error>) {
+    pub(crate) fn set_stall(&mut self, stall: Option<Stall>) {
         self.stall = stall;
         if self.stall.is_some() {
             self.wake_receiver();

@@ -1,1 +1,172 @@
+//! The inbox against a model in which each offset is simply acknowledged or not.
 
+use std::collections::BTreeSet;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use proptest::prelude::*;
+use steady_kafka_client::internal::ConsumerSettings;
+use steady_kafka_protocol::compression::Codec;
+use steady_kafka_protocol::record::{BatchBuilder, BatchHeader, RawBatch};
+use tokio::time::Instant;
+
+use super::*;
+use crate::fetch::Cursor;
+use crate::position::Mark;
+use crate::receiver::Receiver;
+use crate::{Batch, TopicPartition};
+
+const RUN_AHEAD: usize = 12;
+const PER_BATCH: i64 = 5;
+const END: i64 = 8 * PER_BATCH;
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Receive(usize),
+    Acknowledge(usize),
+    AcknowledgeFirst(usize),
+    GiveBack(usize),
+    EndBackOff,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        4 => (1..7usize).prop_map(Step::Receive),
+        3 => any::<usize>().prop_map(Step::Acknowledge),
+        1 => any::<usize>().prop_map(Step::AcknowledgeFirst),
+        1 => any::<usize>().prop_map(Step::GiveBack),
+        1 => Just(Step::EndBackOff),
+    ]
+}
+
+fn raw_batch(base_offset: i64) -> RawBatch {
+    let mut builder = BatchBuilder::new(Vec::new());
+    for _ in 0..PER_BATCH {
+        builder.push(0, None, Some(b"value"), std::iter::empty());
+    }
+    let (body, summary) = builder.finish();
+    let header = BatchHeader {
+        base_offset,
+        ..BatchHeader::new(summary, Codec::None)
+    };
+    let mut bytes = Bytes::from([&header.encode(&body)[..], &body].concat());
+    RawBatch::split(&mut bytes).unwrap().unwrap()
+}
+
+struct World {
+    receiver: Receiver,
+    slot: SlotId,
+    held: Vec<Batch>,
+    acknowledged: BTreeSet<i64>,
+}
+
+impl World {
+    fn new() -> Self {
+        let shared = Shared::new(Inbox::new(&ConsumerSettings {
+            run_ahead: RUN_AHEAD,
+            ..Default::default()
+        }));
+        let slot = shared.with(|inbox| {
+            let id = inbox
+                .add(TopicPartition::new("t", 0), Cursor::unplaced(1))
+                .id;
+            let slot = inbox.slots.get(id).unwrap();
+            for base in (0..END).step_by(PER_BATCH as usize) {
+                slot.enqueue(raw_batch(base), Mark::at(base), &mut inbox.budget);
+            }
+            slot.cursor.place(Mark::at(END));
+            inbox.offer(id);
+            id
+        });
+        let receiver = Receiver::new(shared, usize::MAX);
+        Self {
+            receiver,
+            slot,
+            held: Vec::new(),
+            acknowledged: BTreeSet::new(),
+        }
+    }
+
+    fn apply(&mut self, step: Step) {
+        let pick = |n: usize| n.checked_rem(self.held.len());
+        match step {
+            Step::Receive(count) => self.receive(count),
+            Step::Acknowledge(n) => {
+                if let Some(batch) = pick(n).map(|n| self.held.remove(n)) {
+                    self.acknowledged
+                        .extend(batch.iter().map(|record| record.offset()));
+                    batch.ack();
+                }
+            }
+            Step::AcknowledgeFirst(n) => {
+                // Of a longer batch, since its last record is settled only when it is dropped.
+                if let Some(batch) = pick(n)
+                    .map(|n| &self.held[n])
+                    .filter(|batch| batch.len() > 1)
+                {
+                    let first = batch.iter().next().unwrap();
+                    self.acknowledged.insert(first.offset());
+                    batch.ack_through(&first);
+                }
+            }
+            Step::GiveBack(n) => drop(pick(n).map(|n| self.held.remove(n))),
+            Step::EndBackOff => {
+                let later = Instant::now() + Duration::from_secs(60);
+                self.receiver
+                    .shared
+                    .with(|inbox| inbox.handle_retry_timeouts(later));
+            }
+        }
+        let lowest = (0..).find(|offset| !self.acknowledged.contains(offset));
+        let finished = self
+            .receiver
+            .shared
+            .with(|inbox| inbox.slots.get(self.slot).unwrap().finished());
+        assert_eq!(finished.map(|mark| mark.offset), lowest);
+    }
+
+    fn receive(&mut self, count: usize) {
+        let mut cx = Context::from_waker(Waker::noop());
+        let Poll::Ready(handed) = self.receiver.poll_records(&mut cx, Amount::UpTo(count)) else {
+            return;
+        };
+        let batch = Batch::new(handed.unwrap().unwrap());
+        let is_held = |offset| {
+            self.held
+                .iter()
+                .flatten()
+                .any(|record| record.offset() == offset)
+        };
+        let lowest = (0..)
+            .find(|offset| !self.acknowledged.contains(offset))
+            .unwrap();
+        for offset in batch.iter().map(|record| record.offset()) {
+            assert!(!self.acknowledged.contains(&offset) && !is_held(offset));
+            assert!(offset < lowest + RUN_AHEAD as i64);
+            assert!((0..offset).all(|o| {
+                self.acknowledged.contains(&o)
+                    || is_held(o)
+                    || batch.iter().any(|r| r.offset() == o)
+            }));
+        }
+        self.held.push(batch);
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn the_finished_offset_is_always_the_lowest_unacknowledged_and_all_can_finish(
+        steps in prop::collection::vec(step(), 0..60),
+    ) {
+        let mut world = World::new();
+        steps.into_iter().for_each(|step| world.apply(step));
+        for _ in 0..END {
+            [Step::EndBackOff, Step::Receive(3), Step::Acknowledge(0)].into_iter().for_each(|s| world.apply(s));
+        }
+        prop_assert_eq!(world.acknowledged.len() as i64, END);
+        prop_assert_eq!(world.receiver.shared.with(|inbox| inbox.budget.used()), 0);
+    }
+}

@@ -69,6 +69,7 @@ impl ClusterBuilder {
     }
 
     /// Sets a property on every broker, overriding the harness's own choice.
+    /// `{id}` in the value stands for the broker's id.
     pub fn property(mut self, name: &str, value: impl Display) -> Self {
         self.properties.push((name.to_owned(), value.to_string()));
         self

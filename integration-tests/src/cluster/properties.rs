@@ -79,7 +79,9 @@ impl Cluster {
             p.set("zookeeper.session.timeout.ms", 6000);
         }
         p.set("log.dirs", self.dir().join(format!("data-{id}")).display());
-        p.0.extend(self.settings.properties.iter().cloned());
+        for (name, value) in &self.settings.properties {
+            p.set(name, value.replace("{id}", &id.to_string()));
+        }
         self.write(&format!("broker-{id}"), &p)
     }
 

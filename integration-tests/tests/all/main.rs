@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod consuming;
 mod embedded;
 mod oracle;
 mod real;

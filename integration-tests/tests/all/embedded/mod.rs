@@ -1,5 +1,9 @@
 //! Tests against the embedded cluster, mostly on paused time.
+mod acknowledgement;
+mod outages;
 mod producer;
 mod producer_faults;
 mod producer_links;
+mod reader;
+mod rebalance;
 mod witnesses;

@@ -1,8 +1,11 @@
 //! Tests against real brokers.
 
 mod codec;
+mod consumer;
 mod fidelity;
+mod groups;
 mod harness;
+mod outages;
 mod producer;
 mod relay;
 mod security;

@@ -1,0 +1,6 @@
+//! The four outages and their kin, at true scale on paused time.
+
+mod old_broker;
+mod slow_handler;
+mod slow_link;
+mod stall;
