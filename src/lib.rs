@@ -9,6 +9,7 @@ pub use steady_kafka_client::{
     GroupOffsets, Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder,
     ProducerMetrics, Receipt, Record, Stored, Transaction, TransactionalProducer,
 };
+pub use steady_kafka_client::{admin, doctor};
 pub use steady_kafka_consumer_group::{
     Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Event, Health,
     Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth, PartitionState,

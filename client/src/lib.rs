@@ -2,10 +2,12 @@
 //!
 //! Programs use these types through the `steady-kafka` crate.
 
+pub mod admin;
 mod backoff;
 mod client;
 mod cluster;
 mod config;
+pub mod doctor;
 mod environment;
 mod error;
 mod health;
@@ -15,6 +17,7 @@ mod sasl;
 mod secret;
 mod task;
 mod tls;
+mod topic_partition;
 
 #[doc(hidden)]
 pub mod internal;
@@ -29,6 +32,7 @@ pub use producer::{
 };
 pub use sasl::{BearerToken, Credentials, Oidc, Sasl, SaslExchange, SaslMechanism};
 pub use tls::Tls;
+pub use topic_partition::TopicPartition;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

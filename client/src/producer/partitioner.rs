@@ -36,7 +36,7 @@ pub trait Partitioner: Send + Sync + 'static {
 impl Partitioning {
     /// The number whose remainder by the partition count is the key's partition.
     #[inline]
-    pub(super) fn hash(self, key: Option<&[u8]>) -> Option<u32> {
+    pub(crate) fn hash(self, key: Option<&[u8]>) -> Option<u32> {
         let key = key?;
         match self {
             Self::Murmur2 => Some(murmur2(key) & i32::MAX as u32),

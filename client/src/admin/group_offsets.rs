@@ -1,0 +1,252 @@
+//! Reading, changing and deleting a group's offsets.
+//!
+//! Offsets are changed only while a group has no members, since a member would overwrite them. The
+//! text that a consumer stored beside an offset is kept.
+
+use std::collections::BTreeMap;
+
+use steady_kafka_protocol::ErrorCode;
+use steady_kafka_protocol::messages::{
+    OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest, offset_commit, offset_delete,
+    offset_fetch,
+};
+
+use super::call::{Answers, Call, by_partition, by_topic, check, keys, mistake};
+use super::operation::Operation;
+use super::route::Route;
+use super::{Admin, GroupInfo, GroupKind, Results, share_offsets};
+use crate::TopicPartition;
+use crate::error::{Annotate, Error, Result, broker_error};
+
+const RIGHT_TO_READ: &str = "Describe on the group and its topics";
+const FETCH: Operation = Operation::reads("read the offsets of group", RIGHT_TO_READ);
+const ALTER: Operation = Operation::sets("set the offset of", "Read on the group and the topic");
+const DELETE: Operation = Operation::sets(
+    "delete the offset of",
+    "Delete on the group and Read on the topic",
+);
+
+/// The first version of OffsetFetch that can ask for all, and the last for one group.
+const FETCH_VERSIONS: (i16, i16) = (2, 7);
+/// The last version of OffsetCommit that takes topics by name.
+const LAST_COMMIT_BY_NAME: i16 = 9;
+
+/// Where a group stands in one partition.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Stored {
+    pub(super) offset: i64,
+    pub(super) metadata: String,
+    /// What a share group's coordinator has counted as unfinished.
+    pub(super) lag: Option<i64>,
+}
+
+impl Admin {
+    /// The next offset that a group will read in each partition where it has one. For a share
+    /// group, that is the first offset which is not finished. A missing group has none.
+    ///
+    /// # Errors
+    ///
+    /// See [`Admin`]. Topics that this principal may not describe are left out by the broker.
+    pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, i64>> {
+        let info = self.find_group(group).await?;
+        let stored = self.stored(group, info.as_ref()).await?;
+        Ok(stored.into_iter().map(|(at, s)| (at, s.offset)).collect())
+    }
+
+    /// Sets the next offset that a group will read, and makes the group if it is missing. A group
+    /// that has members is refused with the code `NON_EMPTY_GROUP`.
+    pub async fn alter_group_offsets(
+        &self,
+        group: &str,
+        offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
+    ) -> Results<TopicPartition> {
+        let offsets: Vec<_> = offsets.into_iter().collect();
+        let partitions: Vec<_> = offsets.iter().map(|(at, _)| at.clone()).collect();
+        let altered = self.alter(group, offsets).await;
+        altered.unwrap_or_else(|error| Results::failed(partitions, &error))
+    }
+
+    /// Forgets a group's offsets in some partitions, unless a member still subscribes to the topic.
+    /// A share group can only forget all partitions of a topic. Needs Kafka 2.4.
+    pub async fn delete_group_offsets(
+        &self,
+        group: &str,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> Results<TopicPartition> {
+        let partitions = keys(partitions);
+        let route = |_: &TopicPartition| Route::group(group);
+        let stored = match self.find_group(group).await {
+            Ok(Some(info)) if info.kind == GroupKind::Share => {
+                self.stored(group, Some(&info)).await
+            }
+            Ok(_) => {
+                return self
+                    .run(DELETE, partitions, route, |call, all| {
+                        delete(call, group, all)
+                    })
+                    .await;
+            }
+            Err(error) => Err(error),
+        };
+        match stored {
+            Ok(stored) => {
+                let ask = |call, all| share_offsets::delete(call, group, &stored, all);
+                self.run(DELETE, partitions, route, ask).await
+            }
+            Err(error) => Results::failed(partitions.into_iter().map(|(at, ())| at), &error),
+        }
+    }
+
+    pub(super) async fn stored(
+        &self,
+        group: &str,
+        info: Option<&GroupInfo>,
+    ) -> Result<BTreeMap<TopicPartition, Stored>> {
+        let is_share = info.is_some_and(|info| info.kind == GroupKind::Share);
+        let ask = |call, _| async move {
+            let found = match is_share {
+                true => share_offsets::fetch(call, group).await?,
+                false => self.fetch(call, group).await?,
+            };
+            let found = found.into_iter().map(|(at, stored)| Ok((at, stored?)));
+            let found = found.collect::<Result<BTreeMap<_, _>>>();
+            Ok(vec![(group.to_owned(), found)])
+        };
+        let found = self.run(FETCH, keys([group.to_owned()]), |id| Route::group(id), ask);
+        let mut found = found.await.only()?;
+        found.retain(|_, stored| stored.offset >= 0);
+        Ok(found)
+    }
+
+    async fn fetch(&self, call: Call, group: &str) -> Answers<TopicPartition, Stored> {
+        let (first_for_all, last) = FETCH_VERSIONS;
+        let mut request = OffsetFetchRequest {
+            group_id: group.into(),
+            topics: None,
+            ..Default::default()
+        };
+        if call.version::<OffsetFetchRequest>()? < first_for_all {
+            let view = self.cluster.describe(None).await?;
+            let topics = view
+                .topics
+                .values()
+                .map(|topic| offset_fetch::RequestTopic {
+                    name: topic.name.to_string(),
+                    partition_indexes: (0..topic.partitions.len() as i32).collect(),
+                    ..Default::default()
+                });
+            request.topics = Some(topics.collect());
+        }
+        let reply = call.send_up_to(&request, last).await?;
+        check(reply.error_code)?;
+        Ok(by_partition(
+            reply.topics,
+            |t| (t.name, t.partitions),
+            |p| {
+                let stored = Stored {
+                    offset: p.committed_offset,
+                    metadata: p.metadata.unwrap_or_default(),
+                    lag: None,
+                };
+                (p.partition_index, check(p.error_code).map(|()| stored))
+            },
+        ))
+    }
+
+    async fn alter(
+        &self,
+        group: &str,
+        offsets: Vec<(TopicPartition, i64)>,
+    ) -> Result<Results<TopicPartition>> {
+        if let Some((at, offset)) = offsets.iter().find(|(_, offset)| *offset < 0) {
+            return Err(mistake(format!(
+                "{offset}, given for {at}, is not an offset. Nothing was changed"
+            )));
+        }
+        let info = self.find_group(group).await?;
+        let route = |_: &TopicPartition| Route::group(group);
+        match &info {
+            Some(info) if info.is_live() => Err(is_live(group)),
+            Some(info) if info.kind == GroupKind::Share => {
+                let ask = |call, offsets| share_offsets::alter(call, group, offsets);
+                Ok(self.run(ALTER, offsets, route, ask).await)
+            }
+            _ => {
+                let old = self.stored(group, info.as_ref()).await?;
+                let with_metadata = |(at, offset)| {
+                    let old = old.get(&at).cloned().unwrap_or_default();
+                    (at, Stored { offset, ..old })
+                };
+                let offsets = offsets.into_iter().map(with_metadata).collect();
+                Ok(self
+                    .run(ALTER, offsets, route, |call, all| commit(call, group, all))
+                    .await)
+            }
+        }
+    }
+}
+
+fn is_live(group: &str) -> Error {
+    broker_error(ErrorCode::NON_EMPTY_GROUP).reworded(format!(
+        "group {group:?} has members, which would overwrite new offsets. Stop them first"
+    ))
+}
+
+async fn commit(
+    call: Call,
+    group: &str,
+    offsets: Vec<(TopicPartition, Stored)>,
+) -> Answers<TopicPartition> {
+    let request = OffsetCommitRequest {
+        group_id: group.into(),
+        topics: by_topic(
+            &offsets,
+            |partition_index, stored| offset_commit::RequestPartition {
+                partition_index,
+                committed_offset: stored.offset,
+                committed_metadata: Some(stored.metadata.clone()),
+                ..Default::default()
+            },
+            |name, partitions| offset_commit::RequestTopic {
+                name,
+                partitions,
+                ..Default::default()
+            },
+        ),
+        ..Default::default()
+    };
+    let reply = call.send_up_to(&request, LAST_COMMIT_BY_NAME).await?;
+    Ok(by_partition(
+        reply.topics,
+        |t| (t.name, t.partitions),
+        |p| match p.error_code {
+            // A member has joined since the group was looked at.
+            ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::REBALANCE_IN_PROGRESS => {
+                (p.partition_index, Err(is_live(group)))
+            }
+            code => (p.partition_index, check(code)),
+        },
+    ))
+}
+
+async fn delete(
+    call: Call,
+    group: &str,
+    partitions: Vec<(TopicPartition, ())>,
+) -> Answers<TopicPartition> {
+    let request = OffsetDeleteRequest {
+        group_id: group.into(),
+        topics: by_topic(
+            &partitions,
+            |partition_index, ()| offset_delete::RequestPartition { partition_index },
+            |name, partitions| offset_delete::RequestTopic { name, partitions },
+        ),
+    };
+    let reply = call.send(&request).await?;
+    check(reply.error_code)?;
+    Ok(by_partition(
+        reply.topics,
+        |t| (t.name, t.partitions),
+        |p| (p.partition_index, check(p.error_code)),
+    ))
+}

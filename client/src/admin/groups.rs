@@ -1,0 +1,351 @@
+//! Listing, describing and deleting groups of every kind.
+//!
+//! Each kind has a request of its own, and a coordinator answers "not found" to the wrong one. So
+//! they are tried in turn, and a group is missing only if none finds it.
+
+use std::fmt;
+
+use steady_kafka_protocol::ErrorCode;
+use steady_kafka_protocol::messages::consumer_protocol::Assignment;
+use steady_kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest,
+    ShareGroupDescribeRequest,
+};
+
+use super::call::{Answers, Call, check, check_with, left_out, listed, names};
+use super::facts::facts;
+use super::operation::Operation;
+use super::route::Route;
+use super::{Admin, Results};
+use crate::TopicPartition;
+use crate::error::{Annotate, Error, Result, broker_error};
+
+const LIST: Operation = Operation::reads("list the groups of broker", "Describe on the cluster");
+const DESCRIBE: Operation =
+    Operation::reads("describe group", "Describe on the group and its topics");
+const DELETE: Operation = Operation::once("delete group", "Delete on the group");
+
+/// The first version of ListGroups that tells kinds apart.
+const FIRST_WITH_KINDS: i16 = 5;
+
+/// The protocol that a group's members speak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GroupKind {
+    /// One of the members assigns the partitions. Also a group that only stores offsets.
+    Classic,
+    /// The broker assigns them (KIP-848).
+    Consumer,
+    /// Members share partitions, record by record (KIP-932).
+    Share,
+    /// Another, such as that of Kafka Streams. Its members are not shown.
+    Other,
+}
+
+impl fmt::Display for GroupKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Classic => "classic",
+            Self::Consumer => "consumer",
+            Self::Share => "share",
+            Self::Other => "other",
+        })
+    }
+}
+
+facts! {
+    /// A group in a broker's list.
+    struct GroupListing {
+        /// Its id.
+        id: String => &str,
+        /// Its protocol.
+        kind: GroupKind,
+        /// Its state in the broker's word, from Kafka 2.6.
+        state: Option<String> => Option<&str>,
+    }
+
+    /// A group and its members.
+    struct GroupInfo {
+        /// Its id.
+        id: String => &str,
+        /// Its protocol.
+        kind: GroupKind,
+        /// Its state in the broker's word, such as `Stable` or `Empty`.
+        state: String => &str,
+        /// The assignor in use.
+        assignor: Option<String> => Option<&str>,
+        /// The broker that coordinates it.
+        coordinator: i32,
+        /// Its members, by id.
+        members: Vec<MemberInfo> => &[MemberInfo],
+    }
+
+    /// A member of a group.
+    struct MemberInfo {
+        /// The id that it has in this group.
+        id: String => &str,
+        /// Its `group.instance.id`.
+        instance_id: Option<String> => Option<&str>,
+        /// Its `client.id`.
+        client_id: String => &str,
+        /// The address that it connects from.
+        host: String => &str,
+        /// The partitions that it reads, sorted.
+        partitions: Vec<TopicPartition> => &[TopicPartition],
+    }
+}
+
+impl GroupInfo {
+    /// Whether it has members, or is about to.
+    pub fn is_live(&self) -> bool {
+        !matches!(&*self.state, "Empty" | "Dead")
+    }
+}
+
+impl Admin {
+    /// The groups that each live broker coordinates, as far as this principal may describe them.
+    ///
+    /// # Errors
+    ///
+    /// If no broker says which brokers there are.
+    pub async fn list_groups(&self) -> Result<Results<i32, Vec<GroupListing>>> {
+        self.run_everywhere(LIST, |call| async move { list(&call).await })
+            .await
+    }
+
+    /// Describes groups of any kind. One that is missing has the code `GROUP_ID_NOT_FOUND`.
+    pub async fn describe_groups(
+        &self,
+        groups: impl IntoIterator<Item: Into<String>>,
+    ) -> Results<String, GroupInfo> {
+        self.run(
+            DESCRIBE,
+            names(groups),
+            |id| Route::group(id),
+            describe_each,
+        )
+        .await
+    }
+
+    /// Deletes groups and their offsets. One that has members is refused. Needs Kafka 1.1.
+    pub async fn delete_groups(
+        &self,
+        groups: impl IntoIterator<Item: Into<String>>,
+    ) -> Results<String> {
+        self.run(DELETE, names(groups), |id| Route::group(id), delete)
+            .await
+    }
+
+    /// The group, or `None` if its coordinator does not know it. Before Kafka 0.10.1 that includes
+    /// a group which has offsets and no members.
+    pub(super) async fn find_group(&self, id: &str) -> Result<Option<GroupInfo>> {
+        match self.describe_groups([id]).await.only() {
+            Err(error) if error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND.0) => Ok(None),
+            group => group.map(Some),
+        }
+    }
+}
+
+pub(super) fn no_such_group() -> Error {
+    let message = "there is no such group. Check the id; a group also expires with its offsets";
+    broker_error(ErrorCode::GROUP_ID_NOT_FOUND).reworded(message.into())
+}
+
+async fn list(call: &Call) -> Result<Vec<GroupListing>> {
+    let reply = call.send(&ListGroupsRequest::default()).await?;
+    check(reply.error_code)?;
+    let groups = reply.groups.into_iter().map(|group| GroupListing {
+        id: group.group_id,
+        kind: match &*group.group_type.to_ascii_lowercase() {
+            "" | "classic" => GroupKind::Classic,
+            "consumer" => GroupKind::Consumer,
+            "share" => GroupKind::Share,
+            _ => GroupKind::Other,
+        },
+        state: given(group.group_state),
+    });
+    let mut groups: Vec<_> = groups.collect();
+    groups.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(groups)
+}
+
+async fn describe_each(call: Call, groups: Vec<(String, ())>) -> Answers<String, GroupInfo> {
+    let call = &call;
+    let answers = groups.into_iter().map(|(id, ())| async move {
+        let group = describe(call, &id).await;
+        (id, group)
+    });
+    Ok(futures::future::join_all(answers).await)
+}
+
+async fn describe(call: &Call, id: &str) -> Result<GroupInfo> {
+    if let Some(group) = classic(call, id).await? {
+        return Ok(group);
+    }
+    if let Some(group) = consumer(call, id).await? {
+        return Ok(group);
+    }
+    if let Some(group) = share(call, id).await? {
+        return Ok(group);
+    }
+    if call.version::<ListGroupsRequest>()? >= FIRST_WITH_KINDS
+        && let Some(group) = list(call).await?.into_iter().find(|group| group.id == id)
+        && let (GroupKind::Other, Some(state)) = (group.kind, group.state)
+    {
+        return Ok(info(call, id, GroupKind::Other, state, String::new(), []));
+    }
+    Err(no_such_group())
+}
+
+/// Whether a reply describes the group. A kind that is switched off has no groups.
+fn is_found(code: ErrorCode, message: Option<String>) -> Result<bool> {
+    match code {
+        ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION => Ok(false),
+        code => check_with(code, message).map(|()| true),
+    }
+}
+
+async fn classic(call: &Call, id: &str) -> Result<Option<GroupInfo>> {
+    let request = DescribeGroupsRequest {
+        groups: vec![id.into()],
+        ..Default::default()
+    };
+    let group = call
+        .send(&request)
+        .await?
+        .groups
+        .pop()
+        .ok_or_else(left_out)?;
+    if !is_found(group.error_code, group.error_message)? || group.group_state == "Dead" {
+        return Ok(None);
+    }
+    let members = group.members.into_iter().map(|member| {
+        // Kafka Connect and others put assignments of their own there.
+        let assignment = Assignment::from_bytes(&member.member_assignment).ok();
+        let assignment = assignment.filter(|_| group.protocol_type == "consumer");
+        let topics = assignment.unwrap_or_default().assigned_partitions;
+        MemberInfo {
+            id: member.member_id,
+            instance_id: member.group_instance_id,
+            client_id: member.client_id,
+            host: member.client_host,
+            partitions: listed(topics, |t| (t.topic, t.partitions)),
+        }
+    });
+    Ok(Some(info(
+        call,
+        id,
+        GroupKind::Classic,
+        group.group_state,
+        group.protocol_data,
+        members,
+    )))
+}
+
+async fn consumer(call: &Call, id: &str) -> Result<Option<GroupInfo>> {
+    if call.version::<ConsumerGroupDescribeRequest>().is_err() {
+        return Ok(None);
+    }
+    let request = ConsumerGroupDescribeRequest {
+        group_ids: vec![id.into()],
+        ..Default::default()
+    };
+    let group = call
+        .send(&request)
+        .await?
+        .groups
+        .pop()
+        .ok_or_else(left_out)?;
+    let members = group.members.into_iter().map(|member| MemberInfo {
+        id: member.member_id,
+        instance_id: member.instance_id,
+        client_id: member.client_id,
+        host: member.client_host,
+        partitions: listed(member.assignment.topic_partitions, |t| {
+            (t.topic_name, t.partitions)
+        }),
+    });
+    let info = info(
+        call,
+        id,
+        GroupKind::Consumer,
+        group.group_state,
+        group.assignor_name,
+        members,
+    );
+    Ok(is_found(group.error_code, group.error_message)?.then_some(info))
+}
+
+async fn share(call: &Call, id: &str) -> Result<Option<GroupInfo>> {
+    if call.version::<ShareGroupDescribeRequest>().is_err() {
+        return Ok(None);
+    }
+    let request = ShareGroupDescribeRequest {
+        group_ids: vec![id.into()],
+        ..Default::default()
+    };
+    let group = call
+        .send(&request)
+        .await?
+        .groups
+        .pop()
+        .ok_or_else(left_out)?;
+    let members = group.members.into_iter().map(|member| MemberInfo {
+        id: member.member_id,
+        instance_id: None,
+        client_id: member.client_id,
+        host: member.client_host,
+        partitions: listed(member.assignment.topic_partitions, |t| {
+            (t.topic_name, t.partitions)
+        }),
+    });
+    let info = info(
+        call,
+        id,
+        GroupKind::Share,
+        group.group_state,
+        group.assignor_name,
+        members,
+    );
+    Ok(is_found(group.error_code, group.error_message)?.then_some(info))
+}
+
+fn info(
+    call: &Call,
+    id: &str,
+    kind: GroupKind,
+    state: String,
+    assignor: String,
+    members: impl IntoIterator<Item = MemberInfo>,
+) -> GroupInfo {
+    let mut members: Vec<_> = members.into_iter().collect();
+    members.sort_by(|a, b| a.id.cmp(&b.id));
+    for member in &mut members {
+        // Java's way to print an address that has no name.
+        member.host = member.host.trim_start_matches('/').into();
+    }
+    GroupInfo {
+        id: id.into(),
+        kind,
+        state,
+        assignor: given(assignor),
+        coordinator: call.connection.broker().id.0,
+        members,
+    }
+}
+
+fn given(text: String) -> Option<String> {
+    (!text.is_empty()).then_some(text)
+}
+
+async fn delete(call: Call, groups: Vec<(String, ())>) -> Answers<String> {
+    let groups_names = groups.into_iter().map(|(id, ())| id).collect();
+    let reply = call
+        .send(&DeleteGroupsRequest { groups_names })
+        .await?
+        .results
+        .into_iter();
+    Ok(reply
+        .map(|g| (g.group_id, check_with(g.error_code, g.error_message)))
+        .collect())
+}

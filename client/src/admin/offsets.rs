@@ -1,0 +1,149 @@
+//! Where partitions start and end, the offset at a time, and dropping old records.
+
+use steady_kafka_protocol::BrokerId;
+use steady_kafka_protocol::messages::{
+    DeleteRecordsRequest, ListOffsetsRequest, delete_records, list_offsets,
+};
+
+use super::call::{
+    Answers, BROKER_TIMEOUT_MS, Call, by_partition, by_topic, check, known, left_out, mistake,
+};
+use super::operation::Operation;
+use super::route::Route;
+use super::{Admin, Results};
+use crate::TopicPartition;
+use crate::error::{Error, ErrorKind};
+
+const LIST: Operation = Operation::reads("find an offset of", "Describe on the topic");
+const DELETE: Operation = Operation::sets("delete records of", "Delete on the topic");
+
+const START: i64 = -2;
+const END: i64 = -1;
+
+/// A place in a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OffsetAt {
+    /// The first offset that is kept.
+    Start,
+    /// The offset after the last replicated record.
+    End,
+    /// The first record at or after these milliseconds since 1970, or the end if there is none.
+    /// Needs Kafka 0.10.1.
+    Time(i64),
+}
+
+impl Admin {
+    /// The offset at a place in each partition.
+    pub async fn list_offsets(
+        &self,
+        places: impl IntoIterator<Item = (TopicPartition, OffsetAt)>,
+    ) -> Results<TopicPartition, i64> {
+        let places = places.into_iter().map(|(at, place)| match place {
+            OffsetAt::Start => (at, START),
+            OffsetAt::End => (at, END),
+            OffsetAt::Time(millis) => (at, millis.max(0)),
+        });
+        let places = places.collect();
+        self.run(LIST, places, Route::leader, list).await
+    }
+
+    /// Deletes for good the records below the offset given, and returns where each partition then
+    /// starts. Needs Kafka 0.11.
+    pub async fn delete_records(
+        &self,
+        before: impl IntoIterator<Item = (TopicPartition, i64)>,
+    ) -> Results<TopicPartition, i64> {
+        // On the wire -1 means everything, which must not be what a slip in arithmetic deletes.
+        let (sound, negative): (Vec<_>, Vec<_>) = before.into_iter().partition(|(_, n)| *n >= 0);
+        let mut results = self.run(DELETE, sound, Route::leader, delete).await;
+        for (at, offset) in negative {
+            let error = DELETE.failed(&at, mistake(format!("{offset} is not an offset")));
+            results.0.entry(at).or_insert(Err(error));
+        }
+        results
+    }
+}
+
+async fn list(call: Call, places: Vec<(TopicPartition, i64)>) -> Answers<TopicPartition, i64> {
+    let mut answers = Vec::new();
+    let (times, edges): (Vec<_>, Vec<_>) = places.into_iter().partition(|(_, at)| *at >= 0);
+    if call.version::<ListOffsetsRequest>()? == 0 {
+        // Version 0 would answer with the start of a log segment, which may be far off.
+        let error = Error::new(ErrorKind::Unsupported, "offsets by time need Kafka 0.10.1");
+        answers.extend(times.into_iter().map(|(at, _)| (at, Err(error.clone()))));
+    } else if !times.is_empty() {
+        // The end is asked for first, so that a record which comes in between is not passed over.
+        let ends: Vec<_> = times.iter().map(|(at, _)| (at.clone(), END)).collect();
+        let mut ends = std::collections::BTreeMap::from_iter(ask(&call, &ends).await?);
+        for (at, offset) in ask(&call, &times).await? {
+            let offset = match offset {
+                Ok(None) => ends.remove(&at).unwrap_or(Ok(None)),
+                found => found,
+            };
+            answers.push((at, offset));
+        }
+    }
+    if !edges.is_empty() {
+        answers.extend(ask(&call, &edges).await?);
+    }
+    let found = |offset: Option<i64>| offset.ok_or_else(left_out);
+    Ok(answers
+        .into_iter()
+        .map(|(at, offset)| (at, offset.and_then(found)))
+        .collect())
+}
+
+async fn ask(
+    call: &Call,
+    places: &[(TopicPartition, i64)],
+) -> Answers<TopicPartition, Option<i64>> {
+    let request = ListOffsetsRequest {
+        replica_id: BrokerId::NONE,
+        topics: by_topic(
+            places,
+            |partition_index, &timestamp| list_offsets::RequestPartition {
+                partition_index,
+                timestamp,
+                ..Default::default()
+            },
+            |name, partitions| list_offsets::RequestTopic { name, partitions },
+        ),
+        timeout_ms: BROKER_TIMEOUT_MS,
+        ..Default::default()
+    };
+    let reply = call.send(&request).await?;
+    Ok(by_partition(
+        reply.topics,
+        |t| (t.name, t.partitions),
+        |p| {
+            let offset = p.old_style_offsets.first().copied().or(known(p.offset));
+            (p.partition_index, check(p.error_code).map(|()| offset))
+        },
+    ))
+}
+
+async fn delete(call: Call, before: Vec<(TopicPartition, i64)>) -> Answers<TopicPartition, i64> {
+    let request = DeleteRecordsRequest {
+        topics: by_topic(
+            &before,
+            |partition_index, &offset| delete_records::RequestPartition {
+                partition_index,
+                offset,
+            },
+            |name, partitions| delete_records::RequestTopic { name, partitions },
+        ),
+        timeout_ms: BROKER_TIMEOUT_MS,
+    };
+    let reply = call.send(&request).await?;
+    Ok(by_partition(
+        reply.topics,
+        |t| (t.name, t.partitions),
+        |p| {
+            (
+                p.partition_index,
+                check(p.error_code).map(|()| p.low_watermark),
+            )
+        },
+    ))
+}

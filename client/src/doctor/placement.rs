@@ -1,0 +1,285 @@
+//! Which partitioner wrote a topic's keys.
+//!
+//! Clients differ in their default hash. A service that changes client without saying which it
+//! needs sends each key to another partition than before, and no error tells it so.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use futures::future::join_all;
+use steady_kafka_protocol::compression::Decompressor;
+use tokio::time::Instant;
+
+use super::fetch::{extents, fetch};
+use super::report::counted;
+use super::{Check, Step, Visit};
+use crate::admin::Admin;
+use crate::cluster::check_topic_name;
+use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::net::Lane;
+use crate::{Client, Partitioning, TopicPartition};
+
+/// Each partitioner, its name as a property and its best-known user.
+const KNOWN: [(Partitioning, &str, &str); 3] = [
+    (Partitioning::Murmur2, "murmur2", "Java"),
+    (Partitioning::Fnv1a, "fnv1a", "sarama"),
+    (
+        Partitioning::ConsistentRandom,
+        "consistent_random",
+        "librdkafka",
+    ),
+];
+
+const MOST_PARTITIONS: usize = 32;
+const RECORDS_PER_PARTITION: i64 = 100;
+/// The larger is for brokers before 0.10.1, which send nothing of a batch that does not fit.
+const FETCH_BYTES: [i32; 2] = [32 << 10, 2 << 20];
+const SAMPLING: Duration = Duration::from_secs(5);
+/// A verdict needs so many keys that chance would give it less often than this.
+const BY_CHANCE: f64 = 1e-3;
+
+/// A sample of a topic's newest keyed records, held against each known partitioner.
+///
+/// ```no_run
+/// # async fn example(kafka: steady_kafka_client::Client) -> steady_kafka_client::Result<()> {
+/// # use steady_kafka_client::{Partitioning, doctor::KeyPlacement};
+/// KeyPlacement::sample(&kafka, "orders").await?.require(Partitioning::Murmur2)?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct KeyPlacement {
+    topic: String,
+    partitions: usize,
+    keys: usize,
+    /// How many keys are where each of [`KNOWN`] would put them.
+    matching: [usize; KNOWN.len()],
+}
+
+impl KeyPlacement {
+    /// Reads up to 100 of the newest records from each of up to 32 partitions, for 5 s at most. It
+    /// joins no group.
+    ///
+    /// # Errors
+    ///
+    /// If the topic is missing or may not be read, or a sampled partition stays without a leader.
+    /// [`ErrorKind::Timeout`] if the link is too thin for any key to arrive.
+    ///
+    /// # Cancellation
+    ///
+    /// Dropping the future closes the connections that it opened.
+    pub async fn sample(client: &Client, topic: &str) -> Result<Self> {
+        Self::take(client, &Admin::new(client), topic, SAMPLING).await
+    }
+
+    /// How many different keys were seen.
+    pub fn keys(&self) -> usize {
+        self.keys
+    }
+
+    /// The partitioner that accounts for every key, if there were enough of them to rule out chance.
+    pub fn written_by(&self) -> Option<Partitioning> {
+        let mut fitting = KNOWN
+            .iter()
+            .filter(|(known, ..)| self.misplaced(*known) == 0);
+        let only = fitting.next().filter(|_| fitting.next().is_none())?;
+        let by_chance = (self.partitions as f64).powf(-(self.keys as f64));
+        (by_chance < BY_CHANCE).then_some(only.0)
+    }
+
+    /// Guards a producer that is about to write with `partitioning`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] if it would put any sampled key in another partition. The message
+    /// names the partitioner that fits, if one does.
+    pub fn require(&self, partitioning: Partitioning) -> Result<()> {
+        let misplaced = self.misplaced(partitioning);
+        if misplaced == 0 {
+            return Ok(());
+        }
+        let remedy = match self.written_by() {
+            Some(right) => format!("Set partitioner={}", names(right).0),
+            None => "Find out how its producers place keys before you write to it".into(),
+        };
+        let message = format!(
+            "{self}. The configured partitioner, {}, would put {misplaced} of them elsewhere, and \
+             their records would lose their order. {remedy}",
+            names(partitioning).0
+        );
+        Err(Error::new(ErrorKind::Config, message).with_topic(&self.topic))
+    }
+
+    fn misplaced(&self, partitioning: Partitioning) -> usize {
+        let found = KNOWN
+            .iter()
+            .zip(self.matching)
+            .find(|((known, ..), _)| *known == partitioning);
+        self.keys - found.map_or(0, |(_, matching)| matching)
+    }
+
+    fn of(topic: &str, partitions: usize, keys: &BTreeSet<(i32, Vec<u8>)>) -> Self {
+        let matching = KNOWN.map(|(known, ..)| {
+            let place =
+                |key: &[u8]| Some((known.hash(Some(key))? % partitions.max(1) as u32) as i32);
+            keys.iter()
+                .filter(|(index, key)| place(key) == Some(*index))
+                .count()
+        });
+        Self {
+            topic: topic.into(),
+            partitions,
+            keys: keys.len(),
+            matching,
+        }
+    }
+
+    async fn take(client: &Client, admin: &Admin, topic: &str, time: Duration) -> Result<Self> {
+        check_topic_name(topic)?;
+        let view = admin.view(Some(vec![topic.into()])).await?;
+        let partitions = view.topic(topic)?.partitions.len();
+        let step = partitions.div_ceil(MOST_PARTITIONS);
+        let chosen = (0..partitions as i32)
+            .step_by(step)
+            .map(|index| TopicPartition::new(topic, index));
+        let chosen: Vec<_> = chosen.collect();
+        let mut extents = extents(admin, &chosen).await?;
+        extents.retain(|(_, range)| !range.is_empty());
+
+        let (pool, deadline) = (client.cluster.pool(Lane::Fetch), Instant::now() + time);
+        let (view, pool) = (&view, &pool);
+        let fetches = extents.into_iter().map(|(at, range)| async move {
+            let connection = pool
+                .connect(view.leader(&at.topic, at.partition)?.0)
+                .await?;
+            let from = range.start.max(range.end - RECORDS_PER_PARTITION);
+            let [small, large] = FETCH_BYTES;
+            let mut fetched = fetch(&connection, &at, from, small, deadline).await?;
+            if fetched.is_whole && fetched.batches.is_empty() {
+                fetched = fetch(&connection, &at, from, large, deadline).await?;
+            }
+            Ok::<_, Error>((at, from, fetched))
+        });
+        let fetches = join_all(Vec::from_iter(fetches)).await;
+
+        let (mut keys, mut is_whole) = (BTreeSet::new(), true);
+        let (mut decompressor, most) = (
+            Decompressor::default(),
+            client.cluster.settings().consumer.inflated_max_bytes,
+        );
+        for result in fetches {
+            let (at, from, fetched) = result?;
+            is_whole &= fetched.is_whole;
+            for batch in fetched.batches.iter().filter(|batch| !batch.is_control()) {
+                let records = batch.open(&mut decompressor, most).map_err(|why| {
+                    Error::new(ErrorKind::Corrupt, format!("cannot read {at}: {why}"))
+                })?;
+                let newest = records
+                    .iter(records.all())
+                    .filter(|record| record.offset() >= from);
+                // Clients differ in whether an empty key is a key at all.
+                let found = newest
+                    .filter_map(|record| record.key())
+                    .filter(|key| !key.is_empty());
+                keys.extend(found.map(|key| (at.partition, key.to_vec())));
+            }
+        }
+        if keys.is_empty() && !is_whole {
+            return Err(Error::new(
+                ErrorKind::Timeout,
+                format!("no keyed record arrived in {time:?}"),
+            ));
+        }
+        Ok(Self::of(topic, partitions, &keys))
+    }
+}
+
+fn names(partitioning: Partitioning) -> (&'static str, &'static str) {
+    let found = KNOWN.iter().find(|(known, ..)| *known == partitioning);
+    found.map_or(("another", "another client"), |&(_, name, user)| {
+        (name, user)
+    })
+}
+
+impl fmt::Display for KeyPlacement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (topic, keys) = (&self.topic, counted(self.keys, "sampled key"));
+        match self.written_by().map(names) {
+            _ if self.partitions == 1 => write!(
+                f,
+                "topic {topic:?} has one partition, so any partitioner fits"
+            ),
+            _ if self.keys == 0 => write!(f, "the newest records of topic {topic:?} have no keys"),
+            Some((name, user)) => write!(
+                f,
+                "topic {topic:?} was written with {name}, the default of {user}, going by {keys}"
+            ),
+            None if self.matching.contains(&self.keys) => write!(
+                f,
+                "topic {topic:?} has only {keys}, too few to name its partitioner"
+            ),
+            None => {
+                let fits = KNOWN
+                    .iter()
+                    .zip(self.matching)
+                    .map(|((_, name, _), n)| format!("{name} fits {n}"));
+                write!(
+                    f,
+                    "no one partitioner accounts for the {keys} of topic {topic:?} ({}): its producers \
+                     differ or have a rule of their own, or partitions were added",
+                    fits.collect::<Vec<_>>().join(", ")
+                )
+            }
+        }
+    }
+}
+
+impl Visit {
+    pub(super) async fn placement(&self) -> Vec<Check> {
+        let configured = self.cluster().settings().producer.partitioning;
+        let checks = self.named().into_iter().map(|topic| async move {
+            let sample = KeyPlacement::take(&self.client, &self.admin, &topic.name, self.limit / 2);
+            match self.in_time(sample).await {
+                Ok(sample) => match sample.require(configured) {
+                    Ok(()) => Check::ok(Step::Partitioner, sample),
+                    Err(error) => Check::warning(Step::Partitioner, error),
+                },
+                Err(error) => {
+                    let error = error.context(format_args!(
+                        "the keys of topic {:?} cannot be sampled",
+                        topic.name
+                    ));
+                    Check::unknown(Step::Partitioner, error)
+                }
+            }
+        });
+        join_all(Vec::from_iter(checks)).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_writer_always_passes_and_no_other_is_ever_named(
+            writer in prop::sample::select(KNOWN.map(|(known, ..)| known).to_vec()),
+            partitions in 1..50usize,
+            keys in prop::collection::btree_set("[a-z0-9]{1,12}", 0..60),
+        ) {
+            let place = |key: &String| writer.hash(Some(key.as_bytes())).unwrap() % partitions as u32;
+            let placed = keys.iter().map(|key| (place(key) as i32, key.clone().into_bytes()));
+            let sample = KeyPlacement::of("t", partitions, &placed.collect());
+            prop_assert!(sample.require(writer).is_ok());
+            match sample.written_by() {
+                Some(named) => prop_assert_eq!(named, writer),
+                None => prop_assert!(partitions == 1 || keys.len() < 20),
+            }
+        }
+    }
+}
