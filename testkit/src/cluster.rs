@@ -102,6 +102,14 @@ impl TestCluster {
         GroupControl::new(&self.shared, id)
     }
 
+    /// The id of the broker that coordinates a transactional id.
+    pub fn transaction_coordinator(&self, transactional_id: &str) -> Option<i32> {
+        let broker = self
+            .shared
+            .look(|model| model.transaction_coordinator(transactional_id));
+        broker.map(|id| id.0)
+    }
+
     /// Changes the cluster's id, as if its addresses now led to another cluster. Open connections close.
     pub fn set_cluster_id(&self, id: &str) {
         self.shared.rewire(|model| {

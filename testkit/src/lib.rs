@@ -26,8 +26,9 @@
 //! # Limits
 //!
 //! It is a model, and proves nothing about Kafka itself. A partition has one log, which all of its
-//! replicas share, so replication and elections take no time. Records stay in memory until they are
-//! deleted: there is no retention and no compaction. There is no TLS, login or access control.
+//! replicas share, so replication, elections and transaction markers take no time. Records stay in
+//! memory until they are deleted: there is no retention and no compaction. There is no TLS, login
+//! or access control.
 //!
 //! # Panics
 //!

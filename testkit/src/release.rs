@@ -14,11 +14,11 @@ pub enum Release {
     V0_9,
     /// 0.10.2. Records have timestamps but no headers, and naming a topic creates it.
     V0_10_2,
-    /// 0.11.0. Idempotent writes, of which only the last is recognised as a duplicate.
+    /// 0.11.0. Transactions, and idempotent writes, of which only the last is recognised as a duplicate.
     V0_11,
     /// 2.8. Flexible versions, fetch sessions and leader epochs.
     V2_8,
-    /// 4.4. Topic ids, and none of the oldest versions.
+    /// 4.4. Topic ids, transaction version 2, and none of the oldest versions.
     #[default]
     V4_4,
 }
@@ -47,6 +47,10 @@ const VERSIONS: &[(ApiKey, [i16; 5], i16)] = &[
         [ABSENT, ABSENT, 0, 4, 4],
         2,
     ),
+    (ApiKey::ADD_PARTITIONS_TO_TXN, [ABSENT, ABSENT, 0, 3, 5], 0),
+    (ApiKey::ADD_OFFSETS_TO_TXN, [ABSENT, ABSENT, 0, 3, 4], 0),
+    (ApiKey::END_TXN, [ABSENT, ABSENT, 0, 3, 5], 0),
+    (ApiKey::TXN_OFFSET_COMMIT, [ABSENT, ABSENT, 0, 3, 6], 0),
     (ApiKey::DESCRIBE_CONFIGS, [ABSENT, ABSENT, 0, 4, 4], 1),
 ];
 

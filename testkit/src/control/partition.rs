@@ -63,7 +63,7 @@ impl<'a> PartitionControl<'a> {
         }
     }
 
-    /// Every record in the log, apart from those of a corrupted batch.
+    /// Every record in the log, committed or not, apart from those of a corrupted batch.
     #[track_caller]
     pub fn records(&self) -> Vec<TestRecord> {
         self.look(|partition| partition.log.records().collect())
@@ -79,6 +79,12 @@ impl<'a> PartitionControl<'a> {
                 .map(|record| record.text())
                 .collect()
         })
+    }
+
+    /// How far a reader of committed records can go, which an open transaction holds back.
+    #[track_caller]
+    pub fn stable_offset(&self) -> i64 {
+        self.look(|partition| partition.log.stable_end())
     }
 
     /// The offset of the first record that has not been deleted.

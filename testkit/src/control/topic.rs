@@ -75,10 +75,17 @@ impl<'a> TopicControl<'a> {
         })
     }
 
-    /// Every record, partition after partition.
+    /// Every record, committed or not, partition after partition.
     #[track_caller]
     pub fn records(&self) -> Vec<TestRecord> {
         let records = |partition: &Partition| partition.log.records().collect::<Vec<_>>();
+        self.look(|topic| topic.partitions.iter().flat_map(records).collect())
+    }
+
+    /// The records that a reader of committed ones gets, partition after partition.
+    #[track_caller]
+    pub fn committed_records(&self) -> Vec<TestRecord> {
+        let records = |partition: &Partition| partition.log.committed_records().collect::<Vec<_>>();
         self.look(|topic| topic.partitions.iter().flat_map(records).collect())
     }
 

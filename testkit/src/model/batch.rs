@@ -14,10 +14,19 @@ use steady_kafka_protocol::{ErrorCode, LeaderEpoch, ProducerId};
 
 use super::invalid;
 use super::producers::Stamp;
+use super::transactions::Holder;
 use crate::TestRecord;
 
 const MAX_INFLATED: usize = 1 << 30;
 const EPOCH_FIELD: std::ops::Range<usize> = 12..16;
+
+/// A batch's part in a transaction.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Plain,
+    Transactional,
+    Marker { commit: bool },
+}
 
 pub(crate) struct Batch {
     pub(crate) bytes: Bytes,
@@ -26,6 +35,7 @@ pub(crate) struct Batch {
     pub(crate) last_offset: i64,
     pub(crate) max_timestamp: i64,
     pub(crate) stamp: Option<Stamp>,
+    pub(crate) role: Role,
     codec: Codec,
 }
 
@@ -45,9 +55,6 @@ impl Batch {
                 .wrapping_add(1);
             if count == 0 || raw.is_control() || (raw.magic() == 2 && covered != count) {
                 return Err(ErrorCode::INVALID_RECORD);
-            }
-            if raw.is_transactional() {
-                return Err(ErrorCode::INVALID_TXN_STATE);
             }
             batches.push(Self::of(&raw, count));
         }
@@ -72,6 +79,33 @@ impl Batch {
     pub(crate) fn of_records(records: &[TestRecord], format: i8) -> io::Result<Vec<Self>> {
         let refusal = || invalid("brokers before 0.11 cannot store headers".to_owned());
         Self::write(records, format, Codec::None, 0).ok_or_else(refusal)
+    }
+
+    /// The control batch that ends a transaction.
+    pub(super) fn marker(holder: Holder, commit: bool) -> Option<Self> {
+        let mut builder = BatchBuilder::new(Vec::new());
+        // The key is a version and a type. The value is a version and the coordinator's epoch.
+        let (key, value) = ([0, 0, 0, commit.into()], [0; 6]);
+        builder.push(
+            -1,
+            Some(&key[..]),
+            Some(&value[..]),
+            std::iter::empty::<(&[u8], Option<&[u8]>)>(),
+        );
+        let (body, summary) = builder.finish();
+        let mut header = BatchHeader::new(summary, Codec::None);
+        (header.producer_id, header.producer_epoch) = holder;
+        (header.transactional, header.control, header.base_sequence) = (true, true, -1);
+        let raw =
+            RawBatch::split(&mut [&header.encode(&body)[..], &body].concat().into()).ok()??;
+        Some(Self {
+            role: Role::Marker { commit },
+            ..Self::of(&raw, 1)
+        })
+    }
+
+    fn is_marker(&self) -> bool {
+        matches!(self.role, Role::Marker { .. })
     }
 
     fn write(records: &[TestRecord], format: i8, codec: Codec, first: i64) -> Option<Vec<Self>> {
@@ -135,6 +169,11 @@ impl Batch {
             last_offset: count - 1,
             max_timestamp: raw.max_timestamp().unwrap_or(-1),
             stamp,
+            role: if raw.is_transactional() {
+                Role::Transactional
+            } else {
+                Role::Plain
+            },
             codec: raw.codec().unwrap_or_default(),
         }
     }
@@ -165,6 +204,9 @@ impl Batch {
         if self.format <= newest {
             return Ok(self.bytes.clone());
         }
+        if self.is_marker() {
+            return Ok(Bytes::new());
+        }
         let opened = self.open().ok_or(ErrorCode::CORRUPT_MESSAGE)?;
         let records = opened.iter(opened.all()).map(RecordRef::without_headers);
         let set = legacy::encode(records, newest, self.codec, &mut Compressor::default());
@@ -172,9 +214,9 @@ impl Batch {
             .map_err(|_| ErrorCode::UNSUPPORTED_COMPRESSION_TYPE)
     }
 
-    /// Empty once it is corrupt.
+    /// Empty for a marker, and once it is corrupt.
     pub(super) fn records(&self) -> Vec<TestRecord> {
-        let Some(opened) = self.open() else {
+        let Some(opened) = self.open().filter(|_| !self.is_marker()) else {
             return Vec::new();
         };
         let share = |part| opened.buffer().slice_ref(part);

@@ -1,11 +1,12 @@
 //! One partition's batches, and the offset at which each leader epoch began.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::ops::RangeInclusive;
 
-use steady_kafka_protocol::LeaderEpoch;
+use steady_kafka_protocol::{LeaderEpoch, ProducerId};
 
-use super::{Batch, invalid};
+use super::{Batch, Role, invalid};
 use crate::TestRecord;
 
 pub(crate) struct Log {
@@ -14,6 +15,32 @@ pub(crate) struct Log {
     end: i64,
     /// Never empty. The last is the current epoch.
     epochs: Vec<(LeaderEpoch, i64)>,
+    transactions: Transactions,
+}
+
+#[derive(Default)]
+struct Transactions {
+    /// The first offset of each that is open.
+    open: BTreeMap<ProducerId, i64>,
+    /// From the first record to the marker, in the order of the markers.
+    aborted: Vec<(ProducerId, RangeInclusive<i64>)>,
+}
+
+impl Transactions {
+    fn note(&mut self, batch: &Batch) {
+        let Some(producer) = batch.stamp.map(|stamp| stamp.producer) else {
+            return;
+        };
+        match batch.role {
+            Role::Plain => {}
+            Role::Transactional => drop(self.open.entry(producer).or_insert(batch.base_offset)),
+            Role::Marker { commit } => {
+                let first = self.open.remove(&producer).filter(|_| !commit);
+                self.aborted
+                    .extend(first.map(|first| (producer, first..=batch.base_offset)));
+            }
+        }
+    }
 }
 
 impl Default for Log {
@@ -23,6 +50,7 @@ impl Default for Log {
             start: 0,
             end: 0,
             epochs: vec![(LeaderEpoch(0), 0)],
+            transactions: Transactions::default(),
         }
     }
 }
@@ -36,14 +64,39 @@ impl Log {
         self.end
     }
 
-    /// How far a reader of committed records may go: to the end, as no transaction is ever open.
+    /// How far a reader of committed records may go: to the first transaction that is open.
     pub(crate) fn stable_end(&self) -> i64 {
-        self.end
+        let first_open = self.transactions.open.values().min();
+        first_open.map_or(self.end, |&first| first.max(self.start))
+    }
+
+    /// The aborted transactions whose markers lie at `offset` or later.
+    pub(crate) fn aborted_from(&self, offset: i64) -> &[(ProducerId, RangeInclusive<i64>)] {
+        let aborted = &self.transactions.aborted;
+        &aborted[aborted.partition_point(|(_, range)| *range.end() < offset)..]
+    }
+
+    /// What a reader of committed records gets.
+    pub(crate) fn committed_records(&self) -> impl Iterator<Item = TestRecord> {
+        let stable_end = self.stable_end();
+        let is_visible = move |batch: &&Batch| {
+            let (at, writer) = (batch.base_offset, batch.stamp.map(|stamp| stamp.producer));
+            let mut aborted = self.aborted_from(at).iter();
+            at < stable_end
+                && !aborted.any(|(id, range)| Some(*id) == writer && range.contains(&at))
+        };
+        let records = self
+            .batches
+            .iter()
+            .filter(is_visible)
+            .flat_map(Batch::records);
+        records.filter(|record| record.offset >= self.start)
     }
 
     pub(super) fn append(&mut self, mut batch: Batch) -> &Batch {
         batch.place(self.end, self.epoch());
         self.end = batch.last_offset + 1;
+        self.transactions.note(&batch);
         self.batches.push_back_mut(batch)
     }
 
@@ -99,6 +152,10 @@ impl Log {
             .map_or(self.end, |batch| batch.base_offset);
         self.start = self.start.min(self.end);
         self.batches.truncate(position);
+        self.transactions = Transactions::default();
+        self.batches
+            .iter()
+            .for_each(|batch| self.transactions.note(batch));
         self.start_epoch();
         Ok(())
     }

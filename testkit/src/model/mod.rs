@@ -13,19 +13,21 @@ mod link;
 mod log;
 mod producers;
 mod topic;
+pub(crate) mod transactions;
 
 use std::collections::BTreeMap;
 use std::io;
 
 use tokio::time::Instant;
 
-pub(crate) use self::batch::Batch;
+pub(crate) use self::batch::{Batch, Role};
 pub(crate) use self::broker::Broker;
 use self::group::{Group, OFFSETS_PARTITIONS, OFFSETS_TOPIC};
 use self::journal::Journal;
 pub(crate) use self::link::Link;
 pub(crate) use self::log::Log;
 pub(crate) use self::topic::{Partition, Topic};
+use self::transactions::Transaction;
 use crate::fault::Script;
 
 pub(crate) struct Model {
@@ -35,6 +37,7 @@ pub(crate) struct Model {
     pub(crate) brokers: Vec<Broker>,
     pub(crate) topics: BTreeMap<String, Topic>,
     pub(crate) groups: BTreeMap<String, Group>,
+    transactions: BTreeMap<String, Transaction>,
     pub(crate) auto_create_topics: bool,
     pub(crate) script: Script,
     pub(crate) journal: Journal,
@@ -50,6 +53,7 @@ impl Model {
             brokers,
             topics: BTreeMap::new(),
             groups: BTreeMap::new(),
+            transactions: BTreeMap::new(),
             auto_create_topics: true,
             script: Script::default(),
             journal: Journal::new(now),
@@ -63,6 +67,7 @@ impl Model {
     pub(crate) fn advance(&mut self, now: Instant) {
         if now > self.now {
             self.now = now;
+            self.expire_transactions();
             self.groups
                 .values_mut()
                 .for_each(|group| group.classic.advance(now));

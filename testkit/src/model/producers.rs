@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use steady_kafka_protocol::{ErrorCode, ProducerEpoch, ProducerId};
 
-use super::Batch;
+use super::{Batch, Role};
 use crate::Release;
 
 const WINDOW: usize = 5;
@@ -56,6 +56,14 @@ impl Producers {
     pub(super) fn remember(&mut self, batch: &Batch) {
         let Some(stamp) = batch.stamp else { return };
         let recent = self.0.entry(stamp.producer).or_default();
+        // A marker has no sequence, and matters here only if it begins an epoch.
+        if matches!(batch.role, Role::Marker { .. })
+            && recent
+                .front()
+                .is_some_and(|(last, _)| last.epoch >= stamp.epoch)
+        {
+            return;
+        }
         recent.retain(|(known, _)| known.epoch == stamp.epoch);
         recent.push_front((stamp, batch.base_offset));
         recent.truncate(WINDOW);

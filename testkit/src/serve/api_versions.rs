@@ -1,6 +1,6 @@
 //! ApiVersions: the APIs that are served, in the versions of the broker's release.
 
-use steady_kafka_protocol::messages::api_versions::ApiVersion;
+use steady_kafka_protocol::messages::api_versions::{ApiVersion, FinalizedFeature};
 use steady_kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use steady_kafka_protocol::{ApiKey, BrokerId, ErrorCode};
 
@@ -25,10 +25,19 @@ impl Serve for ApiVersionsRequest {
             },
             None => ApiVersionsResponse {
                 api_keys: advertised(call.release).collect(),
+                finalized_features: Vec::from_iter(transaction_version(call)),
                 ..Default::default()
             },
         })
     }
+}
+
+fn transaction_version(call: &Call) -> Option<FinalizedFeature> {
+    (call.release >= Release::V4_4 && call.version >= 3).then(|| FinalizedFeature {
+        name: "transaction.version".into(),
+        max_version_level: 2,
+        min_version_level: 2,
+    })
 }
 
 /// The answer to a version that is too new. Since 2.4 it says which would do.

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use steady_kafka_protocol::messages::fetch::{
-    CurrentLeader, DivergingEpoch, NodeEndpoint, ResponsePartition, ResponseTopic,
+    AbortedTransaction, CurrentLeader, DivergingEpoch, NodeEndpoint, ResponsePartition,
+    ResponseTopic,
 };
 use steady_kafka_protocol::messages::{FetchRequest, FetchResponse};
 use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch};
@@ -170,7 +171,7 @@ impl Poll {
         let mut limit = budget
             .left
             .min(ask.partition_max_bytes.try_into().unwrap_or(0));
-        let mut records = BytesMut::new();
+        let (mut records, mut last) = (BytesMut::new(), -1);
         for batch in log
             .batches_from(ask.fetch_offset)
             .take_while(|batch| batch.base_offset < end)
@@ -185,10 +186,22 @@ impl Poll {
                 }
                 limit = bytes.len();
             }
+            last = batch.last_offset;
             records.extend_from_slice(&bytes[..bytes.len().min(limit - records.len())]);
             if records.len() == limit {
                 break;
             }
+        }
+        if let Some(list) = &mut part.aborted_transactions {
+            let aborted = log.aborted_from(ask.fetch_offset).iter();
+            list.extend(
+                aborted
+                    .filter(|(_, range)| *range.start() <= last)
+                    .map(|(id, range)| AbortedTransaction {
+                        producer_id: *id,
+                        first_offset: *range.start(),
+                    }),
+            );
         }
         budget.left = budget.left.saturating_sub(records.len());
         budget.owes_a_batch &= records.is_empty();

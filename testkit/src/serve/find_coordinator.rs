@@ -1,4 +1,4 @@
-//! FindCoordinator: the leader of the group's partition of `__consumer_offsets`.
+//! FindCoordinator: the leader of the key's partition of `__consumer_offsets` or `__transaction_state`.
 
 use steady_kafka_protocol::messages::find_coordinator::Coordinator;
 use steady_kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
@@ -8,6 +8,7 @@ use super::{Answer, Call, Serve, code_of};
 use crate::model::Model;
 
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 
 impl Serve for FindCoordinatorRequest {
     fn serve(self, model: &mut Model, call: &Call) -> Answer<FindCoordinatorResponse> {
@@ -43,6 +44,9 @@ fn find(model: &mut Model, call: &Call, key_type: i8, key: String) -> Coordinato
     let found = model.script.check(call).and_then(|()| match key_type {
         GROUP => model
             .coordinator(&key)
+            .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+        TRANSACTION => model
+            .transaction_coordinator(&key)
             .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE),
         _ => Err(ErrorCode::INVALID_REQUEST),
     });

@@ -10,6 +10,7 @@ use steady_kafka_protocol::{BrokerId, ErrorCode};
 use super::{Answer, Call, Serve};
 use crate::Release;
 use crate::model::group::OFFSETS_TOPIC;
+use crate::model::transactions::STATE_TOPIC;
 use crate::model::{Model, Partition};
 
 impl Serve for MetadataRequest {
@@ -88,7 +89,7 @@ fn describe(
     }
     Ok(ResponseTopic {
         topic_id: topic.id,
-        is_internal: name == OFFSETS_TOPIC,
+        is_internal: [OFFSETS_TOPIC, STATE_TOPIC].contains(&&*name),
         name: Some(name),
         partitions,
         ..Default::default()

@@ -21,6 +21,8 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod sync_group;
+mod transactions;
+mod txn_offset_commit;
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -162,9 +164,12 @@ impl Admitted {
             };
         }
         among![
+            AddOffsetsToTxnRequest,
+            AddPartitionsToTxnRequest,
             ApiVersionsRequest,
             DescribeConfigsRequest,
             DescribeGroupsRequest,
+            EndTxnRequest,
             FetchRequest,
             FindCoordinatorRequest,
             HeartbeatRequest,
@@ -179,6 +184,7 @@ impl Admitted {
             OffsetForLeaderEpochRequest,
             ProduceRequest,
             SyncGroupRequest,
+            TxnOffsetCommitRequest,
         ]
     }
 

@@ -14,11 +14,22 @@ impl Serve for OffsetFetchRequest {
     fn serve(self, model: &mut Model, call: &Call) -> Answer<OffsetFetchResponse> {
         let mut response = OffsetFetchResponse::default();
         if call.version < 8 {
-            (response.error_code, response.topics) =
-                offsets(model, call, &self.group_id, self.topics);
+            (response.error_code, response.topics) = offsets(
+                model,
+                call,
+                &self.group_id,
+                self.topics,
+                self.require_stable,
+            );
         }
         for group in self.groups {
-            let (error_code, topics) = offsets(model, call, &group.group_id, group.topics);
+            let (error_code, topics) = offsets(
+                model,
+                call,
+                &group.group_id,
+                group.topics,
+                self.require_stable,
+            );
             response.groups.push(ResponseGroup {
                 group_id: group.group_id,
                 topics,
@@ -34,6 +45,7 @@ fn offsets(
     call: &Call,
     group: &str,
     asked: Option<Vec<RequestTopic>>,
+    require_stable: bool,
 ) -> (ErrorCode, Vec<ResponseTopic>) {
     let reached = model
         .script
@@ -50,6 +62,14 @@ fn offsets(
             let answer = |&index: &i32| {
                 let found = name.clone().and_then(|name| {
                     model.script.check_partition(call, &name, index)?;
+                    if require_stable
+                        && model
+                            .groups
+                            .get(group)
+                            .is_some_and(|g| g.is_pending(&name, index))
+                    {
+                        return Err(ErrorCode::UNSTABLE_OFFSET_COMMIT);
+                    }
                     Ok(model
                         .groups
                         .get(group)

@@ -8,10 +8,12 @@ use steady_kafka_protocol::messages::produce::{
 use steady_kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use steady_kafka_protocol::{ErrorCode, LeaderEpoch};
 
+use super::transactions::verify;
 use super::{Answer, Call, Serve};
 use crate::Release;
 use crate::model::group::OFFSETS_TOPIC;
-use crate::model::{Batch, Model};
+use crate::model::transactions::STATE_TOPIC;
+use crate::model::{Batch, Model, Role};
 
 impl Serve for ProduceRequest {
     fn serve(self, model: &mut Model, call: &Call) -> Answer<ProduceResponse> {
@@ -22,9 +24,16 @@ impl Serve for ProduceRequest {
             let mut partition_responses = Vec::new();
             for data in topic.partition_data {
                 let index = data.index;
-                let stored = name
-                    .clone()
-                    .and_then(|name| store(model, call, self.acks, &name, data));
+                let stored = name.clone().and_then(|name| {
+                    store(
+                        model,
+                        call,
+                        self.acks,
+                        self.transactional_id.as_deref(),
+                        &name,
+                        data,
+                    )
+                });
                 partition_responses.push(stored.unwrap_or_else(|error_code| {
                     failed = true;
                     let hint = name
@@ -78,6 +87,7 @@ fn store(
     model: &mut Model,
     call: &Call,
     acks: i16,
+    transactional_id: Option<&str>,
     name: &str,
     data: RequestPartition,
 ) -> Result<ResponsePartition, ErrorCode> {
@@ -86,7 +96,7 @@ fn store(
     if !(-1..=1).contains(&acks) {
         return Err(ErrorCode::INVALID_REQUIRED_ACKS);
     }
-    if name == OFFSETS_TOPIC {
+    if [OFFSETS_TOPIC, STATE_TOPIC].contains(&name) {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
     let partition = model.led_by(call.broker, name, index, LeaderEpoch::NONE)?;
@@ -104,6 +114,18 @@ fn store(
         return Err(ErrorCode::MESSAGE_TOO_LARGE);
     }
     let stamp = batches.first().and_then(|batch| batch.stamp);
+    if let Some(stamp) = stamp.filter(|_| batches.iter().any(|b| b.role == Role::Transactional)) {
+        let id = transactional_id.ok_or(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED)?;
+        let (sender, place) = (
+            (id, (stamp.producer, stamp.epoch)),
+            (name.to_owned(), index),
+        );
+        verify(model, call, sender, call.version >= 12, |known, add| {
+            known.partitions.extend(add.then(|| place.clone()));
+            known.partitions.contains(&place)
+        })?;
+    }
+    let partition = model.partition(name, index)?;
     let duplicate = stamp
         .map(|stamp| partition.producers.check(stamp, call.release))
         .transpose()?

@@ -6,7 +6,7 @@ mod rebalance;
 
 use std::collections::BTreeMap;
 
-use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch};
+use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, ProducerEpoch, ProducerId};
 
 pub(crate) use self::classic::{Classic, Identity};
 pub(crate) use self::member::Member;
@@ -19,6 +19,10 @@ pub(super) const OFFSETS_PARTITIONS: i32 = 50;
 pub(crate) struct Group {
     pub(crate) classic: Classic,
     pub(crate) offsets: BTreeMap<String, BTreeMap<i32, Committed>>,
+    /// The offsets in transactions that are still open.
+    pub(crate) pending: BTreeMap<ProducerId, BTreeMap<(String, i32), Committed>>,
+    /// The epoch of each producer's last marker.
+    pub(crate) epochs: BTreeMap<ProducerId, ProducerEpoch>,
 }
 
 #[derive(Clone, Default)]
@@ -31,6 +35,11 @@ pub(crate) struct Committed {
 impl Group {
     pub(crate) fn committed(&self, topic: &str, partition: i32) -> Option<&Committed> {
         self.offsets.get(topic)?.get(&partition)
+    }
+
+    pub(crate) fn is_pending(&self, topic: &str, partition: i32) -> bool {
+        let place = (topic.to_owned(), partition);
+        self.pending.values().any(|held| held.contains_key(&place))
     }
 
     pub(crate) fn commit(&mut self, topic: &str, partition: i32, committed: Committed) {
