@@ -11,9 +11,9 @@ pub use steady_kafka_client::{
 };
 pub use steady_kafka_client::{admin, doctor};
 pub use steady_kafka_consumer_group::{
-    Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Event, Health,
-    Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth, PartitionState,
-    Position, Reader, ReaderBuilder, Revoked, ShareConsumer, ShareConsumerBuilder, ShareDelivery,
-    Start, TopicPartition,
+    Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Ended, Event,
+    Health, Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth,
+    PartitionState, Pipe, PipeTransaction, Position, Reader, ReaderBuilder, Revoked, ShareConsumer,
+    ShareConsumerBuilder, ShareDelivery, Start, TopicPartition,
 };
 pub use steady_kafka_consumer_group::{HandlerError, Order, Retry, Runner};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::internal::CoordinatorKey;
-use steady_kafka_client::{Assignor, Client, Error, ErrorKind, GroupProtocol, Result};
+use steady_kafka_client::{Assignor, Client, Error, ErrorKind, GroupProtocol, Isolation, Result};
 
 use crate::commit::fetch_offsets;
 use crate::driver::{self, Role};
@@ -31,6 +31,7 @@ impl ConsumerBuilder {
             start,
             external_offsets: false,
             stop_at_end: false,
+            is_piped: false,
         };
         Self {
             options: Options::new(client),
@@ -200,6 +201,20 @@ impl ConsumerBuilder {
         })
     }
 
+    /// Leaves every commit to a pipe.
+    pub(crate) fn piped(mut self) -> Result<Self> {
+        self.terms.is_piped = true;
+        self.validate().map(|()| self)
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        steady_kafka_client::internal::client(&self.options.cluster)
+    }
+
+    pub(crate) fn settings(&self) -> &steady_kafka_client::internal::ConsumerSettings {
+        &self.options.settings
+    }
+
     fn validate(&self) -> Result<()> {
         let mistake = if self.group.is_empty() || self.group.len() > i16::MAX as usize {
             "a group id must have 1 to 32,767 bytes"
@@ -207,6 +222,10 @@ impl ConsumerBuilder {
             "a consumer needs a topic or a pattern"
         } else if self.terms.external_offsets && self.terms.stop_at_end {
             "stopping at the end goes by the group's offsets, so it cannot be used with external ones"
+        } else if self.terms.is_piped && self.terms.external_offsets {
+            "a pipe commits its offsets in its transactions, so it cannot have external ones"
+        } else if self.terms.is_piped && self.settings().isolation != Isolation::ReadCommitted {
+            "a pipe must read only committed records. Leave isolation.level at read_committed"
         } else {
             return self.options.validate();
         };

@@ -96,14 +96,15 @@ impl Control {
     /// # Errors
     ///
     /// The coordinator's refusal, the loss of the partitions, or a timeout after the stall timeout.
-    /// [`ErrorKind::Config`] for a reader or with external offsets, where nothing is committed.
+    /// [`ErrorKind::Config`] for a reader, a pipe or external offsets, where there is no such commit.
     ///
     /// # Cancellation
     ///
     /// The commit goes ahead.
     pub async fn commit(&self) -> Result<()> {
         if !self.commits {
-            let message = "nothing is committed for a reader, or with external offsets";
+            let message =
+                "there is no commit to ask for in a reader, in a pipe, or with external offsets";
             return Err(Error::new(ErrorKind::Config, message));
         }
         let (sender, committed) = oneshot::channel();

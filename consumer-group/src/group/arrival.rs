@@ -1,6 +1,6 @@
 //! Where a newly assigned partition begins.
 //!
-//! Only the coordinator's definite word that there is no offset lets [`Start`] apply.
+//! Only the coordinator's definite word that there is no offset lets [`Start`](crate::Start) apply.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,14 +10,15 @@ use steady_kafka_client::internal::{Annotate, Backoff, Environment};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind};
 use tokio::time::Instant;
 
+use super::Terms;
 use crate::commit::{Committed, Offsets};
 use crate::fetch::Cursor;
 use crate::inbox::{Inbox, Slot};
 use crate::trouble::Trouble;
-use crate::{Position, Start, TopicPartition};
+use crate::{Position, TopicPartition};
 
 pub(super) struct Arrival {
-    start: Start,
+    terms: Terms,
     environment: Environment,
     backoff: Backoff,
     pub(super) not_before: Option<Instant>,
@@ -25,14 +26,14 @@ pub(super) struct Arrival {
 }
 
 impl Arrival {
-    pub(super) fn new(start: Start, environment: Environment) -> Self {
+    pub(super) fn new(terms: Terms, environment: Environment) -> Self {
         let backoff = Backoff::new(
             Duration::from_millis(20),
             Duration::from_secs(1),
             environment.seed(),
         );
         Self {
-            start,
+            terms,
             environment,
             backoff,
             not_before: None,
@@ -106,6 +107,8 @@ impl Arrival {
             .slots
             .named(partition)
             .filter(|slot| is_still_ahead(slot, offset))
+            // A pipe's work cannot count in part: its transaction holds the output for all of it.
+            .filter(|slot| !self.terms.is_piped || slot.committed == offset)
         {
             slot.committed = offset;
             let id = slot.id;
@@ -119,7 +122,7 @@ impl Arrival {
         match if is_added {
             Some(Position::Beginning)
         } else {
-            self.start.position()
+            self.terms.start.position()
         } {
             Some(position) => {
                 tracing::info!(

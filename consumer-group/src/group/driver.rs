@@ -33,6 +33,8 @@ pub(crate) struct Terms {
     pub(crate) start: Start,
     pub(crate) external_offsets: bool,
     pub(crate) stop_at_end: bool,
+    /// Offsets are read from Kafka, and committed by a pipe alone.
+    pub(crate) is_piped: bool,
 }
 
 enum OffsetsReply {
@@ -83,7 +85,7 @@ impl Group {
             watched: Vec::new(),
             coordinator,
             handover: Handover::default(),
-            arrival: Arrival::new(terms.start, cluster.environment().clone()),
+            arrival: Arrival::new(terms, cluster.environment().clone()),
             committer: Committer::new(name.clone(), settings.commit_interval, profile.seed, now),
             progress: Progress::new(settings.max_poll_interval, now),
             ending: terms.stop_at_end.then(ending),
@@ -100,9 +102,9 @@ impl Group {
         }
     }
 
-    /// Whether offsets are kept in Kafka.
+    /// Whether the member commits offsets itself.
     pub(crate) fn commits(&self) -> bool {
-        !self.terms.external_offsets
+        !self.terms.external_offsets && !self.terms.is_piped
     }
 
     pub(crate) fn handle_view(&mut self, view: Arc<View>, now: Instant) {
@@ -146,6 +148,19 @@ impl Group {
         }
         if self.membership.standing.new_target.is_some() {
             inbox.wake_driver();
+        }
+        if self.terms.is_piped {
+            let (standing, handover) = (&self.membership.standing, &self.handover);
+            let is_settled = self.intent == Intent::Stay
+                && standing.unsettled_since.is_none()
+                && standing.new_target.is_none()
+                && handover.is_settled()
+                && handover.arriving.is_empty();
+            inbox.tell_pipe(
+                &standing.identity,
+                &self.subscription.began_with,
+                is_settled,
+            );
         }
         self.outcome(alarm)
     }
@@ -206,10 +221,11 @@ impl Group {
             let by = Deadlines::ending_at(alarm.now + standing.handover_time, alarm.now);
             self.handover.pursue(target, by, inbox);
         }
-        if self
-            .handover
-            .step(!self.terms.external_offsets, inbox, alarm)
-        {
+        if self.handover.step(
+            !self.terms.external_offsets && !inbox.pipe.is_gone,
+            inbox,
+            alarm,
+        ) {
             self.committer.hurry(alarm.now);
         }
         if self.handover.arriving.is_empty() {
@@ -309,9 +325,10 @@ impl Group {
                     fetch_offsets(&connection, &group, &partitions).await?,
                 ))
             });
-        } else if let Some(request) = self
-            .committer
-            .poll(inbox, identity, version, began_with, alarm)
+        } else if !self.terms.is_piped
+            && let Some(request) = self
+                .committer
+                .poll(inbox, identity, version, began_with, alarm)
         {
             let reply = connection.send(&request, version, Duration::ZERO);
             self.offsets

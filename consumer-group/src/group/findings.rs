@@ -50,7 +50,10 @@ impl Group {
         if let Some(trouble) = self.coordinator.trouble().as_ref().filter(lasting) {
             return report.add(trouble.finding(ProblemKind::NoCoordinator), true);
         }
-        if let Some(trouble) = self.committer.trouble.as_ref().filter(lasting) {
+        if let Some(trouble) = (self.committer.trouble.as_ref())
+            .or(inbox.pipe.trouble.as_ref())
+            .filter(lasting)
+        {
             report.add(trouble.finding(ProblemKind::CommitFailing), true);
         }
         if let Some(trouble) = self.arrival.trouble.as_ref().filter(lasting) {

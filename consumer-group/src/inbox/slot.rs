@@ -293,12 +293,17 @@ impl Slot {
 
     /// Starts again at `position`. Records delivered before no longer count.
     pub(crate) fn seek(&mut self, position: Position, budget: &mut Budget) {
+        self.forget(budget);
+        self.cursor.seek(position);
+    }
+
+    /// Drops every record, delivered or not. The cursor must then be told where to go on.
+    pub(super) fn forget(&mut self, budget: &mut Budget) {
         self.release_all(budget);
         self.generation = self.generation.wrapping_add(1);
         self.ledger = Ledger::default();
         self.returned.clear();
         self.failures.clear();
         self.retry_at = None;
-        self.cursor.seek(position);
     }
 }

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::pace::Pace;
+use super::piped::Piped;
 use super::slots::Slots;
 use super::{Budget, SlotId, Tenure, Ticket};
 use crate::{Position, TopicPartition};
@@ -66,6 +67,7 @@ pub(crate) struct Inbox {
     pub(crate) pace: Pace,
     pub(crate) counters: Counters,
     pub(crate) run_ahead: usize,
+    pub(crate) pipe: Piped,
     /// Whether the receiver is a runner.
     pub(crate) is_scheduled: bool,
     /// The most deliveries of one partition that the receiver wants to hold.
@@ -106,6 +108,7 @@ impl Inbox {
             pace: Pace::new(settings.batch_max_records, settings.max_poll_interval),
             counters: Counters::default(),
             run_ahead: settings.run_ahead.max(1),
+            pipe: Piped::default(),
             is_scheduled: false,
             out_max: usize::MAX,
             line: VecDeque::new(),

@@ -141,7 +141,12 @@ impl TransactionalProducer {
     pub async fn outcome(&self) -> Result<()> {
         let ended = self.shared.wait_for(|machine| machine.outcome());
         let ended = timeout(self.patience, ended).await;
-        ended.unwrap_or_else(|_| self.shared.with(|machine| machine.outcome_so_far()))
+        ended.unwrap_or_else(|_| self.outcome_so_far())
+    }
+
+    /// As [`outcome`](Self::outcome) without waiting: unknown for a commit that is under way.
+    pub fn outcome_so_far(&self) -> Result<()> {
+        self.shared.with(|machine| machine.outcome_so_far())
     }
 
     pub(super) async fn idle(&self) -> Result<()> {
@@ -170,12 +175,17 @@ impl TransactionalProducer {
         self.shared
             .with(|machine| machine.close_by(now + deadline, now));
         self.ready(deadline).await.map_err(|error| {
-            let last = self.shared.with(|machine| machine.outcome_so_far());
+            let last = self.outcome_so_far();
             error.with_outcome(
                 last.err()
                     .map_or(crate::Outcome::NotStored, |e| e.outcome()),
             )
         })
+    }
+
+    /// The id of the cluster that it writes to.
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.producer.shared.cluster.cluster_id()
     }
 
     /// How long a transaction may be open.

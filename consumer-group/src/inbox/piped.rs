@@ -1,0 +1,144 @@
+//! What the inbox does differently for a pipe, which commits in transactions of its own.
+//!
+//! The driver commits nothing for it. An acknowledgement means only that a record was taken into
+//! the open transaction, and stands until the pipe reports a commit or rewinds. A handover waits
+//! for one or the other, as it waits for any finished work that is not committed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use steady_kafka_client::GroupOffsets;
+
+use super::{Inbox, Slot, SlotId, Tenure, Ticket};
+use crate::commit::{CommitMetadata, has_uncommitted};
+use crate::membership::Identity;
+use crate::position::Mark;
+use crate::trouble::Trouble;
+
+/// What the driver and a pipe tell each other.
+#[derive(Debug, Default)]
+pub(crate) struct Piped {
+    identity: Option<Identity>,
+    began_with: BTreeMap<Arc<str>, i32>,
+    /// Whether the member has all the partitions that it is going to get.
+    is_settled: bool,
+    /// Why no transaction has committed lately.
+    pub(crate) trouble: Option<Trouble>,
+    /// The pipe is gone, so there is no commit to wait for.
+    pub(crate) is_gone: bool,
+}
+
+/// Where each partition stood before the open transaction took from it.
+pub(crate) type Taken = BTreeMap<Ticket, Option<Mark>>;
+
+/// The offsets that a transaction commits.
+pub(crate) type Marks = Vec<(SlotId, i64)>;
+
+/// Whether the open transaction may commit.
+pub(crate) enum Claim {
+    Granted(GroupOffsets, Marks),
+    /// A partition that it took from is no longer this member's, or has been moved.
+    Forfeit,
+}
+
+fn awaits_commit(slot: &Slot) -> bool {
+    slot.tenure != Tenure::Lost && has_uncommitted(slot)
+}
+
+impl Inbox {
+    /// Called at the end of each step, so that the identity always fits the partitions held.
+    pub(crate) fn tell_pipe(
+        &mut self,
+        identity: &Option<Identity>,
+        began_with: &BTreeMap<Arc<str>, i32>,
+        is_settled: bool,
+    ) {
+        let pipe = &mut self.pipe;
+        if pipe.identity != *identity || pipe.began_with != *began_with {
+            (pipe.identity, pipe.began_with) = (identity.clone(), began_with.clone());
+        }
+        pipe.is_settled = is_settled && identity.is_some();
+        self.signals.changed = true;
+    }
+
+    pub(crate) fn is_handing_over(&self) -> bool {
+        self.announcement.is_some()
+            || self.shutdown_by.is_some()
+            || self.slots.iter().any(|s| s.tenure == Tenure::Revoking)
+    }
+
+    /// Changes when a handover begins.
+    pub(crate) fn handovers(&self) -> u64 {
+        self.announcements
+    }
+
+    /// Whether a partition has moved without a record: to its start, by a seek, or past markers.
+    pub(crate) fn has_idle_progress(&self) -> bool {
+        self.pipe.identity.is_some() && self.slots.iter().any(awaits_commit)
+    }
+
+    /// Whether a new group's start has yet to be committed. Until it is, a crash would let "the
+    /// end" move on, past records that were read.
+    pub(crate) fn has_fresh_start(&self) -> bool {
+        let is_fresh = |slot: &Slot| slot.committed.is_none() && awaits_commit(slot);
+        self.pipe.identity.is_some() && self.slots.iter().any(is_fresh)
+    }
+
+    /// Where the record that has just been delivered under `ticket` begins.
+    pub(crate) fn first_unfinished(&mut self, ticket: Ticket) -> Option<Mark> {
+        self.slots.delivering(ticket)?.finished()
+    }
+
+    /// `None` while partitions that were lost may yet come back with their offsets unmoved.
+    pub(crate) fn claim(&mut self, group: &Arc<str>, taken: &Taken) -> Option<Claim> {
+        let mut is_away = false;
+        for &ticket in taken.keys() {
+            match self.slots.delivering(ticket) {
+                Some(slot) => is_away |= slot.tenure == Tenure::Lost,
+                None => return Some(Claim::Forfeit),
+            }
+        }
+        let Some(member) = self.pipe.identity.as_ref().filter(|_| !is_away) else {
+            let is_hopeless = self.pipe.is_settled || self.end.is_some() || taken.is_empty();
+            return (is_hopeless || self.is_handing_over()).then_some(Claim::Forfeit);
+        };
+        let instance = member.instance_id.as_deref();
+        let mut offsets =
+            GroupOffsets::new(group.clone()).member(&member.member_id, member.generation, instance);
+        let mut marks = Marks::new();
+        for slot in self.slots.iter().filter(|slot| awaits_commit(slot)) {
+            let (mark, topic) = (slot.finished()?, slot.partition.topic.clone());
+            let began_with = self.pipe.began_with.get(&topic).copied();
+            let (index, text) = (
+                slot.partition.partition,
+                CommitMetadata { began_with }.to_text(),
+            );
+            offsets = offsets.offset_with(topic, index, mark.offset, Some(mark.epoch.0), text);
+            marks.push((slot.id, mark.offset));
+        }
+        Some(Claim::Granted(offsets, marks))
+    }
+
+    pub(crate) fn note_committed(&mut self, marks: Marks) {
+        for (id, offset) in marks {
+            if let Some(slot) = self.slots.get(id) {
+                slot.committed = Some(offset);
+            }
+        }
+        self.pipe.trouble = None;
+        self.counters.commits += 1;
+        self.wake_driver();
+    }
+
+    /// Has everything in `taken` delivered again, unless its partition has been moved since.
+    pub(crate) fn rewind(&mut self, taken: Taken) {
+        for (ticket, mark) in taken {
+            if let (Some(slot), Some(mark)) = (self.slots.delivering(ticket), mark) {
+                slot.forget(&mut self.budget);
+                slot.cursor.rewind(mark);
+            }
+        }
+        self.memory_freed();
+        self.wake_driver();
+    }
+}

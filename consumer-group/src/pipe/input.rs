@@ -1,0 +1,265 @@
+//! The consumer's side of a pipe: what the open transaction has taken, and what becomes of that.
+
+use std::time::Duration;
+
+use steady_kafka_client::{Error, ErrorKind, GroupOffsets, Outcome, Result};
+use steady_kafka_protocol::ErrorCode;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::Ended;
+use crate::inbox::{Claim, Inbox, Marks, Shared, Taken};
+use crate::trouble::Trouble;
+use crate::{Consumer, Control, Delivery, Message, TopicPartition};
+
+/// What a pipe between transactions has to do next.
+pub(super) enum Work {
+    Record(Delivery),
+    Positions,
+    End,
+}
+
+pub(super) struct Input {
+    consumer: Consumer,
+    /// The record that began the transaction, until it is taken.
+    first: Option<Delivery>,
+    /// The record that is being handled.
+    current: Option<Delivery>,
+    taken: Taken,
+    /// Until when the transaction takes records.
+    ends_at: Instant,
+    /// The count of handovers when it began. Another one ends it.
+    handovers: u64,
+    /// The offsets in a commit whose outcome is not known yet.
+    committing: Option<Marks>,
+    /// The last record of a transaction. If that is rewound, the record may have been too slow for
+    /// it, and so begins a transaction when it comes again.
+    suspect: Option<(TopicPartition, i64)>,
+    /// An error of the consumer's, which waits until the records before it are committed.
+    deferred: Option<Error>,
+    positions_due: Instant,
+    transaction_timeout: Duration,
+}
+
+impl Input {
+    pub(super) fn new(consumer: Consumer, transaction_timeout: Duration) -> Self {
+        Self {
+            consumer,
+            first: None,
+            current: None,
+            taken: Taken::new(),
+            ends_at: Instant::now(),
+            handovers: 0,
+            committing: None,
+            suspect: None,
+            deferred: None,
+            positions_due: Instant::now(),
+            transaction_timeout,
+        }
+    }
+
+    pub(super) fn control(&self) -> Control {
+        self.consumer.control()
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.consumer.control.shared
+    }
+
+    pub(super) fn has_idle_progress(&self) -> bool {
+        self.shared().with(|inbox| inbox.has_idle_progress())
+    }
+
+    pub(super) fn is_committing(&self) -> bool {
+        self.committing.is_some()
+    }
+
+    /// Waits between transactions. Positions alone are committed at most once an `interval`.
+    pub(super) async fn wait(&mut self, interval: Duration) -> Result<Work> {
+        if let Some(error) = self.deferred.take() {
+            return Err(error);
+        }
+        let (shared, due) = (self.consumer.control.shared.clone(), self.positions_due);
+        let when = |check: fn(&Inbox) -> bool| {
+            let shared = &shared;
+            async move {
+                if Instant::now() < due {
+                    sleep_until(due).await;
+                }
+                shared.wait_for(|inbox| check(inbox).then_some(())).await
+            }
+        };
+        tokio::select! {
+            biased;
+            () = when(Inbox::has_fresh_start) => {}
+            received = self.consumer.recv() => return Ok(received?.map_or(Work::End, Work::Record)),
+            () = when(Inbox::has_idle_progress) => {}
+        }
+        self.positions_due = Instant::now() + interval.max(Duration::from_millis(20));
+        Ok(Work::Positions)
+    }
+
+    pub(super) fn open(&mut self, first: Delivery, interval: Duration) {
+        let handovers = self.shared().with(|inbox| {
+            // One that is under way already ends this transaction too.
+            (inbox.handovers()).wrapping_sub(inbox.is_handing_over().into())
+        });
+        (self.first, self.handovers) = (Some(first), handovers);
+        self.ends_at = Instant::now() + interval;
+    }
+
+    /// The transaction's next record, or `None` once it is time to commit.
+    pub(super) async fn next(&mut self) -> Option<Message> {
+        let delivery = match self.first.take() {
+            Some(first) => first,
+            None => {
+                let received = self.receive().await;
+                self.ends_at = if received.is_some() {
+                    self.ends_at
+                } else {
+                    Instant::now()
+                };
+                received?
+            }
+        };
+        if let Some((ticket, _)) = delivery.hold()
+            && !self.taken.contains_key(&ticket)
+        {
+            let mark = self.shared().with(|inbox| inbox.first_unfinished(ticket));
+            self.taken.insert(ticket, mark);
+        }
+        Some(self.current.insert(delivery).message().clone())
+    }
+
+    async fn receive(&mut self) -> Option<Delivery> {
+        let (handovers, ends_at) = (self.handovers, self.ends_at);
+        let is_wanted = move |inbox: &mut Inbox| inbox.handovers() != handovers;
+        if Instant::now() >= ends_at || self.shared().with(is_wanted) {
+            return None;
+        }
+        if let Some(handled) = self.current.take() {
+            handled.ack();
+        }
+        let shared = self.consumer.control.shared.clone();
+        let received = tokio::select! {
+            biased;
+            received = self.consumer.recv() => received,
+            () = shared.wait_for(|inbox| is_wanted(inbox).then_some(())) => return None,
+            () = async { sleep_until(ends_at).await } => return None,
+        };
+        let delivery = received.map_err(|e| self.deferred = Some(e)).ok()??;
+        let is_suspect = |(partition, offset): &(TopicPartition, i64)| {
+            *offset == delivery.offset() && *partition == delivery.message().batch.partition
+        };
+        if self.suspect.as_ref().is_some_and(is_suspect) {
+            delivery.put_back();
+            return None;
+        }
+        Some(delivery)
+    }
+
+    /// Takes no more records, and counts the last one as handled.
+    fn seal(&mut self) {
+        if let Some(untaken) = self.first.take() {
+            untaken.put_back();
+        }
+        if let Some(last) = self.current.take() {
+            self.suspect = Some((last.message().batch.partition.clone(), last.offset()));
+            last.ack();
+        }
+    }
+
+    /// The offsets to commit, which from then on count as being committed.
+    ///
+    /// A handler that outlasts the maximum poll interval costs the member its place. It rejoins
+    /// now, and if nobody has moved its offsets meanwhile, the work still counts.
+    pub(super) async fn claim(&mut self) -> Result<GroupOffsets> {
+        self.seal();
+        let (group, taken) = (&self.consumer.group, &self.taken);
+        let claim = self.shared().wait_for(|inbox| inbox.claim(group, taken));
+        let Ok(Claim::Granted(offsets, marks)) = timeout(self.transaction_timeout, claim).await
+        else {
+            let message = "the transaction is aborted: a partition that it read was lost or moved";
+            return Err(Error::new(ErrorKind::Timeout, message));
+        };
+        self.committing = Some(marks);
+        let message =
+            "a transaction's commit has not ended. Check the brokers and the output topics";
+        let waiting = Trouble {
+            error: Error::new(ErrorKind::Timeout, message),
+            since: Instant::now(),
+        };
+        self.shared().with(|inbox| {
+            inbox.pipe.trouble.get_or_insert(waiting);
+        });
+        Ok(offsets)
+    }
+
+    /// Moves the input to where the transaction's outcome leaves it, if that is known.
+    pub(super) fn conclude(&mut self, outcome: Result<()>) -> Result<Ended> {
+        let Err(error) = outcome else {
+            let marks = self.committing.take().unwrap_or_default();
+            self.shared().with(|inbox| inbox.note_committed(marks));
+            self.taken.clear();
+            return Ok(Ended::Committed);
+        };
+        self.shared().with(|inbox| {
+            inbox.counters.failed_commits += 1;
+            Trouble::note(&mut inbox.pipe.trouble, error.clone(), Instant::now());
+        });
+        if error.outcome() == Outcome::Unknown {
+            return Err(error);
+        }
+        self.committing = None;
+        self.rewind();
+        if !heals(&error) {
+            return Err(error);
+        }
+        tracing::warn!(
+            target: "steady_kafka::consumer",
+            event = "transaction_rewound",
+            group = &*self.consumer.group,
+            "{}. Its records will be read again",
+            error.to_string().trim_end_matches('.'),
+        );
+        Ok(Ended::Rewound)
+    }
+
+    /// Undoes what the open transaction has taken, unless it may have been committed.
+    pub(super) fn rewind(&mut self) {
+        if self.committing.is_none() {
+            self.seal();
+            let taken = std::mem::take(&mut self.taken);
+            self.shared().with(|inbox| inbox.rewind(taken));
+        }
+    }
+}
+
+impl Drop for Input {
+    fn drop(&mut self) {
+        self.shared().with(|inbox| inbox.pipe.is_gone = true);
+    }
+}
+
+/// Whether the same records may well commit in another transaction.
+pub(super) fn heals(error: &Error) -> bool {
+    let is_passing = match error.code().map(ErrorCode) {
+        _ if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Network) => true,
+        Some(code) => matches!(
+            code,
+            ErrorCode::ILLEGAL_GENERATION
+                | ErrorCode::UNKNOWN_MEMBER_ID
+                | ErrorCode::REBALANCE_IN_PROGRESS
+                | ErrorCode::STALE_MEMBER_EPOCH
+                | ErrorCode::FENCED_MEMBER_EPOCH
+                | ErrorCode::TRANSACTION_ABORTABLE
+                | ErrorCode::INVALID_TXN_STATE
+                | ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
+                | ErrorCode::UNKNOWN_PRODUCER_ID
+                // A producer that is truly fenced finds that out when it aborts.
+                | ErrorCode::INVALID_PRODUCER_EPOCH
+                | ErrorCode::PRODUCER_FENCED
+        ),
+        None => false,
+    };
+    is_passing && !error.is_fatal()
+}

@@ -1,0 +1,116 @@
+//! One transaction of a pipe in the caller's hands.
+
+use std::fmt;
+
+use steady_kafka_client::{Error, Record, Result, Transaction};
+
+use super::input::{Input, heals};
+use crate::Message;
+
+/// Some input records and the output for them, which take effect together or not at all.
+///
+/// Dropping it aborts it, and has its input read again.
+#[must_use = "a transaction that is not committed is aborted"]
+pub struct PipeTransaction<'a> {
+    input: Rewinding<'a>,
+    output: Transaction<'a>,
+}
+
+/// How a [`PipeTransaction`] ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ended {
+    /// Its output is visible, and its input will not be read again.
+    Committed,
+    /// It was aborted by trouble that passes, such as a rebalance. Its input will be read again,
+    /// here or by another member.
+    Rewound,
+}
+
+struct Rewinding<'a>(&'a mut Input);
+
+impl Drop for Rewinding<'_> {
+    fn drop(&mut self) {
+        self.0.rewind();
+    }
+}
+
+impl<'a> PipeTransaction<'a> {
+    pub(super) fn new(input: &'a mut Input, output: Transaction<'a>) -> Self {
+        let input = Rewinding(input);
+        Self { input, output }
+    }
+
+    /// The next input record, or `None` once it is time to commit: the pipe's interval is over, or
+    /// partitions are to be handed over. A record that has been returned counts as handled, with
+    /// or without output, if the transaction commits.
+    ///
+    /// # Errors
+    ///
+    /// If an output record has been refused for good, or the producer has stopped.
+    ///
+    /// # Cancellation
+    ///
+    /// Nothing is lost.
+    pub async fn next(&mut self) -> Result<Option<Message>> {
+        match self.output.check() {
+            Ok(()) => Ok(self.input.0.next().await),
+            Err(error) => unless_it_heals(error).map(|()| None),
+        }
+    }
+
+    /// Adds an output record, waiting only for room in the producer's memory.
+    ///
+    /// # Errors
+    ///
+    /// If this record or an earlier one is refused for good, or the producer has stopped. The
+    /// transaction is then aborted. Trouble that passes shows only in the commit's answer.
+    ///
+    /// # Cancellation
+    ///
+    /// Nothing was queued, and the input record still counts as handled if the transaction commits.
+    pub async fn enqueue(&self, record: Record<'_>) -> Result<()> {
+        let queued = self.output.enqueue(record).await;
+        queued.map(drop).or_else(unless_it_heals)
+    }
+
+    /// Commits the output, and the offsets of the records that [`next`](Self::next) has returned.
+    ///
+    /// # Errors
+    ///
+    /// If it was aborted for a reason that would recur; its input is then rewound. Or with the
+    /// [outcome](Error::outcome) unknown, if the coordinator does not answer. The next
+    /// [`begin`](crate::Pipe::begin) then waits to learn the outcome before it reads on.
+    ///
+    /// # Cancellation
+    ///
+    /// It either aborts, or goes on and is joined by the next `begin`.
+    pub async fn commit(self) -> Result<Ended> {
+        let Self { input, output } = self;
+        let claim = tokio::select! {
+            biased;
+            error = output.aborted() => Err(error),
+            claim = input.0.claim() => claim,
+        };
+        let outcome = match claim {
+            Ok(offsets) => {
+                output.add_offsets(offsets);
+                output.commit().await
+            }
+            Err(error) => Err(error),
+        };
+        input.0.conclude(outcome)
+    }
+
+    /// Aborts, as dropping it does.
+    pub fn abort(self) {}
+}
+
+fn unless_it_heals(error: Error) -> Result<()> {
+    if heals(&error) { Ok(()) } else { Err(error) }
+}
+
+impl fmt::Debug for PipeTransaction<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PipeTransaction").finish_non_exhaustive()
+    }
+}
