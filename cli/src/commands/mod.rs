@@ -2,6 +2,7 @@
 
 mod bench;
 mod consume;
+mod copy;
 mod mock;
 mod produce;
 
@@ -14,6 +15,8 @@ pub enum Command {
     Produce(produce::Args),
     /// Print the records of topics, alone or in a consumer group
     Consume(consume::Args),
+    /// Copy records from one topic to another, exactly once
+    Copy(copy::Args),
     /// Measure how fast the library produces or consumes
     #[command(subcommand)]
     Bench(bench::Args),
@@ -26,6 +29,7 @@ impl Command {
         match self {
             Self::Produce(args) => args.run(stop).await,
             Self::Consume(args) => args.run(stop).await,
+            Self::Copy(args) => args.run(stop).await,
             Self::Bench(args) => args.run(stop).await,
             Self::Mock(args) => args.run(stop).await,
         }

@@ -4,6 +4,7 @@
 
 mod outcomes;
 mod records;
+mod transaction;
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use steady_kafka::{Compression, Error, ErrorKind, Producer};
 use tokio::sync::mpsc;
 
 use self::outcomes::{Outcomes, Sent};
-use self::records::Records;
+use self::records::{Fields, Records};
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::lines::{self, Rules};
@@ -49,6 +50,10 @@ pub struct Args {
     /// Stop a partition at its first failed record, and everything at a line that is not valid
     #[arg(long)]
     gapless: bool,
+
+    /// Make the input one transaction: committed at its end, and else aborted
+    #[arg(long, value_name = "ID", conflicts_with = "gapless")]
+    transactional_id: Option<String>,
 
     /// Keep a CR at the end of a line, and a byte order mark, as data
     #[arg(long, conflicts_with = "json")]
@@ -96,6 +101,9 @@ impl Args {
         if self.gapless {
             builder = builder.gapless(true);
         }
+        if let Some(id) = self.transactional_id.take() {
+            return self.transact(builder, id, stop).await;
+        }
         let producer = builder.build()?;
 
         let terminal_busy = std::io::stdin().is_terminal() || self.report && Stdout::is_terminal();
@@ -113,6 +121,25 @@ impl Args {
         };
         let (fed, settled) = tokio::join!(biased; sending, outcomes.follow(sent));
         Failure::gravest(settled, fed)
+    }
+
+    /// `line` is `None` if it is too long. The result is `None` for a line that makes no record.
+    fn parse<'a>(
+        &mut self,
+        number: u64,
+        line: Option<&'a [u8]>,
+    ) -> Result<Option<Fields<'a>>, String> {
+        if number == 1
+            && !self.raw
+            && let Some(what) = line.and_then(lines::suspicion)
+        {
+            tracing::warn!("line 1 {what}. Save the input as UTF-8 with LF or CRLF");
+        }
+        let max_bytes = self.max_line_bytes;
+        let line = line.ok_or_else(|| {
+            format!("it is longer than {max_bytes} bytes, the limit of --max-line-bytes")
+        });
+        self.records.parse(number, line?)
     }
 
     /// Enqueues lines until the input ends, a signal comes, or going on is useless.
@@ -147,20 +174,11 @@ impl Args {
                 chunk.map_err(|why| Failure::failed(format!("cannot read stdin: {why}")))?;
             for line in chunk.lines() {
                 number += 1;
-                if number == 1
-                    && !self.raw
-                    && let Some(what) = line.and_then(lines::suspicion)
-                {
-                    tracing::warn!("line 1 {what}. Save the input as UTF-8 with LF or CRLF");
-                }
                 // Taken first, so that no receipt is ever without a place.
                 let Ok(place) = queue.reserve().await else {
                     return Ok(());
                 };
-                let line = line.ok_or_else(|| {
-                    format!("it is longer than {max_bytes} bytes, the limit of --max-line-bytes")
-                });
-                let (receipt, last) = match line.and_then(|line| self.records.parse(number, line)) {
+                let (receipt, last) = match self.parse(number, line) {
                     Ok(None) => continue,
                     Ok(Some(fields)) => {
                         let receipt = producer.enqueue(self.records.record(&fields)).await;

@@ -1,0 +1,89 @@
+//! `steady produce --transactional-id`: the whole input or none of it.
+//!
+//! A record is stored only if the transaction commits, so the report waits for that.
+
+use std::io::IsTerminal;
+
+use steady_kafka::{Error, ErrorKind, ProducerBuilder, Receipt, Transaction};
+use tokio::sync::mpsc;
+
+use super::Args;
+use super::outcomes::{Outcomes, Sent};
+use crate::exit::{Failure, Result};
+use crate::lines::{self, Rules};
+use crate::signal::Stop;
+use crate::stderr::Progress;
+
+impl Args {
+    pub(super) async fn transact(
+        mut self,
+        builder: ProducerBuilder,
+        id: String,
+        stop: &Stop,
+    ) -> Result {
+        let stopped = || Failure::failed("stopped before the end of the input");
+        let starting = stop.or(builder.transactional(id)).await;
+        let mut producer = starting.ok_or_else(stopped)??;
+        let (transaction, mut receipts) = (producer.begin().await?, Vec::new());
+        let fed = tokio::select! {
+            biased;
+            () = stop.requested() => Err(stopped()),
+            error = transaction.aborted() => Err(error.into()),
+            fed = self.feed_transaction(&transaction, &mut receipts) => fed,
+        };
+        let (fate, result) = match fed {
+            Ok(()) => {
+                let fate = match stop.or_expired(transaction.commit()).await {
+                    Some(fate) => fate,
+                    None => producer.outcome_so_far(),
+                };
+                (fate.clone(), fate.map_err(Failure::from))
+            }
+            Err(failure) => {
+                if let Some(Err(error)) = stop.or_expired(transaction.abort()).await {
+                    tracing::warn!("{error}");
+                }
+                let aborted = Error::new(ErrorKind::Closed, "the transaction is aborted");
+                let nothing = Failure::failed("nothing was committed");
+                (Err(aborted), Failure::gravest(Err(failure), Err(nothing)))
+            }
+        };
+        if !self.report {
+            return result;
+        }
+        let (queue, sent) = mpsc::channel(receipts.len().max(1));
+        for (line, receipt) in receipts {
+            let receipt = fate.clone().map(|()| receipt);
+            let _ = queue.try_send(Sent { line, receipt });
+        }
+        drop(queue);
+        let reported = Outcomes::new(true, true, stop).follow(sent).await;
+        result.and(reported)
+    }
+
+    /// Ends at the first line that cannot be sent. Receipts are kept only for a report.
+    async fn feed_transaction(
+        &mut self,
+        transaction: &Transaction<'_>,
+        receipts: &mut Vec<(u64, Receipt)>,
+    ) -> Result {
+        let (max_bytes, raw) = (self.max_line_bytes, self.raw);
+        let progress = Progress::start("sent", std::io::stdin().is_terminal());
+        let (mut input, mut number) = (lines::stdin(Rules { max_bytes, raw }), 0);
+        while let Some(chunk) = input.recv().await {
+            let chunk =
+                chunk.map_err(|why| Failure::failed(format!("cannot read stdin: {why}")))?;
+            for line in chunk.lines() {
+                number += 1;
+                let parsed = self.parse(number, line);
+                let parsed = parsed.map_err(|why| Failure::failed(format!("line {number}: {why}")));
+                if let Some(fields) = parsed? {
+                    let receipt = transaction.enqueue(self.records.record(&fields)).await?;
+                    receipts.extend(self.report.then_some((number, receipt)));
+                }
+            }
+            progress.set(number);
+        }
+        Ok(())
+    }
+}
