@@ -6,4 +6,5 @@ mod producer_faults;
 mod producer_links;
 mod reader;
 mod rebalance;
+mod runner;
 mod witnesses;
