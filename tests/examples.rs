@@ -1,0 +1,168 @@
+//! The examples, as processes against a real broker.
+
+#![cfg(unix)]
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use rusqlite::Connection;
+use rustix::process::{Pid, Signal, kill_process};
+use steady_kafka_integration_tests::{Cluster, V4_4, in_time, soon};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::process::{Child, Command};
+
+/// Cargo does not build examples for a run of some of the tests, so this asks it to.
+fn built(example: &str) -> PathBuf {
+    let output = std::process::Command::new(env!("CARGO"))
+        .args([
+            "build",
+            "--workspace",
+            "--message-format=json",
+            "--example",
+            example,
+        ])
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let messages =
+        serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
+    let path = messages.filter_map(|message| Some(message.unwrap()["executable"].as_str()?.into()));
+    path.last().expect("cargo names the example")
+}
+
+fn example(name: &str, kafka: &Cluster, arguments: [&str; 2]) -> Command {
+    let mut command = Command::new(built(name));
+    command
+        .args(arguments)
+        .env_clear()
+        .env("KAFKA_BOOTSTRAP_SERVERS", kafka.bootstrap())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true);
+    command
+}
+
+async fn stop(child: &mut Child, signal: Signal) {
+    kill_process(Pid::from_raw(child.id().unwrap() as i32).unwrap(), signal).unwrap();
+    assert!(
+        in_time("the example to end", child.wait())
+            .await
+            .unwrap()
+            .success()
+    );
+}
+
+async fn get(url: &str) -> String {
+    let (address, path) = url.trim_start_matches("http://").split_once('/').unwrap();
+    let (mut stream, mut reply) = (TcpStream::connect(address).await.unwrap(), String::new());
+    let request = format!("GET /{path} HTTP/1.1\r\nHost: {address}\r\n\r\n");
+    stream.write_all(request.as_bytes()).await.unwrap();
+    stream.read_to_string(&mut reply).await.unwrap();
+    reply
+}
+
+#[tokio::test]
+async fn the_order_service_charges_each_order_once_across_a_restart() {
+    let kafka = Cluster::shared(V4_4).await;
+    let topic = kafka.fresh_topic("orders", 3).await;
+    let dead = kafka.topic(&format!("{topic}.dead")).create().await;
+    let orders = (0..1000).map(|cents| format!("c{}:{cents}", cents % 10));
+    let orders = ["c3:lots".to_owned()].into_iter().chain(orders);
+    kafka
+        .kcat()
+        .args(["-K", ":", "-H", "trace=abc"])
+        .produce(&topic, orders)
+        .await;
+
+    let mut charged = Vec::new();
+    for enough in [100, 1000] {
+        let mut service = example("order_service", kafka, [&topic, "0"])
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(service.stdout.take().unwrap()).lines();
+        let mut next = async || in_time("a line", lines.next_line()).await.unwrap();
+        let url = next().await.unwrap();
+        while charged.len() < enough {
+            charged.push(next().await.unwrap());
+        }
+        assert!(get(&url).await.starts_with("HTTP/1.0 200 OK"));
+        stop(&mut service, Signal::TERM).await;
+        while let Some(line) = next().await {
+            charged.push(line);
+        }
+    }
+
+    charged.sort_by_key(|line| line.split(' ').nth(1).unwrap().to_owned());
+    let of = |c| {
+        (c..1000)
+            .step_by(10)
+            .map(move |cents| format!("charged \"c{c}\" {cents}"))
+    };
+    assert_eq!(charged, (0..10).flat_map(of).collect::<Vec<_>>());
+    let committed = kafka.committed("billing", &topic).await;
+    assert_eq!(committed.into_iter().flatten().sum::<i64>(), 1001);
+    let [letter] = &kafka.kcat().consume(&dead).await[..] else {
+        panic!("one dead letter");
+    };
+    assert_eq!(
+        (letter.key.as_deref(), letter.value.as_deref()),
+        (Some("c3"), Some("lots"))
+    );
+    let header = |name: &str, value: &str| (name.to_owned(), Some(value.to_owned()));
+    assert_eq!(
+        letter.headers[..2],
+        [header("trace", "abc"), header("dead-letter.topic", &topic)]
+    );
+    assert!(
+        letter
+            .headers
+            .contains(&header("dead-letter.reason", "permanent"))
+    );
+}
+
+#[tokio::test]
+async fn the_sink_loses_nothing_and_doubles_nothing_when_it_is_killed() {
+    let kafka = Cluster::shared(V4_4).await;
+    let topic = kafka.fresh_topic("sink", 3).await;
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("sink.db");
+    let mut command = example("sqlite_sink", kafka, [&topic, path.to_str().unwrap()]);
+    // A static member takes over from its dead self without waiting for the session to end.
+    command
+        .env("KAFKA_GROUP_INSTANCE_ID", "only")
+        .env("KAFKA_GROUP_PROTOCOL", "classic")
+        .env("KAFKA_MAX_POLL_RECORDS", "50");
+    let count = |what: &str| {
+        let query = format!("SELECT count({what}) FROM records");
+        let db = Connection::open(&path).unwrap();
+        // The table is missing until the sink has started.
+        db.query_row(&query, (), |row| row.get::<_, i64>(0))
+            .unwrap_or(0)
+    };
+
+    let mut total = 0;
+    for _ in 0..3 {
+        kafka
+            .kcat()
+            .produce(&topic, (total..total + 20_000).map(|n| n.to_string()))
+            .await;
+        total += 20_000;
+        let (before, mut sink) = (count("*"), command.spawn().unwrap());
+        soon("the sink to be at work", async || count("*") > before).await;
+        sink.kill().await.unwrap();
+    }
+    let mut sink = command.spawn().unwrap();
+    kafka.kcat().produce(&topic, ["last"]).await;
+    soon("every record", async || {
+        count("DISTINCT value") == total + 1
+    })
+    .await;
+    stop(&mut sink, Signal::INT).await;
+    assert_eq!(count("*"), total + 1);
+    assert_eq!(kafka.committed("sqlite-sink", &topic).await, [None; 3]);
+}
