@@ -70,24 +70,24 @@ impl Hold {
     fn settle(&self, batch: &Arc<Opened>, handed_at: Option<Instant>) {
         let Some(origin) = &batch.origin else { return };
         origin.shared.with(|inbox| {
-            if !self.acknowledged {
-                let piece = Piece {
-                    batch: batch.clone(),
-                    span: self.span,
-                    from: self.from,
-                    end: self.end,
-                };
-                return match self.is_put_back {
-                    true => inbox.put_back(origin.ticket, piece),
-                    false => inbox.give_back(origin.ticket, piece, Instant::now()),
-                };
-            }
+            let (ticket, count) = (origin.ticket, self.span.len());
+            let piece = || Piece {
+                batch: batch.clone(),
+                span: self.span,
+                from: self.from,
+                end: self.end,
+            };
+            let failed = if self.acknowledged {
+                inbox.acknowledge(ticket, self.from, count);
+                0
+            } else if self.is_put_back {
+                return inbox.put_back(ticket, piece());
+            } else {
+                inbox.give_back(ticket, piece(), Instant::now())
+            };
             if let Some(handed_at) = handed_at {
-                inbox
-                    .pace
-                    .batch_finished(self.span.len(), handed_at.elapsed());
+                inbox.pace.batch_settled(count, failed, handed_at.elapsed());
             }
-            inbox.acknowledge(origin.ticket, self.from, self.span.len());
         });
     }
 }

@@ -201,6 +201,11 @@ impl Cluster {
             .await
     }
 
+    /// Has the next question go to another broker, since the last one may be out of touch.
+    pub fn distrust_last_answer(&self) {
+        self.shared.any_broker.move_on();
+    }
+
     /// The first success of `ask` on any broker, or an error once each has been tried.
     /// `ask` may run on several brokers at once, so it must be safe to repeat.
     pub async fn ask_any<T, F>(&self, ask: impl Fn(Connection) -> F) -> Result<T>

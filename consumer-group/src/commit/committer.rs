@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, Backoff, broker_error};
 use steady_kafka_client::{Error, ErrorKind, Result};
-use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::offset_commit::{RequestPartition, RequestTopic};
 use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use steady_kafka_protocol::{ErrorCode, TopicId};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -24,7 +24,7 @@ use crate::position::Mark;
 use crate::topic_partition::by_topic;
 use crate::trouble::Trouble;
 
-pub(crate) const LAST_COMMIT_BY_NAME: i16 = 9;
+const LAST_BY_NAME: i16 = 9;
 /// Before this version, which is Kafka 2.1, the offsets of a live group expire too (KIP-211).
 const FIRST_THAT_KEEPS_OFFSETS: i16 = 5;
 /// Within the shortest retention that such a broker can be given.
@@ -41,6 +41,9 @@ pub(crate) struct Committer {
     sent: BTreeMap<TopicPartition, (SlotId, i64)>,
     /// Callers who wait for that commit.
     waiting: Vec<oneshot::Sender<Result<()>>>,
+    /// Set while acknowledged work waits for its partitions to come back, so callers must too.
+    pub(crate) is_on_hold: bool,
+    names: BTreeMap<TopicId, Arc<str>>,
     pub(crate) trouble: Option<Trouble>,
 }
 
@@ -54,6 +57,16 @@ pub(crate) fn has_uncommitted(slot: &Slot) -> bool {
     committable(slot).is_some_and(|mark| Some(mark.offset) != slot.committed)
 }
 
+/// The highest version to commit in. By topic id, an old offset cannot land on a topic made anew.
+pub(crate) fn version_limit(inbox: &mut Inbox) -> i16 {
+    let lacks_id = |slot: &mut Slot| slot.cursor.topic_id == TopicId::NONE;
+    if inbox.slots.iter_mut().any(lacks_id) {
+        LAST_BY_NAME
+    } else {
+        i16::MAX
+    }
+}
+
 impl Committer {
     pub(crate) fn new(group: Arc<str>, interval: Duration, seed: u64, now: Instant) -> Self {
         Self {
@@ -65,6 +78,8 @@ impl Committer {
             backoff: Backoff::new(Duration::from_millis(20), Duration::from_secs(1), seed),
             sent: BTreeMap::new(),
             waiting: Vec::new(),
+            is_on_hold: false,
+            names: BTreeMap::new(),
             trouble: None,
         }
     }
@@ -92,7 +107,9 @@ impl Committer {
         }
         self.due = alarm.now + self.interval;
         alarm.reached(self.due);
-        self.waiting.append(&mut inbox.commit_requests);
+        if !self.is_on_hold && !inbox.slots.iter().any(Slot::is_seeking) {
+            self.waiting.append(&mut inbox.commit_requests);
+        }
         let renews = version < FIRST_THAT_KEEPS_OFFSETS && alarm.now >= self.renew_at;
         if renews {
             self.renew_at = alarm.now + RENEWAL;
@@ -112,6 +129,11 @@ impl Committer {
             .iter()
             .map(|(s, mark)| (s.partition.clone(), (s.id, mark.offset)))
             .collect();
+        let ids: BTreeMap<_, _> = marks
+            .iter()
+            .map(|(s, _)| (s.partition.topic.clone(), s.cursor.topic_id))
+            .collect();
+        self.names = ids.iter().map(|(name, &id)| (id, name.clone())).collect();
         let entries = marks.iter().map(|(Slot { partition, .. }, mark)| {
             let metadata = CommitMetadata {
                 began_with: began_with.get(&partition.topic).copied(),
@@ -134,8 +156,8 @@ impl Committer {
             topics: topics
                 .map(|(name, partitions)| RequestTopic {
                     name: name.to_string(),
+                    topic_id: ids.get(&name).copied().unwrap_or_default(),
                     partitions,
-                    ..Default::default()
                 })
                 .collect(),
             ..Default::default()
@@ -150,15 +172,22 @@ impl Committer {
     ) -> Result<(), Failure> {
         let mut refusal = None;
         for topic in &reply.topics {
-            let name: Arc<str> = topic.name.as_str().into();
+            let by_id = self
+                .names
+                .get(&topic.topic_id)
+                .filter(|_| topic.name.is_empty());
+            let name = by_id.cloned().unwrap_or_else(|| topic.name.as_str().into());
             for answer in &topic.partitions {
                 let partition = TopicPartition::new(name.clone(), answer.partition_index);
                 if !answer.error_code.is_ok() {
+                    if let Some(slot) = inbox.slots.named(&partition) {
+                        slot.refused_commits += u32::from(is_about_topic(answer.error_code));
+                    }
                     refusal = Some((answer.error_code, partition));
                 } else if let Some((id, offset)) = self.sent.remove(&partition)
                     && let Some(slot) = inbox.slots.get(id)
                 {
-                    slot.committed = Some(offset);
+                    (slot.committed, slot.refused_commits) = (Some(offset), 0);
                 }
             }
         }
@@ -226,6 +255,14 @@ impl Committer {
             let _ = caller.send(Err(Error::new(ErrorKind::Fenced, message)));
         }
     }
+}
+
+/// A refusal that no wait is likely to end.
+fn is_about_topic(code: ErrorCode) -> bool {
+    matches!(
+        broker_error(code).kind(),
+        ErrorKind::UnknownTopic | ErrorKind::Denied
+    )
 }
 
 /// A commit that crossed a rebalance. The heartbeats will settle what the member is now.

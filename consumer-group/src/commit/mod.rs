@@ -4,6 +4,6 @@ mod committer;
 mod metadata;
 mod offsets;
 
-pub(crate) use committer::{Committer, LAST_COMMIT_BY_NAME, has_uncommitted};
+pub(crate) use committer::{Committer, has_uncommitted, version_limit};
 pub(crate) use metadata::CommitMetadata;
 pub(crate) use offsets::{Committed, Offsets, fetch_offsets};

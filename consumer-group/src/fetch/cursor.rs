@@ -68,7 +68,7 @@ pub(crate) struct Cursor {
     pub(super) route: Option<Route>,
     /// A replica that the leader said to read from (KIP-392), and until when.
     pub(super) follower: Option<(Broker, Instant)>,
-    pub(super) topic_id: TopicId,
+    pub(crate) topic_id: TopicId,
     /// Set when the topic was made anew, so that its old offsets are not committed to the new one.
     pub(crate) is_obsolete: bool,
     pub(super) asked: Option<Asked>,
@@ -209,6 +209,11 @@ impl Cursor {
     /// Whether it was last left out of a fetch for having no room.
     pub(crate) fn take_was_full(&mut self) -> bool {
         self.full_since.take().is_some()
+    }
+
+    /// Whether `id` is another topic than the one that its position lies in.
+    pub(super) fn is_replaced_by(&self, id: TopicId) -> bool {
+        self.at.is_some() && id != self.topic_id && ![id, self.topic_id].contains(&TopicId::NONE)
     }
 
     pub(super) fn is_asking(&self) -> bool {

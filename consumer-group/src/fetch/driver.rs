@@ -93,6 +93,8 @@ impl Fetcher {
     pub(crate) fn handle_view(&mut self, view: Arc<View>, inbox: &mut Inbox) {
         for slot in inbox.slots.iter_mut() {
             let cursor = &mut slot.cursor;
+            let topic = view.topics.get(&slot.partition.topic);
+            cursor.is_obsolete |= topic.is_some_and(|topic| cursor.is_replaced_by(topic.id));
             // What it lacked may be in this view, so it need not sit out its back-off.
             if cursor.route.take().is_none() {
                 cursor.not_before = None;

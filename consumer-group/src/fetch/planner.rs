@@ -288,13 +288,14 @@ impl Planner {
 }
 
 fn is_wanted(slot: &Slot) -> bool {
-    let needs_broker = match slot.cursor.phase {
+    match slot.cursor.phase {
         Phase::Unplaced | Phase::Halted { .. } => false,
-        // Even while paused, so that "the end" is the end of now, and can be committed.
-        Phase::Locating(_) => true,
-        Phase::Reading | Phase::OutOfRange => !slot.paused && !slot.cursor.has_stopped(),
-    };
-    needs_broker && slot.tenure == Tenure::Owned
+        // Even while paused or leaving, so that "the end" is the end of now, and can be committed.
+        Phase::Locating(_) => slot.tenure != Tenure::Lost,
+        Phase::Reading | Phase::OutOfRange => {
+            slot.tenure == Tenure::Owned && !slot.paused && !slot.cursor.has_stopped()
+        }
+    }
 }
 
 /// The partition's leader, or `None` if its topic is no longer the one that was being read.
@@ -302,9 +303,7 @@ fn route(slot: &mut Slot, view: &View) -> Result<Option<Route>> {
     let (cursor, partition) = (&mut slot.cursor, &slot.partition);
     if cursor.route.is_none() {
         let id = view.topic(&partition.topic)?.id;
-        let is_another =
-            cursor.topic_id != TopicId::NONE && id != TopicId::NONE && id != cursor.topic_id;
-        if is_another && cursor.at().is_some() {
+        if cursor.is_replaced_by(id) {
             return Ok(None);
         }
         if id != TopicId::NONE {
@@ -326,19 +325,12 @@ fn route(slot: &mut Slot, view: &View) -> Result<Option<Route>> {
 /// that cannot be delivered anyway makes room.
 fn admit(inbox: &mut Inbox, hungry: &[SlotId], wanted: usize, reserved: usize) -> Option<usize> {
     let worthwhile = wanted.div_ceil(4);
-    let run_ahead = inbox.run_ahead;
     let is_dry = |slot: &mut Slot| !slot.has_records();
     let would_starve = hungry
         .iter()
         .any(|&id| inbox.slots.get(id).is_some_and(is_dry));
     if would_starve && inbox.budget.room(reserved) < worthwhile {
-        for slot in inbox
-            .slots
-            .iter_mut()
-            .filter(|slot| slot.is_held_up(run_ahead))
-        {
-            slot.evict(0, &mut inbox.budget);
-        }
+        inbox.evict_held_up();
     }
     let room = inbox.budget.room(reserved);
     if hungry.is_empty() {

@@ -60,7 +60,10 @@ impl Coordinator {
                     coordinator.connection = Some(connection);
                     return Ok(coordinator);
                 }
-                Err(error) if error.is_retriable() => cause = error,
+                Err(error) if error.is_retriable() => {
+                    cluster.distrust_last_answer();
+                    cause = error;
+                }
                 Err(error) => {
                     return Err(error.context(format_args!("cannot join {}", coordinator.key)));
                 }
@@ -76,7 +79,7 @@ impl Coordinator {
         let explained = coordinator
             .key
             .explain(cause, &view.unwrap_or(Err(silence())).unwrap_or_default());
-        Err(explained.context(format_args!("for {} s", patience.as_secs())))
+        Err(explained.context(format_args!("gave up after {} s", patience.as_secs())))
     }
 
     fn find(&self) -> impl Future<Output = Result<Connection>> + use<> {
@@ -127,6 +130,9 @@ impl Coordinator {
         if let Some(connection) = self.connection.take() {
             self.quick.forget(connection.broker().id);
             self.slow.forget(connection.broker().id);
+        }
+        if self.trouble.is_some() {
+            self.cluster.distrust_last_answer();
         }
         Trouble::note(&mut self.trouble, error, now);
         self.not_before = Some(now + self.backoff.next_delay());

@@ -18,7 +18,7 @@ use super::handover::{Deadlines, Handover};
 use super::progress::Progress;
 use super::{Coordinator, Subscription};
 use crate::alarm::Alarm;
-use crate::commit::{Committer, LAST_COMMIT_BY_NAME, Offsets, fetch_offsets, has_uncommitted};
+use crate::commit::{Committer, Offsets, fetch_offsets, has_uncommitted, version_limit};
 use crate::inbox::{Inbox, Shared, Slot, Tenure};
 use crate::membership::{Call, Failure, Intent, Membership, Profile, Reply, Situation};
 use crate::pending::Pending;
@@ -58,6 +58,7 @@ pub(crate) struct Group {
     pub(super) progress: Progress,
     ending: Option<Ending>,
     pub(super) intent: Intent,
+    shutdown_began: Option<Instant>,
     shutdown_by: Option<Instant>,
     quick: Pending<Result<Reply, Failure>>,
     /// Since when a quick request has been waiting for its reply.
@@ -91,6 +92,7 @@ impl Group {
             ending: terms.stop_at_end.then(ending),
             membership: Membership::new(profile, now),
             intent: Intent::Stay,
+            shutdown_began: None,
             shutdown_by: None,
             quick: Pending::default(),
             asked_at: None,
@@ -135,7 +137,7 @@ impl Group {
         if self.membership.handle_timeout(alarm) {
             self.fail(Failure::Coordinator(silence()), inbox, alarm.now);
         }
-        self.follow_intent(inbox, alarm.now);
+        self.follow_intent(inbox, alarm);
         self.hand_over(inbox, alarm);
         self.coordinator.step(alarm);
         if let Some(connection) = self.coordinator.connection.clone() {
@@ -165,15 +167,27 @@ impl Group {
         self.outcome(alarm)
     }
 
-    fn follow_intent(&mut self, inbox: &mut Inbox, now: Instant) {
+    fn follow_intent(&mut self, inbox: &mut Inbox, alarm: &mut Alarm) {
+        let (now, is_member) = (alarm.now, self.membership.standing.identity.is_some());
+        let orphans = match self.commits() && self.intent != Intent::Close {
+            true => self.handover.count_orphans(is_member, inbox, alarm),
+            false => 0,
+        };
+        self.committer.is_on_hold = orphans > 0;
         if self.ending.as_ref().is_some_and(|ending| ending.is_reached)
-            && self.shutdown_by.is_none()
+            && inbox.shutdown_by().is_none()
         {
             inbox.shut_down(now + DEFAULT_SHUTDOWN);
         }
-        if let Some(by) = inbox.shutdown_by() {
+        // For half of its time, a shutdown lets the member rejoin to commit work that came late.
+        let mut is_due = |by: &Instant| {
+            let began = *self.shutdown_began.get_or_insert(now);
+            orphans == 0 || alarm.reached(began + by.saturating_duration_since(began) / 2)
+        };
+        if let Some(by) = inbox.shutdown_by().filter(&mut is_due) {
             if self.shutdown_by.replace(by) != Some(by) {
                 self.intent = Intent::Close;
+                self.handover.uncommitted = self.handover.uncommitted.max(orphans);
                 self.handover
                     .pursue(BTreeSet::new(), Deadlines::ending_at(by, now), inbox);
             }
@@ -308,7 +322,7 @@ impl Group {
         let connection = connection.clone();
         let version = connection
             .versions()
-            .highest_up_to::<OffsetCommitRequest>(LAST_COMMIT_BY_NAME)?;
+            .highest_up_to::<OffsetCommitRequest>(version_limit(inbox))?;
         let (identity, began_with) = (
             self.membership.standing.identity.as_ref(),
             &self.subscription.began_with,

@@ -54,7 +54,9 @@ impl Group {
             .or(inbox.pipe.trouble.as_ref())
             .filter(lasting)
         {
-            report.add(trouble.finding(ProblemKind::CommitFailing), true);
+            // A topic that is gone keeps no other from working.
+            let blocks = trouble.error.kind() != ErrorKind::UnknownTopic;
+            report.add(trouble.finding(ProblemKind::CommitFailing), blocks);
         }
         if let Some(trouble) = self.arrival.trouble.as_ref().filter(lasting) {
             let is_all = self.handover.arriving.len() == self.handover.owned.len();

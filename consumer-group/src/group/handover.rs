@@ -13,6 +13,11 @@ use crate::alarm::Alarm;
 use crate::commit::has_uncommitted;
 use crate::inbox::{Inbox, Slot, Tenure};
 
+/// How long after rejoining a member waits for its partitions before it takes them to be another's.
+const RETURN_TIME: Duration = Duration::from_secs(10);
+/// A partition whose topic is gone or denied holds up a handover for this many commits.
+const REFUSALS: u32 = 5;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Deadlines {
     /// Until when handlers are waited for.
@@ -53,6 +58,9 @@ pub(super) struct Handover {
     pub(super) round: u64,
     target: Option<BTreeSet<TopicPartition>>,
     revoking: Option<Deadlines>,
+    /// While it has no place in the group, and for a while after: until when the partitions that
+    /// it lost may be expected back.
+    expects_return_by: Option<Instant>,
     /// How many partitions the last revocation released with finished work uncommitted.
     pub(super) uncommitted: usize,
 }
@@ -95,6 +103,23 @@ impl Handover {
         };
     }
 
+    /// How many partitions hold work that was finished after they were lost, and may soon be back.
+    pub(super) fn count_orphans(
+        &mut self,
+        is_member: bool,
+        inbox: &Inbox,
+        alarm: &mut Alarm,
+    ) -> usize {
+        if !is_member {
+            self.expects_return_by = Some(alarm.now + RETURN_TIME);
+        } else if self.owned.len() > self.arriving.len() || alarm.reached(self.expects_return_by) {
+            self.expects_return_by = None;
+        }
+        let is_lost = |slot: &Slot| slot.tenure == Tenure::Lost;
+        self.expects_return_by
+            .map_or(0, |_| count_uncommitted(inbox, is_lost))
+    }
+
     /// Goes as far as it can. Returns whether only a commit stands in the way.
     pub(super) fn step(&mut self, commits: bool, inbox: &mut Inbox, alarm: &mut Alarm) -> bool {
         if let Some(deadlines) = self.revoking {
@@ -107,7 +132,11 @@ impl Handover {
             } else {
                 0
             };
-            if self.uncommitted > 0 && !alarm.reached(deadlines.commit) {
+            let is_worth_waiting = |slot: &Slot| {
+                let may_commit = has_uncommitted(slot) && slot.refused_commits < REFUSALS;
+                commits && is_leaving(slot) && (may_commit || slot.is_seeking())
+            };
+            if inbox.slots.iter().any(is_worth_waiting) && !alarm.reached(deadlines.commit) {
                 return true;
             }
             let unsettled: usize = inbox

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use regex_lite::Regex;
 use steady_kafka_client::internal::{Annotate, Cluster, Interest, View};
 use steady_kafka_client::{Error, ErrorKind, Result};
+use steady_kafka_protocol::TopicId;
 use tokio::time::Instant;
 
 use crate::TopicPartition;
@@ -21,6 +22,7 @@ pub(crate) struct Subscription {
     /// The named topics that have no partitions.
     pub(super) missing: BTreeMap<Arc<str>, Trouble>,
     pub(super) unmatched: Option<Trouble>,
+    ids: BTreeMap<Arc<str>, TopicId>,
     _interests: Vec<Interest>,
 }
 
@@ -66,6 +68,7 @@ impl Subscription {
             began_with: BTreeMap::new(),
             missing: BTreeMap::new(),
             unmatched: None,
+            ids: BTreeMap::new(),
             _interests: interests,
         };
         let view = cluster.view();
@@ -94,7 +97,23 @@ impl Subscription {
             .collect();
         for name in &self.topics {
             // All of a topic that appears later is new.
-            self.began_with.entry(name.clone()).or_insert(0);
+            let began_with = self.began_with.entry(name.clone()).or_insert(0);
+            let id = view.topics.get(name).map(|topic| topic.id);
+            if let Some(id) = id.filter(|&id| id != TopicId::NONE)
+                && self
+                    .ids
+                    .insert(name.clone(), id)
+                    .is_some_and(|known| known != id)
+            {
+                *began_with = 0;
+                tracing::warn!(
+                    target: "steady_kafka::consumer",
+                    event = "topic_replaced",
+                    topic = &**name,
+                    "topic {name:?} was deleted and made anew. Whatever the group had not read of \
+                     it is gone, and the new one counts from its beginning",
+                );
+            }
         }
         let before = std::mem::take(&mut self.missing);
         for name in &self.named {

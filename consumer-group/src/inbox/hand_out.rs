@@ -99,6 +99,9 @@ impl Inbox {
     }
 
     fn take_sealed(&mut self, id: SlotId) -> Option<Take> {
+        if !self.budget.may_inflate() {
+            self.evict_held_up();
+        }
         let slot = self.slots.get(id)?;
         let Some(first) = slot.queue.front() else {
             // It may have been left out of fetches while it was held up.
@@ -174,41 +177,72 @@ impl Inbox {
 
     #[inline]
     pub(crate) fn acknowledge(&mut self, ticket: Ticket, from: i64, count: usize) {
-        self.counters.acknowledged += count as u64;
-        self.settle(ticket, |slot| {
+        self.settle(ticket, from, |slot| {
             slot.ledger.acknowledge(from);
             slot.failures.remove(&from);
+            count
         });
+        self.counters.acknowledged += count as u64;
     }
 
     pub(crate) fn acknowledge_part(&mut self, ticket: Ticket, from: i64, next: i64) {
-        self.settle(ticket, |slot| slot.ledger.acknowledge_part(from, next));
+        self.settle(ticket, from, |slot| {
+            slot.ledger.acknowledge_part(from, next);
+            0
+        });
     }
 
-    pub(crate) fn give_back(&mut self, ticket: Ticket, piece: Piece, now: Instant) {
+    /// Returns how many of the records will come again.
+    pub(crate) fn give_back(&mut self, ticket: Ticket, piece: Piece, now: Instant) -> usize {
         let (count, mut returned) = (piece.span.len(), 0);
-        self.settle(ticket, |slot| returned = slot.give_back(piece, now));
+        self.settle(ticket, piece.from, |slot| {
+            returned = slot.give_back(piece, now);
+            count - returned
+        });
         self.counters.retried += returned as u64;
         self.counters.acknowledged += (count - returned) as u64;
         // It keeps the time of the back-off.
         self.signals.driver |= returned > 0;
+        returned
     }
 
+    /// `change` says how many records of the hold at `from` it has finished.
     #[inline]
-    fn settle(&mut self, ticket: Ticket, change: impl FnOnce(&mut super::Slot)) {
+    fn settle(
+        &mut self,
+        ticket: Ticket,
+        from: i64,
+        change: impl FnOnce(&mut super::Slot) -> usize,
+    ) {
         self.counters.settlements += 1;
         let Some(slot) = self.slots.delivering(ticket) else {
             return;
         };
         let was_too_far_ahead = slot.is_too_far_ahead(self.run_ahead);
-        change(slot);
+        let finished = change(slot);
         let is_leaving = slot.tenure != Tenure::Owned;
         self.signals.driver |= is_leaving && slot.ledger.out() == 0;
-        if slot.release_finished(&mut self.budget) {
+        if slot.charges.finish(from, finished, &mut self.budget) {
             self.memory_freed();
         }
         if was_too_far_ahead || is_leaving || self.is_scheduled {
             self.offer(ticket.slot);
+        }
+    }
+
+    /// Makes room by dropping what was fetched for partitions that cannot deliver it now.
+    pub(crate) fn evict_held_up(&mut self) {
+        let before = self.budget.used();
+        for slot in self.slots.iter_mut().filter(|slot| slot.has_records()) {
+            if slot.paused {
+                slot.drop_undelivered(&mut self.budget);
+            } else if slot.is_held_up(self.run_ahead) {
+                slot.evict(&mut self.budget);
+            }
+        }
+        if self.budget.used() < before {
+            self.exhausted = false;
+            self.memory_freed();
         }
     }
 

@@ -5,6 +5,7 @@
 //! happens under the lock: batches are checked and inflated outside it, and tasks are woken after it.
 
 mod budget;
+mod charges;
 mod hand_out;
 mod ledger;
 mod pace;

@@ -31,7 +31,16 @@ impl Pace {
         self.limit
     }
 
-    pub(crate) fn batch_finished(&mut self, records: usize, took: Duration) {
+    /// A batch of `records` was settled after `took`, and `failed` of them will come again.
+    pub(crate) fn batch_settled(&mut self, records: usize, failed: usize, took: Duration) {
+        match records - failed {
+            // It may have failed for its size, as under a timeout of the caller's own.
+            0 => self.limit = self.limit.min(records.div_ceil(2)),
+            finished => self.batch_finished(finished, took),
+        }
+    }
+
+    fn batch_finished(&mut self, records: usize, took: Duration) {
         let fits = (records as f64 * self.target.div_duration_f64(took)) as usize;
         self.limit = fits
             .min(self.limit.max(records * GROWTH))
@@ -48,6 +57,14 @@ mod tests {
             pace.batch_finished(pace.limit(), per_record * pace.limit() as u32);
         }
         pace.limit()
+    }
+
+    #[test]
+    fn a_batch_that_fails_whole_comes_again_in_smaller_parts() {
+        let mut pace = Pace::new(10_000, Duration::from_secs(300));
+        settled_limit(&mut pace, Duration::ZERO);
+        pace.batch_settled(10_000, 10_000, Duration::from_secs(30));
+        assert_eq!(pace.limit(), 5000);
     }
 
     #[test]

@@ -11,9 +11,10 @@ use steady_kafka_protocol::LeaderEpoch;
 use steady_kafka_protocol::record::RawBatch;
 use tokio::time::Instant;
 
+use super::charges::Charges;
 use super::ledger::Ledger;
 use super::{Budget, Failures, Handed, Piece, SlotId, Ticket};
-use crate::fetch::Cursor;
+use crate::fetch::{Cursor, Phase};
 use crate::position::Mark;
 use crate::{Position, TopicPartition};
 
@@ -45,6 +46,8 @@ pub(crate) struct Slot {
     pub(crate) ledger: Ledger,
     /// What the coordinator is known to have.
     pub(crate) committed: Option<i64>,
+    /// How many commits in a row the coordinator has refused for this partition alone.
+    pub(crate) refused_commits: u32,
     /// What the watchdog last found to be in its way.
     pub(crate) stuck: Option<ProblemKind>,
     pub(crate) failures: Failures,
@@ -58,8 +61,7 @@ pub(crate) struct Slot {
     returned: BTreeMap<i64, Piece>,
     /// Until when the returned records back off.
     pub(super) retry_at: Option<Instant>,
-    /// The end offset and the size of each opened batch that is charged to the budget.
-    charges: VecDeque<(i64, usize)>,
+    pub(super) charges: Charges,
     /// Whether it stands in the inbox's line of slots that may have something to deliver.
     pub(super) in_line: bool,
 }
@@ -74,6 +76,7 @@ impl Slot {
             cursor,
             ledger: Ledger::default(),
             committed: None,
+            refused_commits: 0,
             stuck: None,
             failures: Failures::new(),
             leaves_holes: false,
@@ -83,7 +86,7 @@ impl Slot {
             current: None,
             returned: BTreeMap::new(),
             retry_at: None,
-            charges: VecDeque::new(),
+            charges: Charges::default(),
             in_line: false,
         }
     }
@@ -112,6 +115,12 @@ impl Slot {
         current
             .or(self.queue.front().map(|queued| queued.from))
             .or(self.cursor.at())
+    }
+
+    /// Whether a seek has yet to find its offset, which must then replace the committed one.
+    pub(crate) fn is_seeking(&self) -> bool {
+        let is_locating = matches!(self.cursor.phase, Phase::Locating(_));
+        is_locating && self.committed.is_some() && self.tenure != Tenure::Lost
     }
 
     pub(crate) fn queued_bytes(&self) -> usize {
@@ -159,9 +168,7 @@ impl Slot {
         self.queued_bytes -= raw.size();
         budget.queued -= raw.size();
         if let Some(piece) = piece.starting_at(from.offset) {
-            let size = piece.batch.records.size();
-            self.charges.push_back((piece.end, size));
-            budget.open += size;
+            self.charges.add(&piece, budget);
             self.current = Some((piece, raw.leader_epoch()));
         }
     }
@@ -245,50 +252,33 @@ impl Slot {
         !self.charges.is_empty()
     }
 
-    /// Stops charging for the batches whose records are all finished, and says if there were any.
-    #[inline]
-    pub(super) fn release_finished(&mut self, budget: &mut Budget) -> bool {
-        let unfinished = (self.ledger.first_unfinished().map(|mark| mark.offset))
-            .or(self.current.as_ref().map(|(piece, _)| piece.from))
-            .unwrap_or(i64::MAX);
-        let before = budget.open;
-        while let Some((_, size)) = self.charges.pop_front_if(|(end, _)| *end <= unfinished) {
-            budget.open -= size;
-        }
-        budget.open < before
-    }
-
-    /// Drops the queued batches after the first `keep`. They will be fetched again.
-    pub(crate) fn evict(&mut self, keep: usize, budget: &mut Budget) {
-        let Some(first) = self.queue.get(keep) else {
+    /// Drops the queued batches. They will be fetched again.
+    pub(super) fn evict(&mut self, budget: &mut Budget) {
+        let Some(first) = self.queue.front() else {
             return;
         };
         self.cursor.rewind(first.from);
-        let freed: usize = self
-            .queue
-            .drain(keep..)
-            .map(|queued| queued.raw.size())
-            .sum();
-        self.queued_bytes -= freed;
-        budget.queued -= freed;
+        self.queue.clear();
+        budget.queued -= std::mem::take(&mut self.queued_bytes);
     }
 
     /// Drops every record that has never been delivered, and what is being fetched.
     pub(crate) fn drop_undelivered(&mut self, budget: &mut Budget) {
         let undelivered = self.undelivered();
-        self.evict(0, budget);
-        self.current = None;
+        self.evict(budget);
+        if let Some((rest, _)) = self.current.take() {
+            self.charges.cut(rest.from, rest.span.len(), budget);
+        }
         self.cursor.cancel_request();
         if let Some(mark) = undelivered.filter(|&mark| Some(mark) != self.cursor.at()) {
             self.cursor.rewind(mark);
         }
-        self.release_finished(budget);
     }
 
     /// Charges nothing more for the records that are still out or returned.
     pub(super) fn release_all(&mut self, budget: &mut Budget) {
         self.drop_undelivered(budget);
-        budget.open -= self.charges.drain(..).map(|(_, size)| size).sum::<usize>();
+        self.charges.clear(budget);
     }
 
     /// Starts again at `position`. Records delivered before no longer count.

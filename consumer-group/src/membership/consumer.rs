@@ -220,12 +220,15 @@ impl Consumer {
                 .topic_partitions
                 .into_iter()
                 .filter(|t| !t.partitions.is_empty());
-            self.assigned = topics
+            let mut assigned: Assignment = topics
                 .map(|topic| (topic.topic_id, topic.partitions))
                 .collect();
-            self.assigned
+            assigned
                 .values_mut()
                 .for_each(|partitions| partitions.sort_unstable());
+            // The coordinator waits to hear of a revocation even if it was never taken up.
+            self.told.take_if(|_| assigned != self.assigned);
+            self.assigned = assigned;
         }
         let interval = Duration::from_millis(reply.heartbeat_interval_ms.max(100) as u64);
         self.next_heartbeat = Some(now + self.interval.min(interval));

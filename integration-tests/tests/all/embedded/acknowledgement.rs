@@ -327,3 +327,52 @@ async fn a_pattern_reads_a_later_topic_from_its_beginning() {
     assert_eq!(take(&mut consumer, 1).await, ["new"]);
     assert_eq!(consumer.control().health().partitions().len(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_that_needs_a_lookup_is_committed_by_the_next_commit_or_close() {
+    let cluster = filled(100);
+    cluster.group("g").commit("t", 0, 40);
+    let (mut consumer, partition) = (join(&cluster).await, TopicPartition::new("t", 0));
+    take(&mut consumer, 1).await;
+    consumer.control().seek(&partition, Position::End).unwrap();
+    consumer.control().commit().await.unwrap();
+    assert_eq!(committed(&cluster), Some(100));
+    consumer
+        .control()
+        .seek(&partition, Position::Beginning)
+        .unwrap();
+    consumer.close(DEADLINE).await.unwrap();
+    assert_eq!(committed(&cluster), Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_held_record_does_not_keep_the_finished_ones_behind_it_charged() {
+    let cluster = filled(1);
+    cluster
+        .partition("t", 0)
+        .append_in_batches(1, vec!["x".repeat(10_000); 100]);
+    let consumer = member(&cluster, Start::Earliest)
+        .await
+        .memory_max_bytes(100_000);
+    let mut consumer = consumer.join().await.unwrap();
+    let _held = consumer.recv().await.unwrap();
+    assert_eq!(take(&mut consumer, 100).await.len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_topic_holds_up_no_handover_and_its_successor_gets_no_old_offset() {
+    for is_made_anew in [false, true] {
+        let cluster = filled(30);
+        let mut consumer = join(&cluster).await;
+        take(&mut consumer, 9).await;
+        consumer.control().pause_all();
+        cluster.topic("t").delete();
+        if is_made_anew {
+            cluster.topic("t").create(1);
+        }
+        let began = Instant::now();
+        let closed = consumer.close(DEADLINE).await;
+        assert!(began.elapsed() < 2 * SECOND, "{closed:?}");
+        assert!(!is_made_anew || committed(&cluster).is_none());
+    }
+}

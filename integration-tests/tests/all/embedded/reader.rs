@@ -367,3 +367,30 @@ fn a_runtime_that_ends_fails_every_handle() {
     assert_eq!(health.problems()[0].kind(), ProblemKind::Stopped);
     assert!(health.problems()[0].restart_may_help());
 }
+
+#[tokio::test(start_paused = true)]
+async fn batches_that_were_begun_and_paused_make_room_too() {
+    let cluster = TestCluster::builder().topic("t", 10).build();
+    for index in 0..10 {
+        cluster
+            .partition("t", index)
+            .append_in_batches(10, vec!["x".repeat(10_000); 10]);
+    }
+    let reader = Reader::builder(&cluster.client().await)
+        .topic("t")
+        .memory_max_bytes(300_000);
+    let mut reader = reader.open().await.unwrap();
+    for _ in 0..10 {
+        let first = timeout(10 * SECOND, reader.recv())
+            .await
+            .unwrap()
+            .unwrap()
+            .unwrap();
+        reader
+            .control()
+            .pause(&TopicPartition::new("t", first.partition()));
+    }
+    reader.control().resume_all();
+    assert_eq!(read(&mut reader, 90).await.len(), 90);
+    assert!(timeout(10 * SECOND, reader.recv()).await.is_err());
+}

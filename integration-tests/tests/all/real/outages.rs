@@ -91,7 +91,12 @@ async fn a_dead_offsets_partition_is_named_and_other_groups_work() {
 
 #[tokio::test]
 async fn a_0_9_broker_hears_nothing_that_it_lacks_and_is_followed_through_an_upgrade() {
-    let kafka = Cluster::builder(V0_9).size(2).relayed().start().await;
+    let kafka = Cluster::builder(V0_9).size(2).relayed();
+    let kafka = kafka.property("inter.broker.protocol.version", "0.9.0");
+    let kafka = kafka
+        .property("log.message.format.version", "0.9.0")
+        .start()
+        .await;
     let topic = kafka.topic("t").assignment(&[&[0, 1]]).create().await;
     let (client, handled) = (connect(&kafka).await, Handled::default());
     let producer = Producer::builder(&client).build().unwrap();

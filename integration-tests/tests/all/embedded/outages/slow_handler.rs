@@ -172,3 +172,14 @@ async fn a_group_advances_even_when_every_record_outlasts_the_poll_interval() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_outlasts_the_poll_interval_and_then_closes_is_committed() {
+    let cluster = filled(Release::V4_4, 1, 5);
+    let mut consumer = join(&cluster).await;
+    let delivery = consumer.recv().await.unwrap().unwrap();
+    sleep(400 * SECOND).await;
+    delivery.ack();
+    consumer.close(DEADLINE).await.unwrap();
+    assert_eq!(committed(&cluster), 1);
+}

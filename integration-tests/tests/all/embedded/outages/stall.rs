@@ -242,3 +242,16 @@ async fn an_idle_topic_a_spare_member_and_a_throttled_one_are_healthy() {
         worker.stop().await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_is_wrong_about_the_coordinator_is_not_the_only_one_asked() {
+    const COORDINATOR_NOT_AVAILABLE: i16 = 15;
+    for informed in 0..3 {
+        let cluster = cluster();
+        for broker in (0..3).filter(|&broker| broker != informed) {
+            let fault = Fault::error(Api::FIND_COORDINATOR, COORDINATOR_NOT_AVAILABLE);
+            cluster.inject(fault.at_broker(broker).always());
+        }
+        take(&mut member(&cluster).await.join().await.unwrap(), 1).await;
+    }
+}
