@@ -30,6 +30,14 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// Whether any of these flags was given.
+    pub fn is_given(&self) -> bool {
+        self.brokers.is_some()
+            || self.env.is_some()
+            || !self.files.is_empty()
+            || !self.properties.is_empty()
+    }
+
     /// The settings from every source. Does no network I/O.
     pub fn builder(&self) -> Result<ClientBuilder> {
         let mut builder = Client::builder();
@@ -47,11 +55,9 @@ impl Connection {
         }
         match &self.brokers {
             Some(brokers) => Ok(builder.bootstrap(brokers)),
-            None if self.files.is_empty() && self.env.is_none() && self.properties.is_empty() => {
-                Err(Failure::usage(
-                    "no broker to connect to: give -b HOST:PORT, or -F FILE",
-                ))
-            }
+            None if !self.is_given() => Err(Failure::usage(
+                "no broker to connect to: give -b HOST:PORT, or -F FILE",
+            )),
             None => Ok(builder),
         }
     }

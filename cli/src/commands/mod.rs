@@ -3,6 +3,7 @@
 mod bench;
 mod consume;
 mod copy;
+mod demo;
 mod mock;
 mod produce;
 
@@ -22,6 +23,8 @@ pub enum Command {
     Bench(bench::Args),
     /// Serve an embedded cluster on loopback, for trying things out
     Mock(mock::Args),
+    /// Watch the client survive four kinds of outage. Needs no broker
+    Demo(demo::Args),
 }
 
 impl Command {
@@ -32,6 +35,7 @@ impl Command {
             Self::Copy(args) => args.run(stop).await,
             Self::Bench(args) => args.run(stop).await,
             Self::Mock(args) => args.run(stop).await,
+            Self::Demo(args) => args.run(stop).await,
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod bench;
 mod consume;
+mod demo;
 mod exec;
 mod produce;
 mod real;
