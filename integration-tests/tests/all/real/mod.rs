@@ -1,6 +1,7 @@
 //! Tests against real brokers.
 
 mod codec;
+mod compatibility;
 mod consumer;
 mod fidelity;
 mod groups;
