@@ -1,6 +1,7 @@
 //! How producers and consumers use the cluster.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use steady_kafka_protocol::BrokerId;
 use tokio::sync::{Notify, watch};
@@ -16,6 +17,9 @@ use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::LinkHealth;
 use crate::net::{Connection, Dialer, Lane, Link, Pool};
 use crate::task::{Task, lock};
+
+/// How long connecting may fail before it says so.
+const QUIET_START: Duration = Duration::from_secs(3);
 
 /// The handle to a client's metadata and general connections. Its task ends with the last clone.
 #[derive(Clone, Debug)]
@@ -42,13 +46,22 @@ impl Cluster {
     pub(crate) async fn connect(settings: Settings, environment: Environment) -> Result<Self> {
         let cluster = Self::start(settings, environment);
         let settings = &cluster.settings().client;
-        let deadline = Instant::now() + settings.connect_timeout;
+        let (began, mut has_warned) = (Instant::now(), false);
+        let deadline = began + settings.connect_timeout;
         let mut cause = Error::new(ErrorKind::Timeout, "no broker answered");
         while let Ok(view) = timeout_at(deadline, cluster.refreshed()).await {
             match &view.failure {
                 None => return Ok(cluster.clone()),
                 Some(error) if !error.is_retriable() => return Err(error.clone()),
                 Some(error) => cause = error.clone(),
+            }
+            if began.elapsed() >= QUIET_START && !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!(
+                    target: "steady_kafka::net",
+                    event = "still_connecting",
+                    "no broker reached yet, and trying for {} s in all: {cause}",
+                    settings.connect_timeout.as_secs(),
+                );
             }
         }
         let (list, seconds) = (&settings.bootstrap, settings.connect_timeout.as_secs());

@@ -11,7 +11,7 @@ use steady_kafka_client::internal::Cluster;
 use tokio::time::Instant;
 
 use super::cursor::LogEnd;
-use super::lookup;
+use super::offsets;
 use crate::TopicPartition;
 use crate::inbox::{Inbox, Shared, Slot, Tenure};
 use crate::pending::Pending;
@@ -40,7 +40,7 @@ pub(crate) async fn log_ranges(
     }
     let ask = by_leader.into_values().map(|(leader, partitions)| {
         let connecting = cluster.general().connect(leader);
-        async move { Some(lookup::bounds(&connecting.await.ok()?, &partitions, isolation).await) }
+        async move { Some(offsets::bounds(&connecting.await.ok()?, &partitions, isolation).await) }
     });
     let ranges: Ranges = join_all(ask.collect::<Vec<_>>())
         .await

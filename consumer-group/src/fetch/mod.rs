@@ -10,9 +10,11 @@ mod gap;
 mod ingest;
 mod isolation;
 mod lookup;
+mod offsets;
 mod planner;
 mod session;
 mod sizing;
+mod source;
 
 pub(crate) use cursor::{Cursor, Phase};
 pub(crate) use driver::Fetcher;
