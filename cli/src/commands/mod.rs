@@ -1,9 +1,11 @@
 //! One module for each subcommand: its flags as `Args`, and `Args::run`.
 
+mod admin;
 mod bench;
 mod consume;
 mod copy;
 mod demo;
+mod doctor;
 mod mock;
 mod produce;
 
@@ -18,6 +20,10 @@ pub enum Command {
     Consume(consume::Args),
     /// Copy records from one topic to another, exactly once
     Copy(copy::Args),
+    /// Find out why a cluster cannot be used, and what would go wrong later
+    Doctor(doctor::Args),
+    #[command(flatten)]
+    Admin(admin::Command),
     /// Measure how fast the library produces or consumes
     #[command(subcommand)]
     Bench(bench::Args),
@@ -33,6 +39,8 @@ impl Command {
             Self::Produce(args) => args.run(stop).await,
             Self::Consume(args) => args.run(stop).await,
             Self::Copy(args) => args.run(stop).await,
+            Self::Doctor(args) => args.run(stop).await,
+            Self::Admin(command) => command.run(stop).await,
             Self::Bench(args) => args.run(stop).await,
             Self::Mock(args) => args.run(stop).await,
             Self::Demo(args) => args.run(stop).await,

@@ -1,0 +1,114 @@
+//! The commands that administer a cluster. Each makes a [`Listing`], and one place prints it.
+
+mod acls;
+mod cluster;
+mod configs;
+mod groups;
+pub mod listing;
+mod partitions;
+mod quotas;
+mod reassignments;
+mod reset;
+mod secret;
+mod topics;
+mod transactions;
+mod users;
+
+use steady_kafka::admin::Admin;
+
+use crate::connection::Connection;
+use crate::exit::{Failure, Result};
+use crate::signal::Stop;
+use listing::Listing;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List, describe, create, grow, trim and delete topics
+    #[command(subcommand)]
+    Topics(topics::Action),
+    /// List, describe, reset and delete groups of every kind
+    #[command(subcommand)]
+    Groups(groups::Action),
+    /// Read and change the settings of topics, brokers and groups
+    #[command(subcommand)]
+    Configs(configs::Action),
+    /// List the live brokers
+    Cluster(Common),
+    /// List, add and delete access rules
+    #[command(subcommand)]
+    Acls(acls::Action),
+    /// List and change the limits on clients
+    #[command(subcommand)]
+    Quotas(quotas::Action),
+    /// List SCRAM users, and set or delete their passwords
+    #[command(subcommand)]
+    Users(users::Action),
+    /// See what the brokers' disks hold, and move replicas between them
+    #[command(subcommand)]
+    LogDirs(cluster::LogDirs),
+    /// Move replicas between brokers
+    #[command(subcommand)]
+    Reassignments(reassignments::Action),
+    /// Have leaders elected anew
+    Elect(reassignments::Elect),
+    /// List, describe and abort transactions
+    #[command(subcommand)]
+    Transactions(transactions::Action),
+    /// List the producers that a topic's leaders remember
+    Producers(transactions::Producers),
+}
+
+/// The flags of every administrative command.
+#[derive(clap::Args)]
+pub struct Common {
+    /// Print a JSON object for each row
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Common {
+    async fn admin(&self) -> Result<Admin> {
+        Ok(Admin::new(&self.connection.connect().await?))
+    }
+
+    /// Connects, does `work` and prints what it gives.
+    async fn show(&self, work: impl AsyncFnOnce(&Admin) -> Result<Listing>) -> Result {
+        work(&self.admin().await?).await?.print(self.json).await
+    }
+}
+
+impl Command {
+    pub async fn run(self, stop: &Stop) -> Result {
+        let work = async {
+            match self {
+                Self::Topics(action) => action.run().await,
+                Self::Groups(action) => action.run().await,
+                Self::Configs(action) => action.run().await,
+                Self::Cluster(common) => common.show(cluster::brokers).await,
+                Self::Acls(action) => action.run().await,
+                Self::Quotas(action) => action.run().await,
+                Self::Users(action) => action.run().await,
+                Self::LogDirs(action) => action.run().await,
+                Self::Reassignments(action) => action.run().await,
+                Self::Elect(args) => args.run().await,
+                Self::Transactions(action) => action.run().await,
+                Self::Producers(args) => args.run().await,
+            }
+        };
+        let stopped = || {
+            Err(Failure::failed(
+                "stopped. A change that was sent may still be made",
+            ))
+        };
+        stop.or(Box::pin(work)).await.unwrap_or_else(stopped)
+    }
+}
+
+/// Splits `NAME=VALUE`. The error does not repeat the text, which may be a secret.
+fn assignment(text: &str) -> Result<(&str, &str)> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.ok_or_else(|| Failure::usage("give a setting as NAME=VALUE, in one word"))
+}

@@ -1,0 +1,233 @@
+//! `steady groups reset`. The plan is printed before anything changes, and is its own undo file.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use steady_kafka::admin::{Admin, GroupInfo, TopicPartition};
+
+use super::Common;
+use super::listing::{Listing, row};
+use super::partitions::{self, PLACES, Place};
+use crate::exit::{Failure, Result};
+use crate::stderr;
+
+const GROUP_ID_NOT_FOUND: i16 = 69;
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+const EXAMPLES: &str = "\
+Examples:
+  steady groups reset billing -t orders --to beginning --execute -b localhost:9092 > saved
+  steady groups reset billing --undo saved --execute -b localhost:9092";
+
+/// Each partition's offset, where `None` is to have none.
+type Offsets = Vec<(TopicPartition, Option<i64>)>;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The group
+    group: String,
+
+    /// A topic; repeatable [default: wherever the group has an offset]
+    #[arg(short, long = "topic", value_name = "TOPIC")]
+    topics: Vec<String>,
+
+    /// Only these partitions of the topics
+    #[arg(
+        short,
+        long = "partition",
+        value_name = "N[,...]",
+        value_delimiter = ',',
+        requires = "topics"
+    )]
+    partitions: Vec<i32>,
+
+    /// Where the group is to go on
+    #[arg(long, value_name = PLACES, value_parser = Place::parse, allow_hyphen_values = true, required_unless_present = "undo")]
+    to: Option<Place>,
+
+    /// Go back to the old offsets in a file that holds an earlier reset's output
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["to", "topics"])]
+    undo: Option<PathBuf>,
+
+    /// Make the change
+    #[arg(long)]
+    execute: bool,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Args {
+    pub async fn run(self) -> Result {
+        let saved = self
+            .undo
+            .as_deref()
+            .map(|path| read(path, &self.group))
+            .transpose()?;
+        let (admin, group) = (self.common.admin().await?, &self.group);
+        match self.describe(&admin).await? {
+            Some(info) if info.is_live() => {
+                let message = format!(
+                    "group {group:?} has members, which would overwrite new offsets. Stop them first"
+                );
+                return Err(Failure::failed(message));
+            }
+            Some(_) => {}
+            None => stderr::say(format!(
+                "warning: the coordinator knows no group {group:?}; a reset makes it"
+            )),
+        }
+        let old = admin.group_offsets(group).await?;
+        let mut new = saved.unwrap_or_default();
+        if let Some(place) = self.to {
+            let partitions = match self.topics.is_empty() {
+                true => old.keys().cloned().collect(),
+                false => partitions::find(&admin, &self.topics, &self.partitions).await?,
+            };
+            let offsets = place.find(&admin, &partitions).await?;
+            new.extend(offsets.into_iter().map(|(at, offset)| (at, Some(offset))));
+        }
+        if new.is_empty() {
+            return Err(Failure::failed(format!(
+                "group {group:?} has no offsets. Name its topics with -t"
+            )));
+        }
+
+        let mut plan = Listing::new("topic partition old new group");
+        for (at, offset) in &new {
+            row!(plan, at.topic(), at.partition(), old.get(at), offset, group);
+        }
+        plan.print(self.common.json).await?;
+        if !self.execute {
+            stderr::say("a dry run: nothing was changed. Add --execute to reset".into());
+            return Ok(());
+        }
+        let set = new
+            .iter()
+            .filter_map(|(at, offset)| Some((at.clone(), (*offset)?)));
+        let unset = new
+            .iter()
+            .filter(|(at, offset)| offset.is_none() && old.contains_key(at));
+        let mut outcome = Listing::new("");
+        outcome.succeeded(admin.alter_group_offsets(group, set).await);
+        outcome.succeeded(
+            admin
+                .delete_group_offsets(group, unset.map(|(at, _)| at.clone()))
+                .await,
+        );
+        outcome.verdict()
+    }
+
+    async fn describe(&self, admin: &Admin) -> Result<Option<GroupInfo>> {
+        match admin.describe_groups([&self.group]).await.all() {
+            Err(error) if error.code() == Some(GROUP_ID_NOT_FOUND) => Ok(None),
+            found => Ok(found?.into_values().next()),
+        }
+    }
+}
+
+fn read(path: &Path, group: &str) -> Result<Offsets> {
+    let mut bytes = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    let offsets = match read {
+        Ok(size) if size as u64 > MAX_FILE_BYTES => Err("it is over 64 MiB".into()),
+        Ok(_) => parse(&encoding_rs::UTF_8.decode(&bytes).0, group),
+        Err(why) => Err(why.to_string()),
+    };
+    offsets.map_err(|why| Failure::usage(format!("cannot undo from {path:?}: {why}")))
+}
+
+/// The old offsets in a plan, printed as a table or as JSON.
+fn parse(text: &str, group: &str) -> Result<Offsets, String> {
+    let mut offsets = Offsets::new();
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        if line.is_empty() || line.split_whitespace().take(2).eq(["TOPIC", "PARTITION"]) {
+            continue;
+        }
+        let row = if line.starts_with('{') {
+            json_row(line, group)
+        } else {
+            table_row(line, group)
+        };
+        match row {
+            Some((at, old, true)) => offsets.push((at, old)),
+            Some(_) => {
+                return Err(format!(
+                    "line {number} is about another group than {group:?}"
+                ));
+            }
+            None => {
+                return Err(format!(
+                    "line {number} is not one that `groups reset` prints"
+                ));
+            }
+        }
+    }
+    match offsets.is_empty() {
+        true => Err("it holds no offsets".into()),
+        false => Ok(offsets),
+    }
+}
+
+/// A partition, its old offset, and whether the row is about `group`.
+type Row = (TopicPartition, Option<i64>, bool);
+
+fn table_row(line: &str, group: &str) -> Option<Row> {
+    let mut words = line.split_whitespace();
+    let at = TopicPartition::new(words.next()?, words.next()?.parse().ok()?);
+    let old = match words.next()? {
+        "-" => None,
+        digits => Some(digits.parse().ok().filter(|offset| *offset >= 0)?),
+    };
+    words.next()?;
+    Some((
+        at,
+        old,
+        words.eq(super::listing::cell(&group.into()).split_whitespace()),
+    ))
+}
+
+fn json_row(line: &str, group: &str) -> Option<Row> {
+    let row: Value = serde_json::from_str(line).ok()?;
+    let partition = row.get("partition")?.as_i64()?.try_into().ok()?;
+    let old = match row.get("old")? {
+        Value::Null => None,
+        old => Some(old.as_i64().filter(|offset| *offset >= 0)?),
+    };
+    Some((
+        TopicPartition::new(row.get("topic")?.as_str()?, partition),
+        old,
+        row.get("group")? == group,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_plan_gives_back_its_old_offsets_and_only_for_its_group(
+            group in "[a-z][a-z \t\né]{0,9}",
+            old in prop::collection::vec(("[A-Za-z0-9._-]{1,9}", 0..99, prop::option::of(0..i64::MAX)), 1..5),
+        ) {
+            let mut plan = Listing::new("topic partition old new group");
+            for (topic, partition, offset) in &old {
+                row!(plan, topic, partition, offset, 7, group);
+            }
+            let old: Offsets = old.into_iter().map(|(t, p, o)| (TopicPartition::new(t, p), o)).collect();
+            for text in [plan.as_table(), plan.as_json(), plan.as_table().replace('\n', "\r\n")] {
+                prop_assert_eq!(&parse(&text, &group).unwrap(), &old);
+                prop_assert!(parse(&text, "ANOTHER").is_err());
+            }
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! `steady topics`.
+
+use steady_kafka::admin::{Admin, NewTopic, OffsetAt, Results};
+
+use super::listing::{Listing, row};
+use super::partitions::{PLACES, Partitions, Place};
+use super::{Common, assignment};
+use crate::exit::Result;
+use crate::stderr;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// List every topic
+    List(Common),
+    /// Show the leader and replicas of each partition
+    Describe(Named),
+    /// Create topics
+    Create {
+        #[command(flatten)]
+        named: Named,
+        /// The number of partitions [default: the brokers']
+        #[arg(long, value_name = "N")]
+        partitions: Option<u32>,
+        /// The replication factor [default: the brokers']
+        #[arg(long, value_name = "N")]
+        replicas: Option<u16>,
+        /// A setting of the topic; repeatable
+        #[arg(long = "set", value_name = "NAME=VALUE")]
+        settings: Vec<String>,
+    },
+    /// Delete topics and their records, for good
+    Delete(Named),
+    /// Add partitions. That moves most keys, and cannot be undone
+    AddPartitions {
+        #[command(flatten)]
+        named: Named,
+        /// The number of partitions afterwards
+        #[arg(long, value_name = "N")]
+        total: u32,
+    },
+    /// Show where partitions start and end, or the offset at a time
+    Offsets {
+        #[command(flatten)]
+        partitions: Partitions,
+        /// Show the first offset at or after this time, in milliseconds since 1970
+        #[arg(long, value_name = "MILLIS")]
+        time: Option<i64>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Delete old records for good. A dry run until --execute
+    DeleteRecords {
+        #[command(flatten)]
+        partitions: Partitions,
+        /// The first offset to keep
+        #[arg(long, value_name = PLACES, value_parser = Place::parse, allow_hyphen_values = true)]
+        before: Place,
+        /// Delete them
+        #[arg(long)]
+        execute: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// The topics
+    #[arg(value_name = "TOPIC", required = true)]
+    names: Vec<String>,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Action {
+    pub async fn run(self) -> Result {
+        match self {
+            Self::List(common) => common.show(list).await,
+            Self::Describe(Named { names, common }) => {
+                common
+                    .show(async |admin| describe(admin, names).await)
+                    .await
+            }
+            Self::Create {
+                named: Named { names, common },
+                partitions,
+                replicas,
+                settings,
+            } => {
+                let settings = settings
+                    .iter()
+                    .map(|text| assignment(text))
+                    .collect::<Result<Vec<_>>>()?;
+                let topics = names.into_iter().map(|name| {
+                    let topic = partitions
+                        .into_iter()
+                        .fold(NewTopic::new(name), NewTopic::partitions);
+                    let topic = replicas.into_iter().fold(topic, NewTopic::replicas);
+                    settings
+                        .iter()
+                        .fold(topic, |topic, &(name, value)| topic.config(name, value))
+                });
+                common
+                    .show(async |admin| done(admin.create_topics(topics).await, "created"))
+                    .await
+            }
+            Self::Delete(Named { names, common }) => {
+                common
+                    .show(async |admin| done(admin.delete_topics(names).await, "deleted"))
+                    .await
+            }
+            Self::AddPartitions {
+                named: Named { names, common },
+                total,
+            } => {
+                let totals = names.into_iter().map(|name| (name, total));
+                common
+                    .show(async |admin| done(admin.add_partitions(totals).await, "grown"))
+                    .await
+            }
+            Self::Offsets {
+                partitions,
+                time,
+                common,
+            } => {
+                common
+                    .show(async |admin| offsets(admin, &partitions, time).await)
+                    .await
+            }
+            Self::DeleteRecords {
+                partitions,
+                before,
+                execute,
+                common,
+            } => {
+                common
+                    .show(async |admin| trim(admin, &partitions, before, execute).await)
+                    .await
+            }
+        }
+    }
+}
+
+fn done(results: Results<String>, word: &str) -> Result<Listing> {
+    Ok(Listing::of("topic result", results, |rows, name, ()| {
+        row!(rows, name, word)
+    }))
+}
+
+async fn list(admin: &Admin) -> Result<Listing> {
+    let mut rows = Listing::new("topic partitions replicas internal id");
+    for topic in admin.list_topics().await? {
+        let replicas = topic.partitions().iter().map(|p| p.replicas().len()).min();
+        row!(
+            rows,
+            topic.name(),
+            topic.partitions().len(),
+            replicas,
+            topic.is_internal(),
+            topic.id()
+        );
+    }
+    Ok(rows)
+}
+
+async fn describe(admin: &Admin, names: Vec<String>) -> Result<Listing> {
+    let topics = admin.describe_topics(names).await;
+    Ok(Listing::of(
+        "topic partition leader replicas in_sync",
+        topics,
+        |rows, name, topic| {
+            for p in topic.partitions() {
+                row!(
+                    rows,
+                    name,
+                    p.partition().partition(),
+                    p.leader(),
+                    p.replicas(),
+                    p.in_sync()
+                );
+            }
+        },
+    ))
+}
+
+async fn offsets(admin: &Admin, partitions: &Partitions, time: Option<i64>) -> Result<Listing> {
+    let partitions = partitions.find(admin).await?;
+    let all_at = |place| admin.list_offsets(partitions.iter().map(move |at| (at.clone(), place)));
+    if let Some(millis) = time {
+        let found = all_at(OffsetAt::Time(millis)).await;
+        return Ok(Listing::of(
+            "topic partition offset",
+            found,
+            |rows, at, offset| {
+                row!(rows, at.topic(), at.partition(), offset);
+            },
+        ));
+    }
+    let (starts, ends) = tokio::join!(biased; all_at(OffsetAt::Start), all_at(OffsetAt::End));
+    Ok(Listing::of(
+        "topic partition start end",
+        starts,
+        |rows, at, start| match ends.get(&at) {
+            Some(Err(error)) => rows.fail(error.clone()),
+            end => row!(
+                rows,
+                at.topic(),
+                at.partition(),
+                start,
+                end.and_then(|end| end.as_ref().ok())
+            ),
+        },
+    ))
+}
+
+async fn trim(
+    admin: &Admin,
+    partitions: &Partitions,
+    before: Place,
+    execute: bool,
+) -> Result<Listing> {
+    let mut starts = before.find(admin, &partitions.find(admin).await?).await?;
+    let mut rows = Listing::new("topic partition new_start");
+    match execute {
+        true => starts = rows.succeeded(admin.delete_records(starts).await),
+        false => stderr::say("a dry run: nothing was deleted. Add --execute to delete".into()),
+    }
+    for (at, start) in starts {
+        row!(rows, at.topic(), at.partition(), start);
+    }
+    Ok(rows)
+}
