@@ -1,4 +1,16 @@
 //! An async Kafka client with safe defaults, for brokers from 0.9 to 4.4.
+//!
+//! Connect a [`Client`], and build the rest from it:
+//!
+//! | To | Use |
+//! |---|---|
+//! | send records | [`Producer`] |
+//! | handle records in a group | [`Consumer`], or a [`Runner`] for concurrency and retries |
+//! | read from a position, without a group | [`Reader`] |
+//! | write several records atomically | [`TransactionalProducer`] |
+//! | read, transform and write exactly once | [`Pipe`] |
+//! | use a topic as a work queue | [`ShareConsumer`] |
+//! | manage or examine a cluster | [`admin`], [`doctor`] |
 
 pub use steady_kafka_client::{
     Assignor, BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind,
@@ -17,3 +29,16 @@ pub use steady_kafka_consumer_group::{
     ShareConsumerBuilder, ShareDelivery, Start, TopicPartition,
 };
 pub use steady_kafka_consumer_group::{HandlerError, Order, Retry, Runner};
+
+/// Compiles the snippets of the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/consuming.md")]
+    struct Consuming;
+    #[doc = include_str!("../docs/producing.md")]
+    struct Producing;
+    #[doc = include_str!("../docs/runner.md")]
+    struct Runner;
+}

@@ -18,11 +18,14 @@ pub struct TopicPartition {
 
 impl TopicPartition {
     /// Names a partition. Indexes start at 0.
-    pub fn new(topic: impl Into<Arc<str>>, partition: i32) -> Self {
-        Self {
-            topic: topic.into(),
-            partition,
-        }
+    pub fn new(topic: impl AsRef<str>, partition: i32) -> Self {
+        Self::shared(topic.as_ref().into(), partition)
+    }
+
+    /// The same, without copying the name.
+    #[doc(hidden)]
+    pub fn shared(topic: Arc<str>, partition: i32) -> Self {
+        Self { topic, partition }
     }
 
     /// The topic's name.
@@ -43,7 +46,7 @@ impl TopicPartition {
     ) -> BTreeSet<Self> {
         let partitions = |name: &'a Arc<str>| {
             let count = view.topic(name).map_or(0, |t| t.partitions.len() as i32);
-            (0..count).map(|index| Self::new(name.clone(), index))
+            (0..count).map(|index| Self::shared(name.clone(), index))
         };
         topics.into_iter().flat_map(partitions).collect()
     }

@@ -140,7 +140,7 @@ impl ReaderBuilder {
     /// Adds one partition.
     pub fn partition(mut self, topic: impl AsRef<str>, partition: i32) -> Self {
         self.partitions
-            .insert(TopicPartition::new(topic.as_ref(), partition), None);
+            .insert(TopicPartition::new(topic, partition), None);
         self
     }
 
@@ -151,10 +151,8 @@ impl ReaderBuilder {
         partition: i32,
         position: impl Into<Position>,
     ) -> Self {
-        self.partitions.insert(
-            TopicPartition::new(topic.as_ref(), partition),
-            Some(position.into()),
-        );
+        self.partitions
+            .insert(TopicPartition::new(topic, partition), Some(position.into()));
         self
     }
 

@@ -49,7 +49,7 @@ impl Roster {
             if topics.contains(name) {
                 for index in 0..topic.partitions.len() as i32 {
                     initial
-                        .entry(TopicPartition::new(name.clone(), index))
+                        .entry(TopicPartition::shared(name.clone(), index))
                         .or_insert(from);
                 }
             }

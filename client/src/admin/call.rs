@@ -122,7 +122,9 @@ pub(super) fn by_partition<T, P, V>(
     for (name, entries) in topics.into_iter().map(topic) {
         let name = std::sync::Arc::<str>::from(name);
         let entries = entries.into_iter().map(&partition);
-        all.extend(entries.map(|(index, value)| (TopicPartition::new(name.clone(), index), value)));
+        all.extend(
+            entries.map(|(index, value)| (TopicPartition::shared(name.clone(), index), value)),
+        );
     }
     all
 }

@@ -61,7 +61,7 @@ impl TopicInfo {
         let partitions = (0..)
             .zip(&topic.partitions)
             .map(|(index, p)| PartitionInfo {
-                partition: TopicPartition::new(topic.name.clone(), index),
+                partition: TopicPartition::shared(topic.name.clone(), index),
                 leader: p.leader.map(|id| id.0),
                 replicas: ids(&p.replicas),
                 in_sync: ids(&p.in_sync),

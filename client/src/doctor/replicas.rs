@@ -12,7 +12,7 @@ use crate::error::{Annotate, ErrorKind, broker_error};
 impl Visit {
     fn partitions(&self) -> impl Iterator<Item = (TopicPartition, &Partition)> {
         self.examined().into_iter().flat_map(|topic| {
-            let names = (0..).map(|index| TopicPartition::new(topic.name.clone(), index));
+            let names = (0..).map(|index| TopicPartition::shared(topic.name.clone(), index));
             names.zip(&topic.partitions)
         })
     }

@@ -60,7 +60,8 @@ pub fn parse_assignment(bytes: &[u8]) -> Result<BTreeSet<TopicPartition>, Decode
     let topics = Assignment::from_bytes(bytes)?.assigned_partitions;
     let partitions = topics.into_iter().flat_map(|listed| {
         let topic = Arc::<str>::from(listed.topic);
-        (listed.partitions.into_iter()).map(move |index| TopicPartition::new(topic.clone(), index))
+        (listed.partitions.into_iter())
+            .map(move |index| TopicPartition::shared(topic.clone(), index))
     });
     Ok(partitions.collect())
 }

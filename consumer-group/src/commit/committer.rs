@@ -178,7 +178,7 @@ impl Committer {
                 .filter(|_| topic.name.is_empty());
             let name = by_id.cloned().unwrap_or_else(|| topic.name.as_str().into());
             for answer in &topic.partitions {
-                let partition = TopicPartition::new(name.clone(), answer.partition_index);
+                let partition = TopicPartition::shared(name.clone(), answer.partition_index);
                 if !answer.error_code.is_ok() {
                     if let Some(slot) = inbox.slots.named(&partition) {
                         slot.refused_commits += u32::from(is_about_topic(answer.error_code));

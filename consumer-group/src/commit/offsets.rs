@@ -60,8 +60,8 @@ impl Offsets {
     ///
     /// Other clients do not say. Their highest partition with an offset is taken as the last.
     pub(crate) fn began_with(&self, topic: &std::sync::Arc<str>) -> Option<i32> {
-        let range =
-            TopicPartition::new(topic.clone(), 0)..=TopicPartition::new(topic.clone(), i32::MAX);
+        let range = TopicPartition::shared(topic.clone(), 0)
+            ..=TopicPartition::shared(topic.clone(), i32::MAX);
         let commits = (self.partitions.range(range)).filter_map(|(partition, answer)| {
             Some((partition.partition, (*answer.as_ref().ok()?)?))
         });

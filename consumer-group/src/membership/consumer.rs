@@ -159,7 +159,7 @@ impl Consumer {
                 by_name.extend(
                     partitions
                         .iter()
-                        .map(|&p| TopicPartition::new(topic.name.clone(), p)),
+                        .map(|&p| TopicPartition::shared(topic.name.clone(), p)),
                 );
             }
         }

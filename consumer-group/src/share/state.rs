@@ -274,7 +274,7 @@ impl State {
         for name in &self.topics {
             match self.view.topic(name) {
                 Ok(topic) => current.extend([(topic.id, name.clone())]),
-                Err(error) => unrouted(TopicPartition::new(name.clone(), -1), error),
+                Err(error) => unrouted(TopicPartition::shared(name.clone(), -1), error),
             }
         }
         for &part in &self.membership.assignment {
@@ -286,7 +286,7 @@ impl State {
                 );
                 continue;
             };
-            let at = TopicPartition::new(name.clone(), part.1);
+            let at = TopicPartition::shared(name.clone(), part.1);
             match self.view.leader(name, part.1) {
                 Err(error) => unrouted(at, error),
                 Ok((leader, _)) => {
