@@ -15,7 +15,14 @@ use tokio::process::{Child, Command};
 
 /// Cargo does not build examples for a run of some of the tests, so this asks it to.
 fn built(example: &str) -> PathBuf {
-    let output = std::process::Command::new(env!("CARGO"))
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    // Cargo set these for this test. Build scripts that watch them would all run again.
+    let is_ours =
+        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for name in std::env::vars().map(|(name, _)| name).filter(is_ours) {
+        cargo.env_remove(name);
+    }
+    let output = cargo
         .args([
             "build",
             "--workspace",
