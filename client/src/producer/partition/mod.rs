@@ -203,7 +203,8 @@ impl Partition {
         !self.broken
     }
 
-    /// Puts the next batch in flight, in the request numbered `request`.
+    /// Puts the next batch in flight, in the request numbered `request`. If that batch fails
+    /// instead, none is taken, so that the sender can halt the partition before the next leaves.
     pub(super) fn take(
         &mut self,
         terms: &Terms,
@@ -218,21 +219,18 @@ impl Partition {
         };
         let idle = self.in_flight == 0 && self.last_stored.is_none_or(|at| now >= at + LONG_IDLE);
         self.window = if idle { 1 } else { self.window.min(self.depth) };
-        let at = loop {
+        let at = self.in_flight;
+        if !self.is_open() || at == self.queue.len() || self.retry_at.is_some_and(|at| now < at) {
+            return None;
+        }
+        if at == 0 {
+            self.mend_sequence(terms.origin)?;
+        }
+        self.fit(at, terms);
+        if self.queue[at].doom.is_some() {
             self.shed(out);
-            let at = self.in_flight;
-            if !self.is_open() || at == self.queue.len() || self.retry_at.is_some_and(|at| now < at)
-            {
-                return None;
-            }
-            if at == 0 {
-                self.mend_sequence(terms.origin)?;
-            }
-            self.fit(at, terms);
-            if self.queue[at].doom.is_none() {
-                break at;
-            }
-        };
+            return None;
+        }
         let entry = &mut self.queue[at];
         if entry.stamp.is_none() && terms.origin.is_some() {
             entry.stamp = self.next;

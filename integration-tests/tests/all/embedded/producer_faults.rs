@@ -534,3 +534,17 @@ async fn a_batch_that_is_too_large_even_compressed_is_split() {
     assert_eq!(cluster.partition("t", 0).values(), values);
     assert!(producer.metrics().batches_retried() > 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn gapless_sends_nothing_behind_a_record_that_an_old_broker_cannot_hold() {
+    let cluster = TestCluster::builder()
+        .release(Release::V0_10_2)
+        .topic("t", 1)
+        .build();
+    let producer = builder(&cluster).await.gapless(true).build().unwrap();
+    for record in [to_t("a"), to_t("b").header("h", "v"), to_t("c")] {
+        producer.enqueue(record).await.unwrap();
+    }
+    producer.flush().await.unwrap_err();
+    assert_eq!(cluster.partition("t", 0).values(), ["a"]);
+}
