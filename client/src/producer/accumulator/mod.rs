@@ -72,8 +72,8 @@ pub(super) struct News {
     pub(super) changed: Vec<Key>,
     pub(super) new_topics: Vec<Arc<str>>,
     pub(super) lookup_began: bool,
-    /// Open batches are not to linger.
-    pub(super) hurry: bool,
+    /// Batches that were open by then are not to linger.
+    pub(super) hurried_at: Option<Instant>,
     /// A caller found no memory.
     pub(super) starved: bool,
     pub(super) close_by: Option<Instant>,
@@ -346,7 +346,7 @@ impl Accumulator {
 
     /// Ends the linger of every open batch.
     pub(super) fn hurry(&mut self, shared: &Shared) {
-        self.news.hurry = true;
+        self.news.hurried_at = Some(Instant::now());
         shared.wake.notify_one();
     }
 

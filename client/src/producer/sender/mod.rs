@@ -131,12 +131,17 @@ impl Sender {
                 missing_since: None,
             }));
         self.close_by = self.close_by.into_iter().chain(news.close_by).min();
+        if self.close_by.is_some() {
+            // Records that waited for metadata can still open a batch.
+            self.linger = Duration::ZERO;
+        }
         for key in news.changed {
             self.collect(key, false, now);
             self.schedule(key, now);
         }
-        if news.hurry || (news.starved && !self.will_free_memory()) {
-            self.hurried_at = Some(now);
+        if news.hurried_at.is_some() || (news.starved && !self.will_free_memory()) {
+            // A caller on another thread may have opened its batch after `now` was read.
+            self.hurried_at = self.hurried_at.max(news.hurried_at).max(Some(now));
             self.lines
                 .values_mut()
                 .filter(|line| line.is_wanted())

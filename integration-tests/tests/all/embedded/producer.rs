@@ -503,3 +503,13 @@ fn a_runtime_that_ends_fails_every_receipt_and_handle() {
     assert!(producer.flush().now_or_never().unwrap().is_err());
     assert_eq!(producer.health()[0].kind(), ProblemKind::Stopped);
 }
+
+#[tokio::test(start_paused = true)]
+async fn close_ends_the_linger_of_a_record_that_waited_for_metadata() {
+    let cluster = one_partition();
+    cluster.broker(0).set_delay(Duration::from_millis(10));
+    let producer = builder(&cluster).await.linger(60 * SECOND).build().unwrap();
+    producer.try_enqueue(to_t("a")).unwrap();
+    producer.close(25 * SECOND).await.unwrap();
+    assert_eq!(cluster.partition("t", 0).values(), ["a"]);
+}
