@@ -68,6 +68,11 @@ impl Link {
         lock(&self.0).up.size()
     }
 
+    /// Whether [`upload_size`](Self::upload_size) is more than a first guess.
+    pub(crate) fn is_upload_measured(&self) -> bool {
+        lock(&self.0).up.0.is_some()
+    }
+
     /// Bytes a second from the broker.
     pub fn download_rate(&self) -> Option<f64> {
         lock(&self.0).down.0
@@ -115,7 +120,7 @@ impl Link {
 
     /// A request of `bytes` had no answer after `waited`. It may have been on its way still, so
     /// the next one is smaller or gets longer.
-    pub(super) fn request_timed_out(&self, bytes: usize, waited: Duration) {
+    pub(crate) fn request_timed_out(&self, bytes: usize, waited: Duration) {
         if bytes >= 2 * PACKET {
             lock(&self.0).up.observe(bytes, waited.max(NOTICEABLE) * 3);
         }

@@ -93,6 +93,13 @@ impl Batch {
         self.payload.clone()
     }
 
+    /// The first record alone, of a batch that has been sent.
+    pub(super) fn first_record(&self) -> Option<Arc<Payload>> {
+        let (records, span) = self.payload.parsed().ok()?;
+        let (first, _) = records.split_at(span, 1);
+        Some(Payload::new(Content::Part(records, first)))
+    }
+
     pub(super) fn settlement(&self, fate: Fate) -> Settlement {
         Settlement {
             cell: self.cell.clone(),

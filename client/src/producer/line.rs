@@ -17,6 +17,8 @@ use crate::net::{Broker, Connection};
 /// when they could have grown here.
 const SMALL_REQUESTS_IN_FLIGHT: usize = 8;
 const SMALL_REQUEST: usize = 128 << 10;
+/// A request that is cut off sooner says nothing about the link's rate.
+const TELLING_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Line {
     pub(super) broker: Broker,
@@ -138,6 +140,18 @@ impl Line {
         self.flights.push_back(flight);
         if self.turn.is_none() {
             self.next_turn(timeout, now);
+        }
+    }
+
+    /// The connection has ended under the oldest request. If that was long on its way, the next is
+    /// smaller, or none might ever cross between two cuts.
+    pub(super) fn handle_cut(&self, now: Instant) {
+        if let Some((head, (connection, _))) = self.flights.front().zip(self.connection.as_ref())
+            && let Some(turn) = self.turn.filter(|turn| now >= turn.began + TELLING_WAIT)
+        {
+            connection
+                .link()
+                .request_timed_out(head.wire_bytes, now - turn.began);
         }
     }
 

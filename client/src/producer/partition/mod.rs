@@ -5,6 +5,10 @@
 //! never given another number. When a numbered record fails, the sequence has a hole or may have
 //! one. The batches that are in doubt then finish under their old numbers, and the rest start again
 //! from 0 in a new epoch. Brokers keep the epoch by partition, so no other partition is disturbed.
+//!
+//! A broker would not know the pieces of a batch that it has, so one in doubt is sent again whole.
+//! If the link has become too thin for that, its first record goes alone, as a probe. The broker
+//! takes that only if the whole has not landed, and then the whole never can.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -47,6 +51,8 @@ pub(super) struct Terms {
     pub(super) origin: Option<Stamp>,
     pub(super) depth: usize,
     pub(super) batch_max: usize,
+    /// Whether `batch_max` rests on a measurement of the link.
+    pub(super) is_measured: bool,
     /// Features that records must not use, and the error for those that do.
     pub(super) lacks: Option<(Features, Error)>,
     /// Why no record can be sent.
@@ -75,6 +81,7 @@ struct Entry {
     was_sent: bool,
     /// An attempt may have landed, or may yet land.
     in_doubt: bool,
+    resend: Resend,
     /// It is not sent again, and fails with this once the batches before it are settled.
     doom: Option<Error>,
     halted: bool,
@@ -87,6 +94,31 @@ enum State {
     InFlight(u64),
     /// Settled before an earlier batch, whose place in the broker's window it takes up.
     Stored,
+}
+
+/// In what shape a batch may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Resend {
+    /// No attempt can land under its numbers, or it has none.
+    AnySize,
+    /// An attempt may have landed under its numbers.
+    WholeOrProbe,
+    /// Its first record alone, until the broker has answered for that.
+    Probe,
+    /// The broker refused the probe.
+    Whole,
+    /// The broker took the probe. Each piece waits for the one before, since old attempts of later
+    /// batches may yet land behind them, and push them out of the broker's window.
+    Pieces,
+}
+
+impl Entry {
+    fn may_have_landed(&mut self) {
+        self.in_doubt = true;
+        if matches!(self.resend, Resend::AnySize | Resend::Pieces) {
+            self.resend = Resend::WholeOrProbe;
+        }
+    }
 }
 
 pub(super) struct Partition {
@@ -130,6 +162,7 @@ impl Partition {
             stamp: None,
             was_sent: false,
             in_doubt: false,
+            resend: Resend::AnySize,
             doom: None,
             halted: false,
         });
@@ -151,6 +184,13 @@ impl Partition {
     /// Whether the oldest batch follows on from what the broker has confirmed.
     pub(super) fn is_sound(&self) -> bool {
         self.is_numbered() && !self.broken
+    }
+
+    /// Whether only the first record of the oldest batch is being sent.
+    pub(super) fn is_probing(&self) -> bool {
+        self.queue
+            .front()
+            .is_some_and(|head| head.resend == Resend::Probe)
     }
 
     /// Whether another batch may be sent, once any back-off is over.
@@ -226,6 +266,7 @@ impl Partition {
         if at == 0 {
             self.mend_sequence(terms.origin)?;
         }
+        self.choose_shape(at, terms)?;
         self.fit(at, terms);
         if self.queue[at].doom.is_some() {
             self.shed(out);
@@ -239,8 +280,9 @@ impl Partition {
         (entry.state, self.retry_at) = (State::InFlight(request), None);
         self.in_flight += 1;
         let is_retry = std::mem::replace(&mut entry.was_sent, true);
+        let probe = (entry.resend == Resend::Probe).then(|| entry.batch.first_record());
         Some(Attempt {
-            payload: entry.batch.send(),
+            payload: probe.flatten().unwrap_or_else(|| entry.batch.send()),
             stamp: entry.stamp,
             is_retry,
         })
@@ -290,14 +332,34 @@ impl Partition {
             .take_while(|entry| entry.stamp.is_some())
     }
 
+    /// Decides whether to probe. `None` if the batch has to wait for those in flight.
+    fn choose_shape(&mut self, at: usize, terms: &Terms) -> Option<()> {
+        let entry = &mut self.queue[at];
+        if entry.stamp.is_none() {
+            entry.resend = Resend::AnySize;
+        }
+        let wants_probe = entry.resend == Resend::WholeOrProbe
+            && terms.is_measured
+            && entry.batch.size() / 2 > terms.batch_max
+            && entry.batch.count() > 1
+            && !self.broken;
+        if at > 0 && (wants_probe || entry.resend == Resend::Pieces) {
+            self.window = at;
+            return None;
+        }
+        if wants_probe {
+            (entry.resend, self.window) = (Resend::Probe, 1);
+        }
+        Some(())
+    }
+
     /// Cuts a batch down to what the leader accepts, or dooms it.
     fn fit(&mut self, at: usize, terms: &Terms) {
         if let Some(error) = &terms.refusal {
             self.queue[at].doom = Some(error.clone());
             return;
         }
-        // The broker would not know the pieces of a batch that it has.
-        if !self.queue[at].in_doubt {
+        if matches!(self.queue[at].resend, Resend::AnySize | Resend::Pieces) {
             self.split(at, self.queue[at].batch.count_within(terms.batch_max));
         }
         if let Some((features, error)) = &terms.lacks {
@@ -341,10 +403,24 @@ impl Partition {
         let Some(at) = sent.position(in_request) else {
             return;
         };
-        let entry = &mut self.queue[at];
         self.in_flight -= 1;
-        entry.state = State::Waiting;
+        self.queue[at].state = State::Waiting;
         self.window = 1;
+        if self.queue[at].resend == Resend::Probe {
+            match verdict {
+                // Without an offset, it may have been taken for a part of the whole.
+                Verdict::Stored(Some(_)) => {
+                    self.queue[at].resend = Resend::Pieces;
+                    self.split(at, 1);
+                }
+                Verdict::Retry { .. } | Verdict::Failed { .. } => {}
+                _ => {
+                    self.queue[at].resend = Resend::Whole;
+                    return self.shed(out);
+                }
+            }
+        }
+        let entry = &mut self.queue[at];
         match verdict {
             Verdict::Stored(offset) => {
                 out.push(Settled {
@@ -362,7 +438,9 @@ impl Partition {
             Verdict::Retry {
                 may_have_landed, ..
             } => {
-                entry.in_doubt |= may_have_landed;
+                if may_have_landed {
+                    entry.may_have_landed();
+                }
                 self.back_off(at, now);
             }
             // An earlier batch has yet to land, and that is all that is wrong.
@@ -476,7 +554,8 @@ impl Partition {
             .iter_mut()
             .filter(|e| matches!(e.state, State::InFlight(_)))
         {
-            (entry.state, entry.in_doubt) = (State::Waiting, true);
+            entry.state = State::Waiting;
+            entry.may_have_landed();
         }
         (self.in_flight, self.window) = (0, 1);
         self.shed(out);

@@ -177,6 +177,7 @@ impl World {
             origin: self.origin,
             depth: self.broker.window,
             batch_max,
+            is_measured: true,
             lacks: None,
             refusal: None,
         };

@@ -129,6 +129,7 @@ impl Sender {
             batch_max: topic
                 .batch_max
                 .min((upload_size as f64 * topic.ratio) as usize),
+            is_measured: connection.link().is_upload_measured(),
             lacks: lacked.headers.then(|| (lacked, too_old(what, "0.11"))),
             refusal: (self.shared.codec == Codec::Zstd && !can.zstd)
                 .then(|| too_old("zstd", "2.1")),

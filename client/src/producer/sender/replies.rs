@@ -62,6 +62,13 @@ impl Sender {
         let Some(line) = self.lines.get_mut(&broker) else {
             return;
         };
+        // The connection has told the link of a timeout already.
+        if reply
+            .as_ref()
+            .is_err_and(|failure| failure.error.kind() != ErrorKind::Timeout)
+        {
+            line.handle_cut(now);
+        }
         let Some(flight) = line.handle_reply(timeout, now) else {
             return;
         };
@@ -134,6 +141,10 @@ impl Sender {
                 .and_modify(|line| line.last_stored = Some(now));
             return verdict;
         };
+        if track.partition.is_probing() && matches!(verdict, Verdict::OutOfSequence(_)) {
+            // One of the two answers that a probe expects.
+            return verdict;
+        }
         tracing::debug!(target: "steady_kafka::producer", event = "batch_refused", "{error}");
         let code = answer.map_or(ErrorCode::NONE, |answer| answer.error_code);
         match code {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use steady_kafka::*;
-use steady_kafka_testkit::TestCluster;
+use steady_kafka_testkit::{Release, TestCluster};
 use tokio::time::{Instant, sleep};
 
 use super::producer::*;
@@ -163,4 +163,51 @@ async fn records_that_compress_to_almost_nothing_still_reach_full_batches() {
     enqueue_all(&producer, &vec!["x".repeat(10_000); 1000]).await;
     producer.flush().await.unwrap();
     assert!(produced(&cluster).len() < 20, "{:?}", produced(&cluster));
+}
+
+/// Sizes batches for a fast link, slows it to `rate`, and gives back the last of `values`.
+async fn caught_by_a_drop(
+    cluster: &TestCluster,
+    rate: u64,
+    values: &[String],
+) -> (Producer, Receipt) {
+    let producer = builder(cluster).await.linger(SECOND).build().unwrap();
+    producer.send(to_t(&"x".repeat(100_000))).await.unwrap();
+    cluster.broker(0).set_rate(Some(rate));
+    let last = enqueue_all(&producer, values).await.pop().unwrap();
+    (producer, last)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_that_slows_and_is_then_cut_again_and_again_still_carries_everything() {
+    // The smaller fits the socket's buffer, so it may have landed for all that the producer knows.
+    for count in [2000, 9000] {
+        for release in [Release::V0_10_2, Release::V0_11, Release::V4_4] {
+            let cluster = TestCluster::builder()
+                .release(release)
+                .topic("t", 1)
+                .build();
+            let values = numbers(0..count);
+            let (producer, last) = caught_by_a_drop(&cluster, THIN, &values).await;
+            while !last.is_settled() {
+                sleep(10 * SECOND).await;
+                cluster.broker(0).cut();
+            }
+            producer.flush().await.unwrap();
+            let mut log = cluster.partition("t", 0).values().split_off(1);
+            if release == Release::V0_10_2 {
+                let mut seen = std::collections::BTreeSet::new();
+                log.retain(|value| seen.insert(value.clone()));
+            }
+            assert!(log == values, "{release:?}, {count}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_in_doubt_crosses_a_link_that_has_become_very_thin() {
+    let (cluster, values) = (one_partition(), numbers(0..2500));
+    let (producer, _) = caught_by_a_drop(&cluster, 500, &values).await;
+    producer.flush().await.unwrap();
+    assert!(cluster.partition("t", 0).values()[1..] == values);
 }

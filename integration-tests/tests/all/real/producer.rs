@@ -426,3 +426,45 @@ async fn a_partition_that_moves_from_a_0_10_broker_to_a_0_9_broker_loses_nothing
     assert!(log == sent);
     assert!(!kafka.log(0).contains("ArrayIndexOutOfBounds"));
 }
+
+#[tokio::test]
+async fn a_batch_in_doubt_on_a_slowed_link_goes_in_pieces_only_if_it_has_not_landed() {
+    for version in [V0_11, V4_4] {
+        let kafka = Cluster::builder(version).relayed().start().await;
+        for lands in [false, true] {
+            let topic = kafka.fresh_topic("probe", 1).await;
+            let client = Client::builder()
+                .bootstrap(kafka.bootstrap())
+                .request_timeout(Duration::from_secs(8));
+            let builder = Producer::builder(&client.connect().await.unwrap());
+            let producer = builder.linger(Duration::from_secs(60)).build().unwrap();
+            // Shows the link to be fast, so that the records below make one batch.
+            let large = "x".repeat(900_000);
+            for _ in 0..2 {
+                producer
+                    .send(Record::to(&topic).value(&large))
+                    .await
+                    .unwrap();
+            }
+            let _held = (!lands).then(|| kafka.relay(0).hold_next(key::PRODUCE));
+            if lands {
+                let too_late = Fault::DelayReply(Duration::from_secs(60));
+                kafka.relay(0).on_next(key::PRODUCE, too_late);
+            }
+            let before = kafka.relay(0).requests().len();
+            let receipts = enqueue_all(&producer, &topic, &numbers(0..500)).await;
+            producer.flush().await.unwrap();
+            let stored = try_join_all(receipts).await.unwrap();
+            assert!(stored.iter().map(|at| at.offset().unwrap()).eq(2..502));
+            assert_eq!(kafka.end_offsets(&topic).await, [502]);
+            let requests = kafka.relay(0).requests().split_off(before);
+            let sizes: Vec<_> = requests
+                .iter()
+                .filter(|r| r.key == key::PRODUCE)
+                .map(|r| r.size)
+                .collect();
+            assert!(sizes[0] > 45_000 && sizes[1] < 500, "no probe in {sizes:?}");
+            assert_eq!(sizes[2] == sizes[0], lands, "{sizes:?}");
+        }
+    }
+}
