@@ -64,6 +64,10 @@ impl Lookups {
         self.0.contains_key(&key)
     }
 
+    pub(super) fn concern(&self, topic: usize) -> bool {
+        self.0.keys().any(|key| key.topic == topic)
+    }
+
     /// Ends the look-ups for which `cause` has no error, refuses those that have waited too long,
     /// and calls `each` with all that remain.
     pub(super) fn review(

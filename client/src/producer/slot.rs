@@ -65,6 +65,11 @@ impl Slot {
             .is_some_and(|open| open.builder.len() + size <= open.room)
     }
 
+    /// Whether it holds no record and is not stopped.
+    pub(super) fn is_idle(&self) -> bool {
+        self.open.is_none() && self.full.is_empty() && self.stopped.is_none()
+    }
+
     /// Enlarges the open batch, or opens the next, for a record of `size`.
     pub(super) fn make_room(&mut self, partition: i32, size: usize, supply: &Supply<'_>) -> bool {
         if let Some(open) = &mut self.open {

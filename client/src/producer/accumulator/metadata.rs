@@ -42,6 +42,17 @@ impl Accumulator {
         }
     }
 
+    /// Stops following a topic's metadata until its next record, and returns true, unless a record
+    /// is here or waits for it.
+    pub(in crate::producer) fn retire(&mut self, number: usize) -> bool {
+        let topic = &mut self.topics[number];
+        let idle = !self.lookups.concern(number) && topic.slots.iter().all(Slot::is_idle);
+        if idle {
+            (topic.interest, topic.metadata, topic.partitions) = (None, None, 0);
+        }
+        idle
+    }
+
     /// Judges the look-ups by `view`, and calls `each` with those that last.
     pub(in crate::producer) fn review_lookups(
         &mut self,

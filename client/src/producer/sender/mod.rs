@@ -31,6 +31,9 @@ use crate::task::lock;
 /// Tokio's timers fire up to this late, and the linger is meant as the longest wait.
 const TIMER_SLACK: Duration = Duration::from_millis(1);
 
+/// A topic without a record for this long is left out of requests for metadata.
+const TOPIC_IDLE: Duration = Duration::from_secs(300);
+
 /// What the driver is to do.
 pub(super) enum Action {
     Dial(Broker),
@@ -71,6 +74,8 @@ struct TopicState {
     /// Why the topic cannot be written to with idempotence, though its broker can.
     old_format: Option<Error>,
     missing_since: Option<Instant>,
+    /// When it was last seen to have records.
+    last_used: Instant,
 }
 
 /// A partition, and where it stands in the sender.
@@ -129,6 +134,7 @@ impl Sender {
                 ratio: 1.0,
                 old_format: None,
                 missing_since: None,
+                last_used: now,
             }));
         self.close_by = self.close_by.into_iter().chain(news.close_by).min();
         if self.close_by.is_some() {
@@ -205,6 +211,9 @@ impl Sender {
             }
             track.waiting = false;
         }
+        for key in &self.active {
+            self.topics[key.topic].last_used = now;
+        }
         // Those that stored least recently go first, so that a new view takes nobody's turn.
         let mut active: Vec<_> = self.active.iter().copied().collect();
         active.sort_by_key(|key| {
@@ -215,6 +224,11 @@ impl Sender {
         active.into_iter().for_each(|key| self.schedule(key, now));
 
         let mut accumulator = lock(&self.shared.accumulator);
+        for (number, topic) in self.topics.iter_mut().enumerate() {
+            if now >= topic.last_used + TOPIC_IDLE && !accumulator.retire(number) {
+                topic.last_used = now;
+            }
+        }
         accumulator.adopt(&self.view, &self.shared);
         accumulator.review_lookups(&self.view, now, &self.shared, |_, _| {});
         let looking = accumulator.has_lookups();
@@ -309,6 +323,7 @@ impl Sender {
         });
         let take = |batch| track.partition.push(batch, now);
         track.lingering = lock(&self.shared.accumulator).drain(key, seal, take);
+        self.topics[key.topic].last_used = now;
         self.active.insert(key);
         self.keep_patrolling(now);
     }

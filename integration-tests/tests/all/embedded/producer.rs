@@ -513,3 +513,22 @@ async fn close_ends_the_linger_of_a_record_that_waited_for_metadata() {
     producer.close(25 * SECOND).await.unwrap();
     assert_eq!(cluster.partition("t", 0).values(), ["a"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_topic_is_no_longer_asked_about_and_keeps_its_sequence() {
+    let name = "t".repeat(200);
+    let cluster = TestCluster::builder().topic(&name, 1).build();
+    let producer = producer(&cluster).await;
+    let is_asked_about = || {
+        let mut requests = cluster.requests().into_iter();
+        requests.rfind(|r| r.api == Api::METADATA).unwrap().size > name.len()
+    };
+    for value in ["a", "b", "c"] {
+        producer.send(Record::to(&name).value(value)).await.unwrap();
+        sleep(200 * SECOND).await;
+        assert!(is_asked_about());
+        sleep(HOUR).await;
+        assert!(!is_asked_about());
+    }
+    assert_eq!(cluster.partition(&name, 0).values(), ["a", "b", "c"]);
+}
