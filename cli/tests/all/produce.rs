@@ -155,3 +155,13 @@ async fn a_closed_report_pipe_ends_it_quietly() {
     run.end().await.quiet();
     assert_eq!(values(&cluster), ["a"]);
 }
+
+#[tokio::test]
+async fn an_empty_input_fails_only_if_the_topic_is_missing() {
+    let cluster = cluster(1);
+    cluster.partition("t", 0).remove_leader();
+    on(&cluster, "produce").end().await.quiet();
+    cluster.topic("t").delete();
+    let run = on(&cluster, "produce -X missing.topic.timeout.ms=100");
+    run.end().await.expect(1, "does not exist");
+}

@@ -168,6 +168,13 @@ impl Args {
             };
             let Some(chunk) = chunk else {
                 tracing::info!("read {number} lines");
+                if number == 0 {
+                    // No record has tried the topic. A leader that is down has failed nothing.
+                    let found = stop.or(producer.guarantees(&self.records.topic)).await;
+                    if let Some(error) = found.and_then(Result::err).filter(fails_every_record) {
+                        return Err(error.into());
+                    }
+                }
                 return Ok(());
             };
             let chunk =

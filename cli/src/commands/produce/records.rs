@@ -8,7 +8,7 @@ use crate::{json, terminal};
 pub struct Records {
     /// The topic to send to. It must exist
     #[arg(short, long)]
-    topic: String,
+    pub topic: String,
 
     /// Send to this partition, whatever the key
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
