@@ -148,8 +148,12 @@ impl Ledger {
                     return Err(unreadable(partition, offset, &error));
                 }
                 let no_record = Stage::Settled(Verdict::NoRecord);
+                // A compressed set of format 0 or 1 hides its first offset until it is inflated.
+                let states_base = stored.raw.magic() >= 2 || !stored.raw.is_compressed();
                 let (last, stage) = match stored.raw.base_offset() {
-                    base if offset < base => (run.last_offset.min(base - 1), no_record),
+                    base if states_base && offset < base => {
+                        (run.last_offset.min(base - 1), no_record)
+                    }
                     _ if stored.raw.is_control() => (offset, no_record),
                     _ => (offset, Stage::Waiting(stored.clone())),
                 };
@@ -207,10 +211,12 @@ impl Ledger {
             let Stage::Waiting(stored) = &entry.stage else {
                 continue;
             };
-            if entry.locked_at.is_none_or(|at| now >= at + self.lock_term) {
+            let Some(locked_at) = entry.locked_at else {
                 continue;
-            }
-            if shelf.is_too_full_for(stored) && room_will_come {
+            };
+            // It keeps its place until it is swept, since a renewal may be on its way.
+            let has_run_out = now >= locked_at + self.lock_term;
+            if has_run_out || (shelf.is_too_full_for(stored) && room_will_come) {
                 self.queue.push_front(key);
                 break;
             }
@@ -260,9 +266,9 @@ impl Ledger {
 
     /// Gives back what has not been delivered.
     pub fn release_waiting(&mut self) {
-        for key in self.queue.drain(..) {
-            let entry = self.entries.get_mut(&key);
-            if let Some(entry) = entry.filter(|entry| matches!(entry.stage, Stage::Waiting(_))) {
+        self.queue.clear();
+        for entry in self.entries.values_mut() {
+            if matches!(entry.stage, Stage::Waiting(_)) {
                 entry.stage = Stage::Settled(Verdict::Release);
             }
         }

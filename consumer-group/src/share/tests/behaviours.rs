@@ -99,6 +99,52 @@ fn offsets_without_records_are_settled_unseen() {
 }
 
 #[test]
+fn every_record_of_an_old_compressed_set_is_delivered() {
+    let mut world = world(0);
+    world
+        .log
+        .extend([0, 1].map(|offset| (offset, Record::default())));
+    world.log.insert(2, old_compressed_set(3));
+    assert_eq!([(); 3].map(|()| world.next().offset), [0, 1, 2]);
+}
+
+#[test]
+fn a_batch_that_cannot_be_inflated_does_not_hold_up_the_close() {
+    let settings = ConsumerSettings {
+        inflated_max_bytes: 10,
+        ..Default::default()
+    };
+    let mut world = World::new(0, settings);
+    world.log.insert(0, old_compressed_set(1));
+    assert_eq!(world.recv().unwrap_err().kind(), ErrorKind::TooLarge);
+    world.pass(2 * SECOND);
+    assert!(world.state.ended && world.has_left);
+    assert_eq!((world.locked(), world.log[&0].done), (0, None));
+}
+
+#[test]
+fn a_record_whose_renewal_is_answered_late_is_still_delivered() {
+    let mut world = world(1);
+    assert!(world.state.take(world.now).unwrap().is_none());
+    world.exchange();
+    world.now += LOCK - SECOND;
+    let renewal = world
+        .state
+        .poll(world.now)
+        .into_iter()
+        .find_map(|action| match action {
+            Action::Call(_, call) => Some(world.answer(call)),
+            _ => None,
+        });
+    world.now += 2 * SECOND;
+    assert!(world.state.take(world.now).unwrap().is_none());
+    world
+        .state
+        .handle(Event::Reply(LEADER, renewal.unwrap()), world.now);
+    assert_eq!(world.next().delivery_count, 1);
+}
+
+#[test]
 fn held_records_that_fill_the_budget_stop_fetching_and_say_so() {
     let settings = ConsumerSettings {
         memory_max_bytes: 4000,

@@ -10,9 +10,9 @@ use steady_kafka_client::internal::{
     Broker, ConsumerSettings, Partition, RequestError, Topic, View,
 };
 use steady_kafka_client::{Error, ErrorKind, ProblemKind};
-use steady_kafka_protocol::compression::Codec;
+use steady_kafka_protocol::compression::{Codec, Compressor};
 use steady_kafka_protocol::messages::*;
-use steady_kafka_protocol::record::{BatchBuilder, BatchHeader};
+use steady_kafka_protocol::record::{BatchBuilder, BatchHeader, Records, legacy};
 use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
@@ -52,6 +52,22 @@ fn record(offset: i64) -> Record {
     header.base_offset = offset;
     Record {
         batch: Some([&header.encode(&body)[..], &body].concat()),
+        ..Record::default()
+    }
+}
+
+/// The offsets below `count` in format 1, whose wrapper states only the last.
+fn old_compressed_set(count: i64) -> Record {
+    let mut builder = BatchBuilder::new(Vec::new());
+    for _ in 0..count {
+        builder.push(0, None, Some(&[0; 1000]), std::iter::empty());
+    }
+    let (body, summary) = builder.finish();
+    let records = Records::from_body(body.into(), summary).unwrap();
+    let compressor = &mut Compressor::default();
+    let set = legacy::encode(records.iter(records.all()), 1, Codec::Gzip, compressor).unwrap();
+    Record {
+        batch: Some(set),
         ..Record::default()
     }
 }
