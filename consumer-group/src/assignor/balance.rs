@@ -7,6 +7,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::ops::Range;
 
 use super::layout::{Layout, Owners};
 
@@ -47,9 +48,11 @@ struct Member {
     pools: Vec<usize>,
     /// How many of those, from the first, are known to have nothing free.
     drained: usize,
+    /// For each reach, how many of them, from the first, are known to be exhausted.
+    searched: [usize; 2],
     /// The members that kept something that it could take, once it has had to ask.
     donors: Option<Vec<usize>>,
-    /// The pools that it still keeps partitions of.
+    /// The pools that it still keeps partitions of, in ascending order.
     kept_in: Vec<usize>,
     last_search: usize,
     /// Where a partition of its own goes if the last search leads through it.
@@ -60,6 +63,8 @@ pub(super) struct Balance<'a> {
     layout: &'a Layout<'a>,
     pools: Vec<Pool<'a>>,
     members: Vec<Member>,
+    /// By load, the members that have taken nothing. An entry whose load has changed is void.
+    richest: BinaryHeap<(usize, usize)>,
     searches: usize,
 }
 
@@ -96,6 +101,14 @@ impl Member {
         }
         Some(self.pools[self.drained])
     }
+
+    /// The places of those of its pools that a search may still find something in.
+    fn unsearched(&mut self, pools: &[Pool<'_>], reach: Reach) -> Range<usize> {
+        let first = &mut self.searched[reach as usize];
+        let is_exhausted = |&&pool: &&usize| pools[pool].exhausted >= Some(reach);
+        *first += self.pools[*first..].iter().take_while(is_exhausted).count();
+        *first..self.pools.len()
+    }
 }
 
 impl<'a> Balance<'a> {
@@ -114,6 +127,7 @@ impl<'a> Balance<'a> {
         Self {
             layout,
             pools,
+            richest: members.iter().map(|member| member.load).zip(0..).collect(),
             members,
             searches: 0,
         }
@@ -140,6 +154,7 @@ impl<'a> Balance<'a> {
             if let Some(donor) = donor {
                 self.members[donor].load -= 1;
                 queue.push(Reverse((self.members[donor].load, donor)));
+                self.richest.push((self.members[donor].load, donor));
             }
         }
 
@@ -153,11 +168,13 @@ impl<'a> Balance<'a> {
     /// Taking from the richest means that no donor falls so low that it must take in turn.
     fn richest_donor(&mut self, taker: usize) -> Option<(Option<usize>, Step)> {
         let enough = self.members[taker].load + 2;
+        // Where subscriptions overlap widely the richest of all will do, and that needs no search.
+        let (_, richest) = self.richest_of_all().filter(|&(load, _)| load >= enough)?;
+        if let Some(pool) = self.offer(richest, taker) {
+            return Some((Some(richest), Step { pool, taker }));
+        }
         let known = self.members[taker].donors.take();
-        let offer = |donor: usize| {
-            let mut kept_in = self.members[donor].kept_in.iter().copied();
-            kept_in.find(|pool| self.members[taker].pools.binary_search(pool).is_ok())
-        };
+        let offer = |donor: usize| self.offer(donor, taker);
         let load = |member: usize| self.members[member].load;
         let mut donors = known.unwrap_or_else(|| {
             (0..self.members.len())
@@ -180,6 +197,23 @@ impl<'a> Balance<'a> {
         found
     }
 
+    /// Those that have taken are left out: they have at most one more than the poorest.
+    fn richest_of_all(&mut self) -> Option<(usize, usize)> {
+        loop {
+            let &(load, member) = self.richest.peek()?;
+            if load == self.members[member].load {
+                return Some((load, member));
+            }
+            self.richest.pop();
+        }
+    }
+
+    /// A pool that `donor` keeps partitions of, and that `taker` subscribes to.
+    fn offer(&self, donor: usize, taker: usize) -> Option<usize> {
+        let mut kept_in = self.members[donor].kept_in.iter().copied();
+        kept_in.find(|pool| self.members[taker].pools.binary_search(pool).is_ok())
+    }
+
     /// Searches breadth first, and returns the far end of the chain.
     fn chain(&mut self, first: usize, reach: Reach) -> Option<(Option<usize>, Step)> {
         self.searches += 1;
@@ -188,7 +222,7 @@ impl<'a> Balance<'a> {
         self.members[first].last_search = search;
         let (mut takers, mut seen) = (VecDeque::from([first]), Vec::new());
         while let Some(taker) = takers.pop_front() {
-            for at in 0..self.members[taker].pools.len() {
+            for at in self.members[taker].unsearched(&self.pools, reach) {
                 let number = self.members[taker].pools[at];
                 let pool = &mut self.pools[number];
                 if pool.last_search == search || pool.exhausted >= Some(reach) {
@@ -263,7 +297,10 @@ impl<'a> Balance<'a> {
             }),
         };
         if let Some(giver) = giver.filter(|giver| !pool.kept.contains_key(giver)) {
-            self.members[giver].kept_in.retain(|&kept| kept != number);
+            let kept_in = &mut self.members[giver].kept_in;
+            if let Ok(at) = kept_in.binary_search(&number) {
+                kept_in.remove(at);
+            }
         }
         pool.fresh.entry(taker).or_default().extend(slot);
     }
