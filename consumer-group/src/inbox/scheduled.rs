@@ -17,8 +17,10 @@ pub(crate) enum Leave {
     Flow,
     /// Handle those that would leave a hole.
     Drain,
-    /// Begin none: their partition is paused, moved or gone.
+    /// Begin none: their partition is paused or lost, and may come back.
     Stop,
+    /// Begin none, ever: their partition has been moved or forgotten.
+    Void,
 }
 
 /// A record that has failed, and that a runner still holds.
@@ -44,7 +46,8 @@ impl Inbox {
         let is_closing = self.shutdown_by.is_some();
         let slot = self.slots.delivering(ticket);
         match slot.map(|slot| (slot.tenure, slot.paused)) {
-            None | Some((Tenure::Lost, _) | (_, true)) => Leave::Stop,
+            None => Leave::Void,
+            Some((Tenure::Lost, _) | (_, true)) => Leave::Stop,
             Some((Tenure::Owned, _)) if !is_closing => Leave::Flow,
             Some(_) => Leave::Drain,
         }

@@ -219,9 +219,12 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
             let Some(partition) = self.partitions.get_mut(&name) else {
                 continue;
             };
-            match (leave(name), partition.mode) {
+            let leave = leave(name);
+            // One that may come back must remember how far its handlers have got.
+            let is_over = leave == Leave::Void && partition.running.is_empty();
+            match (leave, partition.mode) {
                 (Leave::Flow, _) => partition.mode = Mode::Flowing,
-                (Leave::Stop, _) => partition.mode = Mode::Stopped,
+                (Leave::Stop | Leave::Void, _) => partition.mode = Mode::Stopped,
                 (Leave::Drain, Mode::Flowing) => {
                     partition.start_draining(now);
                     let waiting = partition.waiting.values();
@@ -236,9 +239,10 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
                 (Leave::Drain, _) => {}
             }
             self.shed(name);
+            if is_over {
+                self.partitions.remove(&name);
+            }
         }
-        self.partitions
-            .retain(|_, p| !(matches!(p.mode, Mode::Stopped) && p.running.is_empty()));
     }
 
     fn end_attempt(&mut self, id: Id) -> Option<(Place<P>, &mut Partition)> {

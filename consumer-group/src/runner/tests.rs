@@ -136,7 +136,7 @@ impl World {
     fn announce(&mut self) {
         let leave = |(partition, seeks): Tenure| match &self.logs[partition] {
             log if log.seeks == seeks => log.leave,
-            _ => Leave::Stop,
+            _ => Leave::Void,
         };
         self.scheduler.handle_change(leave, self.now);
     }
@@ -291,4 +291,19 @@ fn a_handover_does_not_wait_for_a_record_that_goes_on_failing() {
     world.apply(&Step::Change(0, Leave::Drain));
     assert_eq!(world.scheduler.len(), 0);
     assert_eq!(world.logs[0].returned, BTreeSet::from([0, 2]));
+}
+
+#[test]
+fn a_handover_after_a_pause_still_fills_the_holes_from_before_it() {
+    let mut world = World::new(Order::Key, 2, vec![0, 0, 0, 1]);
+    (0..4).for_each(|_| world.apply(&Step::Deliver(0)));
+    world.apply(&Step::Finish(1));
+    world.apply(&Step::Change(0, Leave::Stop));
+    world.apply(&Step::Finish(0));
+    world.apply(&Step::Change(1, Leave::Stop));
+    world.apply(&Step::Change(0, Leave::Flow));
+    (0..2).for_each(|_| world.apply(&Step::Deliver(0)));
+    world.apply(&Step::Change(0, Leave::Drain));
+    world.settle();
+    assert_eq!(world.logs[0].finished, BTreeSet::from([0, 1, 2, 3]));
 }
