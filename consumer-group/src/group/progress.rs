@@ -47,7 +47,7 @@ impl Progress {
         let is_ready =
             |slot: &Slot| slot.tenure == Tenure::Owned && !slot.paused && slot.has_records();
         let is_fine = match self.lapse {
-            _ if has_settled || inbox.is_backing_off() => true,
+            _ if has_settled || inbox.is_backing_off(now) => true,
             Some(Lapse::Holding) => false,
             Some(Lapse::NotReceiving) => has_asked,
             None => !is_holding && (has_asked || !inbox.slots.iter().any(is_ready)),

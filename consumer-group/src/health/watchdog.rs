@@ -186,7 +186,7 @@ impl Watch {
         let (attempt, is_out) = slot.ledger.first_attempt().unwrap_or((0, false));
         let failing = offset.and_then(|offset| slot.failures.get(&offset));
         let attempt = failing.map_or(attempt, |failing| failing.attempts);
-        let is_out = is_out && !failing.is_some_and(|failing| failing.is_resting);
+        let is_out = is_out && !failing.is_some_and(|failing| failing.is_resting(scene.now));
         let first_since = self.first.observe(offset, scene.now);
         let out_since = self
             .first_out

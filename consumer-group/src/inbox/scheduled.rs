@@ -29,8 +29,15 @@ pub(crate) struct Failing {
     pub(crate) attempts: u32,
     pub(crate) last_error: Error,
     pub(crate) since: Instant,
-    /// Whether it waits for its next attempt.
-    pub(crate) is_resting: bool,
+    /// When its next attempt is due.
+    pub(crate) retry_at: Instant,
+}
+
+impl Failing {
+    /// Once its attempt is due it no longer rests, even if no handler is free: they may all hang.
+    pub(crate) fn is_resting(&self, now: Instant) -> bool {
+        now < self.retry_at
+    }
 }
 
 /// The failing records of one partition, by the key of their hold.
@@ -63,13 +70,6 @@ impl Inbox {
         }
     }
 
-    pub(crate) fn note_retry(&mut self, ticket: Ticket, key: i64) {
-        let slot = self.slots.delivering(ticket);
-        if let Some(failing) = slot.and_then(|slot| slot.failures.get_mut(&key)) {
-            failing.is_resting = false;
-        }
-    }
-
     /// Takes a record back as if it had never been delivered. That is neither an attempt nor
     /// progress, and a handover does not wait for it.
     pub(crate) fn put_back(&mut self, ticket: Ticket, piece: Piece) {
@@ -81,8 +81,8 @@ impl Inbox {
     }
 
     /// Whether a record waits for its next attempt, which is progress however long it takes.
-    pub(crate) fn is_backing_off(&self) -> bool {
+    pub(crate) fn is_backing_off(&self, now: Instant) -> bool {
         let mut failures = self.slots.iter().flat_map(|slot| slot.failures.values());
-        failures.any(|failing| failing.is_resting)
+        failures.any(|failing| failing.is_resting(now))
     }
 }

@@ -146,11 +146,6 @@ where
             self.is_dry = false;
         }
         while let Some((id, delivery, attempt)) = self.scheduler.poll_start() {
-            if let Some((ticket, key)) = delivery.hold().filter(|_| attempt > 1) {
-                self.control
-                    .shared
-                    .with(|inbox| inbox.note_retry(ticket, key));
-            }
             let (work, message) = (self.work.clone(), delivery.message().clone());
             self.attempts
                 .spawn(async move { (id, work.attempt(message, attempt).await) });
@@ -168,18 +163,18 @@ where
             Verdict::Again { attempt, error } => {
                 tracing::debug!(target: "steady_kafka::runner", event = "retry", "{error}");
                 let now = Instant::now();
+                let retry_at = now + self.plan.retry.delay(attempt, &mut self.rng);
                 if let Some((ticket, key)) = self.scheduler.get(id).and_then(Delivery::hold) {
                     let failing = Failing {
                         attempts: attempt,
                         last_error: error,
                         since: now,
-                        is_resting: true,
+                        retry_at,
                     };
                     self.control
                         .shared
                         .with(|inbox| inbox.note_failure(ticket, key, failing));
                 }
-                let retry_at = now + self.plan.retry.delay(attempt, &mut self.rng);
                 self.scheduler.handle_failure(id, Some(retry_at), now);
             }
             Verdict::Stuck(error) => {

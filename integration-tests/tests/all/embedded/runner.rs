@@ -172,6 +172,19 @@ async fn it_advances_even_when_every_record_outlasts_the_poll_interval() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_retry_that_finds_no_free_handler_does_not_hide_one_that_hangs() {
+    let (cluster, done) = (holding(2, 2, 1), Done::default());
+    let runner = runner(&cluster).await.order(Order::Key).concurrency(1);
+    let (control, _running) = done.start(runner, |n| match n {
+        0 => Err("refused".into()),
+        _ => Ok(HOUR),
+    });
+    sleep(350 * SECOND).await;
+    assert!(kinds(&control).contains(&ProblemKind::HandlerStuck));
+    assert!(cluster.group("g").members().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_full_queue_behind_a_slow_handler_is_no_problem() {
     let (cluster, done) = (holding(50, 1, 1), Done::default());
     let consumer = member(&cluster).await.run_ahead(5).join().await.unwrap();
