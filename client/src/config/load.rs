@@ -11,7 +11,7 @@ use std::fmt;
 use super::field::{Field, unquoted};
 use super::syntax::{self, is_blank};
 use super::table::{self, Meaning};
-use super::{Property, Settings};
+use super::{Property, Settings, login};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A value for a known key, and where it was given.
@@ -82,7 +82,10 @@ impl<'a> Loader<'a> {
         }
         for entry in syntax::parse(text) {
             let origin = format!("{source}, line {}: ", entry.line);
-            for line in entry.continuations {
+            // A JAAS option may be named like a property. Its module ends at the semicolon.
+            let is_module = table::normal(&entry.key) == login::JAAS
+                && entry.value.as_ref().is_ok_and(|text| text.ends_with(';'));
+            for line in entry.continuations.into_iter().filter(|_| !is_module) {
                 if let Meaning::Known(key, _) = table::find(syntax::split(line).0) {
                     return Err(mistake(format!(
                         "{origin}a backslash at the end of a line makes {key} part of this \

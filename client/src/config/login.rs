@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sasl::{BearerToken, Credentials, Oidc, Sasl};
 use crate::tls::{Source, Tls};
 
-const JAAS: &str = "sasl.jaas.config";
+pub(super) const JAAS: &str = "sasl.jaas.config";
 const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
 const CLIENT_ID: &str = "sasl.oauthbearer.client.credentials.client.id";
 const CLIENT_SECRET: &str = "sasl.oauthbearer.client.credentials.client.secret";

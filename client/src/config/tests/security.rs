@@ -111,6 +111,15 @@ fn no_property_switches_off_what_the_program_asked_for() {
     assert!(settings.tls.is_some() && settings.sasl.is_some());
 }
 
+#[test]
+fn a_jaas_option_on_its_own_line_may_be_named_like_a_property() {
+    let start = r#"security.protocol=SASL_SSL|sasl.oauthbearer.token.endpoint.url=https://localhost/|sasl.jaas.config=a.OAuthBearerLoginModule required \|  clientId="me" clientSecret="hunter2" \|"#;
+    let whole = resolved(&format!(r#"{start}  ssl.truststore.location="ca.p12";"#));
+    assert!(whole.unwrap().sasl.is_some());
+    let swallowed = resolved(&format!("{start}ssl.truststore.location=ca.p12")).unwrap_err();
+    assert!(swallowed.to_string().contains("Remove the backslash"));
+}
+
 #[cfg(not(any(feature = "tls", feature = "scram")))]
 #[tokio::test]
 async fn a_feature_that_is_off_is_named_before_anything_is_sent() {
