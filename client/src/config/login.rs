@@ -144,11 +144,15 @@ impl Login<'_> {
     fn endpoint_tls(&self) -> Result<Tls> {
         let option = |name: &str| self.jaas.options.get(name);
         let secret = |name| option(name).map(crate::secret::Secret::new);
+        let inline = |name| secret(name).map(Source::Inline);
+        let file = |name| option(name).map(Source::file);
         let mut tls = Tls::new();
         tls.trust = (self.held.source("https.ca.location", "https.ca.pem")?)
-            .or(option("ssl.truststore.location").map(Source::file));
+            .or(file("ssl.truststore.location"))
+            .or(inline("ssl.truststore.certificates"));
         tls.trust_password = secret("ssl.truststore.password");
-        tls.key = option("ssl.keystore.location").map(Source::file);
+        tls.certificate = inline("ssl.keystore.certificate.chain");
+        tls.key = file("ssl.keystore.location").or(inline("ssl.keystore.key"));
         tls.key_password = secret("ssl.keystore.password").or(secret("ssl.key.password"));
         Ok(tls)
     }

@@ -120,6 +120,17 @@ fn a_jaas_option_on_its_own_line_may_be_named_like_a_property() {
     assert!(swallowed.to_string().contains("Remove the backslash"));
 }
 
+#[cfg(all(feature = "oidc", feature = "tls"))]
+#[tokio::test]
+async fn a_token_endpoints_inline_ca_is_not_passed_over_for_the_systems() {
+    let settings = resolved(
+        r#"security.protocol=SASL_SSL|sasl.oauthbearer.token.endpoint.url=https://127.0.0.1:1/|sasl.jaas.config=a.OAuthBearerLoginModule required clientId="me" clientSecret="hunter2" ssl.truststore.certificates="no PEM";"#,
+    );
+    let mechanism = settings.unwrap().sasl.unwrap().mechanism().unwrap();
+    let error = mechanism.start("host").await.err().unwrap();
+    assert!(error.to_string().contains("the inline CA"), "{error}");
+}
+
 #[cfg(not(any(feature = "tls", feature = "scram")))]
 #[tokio::test]
 async fn a_feature_that_is_off_is_named_before_anything_is_sent() {
