@@ -14,6 +14,8 @@ use super::table::{self, Meaning};
 use super::{Property, Settings, login};
 use crate::error::{Error, ErrorKind, Result};
 
+const PROTOCOL: &str = "security.protocol";
+
 /// A value for a known key, and where it was given.
 #[derive(Clone)]
 pub(super) struct Given {
@@ -60,6 +62,8 @@ pub(super) struct Loader<'a> {
     held: &'a mut Held,
     /// What this source has set so far.
     seen: BTreeMap<&'static str, String>,
+    /// Whether this source names its protocol, so that one under a prefix is another client's.
+    has_protocol: bool,
     pub warnings: Vec<String>,
 }
 
@@ -69,6 +73,7 @@ impl<'a> Loader<'a> {
             settings,
             held,
             seen: BTreeMap::new(),
+            has_protocol: false,
             warnings: Vec::new(),
         }
     }
@@ -80,7 +85,12 @@ impl<'a> Loader<'a> {
                 "{source} is not text, or is UTF-16 without a byte order mark. Save it as UTF-8"
             )));
         }
-        for entry in syntax::parse(text) {
+        let entries = syntax::parse(text);
+        self.has_protocol = (entries.iter()).any(|entry| {
+            table::normal(&entry.key) == PROTOCOL
+                && entry.value.as_ref().is_ok_and(|value| !value.is_empty())
+        });
+        for entry in entries {
             let origin = format!("{source}, line {}: ", entry.line);
             // A JAAS option may be named like a property. Its module ends at the semicolon.
             let is_module = table::normal(&entry.key) == login::JAAS
@@ -156,7 +166,9 @@ impl<'a> Loader<'a> {
             }
             Meaning::Unknown => {
                 let what = unknown(key, !value.is_ok_and(|value| value.is_empty()));
-                if table::bears_on_security(key) {
+                // Frameworks put their own prefix before the keys that they pass on.
+                let may_be_ours = !self.has_protocol && table::normal(key).ends_with(PROTOCOL);
+                if may_be_ours || table::bears_on_security(key) {
                     return Err(mistake(format!(
                         "{origin}{what}. It is about security, so it is not ignored"
                     )));

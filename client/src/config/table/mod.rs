@@ -64,8 +64,7 @@ pub(super) fn bears_on_security(key: &str) -> bool {
             .any(|start| key.starts_with(start))
     };
     let key = normal(key);
-    // Frameworks put their own prefix before the keys that they pass on.
-    about(&key) || key.ends_with("security.protocol") || nearest(&key).is_some_and(about)
+    about(&key) || nearest(&key).is_some_and(about)
 }
 
 fn meanings() -> impl Iterator<Item = (&'static str, Meaning)> {

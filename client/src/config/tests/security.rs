@@ -131,6 +131,14 @@ async fn a_token_endpoints_inline_ca_is_not_passed_over_for_the_systems() {
     assert!(error.to_string().contains("the inline CA"), "{error}");
 }
 
+#[test]
+fn a_protocol_under_a_prefix_is_another_clients_if_the_file_has_its_own() {
+    let other = "confluent.monitoring.interceptor.security.protocol=SASL_SSL";
+    let settings = resolved(&format!("{other}|security.protocol=SSL"));
+    assert!(settings.unwrap().tls.is_some());
+    assert!(resolved(&format!("{other}|security.protocol=")).is_err());
+}
+
 #[cfg(not(any(feature = "tls", feature = "scram")))]
 #[tokio::test]
 async fn a_feature_that_is_off_is_named_before_anything_is_sent() {
