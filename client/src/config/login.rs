@@ -38,8 +38,10 @@ struct Login<'a> {
 
 /// `protocol` is the property that asked for SASL.
 pub(super) fn resolve(held: &Held, protocol: &Given) -> Result<Sasl> {
-    let parse =
-        |given: &Given| jaas::parse(unquoted(&given.value)).map_err(|why| given.refuse(why));
+    let parse = |given: &Given| {
+        let jaas = jaas::parse(unquoted(&given.value)).and_then(with_apache_names);
+        jaas.map_err(|why| given.refuse(why))
+    };
     let jaas = held
         .filled(JAAS)
         .map(parse)
@@ -72,6 +74,27 @@ pub(super) fn resolve(held: &Held, protocol: &Given) -> Result<Sasl> {
     }
 }
 
+/// Strimzi's handler has `oauth.*` names for the options of the same flow.
+fn with_apache_names(mut jaas: Jaas) -> Result<Jaas, &'static str> {
+    for (name, value) in std::mem::take(&mut jaas.options) {
+        let name = match name.strip_prefix("oauth.") {
+            None | Some("token.endpoint.uri") => name,
+            Some("client.id") => "clientId".into(),
+            Some("client.secret") => "clientSecret".into(),
+            Some(rest) if rest == "scope" || rest.starts_with("ssl.truststore.") => rest.into(),
+            Some("username.claim" | "connect.timeout.seconds" | "read.timeout.seconds") => continue,
+            Some(_) => {
+                return Err(
+                    "of Strimzi's oauth.* options, only token.endpoint.uri, client.id, \
+                     client.secret, scope and ssl.truststore.* are supported",
+                );
+            }
+        };
+        jaas.options.insert(name, value);
+    }
+    Ok(jaas)
+}
+
 impl Login<'_> {
     /// A value that may be a property of its own or a JAAS option. The property wins.
     fn optional(&self, property: &str, option: &str) -> Option<&str> {
@@ -100,12 +123,12 @@ impl Login<'_> {
     }
 
     fn bearer(&self) -> Result<Sasl> {
-        let Some(endpoint) = self.held.filled(ENDPOINT) else {
+        let Some(endpoint) = self.optional(ENDPOINT, "oauth.token.endpoint.uri") else {
             let why =
                 format!("it needs {ENDPOINT}, or a token provider given to Sasl::oauth_bearer");
             return Err(self.cause.refuse(why));
         };
-        let (url, extensions) = (unquoted(&endpoint.value), self.extensions()?);
+        let (url, extensions) = (unquoted(endpoint), self.extensions()?);
         if let Some(path) = url.strip_prefix("file:") {
             return Ok(token_file(
                 path.strip_prefix("//").unwrap_or(path).into(),

@@ -26,11 +26,12 @@ const STORE_TYPE: Field = Custom {
         _ => choose(value, &[("pem", ()), ("pkcs12", ()), ("jks", ())]),
     },
 };
-const APACHE_CLASS: Field = Custom {
-    values: "one of Apache Kafka's own classes",
+const KNOWN_CLASS: Field = Custom {
+    values: "one of Apache Kafka's own classes, or Strimzi's for OAuth",
     default: "",
     set: |_, class| match class {
         _ if class.is_empty() || class.starts_with("org.apache.kafka.") => Ok(()),
+        "io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler" => Ok(()),
         _ if class.contains(".msk.") => Err("MSK IAM is not supported".into()),
         _ => Err("Java classes cannot be loaded. Give a provider to ClientBuilder::sasl".into()),
     },
@@ -193,16 +194,16 @@ pub(super) const ROWS: &[Property] = &[
     Property::new(
         "sasl.login.callback.handler.class",
         "What those classes do is built in.",
-        APACHE_CLASS,
+        KNOWN_CLASS,
     ),
     Property::new(
         "sasl.client.callback.handler.class",
         "The same.",
-        APACHE_CLASS,
+        KNOWN_CLASS,
     ),
     Property::new(
         "sasl.oauthbearer.jwt.retriever.class",
         "The same.",
-        APACHE_CLASS,
+        KNOWN_CLASS,
     ),
 ];

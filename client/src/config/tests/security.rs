@@ -50,6 +50,10 @@ fn each_mistake_is_named_and_shows_no_secret() {
         ),
         ("sasl.mechanism=OAUTHBEARER", "token.endpoint.url"),
         (
+            "sasl.jaas.config=a.OAuthBearerLoginModule required oauth.refresh.token=hunter2;",
+            "Strimzi",
+        ),
+        (
             "sasl.jaas.config=a.PlainLoginModule required password=\"hunter2;",
             "line 2",
         ),

@@ -210,3 +210,23 @@ async fn a_broker_before_1_0_takes_bare_tokens() {
 async fn a_broker_from_before_renewals_takes_framed_tokens() {
     old_broker_takes_plain_and_scram(V1_1, "the broker says").await;
 }
+
+#[tokio::test]
+async fn a_file_for_strimzis_handler_logs_in() {
+    let broker = SecureBroker::shared().await;
+    let server = TokenServer::start(Some(&broker.ca), Duration::from_secs(60)).await;
+    let (url, ca) = (&server.url, broker.ca_file().display().to_string());
+    let properties = format!(
+        r#"security.protocol=SASL_SSL
+        ssl.truststore.location={ca}
+        sasl.mechanism=OAUTHBEARER
+        sasl.login.callback.handler.class=io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler
+        sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \
+          oauth.token.endpoint.uri="{url}" oauth.scope="kafka" \
+          oauth.client.id="{USER}" oauth.client.secret="{PASSWORD}" \
+          oauth.ssl.truststore.location="{ca}" oauth.ssl.truststore.type="PEM" ;"#
+    );
+    let builder = patient(&broker.address("SASL")).properties(properties);
+    let topic = broker.kafka.fresh_topic("strimzi", 1).await;
+    store(builder.unwrap(), &topic, "by token").await;
+}
