@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 
 use super::formats::{self, Contents};
 use super::verifier::Verifier;
-use super::{Source, Tls};
+use super::{Source, Tls, public_half};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::secret::Secret;
 
@@ -184,9 +184,9 @@ impl Material {
         if self.certificate.is_some() {
             certificates = chain_input.parse(password, false)?.certificates;
         }
-        if certificates.is_empty() {
-            return Err(chain_input.lacks("certificate"));
-        }
+        let own = certificates.first();
+        let own = own.ok_or_else(|| chain_input.lacks("certificate"))?;
+        let key = public_half::completed(&key, own).unwrap_or(key);
         let key = provider.key_provider.load_private_key(key).map_err(|_| {
             key_input.lacks("usable key: RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
         })?;

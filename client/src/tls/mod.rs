@@ -16,6 +16,8 @@ mod formats;
 #[cfg(not(feature = "tls"))]
 mod left_out;
 #[cfg(feature = "tls")]
+mod public_half;
+#[cfg(feature = "tls")]
 mod verifier;
 
 #[cfg(not(feature = "tls"))]

@@ -195,6 +195,32 @@ async fn every_kind_of_store_is_accepted() {
 }
 
 #[tokio::test]
+async fn an_elliptic_curve_key_that_keytool_made_is_accepted() {
+    let broker = SecureBroker::shared().await;
+    for bits in [256, 384] {
+        let files = Files::new(broker);
+        let generate = format!(
+            "keytool -genkeypair -keyalg EC -groupname secp{bits}r1 -dname CN=client \
+             -storetype PKCS12 -storepass changeit -keystore java.p12"
+        );
+        // The CA signs for a whole pair, which OpenSSL works out.
+        for line in [
+            &generate,
+            "openssl pkcs12 -in java.p12 -passin pass:changeit -nodes -nocerts -out half.key",
+            "openssl ec -in half.key -out pair.key",
+            "openssl pkcs8 -topk8 -nocrypt -in pair.key -out client.key",
+        ] {
+            files.run(line).await;
+        }
+        let certificate = broker.ca.certify("client", &files.read("client.key"));
+        files.write("client.pem", &certificate);
+        let properties = "ssl.ca.location=@ca.pem ssl.certificate.location=@client.pem \
+                          ssl.keystore.location=@java.p12 ssl.keystore.password=changeit";
+        files.admit(broker, "MUTUAL", properties).await;
+    }
+}
+
+#[tokio::test]
 async fn a_jks_store_is_refused_with_a_command_that_works() {
     let broker = SecureBroker::shared().await;
     let files = Files::new(broker);
