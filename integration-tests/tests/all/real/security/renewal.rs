@@ -4,14 +4,16 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use steady_kafka::{Consumer, GroupProtocol, Start};
 use steady_kafka_client::internal::{self, Connection, Lane};
 use steady_kafka_client::{Client, Credentials, ErrorKind, Oidc, Producer, Record, Sasl};
-use steady_kafka_integration_tests::{SecureBroker, in_time, soon};
+use steady_kafka_integration_tests::{SecureBroker, in_time, soon, unique};
 use steady_kafka_protocol::messages::{FetchRequest, MetadataRequest, fetch};
 use tokio::time::{Instant, sleep};
 
 use super::token_server::TokenServer;
 use super::{PASSWORD, USER, WRONG, credentials, patient, trusting};
+use crate::consuming::{DEADLINE, numbers, take};
 
 /// Longer than a login to the `BRIEF` listener lasts.
 const PAST_EXPIRY: Duration = Duration::from_millis(2500);
@@ -113,6 +115,48 @@ async fn a_login_is_renewed_in_place_under_load() {
     let broker = SecureBroker::shared().await;
     let client = brief(broker, Sasl::scram_sha_256(credentials())).await;
     outlives_two_logins(broker, &client, PAST_EXPIRY).await;
+}
+
+#[tokio::test]
+async fn a_group_consumer_reads_and_commits_each_record_once_across_renewals() {
+    let broker = SecureBroker::shared().await;
+    let writer = patient(&broker.kafka.bootstrap()).connect().await.unwrap();
+    let producer = &Producer::builder(&writer).build().unwrap();
+    let consume = async |protocol| {
+        let (vault, group) = (Vault::new(), unique("renewing"));
+        let topic = broker.kafka.fresh_topic("renewing", 1).await;
+        let client = brief(broker, Sasl::scram_sha_512(vault.credentials())).await;
+        let consumer = Consumer::builder(&client, &group, Start::Earliest).topic(&topic);
+        let mut consumer = consumer.protocol(protocol).join().await.unwrap();
+        // Each round outlasts a login, so its fetch and its commit need new ones.
+        for round in 0..4 {
+            let (values, logins) = (
+                numbers(round * 50..(round + 1) * 50),
+                vault.reads.load(Relaxed),
+            );
+            sleep(PAST_EXPIRY).await;
+            for value in &values {
+                drop(
+                    producer
+                        .enqueue(Record::to(&topic).value(value))
+                        .await
+                        .unwrap(),
+                );
+            }
+            assert_eq!(take(&mut consumer, values.len()).await, values);
+            let end = [Some((round as i64 + 1) * 50)];
+            soon("the commit", async || {
+                broker.kafka.committed(&group, &topic).await == end
+            })
+            .await;
+            assert!(vault.reads.load(Relaxed) >= logins + 2);
+        }
+        consumer.close(DEADLINE).await.unwrap();
+    };
+    tokio::join!(
+        consume(GroupProtocol::Classic),
+        consume(GroupProtocol::Consumer)
+    );
 }
 
 #[tokio::test]
