@@ -48,7 +48,12 @@ impl Attempts {
 
     /// The pause before the next attempt, or the last word.
     pub(super) fn handle_failure(&mut self, error: Error, now: Instant) -> Result<Duration, Error> {
-        let timed_out = error.code() == Some(ErrorCode::REQUEST_TIMED_OUT.0);
+        let timed_out = match error.code().map(ErrorCode) {
+            Some(ErrorCode::REQUEST_TIMED_OUT) => true,
+            // From a coordinator itself, this is how a write that timed out is reported.
+            Some(ErrorCode::COORDINATOR_NOT_AVAILABLE) => error.broker().is_some(),
+            _ => false,
+        };
         self.in_doubt |=
             self.effect != Effect::Reads && (timed_out || error.outcome() == Outcome::Unknown);
         let error = error.with_outcome(Outcome::NotStored);

@@ -26,7 +26,7 @@ const DELETE: Operation = Operation::once("delete topic", "Delete on the topic")
 
 /// The first version that can leave the counts to the broker (KIP-464).
 const FIRST_WITH_DEFAULTS: i16 = 4;
-/// How long a confirmed change is given to show in metadata, and how often that is asked.
+/// How long a confirmed change is given to show in metadata, and the first pause between looks.
 const SPREADING: Duration = Duration::from_secs(5);
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
@@ -240,6 +240,7 @@ impl Admin {
             }
         }
         let watch = async {
+            let mut pause = LOOK_AGAIN;
             while !changed.is_empty()
                 && let Ok(view) = self.cluster.describe(Some(&changed)).await
             {
@@ -248,7 +249,8 @@ impl Admin {
                     topic => !shows(name, topic.ok().map(|topic| &**topic)),
                 });
                 if !changed.is_empty() {
-                    sleep(LOOK_AGAIN).await;
+                    sleep(pause).await;
+                    pause *= 2;
                 }
             }
         };

@@ -6,7 +6,7 @@ use steady_kafka_protocol::messages::{
     DescribeTransactionsRequest, InitProducerIdRequest, ListTransactionsRequest,
 };
 
-use super::call::{Answers, BROKER_TIMEOUT_MS, Call, check, known, listed, names};
+use super::call::{Answers, Call, check, known, listed, names};
 use super::facts::facts;
 use super::operation::Operation;
 use super::route::Route;
@@ -112,7 +112,8 @@ async fn fence(call: Call, ids: Vec<(String, ())>) -> Answers<String> {
     let answers = ids.into_iter().map(|(id, ())| async move {
         let request = InitProducerIdRequest {
             transactional_id: Some(id.clone()),
-            transaction_timeout_ms: BROKER_TIMEOUT_MS,
+            // No transaction follows, so it need only be below any broker's limit.
+            transaction_timeout_ms: 1000,
             ..Default::default()
         };
         (
