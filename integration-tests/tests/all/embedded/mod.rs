@@ -1,5 +1,6 @@
 //! Tests against the embedded cluster, mostly on paused time.
 mod acknowledgement;
+mod admin;
 mod outages;
 mod producer;
 mod producer_faults;

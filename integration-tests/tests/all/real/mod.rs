@@ -1,5 +1,6 @@
 //! Tests against real brokers.
 
+mod admin;
 mod codec;
 mod compatibility;
 mod consumer;

@@ -1,0 +1,126 @@
+//! `doctor` and the administrative commands.
+
+use serde_json::Value;
+use steady_kafka_integration_tests::{Cluster, V4_4, unique};
+
+use crate::run::{Run, cluster, on};
+
+#[tokio::test]
+async fn doctor_exits_0_on_warnings_and_1_with_the_first_step_that_fails() {
+    let cluster = cluster(1);
+    let text = on(&cluster, "doctor -G g").end().await.quiet();
+    assert!(
+        text.contains("warning  durability   acks=all means one replica"),
+        "{text}"
+    );
+    cluster.partition("t", 0).remove_leader();
+    let ended = on(&cluster, "doctor --json").end().await;
+    ended.expect(1, "the first step that fails is leaders");
+    let report: Value = serde_json::from_str(&ended.stdout).unwrap();
+    assert_eq!(report["first_failure"]["partition"], 0);
+}
+
+#[tokio::test]
+async fn a_reset_is_a_dry_run_until_told_and_its_output_undoes_it() {
+    let kafka = Cluster::shared(V4_4).await;
+    let name = unique("reset");
+    let steady = |words: String| Run::start(&format!("{words} -b {}", kafka.bootstrap())).end();
+    steady(format!("topics create {name} --partitions 2"))
+        .await
+        .quiet();
+    kafka
+        .kcat()
+        .args(["-p", "0"])
+        .produce(&name, ["a", "b", "c"])
+        .await;
+    kafka.commit(&name, &name, 0, 1).await;
+    let lag = steady(format!("groups describe {name} --json"))
+        .await
+        .quiet();
+    assert_eq!(serde_json::from_str::<Value>(&lag).unwrap()["lag"], 2);
+
+    let reset = format!("groups reset {name} -t {name} --to end");
+    steady(reset.clone()).await.expect(0, "dry run");
+    assert_eq!(kafka.committed(&name, &name).await, [Some(1), None]);
+    let saved = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&saved, steady(format!("{reset} --execute")).await.quiet()).unwrap();
+    assert_eq!(kafka.committed(&name, &name).await, [Some(3), Some(0)]);
+    steady(format!(
+        "groups reset {name} --undo {} --execute",
+        saved.path().display()
+    ))
+    .await
+    .quiet();
+    assert_eq!(kafka.committed(&name, &name).await, [Some(1), None]);
+
+    let mut member = Run::start(&format!(
+        "consume -G {name} -t {name} -b {}",
+        kafka.bootstrap()
+    ));
+    member.line().await;
+    steady(format!("{reset} --execute"))
+        .await
+        .expect(1, "has members");
+}
+
+#[tokio::test]
+async fn each_command_shows_what_the_broker_has() {
+    let kafka = Cluster::shared(V4_4).await;
+    let (t, password) = (kafka.fresh_topic("shown", 1).await, "hunter2\n");
+    for (words, shown) in [
+        ("cluster".into(), "127.0.0.1"),
+        ("topics list".into(), &*t),
+        (format!("topics add-partitions {t} --total 2"), "grown"),
+        (format!("topics offsets -t {t} -p 0"), "START"),
+        (
+            format!("topics delete-records -t {t} -p 0 --before end --execute"),
+            "NEW-START",
+        ),
+        (
+            format!("configs alter -t {t} --set retention.ms=900000"),
+            "changed",
+        ),
+        (format!("configs describe -t {t} --all"), "cleanup.policy"),
+        (
+            format!("quotas alter --client-id {t} --set consumer_byte_rate=1e6"),
+            "changed",
+        ),
+        (format!("users set {t}"), "SCRAM-SHA-512"),
+        ("log-dirs replicas".into(), &*t),
+        (format!("reassignments start -t {t} --to 0"), "moving"),
+        (format!("elect -t {t}"), "not-needed"),
+        (format!("producers -t {t}"), "PRODUCER-ID"),
+        ("transactions list".into(), "COORDINATOR"),
+        ("groups list".into(), "KIND"),
+    ] {
+        let words: String = words;
+        let text = Run::start(&format!("{words} -b {}", kafka.bootstrap()))
+            .fed(password)
+            .await
+            .quiet();
+        assert!(
+            text.contains(shown) && !text.contains("hunter2"),
+            "{words}: {text}"
+        );
+    }
+    let partly = Run::start(&format!(
+        "topics describe {t} absent -b {}",
+        kafka.bootstrap()
+    ))
+    .end()
+    .await;
+    partly.expect(1, "\"absent\" does not exist");
+    assert!(partly.stdout.contains(&t));
+}
+
+#[tokio::test]
+async fn a_secret_on_the_command_line_is_refused_and_not_repeated() {
+    for words in [
+        "users set ann hunter2",
+        "configs alter --broker 0 --set ssl.key.password=hunter2",
+    ] {
+        let ended = Run::start(words).end().await;
+        ended.expect(2, "stdin");
+        assert!(!ended.stderr.contains("hunter2"));
+    }
+}

@@ -1,0 +1,156 @@
+//! Topics, their offsets and their settings.
+
+use steady_kafka::ErrorKind;
+use steady_kafka::admin::{ConfigChanges, ConfigResource, NewTopic, OffsetAt};
+use steady_kafka_integration_tests::{Cluster, V0_9, V0_10_2, V2_8, V4_4, soon, unique};
+
+use super::{at, connect, write};
+
+#[tokio::test]
+async fn a_topic_is_created_grown_trimmed_and_deleted_with_a_result_for_each_item() {
+    for version in [V4_4, V2_8, V0_10_2] {
+        let kafka = Cluster::shared(version).await;
+        let (_, admin) = connect(kafka).await;
+        let (name, bad) = (unique("made"), unique("too-wide"));
+        let plan = |name: &str, replicas| NewTopic::new(name).partitions(2).replicas(replicas);
+        let made = admin
+            .create_topics([plan(&name, 1), plan(&bad, 9), plan("no good", 1)])
+            .await;
+        made.get(&name).unwrap().clone().unwrap();
+        let refused = |name: &str| made.get(name).unwrap().clone().unwrap_err();
+        assert_eq!(refused(&bad).code(), Some(38), "{version}");
+        assert_eq!(refused("no good").kind(), ErrorKind::Config);
+        assert_eq!(kafka.end_offsets(&name).await, [0, 0]);
+        let described = admin.describe_topics([&name]).await.all().unwrap();
+        assert_eq!(described[&name].partitions()[1].replicas(), [0]);
+
+        write(kafka, &name, 10).await;
+        let grown = admin.add_partitions([(&name, 3)]).await.all();
+        let trimmed = admin.delete_records([(at(&name, 0), 4)]).await.all();
+        if version == V0_10_2 {
+            assert_eq!(grown.unwrap_err().kind(), ErrorKind::Unsupported);
+            assert_eq!(trimmed.unwrap_err().kind(), ErrorKind::Unsupported);
+        } else {
+            grown.unwrap();
+            assert_eq!(trimmed.unwrap()[&at(&name, 0)], 4);
+            let negative = admin.delete_records([(at(&name, 0), -1)]).await.all();
+            assert_eq!(negative.unwrap_err().kind(), ErrorKind::Config);
+            soon("a third partition", async || {
+                kafka.leaders(&name).await.len() == 3
+            })
+            .await;
+            assert_eq!(kafka.start_offsets(&name).await, [4, 0, 0]);
+        }
+        admin.delete_topics([&name]).await.all().unwrap();
+        soon("the topic to go", async || {
+            !kafka.topics().await.contains(&name)
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn every_broker_lists_itself_its_topics_and_their_offsets_and_creates_nothing() {
+    for version in [V4_4, V2_8, V0_10_2, V0_9] {
+        let kafka = Cluster::shared(version).await;
+        let (topic, missing) = (kafka.fresh_topic("listed", 1).await, unique("missing"));
+        let (_, admin) = connect(kafka).await;
+        write(kafka, &topic, 5).await;
+        let cluster = admin.describe_cluster().await.unwrap();
+        assert_eq!(
+            format!("127.0.0.1:{}", cluster.brokers()[0].port()),
+            kafka.address(0)
+        );
+        assert!(
+            admin
+                .list_topics()
+                .await
+                .unwrap()
+                .iter()
+                .any(|t| t.name() == topic)
+        );
+        let error = admin.describe_topics([&missing]).await.all().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::UnknownTopic);
+
+        let find = async |place| {
+            admin
+                .list_offsets([(at(&topic, 0), place)])
+                .await
+                .all()
+                .map(|found| found[&at(&topic, 0)])
+        };
+        assert_eq!(find(OffsetAt::Start).await.unwrap(), 0);
+        assert_eq!(find(OffsetAt::End).await.unwrap(), 5);
+        let late = find(OffsetAt::Time(i64::MAX / 2)).await;
+        if version == V0_9 {
+            assert_eq!(late.unwrap_err().kind(), ErrorKind::Unsupported);
+            let error = admin
+                .create_topics([NewTopic::new(&missing)])
+                .await
+                .all()
+                .unwrap_err();
+            assert!(
+                error.to_string().contains("no CreateTopics request"),
+                "{error}"
+            );
+        } else {
+            assert_eq!(
+                (find(OffsetAt::Time(1)).await.unwrap(), late.unwrap()),
+                (0, 5)
+            );
+        }
+        assert!(!kafka.topics().await.contains(&missing));
+    }
+}
+
+#[tokio::test]
+async fn changing_one_setting_leaves_the_others() {
+    for version in [V4_4, V2_8] {
+        let (_, admin) = connect(Cluster::shared(version).await).await;
+        let name = unique("set");
+        let topic = NewTopic::new(&name)
+            .config("cleanup.policy", "compact")
+            .config("segment.ms", "700000");
+        admin.create_topics([topic]).await.all().unwrap();
+        let topic = ConfigResource::Topic(name);
+        let changes = ConfigChanges::new()
+            .set("retention.ms", "500000")
+            .unset("segment.ms");
+        admin
+            .alter_configs([(topic.clone(), changes)])
+            .await
+            .all()
+            .unwrap();
+        soon("the change to show", async || {
+            let found = admin.describe_configs([topic.clone()]).await.all().unwrap();
+            let own = found[&topic].iter().filter(|entry| entry.is_override());
+            own.map(|e| (e.name(), e.value().unwrap()))
+                .eq([("cleanup.policy", "compact"), ("retention.ms", "500000")])
+        })
+        .await;
+        let bad = ConfigChanges::new().set("retention.ms", "soon");
+        let error = admin.alter_configs([(topic, bad)]).await.all().unwrap_err();
+        assert!(error.to_string().contains("retention.ms"), "{error}");
+        let broker = admin
+            .describe_configs([ConfigResource::Broker(0)])
+            .await
+            .all()
+            .unwrap();
+        assert!(
+            broker
+                .values()
+                .flatten()
+                .any(|e| (e.name(), e.value()) == ("num.io.threads", Some("4")))
+        );
+    }
+    let (_, admin) = connect(Cluster::shared(V0_10_2).await).await;
+    let change = (
+        ConfigResource::Topic("t".into()),
+        ConfigChanges::new().set("retention.ms", "1"),
+    );
+    let error = admin.alter_configs([change]).await.all().unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Unsupported && error.to_string().contains("never"),
+        "{error}"
+    );
+}
