@@ -125,7 +125,9 @@ impl Inbox {
                 slot.committed = Some(offset);
             }
         }
-        self.pipe.trouble = None;
+        if self.pipe.trouble.take().is_some() {
+            self.set_stall(None);
+        }
         self.counters.commits += 1;
         self.wake_driver();
     }

@@ -3,6 +3,7 @@
 //! A record is stored only if the transaction commits, so the report waits for that.
 
 use std::io::IsTerminal;
+use std::time::Duration;
 
 use steady_kafka::{Error, ErrorKind, ProducerBuilder, Receipt, Transaction};
 use tokio::sync::mpsc;
@@ -48,6 +49,8 @@ impl Args {
                 (Err(aborted), Failure::gravest(Err(failure), Err(nothing)))
             }
         };
+        // It has had its time, and its outcome is known or has been called unknown.
+        let _ = producer.close(Duration::ZERO).await;
         if !self.report {
             return result;
         }

@@ -174,12 +174,14 @@ impl TransactionalProducer {
         let (now, deadline) = (Instant::now(), deadline.min(FOR_EVER));
         self.shared
             .with(|machine| machine.close_by(now + deadline, now));
-        self.ready(deadline).await.map_err(|error| {
-            let last = self.outcome_so_far();
-            error.with_outcome(
-                last.err()
-                    .map_or(crate::Outcome::NotStored, |e| e.outcome()),
-            )
+        let ready = self.ready(deadline).await;
+        // Any record that it reports belongs to a transaction that has its answer.
+        let _ = self.producer.close(Duration::ZERO).await;
+        ready.or_else(|error| match self.outcome_so_far() {
+            // All that is left undone is to prepare for another transaction.
+            Ok(()) if !error.is_fatal() => Ok(()),
+            Ok(()) => Err(error),
+            Err(last) => Err(error.with_outcome(last.outcome())),
         })
     }
 

@@ -1,1 +1,387 @@
+//! The machine against a model of a coordinator, over a network that loses and delays requests.
 
+use proptest::prelude::*;
+use steady_kafka_protocol::{ErrorCode, ProducerEpoch, ProducerId};
+
+use super::*;
+use crate::error::broker_error;
+use crate::net::RequestError;
+use crate::producer::transaction::call::Reply;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Era {
+    Kafka0_11,
+    Kafka2_8,
+    Kafka4,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Begin,
+    Record(i32),
+    Offsets,
+    Commit,
+    Drop,
+    RecordFails(Outcome),
+    Deliver,
+    Busy,
+    LoseRequest,
+    LoseReply,
+    Delay,
+    LateRequestArrives,
+    CoordinatorTimesOut,
+    SuccessorStarts,
+    TimePasses,
+}
+
+/// A write is known by its transaction's number.
+#[derive(Default)]
+struct Coordinator {
+    epoch: i16,
+    previous: Option<i16>,
+    open: Option<Vec<usize>>,
+    ended: Option<bool>,
+    committed: Vec<usize>,
+}
+
+impl Coordinator {
+    fn end(&mut self, commit: bool) {
+        let writes = self.open.take().filter(|_| commit);
+        self.committed.extend(writes.into_iter().flatten());
+        self.ended = Some(commit);
+    }
+
+    fn bump(&mut self, previous: Option<i16>) {
+        (self.epoch, self.previous) = (self.epoch + 1, previous);
+    }
+
+    fn init(&mut self, claimed: Option<i16>) -> Result<(), ErrorCode> {
+        if self.open.is_some() {
+            self.end(false);
+            self.bump(None);
+            return Err(ErrorCode::CONCURRENT_TRANSACTIONS);
+        }
+        match claimed {
+            _ if claimed.is_none_or(|epoch| epoch == self.epoch) => self.bump(claimed),
+            _ if claimed == self.previous => {}
+            _ => return Err(ErrorCode::PRODUCER_FENCED),
+        }
+        self.ended = None;
+        Ok(())
+    }
+
+    fn check(&self, epoch: i16) -> Result<(), ErrorCode> {
+        (epoch == self.epoch)
+            .then_some(())
+            .ok_or(ErrorCode::PRODUCER_FENCED)
+    }
+
+    fn write(&mut self, epoch: i16, number: Option<usize>) -> Result<(), ErrorCode> {
+        self.check(epoch)?;
+        self.open.get_or_insert_default().extend(number);
+        Ok(())
+    }
+
+    fn serve(&mut self, era: Era, errand: &Errand, number: usize) -> Result<bool, ErrorCode> {
+        let (epoch, is_v2) = (errand.holder.epoch.0, era == Era::Kafka4);
+        match errand.call {
+            Call::Init => {
+                let claimed = Some(epoch).filter(|e| *e >= 0 && era != Era::Kafka0_11);
+                return self.init(claimed).map(|()| true);
+            }
+            Call::AddPartitions(_) | Call::AddGroup(_) => self.write(epoch, None)?,
+            Call::StoreOffsets(_) => self.write(epoch, Some(number))?,
+            Call::End { commit } => {
+                let is_repeat = is_v2 && self.previous == Some(epoch);
+                if !(is_repeat && self.open.is_none() && self.ended.is_some()) {
+                    self.check(epoch)?;
+                    if self.open.is_some() || (is_v2 && !commit) {
+                        self.end(commit);
+                        if is_v2 {
+                            self.bump(Some(epoch));
+                        }
+                    }
+                }
+                let is_so = self.ended == Some(commit);
+                return is_so.then_some(is_v2).ok_or(ErrorCode::INVALID_TXN_STATE);
+            }
+        }
+        Ok(false)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Attempt {
+    records: usize,
+    has_offsets: bool,
+    was_asked_to_commit: bool,
+    answer: Option<Result<(), Outcome>>,
+}
+
+struct World {
+    era: Era,
+    machine: Machine,
+    coordinator: Coordinator,
+    now: Instant,
+    attempts: Vec<Attempt>,
+    unsent: Vec<i32>,
+    late: Vec<(Errand, usize)>,
+    successors_epoch: Option<i16>,
+}
+
+impl World {
+    fn new(era: Era) -> Self {
+        let mut world = Self {
+            era,
+            machine: Machine::new(TIMEOUT, 1),
+            coordinator: Coordinator::default(),
+            now: Instant::now(),
+            attempts: vec![Attempt::default()],
+            unsent: Vec::new(),
+            late: Vec::new(),
+            successors_epoch: None,
+        };
+        world.play([Step::Deliver]);
+        world
+    }
+
+    fn play(&mut self, steps: impl IntoIterator<Item = Step>) {
+        for step in steps {
+            self.take(step);
+            self.send();
+            let answer = self.machine.outcome_so_far().map_err(|e| e.outcome());
+            let attempt = self.attempts.last_mut().unwrap();
+            if let Some(given) = attempt.answer.filter(|a| *a != Err(Outcome::Unknown)) {
+                assert!(
+                    given == answer || !attempt.was_asked_to_commit,
+                    "it changed its answer"
+                );
+            }
+            attempt.answer = Some(answer);
+        }
+    }
+
+    fn take(&mut self, step: Step) {
+        self.now += RETRY_MAX;
+        let (is_open, now) = (self.machine.phase == Phase::Open, self.now);
+        let attempt = self.attempts.last_mut().unwrap();
+        match step {
+            Step::Begin if self.machine.phase == Phase::Idle => {
+                self.machine.begin();
+                self.attempts.push(Attempt::default());
+            }
+            Step::Record(partition) if is_open => {
+                attempt.records += 1;
+                self.unsent.push(partition);
+            }
+            Step::Offsets if is_open => {
+                attempt.has_offsets = true;
+                self.machine
+                    .add_offsets(GroupOffsets::new("g").offset("in", 0, 1));
+            }
+            Step::Commit if is_open => {
+                attempt.was_asked_to_commit = true;
+                self.machine.commit();
+            }
+            Step::Drop => self.machine.give_up("dropped", now),
+            Step::RecordFails(outcome) if is_open => {
+                attempt.records += 1;
+                let error = broker_error(ErrorCode::REQUEST_TIMED_OUT).with_outcome(outcome);
+                self.machine.handle_failed_record(&error, now);
+            }
+            Step::LateRequestArrives if !self.late.is_empty() => {
+                let (errand, number) = self.late.remove(0);
+                self.serve(&errand, number);
+            }
+            Step::CoordinatorTimesOut if self.coordinator.open.is_some() => {
+                let previous = (self.era == Era::Kafka4).then_some(self.coordinator.epoch);
+                self.coordinator.end(false);
+                self.coordinator.bump(previous);
+            }
+            Step::SuccessorStarts => {
+                while self.coordinator.init(None).is_err() {}
+                self.successors_epoch = Some(self.coordinator.epoch);
+            }
+            Step::TimePasses => self.now += TIMEOUT,
+            Step::Deliver | Step::Busy | Step::LoseRequest | Step::LoseReply | Step::Delay => {
+                self.call(step)
+            }
+            _ => {}
+        }
+    }
+
+    fn call(&mut self, fate: Step) {
+        let Some(errand) = self.machine.poll(self.now) else {
+            return;
+        };
+        let number = self.attempts.len() - 1;
+        let lost = Reply::Unanswered(RequestError {
+            error: Error::new(ErrorKind::Network, "lost"),
+            written: true,
+        });
+        let reply = match fate {
+            Step::Deliver => self.serve(&errand, number),
+            Step::Busy => Reply::Refused(broker_error(ErrorCode::CONCURRENT_TRANSACTIONS)),
+            Step::LoseReply => (self.serve(&errand, number), lost).1,
+            Step::Delay => (self.late.push((errand, number)), lost).1,
+            _ => lost,
+        };
+        self.machine.handle(reply, self.now);
+    }
+
+    fn serve(&mut self, errand: &Errand, number: usize) -> Reply {
+        assert_ne!(
+            Some(errand.holder.epoch.0),
+            self.successors_epoch,
+            "it used its successor's epoch"
+        );
+        match self.coordinator.serve(self.era, errand, number) {
+            Ok(false) => Reply::Done,
+            Ok(true) => {
+                let holder = Holder {
+                    id: ProducerId(7),
+                    epoch: ProducerEpoch(self.coordinator.epoch),
+                };
+                let abilities = Abilities {
+                    version_2: self.era == Era::Kafka4,
+                    stable_offsets: self.era != Era::Kafka0_11,
+                };
+                Reply::Granted(holder, abilities)
+            }
+            Err(code) => Reply::Refused(broker_error(code)),
+        }
+    }
+
+    /// Plays the sender.
+    fn send(&mut self) {
+        let (number, now) = (self.attempts.len() - 1, self.now);
+        for partition in std::mem::take(&mut self.unsent) {
+            let epoch = self.machine.holder().epoch.0;
+            if self.machine.doom().is_some() {
+                continue;
+            } else if !self.machine.admit(("out".into(), partition), now) {
+                self.unsent.push(partition);
+            } else if let Err(code) = self.coordinator.write(epoch, Some(number)) {
+                self.machine.handle_failed_record(&broker_error(code), now);
+            }
+        }
+        if self.unsent.is_empty() && self.machine.wants_flush() {
+            self.machine.handle_flushed(Ok(()), now);
+        }
+    }
+
+    fn heal(&mut self) {
+        self.play([Step::Drop]);
+        self.play([Step::Deliver; 12]);
+    }
+
+    fn check(&self) {
+        for (number, attempt) in self.attempts.iter().enumerate() {
+            let committed = self.coordinator.committed.iter();
+            let visible = committed.filter(|&&of| of == number).count();
+            // An offset may be written twice, to the same effect.
+            let is_whole = visible >= attempt.records + usize::from(attempt.has_offsets);
+            let is_true = match attempt.answer.unwrap() {
+                Ok(()) => is_whole,
+                Err(Outcome::NotStored) => visible == 0,
+                Err(Outcome::Unknown) => visible == 0 || is_whole,
+            };
+            let is_allowed = visible == 0 || attempt.was_asked_to_commit;
+            assert!(is_true && is_allowed, "{visible} writes of {attempt:?}");
+        }
+    }
+}
+
+fn era() -> impl Strategy<Value = Era> {
+    prop::sample::select(vec![Era::Kafka0_11, Era::Kafka2_8, Era::Kafka4])
+}
+
+/// What a caller does, and what a network does that loses nothing but requests and replies.
+fn mishap() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        6 => Just(Step::Begin),
+        6 => (0..2).prop_map(Step::Record),
+        2 => Just(Step::Offsets),
+        4 => Just(Step::Commit),
+        1 => Just(Step::Drop),
+        1 => prop::sample::select(vec![Outcome::NotStored, Outcome::Unknown]).prop_map(Step::RecordFails),
+        16 => Just(Step::Deliver),
+        4 => prop::sample::select(vec![Step::Busy, Step::LoseRequest, Step::LoseReply, Step::TimePasses]),
+    ]
+}
+
+fn disaster() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        150 => mishap(),
+        12 => Just(Step::Delay),
+        8 => Just(Step::LateRequestArrives),
+        3 => Just(Step::CoordinatorTimesOut),
+        1 => Just(Step::SuccessorStarts),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 500, ..crate::seeded() })]
+
+    #[test]
+    fn every_answer_is_true_and_no_transaction_is_torn(
+        era in era(),
+        steps in prop::collection::vec(disaster(), 0..120),
+    ) {
+        let mut world = World::new(era);
+        world.play(steps);
+        world.heal();
+        world.play([Step::LateRequestArrives; 20]);
+        world.heal();
+        prop_assert!(world.machine.readiness().is_some());
+        world.check();
+    }
+
+    #[test]
+    fn lost_requests_and_replies_never_stop_the_producer(
+        era in era(),
+        steps in prop::collection::vec(mishap(), 0..120),
+    ) {
+        let mut world = World::new(era);
+        world.play(steps);
+        world.heal();
+        world.play([Step::Begin, Step::Record(0), Step::Offsets, Step::Commit]);
+        world.heal();
+        prop_assert!(matches!(world.machine.outcome(), Some(Ok(()))), "{:?}", world.machine.outcome());
+        prop_assert!(world.coordinator.open.is_none());
+        world.check();
+    }
+}
+
+#[test]
+fn a_late_commit_does_not_end_the_next_transaction() {
+    use Step::*;
+    for era in [Era::Kafka0_11, Era::Kafka2_8, Era::Kafka4] {
+        let mut world = World::new(era);
+        world.play([Begin, Record(0), Deliver, Commit, Delay]);
+        world.heal();
+        world.play([Begin, Record(0), Deliver, LateRequestArrives]);
+        assert_eq!(world.coordinator.committed, [1], "{era:?}");
+        assert_eq!(world.coordinator.open, Some(vec![2]), "{era:?}");
+    }
+}
+
+#[test]
+fn a_timeout_is_survived_and_a_successor_is_not() {
+    use Step::*;
+    for era in [Era::Kafka0_11, Era::Kafka2_8, Era::Kafka4] {
+        for (blow, stop) in [
+            (CoordinatorTimesOut, None),
+            (SuccessorStarts, Some(ErrorKind::Fenced)),
+        ] {
+            let mut world = World::new(era);
+            world.play([Begin, Record(0), Deliver, blow, Commit]);
+            world.heal();
+            let error = world.machine.outcome().unwrap().unwrap_err();
+            assert_eq!(error.outcome(), Outcome::NotStored);
+            assert_eq!(world.machine.fatal().map(Error::kind), stop, "{era:?}");
+        }
+    }
+}
