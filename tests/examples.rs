@@ -173,3 +173,38 @@ async fn the_sink_loses_nothing_and_doubles_nothing_when_it_is_killed() {
     assert_eq!(count("*"), total + 1);
     assert_eq!(kafka.committed("sqlite-sink", &topic).await, [None; 3]);
 }
+
+#[tokio::test]
+async fn the_enricher_writes_each_payment_once_when_it_is_killed() {
+    let kafka = Cluster::shared(V4_4).await;
+    let topic = kafka.fresh_topic("payments", 2).await;
+    let enriched = kafka.topic(&format!("{topic}.enriched")).create().await;
+    let invalid = kafka.topic(&format!("{topic}.invalid")).create().await;
+    let payments = (0..600).map(|cents| format!("c{}:{cents}", cents % 10));
+    let payments = ["c3:lots".to_owned()].into_iter().chain(payments);
+    let kcat = kafka.kcat().args(["-K", ":"]);
+    kcat.produce(&topic, payments).await;
+
+    let mut command = example("enricher", kafka, [&topic, "enricher-1"]);
+    command
+        .env("KAFKA_GROUP_INSTANCE_ID", "only")
+        .env("KAFKA_GROUP_PROTOCOL", "classic");
+    let mut first = command.spawn().unwrap();
+    let has_output = async || kafka.end_offsets(&enriched).await[0] > 100;
+    soon("some output", has_output).await;
+    first.kill().await.unwrap();
+    let (mut second, mut seen) = (command.spawn().unwrap(), Vec::new());
+    soon("all the output", async || {
+        seen = kafka.kcat().values(&enriched).await;
+        seen.len() >= 600
+    })
+    .await;
+    stop(&mut second, Signal::TERM).await;
+
+    let line = |cents| format!(r#"{{"cents":{cents},"fee":{}}}"#, cents / 50);
+    let mut expected: Vec<_> = (0..600).map(line).collect();
+    expected.sort();
+    seen.sort();
+    assert_eq!(seen, expected);
+    assert_eq!(kafka.kcat().values(&invalid).await, ["lots"]);
+}

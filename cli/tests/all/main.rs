@@ -12,4 +12,5 @@ mod produce;
 mod real;
 mod run;
 mod share;
+mod transactions;
 mod usage;

@@ -2,10 +2,12 @@
 mod acknowledgement;
 mod admin;
 mod outages;
+mod pipe;
 mod producer;
 mod producer_faults;
 mod producer_links;
 mod reader;
 mod rebalance;
 mod runner;
+mod transactions;
 mod witnesses;

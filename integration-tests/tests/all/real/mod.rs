@@ -12,3 +12,4 @@ mod producer;
 mod relay;
 mod security;
 mod share;
+mod transactions;

@@ -5,6 +5,7 @@
 
 mod groups;
 mod logs;
+mod transactions;
 
 use std::fmt::Debug;
 
@@ -89,6 +90,7 @@ impl Side {
     async fn run(mut self) -> Vec<String> {
         logs::script(&mut self).await;
         groups::script(&mut self).await;
+        transactions::script(&mut self).await;
         self.notes
     }
 }
