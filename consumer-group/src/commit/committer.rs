@@ -88,6 +88,15 @@ impl Committer {
         self.due = now;
     }
 
+    /// Whether it is time to commit even the offsets that have not moved, lest they expire.
+    pub(crate) fn poll_renewal(&mut self, version: i16, now: Instant) -> bool {
+        let is_due = version < FIRST_THAT_KEEPS_OFFSETS && now >= self.renew_at;
+        if is_due {
+            self.renew_at = now + RENEWAL;
+        }
+        is_due
+    }
+
     /// The next commit, if one is due. `began_with` gives each topic's first partition count.
     pub(crate) fn poll(
         &mut self,
@@ -110,10 +119,7 @@ impl Committer {
         if !self.is_on_hold && !inbox.slots.iter().any(Slot::is_seeking) {
             self.waiting.append(&mut inbox.commit_requests);
         }
-        let renews = version < FIRST_THAT_KEEPS_OFFSETS && alarm.now >= self.renew_at;
-        if renews {
-            self.renew_at = alarm.now + RENEWAL;
-        }
+        let renews = self.poll_renewal(version, alarm.now);
         let slots = inbox
             .slots
             .iter()

@@ -339,10 +339,11 @@ impl Group {
                     fetch_offsets(&connection, &group, &partitions).await?,
                 ))
             });
-        } else if !self.terms.is_piped
-            && let Some(request) = self
-                .committer
-                .poll(inbox, identity, version, began_with, alarm)
+        } else if self.terms.is_piped {
+            inbox.pipe.renews |= self.committer.poll_renewal(version, alarm.now);
+        } else if let Some(request) = self
+            .committer
+            .poll(inbox, identity, version, began_with, alarm)
         {
             let reply = connection.send(&request, version, Duration::ZERO);
             self.offsets

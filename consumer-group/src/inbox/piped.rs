@@ -24,6 +24,8 @@ pub(crate) struct Piped {
     is_settled: bool,
     /// Why no transaction has committed lately.
     pub(crate) trouble: Option<Trouble>,
+    /// Set when the next commit must also hold the offsets that have not moved.
+    pub(crate) renews: bool,
     /// The pipe is gone, so there is no commit to wait for.
     pub(crate) is_gone: bool,
 }
@@ -74,7 +76,15 @@ impl Inbox {
 
     /// Whether a partition has moved without a record: to its start, by a seek, or past markers.
     pub(crate) fn has_idle_progress(&self) -> bool {
-        self.pipe.identity.is_some() && self.slots.iter().any(awaits_commit)
+        self.pipe.identity.is_some() && self.slots.iter().any(|slot| self.is_due(slot))
+    }
+
+    fn is_due(&self, slot: &Slot) -> bool {
+        let is_kept = slot
+            .finished()
+            .is_some_and(|mark| Some(mark.offset) == slot.committed);
+        let is_held = slot.tenure != Tenure::Lost && !slot.cursor.is_obsolete;
+        awaits_commit(slot) || (self.pipe.renews && is_kept && is_held)
     }
 
     /// Whether a new group's start has yet to be committed. Until it is, a crash would let "the
@@ -106,7 +116,7 @@ impl Inbox {
         let mut offsets =
             GroupOffsets::new(group.clone()).member(&member.member_id, member.generation, instance);
         let mut marks = Marks::new();
-        for slot in self.slots.iter().filter(|slot| awaits_commit(slot)) {
+        for slot in self.slots.iter().filter(|slot| self.is_due(slot)) {
             let (mark, topic) = (slot.finished()?, slot.partition.topic.clone());
             let began_with = self.pipe.began_with.get(&topic).copied();
             let (index, text) = (
@@ -128,6 +138,7 @@ impl Inbox {
         if self.pipe.trouble.take().is_some() {
             self.set_stall(None);
         }
+        self.pipe.renews = false;
         self.counters.commits += 1;
         self.wake_driver();
     }

@@ -323,3 +323,15 @@ async fn random_faults_and_restarts_lose_and_double_nothing() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_pipe_renews_its_offsets_where_they_would_expire() {
+    let cluster = cluster(Release::V0_11, 2, 10);
+    let _running = spawn(Pipe::new(input(&cluster).await, "x").await.unwrap());
+    within(HOUR, "the copy", async || output(&cluster).len() == 10).await;
+    let before = count(&cluster, Api::TXN_OFFSET_COMMIT);
+    sleep(SECOND * 100).await;
+    let renewals = count(&cluster, Api::TXN_OFFSET_COMMIT) - before;
+    assert!((4..=6).contains(&renewals), "{renewals}");
+    assert_exact(&cluster, 0..10);
+}
