@@ -20,11 +20,17 @@ fn range(json: &Json) -> Option<VersionRange> {
     })
 }
 
-/// The versions that a broker serves unless it is told to offer unfinished ones.
+/// The versions that a broker serves to clients, unless it is told to offer unfinished ones.
 pub fn stable_versions(request: &Json) -> Vec<i16> {
     let unstable = i16::from(request["latestVersionUnstable"] == true);
+    // From v4 this one is for brokers alone, and needs the right CLUSTER_ACTION (KIP-890).
+    let for_clients = if request["name"] == "AddPartitionsToTxnRequest" {
+        3
+    } else {
+        i16::MAX
+    };
     range(&request["validVersions"]).map_or(Vec::new(), |valid| {
-        (valid.min..=valid.max - unstable).collect()
+        (valid.min..=for_clients.min(valid.max - unstable)).collect()
     })
 }
 
