@@ -81,7 +81,15 @@ impl Walk<'_> {
             .collect();
         let theirs: Vec<_> = fields
             .iter()
-            .map(|field| name(field).to_lowercase())
+            .map(
+                |field| match (self.schema["name"].as_str(), &*name(field)) {
+                    // Renamed since 3.9, and declared by its current name.
+                    (Some("TxnOffsetCommitRequest"), "GenerationId") => {
+                        "generationidormemberepoch".into()
+                    }
+                    (_, name) => name.to_lowercase(),
+                },
+            )
             .collect();
         assert_eq!(ours, theirs, "the fields of {place}");
 
