@@ -1,7 +1,7 @@
 //! `doctor` and the administrative commands.
 
 use serde_json::Value;
-use steady_kafka_integration_tests::{Cluster, V4_4, unique};
+use steady_kafka_integration_tests::{Cluster, V4_4, soon, unique};
 
 use crate::run::{Run, cluster, on};
 
@@ -123,4 +123,27 @@ async fn a_secret_on_the_command_line_is_refused_and_not_repeated() {
         ended.expect(2, "stdin");
         assert!(!ended.stderr.contains("hunter2"));
     }
+}
+
+#[tokio::test]
+async fn access_rules_are_added_listed_and_deleted() {
+    let authorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    let kafka = Cluster::builder(V4_4).property("authorizer.class.name", authorizer);
+    let kafka = kafka
+        .property("super.users", "User:ANONYMOUS")
+        .start()
+        .await;
+    let acls = async |words: &str| {
+        Run::start(&format!("acls {words} -b {}", kafka.bootstrap()))
+            .end()
+            .await
+            .quiet()
+    };
+    let listed = async || acls("list").await.matches("User:ann").count();
+    let rule = "--principal User:ann --resource topic --name orders- --prefixed --operation";
+    acls(&format!("add {rule} read,write")).await;
+    soon("both rules", async || listed().await == 2).await;
+    acls(&format!("delete {rule} write")).await;
+    soon("one rule", async || listed().await == 1).await;
+    assert!(acls("list").await.to_lowercase().contains("read"));
 }

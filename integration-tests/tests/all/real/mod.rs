@@ -8,6 +8,7 @@ mod fidelity;
 mod groups;
 mod harness;
 mod outages;
+mod pipe_handover;
 mod producer;
 mod relay;
 mod security;

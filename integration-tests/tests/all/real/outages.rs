@@ -36,7 +36,7 @@ async fn a_slow_or_cut_link_still_delivers_and_a_dead_one_is_reported() {
         committed().await.iter().all(|&o| o > Some(0))
     })
     .await;
-    assert!(handled.count() < 3000);
+    assert!(handled.count() < lines.len() / 2, "the link was not thin");
 
     kafka.relay(0).stall();
     problem(&worker.control, ProblemKind::BrokerUnreachable).await;
