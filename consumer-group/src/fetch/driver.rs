@@ -79,6 +79,13 @@ impl Fetcher {
         }
         for (broker, lookups) in survey.lookups.into_values() {
             self.look_up(&broker, lookups);
+            // A fetch will follow, so its handshake need not wait for the answer.
+            let seed = || self.cluster.environment().seed();
+            self.sources.entry(broker.id).or_insert_with(|| {
+                let mut source = Source::new(broker, seed(), alarm.now);
+                source.dial.start(self.pool.connect(&source.broker));
+                source
+            });
         }
         let is_needed = |source: &Source| {
             survey

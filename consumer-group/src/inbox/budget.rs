@@ -1,6 +1,8 @@
 //! The memory that one consumer's records take.
 //!
-//! Prefetch may use half of the limit, so there is always room to inflate what was fetched.
+//! Fetching stops once half of the limit is queued, which leaves room to inflate what was fetched.
+//! While little is queued the caller is keeping up, and a fetch may ask for most of the limit, as it
+//! must to fill a long link.
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
@@ -25,12 +27,14 @@ impl Budget {
     }
 
     pub(crate) fn prefetch_limit(&self) -> usize {
-        self.limit.div_ceil(2)
+        self.limit - self.limit / 8
     }
 
     /// How much more may be fetched, when `reserved` bytes have been asked for already.
     pub(crate) fn room(&self, reserved: usize) -> usize {
-        let for_prefetch = self.prefetch_limit().saturating_sub(self.queued + reserved);
+        let for_prefetch = self
+            .prefetch_limit()
+            .saturating_sub(self.queued / 4 * 7 + reserved);
         for_prefetch.min(self.limit.saturating_sub(self.used() + reserved))
     }
 
