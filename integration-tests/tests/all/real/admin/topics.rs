@@ -128,6 +128,29 @@ async fn changing_one_setting_leaves_the_others() {
                 .eq([("cleanup.policy", "compact"), ("retention.ms", "500000")])
         })
         .await;
+        for (changes, policy) in [
+            (
+                ConfigChanges::new().append("cleanup.policy", "delete"),
+                "compact,delete",
+            ),
+            (
+                ConfigChanges::new().subtract("cleanup.policy", "compact"),
+                "delete",
+            ),
+        ] {
+            admin
+                .alter_configs([(topic.clone(), changes)])
+                .await
+                .all()
+                .unwrap();
+            soon(policy, async || {
+                let found = admin.describe_configs([topic.clone()]).await.all().unwrap();
+                found[&topic]
+                    .iter()
+                    .any(|e| (e.name(), e.value()) == ("cleanup.policy", Some(policy)))
+            })
+            .await;
+        }
         let bad = ConfigChanges::new().set("retention.ms", "soon");
         let error = admin.alter_configs([(topic, bad)]).await.all().unwrap_err();
         assert!(error.to_string().contains("retention.ms"), "{error}");
