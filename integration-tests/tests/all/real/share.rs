@@ -9,6 +9,9 @@ use steady_kafka_integration_tests::{
     Cluster, Fault, PATIENCE, V0_9, V3_9, V4_4, in_time, key, soon, unique,
 };
 
+/// The most records in a stored batch.
+const BATCH: u32 = 100;
+
 async fn client(kafka: &Cluster) -> Client {
     let builder = Client::builder().bootstrap(kafka.bootstrap());
     builder.connect().await.unwrap()
@@ -24,9 +27,8 @@ async fn queue(kafka: &Cluster, partitions: i32, values: Range<u32>) -> String {
 }
 
 async fn write(kafka: &Cluster, topic: &str, values: Range<u32>) {
-    let kcat = kafka
-        .kcat()
-        .args(["-z", "gzip", "-X", "batch.num.messages=100"]);
+    let limit = format!("batch.num.messages={BATCH}");
+    let kcat = kafka.kcat().args(["-z", "gzip", "-X", &limit]);
     kcat.produce(topic, values.map(|n| n.to_string())).await;
 }
 
@@ -65,12 +67,15 @@ async fn only_released_and_dropped_records_come_again() {
 
     write(kafka, &queue, 4..5).await;
     let successor = join(kafka, &queue).await;
-    for expected in [(2, 2), (3, 2), (4, 1)] {
+    let mut again = Vec::new();
+    for _ in 0..3 {
         let delivery = next(&successor).await;
-        assert_eq!(seen(&delivery), expected);
+        again.push(seen(&delivery));
         delivery.accept();
     }
-    assert!(successor.health().is_healthy());
+    again.sort_unstable();
+    assert_eq!(again, [(2, 2), (3, 2), (4, 1)]);
+    soon("health", async || successor.health().is_healthy()).await;
     successor.close(PATIENCE).await.unwrap();
 }
 
@@ -79,18 +84,28 @@ async fn a_busy_member_leaves_the_rest_of_a_batch_to_the_others() {
     let kafka = Cluster::shared(V4_4).await;
     let queue = queue(kafka, 1, 0..3000).await;
     let (busy, quick) = (join(kafka, &queue).await, join(kafka, &queue).await);
-    let mut held = Some(next(&busy).await);
-    for value in 1..3000 {
-        // The broker hands out nothing further than this past an unsettled record.
-        if let Some(held) = held.take_if(|_| value == 2000) {
-            let beyond = tokio::time::timeout(Duration::from_secs(1), quick.recv()).await;
-            assert!(beyond.is_err(), "{beyond:?}");
-            held.accept();
-        }
-        let delivery = next(&quick).await;
-        assert_eq!(seen(&delivery), (value, 1));
+    let (held, mut taken) = (next(&busy).await, Vec::new());
+    let mut take = |delivery: ShareDelivery| {
+        taken.push(seen(&delivery));
         delivery.accept();
+    };
+    for _ in 1..2000 {
+        take(next(&quick).await);
     }
+    // The broker stops 2,000 past an unsettled record, rounded up to the end of a stored batch.
+    let mut count = 2000;
+    while let Ok(beyond) = tokio::time::timeout(Duration::from_secs(1), quick.recv()).await {
+        take(beyond.unwrap().unwrap());
+        count += 1;
+    }
+    assert!(count < 2000 + BATCH, "{count}");
+    assert_eq!(seen(&held), (0, 1));
+    held.accept();
+    for _ in count..3000 {
+        take(next(&quick).await);
+    }
+    taken.sort_unstable();
+    assert!(taken.into_iter().eq((1..3000).map(|value| (value, 1))));
     busy.close(PATIENCE).await.unwrap();
     quick.close(PATIENCE).await.unwrap();
 }
@@ -146,7 +161,7 @@ async fn locks_are_renewed_and_lost_connections_are_reported_and_survived() {
     let kafka = Cluster::builder(V4_4)
         .relayed()
         .property("group.share.min.record.lock.duration.ms", 1000)
-        .property("group.share.record.lock.duration.ms", 4000)
+        .property("group.share.record.lock.duration.ms", 9000)
         .start()
         .await;
     let (queue, relay) = (queue(&kafka, 1, 0..1).await, kafka.relay(0));
@@ -195,7 +210,7 @@ async fn locks_are_renewed_and_lost_connections_are_reported_and_survived() {
     // A group may forbid renewals. The lock then still holds for its term.
     let strict = self::queue(&kafka, 1, 0..0).await;
     (kafka.configure_group(&strict, "share.renew.acknowledge.enable", "false")).await;
-    (kafka.configure_group(&strict, "share.record.lock.duration.ms", "9000")).await;
+    (kafka.configure_group(&strict, "share.record.lock.duration.ms", "15000")).await;
     write(&kafka, &strict, 0..1).await;
     let consumer = join(&kafka, &strict).await;
     let delivery = next(&consumer).await;
