@@ -97,7 +97,10 @@ async fn the_order_service_charges_each_order_once_across_a_restart() {
         while charged.len() < enough {
             charged.push(next().await.unwrap());
         }
-        assert!(get(&url).await.starts_with("HTTP/1.0 200 OK"));
+        soon("health", async || {
+            get(&url).await.starts_with("HTTP/1.0 200 OK")
+        })
+        .await;
         stop(&mut service, Signal::TERM).await;
         while let Some(line) = next().await {
             charged.push(line);
@@ -180,7 +183,7 @@ async fn the_enricher_writes_each_payment_once_when_it_is_killed() {
     let topic = kafka.fresh_topic("payments", 2).await;
     let enriched = kafka.topic(&format!("{topic}.enriched")).create().await;
     let invalid = kafka.topic(&format!("{topic}.invalid")).create().await;
-    let payments = (0..600).map(|cents| format!("c{}:{cents}", cents % 10));
+    let payments = (0..599).map(|cents| format!("c{}:{cents}", cents % 10));
     let payments = ["c3:lots".to_owned()].into_iter().chain(payments);
     let kcat = kafka.kcat().args(["-K", ":"]);
     kcat.produce(&topic, payments).await;
@@ -194,9 +197,11 @@ async fn the_enricher_writes_each_payment_once_when_it_is_killed() {
     soon("some output", has_output).await;
     first.kill().await.unwrap();
     let (mut second, mut seen) = (command.spawn().unwrap(), Vec::new());
+    // The first may have finished, and the second is not to be signalled before it is at work.
+    kcat.produce(&topic, ["c9:599"]).await;
     soon("all the output", async || {
         seen = kafka.kcat().values(&enriched).await;
-        seen.len() >= 600
+        seen.len() >= 600 && !kafka.kcat().values(&invalid).await.is_empty()
     })
     .await;
     stop(&mut second, Signal::TERM).await;

@@ -51,7 +51,9 @@ impl Kcat {
             .into_iter()
             .map(|line| format!("{}\n", line.as_ref()))
             .collect();
-        self.run(&["-P", "-t", topic], input.as_bytes()).await;
+        // With more in flight, a retry could change the order.
+        let args = ["-P", "-t", topic, "-X", "max.in.flight=1"];
+        self.run(&args, input.as_bytes()).await;
     }
 
     /// Reads a topic to its end. The records are sorted by partition and offset.

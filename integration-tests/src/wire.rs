@@ -28,6 +28,7 @@ pub mod key {
     pub const DELETE_TOPICS: i16 = 20;
     pub const DELETE_RECORDS: i16 = 21;
     pub const INIT_PRODUCER_ID: i16 = 22;
+    pub const DESCRIBE_CONFIGS: i16 = 32;
     pub const CREATE_PARTITIONS: i16 = 37;
     pub const INCREMENTAL_ALTER_CONFIGS: i16 = 44;
     pub const SHARE_GROUP_HEARTBEAT: i16 = 76;
@@ -107,6 +108,10 @@ impl Call {
 pub(crate) struct Reply(Bytes);
 
 impl Reply {
+    pub(crate) fn i8(&mut self) -> i8 {
+        self.0.get_i8()
+    }
+
     pub(crate) fn i16(&mut self) -> i16 {
         self.0.get_i16()
     }

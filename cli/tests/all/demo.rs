@@ -18,11 +18,13 @@ async fn it_needs_nothing_and_shows_each_outage() {
 #[tokio::test]
 async fn on_real_brokers_it_deletes_the_topic_that_it_made() {
     let kafka = Cluster::shared(V4_4).await;
-    let story = Run::start(&format!("demo -b {}", kafka.bootstrap()))
+    let ended = Run::start(&format!("demo -b {}", kafka.bootstrap()))
         .end()
-        .await
-        .quiet();
-    assert!(story.contains("0 lost"), "{story}");
+        .await;
+    assert!(
+        ended.code == 0 && ended.stdout.contains("0 lost"),
+        "{ended:?}"
+    );
     steady_kafka_integration_tests::soon("the topic to go", async || {
         !kafka
             .topics()

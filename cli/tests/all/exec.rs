@@ -237,10 +237,10 @@ async fn on_the_oldest_broker_a_slow_command_outlasts_sessions_and_a_rebalance()
     let (topic, group) = (kafka.fresh_topic("exec", 1).await, unique("exec"));
     kafka.kcat().produce(&topic, numbers(0..40).lines()).await;
     let flags = format!(
-        "-b {} -t {topic} -G {group} -e -X session.timeout.ms=6000 -X heartbeat.interval.ms=500",
+        "-b {} -t {topic} -G {group} -e -X session.timeout.ms=10000 -X heartbeat.interval.ms=500",
         kafka.bootstrap()
     );
-    let script = format!("test $KAFKA_OFFSET != 1 || sleep 8; sleep 0.2; {NOTE}");
+    let script = format!("test $KAFKA_OFFSET != 1 || sleep 12; sleep 0.2; {NOTE}");
     let first = Run::of(&mut desk.command(&flags, &script));
     desk.has_done(5).await;
     let second = Run::of(&mut desk.command(&flags, &script));

@@ -107,7 +107,7 @@ async fn gapless_sends_nothing_after_a_bad_line() {
 async fn an_unknown_outcome_is_exit_3_even_beside_a_failure() {
     let cluster = cluster(1);
     cluster.inject(Fault::lose_reply(Api::PRODUCE).always());
-    let flags = "-X delivery.timeout.ms=3000 -X request.timeout.ms=1000 --max-line-bytes 3";
+    let flags = "-X delivery.timeout.ms=10000 --max-line-bytes 3";
     let ended = on(&cluster, &format!("produce --report {flags}"))
         .fed("a\nlong\n")
         .await;

@@ -49,19 +49,17 @@ async fn a_format_prints_what_kcat_prints() {
     start("produce -K : -Z -H a=b -H none")
         .fed("k:é\nk:\n:v\n")
         .await
-        .quiet();
+        .expect(0, "");
 
     let format = r"%t|%p|%o|%T|%k|%s|%K|%S|%h|%%\t\x41\n";
     let theirs = kafka
         .kcat()
         .run(&["-C", "-eq", "-t", &topic, "-f", format], b"")
         .await;
-    let ours = start(&format!("consume -e -f {format}"))
-        .end()
-        .await
-        .quiet();
-    assert_eq!(ours.lines().count(), 3);
-    assert_eq!(ours, String::from_utf8(theirs).unwrap());
+    let ours = start(&format!("consume -e -f {format}")).end().await;
+    ours.expect(0, "");
+    assert_eq!(ours.stdout.lines().count(), 3);
+    assert_eq!(ours.stdout, String::from_utf8(theirs).unwrap());
 }
 
 #[tokio::test]

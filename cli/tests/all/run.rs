@@ -124,7 +124,15 @@ impl Ended {
     /// The output of a command that must have succeeded without a word.
     #[track_caller]
     pub fn quiet(self) -> String {
-        assert_eq!((self.code, &*self.stderr), (0, ""));
+        // A busy machine can be slow enough to connect for that to be mentioned.
+        let mut said = self.stderr.lines();
+        let is_quiet = said.all(|line| line.contains("no broker reached yet"));
+        assert!(
+            self.code == 0 && is_quiet,
+            "exit code {}: {}",
+            self.code,
+            self.stderr
+        );
         self.stdout
     }
 

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{Cluster, inspect};
@@ -147,12 +148,21 @@ impl Cluster {
             }
             let view = inspect::metadata(broker.port).await?;
             // 0.9 lists no brokers until the cluster has a topic.
-            let mute = self.version() == V0_9 && !self.has_data();
+            let mute = self.version() == V0_9 && !self.has_data() && self.is_registered(id).await?;
             let complete =
                 view.brokers.contains(&id) && view.brokers.len() >= self.live_ports().len();
             (complete || mute).then_some(())
         };
         self.until(&format!("broker {id} to start"), ready).await;
+    }
+
+    /// Asks ZooKeeper. A broker answers before it has registered, and would miss a new topic.
+    async fn is_registered(&self, id: i32) -> Option<bool> {
+        let address = (Ipv4Addr::LOCALHOST, self.controller_port);
+        let (mut stream, mut nodes) = (TcpStream::connect(address).await.ok()?, String::new());
+        stream.write_all(b"dump").await.ok()?;
+        stream.read_to_string(&mut nodes).await.ok()?;
+        Some(nodes.contains(&format!("/brokers/ids/{id}\n")))
     }
 
     fn has_data(&self) -> bool {

@@ -76,7 +76,7 @@ impl Cluster {
                 format!("127.0.0.1:{}", self.controller_port),
             );
             p.set("zookeeper.connection.timeout.ms", 60_000);
-            p.set("zookeeper.session.timeout.ms", 6000);
+            p.set("zookeeper.session.timeout.ms", self.session_ms());
         }
         p.set("log.dirs", self.dir().join(format!("data-{id}")).display());
         for (name, value) in &self.settings.properties {
@@ -105,6 +105,11 @@ impl Cluster {
         self.write("controller", &p)
     }
 
+    /// How soon a silent broker counts as dead. A shared one is never stopped, only starved.
+    fn session_ms(&self) -> u32 {
+        if self.turn.is_some() { 6000 } else { 60_000 }
+    }
+
     fn join_quorum(&self, p: &mut Properties, node: i32) {
         let voter = if self.settings.separate_controller {
             SEPARATE_CONTROLLER_ID
@@ -121,7 +126,7 @@ impl Cluster {
         p.set("controller.listener.names", "CONTROLLER");
         p.push("listener.security.protocol.map", "CONTROLLER:PLAINTEXT");
         p.set("broker.heartbeat.interval.ms", 1000);
-        p.set("broker.session.timeout.ms", 6000);
+        p.set("broker.session.timeout.ms", self.session_ms());
         p.set("metadata.max.idle.interval.ms", 0);
     }
 

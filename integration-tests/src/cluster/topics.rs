@@ -230,6 +230,17 @@ impl Cluster {
             (r.i32(), r.i32(), r.i16()).2
         })
         .await;
+        let shows = || async {
+            for port in self.live_ports() {
+                let call = Call::new(key::DESCRIBE_CONFIGS, 1).i32(1).i8(GROUP);
+                let call = call.string(group).i32(1).string(name).i8(0);
+                let mut r = call.send(port).await?;
+                let _head = (r.i32(), r.i32(), r.i16(), r.string(), r.i8(), r.string());
+                (r.only().string() == value).then_some(())?;
+            }
+            Some(())
+        };
+        self.until(&format!("{name} to show"), shows).await;
     }
 
     async fn await_topic(&self, topic: &str, partitions: i32) {

@@ -1,7 +1,9 @@
 //! The Produce writer and the Fetch parser on a bare socket, against what brokers really do.
 
 use bytes::{Bytes, BytesMut};
-use steady_kafka_integration_tests::{Cluster, V0_9, V0_10_2, V3_9, V4_4, Version, in_time};
+use steady_kafka_integration_tests::{
+    Cluster, V0_9, V0_10_2, V3_9, V4_4, Version, in_time, unique,
+};
 use steady_kafka_protocol::compression::{Codec, Compressor, Decompressor};
 use steady_kafka_protocol::fetch_stream::{FetchEvent, FetchStream};
 use steady_kafka_protocol::messages::{FetchRequest, FetchResponse, ProduceRequest, fetch};
@@ -22,7 +24,9 @@ struct Log {
 impl Log {
     async fn on(release: Version) -> Self {
         let kafka = Cluster::shared(release).await;
-        let topic = kafka.fresh_topic("codec", 1).await;
+        // The records are dated long ago.
+        let topic = kafka.topic(&unique("codec")).config("retention.ms", -1);
+        let topic = topic.create().await;
         let socket = TcpStream::connect(kafka.address(0)).await.unwrap();
         Self { socket, topic }
     }

@@ -10,6 +10,7 @@ use crate::consuming::*;
 pub async fn connect(kafka: &Cluster) -> Client {
     Client::builder()
         .bootstrap(kafka.bootstrap())
+        .connect_timeout(PATIENCE)
         .connect()
         .await
         .unwrap()

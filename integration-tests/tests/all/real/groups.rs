@@ -91,15 +91,14 @@ impl Stage {
                     self.start(self.member()).await
                 }
             };
+            let mut ours = Vec::new();
             soon("half of the partitions", async || {
-                worker.partitions().len() == 2
+                ours = worker.partitions();
+                ours.len() == 2
             })
             .await;
             self.produce(0..400).await;
-            let theirs: Vec<_> = (0..4)
-                .filter(|p| !worker.partitions().contains(p))
-                .collect();
-            let stop = theirs[0].to_string();
+            let stop = (0..4).find(|p| !ours.contains(p)).unwrap().to_string();
             self.kafka
                 .kcat()
                 .args(["-p", &stop])

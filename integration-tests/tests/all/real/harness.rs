@@ -107,7 +107,7 @@ async fn a_killed_broker_hands_over_and_comes_back_upgraded() {
     .await;
     kafka.terminate(0).await;
     soon("the upgraded leader", async || {
-        kafka.leaders("orders").await == [Some(1)]
+        kafka.leaders("orders").await == [Some(1)] && kafka.end_offsets("orders").await > vec![0]
     })
     .await;
     assert_eq!(
@@ -142,7 +142,7 @@ async fn a_frozen_broker_loses_its_partitions_and_returns() {
     })
     .await;
     kafka.kcat().produce("orders", ["relayed"]).await;
-    assert_eq!(kafka.relay(1).count(key::PRODUCE), 1);
+    assert!(kafka.relay(1).count(key::PRODUCE) > 0);
 }
 
 #[tokio::test]

@@ -21,6 +21,9 @@ async fn a_slow_or_cut_link_still_delivers_and_a_dead_one_is_reported() {
     let topic = kafka.topic("t").partitions(3).create().await;
     let lines: Vec<_> = (0..30_000).map(|n| format!("{n:0>100}")).collect();
     kafka.kcat().args(SPREAD).produce(&topic, &lines).await;
+    // The offsets topic is made now, and not within the time that joining has.
+    kafka.committed("g", "t").await;
+
     // A single batch takes as long as the timeout, and all of them take minutes.
     let client = Client::builder()
         .bootstrap(kafka.bootstrap())
@@ -65,17 +68,21 @@ async fn a_dead_offsets_partition_is_named_and_other_groups_work() {
     }
     let [lucky, unlucky] = groups.map(Option::unwrap);
     kafka.terminate(1).await;
+    soon("the broker to be missed", async || {
+        kafka.leaders("__consumer_offsets").await.contains(&None)
+    })
+    .await;
     let client = Client::builder()
         .bootstrap(kafka.address(0))
         .connect_timeout(8 * SECOND);
     let client = client.connect().await.unwrap();
-    let join = |group: &str| {
-        Consumer::builder(&client, group, Start::Earliest)
+    let join = |client: &Client, group: &str| {
+        Consumer::builder(client, group, Start::Earliest)
             .topic("t")
             .join()
     };
 
-    let error = join(&unlucky).await.unwrap_err();
+    let error = join(&client, &unlucky).await.unwrap_err();
     let index = error.partition().unwrap();
     assert_eq!(
         kafka.leaders("__consumer_offsets").await[index as usize],
@@ -84,7 +91,11 @@ async fn a_dead_offsets_partition_is_named_and_other_groups_work() {
     let expected =
         format!("__consumer_offsets partition {index} has no leader (its only replica, broker 1");
     assert!(error.to_string().contains(&expected), "{error}");
-    assert_eq!(take(&mut join(&lucky).await.unwrap(), 1).await, ["0"]);
+    let client = connect(&kafka).await;
+    assert_eq!(
+        take(&mut join(&client, &lucky).await.unwrap(), 1).await,
+        ["0"]
+    );
     let mut reader = Reader::builder(&client).topic("t").open().await.unwrap();
     assert_eq!(read(&mut reader, 1).await, ["0"]);
 }
@@ -103,12 +114,11 @@ async fn a_0_9_broker_hears_nothing_that_it_lacks_and_is_followed_through_an_upg
     let consumer = Consumer::builder(&client, "g", Start::Earliest).topic("t");
     let worker = Worker::start(consumer.join().await.unwrap(), Duration::ZERO, &handled);
     let pass_one = async |n: i64| {
-        producer
-            .send(Record::to(&topic).value(&n.to_string()))
-            .await
-            .unwrap();
+        let value = n.to_string();
+        let stored = producer.send(Record::to(&topic).value(&value)).await;
+        let end = stored.unwrap().offset().map(|offset| offset + 1);
         soon("its commit", async || {
-            kafka.committed("g", "t").await == [Some(n + 1)]
+            kafka.committed("g", "t").await == [end]
         })
         .await;
     };
@@ -132,7 +142,10 @@ async fn a_0_9_broker_hears_nothing_that_it_lacks_and_is_followed_through_an_upg
     kafka.terminate(1).await;
     pass_one(3).await;
     worker.stop().await;
-    assert_eq!(handled.values(), numbers(0..4));
+    // These brokers have no idempotence, so a retry may store a record twice.
+    let mut values = handled.values();
+    values.dedup();
+    assert_eq!(values, numbers(0..4));
 
     let ours = |broker| {
         kafka

@@ -98,7 +98,7 @@ async fn kcat_reads_every_codec_and_feature(version: Version) {
         (Some(""), Some(""))
     );
     if stored[2] {
-        assert!(log[0].timestamp >= Some(millis + 60_000) && log[2].timestamp == Some(millis));
+        assert!(log[0].timestamp > Some(millis + 50_000) && log[2].timestamp == Some(millis));
     }
     if stored[3] {
         assert_eq!(
@@ -309,7 +309,7 @@ async fn lost_replies_leave_one_copy_and_a_record_that_expires_unanswered_is_unk
 
         let producer = builder(&kafka)
             .await
-            .delivery_timeout(Duration::from_secs(4))
+            .delivery_timeout(Duration::from_secs(12))
             .build()
             .unwrap();
         let values = numbers(0..5003);

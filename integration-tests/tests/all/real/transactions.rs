@@ -243,7 +243,7 @@ async fn late_requests_harm_no_later_transaction(kafka: &Cluster) {
 async fn the_coordinators_timeout_is_survived(kafka: &Cluster) {
     let topic = kafka.fresh_topic("expired", 1).await;
     let builder = Producer::builder(&connect(kafka, "expired").await);
-    let builder = builder.transaction_timeout(Duration::from_secs(4));
+    let builder = builder.transaction_timeout(Duration::from_secs(12));
     let mut producer = builder.transactional("expired").await.unwrap();
     let transaction = written(&mut producer, &topic, "expired").await;
     let held = stranded(kafka, END_TXN, async { drop(transaction.commit()) }).await;

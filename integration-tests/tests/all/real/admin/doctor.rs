@@ -1,6 +1,6 @@
 //! The doctor's warnings and the migration guard.
 
-use steady_kafka::doctor::{Doctor, KeyPlacement, Status, Step};
+use steady_kafka::doctor::{Check, Doctor, KeyPlacement, Status, Step};
 use steady_kafka::{Partitioning, Producer, Record};
 use steady_kafka_integration_tests::{Cluster, PATIENCE, V0_9, V4_4, unique};
 
@@ -106,7 +106,10 @@ async fn kafka_0_9_is_examined_unharmed_and_unchanged() {
     let report = doctor.clone().topic("t").run().await.unwrap();
     report.require_no_failure().unwrap();
     finds(&report, Step::Versions, Status::Warning, "Kafka 0.9");
-    finds(&report, Step::Link, Status::Ok, "bit/s");
+    // On a busy machine the rate may be low enough for a warning.
+    let is_measured =
+        |check: &Check| check.step() == Step::Link && check.bytes_per_second().is_some();
+    assert!(report.checks().iter().any(is_measured), "{report}");
     finds(&report, Step::Partitioner, Status::Warning, "librdkafka");
     finds(
         &doctor.topic("typo").run().await.unwrap(),

@@ -21,12 +21,14 @@ async fn assigned(admin: &Admin, group: &str) -> GroupInfo {
             .ok()?
             .remove(group)
     };
-    let has_work = |info: GroupInfo| info.members().iter().any(|m| !m.partitions().is_empty());
+    let has_work = |info: &GroupInfo| info.members().iter().any(|m| !m.partitions().is_empty());
+    let mut found = None;
     soon("an assignment", async || {
-        describe().await.is_some_and(has_work)
+        found = describe().await.filter(has_work);
+        found.is_some()
     })
     .await;
-    describe().await.unwrap()
+    found.unwrap()
 }
 
 async fn listed_as(admin: &Admin, group: &str) -> Option<GroupKind> {
@@ -158,8 +160,12 @@ async fn a_share_group_is_described_moved_and_deleted_by_the_same_calls() {
     drop(consumer.close(Duration::from_secs(20)).await);
 
     soon("the reset to be accepted", async || reset().await.is_ok()).await;
-    let lag = &admin.group_lag(&group).await.unwrap()[0];
-    assert_eq!((lag.offset(), lag.lag()), (Some(4), Some(6)));
+    // A share group's offsets are with another coordinator than the one that answered.
+    soon("the new offsets", async || {
+        let lags = admin.group_lag(&group).await.unwrap();
+        lags.first().map(|lag| (lag.offset(), lag.lag())) == Some((Some(4), Some(6)))
+    })
+    .await;
     let half = admin
         .delete_group_offsets(&group, [at(&topic, 0)])
         .await
@@ -170,7 +176,10 @@ async fn a_share_group_is_described_moved_and_deleted_by_the_same_calls() {
         .await
         .all()
         .unwrap();
-    assert!(admin.group_offsets(&group).await.unwrap().is_empty());
+    soon("the offsets to go", async || {
+        admin.group_offsets(&group).await.unwrap().is_empty()
+    })
+    .await;
     admin.delete_groups([&group]).await.all().unwrap();
     assert_eq!(listed_as(&admin, &group).await, None);
 }

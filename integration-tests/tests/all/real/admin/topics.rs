@@ -106,12 +106,14 @@ async fn every_broker_lists_itself_its_topics_and_their_offsets_and_creates_noth
 #[tokio::test]
 async fn changing_one_setting_leaves_the_others() {
     for version in [V4_4, V2_8] {
-        let (_, admin) = connect(Cluster::shared(version).await).await;
+        let kafka = Cluster::shared(version).await;
+        let (_, admin) = connect(kafka).await;
         let name = unique("set");
         let topic = NewTopic::new(&name)
             .config("cleanup.policy", "compact")
             .config("segment.ms", "700000");
         admin.create_topics([topic]).await.all().unwrap();
+        kafka.end_offsets(&name).await;
         let topic = ConfigResource::Topic(name);
         let changes = ConfigChanges::new()
             .set("retention.ms", "500000")

@@ -36,6 +36,8 @@ pub async fn script(side: &mut Side) {
             first.members.len(),
         ),
     );
+    // A real coordinator answers a join before it has stored the new group, and describes it after.
+    soon("the group", async || side.description().await.2 > 0).await;
     side.describe("before the assignment").await;
     side.heartbeat("before the assignment", one, generation)
         .await;
@@ -225,15 +227,17 @@ impl Side {
     }
 
     async fn describe(&mut self, when: &str) {
+        self.note(&format!("describe, {when}"), self.description().await);
+    }
+
+    /// The error, the state and the number of members.
+    async fn description(&self) -> (ErrorCode, String, usize) {
         let request = DescribeGroupsRequest {
             groups: vec![self.group.clone()],
             ..Default::default()
         };
         let group = self.call(&request).await.groups.remove(0);
-        self.note(
-            &format!("describe, {when}"),
-            (group.error_code, group.group_state, group.members.len()),
-        );
+        (group.error_code, group.group_state, group.members.len())
     }
 
     async fn offsets(&mut self) {

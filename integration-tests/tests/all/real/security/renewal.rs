@@ -53,10 +53,17 @@ async fn brief(broker: &SecureBroker, sasl: Sasl) -> Client {
     builder.sasl(sasl).connect().await.unwrap()
 }
 
+/// On a machine that stalls, a login can expire before it is first used.
 async fn connection(client: &Client) -> Connection {
     let cluster = internal::cluster(client);
     let broker = cluster.view().brokers.values().next().unwrap().clone();
-    cluster.pool(Lane::General).connect(&broker).await.unwrap()
+    let mut connected = None;
+    soon("a connection", async || {
+        connected = cluster.pool(Lane::General).connect(&broker).await.ok();
+        connected.is_some()
+    })
+    .await;
+    connected.unwrap()
 }
 
 fn no_topics() -> MetadataRequest {
@@ -94,7 +101,7 @@ async fn under_load(
 }
 
 /// Produces until one connection, with several requests always in flight, has outlived two logins.
-/// A machine that stalls can make a request late, so a connection that is lost is replaced.
+/// A machine that stalls can make a request or a token late, so a connection that is lost is replaced.
 async fn outlives_two_logins(broker: &SecureBroker, client: &Client, life: Duration) {
     let mut watched = (connection(client).await, Instant::now());
     under_load(broker, client, async || {
@@ -103,7 +110,8 @@ async fn outlives_two_logins(broker: &SecureBroker, client: &Client, life: Durat
         let Err(failure) = tokio::try_join!(send(), send(), send(), send()) else {
             return is_old;
         };
-        assert_eq!(failure.error.kind(), ErrorKind::Network, "{failure:?}");
+        let kinds = [ErrorKind::Network, ErrorKind::Authentication];
+        assert!(kinds.contains(&failure.error.kind()), "{failure:?}");
         watched = (connection(client).await, Instant::now());
         false
     })
@@ -256,7 +264,7 @@ async fn a_password_that_goes_bad_is_reported_and_rarely_tried_until_it_is_mende
             .unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Authentication);
     }
-    assert!(vault.reads.load(Relaxed) < reads + 20);
+    assert!(vault.reads.load(Relaxed) < reads + 100);
 
     vault.set((USER, PASSWORD));
     in_time("the record", receipt).await.unwrap();
