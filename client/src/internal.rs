@@ -15,6 +15,8 @@ pub use crate::net::{
 };
 pub use crate::task::{Task, lock, sleep_until_some};
 
+use std::sync::Arc;
+
 use crate::{Client, ClientBuilder};
 
 /// The cluster behind a client.
@@ -35,7 +37,16 @@ pub fn with_environment(mut builder: ClientBuilder, environment: Environment) ->
     builder
 }
 
+/// Puts a connector of one's own in front of a client's.
+pub fn wrap_connector<C: Connector>(
+    mut builder: ClientBuilder,
+    wrap: impl FnOnce(Arc<dyn Connector>) -> C,
+) -> ClientBuilder {
+    builder.environment.connector = Arc::new(wrap(builder.environment.connector));
+    builder
+}
+
 /// The mechanism behind a login, for fuzzing.
-pub fn mechanism(sasl: &crate::Sasl) -> crate::Result<std::sync::Arc<dyn crate::SaslMechanism>> {
+pub fn mechanism(sasl: &crate::Sasl) -> crate::Result<Arc<dyn crate::SaslMechanism>> {
     sasl.mechanism()
 }
