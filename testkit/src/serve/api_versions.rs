@@ -25,15 +25,17 @@ impl Serve for ApiVersionsRequest {
             },
             None => ApiVersionsResponse {
                 api_keys: advertised(call.release).collect(),
-                finalized_features: Vec::from_iter(transaction_version(call)),
+                finalized_features: Vec::from_iter(transaction_version(model, call)),
                 ..Default::default()
             },
         })
     }
 }
 
-fn transaction_version(call: &Call) -> Option<FinalizedFeature> {
-    (call.release >= Release::V4_4 && call.version >= 3).then(|| FinalizedFeature {
+/// A feature is finalized for the whole cluster, and only once every broker has it.
+fn transaction_version(model: &Model, call: &Call) -> Option<FinalizedFeature> {
+    let is_upgraded = model.brokers.iter().all(|b| b.release >= Release::V4_4);
+    (is_upgraded && call.version >= 3).then(|| FinalizedFeature {
         name: "transaction.version".into(),
         max_version_level: 2,
         min_version_level: 2,
