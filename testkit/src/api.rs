@@ -65,3 +65,19 @@ pub struct LoggedRequest {
     /// Its size in bytes, without the length in front.
     pub size: usize,
 }
+
+/// An offset that became a group's committed one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoggedCommit {
+    /// When it took effect, counted from the cluster's start.
+    pub at: Duration,
+    /// The group's id.
+    pub group: String,
+    /// The topic.
+    pub topic: String,
+    /// The partition.
+    pub partition: i32,
+    /// The offset of the next record to handle.
+    pub offset: i64,
+}

@@ -7,11 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use steady_kafka_client::internal::{self, Environment};
 use steady_kafka_client::{Client, ClientBuilder};
 
-use crate::fault::Script;
 use crate::net::{Loopback, MemoryConnector, Shared};
 use crate::{
-    BrokerControl, Fault, GroupControl, LoggedRequest, PartitionControl, TestClusterBuilder,
-    TopicControl,
+    BrokerControl, Fault, GroupControl, LoggedCommit, LoggedRequest, PartitionControl,
+    TestClusterBuilder, TopicControl,
 };
 
 /// A Kafka cluster inside this process. Dropping it stops every broker.
@@ -131,15 +130,28 @@ impl TestCluster {
         self.shared.look(|model| model.script.pending())
     }
 
+    /// How many requests have been struck, by the name of the fault's constructor.
+    pub fn strikes(&self) -> Vec<(&'static str, u64)> {
+        self.shared
+            .look(|model| model.script.strikes.clone().into_iter().collect())
+    }
+
     /// Disarms every injected fault.
     pub fn clear_faults(&self) {
-        self.shared.look(|model| model.script = Script::default());
+        self.shared.look(|model| model.script.clear());
     }
 
     /// The last 100,000 requests, oldest first.
     pub fn requests(&self) -> Vec<LoggedRequest> {
         self.shared
             .look(|model| model.journal.requests.iter().cloned().collect())
+    }
+
+    /// The last 100,000 offsets that clients have committed, oldest first. Those of a transaction
+    /// count from when it commits.
+    pub fn commits(&self) -> Vec<LoggedCommit> {
+        self.shared
+            .look(|model| model.journal.commits.iter().cloned().collect())
     }
 
     /// A line for each of the first 1,000 requests that were malformed, or of a kind or version that

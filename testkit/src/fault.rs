@@ -2,6 +2,7 @@
 //!
 //! A fault counts a request once, however many of its partitions it strikes.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use steady_kafka_protocol::ErrorCode;
@@ -38,9 +39,25 @@ pub(crate) enum Effect {
     ErrorAfterStoring(ErrorCode),
     LoseRequest,
     LoseReply,
+    CutReply(usize),
     DelayRequest(Duration),
     DelayReply(Duration),
     Throttle(Duration),
+}
+
+impl Effect {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Error(_) => "error",
+            Self::ErrorAfterStoring(_) => "error_after_storing",
+            Self::LoseRequest => "lose_request",
+            Self::LoseReply => "lose_reply",
+            Self::CutReply(_) => "cut_reply",
+            Self::DelayRequest(_) => "delay_request",
+            Self::DelayReply(_) => "delay_reply",
+            Self::Throttle(_) => "throttle",
+        }
+    }
 }
 
 impl Fault {
@@ -91,6 +108,12 @@ impl Fault {
     /// The request takes effect, and the connection closes in place of the reply.
     pub fn lose_reply(api: Api) -> Self {
         Self::new(api, Effect::LoseReply)
+    }
+
+    /// The request takes effect, and the connection closes after this many bytes of the reply, or
+    /// before its last byte if it is no longer.
+    pub fn cut_reply(api: Api, bytes: usize) -> Self {
+        Self::new(api, Effect::CutReply(bytes))
     }
 
     /// The request takes effect this much later, even if its sender has hung up by then.
@@ -158,7 +181,11 @@ type Place<'a> = (Option<&'a str>, Option<i32>);
 
 /// The faults in force, in the order of their injection.
 #[derive(Default)]
-pub(crate) struct Script(Vec<Rule>);
+pub(crate) struct Script {
+    rules: Vec<Rule>,
+    /// How many requests each kind of fault has struck.
+    pub(crate) strikes: BTreeMap<&'static str, u64>,
+}
 
 struct Rule {
     fault: Fault,
@@ -168,13 +195,20 @@ struct Rule {
 
 impl Script {
     pub(crate) fn add(&mut self, fault: Fault) {
-        self.0.retain(|rule| rule.fault.times > 0);
-        self.0.push(Rule { fault, last: None });
+        self.rules.retain(|rule| rule.fault.times > 0);
+        self.rules.push(Rule { fault, last: None });
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.rules.clear();
     }
 
     /// How many faults have yet to strike at least once more.
     pub(crate) fn pending(&self) -> usize {
-        self.0.iter().filter(|rule| rule.fault.times > 0).count()
+        self.rules
+            .iter()
+            .filter(|rule| rule.fault.times > 0)
+            .count()
     }
 
     /// What happens to the request on its way in or out.
@@ -224,9 +258,12 @@ impl Script {
         place: Place<'_>,
         pick: impl Fn(Effect) -> Option<T>,
     ) -> Option<T> {
-        self.0.iter_mut().find_map(|rule| {
+        self.rules.iter_mut().find_map(|rule| {
             let effect = pick(rule.fault.effect).filter(|_| rule.fault.matches(call, place))?;
-            rule.count(call.serial).then_some(effect)
+            let before = rule.fault.times;
+            let effect = rule.count(call.serial).then_some(effect)?;
+            *self.strikes.entry(rule.fault.effect.name()).or_default() += before - rule.fault.times;
+            Some(effect)
         })
     }
 }

@@ -48,7 +48,7 @@ mod serve;
 #[cfg(test)]
 mod tests;
 
-pub use api::{Api, LoggedRequest};
+pub use api::{Api, LoggedCommit, LoggedRequest};
 pub use builder::TestClusterBuilder;
 pub use cluster::TestCluster;
 pub use control::{BrokerControl, GroupControl, GroupMember, PartitionControl, TopicControl};

@@ -69,6 +69,12 @@ impl<'a> PartitionControl<'a> {
         self.look(|partition| partition.log.records().collect())
     }
 
+    /// The records that a reader of committed ones gets.
+    #[track_caller]
+    pub fn committed_records(&self) -> Vec<TestRecord> {
+        self.look(|partition| partition.log.committed_records().collect())
+    }
+
     /// The values of [`records`](Self::records) as text.
     #[track_caller]
     pub fn values(&self) -> Vec<String> {

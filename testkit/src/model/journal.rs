@@ -6,14 +6,18 @@ use std::fmt::Display;
 use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
 
-use crate::LoggedRequest;
+use super::Model;
+use super::group::Committed;
+use crate::{LoggedCommit, LoggedRequest};
 
 const MAX_REQUESTS: usize = 100_000;
+const MAX_COMMITS: usize = 100_000;
 const MAX_MISUNDERSTOOD: usize = 1000;
 
 pub(crate) struct Journal {
     pub(crate) started: Instant,
     pub(crate) requests: VecDeque<LoggedRequest>,
+    pub(crate) commits: VecDeque<LoggedCommit>,
     pub(crate) misunderstood: Vec<String>,
     requests_ever: u64,
     connections_ever: u64,
@@ -24,6 +28,7 @@ impl Journal {
         Self {
             started,
             requests: VecDeque::new(),
+            commits: VecDeque::new(),
             misunderstood: Vec::new(),
             requests_ever: 0,
             connections_ever: 0,
@@ -50,5 +55,23 @@ impl Journal {
             self.misunderstood
                 .push(format!("broker {broker} was sent {what}"));
         }
+    }
+}
+
+impl Model {
+    /// Makes a client's commit take effect, and records that.
+    pub(crate) fn commit(&mut self, group: &str, topic: &str, partition: i32, to: Committed) {
+        if self.journal.commits.len() == MAX_COMMITS {
+            self.journal.commits.pop_front();
+        }
+        self.journal.commits.push_back(LoggedCommit {
+            at: self.now - self.journal.started,
+            group: group.to_owned(),
+            topic: topic.to_owned(),
+            partition,
+            offset: to.offset,
+        });
+        let group = self.groups.entry(group.to_owned()).or_default();
+        group.commit(topic, partition, to);
     }
 }

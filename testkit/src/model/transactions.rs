@@ -182,12 +182,12 @@ impl Model {
                 partition.append(Vec::from_iter(Batch::marker((producer, epoch), commit)));
             }
         }
-        for group in groups {
-            let group = self.groups.entry(group).or_default();
+        for name in groups {
+            let group = self.groups.entry(name.clone()).or_default();
             group.epochs.insert(producer, epoch);
             let offsets = group.pending.remove(&producer).filter(|_| commit);
             for ((topic, index), offset) in offsets.into_iter().flatten() {
-                group.commit(&topic, index, offset);
+                self.commit(&name, &topic, index, offset);
             }
         }
     }

@@ -143,6 +143,9 @@ impl Connection {
             };
             pause(reply.delay).await;
             replies.send(self.parcel(reply.frame?)).await.ok()?;
+            if reply.is_last {
+                return None;
+            }
             pause(reply.mute).await;
         }
     }

@@ -33,6 +33,8 @@ pub(crate) struct Reply {
     pub(crate) delay: Duration,
     /// How long no request is read after it.
     pub(crate) mute: Duration,
+    /// Whether the connection closes after it.
+    pub(crate) is_last: bool,
 }
 
 impl<T: Send + 'static> Answer<T> {

@@ -223,6 +223,10 @@ impl Admitted {
         };
         match self.fault {
             Some(Effect::LoseReply) => reply.frame = None,
+            Some(Effect::CutReply(bytes)) => {
+                let cut = |frame: Bytes| frame.slice(..bytes.min(frame.len() - 1));
+                (reply.frame, reply.is_last) = (reply.frame.map(cut), true);
+            }
             Some(Effect::Throttle(time)) if R::client_throttles(self.call.version) => {
                 reply.mute = time
             }

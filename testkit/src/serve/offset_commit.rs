@@ -78,10 +78,6 @@ fn commit(
         leader_epoch: ask.committed_leader_epoch,
         metadata,
     };
-    model
-        .groups
-        .entry(group.to_owned())
-        .or_default()
-        .commit(&name, ask.partition_index, committed);
+    model.commit(group, &name, ask.partition_index, committed);
     Ok(())
 }
