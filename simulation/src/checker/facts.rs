@@ -1,0 +1,122 @@
+//! A history and its aftermath, indexed for the rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::Aftermath;
+use crate::history::{Actor, Answer, Entry, Event, Group, Id, Partition, Place, Role, Topic};
+
+pub(super) struct Record {
+    pub(super) writer: Actor,
+    pub(super) sent_at: Duration,
+    pub(super) topic: Topic,
+    pub(super) transaction: Option<Id>,
+    pub(super) answer: Option<Answer>,
+    pub(super) is_withdrawn: bool,
+    /// The input that it stands for.
+    pub(super) source: Option<Place>,
+    /// Where the log has it, in ascending order.
+    pub(super) places: Vec<Place>,
+    /// Where the log had it until an unclean election.
+    pub(super) truncated: Vec<Place>,
+}
+
+pub(super) struct Facts<'a> {
+    pub(super) history: &'a [Entry],
+    pub(super) aftermath: &'a Aftermath,
+    pub(super) records: BTreeMap<Id, Record>,
+    pub(super) idempotent: BTreeSet<Actor>,
+    pub(super) roles: BTreeSet<Role>,
+    /// When each offset was first finished: acknowledged, or copied by a transaction that took effect.
+    pub(super) finished: BTreeMap<(Group, Place), Duration>,
+}
+
+impl<'a> Facts<'a> {
+    pub(super) fn gather(history: &'a [Entry], aftermath: &'a Aftermath) -> Self {
+        let mut facts = Self {
+            history,
+            aftermath,
+            records: BTreeMap::new(),
+            idempotent: BTreeSet::new(),
+            roles: BTreeSet::new(),
+            finished: BTreeMap::new(),
+        };
+        history.iter().for_each(|entry| facts.take_in(entry));
+        for (&place, id) in &aftermath.log {
+            let Some(record) = id.and_then(|id| facts.records.get_mut(&id)) else {
+                continue;
+            };
+            record.places.push(place);
+            if let Some(source) = record.source {
+                let finished = facts.finished.entry((Group::Pipes, source));
+                finished.or_insert(record.sent_at);
+            }
+        }
+        facts
+    }
+
+    fn take_in(
+        &mut self,
+        &Entry {
+            at,
+            actor,
+            ref event,
+        }: &Entry,
+    ) {
+        match *event {
+            Event::Started(_) => drop(self.roles.insert(actor.role)),
+            Event::Idempotent => drop(self.idempotent.insert(actor)),
+            Event::Sending {
+                id,
+                topic,
+                transaction,
+            } => {
+                let record = Record {
+                    writer: actor,
+                    sent_at: at,
+                    topic,
+                    transaction,
+                    answer: None,
+                    is_withdrawn: false,
+                    source: None,
+                    places: Vec::new(),
+                    truncated: Vec::new(),
+                };
+                self.records.insert(id, record);
+            }
+            Event::Settled(id, answer) => self.edit(id, |r| r.answer = Some(answer)),
+            Event::Withdrawn(id) => self.edit(id, |r| r.is_withdrawn = true),
+            Event::Copying(id, source) => self.edit(id, |r| r.source = Some(source)),
+            Event::Finished(place, _) => {
+                self.finished.entry((Group::Members, place)).or_insert(at);
+            }
+            Event::Truncated(ref lost) => {
+                for &(place, id) in lost {
+                    self.edit(id, |record| record.truncated.push(place));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn edit(&mut self, id: Id, change: impl FnOnce(&mut Record)) {
+        self.records.get_mut(&id).map(change);
+    }
+
+    /// The records of the log with their ids, in order. Those that nobody sent are left out.
+    pub(super) fn log(&self) -> impl Iterator<Item = (Place, Id, &Record)> {
+        let log = self.aftermath.log.iter();
+        log.filter_map(|(&place, &id)| Some((place, id?, self.records.get(&id?)?)))
+    }
+
+    /// The offsets that hold a record in a part of a partition.
+    pub(super) fn offsets(
+        &self,
+        partition: Partition,
+        from: i64,
+        below: i64,
+    ) -> impl Iterator<Item = i64> {
+        let range = (partition, from)..(partition, below.max(from));
+        self.aftermath.log.range(range).map(|(place, _)| place.1)
+    }
+}

@@ -1,0 +1,124 @@
+//! Judges a history against what the cluster ended with. It knows nothing of the client's insides.
+//!
+//! An unclean election may lose stored records, and no producer can know. The checker excuses
+//! exactly those that the history lists as [truncated](crate::history::Event::Truncated), and still
+//! demands that the group handles whatever took their place.
+
+mod facts;
+mod progress;
+mod reading;
+mod transactions;
+mod writing;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use self::facts::Facts;
+use crate::history::{Entry, Group, Id, Partition, Place, Role};
+use crate::payload;
+
+/// What the cluster holds, read without the client under test.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Aftermath {
+    /// What a reader of committed records gets. A value that is not intact has no id.
+    pub log: BTreeMap<Place, Option<Id>>,
+    /// Every commit that is known to have taken effect, the last of each partition among them.
+    pub commits: Vec<Commit>,
+}
+
+impl Aftermath {
+    /// Adds a record that a reader of committed ones gets.
+    pub fn add(&mut self, place: Place, value: &[u8]) {
+        self.log.insert(place, payload::id(value));
+    }
+}
+
+/// An offset that a group had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Commit {
+    /// A time of the history by which it had taken effect. The earlier, the stricter the check.
+    pub at: Duration,
+    /// Whose it is.
+    pub group: Group,
+    /// Where it is.
+    pub partition: Partition,
+    /// The offset of the next record to handle.
+    pub offset: i64,
+}
+
+/// A promise that can be broken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    /// A record that is called stored is in the log, where it was said to be.
+    Stored,
+    /// With idempotence, no record is in the log twice.
+    Once,
+    /// A producer's records are in a partition in the order in which it took them.
+    Order,
+    /// A record that is called not stored is absent, and so is anything that was never sent.
+    Absent,
+    /// What is delivered is what the log holds there, committed and in its turn.
+    Delivery,
+    /// No commit passes a record that is not finished.
+    Commit,
+    /// A transaction takes effect whole or not at all, and as its answer says.
+    Transaction,
+    /// A pipe writes one output for each input, in order.
+    Pipe,
+    /// Nobody holds more than the budget allows.
+    Memory,
+    /// Once the faults stop, all work is finished.
+    Progress,
+    /// Nothing panics, reports a fault that did not occur, or sends what a broker cannot read.
+    Sanity,
+}
+
+/// One breach of a rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    /// The rule.
+    pub rule: Rule,
+    /// What happened.
+    pub detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.rule, self.detail)
+    }
+}
+
+/// What the checker makes of a run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    /// The promises that were broken.
+    pub violations: Vec<Violation>,
+    /// Work that was not finished, by those who said so. That breaks no promise, but a run that
+    /// often ends this way proves little.
+    pub excused: Vec<String>,
+}
+
+impl Verdict {
+    pub(crate) fn breach(&mut self, rule: Rule, detail: String) {
+        self.violations.push(Violation { rule, detail });
+    }
+}
+
+/// Judges a run that has ended.
+pub fn check(history: &[Entry], aftermath: &Aftermath) -> Verdict {
+    let (facts, mut verdict) = (Facts::gather(history, aftermath), Verdict::default());
+    writing::check(&facts, &mut verdict);
+    transactions::check(&facts, &mut verdict);
+    reading::check(&facts, &mut verdict);
+    progress::check(&facts, &mut verdict);
+    verdict
+}
+
+/// The work that remains, and whose it is. A run can end when there is none.
+pub fn unfinished(history: &[Entry], aftermath: &Aftermath) -> Vec<(Role, String)> {
+    progress::unfinished(&Facts::gather(history, aftermath))
+}

@@ -1,0 +1,354 @@
+//! A sound history, and for each rule the least change that breaks it.
+
+use std::time::Duration;
+
+use steady_kafka_client::ErrorKind;
+
+use super::*;
+use crate::history::Topic::{Copies, Mixed, Plain};
+use crate::history::{Actor, Answer, Event, Topic};
+
+fn at(topic: Topic, offset: i64) -> Place {
+    ((topic, 0), offset)
+}
+
+/// A history in which each event takes a second.
+#[derive(Default)]
+struct Story {
+    history: Vec<Entry>,
+    aftermath: Aftermath,
+}
+
+impl Story {
+    /// Records 1 and 2 are plain, 4 and 5 are of transaction 3, and 7 and 8 are their copies.
+    fn sound() -> Self {
+        let mut story = Self::default();
+        for role in [Role::Producer, Role::Transactor, Role::Member, Role::Pipe] {
+            story.tell(role, Event::Started(String::new()));
+            story.tell(role, Event::Idempotent);
+        }
+        for (id, offset) in [(1, 0), (2, 1)] {
+            story.write(Role::Producer, id, None, at(Plain, offset));
+            story.tell(
+                Role::Producer,
+                Event::Settled(id, Answer::Stored(0, Some(offset))),
+            );
+        }
+        for (role, transaction, topic) in [(Role::Transactor, 3, Mixed), (Role::Pipe, 6, Copies)] {
+            for (id, offset) in [(transaction + 1, 0), (transaction + 2, 1)] {
+                story.write(role, id, Some(transaction), at(topic, offset));
+                if role == Role::Pipe {
+                    story.tell(role, Event::Copying(id, at(Mixed, offset)));
+                }
+            }
+            story.tell(role, Event::Committing(transaction));
+            story.tell(
+                role,
+                Event::Decided {
+                    transaction,
+                    committed: true,
+                },
+            );
+        }
+        story.commit(Group::Pipes, at(Mixed, 2));
+        for (topic, first) in [(Plain, 1), (Mixed, 4)] {
+            story.handle(at(topic, 0), first);
+            story.handle(at(topic, 1), first + 1);
+            story.commit(Group::Members, at(topic, 2));
+        }
+        story.tell(Role::Producer, Event::Recovered);
+        story.tell(Role::Transactor, Event::Recovered);
+        story
+    }
+
+    fn now(&self) -> Duration {
+        Duration::from_secs(self.history.len() as u64)
+    }
+
+    fn tell(&mut self, role: Role, event: Event) {
+        let (at, actor) = (
+            self.now(),
+            Actor {
+                role,
+                ..Actor::NEMESIS
+            },
+        );
+        self.history.push(Entry { at, actor, event });
+    }
+
+    fn write(&mut self, role: Role, id: Id, transaction: Option<Id>, place: Place) {
+        let topic = place.0.0;
+        self.tell(
+            role,
+            Event::Sending {
+                id,
+                topic,
+                transaction,
+            },
+        );
+        self.aftermath.add(place, &payload::of(id));
+    }
+
+    fn handle(&mut self, place: Place, id: Id) {
+        let (id, in_turn) = (Some(id), true);
+        self.tell(Role::Member, Event::Delivered { place, id, in_turn });
+        self.tell(Role::Member, Event::Finished(place, id));
+    }
+
+    fn commit(&mut self, group: Group, (partition, offset): Place) {
+        let at = self.now();
+        self.aftermath.commits.push(Commit {
+            at,
+            group,
+            partition,
+            offset,
+        });
+    }
+
+    fn forget(&mut self, is_it: impl Fn(&Event) -> bool) {
+        for entry in self.history.iter_mut().filter(|entry| is_it(&entry.event)) {
+            entry.event = Event::Log(String::new());
+        }
+    }
+
+    /// Puts a record at the end of the plain log, where the members handle it.
+    fn append(&mut self, id: Id, offset: i64) {
+        self.aftermath.add(at(Plain, offset), &payload::of(id));
+        self.handle(at(Plain, offset), id);
+        self.commit(Group::Members, at(Plain, offset + 1));
+    }
+}
+
+/// The rules that are broken once `change` is made to the sound story.
+fn broken(change: impl FnOnce(&mut Story)) -> Vec<Rule> {
+    let mut story = Story::sound();
+    change(&mut story);
+    let verdict = check(&story.history, &story.aftermath);
+    assert_eq!(verdict.excused, [""; 0]);
+    let mut rules: Vec<_> = verdict.violations.iter().map(|v| v.rule).collect();
+    rules.sort();
+    rules.dedup();
+    rules
+}
+
+fn settle(id: Id, answer: Answer) -> impl FnOnce(&mut Story) {
+    move |story| story.tell(Role::Producer, Event::Settled(id, answer))
+}
+
+fn decide(committed: bool) -> Event {
+    Event::Decided {
+        transaction: 3,
+        committed,
+    }
+}
+
+#[test]
+fn a_sound_history_passes() {
+    assert_eq!(broken(|_| {}), []);
+    assert_eq!(broken(settle(2, Answer::Unknown)), []);
+    assert_eq!(broken(settle(2, Answer::Stored(0, None))), []);
+}
+
+#[test]
+fn a_stored_record_must_be_where_it_was_said_to_be() {
+    assert_eq!(
+        broken(settle(2, Answer::Stored(0, Some(0)))),
+        [Rule::Stored]
+    );
+    assert_eq!(
+        broken(settle(2, Answer::Stored(1, Some(1)))),
+        [Rule::Stored]
+    );
+    let lost = broken(|story| drop(story.aftermath.log.remove(&at(Plain, 1))));
+    assert_eq!(lost, [Rule::Stored, Rule::Delivery]);
+}
+
+#[test]
+fn a_duplicate_is_allowed_only_without_idempotence() {
+    assert_eq!(broken(|story| story.append(1, 2)), [Rule::Once]);
+    let without = broken(|story| {
+        story.forget(|event| *event == Event::Idempotent);
+        story.append(1, 2);
+    });
+    assert_eq!(without, []);
+}
+
+#[test]
+fn a_record_may_land_late_only_if_it_was_given_up_and_has_no_sequence() {
+    let late = |answer, is_idempotent: bool| {
+        broken(|story| {
+            story.forget(|event| *event == Event::Idempotent && !is_idempotent);
+            story.write(Role::Producer, 0, None, at(Plain, 2));
+            settle(0, answer)(story);
+            story.append(0, 2);
+        })
+    };
+    assert_eq!(late(Answer::Unknown, true), [Rule::Order]);
+    assert_eq!(late(Answer::Stored(0, Some(2)), false), [Rule::Order]);
+    assert_eq!(late(Answer::Unknown, false), []);
+}
+
+#[test]
+fn what_was_not_stored_or_never_sent_must_be_absent() {
+    assert_eq!(broken(settle(2, Answer::NotStored)), [Rule::Absent]);
+    assert_eq!(
+        broken(|s| s.tell(Role::Producer, Event::Withdrawn(2))),
+        [Rule::Absent]
+    );
+    assert_eq!(
+        broken(|s| s.aftermath.add(at(Copies, 2), b"7-damaged")),
+        [Rule::Absent]
+    );
+}
+
+#[test]
+fn a_truncation_excuses_only_what_it_took_and_not_what_replaced_it() {
+    let truncated = |listed: Id, is_read_again: bool| {
+        broken(|story| {
+            story.tell(
+                Role::Nemesis,
+                Event::Truncated(vec![(at(Plain, 1), listed)]),
+            );
+            story.write(Role::Producer, 9, None, at(Plain, 1));
+            settle(9, Answer::Stored(0, Some(1)))(story);
+            if is_read_again {
+                story.handle(at(Plain, 1), 9);
+            }
+        })
+    };
+    assert_eq!(truncated(2, true), []);
+    assert_eq!(truncated(1, true), [Rule::Stored, Rule::Delivery]);
+    assert_eq!(truncated(2, false), [Rule::Progress]);
+}
+
+#[test]
+fn a_delivery_must_be_in_the_log_and_in_its_turn() {
+    assert_eq!(
+        broken(|story| story.handle(at(Plain, 0), 2)),
+        [Rule::Delivery]
+    );
+    let early = broken(|story| {
+        let (place, id, in_turn) = (at(Plain, 1), Some(2), true);
+        story.history[0].event = Event::Delivered { place, id, in_turn };
+    });
+    assert_eq!(early, [Rule::Delivery]);
+}
+
+#[test]
+fn an_early_commit_is_found_though_the_work_was_finished_later() {
+    for (group, partition) in [(Group::Members, (Plain, 0)), (Group::Pipes, (Mixed, 0))] {
+        let commit = |offset| Commit {
+            at: Duration::ZERO,
+            group,
+            partition,
+            offset,
+        };
+        assert_eq!(
+            broken(|story| story.aftermath.commits.push(commit(1))),
+            [Rule::Commit]
+        );
+        assert_eq!(broken(|story| story.aftermath.commits.push(commit(0))), []);
+    }
+}
+
+#[test]
+fn a_transaction_must_be_whole_and_as_its_answer_says() {
+    let send = |story: &mut Story, transaction| {
+        let (id, topic, transaction) = (20, Mixed, Some(transaction));
+        story.tell(
+            Role::Transactor,
+            Event::Sending {
+                id,
+                topic,
+                transaction,
+            },
+        );
+    };
+    let torn = broken(|story| {
+        story.forget(|event| *event == decide(true));
+        send(story, 3);
+    });
+    let missing = broken(|story| {
+        send(story, 19);
+        story.tell(
+            Role::Transactor,
+            Event::Decided {
+                transaction: 19,
+                committed: true,
+            },
+        );
+    });
+    let aborted = broken(|story| story.tell(Role::Transactor, decide(false)));
+    let unasked = broken(|story| story.forget(|event| *event == Event::Committing(3)));
+    assert_eq!([torn, missing, aborted, unasked], [[Rule::Transaction]; 4]);
+    assert_eq!(
+        broken(|story| story.forget(|event| *event == decide(true))),
+        []
+    );
+}
+
+#[test]
+fn a_pipe_may_neither_repeat_nor_skip() {
+    let repeated = broken(|story| {
+        story.write(Role::Pipe, 9, Some(6), at(Copies, 2));
+        story.tell(Role::Pipe, Event::Copying(9, at(Mixed, 1)));
+    });
+    assert_eq!(repeated, [Rule::Pipe]);
+    let skipped = broken(|story| story.forget(|event| matches!(event, Event::Copying(7, _))));
+    assert_eq!(skipped, [Rule::Commit, Rule::Pipe, Rule::Progress]);
+}
+
+#[test]
+fn memory_must_stay_in_its_budget() {
+    let holding = |bytes| broken(|s| s.tell(Role::Member, Event::Holding { bytes, allowed: 10 }));
+    assert_eq!(holding(10), []);
+    assert_eq!(holding(11), [Rule::Memory]);
+}
+
+#[test]
+fn a_gap_without_a_truncation_is_a_false_alarm() {
+    let (kind, is_fatal, text) = (ErrorKind::Gap, false, String::new());
+    let alarm = broken(|story| {
+        story.tell(
+            Role::Member,
+            Event::Failed {
+                kind,
+                is_fatal,
+                text,
+            },
+        )
+    });
+    assert_eq!(alarm, [Rule::Sanity]);
+}
+
+#[test]
+fn every_kind_of_work_must_be_finished() {
+    let unanswered = |story: &mut Story| story.forget(|e| matches!(e, Event::Settled(2, _)));
+    assert_eq!(broken(unanswered), [Rule::Progress]);
+    assert_eq!(
+        broken(|story| story.forget(|e| *e == Event::Recovered)),
+        [Rule::Progress]
+    );
+    assert_eq!(
+        broken(|story| drop(story.aftermath.commits.pop())),
+        [Rule::Progress]
+    );
+    let crashed = broken(|story| {
+        unanswered(story);
+        story.tell(Role::Producer, Event::Vanished);
+    });
+    assert_eq!(crashed, []);
+}
+
+#[test]
+fn a_problem_excuses_only_the_work_of_whoever_reports_it() {
+    let reported_by = |role| {
+        let mut story = Story::sound();
+        story.aftermath.commits.pop();
+        story.tell(role, Event::Problem("no coordinator".into()));
+        let verdict = check(&story.history, &story.aftermath);
+        (verdict.violations.len(), verdict.excused.len())
+    };
+    assert_eq!(reported_by(Role::Member), (0, 1));
+    assert_eq!(reported_by(Role::Producer), (1, 0));
+}

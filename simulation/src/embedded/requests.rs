@@ -1,0 +1,113 @@
+//! Faults that strike single requests. An error code is one that a real broker gives for that request.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use steady_kafka_testkit::{Api, Fault};
+
+use super::scenario::pick;
+use crate::workload::Plan;
+
+const CORRUPT_MESSAGE: i16 = 2;
+const LEADER_NOT_AVAILABLE: i16 = 5;
+const NOT_LEADER: i16 = 6;
+const TIMED_OUT: i16 = 7;
+const TOO_LARGE: i16 = 10;
+const COORDINATOR_LOADING: i16 = 14;
+const NO_COORDINATOR: i16 = 15;
+const NOT_COORDINATOR: i16 = 16;
+const NOT_ENOUGH_REPLICAS: i16 = 19;
+const NOT_ENOUGH_REPLICAS_AFTER_APPEND: i16 = 20;
+const CONCURRENT_TRANSACTIONS: i16 = 51;
+
+const OF_A_GROUP: &[i16] = &[COORDINATOR_LOADING, NO_COORDINATOR, NOT_COORDINATOR];
+const OF_A_TRANSACTION: &[i16] = &[
+    COORDINATOR_LOADING,
+    NO_COORDINATOR,
+    NOT_COORDINATOR,
+    CONCURRENT_TRANSACTIONS,
+];
+
+/// A request, the codes that it may be refused with, and how often it is chosen.
+type Target = (Api, &'static [i16], usize);
+
+const OF_EVERYBODY: &[Target] = &[
+    (
+        Api::PRODUCE,
+        &[
+            NOT_LEADER,
+            TIMED_OUT,
+            NOT_ENOUGH_REPLICAS,
+            TOO_LARGE,
+            CORRUPT_MESSAGE,
+        ],
+        12,
+    ),
+    (Api::METADATA, &[], 1),
+    (Api::API_VERSIONS, &[], 1),
+    (Api::INIT_PRODUCER_ID, &[COORDINATOR_LOADING], 1),
+];
+const OF_READERS: &[Target] = &[
+    (Api::FETCH, &[], 4),
+    (Api::LIST_OFFSETS, &[NOT_LEADER, LEADER_NOT_AVAILABLE], 1),
+    (Api::OFFSET_FOR_LEADER_EPOCH, &[NOT_LEADER], 1),
+    (Api::FIND_COORDINATOR, &[NO_COORDINATOR], 1),
+    (Api::OFFSET_FETCH, OF_A_GROUP, 1),
+];
+const OF_CLASSIC_GROUPS: &[Target] = &[
+    (Api::JOIN_GROUP, OF_A_GROUP, 1),
+    (Api::SYNC_GROUP, &[NO_COORDINATOR, NOT_COORDINATOR], 1),
+    (Api::HEARTBEAT, &[NO_COORDINATOR, NOT_COORDINATOR], 1),
+    (Api::LEAVE_GROUP, OF_A_GROUP, 1),
+];
+const OF_MEMBERS: &[Target] = &[(Api::OFFSET_COMMIT, OF_A_GROUP, 3)];
+const OF_TRANSACTIONS: &[Target] = &[
+    (Api::ADD_PARTITIONS_TO_TXN, OF_A_TRANSACTION, 2),
+    (Api::END_TXN, OF_A_TRANSACTION, 5),
+];
+const OF_PIPES: &[Target] = &[
+    (Api::ADD_OFFSETS_TO_TXN, OF_A_TRANSACTION, 1),
+    (Api::TXN_OFFSET_COMMIT, OF_A_GROUP, 3),
+];
+
+/// The requests that a plan's processes send, each as often as it is to be chosen.
+pub(super) fn targets(plan: &Plan) -> Vec<(Api, &'static [i16])> {
+    let reads = plan.members + plan.pipes > 0;
+    let tables = [
+        (OF_EVERYBODY, true),
+        (OF_READERS, reads),
+        (OF_CLASSIC_GROUPS, reads),
+        (OF_MEMBERS, plan.members > 0),
+        (OF_TRANSACTIONS, plan.transactors + plan.pipes > 0),
+        (OF_PIPES, plan.pipes > 0),
+    ];
+    let used = tables.into_iter().filter(|&(_, is_used)| is_used);
+    used.flat_map(|(table, _)| table)
+        .flat_map(|&(api, codes, weight)| std::iter::repeat_n((api, codes), weight))
+        .collect()
+}
+
+/// A fault for that request, which holds nothing up for more than `longest`.
+pub(super) fn draw(rng: &mut Rng, (api, codes): (Api, &[i16]), longest: Duration) -> Fault {
+    let delay = longest.mul_f64(rng.f64());
+    let fault = match rng.u8(..16) {
+        0..4 if !codes.is_empty() => Fault::error(api, pick(rng, codes)),
+        0..2 if api == Api::FETCH => Fault::partition_error(
+            api,
+            pick(rng, &["plain", "mixed"]),
+            rng.i32(0..2),
+            NOT_LEADER,
+        ),
+        4..6 if api == Api::PRODUCE => {
+            let codes = [TIMED_OUT, NOT_LEADER, NOT_ENOUGH_REPLICAS_AFTER_APPEND];
+            Fault::error_after_storing(pick(rng, &codes))
+        }
+        0..7 => Fault::lose_reply(api),
+        7 => Fault::lose_request(api),
+        8..10 => Fault::cut_reply(api, pick(rng, &[2, 10, 200, 1000, usize::MAX])),
+        10..13 => Fault::delay_request(api, delay),
+        13..15 => Fault::delay_reply(api, delay),
+        _ => Fault::throttle(api, delay / 4),
+    };
+    fault.after(rng.u64(..3)).times(pick(rng, &[1, 1, 1, 2, 5]))
+}

@@ -1,0 +1,127 @@
+//! What a seed makes of the cluster, the workload and the faults.
+//!
+//! Each seed leaves out some roles and some kinds of fault. A few kinds that strike often reach
+//! states that all kinds together would keep the client from reaching.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use steady_kafka_client::GroupProtocol;
+use steady_kafka_testkit::{Release, TestCluster};
+
+use super::nemesis::Kind;
+use crate::history::{Partition, Topic};
+use crate::workload::Plan;
+
+#[derive(Debug)]
+pub(super) struct Scenario {
+    /// One for each broker, at the start.
+    pub(super) releases: Vec<Release>,
+    pub(super) replicas: i32,
+    pub(super) plan: Plan,
+    pub(super) kinds: Vec<Kind>,
+    pub(super) storm: Duration,
+    /// The mean time between faults.
+    pub(super) fault_every: Duration,
+    /// The one-way delay of a healthy link.
+    pub(super) delay: Duration,
+}
+
+pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+impl Scenario {
+    pub(super) fn draw(rng: &mut Rng) -> Self {
+        use Release::*;
+        let millis = Duration::from_millis;
+        let (oldest, newest) = match rng.u8(..20) {
+            0 => (V0_9, V0_9),
+            1 => (V0_9, V0_10_2),
+            2 => (V0_10_2, V0_11),
+            3..5 => (V0_11, V0_11),
+            5..7 => (V0_11, V2_8),
+            7..11 => (V2_8, V2_8),
+            11..13 => (V2_8, V4_4),
+            _ => (V4_4, V4_4),
+        };
+        let brokers = pick(rng, &[2, 2, 3]);
+        let mut releases = vec![oldest, newest, pick(rng, &[oldest, newest])];
+        releases.truncate(brokers);
+        rng.shuffle(&mut releases);
+
+        let has_transactions = oldest >= V0_11 && rng.bool();
+        let (transactors, pipes) = match has_transactions {
+            true => pick(rng, &[(1, 0), (2, 0), (1, 1), (0, 1), (0, 2), (1, 2)]),
+            false => (0, 0),
+        };
+        let plan = Plan {
+            seed: rng.u64(..),
+            partitions: pick(rng, &[1, 2, 2, 3]),
+            producers: if transactors > 0 {
+                rng.usize(..2)
+            } else {
+                rng.usize(1..3)
+            },
+            transactors,
+            members: if pipes > 0 {
+                rng.usize(..2)
+            } else {
+                pick(rng, &[0, 1, 2, 2, 3])
+            },
+            pipes: if oldest >= V2_8 { pipes } else { pipes.min(1) },
+            protocol: GroupProtocol::Classic,
+            is_modern: oldest >= V2_8,
+            idempotence_varies: oldest < V0_11 && newest >= V0_11,
+            pause: millis(pick(rng, &[300, 600])),
+            mishap_every: pick(rng, &[None, Some(millis(2500)), Some(millis(6000))]),
+            timeout: millis(pick(rng, &[500, 1000])),
+        };
+        // Only from 2.4 can a consumer tell that a log which has grown back was truncated.
+        let may_truncate = oldest >= V2_8 && rng.u8(..3) == 0;
+        let mut kinds = vec![Kind::Request; rng.usize(1..8)];
+        kinds.extend(Kind::OF_THE_CLUSTER.into_iter().filter(|_| rng.bool()));
+        kinds.extend(may_truncate.then_some(Kind::Truncate));
+        Self {
+            releases,
+            replicas: pick(rng, &[1, 2, 2, brokers as i32]),
+            plan,
+            kinds,
+            storm: millis(pick(rng, &[2000, 4000, 4000, 9000])),
+            fault_every: millis(pick(rng, &[80, 200, 500])),
+            delay: millis(pick(rng, &[0, 1, 1, 10])),
+        }
+    }
+
+    pub(super) fn cluster(&self, seed: u64) -> TestCluster {
+        let mut builder = TestCluster::builder()
+            .seed(seed)
+            .brokers(self.releases.len() as i32)
+            .replicas(self.replicas);
+        for (id, &release) in (0..).zip(&self.releases) {
+            builder = builder.broker_release(id, release);
+        }
+        for topic in Topic::ALL {
+            builder = builder.topic(topic.name(), self.plan.partitions);
+        }
+        let cluster = builder.build();
+        cluster.brokers().for_each(|b| b.set_delay(self.delay));
+        cluster
+    }
+
+    pub(super) fn partitions(&self) -> impl Iterator<Item = Partition> + use<> {
+        let count = self.plan.partitions;
+        (Topic::ALL.into_iter()).flat_map(move |topic| (0..count).map(move |index| (topic, index)))
+    }
+
+    pub(super) fn newest(&self) -> Release {
+        self.releases.iter().copied().max().unwrap_or_default()
+    }
+
+    pub(super) fn ages(&self) -> String {
+        match self.releases.iter().min() {
+            Some(oldest) if *oldest < self.newest() => format!("{oldest:?}+{:?}", self.newest()),
+            _ => format!("{:?}", self.newest()),
+        }
+    }
+}

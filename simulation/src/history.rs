@@ -1,0 +1,282 @@
+//! What the workload did and what it was told, in the order in which that happened.
+//!
+//! An action is written down before it is taken, and an answer after it has come. So whatever the
+//! cluster shows must have its cause earlier in the history.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use steady_kafka_client::internal::lock;
+use steady_kafka_client::{Error, ErrorKind};
+use tokio::time::Instant;
+
+/// Names a record or a transaction. Ids are given out in ascending order, and never twice.
+pub type Id = u64;
+
+/// The topics of the workload, which must exist and be empty when it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    /// Written without transactions. It alone may be truncated.
+    Plain,
+    /// Written with and without transactions, and read by the pipes.
+    Mixed,
+    /// The pipes' output.
+    Copies,
+}
+
+impl Topic {
+    /// Every topic.
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Mixed, Self::Copies];
+
+    /// Its name in the cluster.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::Mixed => "mixed",
+            Self::Copies => "copies",
+        }
+    }
+
+    /// The topic of that name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|topic| topic.name() == name)
+    }
+}
+
+/// The consumer groups of the workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Group {
+    /// The members, who acknowledge records.
+    Members,
+    /// The pipes, who commit in transactions.
+    Pipes,
+}
+
+impl Group {
+    /// Every group.
+    pub const ALL: [Self; 2] = [Self::Members, Self::Pipes];
+
+    /// Its id in the cluster.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Members => "members",
+            Self::Pipes => "pipes",
+        }
+    }
+
+    /// The group of that id.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|group| group.name() == name)
+    }
+
+    /// What it reads.
+    pub fn topics(self) -> &'static [Topic] {
+        match self {
+            Self::Members => &[Topic::Plain, Topic::Mixed],
+            Self::Pipes => &[Topic::Mixed],
+        }
+    }
+}
+
+/// A topic, and the number of one of its partitions.
+pub type Partition = (Topic, i32);
+
+/// A partition, and an offset in it.
+pub type Place = (Partition, i64);
+
+/// What an actor does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// Sends records.
+    Producer,
+    /// Sends records in transactions.
+    Transactor,
+    /// Reads as one of [`Group::Members`].
+    Member,
+    /// Copies as one of [`Group::Pipes`].
+    Pipe,
+    /// Disturbs the cluster.
+    Nemesis,
+}
+
+/// One process, from its start to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Actor {
+    /// What it does.
+    pub role: Role,
+    /// Its number within its role, which its successors keep.
+    pub index: usize,
+    /// How many predecessors it has had.
+    pub life: u32,
+}
+
+impl Actor {
+    /// Whoever disturbs the cluster.
+    pub const NEMESIS: Self = Self {
+        role: Role::Nemesis,
+        index: 0,
+        life: 0,
+    };
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}-{}.{}", self.role, self.index, self.life)
+    }
+}
+
+/// What a producer said of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// It is in this partition, and at this offset if the broker gave one.
+    Stored(i32, Option<i64>),
+    /// It is not in the log and never will be.
+    NotStored,
+    /// It may be in the log.
+    Unknown,
+}
+
+/// One step of a history.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each variant explains its fields")]
+pub enum Event {
+    /// The actor starts, or a part of it does with these settings.
+    Started(String),
+    /// The actor ends without waiting for its answers.
+    Vanished,
+    /// This producer has promised that its retries make no duplicates.
+    Idempotent,
+    /// A record is about to be given to a producer.
+    Sending {
+        id: Id,
+        topic: Topic,
+        transaction: Option<Id>,
+    },
+    /// The answer for a record.
+    Settled(Id, Answer),
+    /// A call was cancelled, which promises that its record was not taken.
+    Withdrawn(Id),
+    /// This output of a pipe stands for the input at that place.
+    Copying(Id, Place),
+    /// A transaction is about to be committed. Without this it must not take effect.
+    Committing(Id),
+    /// The definite answer for a transaction.
+    Decided { transaction: Id, committed: bool },
+    /// A record was handed to a member or pipe, with no id if its value is not intact. `in_turn`
+    /// is the promise that all before it in its partition are finished.
+    Delivered {
+        place: Place,
+        id: Option<Id>,
+        in_turn: bool,
+    },
+    /// A member is about to acknowledge a record.
+    Finished(Place, Option<Id>),
+    /// The actor holds more bytes than ever before, of this budget.
+    Holding { bytes: usize, allowed: usize },
+    /// A writer has had a record stored in every partition, or a transaction committed, since the
+    /// faults stopped.
+    Recovered,
+    /// A call returned an error.
+    Failed {
+        kind: ErrorKind,
+        is_fatal: bool,
+        text: String,
+    },
+    /// What the actor said to be wrong when the run ended.
+    Problem(String),
+    /// An unclean election took these records out of the log.
+    Truncated(Vec<(Place, Id)>),
+    /// A fault, by its kind and in detail.
+    Fault(&'static str, String),
+    /// A line of the client's log.
+    Log(String),
+}
+
+impl Event {
+    pub(crate) fn failed(error: &Error) -> Self {
+        Self::Failed {
+            kind: error.kind(),
+            is_fatal: error.is_fatal(),
+            text: error.to_string(),
+        }
+    }
+}
+
+/// An event, with its time and whose it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// Counted from the start of the history.
+    pub at: Duration,
+    /// Who did it, or was told it.
+    pub actor: Actor,
+    /// What happened.
+    pub event: Event,
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let at = self.at.as_secs_f64();
+        match &self.event {
+            Event::Log(line) => write!(f, "{at:8.3} {line}"),
+            event => write!(f, "{at:8.3} {} {event:?}", self.actor),
+        }
+    }
+}
+
+/// A history that is being written. Clones write to the same one.
+#[derive(Clone, Debug)]
+pub struct History(Arc<Mutex<Written>>);
+
+#[derive(Debug)]
+struct Written {
+    started: Instant,
+    entries: Vec<Entry>,
+    last_id: Id,
+}
+
+impl History {
+    /// An empty history, whose time begins now.
+    pub fn start() -> Self {
+        Self(Arc::new(Mutex::new(Written {
+            started: Instant::now(),
+            entries: Vec::new(),
+            last_id: 0,
+        })))
+    }
+
+    /// The time since its start.
+    pub fn now(&self) -> Duration {
+        lock(&self.0).started.elapsed()
+    }
+
+    /// Adds an event.
+    pub fn record(&self, actor: Actor, event: Event) {
+        let mut written = lock(&self.0);
+        let at = written.started.elapsed();
+        written.entries.push(Entry { at, actor, event });
+    }
+
+    /// Looks at the entries so far. Nobody can add one meanwhile.
+    pub fn read<T>(&self, look: impl FnOnce(&[Entry]) -> T) -> T {
+        look(&lock(&self.0).entries)
+    }
+
+    /// Takes out the entries so far.
+    pub fn take(&self) -> Vec<Entry> {
+        std::mem::take(&mut lock(&self.0).entries)
+    }
+
+    /// Adds entries of the past, each in its place.
+    pub(crate) fn interleave(&self, entries: impl Iterator<Item = Entry>) {
+        let mut written = lock(&self.0);
+        written.entries.extend(entries);
+        written.entries.sort_by_key(|entry| entry.at);
+    }
+
+    pub(crate) fn fresh_id(&self) -> Id {
+        let mut written = lock(&self.0);
+        written.last_id += 1;
+        written.last_id
+    }
+}

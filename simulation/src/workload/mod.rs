@@ -1,0 +1,158 @@
+//! Programs that use the client as a service would, on any cluster and any clock.
+//!
+//! A run has three stages. In the storm, processes crash, are cut off and restart, cancel their
+//! futures and give records back. After [`Workload::calm`] they behave, and only a fatal error
+//! restarts one. [`Workload::stop`] closes them.
+//!
+//! ```text
+//! let workload = Workload::start(plan, history.clone(), || Client::builder().bootstrap(..));
+//! // Disturb the cluster, then mend it.
+//! workload.calm();
+//! // Wait, up to a deadline, until `workload.is_written()` and `checker::unfinished(..)` is empty.
+//! workload.stop().await;
+//! let verdict = checker::check(&history.take(), &aftermath);
+//! ```
+
+mod member;
+mod pipe;
+mod plug;
+mod process;
+mod producer;
+mod supervisor;
+mod transactor;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use steady_kafka_client::internal::lock;
+use steady_kafka_client::{ClientBuilder, GroupProtocol};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use self::process::Witness;
+use crate::history::{Actor, Event, History, Role};
+
+/// What to run. Each process draws its own settings from the seed.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Seeds every choice of the workload.
+    pub seed: u64,
+    /// How many partitions each topic has.
+    pub partitions: i32,
+    /// How many producers run at a time.
+    pub producers: usize,
+    /// How many transactional producers. They need brokers from 0.11.
+    pub transactors: usize,
+    /// How many members.
+    pub members: usize,
+    /// How many pipes. They need brokers from 0.11, and more than one needs 2.5.
+    pub pipes: usize,
+    /// The protocol of both groups. The consumer protocol needs brokers from 4.0.
+    pub protocol: GroupProtocol,
+    /// Whether zstd and static membership are used, which need brokers from 2.3.
+    pub is_modern: bool,
+    /// Whether only some brokers have idempotence, so that a producer's guarantees may change with
+    /// any leader. Only those that require idempotence are then held to it.
+    pub idempotence_varies: bool,
+    /// The mean pause of a writer between its bursts of about six records.
+    pub pause: Duration,
+    /// The mean time between the mishaps of one process, if there are to be any.
+    pub mishap_every: Option<Duration>,
+    /// The request timeout. Delivery and transaction timeouts are drawn from one to eight times it.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Storm,
+    Calm,
+    Stop,
+}
+
+/// What all processes share.
+struct World {
+    plan: Plan,
+    history: History,
+    client: Box<dyn Fn() -> ClientBuilder + Send + Sync>,
+    stage: watch::Sender<Stage>,
+    witnesses: Mutex<BTreeMap<Actor, Witness>>,
+}
+
+impl World {
+    async fn reached(&self, stage: Stage) {
+        // The sender is a field of `self`, so this cannot fail.
+        let _ = self.stage.subscribe().wait_for(|now| *now >= stage).await;
+    }
+}
+
+/// A running workload. Dropping it ends every process.
+pub struct Workload {
+    world: Arc<World>,
+    supervisors: Vec<(Role, JoinHandle<()>)>,
+}
+
+impl Workload {
+    /// Starts every process. `client` gives a builder that is pointed at the cluster.
+    pub fn start(
+        plan: Plan,
+        history: History,
+        client: impl Fn() -> ClientBuilder + Send + Sync + 'static,
+    ) -> Self {
+        let counts = [
+            (Role::Producer, plan.producers),
+            (Role::Transactor, plan.transactors),
+            (Role::Member, plan.members),
+            (Role::Pipe, plan.pipes),
+        ];
+        let mut rng = fastrand::Rng::with_seed(plan.seed);
+        let world = Arc::new(World {
+            plan,
+            history,
+            client: Box::new(client),
+            stage: watch::Sender::new(Stage::Storm),
+            witnesses: Mutex::default(),
+        });
+        let mut supervisors = Vec::new();
+        for (role, count) in counts {
+            for index in 0..count {
+                let supervisor = supervisor::run(world.clone(), role, index, rng.fork());
+                supervisors.push((role, tokio::spawn(supervisor)));
+            }
+        }
+        Self { world, supervisors }
+    }
+
+    /// Ends the storm. Each writer goes on until it has shown that it works again, and then closes.
+    pub fn calm(&self) {
+        self.world.stage.send_replace(Stage::Calm);
+    }
+
+    /// Whether every writer has closed.
+    pub fn is_written(&self) -> bool {
+        let writes = |role: &Role| matches!(role, Role::Producer | Role::Transactor);
+        let mut writers = self.supervisors.iter().filter(|(role, _)| writes(role));
+        writers.all(|(_, supervisor)| supervisor.is_finished())
+    }
+
+    /// Writes down what each process says to be wrong, and closes them all.
+    pub async fn stop(mut self) {
+        for (&actor, witness) in lock(&self.world.witnesses).iter() {
+            for problem in witness.problems() {
+                self.world.history.record(actor, Event::Problem(problem));
+            }
+        }
+        self.world.stage.send_replace(Stage::Stop);
+        for (_, supervisor) in &mut self.supervisors {
+            if let Err(error) = supervisor.await {
+                std::panic::resume_unwind(error.into_panic());
+            }
+        }
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        self.supervisors.iter().for_each(|(_, task)| task.abort());
+    }
+}

@@ -1,0 +1,100 @@
+//! One process's network cable.
+//!
+//! A handle that is dropped still says goodbye to its brokers, which a process that crashes cannot.
+//! While the plug is pulled no byte passes either way, and no connection opens.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker, ready};
+
+use futures::future::BoxFuture;
+use steady_kafka_client::ClientBuilder;
+use steady_kafka_client::internal::{self, Address, Connector, Stream, lock};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// While it is pulled, it holds the tasks that wait for it.
+#[derive(Clone, Default)]
+pub(super) struct Plug(Arc<Mutex<Option<Vec<Waker>>>>);
+
+impl Plug {
+    pub(super) fn fit(&self, builder: ClientBuilder) -> ClientBuilder {
+        internal::wrap_connector(builder, |inner| Behind(self.clone(), inner))
+    }
+
+    pub(super) fn pull(&self) {
+        lock(&self.0).get_or_insert_default();
+    }
+
+    pub(super) fn restore(&self) {
+        let waiting = lock(&self.0).take();
+        waiting.into_iter().flatten().for_each(Waker::wake);
+    }
+
+    fn poll_in(&self, cx: &Context<'_>) -> Poll<()> {
+        let mut state = lock(&self.0);
+        let Some(waiting) = &mut *state else {
+            return Poll::Ready(());
+        };
+        // Always in the order of first arrival, whatever the addresses of the tasks.
+        if !waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
+            waiting.push(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+}
+
+struct Behind<T>(Plug, T);
+
+impl Connector for Behind<Arc<dyn Connector>> {
+    fn connect(&self, address: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
+        let (plug, connecting) = (self.0.clone(), self.1.connect(address));
+        Box::pin(async move {
+            poll_fn(|cx| plug.poll_in(cx)).await;
+            Ok(Box::new(Behind(plug, connecting.await?)) as Box<dyn Stream>)
+        })
+    }
+}
+
+impl AsyncRead for Behind<Box<dyn Stream>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        ready!(self.0.poll_in(cx));
+        Pin::new(&mut self.1).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Behind<Box<dyn Stream>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[io::IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.0.poll_in(cx));
+        Pin::new(&mut self.1).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.1.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.1).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.1).poll_shutdown(cx)
+    }
+}
