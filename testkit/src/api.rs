@@ -23,7 +23,9 @@ macro_rules! named {
 named! {
     PRODUCE FETCH LIST_OFFSETS METADATA OFFSET_COMMIT OFFSET_FETCH FIND_COORDINATOR JOIN_GROUP
     HEARTBEAT LEAVE_GROUP SYNC_GROUP DESCRIBE_GROUPS LIST_GROUPS API_VERSIONS INIT_PRODUCER_ID
-    OFFSET_FOR_LEADER_EPOCH DESCRIBE_CONFIGS
+    OFFSET_FOR_LEADER_EPOCH DESCRIBE_CONFIGS CONSUMER_GROUP_HEARTBEAT CONSUMER_GROUP_DESCRIBE
+    CREATE_TOPICS DELETE_TOPICS CREATE_PARTITIONS DELETE_RECORDS DELETE_GROUPS
+    INCREMENTAL_ALTER_CONFIGS
     ADD_PARTITIONS_TO_TXN ADD_OFFSETS_TO_TXN END_TXN TXN_OFFSET_COMMIT
 }
 
@@ -48,22 +50,51 @@ impl fmt::Debug for Api {
 
 /// A request that reached a broker.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct LoggedRequest {
+    pub(crate) at: Duration,
+    pub(crate) broker: i32,
+    pub(crate) connection: u64,
+    pub(crate) client_id: String,
+    pub(crate) api: Api,
+    pub(crate) version: i16,
+    pub(crate) size: usize,
+}
+
+impl LoggedRequest {
     /// When the broker took it up, counted from the cluster's start.
-    pub at: Duration,
+    pub fn at(&self) -> Duration {
+        self.at
+    }
+
     /// The broker's id.
-    pub broker: i32,
+    pub fn broker(&self) -> i32 {
+        self.broker
+    }
+
     /// The connection that carried it. Connections count from 0 over the whole cluster.
-    pub connection: u64,
+    pub fn connection(&self) -> u64 {
+        self.connection
+    }
+
     /// The sender's name for itself.
-    pub client_id: String,
+    pub fn client_id(&self) -> &str {
+        &self.client_id
+    }
+
     /// Which request it was.
-    pub api: Api,
+    pub fn api(&self) -> Api {
+        self.api
+    }
+
     /// The version of its layout.
-    pub version: i16,
+    pub fn version(&self) -> i16 {
+        self.version
+    }
+
     /// Its size in bytes, without the length in front.
-    pub size: usize,
+    pub fn size(&self) -> usize {
+        self.size
+    }
 }
 
 /// An offset that became a group's committed one.

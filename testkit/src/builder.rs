@@ -45,7 +45,7 @@ impl TestClusterBuilder {
         self
     }
 
-    /// The replication factor of every topic, `__consumer_offsets` included. The default is 3, or
+    /// The replication factor of topics, `__consumer_offsets` included. The default is 3, or
     /// the number of brokers if that is less.
     pub fn replicas(mut self, count: i32) -> Self {
         self.replicas = Some(count);

@@ -3,15 +3,20 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use steady_kafka_client::internal::{self, Environment};
 use steady_kafka_client::{Client, ClientBuilder};
+use tokio::time::{Instant, sleep};
 
 use crate::net::{Loopback, MemoryConnector, Shared};
 use crate::{
     BrokerControl, Fault, GroupControl, LoggedCommit, LoggedRequest, PartitionControl,
     TestClusterBuilder, TopicControl,
 };
+
+/// Longer than any default timeout of the client or of a group.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A Kafka cluster inside this process. Dropping it stops every broker.
 pub struct TestCluster {
@@ -139,6 +144,22 @@ impl TestCluster {
     /// Disarms every injected fault.
     pub fn clear_faults(&self) {
         self.shared.look(|model| model.script.clear());
+    }
+
+    /// Waits until `condition` holds, such as `|| cluster.group("billing").backlog("orders") == 0`.
+    /// On paused time that takes no real time. Cancelling has no effect.
+    ///
+    /// # Panics
+    /// After ten minutes, saying `what` it was waiting for.
+    pub async fn wait_until(&self, what: &str, mut condition: impl FnMut() -> bool) {
+        let began = Instant::now();
+        while !condition() {
+            let waited = began.elapsed();
+            if waited >= PATIENCE {
+                or_fail(Err(format!("waited {PATIENCE:?} in vain for {what}")))
+            }
+            sleep(waited / 50 + Duration::from_millis(1)).await;
+        }
     }
 
     /// The last 100,000 requests, oldest first.

@@ -12,18 +12,17 @@ use crate::serve::Call;
 
 /// Something that goes wrong with a request; see [`TestCluster::inject`](crate::TestCluster::inject).
 ///
-/// It strikes the next request of its kind, once, unless it is told otherwise. Error codes are the
-/// numbers of Kafka's protocol guide.
+/// It strikes the next request of its kind, once, unless it is told otherwise.
 ///
 /// ```
-/// # use steady_kafka_testkit::{Api, Fault};
-/// const NOT_ENOUGH_REPLICAS: i16 = 19;
-/// let fault = Fault::error(Api::PRODUCE, NOT_ENOUGH_REPLICAS).at_broker(1).after(2).times(5);
+/// # use steady_kafka_testkit::{Api, Fault, code};
+/// let fault = Fault::error(Api::PRODUCE, code::NOT_ENOUGH_REPLICAS).at_broker(1).after(2).times(5);
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "a fault does nothing until it is injected"]
 pub struct Fault {
-    api: Api,
+    /// `None` strikes every kind.
+    api: Option<Api>,
     effect: Effect,
     broker: Option<i32>,
     client_id: Option<String>,
@@ -63,7 +62,7 @@ impl Effect {
 impl Fault {
     fn new(api: Api, effect: Effect) -> Self {
         Self {
-            api,
+            api: Some(api),
             effect,
             broker: None,
             client_id: None,
@@ -103,6 +102,17 @@ impl Fault {
     /// The connection closes, and the request has no effect.
     pub fn lose_request(api: Api) -> Self {
         Self::new(api, Effect::LoseRequest)
+    }
+
+    /// No request of the client with this id arrives any more, until the faults are cleared. To the
+    /// cluster that is a crash: nothing is committed, and its partitions move when its session ends.
+    pub fn cut_off(client_id: &str) -> Self {
+        Self {
+            api: None,
+            ..Self::lose_request(Api::METADATA)
+                .for_client(client_id)
+                .always()
+        }
     }
 
     /// The request takes effect, and the connection closes in place of the reply.
@@ -162,7 +172,7 @@ impl Fault {
     }
 
     fn matches(&self, call: &Call, place: Place<'_>) -> bool {
-        self.api.0 == call.key
+        self.api.is_none_or(|api| api.0 == call.key)
             && self.broker.is_none_or(|id| id == call.broker.0)
             && self
                 .client_id

@@ -38,7 +38,9 @@
 mod api;
 mod builder;
 mod cluster;
+pub mod code;
 mod control;
+mod error;
 mod fault;
 mod model;
 mod net;
@@ -52,6 +54,7 @@ pub use api::{Api, LoggedCommit, LoggedRequest};
 pub use builder::TestClusterBuilder;
 pub use cluster::TestCluster;
 pub use control::{BrokerControl, GroupControl, GroupMember, PartitionControl, TopicControl};
+pub use error::TestError;
 pub use fault::Fault;
 pub use record::TestRecord;
 pub use release::Release;

@@ -4,21 +4,47 @@ use bytes::Bytes;
 
 /// A record in the cluster's keeping. Text and bytes convert into a record with that value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct TestRecord {
-    /// Its place in the partition. Ignored when appending.
-    pub offset: i64,
-    /// Milliseconds since the Unix epoch. Appending defaults to now; 0.9 stores none.
-    pub timestamp: Option<i64>,
-    /// The key, which may be null.
-    pub key: Option<Bytes>,
-    /// The value, which is null in a tombstone.
-    pub value: Option<Bytes>,
-    /// The headers in order. Releases before 0.11 store none.
-    pub headers: Vec<(String, Option<Bytes>)>,
+    pub(crate) offset: i64,
+    pub(crate) timestamp: Option<i64>,
+    pub(crate) key: Option<Bytes>,
+    pub(crate) value: Option<Bytes>,
+    pub(crate) headers: Vec<(String, Option<Bytes>)>,
 }
 
 impl TestRecord {
+    /// Its place in the partition.
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+
+    /// Milliseconds since the Unix epoch. Appending defaults to now; 0.9 stores none.
+    pub fn timestamp_millis(&self) -> Option<i64> {
+        self.timestamp
+    }
+
+    /// The key, which may be null.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    /// The value, which is null in a tombstone.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.as_deref()
+    }
+
+    /// The headers in order. Releases before 0.11 store none.
+    pub fn headers(&self) -> impl ExactSizeIterator<Item = (&str, Option<&[u8]>)> {
+        self.headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_deref()))
+    }
+
+    /// The value of the last header with this name, unless that is null.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers().filter(|(key, _)| *key == name).last()?.1
+    }
+
     /// A record with this value. [`default`](Self::default) is a tombstone.
     pub fn new(value: impl Into<Bytes>) -> Self {
         Self {
@@ -34,9 +60,16 @@ impl TestRecord {
         self
     }
 
+    /// Sets the offset, which appending ignores.
+    #[must_use]
+    pub fn with_offset(mut self, offset: i64) -> Self {
+        self.offset = offset;
+        self
+    }
+
     /// Sets the timestamp, in milliseconds since the Unix epoch.
     #[must_use]
-    pub fn with_timestamp(mut self, millis: i64) -> Self {
+    pub fn with_timestamp_millis(mut self, millis: i64) -> Self {
         self.timestamp = Some(millis);
         self
     }
@@ -45,6 +78,13 @@ impl TestRecord {
     #[must_use]
     pub fn with_header(mut self, name: impl Into<String>, value: impl Into<Bytes>) -> Self {
         self.headers.push((name.into(), Some(value.into())));
+        self
+    }
+
+    /// Adds a header whose value is null.
+    #[must_use]
+    pub fn with_null_header(mut self, name: impl Into<String>) -> Self {
+        self.headers.push((name.into(), None));
         self
     }
 

@@ -18,7 +18,8 @@ pub enum Release {
     V0_11,
     /// 2.8. Flexible versions, fetch sessions and leader epochs.
     V2_8,
-    /// 4.4. Topic ids, transaction version 2, and none of the oldest versions.
+    /// 4.4. Topic ids, transaction version 2, none of the oldest versions, and the consumer group
+    /// protocol if every broker is of this release.
     #[default]
     V4_4,
 }
@@ -52,6 +53,26 @@ const VERSIONS: &[(ApiKey, [i16; 5], i16)] = &[
     (ApiKey::END_TXN, [ABSENT, ABSENT, 0, 3, 5], 0),
     (ApiKey::TXN_OFFSET_COMMIT, [ABSENT, ABSENT, 0, 3, 6], 0),
     (ApiKey::DESCRIBE_CONFIGS, [ABSENT, ABSENT, 0, 4, 4], 1),
+    (ApiKey::CREATE_TOPICS, [ABSENT, 1, 2, 7, 7], 2),
+    (ApiKey::DELETE_TOPICS, [ABSENT, 0, 1, 6, 6], 1),
+    (ApiKey::DELETE_RECORDS, [ABSENT, ABSENT, 0, 2, 2], 0),
+    (ApiKey::CREATE_PARTITIONS, [ABSENT, ABSENT, ABSENT, 3, 3], 0),
+    (ApiKey::DELETE_GROUPS, [ABSENT, ABSENT, ABSENT, 2, 3], 0),
+    (
+        ApiKey::INCREMENTAL_ALTER_CONFIGS,
+        [ABSENT, ABSENT, ABSENT, 1, 1],
+        0,
+    ),
+    (
+        ApiKey::CONSUMER_GROUP_HEARTBEAT,
+        [ABSENT, ABSENT, ABSENT, ABSENT, 1],
+        0,
+    ),
+    (
+        ApiKey::CONSUMER_GROUP_DESCRIBE,
+        [ABSENT, ABSENT, ABSENT, ABSENT, 1],
+        0,
+    ),
 ];
 
 impl Release {

@@ -25,7 +25,7 @@ fn committed(cluster: &TestCluster) -> usize {
 #[tokio::test]
 async fn it_starts_where_it_is_told_to() {
     let cluster = cluster(1);
-    let record = |n: i64| TestRecord::new(n.to_string()).with_timestamp(1000 * n + 1);
+    let record = |n: i64| TestRecord::new(n.to_string()).with_timestamp_millis(1000 * n + 1);
     cluster.partition("t", 0).append((0..5).map(record));
     for (offset, first) in [
         ("beginning", 0),
@@ -44,7 +44,7 @@ async fn it_starts_where_it_is_told_to() {
         cluster
             .requests()
             .iter()
-            .all(|request| request.api != Api::FIND_COORDINATOR)
+            .all(|request| request.api() != Api::FIND_COORDINATOR)
     );
 }
 
@@ -87,7 +87,7 @@ async fn a_full_pipe_stops_neither_heartbeats_nor_a_signal() {
         cluster
             .requests()
             .iter()
-            .filter(|request| request.api == Api::HEARTBEAT)
+            .filter(|request| request.api() == Api::HEARTBEAT)
             .count()
     };
     let before = beats();
@@ -127,12 +127,14 @@ async fn a_gap_stops_it_unless_it_is_told_to_go_on() {
 #[tokio::test]
 async fn json_lines_copy_a_topic_without_loss() {
     let (from, to) = (cluster(1), cluster(1));
-    let mut tombstone = TestRecord::new("").with_key("k").with_timestamp(7);
-    tombstone.value = None;
-    tombstone.headers = vec![("h".into(), None), ("h".into(), Some("".into()))];
+    let tombstone = TestRecord::default()
+        .with_key("k")
+        .with_timestamp_millis(7)
+        .with_null_header("h")
+        .with_header("h", "");
     let binary = TestRecord::new(&b"\xff\n\0"[..])
         .with_key("")
-        .with_timestamp(8);
+        .with_timestamp_millis(8);
     from.partition("t", 0).append([tombstone, binary]);
     let lines = on(&from, "consume -e --json").end().await.quiet();
     on(&to, "produce --json").fed(lines).await.quiet();

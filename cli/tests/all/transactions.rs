@@ -50,16 +50,14 @@ async fn a_copy_keeps_all_of_a_record_and_a_signal_ends_it_cleanly() {
     let full = TestRecord::new("v").with_key("k").with_header("h", "1");
     cluster
         .partition("t", 0)
-        .append([full.with_timestamp(5), TestRecord::default()]);
+        .append([full.with_timestamp_millis(5), TestRecord::default()]);
     let run = on(&cluster, "copy -G g --to out --transactional-id x");
     soon("the copy", async || committed(&cluster, "out") == "v\n\n").await;
     run.signal(Signal::TERM);
     run.end().await.quiet();
     let placeless = |topic| -> Vec<_> {
         let records = cluster.topic(topic).records().into_iter();
-        records
-            .map(|r| (r.key, r.value, r.headers, r.timestamp))
-            .collect()
+        records.map(|r| r.with_offset(0)).collect()
     };
     assert_eq!(placeless("out"), placeless("t"));
     on(&cluster, "copy -G g --to t --transactional-id x")

@@ -1,11 +1,16 @@
 //! A consumer group's members, offsets and coordinator.
 
+use std::io;
+
+use steady_kafka_client::{GroupProtocol, TopicPartition};
 use steady_kafka_protocol::messages::consumer_protocol::Assignment;
 
 use crate::PartitionControl;
 use crate::cluster::or_fail;
-use crate::model::group::{Committed, Group, Member, OFFSETS_TOPIC, offsets_partition};
-use crate::model::invalid;
+use crate::model::group::{
+    Committed, ConsumerGroup, ConsumerMember, Group, Member, OFFSETS_TOPIC, offsets_partition,
+};
+use crate::model::{Model, invalid};
 use crate::net::Shared;
 
 /// A consumer group of a [`TestCluster`](crate::TestCluster).
@@ -17,14 +22,27 @@ pub struct GroupControl<'a> {
 
 /// A member of a group, as its coordinator knows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct GroupMember {
-    /// The id that the coordinator gave it.
-    pub id: String,
+    id: String,
+    client_id: String,
+    partitions: Vec<TopicPartition>,
+}
+
+impl GroupMember {
+    /// Its id in the group.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
     /// Its client's name for itself.
-    pub client_id: String,
-    /// The topics and partitions of its last assignment, sorted.
-    pub partitions: Vec<(String, i32)>,
+    pub fn client_id(&self) -> &str {
+        &self.client_id
+    }
+
+    /// The partitions that it was given and has not given up, sorted.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.partitions
+    }
 }
 
 impl<'a> GroupControl<'a> {
@@ -55,6 +73,19 @@ impl<'a> GroupControl<'a> {
         (0..).take(count).map(offset).collect()
     }
 
+    /// How many records of a topic lie beyond its commits. Those of transactions that are open or
+    /// aborted do not count.
+    #[track_caller]
+    pub fn backlog(&self, topic: &str) -> usize {
+        let committed = self.committed(topic);
+        or_fail(self.shared.look(|model| {
+            let partitions = model.find_topic(topic)?.partitions.iter().zip(committed);
+            let each =
+                partitions.map(|(p, offset)| p.log.committed_records(offset.unwrap_or(0)).count());
+            io::Result::Ok(each.sum())
+        }))
+    }
+
     /// The text that was committed together with a partition's offset.
     pub fn commit_metadata(&self, topic: &str, partition: i32) -> Option<String> {
         self.look(|group| Some(group.committed(topic, partition)?.metadata.clone()))?
@@ -83,19 +114,51 @@ impl<'a> GroupControl<'a> {
 
     /// Its members, in the order in which they joined.
     pub fn members(&self) -> Vec<GroupMember> {
-        self.look(|group| group.classic.members.iter().map(describe).collect())
-            .unwrap_or_default()
+        self.shared.look(|model| {
+            let Some(group) = model.groups.get(&self.id) else {
+                return Vec::new();
+            };
+            let others = group.consumer.iter().flat_map(|group| &group.members);
+            let classic = group.classic.members.iter().map(describe_classic);
+            let mut members: Vec<_> = classic
+                .chain(others.map(|member| describe(model, member)))
+                .collect();
+            members
+                .iter_mut()
+                .for_each(|member| member.partitions.sort());
+            members
+        })
+    }
+
+    /// The protocol that its members speak, if it has any.
+    pub fn protocol(&self) -> Option<GroupProtocol> {
+        self.look(|group| match group.consumer {
+            _ if group.is_empty() => None,
+            Some(_) => Some(GroupProtocol::Consumer),
+            None => Some(GroupProtocol::Classic),
+        })?
     }
 
     /// Whether it has members and no rebalance is under way.
     pub fn is_stable(&self) -> bool {
-        self.look(|group| group.classic.is_stable())
-            .unwrap_or(false)
+        self.look(|group| {
+            group
+                .consumer
+                .as_ref()
+                .map_or(group.classic.is_stable(), ConsumerGroup::is_stable)
+        })
+        .unwrap_or(false)
     }
 
-    /// How many rebalances it has been through.
+    /// Its generation, or its epoch under the consumer protocol. Each rebalance raises it.
     pub fn generation(&self) -> i32 {
-        self.look(|group| group.classic.generation).unwrap_or(0)
+        self.look(|group| {
+            group
+                .consumer
+                .as_ref()
+                .map_or(group.classic.generation, |group| group.epoch)
+        })
+        .unwrap_or(0)
     }
 
     /// Expels a member, as if its session had run out.
@@ -103,7 +166,7 @@ impl<'a> GroupControl<'a> {
     pub fn expel(&self, member_id: &str) {
         or_fail(self.shared.change(|model| {
             let group = model.groups.get_mut(&self.id);
-            let left = group.and_then(|group| group.classic.leave(model.now, member_id, None).ok());
+            let left = group.and_then(|group| group.remove_member(model.now, member_id, None).ok());
             left.ok_or_else(|| invalid(format!("group {:?} has no member {member_id:?}", self.id)))
         }));
     }
@@ -114,20 +177,33 @@ impl<'a> GroupControl<'a> {
     }
 }
 
-fn describe(member: &Member) -> GroupMember {
+fn describe(model: &Model, member: &ConsumerMember) -> GroupMember {
+    let named = |(topic, index)| {
+        Some(TopicPartition::new(
+            model.topic_name("", topic).ok()?,
+            index,
+        ))
+    };
+    GroupMember {
+        id: member.id.clone(),
+        client_id: member.client_id.clone(),
+        partitions: member.held().filter_map(named).collect(),
+    }
+}
+
+fn describe_classic(member: &Member) -> GroupMember {
     let topics = Assignment::from_bytes(&member.assignment)
         .unwrap_or_default()
         .assigned_partitions;
-    let mut partitions: Vec<_> = topics
+    let partitions = topics
         .iter()
         .flat_map(|topic| {
             topic
                 .partitions
                 .iter()
-                .map(|&index| (topic.topic.clone(), index))
+                .map(|&index| TopicPartition::new(&*topic.topic, index))
         })
         .collect();
-    partitions.sort();
     GroupMember {
         id: member.id.clone(),
         client_id: member.client_id.clone(),

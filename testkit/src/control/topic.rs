@@ -85,8 +85,18 @@ impl<'a> TopicControl<'a> {
     /// The records that a reader of committed ones gets, partition after partition.
     #[track_caller]
     pub fn committed_records(&self) -> Vec<TestRecord> {
-        let records = |partition: &Partition| partition.log.committed_records().collect::<Vec<_>>();
+        let records =
+            |partition: &Partition| partition.log.committed_records(0).collect::<Vec<_>>();
         self.look(|topic| topic.partitions.iter().flat_map(records).collect())
+    }
+
+    /// The values of [`committed_records`](Self::committed_records) as text.
+    #[track_caller]
+    pub fn committed_values(&self) -> Vec<String> {
+        self.committed_records()
+            .iter()
+            .map(TestRecord::text)
+            .collect()
     }
 
     #[track_caller]

@@ -72,7 +72,7 @@ impl Model {
                 .groups
                 .iter_mut()
                 .filter(|(id, _)| offsets_partition(id) == index);
-            moved.for_each(|(_, group)| group.classic.hand_over(self.now, leader.is_some()));
+            moved.for_each(|(_, group)| group.hand_over(self.now, leader.is_some()));
         }
     }
 

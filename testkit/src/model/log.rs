@@ -77,7 +77,7 @@ impl Log {
     }
 
     /// What a reader of committed records gets.
-    pub(crate) fn committed_records(&self) -> impl Iterator<Item = TestRecord> {
+    pub(crate) fn committed_records(&self, from: i64) -> impl Iterator<Item = TestRecord> {
         let stable_end = self.stable_end();
         let is_visible = move |batch: &&Batch| {
             let (at, writer) = (batch.base_offset, batch.stamp.map(|stamp| stamp.producer));
@@ -86,11 +86,10 @@ impl Log {
                 && !aborted.any(|(id, range)| Some(*id) == writer && range.contains(&at))
         };
         let records = self
-            .batches
-            .iter()
+            .batches_from(from)
             .filter(is_visible)
             .flat_map(Batch::records);
-        records.filter(|record| record.offset >= self.start)
+        records.filter(move |record| record.offset >= from.max(self.start))
     }
 
     pub(super) fn append(&mut self, mut batch: Batch) -> &Batch {

@@ -26,7 +26,7 @@ use self::group::{Group, OFFSETS_PARTITIONS, OFFSETS_TOPIC};
 use self::journal::Journal;
 pub(crate) use self::link::Link;
 pub(crate) use self::log::Log;
-pub(crate) use self::topic::{Partition, Topic};
+pub(crate) use self::topic::{Partition, Topic, check_config};
 use self::transactions::Transaction;
 use crate::fault::Script;
 
@@ -41,7 +41,8 @@ pub(crate) struct Model {
     pub(crate) auto_create_topics: bool,
     pub(crate) script: Script,
     pub(crate) journal: Journal,
-    replicas: i32,
+    /// The replication factor of a topic that asks for none.
+    pub(crate) replicas: i32,
     last_id: i32,
 }
 
@@ -60,7 +61,7 @@ impl Model {
             replicas,
             last_id: 0,
         };
-        model.add_partitions(OFFSETS_TOPIC, OFFSETS_PARTITIONS);
+        model.add_partitions(OFFSETS_TOPIC, OFFSETS_PARTITIONS, replicas);
         model
     }
 
@@ -70,7 +71,7 @@ impl Model {
             self.expire_transactions();
             self.groups
                 .values_mut()
-                .for_each(|group| group.classic.advance(now));
+                .for_each(|group| group.advance(now));
         }
     }
 

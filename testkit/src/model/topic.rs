@@ -8,6 +8,7 @@ use steady_kafka_protocol::{BrokerId, ErrorCode, TopicId};
 
 use super::group::OFFSETS_TOPIC;
 use super::producers::Producers;
+use super::transactions::STATE_TOPIC;
 use super::{Batch, Log, Model, invalid};
 use crate::Release;
 
@@ -31,13 +32,7 @@ pub(crate) struct Partition {
 
 impl Topic {
     pub(crate) fn configure(&mut self, name: &str, value: String) -> io::Result<()> {
-        if matches!(name, "max.message.bytes" | "min.insync.replicas")
-            && value.parse::<usize>().is_err()
-        {
-            return Err(invalid(format!(
-                "{name} must be a whole number, not {value:?}"
-            )));
-        }
+        check_config(name, &value)?;
         self.configs.insert(name.to_owned(), value);
         Ok(())
     }
@@ -86,17 +81,15 @@ impl Model {
             return Err(invalid(format!("topic {name:?} exists already")));
         }
         check_count(name, 1, partitions)?;
-        self.add_partitions(name, partitions);
+        self.add_partitions(name, partitions, self.replicas);
         Ok(())
     }
 
     pub(crate) fn grow_topic(&mut self, name: &str, total: i32) -> io::Result<()> {
-        check_count(
-            name,
-            self.find_user_topic(name)?.partitions.len() as i32,
-            total,
-        )?;
-        self.add_partitions(name, total);
+        let present = &self.find_user_topic(name)?.partitions;
+        let replicas = present[0].replicas.len() as i32;
+        check_count(name, present.len() as i32, total)?;
+        self.add_partitions(name, total, replicas);
         Ok(())
     }
 
@@ -110,7 +103,7 @@ impl Model {
     }
 
     /// Brings a topic, new or not, up to `total` partitions.
-    pub(super) fn add_partitions(&mut self, name: &str, total: i32) {
+    pub(crate) fn add_partitions(&mut self, name: &str, total: i32, replicas: i32) -> &mut Topic {
         // Kafka reserves the lowest ids.
         let id = TopicId((1 << 126 | self.fresh_id() as u128).to_be_bytes());
         let new = || Topic {
@@ -118,14 +111,11 @@ impl Model {
             partitions: Vec::new(),
             configs: BTreeMap::new(),
         };
-        let partitions = &mut self
-            .topics
-            .entry(name.to_owned())
-            .or_insert_with(new)
-            .partitions;
+        let topic = self.topics.entry(name.to_owned()).or_insert_with(new);
+        let partitions = &mut topic.partitions;
         let brokers = self.brokers.len() as i32;
         for index in partitions.len() as i32..total {
-            let replicas: Vec<_> = (0..self.replicas)
+            let replicas: Vec<_> = (0..replicas)
                 .map(|n| BrokerId((index + n) % brokers))
                 .collect();
             let leader = replicas
@@ -141,6 +131,7 @@ impl Model {
                 producers,
             });
         }
+        topic
     }
 
     /// The name of the topic that a request means: newer versions give an id instead.
@@ -174,13 +165,22 @@ impl Model {
     }
 
     fn find_user_topic(&mut self, name: &str) -> io::Result<&mut Topic> {
-        if name == OFFSETS_TOPIC {
-            return Err(invalid(format!(
-                "{OFFSETS_TOPIC} cannot be grown or deleted"
-            )));
+        if [OFFSETS_TOPIC, STATE_TOPIC].contains(&name) {
+            return Err(invalid(format!("{name} cannot be grown or deleted")));
         }
         self.find_topic(name)
     }
+}
+
+/// Only the settings that take effect are checked.
+pub(crate) fn check_config(name: &str, value: &str) -> io::Result<()> {
+    let is_limit = matches!(name, "max.message.bytes" | "min.insync.replicas");
+    if is_limit && value.parse::<usize>().is_err() {
+        return Err(invalid(format!(
+            "{name} must be a whole number, not {value:?}"
+        )));
+    }
+    Ok(())
 }
 
 fn check_count(topic: &str, least: i32, count: i32) -> io::Result<()> {

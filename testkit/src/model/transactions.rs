@@ -38,7 +38,7 @@ impl Model {
     /// Its topic is created on first use, as in Kafka.
     pub(crate) fn transaction_coordinator(&mut self, id: &str) -> Option<BrokerId> {
         if !self.topics.contains_key(STATE_TOPIC) {
-            self.add_partitions(STATE_TOPIC, OFFSETS_PARTITIONS);
+            self.add_partitions(STATE_TOPIC, OFFSETS_PARTITIONS, self.replicas);
         }
         self.partition(STATE_TOPIC, offsets_partition(id))
             .ok()?

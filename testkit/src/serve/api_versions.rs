@@ -25,21 +25,27 @@ impl Serve for ApiVersionsRequest {
             },
             None => ApiVersionsResponse {
                 api_keys: advertised(call.release).collect(),
-                finalized_features: Vec::from_iter(transaction_version(model, call)),
+                finalized_features: features(model, call),
                 ..Default::default()
             },
         })
     }
 }
 
-/// A feature is finalized for the whole cluster, and only once every broker has it.
-fn transaction_version(model: &Model, call: &Call) -> Option<FinalizedFeature> {
-    let is_upgraded = model.brokers.iter().all(|b| b.release >= Release::V4_4);
-    (is_upgraded && call.version >= 3).then(|| FinalizedFeature {
-        name: "transaction.version".into(),
-        max_version_level: 2,
-        min_version_level: 2,
-    })
+fn features(model: &Model, call: &Call) -> Vec<FinalizedFeature> {
+    let levels = [
+        ("group.version", model.has_consumer_protocol().into()),
+        ("transaction.version", 2),
+    ];
+    let shown = call.release >= Release::V4_4 && call.version >= 3;
+    let finalized = levels.into_iter().filter(|&(_, level)| shown && level > 0);
+    finalized
+        .map(|(name, level)| FinalizedFeature {
+            name: name.into(),
+            max_version_level: level,
+            min_version_level: level,
+        })
+        .collect()
 }
 
 /// The answer to a version that is too new. Since 2.4 it says which would do.

@@ -11,7 +11,7 @@ use steady_kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsRes
 use super::{Answer, Call, Serve, code_of};
 use crate::model::Model;
 
-const TOPIC: i8 = 2;
+pub(super) const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
 const SET_ON_THE_TOPIC: i8 = 1;

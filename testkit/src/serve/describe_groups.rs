@@ -1,4 +1,4 @@
-//! DescribeGroups. Assignors and assignments are shown only while a group is stable.
+//! DescribeGroups, for classic groups. Assignors and assignments are shown only while a group is stable.
 
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::describe_groups::{Group, Member};
@@ -26,7 +26,11 @@ impl Serve for DescribeGroupsRequest {
 fn describe(model: &mut Model, call: &Call, id: &str) -> Result<Group, ErrorCode> {
     model.script.check(call)?;
     model.check_coordinator(call.broker, id)?;
-    let Some(group) = model.groups.get(id).map(|group| &group.classic) else {
+    let classic = model
+        .groups
+        .get(id)
+        .filter(|group| group.consumer.is_none());
+    let Some(group) = classic.map(|group| &group.classic) else {
         let error_code = if call.version >= 6 {
             ErrorCode::GROUP_ID_NOT_FOUND
         } else {

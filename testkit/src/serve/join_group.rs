@@ -33,6 +33,9 @@ fn join(
     }
 
     let (now, is_new) = (model.now, request.member_id.is_empty());
+    if let Some(group) = model.groups.get_mut(&group_id) {
+        group.turn_classic()?;
+    }
     let id = if is_new {
         model.groups.entry(group_id.clone()).or_default();
         format!("{}-{:08}", call.client_id, model.fresh_id())

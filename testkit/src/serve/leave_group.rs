@@ -1,5 +1,6 @@
 //! LeaveGroup: for one member, or from version 3 for a list with a result each.
 
+use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::leave_group::ResponseMember;
 use steady_kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
@@ -14,8 +15,9 @@ impl Serve for LeaveGroupRequest {
             .check(call)
             .and_then(|()| model.check_coordinator(call.broker, &self.group_id));
         let mut leave = |member_id: &str, instance_id: Option<&str>| {
-            let group = model.membership(call.broker, &self.group_id);
-            code_of(&group.and_then(|group| group.leave(now, member_id, instance_id)))
+            let group = model.groups.get_mut(&self.group_id);
+            let group = group.ok_or(ErrorCode::UNKNOWN_MEMBER_ID);
+            code_of(&group.and_then(|group| group.remove_member(now, member_id, instance_id)))
         };
         let mut response = LeaveGroupResponse::default();
         match reached {

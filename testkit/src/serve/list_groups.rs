@@ -24,11 +24,22 @@ impl Serve for ListGroupsRequest {
             .groups
             .iter()
             .filter(|(id, _)| model.coordinator(id) == Some(call.broker))
-            .map(|(id, group)| Group {
-                group_id: id.clone(),
-                protocol_type: group.classic.protocol_type.clone(),
-                group_state: group.classic.state_name(call.release).to_owned(),
-                group_type: "classic".to_owned(),
+            .map(|(id, group)| {
+                let classic = &group.classic;
+                let (kind, protocol_type, state) = match &group.consumer {
+                    Some(group) => ("consumer", "consumer", group.state_name()),
+                    None => (
+                        "classic",
+                        &*classic.protocol_type,
+                        classic.state_name(call.release),
+                    ),
+                };
+                Group {
+                    group_id: id.clone(),
+                    protocol_type: protocol_type.to_owned(),
+                    group_state: state.to_owned(),
+                    group_type: kind.to_owned(),
+                }
             })
             .filter(|group| {
                 passes(&self.states_filter, &group.group_state)

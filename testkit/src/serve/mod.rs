@@ -3,8 +3,13 @@
 //! To serve another API, implement [`Serve`] for its request, list it in `dispatch`, and give its
 //! versions in `release.rs`.
 
+mod alter_configs;
 mod answer;
 mod api_versions;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
+mod delete_groups;
+mod delete_records;
 mod describe_configs;
 mod describe_groups;
 mod fetch;
@@ -20,7 +25,9 @@ mod offset_commit;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod refusal;
 mod sync_group;
+mod topics;
 mod transactions;
 mod txn_offset_commit;
 
@@ -30,9 +37,10 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use steady_kafka_protocol::frame::{self, RequestHeader};
 use steady_kafka_protocol::messages::*;
-use steady_kafka_protocol::{ApiKey, BrokerId, ErrorCode, Request};
+use steady_kafka_protocol::{ApiKey, BrokerId, Request};
 
 pub(crate) use self::answer::{Answer, Progress, Reply};
+use self::refusal::{Refusal, because, code_of, verdict};
 use crate::fault::Effect;
 use crate::model::Model;
 use crate::{Api, LoggedRequest, Release};
@@ -167,12 +175,20 @@ impl Admitted {
             AddOffsetsToTxnRequest,
             AddPartitionsToTxnRequest,
             ApiVersionsRequest,
+            ConsumerGroupDescribeRequest,
+            ConsumerGroupHeartbeatRequest,
+            CreatePartitionsRequest,
+            CreateTopicsRequest,
+            DeleteGroupsRequest,
+            DeleteRecordsRequest,
+            DeleteTopicsRequest,
             DescribeConfigsRequest,
             DescribeGroupsRequest,
             EndTxnRequest,
             FetchRequest,
             FindCoordinatorRequest,
             HeartbeatRequest,
+            IncrementalAlterConfigsRequest,
             InitProducerIdRequest,
             JoinGroupRequest,
             LeaveGroupRequest,
@@ -251,9 +267,4 @@ impl Call {
             format_args!("{key} v{version} by {client_id:?}, as {release:?}: {why}"),
         );
     }
-}
-
-/// The code that stands for a result on the wire.
-fn code_of<T>(result: &Result<T, ErrorCode>) -> ErrorCode {
-    result.as_ref().err().copied().unwrap_or(ErrorCode::NONE)
 }

@@ -49,8 +49,13 @@ fn check_sender(
         instance_id: request.group_instance_id.as_deref(),
         generation: request.generation_id_or_member_epoch,
     };
+    let partitions = request.topics.iter().flat_map(|topic| {
+        let asked = topic.partitions.iter();
+        asked.filter_map(|ask| model.identify(&topic.name, topic.topic_id, ask.partition_index))
+    });
+    let partitions: Vec<_> = partitions.collect();
     match model.groups.get_mut(&request.group_id) {
-        Some(group) => group.classic.check_commit(model.now, from),
+        Some(group) => group.check_commit(model.now, from, &partitions),
         None if from.generation < 0 => Ok(()),
         None if call.version >= 9 => Err(ErrorCode::GROUP_ID_NOT_FOUND),
         None => Err(ErrorCode::ILLEGAL_GENERATION),

@@ -3,7 +3,7 @@
 
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::offset_fetch::{
-    RequestTopic, ResponseGroup, ResponsePartition, ResponseTopic,
+    RequestGroup, RequestTopic, ResponseGroup, ResponsePartition, ResponseTopic,
 };
 use steady_kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
@@ -23,13 +23,16 @@ impl Serve for OffsetFetchRequest {
             );
         }
         for group in self.groups {
-            let (error_code, topics) = offsets(
-                model,
-                call,
-                &group.group_id,
-                group.topics,
-                self.require_stable,
-            );
+            let (error_code, topics) = match check_reader(model, call, &group) {
+                Ok(()) => offsets(
+                    model,
+                    call,
+                    &group.group_id,
+                    group.topics,
+                    self.require_stable,
+                ),
+                Err(code) => (code, Vec::new()),
+            };
             response.groups.push(ResponseGroup {
                 group_id: group.group_id,
                 topics,
@@ -37,6 +40,18 @@ impl Serve for OffsetFetchRequest {
             });
         }
         Answer::Now(response)
+    }
+}
+
+fn check_reader(model: &Model, call: &Call, asked: &RequestGroup) -> Result<(), ErrorCode> {
+    model.check_coordinator(call.broker, &asked.group_id)?;
+    let group = model.groups.get(&asked.group_id);
+    match group.and_then(|group| group.consumer.as_ref()) {
+        Some(group) if asked.member_id.is_some() || asked.member_epoch >= 0 => group.check_reader(
+            asked.member_id.as_deref().unwrap_or_default(),
+            asked.member_epoch,
+        ),
+        _ => Ok(()),
     }
 }
 

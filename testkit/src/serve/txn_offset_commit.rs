@@ -48,6 +48,11 @@ fn check_sender(
         known.groups.extend(add.then(|| name.clone()));
         known.groups.contains(name)
     })?;
+    let partitions = request.topics.iter().flat_map(|topic| {
+        let asked = topic.partitions.iter();
+        asked.filter_map(|ask| model.identify(&topic.name, topic.topic_id, ask.partition_index))
+    });
+    let partitions: Vec<_> = partitions.collect();
     let group = model.groups.entry(name.clone()).or_default();
     if group.epochs.get(&holder.0) > Some(&holder.1) {
         return Err(ErrorCode::INVALID_PRODUCER_EPOCH);
@@ -60,7 +65,10 @@ fn check_sender(
     if from.generation < 0 && from.member_id.is_empty() {
         return Ok(());
     }
-    match group.classic.check_commit(model.now, from) {
+    match group.check_commit(model.now, from, &partitions) {
+        Err(ErrorCode::STALE_MEMBER_EPOCH) if call.version < 6 => {
+            Err(ErrorCode::ILLEGAL_GENERATION)
+        }
         Err(ErrorCode::REBALANCE_IN_PROGRESS) => Ok(()),
         checked => checked,
     }

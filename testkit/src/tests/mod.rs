@@ -1,5 +1,6 @@
 //! The cluster as a bare connection sees it, on paused time.
 
+mod consumer_groups;
 mod controls;
 mod faults;
 mod groups;

@@ -21,7 +21,7 @@ fn filled(count: usize) -> TestCluster {
 }
 
 async fn member(cluster: &TestCluster, start: Start) -> ConsumerBuilder {
-    Consumer::builder(&cluster.client().await, "g", start).topic("t")
+    super::speak(Consumer::builder(&cluster.client().await, "g", start).topic("t"))
 }
 
 async fn join(cluster: &TestCluster) -> Consumer {
@@ -258,7 +258,8 @@ async fn a_group_without_offsets_can_be_refused() {
         cluster
             .requests()
             .iter()
-            .all(|request| request.api != Api::JOIN_GROUP)
+            .all(|request| ![Api::JOIN_GROUP, Api::CONSUMER_GROUP_HEARTBEAT]
+                .contains(&request.api()))
     );
     cluster.group("g").commit("t", 0, 4);
     let mut consumer = member(&cluster, Start::Committed)
@@ -317,8 +318,9 @@ async fn a_pattern_reads_a_later_topic_from_its_beginning() {
         .topic("not-orders-b", 1)
         .build();
     cluster.partition("orders-a", 0).append(["old"]);
-    let consumer =
-        Consumer::builder(&cluster.client().await, "g", Start::Latest).pattern("orders-.");
+    let consumer = super::speak(
+        Consumer::builder(&cluster.client().await, "g", Start::Latest).pattern("orders-."),
+    );
     let mut consumer = consumer.join().await.unwrap();
     sleep(SECOND).await;
     cluster.partition("not-orders-b", 0).append(["unmatched"]);

@@ -116,6 +116,6 @@ async fn a_dead_offsets_partition_is_found_without_naming_a_group() {
         cluster
             .requests()
             .iter()
-            .all(|request| request.api != Api::FIND_COORDINATOR)
+            .all(|request| request.api() != Api::FIND_COORDINATOR)
     );
 }

@@ -1,6 +1,7 @@
 //! Tests against the embedded cluster, mostly on paused time.
 mod acknowledgement;
 mod admin;
+mod classic;
 mod outages;
 mod pipe;
 mod producer;
@@ -11,3 +12,10 @@ mod rebalance;
 mod runner;
 mod transactions;
 mod witnesses;
+
+use steady_kafka::ConsumerBuilder;
+
+/// Leaves the group protocol to the client, which takes the consumer protocol on 4.4.
+fn speak(member: ConsumerBuilder) -> ConsumerBuilder {
+    member
+}

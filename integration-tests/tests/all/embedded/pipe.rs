@@ -137,6 +137,7 @@ async fn an_idle_pipe_asks_nothing_of_its_coordinator() {
 async fn a_start_at_the_end_does_not_move_on_when_the_first_transaction_fails() {
     let cluster = cluster(Release::V4_4, 1, 10);
     let latest = Consumer::builder(&cluster.client().await, "g", Start::Latest).topic("in");
+
     let mut pipe = Pipe::new(latest.clone(), "x").await.unwrap();
     assert!(timeout(SECOND * 10, pipe.begin()).await.is_err());
     feed(&cluster, 10..20);
@@ -183,12 +184,16 @@ async fn a_member_that_was_replaced_cannot_commit_what_it_had_read() {
         let mut zombie = Pipe::new(input(&cluster).await, "zombie").await.unwrap();
         let mut transaction = zombie.begin().await.unwrap().unwrap();
         fill(&mut transaction, 20, at_once).await.unwrap();
-        for api in [Api::HEARTBEAT, Api::JOIN_GROUP] {
+        for api in [
+            Api::HEARTBEAT,
+            Api::JOIN_GROUP,
+            Api::CONSUMER_GROUP_HEARTBEAT,
+        ] {
             // The same client id would strike the successor too.
             cluster.inject(Fault::lose_request(api).for_client("steady-kafka").always());
         }
         let group = cluster.group("g");
-        group.expel(&group.members()[0].id);
+        group.expel(group.members()[0].id());
         let client = cluster.client_builder().client_id("successor").connect();
         let input = Consumer::builder(&client.await.unwrap(), "g", Start::Earliest).topic("in");
         copy_to_end(input, at_once).await;
@@ -219,7 +224,10 @@ async fn a_pipe_advances_though_every_record_outlasts_the_poll_interval() {
         let cluster = cluster(release, 1, 4);
         let input = input(&cluster).await.max_poll_interval(SECOND * 10);
         assert_eq!(copy_to_end(input, |_| SECOND * 100).await, 0);
-        assert!(count(&cluster, Api::LEAVE_GROUP) > 4);
+        assert!(
+            cluster.group("g").generation() > 8,
+            "it left for each record"
+        );
         assert_exact(&cluster, 0..4);
     }
 }

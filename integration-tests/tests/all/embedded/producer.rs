@@ -46,8 +46,8 @@ pub async fn enqueue_all(producer: &Producer, values: &[String]) -> Vec<Receipt>
 pub fn produced(cluster: &TestCluster) -> Vec<usize> {
     let requests = cluster.requests().into_iter();
     requests
-        .filter(|r| r.api == Api::PRODUCE)
-        .map(|r| r.size)
+        .filter(|r| r.api() == Api::PRODUCE)
+        .map(|r| r.size())
         .collect()
 }
 
@@ -81,20 +81,16 @@ async fn null_and_empty_stay_apart_and_headers_keep_their_order() {
     assert_eq!(producer.send(record).await.unwrap().offset(), Some(1));
     let log = cluster.partition("t", 0).records();
     assert_eq!(
-        (&log[0].key, &log[0].value, log[0].timestamp),
-        (&None, &None, Some(7))
+        (log[0].key(), log[0].value(), log[0].timestamp_millis()),
+        (None, None, Some(7))
     );
     assert_eq!(
-        (&log[1].key, &log[1].value),
-        (&Some("".into()), &Some("".into()))
+        (log[1].key(), log[1].value()),
+        (Some(&b""[..]), Some(&b""[..]))
     );
     assert_eq!(
-        log[1].headers,
-        [
-            ("h".into(), Some("1".into())),
-            ("h".into(), None),
-            ("g".into(), Some("".into()))
-        ]
+        Vec::from_iter(log[1].headers()),
+        [("h", Some(&b"1"[..])), ("h", None), ("g", Some(b""))]
     );
 }
 
@@ -237,7 +233,7 @@ async fn threads_that_fight_over_a_small_budget_each_keep_their_order() {
     for key in 0..8 {
         let own = log
             .iter()
-            .filter(|record| record.key == Some(key.to_string().into()));
+            .filter(|record| record.key() == Some(key.to_string().as_bytes()));
         assert!(own.map(|record| record.text()).eq(numbers(0..2000)));
     }
 }
@@ -521,7 +517,7 @@ async fn an_idle_topic_is_no_longer_asked_about_and_keeps_its_sequence() {
     let producer = producer(&cluster).await;
     let is_asked_about = || {
         let mut requests = cluster.requests().into_iter();
-        requests.rfind(|r| r.api == Api::METADATA).unwrap().size > name.len()
+        requests.rfind(|r| r.api() == Api::METADATA).unwrap().size() > name.len()
     };
     for value in ["a", "b", "c"] {
         producer.send(Record::to(&name).value(value)).await.unwrap();

@@ -61,7 +61,7 @@ async fn lost_and_late_messages_leave_one_copy_in_order() {
             cluster
                 .requests()
                 .iter()
-                .filter(|r| r.api == Api::INIT_PRODUCER_ID)
+                .filter(|r| r.api() == Api::INIT_PRODUCER_ID)
                 .count(),
             1
         );
@@ -496,7 +496,7 @@ async fn storm(seed: u64) -> (Vec<Duration>, u64) {
         cluster
             .requests()
             .iter()
-            .map(|request| request.at)
+            .map(|request| request.at())
             .collect(),
         producer.metrics().batches_retried(),
     )

@@ -36,7 +36,7 @@ fn t0() -> TopicPartition {
 #[tokio::test(start_paused = true)]
 async fn it_starts_at_any_position_and_stops_at_the_end() {
     let cluster = TestCluster::builder().topic("t", 1).build();
-    let stamped = (0..100).map(|n| TestRecord::new(n.to_string()).with_timestamp(1000 + n));
+    let stamped = (0..100).map(|n| TestRecord::new(n.to_string()).with_timestamp_millis(1000 + n));
     cluster.partition("t", 0).append_in_batches(10, stamped);
     let client = cluster.client().await;
     let at = |millis| Position::Time(UNIX_EPOCH + Duration::from_millis(millis));
@@ -190,10 +190,10 @@ async fn an_idle_reader_names_its_partitions_once_and_asks_twice_a_second() {
     let fetches: Vec<_> = cluster
         .requests()
         .into_iter()
-        .filter(|r| r.api == Api::FETCH)
+        .filter(|r| r.api() == Api::FETCH)
         .collect();
     assert!((100..130).contains(&fetches.len()), "{}", fetches.len());
-    assert!(fetches[1..].iter().all(|fetch| fetch.size < 100));
+    assert!(fetches[1..].iter().all(|fetch| fetch.size() < 100));
 }
 
 #[tokio::test(start_paused = true)]

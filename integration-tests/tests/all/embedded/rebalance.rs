@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use steady_kafka::{Assignor, Consumer, ConsumerBuilder, ErrorKind, Event, Start};
+use steady_kafka::{Assignor, Consumer, ConsumerBuilder, ErrorKind, Event, GroupProtocol, Start};
 use steady_kafka_integration_tests::{soon, within};
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
 use tokio::time::sleep;
@@ -10,6 +10,8 @@ use tokio::time::sleep;
 use crate::consuming::*;
 
 const PAUSE: Duration = Duration::from_millis(50);
+/// The first has only the classic group protocol. On the second, members take the consumer protocol.
+const RELEASES: [Release; 2] = [Release::V2_8, Release::V4_4];
 
 fn filled(release: Release, count: usize) -> TestCluster {
     let cluster = TestCluster::builder()
@@ -31,12 +33,11 @@ async fn member(cluster: &TestCluster) -> ConsumerBuilder {
 }
 
 async fn worker(cluster: &TestCluster, assignors: &[Assignor], handled: &Handled) -> Worker {
-    let consumer = member(cluster)
-        .await
-        .assignors(assignors.to_vec())
-        .join()
-        .await
-        .unwrap();
+    let member = match assignors {
+        [] => member(cluster).await,
+        _ => member(cluster).await.assignors(assignors.to_vec()),
+    };
+    let consumer = member.join().await.unwrap();
     Worker::start(consumer, PAUSE, handled)
 }
 
@@ -51,17 +52,26 @@ async fn until(handled: &Handled, count: usize) {
 async fn a_clean_handover_repeats_nothing() {
     use Assignor::*;
     for release in [Release::V0_9, Release::V4_4] {
-        for assignor in [Range, RoundRobin, Sticky, CooperativeSticky] {
+        for assignor in [
+            &[][..],
+            &[Range],
+            &[RoundRobin],
+            &[Sticky],
+            &[CooperativeSticky],
+        ] {
             let (cluster, handled) = (filled(release, 3000), Handled::default());
             let mut workers = Vec::new();
             for mark in [200, 700, 1500] {
-                workers.push(worker(&cluster, &[assignor], &handled).await);
+                workers.push(worker(&cluster, assignor, &handled).await);
                 until(&handled, mark).await;
             }
             assert!(
                 workers.iter().all(|worker| worker.partitions().len() == 2),
                 "{assignor:?}"
             );
+            let protocol = cluster.group("g").protocol();
+            let is_newest = release == Release::V4_4 && assignor.is_empty();
+            assert_eq!(protocol == Some(GroupProtocol::Consumer), is_newest);
             workers.remove(0).stop().await;
             until(&handled, 3000).await;
             for worker in workers {
@@ -90,41 +100,43 @@ async fn a_cooperative_group_that_turns_eager_repeats_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_handover_waits_for_its_announcement_while_kept_partitions_flow_on() {
-    let cluster = filled(Release::V2_8, 60_000);
-    let mut first = member(&cluster)
-        .await
-        .batch_max_records(1)
-        .join()
-        .await
-        .unwrap();
-    let Some(Event::Assigned(assigned)) = first.next_event().await.unwrap() else {
-        panic!()
-    };
-    assert_eq!(assigned.partitions().len(), 6);
-    let second = worker(&cluster, &[], &Handled::default()).await;
-    let (mut revoked, mut after) = (None, 0);
-    while after < 600 {
-        match first.next_event().await.unwrap().unwrap() {
-            Event::Revoked(partitions) => revoked = Some(partitions),
-            Event::Batch(batch) => {
-                if let Some(revoked) = &revoked {
-                    assert!(
-                        revoked
-                            .partitions()
-                            .iter()
-                            .all(|p| p.partition() != batch.partition())
-                    );
-                    after += 1;
+    for release in RELEASES {
+        let cluster = filled(release, 60_000);
+        let mut first = member(&cluster)
+            .await
+            .batch_max_records(1)
+            .join()
+            .await
+            .unwrap();
+        let Some(Event::Assigned(assigned)) = first.next_event().await.unwrap() else {
+            panic!()
+        };
+        assert_eq!(assigned.partitions().len(), 6);
+        let second = worker(&cluster, &[], &Handled::default()).await;
+        let (mut revoked, mut after) = (None, 0);
+        while after < 600 {
+            match first.next_event().await.unwrap().unwrap() {
+                Event::Revoked(partitions) => revoked = Some(partitions),
+                Event::Batch(batch) => {
+                    if let Some(revoked) = &revoked {
+                        assert!(
+                            revoked
+                                .partitions()
+                                .iter()
+                                .all(|p| p.partition() != batch.partition())
+                        );
+                        after += 1;
+                    }
+                    sleep(PAUSE).await;
+                    batch.ack();
                 }
-                sleep(PAUSE).await;
-                batch.ack();
+                other => panic!("{other:?}"),
             }
-            other => panic!("{other:?}"),
         }
+        assert_eq!(second.partitions(), [0; 0]);
+        drop(revoked);
+        soon("the handover", async || second.partitions().len() == 3).await;
     }
-    assert_eq!(second.partitions(), [0; 0]);
-    drop(revoked);
-    soon("the handover", async || second.partitions().len() == 3).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -152,8 +164,10 @@ async fn a_handover_fills_the_hole_below_finished_work() {
 
 #[tokio::test(start_paused = true)]
 async fn a_member_that_is_expelled_or_cut_off_is_told_and_stops_delivering() {
-    for is_cut_off in [false, true] {
-        let cluster = filled(Release::V2_8, 60_000);
+    let heartbeats = [Api::HEARTBEAT, Api::CONSUMER_GROUP_HEARTBEAT];
+    let protocols = RELEASES.into_iter().zip(heartbeats);
+    for ((release, heartbeat), is_cut_off) in protocols.flat_map(|p| [(p, false), (p, true)]) {
+        let cluster = filled(release, 60_000);
         let mut consumer = member(&cluster)
             .await
             .batch_max_records(1)
@@ -163,8 +177,8 @@ async fn a_member_that_is_expelled_or_cut_off_is_told_and_stops_delivering() {
         take(&mut consumer, 1).await;
         let group = cluster.group("g");
         match is_cut_off {
-            true => cluster.inject(Fault::delay_request(Api::HEARTBEAT, 500 * SECOND).times(2)),
-            false => group.expel(&group.members()[0].id),
+            true => cluster.inject(Fault::delay_request(heartbeat, 500 * SECOND).times(2)),
+            false => group.expel(group.members()[0].id()),
         }
         let mut events = Vec::new();
         while events.last() != Some(&"assigned") {
@@ -187,52 +201,57 @@ async fn a_member_that_is_expelled_or_cut_off_is_told_and_stops_delivering() {
 
 #[tokio::test(start_paused = true)]
 async fn the_group_survives_lost_replies_and_a_coordinator_that_dies() {
-    let (cluster, handled) = (filled(Release::V2_8, 3000), Handled::default());
-    for api in [
-        Api::JOIN_GROUP,
-        Api::SYNC_GROUP,
-        Api::HEARTBEAT,
-        Api::OFFSET_COMMIT,
-    ] {
-        cluster.inject(Fault::lose_reply(api).after(1).times(2));
-    }
-    let workers = [
-        worker(&cluster, &[], &handled).await,
-        worker(&cluster, &[], &handled).await,
-    ];
-    until(&handled, 1500).await;
-    cluster
-        .broker(cluster.group("g").offsets_partition().leader().unwrap())
-        .stop();
-    within(600 * SECOND, "the commits", async || {
-        cluster.group("g").committed("t") == [Some(500); 6]
-    })
-    .await;
-    let mut values = sorted(handled.values());
-    values.dedup();
-    assert_eq!(values, numbers(0..3000));
-    for worker in workers {
-        worker.stop().await;
+    for release in RELEASES {
+        let (cluster, handled) = (filled(release, 3000), Handled::default());
+        for api in [
+            Api::JOIN_GROUP,
+            Api::SYNC_GROUP,
+            Api::HEARTBEAT,
+            Api::CONSUMER_GROUP_HEARTBEAT,
+            Api::OFFSET_COMMIT,
+        ] {
+            cluster.inject(Fault::lose_reply(api).after(1).times(2));
+        }
+        let workers = [
+            worker(&cluster, &[], &handled).await,
+            worker(&cluster, &[], &handled).await,
+        ];
+        until(&handled, 1500).await;
+        cluster
+            .broker(cluster.group("g").offsets_partition().leader().unwrap())
+            .stop();
+        within(600 * SECOND, "the commits", async || {
+            cluster.group("g").committed("t") == [Some(500); 6]
+        })
+        .await;
+        let mut values = sorted(handled.values());
+        values.dedup();
+        assert_eq!(values, numbers(0..3000));
+        for worker in workers {
+            worker.stop().await;
+        }
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn stopping_at_the_end_waits_for_the_other_members_partitions() {
-    let (cluster, handled) = (filled(Release::V2_8, 600), Handled::default());
-    let slow = Worker::start(
-        member(&cluster).await.join().await.unwrap(),
-        SECOND,
-        &handled,
-    );
-    let mut quick = member(&cluster).await.stop_at_end().join().await.unwrap();
-    while let Some(delivery) = quick.recv().await.unwrap() {
-        handled.push(text(&delivery));
-        delivery.ack();
+    for release in RELEASES {
+        let (cluster, handled) = (filled(release, 600), Handled::default());
+        let slow = Worker::start(
+            member(&cluster).await.join().await.unwrap(),
+            SECOND,
+            &handled,
+        );
+        let mut quick = member(&cluster).await.stop_at_end().join().await.unwrap();
+        while let Some(delivery) = quick.recv().await.unwrap() {
+            handled.push(text(&delivery));
+            delivery.ack();
+        }
+        assert_eq!(cluster.group("g").committed("t"), [Some(100); 6]);
+        quick.close(DEADLINE).await.unwrap();
+        slow.stop().await;
+        assert_eq!(sorted(handled.values()), numbers(0..600));
     }
-    assert_eq!(cluster.group("g").committed("t"), [Some(100); 6]);
-    quick.close(DEADLINE).await.unwrap();
-    slow.stop().await;
-    assert_eq!(sorted(handled.values()), numbers(0..600));
 }
 
 #[tokio::test(start_paused = true)]
@@ -244,9 +263,7 @@ async fn what_an_old_broker_cannot_give_a_member_is_a_fatal_error() {
             ErrorKind::Unsupported,
         ),
         (
-            member(&cluster)
-                .await
-                .protocol(steady_kafka::GroupProtocol::Consumer),
+            member(&cluster).await.protocol(GroupProtocol::Consumer),
             ErrorKind::Unsupported,
         ),
         (

@@ -25,7 +25,7 @@ fn holding(count: usize, keys: usize, partitions: i32) -> TestCluster {
 }
 
 async fn member(cluster: &TestCluster) -> ConsumerBuilder {
-    Consumer::builder(&cluster.client().await, "g", Start::Earliest).topic("t")
+    super::speak(Consumer::builder(&cluster.client().await, "g", Start::Earliest).topic("t"))
 }
 
 async fn runner(cluster: &TestCluster) -> Runner {
@@ -288,7 +288,7 @@ async fn errors_panics_and_timeouts_become_dead_letters_with_their_origin() {
     let record = |n: i64| {
         TestRecord::new(n.to_string())
             .with_header("trace", "abc")
-            .with_timestamp(n + 1)
+            .with_timestamp_millis(n + 1)
     };
     cluster.partition("t", 0).append((0..4).map(record));
     let runner = runner(&cluster)
@@ -312,13 +312,10 @@ async fn errors_panics_and_timeouts_become_dead_letters_with_their_origin() {
     let letters = cluster.topic("dead").records();
     assert_eq!(letters.len(), ends.len());
     for (n, (letter, (attempts, reason, error))) in letters.iter().zip(ends).enumerate() {
-        assert_eq!((&letter.key, letter.text()), (&None, n.to_string()));
-        let headers = letter.headers.iter().map(|(name, value)| {
-            format!(
-                "{name}={}",
-                str::from_utf8(value.as_ref().unwrap()).unwrap()
-            )
-        });
+        assert_eq!((letter.key(), letter.text()), (None, n.to_string()));
+        let headers = letter
+            .headers()
+            .map(|(name, value)| format!("{name}={}", str::from_utf8(value.unwrap()).unwrap()));
         let expected = format!(
             "trace=abc,dead-letter.topic=t,dead-letter.partition=0,dead-letter.offset={n},\
              dead-letter.timestamp={},dead-letter.group=g,dead-letter.attempts={attempts},\
@@ -418,7 +415,7 @@ async fn work_finished_while_the_partition_was_lost_is_not_repeated() {
     );
     done.reaches(4).await;
     let group = cluster.group("g");
-    group.expel(&group.members()[0].id);
+    group.expel(group.members()[0].id());
     ended(running).await.unwrap();
     done.assert_once_each_in_key_order(12, 2);
 }

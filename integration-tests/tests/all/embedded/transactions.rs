@@ -44,7 +44,7 @@ pub fn is_open(cluster: &TestCluster, topic: &str) -> bool {
 }
 
 pub fn count(cluster: &TestCluster, api: Api) -> usize {
-    cluster.requests().iter().filter(|r| r.api == api).count()
+    cluster.requests().iter().filter(|r| r.api() == api).count()
 }
 
 #[tokio::test(start_paused = true)]

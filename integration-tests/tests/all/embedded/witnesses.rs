@@ -72,7 +72,7 @@ async fn keys_headers_timestamps_and_tombstones_reach_kcat() {
     cluster.partition("t", 0).append([TestRecord::default()
         .with_key("k")
         .with_header("h", "1")
-        .with_timestamp(7)]);
+        .with_timestamp_millis(7)]);
     let expected = KcatRecord {
         partition: 0,
         offset: 0,

@@ -38,7 +38,7 @@ impl Classic {
     }
 
     /// The coordinator has changed. The next one knows the members and gives each a fresh session.
-    pub(in crate::model) fn hand_over(&mut self, now: Instant, has_coordinator: bool) {
+    pub(super) fn hand_over(&mut self, now: Instant, has_coordinator: bool) {
         self.orphaned = !has_coordinator;
         self.invited.clear();
         for member in &mut self.members {

@@ -5,3 +5,5 @@ mod old_broker;
 mod slow_handler;
 mod slow_link;
 mod stall;
+
+use super::speak;

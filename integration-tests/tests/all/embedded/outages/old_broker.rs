@@ -79,5 +79,5 @@ async fn a_probe_that_goes_unanswered_proves_nothing() {
         .send(Record::to("t").value("v").header("needs", "0.11"))
         .await
         .unwrap();
-    assert_eq!(cluster.topic("t").records()[0].headers.len(), 1);
+    assert_eq!(cluster.topic("t").records()[0].headers().len(), 1);
 }

@@ -117,35 +117,39 @@ async fn slow_members_that_come_and_go_repeat_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_handler_that_never_returns_is_named_and_another_member_takes_over() {
-    let (cluster, handled) = (filled(Release::V4_4, 1, 20), Handled::default());
-    let mut stuck = join(&cluster).await;
-    take(&mut stuck, 7).await;
-    let _held = stuck.recv().await.unwrap();
-    let problem = problem(&stuck.control(), ProblemKind::HandlerStuck).await;
-    assert!(
-        problem.to_string().contains("t partition 0 offset 7"),
-        "{problem}"
-    );
-    assert!(problem.restart_may_help() && problem.age() >= 299 * SECOND);
-    soon("it to leave", async || {
-        cluster.group("g").members().is_empty()
-    })
-    .await;
-    let _other = Worker::start(join(&cluster).await, SECOND, &handled);
-    soon("the rest", async || handled.values() == numbers(7..20)).await;
+    for release in [Release::V2_8, Release::V4_4] {
+        let (cluster, handled) = (filled(release, 1, 20), Handled::default());
+        let mut stuck = join(&cluster).await;
+        take(&mut stuck, 7).await;
+        let _held = stuck.recv().await.unwrap();
+        let problem = problem(&stuck.control(), ProblemKind::HandlerStuck).await;
+        assert!(
+            problem.to_string().contains("t partition 0 offset 7"),
+            "{problem}"
+        );
+        assert!(problem.restart_may_help() && problem.age() >= 299 * SECOND);
+        soon("it to leave", async || {
+            cluster.group("g").members().is_empty()
+        })
+        .await;
+        let _other = Worker::start(join(&cluster).await, SECOND, &handled);
+        soon("the rest", async || handled.values() == numbers(7..20)).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_member_that_stops_receiving_steps_aside_until_it_asks_again() {
-    let cluster = filled(Release::V4_4, 1, 20);
-    let mut consumer = join(&cluster).await;
-    take(&mut consumer, 7).await;
-    problem(&consumer.control(), ProblemKind::NotReceiving).await;
-    soon("it to leave", async || {
-        cluster.group("g").members().is_empty()
-    })
-    .await;
-    assert_eq!(take(&mut consumer, 13).await, numbers(7..20));
+    for release in [Release::V2_8, Release::V4_4] {
+        let cluster = filled(release, 1, 20);
+        let mut consumer = join(&cluster).await;
+        take(&mut consumer, 7).await;
+        problem(&consumer.control(), ProblemKind::NotReceiving).await;
+        soon("it to leave", async || {
+            cluster.group("g").members().is_empty()
+        })
+        .await;
+        assert_eq!(take(&mut consumer, 13).await, numbers(7..20));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -175,11 +179,13 @@ async fn a_group_advances_even_when_every_record_outlasts_the_poll_interval() {
 
 #[tokio::test(start_paused = true)]
 async fn a_job_that_outlasts_the_poll_interval_and_then_closes_is_committed() {
-    let cluster = filled(Release::V4_4, 1, 5);
-    let mut consumer = join(&cluster).await;
-    let delivery = consumer.recv().await.unwrap().unwrap();
-    sleep(400 * SECOND).await;
-    delivery.ack();
-    consumer.close(DEADLINE).await.unwrap();
-    assert_eq!(committed(&cluster), 1);
+    for release in [Release::V2_8, Release::V4_4] {
+        let cluster = filled(release, 1, 5);
+        let mut consumer = join(&cluster).await;
+        let delivery = consumer.recv().await.unwrap().unwrap();
+        sleep(400 * SECOND).await;
+        delivery.ack();
+        consumer.close(DEADLINE).await.unwrap();
+        assert_eq!(committed(&cluster), 1);
+    }
 }

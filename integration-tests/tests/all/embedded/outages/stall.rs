@@ -1,16 +1,11 @@
 //! No way of being stuck is silent.
 
 use steady_kafka::{Consumer, ConsumerBuilder, ErrorKind, PartitionState, ProblemKind, Start};
+use steady_kafka_testkit::code::*;
 use steady_kafka_testkit::{Api, Fault, TestCluster};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::consuming::*;
-
-const COORDINATOR_LOAD_IN_PROGRESS: i16 = 14;
-const REBALANCE_IN_PROGRESS: i16 = 27;
-const TOPIC_AUTHORIZATION_FAILED: i16 = 29;
-const GROUP_AUTHORIZATION_FAILED: i16 = 30;
-const UNKNOWN_SERVER_ERROR: i16 = -1;
 
 fn cluster() -> TestCluster {
     let cluster = TestCluster::builder()
@@ -24,9 +19,7 @@ fn cluster() -> TestCluster {
 
 async fn member(cluster: &TestCluster) -> ConsumerBuilder {
     let builder = Consumer::builder(&cluster.client().await, "g", Start::Earliest);
-    builder
-        .topic("t")
-        .protocol(steady_kafka::GroupProtocol::Classic)
+    super::speak(builder).topic("t")
 }
 
 /// Breaks a working consumer, and returns the stall error. Then mends it, and sees it go on.
@@ -107,7 +100,12 @@ async fn a_coordinator_that_goes_later_is_named_too() {
 #[tokio::test(start_paused = true)]
 async fn a_coordinator_that_never_finishes_loading_is_named() {
     let harm = |cluster: &TestCluster| {
-        for api in [Api::HEARTBEAT, Api::JOIN_GROUP, Api::OFFSET_COMMIT] {
+        for api in [
+            Api::HEARTBEAT,
+            Api::JOIN_GROUP,
+            Api::CONSUMER_GROUP_HEARTBEAT,
+            Api::OFFSET_COMMIT,
+        ] {
             always(api, COORDINATOR_LOAD_IN_PROGRESS)(cluster);
         }
     };
@@ -154,7 +152,11 @@ async fn denials_are_named() {
             .contains("t partition 0")
     );
     let group = |cluster: &TestCluster| {
-        for api in [Api::HEARTBEAT, Api::JOIN_GROUP] {
+        for api in [
+            Api::HEARTBEAT,
+            Api::JOIN_GROUP,
+            Api::CONSUMER_GROUP_HEARTBEAT,
+        ] {
             always(api, GROUP_AUTHORIZATION_FAILED)(cluster);
         }
     };
@@ -180,6 +182,7 @@ async fn a_rebalance_that_does_not_end_is_an_error_past_the_rebalance_timeout() 
     let harm = |cluster: &TestCluster| {
         always(Api::HEARTBEAT, REBALANCE_IN_PROGRESS)(cluster);
         always(Api::SYNC_GROUP, REBALANCE_IN_PROGRESS)(cluster);
+        always(Api::CONSUMER_GROUP_HEARTBEAT, FENCED_MEMBER_EPOCH)(cluster);
     };
     let error = stall(ProblemKind::RebalanceStuck, harm, |_| {}).await;
     assert!(
@@ -245,7 +248,6 @@ async fn an_idle_topic_a_spare_member_and_a_throttled_one_are_healthy() {
 
 #[tokio::test(start_paused = true)]
 async fn a_broker_that_is_wrong_about_the_coordinator_is_not_the_only_one_asked() {
-    const COORDINATOR_NOT_AVAILABLE: i16 = 15;
     for informed in 0..3 {
         let cluster = cluster();
         for broker in (0..3).filter(|&broker| broker != informed) {

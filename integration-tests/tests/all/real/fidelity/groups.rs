@@ -63,7 +63,10 @@ pub async fn script(side: &mut Side) {
             side.beat(one, generation).await == ErrorCode::REBALANCE_IN_PROGRESS
         })
         .await;
-        (side.store(one, generation).await, side.join(one).await)
+        (
+            side.store_at(one, generation, 0).await,
+            side.join(one).await,
+        )
     };
     let (second, (last_commit, first)) = tokio::join!(side.join(""), rejoin);
     let (two, generation) = (second.member_id.as_str(), first.generation_id);
@@ -177,8 +180,9 @@ impl Side {
         );
     }
 
-    async fn store(&self, member_id: &str, generation: i32) -> ErrorCode {
+    pub async fn store_at(&self, member_id: &str, generation: i32, partition: i32) -> ErrorCode {
         let partitions = vec![offset_commit::RequestPartition {
+            partition_index: partition,
             committed_offset: 2,
             committed_metadata: Some("note".to_owned()),
             ..Default::default()
@@ -200,7 +204,7 @@ impl Side {
     async fn commit(&mut self, who: &str, member_id: &str, generation: i32) {
         self.note(
             &format!("commit, {who}"),
-            self.store(member_id, generation).await,
+            self.store_at(member_id, generation, 0).await,
         );
     }
 
@@ -226,7 +230,7 @@ impl Side {
         self.note(&format!("leave, {who}"), (response.error_code, each));
     }
 
-    async fn describe(&mut self, when: &str) {
+    pub async fn describe(&mut self, when: &str) {
         self.note(&format!("describe, {when}"), self.description().await);
     }
 

@@ -3,6 +3,8 @@
 //! Each script talks to a real broker and to an embedded one, in the newest versions that they
 //! speak, and notes what it is told. The two sets of notes must be equal.
 
+mod admin;
+mod consumer_groups;
 mod groups;
 mod logs;
 mod transactions;
@@ -91,6 +93,8 @@ impl Side {
         logs::script(&mut self).await;
         groups::script(&mut self).await;
         transactions::script(&mut self).await;
+        consumer_groups::script(&mut self).await;
+        admin::script(&mut self).await;
         self.notes
     }
 }

@@ -8,7 +8,7 @@ use steady_kafka_protocol::{ErrorCode, ProducerEpoch, ProducerId};
 
 use super::Side;
 
-type Holder = (ProducerId, ProducerEpoch);
+pub type Holder = (ProducerId, ProducerEpoch);
 
 pub async fn script(side: &mut Side) {
     if side.version < V0_11 {
@@ -41,7 +41,7 @@ pub async fn script(side: &mut Side) {
 }
 
 /// A real coordinator takes a moment to load, and to write its markers.
-async fn settled<T>(ask: impl AsyncFn() -> (ErrorCode, T)) -> (ErrorCode, T) {
+pub async fn settled<T>(ask: impl AsyncFn() -> (ErrorCode, T)) -> (ErrorCode, T) {
     let asking = async {
         loop {
             match ask().await {
@@ -55,7 +55,7 @@ async fn settled<T>(ask: impl AsyncFn() -> (ErrorCode, T)) -> (ErrorCode, T) {
     in_time("the coordinator", asking).await
 }
 
-async fn init(side: &mut Side, (producer_id, producer_epoch): Holder) -> Holder {
+pub async fn init(side: &mut Side, (producer_id, producer_epoch): Holder) -> Holder {
     let request = InitProducerIdRequest {
         transactional_id: Some(side.group.clone()),
         transaction_timeout_ms: 600_000,

@@ -1,0 +1,16 @@
+//! The tests of a member's life once more, under the classic group protocol.
+
+#![allow(clippy::duplicate_mod)]
+
+#[path = "acknowledgement.rs"]
+mod acknowledgement;
+#[path = "runner.rs"]
+mod runner;
+#[path = "outages/stall.rs"]
+mod stall;
+
+use steady_kafka::{ConsumerBuilder, GroupProtocol};
+
+fn speak(member: ConsumerBuilder) -> ConsumerBuilder {
+    member.protocol(GroupProtocol::Classic)
+}
