@@ -145,7 +145,8 @@ impl Consumer {
         standing.wants_metadata = self.pursued != self.assigned;
         if standing.wants_metadata || self.epoch == JOIN {
             standing.unsettled_since.get_or_insert(now);
-        } else {
+        } else if standing.trouble.is_none() {
+            // Settling ends the back-off, which must go on growing while heartbeats are refused.
             standing.settle();
         }
     }
