@@ -99,16 +99,37 @@ impl LoggedRequest {
 
 /// An offset that became a group's committed one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct LoggedCommit {
+    pub(crate) at: Duration,
+    pub(crate) group: String,
+    pub(crate) topic: String,
+    pub(crate) partition: i32,
+    pub(crate) offset: i64,
+}
+
+impl LoggedCommit {
     /// When it took effect, counted from the cluster's start.
-    pub at: Duration,
+    pub fn at(&self) -> Duration {
+        self.at
+    }
+
     /// The group's id.
-    pub group: String,
+    pub fn group(&self) -> &str {
+        &self.group
+    }
+
     /// The topic.
-    pub topic: String,
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
     /// The partition.
-    pub partition: i32,
+    pub fn partition(&self) -> i32 {
+        self.partition
+    }
+
     /// The offset of the next record to handle.
-    pub offset: i64,
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
 }

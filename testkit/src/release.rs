@@ -18,8 +18,8 @@ pub enum Release {
     V0_11,
     /// 2.8. Flexible versions, fetch sessions and leader epochs.
     V2_8,
-    /// 4.4. Topic ids, transaction version 2, none of the oldest versions, and the consumer group
-    /// protocol if every broker is of this release.
+    /// 4.4. Topic ids, and none of the oldest versions. Once every broker is of this release, also
+    /// transaction version 2 and the consumer group protocol.
     #[default]
     V4_4,
 }

@@ -15,16 +15,14 @@ pub(super) fn capture(history: History) -> DefaultGuard {
 }
 
 pub(super) fn of_request(request: LoggedRequest) -> Entry {
-    let LoggedRequest {
-        at,
-        broker,
-        connection,
-        client_id,
-        api,
-        version,
-        size,
-        ..
-    } = request;
+    let (client_id, broker, connection) =
+        (request.client_id(), request.broker(), request.connection());
+    let (at, api, version, size) = (
+        request.at(),
+        request.api(),
+        request.version(),
+        request.size(),
+    );
     let line =
         format!("{client_id} -> broker {broker} #{connection}: {api} v{version}, {size} bytes");
     Entry {

@@ -156,16 +156,16 @@ fn read(cluster: &TestCluster, scenario: &Scenario) -> Aftermath {
     let mut aftermath = Aftermath::default();
     for (topic, index) in scenario.partitions() {
         for record in cluster.partition(topic.name(), index).committed_records() {
-            let value = record.value.unwrap_or_default();
-            aftermath.add(((topic, index), record.offset), &value);
+            let value = record.value().unwrap_or_default();
+            aftermath.add(((topic, index), record.offset()), value);
         }
     }
     let commits = cluster.commits().into_iter().filter_map(|commit| {
         Some(Commit {
-            at: commit.at,
-            group: Group::named(&commit.group)?,
-            partition: (Topic::named(&commit.topic)?, commit.partition),
-            offset: commit.offset,
+            at: commit.at(),
+            group: Group::named(commit.group())?,
+            partition: (Topic::named(commit.topic())?, commit.partition()),
+            offset: commit.offset(),
         })
     });
     aftermath.commits.extend(commits);

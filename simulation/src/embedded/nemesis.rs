@@ -162,8 +162,8 @@ impl<'a> Nemesis<'a> {
             Kind::Expel => {
                 let group = cluster.group(pick(&mut self.rng, &Group::ALL).name());
                 if let Some(member) = self.rng.choice(group.members()) {
-                    self.note("expel_member", member.client_id);
-                    group.expel(&member.id);
+                    self.note("expel_member", member.client_id().to_owned());
+                    group.expel(member.id());
                 }
             }
             Kind::EvictSessions if is_used && plan.members + plan.pipes > 0 => {
@@ -218,10 +218,10 @@ impl<'a> Nemesis<'a> {
         }
         partition.truncate((partition.end_offset() - self.rng.i64(1..10)).max(0));
         let end = partition.end_offset();
-        let lost = before.iter().filter(|record| record.offset >= end);
+        let lost = before.iter().filter(|record| record.offset() >= end);
         let lost = lost.filter_map(|record| {
-            let id = payload::id(record.value.as_deref()?)?;
-            Some((((Topic::Plain, index), record.offset), id))
+            let id = payload::id(record.value()?)?;
+            Some((((Topic::Plain, index), record.offset()), id))
         });
         self.history
             .record(Actor::NEMESIS, Event::Truncated(lost.collect()));

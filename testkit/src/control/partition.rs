@@ -72,7 +72,7 @@ impl<'a> PartitionControl<'a> {
     /// The records that a reader of committed ones gets.
     #[track_caller]
     pub fn committed_records(&self) -> Vec<TestRecord> {
-        self.look(|partition| partition.log.committed_records().collect())
+        self.look(|partition| partition.log.committed_records(0).collect())
     }
 
     /// The values of [`records`](Self::records) as text.

@@ -33,13 +33,11 @@ impl Serve for ApiVersionsRequest {
 }
 
 fn features(model: &Model, call: &Call) -> Vec<FinalizedFeature> {
-    let levels = [
-        ("group.version", model.has_consumer_protocol().into()),
-        ("transaction.version", 2),
-    ];
-    let shown = call.release >= Release::V4_4 && call.version >= 3;
-    let finalized = levels.into_iter().filter(|&(_, level)| shown && level > 0);
-    finalized
+    let shown = model.has_new_features() && call.version >= 3;
+    let levels = [("group.version", 1), ("transaction.version", 2)];
+    levels
+        .into_iter()
+        .filter(|_| shown)
         .map(|(name, level)| FinalizedFeature {
             name: name.into(),
             max_version_level: level,

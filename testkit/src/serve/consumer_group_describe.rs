@@ -32,7 +32,7 @@ impl Serve for ConsumerGroupDescribeRequest {
 
 fn describe(model: &mut Model, call: &Call, id: &str) -> Result<Group, ErrorCode> {
     model.script.check(call)?;
-    if !model.has_consumer_protocol() {
+    if !model.has_new_features() {
         return Err(ErrorCode::UNSUPPORTED_VERSION);
     }
     model.check_coordinator(call.broker, id)?;

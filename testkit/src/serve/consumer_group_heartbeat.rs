@@ -77,7 +77,7 @@ fn hear(
     mut request: ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, ErrorCode> {
     model.script.check(call)?;
-    if !model.has_consumer_protocol() {
+    if !model.has_new_features() {
         return Err(ErrorCode::UNSUPPORTED_VERSION);
     }
     let assignor = request.server_assignor.as_deref();

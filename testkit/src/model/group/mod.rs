@@ -140,7 +140,7 @@ pub(crate) fn offsets_partition(group: &str) -> i32 {
 
 impl Model {
     /// A feature is switched on for a whole cluster, once its last broker can serve it.
-    pub(crate) fn has_consumer_protocol(&self) -> bool {
+    pub(crate) fn has_new_features(&self) -> bool {
         self.brokers
             .iter()
             .all(|broker| broker.release >= Release::V4_4)
