@@ -24,8 +24,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let (enriched, invalid) = (format!("{topic}.enriched"), format!("{topic}.invalid"));
     let mut sigterm = signal(SignalKind::terminate())?;
     let kafka = Client::builder().env("KAFKA")?.connect().await?;
-    let input = Consumer::builder(&kafka, "enricher", Start::Earliest).topic(topic.as_str());
-    let mut pipe = Pipe::new(input, id.as_str()).await?;
+    let input = Consumer::builder(&kafka, "enricher", Start::Earliest).topic(topic);
+    let mut pipe = Pipe::new(input, id).await?;
 
     let control = pipe.control();
     tokio::spawn(async move {

@@ -27,7 +27,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let listener = TcpListener::bind(("127.0.0.1", port.parse()?)).await?;
     let kafka = Client::builder().env("KAFKA")?.connect().await?;
     let builder = Consumer::builder(&kafka, "billing", Start::Earliest);
-    let consumer = builder.topic(topic.as_str()).join().await?;
+    let consumer = builder.topic(topic).join().await?;
 
     let (control, mut sigterm) = (consumer.control(), signal(SignalKind::terminate())?);
     tokio::spawn(async move {

@@ -31,7 +31,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let kafka = Client::builder().env("KAFKA")?.connect().await?;
     let mut consumer = Consumer::builder(&kafka, "sqlite-sink", Start::Earliest)
-        .topic(topic.as_str())
+        .topic(topic)
         .external_offsets()
         .join()
         .await?;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use steady_kafka::admin::{NewTopic, OffsetAt, TopicPartition};
+use steady_kafka::TopicPartition;
+use steady_kafka::admin::{NewTopic, OffsetAt};
 
 use crate::broker::Broker;
 use crate::workload::Workload;

@@ -27,10 +27,13 @@ pub use config::{Assignor, Compression, GroupProtocol, Isolation, Property};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use health::{LinkHealth, Problem, ProblemKind};
 pub use producer::{
-    GroupOffsets, Guarantee, Guarantees, Partitioner, Partitioning, Producer, ProducerBuilder,
-    ProducerMetrics, Receipt, Record, Stored, Transaction, TransactionalProducer,
+    GroupOffsets, Guarantee, Guarantees, PartitionContext, Partitioner, Partitioning, Producer,
+    ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored, Transaction,
+    TransactionalProducer,
 };
-pub use sasl::{BearerToken, Credentials, Oidc, Sasl, SaslExchange, SaslMechanism};
+pub use sasl::{
+    BearerToken, BoxFuture, Credentials, LoginContext, Oidc, Sasl, SaslExchange, SaslMechanism,
+};
 pub use tls::Tls;
 pub use topic_partition::TopicPartition;
 

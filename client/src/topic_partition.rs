@@ -8,12 +8,9 @@ use crate::cluster::View;
 
 /// One partition of one topic. Ordered by topic, then by index.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub struct TopicPartition {
-    #[doc(hidden)]
-    pub topic: Arc<str>,
-    #[doc(hidden)]
-    pub partition: i32,
+    pub(crate) topic: Arc<str>,
+    pub(crate) partition: i32,
 }
 
 impl TopicPartition {
@@ -22,33 +19,46 @@ impl TopicPartition {
         Self::shared(topic.as_ref().into(), partition)
     }
 
-    /// The same, without copying the name.
-    #[doc(hidden)]
-    pub fn shared(topic: Arc<str>, partition: i32) -> Self {
-        Self { topic, partition }
-    }
-
     /// The topic's name.
+    #[inline]
     pub fn topic(&self) -> &str {
         &self.topic
     }
 
     /// The partition's index.
+    #[inline]
     pub fn partition(&self) -> i32 {
         self.partition
     }
+}
+
+/// Makes and takes apart a [`TopicPartition`] without copying its topic's name.
+pub trait SharedName: Sized + Ord {
+    /// Names a partition.
+    fn shared(topic: Arc<str>, partition: i32) -> Self;
+
+    /// The topic's name.
+    fn name(&self) -> &Arc<str>;
 
     /// Every partition of `topics`.
-    #[doc(hidden)]
-    pub fn all_of<'a>(
-        topics: impl IntoIterator<Item = &'a Arc<str>>,
-        view: &View,
-    ) -> BTreeSet<Self> {
+    fn all_of<'a>(topics: impl IntoIterator<Item = &'a Arc<str>>, view: &View) -> BTreeSet<Self> {
         let partitions = |name: &'a Arc<str>| {
             let count = view.topic(name).map_or(0, |t| t.partitions.len() as i32);
             (0..count).map(|index| Self::shared(name.clone(), index))
         };
         topics.into_iter().flat_map(partitions).collect()
+    }
+}
+
+impl SharedName for TopicPartition {
+    #[inline]
+    fn shared(topic: Arc<str>, partition: i32) -> Self {
+        Self { topic, partition }
+    }
+
+    #[inline]
+    fn name(&self) -> &Arc<str> {
+        &self.topic
     }
 }
 

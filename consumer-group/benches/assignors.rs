@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use steady_kafka_client::Assignor;
+use steady_kafka_client::TopicPartition;
 use steady_kafka_client::internal::{Broker, Partition, Topic, View};
-use steady_kafka_consumer_group::TopicPartition;
-use steady_kafka_consumer_group::assignor::{self, Members, Offer};
+use steady_kafka_consumer_group::internal::assignor::{self, Members, Offer};
 use steady_kafka_protocol::messages::join_group;
 use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 

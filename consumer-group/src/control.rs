@@ -42,15 +42,12 @@ impl Control {
 
     /// Its counters and gauges.
     pub fn metrics(&self) -> ConsumerMetrics {
-        let metrics = self.shared.with(|inbox| ConsumerMetrics::of(inbox));
         let published = lock(&self.published);
-        ConsumerMetrics {
-            problems: published
-                .problems(self.patience.standstill, Instant::now())
-                .len(),
-            problems_started: published.board.started(),
-            ..metrics
-        }
+        let problems = published.problems(self.patience.standstill, Instant::now());
+        let started = published.board.started();
+        drop(published);
+        self.shared
+            .with(|inbox| ConsumerMetrics::of(inbox, problems.len(), started))
     }
 
     /// Delivers no more of a partition until it is resumed. The pause outlasts rebalances, and may

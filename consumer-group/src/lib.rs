@@ -2,11 +2,8 @@
 //!
 //! Programs use these types through the `steady-kafka` crate.
 
-// For the benchmark and the tests against Java. Outside the compatibility promise.
-#[doc(hidden)]
-pub mod assignor;
-
 mod alarm;
+mod assignor;
 mod builder;
 mod commit;
 mod consumer;
@@ -32,6 +29,9 @@ mod share;
 mod topic_partition;
 mod trouble;
 
+#[doc(hidden)]
+pub mod internal;
+
 pub use builder::ConsumerBuilder;
 pub use consumer::Consumer;
 pub use control::Control;
@@ -44,7 +44,8 @@ pub use position::{OnGap, Position, Start};
 pub use reader::{Reader, ReaderBuilder};
 pub use runner::{HandlerError, Order, Retry, Runner};
 pub use share::{ShareConsumer, ShareConsumerBuilder, ShareDelivery};
-pub use topic_partition::TopicPartition;
+
+use steady_kafka_client::TopicPartition;
 
 /// The deadline of a shutdown that was given none: inside the 30 s that Kubernetes allows.
 const DEFAULT_SHUTDOWN: std::time::Duration = std::time::Duration::from_secs(25);

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use steady_kafka_client::Record;
 use steady_kafka_protocol::record::{Iter, Located, RecordRef, Records, Span};
 
 use crate::TopicPartition;
@@ -106,6 +107,17 @@ macro_rules! accessors {
         /// The value of the last header with this name, unless that is null.
         pub fn header(&self, name: impl AsRef<[u8]>) -> Option<&$life [u8]> {
             self.headers().filter(|(key, _)| *key == name.as_ref()).last()?.1
+        }
+
+        /// A record for `topic` with its key, value and headers. More can be set on it.
+        ///
+        /// The partition and the timestamp are left to the producer, as for any new record.
+        pub fn to_record<'r>(&'r self, topic: &'r str) -> Record<'r> {
+            let record: RecordRef<'r> = self.parts().1;
+            Record::to(topic)
+                .nullable_key(record.key())
+                .nullable_value(record.value())
+                .headers(record.headers())
         }
     };
 }

@@ -49,6 +49,11 @@ macro_rules! common_options {
             self
         }
 
+        /// Adds several topics.
+        pub fn topics(self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+            topics.into_iter().fold(self, Self::topic)
+        }
+
         /// What to do when the next records no longer exist. The default is to stop.
         pub fn on_gap(mut self, on_gap: crate::OnGap) -> Self {
             self.options.on_gap = on_gap;

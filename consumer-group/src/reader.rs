@@ -158,8 +158,8 @@ impl ReaderBuilder {
 
     /// Where to begin each partition. The default is its beginning, which is also where a
     /// partition that is added later always begins.
-    pub fn from(mut self, position: Position) -> Self {
-        self.from = position;
+    pub fn from(mut self, position: impl Into<Position>) -> Self {
+        self.from = position.into();
         self
     }
 
@@ -185,7 +185,7 @@ impl ReaderBuilder {
         self.options.validate()?;
         self.partitions
             .keys()
-            .try_for_each(|partition| check_topic_name(&partition.topic))?;
+            .try_for_each(|partition| check_topic_name(partition.topic()))?;
         let Self {
             options:
                 Options {

@@ -129,5 +129,5 @@ pub(crate) fn unreadable(
         "{partition} cannot be read at offset {from}: {error}. \
          Nothing was skipped; to give up that batch, seek {past}"
     );
-    Error::new(kind, message).with_partition(&partition.topic, partition.partition)
+    Error::new(kind, message).with_partition(partition.topic(), partition.partition())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use steady_kafka_client::Result;
-use steady_kafka_client::internal::{Cluster, Environment, Interest, View};
+use steady_kafka_client::internal::{Cluster, Environment, Interest, SharedName, View};
 
 use crate::fetch::Cursor;
 use crate::inbox::Inbox;
@@ -31,7 +31,7 @@ impl Roster {
     ) -> Result<Self> {
         let named: BTreeSet<_> = initial
             .keys()
-            .map(|p| &p.topic)
+            .map(|p| p.name())
             .chain(&topics)
             .cloned()
             .collect();
@@ -43,8 +43,8 @@ impl Roster {
         cluster.refreshed().await;
         for name in &named {
             let topic = cluster.wait_for_topic(name).await?;
-            for partition in initial.keys().filter(|partition| partition.topic == *name) {
-                topic.require(partition.partition)?;
+            for partition in initial.keys().filter(|partition| partition.name() == name) {
+                topic.require(partition.partition())?;
             }
             if topics.contains(name) {
                 for index in 0..topic.partitions.len() as i32 {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-pub use steady_kafka_client::TopicPartition;
+use steady_kafka_client::TopicPartition;
+use steady_kafka_client::internal::SharedName;
 
 /// Groups consecutive items of the same topic, as requests list them.
 pub(crate) fn by_topic<'a, T>(
@@ -11,8 +12,8 @@ pub(crate) fn by_topic<'a, T>(
     let mut runs: Vec<(Arc<str>, Vec<T>)> = Vec::new();
     for (at, item) in items {
         match runs.last_mut() {
-            Some((topic, run)) if *topic == at.topic => run.push(item),
-            _ => runs.push((at.topic.clone(), vec![item])),
+            Some((topic, run)) if topic == at.name() => run.push(item),
+            _ => runs.push((at.name().clone(), vec![item])),
         }
     }
     runs

@@ -4,13 +4,17 @@
 
 use futures::FutureExt;
 use libfuzzer_sys::fuzz_target;
-use steady_kafka_client::{Credentials, Sasl, internal};
+use steady_kafka_client::{Credentials, LoginContext, Sasl, internal};
 
 fuzz_target!(|input: (bool, bool, &[u8], &[u8])| {
     let (is_512, is_valid, challenge, verdict) = input;
     let scram = [Sasl::scram_sha_256, Sasl::scram_sha_512][usize::from(is_512)];
     let mechanism = internal::mechanism(&scram(Credentials::new("user", "pencil"))).unwrap();
-    let mut exchange = mechanism.start("host").now_or_never().unwrap().unwrap();
+    let mut exchange = mechanism
+        .start(LoginContext::new("host"))
+        .now_or_never()
+        .unwrap()
+        .unwrap();
     let first = exchange.step(b"").unwrap().unwrap();
 
     // The nonce is random, so the target echoes it. A valid start lets the verdict be reached.

@@ -1,6 +1,6 @@
 //! `steady copy`: a pipe that changes nothing in the records.
 
-use steady_kafka::{Consumer, Ended, Pipe, Record, Start};
+use steady_kafka::{Consumer, Ended, Pipe, Start};
 
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
@@ -70,7 +70,7 @@ impl Args {
         if self.exit_at_end {
             input = input.stop_at_end();
         }
-        Ok(Pipe::new(input, &*self.transactional_id).await?)
+        Ok(Pipe::new(input, &self.transactional_id).await?)
     }
 
     async fn copy(&self, pipe: &mut Pipe) -> steady_kafka::Result<()> {
@@ -78,11 +78,9 @@ impl Args {
         while let Some(mut transaction) = pipe.begin().await? {
             let mut count = 0;
             while let Some(message) = transaction.next().await? {
-                let record = Record::to(&self.to)
-                    .nullable_key(message.key())
-                    .nullable_value(message.value())
-                    .headers(message.headers())
-                    .timestamp(message.timestamp_millis().filter(|millis| *millis >= 0));
+                let record = message
+                    .to_record(&self.to)
+                    .timestamp_millis(message.timestamp_millis().filter(|millis| *millis >= 0));
                 transaction.enqueue(record).await?;
                 count += 1;
             }

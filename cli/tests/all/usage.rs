@@ -88,7 +88,7 @@ async fn a_flag_wins_over_a_variable_and_that_over_a_file() {
         run.fed("x")
             .await
             .expect(0, "line 3: \"a.b\" is not a known property");
-        assert_eq!(cluster.requests().last().unwrap().client_id, winner);
+        assert_eq!(cluster.requests().last().unwrap().client_id(), winner);
     }
 }
 

@@ -7,6 +7,7 @@ use steady_kafka_protocol::{BrokerId, ErrorCode, Request};
 use crate::TopicPartition;
 use crate::error::{Annotate, Error, ErrorKind, Outcome, Result, broker_error};
 use crate::net::{Connection, RequestError};
+use crate::topic_partition::SharedName;
 
 /// How long a broker may work on a change before it has to answer.
 const BROKER_TIMEOUT: Duration = Duration::from_secs(20);

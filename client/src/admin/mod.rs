@@ -44,7 +44,6 @@ pub use transactions::TransactionInfo;
 pub use users::{Scram, UserInfo};
 
 use crate::Client;
-pub use crate::TopicPartition;
 use crate::cluster::Cluster;
 use crate::net::{Lane, Pool};
 

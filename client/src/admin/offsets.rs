@@ -25,12 +25,12 @@ const END: i64 = -1;
 #[non_exhaustive]
 pub enum OffsetAt {
     /// The first offset that is kept.
-    Start,
+    Beginning,
     /// The offset after the last replicated record.
     End,
     /// The first record at or after these milliseconds since 1970, or the end if there is none.
     /// Needs Kafka 0.10.1.
-    Time(i64),
+    TimeMillis(i64),
 }
 
 impl Admin {
@@ -40,9 +40,9 @@ impl Admin {
         places: impl IntoIterator<Item = (TopicPartition, OffsetAt)>,
     ) -> Results<TopicPartition, i64> {
         let places = places.into_iter().map(|(at, place)| match place {
-            OffsetAt::Start => (at, START),
+            OffsetAt::Beginning => (at, START),
             OffsetAt::End => (at, END),
-            OffsetAt::Time(millis) => (at, millis.max(0)),
+            OffsetAt::TimeMillis(millis) => (at, millis.max(0)),
         });
         let places = places.collect();
         self.run(LIST, places, Route::leader, list).await

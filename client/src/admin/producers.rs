@@ -21,7 +21,7 @@ facts! {
         /// The sequence number of its last record.
         last_sequence: i32,
         /// The time of its last record, in milliseconds since 1970.
-        last_timestamp: Option<i64>,
+        last_timestamp_millis: Option<i64>,
         /// Where its open transaction begins. Readers of committed records wait there.
         transaction_start: Option<i64>,
     }
@@ -59,7 +59,7 @@ async fn describe(
                 id: producer.producer_id.0,
                 epoch: producer.producer_epoch,
                 last_sequence: producer.last_sequence,
-                last_timestamp: known(producer.last_timestamp),
+                last_timestamp_millis: known(producer.last_timestamp),
                 transaction_start: known(producer.current_txn_start_offset),
             });
             let mut producers: Vec<_> = producers.collect();

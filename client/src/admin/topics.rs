@@ -19,6 +19,7 @@ use super::{Admin, Results};
 use crate::TopicPartition;
 use crate::cluster::{Topic, check_topic_name};
 use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::topic_partition::SharedName;
 
 const CREATE: Operation = Operation::once("create topic", "Create on the topic or the cluster");
 const GROW: Operation = Operation::once("add partitions to topic", "Alter on the topic");

@@ -35,7 +35,7 @@ facts! {
         /// How long a transaction may stay open before the coordinator aborts it.
         timeout: Duration,
         /// When the transaction began, in milliseconds since 1970.
-        started: Option<i64>,
+        started_millis: Option<i64>,
         /// The partitions in the transaction while it is open, sorted.
         partitions: Vec<TopicPartition> => &[TopicPartition],
     }
@@ -99,7 +99,7 @@ async fn describe(call: Call, ids: Vec<(String, ())>) -> Answers<String, Transac
             producer_id: t.producer_id.0,
             producer_epoch: t.producer_epoch.into(),
             timeout: Duration::from_millis(t.transaction_timeout_ms.try_into().unwrap_or(0)),
-            started: known(t.transaction_start_time_ms),
+            started_millis: known(t.transaction_start_time_ms),
             partitions: listed(t.topics, |t| (t.topic, t.partitions)),
         };
         (t.transactional_id, check(t.error_code).map(|()| info))

@@ -84,7 +84,7 @@ pub(super) async fn extents(
     let all_at = |place| Vec::from_iter(partitions.iter().map(|at| (at.clone(), place)));
     let (starts, ends) = tokio::join!(
         biased;
-        admin.list_offsets(all_at(OffsetAt::Start)),
+        admin.list_offsets(all_at(OffsetAt::Beginning)),
         admin.list_offsets(all_at(OffsetAt::End)),
     );
     let extents = starts.all()?.into_iter().zip(ends.all()?.into_values());

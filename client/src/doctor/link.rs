@@ -15,6 +15,7 @@ use super::{Check, Step, Visit};
 use crate::TopicPartition;
 use crate::error::{Annotate, ErrorKind, Result};
 use crate::net::{Broker, Lane};
+use crate::topic_partition::SharedName;
 
 const SIZES: [i32; 5] = [16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20];
 const LONG_ENOUGH: Duration = Duration::from_secs(1);

@@ -8,6 +8,7 @@ use super::{Check, Step, Visit};
 use crate::TopicPartition;
 use crate::cluster::Partition;
 use crate::error::{Annotate, ErrorKind, broker_error};
+use crate::topic_partition::SharedName;
 
 impl Visit {
     fn partitions(&self) -> impl Iterator<Item = (TopicPartition, &Partition)> {

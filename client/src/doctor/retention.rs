@@ -51,11 +51,11 @@ impl Visit {
             let millis = settings
                 .get::<i64>(&at.topic, RETENTION_MS)
                 .filter(|&millis| millis > 0)?;
-            Some(OffsetAt::Time(now - (millis as f64 * CLOSE) as i64))
+            Some(OffsetAt::TimeMillis(now - (millis as f64 * CLOSE) as i64))
         };
         let (starts, ends, fresh) = tokio::join!(
             biased;
-            self.find(&offsets, |_| Some(OffsetAt::Start)),
+            self.find(&offsets, |_| Some(OffsetAt::Beginning)),
             self.find(&offsets, |_| Some(OffsetAt::End)),
             self.find(&offsets, nearly_expired),
         );

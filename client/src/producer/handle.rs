@@ -13,11 +13,12 @@ use tokio::time::Instant;
 use super::accumulator::{Claim, Declined, Manner, Offer};
 use super::guarantees::Dialect;
 use super::shared::Shared;
-use super::{Guarantees, ProducerBuilder, ProducerMetrics, Receipt, Record, Stored};
+use super::{
+    Guarantees, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored,
+};
 use crate::Client;
 use crate::cluster::check_topic_name;
 use crate::error::{Annotate, Error, ErrorKind, Result};
-use crate::health::Problem;
 use crate::task::lock;
 
 /// How long a producer that was dropped without being closed goes on sending.
@@ -318,8 +319,10 @@ impl Producer {
     }
 
     /// What has kept records from moving for more than a few seconds. Does no I/O.
-    pub fn health(&self) -> Vec<Problem> {
-        lock(&self.shared.status).board.problems(Instant::now())
+    pub fn health(&self) -> ProducerHealth {
+        let problems = lock(&self.shared.status).board.problems(Instant::now());
+        let links = self.shared.cluster.links();
+        ProducerHealth { problems, links }
     }
 
     /// The counters as they stand. Does no I/O.

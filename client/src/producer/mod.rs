@@ -13,6 +13,7 @@ mod builder;
 mod driver;
 mod guarantees;
 mod handle;
+mod health;
 mod identity;
 mod ledger;
 mod line;
@@ -32,11 +33,12 @@ mod verdict;
 pub use builder::ProducerBuilder;
 pub use guarantees::{Guarantee, Guarantees};
 pub use handle::Producer;
+pub use health::ProducerHealth;
 pub use metrics::ProducerMetrics;
-pub use partitioner::{Partitioner, Partitioning};
+pub use partitioner::{PartitionContext, Partitioner, Partitioning};
 pub use receipt::{Receipt, Stored};
 pub use record::Record;
-pub use transaction::{GroupOffsets, Transaction, TransactionalProducer};
+pub use transaction::{FromMember, GroupOffsets, Transaction, TransactionalProducer};
 
 /// A partition of a topic that this producer has been given a record for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,6 +3,8 @@
 //! A key is placed among all of a topic's partitions, with or without a leader, so that an outage
 //! never moves it.
 
+use super::Record;
+
 /// How keys are placed. Every producer of a topic must use the same, or a key's records are spread
 /// over several partitions and lose their order.
 ///
@@ -23,14 +25,48 @@ pub enum Partitioning {
 ///
 /// It runs while the producer is locked, so it must be quick and must not call the producer.
 pub trait Partitioner: Send + Sync + 'static {
-    /// A partition from 0 to below `partitions`, or `None` to leave it to the [`Partitioning`].
-    fn partition(
-        &self,
-        topic: &str,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        partitions: i32,
-    ) -> Option<i32>;
+    /// A partition from 0 to below [`partitions`](PartitionContext::partitions), or `None` to
+    /// leave it to the [`Partitioning`].
+    fn partition(&self, record: &PartitionContext<'_>) -> Option<i32>;
+}
+
+/// What a [`Partitioner`] is told about a record.
+#[derive(Clone, Debug)]
+pub struct PartitionContext<'a> {
+    record: &'a Record<'a>,
+    partitions: i32,
+}
+
+impl<'a> PartitionContext<'a> {
+    /// For a record whose topic has this many partitions, as a test of a partitioner needs it.
+    pub fn new(record: &'a Record<'a>, partitions: i32) -> Self {
+        Self { record, partitions }
+    }
+
+    /// How many partitions its topic has, with or without a leader.
+    pub fn partitions(&self) -> i32 {
+        self.partitions
+    }
+
+    /// Its topic.
+    pub fn topic(&self) -> &'a str {
+        self.record.topic
+    }
+
+    /// Its key.
+    pub fn key(&self) -> Option<&'a [u8]> {
+        self.record.key
+    }
+
+    /// Its value.
+    pub fn value(&self) -> Option<&'a [u8]> {
+        self.record.value
+    }
+
+    /// Its headers in order, as names and values.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        self.record.headers.iter().copied()
+    }
 }
 
 impl Partitioning {

@@ -1,6 +1,7 @@
 //! A record on its way out, which borrows everything until the producer has copied it.
 
 use std::fmt;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use steady_kafka_protocol::record::BatchBuilder;
 
@@ -91,11 +92,19 @@ impl<'a> Record<'a> {
         self
     }
 
-    /// Sets the time, in milliseconds since the Unix epoch, which needs Kafka 0.10.
-    ///
-    /// By default, or with `None`, it is the moment at which the producer takes the record.
+    /// Sets the time, which needs Kafka 0.10 and must not be before 1970. By default it is the
+    /// moment at which the producer takes the record.
+    pub fn timestamp(self, time: SystemTime) -> Self {
+        self.timestamp_millis(match time.duration_since(UNIX_EPOCH) {
+            Ok(after) => after.as_millis().try_into().unwrap_or(i64::MAX),
+            Err(before) => i64::try_from(before.duration().as_millis().max(1))
+                .map_or(i64::MIN, |millis| -millis),
+        })
+    }
+
+    /// Sets the time in milliseconds since the Unix epoch, or with `None` leaves it to the producer.
     #[inline]
-    pub fn timestamp(mut self, millis: impl Into<Option<i64>>) -> Self {
+    pub fn timestamp_millis(mut self, millis: impl Into<Option<i64>>) -> Self {
         self.timestamp = millis.into();
         self
     }

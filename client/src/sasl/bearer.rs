@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-
 use super::provider::Provider;
 use super::token_cache::TokenCache;
-use super::{SaslExchange, SaslMechanism, failure, printable};
+use super::{BoxFuture, LoginContext, SaslExchange, SaslMechanism, failure, printable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::secret::Secret;
 
@@ -81,7 +79,7 @@ impl SaslMechanism for Bearer {
         "OAUTHBEARER"
     }
 
-    fn start<'a>(&'a self, _host: &'a str) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>> {
+    fn start<'a>(&'a self, _: LoginContext<'a>) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>> {
         Box::pin(async {
             let token = self.0.get().await?;
             let first = Some(token.message()?);

@@ -1,15 +1,34 @@
 //! The traits that every mechanism implements, ours and the user's.
 
-use futures::future::BoxFuture;
+use std::pin::Pin;
 
 use crate::error::Result;
+
+/// What [`SaslMechanism::start`] returns. `Box::pin(async { .. })` makes one.
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// What a [`SaslMechanism`] is told about one login.
+#[derive(Clone, Debug)]
+pub struct LoginContext<'a> {
+    host: &'a str,
+}
+
+impl<'a> LoginContext<'a> {
+    /// For a login to the broker at `host`, as a test of a mechanism needs it.
+    pub fn new(host: &'a str) -> Self {
+        Self { host }
+    }
+
+    /// The broker's host, as it is advertised or was given for bootstrapping.
+    pub fn host(&self) -> &'a str {
+        self.host
+    }
+}
 
 /// A way to log in, for [`Sasl::custom`](crate::Sasl::custom).
 ///
 /// ```
-/// use futures::future::BoxFuture;
-/// # use steady_kafka_client::{Result, Sasl, SaslExchange, SaslMechanism};
-///
+/// # use steady_kafka_client::{BoxFuture, LoginContext, Result, Sasl, SaslExchange, SaslMechanism};
 /// struct Ticket;
 /// struct OneMessage(Option<Vec<u8>>);
 ///
@@ -18,8 +37,8 @@ use crate::error::Result;
 ///         "TICKET"
 ///     }
 ///
-///     fn start<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>> {
-///         let ticket = format!("a ticket for {host}");
+///     fn start<'a>(&'a self, login: LoginContext<'a>) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>> {
+///         let ticket = format!("a ticket for {}", login.host());
 ///         Box::pin(async { Ok(Box::new(OneMessage(Some(ticket.into()))) as _) })
 ///     }
 /// }
@@ -36,15 +55,16 @@ pub trait SaslMechanism: Send + Sync + 'static {
     /// The name that the broker knows it by.
     fn name(&self) -> &str;
 
-    /// Gathers what one login to the broker at `host` needs. It is called for each connection and
-    /// each renewal, and dropped after 15 s.
+    /// Gathers what one login needs. It is called for each connection and each renewal, and
+    /// dropped after 15 s.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Credentials`](crate::ErrorKind::Credentials) if the trouble may pass, and
     /// [`ErrorKind::Authentication`](crate::ErrorKind::Authentication) if not. The message is
     /// logged, so it must hold no secret.
-    fn start<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>>;
+    fn start<'a>(&'a self, login: LoginContext<'a>)
+    -> BoxFuture<'a, Result<Box<dyn SaslExchange>>>;
 
     /// Tells the mechanism that a login failed, so that it can drop what it has cached.
     fn refused(&self) {}

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 pub use bearer::BearerToken;
 pub use credentials::Credentials;
-pub use mechanism::{SaslExchange, SaslMechanism};
+pub use mechanism::{BoxFuture, LoginContext, SaslExchange, SaslMechanism};
 pub use oidc::Oidc;
 use provider::Provider;
 
@@ -121,7 +121,7 @@ pub(crate) async fn start(
 ) -> Result<Box<dyn SaslExchange>> {
     // Longer than a provider's, so that a mechanism can still fall back on an older token.
     let limit = provider::DEADLINE * 3 / 2;
-    let starting = async { mechanism.start(host).await };
+    let starting = async { mechanism.start(LoginContext::new(host)).await };
     provider::guarded("the SASL mechanism", limit, starting).await
 }
 

@@ -1,8 +1,6 @@
 //! PLAIN (RFC 4616): one message, with the password in it.
 
-use futures::future::BoxFuture;
-
-use super::{Credentials, SaslExchange, SaslMechanism};
+use super::{BoxFuture, Credentials, LoginContext, SaslExchange, SaslMechanism};
 use crate::error::Result;
 
 pub(super) struct Plain(pub(super) Credentials);
@@ -14,7 +12,7 @@ impl SaslMechanism for Plain {
         "PLAIN"
     }
 
-    fn start<'a>(&'a self, _host: &'a str) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>> {
+    fn start<'a>(&'a self, _: LoginContext<'a>) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>> {
         Box::pin(async {
             let (username, password) = self.0.current().await?;
             let message = ["", &username, password.expose()].join("\0");

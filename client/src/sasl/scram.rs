@@ -7,13 +7,14 @@ use std::ops::RangeInclusive;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use futures::future::BoxFuture;
 use hmac::{EagerHash, Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use super::{Credentials, SaslExchange, SaslMechanism, failure, printable};
+use super::{
+    BoxFuture, Credentials, LoginContext, SaslExchange, SaslMechanism, failure, printable,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::secret::Secret;
 
@@ -59,7 +60,7 @@ impl SaslMechanism for Scram {
         self.0.mechanism
     }
 
-    fn start<'a>(&'a self, _host: &'a str) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>> {
+    fn start<'a>(&'a self, _: LoginContext<'a>) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>> {
         Box::pin(async {
             let (username, password) = self.1.current().await?;
             // Never the client's injected seed: a nonce must not repeat.

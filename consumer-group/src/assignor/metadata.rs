@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use steady_kafka_client::Assignor;
+use steady_kafka_client::internal::SharedName;
 use steady_kafka_protocol::messages::consumer_protocol::{
     Assignment, Subscription, TopicPartitions,
 };
@@ -12,13 +13,15 @@ use steady_kafka_protocol::messages::sticky_user_data::StickyUserData;
 use steady_kafka_protocol::messages::{join_group, sync_group};
 use steady_kafka_protocol::{DecodeError, EncodeError};
 
-use crate::topic_partition::{TopicPartition, by_topic};
+use crate::TopicPartition;
+use crate::topic_partition::by_topic;
 
 const VERSION_0: [u8; 2] = [0, 0];
 
 /// What a member tells the leader about itself.
 #[derive(Clone, Copy, Debug)]
 pub struct Offer<'a> {
+    /// The topics that it subscribes to.
     pub topics: &'a BTreeSet<Arc<str>>,
     /// What it holds right now.
     pub owned: &'a BTreeSet<TopicPartition>,
@@ -26,6 +29,7 @@ pub struct Offer<'a> {
     pub previous: &'a BTreeSet<TopicPartition>,
     /// The generation of that assignment, or -1.
     pub generation: i32,
+    /// Its rack, if it has been given one.
     pub rack: Option<&'a str>,
 }
 
@@ -67,7 +71,7 @@ pub fn parse_assignment(bytes: &[u8]) -> Result<BTreeSet<TopicPartition>, Decode
 }
 
 fn listed(partitions: &BTreeSet<TopicPartition>) -> Vec<TopicPartitions> {
-    by_topic(partitions.iter().map(|at| (at, at.partition)))
+    by_topic(partitions.iter().map(|at| (at, at.partition())))
         .into_iter()
         .map(|(topic, partitions)| TopicPartitions {
             topic: topic.to_string(),

@@ -43,6 +43,7 @@ pub fn name(assignor: Assignor) -> &'static str {
     }
 }
 
+/// The assignor that has this name on the wire.
 pub fn by_name(wanted: &str) -> Option<Assignor> {
     DEFAULTS.into_iter().find(|&known| name(known) == wanted)
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Backoff, broker_error};
+use steady_kafka_client::internal::{Annotate, Backoff, SharedName, broker_error};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::messages::offset_commit::{RequestPartition, RequestTopic};
 use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
@@ -137,15 +137,15 @@ impl Committer {
             .collect();
         let ids: BTreeMap<_, _> = marks
             .iter()
-            .map(|(s, _)| (s.partition.topic.clone(), s.cursor.topic_id))
+            .map(|(s, _)| (s.partition.name().clone(), s.cursor.topic_id))
             .collect();
         self.names = ids.iter().map(|(name, &id)| (id, name.clone())).collect();
         let entries = marks.iter().map(|(Slot { partition, .. }, mark)| {
             let metadata = CommitMetadata {
-                began_with: began_with.get(&partition.topic).copied(),
+                began_with: began_with.get(partition.name()).copied(),
             };
             let entry = RequestPartition {
-                partition_index: partition.partition,
+                partition_index: partition.partition(),
                 committed_offset: mark.offset,
                 committed_leader_epoch: mark.epoch,
                 committed_metadata: Some(metadata.to_text()),
@@ -212,7 +212,7 @@ impl Committer {
         };
         let error = broker_error(code)
             .context(&partition)
-            .with_partition(&partition.topic, partition.partition);
+            .with_partition(partition.topic(), partition.partition());
         if !(code.is_retriable() || is_about_membership(code)) {
             let error = error
                 .clone()

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Connection, broker_error};
+use steady_kafka_client::internal::{Annotate, Connection, SharedName, broker_error};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::OffsetFetchRequest;
@@ -52,7 +52,7 @@ impl Offsets {
                 .context(format_args!(
                     "cannot read the committed offset of {partition}"
                 ))
-                .with_partition(&partition.topic, partition.partition)
+                .with_partition(partition.topic(), partition.partition())
         })
     }
 
@@ -63,7 +63,7 @@ impl Offsets {
         let range = TopicPartition::shared(topic.clone(), 0)
             ..=TopicPartition::shared(topic.clone(), i32::MAX);
         let commits = (self.partitions.range(range)).filter_map(|(partition, answer)| {
-            Some((partition.partition, (*answer.as_ref().ok()?)?))
+            Some((partition.partition(), (*answer.as_ref().ok()?)?))
         });
         let stated = commits
             .clone()
@@ -81,7 +81,7 @@ pub(crate) async fn fetch_offsets(
     let version = connection
         .versions()
         .highest_up_to::<OffsetFetchRequest>(LAST_BY_NAME)?;
-    let topics = by_topic(partitions.iter().map(|p| (p, p.partition)))
+    let topics = by_topic(partitions.iter().map(|p| (p, p.partition())))
         .into_iter()
         .map(|(name, partition_indexes)| RequestTopic {
             name: name.to_string(),

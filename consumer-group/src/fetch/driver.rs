@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use steady_kafka_client::internal::{
-    Annotate, Broker, Cluster, ConsumerSettings, Lane, Pool, View,
+    Annotate, Broker, Cluster, ConsumerSettings, Lane, Pool, SharedName, View,
 };
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::BrokerId;
@@ -61,7 +61,7 @@ impl Fetcher {
     pub(crate) fn handle_view(&mut self, view: Arc<View>, inbox: &mut Inbox) {
         for slot in inbox.slots.iter_mut() {
             let cursor = &mut slot.cursor;
-            let topic = view.topics.get(&slot.partition.topic);
+            let topic = view.topics.get(slot.partition.name());
             cursor.is_obsolete |= topic.is_some_and(|topic| cursor.is_replaced_by(topic.id));
             // What it lacked may be in this view, so it need not sit out its back-off.
             if cursor.route.take().is_none() {

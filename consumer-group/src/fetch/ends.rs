@@ -30,7 +30,7 @@ pub(crate) async fn log_ranges(
     let (view, mut by_leader, mut count) = (cluster.view(), BTreeMap::new(), 0);
     for partition in partitions {
         count += 1;
-        if let Ok((leader, _)) = view.leader(&partition.topic, partition.partition) {
+        if let Ok((leader, _)) = view.leader(partition.topic(), partition.partition()) {
             by_leader
                 .entry(leader.id)
                 .or_insert((leader, Vec::new()))

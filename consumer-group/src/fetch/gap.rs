@@ -35,8 +35,8 @@ pub(super) fn handle(inbox: &mut Inbox, id: SlotId, gap: Gap, on_gap: OnGap, now
             tracing::warn!(
                 target: "steady_kafka::consumer",
                 event = "truncated",
-                topic = &*partition.topic,
-                partition = partition.partition,
+                topic = partition.topic(),
+                partition = partition.partition(),
                 "{partition} lost offsets {from} to {} in an unclean election, before any of them \
                  was delivered",
                 at.offset - 1,
@@ -74,15 +74,15 @@ pub(super) fn handle(inbox: &mut Inbox, id: SlotId, gap: Gap, on_gap: OnGap, now
     if on_gap == OnGap::Stop {
         let error = Error::new(ErrorKind::Gap, message)
             .advice("To go on, seek the partition, or choose to skip gaps")
-            .with_partition(&partition.topic, partition.partition);
+            .with_partition(partition.topic(), partition.partition());
         slot.cursor.halt(ProblemKind::Gap, error, now);
         return inbox.offer(id);
     }
     tracing::warn!(
         target: "steady_kafka::consumer",
         event = "gap_skipped",
-        topic = &*partition.topic,
-        partition = partition.partition,
+        topic = partition.topic(),
+        partition = partition.partition(),
         "{message}. Going on, as asked",
     );
     let resume = match gap {

@@ -142,7 +142,7 @@ impl Ingest {
             let error = broker_error(head.error)
                 .context(format_args!("{} does not serve {partition}", self.broker))
                 .with_broker(self.broker.id)
-                .with_partition(&partition.topic, partition.partition);
+                .with_partition(partition.topic(), partition.partition());
             cursor.fail(error, now);
             return None;
         }

@@ -37,7 +37,7 @@ impl Offsets {
         offset.unwrap_or_else(left_out).map_err(|error| {
             error
                 .context(format_args!("cannot look up an offset of {partition}"))
-                .with_partition(&partition.topic, partition.partition)
+                .with_partition(partition.topic(), partition.partition())
         })
     }
 }
@@ -138,7 +138,7 @@ async fn list_offsets(
         let entries = wanted
             .iter()
             .map(|&(partition, (current_leader_epoch, timestamp))| {
-                let partition_index = partition.partition;
+                let partition_index = partition.partition();
                 let entry = list_offsets::RequestPartition {
                     partition_index,
                     current_leader_epoch,
@@ -201,7 +201,7 @@ async fn epoch_ends(connection: &Connection, wanted: Wanted<'_, LeaderEpoch>) ->
             (
                 p,
                 offset_for_leader_epoch::RequestPartition {
-                    partition: p.partition,
+                    partition: p.partition(),
                     current_leader_epoch,
                     leader_epoch,
                 },

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Broker, ConsumerSettings, View};
+use steady_kafka_client::internal::{Broker, ConsumerSettings, SharedName, View};
 use steady_kafka_client::{Isolation, Result};
 use steady_kafka_protocol::messages::FetchRequest;
 use steady_kafka_protocol::{BrokerId, LeaderEpoch, TopicId};
@@ -223,8 +223,14 @@ impl Planner {
                 max_bytes: int(max_bytes),
             };
             let name = match version {
-                FIRST_WITH_TOPIC_IDS.. => (Default::default(), want.topic_id, partition.partition),
-                _ => (partition.topic.clone(), TopicId::NONE, partition.partition),
+                FIRST_WITH_TOPIC_IDS.. => {
+                    (Default::default(), want.topic_id, partition.partition())
+                }
+                _ => (
+                    partition.name().clone(),
+                    TopicId::NONE,
+                    partition.partition(),
+                ),
             };
             expected.insert(name, self.ask(slot, target.broker, false, alarm));
             wants.push((partition, want));
@@ -302,14 +308,14 @@ fn is_wanted(slot: &Slot) -> bool {
 fn route(slot: &mut Slot, view: &View) -> Result<Option<Route>> {
     let (cursor, partition) = (&mut slot.cursor, &slot.partition);
     if cursor.route.is_none() {
-        let id = view.topic(&partition.topic)?.id;
+        let id = view.topic(partition.topic())?.id;
         if cursor.is_replaced_by(id) {
             return Ok(None);
         }
         if id != TopicId::NONE {
             cursor.topic_id = id;
         }
-        let (leader, found) = view.leader(&partition.topic, partition.partition)?;
+        let (leader, found) = view.leader(partition.topic(), partition.partition())?;
         cursor.route = Some(Route {
             leader: leader.clone(),
             epoch: found.epoch,

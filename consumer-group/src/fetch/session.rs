@@ -57,13 +57,13 @@ impl Session {
             let forgotten = &mut request.forgotten_topics_data;
             match forgotten
                 .last_mut()
-                .filter(|last| *last.topic == *partition.topic)
+                .filter(|last| last.topic == partition.topic())
             {
-                Some(topic) => topic.partitions.push(partition.partition),
+                Some(topic) => topic.partitions.push(partition.partition()),
                 None => forgotten.push(ForgottenTopic {
-                    topic: partition.topic.to_string(),
+                    topic: partition.topic().to_string(),
                     topic_id: want.topic_id,
-                    partitions: vec![partition.partition],
+                    partitions: vec![partition.partition()],
                 }),
             }
         }
@@ -94,7 +94,7 @@ impl Session {
 
 fn add(topics: &mut Vec<RequestTopic>, partition: &TopicPartition, want: &Want) {
     let entry = RequestPartition {
-        partition: partition.partition,
+        partition: partition.partition(),
         current_leader_epoch: want.leader_epoch,
         fetch_offset: want.offset,
         partition_max_bytes: want.max_bytes,
@@ -102,11 +102,11 @@ fn add(topics: &mut Vec<RequestTopic>, partition: &TopicPartition, want: &Want) 
     };
     match topics
         .last_mut()
-        .filter(|last| *last.topic == *partition.topic)
+        .filter(|last| last.topic == partition.topic())
     {
         Some(topic) => topic.partitions.push(entry),
         None => topics.push(RequestTopic {
-            topic: partition.topic.to_string(),
+            topic: partition.topic().to_string(),
             topic_id: want.topic_id,
             partitions: vec![entry],
         }),

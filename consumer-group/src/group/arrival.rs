@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Backoff, Environment};
+use steady_kafka_client::internal::{Annotate, Backoff, Environment, SharedName};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind};
 use tokio::time::Instant;
 
@@ -73,8 +73,8 @@ impl Arrival {
             match offsets.get(&partition) {
                 Ok(committed) => {
                     let is_added = began_with
-                        .get(&partition.topic)
-                        .is_some_and(|&n| partition.partition >= n);
+                        .get(partition.name())
+                        .is_some_and(|&n| partition.partition() >= n);
                     self.place(&partition, committed, is_added, inbox, now);
                     admitted.push(partition);
                 }
@@ -128,8 +128,8 @@ impl Arrival {
                 tracing::info!(
                     target: "steady_kafka::consumer",
                     event = "no_offset",
-                    topic = &*partition.topic,
-                    partition = partition.partition,
+                    topic = partition.topic(),
+                    partition = partition.partition(),
                     "the group has no offset for {partition}, and starts at {position:?}",
                 );
                 slot.cursor.seek(position);
@@ -140,7 +140,7 @@ impl Arrival {
                      Seek the partition, or choose where to start"
                 );
                 let error = Error::new(ErrorKind::NoOffset, message)
-                    .with_partition(&partition.topic, partition.partition);
+                    .with_partition(partition.topic(), partition.partition());
                 slot.cursor.halt(ProblemKind::NoPosition, error, now);
                 let id = slot.id;
                 inbox.offer(id);

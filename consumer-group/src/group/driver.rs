@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Cluster, Connection, Interest, View};
+use steady_kafka_client::internal::{Annotate, Cluster, Connection, Interest, SharedName, View};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::Request;
 use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
@@ -330,7 +330,7 @@ impl Group {
         let arriving = &self.handover.arriving;
         if !arriving.is_empty() && alarm.reached(self.arrival.not_before) {
             // The other partitions' commits tell how many the group began with.
-            let topics: BTreeSet<_> = arriving.iter().map(|partition| &partition.topic).collect();
+            let topics: BTreeSet<_> = arriving.iter().map(|partition| partition.name()).collect();
             let partitions = &crate::TopicPartition::all_of(topics, &self.view) | arriving;
             let (group, round) = (self.name.clone(), self.handover.round);
             self.offsets.start(async move {

@@ -324,7 +324,7 @@ fn finding(kind: ProblemKind, slot: &Slot, what: &str, since: Instant) -> Findin
 fn about(slot: &Slot, what: &str) -> Error {
     let partition = &slot.partition;
     Error::new(ErrorKind::Stalled, format!("{partition} {what}"))
-        .with_partition(&partition.topic, partition.partition)
+        .with_partition(partition.topic(), partition.partition())
 }
 
 /// Names the record that the caller has been holding.

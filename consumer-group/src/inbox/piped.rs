@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use steady_kafka_client::GroupOffsets;
+use steady_kafka_client::internal::{FromMember, SharedName};
 
 use super::{Inbox, Slot, SlotId, Tenure, Ticket};
 use crate::commit::{CommitMetadata, has_uncommitted};
@@ -114,13 +115,13 @@ impl Inbox {
         };
         let instance = member.instance_id.as_deref();
         let mut offsets =
-            GroupOffsets::new(group.clone()).member(&member.member_id, member.generation, instance);
+            GroupOffsets::new(group).member(&member.member_id, member.generation, instance);
         let mut marks = Marks::new();
         for slot in self.slots.iter().filter(|slot| self.is_due(slot)) {
-            let (mark, topic) = (slot.finished()?, slot.partition.topic.clone());
+            let (mark, topic) = (slot.finished()?, slot.partition.name().clone());
             let began_with = self.pipe.began_with.get(&topic).copied();
             let (index, text) = (
-                slot.partition.partition,
+                slot.partition.partition(),
                 CommitMetadata { began_with }.to_text(),
             );
             offsets = offsets.offset_with(topic, index, mark.offset, Some(mark.epoch.0), text);

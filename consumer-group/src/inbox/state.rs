@@ -163,7 +163,7 @@ impl Inbox {
                 ErrorKind::UnknownPartition,
                 format!("{partition} is not being read here"),
             )
-            .with_partition(&partition.topic, partition.partition)
+            .with_partition(partition.topic(), partition.partition())
         })
     }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, View};
+use steady_kafka_client::internal::{Annotate, SharedName, View};
 use steady_kafka_protocol::messages::consumer_group_heartbeat::TopicPartitions;
 use steady_kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,

@@ -175,7 +175,7 @@ impl World {
             Call::Reconcile(request) => {
                 if let Some(told) = &request.topic_partitions {
                     let is_told = |p: &TopicPartition| {
-                        told.iter().any(|t| t.partitions.contains(&p.partition))
+                        told.iter().any(|t| t.partitions.contains(&p.partition()))
                     };
                     assert!(
                         self.owned.iter().all(is_told),

@@ -8,7 +8,6 @@ mod input;
 mod transaction;
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use input::{Input, Work};
@@ -62,12 +61,9 @@ impl Pipe {
     /// # Cancellation
     ///
     /// The earlier pipe may have been fenced. The group has not been joined.
-    pub async fn new(
-        consumer: ConsumerBuilder,
-        transactional_id: impl Into<Arc<str>>,
-    ) -> Result<Self> {
-        let (consumer, id) = (consumer.piped()?, transactional_id.into());
-        let producer = Producer::builder(&consumer.client()).transactional(id);
+    pub async fn new(consumer: ConsumerBuilder, transactional_id: impl AsRef<str>) -> Result<Self> {
+        let consumer = consumer.piped()?;
+        let producer = Producer::builder(&consumer.client()).transactional(transactional_id);
         Self::with_producer(consumer, producer.await?).await
     }
 

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Error, ErrorKind, Producer, ProducerBuilder, Record, Result};
+use steady_kafka_client::{Error, ErrorKind, Producer, ProducerBuilder, Result};
 
 use super::attempt::Failure;
 use crate::Message;
@@ -81,11 +81,7 @@ impl DeadLetter {
             .iter()
             .filter_map(|(name, value)| Some((*name, Some(value.as_ref()?.as_bytes()))));
         // It is stamped anew, or retention could delete it before anybody has looked.
-        let record = Record::to(topic)
-            .nullable_key(message.key())
-            .nullable_value(message.value())
-            .headers(message.headers())
-            .headers(appended);
+        let record = message.to_record(topic).headers(appended);
         let failed = failure.about(message);
         if let Err(error) = self.producer.send(record).await {
             return Err(error.context(format_args!(

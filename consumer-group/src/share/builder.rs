@@ -55,6 +55,11 @@ impl ShareConsumerBuilder {
         self
     }
 
+    /// Adds several topics.
+    pub fn topics(self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        topics.into_iter().fold(self, Self::topic)
+    }
+
     /// The most records to acquire from a broker at once. The default is 500.
     ///
     /// The consumer starts with one, and asks for more only as far as it gets through them in a
@@ -107,7 +112,7 @@ impl ShareConsumerBuilder {
         }
 
         let consumer = self.start(interests);
-        let joined = consumer.until(|state| {
+        let joined = consumer.shared.until(|state| {
             let failure = state
                 .failure
                 .as_ref()
@@ -182,6 +187,7 @@ impl ShareConsumerBuilder {
             group: self.group.clone(),
             shared,
             _task: Arc::new(task),
+            stream: Default::default(),
         }
     }
 

@@ -1,16 +1,18 @@
 //! The handle to a member of a share group.
 
 use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures::Stream;
 use steady_kafka_client::internal::{Cluster, Task, lock};
 use steady_kafka_client::{Client, Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout};
 
 use super::driver::Shared;
 use super::ledger::Verdict;
-use super::state::State;
 use super::{ShareConsumerBuilder, ShareDelivery};
 use crate::Health;
 
@@ -46,6 +48,7 @@ pub struct ShareConsumer {
     pub(super) group: Arc<str>,
     pub(super) shared: Arc<Shared>,
     pub(super) _task: Arc<Task>,
+    pub(super) stream: Streaming,
 }
 
 impl ShareConsumer {
@@ -60,28 +63,7 @@ impl ShareConsumer {
     /// [`ErrorKind::Stalled`] after nothing could be fetched for the stall timeout; calling again
     /// goes on. Any other error is fatal, such as a batch that cannot be read.
     pub async fn recv(&self) -> Result<Option<ShareDelivery>> {
-        tokio::task::coop::consume_budget().await;
-        let taken = self.until(|state| {
-            if let Some(failure) = &state.failure {
-                return Some(Err(failure.cause.clone()));
-            } else if state.closing.is_some() {
-                return Some(Ok(None));
-            }
-            let before = (state.wanted_since.is_some(), state.has_supply());
-            let taken = state.take(Instant::now()).transpose();
-            let after = (state.wanted_since.is_some(), state.has_supply());
-            if !matches!(taken, Some(Ok(_))) && before != after {
-                self.shared.work.notify_one();
-            }
-            taken.map(|taken| taken.map(Some))
-        });
-        Ok(taken.await?.map(|(message, broker, ticket)| ShareDelivery {
-            message,
-            shared: self.shared.clone(),
-            broker,
-            ticket,
-            verdict: Verdict::Release,
-        }))
+        receive(&self.shared).await
     }
 
     /// Waits until the brokers have answered every verdict given so far. Cancelling it does nothing.
@@ -91,11 +73,12 @@ impl ShareConsumer {
     /// or its connection broke. Those records may come again; the consumer goes on.
     pub async fn flush(&self) -> Result<()> {
         let began = Instant::now();
-        self.until(|state| {
-            let owed = state.sessions.values().any(|s| s.owes_answer_from(began));
-            (!owed).then(|| state.losses.report())
-        })
-        .await
+        self.shared
+            .until(|state| {
+                let owed = state.sessions.values().any(|s| s.owes_answer_from(began));
+                (!owed).then(|| state.losses.report())
+            })
+            .await
     }
 
     /// Releases what was not delivered, sends every verdict and leaves the group, within `deadline`.
@@ -111,7 +94,11 @@ impl ShareConsumer {
         let deadline = deadline.min(LONGEST);
         lock(&self.shared.state).close(Instant::now() + deadline * 4 / 5);
         self.shared.work.notify_one();
-        let ended = timeout(deadline, self.until(|state| state.ended.then_some(()))).await;
+        let ended = timeout(
+            deadline,
+            self.shared.until(|state| state.ended.then_some(())),
+        )
+        .await;
         let mut state = lock(&self.shared.state);
         if ended.is_err() {
             let message = format!("closing took more than {deadline:?}");
@@ -132,16 +119,68 @@ impl ShareConsumer {
             links: self.cluster.links(),
         }
     }
+}
 
-    /// Calls `check` now, and after each change until it gives something.
-    pub(super) async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
-        loop {
-            let news = self.shared.news.notified();
-            if let Some(found) = check(&mut lock(&self.shared.state)) {
-                return found;
-            }
-            news.await;
+async fn receive(shared: &Arc<Shared>) -> Result<Option<ShareDelivery>> {
+    tokio::task::coop::consume_budget().await;
+    let taken = shared.until(|state| {
+        if let Some(failure) = &state.failure {
+            return Some(Err(failure.cause.clone()));
+        } else if state.closing.is_some() {
+            return Some(Ok(None));
         }
+        let before = (state.wanted_since.is_some(), state.has_supply());
+        let taken = state.take(Instant::now()).transpose();
+        let after = (state.wanted_since.is_some(), state.has_supply());
+        if !matches!(taken, Some(Ok(_))) && before != after {
+            shared.work.notify_one();
+        }
+        taken.map(|taken| taken.map(Some))
+    });
+    Ok(taken.await?.map(|(message, broker, ticket)| ShareDelivery {
+        message,
+        shared: shared.clone(),
+        broker,
+        ticket,
+        verdict: Verdict::Release,
+    }))
+}
+
+type Receiving = Pin<Box<dyn Future<Output = Result<Option<ShareDelivery>>> + Send + Sync>>;
+
+/// Where one clone stands as a stream.
+#[derive(Default)]
+pub(super) struct Streaming {
+    /// It holds no record while it is pending, so it may be left behind.
+    receiving: Option<Receiving>,
+    has_failed: bool,
+}
+
+impl Clone for Streaming {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+/// The same as calling [`ShareConsumer::recv`] in a loop. It ends after a fatal error.
+impl Stream for ShareConsumer {
+    type Item = Result<ShareDelivery>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { shared, stream, .. } = self.get_mut();
+        if stream.has_failed {
+            return Poll::Ready(None);
+        }
+        let receiving = stream.receiving.get_or_insert_with(|| {
+            let shared = shared.clone();
+            Box::pin(async move { receive(&shared).await })
+        });
+        let received = ready!(receiving.as_mut().poll(cx));
+        stream.receiving = None;
+        stream.has_failed = received
+            .as_ref()
+            .is_err_and(|error| error.kind() != ErrorKind::Stalled);
+        Poll::Ready(received.transpose())
     }
 }
 

@@ -34,6 +34,19 @@ pub(super) struct Shared {
     pub news: Notify,
 }
 
+impl Shared {
+    /// Calls `check` now, and after each change until it gives something.
+    pub async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let news = self.news.notified();
+            if let Some(found) = check(&mut lock(&self.state)) {
+                return found;
+            }
+            news.await;
+        }
+    }
+}
+
 pub(super) struct Driver {
     cluster: Cluster,
     group: CoordinatorKey,

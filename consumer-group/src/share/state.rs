@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use steady_kafka_client::internal::{
-    Annotate, Broker, ConsumerSettings, Finding, ProblemBoard, RequestError, View,
+    Annotate, Broker, ConsumerSettings, Finding, ProblemBoard, RequestError, SharedName, View,
 };
 use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind, Result};
 use steady_kafka_protocol::messages::{

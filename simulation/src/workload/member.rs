@@ -6,11 +6,11 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use steady_kafka_client::TopicPartition;
 use steady_kafka_client::internal::lock;
 use steady_kafka_client::{ErrorKind, Result};
 use steady_kafka_consumer_group::{
-    self as group, Batch, Consumer, Control, Delivery, HandlerError, Order, Position, Retry,
-    Runner, TopicPartition,
+    self as group, Batch, Consumer, Control, Delivery, HandlerError, Order, Position, Retry, Runner,
 };
 use tokio::time::{sleep, timeout};
 
@@ -58,7 +58,7 @@ impl Member<'_> {
     /// `Ok(None)` if the call was cancelled or its error has been dealt with.
     fn received<T>(&mut self, result: Option<Result<T>>) -> Result<Option<T>> {
         if self.process.rng.u8(..4) == 0 {
-            let held = self.control.metrics().bytes_buffered;
+            let held = self.control.metrics().buffered_bytes();
             self.process.hold(held, self.allowed);
         }
         if let Some(Err(error)) = &result
@@ -206,7 +206,7 @@ impl Member<'_> {
             if let Ok(result) = timeout(limit, &mut running).await {
                 return result;
             }
-            let held = self.control.metrics().bytes_buffered;
+            let held = self.control.metrics().buffered_bytes();
             self.process.hold(held, self.allowed);
         }
     }

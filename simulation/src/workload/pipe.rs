@@ -28,7 +28,7 @@ pub(super) async fn run(process: &mut Process) -> Result<()> {
         };
         match process.survive(begun.transpose())?.flatten() {
             Some(Some(open)) => {
-                process.hold(control.metrics().bytes_buffered, allowed);
+                process.hold(control.metrics().buffered_bytes(), allowed);
                 let result = transact(process, open).await;
                 process.survive(result)?;
             }

@@ -43,7 +43,7 @@ pub(super) async fn run(process: &mut Process) -> Result<()> {
         process.record(Event::Idempotent);
     }
     let witness = producer.clone();
-    process.ask_health(move || witness.health());
+    process.ask_health(move || witness.health().problems().to_vec());
     let mut writer = Writer {
         process,
         producer,

@@ -1,6 +1,7 @@
 //! The flags that name partitions, and places in them.
 
-use steady_kafka::admin::{Admin, OffsetAt, Results, TopicPartition};
+use steady_kafka::TopicPartition;
+use steady_kafka::admin::{Admin, OffsetAt, Results};
 
 use super::listing::{Listing, row};
 use crate::exit::{Failure, Result};
@@ -73,9 +74,11 @@ impl Place {
             number.ok_or_else(|| format!("give one of {PLACES}"))
         };
         match (text, text.strip_prefix("s@"), text.strip_prefix('-')) {
-            ("beginning", ..) => Ok(Self::At(OffsetAt::Start)),
+            ("beginning", ..) => Ok(Self::At(OffsetAt::Beginning)),
             ("end", ..) => Ok(Self::At(OffsetAt::End)),
-            (_, Some(millis), _) => number(millis).map(|millis| Self::At(OffsetAt::Time(millis))),
+            (_, Some(millis), _) => {
+                number(millis).map(|millis| Self::At(OffsetAt::TimeMillis(millis)))
+            }
             (_, _, Some(count)) => number(count).map(Self::BeforeEnd),
             _ => number(text).map(Self::Offset),
         }
@@ -94,7 +97,10 @@ impl Place {
         if let Self::At(place) = self {
             return Ok(all_at(place).await?.into_iter().collect());
         }
-        let (starts, ends) = (all_at(OffsetAt::Start).await?, all_at(OffsetAt::End).await?);
+        let (starts, ends) = (
+            all_at(OffsetAt::Beginning).await?,
+            all_at(OffsetAt::End).await?,
+        );
         let offsets =
             starts
                 .into_iter()

@@ -5,7 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use steady_kafka::admin::{Admin, GroupInfo, TopicPartition};
+use steady_kafka::TopicPartition;
+use steady_kafka::admin::{Admin, GroupInfo};
 
 use super::Common;
 use super::listing::{Listing, row};

@@ -188,7 +188,7 @@ async fn offsets(admin: &Admin, partitions: &Partitions, time: Option<i64>) -> R
     let partitions = partitions.find(admin).await?;
     let all_at = |place| admin.list_offsets(partitions.iter().map(move |at| (at.clone(), place)));
     if let Some(millis) = time {
-        let found = all_at(OffsetAt::Time(millis)).await;
+        let found = all_at(OffsetAt::TimeMillis(millis)).await;
         return Ok(Listing::of(
             "topic partition offset",
             found,
@@ -197,7 +197,7 @@ async fn offsets(admin: &Admin, partitions: &Partitions, time: Option<i64>) -> R
             },
         ));
     }
-    let (starts, ends) = tokio::join!(biased; all_at(OffsetAt::Start), all_at(OffsetAt::End));
+    let (starts, ends) = tokio::join!(biased; all_at(OffsetAt::Beginning), all_at(OffsetAt::End));
     Ok(Listing::of(
         "topic partition start end",
         starts,

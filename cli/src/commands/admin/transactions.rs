@@ -71,7 +71,7 @@ async fn describe(admin: &Admin, ids: Vec<String>) -> Result<Listing> {
                 t.producer_id(),
                 t.producer_epoch(),
                 timeout,
-                t.started(),
+                t.started_millis(),
                 partitions
             );
         },
@@ -117,7 +117,7 @@ impl Producers {
                     p.id(),
                     p.epoch(),
                     p.last_sequence(),
-                    p.last_timestamp(),
+                    p.last_timestamp_millis(),
                     p.transaction_start()
                 );
             }

@@ -38,7 +38,7 @@ pub async fn slow_link(story: &Story) -> Result {
         records += batch.len();
         partitions.insert(batch.partition());
     }
-    let share = reader.control().metrics().bytes_fetched * 100 / (RATE * SECONDS);
+    let share = reader.control().metrics().bytes_fetched() * 100 / (RATE * SECONDS);
     let moving = partitions.len();
     story.check(
         share >= 80 && moving == 3,

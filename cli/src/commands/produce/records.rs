@@ -85,7 +85,7 @@ impl Records {
             Fields::Json(json) => record
                 .nullable_key(json.key.as_deref())
                 .nullable_value(json.value.as_deref())
-                .timestamp(json.timestamp)
+                .timestamp_millis(json.timestamp)
                 .headers(
                     json.headers
                         .iter()

@@ -21,7 +21,12 @@ async fn java_and_librdkafka_files_give_the_same_login() {
         let settings = resolved(&format!("security.protocol=SASL_SSL|{file}")).unwrap();
         assert!(settings.tls.is_some());
         let mechanism = settings.sasl.unwrap().mechanism().unwrap();
-        let first = mechanism.start("host").await.unwrap().step(b"").unwrap();
+        let first = mechanism
+            .start(crate::LoginContext::new("host"))
+            .await
+            .unwrap()
+            .step(b"")
+            .unwrap();
         assert_eq!(first.unwrap(), b"\0me\0hunter2 \"\\;");
     }
 }
@@ -131,7 +136,11 @@ async fn a_token_endpoints_inline_ca_is_not_passed_over_for_the_systems() {
         r#"security.protocol=SASL_SSL|sasl.oauthbearer.token.endpoint.url=https://127.0.0.1:1/|sasl.jaas.config=a.OAuthBearerLoginModule required clientId="me" clientSecret="hunter2" ssl.truststore.certificates="no PEM";"#,
     );
     let mechanism = settings.unwrap().sasl.unwrap().mechanism().unwrap();
-    let error = mechanism.start("host").await.err().unwrap();
+    let error = mechanism
+        .start(crate::LoginContext::new("host"))
+        .await
+        .err()
+        .unwrap();
     assert!(error.to_string().contains("the inline CA"), "{error}");
 }
 

@@ -184,7 +184,7 @@ impl Accumulator {
         }
         let chosen = record.partition.or_else(|| {
             let partitioner = shared.partitioner.as_ref()?;
-            partitioner.partition(record.topic, record.key, record.value, count as i32)
+            partitioner.partition(&crate::PartitionContext::new(record, count as i32))
         });
         let partition = match (chosen, offer.hash) {
             (Some(partition), _) => partition,

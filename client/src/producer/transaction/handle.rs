@@ -10,10 +10,9 @@ use super::exchange::Exchange;
 use super::{Machine, Transaction, Transactions, driver};
 use crate::cluster::CoordinatorKey;
 use crate::error::{Annotate, Error, ErrorKind, Result};
-use crate::health::Problem;
 use crate::producer::handle::{AFTER_DROP, FOR_EVER};
 use crate::task::{Task, lock};
-use crate::{Producer, ProducerBuilder, ProducerMetrics};
+use crate::{Producer, ProducerBuilder, ProducerHealth, ProducerMetrics};
 
 /// How long the coordinators' topic is given to say why there is no coordinator.
 const DIAGNOSIS_TIME: Duration = Duration::from_secs(4);
@@ -64,8 +63,8 @@ impl ProducerBuilder {
     /// # Cancellation
     ///
     /// The earlier producer may have been fenced.
-    pub async fn transactional(self, id: impl Into<Arc<str>>) -> Result<TransactionalProducer> {
-        let id = id.into();
+    pub async fn transactional(self, id: impl AsRef<str>) -> Result<TransactionalProducer> {
+        let id = Arc::<str>::from(id.as_ref());
         if id.is_empty() || id.len() > i16::MAX as usize {
             let message = "a transactional id must have 1 to 32,767 bytes";
             return Err(Error::new(ErrorKind::Config, message));
@@ -196,10 +195,11 @@ impl TransactionalProducer {
     }
 
     /// What has kept transactions or records from moving for more than a few seconds. Does no I/O.
-    pub fn health(&self) -> Vec<Problem> {
-        let mut problems = lock(&self.shared.board).problems(Instant::now());
-        problems.extend(self.producer.health());
-        problems
+    pub fn health(&self) -> ProducerHealth {
+        let own = lock(&self.shared.board).problems(Instant::now());
+        let mut health = self.producer.health();
+        health.problems.splice(..0, own);
+        health
     }
 
     /// The counters as they stand. Records count as stored whether or not they were then committed.

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 
 pub use handle::TransactionalProducer;
 pub(super) use machine::Machine;
-pub use offsets::GroupOffsets;
+pub use offsets::{FromMember, GroupOffsets};
 pub use open::Transaction;
 use tokio::sync::Notify;
 

@@ -34,17 +34,39 @@ pub(super) struct Entry {
 
 impl GroupOffsets {
     /// No offsets yet, from somebody who is not a member of `group`.
-    pub fn new(group: impl Into<Arc<str>>) -> Self {
+    pub fn new(group: impl AsRef<str>) -> Self {
         Self {
-            group: group.into(),
+            group: group.as_ref().into(),
             member: None,
             offsets: BTreeMap::new(),
         }
     }
 
+    /// Sets the offset of the next record to read in a partition.
+    pub fn offset(self, topic: impl AsRef<str>, partition: i32, next: i64) -> Self {
+        self.offset_with(topic.as_ref().into(), partition, next, None, String::new())
+    }
+}
+
+/// What only a member of the group can say about its [`GroupOffsets`].
+pub trait FromMember {
     /// Names the member that read the records, with its generation or member epoch. Brokers from
     /// 2.5 then refuse the offsets if the group has moved on without it (KIP-447).
-    pub fn member(mut self, id: &str, generation: i32, instance_id: Option<&str>) -> Self {
+    fn member(self, id: &str, generation: i32, instance_id: Option<&str>) -> Self;
+
+    /// Sets an offset, with the leader epoch of the last record read and a text to store beside it.
+    fn offset_with(
+        self,
+        topic: Arc<str>,
+        partition: i32,
+        next: i64,
+        leader_epoch: Option<i32>,
+        metadata: String,
+    ) -> Self;
+}
+
+impl FromMember for GroupOffsets {
+    fn member(mut self, id: &str, generation: i32, instance_id: Option<&str>) -> Self {
         self.member = Some(Member {
             id: id.into(),
             generation,
@@ -53,15 +75,9 @@ impl GroupOffsets {
         self
     }
 
-    /// Sets the offset of the next record to read in a partition.
-    pub fn offset(self, topic: impl Into<Arc<str>>, partition: i32, next: i64) -> Self {
-        self.offset_with(topic, partition, next, None, String::new())
-    }
-
-    /// The same, with the leader epoch of the last record read and a text to store beside it.
-    pub fn offset_with(
+    fn offset_with(
         mut self,
-        topic: impl Into<Arc<str>>,
+        topic: Arc<str>,
         partition: i32,
         next: i64,
         leader_epoch: Option<i32>,
@@ -72,7 +88,7 @@ impl GroupOffsets {
             leader_epoch: leader_epoch.map_or(LeaderEpoch::NONE, LeaderEpoch),
             metadata,
         };
-        self.offsets.insert((topic.into(), partition), entry);
+        self.offsets.insert((topic, partition), entry);
         self
     }
 }

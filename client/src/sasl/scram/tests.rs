@@ -88,7 +88,14 @@ fn a_broker_that_does_not_know_the_password_is_refused() {
 #[tokio::test]
 async fn each_login_has_a_nonce_of_its_own() {
     let scram = Scram(&SHA_256, Credentials::new("user", "pencil"));
-    let first = async || scram.start("host").await.unwrap().step(b"").unwrap();
+    let first = async || {
+        scram
+            .start(crate::LoginContext::new("host"))
+            .await
+            .unwrap()
+            .step(b"")
+            .unwrap()
+    };
     assert_ne!(first().await, first().await);
 }
 

@@ -307,7 +307,7 @@ async fn idle_offsets_are_renewed_only_where_they_would_expire() {
             .build();
         let consumer = join(&cluster).await;
         sleep(100 * SECOND).await;
-        assert_eq!(consumer.control().metrics().commits > 1, renews);
+        assert_eq!(consumer.control().metrics().commits() > 1, renews);
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use steady_kafka::admin::{Admin, OffsetAt, TopicPartition};
+use steady_kafka::TopicPartition;
+use steady_kafka::admin::{Admin, OffsetAt};
 use steady_kafka::doctor::{Doctor, Status, Step};
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
 use tokio::time::{Instant, sleep};

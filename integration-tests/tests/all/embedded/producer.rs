@@ -72,7 +72,10 @@ fn handles_and_their_futures_can_cross_threads() {
 async fn null_and_empty_stay_apart_and_headers_keep_their_order() {
     let cluster = one_partition();
     let producer = producer(&cluster).await;
-    producer.send(Record::to("t").timestamp(7)).await.unwrap();
+    producer
+        .send(Record::to("t").timestamp_millis(7))
+        .await
+        .unwrap();
     let record = Record::to("t")
         .key("")
         .value("")
@@ -151,7 +154,7 @@ async fn only_the_records_that_an_old_format_cannot_hold_fail() {
         for record in [
             to_t("a"),
             to_t("b").header("h", "v"),
-            to_t("c").timestamp(7),
+            to_t("c").timestamp_millis(7),
             to_t("d"),
         ] {
             producer.enqueue(record).await.unwrap();
@@ -188,7 +191,7 @@ async fn a_lone_send_does_not_linger_and_an_enqueued_record_does() {
     let mut receipt = producer.enqueue(to_t("later")).await.unwrap();
     sleep(HOUR - SECOND).await;
     assert!(
-        !receipt.is_settled() && receipt.try_result().is_none() && producer.health().is_empty()
+        !receipt.is_settled() && receipt.try_result().is_none() && producer.health().is_healthy()
     );
     sleep(2 * SECOND).await;
     assert_eq!(receipt.try_result().unwrap().unwrap().offset(), Some(3));
@@ -261,14 +264,8 @@ async fn records_without_a_key_spread_over_the_partitions_that_have_a_leader() {
 async fn a_named_partition_outranks_the_users_rule_which_outranks_the_hash() {
     struct ByLength;
     impl Partitioner for ByLength {
-        fn partition(
-            &self,
-            _: &str,
-            _: Option<&[u8]>,
-            value: Option<&[u8]>,
-            _: i32,
-        ) -> Option<i32> {
-            value.map(|value| value.len() as i32)
+        fn partition(&self, record: &steady_kafka::PartitionContext<'_>) -> Option<i32> {
+            record.value().map(|value| value.len() as i32)
         }
     }
     let cluster = TestCluster::builder().topic("t", 4).build();
@@ -313,12 +310,15 @@ async fn a_missing_topic_fails_after_one_wait_and_works_once_it_is_created() {
     }
     assert_eq!(began.elapsed().as_secs(), 10);
     assert_eq!(parked.await.unwrap_err().kind(), ErrorKind::UnknownTopic);
-    assert_eq!(producer.health()[0].kind(), ProblemKind::TopicMissing);
+    assert_eq!(
+        producer.health().problems()[0].kind(),
+        ProblemKind::TopicMissing
+    );
     assert!(!cluster.topic("t").exists());
     cluster.topic("t").create(1);
     sleep(2 * SECOND).await;
     producer.send(to_t("x")).await.unwrap();
-    assert!(producer.health().is_empty());
+    assert!(producer.health().is_healthy());
 }
 
 #[tokio::test(start_paused = true)]
@@ -349,7 +349,7 @@ async fn bad_input_is_refused_at_once_and_spoils_nothing() {
         ErrorKind::Config
     );
     assert_eq!(
-        refusal(to_t("x").timestamp(-5)).await.kind(),
+        refusal(to_t("x").timestamp_millis(-5)).await.kind(),
         ErrorKind::Config
     );
     let huge = "x".repeat(1 << 20);
@@ -497,7 +497,7 @@ fn a_runtime_that_ends_fails_every_receipt_and_handle() {
     assert_eq!(outcomes, [Outcome::Unknown, Outcome::NotStored]);
     assert!(producer.try_enqueue(to_t("late")).unwrap_err().is_fatal());
     assert!(producer.flush().now_or_never().unwrap().is_err());
-    assert_eq!(producer.health()[0].kind(), ProblemKind::Stopped);
+    assert_eq!(producer.health().problems()[0].kind(), ProblemKind::Stopped);
 }
 
 #[tokio::test(start_paused = true)]

@@ -15,7 +15,12 @@ fn refusal(code: ErrorCode) -> Fault {
 }
 
 fn problems(producer: &Producer) -> Vec<ProblemKind> {
-    producer.health().iter().map(Problem::kind).collect()
+    producer
+        .health()
+        .problems()
+        .iter()
+        .map(Problem::kind)
+        .collect()
 }
 
 /// Small batches over a round trip of 20 ms, so that several are in flight.

@@ -294,13 +294,13 @@ async fn a_backlog_on_many_partitions_stays_in_budget_and_starves_none() {
         for n in 0..2000 {
             counts[reader.recv().await.unwrap().unwrap().partition() as usize] += 1;
             sleep(Duration::from_millis(100)).await;
-            assert!(reader.control().metrics().bytes_buffered <= BUDGET);
+            assert!(reader.control().metrics().buffered_bytes() <= BUDGET);
             assert!(
                 n != 1500 || counts.iter().all(|&count| count > 0),
                 "{counts:?}"
             );
         }
-        assert_eq!(reader.control().metrics().problems_started, 0);
+        assert_eq!(reader.control().metrics().problems_started(), 0);
     }
 }
 
@@ -314,7 +314,7 @@ async fn a_paused_partitions_prefetch_makes_room_for_the_others() {
         .memory_max_bytes(150_000);
     let mut reader = reader.open().await.unwrap();
     let control = reader.control();
-    soon("prefetch", async || control.metrics().bytes_buffered > 0).await;
+    soon("prefetch", async || control.metrics().buffered_bytes() > 0).await;
     control.pause(&t0());
     cluster.partition("t", 1).append_in_batches(1, large());
     assert_eq!(read(&mut reader, 20).await.len(), 20);

@@ -195,7 +195,7 @@ async fn a_full_queue_behind_a_slow_handler_is_no_problem() {
         );
     done.reaches(3).await;
     assert!(!running.is_finished());
-    assert_eq!(control.metrics().problems_started, 0);
+    assert_eq!(control.metrics().problems_started(), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -223,7 +223,7 @@ async fn an_outage_is_retried_and_reported_and_the_member_stays() {
     sleep(HOUR / 2 - 60 * SECOND).await;
     assert_eq!((done.all().len(), committed(&cluster)), (21, 4));
     assert_eq!(kinds(&control), [ProblemKind::RepeatedRetries]);
-    assert_eq!(control.metrics().problems_started, 1);
+    assert_eq!(control.metrics().problems_started(), 1);
     let cause = control.health().problems()[0].cause().to_string();
     assert!(
         cause.contains("offset 4 failed") && cause.ends_with("the database is down"),
@@ -435,7 +435,7 @@ async fn a_pause_holds_back_queued_records_too() {
     }
     ended(running).await.unwrap();
     done.assert_once_each_in_key_order(20, 1);
-    assert_eq!(control.metrics().problems_started, 0);
+    assert_eq!(control.metrics().problems_started(), 0);
 }
 
 #[tokio::test(start_paused = true)]

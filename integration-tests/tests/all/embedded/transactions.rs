@@ -178,7 +178,10 @@ async fn an_unanswered_commit_is_unknown_until_the_coordinator_tells() {
             (error.outcome(), error.is_fatal()),
             (Outcome::Unknown, false)
         );
-        assert_eq!(producer.health()[0].kind(), ProblemKind::NoCoordinator);
+        assert_eq!(
+            producer.health().problems()[0].kind(),
+            ProblemKind::NoCoordinator
+        );
         assert_eq!(
             producer.begin().await.unwrap_err().kind(),
             ErrorKind::Timeout
@@ -203,7 +206,7 @@ async fn a_fenced_producer_says_so_and_leaves_its_successor_alone() {
             (ErrorKind::Fenced, Outcome::NotStored)
         );
         assert!(old.begin().await.unwrap_err().is_fatal());
-        assert_eq!(old.health()[0].kind(), ProblemKind::Stopped);
+        assert_eq!(old.health().problems()[0].kind(), ProblemKind::Stopped);
         kept.commit().await.unwrap();
         assert_eq!(visible(&cluster), ["new", "new"]);
     }

@@ -73,7 +73,10 @@ impl Trial {
                 self.send(Compression::Snappy, record()).await?;
                 self.send(Compression::Lz4, record()).await
             }
-            "Timestamps" => self.send(Compression::None, record().timestamp(1)).await,
+            "Timestamps" => {
+                self.send(Compression::None, record().timestamp_millis(1))
+                    .await
+            }
             "Starting at a time" => {
                 let reader = Reader::builder(client)
                     .topic(topic)

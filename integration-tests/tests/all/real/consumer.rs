@@ -146,7 +146,7 @@ async fn positions_by_time_and_from_the_end_are_found() {
         for n in 0..20 {
             let value = n.to_string();
             producer
-                .send(Record::to(&topic).value(&value).timestamp(1000 * n))
+                .send(Record::to(&topic).value(&value).timestamp_millis(1000 * n))
                 .await
                 .unwrap();
         }

@@ -187,14 +187,14 @@ async fn a_static_member_comes_back_to_its_partitions_without_disturbing_the_oth
             fixed.partitions().len() == 2 && other.partitions().len() == 2
         })
         .await;
-        let (partitions, assignments) = (fixed.partitions(), other.control.metrics().assignments);
+        let (partitions, assignments) = (fixed.partitions(), other.control.metrics().assignments());
         fixed.stop().await;
         let again = stage.start(stage.member().instance_id("a")).await;
         soon("the same partitions", async || {
             again.partitions() == partitions
         })
         .await;
-        assert_eq!(other.control.metrics().assignments, assignments);
+        assert_eq!(other.control.metrics().assignments(), assignments);
     };
     tokio::join!(restart(V2_8), restart(V4_4));
 }

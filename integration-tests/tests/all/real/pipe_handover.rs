@@ -43,7 +43,7 @@ async fn hand_over(version: Version) {
     let client = connect(kafka).await;
 
     let (first, first_task) = copy(&client, &from, &to).await;
-    soon("work", async || first.metrics().records_acknowledged > 0).await;
+    soon("work", async || first.metrics().records_acknowledged() > 0).await;
     let (second, second_task) = copy(&client, &from, &to).await;
     soon("the handover", async || {
         second.health().partitions().len() == 2

@@ -78,7 +78,7 @@ async fn kcat_reads_every_codec_and_feature(version: Version) {
     let records = [
         to(),
         to().key("").value(""),
-        to().timestamp(millis),
+        to().timestamp_millis(millis),
         to().header("h", "1").headers([("h", None)]),
     ];
     let results = join_all(records.map(|record| producer.try_enqueue(record).unwrap())).await;

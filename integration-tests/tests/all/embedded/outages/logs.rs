@@ -67,7 +67,7 @@ async fn a_problem_is_logged_when_it_starts_and_ends_and_many_make_no_flood() {
     assert_eq!(
         (
             control.health().problems().len(),
-            control.metrics().problems
+            control.metrics().problems()
         ),
         (50, 50)
     );
@@ -92,7 +92,7 @@ async fn a_problem_is_logged_when_it_starts_and_ends_and_many_make_no_flood() {
     (0..50).for_each(|index| cluster.partition("t", index).move_leader(0));
     healthy(&control).await;
     assert_eq!(
-        (logged("problem_ended").len(), control.metrics().problems),
+        (logged("problem_ended").len(), control.metrics().problems()),
         (8, 0)
     );
 }

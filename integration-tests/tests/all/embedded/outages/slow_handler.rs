@@ -51,7 +51,7 @@ async fn five_hundred_records_of_ten_seconds_are_each_handled_and_committed_once
             delivery.ack();
         }
         let metrics = consumer.control().metrics();
-        assert_eq!((metrics.assignments, metrics.problems_started), (1, 0));
+        assert_eq!((metrics.assignments(), metrics.problems_started()), (1, 0));
     }
 }
 
@@ -68,7 +68,7 @@ async fn batches_stay_small_enough_to_finish_in_time() {
                 batch.ack();
             }
         }
-        assert_eq!(consumer.control().metrics().assignments, 1);
+        assert_eq!(consumer.control().metrics().assignments(), 1);
     }
 }
 

@@ -71,9 +71,9 @@ async fn a_million_records_cross_64_kbit_at_nearly_its_whole_rate() {
     read_for(&mut reader, &mut next, 5000 * SECOND).await;
     assert_eq!(next.iter().sum::<i64>(), 1_000_000);
     let metrics = reader.control().metrics();
-    let share = metrics.bytes_fetched as f64 / (THIN as f64 * began.elapsed().as_secs_f64());
+    let share = metrics.bytes_fetched() as f64 / (THIN as f64 * began.elapsed().as_secs_f64());
     assert!(share > 0.9, "{share}");
-    assert_eq!(metrics.problems_started, 0);
+    assert_eq!(metrics.problems_started(), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -85,13 +85,13 @@ async fn any_batch_size_and_broker_age_keeps_a_thin_link_busy() {
             let mut reader = open(&cluster).await;
             let counts = read_for(&mut reader, &mut [0; 3], 600 * SECOND).await;
             let metrics = reader.control().metrics();
-            let share = metrics.bytes_fetched as f64 / (THIN * 600) as f64;
+            let share = metrics.bytes_fetched() as f64 / (THIN * 600) as f64;
             assert!(share > 0.8, "{release:?} {per_batch}: {share}");
             assert!(
                 counts.iter().all(|&count| count > 0),
                 "{release:?} {per_batch}: {counts:?}"
             );
-            assert_eq!(metrics.problems_started, 0, "{release:?} {per_batch}");
+            assert_eq!(metrics.problems_started(), 0, "{release:?} {per_batch}");
         }
     }
 }
@@ -109,7 +109,7 @@ async fn fetches_follow_a_drop_in_mid_response_and_a_recovery() {
     cluster.broker(0).set_rate(None);
     read_for(&mut reader, &mut next, 3 * SECOND).await;
     assert_eq!(next, [30_000; 3]);
-    assert_eq!(reader.control().metrics().problems_started, 0);
+    assert_eq!(reader.control().metrics().problems_started(), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -144,7 +144,7 @@ async fn a_member_on_a_thin_link_keeps_its_place_and_keeps_committing() {
         .await;
     }
     assert_eq!(
-        (handled.count(), worker.control.metrics().assignments),
+        (handled.count(), worker.control.metrics().assignments()),
         (100_000, 1)
     );
 }

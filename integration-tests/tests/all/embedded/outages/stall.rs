@@ -46,8 +46,8 @@ async fn stall(
     assert!(began.elapsed() >= 59 * SECOND);
     let (health, metrics) = (control.health(), control.metrics());
     assert_eq!(health.problems()[0].kind(), kind, "{health:?}");
-    assert_eq!(metrics.problems, health.problems().len());
-    assert!(metrics.problems_started <= 3, "{metrics:?}");
+    assert_eq!(metrics.problems(), health.problems().len());
+    assert!(metrics.problems_started() <= 3, "{metrics:?}");
     assert!(
         cluster.requests().len() < 40 * began.elapsed().as_secs() as usize / 4,
         "no hot loop"
@@ -208,7 +208,7 @@ async fn a_partition_that_stands_still_without_any_error_is_reported_and_restart
     );
     let state = control.health().partitions()[0].state();
     assert_eq!(state, PartitionState::Stuck(ProblemKind::NotAdvancing));
-    assert_eq!(control.metrics().restarts, 1);
+    assert_eq!(control.metrics().restarts(), 1);
     cluster.clear_faults();
     assert_eq!(take(&mut consumer, 1).await, ["1"]);
     healthy(&control).await;
@@ -241,7 +241,7 @@ async fn an_idle_topic_a_spare_member_and_a_throttled_one_are_healthy() {
     }
     sleep(3600 * SECOND).await;
     for worker in workers {
-        assert_eq!(worker.control.metrics().problems_started, 0);
+        assert_eq!(worker.control.metrics().problems_started(), 0);
         worker.stop().await;
     }
 }

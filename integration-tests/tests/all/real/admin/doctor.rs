@@ -19,7 +19,7 @@ async fn risks_are_warnings_and_lost_records_are_a_failure() {
     for hours in [9, 9, 0] {
         let record = Record::to(&name)
             .value("v")
-            .timestamp(Some(now - hours * 3_600_000));
+            .timestamp_millis(Some(now - hours * 3_600_000));
         producer.send(record).await.unwrap();
     }
     let examine_at = async |offset| {

@@ -6,7 +6,8 @@ mod groups;
 mod rights;
 mod topics;
 
-use steady_kafka::admin::{Admin, TopicPartition};
+use steady_kafka::TopicPartition;
+use steady_kafka::admin::Admin;
 use steady_kafka::doctor::{Report, Status, Step};
 use steady_kafka::{Client, ClientBuilder};
 use steady_kafka_integration_tests::{Cluster, PATIENCE};

@@ -79,9 +79,9 @@ async fn every_broker_lists_itself_its_topics_and_their_offsets_and_creates_noth
                 .all()
                 .map(|found| found[&at(&topic, 0)])
         };
-        assert_eq!(find(OffsetAt::Start).await.unwrap(), 0);
+        assert_eq!(find(OffsetAt::Beginning).await.unwrap(), 0);
         assert_eq!(find(OffsetAt::End).await.unwrap(), 5);
-        let late = find(OffsetAt::Time(i64::MAX / 2)).await;
+        let late = find(OffsetAt::TimeMillis(i64::MAX / 2)).await;
         if version == V0_9 {
             assert_eq!(late.unwrap_err().kind(), ErrorKind::Unsupported);
             let error = admin
@@ -95,7 +95,7 @@ async fn every_broker_lists_itself_its_topics_and_their_offsets_and_creates_noth
             );
         } else {
             assert_eq!(
-                (find(OffsetAt::Time(1)).await.unwrap(), late.unwrap()),
+                (find(OffsetAt::TimeMillis(1)).await.unwrap(), late.unwrap()),
                 (0, 5)
             );
         }

@@ -246,7 +246,7 @@ async fn a_password_that_goes_bad_is_reported_and_rarely_tried_until_it_is_mende
         .await
         .unwrap();
     soon("health to name the login", || {
-        let problems = producer.health();
+        let problems = producer.health().problems().to_vec();
         std::future::ready(
             problems
                 .iter()
