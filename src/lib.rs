@@ -11,7 +11,21 @@
 //! | read, transform and write exactly once | [`Pipe`] |
 //! | use a topic as a work queue | [`ShareConsumer`] |
 //! | manage or examine a cluster | [`admin`], [`doctor`] |
+//!
+//! # Cargo features
+//!
+//! | Feature | Default | |
+//! |---|---|---|
+//! | `gzip`, `snappy`, `lz4`, `zstd` | yes | The codecs. `zstd` compiles C |
+//! | `tls` | yes | TLS on rustls with ring, which compiles C |
+//! | `pkcs12`, `scram`, `oidc` | yes | Key stores, SCRAM, and OAuth's client-credentials flow |
+//! | `zstd-decode` | | Reads zstd without C |
+//! | `tls-no-provider` | | TLS with the rustls provider that the program installs |
+//! | `pure-rust` | | The defaults, with those two in the place of `zstd` and `tls` |
+//! | `metrics` | | Publishes counters and gauges to the `metrics` crate |
 
+#[cfg(feature = "tls-no-provider")]
+pub use steady_kafka_client::rustls;
 pub use steady_kafka_client::{
     Assignor, BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind,
     GroupProtocol, Isolation, LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind,
@@ -36,6 +50,8 @@ pub use steady_kafka_consumer_group::{HandlerError, Order, Retry, Runner};
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/building.md")]
+    struct Building;
     #[doc = include_str!("../docs/consuming.md")]
     struct Consuming;
     #[doc = include_str!("../docs/producing.md")]

@@ -213,3 +213,59 @@ async fn the_enricher_writes_each_payment_once_when_it_is_killed() {
     assert_eq!(seen, expected);
     assert_eq!(kafka.kcat().values(&invalid).await, ["lots"]);
 }
+
+/// The output of an example that ends by itself.
+async fn output_of(mut command: Command) -> String {
+    let output = in_time("the example to end", command.output())
+        .await
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[tokio::test]
+async fn typed_orders_come_back_past_a_record_that_is_not_json() {
+    let kafka = Cluster::shared(V4_4).await;
+    let topic = kafka.fresh_topic("typed", 1).await;
+    kafka.kcat().produce(&topic, ["not JSON"]).await;
+    let output = output_of(example("json_orders", kafka, [&topic, "typed"])).await;
+    let expected = [
+        r#"Order { customer: "ann", cents: 250 }"#,
+        r#"Order { customer: "bob", cents: 1999 }"#,
+    ];
+    assert_eq!(output.lines().collect::<Vec<_>>(), expected);
+    assert_eq!(kafka.committed("typed", &topic).await, [Some(3)]);
+}
+
+#[tokio::test]
+async fn a_trace_goes_on_under_a_new_span() {
+    const TRACE: &str = "00-0123456789abcdef0123456789abcdef-";
+    let kafka = Cluster::shared(V4_4).await;
+    let from = kafka.fresh_topic("traced", 1).await;
+    let to = kafka.fresh_topic("checked", 1).await;
+    let parent = format!("{TRACE}00000000000000aa-01");
+    let kcat = kafka.kcat().args(["-H", &format!("traceparent={parent}")]);
+    kcat.produce(&from, ["paid"]).await;
+
+    let log = output_of(example("trace_context", kafka, [&from, &to])).await;
+    let passed = kafka.kcat().consume(&to).await;
+    let [(name, Some(child))] = &passed[0].headers[..] else {
+        panic!("one header");
+    };
+    assert!(name == "traceparent" && child.starts_with(TRACE) && *child != parent);
+    let spans = format!("partition=0 offset=0 attempt=1}}:check{{traceparent={child:?}}}");
+    assert!(log.contains(&spans), "{log}");
+}
+
+#[tokio::test]
+async fn prometheus_is_told_what_the_consumer_has_done() {
+    let kafka = Cluster::shared(V4_4).await;
+    let topic = kafka.fresh_topic("watched", 2).await;
+    kafka.kcat().produce(&topic, ["a", "b", "c"]).await;
+    let mut service = example("prometheus", kafka, [&topic, "0"]).spawn().unwrap();
+    let mut lines = BufReader::new(service.stdout.take().unwrap()).lines();
+    let url = in_time("a line", lines.next_line()).await.unwrap().unwrap();
+    let line = r#"records_acknowledged_total{client_id="steady-kafka",group="watched"} 3"#;
+    soon("the count", async || get(&url).await.contains(line)).await;
+    stop(&mut service, Signal::INT).await;
+}

@@ -9,7 +9,7 @@ pub use crate::cluster::{
 pub use crate::config::{ClientSettings, ConsumerSettings, ProducerSettings, Settings};
 pub use crate::environment::{Connector, Environment, Stream};
 pub use crate::error::{Annotate, broker_error};
-pub use crate::health::{Finding, ProblemBoard};
+pub use crate::health::{Finding, Meter, ProblemBoard, Readings};
 pub use crate::net::{
     Address, Broker, Connection, FetchReply, Lane, Link, Pool, RequestError, Versions,
 };

@@ -1,6 +1,6 @@
 //! Connections, metadata and the producer of steady-kafka.
 //!
-//! Programs use these types through the `steady-kafka` crate.
+//! This crate is internal. Programs use its types through the `steady-kafka` crate.
 
 pub mod admin;
 mod backoff;
@@ -31,6 +31,9 @@ pub use producer::{
     ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored, Transaction,
     TransactionalProducer,
 };
+/// The release of rustls that [`Tls::from_rustls`] takes, and whose installed provider is used.
+#[cfg(feature = "tls-no-provider")]
+pub use rustls;
 pub use sasl::{
     BearerToken, BoxFuture, Credentials, LoginContext, Oidc, Sasl, SaslExchange, SaslMechanism,
 };

@@ -165,10 +165,7 @@ impl ConsumerBuilder {
                 return Err(Error::new(ErrorKind::NoOffset, message));
             }
         }
-        let (name, rack) = (
-            format!("group {group}"),
-            cluster.settings().client.rack.clone(),
-        );
+        let rack = cluster.settings().client.rack.clone();
         let profile = Profile {
             group: group.clone(),
             settings: settings.clone(),
@@ -190,7 +187,7 @@ impl ConsumerBuilder {
                 stop_at_end: false,
             },
             role,
-            name,
+            Some(&group),
         );
         let receiver = Receiver::new(control.shared.clone(), settings.inflated_max_bytes);
         Ok(Consumer {

@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{
-    Cluster, ConsumerSettings, Finding, ProblemBoard, Task, View, lock,
+    Cluster, ConsumerSettings, Finding, Meter, ProblemBoard, Task, View, lock,
 };
 use steady_kafka_client::{ProblemKind, Result};
 use tokio::sync::watch;
@@ -20,7 +20,7 @@ use crate::Control;
 use crate::alarm::Alarm;
 use crate::fetch::{Fetcher, Policy};
 use crate::group::Group;
-use crate::health::{Patience, Published, Report, Watchdog};
+use crate::health::{Patience, Published, Report, Watchdog, read_metrics};
 use crate::inbox::{Inbox, Shared};
 use crate::roster::Roster;
 
@@ -41,6 +41,7 @@ struct Driver {
     fetcher: Fetcher,
     watchdog: Watchdog,
     patience: Patience,
+    meter: Meter,
     next_tick: Instant,
     /// When the caller was last given the stall error, while the stall lasts.
     stall_raised_at: Option<Instant>,
@@ -52,8 +53,13 @@ pub(crate) fn spawn(
     settings: &ConsumerSettings,
     policy: Policy,
     role: Role,
-    name: String,
+    group: Option<&str>,
 ) -> Control {
+    let name = group.map_or("reader".into(), |group| format!("group {group}"));
+    let meter = Meter::new(vec![
+        ("client_id", cluster.settings().client.client_id.clone()),
+        ("group", group.unwrap_or_default().into()),
+    ]);
     let (shared, patience, now) = (
         Shared::new(Inbox::new(settings)),
         Patience::new(settings),
@@ -82,6 +88,7 @@ pub(crate) fn spawn(
         fetcher: Fetcher::new(cluster.clone(), settings, policy),
         watchdog: Watchdog::new(patience),
         patience,
+        meter,
         next_tick: now,
         stall_raised_at: None,
     };
@@ -113,6 +120,17 @@ fn finish(control: &Control, result: Result<()>) {
 
 impl Driver {
     async fn run(mut self) -> Result<()> {
+        let result = self.drive().await;
+        self.publish();
+        result
+    }
+
+    fn publish(&mut self) {
+        let Self { meter, shared, .. } = self;
+        meter.publish(|readings| shared.with(|inbox| read_metrics(inbox, readings)));
+    }
+
+    async fn drive(&mut self) -> Result<()> {
         let (shared, mut views) = (self.shared.clone(), self.views.clone());
         let mut timer = pin!(tokio::time::sleep(TICK));
         loop {
@@ -122,6 +140,7 @@ impl Driver {
             let mut alarm = Alarm::new(Instant::now());
             if alarm.now >= self.next_tick {
                 self.tick(alarm.now);
+                self.publish();
             }
             if let Some(result) = shared.with(|inbox| self.step(inbox, &mut alarm)) {
                 return result;

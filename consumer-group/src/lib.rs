@@ -1,6 +1,6 @@
 //! The consumer, its groups and the reader of steady-kafka.
 //!
-//! Programs use these types through the `steady-kafka` crate.
+//! This crate is internal. Programs use its types through the `steady-kafka` crate.
 
 mod alarm;
 mod assignor;

@@ -218,7 +218,7 @@ impl ReaderBuilder {
                 stop_at_end,
             },
             role,
-            "reader".into(),
+            None,
         );
         let reader = Reader {
             receiver: Receiver::new(control.shared.clone(), settings.inflated_max_bytes),

@@ -1,5 +1,7 @@
 //! The Kafka wire protocol for steady-kafka, without I/O.
 //!
+//! This crate is internal, and its API may change in any release.
+//!
 //! - [`messages`] declares the requests and responses, in every version from Kafka 0.9 to 4.4.
 //! - [`frame`] puts them behind their headers and takes them out again.
 //! - [`record`] writes and reads batches of records in all three formats, and [`compression`]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Problem, ProblemKind};
+use super::{Meter, Problem, ProblemKind};
 use crate::error::Error;
 
 /// Problems of one kind that may be logged in a [`LOG_WINDOW`]. The rest are only counted.
@@ -70,13 +70,16 @@ pub struct ProblemBoard {
     entries: BTreeMap<Key, Entry>,
     windows: BTreeMap<ProblemKind, LogWindow>,
     started: u64,
+    meter: Meter,
 }
 
 impl ProblemBoard {
-    /// `owner` names the producer, reader or group in log events.
+    /// `owner` names the producer, reader or group in log events and metrics.
     pub fn new(owner: impl Into<String>) -> Self {
+        let owner = owner.into();
         Self {
-            owner: owner.into(),
+            meter: Meter::new(vec![("owner", owner.clone())]),
+            owner,
             entries: BTreeMap::new(),
             windows: BTreeMap::new(),
             started: 0,
@@ -113,6 +116,13 @@ impl ProblemBoard {
                 problem.kind.as_str(),
             );
         }
+        self.meter.publish(|readings| {
+            readings.counter("steady_kafka_problems_started_total", self.started);
+            for (kind, ..) in self.entries.keys() {
+                let labels = vec![("kind", kind.as_str().into())];
+                readings.gauge("steady_kafka_problems", labels, 1);
+            }
+        });
     }
 
     /// Logs a new problem, unless its kind has used up its share of the log.

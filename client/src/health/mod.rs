@@ -2,8 +2,10 @@
 
 mod board;
 mod link;
+mod meter;
 mod problem;
 
 pub use board::{Finding, ProblemBoard};
 pub use link::LinkHealth;
+pub use meter::{Meter, Readings};
 pub use problem::{Problem, ProblemKind};

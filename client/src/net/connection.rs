@@ -296,12 +296,22 @@ impl Connection {
             let message = format!("its {key} v{version} cannot say this: {error}");
             self.locate(Error::new(ErrorKind::Unsupported, message))
         })?;
+        let span = tracing::debug_span!(
+            target: "steady_kafka::net",
+            "request",
+            api = %key,
+            version,
+            broker = self.status.broker.id.0,
+            client_id = self.status.client_id,
+            correlation_id,
+        );
         let request = Outgoing {
             key,
             correlation_id,
             chunks,
             wait,
             recipient,
+            span,
         };
         self.requests
             .send(Command::Send(request))

@@ -34,6 +34,7 @@ pub(super) struct Outgoing {
     /// How long the broker may rightly keep the request before it answers.
     pub(super) wait: Duration,
     pub(super) recipient: Recipient,
+    pub(super) span: tracing::Span,
 }
 
 struct InFlight {
@@ -44,6 +45,8 @@ struct InFlight {
     ends_at: u64,
     wait: Duration,
     recipient: Recipient,
+    /// Closes when the reply is complete, or the connection ends.
+    _span: tracing::Span,
 }
 
 /// The request at the head of the line.
@@ -100,6 +103,7 @@ impl Pipeline {
             chunks,
             wait,
             recipient,
+            span,
         } = request;
         let size = chunks.iter().map(Bytes::len).sum();
         self.queued += size as u64;
@@ -113,6 +117,7 @@ impl Pipeline {
             ends_at,
             wait,
             recipient,
+            _span: span,
         });
         if self.turn.is_none() {
             self.next_turn(now, false);

@@ -184,7 +184,8 @@ fn check(settings: &ProducerSettings) -> Result<Codec> {
         Compression::Zstd => Codec::Zstd,
     };
     if !codec.is_available() {
-        let message = format!("this build has no {codec}. Turn on the cargo feature of that name");
+        let message =
+            format!("this build cannot write {codec}. Turn on the cargo feature of that name");
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
     Ok(codec)

@@ -14,11 +14,13 @@ use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::messages::InitProducerIdResponse;
 use tokio::time::Instant;
 
+use super::ProducerMetrics;
 use super::batch::Encoder;
 use super::request::{Reply, Request};
 use super::sender::{Action, Sender};
 use super::shared::Shared;
 use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::health::Meter;
 use crate::net::Connection;
 
 /// After this much encoding the connection gets its turn, while the bytes are still in the cache.
@@ -39,6 +41,7 @@ struct Driver {
     encoder: Option<Encoder>,
     preludes: FuturesUnordered<BoxFuture<'static, Prelude>>,
     replies: Replies,
+    meter: Meter,
 }
 
 /// Each broker's replies, which are taken in the order of their requests.
@@ -58,11 +61,13 @@ impl Replies {
 }
 
 pub(super) async fn run(shared: Arc<Shared>) {
+    let client_id = shared.cluster.settings().client.client_id.clone();
     let mut driver = Driver {
         sender: Sender::new(shared.clone(), shared.cluster.view(), Instant::now()),
         encoder: None,
         preludes: FuturesUnordered::new(),
         replies: Replies::default(),
+        meter: Meter::new(vec![("client_id", client_id)]),
         shared: shared.clone(),
     };
     let fault = driver.drive().await.err();
@@ -74,6 +79,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
         .fatal()
     });
     driver.sender.fail_all(&error, Instant::now());
+    driver.publish();
     drop(driver);
     shared.end(error, fault.is_some());
 }
@@ -95,6 +101,7 @@ impl Driver {
                 Ok(action) => (self.act(action).await.map(|()| true)?, None),
                 Err(wake_at) => (false, wake_at),
             };
+            self.publish();
             if let Some(at) = wake_at.filter(|at| *at != timer.deadline()) {
                 timer.as_mut().reset(at);
             }
@@ -123,6 +130,11 @@ impl Driver {
                 () = &mut timer, if wake_at.is_some() => {}
             }
         }
+    }
+
+    fn publish(&mut self) {
+        let Self { meter, shared, .. } = self;
+        meter.publish(|readings| ProducerMetrics::of(shared).read(readings));
     }
 
     async fn act(&mut self, action: Action) -> Result<()> {

@@ -327,15 +327,7 @@ impl Producer {
 
     /// The counters as they stand. Does no I/O.
     pub fn metrics(&self) -> ProducerMetrics {
-        let (records, buffered_bytes) = (self.shared.ledger.totals(), self.shared.budget.charged());
-        let status = lock(&self.shared.status);
-        let (traffic, problems_started) = (status.traffic, status.board.started());
-        ProducerMetrics {
-            records,
-            traffic,
-            buffered_bytes,
-            problems_started,
-        }
+        ProducerMetrics::of(&self.shared)
     }
 }
 

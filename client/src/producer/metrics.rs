@@ -1,6 +1,9 @@
 //! A producer's counters.
 
 use super::ledger::Totals;
+use super::shared::Shared;
+use crate::health::Readings;
+use crate::task::lock;
 
 /// What has gone to brokers, retries included.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,6 +24,48 @@ pub struct ProducerMetrics {
 }
 
 impl ProducerMetrics {
+    pub(super) fn of(shared: &Shared) -> Self {
+        let (records, buffered_bytes) = (shared.ledger.totals(), shared.budget.charged());
+        let status = lock(&shared.status);
+        Self {
+            records,
+            traffic: status.traffic,
+            buffered_bytes,
+            problems_started: status.board.started(),
+        }
+    }
+
+    pub(super) fn read(&self, readings: &mut Readings) {
+        let Self {
+            records, traffic, ..
+        } = self;
+        for (name, total) in [
+            ("steady_kafka_producer_records_stored_total", records.stored),
+            (
+                "steady_kafka_producer_records_not_stored_total",
+                records.not_stored,
+            ),
+            (
+                "steady_kafka_producer_records_unknown_total",
+                records.unknown,
+            ),
+            (
+                "steady_kafka_producer_requests_sent_total",
+                traffic.requests,
+            ),
+            ("steady_kafka_producer_batches_sent_total", traffic.batches),
+            (
+                "steady_kafka_producer_batches_retried_total",
+                traffic.retries,
+            ),
+            ("steady_kafka_producer_sent_bytes_total", traffic.bytes),
+        ] {
+            readings.counter(name, total);
+        }
+        let buffered = self.buffered_bytes as u64;
+        readings.gauge("steady_kafka_producer_buffered_bytes", Vec::new(), buffered);
+    }
+
     /// Records that were stored.
     pub fn records_stored(&self) -> u64 {
         self.records.stored

@@ -127,7 +127,7 @@ impl Material {
             }
             return Ok(custom.0.clone());
         }
-        let provider = Arc::new(provider());
+        let provider = provider()?;
         let verifier = Verifier::new(self.roots(settings)?, &provider, !settings.skip_name_check)?;
         let identity = self.identity(settings, &provider)?;
         let versions = match settings.only_1_3 {
@@ -203,13 +203,22 @@ impl Material {
     }
 }
 
-/// ring builds with a C compiler alone. `Tls::from_rustls` takes any other provider.
-#[allow(
-    deprecated,
-    reason = "rustls marks ring for its lack of post-quantum key exchange"
-)]
-pub(super) fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+/// The process's provider, or else ring: of rustls's own two it needs the least to build.
+pub(super) fn provider() -> Result<Arc<CryptoProvider>> {
+    if let Some(installed) = CryptoProvider::get_default() {
+        return Ok(installed.clone());
+    }
+    cfg_select! {
+        feature = "tls" => {
+            #[allow(deprecated, reason = "rustls marks ring for its lack of post-quantum key exchange")]
+            let ring = rustls::crypto::ring::default_provider();
+            Ok(Arc::new(ring))
+        }
+        _ => Err(mistake(
+            "TLS needs a crypto provider, and this build has none. Turn on steady-kafka's \"tls\" \
+             feature, or call `install_default` on a rustls provider before connecting",
+        )),
+    }
 }
 
 pub(super) fn mistake(message: impl Into<String>) -> Error {

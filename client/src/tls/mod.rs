@@ -1,28 +1,28 @@
-//! TLS, on rustls with ring. The provider is passed in, and never installed for the process.
+//! TLS, on rustls. It uses the process's crypto provider if there is one, and never installs one.
 
 mod settings;
 
 pub(crate) use settings::Source;
 pub use settings::Tls;
 
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 mod config;
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 mod connector;
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 mod explain;
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 mod formats;
-#[cfg(not(feature = "tls"))]
+#[cfg(not(feature = "tls-no-provider"))]
 mod left_out;
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 mod public_half;
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 mod verifier;
 
-#[cfg(not(feature = "tls"))]
+#[cfg(not(feature = "tls-no-provider"))]
 pub(crate) use left_out::{Prepared, TlsConnector, rejection};
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 pub(crate) use {
     connector::{Prepared, TlsConnector},
     explain::rejection,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::secret::Secret;
 
 /// How a client encrypts its connections. Give it to
-/// [`ClientBuilder::tls`](crate::ClientBuilder::tls). Needs the `tls` feature.
+/// [`ClientBuilder::tls`](crate::ClientBuilder::tls). Needs the `tls` or `tls-no-provider` feature.
 ///
 /// A file's format is told from its content. Files are read again for each new connection, so
 /// rotated certificates take effect without a restart.
@@ -26,13 +26,13 @@ pub struct Tls {
     pub(crate) key_password: Option<Secret>,
     pub(crate) skip_name_check: bool,
     pub(crate) only_1_3: bool,
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     pub(super) custom: Option<Custom>,
 }
 
 /// Where certificates or a key come from.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "tls"), expect(dead_code))]
+#[cfg_attr(not(feature = "tls-no-provider"), expect(dead_code))]
 pub(crate) enum Source {
     File(PathBuf),
     Inline(Secret),
@@ -56,7 +56,7 @@ impl Tls {
     }
 
     /// Uses `config` as it is. It cannot be combined with the other settings.
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     pub fn from_rustls(config: std::sync::Arc<rustls::ClientConfig>) -> Self {
         Self {
             custom: Some(Custom(config)),
@@ -116,11 +116,11 @@ impl Tls {
 }
 
 /// The user's own configuration, whose `Debug` is not ours to vouch for.
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 #[derive(Clone)]
 pub(super) struct Custom(pub(super) std::sync::Arc<rustls::ClientConfig>);
 
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 impl std::fmt::Debug for Custom {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("ClientConfig").finish_non_exhaustive()

@@ -123,7 +123,7 @@ mod tests {
         name: &str,
         checks_name: bool,
     ) -> bool {
-        let provider = crate::tls::config::provider();
+        let provider = crate::tls::config::provider().unwrap();
         let verifier = Verifier::new(vec![trusted.clone()], &provider, checks_name).unwrap();
         let name = name.try_into().unwrap();
         (verifier.verify_server_cert(shown, &[], &name, &[], UnixTime::now())).is_ok()

@@ -1,5 +1,7 @@
 //! A consumer's counters and gauges.
 
+use steady_kafka_client::internal::Readings;
+
 use super::PartitionHealth;
 use crate::inbox::Inbox;
 
@@ -114,5 +116,52 @@ impl ConsumerMetrics {
             problems,
             problems_started,
         }
+    }
+}
+
+/// The same figures for the `metrics` crate. Problems are published by their board.
+pub(crate) fn read(inbox: &Inbox, readings: &mut Readings) {
+    let counters = &inbox.counters;
+    for (name, total) in [
+        (
+            "steady_kafka_consumer_records_delivered_total",
+            counters.delivered,
+        ),
+        (
+            "steady_kafka_consumer_records_acknowledged_total",
+            counters.acknowledged,
+        ),
+        (
+            "steady_kafka_consumer_records_retried_total",
+            counters.retried,
+        ),
+        ("steady_kafka_consumer_fetches_total", counters.fetches),
+        (
+            "steady_kafka_consumer_fetched_bytes_total",
+            counters.fetched_bytes,
+        ),
+        ("steady_kafka_consumer_commits_total", counters.commits),
+        (
+            "steady_kafka_consumer_commit_failures_total",
+            counters.failed_commits,
+        ),
+        (
+            "steady_kafka_consumer_assignments_total",
+            counters.assignments,
+        ),
+        ("steady_kafka_consumer_restarts_total", counters.restarts),
+    ] {
+        readings.counter(name, total);
+    }
+    let buffered = inbox.budget.used() as u64;
+    readings.gauge("steady_kafka_consumer_buffered_bytes", Vec::new(), buffered);
+    // By topic, since a series for each partition would outlive every rebalance.
+    let partitions = PartitionHealth::all(inbox);
+    for run in partitions.chunk_by(|a, b| a.partition().topic() == b.partition().topic()) {
+        let topic = vec![("topic", run[0].partition().topic().to_owned())];
+        let lags = run.iter().filter_map(PartitionHealth::lag);
+        let (lag, count) = (lags.fold(0, u64::saturating_add), run.len() as u64);
+        readings.gauge("steady_kafka_consumer_lag", topic.clone(), lag);
+        readings.gauge("steady_kafka_consumer_partitions", topic, count);
     }
 }

@@ -6,6 +6,7 @@ mod snapshot;
 mod watchdog;
 
 pub use metrics::ConsumerMetrics;
+pub(crate) use metrics::read as read_metrics;
 pub(crate) use report::{Patience, Report};
 pub(crate) use snapshot::Published;
 pub use snapshot::{Health, PartitionHealth, PartitionState};

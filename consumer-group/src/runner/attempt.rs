@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, ErrorKind};
+use tracing::Instrument;
 
 use super::dead_letter::DeadLetter;
 use super::{HandlerError, Retry};
@@ -57,7 +58,15 @@ where
     F: Future<Output = Result<(), HandlerError>>,
 {
     pub(super) async fn attempt(&self, message: Message, attempt: u32) -> Verdict {
-        let called = AssertUnwindSafe(self.call(message.clone())).catch_unwind();
+        let span = tracing::info_span!(
+            target: "steady_kafka::runner",
+            "handle",
+            topic = message.topic(),
+            partition = message.partition(),
+            offset = message.offset(),
+            attempt,
+        );
+        let called = AssertUnwindSafe(self.call(message.clone()).instrument(span)).catch_unwind();
         let error = match called.await {
             Ok(Ok(())) => return Verdict::Finished,
             Ok(Err(error)) => error,

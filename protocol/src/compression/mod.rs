@@ -22,6 +22,8 @@ mod sink;
 mod snappy;
 #[cfg(feature = "zstd")]
 mod zstd;
+#[cfg(any(test, all(feature = "zstd-decode", not(feature = "zstd"))))]
+mod zstd_decode;
 
 use std::fmt;
 
@@ -51,7 +53,7 @@ impl Codec {
     /// Every codec, in the order of their numbers.
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
-    /// Whether the codec's cargo feature is on.
+    /// Whether the codec's cargo feature is on, so that it can be written as well as read.
     pub const fn is_available(self) -> bool {
         match self {
             Self::None => true,
@@ -197,6 +199,8 @@ impl Decompressor {
             Codec::Lz4 => lz4::inflate(magic, input, sink),
             #[cfg(feature = "zstd")]
             Codec::Zstd => self.zstd.inflate(input, sink),
+            #[cfg(all(feature = "zstd-decode", not(feature = "zstd")))]
+            Codec::Zstd => zstd_decode::inflate(input, sink),
             #[allow(unreachable_patterns, reason = "reached when a feature is off")]
             _ => Err(BatchError::CodecUnavailable(codec)),
         };

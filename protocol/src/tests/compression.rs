@@ -200,7 +200,7 @@ fn zstd_of_unknown_size_is_read_and_held_to_the_limit() {
     );
 }
 
-#[cfg(not(feature = "zstd"))]
+#[cfg(not(any(feature = "zstd", feature = "zstd-decode")))]
 #[test]
 fn a_codec_that_is_left_out_is_named() {
     assert_eq!(

@@ -19,6 +19,7 @@ fn ask(pipeline: &mut Pipeline, id: i32, throttle_ms: i32, now: Instant) -> Repl
         chunks: vec![Bytes::from_static(&[0; 10]); 2],
         wait: Duration::ZERO,
         recipient,
+        span: tracing::Span::none(),
     };
     pipeline.push(request, now);
     reply
