@@ -29,8 +29,8 @@ pub struct Environment {
     pub(crate) connector: Arc<dyn Connector>,
     wall_clock: Arc<dyn Fn() -> i64 + Send + Sync>,
     rng: Arc<Mutex<fastrand::Rng>>,
-    /// Whether work may move to another thread, which no simulation could repeat.
-    pub(crate) has_threads: bool,
+    /// Whether to use other threads and the coarse clock, which no simulation could repeat.
+    pub(crate) is_real: bool,
 }
 
 impl Environment {
@@ -44,7 +44,7 @@ impl Environment {
             connector: Arc::new(connector),
             wall_clock: Arc::new(wall_clock),
             rng: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
-            has_threads: false,
+            is_real: false,
         }
     }
 
@@ -52,6 +52,17 @@ impl Environment {
     #[inline]
     pub fn now_millis(&self) -> i64 {
         (self.wall_clock)()
+    }
+
+    /// A number that changes every few milliseconds, where there is one that is cheap to read.
+    #[inline]
+    pub(crate) fn tick(&self) -> Option<i64> {
+        #[cfg(target_os = "linux")]
+        if self.is_real {
+            let time = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+            return Some((time.tv_sec << 30).wrapping_add(time.tv_nsec));
+        }
+        None
     }
 
     /// A fresh random number, to seed one component. Not for secrets.
@@ -69,7 +80,7 @@ impl Default for Environment {
         // fastrand seeds itself from the time and thread id alone, which processes can share.
         let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
         Self {
-            has_threads: true,
+            is_real: true,
             ..Self::new(TcpConnector, wall_clock, seed)
         }
     }

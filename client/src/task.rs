@@ -68,6 +68,7 @@ impl<F: FnOnce(Error)> Drop for DeathNotice<F> {
 }
 
 /// Locks a mutex even after a panic under it, which [`Task`] has already turned into an error.
+#[inline(always)]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

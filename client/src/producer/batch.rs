@@ -11,6 +11,7 @@ use bytes::Bytes;
 use steady_kafka_protocol::compression::{Codec, Compressor, Decompressor};
 use steady_kafka_protocol::record::{BatchBuilder, BatchSummary, Records, Span, legacy};
 
+use super::backlog::Unwritten;
 use super::budget::Budget;
 use super::ledger::Settlement;
 use super::receipt::{Cell, Fate};
@@ -43,6 +44,8 @@ pub(super) struct Payload {
     content: Mutex<Content>,
     /// What was last sent in format 0 or 1.
     legacy: Mutex<Option<Encoded>>,
+    /// Goes with the first attempt.
+    unwritten: Mutex<Option<Unwritten>>,
 }
 
 #[derive(Clone)]
@@ -67,10 +70,12 @@ impl Batch {
         body: Bytes,
         summary: BatchSummary,
         features: Vec<FeatureRun>,
+        unwritten: Option<Unwritten>,
     ) -> Self {
         let records = 0..summary.count as u32;
         cell.seal(records.end);
         let payload = Payload::new(Content::Whole(body, summary, Codec::None));
+        *lock(&payload.unwritten) = unwritten;
         Self {
             cell,
             records,
@@ -185,12 +190,21 @@ impl Payload {
             size,
             content: Mutex::new(content),
             legacy: Mutex::default(),
+            unwritten: Mutex::default(),
         })
     }
 
     /// Before compression.
     pub(super) fn size(&self) -> usize {
         self.size
+    }
+
+    /// Has `body`, which is this payload's encoding, take its place in the backlog.
+    pub(super) fn until_written(&self, body: Bytes) -> Bytes {
+        match lock(&self.unwritten).take() {
+            Some(unwritten) => unwritten.attach_to(body),
+            None => body,
+        }
     }
 
     fn parsed(&self) -> Result<(Records, Span)> {

@@ -49,6 +49,21 @@ impl State {
         Some(buffer)
     }
 
+    fn take_spare_of(&mut self, capacity: usize) -> Option<Vec<u8>> {
+        let class = capacity.is_power_of_two().then(|| capacity.ilog2());
+        self.take_spare(class? as usize)
+    }
+
+    fn keep(&mut self, mut buffer: Vec<u8>, limit: usize) {
+        let capacity = buffer.capacity();
+        let fits = self.charged + self.spare_bytes + capacity <= limit;
+        if fits && capacity.is_power_of_two() && REUSED.contains(&capacity) {
+            buffer.clear();
+            self.spare_bytes += capacity;
+            self.spare[capacity.ilog2() as usize].push(buffer);
+        }
+    }
+
     fn evict_past(&mut self, limit: usize) {
         for class in 0..self.spare.len() {
             while self.charged + self.spare_bytes > limit && self.take_spare(class).is_some() {}
@@ -74,7 +89,7 @@ impl Budget {
     }
 
     /// The capacity of a buffer for `bytes`.
-    pub(super) fn capacity_for(&self, bytes: usize) -> usize {
+    fn capacity_for(&self, bytes: usize) -> usize {
         match bytes.max(SMALLEST).next_power_of_two() {
             rounded if rounded <= self.limit.min(*REUSED.end()) => rounded,
             _ => bytes,
@@ -82,11 +97,17 @@ impl Budget {
     }
 
     pub(super) fn charge(self: &Arc<Self>, bytes: usize, credit: Credit) -> Option<Charge> {
-        let mut charge = Charge {
-            budget: self.clone(),
-            bytes: 0,
-        };
-        charge.raise_to(bytes, credit).then_some(charge)
+        let mut state = lock(&self.state);
+        self.admits(&state, bytes, credit).then(|| {
+            state.charged += bytes;
+            state.evict_past(self.limit);
+            let budget = self.clone();
+            Charge { budget, bytes }
+        })
+    }
+
+    fn admits(&self, state: &State, more: usize, credit: Credit) -> bool {
+        credit == Credit::Overdraft || state.charged + more <= self.limit
     }
 
     /// An empty buffer with room for `bytes`.
@@ -96,25 +117,24 @@ impl Budget {
         credit: Credit,
     ) -> Option<(Vec<u8>, Charge)> {
         let (capacity, state) = (self.capacity_for(bytes), lock(&self.state));
-        let allowed = credit == Credit::Overdraft || state.charged + capacity <= self.limit;
-        allowed.then(|| self.issue(capacity, state))
+        self.admits(&state, capacity, credit)
+            .then(|| self.issue(capacity, state, 0))
     }
 
     /// The same, whatever is charged already.
     pub(super) fn overdraw(self: &Arc<Self>, bytes: usize) -> (Vec<u8>, Charge) {
-        self.issue(self.capacity_for(bytes), lock(&self.state))
+        self.issue(self.capacity_for(bytes), lock(&self.state), 0)
     }
 
+    /// Charges for a buffer in place of one of `replaced` bytes.
     fn issue(
         self: &Arc<Self>,
         capacity: usize,
         mut state: MutexGuard<'_, State>,
+        replaced: usize,
     ) -> (Vec<u8>, Charge) {
-        let class = capacity
-            .is_power_of_two()
-            .then(|| capacity.ilog2() as usize);
-        let spare = class.and_then(|class| state.take_spare(class));
-        state.charged += capacity;
+        let spare = state.take_spare_of(capacity);
+        state.charged = state.charged - replaced + capacity;
         state.evict_past(self.limit);
         drop(state);
         let charge = Charge {
@@ -134,14 +154,18 @@ impl Budget {
 }
 
 impl Charge {
-    pub(super) fn raise_to(&mut self, bytes: usize, credit: Credit) -> bool {
-        let mut state = lock(&self.budget.state);
-        let charged = state.charged - self.bytes + bytes;
-        if credit == Credit::WithinLimit && charged > self.budget.limit {
+    /// Moves what is in `buffer`, which this charge is for, to one with room for `bytes`.
+    pub(super) fn enlarge(&mut self, buffer: &mut Vec<u8>, bytes: usize, credit: Credit) -> bool {
+        let (budget, state) = (&self.budget, lock(&self.budget.state));
+        let capacity = budget.capacity_for(bytes);
+        if !budget.admits(&state, capacity.saturating_sub(self.bytes), credit) {
             return false;
         }
-        (state.charged, self.bytes) = (charged, bytes);
-        state.evict_past(self.budget.limit);
+        let (mut larger, charge) = budget.issue(capacity, state, self.bytes);
+        larger.extend_from_slice(buffer);
+        lock(&budget.state).keep(std::mem::replace(buffer, larger), budget.limit);
+        self.bytes = 0;
+        *self = charge;
         true
     }
 
@@ -153,15 +177,10 @@ impl Charge {
         })
     }
 
-    fn repay(&mut self, mut buffer: Vec<u8>) {
-        let (mut state, capacity) = (lock(&self.budget.state), buffer.capacity());
+    fn repay(&mut self, buffer: Vec<u8>) {
+        let mut state = lock(&self.budget.state);
         state.charged -= std::mem::take(&mut self.bytes);
-        let fits = state.charged + state.spare_bytes + capacity <= self.budget.limit;
-        if fits && capacity.is_power_of_two() && REUSED.contains(&capacity) {
-            buffer.clear();
-            state.spare_bytes += capacity;
-            state.spare[capacity.ilog2() as usize].push(buffer);
-        }
+        state.keep(buffer, self.budget.limit);
         drop(state);
         self.budget.freed.notify_waiters();
     }

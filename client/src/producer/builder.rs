@@ -8,6 +8,7 @@ use steady_kafka_protocol::compression::Codec;
 use steady_kafka_protocol::record::BatchHeader;
 use tokio::sync::Notify;
 
+use super::backlog::Backlog;
 use super::budget::Budget;
 use super::shared::{RECORD_MAX, Shared, Status};
 use super::transaction::Transactions;
@@ -143,6 +144,7 @@ impl ProducerBuilder {
             transactions,
             accumulator: Mutex::default(),
             budget: Budget::new(memory),
+            backlog: Backlog::new(memory),
             ledger: Default::default(),
             status: Mutex::new(status),
             wake: Notify::new(),

@@ -15,8 +15,8 @@ use steady_kafka_protocol::messages::InitProducerIdResponse;
 use tokio::time::Instant;
 
 use super::ProducerMetrics;
-use super::batch::Encoder;
-use super::request::{Reply, Request};
+use super::encoders::Encoders;
+use super::request::Reply;
 use super::sender::{Action, Sender};
 use super::shared::Shared;
 use crate::error::{Annotate, Error, ErrorKind, Result};
@@ -25,8 +25,6 @@ use crate::net::Connection;
 
 /// After this much encoding the connection gets its turn, while the bytes are still in the cache.
 const YIELD_AFTER: Duration = Duration::from_micros(10);
-/// More encoding than this would hold up the runtime's other tasks.
-const OFFLOAD_AFTER: Duration = Duration::from_millis(1);
 
 /// The end of something that a request was waiting for.
 enum Prelude {
@@ -37,8 +35,7 @@ enum Prelude {
 struct Driver {
     shared: Arc<Shared>,
     sender: Sender,
-    /// `None` before the first request, and while another thread has it.
-    encoder: Option<Encoder>,
+    encoders: Encoders,
     preludes: FuturesUnordered<BoxFuture<'static, Prelude>>,
     replies: Replies,
     meter: Meter,
@@ -64,7 +61,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
     let client_id = shared.cluster.settings().client.client_id.clone();
     let mut driver = Driver {
         sender: Sender::new(shared.clone(), shared.cluster.view(), Instant::now()),
-        encoder: None,
+        encoders: Encoders::new(&shared),
         preludes: FuturesUnordered::new(),
         replies: Replies::default(),
         meter: Meter::new(vec![("client_id", client_id)]),
@@ -152,44 +149,21 @@ impl Driver {
                 };
                 self.preludes.push(ask.boxed());
             }
-            Action::Produce(request) => {
-                let effort = request.effort(self.shared.codec);
-                let request = self.encode(request, effort).await?;
-                let reply = request.send(self.sender.request_timeout());
-                self.replies
-                    .0
-                    .entry(request.connection.broker().id)
-                    .or_default()
-                    .push_back(reply);
-                self.sender.handle_sent(&request, Instant::now());
+            Action::Produce(first) => {
+                let effort = first.effort(self.shared.codec);
+                let threads = self.encoders.threads_for(effort);
+                let requests = self.sender.with_followers(first, threads, Instant::now());
+                for request in self.encoders.encode(requests, effort).await? {
+                    let reply = request.send(self.sender.request_timeout());
+                    let replies = self.replies.0.entry(request.connection.broker().id);
+                    replies.or_default().push_back(reply);
+                    self.sender.handle_sent(&request, Instant::now());
+                }
                 if effort >= YIELD_AFTER {
                     tokio::task::yield_now().await;
                 }
             }
         }
         Ok(())
-    }
-
-    async fn encode(&mut self, mut request: Request, effort: Duration) -> Result<Request> {
-        let fresh = || Encoder::new(self.shared.codec, self.shared.budget.clone());
-        let mut encoder = self.encoder.take().unwrap_or_else(fresh);
-        let work = move || {
-            request.encode(&mut encoder);
-            (request, encoder)
-        };
-        let (request, encoder) =
-            if effort >= OFFLOAD_AFTER && self.shared.cluster.environment().has_threads {
-                tokio::task::spawn_blocking(work).await.map_err(|cause| {
-                    Error::new(
-                        ErrorKind::Closed,
-                        format!("the producer could not compress a batch: {cause}"),
-                    )
-                    .fatal()
-                })?
-            } else {
-                work()
-            };
-        self.encoder = Some(encoder);
-        Ok(request)
     }
 }

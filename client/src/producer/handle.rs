@@ -7,11 +7,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use tokio::time::Instant;
 
 use super::accumulator::{Claim, Declined, Manner, Offer};
 use super::guarantees::Dialect;
+use super::receipt::Placed;
 use super::shared::Shared;
 use super::{
     Guarantees, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored,
@@ -108,20 +109,17 @@ impl Producer {
     ///
     /// The record may still be sent. If it then fails, the next flush says so.
     pub async fn send(&self, record: Record<'_>) -> Result<Stored> {
-        match self.offer(&record, Manner::Send, Claim::Newcomer) {
-            Ok(receipt) => receipt.await,
-            Err(declined) => {
-                Box::pin(self.persist(&record, Manner::Send, declined))
-                    .await?
-                    .await
-            }
-        }
+        let placed = match self.offer(&record, Manner::Send, Claim::Newcomer) {
+            Ok(placed) => placed,
+            Err(declined) => self.persist(&record, Manner::Send, declined).await?,
+        };
+        Receipt::new(placed).await
     }
 
     /// Copies a record into its partition's batch, and returns the promise of its result.
     ///
-    /// It waits only for room in the memory budget, and for the metadata of a topic that is new to
-    /// it. Now and then it lets other tasks run.
+    /// It waits for room in the memory budget, and for the metadata of a topic that is new to it.
+    /// Now and then it lets other tasks run, for up to 50 ms if it is megabytes ahead of the brokers.
     ///
     /// # Errors
     ///
@@ -132,10 +130,17 @@ impl Producer {
     ///
     /// Nothing was queued.
     #[inline]
-    pub async fn enqueue(&self, record: Record<'_>) -> Result<Receipt> {
-        match self.offer(&record, Manner::Enqueue, Claim::Newcomer) {
-            Ok(receipt) => Ok(receipt),
-            Err(declined) => Box::pin(self.persist(&record, Manner::Enqueue, declined)).await,
+    #[expect(
+        clippy::manual_async_fn,
+        reason = "that would copy the record once more"
+    )]
+    pub fn enqueue(&self, record: Record<'_>) -> impl Future<Output = Result<Receipt>> + Send {
+        async move {
+            let placed = match self.offer(&record, Manner::Enqueue, Claim::Newcomer) {
+                Ok(placed) => placed,
+                Err(declined) => self.persist(&record, Manner::Enqueue, declined).await?,
+            };
+            Ok(Receipt::new(placed))
         }
     }
 
@@ -148,15 +153,11 @@ impl Producer {
     /// [`ErrorKind::Full`] if the memory budget has no room, and those of `enqueue`.
     pub fn try_enqueue(&self, record: Record<'_>) -> Result<Receipt> {
         self.offer(&record, Manner::Try, Claim::Newcomer)
+            .map(Receipt::new)
             .map_err(Declined::into_error)
     }
 
-    fn offer(
-        &self,
-        record: &Record<'_>,
-        manner: Manner,
-        claim: Claim,
-    ) -> Result<Receipt, Declined> {
+    fn offer(&self, record: &Record<'_>, manner: Manner, claim: Claim) -> Result<Placed, Declined> {
         if let Some(millis @ ..0) = record.timestamp {
             let message =
                 format!("the timestamp {millis} is before 1970, which Kafka cannot store");
@@ -169,13 +170,24 @@ impl Producer {
         lock(&self.shared.accumulator).offer(&offer, &self.shared)
     }
 
+    /// Boxed, so that the callers' futures are small and their usual path is short.
+    #[cold]
+    fn persist<'a>(
+        &'a self,
+        record: &'a Record<'_>,
+        manner: Manner,
+        declined: Declined,
+    ) -> BoxFuture<'a, Result<Placed>> {
+        Box::pin(self.offer_again(record, manner, declined))
+    }
+
     /// Offers a record again whenever what it lacked may have come.
-    async fn persist(
+    async fn offer_again(
         &self,
         record: &Record<'_>,
         manner: Manner,
         declined: Declined,
-    ) -> Result<Receipt> {
+    ) -> Result<Placed> {
         let shared = &*self.shared;
         match declined {
             Declined::Failed(error) => {
@@ -183,7 +195,7 @@ impl Producer {
                 tokio::task::coop::consume_budget().await;
                 return Err(error);
             }
-            Declined::Yield => tokio::task::yield_now().await,
+            Declined::Yield => shared.backlog.give_way().await,
             Declined::NoRoom | Declined::NoMetadata => {}
         }
         let mut place = None;
@@ -195,9 +207,9 @@ impl Producer {
                 Claim::Newcomer
             };
             match self.offer(record, manner, claim) {
-                Ok(receipt) => return Ok(receipt),
+                Ok(placed) => return Ok(placed),
                 Err(Declined::Failed(error)) => return Err(error),
-                Err(Declined::Yield) => tokio::task::yield_now().await,
+                Err(Declined::Yield) => shared.backlog.give_way().await,
                 Err(Declined::NoMetadata) => {
                     place = None;
                     changed.await;

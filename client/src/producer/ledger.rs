@@ -202,6 +202,7 @@ impl Ledger {
 mod tests {
     use super::*;
     use crate::error::ErrorKind;
+    use crate::producer::receipt::Placed;
 
     fn refused() -> Error {
         Error::new(ErrorKind::Broker, "refused")
@@ -226,7 +227,7 @@ mod tests {
         let ledger = Ledger::default();
         let cell = cell_of(&ledger, 3);
         settle(&ledger, &cell, 0..3, Err(refused()));
-        let mut receipt = Receipt::new(cell, 1);
+        let mut receipt = Receipt::new(Placed(cell, 1));
         assert!(receipt.try_result().unwrap().is_err());
         assert!(receipt.try_result().unwrap().is_err());
         assert_eq!(
@@ -260,7 +261,11 @@ mod tests {
         settle(&ledger, &cell, 1..3, Ok(Some(70)));
         ledger.abandon(&refused());
         let results: Vec<_> = (0..6)
-            .map(|index| Receipt::new(cell.clone(), index).try_result().unwrap())
+            .map(|index| {
+                Receipt::new(Placed(cell.clone(), index))
+                    .try_result()
+                    .unwrap()
+            })
             .map(|result| {
                 result
                     .map(|at| at.offset().unwrap())

@@ -7,10 +7,13 @@
 //! cell, and the `ledger` knows which cells are still open.
 
 mod accumulator;
+mod backlog;
 mod batch;
 mod budget;
 mod builder;
+mod clock;
 mod driver;
+mod encoders;
 mod guarantees;
 mod handle;
 mod health;

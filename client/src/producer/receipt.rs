@@ -189,6 +189,9 @@ impl Cell {
     }
 }
 
+/// What a [`Receipt`] is made from, in two words that can stay in registers.
+pub(super) struct Placed(pub(super) Arc<Cell>, pub(super) u32);
+
 /// The result of a record that the producer has taken. Await it, or ask without waiting.
 ///
 /// Dropping it does not unsend the record. If that record fails, the next
@@ -201,8 +204,8 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    #[inline]
-    pub(super) fn new(cell: Arc<Cell>, index: u32) -> Self {
+    #[inline(always)]
+    pub(super) fn new(Placed(cell, index): Placed) -> Self {
         Self {
             cell,
             index,

@@ -92,7 +92,7 @@ impl Request {
                 (header.base_sequence, header.transactional) = (stamp.sequence, transactional);
             }
             part.header = (magic == 2).then(|| header.encode(&encoded.body));
-            part.body = encoded.body;
+            part.body = part.attempt.payload.until_written(encoded.body);
             Ok(())
         };
         self.failure = self.parts.iter_mut().try_for_each(encode).err();

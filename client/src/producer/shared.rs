@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::accumulator::{Accumulator, Claim, Manner, Offer};
+use super::backlog::Backlog;
 use super::budget::Budget;
 use super::ledger::Ledger;
 use super::lookup::Patience;
@@ -38,6 +39,7 @@ pub(super) struct Shared {
     pub(super) transactions: Option<Arc<Transactions>>,
     pub(super) accumulator: Mutex<Accumulator>,
     pub(super) budget: Arc<Budget>,
+    pub(super) backlog: Arc<Backlog>,
     pub(super) ledger: Ledger,
     pub(super) status: Mutex<Status>,
     /// Tells the sender that the accumulator has news.
@@ -63,17 +65,13 @@ pub(super) struct Status {
 }
 
 impl Shared {
-    /// The clock is read for each record. Nothing cheaper tells how long a caller was away since
-    /// its last one, so a cached time could be wrong by any amount.
     #[inline(always)]
     pub(super) fn offer<'a>(&self, record: &'a Record<'a>, manner: Manner) -> Offer<'a> {
         Offer {
             record,
             size: record.max_size(),
             hash: self.settings.partitioning.hash(record.key),
-            timestamp: record
-                .timestamp
-                .unwrap_or_else(|| self.cluster.environment().now_millis()),
+            timestamp: record.timestamp,
             manner,
             claim: Claim::Newcomer,
         }

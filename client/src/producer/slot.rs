@@ -9,14 +9,15 @@ use steady_kafka_protocol::record::BatchBuilder;
 use tokio::time::Instant;
 
 use super::Record;
+use super::backlog::Backlog;
 use super::batch::{Batch, FeatureRun, Features};
 use super::budget::{Budget, Charge, Credit};
 use super::ledger::Ledger;
-use super::receipt::{Cell, Receipt};
+use super::receipt::{Cell, Placed};
 use crate::error::Error;
 
-#[derive(Default)]
 pub(super) struct Slot {
+    backlog: Arc<Backlog>,
     open: Option<Open>,
     full: Vec<Batch>,
     /// What the next batch is likely to reach. It falls slowly, so that buffers of one size go round.
@@ -57,6 +58,17 @@ pub(super) struct Supply<'a> {
 }
 
 impl Slot {
+    pub(super) fn new(backlog: Arc<Backlog>) -> Self {
+        Self {
+            backlog,
+            open: None,
+            full: Vec::new(),
+            usual_size: 0,
+            stopped: None,
+            is_news: false,
+        }
+    }
+
     /// Whether a record of `size` can be pushed as things are.
     #[inline]
     pub(super) fn has_room(&self, size: usize) -> bool {
@@ -75,12 +87,10 @@ impl Slot {
         if let Some(open) = &mut self.open {
             let needed = open.builder.len() + size;
             if needed <= supply.batch_max {
-                let capacity = supply.budget.capacity_for(needed);
-                let granted = open.charge.raise_to(capacity, supply.credit);
-                if granted {
-                    open.builder.reserve_exact(capacity - open.builder.len());
-                    open.room = capacity.min(supply.batch_max);
-                }
+                let granted = open
+                    .charge
+                    .enlarge(open.builder.buffer_mut(), needed, supply.credit);
+                open.room = open.builder.capacity().min(supply.batch_max);
                 return granted;
             }
             self.seal();
@@ -106,7 +116,7 @@ impl Slot {
 
     /// Copies `record` into the open batch, if there is one.
     #[inline]
-    pub(super) fn push(&mut self, record: &Record<'_>, timestamp: i64) -> Option<Receipt> {
+    pub(super) fn push(&mut self, record: &Record<'_>, timestamp: i64) -> Option<Placed> {
         let open = self.open.as_mut()?;
         let index = open.builder.count() as u32;
         let features = Features {
@@ -123,7 +133,7 @@ impl Slot {
             record.value,
             record.headers.iter().copied(),
         );
-        Some(Receipt::new(open.cell.clone(), index))
+        Some(Placed(open.cell.clone(), index))
     }
 
     /// Notes that a caller waits for the open batch, and returns whether it is the first.
@@ -136,9 +146,9 @@ impl Slot {
         if let Some(open) = self.open.take() {
             let (body, summary) = open.builder.finish();
             self.usual_size = body.len().max(self.usual_size - self.usual_size / 4);
-            let body = open.charge.freeze(body);
-            self.full
-                .push(Batch::new(open.cell, body, summary, open.feature_runs));
+            let (unwritten, body) = (self.backlog.add(body.len()), open.charge.freeze(body));
+            let batch = Batch::new(open.cell, body, summary, open.feature_runs, unwritten);
+            self.full.push(batch);
         }
     }
 

@@ -137,9 +137,9 @@ impl BatchBuilder {
         self.body.capacity()
     }
 
-    /// Makes room for `additional` bytes past [`len`](Self::len), and no more.
-    pub fn reserve_exact(&mut self, additional: usize) {
-        self.body.reserve_exact(additional);
+    /// The buffer, to be enlarged or replaced by one with the same contents.
+    pub fn buffer_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.body
     }
 
     /// The body, and what its header needs to know.

@@ -19,10 +19,11 @@ impl Accumulator {
                 continue;
             };
             topic.partitions = metadata.partitions.len() as u32;
-            topic.slots.resize_with(
-                topic.slots.len().max(metadata.partitions.len()),
-                Slot::default,
-            );
+            topic
+                .slots
+                .resize_with(topic.slots.len().max(metadata.partitions.len()), || {
+                    Slot::new(shared.backlog.clone())
+                });
             if topic.metadata.replace(metadata.clone()).as_ref() != Some(metadata) {
                 topic.sticky_bytes_left = 0;
             }
@@ -30,12 +31,12 @@ impl Accumulator {
             for parked in std::mem::take(&mut topic.parked) {
                 let record = parked.record.to(&name);
                 let offer = Offer {
-                    timestamp: parked.timestamp,
+                    timestamp: Some(parked.timestamp),
                     claim: Claim::Owed,
                     ..shared.offer(&record, Manner::Try)
                 };
                 match self.place(number, &offer, shared) {
-                    Ok(receipt) => shared.ledger.transfer(&parked.cell, receipt),
+                    Ok(placed) => shared.ledger.transfer(&parked.cell, Receipt::new(placed)),
                     Err(declined) => parked.fail(declined.into_error(), shared),
                 }
             }

@@ -10,9 +10,10 @@ use tokio::time::Instant;
 
 use super::batch::Batch;
 use super::budget::{Charge, Credit};
+use super::clock::Clock;
 use super::ledger::Settlement;
 use super::lookup::{Lookup, Lookups};
-use super::receipt::{Cell, Receipt};
+use super::receipt::{Cell, Placed, Receipt};
 use super::record::OwnedRecord;
 use super::shared::Shared;
 use super::slot::{Lingering, Slot, Supply};
@@ -32,7 +33,8 @@ pub(super) struct Offer<'a> {
     pub(super) record: &'a Record<'a>,
     pub(super) size: usize,
     pub(super) hash: Option<u32>,
-    pub(super) timestamp: i64,
+    /// `None` for the time at which it is taken.
+    pub(super) timestamp: Option<i64>,
     pub(super) manner: Manner,
     pub(super) claim: Claim,
 }
@@ -85,6 +87,7 @@ pub(super) struct Accumulator {
     by_name: BTreeMap<Arc<str>, usize>,
     last_used: usize,
     since_yield: usize,
+    clock: Clock,
     lookups: Lookups,
     pub(super) news: News,
     /// Why no more records are taken.
@@ -137,11 +140,7 @@ impl TopicSlots {
 
 impl Accumulator {
     #[inline]
-    pub(super) fn offer(
-        &mut self,
-        offer: &Offer<'_>,
-        shared: &Shared,
-    ) -> Result<Receipt, Declined> {
+    pub(super) fn offer(&mut self, offer: &Offer<'_>, shared: &Shared) -> Result<Placed, Declined> {
         if let Some(error) = &self.closed {
             return Err(Declined::Failed(error.clone()));
         }
@@ -169,7 +168,7 @@ impl Accumulator {
         number: usize,
         offer: &Offer<'_>,
         shared: &Shared,
-    ) -> Result<Receipt, Declined> {
+    ) -> Result<Placed, Declined> {
         let (topic, record) = (&mut self.topics[number], offer.record);
         let count = topic.partitions;
         if count == 0 {
@@ -201,12 +200,18 @@ impl Accumulator {
         if !topic.slots[partition as usize].has_room(offer.size) {
             self.make_room(key, offer, shared)?;
         }
+        let timestamp = self.timestamp(offer, shared);
         let slot = self.slot(key);
-        let receipt = slot.push(record, offer.timestamp).ok_or(Declined::NoRoom)?;
+        let placed = slot.push(record, timestamp).ok_or(Declined::NoRoom)?;
         if offer.manner == Manner::Send && slot.mark_awaited() {
             self.announce(key, shared);
         }
-        Ok(receipt)
+        Ok(placed)
+    }
+
+    #[inline(always)]
+    fn timestamp(&mut self, offer: &Offer<'_>, shared: &Shared) -> i64 {
+        (offer.timestamp).unwrap_or_else(|| self.clock.now(shared.cluster.environment()))
     }
 
     #[inline]
@@ -287,7 +292,7 @@ impl Accumulator {
         key: Key,
         offer: &Offer<'_>,
         shared: &Shared,
-    ) -> Result<Receipt, Declined> {
+    ) -> Result<Placed, Declined> {
         let topic = &mut self.topics[key.topic];
         let no_such_partition = || {
             let (name, index, last) = (&topic.name, key.partition, topic.partitions - 1);
@@ -325,14 +330,14 @@ impl Accumulator {
             .ok_or(Declined::NoRoom)?;
         let cell = shared.ledger.open(-1);
         cell.seal(1);
-        let (record, timestamp) = (OwnedRecord::copy_of(offer.record), offer.timestamp);
-        topic.parked.push(Parked {
-            record,
+        let timestamp = self.timestamp(offer, shared);
+        self.topics[key.topic].parked.push(Parked {
+            record: OwnedRecord::copy_of(offer.record),
             timestamp,
             cell: cell.clone(),
             _charge: charge,
         });
-        Ok(Receipt::new(cell, 0))
+        Ok(Placed(cell, 0))
     }
 
     fn announce(&mut self, key: Key, shared: &Shared) {

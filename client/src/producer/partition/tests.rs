@@ -9,6 +9,7 @@ use crate::producer::Receipt;
 use crate::producer::batch::Encoder;
 use crate::producer::budget::Budget;
 use crate::producer::ledger::Ledger;
+use crate::producer::receipt::Placed;
 
 /// The largest batch that the model accepts.
 const BROKER_MAX: usize = 200;
@@ -164,12 +165,15 @@ impl World {
                 Some(&value),
                 std::iter::empty(),
             );
-            self.receipts.push(Receipt::new(cell.clone(), index as u32));
+            self.receipts
+                .push(Receipt::new(Placed(cell.clone(), index as u32)));
             self.kinds.push(kind);
         }
         let (body, summary) = builder.finish();
-        self.partition
-            .push(Batch::new(cell, body.into(), summary, Vec::new()), self.now);
+        self.partition.push(
+            Batch::new(cell, body.into(), summary, Vec::new(), None),
+            self.now,
+        );
     }
 
     fn send(&mut self, batch_max: usize, out: &mut Vec<Settled>) {

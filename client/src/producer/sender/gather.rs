@@ -20,6 +20,26 @@ const REQUEST_MAX: usize = 1 << 20;
 const BATCH_OVERHEAD: usize = 72;
 
 impl Sender {
+    /// `first`, and the requests that are due behind it on a fast link, up to `most` in all.
+    pub(in crate::producer) fn with_followers(
+        &mut self,
+        first: Request,
+        most: usize,
+        now: Instant,
+    ) -> Vec<Request> {
+        let broker = first.connection.broker().id;
+        // The line does not count these requests until they are sent.
+        let most = most.min(first.connection.link().upload_size() / (4 * REQUEST_MAX));
+        let mut requests = vec![first];
+        while requests.len() < most
+            && (self.lines.get(&broker).and_then(|line| line.due)).is_some_and(|due| due <= now)
+            && let Some(next) = self.gather(broker, now)
+        {
+            requests.push(next);
+        }
+        requests
+    }
+
     pub(super) fn gather(&mut self, broker: BrokerId, now: Instant) -> Option<Request> {
         let line = self.lines.get_mut(&broker)?;
         let (connection, dialect) = line.connection()?.clone();
