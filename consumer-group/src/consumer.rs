@@ -66,15 +66,16 @@ impl Consumer {
     /// # Cancellation
     ///
     /// Nothing is lost.
+    #[inline]
     pub async fn recv(&mut self) -> Result<Option<Delivery>> {
         poll_fn(|cx| self.poll_recv(cx)).await
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
         self.receiver
-            .poll_records(cx, Amount::Record)
-            .map_ok(|handed| Delivery::new(handed?))
+            .poll_record(cx)
+            .map_ok(|record| record.map(Delivery::new))
     }
 
     /// The next batch of records or change of partitions, or `None` as for [`recv`](Self::recv).

@@ -33,60 +33,48 @@ pub struct Batch {
     handed_at: Instant,
 }
 
-/// An entry in a partition's ledger.
+/// An entry in a partition's ledger, which knows it by its first offset.
 struct Hold {
-    from: i64,
-    end: i64,
-    span: Span,
     attempt: u32,
-    acknowledged: bool,
-    /// Whether, unless it is acknowledged, it goes back without counting as an attempt.
-    is_put_back: bool,
+    verdict: Verdict,
+}
+
+/// What dropping a hold does. It fills a word, because the compiler puts the tags of `Option` and
+/// `Result` here, and copies a delivery around a one-byte tag in pieces that stall the processor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(usize)]
+enum Verdict {
+    Retry,
+    Acknowledge,
+    /// It goes back without counting as an attempt.
+    PutBack,
 }
 
 impl Hold {
-    #[inline]
-    fn new(Handed { piece, attempt }: Handed) -> (Self, Arc<Opened>) {
-        let Piece {
-            batch,
-            span,
-            from,
-            end,
-        } = piece;
-        (
-            Self {
-                from,
-                end,
-                span,
-                attempt,
-                acknowledged: false,
-                is_put_back: false,
-            },
-            batch,
-        )
+    #[inline(always)]
+    fn new(attempt: u32) -> Self {
+        let verdict = Verdict::Retry;
+        Self { attempt, verdict }
     }
+}
 
-    #[inline]
-    fn settle(&self, batch: &Arc<Opened>, handed_at: Option<Instant>) {
+impl Verdict {
+    fn apply(self, batch: &Arc<Opened>, span: Span, handed_at: Option<Instant>) {
         let Some(origin) = &batch.origin else { return };
+        let (ticket, piece) = (origin.ticket, Piece::of(batch.clone(), span));
         origin.shared.with(|inbox| {
-            let (ticket, count) = (origin.ticket, self.span.len());
-            let piece = || Piece {
-                batch: batch.clone(),
-                span: self.span,
-                from: self.from,
-                end: self.end,
-            };
-            let failed = if self.acknowledged {
-                inbox.acknowledge(ticket, self.from, count);
-                0
-            } else if self.is_put_back {
-                return inbox.put_back(ticket, piece());
-            } else {
-                inbox.give_back(ticket, piece(), Instant::now())
+            let failed = match self {
+                Self::Acknowledge => {
+                    inbox.acknowledge(ticket, piece.from, span.len());
+                    0
+                }
+                Self::PutBack => return inbox.put_back(ticket, piece),
+                Self::Retry => inbox.give_back(ticket, piece, Instant::now()),
             };
             if let Some(handed_at) = handed_at {
-                inbox.pace.batch_settled(count, failed, handed_at.elapsed());
+                inbox
+                    .pace
+                    .batch_settled(span.len(), failed, handed_at.elapsed());
             }
         });
     }
@@ -127,20 +115,17 @@ macro_rules! tenure {
 }
 
 impl Delivery {
-    #[inline]
-    pub(crate) fn new(handed: Handed) -> Option<Self> {
-        let (hold, batch) = Hold::new(handed);
-        Some(Self {
-            message: Message::first_of(batch, hold.span)?,
-            hold,
-        })
+    #[inline(always)]
+    pub(crate) fn new((message, attempt): (Message, u32)) -> Self {
+        let hold = Hold::new(attempt);
+        Self { message, hold }
     }
 
     /// Marks the record as finished. It is committed within a commit interval, once every earlier
     /// record of its partition is finished too.
     #[inline]
     pub fn ack(mut self) {
-        self.hold.acknowledged = true;
+        self.hold.verdict = Verdict::Acknowledge;
     }
 
     /// The record, which can be cloned and kept after the delivery is settled.
@@ -150,47 +135,45 @@ impl Delivery {
 
     /// The ticket and the key by which the inbox knows it.
     pub(crate) fn hold(&self) -> Option<(Ticket, i64)> {
-        Some((self.message.batch.origin.as_ref()?.ticket, self.hold.from))
+        Some((self.message.batch.origin.as_ref()?.ticket, self.offset()))
     }
 
     /// Gives it back as if it had never been delivered.
     pub(crate) fn put_back(mut self) {
-        self.hold.is_put_back = true;
+        self.hold.verdict = Verdict::PutBack;
     }
 
     tenure!(message);
 }
 
 impl Batch {
-    pub(crate) fn new(handed: Handed) -> Self {
-        let (hold, batch) = Hold::new(handed);
+    pub(crate) fn new(Handed { piece, attempt }: Handed) -> Self {
+        let Piece { batch, span, .. } = piece;
         Self {
-            messages: Messages {
-                batch,
-                span: hold.span,
-            },
-            hold,
+            messages: Messages { batch, span },
+            hold: Hold::new(attempt),
             handed_at: Instant::now(),
         }
     }
 
     /// Marks every record as finished.
     pub fn ack(mut self) {
-        self.hold.acknowledged = true;
+        self.hold.verdict = Verdict::Acknowledge;
     }
 
     /// Marks `record` and those before it as finished. A record of another batch is ignored.
     pub fn ack_through(&self, record: &MessageRef<'_>) {
-        let batch = &self.messages.batch;
-        let range = self.hold.from..self.hold.end;
+        let Piece {
+            batch, from, end, ..
+        } = Piece::of(self.messages.batch.clone(), self.messages.span);
         if let Some(origin) = &batch.origin
             && record.is_in(&batch.partition)
-            && range.contains(&record.offset())
+            && (from..end).contains(&record.offset())
         {
             let next = record.offset() + 1;
             origin
                 .shared
-                .with(|inbox| inbox.acknowledge_part(origin.ticket, range.start, next));
+                .with(|inbox| inbox.acknowledge_part(origin.ticket, from, next));
         }
     }
 
@@ -198,15 +181,20 @@ impl Batch {
 }
 
 impl Drop for Delivery {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.hold.settle(&self.message.batch, None);
+        let Message { batch, span } = &self.message;
+        match (&batch.origin, self.hold.verdict) {
+            (Some(origin), Verdict::Acknowledge) => origin.acknowledge(self.message.offset()),
+            (_, verdict) => verdict.apply(batch, *span, None),
+        }
     }
 }
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        self.hold.settle(&self.messages.batch, Some(self.handed_at));
+        let Messages { batch, span } = &self.messages;
+        self.hold.verdict.apply(batch, *span, Some(self.handed_at));
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use steady_kafka_client::Record;
-use steady_kafka_protocol::record::{Iter, Located, RecordRef, Records, Span};
+use steady_kafka_protocol::record::{Iter, RecordRef, Records, Span};
 
 use crate::TopicPartition;
 use crate::inbox::Origin;
@@ -23,7 +23,8 @@ pub(crate) struct Opened {
 #[derive(Clone)]
 pub struct Message {
     pub(crate) batch: Arc<Opened>,
-    located: Located,
+    /// One record. It is parsed when it is looked at, which keeps a message small to move.
+    pub(crate) span: Span,
 }
 
 /// A received record, borrowed from [`Messages`].
@@ -53,19 +54,19 @@ macro_rules! accessors {
         /// The topic it came from.
         #[inline]
         pub fn topic(&self) -> &$life str {
-            self.parts().0.topic()
+            self.place().0.topic()
         }
 
         /// The partition it came from.
         #[inline]
         pub fn partition(&self) -> i32 {
-            self.parts().0.partition()
+            self.place().0.partition()
         }
 
         /// Its offset in that partition.
         #[inline]
         pub fn offset(&self) -> i64 {
-            self.parts().1.offset()
+            self.place().1
         }
 
         /// Its timestamp. Records written before Kafka 0.10 have none.
@@ -81,19 +82,19 @@ macro_rules! accessors {
         /// Its timestamp as Kafka keeps it, in milliseconds since the Unix epoch.
         #[inline]
         pub fn timestamp_millis(&self) -> Option<i64> {
-            self.parts().1.timestamp()
+            self.record().timestamp()
         }
 
         /// Its key. Null differs from empty.
         #[inline]
         pub fn key(&self) -> Option<&$life [u8]> {
-            self.parts().1.key()
+            self.record().key()
         }
 
         /// Its value, or `None` for a tombstone.
         #[inline]
         pub fn value(&self) -> Option<&$life [u8]> {
-            self.parts().1.value()
+            self.record().value()
         }
 
         /// Its headers in order, as names and values. A name may repeat.
@@ -101,7 +102,7 @@ macro_rules! accessors {
         pub fn headers(
             &self,
         ) -> impl ExactSizeIterator<Item = (&$life [u8], Option<&$life [u8]>)> + Clone + use<$life> {
-            self.parts().1.headers()
+            self.record().headers()
         }
 
         /// The value of the last header with this name, unless that is null.
@@ -126,24 +127,27 @@ impl Message {
     accessors!('_);
 
     /// The first record of `span`.
-    #[inline]
-    pub(crate) fn first_of(batch: Arc<Opened>, mut span: Span) -> Option<Self> {
-        let located = batch.records.take_first(&mut span)?;
-        Some(Self { batch, located })
+    pub(crate) fn first_of(batch: Arc<Opened>, span: Span) -> Option<Self> {
+        let (span, _) = batch.records.split_first(span)?;
+        Some(Self { batch, span })
     }
 
     #[inline]
-    fn parts(&self) -> (&TopicPartition, RecordRef<'_>) {
-        (
-            &self.batch.partition,
-            self.batch.records.view(&self.located),
-        )
+    fn place(&self) -> (&TopicPartition, i64) {
+        let offset = self.batch.records.last_offset(self.span);
+        (&self.batch.partition, offset.unwrap_or_default())
+    }
+
+    #[inline(always)]
+    fn record(&self) -> RecordRef<'_> {
+        let record = self.batch.records.iter(self.span).next();
+        record.unwrap_or_default()
     }
 
     /// The same record, as the type that [`Messages`] yields.
     #[inline]
     pub fn borrowed(&self) -> MessageRef<'_> {
-        let (partition, record) = self.parts();
+        let (partition, record) = (&self.batch.partition, self.record());
         MessageRef { partition, record }
     }
 }
@@ -152,8 +156,13 @@ impl<'a> MessageRef<'a> {
     accessors!('a);
 
     #[inline]
-    fn parts(&self) -> (&'a TopicPartition, RecordRef<'a>) {
-        (self.partition, self.record)
+    fn place(&self) -> (&'a TopicPartition, i64) {
+        (self.partition, self.record.offset())
+    }
+
+    #[inline]
+    fn record(&self) -> RecordRef<'a> {
+        self.record
     }
 
     pub(crate) fn is_in(&self, partition: &TopicPartition) -> bool {

@@ -66,6 +66,7 @@ impl Reader {
     /// # Cancellation
     ///
     /// Nothing is lost.
+    #[inline]
     pub async fn recv(&mut self) -> Result<Option<Message>> {
         poll_fn(|cx| self.poll_recv(cx)).await
     }
@@ -73,17 +74,21 @@ impl Reader {
     /// The next records of one partition. Otherwise it is like [`recv`](Self::recv), errors and
     /// cancellation included, and it costs less for each record.
     pub async fn next_batch(&mut self) -> Result<Option<Messages>> {
-        poll_fn(|cx| self.poll_batch(cx, self.batch_max_records)).await
+        poll_fn(|cx| self.poll_batch(cx)).await
     }
 
+    #[inline(always)]
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>>> {
-        self.poll_batch(cx, 1)
-            .map_ok(|one| one.and_then(|one| Message::first_of(one.batch, one.span)))
+        self.receiver.poll_record(cx).map_ok(|record| {
+            let (message, _) = record?;
+            message.batch.origin.as_ref()?.acknowledge(message.offset());
+            Some(message)
+        })
     }
 
-    fn poll_batch(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<Result<Option<Messages>>> {
+    fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Messages>>> {
         self.receiver
-            .poll_records(cx, Amount::UpTo(most))
+            .poll_records(cx, Amount::UpTo(self.batch_max_records))
             .map_ok(|handed| {
                 let Handed { piece, .. } = handed?;
                 let ticket = piece.batch.origin.as_ref()?.ticket;

@@ -12,8 +12,8 @@ use steady_kafka_protocol::record::BatchError;
 use tokio::task::coop;
 
 use crate::TopicPartition;
-use crate::inbox::{Amount, Handed, Notice, Origin, Piece, Sealed, Shared, Take};
-use crate::message::Opened;
+use crate::inbox::{Amount, Handed, Notice, Origin, Piece, Progress, Sealed, Shared, Streak, Take};
+use crate::message::{Message, Opened};
 
 /// After a batch of this many records the receiver yields, so that fetching goes on beside a
 /// handler that never does.
@@ -29,6 +29,7 @@ pub(crate) struct Receiver {
     decompressor: Decompressor,
     inflated_max: usize,
     owes_yield: bool,
+    streak: Option<Streak>,
 }
 
 impl Receiver {
@@ -38,10 +39,28 @@ impl Receiver {
             decompressor: Decompressor::default(),
             inflated_max,
             owes_yield: false,
+            streak: None,
         }
     }
 
-    #[inline]
+    /// The next record, and which attempt at it this is.
+    #[inline(always)]
+    pub(crate) fn poll_record(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<(Message, u32)>>> {
+        if let Some(streak) = &mut self.streak {
+            let turn = ready!(coop::poll_proceed(cx));
+            if let Some(message) = streak.next() {
+                turn.made_progress();
+                return Poll::Ready(Ok(Some((message, 1))));
+            }
+        }
+        self.poll_records(cx, Amount::Streak)
+            .map_ok(|handed| handed.map(Handed::into_message))
+    }
+
+    #[inline(never)]
     pub(crate) fn poll(
         &mut self,
         cx: &mut Context<'_>,
@@ -51,12 +70,18 @@ impl Receiver {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
+        self.streak = None;
         let turn = ready!(coop::poll_proceed(cx));
         let received = loop {
             match self.shared.with(|inbox| inbox.take(amount, cx.waker())) {
                 Take::Records(handed) => {
                     self.owes_yield = handed.piece.span.len() >= YIELD_AFTER;
                     break Ok(Some(Received::Records(handed)));
+                }
+                Take::Streak(first, streak) => {
+                    self.streak = Some(streak);
+                    let piece = Piece::of(first.batch, first.span);
+                    break Ok(Some(Received::Records(Handed { piece, attempt: 1 })));
                 }
                 Take::Open(sealed) => self.open(&sealed),
                 Take::Notice(notice) => break Ok(Some(Received::Notice(notice))),
@@ -96,12 +121,15 @@ impl Receiver {
                 from: *from,
                 end: raw.last_offset().saturating_add(1),
                 batch: Arc::new(Opened {
-                    records,
                     partition: partition.clone(),
                     origin: Some(Origin {
                         shared: self.shared.clone(),
                         ticket: *ticket,
+                        progress: Progress::new(
+                            records.first_offset(records.all()).unwrap_or(*from),
+                        ),
                     }),
+                    records,
                 }),
             });
         let piece = piece.map_err(|error| unreadable(&error, partition, *from, raw.last_offset()));

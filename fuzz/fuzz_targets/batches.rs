@@ -72,7 +72,9 @@ fn read(mut log: Bytes, decompressor: &mut Decompressor) {
         let mut offsets = Vec::new();
         for record in records.iter(span) {
             assert_eq!(record.headers().count(), record.headers().len());
-            let again = records.view(&records.take_first(&mut span).unwrap());
+            let first;
+ (first, span) = records.split_first(span).unwrap();
+ let again = records.iter(first).next().unwrap();
             assert_eq!(
                 (again.offset(), again.key(), again.value()),
                 (record.offset(), record.key(), record.value())

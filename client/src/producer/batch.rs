@@ -154,8 +154,10 @@ impl Batch {
             return self.count();
         };
         let (mut rest, mut count) = (all, 0);
-        while records.take_first(&mut rest).is_some() && all.size() - rest.size() <= bytes {
-            count += 1;
+        while let Some((_, later)) = records.split_first(rest)
+            && all.size() - later.size() <= bytes
+        {
+            (rest, count) = (later, count + 1);
         }
         count.max(1)
     }
@@ -224,7 +226,7 @@ impl Payload {
     /// The records as a batch of their own, uncompressed and with offsets from 0.
     fn rebuilt(&self, budget: &Arc<Budget>) -> Result<(Bytes, BatchSummary)> {
         let (records, span) = self.parsed()?;
-        let (buffer, charge) = budget.overdraw(span.size());
+        let (buffer, charge) = budget.overdraw(span.size() + BatchBuilder::SLACK);
         let mut builder = BatchBuilder::new(buffer);
         for record in records.iter(span) {
             let timestamp = record.timestamp().unwrap_or(-1);

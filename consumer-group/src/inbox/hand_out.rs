@@ -6,14 +6,16 @@ use steady_kafka_client::{Error, Result};
 use steady_kafka_protocol::record::RawBatch;
 use tokio::time::Instant;
 
-use super::{Handed, Inbox, Notice, Piece, SlotId, Tenure, Ticket};
-use crate::TopicPartition;
+use super::{Handed, Inbox, Notice, Piece, SlotId, Streak, Tenure, Ticket};
+use crate::{Message, TopicPartition};
 
 /// How much a receiver asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Amount {
     /// One record, and no notices.
     Record,
+    /// The same, with a streak for the next ones if that can be had.
+    Streak,
     /// As many as can be finished in time, and notices.
     Paced,
     /// Up to this many, and no notices.
@@ -30,6 +32,7 @@ pub(crate) struct Sealed {
 
 pub(crate) enum Take {
     Records(Handed),
+    Streak(Message, Streak),
     Open(Box<Sealed>),
     Notice(Box<Notice>),
     Error(Error),
@@ -46,13 +49,8 @@ impl Inbox {
         {
             return news;
         }
-        let count = match amount {
-            Amount::Record => 1,
-            Amount::Paced => self.pace.limit(),
-            Amount::UpTo(count) => count,
-        };
         while let Some(&id) = self.line.front() {
-            if let Some(take) = self.take_from(id, count) {
+            if let Some(take) = self.take_from(id, amount) {
                 return take;
             }
             self.line.pop_front();
@@ -80,12 +78,20 @@ impl Inbox {
     }
 
     #[inline]
-    fn take_from(&mut self, id: SlotId, count: usize) -> Option<Take> {
+    fn take_from(&mut self, id: SlotId, amount: Amount) -> Option<Take> {
+        let count = match amount {
+            Amount::Record | Amount::Streak => 1,
+            Amount::Paced => self.pace.limit(),
+            Amount::UpTo(count) => count,
+        };
         let slot = self.slots.get(id)?;
         let handed = match slot.take_returned(count) {
             Some(handed) => handed,
             None if slot.is_held_up(self.run_ahead) || self.shutdown_by.is_some() => return None,
             None if slot.ledger.out() >= self.out_max => return None,
+            None if amount == Amount::Streak && slot.suits_a_streak() => {
+                return self.begin_streak(id);
+            }
             None => match slot.take_new(count.min(self.run_ahead - slot.ledger.run_ahead())) {
                 Some(handed) => handed,
                 None => return self.take_sealed(id),

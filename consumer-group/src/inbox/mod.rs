@@ -15,6 +15,7 @@ mod scheduled;
 mod slot;
 mod slots;
 mod state;
+mod streak;
 mod tenure;
 
 use std::sync::{Arc, Mutex};
@@ -28,6 +29,7 @@ pub(crate) use slot::{Slot, Tenure};
 pub(crate) use slots::{FetchTicket, SlotId, Ticket};
 pub(crate) use state::{Counters, Inbox, Notice, Stall};
 use steady_kafka_client::internal::lock;
+pub(crate) use streak::{Progress, Streak};
 use tokio::sync::Notify;
 
 /// The inbox, and the means to wake whoever waits on it.
@@ -51,6 +53,9 @@ impl Shared {
     #[inline]
     pub(crate) fn with<T>(&self, change: impl FnOnce(&mut Inbox) -> T) -> T {
         let mut inbox = lock(&self.inbox);
+        if inbox.has_streak {
+            inbox.end_streak();
+        }
         let result = change(&mut inbox);
         if inbox.signals.any() {
             let signals = std::mem::take(&mut inbox.signals);
@@ -84,9 +89,24 @@ impl Shared {
 pub(crate) struct Origin {
     pub(crate) shared: Arc<Shared>,
     pub(crate) ticket: Ticket,
+    pub(crate) progress: Progress,
 }
 
 impl Origin {
+    /// Finishes one record that was handed out by itself.
+    #[inline(always)]
+    pub(crate) fn acknowledge(&self, offset: i64) {
+        if !self.progress.acknowledge(offset) {
+            self.acknowledge_in_ledger(offset);
+        }
+    }
+
+    #[inline(never)]
+    fn acknowledge_in_ledger(&self, offset: i64) {
+        self.shared
+            .with(|inbox| inbox.acknowledge(self.ticket, offset, 1));
+    }
+
     pub(crate) fn is_revoked(&self) -> bool {
         self.shared.with(|inbox| !inbox.is_owned(self.ticket))
     }

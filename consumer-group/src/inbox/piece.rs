@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use steady_kafka_protocol::record::Span;
 
-use crate::message::Opened;
+use crate::message::{Message, Opened};
 
 /// Never empty. It stands for the offsets `from..end`, of which compaction may have left few.
 pub(crate) struct Piece {
@@ -20,7 +20,34 @@ pub(crate) struct Handed {
     pub(crate) attempt: u32,
 }
 
+impl Handed {
+    /// The one record that it has, and the attempt.
+    #[inline(always)]
+    pub(crate) fn into_message(self) -> (Message, u32) {
+        let Piece { batch, span, .. } = self.piece;
+        (Message { batch, span }, self.attempt)
+    }
+}
+
 impl Piece {
+    /// The records of `span`, for no offsets beyond theirs.
+    pub(crate) fn of(batch: Arc<Opened>, span: Span) -> Self {
+        let records = &batch.records;
+        let from = records.first_offset(span).unwrap_or_default();
+        let end = records.last_offset(span).map_or(from, |last| last + 1);
+        Self {
+            batch,
+            span,
+            from,
+            end,
+        }
+    }
+
+    /// Whether it has a record for each of its offsets.
+    pub(super) fn is_dense(&self) -> bool {
+        self.end - self.from == self.span.len() as i64
+    }
+
     /// Splits off the first `count` records, unless that would be all of them.
     #[inline]
     pub(super) fn split_off_front(&mut self, count: usize) -> Option<Self> {

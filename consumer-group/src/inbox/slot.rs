@@ -197,6 +197,11 @@ impl Slot {
         Some(Handed { piece, attempt })
     }
 
+    /// What has not been delivered of the opened batch.
+    pub(super) fn current(&self) -> Option<&Piece> {
+        self.current.as_ref().map(|(piece, _)| piece)
+    }
+
     /// Up to `count` records of the opened batch.
     #[inline]
     pub(super) fn take_new(&mut self, count: usize) -> Option<Handed> {

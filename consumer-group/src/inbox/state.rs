@@ -74,6 +74,8 @@ pub(crate) struct Inbox {
     pub(super) out_max: usize,
     /// The slots that may have something to deliver, in turn.
     pub(super) line: VecDeque<SlotId>,
+    /// Whether the first of them is in a streak, which ends before anything else here is used.
+    pub(super) has_streak: bool,
     /// Slots that left the line because there was no room to inflate their next batch.
     pub(super) starved: Vec<SlotId>,
     /// Set while fetching waits for memory: a queue shorter than this is worth a new look.
@@ -112,6 +114,7 @@ impl Inbox {
             is_scheduled: false,
             out_max: usize::MAX,
             line: VecDeque::new(),
+            has_streak: false,
             starved: Vec::new(),
             hungry_below: None,
             notices: VecDeque::new(),

@@ -15,7 +15,7 @@ use super::*;
 use crate::fetch::Cursor;
 use crate::position::Mark;
 use crate::receiver::Receiver;
-use crate::{Batch, TopicPartition};
+use crate::{Batch, Delivery, TopicPartition};
 
 const RUN_AHEAD: usize = 12;
 const PER_BATCH: i64 = 5;
@@ -154,8 +154,76 @@ impl World {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+enum SingleStep {
+    Receive,
+    Acknowledge(usize),
+    GiveBack(usize),
+    Look,
+    Pause(bool),
+}
+
+/// Mostly in order and unobserved, so that streaks last.
+fn single_step() -> impl Strategy<Value = SingleStep> {
+    prop_oneof![
+        12 => Just(SingleStep::Receive),
+        10 => Just(SingleStep::Acknowledge(0)),
+        1 => any::<usize>().prop_map(SingleStep::Acknowledge),
+        1 => any::<usize>().prop_map(SingleStep::GiveBack),
+        2 => Just(SingleStep::Look),
+        1 => prop::bool::weighted(0.3).prop_map(SingleStep::Pause),
+    ]
+}
+
+/// Takes `steps` a record at a time, and tells what was delivered and how the inbox looked.
+fn singly(steps: &[SingleStep], run_ahead: usize, with_streaks: bool) -> Vec<String> {
+    let World {
+        mut receiver, slot, ..
+    } = World::new();
+    let shared = receiver.shared.clone();
+    shared.with(|inbox| inbox.run_ahead = run_ahead);
+    let (mut held, mut seen) = (Vec::<Delivery>::new(), Vec::new());
+    let mut cx = Context::from_waker(Waker::noop());
+    for &step in steps.iter().chain(&[SingleStep::Look]) {
+        let mut pick = |n: usize| n.checked_rem(held.len()).map(|n| held.remove(n));
+        match step {
+            SingleStep::Receive => {
+                let polled = match with_streaks {
+                    true => receiver.poll_record(&mut cx),
+                    false => (receiver.poll_records(&mut cx, Amount::Record))
+                        .map_ok(|handed| handed.map(Handed::into_message)),
+                };
+                seen.push(format!("{polled:?}"));
+                if let Poll::Ready(record) = polled {
+                    held.push(Delivery::new(record.unwrap().unwrap()));
+                }
+            }
+            SingleStep::Acknowledge(n) => pick(n).map_or((), Delivery::ack),
+            SingleStep::GiveBack(n) => drop(pick(n)),
+            SingleStep::Pause(paused) => shared.with(|inbox| inbox.set_paused(None, paused)),
+            SingleStep::Look => shared.with(|inbox| {
+                inbox.handle_retry_timeouts(Instant::now() + Duration::from_secs(60));
+                let (counters, used) = (inbox.counters, inbox.budget.used());
+                let slot = inbox.slots.get(slot).unwrap();
+                let ledger = (slot.finished(), slot.ledger.out(), slot.has_hole());
+                let counts = (counters.delivered, counters.acknowledged, counters.retried);
+                seen.push(format!("{ledger:?} {counts:?} {used}"));
+            }),
+        }
+    }
+    seen
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_streak_changes_nothing_that_can_be_seen(
+        steps in prop::collection::vec(single_step(), 0..120),
+        run_ahead in 1..8usize,
+    ) {
+        prop_assert_eq!(singly(&steps, run_ahead, true), singly(&steps, run_ahead, false));
+    }
 
     #[test]
     fn the_finished_offset_is_always_the_lowest_unacknowledged_and_all_can_finish(

@@ -36,6 +36,6 @@ impl Source {
             Self::Reader(reader) => &mut reader.receiver,
         };
         let handed = poll_fn(|cx| receiver.poll_records(cx, Amount::Record)).await?;
-        Ok(handed.and_then(Delivery::new))
+        Ok(handed.map(|handed| Delivery::new(handed.into_message())))
     }
 }

@@ -1,6 +1,7 @@
 //! Writes records in format 2, straight into the body of their batch.
 
-use super::{NO_TIMESTAMP, varint};
+use super::NO_TIMESTAMP;
+use super::varint::{self, Packed};
 
 /// The most that a record's length, attributes, deltas, two more lengths and header count take.
 const RECORD_OVERHEAD: usize = 5 + 1 + 10 + 5 + 5 + 5 + 5;
@@ -26,6 +27,9 @@ pub struct BatchBuilder {
 }
 
 impl BatchBuilder {
+    /// Pushing may write this far past a record's end. [`max_record_size`](Self::max_record_size) allows for it.
+    pub const SLACK: usize = 8;
+
     /// An empty batch in `buffer`, whose contents are dropped and whose capacity is kept.
     pub fn new(mut buffer: Vec<u8>) -> Self {
         buffer.clear();
@@ -84,6 +88,46 @@ impl BatchBuilder {
         summary.count += 1;
 
         let timestamp_delta = timestamp.wrapping_sub(summary.base_timestamp);
+        let deltas = (timestamp_delta, offset_delta.into());
+        let is_plain = headers.clone().next().is_none();
+        if !is_plain || self.put_plain(deltas, key, value).is_none() {
+            self.put(deltas, key, value, headers);
+        }
+    }
+
+    /// Writes a record without headers, if its numbers are all short.
+    #[inline(always)]
+    fn put_plain(
+        &mut self,
+        (timestamp_delta, offset_delta): (i64, i64),
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+    ) -> Option<()> {
+        let length = |bytes: Option<&[u8]>| Packed::new(bytes.map_or(-1, |b| b.len() as i64));
+        let timestamp = Packed::ZERO.then(Packed::new(timestamp_delta)?);
+        let before_key = Packed::new(offset_delta)?.then(length(key)?);
+        let before_value = length(value)?;
+        let (key, value) = (key.unwrap_or_default(), value.unwrap_or_default());
+        let len = timestamp.len + before_key.len + key.len() + before_value.len + value.len() + 1;
+
+        let out = &mut self.body;
+        Packed::new(len as i64)?.then(timestamp).put(out);
+        before_key.put(out);
+        out.extend_from_slice(key);
+        before_value.put(out);
+        out.extend_from_slice(value);
+        out.push(0);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn put<'a>(
+        &mut self,
+        (timestamp_delta, offset_delta): (i64, i64),
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+    ) {
         let (header_count, headers_len) =
             headers.clone().fold((0, 0), |(count, len), (name, value)| {
                 (
@@ -93,7 +137,7 @@ impl BatchBuilder {
             });
         let len = 1
             + varint::len(timestamp_delta)
-            + varint::len(offset_delta.into())
+            + varint::len(offset_delta)
             + varint::bytes_len(key)
             + varint::bytes_len(value)
             + varint::len(header_count)
@@ -103,7 +147,7 @@ impl BatchBuilder {
         varint::put(len as i64, out);
         out.push(0); // No attribute of a record is defined.
         varint::put(timestamp_delta, out);
-        varint::put(offset_delta.into(), out);
+        varint::put(offset_delta, out);
         varint::put_bytes(key, out);
         varint::put_bytes(value, out);
         varint::put(header_count, out);

@@ -36,7 +36,7 @@ pub use batch::{ControlKind, RawBatch};
 pub(crate) use batch::{PREFIX_LEN, entry_size};
 pub use builder::{BatchBuilder, BatchSummary};
 pub use header::BatchHeader;
-pub use records::{Iter, Located, Records, Span};
+pub use records::{Iter, Records, Span};
 pub use view::{Headers, RecordRef};
 
 pub use crate::error::BatchError;

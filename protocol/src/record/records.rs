@@ -26,6 +26,8 @@ pub struct Records {
     pinned: usize,
     base: Base,
     all: Span,
+    /// Whether no offset is left out, so that a record's follows from its place.
+    is_dense: bool,
 }
 
 /// A run of consecutive records in a batch. The default is empty.
@@ -54,46 +56,6 @@ impl Span {
     #[inline]
     pub fn size(&self) -> usize {
         (self.end - self.start) as usize
-    }
-}
-
-/// A parsed record that borrows nothing. [`Records::view`] gives its contents.
-#[derive(Clone, Copy, Debug)]
-pub struct Located {
-    offset: i64,
-    timestamp: i64,
-    key: Place,
-    value: Place,
-    headers: Place,
-}
-
-impl Located {
-    /// The record's place in its partition.
-    #[inline]
-    pub fn offset(&self) -> i64 {
-        self.offset
-    }
-}
-
-/// A range of a batch's buffer.
-#[derive(Clone, Copy, Debug)]
-struct Place(u32, u32);
-
-impl Place {
-    /// Runs backwards, so no buffer has it.
-    const NULL: Self = Self(1, 0);
-
-    #[inline]
-    fn of(part: Option<&[u8]>, buffer: &[u8]) -> Self {
-        part.map_or(Self::NULL, |part| {
-            let start = part.as_ptr().addr() - buffer.as_ptr().addr();
-            Self(start as u32, (start + part.len()) as u32)
-        })
-    }
-
-    #[inline]
-    fn get(self, buffer: &[u8]) -> Option<&[u8]> {
-        buffer.get(self.0 as usize..self.1 as usize)
     }
 }
 
@@ -159,6 +121,7 @@ impl Records {
             buffer: body.bytes,
             pinned: body.pinned,
             base: body.base,
+            is_dense: previous + 1 == i64::from(count),
             all: Span {
                 start: 0,
                 end,
@@ -196,19 +159,28 @@ impl Records {
     /// The records of `span`, in order.
     #[inline]
     pub fn iter(&self, span: Span) -> Iter<'_> {
-        let rest = Place(span.start, span.end)
-            .get(&self.buffer)
-            .unwrap_or_default();
+        let rest = self.buffer.get(span.start as usize..span.end as usize);
         Iter {
-            rest,
+            rest: rest.unwrap_or_default(),
             left: span.len(),
             base: self.base,
         }
     }
 
     /// The offset of the span's first record.
-    #[inline]
+    #[inline(always)]
     pub fn first_offset(&self, span: Span) -> Option<i64> {
+        match self.is_dense {
+            true => Some(
+                self.last_offset(span)?
+                    .wrapping_sub(i64::from(span.count) - 1),
+            ),
+            false => self.parse_first_offset(span),
+        }
+    }
+
+    #[inline(never)]
+    fn parse_first_offset(&self, span: Span) -> Option<i64> {
         self.iter(span).next().map(|record| record.offset)
     }
 
@@ -231,6 +203,14 @@ impl Records {
         self.cut(span, &iter, last)
     }
 
+    /// The first record and the rest.
+    #[inline(always)]
+    pub fn split_first(&self, span: Span) -> Option<(Span, Span)> {
+        let (offset, mut iter) = (self.first_offset(span)?, self.iter(span));
+        iter.hop()?;
+        Some(self.cut(span, &iter, offset))
+    }
+
     /// The records below `offset` and the rest, in constant time if either is empty.
     pub fn split_before(&self, span: Span, offset: i64) -> (Span, Span) {
         if self.last_offset(span).is_none_or(|last| last < offset) {
@@ -244,34 +224,8 @@ impl Records {
         self.cut(span, &iter, last)
     }
 
-    /// Takes the first record off `span`.
-    #[inline]
-    pub fn take_first(&self, span: &mut Span) -> Option<Located> {
-        let mut iter = self.iter(*span);
-        let record = iter.next()?;
-        *span = iter.rest_of(*span);
-        Some(Located {
-            offset: record.offset,
-            timestamp: record.timestamp,
-            key: Place::of(record.key, &self.buffer),
-            value: Place::of(record.value, &self.buffer),
-            headers: Place::of(Some(record.headers), &self.buffer),
-        })
-    }
-
-    /// The record that [`take_first`](Self::take_first) found, without parsing it again.
-    #[inline]
-    pub fn view(&self, located: &Located) -> RecordRef<'_> {
-        RecordRef {
-            offset: located.offset,
-            timestamp: located.timestamp,
-            key: located.key.get(&self.buffer),
-            value: located.value.get(&self.buffer),
-            headers: located.headers.get(&self.buffer).unwrap_or_default(),
-        }
-    }
-
     /// Divides `span` where `iter` stands, just after the record at offset `last`.
+    #[inline]
     fn cut(&self, span: Span, iter: &Iter<'_>, last: i64) -> (Span, Span) {
         let back = iter.rest_of(span);
         let front = Span {
@@ -303,6 +257,13 @@ pub struct Iter<'a> {
 }
 
 impl Iter<'_> {
+    /// Passes over a record by its length alone.
+    #[inline(always)]
+    fn hop(&mut self) -> Option<()> {
+        self.left = self.left.checked_sub(1)?;
+        varint::get_bytes(&mut self.rest).map(drop)
+    }
+
     /// What is still to come of the span that the iterator was made from.
     #[inline]
     fn rest_of(&self, span: Span) -> Span {
@@ -323,12 +284,10 @@ impl<'a> Iterator for Iter<'a> {
         RecordRef::parse(&mut self.rest, self.base)
     }
 
-    /// Hops over records by their lengths alone.
     #[inline]
     fn nth(&mut self, n: usize) -> Option<RecordRef<'a>> {
         for _ in 0..n {
-            self.left = self.left.checked_sub(1)?;
-            varint::get_bytes(&mut self.rest)?;
+            self.hop()?;
         }
         self.next()
     }

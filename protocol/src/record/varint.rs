@@ -27,6 +27,46 @@ pub(super) fn put(value: i64, out: &mut Vec<u8>) {
     }
 }
 
+/// A few short varints side by side, to be written at one go.
+#[derive(Clone, Copy)]
+pub(super) struct Packed {
+    bits: u64,
+    pub len: usize,
+}
+
+impl Packed {
+    pub const ZERO: Self = Self { bits: 0, len: 1 };
+
+    /// `None` if `value` takes more than three bytes.
+    #[inline(always)]
+    pub fn new(value: i64) -> Option<Self> {
+        let bits = zigzag(value);
+        let (low, middle) = (bits & 0x7f | 0x80, bits >> 7 << 8);
+        let (bits, len) = match bits {
+            ..0x80 => (bits, 1),
+            0x80..0x4000 => (low | middle, 2),
+            0x4000..0x20_0000 => (low | middle & 0x7f00 | 0x8000 | bits >> 14 << 16, 3),
+            _ => return None,
+        };
+        Some(Self { bits, len })
+    }
+
+    /// Together they take at most eight bytes.
+    #[inline(always)]
+    pub fn then(self, next: Self) -> Self {
+        let (bits, len) = (self.bits | next.bits << (8 * self.len), self.len + next.len);
+        Self { bits, len }
+    }
+
+    /// Needs room for eight bytes.
+    #[inline(always)]
+    pub fn put(self, out: &mut Vec<u8>) {
+        let end = out.len() + self.len;
+        out.extend(self.bits.to_le_bytes());
+        out.truncate(end);
+    }
+}
+
 #[inline(always)]
 pub(super) fn get(input: &mut &[u8]) -> Option<i64> {
     let low = |byte: u8| u64::from(byte & 0x7f);
@@ -79,6 +119,22 @@ pub(super) fn get_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
             let (bytes, rest) = input.split_at_checked(usize::try_from(len).ok()?)?;
             *input = rest;
             Some(Some(bytes))
+        }
+    }
+}
+
+#[test]
+fn a_packed_varint_has_the_bytes_of_a_plain_one() {
+    let near = |bits: u32| (-3..3).flat_map(move |by| [(1 << bits) + by, by - (1 << bits)]);
+    for value in (0..22).flat_map(near).chain([12_345, 999_999]) {
+        let (mut plain, mut packed) = (Vec::new(), Vec::new());
+        put(value, &mut plain);
+        match Packed::new(value) {
+            Some(varint) => {
+                varint.then(varint).put(&mut packed);
+                assert_eq!(packed, plain.repeat(2), "{value}");
+            }
+            None => assert!(plain.len() > 3, "{value}"),
         }
     }
 }

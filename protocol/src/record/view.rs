@@ -14,7 +14,7 @@ pub(super) struct Base {
 }
 
 /// A record, borrowed from its batch.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct RecordRef<'a> {
     pub(super) offset: i64,
     pub(super) timestamp: i64,

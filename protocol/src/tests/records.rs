@@ -81,8 +81,12 @@ proptest! {
         prop_assert!(records.iter(records.all()).map(copy).eq(written.iter().cloned()));
 
         let mut span = records.all();
-        let taken = std::iter::from_fn(|| records.take_first(&mut span));
-        prop_assert!(taken.map(|located| copy(records.view(&located))).eq(written));
+        let taken = std::iter::from_fn(|| {
+            let first;
+            (first, span) = records.split_first(span)?;
+            records.iter(first).next()
+        });
+        prop_assert!(taken.map(copy).eq(written));
         prop_assert!(span.is_empty());
     }
 
@@ -95,6 +99,9 @@ proptest! {
         let records = compacted(deltas.iter().copied());
         let all: Vec<_> = deltas.iter().map(|&delta| 100 + i64::from(delta)).collect();
         let (front, back) = records.split_at(records.all(), n);
+        let first = Some(records.split_at(back, 1)).filter(|_| !back.is_empty());
+        let listed = |(first, rest)| (records.last_offset(first), offsets(&records, rest));
+        prop_assert_eq!(records.split_first(back).map(listed), first.map(listed));
         let expected = all.split_at(n.min(all.len()));
         for (span, expected) in [(front, expected.0), (back, expected.1)] {
             prop_assert_eq!(offsets(&records, span), expected);
