@@ -62,13 +62,18 @@ impl Packed {
     #[inline(always)]
     pub fn put(self, out: &mut Vec<u8>) {
         let end = out.len() + self.len;
-        out.extend(self.bits.to_le_bytes());
+        out.extend_from_slice(&self.bits.to_le_bytes());
         out.truncate(end);
     }
 }
 
 #[inline(always)]
 pub(super) fn get(input: &mut &[u8]) -> Option<i64> {
+    get_bits(input).map(|bits| (bits >> 1) as i64 ^ -((bits & 1) as i64))
+}
+
+#[inline(always)]
+fn get_bits(input: &mut &[u8]) -> Option<u64> {
     let low = |byte: u8| u64::from(byte & 0x7f);
     let (bits, rest) = match **input {
         [a, ref rest @ ..] if a < 0x80 => (low(a), rest),
@@ -77,10 +82,10 @@ pub(super) fn get(input: &mut &[u8]) -> Option<i64> {
         _ => get_long(input)?,
     };
     *input = rest;
-    Some((bits >> 1) as i64 ^ -((bits & 1) as i64))
+    Some(bits)
 }
 
-#[inline(never)]
+#[cold]
 fn get_long(mut input: &[u8]) -> Option<(u64, &[u8])> {
     let mut bits = 0;
     for shift in (0..64).step_by(7) {
@@ -113,14 +118,14 @@ pub(super) fn put_bytes(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
 /// The outer `None` means malformed, and the inner one null.
 #[inline(always)]
 pub(super) fn get_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match get(input)? {
-        -1 => Some(None),
-        len => {
-            let (bytes, rest) = input.split_at_checked(usize::try_from(len).ok()?)?;
-            *input = rest;
-            Some(Some(bytes))
-        }
-    }
+    // The lowest bit is the sign. Rotated to the top, it makes a length that no input has.
+    let bits = get_bits(input)?;
+    let len = usize::try_from(bits.rotate_right(1)).unwrap_or(usize::MAX);
+    let Some((bytes, rest)) = input.split_at_checked(len) else {
+        return (bits == zigzag(-1)).then_some(None);
+    };
+    *input = rest;
+    Some(Some(bytes))
 }
 
 #[test]
