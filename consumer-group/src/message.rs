@@ -114,7 +114,7 @@ macro_rules! accessors {
         ///
         /// The partition and the timestamp are left to the producer, as for any new record.
         pub fn to_record<'r>(&'r self, topic: &'r str) -> Record<'r> {
-            let record: RecordRef<'r> = self.parts().1;
+            let record: RecordRef<'r> = self.record();
             Record::to(topic)
                 .nullable_key(record.key())
                 .nullable_value(record.value())
