@@ -50,12 +50,42 @@ pub use steady_kafka_consumer_group::{HandlerError, Order, Retry, Runner};
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/administration.md")]
+    struct Administration;
+    #[doc = include_str!("../docs/architecture.md")]
+    struct Architecture;
     #[doc = include_str!("../docs/building.md")]
     struct Building;
+    #[doc = include_str!("../docs/command.md")]
+    struct Command;
+    #[doc = include_str!("../docs/compatibility.md")]
+    struct Compatibility;
+    #[doc = include_str!("../docs/configuration.md")]
+    struct Configuration;
     #[doc = include_str!("../docs/consuming.md")]
     struct Consuming;
+    #[doc = include_str!("../docs/failure-modes.md")]
+    struct FailureModes;
+    #[doc = include_str!("../docs/from-rdkafka.md")]
+    struct FromRdkafka;
+    #[doc = include_str!("../docs/from-sarama.md")]
+    struct FromSarama;
+    #[doc = include_str!("../docs/guarantees.md")]
+    struct Guarantees;
+    #[doc = include_str!("../docs/operating.md")]
+    struct Operating;
+    #[doc = include_str!("../docs/performance.md")]
+    struct Performance;
     #[doc = include_str!("../docs/producing.md")]
     struct Producing;
     #[doc = include_str!("../docs/runner.md")]
     struct Runner;
+    #[doc = include_str!("../docs/security.md")]
+    struct Security;
+    #[doc = include_str!("../docs/share-groups.md")]
+    struct ShareGroups;
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
+    #[doc = include_str!("../docs/transactions.md")]
+    struct Transactions;
 }

@@ -52,7 +52,7 @@ async fn counters_add_up_over_handles_and_gauges_leave_with_theirs() {
         assert_eq!(sum(&seen, gauge), 0, "{gauge}");
     }
 
-    let (manual, text) = (include_str!("../../docs/failure-modes.md"), seen.render());
+    let (manual, text) = (include_str!("../../docs/operating.md"), seen.render());
     for line in text
         .lines()
         .filter(|line| line.starts_with("steady_kafka_"))
