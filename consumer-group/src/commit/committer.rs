@@ -1,7 +1,8 @@
 //! When to commit, and what came of it.
 //!
 //! One commit is under way at a time, so they land in order, and each holds only what was finished
-//! in partitions that the member held when it was made.
+//! in partitions that the member held when it was made. One that was never answered may still land
+//! after its successors, so for a while the offsets are committed again even if they have not moved.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,11 +31,16 @@ const FIRST_THAT_KEEPS_OFFSETS: i16 = 5;
 /// Within the shortest retention that such a broker can be given.
 const RENEWAL: Duration = Duration::from_secs(20);
 
+/// How long a request that was given up may still be on its way, as long as TCP tries by default.
+const STRAGGLING: Duration = Duration::from_secs(15 * 60);
+
 pub(crate) struct Committer {
     group: Arc<str>,
     interval: Duration,
     due: Instant,
     renew_at: Instant,
+    /// Until when an unanswered commit may move the group back.
+    in_doubt_until: Option<Instant>,
     not_before: Option<Instant>,
     backoff: Backoff,
     /// What the commit under way holds.
@@ -74,6 +80,7 @@ impl Committer {
             interval,
             due: now + interval,
             renew_at: now + RENEWAL,
+            in_doubt_until: None,
             not_before: None,
             backoff: Backoff::new(Duration::from_millis(20), Duration::from_secs(1), seed),
             sent: BTreeMap::new(),
@@ -88,9 +95,11 @@ impl Committer {
         self.due = now;
     }
 
-    /// Whether it is time to commit even the offsets that have not moved, lest they expire.
+    /// Whether it is time to commit even the offsets that have not moved, lest they expire or be
+    /// moved back.
     pub(crate) fn poll_renewal(&mut self, version: i16, now: Instant) -> bool {
-        let is_due = version < FIRST_THAT_KEEPS_OFFSETS && now >= self.renew_at;
+        let is_at_risk = version < FIRST_THAT_KEEPS_OFFSETS || Some(now) < self.in_doubt_until;
+        let is_due = is_at_risk && now >= self.renew_at;
         if is_due {
             self.renew_at = now + RENEWAL;
         }
@@ -228,6 +237,7 @@ impl Committer {
     /// The commit under way, if there is one, will not be answered.
     pub(crate) fn handle_interruption(&mut self, error: &Error, inbox: &mut Inbox, now: Instant) {
         if !self.sent.is_empty() {
+            self.in_doubt_until = Some(now + STRAGGLING);
             self.fail(error.clone(), inbox, now);
         }
     }
