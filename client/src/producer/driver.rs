@@ -16,15 +16,18 @@ use tokio::time::Instant;
 
 use super::ProducerMetrics;
 use super::encoders::Encoders;
+use super::guarantees::Dialect;
 use super::request::Reply;
 use super::sender::{Action, Sender};
 use super::shared::Shared;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::Meter;
-use crate::net::Connection;
+use crate::net::{Broker, Connection, Pool};
 
 /// After this much encoding the connection gets its turn, while the bytes are still in the cache.
 const YIELD_AFTER: Duration = Duration::from_micros(10);
+/// How long a broker that has no version of Produce for us is left alone.
+const UNUSABLE_PAUSE: Duration = Duration::from_secs(2);
 
 /// The end of something that a request was waiting for.
 enum Prelude {
@@ -137,7 +140,7 @@ impl Driver {
     async fn act(&mut self, action: Action) -> Result<()> {
         match action {
             Action::Dial(broker) => {
-                let dial = self.shared.pool.connect(&broker);
+                let dial = dial(self.shared.pool.clone(), broker.clone());
                 self.preludes.push(
                     dial.map(move |dialed| Prelude::Dialed(broker.id, dialed))
                         .boxed(),
@@ -166,4 +169,16 @@ impl Driver {
         }
         Ok(())
     }
+}
+
+/// A connection that cannot carry records is let go, or the pool would offer it again at once, and
+/// an upgrade of the broker would go unnoticed.
+async fn dial(pool: Pool, broker: Broker) -> Result<Connection> {
+    let connection = pool.connect(&broker).await?;
+    if let Err(error) = Dialect::of(&connection) {
+        pool.forget(broker.id);
+        tokio::time::sleep(UNUSABLE_PAUSE).await;
+        return Err(error);
+    }
+    Ok(connection)
 }
