@@ -27,6 +27,9 @@ use crate::roster::Roster;
 /// How often progress and health are looked at.
 const TICK: Duration = Duration::from_millis(250);
 
+/// How long the end may wait for brokers to hear that their fetch sessions are over.
+const FAREWELL: Duration = Duration::from_millis(250);
+
 /// Who decides which partitions are read.
 pub(crate) enum Role {
     Reader(Roster),
@@ -143,6 +146,10 @@ impl Driver {
                 self.publish();
             }
             if let Some(result) = shared.with(|inbox| self.step(inbox, &mut alarm)) {
+                if let Some(by) = shared.with(|inbox| inbox.shutdown_by()) {
+                    let by = by.min(alarm.now + FAREWELL);
+                    let _ = tokio::time::timeout_at(by, self.fetcher.close()).await;
+                }
                 return result;
             }
             let wake_at = alarm

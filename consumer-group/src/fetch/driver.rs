@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use steady_kafka_client::internal::{
     Annotate, Broker, Cluster, ConsumerSettings, Lane, Pool, SharedName, View,
@@ -280,6 +280,30 @@ impl Fetcher {
         if let Some(broker) = broker {
             self.disconnect(broker, inbox, now);
         }
+    }
+
+    /// Ends the fetch sessions. A broker has room for few, and keeps an idle one until another
+    /// client needs the place and two minutes have passed.
+    pub(crate) fn close(&self) -> impl Future<Output = ()> + use<> {
+        let farewells = self.sources.values().filter_map(|source| {
+            let (request, version) = source.session.farewell()?;
+            // On its own connection the request would wait behind a long poll.
+            let pool = match source.exchange {
+                Some(_) => self.cluster.general(),
+                None => &self.pool,
+            };
+            let connecting = pool.connect(&source.broker);
+            Some(async move {
+                connecting
+                    .await
+                    .ok()?
+                    .send(&request, version, Duration::ZERO)
+                    .await
+                    .ok()
+            })
+        });
+        let farewells = join_all(farewells.collect::<Vec<_>>());
+        async { drop(farewells.await) }
     }
 
     /// Drops the connection and the session to `broker`. Its partitions keep their places.

@@ -86,6 +86,16 @@ impl Session {
         }
     }
 
+    /// The request that ends the session, and its version, if the broker has granted one.
+    pub(super) fn farewell(&self) -> Option<(FetchRequest, i16)> {
+        let request = FetchRequest {
+            session_id: self.id,
+            session_epoch: -1,
+            ..Default::default()
+        };
+        (self.id != 0).then_some((request, self.version))
+    }
+
     /// The broker's picture of the session is in doubt.
     pub(super) fn reset(&mut self) {
         self.epoch = 0;
