@@ -6,6 +6,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bytes::BytesMut;
+use steady_kafka_protocol::Message;
 use steady_kafka_protocol::messages::{
     CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest, create_acls, delete_acls,
 };
@@ -15,7 +17,7 @@ use super::facts::facts;
 use super::operation::{Key, Operation};
 use super::route::Route;
 use super::{Admin, Results};
-use crate::error::{Annotate, Error, Result};
+use crate::error::{Annotate, Error, ErrorKind, Result};
 
 const LIST: Operation = Operation::reads("list ACLs", "Describe on the cluster");
 const CREATE: Operation = Operation::sets("add the ACL", "Alter on the cluster");
@@ -183,13 +185,14 @@ impl Acl {
         }
     }
 
-    fn wire(&self) -> Result<create_acls::Creation> {
+    /// Fails for a rule that would spoil a whole request of this version.
+    fn wire(&self, version: i16) -> Result<create_acls::Creation> {
         if self.resource.code() <= ANY || self.operation.code() <= ANY {
             return Err(mistake(
                 "a rule needs one kind of resource and one operation",
             ));
         }
-        Ok(create_acls::Creation {
+        let creation = create_acls::Creation {
             resource_type: self.resource.code(),
             resource_name: self.name.clone(),
             resource_pattern_type: if self.is_prefixed { PREFIXED } else { LITERAL },
@@ -197,7 +200,17 @@ impl Acl {
             host: self.host.clone(),
             operation: self.operation.code(),
             permission_type: if self.allows { ALLOW } else { DENY },
-        })
+        };
+        let alone = CreateAclsRequest {
+            creations: vec![creation.clone()],
+        };
+        alone.encode(&mut BytesMut::new(), version).map_err(|why| {
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("this broker cannot be told it: {why}"),
+            )
+        })?;
+        Ok(creation)
     }
 }
 
@@ -279,33 +292,55 @@ async fn list(call: Call) -> Result<Vec<Acl>> {
     Ok(rules)
 }
 
+/// Parts the rules that can be sent from the answers for those that cannot.
+fn sift<V>(
+    rules: Vec<(Acl, ())>,
+    version: i16,
+) -> (Vec<(Acl, create_acls::Creation)>, Vec<(Acl, Result<V>)>) {
+    let (mut sendable, mut refused) = (Vec::new(), Vec::new());
+    for (rule, ()) in rules {
+        match rule.wire(version) {
+            Ok(wire) => sendable.push((rule, wire)),
+            Err(error) => refused.push((rule, Err(error))),
+        }
+    }
+    (sendable, refused)
+}
+
 async fn create(call: Call, rules: Vec<(Acl, ())>) -> Answers<Acl> {
-    let creations = rules
-        .iter()
-        .map(|(rule, ())| rule.wire())
-        .collect::<Result<_>>()?;
-    let reply = call.send(&CreateAclsRequest { creations }).await?;
-    let answers = rules.into_iter().zip(reply.results);
-    Ok(answers
-        .map(|((rule, ()), r)| (rule, check_with(r.error_code, r.error_message)))
-        .collect())
+    let (sendable, mut answers) = sift(rules, call.version::<CreateAclsRequest>()?);
+    let (rules, creations): (Vec<_>, _) = sendable.into_iter().unzip();
+    if !rules.is_empty() {
+        let reply = call
+            .send(&CreateAclsRequest { creations })
+            .await?
+            .results
+            .into_iter();
+        answers.extend(
+            rules
+                .into_iter()
+                .zip(reply.map(|r| check_with(r.error_code, r.error_message))),
+        );
+    }
+    Ok(answers)
 }
 
 async fn delete(call: Call, rules: Vec<(Acl, ())>) -> Answers<Acl, bool> {
-    let mut request = DeleteAclsRequest::default();
-    for (rule, ()) in &rules {
-        let rule = rule.wire()?;
-        request.filters.push(delete_acls::Filter {
-            resource_type_filter: rule.resource_type,
-            resource_name_filter: Some(rule.resource_name),
-            pattern_type_filter: rule.resource_pattern_type,
-            principal_filter: Some(rule.principal),
-            host_filter: Some(rule.host),
-            operation: rule.operation,
-            permission_type: rule.permission_type,
-        });
-    }
-    let reply = call.send(&request).await?;
+    // The versions of the two requests differ in the same ways.
+    let (sendable, mut answers) = sift(rules, call.version::<DeleteAclsRequest>()?);
+    let filter = |rule: create_acls::Creation| delete_acls::Filter {
+        resource_type_filter: rule.resource_type,
+        resource_name_filter: Some(rule.resource_name),
+        pattern_type_filter: rule.resource_pattern_type,
+        principal_filter: Some(rule.principal),
+        host_filter: Some(rule.host),
+        operation: rule.operation,
+        permission_type: rule.permission_type,
+    };
+    let (rules, filters): (Vec<_>, _) = sendable
+        .into_iter()
+        .map(|(rule, wire)| (rule, filter(wire)))
+        .unzip();
     let existed = |mut result: delete_acls::FilterResult| {
         check_with(result.error_code, result.error_message)?;
         let matched = result.matching_acls.pop();
@@ -313,8 +348,13 @@ async fn delete(call: Call, rules: Vec<(Acl, ())>) -> Answers<Acl, bool> {
             check_with(m.error_code, m.error_message).map(|()| true)
         })
     };
-    let rules = rules.into_iter().map(|(rule, ())| rule);
-    Ok(rules
-        .zip(reply.filter_results.into_iter().map(existed))
-        .collect())
+    if !rules.is_empty() {
+        let reply = call.send(&DeleteAclsRequest { filters }).await?;
+        answers.extend(
+            rules
+                .into_iter()
+                .zip(reply.filter_results.into_iter().map(existed)),
+        );
+    }
+    Ok(answers)
 }

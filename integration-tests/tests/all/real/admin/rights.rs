@@ -50,7 +50,19 @@ async fn every_denial_names_what_was_denied() {
         Acl::allow("User:ann", AclOperation::Read, AclResource::Topic, "op").prefixed(),
         Acl::allow("User:ann", AclOperation::Read, AclResource::Group, "mine"),
     ];
-    root.create_acls(rules.clone()).await.all().unwrap();
+    let malformed = [
+        Acl::allow("User:ann", AclOperation::Other(1), AclResource::Topic, "op"),
+        Acl::allow(
+            "User:ann",
+            AclOperation::Read,
+            AclResource::Topic,
+            "x".repeat(40_000),
+        ),
+        Acl::allow("ann", AclOperation::Read, AclResource::Topic, "op"),
+    ];
+    for (rule, result) in root.create_acls([&rules[..], &malformed].concat()).await {
+        assert_eq!(result.is_ok(), rules.contains(&rule), "{result:?}");
+    }
     soon("the rules to show", async || {
         root.list_acls().await.unwrap() == rules
     })
@@ -180,12 +192,10 @@ async fn every_denial_names_what_was_denied() {
     }
 
     let other = Acl::deny("User:ann", AclOperation::Read, AclResource::Group, "mine");
-    let gone = root
-        .delete_acls([rules[0].clone(), other.clone()])
-        .await
-        .all()
-        .unwrap();
-    assert_eq!((gone[&rules[0]], gone[&other]), (true, false));
+    let doomed = [rules[0].clone(), other, malformed[0].clone()];
+    let gone = root.delete_acls(doomed.clone()).await;
+    let existed = doomed.map(|rule| gone.get(&rule).unwrap().clone().ok());
+    assert_eq!(existed, [Some(true), Some(false), None]);
     root.delete_passwords(Scram::Sha512, ["ann"])
         .await
         .all()
