@@ -145,18 +145,21 @@ fn count<T: TryFrom<u32>>(number: impl Into<u32>) -> Result<T> {
 }
 
 impl Admin {
-    /// Every topic that this principal may describe, by name.
+    /// Every topic that this principal may describe, by name. One whose partitions the broker
+    /// cannot give yet, as while it is being created, has an error in their place.
     ///
     /// # Errors
     ///
     /// If no broker answers.
-    pub async fn list_topics(&self) -> Result<Vec<TopicInfo>> {
+    pub async fn list_topics(&self) -> Result<Results<String, TopicInfo>> {
         let view = self.view(None).await?;
-        Ok(view
-            .topics
-            .values()
-            .map(|topic| TopicInfo::of(topic))
-            .collect())
+        let describe = |name: &Arc<str>| {
+            (
+                name.to_string(),
+                view.topic(name).map(|topic| TopicInfo::of(topic)),
+            )
+        };
+        Ok(Results(view.topics.keys().map(describe).collect()))
     }
 
     /// Describes topics, and creates none. One that is missing is an

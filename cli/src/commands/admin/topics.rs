@@ -150,7 +150,7 @@ fn done(results: Results<String>, word: &str) -> Result<Listing> {
 
 async fn list(admin: &Admin) -> Result<Listing> {
     let mut rows = Listing::new("topic partitions replicas internal id");
-    for topic in admin.list_topics().await? {
+    for (_, topic) in rows.succeeded(admin.list_topics().await?) {
         let replicas = topic.partitions().iter().map(|p| p.replicas().len()).min();
         row!(
             rows,

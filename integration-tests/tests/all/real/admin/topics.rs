@@ -66,8 +66,8 @@ async fn every_broker_lists_itself_its_topics_and_their_offsets_and_creates_noth
                 .list_topics()
                 .await
                 .unwrap()
-                .iter()
-                .any(|t| t.name() == topic)
+                .get(&topic)
+                .is_some_and(Result::is_ok)
         );
         let error = admin.describe_topics([&missing]).await.all().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::UnknownTopic);
