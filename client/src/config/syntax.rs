@@ -1,9 +1,30 @@
 //! The syntax of a properties file: Java's, which covers librdkafka's `key=value` lines.
 //!
-//! Where Java would drop text silently and kcat would keep it, this refuses. No message holds any
-//! of the file's text, since a line may be a secret.
+//! kcat has no escapes, so in a file of its kind a credential is taken as it stands. Elsewhere, where
+//! Java would drop text silently and kcat would keep it, this refuses. No message holds any of the
+//! file's text, since a line may be a secret.
 
 use std::str::Chars;
+
+use super::table::normal;
+
+/// Keys that Java does not have, which show that a file was written for kcat.
+const KCAT_ONLY: [&str; 7] = [
+    "sasl.username",
+    "sasl.password",
+    "sasl.oauthbearer.client.secret",
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.key.pem",
+];
+const CREDENTIALS: [&str; 5] = [
+    "sasl.username",
+    "sasl.password",
+    "sasl.oauthbearer.client.secret",
+    "ssl.key.password",
+    "ssl.keystore.password",
+];
 
 /// One key and its value, which may have been spread over several lines.
 #[derive(Debug, PartialEq)]
@@ -32,18 +53,20 @@ pub(super) fn split(line: &str) -> (&str, &str) {
 
 /// Every entry of `text`, in order.
 pub(super) fn parse(text: &str) -> Vec<Entry<'_>> {
-    let mut lines = (1..).zip(
-        text.lines()
-            .flat_map(|line| line.split('\r'))
-            .map(|line| line.trim_matches(is_blank)),
-    );
-    let mut entries = Vec::new();
+    let lines = text
+        .lines()
+        .flat_map(|line| line.split('\r'))
+        .map(|line| line.trim_matches(is_blank));
+    let sets = |line: &str, keys: &[&str]| keys.contains(&&*normal(split(line).0));
+    let is_for_kcat = lines.clone().any(|line| sets(line, &KCAT_ONLY));
+    let (mut lines, mut entries) = ((1..).zip(lines), Vec::new());
     while let Some((line, mut part)) = lines.next() {
         if part.is_empty() || part.starts_with(['#', '!']) {
             continue;
         }
         let (mut whole, mut continuations) = (String::new(), Vec::new());
-        while let Some(start) = continued(part) {
+        let is_verbatim = is_for_kcat && sets(part, &CREDENTIALS);
+        while let Some(start) = continued(part).filter(|_| !is_verbatim) {
             whole.push_str(start);
             part = lines.next().map_or("", |(_, next)| next);
             continuations.push(part);
@@ -53,7 +76,10 @@ pub(super) fn parse(text: &str) -> Vec<Entry<'_>> {
         entries.push(Entry {
             line,
             key: key.to_owned(),
-            value: unescape(value),
+            value: decoded(value).and_then(|value| match is_verbatim {
+                true => Ok(value.trim_matches(is_blank).to_owned()),
+                false => unescape(value),
+            }),
             continuations,
         });
     }
@@ -66,12 +92,16 @@ fn continued(line: &str) -> Option<&str> {
     line.strip_suffix('\\').filter(|_| backslashes % 2 == 1)
 }
 
+fn decoded(text: &str) -> Result<&str, &'static str> {
+    match text.contains(char::REPLACEMENT_CHARACTER) {
+        true => Err("the value is not valid UTF-8. Save the file as UTF-8"),
+        false => Ok(text),
+    }
+}
+
 fn unescape(text: &str) -> Result<String, &'static str> {
     const STRAY: &str = "a backslash starts no escape that properties files have. \
                          Write \\\\ for a backslash, or / in a path";
-    if text.contains(char::REPLACEMENT_CHARACTER) {
-        return Err("the value is not valid UTF-8. Save the file as UTF-8");
-    }
     let (mut value, mut chars) = (String::new(), text.chars());
     while let Some(c) = chars.next() {
         value.push(match c {
@@ -152,6 +182,16 @@ mod tests {
                 "{value}"
             );
         }
+    }
+
+    #[test]
+    fn credentials_in_a_file_for_kcat_keep_their_backslashes() {
+        let values = |text: String| pairs(&text).into_iter().map(|(.., value)| value);
+        for secret in [r"a\tb", r"a\\b", r"a\$b", r"CORP\ann", r"ab\"] {
+            let text = format!("ssl.key.password={secret}\nsasl.password={secret}\nlinger.ms=1");
+            assert!(values(text).eq([secret, secret, "1"]), "{secret}");
+        }
+        assert!(values(r"ssl.key.password=a\\b".into()).eq([r"a\b"]));
     }
 
     /// Escapes as Java's `Properties.store` does, and breaks the line wherever `folds` says.

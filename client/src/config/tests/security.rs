@@ -14,7 +14,7 @@ fn resolved(lines: &str) -> Result<ClientSettings> {
 #[tokio::test]
 async fn java_and_librdkafka_files_give_the_same_login() {
     let files = [
-        r#"sasl.mechanisms=plain|sasl.username=me|sasl.password=hunter2 "\\;"#,
+        r#"sasl.mechanisms=plain|sasl.username=me|sasl.password=hunter2 "\;"#,
         r#"sasl.jaas.config=a.PlainLoginModule required \|  username='me' password="hunter2 \\"\\\\;";"#,
     ];
     for file in files {
