@@ -143,6 +143,27 @@ async fn the_last_attempt_stops_it_or_makes_a_dead_letter() {
 }
 
 #[tokio::test]
+async fn a_shell_that_cannot_be_started_costs_no_attempt() {
+    let (cluster, desk) = (holding(2), Desk::new());
+    let flags = format!("-b {} -t t -G g -e --attempts 1", cluster.bootstrap());
+    let (mut command, log) = (
+        desk.command(&flags, "echo $KAFKA_OFFSET"),
+        desk.0.path().join("log"),
+    );
+    command
+        .env("PATH", desk.0.path())
+        .stderr(fs::File::create(&log).unwrap());
+    let run = Run::of(&mut command);
+    soon("the warning", async || {
+        fs::read_to_string(&log).unwrap().contains("cannot run sh")
+    })
+    .await;
+    std::os::unix::fs::symlink("/bin/sh", desk.0.path().join("sh")).unwrap();
+    assert_eq!(run.end().await.quiet(), numbers(0..2));
+    assert_eq!(committed(&cluster), 2);
+}
+
+#[tokio::test]
 async fn ctrl_c_lets_the_running_command_finish() {
     let (cluster, desk) = (holding(5), Desk::new());
     let script = format!("echo $PPID; until test -e go; do sleep 0.05; done; {NOTE}");

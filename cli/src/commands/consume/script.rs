@@ -7,6 +7,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitStatus;
 use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -18,6 +19,7 @@ use tokio::process::{Child, Command};
 
 /// In base64 this is still below the 128 KiB that Linux allows one variable.
 const KEY_MAX: usize = 64 << 10;
+const START_AGAIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Script(Arc<OsStr>);
@@ -29,10 +31,22 @@ impl Script {
 
     /// Succeeds if the command exits with 0. Cancelling kills it, and what it has started.
     pub async fn run(&self, message: &Message) -> Result<(), HandlerError> {
-        let status = feed(self.command(message)?, message.value().unwrap_or_default()).await;
-        match status.map_err(|why| format!("cannot run sh: {why}"))? {
-            status if status.success() => Ok(()),
-            status => Err(format!("the command ended with {status}").into()),
+        let mut failures = 0u64;
+        loop {
+            match feed(self.command(message)?, message.value().unwrap_or_default()).await {
+                Ok(status) if status.success() => return Ok(()),
+                Ok(status) => return Err(format!("the command ended with {status}").into()),
+                // The fault is not the record's, so this must not use up its attempts.
+                Err(why) => {
+                    failures += 1;
+                    if failures.is_power_of_two() {
+                        tracing::warn!(
+                            "cannot run sh: {why}. Trying again. Check PATH, and the limits on processes and open files"
+                        );
+                    }
+                    tokio::time::sleep(START_AGAIN).await;
+                }
+            }
         }
     }
 
