@@ -292,11 +292,11 @@ async fn list(call: Call) -> Result<Vec<Acl>> {
     Ok(rules)
 }
 
+/// Rules, each with something that goes with it.
+type With<T> = Vec<(Acl, T)>;
+
 /// Parts the rules that can be sent from the answers for those that cannot.
-fn sift<V>(
-    rules: Vec<(Acl, ())>,
-    version: i16,
-) -> (Vec<(Acl, create_acls::Creation)>, Vec<(Acl, Result<V>)>) {
+fn sift<V>(rules: Vec<(Acl, ())>, version: i16) -> (With<create_acls::Creation>, With<Result<V>>) {
     let (mut sendable, mut refused) = (Vec::new(), Vec::new());
     for (rule, ()) in rules {
         match rule.wire(version) {
