@@ -1,19 +1,22 @@
 //! Splits input into lines as it arrives, in bounded memory.
 //!
-//! A complete line is never held back while the reader waits for more.
+//! A complete line is never held back while the reader waits for more. A CR may be data, so it
+//! ends lines only in input that has no LF, which takes reading ahead to know.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use tokio::sync::mpsc;
 
 const READ_BYTES: usize = 64 << 10;
+/// How far past the longest line an LF is looked for, before CRs are taken to end lines.
+const LOOK_AHEAD: u64 = 1 << 20;
 
 /// How to split.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
     /// The longest line, without its ending.
     pub max_bytes: usize,
-    /// Whether a byte order mark and a CR before the newline are data.
+    /// Whether a byte order mark and every CR are data.
     pub raw: bool,
 }
 
@@ -40,6 +43,21 @@ pub struct Lines {
     rules: Rules,
     /// Whether the rest of a line that was too long is still to come.
     skipping: bool,
+    /// Whether the input may yet turn out to end its lines with CR.
+    is_undecided: bool,
+}
+
+/// Reads each CR as an LF.
+struct CrAsLf<R>(R);
+
+impl<R: Read> Read for CrAsLf<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        for byte in buffer[..count].iter_mut().filter(|byte| **byte == b'\r') {
+            *byte = b'\n';
+        }
+        Ok(count)
+    }
 }
 
 impl Lines {
@@ -59,7 +77,25 @@ impl Lines {
             input,
             rules,
             skipping: false,
+            is_undecided: !rules.raw,
         })
+    }
+
+    /// Looks further for an LF, and then starts again from `head`, which has a CR and no LF.
+    fn choose_ending(&mut self, mut head: Vec<u8>) -> io::Result<()> {
+        self.input
+            .by_ref()
+            .take(LOOK_AHEAD)
+            .read_until(b'\n', &mut head)?;
+        let has_lf = head.ends_with(b"\n");
+        let rest = std::mem::replace(&mut self.input, BufReader::new(Box::new(io::empty())));
+        let whole = Cursor::new(head).chain(rest);
+        let input: Box<dyn Read> = match has_lf {
+            true => Box::new(whole),
+            false => Box::new(CrAsLf(whole)),
+        };
+        self.input = BufReader::with_capacity(READ_BYTES, input);
+        Ok(())
     }
 
     fn read(&mut self) -> io::Result<Option<Chunk>> {
@@ -77,6 +113,13 @@ impl Lines {
                 .read_until(b'\n', bytes)?;
             if read == 0 {
                 return Ok(None);
+            }
+            if std::mem::take(&mut self.is_undecided)
+                && !bytes.ends_with(b"\n")
+                && bytes.contains(&b'\r')
+            {
+                self.choose_ending(chunk.bytes)?;
+                return self.read();
             }
             let ended = bytes.pop_if(|last| *last == b'\n').is_some();
             if ended && !self.rules.raw && bytes.len() > start {
@@ -109,7 +152,9 @@ pub fn suspicion(line: &[u8]) -> Option<&'static str> {
         [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] => {
             Some("looks like UTF-16 without a byte order mark, which is not converted")
         }
-        _ if line.contains(&b'\r') => Some("holds a CR, which alone does not end a line"),
+        _ if line.contains(&b'\r') => {
+            Some("holds a CR, which ends no line in input that has an LF")
+        }
         _ => None,
     }
 }
@@ -183,6 +228,14 @@ mod tests {
     }
 
     #[test]
+    fn a_cr_is_data_in_input_that_has_an_lf() {
+        let lines = |max_bytes| split(&b"a\rbcdef\ng"[..], max_bytes, false);
+        assert_eq!(lines(99), [Some(b"a\rbcdef".into()), Some(b"g".into())]);
+        assert_eq!(lines(2), [None, Some(b"g".into())]);
+        assert_eq!(split(&b"a\rb"[..], 99, true), [Some(b"a\rb".into())]);
+    }
+
+    #[test]
     fn raw_input_keeps_every_byte() {
         let lines = split(&b"\xff\xfea\r\n\r\n"[..], 99, true);
         assert_eq!(lines, [Some(b"\xff\xfea\r".into()), Some(b"\r".into())]);
@@ -201,7 +254,7 @@ mod tests {
         #[test]
         fn lines_are_the_same_however_they_were_saved_and_arrive(
             lines in prop::collection::vec("[aé😀 ]{0,6}", 1..9),
-            ending in prop::sample::select(&["\n", "\r\n"][..]),
+            ending in prop::sample::select(&["\n", "\r\n", "\r"][..]),
             unfinished: bool,
             encoding in 0..4,
             step in 1..40_usize,
