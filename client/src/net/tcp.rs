@@ -25,17 +25,21 @@ impl Connector for TcpConnector {
         let Address { host, port } = address.clone();
         Box::pin(async move {
             let resolved: Vec<_> = lookup_host((&*host, port)).await?.collect();
-            let Some((&last, others)) = resolved.split_last() else {
-                return Err(io::Error::other("the name has no address"));
-            };
-            for &address in others {
-                if let Ok(Ok(stream)) = timeout(PATIENCE_PER_ADDRESS, open(address)).await {
-                    return Ok(stream);
-                }
-            }
-            open(last).await
+            open_any(&resolved).await
         })
     }
+}
+
+async fn open_any(addresses: &[SocketAddr]) -> io::Result<Box<dyn Stream>> {
+    let Some((&last, others)) = addresses.split_last() else {
+        return Err(io::Error::other("the name has no address"));
+    };
+    for &address in others {
+        if let Ok(Ok(stream)) = timeout(PATIENCE_PER_ADDRESS, open(address)).await {
+            return Ok(stream);
+        }
+    }
+    open(last).await
 }
 
 async fn open(address: SocketAddr) -> io::Result<Box<dyn Stream>> {
@@ -48,4 +52,22 @@ async fn open(address: SocketAddr) -> io::Result<Box<dyn Stream>> {
     #[cfg(any(target_os = "linux", target_os = "android"))]
     let _ = socket.set_tcp_notsent_lowat(1 << 20);
     Ok(Box::new(stream))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_address_that_refuses_is_followed_by_the_next() {
+        // It holds a port, and does not listen.
+        let deaf = TcpSocket::new_v4().unwrap();
+        deaf.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (bad, good) = (deaf.local_addr().unwrap(), listener.local_addr().unwrap());
+        assert!(open_any(&[bad, bad, good]).await.is_ok());
+        assert!(open_any(&[bad]).await.is_err());
+    }
 }

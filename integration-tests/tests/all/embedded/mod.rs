@@ -2,6 +2,7 @@
 mod acknowledgement;
 mod admin;
 mod classic;
+mod hazards;
 mod outages;
 mod pipe;
 mod producer;

@@ -7,6 +7,7 @@ mod consumer;
 mod fidelity;
 mod groups;
 mod harness;
+mod logs;
 mod outages;
 mod pipe_handover;
 mod producer;

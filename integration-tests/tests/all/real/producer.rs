@@ -279,7 +279,8 @@ async fn a_topic_in_an_old_format_gets_records_without_idempotence_and_never_los
 
 #[tokio::test]
 async fn a_broker_that_forgot_the_producer_with_its_records_is_written_to_again() {
-    for version in [V0_11, V4_4] {
+    // Only 1.0 to 2.4 answer UNKNOWN_PRODUCER_ID.
+    for version in [V0_11, V1_1, V4_4] {
         let kafka = Cluster::shared(version).await;
         let (topic, producer) = (
             kafka.fresh_topic("forgot", 1).await,
