@@ -81,16 +81,17 @@ impl Lines {
         })
     }
 
-    /// Looks further for an LF, and then starts again from `head`, which has a CR and no LF.
+    /// Looks further for an LF, and then starts again from `head`, which has none.
     fn choose_ending(&mut self, mut head: Vec<u8>) -> io::Result<()> {
         self.input
             .by_ref()
             .take(LOOK_AHEAD)
             .read_until(b'\n', &mut head)?;
-        let has_lf = head.ends_with(b"\n");
+        self.is_undecided = false;
+        let cr_is_data = head.ends_with(b"\n") || !head.contains(&b'\r');
         let rest = std::mem::replace(&mut self.input, BufReader::new(Box::new(io::empty())));
         let whole = Cursor::new(head).chain(rest);
-        let input: Box<dyn Read> = match has_lf {
+        let input: Box<dyn Read> = match cr_is_data {
             true => Box::new(whole),
             false => Box::new(CrAsLf(whole)),
         };
@@ -100,6 +101,9 @@ impl Lines {
 
     fn read(&mut self) -> io::Result<Option<Chunk>> {
         if std::mem::take(&mut self.skipping) {
+            if self.is_undecided {
+                self.choose_ending(Vec::new())?;
+            }
             self.input.skip_until(b'\n')?;
         }
         let mut chunk = Chunk::default();
@@ -114,10 +118,8 @@ impl Lines {
             if read == 0 {
                 return Ok(None);
             }
-            if std::mem::take(&mut self.is_undecided)
-                && !bytes.ends_with(b"\n")
-                && bytes.contains(&b'\r')
-            {
+            self.is_undecided &= !bytes.ends_with(b"\n");
+            if self.is_undecided && bytes.contains(&b'\r') {
                 self.choose_ending(chunk.bytes)?;
                 return self.read();
             }
