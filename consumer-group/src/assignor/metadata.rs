@@ -17,6 +17,11 @@ use crate::TopicPartition;
 use crate::topic_partition::by_topic;
 
 const VERSION_0: [u8; 2] = [0, 0];
+/// The user data of a static member's assignment that takes partitions away. Those reach their new
+/// owner only when the member joins again. If it restarts first, its successor is given the same
+/// assignment with no rebalance, and has nothing else to tell it that a round is owed.
+/// Later releases may append to it.
+const ROUND_OWED: &[u8] = b"steady rejoin";
 
 /// What a member tells the leader about itself.
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +75,12 @@ pub fn parse_assignment(bytes: &[u8]) -> Result<BTreeSet<TopicPartition>, Decode
     Ok(partitions.collect())
 }
 
+/// Whether the leader has left partitions without an owner until this member joins again.
+pub(crate) fn owes_a_round(bytes: &[u8]) -> bool {
+    let user_data = Assignment::from_bytes(bytes).ok().and_then(|a| a.user_data);
+    user_data.is_some_and(|data| data.starts_with(ROUND_OWED))
+}
+
 fn listed(partitions: &BTreeSet<TopicPartition>) -> Vec<TopicPartitions> {
     by_topic(partitions.iter().map(|at| (at, at.partition())))
         .into_iter()
@@ -104,6 +115,8 @@ pub(super) struct Member {
     /// last assignment. Others get none, because any stops a broker from converting the group to
     /// the protocol of KIP-848.
     wants_echo: bool,
+    /// Whether it is static and keeps its partitions while it rejoins.
+    may_forget_a_round: bool,
 }
 
 impl Member {
@@ -140,6 +153,8 @@ impl Member {
             generation,
             rack: subscription.rack_id.filter(|rack| !rack.is_empty()),
             wants_echo: assignor == Assignor::Sticky && joined.metadata.starts_with(&VERSION_0),
+            may_forget_a_round: super::is_cooperative(assignor)
+                && joined.group_instance_id.is_some(),
         }
     }
 
@@ -149,8 +164,10 @@ impl Member {
         generation: i32,
     ) -> Result<sync_group::MemberAssignment, EncodeError> {
         let echo = || sticky_user_data(partitions.clone(), generation);
+        let is_owed = self.may_forget_a_round && !each(&self.claims).is_subset(&each(&partitions));
+        let owed = is_owed.then_some(Bytes::from_static(ROUND_OWED));
         let assignment = Assignment {
-            user_data: self.wants_echo.then(echo).transpose()?,
+            user_data: self.wants_echo.then(echo).transpose()?.or(owed),
             assigned_partitions: partitions,
         };
         Ok(sync_group::MemberAssignment {
@@ -158,6 +175,17 @@ impl Member {
             assignment: assignment.to_bytes(0)?,
         })
     }
+}
+
+fn each(topics: &[TopicPartitions]) -> BTreeSet<(&str, i32)> {
+    (topics.iter())
+        .flat_map(|listed| {
+            listed
+                .partitions
+                .iter()
+                .map(|&index| (&*listed.topic, index))
+        })
+        .collect()
 }
 
 /// Some clients state a version and leave its fields out, so the oldest layout is tried too.

@@ -23,6 +23,7 @@ use steady_kafka_protocol::messages::{join_group, sync_group};
 
 use layout::Layout;
 use metadata::Member;
+pub(crate) use metadata::owes_a_round;
 pub use metadata::{Offer, parse_assignment, subscription};
 
 /// What a member offers unless told otherwise, best first. With these it fits into any live group.

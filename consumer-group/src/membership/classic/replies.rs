@@ -136,7 +136,7 @@ impl Classic {
         standing.accept(now);
         standing.new_target = Some(assigned.clone());
         self.assigned = (assigned, self.generation);
-        if has_shrunk || self.needs_another_round {
+        if has_shrunk || self.needs_another_round || assignor::owes_a_round(&reply.assignment) {
             self.begin_rebalance(standing, now);
         }
         Ok(())
