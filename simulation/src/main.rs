@@ -1,5 +1,7 @@
 //! Runs the simulation from the command line.
 
+mod planting;
+
 use std::io::{self, Write};
 use std::ops::Range;
 use std::process::ExitCode;
@@ -8,8 +10,9 @@ use steady_kafka_simulation::embedded::{self, Run};
 use steady_kafka_simulation::tally::Tally;
 
 const USAGE: &str = "\
-usage: simulate FROM..TO   runs those seeds, without TO, and lists the ones that fail
-       simulate SEED       replays one, and prints its history, logs and commits";
+usage: simulate FROM..TO          runs those seeds, without TO, and lists the ones that fail
+       simulate SEED              replays one, and prints its history, logs and commits
+       simulate plant [NAME...]   plants each bug in a copy of the workspace, and looks for it";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -18,6 +21,7 @@ fn main() -> ExitCode {
     let passed = match arguments[..] {
         [seeds] if let Some(seeds) = range(seeds) => run_all(seeds, out),
         [seed] if let Ok(seed) = seed.parse() => replay(seed, out),
+        ["plant", ref names @ ..] => planting::run(names, out),
         _ => Err(io::Error::other(USAGE)),
     };
     match passed {
@@ -38,7 +42,12 @@ fn range(text: &str) -> Option<Range<u64>> {
 fn run_all(seeds: Range<u64>, out: &mut impl Write) -> io::Result<bool> {
     let mut tally = Tally::default();
     for seed in seeds {
-        let run = embedded::run(seed)?;
+        let Ok(run) = std::panic::catch_unwind(|| embedded::run(seed)) else {
+            writeln!(out, "seed {seed} fails Sanity: the run panicked")?;
+            tally.add("runs", "failed", 1);
+            continue;
+        };
+        let run = run?;
         let mut violations = run.verdict.violations;
         violations.sort_by_key(|violation| violation.rule);
         violations.dedup_by_key(|violation| violation.rule);
@@ -49,7 +58,7 @@ fn run_all(seeds: Range<u64>, out: &mut impl Write) -> io::Result<bool> {
             writeln!(out, "seed {seed} is excused: {work}")?;
         }
         tally.merge(run.tally);
-        if seed % 5000 == 4999 {
+        if seed % 1000 == 999 {
             eprintln!("done up to seed {seed}");
         }
     }

@@ -1,1 +1,139 @@
-//! x
+//! Bugs to plant in the client, one at a time, to show that the checker finds them.
+//!
+//! The client has no hook for them. Each is a replacement in a copy of its source.
+
+use crate::checker::Rule;
+
+/// One bug.
+#[derive(Clone, Copy, Debug)]
+pub struct Plant {
+    /// What the client then does wrong.
+    pub name: &'static str,
+    /// The rule that must be seen to break.
+    pub rule: Rule,
+    /// From the root of the workspace.
+    pub file: &'static str,
+    /// What is there, exactly once.
+    pub text: &'static str,
+    /// What takes its place.
+    pub replacement: &'static str,
+}
+
+/// Every bug. Those of one crate stand together, so that the others are not rebuilt between them.
+pub const PLANTS: &[Plant] = &[
+    Plant {
+        name: "aborted-records-delivered",
+        rule: Rule::Delivery,
+        file: "consumer-group/src/fetch/ingest.rs",
+        text: "is_hidden = is_aborted || raw.is_control()",
+        replacement: "is_hidden = raw.is_control()",
+    },
+    Plant {
+        name: "runner-ignores-order",
+        rule: Rule::Delivery,
+        file: "consumer-group/src/runner/driver.rs",
+        text: "lane(self.plan.order, &delivery)",
+        replacement: "lane(Order::None, &delivery)",
+    },
+    Plant {
+        name: "handover-acknowledges-queued-records",
+        rule: Rule::Commit,
+        file: "consumer-group/src/runner/driver.rs",
+        text: "poll_given_back() {\n            delivery.put_back();",
+        replacement: "poll_given_back() {\n            delivery.ack();",
+    },
+    Plant {
+        name: "fetch-skips-an-offset",
+        rule: Rule::Commit,
+        file: "consumer-group/src/fetch/ingest.rs",
+        text: "offset: last_offset.saturating_add(1),",
+        replacement: "offset: last_offset.saturating_add(1 + i64::from(is_hidden)),",
+    },
+    Plant {
+        name: "pipe-does-not-rewind",
+        rule: Rule::Pipe,
+        file: "consumer-group/src/pipe/input.rs",
+        text: "inbox.rewind(taken)",
+        replacement: "inbox.rewind(taken.into_iter().take(1).collect())",
+    },
+    Plant {
+        name: "pipe-takes-a-commit-for-an-abort",
+        rule: Rule::Pipe,
+        file: "consumer-group/src/pipe/input.rs",
+        text: "if self.committing.is_none() {",
+        replacement: "if self.committing.take().is_none_or(|_| true) {",
+    },
+    Plant {
+        name: "prefetch-ignores-the-budget",
+        rule: Rule::Memory,
+        file: "consumer-group/src/fetch/planner.rs",
+        text: "Some(wanted.min(room))",
+        replacement: "Some(wanted << 8)",
+    },
+    Plant {
+        name: "truncation-goes-unnoticed",
+        rule: Rule::Progress,
+        file: "consumer-group/src/fetch/cursor.rs",
+        text: "route.epoch > at.epoch",
+        replacement: "route.epoch < at.epoch",
+    },
+    Plant {
+        name: "out-of-sequence-counts-as-stored",
+        rule: Rule::Stored,
+        file: "client/src/producer/partition/mod.rs",
+        text: "Verdict::OutOfSequence(_) if at > 0 => {}",
+        replacement: "Verdict::OutOfSequence(_) if at > 0 => {
+            out.push(Settled { settlement: entry.batch.settlement(Ok(None)), halted: false });
+            (entry.state, self.stored_early) = (State::Stored, self.stored_early + 1);
+        }",
+    },
+    Plant {
+        name: "retry-gets-new-numbers",
+        rule: Rule::Once,
+        file: "client/src/producer/partition/mod.rs",
+        text: "if entry.stamp.is_none() && terms.origin.is_some() {",
+        replacement: "if terms.origin.is_some() {",
+    },
+    Plant {
+        name: "five-in-flight-without-idempotence",
+        rule: Rule::Order,
+        file: "client/src/producer/partition/mod.rs",
+        text: "terms.depth\n        } else {\n            1\n",
+        replacement: "terms.depth\n        } else {\n            5\n",
+    },
+    Plant {
+        name: "doubt-is-forgotten",
+        rule: Rule::Absent,
+        file: "client/src/producer/partition/mod.rs",
+        text: "if head.in_doubt || in_flight {",
+        replacement: "if in_flight {",
+    },
+    Plant {
+        name: "commit-does-not-wait-for-records",
+        rule: Rule::Transaction,
+        file: "client/src/producer/transaction/machine/mod.rs",
+        text: "phase if !books.is_flushed => phase,",
+        replacement: "Phase::Draining if !books.is_flushed => Phase::Draining,",
+    },
+    Plant {
+        name: "unanswered-commit-is-called-aborted",
+        rule: Rule::Transaction,
+        file: "client/src/producer/transaction/machine/replies.rs",
+        text: "(failure.error, may_pass, failure.written)",
+        replacement: "(failure.error, may_pass && asked_in != Phase::Committing, false)",
+    },
+    Plant {
+        name: "producer-ignores-its-budget",
+        rule: Rule::Memory,
+        file: "client/src/producer/builder.rs",
+        text: "Budget::new(memory)",
+        replacement: "Budget::new(memory << 8)",
+    },
+    Plant {
+        name: "old-broker-is-asked-for-versions",
+        rule: Rule::Sanity,
+        file: "client/src/net/handshake.rs",
+        text: "if !skip_probe && login.is_none()",
+        replacement: "if skip_probe && login.is_none()",
+    },
+];

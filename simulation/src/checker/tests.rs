@@ -159,7 +159,7 @@ fn a_stored_record_must_be_where_it_was_said_to_be() {
         broken(settle(2, Answer::Stored(1, Some(1)))),
         [Rule::Stored]
     );
-    let lost = broken(|story| drop(story.aftermath.log.remove(&at(Plain, 1))));
+    let lost = broken(|story| story.aftermath.log.retain(|_, id| *id != Some(2)));
     assert_eq!(lost, [Rule::Stored, Rule::Delivery]);
 }
 
@@ -191,10 +191,11 @@ fn a_record_may_land_late_only_if_it_was_given_up_and_has_no_sequence() {
 #[test]
 fn what_was_not_stored_or_never_sent_must_be_absent() {
     assert_eq!(broken(settle(2, Answer::NotStored)), [Rule::Absent]);
-    assert_eq!(
-        broken(|s| s.tell(Role::Producer, Event::Withdrawn(2))),
-        [Rule::Absent]
-    );
+    let withdrawn = broken(|story| {
+        story.forget(|event| matches!(event, Event::Settled(2, _)));
+        story.tell(Role::Producer, Event::Withdrawn(2));
+    });
+    assert_eq!(withdrawn, [Rule::Absent]);
     assert_eq!(
         broken(|s| s.aftermath.add(at(Copies, 2), b"7-damaged")),
         [Rule::Absent]
@@ -330,7 +331,7 @@ fn every_kind_of_work_must_be_finished() {
         [Rule::Progress]
     );
     assert_eq!(
-        broken(|story| drop(story.aftermath.commits.pop())),
+        broken(|story| story.aftermath.commits.truncate(2)),
         [Rule::Progress]
     );
     let crashed = broken(|story| {

@@ -21,8 +21,9 @@ use crate::history::{Entry, Group, History, Topic};
 use crate::tally::Tally;
 use crate::workload::Workload;
 
-/// How long the work may take once the faults have stopped.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long the work may take once the faults have stopped. In the consumer protocol, a member
+/// that has crashed keeps its partitions for 45 s of that.
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// All that is known of one run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -128,7 +129,12 @@ async fn simulate(seed: u64, history: History) -> Run {
         tally.add("faults", kind, count);
     }
     tally.add("clusters", scenario.ages(), 1);
-    tally.add("protocols", format!("{:?}", scenario.plan.protocol), 1);
+    let has_group = scenario.plan.members + scenario.plan.pipes > 0;
+    tally.add(
+        "protocols",
+        format!("{:?}", scenario.plan.protocol),
+        has_group.into(),
+    );
     tally.add("runs", "requests", cluster.requests().len() as u64);
     tally.add("runs", "commits_judged", aftermath.commits.len() as u64);
     tally.add("runs", "simulated_seconds", ended_at.as_secs());

@@ -3,27 +3,21 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use steady_kafka_client::GroupProtocol;
+use steady_kafka_testkit::code::*;
 use steady_kafka_testkit::{Api, Fault};
 
 use super::scenario::pick;
 use crate::workload::Plan;
 
-const CORRUPT_MESSAGE: i16 = 2;
-const LEADER_NOT_AVAILABLE: i16 = 5;
-const NOT_LEADER: i16 = 6;
-const TIMED_OUT: i16 = 7;
-const TOO_LARGE: i16 = 10;
-const COORDINATOR_LOADING: i16 = 14;
-const NO_COORDINATOR: i16 = 15;
-const NOT_COORDINATOR: i16 = 16;
-const NOT_ENOUGH_REPLICAS: i16 = 19;
-const NOT_ENOUGH_REPLICAS_AFTER_APPEND: i16 = 20;
-const CONCURRENT_TRANSACTIONS: i16 = 51;
-
-const OF_A_GROUP: &[i16] = &[COORDINATOR_LOADING, NO_COORDINATOR, NOT_COORDINATOR];
+const OF_A_GROUP: &[i16] = &[
+    COORDINATOR_LOAD_IN_PROGRESS,
+    COORDINATOR_NOT_AVAILABLE,
+    NOT_COORDINATOR,
+];
 const OF_A_TRANSACTION: &[i16] = &[
-    COORDINATOR_LOADING,
-    NO_COORDINATOR,
+    COORDINATOR_LOAD_IN_PROGRESS,
+    COORDINATOR_NOT_AVAILABLE,
     NOT_COORDINATOR,
     CONCURRENT_TRANSACTIONS,
 ];
@@ -35,31 +29,44 @@ const OF_EVERYBODY: &[Target] = &[
     (
         Api::PRODUCE,
         &[
-            NOT_LEADER,
-            TIMED_OUT,
+            NOT_LEADER_OR_FOLLOWER,
+            REQUEST_TIMED_OUT,
             NOT_ENOUGH_REPLICAS,
-            TOO_LARGE,
+            MESSAGE_TOO_LARGE,
             CORRUPT_MESSAGE,
         ],
         12,
     ),
     (Api::METADATA, &[], 1),
     (Api::API_VERSIONS, &[], 1),
-    (Api::INIT_PRODUCER_ID, &[COORDINATOR_LOADING], 1),
+    (Api::INIT_PRODUCER_ID, &[COORDINATOR_LOAD_IN_PROGRESS], 1),
 ];
 const OF_READERS: &[Target] = &[
     (Api::FETCH, &[], 4),
-    (Api::LIST_OFFSETS, &[NOT_LEADER, LEADER_NOT_AVAILABLE], 1),
-    (Api::OFFSET_FOR_LEADER_EPOCH, &[NOT_LEADER], 1),
-    (Api::FIND_COORDINATOR, &[NO_COORDINATOR], 1),
+    (
+        Api::LIST_OFFSETS,
+        &[NOT_LEADER_OR_FOLLOWER, LEADER_NOT_AVAILABLE],
+        1,
+    ),
+    (Api::OFFSET_FOR_LEADER_EPOCH, &[NOT_LEADER_OR_FOLLOWER], 1),
+    (Api::FIND_COORDINATOR, &[COORDINATOR_NOT_AVAILABLE], 1),
     (Api::OFFSET_FETCH, OF_A_GROUP, 1),
 ];
 const OF_CLASSIC_GROUPS: &[Target] = &[
     (Api::JOIN_GROUP, OF_A_GROUP, 1),
-    (Api::SYNC_GROUP, &[NO_COORDINATOR, NOT_COORDINATOR], 1),
-    (Api::HEARTBEAT, &[NO_COORDINATOR, NOT_COORDINATOR], 1),
+    (
+        Api::SYNC_GROUP,
+        &[COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR],
+        1,
+    ),
+    (
+        Api::HEARTBEAT,
+        &[COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR],
+        1,
+    ),
     (Api::LEAVE_GROUP, OF_A_GROUP, 1),
 ];
+const OF_CONSUMER_GROUPS: &[Target] = &[(Api::CONSUMER_GROUP_HEARTBEAT, OF_A_GROUP, 4)];
 const OF_MEMBERS: &[Target] = &[(Api::OFFSET_COMMIT, OF_A_GROUP, 3)];
 const OF_TRANSACTIONS: &[Target] = &[
     (Api::ADD_PARTITIONS_TO_TXN, OF_A_TRANSACTION, 2),
@@ -73,10 +80,12 @@ const OF_PIPES: &[Target] = &[
 /// The requests that a plan's processes send, each as often as it is to be chosen.
 pub(super) fn targets(plan: &Plan) -> Vec<(Api, &'static [i16])> {
     let reads = plan.members + plan.pipes > 0;
+    let is_classic = plan.protocol == GroupProtocol::Classic;
     let tables = [
         (OF_EVERYBODY, true),
         (OF_READERS, reads),
-        (OF_CLASSIC_GROUPS, reads),
+        (OF_CLASSIC_GROUPS, reads && is_classic),
+        (OF_CONSUMER_GROUPS, reads && !is_classic),
         (OF_MEMBERS, plan.members > 0),
         (OF_TRANSACTIONS, plan.transactors + plan.pipes > 0),
         (OF_PIPES, plan.pipes > 0),
@@ -96,10 +105,14 @@ pub(super) fn draw(rng: &mut Rng, (api, codes): (Api, &[i16]), longest: Duration
             api,
             pick(rng, &["plain", "mixed"]),
             rng.i32(0..2),
-            NOT_LEADER,
+            NOT_LEADER_OR_FOLLOWER,
         ),
         4..6 if api == Api::PRODUCE => {
-            let codes = [TIMED_OUT, NOT_LEADER, NOT_ENOUGH_REPLICAS_AFTER_APPEND];
+            let codes = [
+                REQUEST_TIMED_OUT,
+                NOT_LEADER_OR_FOLLOWER,
+                NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+            ];
             Fault::error_after_storing(pick(rng, &codes))
         }
         0..7 => Fault::lose_reply(api),

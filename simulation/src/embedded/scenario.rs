@@ -70,7 +70,10 @@ impl Scenario {
                 pick(rng, &[0, 1, 2, 2, 3])
             },
             pipes: if oldest >= V2_8 { pipes } else { pipes.min(1) },
-            protocol: GroupProtocol::Classic,
+            protocol: match oldest >= V4_4 && rng.u8(..3) > 0 {
+                true => GroupProtocol::Consumer,
+                false => GroupProtocol::Classic,
+            },
             is_modern: oldest >= V2_8,
             idempotence_varies: oldest < V0_11 && newest >= V0_11,
             pause: millis(pick(rng, &[300, 600])),
