@@ -10,6 +10,7 @@ pub use crate::config::{ClientSettings, ConsumerSettings, ProducerSettings, Sett
 pub use crate::environment::{Connector, Environment, Stream};
 pub use crate::error::{Annotate, broker_error};
 pub use crate::health::{Finding, Meter, ProblemBoard, Readings};
+pub use crate::latest::Latest;
 pub use crate::net::{
     Address, Broker, Connection, FetchReply, Lane, Link, Pool, RequestError, Versions,
 };

@@ -11,6 +11,7 @@ pub mod doctor;
 mod environment;
 mod error;
 mod health;
+mod latest;
 mod net;
 mod producer;
 mod sasl;

@@ -10,10 +10,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{
-    Cluster, ConsumerSettings, Finding, Meter, ProblemBoard, Task, View, lock,
+    Cluster, ConsumerSettings, Finding, Latest, Meter, ProblemBoard, Task, View, lock,
 };
 use steady_kafka_client::{ProblemKind, Result};
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::Control;
@@ -39,7 +38,7 @@ pub(crate) enum Role {
 struct Driver {
     shared: Arc<Shared>,
     published: Arc<Mutex<Published>>,
-    views: watch::Receiver<Arc<View>>,
+    views: Latest<Arc<View>>,
     role: Role,
     fetcher: Fetcher,
     watchdog: Watchdog,
@@ -81,8 +80,7 @@ pub(crate) fn spawn(
         patience,
         commits,
     };
-    let mut views = cluster.watch();
-    views.mark_changed();
+    let views = cluster.watch();
     let driver = Driver {
         shared: control.shared.clone(),
         published: control.published.clone(),
@@ -137,7 +135,7 @@ impl Driver {
         let (shared, mut views) = (self.shared.clone(), self.views.clone());
         let mut timer = pin!(tokio::time::sleep(TICK));
         loop {
-            if self.views.has_changed().unwrap_or(false) {
+            if self.views.has_changed() {
                 self.handle_view()?;
             }
             let mut alarm = Alarm::new(Instant::now());
@@ -162,14 +160,14 @@ impl Driver {
                 biased;
                 () = poll_fn(|cx| self.poll(cx)) => {}
                 () = shared.wake_driver.notified() => {}
-                Ok(()) = views.changed() => {}
+                _ = views.next() => {}
                 () = &mut timer => {}
             }
         }
     }
 
     fn handle_view(&mut self) -> Result<()> {
-        let view = self.views.borrow_and_update().clone();
+        let view = self.views.take();
         if let Some(failure) = view.failure.as_ref().filter(|failure| failure.is_fatal()) {
             return Err(failure.clone());
         }

@@ -3,13 +3,14 @@
 use std::sync::{Arc, Mutex};
 
 use steady_kafka_protocol::messages::{MetadataRequest, metadata};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::View;
 use super::any_broker::AnyBroker;
 use super::state::State;
 use crate::error::Result;
+use crate::latest::Latest;
 use crate::net::{Connection, Dialer};
 use crate::task::lock;
 
@@ -23,7 +24,7 @@ pub(super) struct Shared {
     pub(super) any_broker: AnyBroker,
     pub(super) state: Mutex<State>,
     pub(super) wake: Notify,
-    pub(super) view: watch::Sender<Arc<View>>,
+    pub(super) view: Latest<Arc<View>>,
 }
 
 pub(super) async fn run(shared: Arc<Shared>) {
@@ -37,7 +38,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
         if query.try_another_broker {
             shared.any_broker.move_on();
         }
-        let old = shared.view.borrow().clone();
+        let old = shared.view.get();
         let ask = |connection| describe(connection, &query.topics, query.all_topics);
         let answer = shared.any_broker.ask(&old, ask).await;
         let view = lock(&shared.state).handle_answer(&query, answer, &old, Instant::now());
@@ -48,7 +49,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
         {
             shared.any_broker.pool.forget(gone);
         }
-        shared.view.send_replace(Arc::new(view));
+        shared.view.set(Arc::new(view));
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use steady_kafka_protocol::BrokerId;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::any_broker::AnyBroker;
@@ -15,6 +15,7 @@ use crate::config::Settings;
 use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::LinkHealth;
+use crate::latest::Latest;
 use crate::net::{Connection, Dialer, Lane, Link, Pool};
 use crate::task::{Task, lock};
 
@@ -87,15 +88,14 @@ impl Cluster {
             any_broker: AnyBroker::new(pool, &settings.bootstrap, environment.seed()),
             state: Mutex::new(state),
             wake: Notify::new(),
-            view: watch::Sender::default(),
+            view: Latest::new(Arc::default()),
             dialer,
         });
         let views = shared.view.clone();
         let on_death = move |error| {
-            views.send_modify(|view| {
-                let view = Arc::make_mut(view);
-                (view.failure, view.refresh) = (Some(error), u64::MAX);
-            });
+            let mut view = View::clone(&views.get());
+            (view.failure, view.refresh) = (Some(error), u64::MAX);
+            views.set(Arc::new(view));
         };
         let task = Task::spawn("metadata", driver::run(shared.clone()), on_death);
         Self {
@@ -140,12 +140,12 @@ impl Cluster {
 
     /// The latest view.
     pub fn view(&self) -> Arc<View> {
-        self.shared.view.borrow().clone()
+        self.shared.view.get()
     }
 
-    /// Follows the views. One with a fatal failure is the last.
-    pub fn watch(&self) -> watch::Receiver<Arc<View>> {
-        self.shared.view.subscribe()
+    /// Follows the views, from the present one. One with a fatal failure is the last.
+    pub fn watch(&self) -> Latest<Arc<View>> {
+        self.shared.view.clone()
     }
 
     /// Keeps `topic` in the view, from a refresh that begins at once.
@@ -181,7 +181,7 @@ impl Cluster {
     /// The view from a refresh that began after this call, whether or not it succeeded.
     pub async fn refreshed(&self) -> Arc<View> {
         let number = self.demand();
-        let _ = self.watch().wait_for(|view| view.refresh >= number).await;
+        self.watch().wait_for(|view| view.refresh >= number).await;
         self.view()
     }
 

@@ -89,7 +89,6 @@ impl Driver {
     async fn drive(&mut self) -> Result<()> {
         let shared = self.shared.clone();
         let mut views = shared.cluster.watch();
-        views.mark_changed();
         let mut timer = pin!(tokio::time::sleep_until(Instant::now()));
         loop {
             let now = Instant::now();
@@ -107,8 +106,7 @@ impl Driver {
             }
             tokio::select! {
                 biased;
-                Ok(()) = views.changed() => {
-                    let view = views.borrow_and_update().clone();
+                view = views.next() => {
                     if let Some(error) = view.failure.clone().filter(Error::is_fatal) {
                         return Err(error);
                     }

@@ -73,7 +73,6 @@ impl Driver {
 
     pub async fn run(mut self, shared: Arc<Shared>) {
         let mut views = self.cluster.watch();
-        views.mark_changed();
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -81,7 +80,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 _ = ticks.tick() => is_tick = true,
-                Ok(()) = views.changed() => event = Some(Event::View(self.cluster.view())),
+                view = views.next() => event = Some(Event::View(view)),
                 Some((done, opened)) = self.pending.next() => {
                     self.connections.extend(opened.map(|c| (c.broker().id, c)));
                     event = Some(done);

@@ -25,9 +25,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use steady_kafka_client::internal::lock;
+use steady_kafka_client::internal::{Latest, lock};
 use steady_kafka_client::{ClientBuilder, GroupProtocol};
-use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use self::process::Witness;
@@ -75,14 +74,13 @@ struct World {
     plan: Plan,
     history: History,
     client: Box<dyn Fn() -> ClientBuilder + Send + Sync>,
-    stage: watch::Sender<Stage>,
+    stage: Latest<Stage>,
     witnesses: Mutex<BTreeMap<Actor, Witness>>,
 }
 
 impl World {
     async fn reached(&self, stage: Stage) {
-        // The sender is a field of `self`, so this cannot fail.
-        let _ = self.stage.subscribe().wait_for(|now| *now >= stage).await;
+        self.stage.wait_for(|now| *now >= stage).await;
     }
 }
 
@@ -110,7 +108,7 @@ impl Workload {
             plan,
             history,
             client: Box::new(client),
-            stage: watch::Sender::new(Stage::Storm),
+            stage: Latest::new(Stage::Storm),
             witnesses: Mutex::default(),
         });
         let mut supervisors = Vec::new();
@@ -125,7 +123,7 @@ impl Workload {
 
     /// Ends the storm. Each writer goes on until it has shown that it works again, and then closes.
     pub fn calm(&self) {
-        self.world.stage.send_replace(Stage::Calm);
+        self.world.stage.set(Stage::Calm);
     }
 
     /// Whether every writer has closed.
@@ -142,7 +140,7 @@ impl Workload {
                 self.world.history.record(actor, Event::Problem(problem));
             }
         }
-        self.world.stage.send_replace(Stage::Stop);
+        self.world.stage.set(Stage::Stop);
         for (_, supervisor) in &mut self.supervisors {
             if let Err(error) = supervisor.await {
                 std::panic::resume_unwind(error.into_panic());

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use steady_kafka_client::internal::lock;
+use steady_kafka_client::internal::{Latest, lock};
 use steady_kafka_client::{
     Assignor, Client, Compression, Error, GroupProtocol, Problem, Producer, ProducerBuilder, Result,
 };
 use steady_kafka_consumer_group::{Consumer, ConsumerBuilder, Control, MessageRef, Start};
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::plug::Plug;
@@ -49,7 +48,7 @@ pub(super) struct Process {
     pub(super) has_recovered: bool,
     world: Arc<World>,
     plug: Plug,
-    leave: watch::Receiver<bool>,
+    leave: Latest<bool>,
     /// The most bytes that it has held.
     peak: usize,
 }
@@ -67,7 +66,7 @@ impl Process {
         world: Arc<World>,
         actor: Actor,
         plug: Plug,
-        leave: watch::Receiver<bool>,
+        leave: Latest<bool>,
         rng: Rng,
     ) -> Self {
         world.history.record(actor, Event::Started(String::new()));
@@ -133,7 +132,7 @@ impl Process {
     }
 
     pub(super) fn is_stormy(&self) -> bool {
-        *self.world.stage.borrow() == Stage::Storm
+        self.world.stage.get() == Stage::Storm
     }
 
     /// True one time in `n` during the storm, and never after it.
@@ -143,18 +142,18 @@ impl Process {
 
     /// The same, for a task that outlives this borrow.
     pub(super) fn storm_watch(&self) -> impl Fn() -> bool + Send + Sync + use<> {
-        let stage = self.world.stage.subscribe();
-        move || *stage.borrow() == Stage::Storm
+        let stage = self.world.stage.clone();
+        move || stage.get() == Stage::Storm
     }
 
     pub(super) fn is_leaving(&self) -> bool {
-        *self.leave.borrow()
+        self.leave.get()
     }
 
     /// Ends when the process is asked to close.
     pub(super) fn leaving(&self) -> impl Future<Output = ()> + Send + use<> {
-        let mut leave = self.leave.clone();
-        async move { drop(leave.wait_for(|&leave| leave).await) }
+        let leave = self.leave.clone();
+        async move { leave.wait_for(|&leave| leave).await }
     }
 
     pub(super) fn fault(&self, kind: &'static str) {

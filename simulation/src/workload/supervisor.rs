@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tokio::sync::watch;
+use steady_kafka_client::internal::Latest;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
@@ -19,15 +19,15 @@ struct Life {
     world: Arc<World>,
     actor: Actor,
     plug: Plug,
-    leave: watch::Sender<bool>,
+    leave: Latest<bool>,
     /// Says whether the process has done all its work.
     task: JoinHandle<bool>,
 }
 
 impl Life {
     fn begin(world: &Arc<World>, actor: Actor, rng: Rng) -> Self {
-        let (plug, leave) = (Plug::default(), watch::Sender::new(false));
-        let mut process = Process::new(world.clone(), actor, plug.clone(), leave.subscribe(), rng);
+        let (plug, leave) = (Plug::default(), Latest::new(false));
+        let mut process = Process::new(world.clone(), actor, plug.clone(), leave.clone(), rng);
         let task = tokio::spawn(async move {
             let result = match actor.role {
                 Role::Producer => producer::run(&mut process).await,
@@ -91,7 +91,7 @@ pub(super) async fn run(world: Arc<World>, role: Role, index: usize, mut rng: Rn
                 biased;
                 is_done = life.ended() => if is_done { return } else { break },
                 () = world.reached(Stage::Stop) => {
-                    life.leave.send_replace(true);
+                    life.leave.set(true);
                     let _ = timeout(plan.timeout * 10, life.ended()).await;
                     return;
                 }
@@ -109,7 +109,7 @@ pub(super) async fn run(world: Arc<World>, role: Role, index: usize, mut rng: Rn
                 }
                 5..8 => {
                     life.suffer("close_and_restart");
-                    life.leave.send_replace(true);
+                    life.leave.set(true);
                     if timeout(plan.timeout * 10, life.ended()).await == Ok(true) {
                         return;
                     }
@@ -129,7 +129,7 @@ pub(super) async fn run(world: Arc<World>, role: Role, index: usize, mut rng: Rn
         }
         ghosts.retain(|ghost| !ghost.0.is_finished());
         sleep(plan.timeout.mul_f64(rng.f64() / 2.0)).await;
-        if *world.stage.borrow() == Stage::Stop {
+        if world.stage.get() == Stage::Stop {
             return;
         }
     }
