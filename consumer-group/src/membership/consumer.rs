@@ -26,6 +26,11 @@ const LEAVE_KEEPING_PLACE: i32 = -2;
 /// an assignment often comes in several steps.
 const FIRST_INTERVAL: Duration = Duration::from_millis(20);
 
+/// A heartbeat that went unanswered may arrive at any later time, and its lost reply may be the only
+/// one with a new assignment. From then on, one heartbeat after this many says everything, which has
+/// the coordinator repeat the assignment.
+const MOST_TERSE: u32 = 5;
+
 type Assignment = BTreeMap<TopicId, Vec<i32>>;
 
 pub(super) struct Consumer {
@@ -41,6 +46,8 @@ pub(super) struct Consumer {
     held: Assignment,
     /// What the coordinator has been told: the subscription, and the partitions held.
     told: Option<(BTreeSet<Arc<str>>, Assignment)>,
+    /// Heartbeats since the last that said everything, once one has been interrupted.
+    terse: Option<u32>,
     next_heartbeat: Option<Instant>,
     interval: Duration,
 }
@@ -59,6 +66,7 @@ impl Consumer {
             pursued: Assignment::new(),
             held: Assignment::new(),
             told: None,
+            terse: None,
             next_heartbeat: None,
             interval: FIRST_INTERVAL,
         }
@@ -76,7 +84,7 @@ impl Consumer {
 
     /// It is not known what the coordinator heard, so the next heartbeat says everything.
     pub(super) fn handle_interruption(&mut self) {
-        (self.told, self.next_heartbeat) = (None, None);
+        (self.told, self.terse, self.next_heartbeat) = (None, Some(0), None);
     }
 
     pub(super) fn poll(
@@ -112,7 +120,9 @@ impl Consumer {
         if !alarm.reached(standing.not_before) || (is_told && !alarm.reached(self.next_heartbeat)) {
             return None;
         }
-        if !is_told {
+        let is_full = !is_told || self.terse >= Some(MOST_TERSE);
+        self.terse = self.terse.map(|count| if is_full { 0 } else { count + 1 });
+        if is_full {
             let held = self
                 .held
                 .iter()
@@ -126,6 +136,8 @@ impl Consumer {
                 Some(situation.topics.iter().map(|t| t.to_string()).collect());
             request.topic_partitions = Some(held.collect());
             self.told = Some((situation.topics.clone(), self.held.clone()));
+        }
+        if !is_told {
             self.interval = FIRST_INTERVAL;
         }
         self.is_in = true;
