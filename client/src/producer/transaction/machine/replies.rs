@@ -13,6 +13,11 @@ impl Machine {
         let Some((asked_in, call)) = self.in_flight.take() else {
             return;
         };
+        // Offsets that arrive after a commit's marker open a transaction that nobody ends, and their
+        // group waits for ever. Before version 2 only an abort can raise the marker's epoch.
+        let forbids_commit = matches!(call, Call::StoreOffsets(_))
+            && matches!(&reply, Reply::Unanswered(failure) if failure.written)
+            && !self.abilities.version_2;
         let (error, may_pass, may_have_effect) = match reply {
             _ if self.phase == Phase::Stopped => return,
             Reply::Done => return self.handle_done(asked_in, call),
@@ -39,7 +44,7 @@ impl Machine {
             self.books.has_stray_writes |= matches!(call, Call::StoreOffsets(_));
             self.books.may_have_ended |= matches!(call, Call::End { .. });
         }
-        if may_pass {
+        if may_pass && !forbids_commit {
             let since = self.trouble.take().map_or(now, |(_, since)| since);
             self.trouble = Some((error, since));
             self.not_before = Some(now + self.backoff.next_delay());
