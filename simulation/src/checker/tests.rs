@@ -189,6 +189,22 @@ fn a_record_may_land_late_only_if_it_was_given_up_and_has_no_sequence() {
 }
 
 #[test]
+fn a_truncation_does_not_let_stored_records_change_places() {
+    let late = |answer| {
+        broken(|story| {
+            story.write(Role::Producer, 9, None, at(Plain, 2));
+            settle(9, Answer::Unknown)(story);
+            story.tell(Role::Nemesis, Event::Truncated(vec![(at(Plain, 2), 9)]));
+            story.write(Role::Producer, 0, None, at(Plain, 2));
+            settle(0, answer)(story);
+            story.append(0, 2);
+        })
+    };
+    assert_eq!(late(Answer::Unknown), []);
+    assert_eq!(late(Answer::Stored(0, Some(2))), [Rule::Order]);
+}
+
+#[test]
 fn what_was_not_stored_or_never_sent_must_be_absent() {
     assert_eq!(broken(settle(2, Answer::NotStored)), [Rule::Absent]);
     let withdrawn = broken(|story| {

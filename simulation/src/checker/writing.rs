@@ -1,5 +1,7 @@
 //! The rules for what producers say of their records.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::facts::{Facts, Record};
 use super::{Rule, Verdict};
 use crate::history::{Answer, Id, Place};
@@ -46,13 +48,18 @@ fn check_answer(id: Id, record: &Record, verdict: &mut Verdict) {
     }
 }
 
-/// First copies keep their order. Without idempotence, a record that was given up may land late.
+/// First copies keep their order. An attempt that its producer has stopped waiting for may land
+/// late where nothing refuses it: without idempotence, or once an unclean election has taken what the
+/// partition knew of that producer. That frees only records that were given up, or were lost.
 fn check_order(facts: &Facts<'_>, verdict: &mut Verdict) {
-    let mut last = std::collections::BTreeMap::new();
+    let lost = facts.records.values().flat_map(|record| &record.truncated);
+    let truncated: BTreeSet<_> = lost.map(|place| place.0).collect();
+    let mut last = BTreeMap::new();
     for (place, id, record) in facts.log() {
         let writer = record.writer;
         let is_stored = matches!(record.answer, Some(Answer::Stored(..)));
-        let is_bound = is_stored || facts.idempotent.contains(&writer);
+        let is_guarded = facts.idempotent.contains(&writer) && !truncated.contains(&place.0);
+        let is_bound = (is_stored && record.truncated.is_empty()) || is_guarded;
         if !is_bound || record.places.first() != Some(&place) {
             continue;
         }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use steady_kafka_client::{Assignor, Result};
-use steady_kafka_consumer_group::{Consumer, Event, Start};
-use steady_kafka_testkit::TestCluster;
-use tokio::time::sleep;
+use steady_kafka_client::{Assignor, Record, Result};
+use steady_kafka_consumer_group::{Consumer, Ended, Event, Pipe, Start};
+use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[tokio::test(start_paused = true)]
@@ -34,5 +35,80 @@ async fn a_static_member_that_restarts_in_a_handover_leaves_no_partition_without
     sleep(MINUTE).await;
     let held = [successor, second].map(|member| member.control().health().partitions().len());
     assert_eq!(held, [2, 2]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_heartbeat_does_not_swallow_an_assignment() -> Result<()> {
+    let cluster = TestCluster::builder().topic("t", 4).build();
+    let join = async |name: &str| {
+        let client = cluster.client_builder().client_id(name);
+        let client = client.request_timeout(2 * SECOND).connect().await?;
+        Consumer::builder(&client, "g", Start::Earliest)
+            .topic("t")
+            .join()
+            .await
+    };
+    let mut first = join("a").await?;
+    assert!(matches!(
+        first.next_event().await?,
+        Some(Event::Assigned(_))
+    ));
+    let lands_at = Instant::now() + 20 * SECOND;
+    let late = Fault::delay_request(Api::CONSUMER_GROUP_HEARTBEAT, 20 * SECOND);
+    cluster.inject(late.for_client("b"));
+    let second = join("b").await?;
+    let revoked = first.next_event().await?;
+    assert!(matches!(revoked, Some(Event::Revoked(_))));
+    sleep_until(lands_at - SECOND / 10).await;
+    drop(revoked);
+
+    sleep(MINUTE).await;
+    let held = [first, second].map(|member| member.control().health().partitions().len());
+    assert_eq!(held, [2, 2]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn offsets_that_arrive_late_leave_no_transaction_open_in_their_group() -> Result<()> {
+    let cluster = TestCluster::builder().release(Release::V2_8);
+    let cluster = cluster.topic("in", 1).topic("out", 1).build();
+    let client = cluster
+        .client_builder()
+        .request_timeout(SECOND)
+        .connect()
+        .await?;
+    let input = || Consumer::builder(&client, "g", Start::Earliest).topic("in");
+    let copy = async |pipe: &mut Pipe| -> Result<()> {
+        while let Some(mut transaction) = pipe.begin().await? {
+            while let Some(word) = transaction.next().await? {
+                let record = Record::to("out").nullable_value(word.value());
+                transaction.enqueue(record).await?;
+            }
+            if transaction.commit().await? == Ended::Committed {
+                break;
+            }
+        }
+        Ok(())
+    };
+    let mut pipe = Pipe::new(input(), "p").await?;
+    cluster.partition("in", 0).append(["one"]);
+    copy(&mut pipe).await?;
+    cluster.inject(Fault::delay_request(Api::TXN_OFFSET_COMMIT, 10 * SECOND));
+    cluster.partition("in", 0).append(["two"]);
+    copy(&mut pipe).await?;
+    sleep(MINUTE).await;
+    pipe.close(MINUTE).await?;
+
+    let mut successor = Pipe::new(input(), "q").await?;
+    cluster.partition("in", 0).append(["three"]);
+    assert!(matches!(
+        timeout(MINUTE, copy(&mut successor)).await,
+        Ok(Ok(()))
+    ));
+    assert_eq!(
+        cluster.topic("out").committed_values(),
+        ["one", "two", "three"]
+    );
     Ok(())
 }
