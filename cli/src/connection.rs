@@ -7,7 +7,7 @@ use steady_kafka::{Client, ClientBuilder, Property};
 
 use crate::exit::{Failure, Result};
 use crate::stdout;
-use crate::table::Table;
+use crate::table;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -88,17 +88,18 @@ pub fn not_list(value: &str) -> Result<String, ListWanted> {
 
 /// Prints every property.
 pub async fn list() -> Result {
-    let mut table = Table::new(["PROPERTY", "DEFAULT", "MEANING"]);
+    let row = |cells: [&str; 3]| cells.map(table::cell).to_vec();
+    let mut rows = vec![row(["PROPERTY", "DEFAULT", "MEANING"])];
     for property in Property::all() {
         let default = property.default_value().unwrap_or_default();
-        table.row([&property.name(), &default, &property.description()]);
+        rows.push(row([property.name(), &default, property.description()]));
         let mut more = format!("Takes {}.", property.values());
         more.extend(
             property
                 .aliases()
                 .map(|alias| format!(" Also called {alias}.")),
         );
-        table.row([&"", &"", &more]);
+        rows.push(row(["", "", &more]));
     }
-    stdout::print(table.to_string()).await
+    stdout::print(table::aligned(&rows)).await
 }

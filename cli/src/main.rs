@@ -6,6 +6,7 @@
 mod commands;
 mod connection;
 mod exit;
+mod help;
 mod json;
 mod lines;
 mod logging;
@@ -18,7 +19,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{ArgAction, Parser};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
 
 use commands::Command;
 use connection::ListWanted;
@@ -53,8 +54,13 @@ struct Cli {
     command: Command,
 }
 
+fn flags() -> clap::Command {
+ help::with_examples(Cli::command(), "")
+}
+
 fn main() -> ExitCode {
-    let result = match Cli::try_parse() {
+ let matches = flags().try_get_matches();
+    let result = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(Cli { list: Some(_), .. }) => Err(Failure::usage("give -X KEY=VALUE after the command")),
         Ok(cli) => {
             logging::install(cli.verbose);
@@ -116,5 +122,5 @@ fn seeded() -> proptest::test_runner::Config {
 
 #[test]
 fn the_flags_are_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    flags().debug_assert();
 }

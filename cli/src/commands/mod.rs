@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod completions;
 mod consume;
 mod copy;
 mod demo;
@@ -31,6 +32,8 @@ pub enum Command {
     Mock(mock::Args),
     /// Watch the client survive four kinds of outage. Needs no broker
     Demo(demo::Args),
+    /// Print a script with which a shell completes commands and flags
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -44,6 +47,7 @@ impl Command {
             Self::Bench(args) => args.run(stop).await,
             Self::Mock(args) => args.run(stop).await,
             Self::Demo(args) => args.run(stop).await,
+Self::Completions(args) => args.run().await,
         }
     }
 }

@@ -1,7 +1,8 @@
 //! `doctor` and the administrative commands.
 
+use rustix::process::Signal;
 use serde_json::Value;
-use steady_kafka_integration_tests::{Cluster, V4_4, soon, unique};
+use steady_kafka_integration_tests::{Cluster, V4_4, in_time, soon, unique};
 
 use crate::run::{Run, cluster, on};
 
@@ -146,4 +147,19 @@ async fn access_rules_are_added_listed_and_deleted() {
     acls(&format!("delete {rule} write")).await;
     soon("one rule", async || listed().await == 1).await;
     assert!(acls("list").await.to_lowercase().contains("read"));
+}
+
+#[tokio::test]
+async fn a_watch_shows_the_lag_as_it_changes_until_a_signal() {
+    let cluster = cluster(1);
+    let produce = async |lines| on(&cluster, "produce").fed(lines).await.quiet();
+    produce("a\n").await;
+    on(&cluster, "consume -G g -c 1").end().await.quiet();
+    let mut watch = Run::start(&format!("groups describe g --watch --interval 1 --json -b {}", cluster.bootstrap()));
+    let mut lag = async || serde_json::from_str::<Value>(&watch.line().await).unwrap()["lag"].take();
+    assert_eq!(lag().await, 0);
+    produce("b\nc\n").await;
+    in_time("the new lag", async { while lag().await != 2 {} }).await;
+    watch.signal(Signal::INT);
+    watch.end().await.quiet();
 }

@@ -1,5 +1,7 @@
 //! Flags, configuration and `steady mock`.
 
+use std::process::Stdio;
+
 use rustix::process::Signal;
 
 use crate::run::{Run, cluster, command, on};
@@ -101,4 +103,15 @@ async fn a_missing_topic_is_an_error_and_is_not_created() {
         run.fed("a\nb\n").await.expect(1, "topic");
     }
     assert!(!cluster.topic("t").exists());
+}
+
+#[tokio::test]
+async fn bash_completes_a_flag_of_a_nested_command() {
+    let script = Run::start("completions bash").end().await.quiet();
+    let ask = "COMP_WORDS=(steady groups describe --wa); COMP_CWORD=3; \
+               _steady steady --wa describe; echo $COMPREPLY";
+    let mut bash = tokio::process::Command::new("bash");
+ bash.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+ let bash = Run::of(&mut bash);
+    assert_eq!(bash.fed(script + ask).await.quiet(), "--watch\n");
 }

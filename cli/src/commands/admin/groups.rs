@@ -4,6 +4,7 @@ use steady_kafka::admin::Admin;
 
 use super::listing::{Listing, row};
 use super::partitions::{Partitions, done};
+use super::watch::Watch;
 use super::{Common, reset};
 use crate::exit::Result;
 
@@ -12,7 +13,12 @@ pub enum Action {
     /// List every group
     List(Common),
     /// Show a group's offset, lag and owner in each partition
-    Describe(One),
+    Describe {
+ #[command(flatten)]
+ watch: Watch,
+ #[command(flatten)]
+ one: One,
+ },
     /// Show a group's state and members
     Members(One),
     /// Move a group's offsets. A dry run until --execute
@@ -55,8 +61,13 @@ impl Action {
     pub async fn run(self) -> Result {
         match self {
             Self::List(common) => common.show(list).await,
-            Self::Describe(One { group, common }) => {
-                common.show(async |admin| lag(admin, &group).await).await
+            Self::Describe { watch, one: One { group, common } } => {
+                let admin = common.admin().await?;
+                let look = async || lag(&admin, &group).await;
+                match watch.is_on {
+                    true => watch.run(common.json, look).await,
+                    false => look().await?.print(common.json).await,
+                }
             }
             Self::Members(One { group, common }) => {
                 common

@@ -7,7 +7,7 @@ use steady_kafka::admin::Results;
 use steady_kafka::{Error, Outcome};
 
 use crate::exit::{Failure, Result};
-use crate::{stderr, stdout, terminal};
+use crate::{stderr, stdout, table, terminal};
 
 /// Adds a row of anything that JSON can hold.
 macro_rules! row {
@@ -118,22 +118,13 @@ impl Listing {
             .map(|key| key.to_uppercase().replace('_', "-"));
         let rows = self.rows.iter().map(|row| row.iter().map(cell).collect());
         let rows: Vec<Vec<String>> = [heading.collect()].into_iter().chain(rows).collect();
-        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-        let widths: Vec<_> = (0..self.columns.len()).filter_map(width).collect();
-        let line = |row: &Vec<String>| {
-            let padded = |(cell, width): (&String, &usize)| {
-                cell.clone() + &" ".repeat(width + 2 - cell.chars().count())
-            };
-            let line: String = row.iter().zip(&widths).map(padded).collect();
-            format!("{}\n", line.trim_end())
-        };
-        rows.iter().map(line).collect()
+        table::aligned(&rows)
     }
 }
 
 pub fn cell(value: &Value) -> String {
     match value {
-        Value::String(text) if !text.is_empty() => terminal::escaped(text).replace('\t', "\\t"),
+        Value::String(text) if !text.is_empty() => table::cell(text),
         Value::Array(items) if !items.is_empty() => {
             items.iter().map(cell).collect::<Vec<_>>().join(",")
         }

@@ -13,6 +13,7 @@ mod secret;
 mod topics;
 mod transactions;
 mod users;
+mod watch;
 
 use steady_kafka::admin::Admin;
 
@@ -82,6 +83,7 @@ impl Common {
 
 impl Command {
     pub async fn run(self, stop: &Stop) -> Result {
+        let is_endless = matches!(&self, Self::Groups(groups::Action::Describe { watch, .. }) if watch.is_on);
         let work = async {
             match self {
                 Self::Topics(action) => action.run().await,
@@ -98,12 +100,11 @@ impl Command {
                 Self::Producers(args) => args.run().await,
             }
         };
-        let stopped = || {
-            Err(Failure::failed(
-                "stopped. A change that was sent may still be made",
-            ))
-        };
-        stop.or(Box::pin(work)).await.unwrap_or_else(stopped)
+        match stop.or(Box::pin(work)).await {
+            Some(result) => result,
+            None if is_endless => Ok(()),
+            None => Err(Failure::failed("stopped. A change that was sent may still be made")),
+        }
     }
 }
 
