@@ -55,11 +55,11 @@ struct Cli {
 }
 
 fn flags() -> clap::Command {
- help::with_examples(Cli::command(), "")
+    help::with_examples(Cli::command(), "")
 }
 
 fn main() -> ExitCode {
- let matches = flags().try_get_matches();
+    let matches = flags().try_get_matches();
     let result = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(Cli { list: Some(_), .. }) => Err(Failure::usage("give -X KEY=VALUE after the command")),
         Ok(cli) => {

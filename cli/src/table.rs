@@ -11,9 +11,14 @@ pub fn cell(text: &str) -> String {
 
 /// Lines up rows of [`cell`]s.
 pub fn aligned(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.width())).max();
+    let width = |column: usize| {
+        rows.iter()
+            .filter_map(|row| Some(row.get(column)?.width()))
+            .max()
+    };
     let widths: Vec<_> = (0..).map_while(width).collect();
-    let padded = |(cell, width): (&String, &usize)| cell.clone() + &" ".repeat(width + 2 - cell.width());
+    let padded =
+        |(cell, width): (&String, &usize)| cell.clone() + &" ".repeat(width + 2 - cell.width());
     let line = |row: &Vec<String>| {
         let line: String = row.iter().zip(&widths).map(padded).collect();
         format!("{}\n", line.trim_end())

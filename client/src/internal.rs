@@ -15,7 +15,7 @@ pub use crate::net::{
     Address, Broker, Connection, FetchReply, Lane, Link, Pool, RequestError, Versions,
 };
 pub use crate::producer::FromMember;
-pub use crate::task::{Task, lock, sleep_until_some};
+pub use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, lock, sleep_until_some};
 pub use crate::topic_partition::SharedName;
 
 use std::sync::Arc;

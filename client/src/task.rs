@@ -1,6 +1,7 @@
 //! Background tasks that cannot end unnoticed, and what their drivers share.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
@@ -66,6 +67,11 @@ impl<F: FnOnce(Error)> Drop for DeathNotice<F> {
         }
     }
 }
+
+/// The deadline of a shutdown that was given none: inside the 30 s that Kubernetes allows.
+pub const DEFAULT_SHUTDOWN: Duration = Duration::from_secs(25);
+/// No deadline is taken to be later than this, so that `Duration::MAX` can stand for none.
+pub const FAR: Duration = Duration::from_secs(365 * 86_400);
 
 /// Locks a mutex even after a panic under it, which [`Task`] has already turned into an error.
 #[inline(always)]

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Cluster, lock};
+use steady_kafka_client::internal::{Annotate, Cluster, DEFAULT_SHUTDOWN, FAR, lock};
 use steady_kafka_client::{Error, ErrorKind, Outcome, Result};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -12,9 +12,6 @@ use tokio::time::Instant;
 use crate::health::{Patience, Published};
 use crate::inbox::Shared;
 use crate::{ConsumerMetrics, Health, PartitionHealth, Position, TopicPartition};
-
-/// No deadline is taken to be later than this, so that `Duration::MAX` can stand for none.
-pub(crate) const FAR: Duration = Duration::from_secs(86_400 * 365);
 
 /// A handle that watches and steers a consumer or reader while another task receives from it.
 ///
@@ -133,7 +130,7 @@ impl Control {
 
     /// Shuts down for a receiver that is going away, keeping a deadline that was set before.
     pub(crate) fn abandon(&self) {
-        let deadline = Instant::now() + crate::DEFAULT_SHUTDOWN;
+        let deadline = Instant::now() + DEFAULT_SHUTDOWN;
         self.shared.with(|inbox| {
             inbox.shut_down(inbox.shutdown_by().unwrap_or(deadline));
             inbox.receiver_left();

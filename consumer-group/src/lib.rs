@@ -47,9 +47,6 @@ pub use share::{ShareConsumer, ShareConsumerBuilder, ShareDelivery};
 
 use steady_kafka_client::TopicPartition;
 
-/// The deadline of a shutdown that was given none: inside the 30 s that Kubernetes allows.
-const DEFAULT_SHUTDOWN: std::time::Duration = std::time::Duration::from_secs(25);
-
 /// Property tests run the same cases every time.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -2,6 +2,7 @@
 //!
 //! Taking a record and returning it happen in one poll, so cancelling a receive loses nothing.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -67,8 +68,8 @@ impl Receiver {
         amount: Amount,
     ) -> Poll<Result<Option<Received>>> {
         if std::mem::take(&mut self.owes_yield) {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
+            // Unlike a plain wake-up, this has the runtime see to its sockets and timers first.
+            ready!(pin!(tokio::task::yield_now()).poll(cx));
         }
         self.streak = None;
         let turn = ready!(coop::poll_proceed(cx));
@@ -80,8 +81,7 @@ impl Receiver {
                 }
                 Take::Streak(first, streak) => {
                     self.streak = Some(streak);
-                    let piece = Piece::of(first.batch, first.span);
-                    break Ok(Some(Received::Records(Handed { piece, attempt: 1 })));
+                    break Ok(Some(Received::Records(first)));
                 }
                 Take::Open(sealed) => self.open(&sealed),
                 Take::Notice(notice) => break Ok(Some(Received::Notice(notice))),

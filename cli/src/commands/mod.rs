@@ -47,7 +47,7 @@ impl Command {
             Self::Bench(args) => args.run(stop).await,
             Self::Mock(args) => args.run(stop).await,
             Self::Demo(args) => args.run(stop).await,
-Self::Completions(args) => args.run().await,
+            Self::Completions(args) => args.run().await,
         }
     }
 }

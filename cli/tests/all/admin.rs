@@ -155,8 +155,12 @@ async fn a_watch_shows_the_lag_as_it_changes_until_a_signal() {
     let produce = async |lines| on(&cluster, "produce").fed(lines).await.quiet();
     produce("a\n").await;
     on(&cluster, "consume -G g -c 1").end().await.quiet();
-    let mut watch = Run::start(&format!("groups describe g --watch --interval 1 --json -b {}", cluster.bootstrap()));
-    let mut lag = async || serde_json::from_str::<Value>(&watch.line().await).unwrap()["lag"].take();
+    let mut watch = Run::start(&format!(
+        "groups describe g --watch --interval 1 --json -b {}",
+        cluster.bootstrap()
+    ));
+    let mut lag =
+        async || serde_json::from_str::<Value>(&watch.line().await).unwrap()["lag"].take();
     assert_eq!(lag().await, 0);
     produce("b\nc\n").await;
     in_time("the new lag", async { while lag().await != 2 {} }).await;

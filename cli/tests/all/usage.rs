@@ -111,7 +111,9 @@ async fn bash_completes_a_flag_of_a_nested_command() {
     let ask = "COMP_WORDS=(steady groups describe --wa); COMP_CWORD=3; \
                _steady steady --wa describe; echo $COMPREPLY";
     let mut bash = tokio::process::Command::new("bash");
- bash.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
- let bash = Run::of(&mut bash);
+    bash.stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let bash = Run::of(&mut bash);
     assert_eq!(bash.fed(script + ask).await.quiet(), "--watch\n");
 }

@@ -2,65 +2,69 @@
 //!
 //! A caller that is faster than the brokers would keep the whole budget full, and every byte would
 //! leave the processor's cache before it was sent. So it is paused while the sockets catch up, but
-//! only briefly: if they do not, it may go further ahead, until the budget is the only limit.
+//! only briefly. What has not left by then is written off, so that a stuck partition slows no other
+//! and an outage can still fill the budget.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use crate::task::lock;
 
 /// Smaller batches are not counted, since a backlog makes them larger and so cheaper.
 const LARGE_BATCH: usize = 128 << 10;
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Backlog {
-    bytes: AtomicUsize,
-    allowed: AtomicUsize,
-    least_allowed: usize,
+    allowed: usize,
+    count: Mutex<Count>,
     caught_up: Notify,
+}
+
+#[derive(Default)]
+struct Count {
+    bytes: usize,
+    /// How often the bytes have been written off.
+    round: u64,
 }
 
 /// A batch's share of the backlog, until this is dropped.
 pub(super) struct Unwritten {
     backlog: Arc<Backlog>,
-    bytes: usize,
+    share: Count,
 }
 
 impl Backlog {
     pub(super) fn new(budget: usize) -> Arc<Self> {
-        let least_allowed = budget / 8;
         Arc::new(Self {
-            bytes: AtomicUsize::new(0),
-            allowed: AtomicUsize::new(least_allowed),
-            least_allowed,
+            allowed: budget / 8,
+            count: Mutex::default(),
             caught_up: Notify::new(),
         })
     }
 
     pub(super) fn add(self: &Arc<Self>, bytes: usize) -> Option<Unwritten> {
         (bytes >= LARGE_BATCH).then(|| {
-            self.bytes.fetch_add(bytes, Relaxed);
-            let backlog = self.clone();
-            Unwritten { backlog, bytes }
+            let mut count = lock(&self.count);
+            count.bytes += bytes;
+            let (backlog, share) = (self.clone(), Count { bytes, ..*count });
+            Unwritten { backlog, share }
         })
-    }
-
-    fn is_long(&self) -> bool {
-        self.bytes.load(Relaxed) > self.allowed.load(Relaxed)
     }
 
     /// Lets other tasks run, and the sockets catch up if they are about to.
     pub(super) async fn give_way(&self) {
         let caught_up = self.caught_up.notified();
-        if !self.is_long() {
+        if lock(&self.count).bytes <= self.allowed {
             return tokio::task::yield_now().await;
         }
-        let pause = tokio::time::timeout(LONGEST_PAUSE, caught_up);
-        if pause.await.is_err() {
-            let further = self.bytes.load(Relaxed) + self.least_allowed;
-            self.allowed.fetch_max(further, Relaxed);
+        if timeout(LONGEST_PAUSE, caught_up).await.is_err() {
+            let mut count = lock(&self.count);
+            (count.bytes, count.round) = (0, count.round + 1);
+            self.caught_up.notify_waiters();
         }
     }
 }
@@ -85,19 +89,13 @@ impl Unwritten {
 
 impl Drop for Unwritten {
     fn drop(&mut self) {
-        let backlog = &*self.backlog;
-        let left = backlog.bytes.fetch_sub(self.bytes, Relaxed) - self.bytes;
-        // Callers get half of the room that this frees, until the backlog is short again.
-        let allowed = backlog
-            .allowed
-            .load(Relaxed)
-            .min(left + backlog.least_allowed);
-        let allowed = allowed.saturating_sub(self.bytes / 2);
-        backlog
-            .allowed
-            .store(allowed.max(backlog.least_allowed), Relaxed);
-        if !backlog.is_long() {
-            backlog.caught_up.notify_waiters();
+        let mut count = lock(&self.backlog.count);
+        if count.round == self.share.round {
+            count.bytes -= self.share.bytes;
+        }
+        if count.bytes <= self.backlog.allowed {
+            drop(count);
+            self.backlog.caught_up.notify_waiters();
         }
     }
 }
@@ -136,9 +134,19 @@ mod tests {
             waited += pause(&backlog).await;
         }
         assert_eq!(waited, 6 * LONGEST_PAUSE);
+    }
 
-        held.clear();
-        held.push(backlog.add(9 * MIB));
-        assert!(backlog.is_long(), "the allowance ends with the backlog");
+    #[tokio::test(start_paused = true)]
+    async fn a_stuck_partition_costs_the_others_one_pause() {
+        let backlog = Backlog::new(32 * MIB);
+        let stuck = backlog.add(20 * MIB);
+        assert_eq!(pause(&backlog).await, LONGEST_PAUSE);
+        for _ in 0..100 {
+            let _soon_written = backlog.add(MIB);
+            assert_eq!(pause(&backlog).await, Duration::ZERO);
+        }
+        let _next = backlog.add(5 * MIB);
+        drop(stuck);
+        assert_eq!(pause(&backlog).await, LONGEST_PAUSE);
     }
 }

@@ -247,7 +247,7 @@ pub(super) struct Encoder {
 
 impl Encoder {
     /// What the scratch buffer shrinks to after an outsize record.
-    const SCRATCH_KEPT: usize = 4 << 20;
+    const SCRATCH_KEPT: usize = 2 << 20;
 
     pub(super) fn new(codec: Codec, budget: Arc<Budget>) -> Self {
         Self {
@@ -276,12 +276,13 @@ impl Encoder {
         };
         if self.codec != Codec::None {
             self.scratch.clear();
-            self.scratch.shrink_to(Self::SCRATCH_KEPT);
             let compressed = self
                 .compressor
                 .compress(self.codec, &body, &mut self.scratch);
             compressed.map_err(unencodable)?;
             body = self.charged_copy(&self.scratch);
+            self.scratch.clear();
+            self.scratch.shrink_to(Self::SCRATCH_KEPT);
         }
         *lock(&payload.content) = Content::Whole(body.clone(), summary, self.codec);
         Ok(Encoded {

@@ -20,12 +20,7 @@ use super::{
 use crate::Client;
 use crate::cluster::check_topic_name;
 use crate::error::{Annotate, Error, ErrorKind, Result};
-use crate::task::lock;
-
-/// How long a producer that was dropped without being closed goes on sending.
-pub(super) const AFTER_DROP: Duration = Duration::from_secs(25);
-/// Longer deadlines are cut to this, so that they can be added to a point in time.
-pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 86_400);
+use crate::task::{DEFAULT_SHUTDOWN, FAR, lock};
 
 /// Sends records, each of which ends as stored, not stored or unknown.
 ///
@@ -61,7 +56,7 @@ struct Owner(Arc<Shared>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.close_by(Instant::now() + AFTER_DROP, closed());
+        self.0.close_by(Instant::now() + DEFAULT_SHUTDOWN, closed());
     }
 }
 
@@ -198,6 +193,10 @@ impl Producer {
             Declined::Yield => shared.backlog.give_way().await,
             Declined::NoRoom | Declined::NoMetadata => {}
         }
+        let manner = match manner {
+            Manner::Enqueue => Manner::EnqueueAgain,
+            other => other,
+        };
         let mut place = None;
         loop {
             let (changed, freed) = (shared.changed.notified(), shared.budget.freed.notified());
@@ -209,7 +208,7 @@ impl Producer {
             match self.offer(record, manner, claim) {
                 Ok(placed) => return Ok(placed),
                 Err(Declined::Failed(error)) => return Err(error),
-                Err(Declined::Yield) => shared.backlog.give_way().await,
+                Err(Declined::Yield) => {}
                 Err(Declined::NoMetadata) => {
                     place = None;
                     changed.await;
@@ -260,7 +259,7 @@ impl Producer {
     /// Closing goes on, and the next call reports how it ended.
     pub async fn close(&self, deadline: Duration) -> Result<()> {
         self.shared
-            .close_by(Instant::now() + deadline.min(FOR_EVER), closed());
+            .close_by(Instant::now() + deadline.min(FAR), closed());
         loop {
             let changed = self.shared.changed.notified();
             if self.shared.ended.get().is_some() {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Cluster, Connection, Interest, SharedName, View};
+use steady_kafka_client::internal::{
+    Annotate, Cluster, Connection, DEFAULT_SHUTDOWN, Interest, SharedName, View,
+};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::Request;
 use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
@@ -17,12 +19,12 @@ use super::ending::Ending;
 use super::handover::{Deadlines, Handover};
 use super::progress::Progress;
 use super::{Coordinator, Subscription};
+use crate::Start;
 use crate::alarm::Alarm;
 use crate::commit::{Committer, Offsets, fetch_offsets, has_uncommitted, version_limit};
 use crate::inbox::{Inbox, Shared, Slot, Tenure};
 use crate::membership::{Call, Failure, Intent, Membership, Profile, Reply, Situation};
 use crate::pending::Pending;
-use crate::{DEFAULT_SHUTDOWN, Start};
 
 /// How long a stuck member tries to commit before it steps aside.
 const STEP_ASIDE_TIME: Duration = Duration::from_secs(10);

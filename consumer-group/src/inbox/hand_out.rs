@@ -7,7 +7,7 @@ use steady_kafka_protocol::record::RawBatch;
 use tokio::time::Instant;
 
 use super::{Handed, Inbox, Notice, Piece, SlotId, Streak, Tenure, Ticket};
-use crate::{Message, TopicPartition};
+use crate::TopicPartition;
 
 /// How much a receiver asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub(crate) struct Sealed {
 
 pub(crate) enum Take {
     Records(Handed),
-    Streak(Message, Streak),
+    Streak(Handed, Streak),
     Open(Box<Sealed>),
     Notice(Box<Notice>),
     Error(Error),

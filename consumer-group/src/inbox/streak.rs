@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use steady_kafka_protocol::record::Span;
 
-use super::{Inbox, Slot, SlotId, Take};
+use super::{Handed, Inbox, Piece, Slot, SlotId, Take};
 use crate::message::{Message, Opened};
 
 /// How far a batch's streak has come: the next record to hand out in the upper half of a word, and
@@ -106,10 +106,10 @@ impl Inbox {
         let streak = Streak {
             batch: piece.batch.clone(),
             rest,
-            out_max: self.run_ahead.min(self.out_max),
+            out_max: self.run_ahead,
         };
-        let batch = piece.batch.clone();
-        Some(Take::Streak(Message { batch, span }, streak))
+        let piece = Piece::of(piece.batch.clone(), span);
+        Some(Take::Streak(Handed { piece, attempt: 1 }, streak))
     }
 
     /// Nothing else has changed since it began, so its slot is still at the front of the line.

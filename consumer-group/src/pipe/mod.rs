@@ -11,11 +11,11 @@ use std::fmt;
 use std::time::Duration;
 
 use input::{Input, Work};
+use steady_kafka_client::internal::FAR;
 use steady_kafka_client::{Error, ErrorKind, Producer, Result, TransactionalProducer};
 use tokio::time::{Instant, timeout_at};
 pub use transaction::{Ended, PipeTransaction};
 
-use crate::control::FAR;
 use crate::{ConsumerBuilder, Control};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(100);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use steady_kafka_client::{Error, ErrorKind, Result};
 
-use crate::control::FAR;
+use steady_kafka_client::internal::FAR;
 
 /// When a [`Runner`](crate::Runner) tries a failed record again, and how often.
 ///

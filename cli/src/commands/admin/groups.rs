@@ -14,11 +14,11 @@ pub enum Action {
     List(Common),
     /// Show a group's offset, lag and owner in each partition
     Describe {
- #[command(flatten)]
- watch: Watch,
- #[command(flatten)]
- one: One,
- },
+        #[command(flatten)]
+        watch: Watch,
+        #[command(flatten)]
+        one: One,
+    },
     /// Show a group's state and members
     Members(One),
     /// Move a group's offsets. A dry run until --execute
@@ -61,7 +61,10 @@ impl Action {
     pub async fn run(self) -> Result {
         match self {
             Self::List(common) => common.show(list).await,
-            Self::Describe { watch, one: One { group, common } } => {
+            Self::Describe {
+                watch,
+                one: One { group, common },
+            } => {
                 let admin = common.admin().await?;
                 let look = async || lag(&admin, &group).await;
                 match watch.is_on {

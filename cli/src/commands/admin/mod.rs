@@ -83,7 +83,8 @@ impl Common {
 
 impl Command {
     pub async fn run(self, stop: &Stop) -> Result {
-        let is_endless = matches!(&self, Self::Groups(groups::Action::Describe { watch, .. }) if watch.is_on);
+        let is_endless =
+            matches!(&self, Self::Groups(groups::Action::Describe { watch, .. }) if watch.is_on);
         let work = async {
             match self {
                 Self::Topics(action) => action.run().await,
@@ -103,7 +104,9 @@ impl Command {
         match stop.or(Box::pin(work)).await {
             Some(result) => result,
             None if is_endless => Ok(()),
-            None => Err(Failure::failed("stopped. A change that was sent may still be made")),
+            None => Err(Failure::failed(
+                "stopped. A change that was sent may still be made",
+            )),
         }
     }
 }

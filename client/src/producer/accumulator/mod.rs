@@ -46,6 +46,8 @@ pub(super) enum Manner {
     Send,
     /// Goes on to the next record, and has to be told when to yield.
     Enqueue,
+    /// The same, in a call that has waited already.
+    EnqueueAgain,
     /// Goes on, and cannot wait for anything.
     Try,
 }
@@ -146,7 +148,7 @@ impl Accumulator {
         }
         if offer.manner == Manner::Enqueue {
             if self.since_yield >= BYTES_BETWEEN_YIELDS {
-                self.since_yield = 0;
+                self.since_yield = offer.size;
                 return Err(Declined::Yield);
             }
             self.since_yield += offer.size;

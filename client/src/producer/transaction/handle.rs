@@ -10,8 +10,7 @@ use super::exchange::Exchange;
 use super::{Machine, Transaction, Transactions, driver};
 use crate::cluster::CoordinatorKey;
 use crate::error::{Annotate, Error, ErrorKind, Result};
-use crate::producer::handle::{AFTER_DROP, FOR_EVER};
-use crate::task::{Task, lock};
+use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, lock};
 use crate::{Producer, ProducerBuilder, ProducerHealth, ProducerMetrics};
 
 /// How long the coordinators' topic is given to say why there is no coordinator.
@@ -170,7 +169,7 @@ impl TransactionalProducer {
     ///
     /// Closing goes on.
     pub async fn close(self, deadline: Duration) -> Result<()> {
-        let (now, deadline) = (Instant::now(), deadline.min(FOR_EVER));
+        let (now, deadline) = (Instant::now(), deadline.min(FAR));
         self.shared
             .with(|machine| machine.close_by(now + deadline, now));
         let ready = self.ready(deadline).await;
@@ -212,7 +211,7 @@ impl Drop for TransactionalProducer {
     fn drop(&mut self) {
         let now = Instant::now();
         self.shared
-            .with(|machine| machine.close_by(now + AFTER_DROP, now));
+            .with(|machine| machine.close_by(now + DEFAULT_SHUTDOWN, now));
     }
 }
 
