@@ -23,12 +23,20 @@
 //! # }
 //! ```
 //!
+//! [`TestRecord::to_message`] and [`TestError`] make what a unit test needs, without a cluster.
+//!
 //! # Limits
 //!
-//! It is a model, and proves nothing about Kafka itself. A partition has one log, which all of its
-//! replicas share, so replication, elections and transaction markers take no time. Records stay in
-//! memory until they are deleted: there is no retention and no compaction. There is no TLS, login
-//! or access control.
+//! It is a model, and proves nothing about Kafka itself.
+//!
+//! - A partition has one log, which all of its replicas share. Replication, elections, transaction
+//!   markers and the spread of metadata take no time.
+//! - Records and offsets stay until they are deleted: there is no retention and no compaction. Of a
+//!   topic's settings only `max.message.bytes` and `min.insync.replicas` take effect.
+//! - A group speaks one protocol at a time. The coordinator's assignors are as even as Kafka's, but
+//!   may choose other partitions, and it matches no patterns.
+//! - There is no TLS, login, access control or share group. `Admin` can manage topics, their
+//!   settings and records, and groups; most other calls fail as `Unsupported`.
 //!
 //! # Panics
 //!

@@ -1,6 +1,11 @@
 //! A record as a test puts it into a log or finds it there.
 
 use bytes::Bytes;
+use steady_kafka_client::TopicPartition;
+use steady_kafka_consumer_group::{Message, internal};
+
+use crate::cluster::or_fail;
+use crate::model::Batch;
 
 /// A record in the cluster's keeping. Text and bytes convert into a record with that value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -86,6 +91,24 @@ impl TestRecord {
     pub fn with_null_header(mut self, name: impl Into<String>) -> Self {
         self.headers.push((name.into(), None));
         self
+    }
+
+    /// The record as a handler would get it from this partition. That needs no cluster and no runtime.
+    ///
+    /// ```
+    /// # use steady_kafka_testkit::TestRecord;
+    /// let message = TestRecord::new("250").with_key("ann").with_offset(7).to_message("orders", 0);
+    /// assert_eq!((message.offset(), message.key()), (7, Some(&b"ann"[..])));
+    /// ```
+    ///
+    /// # Panics
+    /// If no log could hold it, as with a negative offset.
+    #[track_caller]
+    pub fn to_message(&self, topic: &str, partition: i32) -> Message {
+        let partition = TopicPartition::new(topic, partition);
+        let opened = Batch::opened(self).filter(|_| self.offset >= 0);
+        let message = opened.and_then(|records| internal::message(partition, records));
+        or_fail(message.ok_or("no log could hold a record with that offset or size"))
     }
 
     /// The value as text, for assertions. Null reads as empty.

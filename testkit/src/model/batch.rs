@@ -81,6 +81,12 @@ impl Batch {
         Self::write(records, format, Codec::None, 0).ok_or_else(refusal)
     }
 
+    /// A record as a reader would find it at its own offset.
+    pub(crate) fn opened(record: &TestRecord) -> Option<Records> {
+        let batches = Self::write(std::slice::from_ref(record), 2, Codec::None, record.offset);
+        batches?.first()?.open()
+    }
+
     /// The control batch that ends a transaction.
     pub(super) fn marker(holder: Holder, commit: bool) -> Option<Self> {
         let mut builder = BatchBuilder::new(Vec::new());

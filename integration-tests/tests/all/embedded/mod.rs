@@ -11,6 +11,7 @@ mod producer_links;
 mod reader;
 mod rebalance;
 mod runner;
+mod service;
 mod transactions;
 mod witnesses;
 
