@@ -1,7 +1,7 @@
 //! Real Apache Kafka clusters on loopback, and the tools to disturb and observe them.
 //!
-//! Nothing here uses steady-kafka, so what it reports is independent evidence. Anything that goes
-//! wrong panics with its cause, which fails the test; nothing is skipped.
+//! Only [`AnyCluster`] uses steady-kafka, so what the rest reports is independent evidence. Anything
+//! that goes wrong panics with its cause, which fails the test; nothing is skipped.
 //!
 //! ```ignore
 //! let kafka = Cluster::shared(V4_4).await;            // for tests that break nothing
@@ -15,7 +15,9 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod any_cluster;
 mod cluster;
+mod compose;
 mod console;
 pub mod jars;
 pub mod java;
@@ -27,7 +29,9 @@ mod version;
 mod wait;
 mod wire;
 
+pub use any_cluster::{AnyCluster, CLUSTER_VARIABLE};
 pub use cluster::{Authority, Cluster, ClusterBuilder, GroupState, NewTopic, SecureBroker, unique};
+pub use compose::Composed;
 pub use console::Console;
 pub use kcat::{Kcat, KcatRecord};
 pub use relay::{Fault, Held, Relay, Request};

@@ -16,6 +16,7 @@ use tokio::sync::OwnedSemaphorePermit;
 pub use self::builder::ClusterBuilder;
 pub use self::inspect::GroupState;
 pub use self::secure::{Authority, SecureBroker};
+pub(crate) use self::sharing::turn;
 pub use self::sharing::unique;
 pub use self::topics::NewTopic;
 use crate::ports::Ports;

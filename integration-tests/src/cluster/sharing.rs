@@ -34,7 +34,7 @@ impl Cluster {
 
 /// The right to run dedicated clusters. A test's second cluster shares the turn of its first, or
 /// tests that each hold one and want another would wait for ever.
-pub(super) async fn turn() -> Arc<OwnedSemaphorePermit> {
+pub(crate) async fn turn() -> Arc<OwnedSemaphorePermit> {
     static TURNS: LazyLock<Arc<Semaphore>> = LazyLock::new(|| {
         let cores = available_parallelism().map_or(1, usize::from);
         Arc::new(Semaphore::new((cores / 2).clamp(3, 6)))

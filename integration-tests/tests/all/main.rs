@@ -5,4 +5,5 @@
 mod consuming;
 mod embedded;
 mod oracle;
+mod portable;
 mod real;

@@ -3,6 +3,7 @@
 mod admin;
 mod codec;
 mod compatibility;
+mod compose;
 mod consumer;
 mod fidelity;
 mod groups;
