@@ -38,6 +38,15 @@ impl Connection {
             || !self.properties.is_empty()
     }
 
+    /// Takes `cluster`, a list of brokers or a `.properties` file, unless a flag was given.
+    pub fn default_to(&mut self, cluster: String) {
+        match cluster {
+            _ if self.is_given() || cluster.is_empty() => {}
+            file if file.ends_with(".properties") => self.files.push(file.into()),
+            brokers => self.brokers = Some(brokers),
+        }
+    }
+
     /// The settings from every source. Does no network I/O.
     pub fn builder(&self) -> Result<ClientBuilder> {
         let mut builder = Client::builder();

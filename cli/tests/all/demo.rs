@@ -1,8 +1,8 @@
 //! `steady demo`.
 
-use steady_kafka_integration_tests::{Cluster, V0_9, V4_4};
+use steady_kafka_integration_tests::{AnyCluster, CLUSTER_VARIABLE, Cluster, V0_9, soon};
 
-use crate::run::Run;
+use crate::run::{Run, command};
 
 #[tokio::test]
 async fn it_needs_nothing_and_shows_each_outage() {
@@ -16,21 +16,22 @@ async fn it_needs_nothing_and_shows_each_outage() {
 }
 
 #[tokio::test]
-async fn on_real_brokers_it_deletes_the_topic_that_it_made() {
-    let kafka = Cluster::shared(V4_4).await;
-    let ended = Run::start(&format!("demo -b {}", kafka.bootstrap()))
-        .end()
+async fn it_deletes_what_it_made_on_any_cluster() {
+    AnyCluster::lend(async |kafka| {
+        let ended = Run::of(command("demo").env(CLUSTER_VARIABLE, kafka.locator()))
+            .end()
+            .await;
+        assert!(
+            ended.code == 0 && ended.stdout.contains("0 lost"),
+            "{ended:?}"
+        );
+        let (_, rest) = ended.stdout.split_once("for group ").unwrap();
+        let name = rest.lines().next().unwrap();
+        soon("its topic and its group to go", async || {
+            kafka.admin().describe_topics([name]).await.all().is_err()
+                && kafka.admin().describe_groups([name]).await.all().is_err()
+        })
         .await;
-    assert!(
-        ended.code == 0 && ended.stdout.contains("0 lost"),
-        "{ended:?}"
-    );
-    steady_kafka_integration_tests::soon("the topic to go", async || {
-        !kafka
-            .topics()
-            .await
-            .iter()
-            .any(|topic| topic.starts_with("steady-demo"))
     })
     .await;
 }

@@ -8,6 +8,7 @@ mod bench;
 mod consume;
 mod demo;
 mod exec;
+mod mock;
 mod produce;
 mod real;
 mod run;

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
-use steady_kafka_integration_tests::in_time;
+use steady_kafka_integration_tests::{CLUSTER_VARIABLE, in_time};
 use steady_kafka_testkit::TestCluster;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
@@ -21,6 +21,7 @@ pub fn command(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_steady"));
     command
         .args(arguments.split_whitespace())
+        .env_remove(CLUSTER_VARIABLE)
         .kill_on_drop(true);
     command
         .stdin(Stdio::piped())

@@ -21,8 +21,11 @@ const EXAMPLES: &str = "\
 With no flags it needs nothing: it runs the real client against the embedded cluster, on a
 simulated clock, so minutes of trouble take a moment.
 
-With -b it sends records through a new group on real brokers. It creates a topic for that and
-deletes it again, unless -t names one.";
+With -b or -F it sends records through a new group on real brokers. It creates a topic for
+that, unless -t names one, and deletes what it has made. STEADY_KAFKA_CLUSTER can stand in for
+either flag: set it to HOST:PORT[,...] or to a file whose name ends in .properties.";
+
+const CLUSTER_VARIABLE: &str = "STEADY_KAFKA_CLUSTER";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -36,7 +39,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(self, stop: &Stop) -> Result {
+    pub async fn run(mut self, stop: &Stop) -> Result {
+        let cluster = std::env::var_os(CLUSTER_VARIABLE).unwrap_or_default();
+        self.connection.default_to(cluster.to_string_lossy().into());
         let (sender, mut lines) = mpsc::unbounded_channel();
         let story = Story::new(sender);
         let telling = async move {
@@ -98,14 +103,20 @@ async fn on_real_brokers(
             .as_micros()
     );
     story.heading("Through a consumer group, on real brokers");
+    let admin = Admin::new(client);
     let tour = async |topic| {
         let toured = stop.or(tour::run(client, topic, &name, story, |_| None));
-        toured.await.unwrap_or(Ok(()))
+        let toured = toured.await.unwrap_or(Ok(()));
+        if admin.delete_groups([&name]).await.all().is_err() {
+            story.note(format_args!(
+                "group {name} is left for the brokers to expire"
+            ));
+        }
+        toured
     };
     if let Some(topic) = &topic {
         return tour(topic).await;
     }
-    let admin = Admin::new(client);
     let created = admin
         .create_topics([NewTopic::new(&name).partitions(3)])
         .await
