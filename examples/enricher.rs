@@ -5,13 +5,15 @@
 //! ```sh
 //! steady mock --port 9092 --topic payments:4 --topic payments.enriched:4 --topic payments.invalid:1 &
 //! printf 'ann:250\nbob:lots\n' | steady produce -b localhost:9092 -t payments -K :
-//! KAFKA_BOOTSTRAP_SERVERS=localhost:9092 cargo run --example enricher -- payments enricher-1
+//! STEADY_KAFKA_CLUSTER=localhost:9092 cargo run --example enricher -- payments enricher-1
 //! ```
+
+mod cluster;
 
 use std::error::Error;
 use std::time::Duration;
 
-use steady_kafka::{Client, Consumer, Pipe, Record, Start};
+use steady_kafka::{Consumer, Pipe, Record, Start};
 use tokio::signal::unix::{SignalKind, signal};
 
 const SHUTDOWN: Duration = Duration::from_secs(25);
@@ -23,8 +25,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     };
     let (enriched, invalid) = (format!("{topic}.enriched"), format!("{topic}.invalid"));
     let mut sigterm = signal(SignalKind::terminate())?;
-    let kafka = Client::builder().env("KAFKA")?.connect().await?;
-    let input = Consumer::builder(&kafka, "enricher", Start::Earliest).topic(topic);
+    let kafka = cluster::connect().await?;
+    let input =
+        Consumer::builder(&kafka, format!("{topic}.enricher"), Start::Earliest).topic(topic);
     let mut pipe = Pipe::new(input, id).await?;
 
     let control = pipe.control();

@@ -4,14 +4,16 @@
 //!
 //! ```sh
 //! steady mock --port 9092 --topic orders &
-//! KAFKA_BOOTSTRAP_SERVERS=localhost:9092 cargo run --example json_orders -- orders billing
+//! STEADY_KAFKA_CLUSTER=localhost:9092 cargo run --example json_orders -- orders billing
 //! ```
+
+mod cluster;
 
 use std::error::Error;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use steady_kafka::{Client, Consumer, Producer, Record, Start};
+use steady_kafka::{Consumer, Producer, Record, Start};
 
 /// It borrows from the received record, so reading one copies nothing unless it has escapes.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,7 +28,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let [_, topic, group] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: json_orders TOPIC GROUP".into());
     };
-    let kafka = Client::builder().env("KAFKA")?.connect().await?;
+    let kafka = cluster::connect().await?;
 
     let (producer, mut json) = (Producer::builder(&kafka).build()?, Vec::new());
     for (name, cents) in [("ann", 250), ("bob", 1999)] {

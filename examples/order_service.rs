@@ -6,14 +6,16 @@
 //! ```sh
 //! steady mock --port 9092 --topic orders:4 --topic orders.dead:1 &
 //! printf 'ann:250\nbob:lots\n' | steady produce -b localhost:9092 -t orders -K :
-//! KAFKA_BOOTSTRAP_SERVERS=localhost:9092 cargo run --example order_service -- orders 8080
+//! STEADY_KAFKA_CLUSTER=localhost:9092 cargo run --example order_service -- orders 8080
 //! ```
+
+mod cluster;
 
 use std::error::Error;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use steady_kafka::{Client, Consumer, Control, HandlerError, Message, Order, Runner, Start};
+use steady_kafka::{Consumer, Control, HandlerError, Message, Order, Runner, Start};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
@@ -25,8 +27,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: order_service TOPIC HEALTH_PORT".into());
     };
     let listener = TcpListener::bind(("127.0.0.1", port.parse()?)).await?;
-    let kafka = Client::builder().env("KAFKA")?.connect().await?;
-    let builder = Consumer::builder(&kafka, "billing", Start::Earliest);
+    let kafka = cluster::connect().await?;
+    let builder = Consumer::builder(&kafka, format!("{topic}.billing"), Start::Earliest);
     let consumer = builder.topic(topic).join().await?;
 
     let (control, mut sigterm) = (consumer.control(), signal(SignalKind::terminate())?);

@@ -2,14 +2,16 @@
 //!
 //! ```sh
 //! steady mock --port 9092 --topic orders &
-//! KAFKA_BOOTSTRAP_SERVERS=localhost:9092 cargo run --features metrics --example prometheus -- orders 9000
+//! STEADY_KAFKA_CLUSTER=localhost:9092 cargo run --features metrics --example prometheus -- orders 9000
 //! ```
+
+mod cluster;
 
 use std::error::Error;
 use std::time::Duration;
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use steady_kafka::{Client, Consumer, Start};
+use steady_kafka::{Consumer, Start};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -24,8 +26,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let listener = TcpListener::bind(("127.0.0.1", port.parse()?)).await?;
     let url = format!("http://{}/metrics", listener.local_addr()?);
-    let kafka = Client::builder().env("KAFKA")?.connect().await?;
-    let builder = Consumer::builder(&kafka, "watched", Start::Earliest);
+    let kafka = cluster::connect().await?;
+    let builder = Consumer::builder(&kafka, format!("{topic}.watched"), Start::Earliest);
     let mut consumer = builder.topic(topic).join().await?;
     println!("{url}");
 

@@ -4,14 +4,16 @@
 //! nothing and doubles nothing. The group only shares out the partitions.
 //!
 //! ```sh
-//! KAFKA_BOOTSTRAP_SERVERS=localhost:9092 cargo run --example sqlite_sink -- orders orders.db
+//! STEADY_KAFKA_CLUSTER=localhost:9092 cargo run --example sqlite_sink -- orders orders.db
 //! ```
+
+mod cluster;
 
 use std::error::Error;
 use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
-use steady_kafka::{Batch, Client, Consumer, Event, Position, Start};
+use steady_kafka::{Batch, Consumer, Event, Position, Start};
 
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
@@ -29,8 +31,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let mut db = Connection::open(path)?;
     db.execute_batch(SCHEMA)?;
 
-    let kafka = Client::builder().env("KAFKA")?.connect().await?;
-    let mut consumer = Consumer::builder(&kafka, "sqlite-sink", Start::Earliest)
+    let kafka = cluster::connect().await?;
+    let mut consumer = Consumer::builder(&kafka, format!("{topic}.sqlite-sink"), Start::Earliest)
         .topic(topic)
         .external_offsets()
         .join()

@@ -7,14 +7,16 @@
 //! ```sh
 //! steady mock --port 9092 --topic orders --topic orders.checked &
 //! echo paid | steady produce -b localhost:9092 -t orders
-//! KAFKA_BOOTSTRAP_SERVERS=localhost:9092 cargo run --example trace_context -- orders orders.checked
+//! STEADY_KAFKA_CLUSTER=localhost:9092 cargo run --example trace_context -- orders orders.checked
 //! ```
+
+mod cluster;
 
 use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
-use steady_kafka::{Client, Consumer, HandlerError, Message, Producer, Record, Runner, Start};
+use steady_kafka::{Consumer, HandlerError, Message, Producer, Record, Runner, Start};
 use tracing::Instrument;
 
 const HEADER: &str = "traceparent";
@@ -61,8 +63,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: trace_context FROM_TOPIC TO_TOPIC".into());
     };
     tracing_subscriber::fmt().init();
-    let kafka = Client::builder().env("KAFKA")?.connect().await?;
-    let builder = Consumer::builder(&kafka, "checker", Start::Earliest);
+    let kafka = cluster::connect().await?;
+    let builder = Consumer::builder(&kafka, format!("{from}.checker"), Start::Earliest);
     let consumer = builder.topic(from).stop_at_end().join().await?;
 
     let producer = Producer::builder(&kafka).build()?;

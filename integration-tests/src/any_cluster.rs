@@ -113,12 +113,24 @@ impl AnyCluster {
 
     /// Stores a record for each line. What comes before a colon is its key.
     pub async fn produce(&self, topic: &str, lines: impl IntoIterator<Item: AsRef<str>>) {
+        self.produce_with(topic, &[], lines).await;
+    }
+
+    /// [`produce`](Self::produce) with the same headers on every record.
+    pub async fn produce_with(
+        &self,
+        topic: &str,
+        headers: &[(&str, &str)],
+        lines: impl IntoIterator<Item: AsRef<str>>,
+    ) {
         let producer = Producer::builder(&self.client).build().unwrap();
         for line in lines {
             let record = match line.as_ref().split_once(':') {
                 Some((key, value)) => Record::to(topic).key(key).value(value),
                 None => Record::to(topic).value(line.as_ref()),
             };
+            let record =
+                (headers.iter()).fold(record, |record, (name, value)| record.header(name, value));
             drop(producer.enqueue(record).await.unwrap());
         }
         producer.close(PATIENCE).await.unwrap();
