@@ -25,7 +25,7 @@ async fn passes_the_scenarios(brokers: &Composed, count: usize) {
 
     soon("the scenarios' topics to go, and only those", async || {
         let topics = admin.list_topics().await.unwrap();
-        let names: Vec<_> = topics.iter().map(|topic| topic.name()).collect();
+        let names: Vec<_> = topics.iter().map(|(name, _)| name.as_str()).collect();
         // The last shows that the scenarios did run here.
         names == ["__consumer_offsets", "__transaction_state"]
     })
