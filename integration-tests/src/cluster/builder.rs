@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -21,6 +22,7 @@ pub struct ClusterBuilder {
     pub(super) format_flags: Vec<String>,
     pub(super) jvm_flags: Vec<String>,
     pub(super) log_level: &'static str,
+    pub(super) patience: Duration,
     exceptions: Vec<(i32, Version)>,
     relayed: bool,
 }
@@ -36,6 +38,7 @@ impl ClusterBuilder {
             format_flags: Vec::new(),
             jvm_flags: Vec::new(),
             log_level: "WARN",
+            patience: crate::PATIENCE,
             exceptions: Vec::new(),
             relayed: false,
         }
@@ -98,6 +101,12 @@ impl ClusterBuilder {
     /// The brokers' log level, in log4j's words.
     pub fn log_level(mut self, level: &'static str) -> Self {
         self.log_level = level;
+        self
+    }
+
+    /// How long the brokers may take to start, stop or answer, instead of [`PATIENCE`](crate::PATIENCE).
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.patience = patience;
         self
     }
 

@@ -99,6 +99,23 @@ impl Cluster {
         .await
     }
 
+    /// Where each partition ends for a reader of committed records. Needs 0.11.
+    pub async fn stable_offsets(&self, topic: &str) -> Vec<i64> {
+        const READ_COMMITTED: i8 = 1;
+        let ask = || async {
+            let mut offsets = Vec::new();
+            for (index, leader) in (0..).zip(self.leaders(topic).await) {
+                let call = Call::new(key::LIST_OFFSETS, 2).i32(-1).i8(READ_COMMITTED);
+                let call = call.partition(topic, index).i64(LATEST);
+                let mut r = call.send(self.broker(leader?).port).await?;
+                let (_throttle, error, _time) = (r.i32(), r.partition().i16(), r.i64());
+                offsets.push((error == 0).then(|| r.i64())?);
+            }
+            Some(offsets)
+        };
+        self.until(&format!("the leaders of {topic}"), ask).await
+    }
+
     /// The first offset of each partition. Waits for leaders that answer.
     pub async fn start_offsets(&self, topic: &str) -> Vec<i64> {
         self.until(&format!("the leaders of {topic}"), || {

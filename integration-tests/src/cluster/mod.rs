@@ -190,7 +190,7 @@ impl Cluster {
         what: &str,
         attempt: impl Fn() -> F,
     ) -> T {
-        let deadline = tokio::time::Instant::now() + crate::PATIENCE;
+        let deadline = tokio::time::Instant::now() + self.settings.patience;
         loop {
             if let Some(result) = attempt().await {
                 return result;
