@@ -32,15 +32,16 @@ pub const PLANTS: &[Plant] = &[
         name: "runner-ignores-order",
         rule: Rule::Delivery,
         file: "consumer-group/src/runner/driver.rs",
-        text: "lane(self.plan.order, &delivery)",
-        replacement: "lane(Order::None, &delivery)",
+        text: "let out_max = match plan.order {",
+        replacement: "let plan = Plan { order: Order::None, ..plan };
+        let out_max = match plan.order {",
     },
     Plant {
-        name: "handover-acknowledges-queued-records",
+        name: "runner-acknowledges-a-failure",
         rule: Rule::Commit,
         file: "consumer-group/src/runner/driver.rs",
-        text: "poll_given_back() {\n            delivery.put_back();",
-        replacement: "poll_given_back() {\n            delivery.ack();",
+        text: "match verdict {\n            Verdict::Finished => {",
+        replacement: "match verdict {\n            Verdict::Finished | Verdict::Again { .. } => {",
     },
     Plant {
         name: "fetch-skips-an-offset",
