@@ -1,5 +1,6 @@
 //! What every process has: a client, its share of the history, and the habits that all roles share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,13 +50,14 @@ pub(super) struct Process {
     world: Arc<World>,
     plug: Plug,
     leave: Latest<bool>,
-    /// The most bytes that it has held.
-    peak: usize,
+    /// The most bytes that it has held, under each limit.
+    peaks: BTreeMap<usize, usize>,
 }
 
 /// A producer that is ready to be built.
 pub(super) struct Outfit {
     pub(super) builder: ProducerBuilder,
+    pub(super) budget: usize,
     /// The most that it may hold: its budget, and the copies made in splitting or compressing.
     pub(super) allowed: usize,
     pub(super) compression: Compression,
@@ -78,7 +80,7 @@ impl Process {
             world,
             plug,
             leave,
-            peak: 0,
+            peaks: BTreeMap::new(),
         }
     }
 
@@ -120,8 +122,9 @@ impl Process {
     }
 
     pub(super) fn hold(&mut self, bytes: usize, allowed: usize) {
-        if bytes > self.peak {
-            self.peak = bytes;
+        let peak = self.peaks.entry(allowed).or_default();
+        if bytes > *peak {
+            *peak = bytes;
             self.record(Event::Holding { bytes, allowed });
         }
     }
@@ -228,6 +231,7 @@ impl Process {
             .transaction_timeout(self.plan().timeout * transaction);
         Outfit {
             builder,
+            budget,
             allowed: budget + 4 * LARGEST_BATCH,
             compression,
         }

@@ -22,6 +22,7 @@ struct Writer<'a> {
     producer: Producer,
     /// Records that await their answer, with the sizes of their values.
     receipts: Vec<(Id, usize, Receipt)>,
+    budget: usize,
     allowed: usize,
     compression: Compression,
 }
@@ -30,6 +31,7 @@ pub(super) async fn run(process: &mut Process) -> Result<()> {
     let client = process.connect().await?;
     let Outfit {
         mut builder,
+        budget,
         allowed,
         compression,
     } = process.producer(&client);
@@ -48,6 +50,7 @@ pub(super) async fn run(process: &mut Process) -> Result<()> {
         process,
         producer,
         receipts: Vec::new(),
+        budget,
         allowed,
         compression,
     };
@@ -76,8 +79,8 @@ impl Writer<'_> {
         for _ in 0..self.process.rng.usize(1..=most) {
             self.write_one().await;
             let gauge = self.producer.metrics().buffered_bytes();
-            let held = gauge.max(self.unsettled_bytes());
-            self.process.hold(held, self.allowed);
+            self.process.hold(gauge, self.allowed);
+            self.process.hold(self.unsettled_bytes(), self.budget);
         }
         if self.process.misbehaves(8) {
             // Each failure that a flush counts is also on its receipt.
