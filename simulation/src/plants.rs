@@ -96,11 +96,11 @@ pub const PLANTS: &[Plant] = &[
         replacement: "if terms.origin.is_some() {",
     },
     Plant {
-        name: "five-in-flight-without-idempotence",
+        name: "halves-of-a-batch-change-places",
         rule: Rule::Order,
         file: "client/src/producer/partition/mod.rs",
-        text: "terms.depth\n        } else {\n            1\n",
-        replacement: "terms.depth\n        } else {\n            5\n",
+        text: "self.queue.insert(at + 1, back);",
+        replacement: "self.queue.insert(at + usize::from(at < self.in_flight), back);",
     },
     Plant {
         name: "doubt-is-forgotten",
