@@ -109,6 +109,8 @@ async fn simulate(seed: u64, history: History) -> Run {
     // Closing commits, which must not make up for a member that had stopped committing.
     let left = (Instant::now() >= give_up).then(|| read(&cluster, &scenario));
     let ended_at = history.now();
+    // Delays add up on an abandoned connection, and what landed now would be work that nobody does.
+    cluster.brokers().for_each(|broker| broker.cut());
     workload.stop().await;
 
     if tracing::enabled!(tracing::Level::DEBUG) {
