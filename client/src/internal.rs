@@ -15,7 +15,11 @@ pub use crate::net::{
     Address, Broker, Connection, FetchReply, Lane, Link, Pool, RequestError, Versions,
 };
 pub use crate::producer::FromMember;
+#[cfg(feature = "oidc")]
+pub use crate::sasl::read_token_reply;
 pub use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, lock, sleep_until_some};
+#[cfg(feature = "tls-no-provider")]
+pub use crate::tls::read_store;
 pub use crate::topic_partition::SharedName;
 
 use std::sync::Arc;
@@ -47,6 +51,13 @@ pub fn wrap_connector<C: Connector>(
 ) -> ClientBuilder {
     builder.environment.connector = Arc::new(wrap(builder.environment.connector));
     builder
+}
+
+/// The settings that the bytes of a properties file give, for fuzzing.
+pub fn read_properties(file: &[u8]) -> crate::Result<Settings> {
+    let mut builder = Client::builder().file_contents("the file", file)?;
+    builder.resolve()?;
+    Ok(builder.settings)
 }
 
 /// The mechanism behind a login, for fuzzing.

@@ -42,13 +42,17 @@ impl ClientBuilder {
         File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|why| mistake(format!("cannot read the properties file {source}: {why}")))?;
+        self.file_contents(&source, &bytes)
+    }
+
+    pub(crate) fn file_contents(self, source: &str, bytes: &[u8]) -> Result<Self> {
         if bytes.len() > MAX_FILE_BYTES {
             return Err(mistake(format!(
                 "{source} is over 1 MiB, the limit for a properties file"
             )));
         }
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        self.load(|loader| loader.text(&source, &text))
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        self.load(|loader| loader.text(source, &text))
     }
 
     /// Reads the text of a properties file.

@@ -22,6 +22,8 @@ pub use credentials::Credentials;
 pub use mechanism::{BoxFuture, LoginContext, SaslExchange, SaslMechanism};
 pub use oidc::Oidc;
 use provider::Provider;
+#[cfg(feature = "oidc")]
+pub use token_endpoint::read_token_reply;
 
 use crate::error::{Error, ErrorKind, Result};
 

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::{Request, StatusCode, Uri, header};
 use hyper_util::rt::TokioIo;
@@ -37,6 +36,11 @@ pub(super) fn provider(settings: Oidc) -> Result<Provider<BearerToken>> {
     let endpoint = Arc::new(Endpoint::new(settings)?);
     let name = format!("the token endpoint at {}", endpoint.address);
     Ok(Provider::new(&name, move || endpoint.clone().fetch()))
+}
+
+/// The token in an endpoint's reply, for fuzzing.
+pub fn read_token_reply(settings: Oidc, status: u16, body: &[u8]) -> Result<BearerToken> {
+    Endpoint::new(settings)?.read(StatusCode::from_u16(status).map_err(passing)?, body)
 }
 
 impl Endpoint {
@@ -160,7 +164,7 @@ impl Endpoint {
         BASE64.encode(parts.join(":"))
     }
 
-    fn read(&self, status: StatusCode, body: &Bytes) -> Result<BearerToken> {
+    fn read(&self, status: StatusCode, body: &[u8]) -> Result<BearerToken> {
         let reply: Value = serde_json::from_slice(body).unwrap_or_default();
         if !status.is_success() {
             return Err(self.refusal(status, &reply));
@@ -208,7 +212,7 @@ mod tests {
 
     fn read(status: u16, body: &'static str) -> Result<BearerToken> {
         let status = StatusCode::from_u16(status).unwrap();
-        endpoint("http://localhost/token")?.read(status, &body.into())
+        endpoint("http://localhost/token")?.read(status, body.as_bytes())
     }
 
     #[test]

@@ -41,6 +41,21 @@ pub(super) fn parse(
     }
 }
 
+type Der = Vec<u8>;
+
+/// The certificates and the key in a file, for fuzzing.
+pub fn read_store(
+    bytes: &[u8],
+    password: Option<&str>,
+    wants_key: bool,
+) -> Result<(Vec<Der>, Option<Der>)> {
+    let Contents { certificates, key } = parse(bytes, password, wants_key, None)?;
+    let completed = |key| super::public_half::completed(key, certificates.first()?);
+    let key = key.as_ref().and_then(completed).or(key);
+    let certificates = certificates.iter().map(|it| it.to_vec()).collect();
+    Ok((certificates, key.map(|key| key.secret_der().to_vec())))
+}
+
 fn conversion(format: &str, path: Option<&Path>) -> String {
     let from = path.unwrap_or(Path::new("store"));
     let mut to = from.with_extension("p12");

@@ -20,6 +20,8 @@ mod public_half;
 #[cfg(feature = "tls-no-provider")]
 mod verifier;
 
+#[cfg(feature = "tls-no-provider")]
+pub use formats::read_store;
 #[cfg(not(feature = "tls-no-provider"))]
 pub(crate) use left_out::{Prepared, TlsConnector, rejection};
 #[cfg(feature = "tls-no-provider")]

@@ -142,10 +142,22 @@ impl Connection {
         let Ok(correlation_id) = (&parcel.bytes[4..]).try_get_i32() else {
             return;
         };
+        self.record(correlation_id, parcel.bytes.slice(4..));
         match self.doomed.lock().unwrap().remove(&correlation_id) {
             Some(Fault::DelayReply(delay)) => parcel.due += delay,
             Some(Fault::LoseReply | Fault::LoseRequest) => parcel.lost = true,
             None => {}
+        }
+    }
+
+    fn record(&self, correlation_id: i32, reply: Bytes) {
+        let state = &mut *self.link.state();
+        let asked =
+            |it: &&Request| (it.connection, it.correlation_id) == (self.number, correlation_id);
+        if let Some(replies) = &mut state.replies
+            && let Some(request) = state.requests.iter().rfind(asked)
+        {
+            replies.push((request.clone(), reply));
         }
     }
 

@@ -10,6 +10,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
@@ -39,6 +40,7 @@ struct State {
     cut_after: Option<usize>,
     rules: Vec<Rule>,
     requests: Vec<Request>,
+    replies: Option<Vec<(Request, Bytes)>>,
     connections: usize,
 }
 
@@ -160,6 +162,16 @@ impl Relay {
     /// Every request that has reached the relay, in order.
     pub fn requests(&self) -> Vec<Request> {
         self.link.state().requests.clone()
+    }
+
+    /// Keeps every reply from now on.
+    pub fn record_replies(&self) {
+        self.link.state().replies.get_or_insert_default();
+    }
+
+    /// The replies that were kept, without their lengths, each with its request.
+    pub fn replies(&self) -> Vec<(Request, Bytes)> {
+        self.link.state().replies.clone().unwrap_or_default()
     }
 
     /// How many requests with this API key have reached the relay.

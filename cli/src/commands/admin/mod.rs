@@ -12,6 +12,7 @@ mod reset;
 mod secret;
 mod topics;
 mod transactions;
+mod undo;
 mod users;
 mod watch;
 

@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
 use steady_kafka::TopicPartition;
 use steady_kafka::admin::{Admin, GroupInfo};
 
 use super::Common;
 use super::listing::{Listing, row};
 use super::partitions::{self, PLACES, Place};
+use super::undo::{self, Offsets};
 use crate::exit::{Failure, Result};
 use crate::stderr;
 
@@ -21,9 +21,6 @@ const EXAMPLES: &str = "\
 Examples:
   steady groups reset billing -t orders --to beginning --execute -b localhost:9092 > saved
   steady groups reset billing --undo saved --execute -b localhost:9092";
-
-/// Each partition's offset, where `None` is to have none.
-type Offsets = Vec<(TopicPartition, Option<i64>)>;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -142,68 +139,8 @@ fn read(path: &Path, group: &str) -> Result<Offsets> {
     offsets.map_err(|why| Failure::usage(format!("cannot undo from {path:?}: {why}")))
 }
 
-/// The old offsets in a plan, printed as a table or as JSON.
 fn parse(text: &str, group: &str) -> Result<Offsets, String> {
-    let mut offsets = Offsets::new();
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        if line.is_empty() || line.split_whitespace().take(2).eq(["TOPIC", "PARTITION"]) {
-            continue;
-        }
-        let row = if line.starts_with('{') {
-            json_row(line, group)
-        } else {
-            table_row(line, group)
-        };
-        match row {
-            Some((at, old, true)) => offsets.push((at, old)),
-            Some(_) => {
-                return Err(format!(
-                    "line {number} is about another group than {group:?}"
-                ));
-            }
-            None => {
-                return Err(format!(
-                    "line {number} is not one that `groups reset` prints"
-                ));
-            }
-        }
-    }
-    match offsets.is_empty() {
-        true => Err("it holds no offsets".into()),
-        false => Ok(offsets),
-    }
-}
-
-/// A partition, its old offset, and whether the row is about `group`.
-type Row = (TopicPartition, Option<i64>, bool);
-
-fn table_row(line: &str, group: &str) -> Option<Row> {
-    let mut words = line.split_whitespace();
-    let at = TopicPartition::new(words.next()?, words.next()?.parse().ok()?);
-    let old = match words.next()? {
-        "-" => None,
-        digits => Some(digits.parse().ok().filter(|offset| *offset >= 0)?),
-    };
-    words.next()?;
-    Some((
-        at,
-        old,
-        words.eq(super::listing::cell(&group.into()).split_whitespace()),
-    ))
-}
-
-fn json_row(line: &str, group: &str) -> Option<Row> {
-    let row: Value = serde_json::from_str(line).ok()?;
-    let partition = row.get("partition")?.as_i64()?.try_into().ok()?;
-    let old = match row.get("old")? {
-        Value::Null => None,
-        old => Some(old.as_i64().filter(|offset| *offset >= 0)?),
-    };
-    Some((
-        TopicPartition::new(row.get("topic")?.as_str()?, partition),
-        old,
-        row.get("group")? == group,
-    ))
+    undo::parse(text, group, &super::listing::cell(&group.into()))
 }
 
 #[cfg(test)]

@@ -1,0 +1,265 @@
+//! What people write: properties, JAAS, addresses, lines, JSON lines, formats, undo files
+//! and escapes.
+//!
+//! An input's first byte chooses a check. Nothing here opens a file or a socket.
+
+use std::io::{self, Cursor, Read};
+
+use futures::FutureExt;
+use steady_kafka_client::internal::{self, Address};
+use steady_kafka_client::{Error, LoginContext, Property};
+
+use crate::format::Format;
+use crate::lines::{Lines, Rules};
+use crate::{json, terminal, undo};
+
+const PROPERTIES: u8 = 0;
+const JAAS: u8 = 1;
+const PASSWORD: u8 = 2;
+const ADDRESSES: u8 = 3;
+const LINES: u8 = 4;
+const JSON: u8 = 5;
+const FORMAT: u8 = 6;
+const UNDO: u8 = 7;
+const ESCAPES: u8 = 8;
+
+const LOGIN: &str = "security.protocol=SASL_SSL\nsasl.jaas.config=";
+
+/// Text means the same however it was saved, what is written is read back, and no message can
+/// steer a terminal.
+pub fn check(data: &[u8]) {
+    let Some((kind, data)) = data.split_first() else {
+        return;
+    };
+    let text = String::from_utf8_lossy(data);
+    match kind % 9 {
+        PROPERTIES => properties(data),
+        JAAS => drop(outcome(format!("{LOGIN}{text}").as_bytes())),
+        PASSWORD => password(&text),
+        ADDRESSES => addresses(&text),
+        LINES => lines(data),
+        JSON => json_line(data),
+        FORMAT => format(&text),
+        UNDO => undo_file(&text),
+        _ => escapes(data),
+    }
+}
+
+/// Every property with its default, and examples of the rest.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let examples = [
+        (
+            PROPERTIES,
+            "# a\r\nbootstrap.servers : a:1,\\\n  b\nclient.id=\\u00e9\\ud83d\\ude00",
+        ),
+        (
+            PROPERTIES,
+            "security.protocol=ssl\nssl.ca.location=ca\nssl.enabled.protocols=TLSv1.3",
+        ),
+        (
+            PROPERTIES,
+            "security.protocol=sasl_ssl\nsasl.mechanism=SCRAM-SHA-512\nsasl.username=u\nsasl.password=p",
+        ),
+        (
+            JAAS,
+            r#"a.PlainLoginModule required /* a */ username='u' password="\\101";"#,
+        ),
+        (
+            JAAS,
+            "OAuthBearerLoginModule required oauth.token.endpoint.uri='https://localhost/' oauth.client.id=a clientSecret=b extension_c=d;\nsasl.oauthbearer.extensions=e=f,g=h",
+        ),
+        (PASSWORD, "a \"b\" \\ é;"),
+        (ADDRESSES, "a:1, SASL_SSL://b.example:9093,[::1%lo]:7 c"),
+        (LINES, "\x01\x04\x00\u{feff}one\r\n\ntoo long\nend"),
+        (
+            JSON,
+            r#"{"topic":"t","timestamp":1,"key":null,"value":"\u009b","headers":[{"key":"h","value":{"base64":"/w=="}}]}"#,
+        ),
+        (FORMAT, r"%t %p %o %T %k %s %K %S %h %%\x1f\n"),
+        (
+            UNDO,
+            "TOPIC PARTITION OLD NEW GROUP\nt 0 - 7 g\r\nt 1 5 7 g",
+        ),
+        (
+            UNDO,
+            r#"{"topic":"t","partition":0,"old":5,"new":7,"group":"g"}"#,
+        ),
+        (ESCAPES, "é\t\x1b[2J\u{202e}"),
+    ];
+    let examples = examples.map(|(kind, text)| [&[kind], text.as_bytes()].concat());
+    let defaults = Property::all().flat_map(|property| {
+        let value = property.default_value().unwrap_or("1".into());
+        let names = property.aliases().chain([property.name()]);
+        names.map(move |name| [&[PROPERTIES], format!("{name}={value}").as_bytes()].concat())
+    });
+    defaults.chain(examples).collect()
+}
+
+fn message(error: Error) -> String {
+    let message = error.to_string();
+    assert!(!message.contains(terminal::steers), "{message:?}");
+    message
+}
+
+fn outcome(file: &[u8]) -> Result<String, String> {
+    let settings = internal::read_properties(file).map_err(message)?;
+    Ok(format!("{settings:?}"))
+}
+
+fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    let marked = format!("\u{feff}{text}");
+    marked.encode_utf16().flat_map(order).collect()
+}
+
+fn properties(file: &[u8]) {
+    let plain = outcome(file);
+    if let Ok(text) = str::from_utf8(file) {
+        let saved = match file.len() % 4 {
+            0 => format!("\u{feff}{text}").into(),
+            1 => utf16(text, u16::to_le_bytes),
+            2 => utf16(text, u16::to_be_bytes),
+            _ => text.replace("\r\n", "\n").replace('\n', "\r\n").into(),
+        };
+        // Doubled line ends may move a line's number, and nothing else.
+        match text.contains("\r\r") {
+            true => assert_eq!(outcome(&saved).ok(), plain.ok()),
+            false => assert_eq!(outcome(&saved), plain),
+        }
+    }
+}
+
+/// Any password, quoted for JAAS and then escaped for the file, reaches the broker as it was.
+fn password(password: &str) {
+    let quoted = password.chars().map(|c| match c {
+        '"' | '\\' => format!("\\{c}"),
+        '\n' | '\r' => format!("\\{:03o}", u32::from(c)),
+        _ => c.into(),
+    });
+    let quoted: String = quoted.collect();
+    let module = format!("PlainLoginModule required username=u password=\"{quoted}\";");
+    let escaped = module.encode_utf16().map(|unit| format!("\\u{unit:04x}"));
+    let file = format!("{LOGIN}{}", escaped.collect::<String>());
+    let sent = internal::read_properties(file.as_bytes()).and_then(|settings| {
+        let mechanism = internal::mechanism(&settings.client.sasl.unwrap())?;
+        let mut exchange = mechanism
+            .start(LoginContext::new("host"))
+            .now_or_never()
+            .unwrap()?;
+        exchange.step(b"")
+    });
+    match sent {
+        Ok(sent) => assert_eq!(sent, Some(format!("\0u\0{password}").into())),
+        Err(error) => assert!(password.is_empty() || password.contains('\0'), "{error}"),
+    }
+}
+
+fn addresses(text: &str) {
+    for address in Address::parse_list(text)
+        .map_err(message)
+        .unwrap_or_default()
+    {
+        assert_eq!(
+            Address::parse_list(&address.to_string()).unwrap(),
+            [address]
+        );
+    }
+}
+
+/// Gives its bytes a few at a time.
+struct Trickle(Cursor<Vec<u8>>, u64);
+
+impl Read for Trickle {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.by_ref().take(self.1).read(buffer)
+    }
+}
+
+/// However the input arrives, it gives the lines that a plain split does.
+fn lines(data: &[u8]) {
+    let &[step, max_bytes, raw, ref input @ ..] = data else {
+        return;
+    };
+    let (max_bytes, raw) = (usize::from(max_bytes), raw % 2 == 1);
+    let decoded = encoding_rs::UTF_8.decode(input).0;
+    let text = match input {
+        [0xef, 0xbb, 0xbf, rest @ ..] if !raw => rest,
+        // The decoder drops a doubled mark too.
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] if !raw => decoded
+            .strip_prefix('\u{feff}')
+            .unwrap_or(&decoded)
+            .as_bytes(),
+        _ => input,
+    };
+    let expected = text.split_inclusive(|&byte| byte == b'\n').map(|line| {
+        let line = (line.strip_suffix(b"\r\n").filter(|_| !raw))
+            .or(line.strip_suffix(b"\n"))
+            .unwrap_or(line);
+        (line.len() <= max_bytes).then_some(line)
+    });
+    let source = Trickle(Cursor::new(input.to_vec()), u64::from(step) + 1);
+    let chunks = Lines::new(source, Rules { max_bytes, raw }).unwrap();
+    let chunks: Vec<_> = chunks.map(Result::unwrap).collect();
+    let found: Vec<_> = chunks.iter().flat_map(|chunk| chunk.lines()).collect();
+    assert_eq!(found, expected.collect::<Vec<_>>());
+}
+
+fn json_line(line: &[u8]) {
+    let record = match json::parse(line) {
+        Ok(parsed) => json::Parsed {
+            unknown: None,
+            ..parsed
+        },
+        Err(why) => {
+            assert!(!why.contains(terminal::steers), "{why:?}");
+            json::Parsed {
+                value: Some(line.into()),
+                ..Default::default()
+            }
+        }
+    };
+    let mut written = Vec::new();
+    let line = json::Line {
+        topic: "t",
+        partition: 0,
+        offset: 0,
+        timestamp: record.timestamp,
+        key: record.key.as_deref(),
+        value: record.value.as_deref(),
+        headers: record.headers.iter().map(|(k, v)| (&k[..], v.as_deref())),
+    };
+    line.write(&mut written);
+    let text = str::from_utf8(&written)
+        .unwrap()
+        .strip_suffix('\n')
+        .unwrap();
+    assert!(!text.contains(terminal::steers));
+    assert_eq!(json::parse(&written), Ok(record));
+}
+
+/// Only a percent sign can be a mistake, and doubling it mends that.
+fn format(text: &str) {
+    assert!(Format::parse(text).is_ok() || text.contains('%'));
+    Format::parse(&text.replace('%', "%%")).unwrap();
+}
+
+/// A plan serves one group alone, and gives an offset for at most every line.
+fn undo_file(text: &str) {
+    if let Ok(offsets) = undo::parse(text, "g", "g") {
+        assert!((1..=text.lines().count()).contains(&offsets.len()));
+        assert!(
+            offsets
+                .iter()
+                .all(|(_, old)| old.is_none_or(|old| old >= 0))
+        );
+        assert!(undo::parse(text, "h", "h").is_err());
+    }
+}
+
+fn escapes(bytes: &[u8]) {
+    let mut shown = Vec::new();
+    terminal::escape(bytes, &mut shown);
+    let shown = String::from_utf8(shown).unwrap();
+    assert!(!shown.contains(terminal::steers));
+    let typed = terminal::unescape(&shown);
+    assert!(bytes.contains(&b'\\') || typed == bytes);
+}
