@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::VersionRange;
 use crate::compression::Codec;
+use crate::field::MAX_LIST_BYTES;
 
 /// A message cannot be put into the version that was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,6 +49,8 @@ pub(crate) enum Problem {
     Trailing(usize),
     #[error("a length of {0} is impossible")]
     Length(i64),
+    #[error("its lists would take more than the limit of {} MiB of memory", MAX_LIST_BYTES >> 20)]
+    Crowded,
     #[error("a null stands where none is allowed")]
     Null,
     #[error("a string is not UTF-8")]

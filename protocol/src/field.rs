@@ -17,11 +17,34 @@ use crate::{
 /// a hundred times larger in memory than on the wire, so the bytes left are too weak a bound.
 const TRUSTED_COUNT: usize = 1024;
 
+/// The most memory that the entries of one message's lists may take: four million partitions' worth
+/// of metadata.
+pub(crate) const MAX_LIST_BYTES: usize = 512 << 20;
+
+/// What is left of [`MAX_LIST_BYTES`] while one message is read.
+pub(crate) struct Room(usize);
+
+impl Room {
+    pub fn new() -> Self {
+        Self(MAX_LIST_BYTES)
+    }
+
+    fn take(&mut self, bytes: usize) -> Result<(), DecodeError> {
+        self.0 = self.0.checked_sub(bytes).ok_or(Problem::Crowded)?;
+        Ok(())
+    }
+}
+
 pub(crate) trait Field: Debug {
     fn put(&self, out: &mut BytesMut, version: Version) -> Result<(), EncodeError>;
 
     /// Reads into a value that holds its default.
-    fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError>;
+    fn get(
+        &mut self,
+        input: &mut Bytes,
+        version: Version,
+        room: &mut Room,
+    ) -> Result<(), DecodeError>;
 
     fn is_null(&self) -> bool {
         false
@@ -45,7 +68,7 @@ macro_rules! numbers {
                 Ok(())
             }
 
-            fn get(&mut self, input: &mut Bytes, _: Version) -> Result<(), DecodeError> {
+            fn get(&mut self, input: &mut Bytes, _: Version, _: &mut Room) -> Result<(), DecodeError> {
                 (*self)$(.$inner)? = input.$get()?;
                 Ok(())
             }
@@ -78,7 +101,7 @@ impl Field for bool {
         Ok(())
     }
 
-    fn get(&mut self, input: &mut Bytes, _: Version) -> Result<(), DecodeError> {
+    fn get(&mut self, input: &mut Bytes, _: Version, _: &mut Room) -> Result<(), DecodeError> {
         *self = input.try_get_u8()? != 0;
         Ok(())
     }
@@ -95,7 +118,7 @@ impl Field for TopicId {
         Ok(())
     }
 
-    fn get(&mut self, input: &mut Bytes, _: Version) -> Result<(), DecodeError> {
+    fn get(&mut self, input: &mut Bytes, _: Version, _: &mut Room) -> Result<(), DecodeError> {
         Ok(input.try_copy_to_slice(&mut self.0)?)
     }
 
@@ -110,7 +133,12 @@ impl Field for String {
         wire::put_str(Some(self), out, version)
     }
 
-    fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError> {
+    fn get(
+        &mut self,
+        input: &mut Bytes,
+        version: Version,
+        _: &mut Room,
+    ) -> Result<(), DecodeError> {
         let mut rest = input.as_ref();
         wire::get_str(&mut rest, version)?.clone_into(self);
         input.advance(input.len() - rest.len());
@@ -134,7 +162,12 @@ impl Field for Bytes {
         Ok(())
     }
 
-    fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError> {
+    fn get(
+        &mut self,
+        input: &mut Bytes,
+        version: Version,
+        _: &mut Room,
+    ) -> Result<(), DecodeError> {
         // Null is against the schema here, but it can only mean that there are no bytes.
         let len = Prefix::Long.get(input, version)?.unwrap_or(0);
         *self = wire::take(input, len)?;
@@ -157,15 +190,21 @@ impl<T: Field + Default> Field for Vec<T> {
         self.iter().try_for_each(|item| item.put(out, version))
     }
 
-    fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError> {
+    fn get(
+        &mut self,
+        input: &mut Bytes,
+        version: Version,
+        room: &mut Room,
+    ) -> Result<(), DecodeError> {
         let count = Prefix::Long.get_present(input, version)?;
         if count > input.len() {
             return Err(Problem::Length(count as i64).into());
         }
+        room.take(count.saturating_mul(size_of::<T>()))?;
         *self = Vec::with_capacity(count.min(TRUSTED_COUNT));
         for _ in 0..count {
             let mut item = T::default();
-            item.get(input, version)?;
+            item.get(input, version, room)?;
             self.push(item);
         }
         Ok(())
@@ -194,7 +233,12 @@ impl<T: Nullable> Field for Option<T> {
         }
     }
 
-    fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError> {
+    fn get(
+        &mut self,
+        input: &mut Bytes,
+        version: Version,
+        room: &mut Room,
+    ) -> Result<(), DecodeError> {
         let present = match T::PREFIX {
             Some(prefix) => {
                 let mut rest = input.as_ref();
@@ -208,7 +252,7 @@ impl<T: Nullable> Field for Option<T> {
         };
         *self = present.then(T::default);
         self.as_mut()
-            .map_or(Ok(()), |value| value.get(input, version))
+            .map_or(Ok(()), |value| value.get(input, version, room))
     }
 
     fn is_null(&self) -> bool {
@@ -218,5 +262,25 @@ impl<T: Nullable> Field for Option<T> {
     #[cfg(any(test, feature = "reflect"))]
     fn slot(&mut self) -> Slot<'_> {
         Slot::Optional(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_inside_lists_share_one_limit() {
+        let (lists, version) = (vec![vec![7_i64; 10]; 10], Version::classic(0));
+        let mut bytes = BytesMut::new();
+        lists.put(&mut bytes, version).unwrap();
+        let read = |room| {
+            let mut read = Vec::<Vec<i64>>::new();
+            read.get(&mut bytes.clone().freeze(), version, &mut Room(room))
+                .map(|()| read)
+        };
+        let size = 10 * size_of::<Vec<i64>>() + 100 * size_of::<i64>();
+        assert_eq!(read(size), Ok(lists));
+        assert_eq!(read(size - 1), Err(Problem::Crowded.into()));
     }
 }

@@ -5,7 +5,7 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use crate::error::Problem;
-use crate::field::Field;
+use crate::field::{Field, Room};
 use crate::wire::{self, Version};
 use crate::{ApiKey, DecodeError, EncodeError, ErrorCode, Message, Request};
 
@@ -34,7 +34,9 @@ impl RequestHeader {
             correlation_id: input.try_get_i32()?,
             client_id: None,
         };
-        header.client_id.get(input, Version::classic(0))?;
+        header
+            .client_id
+            .get(input, Version::classic(0), &mut Room::new())?;
         Ok(header)
     }
 }

@@ -6,7 +6,7 @@
 use bytes::{BufMut, Bytes, BytesMut};
 
 use crate::error::Problem;
-use crate::field::Field;
+use crate::field::{Field, Room};
 use crate::wire::{self, Version};
 use crate::{DecodeError, EncodeError, Request, VersionRange};
 
@@ -81,7 +81,7 @@ macro_rules! schema {
 
         const _: () = {
             use bytes::{Bytes, BytesMut};
-            use $crate::field::{Field, Nullable};
+            use $crate::field::{Field, Nullable, Room};
             use $crate::schema::{self, Spec};
             use $crate::wire::{Prefix, Version};
             use $crate::{DecodeError, EncodeError};
@@ -102,8 +102,13 @@ macro_rules! schema {
                     schema::put(SPECS, values, out, version)
                 }
 
-                fn get(&mut self, input: &mut Bytes, version: Version) -> Result<(), DecodeError> {
-                    schema::get(SPECS, &mut [$(&mut self.$field),*], input, version)
+                fn get(
+                    &mut self,
+                    input: &mut Bytes,
+                    version: Version,
+                    room: &mut Room,
+                ) -> Result<(), DecodeError> {
+                    schema::get(SPECS, &mut [$(&mut self.$field),*], input, version, room)
                 }
 
                 #[cfg(any(test, feature = "reflect"))]
@@ -192,9 +197,10 @@ impl Spec {
         value: &mut dyn Field,
         input: &mut Bytes,
         version: Version,
+        room: &mut Room,
     ) -> Result<(), DecodeError> {
         value
-            .get(input, version)
+            .get(input, version, room)
             .map_err(|error| error.within(self.name))?;
         if version.number < self.nullable_from && value.is_null() {
             return Err(DecodeError::from(Problem::Null).within(self.name));
@@ -220,7 +226,7 @@ pub(crate) fn decode<R: Request, M: Field + Default>(
         return Err(Problem::Version(version).into());
     }
     let mut message = M::default();
-    message.get(input, Version::of::<R>(version))?;
+    message.get(input, Version::of::<R>(version), &mut Room::new())?;
     Ok(message)
 }
 
@@ -274,13 +280,14 @@ pub(crate) fn get(
     values: &mut [&mut dyn Field],
     input: &mut Bytes,
     version: Version,
+    room: &mut Room,
 ) -> Result<(), DecodeError> {
     let mut get_tagged = |tag: Option<u32>, input: &mut Bytes| {
         specs
             .iter()
             .zip(values.iter_mut())
             .filter(|(spec, _)| spec.tag == tag && spec.versions.contains(version.number))
-            .try_for_each(|(spec, value)| spec.get(*value, input, version))
+            .try_for_each(|(spec, value)| spec.get(*value, input, version, room))
     };
     get_tagged(None, input)?;
     wire::get_tags(input, version, |tag, mut data| {

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use crate::error::Problem;
-use crate::field::Field;
+use crate::field::{Field, Room};
 use crate::schema::schema;
 use crate::wire::Version;
 use crate::{DecodeError, EncodeError, VersionRange};
@@ -93,6 +93,7 @@ fn from_bytes<M: Field + Default>(mut bytes: &[u8]) -> Result<M, DecodeError> {
     message.get(
         &mut Bytes::copy_from_slice(bytes),
         Version::classic(version.min(VERSIONS.max)),
+        &mut Room::new(),
     )?;
     Ok(message)
 }

@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 
 use super::consumer_protocol::TopicPartitions;
-use crate::field::Field;
+use crate::field::{Field, Room};
 use crate::schema::schema;
 use crate::wire::Version;
 use crate::{DecodeError, EncodeError};
@@ -34,7 +34,11 @@ impl StickyUserData {
     pub fn from_bytes(bytes: &Bytes) -> Result<Self, DecodeError> {
         let read = |version| {
             let mut data = Self::default();
-            data.get(&mut bytes.clone(), Version::classic(version))?;
+            data.get(
+                &mut bytes.clone(),
+                Version::classic(version),
+                &mut Room::new(),
+            )?;
             Ok(data)
         };
         read(1).or_else(|_: DecodeError| read(0))

@@ -144,6 +144,17 @@ fn a_count_is_checked_against_the_bytes_left() {
 }
 
 #[test]
+fn a_list_that_would_fill_memory_is_refused_by_its_count() {
+    let count = 20_000_000_u32;
+    let mut bytes = vec![0; 4 + count as usize];
+    bytes[..4].copy_from_slice(&count.to_be_bytes());
+    assert_eq!(
+        decode::<MetadataResponse>(&bytes, 0).unwrap_err(),
+        "its lists would take more than the limit of 512 MiB of memory in MetadataResponse.brokers"
+    );
+}
+
+#[test]
 fn unknown_tags_are_skipped() {
     let bytes = [0, 0, 0, 5, 0, 27, 2, 7, 3, 1, 2, 3, 0x81, 1, 0];
     let expected = HeartbeatResponse {

@@ -84,6 +84,20 @@ fn nothing_is_written_and_nothing_expires_while_the_broker_throttles() {
 }
 
 #[test]
+fn a_reply_over_256_mib_is_refused_by_its_length() {
+    let announce = |size: usize| {
+        let (mut pipeline, now) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+        let _reply = ask(&mut pipeline, 1, 0, now);
+        pipeline.handle_written(20, now);
+        let prefix = [size as u32 + 4, 1].map(u32::to_be_bytes);
+        feed(&mut pipeline, prefix.as_flattened().into(), now)
+    };
+    announce(MAX_FRAME).unwrap();
+    let error = announce(MAX_FRAME + 1).unwrap_err();
+    assert!(error.to_string().contains("over 256 MiB"), "{error}");
+}
+
+#[test]
 fn other_protocols_are_named() {
     let greetings: [(&[u8], _); 4] = [
         (b"\x15\x03\x03\x00\x02\x02\x50", "TLS"),
