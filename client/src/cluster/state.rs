@@ -3,7 +3,7 @@
 //! A view never goes back to an older leader epoch, and demands for a refresh never make more
 //! than a few requests a second, however many callers make them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +28,8 @@ pub(super) struct Query {
     began: Instant,
     pub(super) topics: Vec<Arc<str>>,
     pub(super) all_topics: bool,
+    /// Whether it names only the topics that are new, and leaves the rest of the view as it is.
+    is_partial: bool,
     pub(super) try_another_broker: bool,
 }
 
@@ -37,10 +39,13 @@ pub(super) struct State {
     /// How many users each topic has. `None` stands for every topic.
     interest: BTreeMap<Option<Arc<str>>, usize>,
     demanded: bool,
-    has_new_topic: bool,
+    /// The interests that no query has covered yet.
+    new: BTreeSet<Option<Arc<str>>>,
     saw_stale_answer: bool,
     started: u64,
     finished_at: Instant,
+    /// When the last query that was not partial finished.
+    renewed_at: Instant,
     not_before: Instant,
     gaps: Backoff,
 }
@@ -51,19 +56,22 @@ impl State {
             max_age,
             interest: BTreeMap::new(),
             demanded: true,
-            has_new_topic: false,
+            new: BTreeSet::new(),
             saw_stale_answer: false,
             started: 0,
             finished_at: now,
+            renewed_at: now,
             not_before: now,
             gaps: Backoff::new(GAP_MIN, GAP_MAX, seed),
         }
     }
 
     pub(super) fn add_interest(&mut self, topic: Option<Arc<str>>) {
-        let users = self.interest.entry(topic).or_default();
+        let users = self.interest.entry(topic.clone()).or_default();
         *users += 1;
-        self.has_new_topic |= *users == 1;
+        if *users == 1 {
+            self.new.insert(topic);
+        }
     }
 
     pub(super) fn drop_interest(&mut self, topic: &Option<Arc<str>>) {
@@ -80,10 +88,10 @@ impl State {
     }
 
     pub(super) fn due(&self) -> Instant {
-        match (self.has_new_topic, self.demanded) {
+        match (!self.new.is_empty(), self.demanded) {
             (true, _) => self.finished_at,
             (_, true) => self.not_before,
-            _ => self.not_before.max(self.finished_at + self.max_age),
+            _ => self.not_before.max(self.renewed_at + self.max_age),
         }
     }
 
@@ -94,13 +102,22 @@ impl State {
         if now >= self.finished_at + CALM {
             self.gaps.reset();
         }
-        (self.demanded, self.has_new_topic) = (false, false);
+        // Otherwise a producer that meets its topics one by one would ask about all at each.
+        let all_topics = self.interest.contains_key(&None);
+        let is_partial = !self.demanded && !all_topics && now < self.renewed_at + self.max_age;
+        let new = std::mem::take(&mut self.new);
+        let topics = match is_partial {
+            true => new.into_iter().flatten().collect(),
+            false => self.interest.keys().flatten().cloned().collect(),
+        };
+        self.demanded = false;
         self.started += 1;
         Some(Query {
             number: self.started,
             began: now,
-            topics: self.interest.keys().flatten().cloned().collect(),
-            all_topics: self.interest.contains_key(&None),
+            topics,
+            all_topics,
+            is_partial,
             try_another_broker: std::mem::take(&mut self.saw_stale_answer)
                 || self.gaps.failures() % STREAK == STREAK - 1,
         })
@@ -140,6 +157,12 @@ impl State {
             if let Some(known) = old.topics.get(name) {
                 self.saw_stale_answer |= keep_newer_leaders(topic, known);
             }
+        }
+        if query.is_partial {
+            let new = std::mem::replace(&mut view.topics, old.topics.clone());
+            view.topics.extend(new);
+        } else {
+            self.renewed_at = now;
         }
         view
     }
@@ -211,6 +234,25 @@ mod tests {
     #[test]
     fn a_topic_made_anew_starts_its_epochs_again() {
         assert_eq!(believed([answer(1, 7), answer(2, 0)]), [7, 0]);
+    }
+
+    #[test]
+    fn a_new_topic_is_asked_about_alone_and_the_others_still_age() {
+        let (start, mut view) = (Instant::now(), View::default());
+        let mut state = State::new(MAX_AGE, 1, start);
+        let mut ask = |name: &str, answer, now| {
+            state.add_interest(Some(name.into()));
+            let query = state.poll_query(now).unwrap();
+            view = state.handle_answer(&query, Ok(answer), &view, now);
+            (query.topics.join(" "), view.topics.len(), state.due())
+        };
+        let due = start + MAX_AGE;
+        assert_eq!(ask("t", answer(1, 0), start), ("t".into(), 1, due));
+        assert_eq!(
+            ask("u", View::default(), start + MAX_AGE / 2),
+            ("u".into(), 1, due)
+        );
+        assert_eq!(ask("v", answer(1, 0), due).0, "t u v");
     }
 
     #[test]

@@ -311,6 +311,10 @@ impl Accumulator {
             .interest
             .get_or_insert_with(|| shared.cluster.track(topic.name.clone()));
         if !self.lookups.contains(key) {
+            // The first interest in a topic brings a query of its own.
+            if shared.cluster.view().topics.contains_key(&topic.name) {
+                shared.cluster.refresh();
+            }
             self.news.lookup_began = true;
             shared.wake.notify_one();
         }

@@ -154,7 +154,6 @@ impl Sender {
                 .for_each(|line| line.due = Some(now));
         }
         if news.lookup_began {
-            self.shared.cluster.refresh();
             self.handle_view(self.view.clone(), now);
         }
         self.follow_transaction(now);
