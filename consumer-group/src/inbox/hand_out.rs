@@ -49,6 +49,7 @@ impl Inbox {
         {
             return news;
         }
+        self.has_evicted = false;
         while let Some(&id) = self.line.front() {
             if let Some(take) = self.take_from(id, amount) {
                 return take;
@@ -105,7 +106,7 @@ impl Inbox {
     }
 
     fn take_sealed(&mut self, id: SlotId) -> Option<Take> {
-        if !self.budget.may_inflate() {
+        if !self.budget.may_inflate() && !std::mem::replace(&mut self.has_evicted, true) {
             self.evict_held_up();
         }
         let slot = self.slots.get(id)?;
@@ -118,7 +119,7 @@ impl Inbox {
         // A runner asks for more while a key is stuck, whose partition must not take all the memory.
         let is_greedy = self.is_scheduled && slot.is_charged() && self.budget.is_half_open();
         if is_greedy || (first.raw.is_compressed() && !self.budget.may_inflate()) {
-            if !self.starved.contains(&id) {
+            if !std::mem::replace(&mut slot.is_starved, true) {
                 self.starved.push(id);
             }
             return None;
@@ -255,6 +256,9 @@ impl Inbox {
     pub(super) fn memory_freed(&mut self) {
         self.signals.driver |= self.hungry_below.take().is_some();
         for id in std::mem::take(&mut self.starved) {
+            if let Some(slot) = self.slots.get(id) {
+                slot.is_starved = false;
+            }
             self.offer(id);
         }
     }

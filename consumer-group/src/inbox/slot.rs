@@ -64,6 +64,8 @@ pub(crate) struct Slot {
     pub(super) charges: Charges,
     /// Whether it stands in the inbox's line of slots that may have something to deliver.
     pub(super) in_line: bool,
+    /// Whether it is listed in `Inbox::starved`.
+    pub(super) is_starved: bool,
 }
 
 impl Slot {
@@ -88,6 +90,7 @@ impl Slot {
             retry_at: None,
             charges: Charges::default(),
             in_line: false,
+            is_starved: false,
         }
     }
 

@@ -78,6 +78,8 @@ pub(crate) struct Inbox {
     pub(super) has_streak: bool,
     /// Slots that left the line because there was no room to inflate their next batch.
     pub(super) starved: Vec<SlotId>,
+    /// Whether this pass along the line has tried to make room, which looks at every slot.
+    pub(super) has_evicted: bool,
     /// Set while fetching waits for memory: a queue shorter than this is worth a new look.
     pub(crate) hungry_below: Option<usize>,
     pub(super) notices: VecDeque<Notice>,
@@ -116,6 +118,7 @@ impl Inbox {
             line: VecDeque::new(),
             has_streak: false,
             starved: Vec::new(),
+            has_evicted: false,
             hungry_below: None,
             notices: VecDeque::new(),
             announcement: None,
