@@ -167,3 +167,16 @@ async fn a_watch_shows_the_lag_as_it_changes_until_a_signal() {
     watch.signal(Signal::INT);
     watch.end().await.quiet();
 }
+
+#[tokio::test]
+async fn an_outsized_undo_file_or_secret_is_refused() {
+    let (cluster, file) = (cluster(1), tempfile::NamedTempFile::new().unwrap());
+    file.as_file().set_len((64 << 20) + 1).unwrap();
+    let (bootstrap, path) = (cluster.bootstrap(), file.path().display());
+    let undo = Run::start(&format!("groups reset g --undo {path} -b {bootstrap}"));
+    undo.end().await.expect(2, "over 64 MiB");
+
+    let mut set = crate::run::command(&format!("users set me -b {bootstrap}"));
+    let set = Run::of(set.stdin(file.reopen().unwrap()));
+    set.end().await.expect(2, "over 1 MiB");
+}

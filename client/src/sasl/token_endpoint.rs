@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::{Request, StatusCode, Uri, header};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
@@ -99,7 +99,11 @@ impl Endpoint {
                 .map_err(passing)?
                 .into_parts();
             let body = Limited::new(body, MAX_REPLY).collect().await;
-            Ok::<_, Error>((head.status, body.map_err(passing)?.to_bytes()))
+            let body = body.map_err(|why| match why.is::<LengthLimitError>() {
+                true => failure("its reply is over 1 MiB. Check the URL"),
+                false => passing(why),
+            });
+            Ok::<_, Error>((head.status, body?.to_bytes()))
         };
         // The connection ends once the sender is dropped, and reports its errors through it.
         let (status, body) = tokio::join!(biased; exchange, connection).0?;

@@ -3,6 +3,7 @@ mod acknowledgement;
 mod admin;
 mod classic;
 mod hazards;
+mod limits;
 mod outages;
 mod pipe;
 mod producer;
