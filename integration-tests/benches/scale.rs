@@ -1,0 +1,164 @@
+//! What the client costs as partitions and topics multiply. It reads `/proc`, so it needs Linux.
+//!
+//! Each shape gets a process of its own with one thread, so neither the cluster nor an earlier
+//! shape counts toward its CPU time and memory. With the argument `real`, a real broker serves.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+use std::time::Duration;
+
+use steady_kafka::{Client, Consumer, Event, Producer, Record, Result, Start};
+use steady_kafka_client::internal;
+use steady_kafka_integration_tests::{Cluster, PATIENCE, V4_4};
+use steady_kafka_testkit::TestCluster;
+
+/// How many topics, and how many partitions each has.
+const SHAPES: [(usize, usize); 4] = [(1, 1000), (1, 10_000), (100, 1), (1000, 1)];
+const RECORDS_A_PARTITION: usize = 100;
+const REFRESHES: u32 = 5;
+const IDLE_SECONDS: u32 = 10;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let args: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|arg| arg != "--bench")
+        .collect();
+    if let [bootstrap, topics, partitions] = &args[..] {
+        return measure(
+            bootstrap,
+            topics.parse().unwrap(),
+            partitions.parse().unwrap(),
+        )
+        .await;
+    }
+    println!("Milliseconds of CPU, and the peak of resident memory\n");
+    println!(
+        "| Topics | Partitions | First records | Produce | Join and consume | Rebalance | Refresh | Idle second | MiB |"
+    );
+    println!("|{}", "--:|".repeat(9));
+    if args == ["real"] {
+        let kafka = Cluster::builder(V4_4).start().await;
+        kafka.topic(&name(0)).partitions(1000).create().await;
+        run_client(&kafka.bootstrap(), SHAPES[0]).await;
+        return Ok(());
+    }
+    for (topics, partitions) in SHAPES {
+        let plan = TestCluster::builder().brokers(3).listen(0);
+        let plan = (0..topics).fold(plan, |plan, at| plan.topic(name(at), partitions as i32));
+        let cluster = plan.build();
+        run_client(&cluster.bootstrap(), (topics, partitions)).await;
+    }
+    Ok(())
+}
+
+fn name(topic: usize) -> String {
+    format!("topic-{topic}")
+}
+
+async fn run_client(bootstrap: &str, (topics, partitions): (usize, usize)) {
+    let mut client = tokio::process::Command::new(std::env::current_exe().unwrap());
+    client.args([bootstrap, &topics.to_string(), &partitions.to_string()]);
+    assert!(client.status().await.unwrap().success());
+}
+
+async fn measure(bootstrap: &str, topics: usize, partitions: usize) -> Result<()> {
+    let client = Client::builder().bootstrap(bootstrap).connect().await?;
+    let (names, total): (Vec<_>, _) = ((0..topics).map(name).collect(), topics * partitions);
+    let producer = Producer::builder(&client).build()?;
+    let produce = async |rounds| {
+        for _ in 0..rounds {
+            for (name, at) in names
+                .iter()
+                .flat_map(|it| (0..partitions).map(move |at| (it, at)))
+            {
+                let record = Record::to(name).partition(at as i32).value(&[b'v'; 100]);
+                drop(producer.enqueue(record).await?);
+            }
+        }
+        producer.flush().await
+    };
+    let join = || {
+        let member = Consumer::builder(&client, "group", Start::Earliest);
+        names
+            .iter()
+            .fold(member, |member, name| member.topic(name))
+            .join()
+    };
+    print!("| {topics} | {total} |");
+    let mut meter = Meter(cpu_time());
+
+    produce(1).await?;
+    meter.lap(1);
+    produce(RECORDS_A_PARTITION - 1).await?;
+    meter.lap(1);
+
+    let mut first = join().await?;
+    let mut left = total * RECORDS_A_PARTITION;
+    while left > 0 {
+        first.recv().await?.unwrap().ack();
+        left -= 1;
+    }
+    first.control().commit().await?;
+    meter.lap(1);
+
+    let mut second = join().await?;
+    tokio::select! {
+        biased;
+        result = gain(&mut second, total / 2) => result?,
+        result = first.recv() => panic!("a record came twice: {:?}", result.err()),
+    }
+    meter.lap(1);
+
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    meter = Meter(cpu_time());
+    for _ in 0..REFRESHES {
+        internal::cluster(&client).refreshed().await;
+    }
+    // The others take the last view in when they are next run.
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    meter.lap(REFRESHES);
+
+    tokio::time::sleep(Duration::from_secs(IDLE_SECONDS.into())).await;
+    meter.lap(IDLE_SECONDS);
+    println!(" {} |", peak_kibibytes() >> 10);
+    tokio::try_join!(first.close(PATIENCE), second.close(PATIENCE)).map(drop)
+}
+
+/// Waits until a member has been given that many partitions.
+async fn gain(member: &mut Consumer, mut partitions: usize) -> Result<()> {
+    while partitions > 0 {
+        if let Some(Event::Assigned(assigned)) = member.next_event().await? {
+            partitions = partitions.saturating_sub(assigned.partitions().len());
+        }
+    }
+    Ok(())
+}
+
+struct Meter(Duration);
+
+impl Meter {
+    /// Prints the CPU time since the last lap, shared among `count`.
+    fn lap(&mut self, count: u32) {
+        let began = std::mem::replace(&mut self.0, cpu_time());
+        print!(" {:.1} |", ((self.0 - began) / count).as_secs_f64() * 1e3);
+    }
+}
+
+fn cpu_time() -> Duration {
+    // The scheduler brings its count up to date when it is called.
+    std::thread::yield_now();
+    first_number(
+        &std::fs::read_to_string("/proc/thread-self/schedstat").unwrap(),
+        Duration::from_nanos,
+    )
+}
+
+fn peak_kibibytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    first_number(status.split_once("VmHWM:").unwrap().1, u64::from)
+}
+
+fn first_number<T>(text: &str, unit: fn(u64) -> T) -> T {
+    unit(text.split_whitespace().next().unwrap().parse().unwrap())
+}
