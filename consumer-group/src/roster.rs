@@ -13,8 +13,8 @@ use crate::{Position, TopicPartition};
 pub(crate) struct Roster {
     /// The partitions to begin with, until the driver takes them.
     initial: BTreeMap<TopicPartition, Position>,
-    /// The topics that are read whole, and so may gain partitions.
-    topics: BTreeSet<Arc<str>>,
+    /// The topics that are read whole, and so may gain partitions, and how many each has had.
+    growing: BTreeMap<Arc<str>, i32>,
     stop_at_end: bool,
     environment: Environment,
     _interests: Vec<Interest>,
@@ -35,29 +35,26 @@ impl Roster {
             .chain(&topics)
             .cloned()
             .collect();
-        let interests = named
-            .iter()
-            .map(|name| cluster.track(name.clone()))
-            .collect();
-        // Another user of the client may have left an older count of partitions in the view.
-        cluster.refreshed().await;
-        for name in &named {
-            let topic = cluster.wait_for_topic(name).await?;
-            for partition in initial.keys().filter(|partition| partition.name() == name) {
-                topic.require(partition.partition())?;
+        let interests = cluster.follow(&named).await?;
+        let view = cluster.view();
+        for partition in initial.keys() {
+            view.topic(partition.topic())?
+                .require(partition.partition())?;
+        }
+        let mut growing = BTreeMap::new();
+        for name in topics {
+            let count = view.topic(&name)?.partitions.len() as i32;
+            for index in 0..count {
+                initial
+                    .entry(TopicPartition::shared(name.clone(), index))
+                    .or_insert(from);
             }
-            if topics.contains(name) {
-                for index in 0..topic.partitions.len() as i32 {
-                    initial
-                        .entry(TopicPartition::shared(name.clone(), index))
-                        .or_insert(from);
-                }
-            }
+            growing.extend((!stop_at_end).then_some((name, count)));
         }
         let environment = cluster.environment().clone();
         Ok(Self {
             initial,
-            topics,
+            growing,
             stop_at_end,
             environment,
             _interests: interests,
@@ -66,10 +63,19 @@ impl Roster {
 
     /// Takes up the first partitions, and from their beginning those that are added later.
     pub(crate) fn handle_view(&mut self, view: &View, inbox: &mut Inbox) {
-        let growing = self.topics.iter().filter(|_| !self.stop_at_end);
-        let added = TopicPartition::all_of(growing, view)
-            .into_iter()
-            .map(|p| (p, Position::Beginning));
+        let added = self.growing.iter_mut().flat_map(|(name, known)| {
+            let count = view
+                .topics
+                .get(name)
+                .map_or(0, |t| t.partitions.len() as i32);
+            let added = std::mem::replace(known, count.max(*known))..count;
+            added.map(|index| {
+                (
+                    TopicPartition::shared(name.clone(), index),
+                    Position::Beginning,
+                )
+            })
+        });
         for (partition, position) in std::mem::take(&mut self.initial).into_iter().chain(added) {
             if inbox.slots.named(&partition).is_none() {
                 inbox

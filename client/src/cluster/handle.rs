@@ -1,5 +1,6 @@
 //! How producers and consumers use the cluster.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -151,6 +152,17 @@ impl Cluster {
     /// Keeps `topic` in the view, from a refresh that begins at once.
     pub fn track(&self, topic: Arc<str>) -> Interest {
         self.interest(Some(topic))
+    }
+
+    /// Keeps `topics` in the view, and waits until it has the present partitions of each.
+    pub async fn follow(&self, topics: &BTreeSet<Arc<str>>) -> Result<Vec<Interest>> {
+        let interests = topics.iter().map(|name| self.track(name.clone())).collect();
+        // Another user of the client may have left an older count of partitions in the view.
+        self.refreshed().await;
+        for name in topics {
+            self.wait_for_topic(name).await?;
+        }
+        Ok(interests)
     }
 
     /// Keeps every topic in the view.

@@ -45,22 +45,13 @@ impl Subscription {
                 })
         };
         let patterns = patterns.iter().map(compile).collect::<Result<Vec<_>>>()?;
-        let mut interests: Vec<_> = named
-            .iter()
-            .map(|name| cluster.track(name.clone()))
-            .collect();
-        if !patterns.is_empty() {
-            interests.push(cluster.track_all());
-        }
-        // Another user of the client may have left an older count of partitions in the view.
-        if let Some(failure) = &cluster.refreshed().await.failure
-            && !patterns.is_empty()
-        {
+        let all = (!patterns.is_empty()).then(|| cluster.track_all());
+        let mut interests = cluster.follow(&named).await?;
+        let view = cluster.view();
+        if let Some(failure) = view.failure.as_ref().filter(|_| all.is_some()) {
             return Err(failure.clone().context("cannot list the topics to match"));
         }
-        for name in &named {
-            cluster.wait_for_topic(name).await?;
-        }
+        interests.extend(all);
         let mut subscription = Self {
             topics: named.clone(),
             named,
@@ -71,7 +62,6 @@ impl Subscription {
             ids: BTreeMap::new(),
             _interests: interests,
         };
-        let view = cluster.view();
         subscription.handle_view(&view, Instant::now());
         for (name, count) in &mut subscription.began_with {
             *count = view

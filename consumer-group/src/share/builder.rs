@@ -102,15 +102,7 @@ impl ShareConsumerBuilder {
             .await?
             .map_err(|error| self.refused(error.advice(NEEDS)))?;
 
-        let interests: Vec<_> = self
-            .topics
-            .iter()
-            .map(|t| cluster.track(t.clone()))
-            .collect();
-        for topic in &self.topics {
-            cluster.wait_for_topic(topic).await?;
-        }
-
+        let interests = cluster.follow(&self.topics).await?;
         let consumer = self.start(interests);
         let joined = consumer.shared.until(|state| {
             let failure = state
