@@ -42,10 +42,14 @@ impl Address {
     /// Like other clients, ignores a listener name such as `PLAINTEXT://` and assumes port 9092.
     fn parse(text: &str) -> Result<Self, &'static str> {
         let text = text.split_once("://").map_or(text, |(_, rest)| rest);
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
         let (host, port) = match text.strip_prefix('[') {
             Some(rest) => {
                 let (host, port) = rest.split_once(']').ok_or("a bracket is not closed")?;
-                let ip = host.split_once('%').map_or(host, |(ip, _zone)| ip);
+                let (ip, zone) = host.split_once('%').unwrap_or((host, ""));
+                if !zone.chars().all(allowed) {
+                    return Err("the zone is not valid");
+                }
                 ip.parse::<Ipv6Addr>()
                     .map_err(|_| "the brackets hold no IPv6 address")?;
                 (host, port)
@@ -53,7 +57,6 @@ impl Address {
             None if text.matches(':').count() > 1 => return Err("IPv6 needs brackets"),
             None => {
                 let (host, port) = text.split_at(text.find(':').unwrap_or(text.len()));
-                let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
                 if host.is_empty() || !host.chars().all(allowed) {
                     return Err("the host name is not valid");
                 }
@@ -148,6 +151,13 @@ mod tests {
             let error = Address::parse_list(bad).unwrap_err();
             assert!(error.to_string().contains(bad), "{error}");
         }
+    }
+
+    #[test]
+    fn a_zone_is_held_to_the_letters_of_a_host_name() {
+        assert!(Address::parse_list("[fe80::1%eth0.7]:7").is_ok());
+        let error = Address::parse_list("[::1%\0o]:7").unwrap_err();
+        assert!(error.to_string().contains("zone"), "{error}");
     }
 
     #[test]
