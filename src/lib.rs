@@ -72,6 +72,8 @@ mod manual {
     struct FromSarama;
     #[doc = include_str!("../docs/guarantees.md")]
     struct Guarantees;
+    #[doc = include_str!("../docs/limits.md")]
+    struct Limits;
     #[doc = include_str!("../docs/operating.md")]
     struct Operating;
     #[doc = include_str!("../docs/performance.md")]

@@ -190,6 +190,15 @@ fn lines(data: &[u8]) {
             .as_bytes(),
         _ => input,
     };
+    let cr_ends_lines = !raw && !text.contains(&b'\n');
+    let as_lf = |&byte: &u8| {
+        if cr_ends_lines && byte == b'\r' {
+            b'\n'
+        } else {
+            byte
+        }
+    };
+    let text: Vec<_> = text.iter().map(as_lf).collect();
     let expected = text.split_inclusive(|&byte| byte == b'\n').map(|line| {
         let line = (line.strip_suffix(b"\r\n").filter(|_| !raw))
             .or(line.strip_suffix(b"\n"))
