@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use steady_kafka::TopicPartition;
 use steady_kafka::admin::{Admin, GroupInfo};
 
 use super::Common;
@@ -146,6 +145,7 @@ fn parse(text: &str, group: &str) -> Result<Offsets, String> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use steady_kafka::TopicPartition;
 
     use super::*;
 
