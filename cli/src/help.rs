@@ -42,8 +42,6 @@ steady transactions abort -b localhost:9092 enrich-1
 steady producers -b localhost:9092 -t orders
 steady bench produce -b localhost:9092 -t bench --records 1000000 --payload lines.txt
 steady bench consume -b localhost:9092 -t bench --records 1000000
-steady demo
-steady demo -b localhost:9092 -t scratch
 steady completions bash > ~/.local/share/bash-completion/completions/steady
 steady completions fish > ~/.config/fish/completions/steady.fish";
 

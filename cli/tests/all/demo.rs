@@ -25,8 +25,8 @@ async fn it_deletes_what_it_made_on_any_cluster() {
             ended.code == 0 && ended.stdout.contains("0 lost"),
             "{ended:?}"
         );
-        let (_, rest) = ended.stdout.split_once("for group ").unwrap();
-        let name = rest.lines().next().unwrap();
+        let mut words = ended.stdout.split([' ', ',', '\n']);
+        let name = words.find(|word| word.starts_with("steady-demo-")).unwrap();
         soon("its topic and its group to go", async || {
             kafka.admin().describe_topics([name]).await.all().is_err()
                 && kafka.admin().describe_groups([name]).await.all().is_err()

@@ -23,7 +23,11 @@ simulated clock, so minutes of trouble take a moment.
 
 With -b or -F it sends records through a new group on real brokers. It creates a topic for
 that, unless -t names one, and deletes what it has made. STEADY_KAFKA_CLUSTER can stand in for
-either flag: set it to HOST:PORT[,...] or to a file whose name ends in .properties.";
+either flag: set it to HOST:PORT[,...] or to a file whose name ends in .properties.
+
+Examples:
+  steady demo
+  steady demo -b localhost:9092 -t scratch";
 
 const CLUSTER_VARIABLE: &str = "STEADY_KAFKA_CLUSTER";
 
