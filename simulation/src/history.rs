@@ -255,6 +255,12 @@ impl History {
         let mut written = lock(&self.0);
         let at = written.started.elapsed();
         written.entries.push(Entry { at, actor, event });
+        // A paused clock never moves while a task spins, so no deadline would end the run.
+        let long_ago = written.entries.iter().rev().nth(100_000);
+        assert!(
+            long_ago.is_none_or(|entry| entry.at < at),
+            "{actor:?} spins while no time passes"
+        );
     }
 
     /// Looks at the entries so far. Nobody can add one meanwhile.

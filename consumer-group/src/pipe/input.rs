@@ -11,6 +11,11 @@ use crate::inbox::{Claim, Inbox, Marks, Shared, Taken};
 use crate::trouble::Trouble;
 use crate::{Consumer, Control, Delivery, Message, TopicPartition};
 
+/// After a commit fails, the next transaction waits. A member that the group has dropped would
+/// otherwise write and abort as fast as it can, until a heartbeat tells it.
+const REST_MIN: Duration = Duration::from_millis(20);
+const REST_MAX: Duration = Duration::from_secs(1);
+
 /// What a pipe between transactions has to do next.
 pub(super) enum Work {
     Record(Delivery),
@@ -37,6 +42,8 @@ pub(super) struct Input {
     /// An error of the consumer's, which waits until the records before it are committed.
     deferred: Option<Error>,
     positions_due: Instant,
+    /// How long and until when it rests, if the last commit failed.
+    rest: Option<(Duration, Instant)>,
     transaction_timeout: Duration,
 }
 
@@ -53,6 +60,7 @@ impl Input {
             suspect: None,
             deferred: None,
             positions_due: Instant::now(),
+            rest: None,
             transaction_timeout,
         }
     }
@@ -77,6 +85,9 @@ impl Input {
     pub(super) async fn wait(&mut self, interval: Duration) -> Result<Work> {
         if let Some(error) = self.deferred.take() {
             return Err(error);
+        }
+        if let Some((_, until)) = self.rest.filter(|(_, until)| Instant::now() < *until) {
+            sleep_until(until).await;
         }
         let (shared, due) = (self.consumer.control.shared.clone(), self.positions_due);
         let when = |check: fn(&Inbox) -> bool| {
@@ -200,6 +211,7 @@ impl Input {
             let marks = self.committing.take().unwrap_or_default();
             self.shared().with(|inbox| inbox.note_committed(marks));
             self.taken.clear();
+            self.rest = None;
             return Ok(Ended::Committed);
         };
         self.shared().with(|inbox| {
@@ -209,7 +221,10 @@ impl Input {
         if error.outcome() == Outcome::Unknown {
             return Err(error);
         }
-        self.committing = None;
+        let rest = self
+            .rest
+            .map_or(REST_MIN, |(last, _)| REST_MAX.min(last * 2));
+        (self.committing, self.rest) = (None, Some((rest, Instant::now() + rest)));
         self.rewind();
         if !heals(&error) {
             return Err(error);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use steady_kafka::*;
 use steady_kafka_integration_tests::within;
-use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
+use steady_kafka_testkit::{Api, Fault, Release, TestCluster, code};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -342,4 +342,21 @@ async fn an_idle_pipe_renews_its_offsets_where_they_would_expire() {
     let renewals = count(&cluster, Api::TXN_OFFSET_COMMIT) - before;
     assert!((4..=6).contains(&renewals), "{renewals}");
     assert_exact(&cluster, 0..10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn commits_that_keep_being_refused_are_tried_at_growing_intervals() {
+    let cluster = cluster(Release::V4_4, 1, 3);
+    let mut pipe = Pipe::new(input(&cluster).await, "x").await.unwrap();
+    drop(pipe.begin().await.unwrap());
+    let refusal = Fault::error(Api::TXN_OFFSET_COMMIT, code::UNKNOWN_MEMBER_ID);
+    cluster.inject(refusal.times(10));
+    let began = Instant::now();
+    for expected in [Ended::Rewound; 10].into_iter().chain([Ended::Committed]) {
+        let mut transaction = pipe.begin().await.unwrap().unwrap();
+        fill(&mut transaction, 3, at_once).await.unwrap();
+        assert_eq!(transaction.commit().await.unwrap(), expected);
+    }
+    assert!(began.elapsed() > 5 * SECOND, "{:?}", began.elapsed());
+    assert_exact(&cluster, 0..3);
 }
