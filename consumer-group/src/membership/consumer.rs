@@ -1,6 +1,7 @@
 //! The consumer group protocol (KIP-848), in which heartbeats carry everything.
 //!
-//! The member reports an assignment as its own only once it has given up all that is not in it.
+//! The member reports a partition as its own from when it is assigned until it has been given up.
+//! The coordinator takes one that a heartbeat leaves out as free to move at once, with no handover.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -123,18 +124,11 @@ impl Consumer {
         let is_full = !is_told || self.terse >= Some(MOST_TERSE);
         self.terse = self.terse.map(|count| if is_full { 0 } else { count + 1 });
         if is_full {
-            let held = self
-                .held
-                .iter()
-                .map(|(&topic_id, partitions)| TopicPartitions {
-                    topic_id,
-                    partitions: partitions.clone(),
-                });
             request.rack_id = self.profile.rack.clone();
             request.rebalance_timeout_ms = millis(self.profile.settings.max_poll_interval);
             request.subscribed_topic_names =
                 Some(situation.topics.iter().map(|t| t.to_string()).collect());
-            request.topic_partitions = Some(held.collect());
+            request.topic_partitions = Some(self.claimed());
             self.told = Some((situation.topics.clone(), self.held.clone()));
         }
         if !is_told {
@@ -142,6 +136,22 @@ impl Consumer {
         }
         self.is_in = true;
         Some(Call::Reconcile(request))
+    }
+
+    /// What it holds, and what it may take up before the next reply.
+    fn claimed(&self) -> Vec<TopicPartitions> {
+        let mut claimed = BTreeMap::<TopicId, BTreeSet<i32>>::new();
+        for (&id, partitions) in [&self.held, &self.pursued, &self.assigned]
+            .into_iter()
+            .flatten()
+        {
+            claimed.entry(id).or_default().extend(partitions);
+        }
+        let topic = |(topic_id, partitions)| TopicPartitions {
+            topic_id,
+            partitions: Vec::from_iter(partitions),
+        };
+        claimed.into_iter().map(topic).collect()
     }
 
     fn reconcile(&mut self, standing: &mut Standing, situation: &Situation<'_>, now: Instant) {

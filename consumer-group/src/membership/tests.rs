@@ -181,6 +181,16 @@ impl World {
                         self.owned.iter().all(is_told),
                         "it never denies a partition that it holds"
                     );
+                    let target = self
+                        .membership
+                        .standing
+                        .new_target
+                        .as_ref()
+                        .or(self.target.as_ref());
+                    assert!(
+                        target.into_iter().flatten().all(is_told),
+                        "nor one that it is about to take up"
+                    );
                 }
                 let topic_partitions = vec![heartbeat::TopicPartitions {
                     topic_id: ID,
