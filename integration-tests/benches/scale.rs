@@ -14,7 +14,9 @@ use steady_kafka_testkit::TestCluster;
 
 /// How many topics, and how many partitions each has.
 const SHAPES: [(usize, usize); 4] = [(1, 1000), (1, 10_000), (100, 1), (1000, 1)];
-const RECORDS_A_PARTITION: usize = 100;
+/// Every shape has batches of the same size, since what a batch costs would hide all else.
+const RECORDS_A_BATCH: usize = 10;
+const BATCHES_A_PARTITION: usize = 10;
 const REFRESHES: u32 = 5;
 const IDLE_SECONDS: u32 = 10;
 
@@ -73,10 +75,13 @@ async fn measure(bootstrap: &str, topics: usize, partitions: usize) -> Result<()
                 .flat_map(|it| (0..partitions).map(move |at| (it, at)))
             {
                 let record = Record::to(name).partition(at as i32).value(&[b'v'; 100]);
-                drop(producer.enqueue(record).await?);
+                for _ in 0..RECORDS_A_BATCH {
+                    drop(producer.enqueue(record.clone()).await?);
+                }
             }
+            producer.flush().await?;
         }
-        producer.flush().await
+        Result::<()>::Ok(())
     };
     let join = || {
         let member = Consumer::builder(&client, "group", Start::Earliest);
@@ -90,11 +95,11 @@ async fn measure(bootstrap: &str, topics: usize, partitions: usize) -> Result<()
 
     produce(1).await?;
     meter.lap(1);
-    produce(RECORDS_A_PARTITION - 1).await?;
+    produce(BATCHES_A_PARTITION - 1).await?;
     meter.lap(1);
 
     let mut first = join().await?;
-    let mut left = total * RECORDS_A_PARTITION;
+    let mut left = total * BATCHES_A_PARTITION * RECORDS_A_BATCH;
     while left > 0 {
         first.recv().await?.unwrap().ack();
         left -= 1;
