@@ -23,6 +23,8 @@ use crate::inbox::{FetchTicket, Inbox, Slot, SlotId, Tenure};
 
 const FIRST_WITH_TOTAL: i16 = 3;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// A fetch costs both sides something for each partition that it names, and should bring this much.
+const LEAST_FOR_A_PARTITION: usize = 512;
 const SHORTEST_WAIT: Duration = Duration::from_millis(5);
 
 /// What the partitions need next, by broker.
@@ -94,7 +96,7 @@ impl Planner {
     pub(super) fn survey(&mut self, inbox: &mut Inbox, view: &View, alarm: &mut Alarm) -> Survey {
         let (mut survey, mut recreated) = (Survey::default(), Vec::new());
         self.requests += 1;
-        inbox.hungry_below = None;
+        inbox.note_survey();
         for slot in inbox.slots.iter_mut().filter(|slot| is_wanted(slot)) {
             if !alarm.reached(slot.cursor.not_before) {
                 continue;
@@ -339,9 +341,13 @@ fn admit(inbox: &mut Inbox, hungry: &[SlotId], wanted: usize, reserved: usize) -
         inbox.evict_held_up();
     }
     let room = inbox.budget.room(reserved);
+    let least = match inbox.is_receiver_waiting() {
+        true => 0,
+        false => hungry.len() * LEAST_FOR_A_PARTITION,
+    };
     if hungry.is_empty() {
         None
-    } else if room >= worthwhile || (would_starve && room > 0) {
+    } else if room >= worthwhile || (would_starve && room > least) {
         Some(wanted.min(room))
     } else {
         inbox.hungry_below = Some(usize::MAX);

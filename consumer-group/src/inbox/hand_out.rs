@@ -112,9 +112,11 @@ impl Inbox {
         let slot = self.slots.get(id)?;
         let Some(first) = slot.queue.front() else {
             // It may have been left out of fetches while it was held up.
-            self.signals.driver |= slot.cursor.take_was_full();
+            let was_full = slot.cursor.take_was_full();
             // Why a partition has halted is told after the records that came before.
-            return slot.cursor.take_halt_error().map(Take::Error);
+            let halt = slot.cursor.take_halt_error();
+            self.note_appetite(was_full);
+            return halt.map(Take::Error);
         };
         // A runner asks for more while a key is stuck, whose partition must not take all the memory.
         let is_greedy = self.is_scheduled && slot.is_charged() && self.budget.is_half_open();
@@ -152,6 +154,7 @@ impl Inbox {
             return Take::End;
         }
         self.waiting = Some(waker.clone());
+        self.note_appetite(false);
         Take::Nothing
     }
 
@@ -171,7 +174,9 @@ impl Inbox {
             Ok(piece) => {
                 slot.open_first(piece, &mut self.budget);
                 let queued = slot.queued_bytes();
-                self.signals.driver |= self.hungry_below.take_if(|mark| queued < *mark).is_some();
+                let is_low = self.hungry_below.take_if(|mark| queued < *mark).is_some();
+                self.opened_since_survey += 1;
+                self.note_appetite(is_low);
             }
             Err(error) => {
                 slot.drop_undelivered(&mut self.budget);
@@ -254,7 +259,8 @@ impl Inbox {
     }
 
     pub(super) fn memory_freed(&mut self) {
-        self.signals.driver |= self.hungry_below.take().is_some();
+        let was_hungry = self.hungry_below.take().is_some();
+        self.note_appetite(was_hungry);
         for id in std::mem::take(&mut self.starved) {
             if let Some(slot) = self.slots.get(id) {
                 slot.is_starved = false;

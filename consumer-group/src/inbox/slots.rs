@@ -75,6 +75,10 @@ impl Slots {
             .filter(|slot| slot.cursor.awaits(ticket.request))
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.slab.len()
+    }
+
     /// In order of topic and partition.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Slot> {
         self.by_name

@@ -82,6 +82,10 @@ pub(crate) struct Inbox {
     pub(super) has_evicted: bool,
     /// Set while fetching waits for memory: a queue shorter than this is worth a new look.
     pub(crate) hungry_below: Option<usize>,
+    /// Whether there may be more to fetch than at the driver's last look.
+    pub(super) has_appetite: bool,
+    /// How many batches have been opened since that look.
+    pub(super) opened_since_survey: usize,
     pub(super) notices: VecDeque<Notice>,
     /// The revocation that the receiver has yet to hear or let go of.
     pub(super) announcement: Option<u64>,
@@ -120,6 +124,8 @@ impl Inbox {
             starved: Vec::new(),
             has_evicted: false,
             hungry_below: None,
+            has_appetite: false,
+            opened_since_survey: 0,
             notices: VecDeque::new(),
             announcement: None,
             announcements: 0,
@@ -146,6 +152,24 @@ impl Inbox {
 
     pub(crate) fn wake_driver(&mut self) {
         self.signals.driver = true;
+    }
+
+    /// The driver is looking at every partition.
+    pub(crate) fn note_survey(&mut self) {
+        (
+            self.hungry_below,
+            self.has_appetite,
+            self.opened_since_survey,
+        ) = (None, false, 0);
+    }
+
+    /// Wakes the driver if there may be more to fetch. It then looks at every partition, so while
+    /// the receiver has work, the more there are the more batches must have been opened first.
+    pub(super) fn note_appetite(&mut self, is_new: bool) {
+        self.has_appetite |= is_new;
+        if self.waiting.is_some() || self.opened_since_survey >= self.slots.len() / 16 {
+            self.signals.driver |= std::mem::take(&mut self.has_appetite);
+        }
     }
 
     /// Whether the receiver has asked for a record and found none.
