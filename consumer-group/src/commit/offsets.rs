@@ -31,6 +31,8 @@ pub(crate) struct Committed {
 pub(crate) struct Offsets {
     partitions: BTreeMap<TopicPartition, Result<Option<Committed>>>,
     error: Option<Error>,
+    /// Whether the coordinator waited for the offsets that transactions held.
+    is_stable: bool,
 }
 
 impl Offsets {
@@ -54,6 +56,23 @@ impl Offsets {
                 ))
                 .with_partition(partition.topic(), partition.partition())
         })
+    }
+
+    /// An old coordinator may have answered before a pipe's last commit took effect, though the pipe
+    /// has heard of that by now. This replaces each offset that the commit has replaced.
+    pub(crate) fn catch_up(&mut self, steps: &BTreeMap<TopicPartition, (Option<i64>, i64)>) {
+        for (partition, &(from, to)) in steps.iter().filter(|_| !self.is_stable) {
+            if let Some(Ok(answer)) = self.partitions.get_mut(partition)
+                && answer.map(|committed| committed.mark.offset) == from
+            {
+                let metadata =
+                    answer.map_or(CommitMetadata { began_with: None }, |old| old.metadata);
+                *answer = Some(Committed {
+                    mark: Mark::at(to),
+                    metadata,
+                });
+            }
+        }
     }
 
     /// How many partitions `topic` had when the group began to read it, if it has.
@@ -119,6 +138,7 @@ pub(crate) async fn fetch_offsets(
     let mut offsets = Offsets {
         partitions: BTreeMap::new(),
         error: (!code.is_ok()).then(|| broker_error(code)),
+        is_stable: request.require_stable,
     };
     for topic in topics {
         for found in topic.partitions {

@@ -390,7 +390,8 @@ impl Group {
     ) -> Result<(), Failure> {
         match reply {
             OffsetsReply::Committed(reply) => self.committer.handle(&reply, inbox, now)?,
-            OffsetsReply::Fetched(round, offsets) if round == self.handover.round => {
+            OffsetsReply::Fetched(round, mut offsets) if round == self.handover.round => {
+                offsets.catch_up(&inbox.pipe.last_steps);
                 let began_with = &mut self.subscription.began_with;
                 self.arrival.admit(
                     &mut self.handover.arriving,

@@ -11,6 +11,7 @@ use steady_kafka_client::GroupOffsets;
 use steady_kafka_client::internal::{FromMember, SharedName};
 
 use super::{Inbox, Slot, SlotId, Tenure, Ticket};
+use crate::TopicPartition;
 use crate::commit::{CommitMetadata, has_uncommitted};
 use crate::membership::Identity;
 use crate::position::Mark;
@@ -27,6 +28,8 @@ pub(crate) struct Piped {
     pub(crate) trouble: Option<Trouble>,
     /// Set when the next commit must also hold the offsets that have not moved.
     pub(crate) renews: bool,
+    /// From which offset to which its last commit of each partition moved the group.
+    pub(crate) last_steps: BTreeMap<TopicPartition, (Option<i64>, i64)>,
     /// The pipe is gone, so there is no commit to wait for.
     pub(crate) is_gone: bool,
 }
@@ -133,7 +136,8 @@ impl Inbox {
     pub(crate) fn note_committed(&mut self, marks: Marks) {
         for (id, offset) in marks {
             if let Some(slot) = self.slots.get(id) {
-                slot.committed = Some(offset);
+                let step = (slot.committed.replace(offset), offset);
+                self.pipe.last_steps.insert(slot.partition.clone(), step);
             }
         }
         if self.pipe.trouble.take().is_some() {

@@ -360,3 +360,19 @@ async fn commits_that_keep_being_refused_are_tried_at_growing_intervals() {
     assert!(began.elapsed() > 5 * SECOND, "{:?}", began.elapsed());
     assert_exact(&cluster, 0..3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_rejoins_during_its_commit_does_not_go_back_to_the_offset_before() {
+    let cluster = cluster(Release::V0_11, 1, 50);
+    let input = input(&cluster).await.stop_at_end();
+    let mut pipe = Pipe::new(input, "x").await.unwrap();
+    let mut transaction = pipe.begin().await.unwrap().unwrap();
+    fill(&mut transaction, 20, at_once).await.unwrap();
+    cluster.inject(Fault::delay_request(Api::END_TXN, 8 * SECOND));
+    cluster.inject(Fault::delay_reply(Api::OFFSET_FETCH, 12 * SECOND).times(2));
+    let group = cluster.group("g");
+    group.expel(group.members()[0].id());
+    assert_eq!(transaction.commit().await.unwrap(), Ended::Committed);
+    timeout(HOUR, copy(pipe, at_once)).await.unwrap().unwrap();
+    assert_exact(&cluster, 0..50);
+}
