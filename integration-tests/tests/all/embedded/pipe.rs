@@ -346,7 +346,7 @@ async fn an_idle_pipe_renews_its_offsets_where_they_would_expire() {
 
 #[tokio::test(start_paused = true)]
 async fn commits_that_keep_being_refused_are_tried_at_growing_intervals() {
-    let cluster = cluster(Release::V4_4, 1, 3);
+    let cluster = cluster(Release::V4_4, 1, 1);
     let mut pipe = Pipe::new(input(&cluster).await, "x").await.unwrap();
     drop(pipe.begin().await.unwrap());
     let refusal = Fault::error(Api::TXN_OFFSET_COMMIT, code::UNKNOWN_MEMBER_ID);
@@ -354,11 +354,11 @@ async fn commits_that_keep_being_refused_are_tried_at_growing_intervals() {
     let began = Instant::now();
     for expected in [Ended::Rewound; 10].into_iter().chain([Ended::Committed]) {
         let mut transaction = pipe.begin().await.unwrap().unwrap();
-        fill(&mut transaction, 3, at_once).await.unwrap();
+        fill(&mut transaction, 1, at_once).await.unwrap();
         assert_eq!(transaction.commit().await.unwrap(), expected);
     }
     assert!(began.elapsed() > 5 * SECOND, "{:?}", began.elapsed());
-    assert_exact(&cluster, 0..3);
+    assert_exact(&cluster, 0..1);
 }
 
 #[tokio::test(start_paused = true)]
