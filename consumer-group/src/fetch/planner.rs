@@ -10,6 +10,7 @@ use steady_kafka_client::internal::{Broker, ConsumerSettings, SharedName, View};
 use steady_kafka_client::{Isolation, Result};
 use steady_kafka_protocol::messages::FetchRequest;
 use steady_kafka_protocol::{BrokerId, LeaderEpoch, TopicId};
+use tokio::time::Instant;
 
 use super::cursor::{Asked, Route};
 use super::gap::{self, Gap};
@@ -23,8 +24,9 @@ use crate::inbox::{FetchTicket, Inbox, Slot, SlotId, Tenure};
 
 const FIRST_WITH_TOTAL: i16 = 3;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
-/// A fetch costs both sides something for each partition that it names, and should bring this much.
-const LEAST_FOR_A_PARTITION: usize = 512;
+/// A fetch costs both sides something for each partition that it names. So one for the last of the
+/// memory waits this long after the one before, for each hundred, unless the receiver has run dry.
+const PAUSE_FOR_A_HUNDRED: Duration = Duration::from_millis(3);
 const SHORTEST_WAIT: Duration = Duration::from_millis(5);
 
 /// What the partitions need next, by broker.
@@ -60,6 +62,7 @@ pub(super) struct Planner {
     policy: Policy,
     rack: String,
     requests: u64,
+    last_fetches: BTreeMap<BrokerId, Instant>,
 }
 
 impl Planner {
@@ -69,6 +72,7 @@ impl Planner {
             policy,
             rack,
             requests: 0,
+            last_fetches: BTreeMap::new(),
         }
     }
 
@@ -175,7 +179,13 @@ impl Planner {
         };
         target.conditions.behind = ids.iter().filter(is_behind).count();
         let (hungry, wait) = self.select(inbox, ids, target.conditions.low_water(), alarm);
-        let size = admit(inbox, &hungry, target.conditions.total(), target.reserved)?;
+        let pause = PAUSE_FOR_A_HUNDRED * (hungry.len() / 100) as u32;
+        let is_soon = (self.last_fetches.get(&target.broker))
+            .is_some_and(|&at| alarm.now < at + pause)
+            && !inbox.is_receiver_waiting();
+        let wanted = target.conditions.total();
+        let size = admit(inbox, &hungry, wanted, target.reserved, is_soon)?;
+        self.last_fetches.insert(target.broker, alarm.now);
         let conditions = Conditions {
             limit: size,
             ..target.conditions
@@ -331,7 +341,13 @@ fn route(slot: &mut Slot, view: &View) -> Result<Option<Route>> {
 
 /// How much of `wanted` the budget allows. If a partition would go without, the prefetch of those
 /// that cannot be delivered anyway makes room.
-fn admit(inbox: &mut Inbox, hungry: &[SlotId], wanted: usize, reserved: usize) -> Option<usize> {
+fn admit(
+    inbox: &mut Inbox,
+    hungry: &[SlotId],
+    wanted: usize,
+    reserved: usize,
+    is_soon: bool,
+) -> Option<usize> {
     let worthwhile = wanted.div_ceil(4);
     let is_dry = |slot: &mut Slot| !slot.has_records();
     let would_starve = hungry
@@ -341,13 +357,9 @@ fn admit(inbox: &mut Inbox, hungry: &[SlotId], wanted: usize, reserved: usize) -
         inbox.evict_held_up();
     }
     let room = inbox.budget.room(reserved);
-    let least = match inbox.is_receiver_waiting() {
-        true => 0,
-        false => hungry.len() * LEAST_FOR_A_PARTITION,
-    };
     if hungry.is_empty() {
         None
-    } else if room >= worthwhile || (would_starve && room > least) {
+    } else if room >= worthwhile || (would_starve && room > 0 && !is_soon) {
         Some(wanted.min(room))
     } else {
         inbox.hungry_below = Some(usize::MAX);
