@@ -108,7 +108,9 @@ impl Fetcher {
             self.disconnect(id, inbox, alarm.now);
         }
         let share = inbox.budget.prefetch_limit() / survey.readers.len().max(1);
-        for (broker, ids) in survey.readers.into_values() {
+        let mut readers: Vec<_> = survey.readers.into_values().collect();
+        readers.sort_by_key(|(broker, _)| self.planner.turn(broker.id));
+        for (broker, ids) in readers {
             self.fetch(broker, &ids, share, inbox, alarm);
         }
         self.ends.step(&self.cluster, inbox, alarm.now);

@@ -62,7 +62,8 @@ pub(super) struct Planner {
     policy: Policy,
     rack: String,
     requests: u64,
-    last_fetches: BTreeMap<BrokerId, Instant>,
+    /// The number and the time of the last fetch from each broker.
+    last_fetches: BTreeMap<BrokerId, (u64, Instant)>,
 }
 
 impl Planner {
@@ -94,6 +95,11 @@ impl Planner {
             slot: slot.id,
             request,
         }
+    }
+
+    /// Lowest for the broker that was asked longest ago, which has first claim on scarce memory.
+    pub(super) fn turn(&self, broker: BrokerId) -> Option<u64> {
+        self.last_fetches.get(&broker).map(|&(number, _)| number)
     }
 
     /// Finds each partition's leader. Look-ups that it returns count as asked.
@@ -181,11 +187,12 @@ impl Planner {
         let (hungry, wait) = self.select(inbox, ids, target.conditions.low_water(), alarm);
         let pause = PAUSE_FOR_A_HUNDRED * (hungry.len() / 100) as u32;
         let is_soon = (self.last_fetches.get(&target.broker))
-            .is_some_and(|&at| alarm.now < at + pause)
+            .is_some_and(|&(_, at)| alarm.now < at + pause)
             && !inbox.is_receiver_waiting();
         let wanted = target.conditions.total();
         let size = admit(inbox, &hungry, wanted, target.reserved, is_soon)?;
-        self.last_fetches.insert(target.broker, alarm.now);
+        self.last_fetches
+            .insert(target.broker, (self.requests, alarm.now));
         let conditions = Conditions {
             limit: size,
             ..target.conditions
