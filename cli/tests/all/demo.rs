@@ -1,8 +1,9 @@
 //! `steady demo`.
 
 use steady_kafka_integration_tests::{AnyCluster, CLUSTER_VARIABLE, Cluster, V0_9, soon};
+use steady_kafka_testkit::{Api, Fault};
 
-use crate::run::{Run, command};
+use crate::run::{Run, cluster, command, on};
 
 #[tokio::test]
 async fn it_needs_nothing_and_shows_each_outage() {
@@ -34,6 +35,17 @@ async fn it_deletes_what_it_made_on_any_cluster() {
         .await;
     })
     .await;
+}
+
+#[tokio::test]
+async fn its_group_is_deleted_although_the_member_is_slow_to_leave() {
+    const NON_EMPTY_GROUP: i16 = 68;
+    let cluster = cluster(1);
+    cluster.inject(Fault::error(Api::DELETE_GROUPS, NON_EMPTY_GROUP).times(2));
+    on(&cluster, "demo").end().await.expect(0, "");
+    let list = format!("groups list --json -b {}", cluster.bootstrap());
+    assert_eq!(Run::start(&list).end().await.quiet(), "");
+    assert_eq!(cluster.pending_faults(), 0);
 }
 
 #[tokio::test]

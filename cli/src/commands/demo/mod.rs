@@ -4,7 +4,7 @@ mod outages;
 mod story;
 mod tour;
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use steady_kafka::Client;
 use steady_kafka::admin::{Admin, NewTopic};
@@ -30,6 +30,9 @@ Examples:
   steady demo -b localhost:9092 -t scratch";
 
 const CLUSTER_VARIABLE: &str = "STEADY_KAFKA_CLUSTER";
+
+const NON_EMPTY_GROUP: i16 = 68;
+const GROUP_ID_NOT_FOUND: i16 = 69;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -111,10 +114,9 @@ async fn on_real_brokers(
     let tour = async |topic| {
         let toured = stop.or(tour::run(client, topic, &name, story, |_| None));
         let toured = toured.await.unwrap_or(Ok(()));
-        if admin.delete_groups([&name]).await.all().is_err() {
-            story.note(format_args!(
-                "group {name} is left for the brokers to expire"
-            ));
+        if !delete_group(&admin, &name).await {
+            // Not part of the story, which a signal ends.
+            tracing::warn!("group {name} is left for the brokers to expire");
         }
         toured
     };
@@ -130,4 +132,19 @@ async fn on_real_brokers(
     let toured = tour(&name).await;
     let deleted = admin.delete_topics([&name]).await.all();
     Failure::gravest(toured, deleted.map(drop).map_err(Failure::from))
+}
+
+/// Whether the group is gone. The member of a tour that was cut short leaves in the background, and
+/// may not even have finished joining, so it is given up to five seconds.
+async fn delete_group(admin: &Admin, group: &str) -> bool {
+    for _ in 0..20 {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        let deleted = admin.delete_groups([group]).await.all();
+        match deleted.map_err(|error| error.code()) {
+            Ok(_) | Err(Some(GROUP_ID_NOT_FOUND)) => return true,
+            Err(Some(NON_EMPTY_GROUP)) => {}
+            Err(_) => break,
+        }
+    }
+    false
 }
