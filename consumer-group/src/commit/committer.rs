@@ -2,9 +2,10 @@
 //!
 //! One commit is under way at a time, so they land in order, and each holds only what was finished
 //! in partitions that the member held when it was made. One that was never answered may still land
-//! after its successors, so for a while the offsets are committed again even if they have not moved.
+//! after its successors, so for a while the offsets are committed again even if they have not moved:
+//! now and then, when a caller asks, and before a partition is given up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +34,8 @@ const RENEWAL: Duration = Duration::from_secs(20);
 
 /// How long a request that was given up may still be on its way, as long as TCP tries by default.
 const STRAGGLING: Duration = Duration::from_secs(15 * 60);
+/// A partition whose topic is gone or denied is waited for through this many commits.
+const REFUSALS: u32 = 5;
 
 pub(crate) struct Committer {
     group: Arc<str>,
@@ -41,6 +44,8 @@ pub(crate) struct Committer {
     renew_at: Instant,
     /// Until when an unanswered commit may move the group back.
     in_doubt_until: Option<Instant>,
+    /// The slots to commit until that succeeds, whether or not they have moved.
+    doubted: BTreeSet<SlotId>,
     not_before: Option<Instant>,
     backoff: Backoff,
     /// What the commit under way holds.
@@ -81,6 +86,7 @@ impl Committer {
             due: now + interval,
             renew_at: now + RENEWAL,
             in_doubt_until: None,
+            doubted: BTreeSet::new(),
             not_before: None,
             backoff: Backoff::new(Duration::from_millis(20), Duration::from_secs(1), seed),
             sent: BTreeMap::new(),
@@ -93,6 +99,20 @@ impl Committer {
 
     pub(crate) fn hurry(&mut self, now: Instant) {
         self.due = now;
+    }
+
+    /// Has these slots committed once more, if an unanswered commit may have moved them back.
+    pub(crate) fn confirm<'a>(&mut self, slots: impl Iterator<Item = &'a Slot>, now: Instant) {
+        if Some(now) < self.in_doubt_until {
+            self.doubted.extend(slots.map(|slot| slot.id));
+        }
+    }
+
+    /// Whether the group may have another offset than `slot`, and a commit is likely to mend that.
+    pub(crate) fn owes(&self, slot: &Slot) -> bool {
+        let is_unsure = self.doubted.contains(&slot.id) || self.sent.contains_key(&slot.partition);
+        let may_differ = has_uncommitted(slot) || (is_unsure && committable(slot).is_some());
+        may_differ && slot.refused_commits < REFUSALS
     }
 
     /// Whether it is time to commit even the offsets that have not moved, lest they expire or be
@@ -128,15 +148,19 @@ impl Committer {
         if !self.is_on_hold && !inbox.slots.iter().any(Slot::is_seeking) {
             self.waiting.append(&mut inbox.commit_requests);
         }
+        if !self.waiting.is_empty() {
+            self.confirm(inbox.slots.iter(), alarm.now);
+        }
         let renews = self.poll_renewal(version, alarm.now);
         let slots = inbox
             .slots
             .iter()
-            .filter(|s| is_held(s) && (renews || has_uncommitted(s)));
+            .filter(|s| is_held(s) && (renews || has_uncommitted(s) || self.owes(s)));
         let marks: Vec<_> = slots
             .filter_map(|slot| Some((slot, committable(slot)?)))
             .collect();
         let Some(identity) = identity.filter(|_| !marks.is_empty()) else {
+            self.doubted.clear();
             self.succeed();
             return None;
         };
@@ -203,6 +227,7 @@ impl Committer {
                     && let Some(slot) = inbox.slots.get(id)
                 {
                     (slot.committed, slot.refused_commits) = (Some(offset), 0);
+                    self.doubted.remove(&id);
                 }
             }
         }
@@ -252,7 +277,9 @@ impl Committer {
 
     fn fail(&mut self, error: Error, inbox: &mut Inbox, now: Instant) {
         inbox.counters.failed_commits += 1;
-        self.sent.clear();
+        // Even a refused commit may have been stored, as when its replication timed out.
+        let unconfirmed = std::mem::take(&mut self.sent).into_values();
+        self.doubted.extend(unconfirmed.map(|(id, _)| id));
         self.waiting.retain(|caller| !caller.is_closed());
         let error = error.context(format_args!("group {:?} cannot commit", self.group));
         Trouble::note(&mut self.trouble, error, now);

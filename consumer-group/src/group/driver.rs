@@ -237,13 +237,9 @@ impl Group {
             let by = Deadlines::ending_at(alarm.now + standing.handover_time, alarm.now);
             self.handover.pursue(target, by, inbox);
         }
-        if self.handover.step(
-            !self.terms.external_offsets && !inbox.pipe.is_gone,
-            inbox,
-            alarm,
-        ) {
-            self.committer.hurry(alarm.now);
-        }
+        let commits = !self.terms.external_offsets && !inbox.pipe.is_gone;
+        self.handover
+            .step(commits, &mut self.committer, inbox, alarm);
         if self.handover.arriving.is_empty() {
             self.arrival.trouble = None;
         } else if self.terms.external_offsets {

@@ -10,13 +10,11 @@ use tokio::time::Instant;
 
 use crate::TopicPartition;
 use crate::alarm::Alarm;
-use crate::commit::has_uncommitted;
+use crate::commit::{Committer, has_uncommitted};
 use crate::inbox::{Inbox, Slot, Tenure};
 
 /// How long after rejoining a member waits for its partitions before it takes them to be another's.
 const RETURN_TIME: Duration = Duration::from_secs(10);
-/// A partition whose topic is gone or denied holds up a handover for this many commits.
-const REFUSALS: u32 = 5;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Deadlines {
@@ -58,6 +56,8 @@ pub(super) struct Handover {
     pub(super) round: u64,
     target: Option<BTreeSet<TopicPartition>>,
     revoking: Option<Deadlines>,
+    /// Whether the committer has yet to be told that the leaving partitions' offsets are final.
+    must_confirm: bool,
     /// While it has no place in the group, and for a while after: until when the partitions that
     /// it lost may be expected back.
     expects_return_by: Option<Instant>,
@@ -86,6 +86,7 @@ impl Handover {
         if !leaving.is_empty() {
             inbox.revoke(&leaving);
             self.revoking.get_or_insert(by);
+            self.must_confirm = true;
         }
         self.revoking = self.revoking.map(|known| known.min(by));
         self.target = Some(target);
@@ -120,11 +121,17 @@ impl Handover {
             .map_or(0, |_| count_uncommitted(inbox, is_lost))
     }
 
-    /// Goes as far as it can. Returns whether only a commit stands in the way.
-    pub(super) fn step(&mut self, commits: bool, inbox: &mut Inbox, alarm: &mut Alarm) -> bool {
+    /// Goes as far as it can, and hurries `committer` if only a commit stands in the way.
+    pub(super) fn step(
+        &mut self,
+        commits: bool,
+        committer: &mut Committer,
+        inbox: &mut Inbox,
+        alarm: &mut Alarm,
+    ) {
         if let Some(deadlines) = self.revoking {
             if !inbox.is_drained() && !alarm.reached(deadlines.work) {
-                return false;
+                return;
             }
             let is_leaving = |slot: &Slot| slot.tenure == Tenure::Revoking;
             self.uncommitted = if commits {
@@ -132,12 +139,14 @@ impl Handover {
             } else {
                 0
             };
+            if std::mem::take(&mut self.must_confirm) {
+                committer.confirm(inbox.slots.iter().filter(|s| is_leaving(s)), alarm.now);
+            }
             let is_worth_waiting = |slot: &Slot| {
-                let may_commit = has_uncommitted(slot) && slot.refused_commits < REFUSALS;
-                commits && is_leaving(slot) && (may_commit || slot.is_seeking())
+                commits && is_leaving(slot) && (committer.owes(slot) || slot.is_seeking())
             };
             if inbox.slots.iter().any(is_worth_waiting) && !alarm.reached(deadlines.commit) {
-                return true;
+                return committer.hurry(alarm.now);
             }
             let unsettled: usize = inbox
                 .slots
@@ -168,7 +177,6 @@ impl Handover {
             self.round += u64::from(target.len() > self.owned.len());
             self.owned = target;
         }
-        false
     }
 }
 

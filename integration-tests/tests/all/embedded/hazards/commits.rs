@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use steady_kafka::{Assignor, Consumer, ErrorKind, Start};
+use steady_kafka::{Assignor, Consumer, ErrorKind, Start, TopicPartition};
 use steady_kafka_integration_tests::{soon, within};
 use steady_kafka_protocol::messages::*;
-use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
+use steady_kafka_testkit::{Api, Fault, Release, TestCluster, code};
 use tokio::time::sleep;
 
 use super::proxy::Proxy;
@@ -36,6 +36,66 @@ async fn a_slow_commit_is_not_overtaken_and_one_that_was_given_up_is_written_ove
         take(&mut consumer, 20).await;
         sleep(delay + 30 * SECOND).await;
         assert_eq!(committed(&cluster), Some(30), "{delay:?}");
+    }
+}
+
+/// A member that has committed 30, just after a commit of 10 that it gave up has landed.
+async fn moved_back(cluster: &TestCluster) -> Consumer {
+    let builder = member(&cluster.client().await).assignors([Assignor::Range]);
+    let mut consumer = builder.join().await.unwrap();
+    take(&mut consumer, 5).await;
+    consumer.control().commit().await.unwrap();
+    cluster.inject(Fault::delay_request(Api::OFFSET_COMMIT, 55 * SECOND));
+    take(&mut consumer, 5).await;
+    (cluster.wait_until("the commit to leave", || cluster.pending_faults() == 0)).await;
+    take(&mut consumer, 20).await;
+    for offset in [30, 10] {
+        (cluster.wait_until("a commit", || committed(cluster) == Some(offset))).await;
+    }
+    consumer
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_explicit_commit_writes_over_one_that_landed_late() {
+    let cluster = filled(Release::V2_8, 30);
+    let consumer = moved_back(&cluster).await;
+    let refusal = Fault::error(Api::OFFSET_COMMIT, code::REBALANCE_IN_PROGRESS);
+    cluster.inject(refusal.times(2));
+    consumer.control().commit().await.unwrap();
+    assert_eq!(committed(&cluster), Some(30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_writes_over_a_commit_that_landed_late() {
+    let cluster = filled(Release::V2_8, 30);
+    moved_back(&cluster).await.close(DEADLINE).await.unwrap();
+    assert_eq!(committed(&cluster), Some(30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handover_writes_over_a_commit_that_landed_late() {
+    let cluster = filled(Release::V2_8, 30);
+    let _members = (moved_back(&cluster).await, join(&cluster).await);
+    sleep(60 * SECOND).await;
+    assert_eq!(cluster.group("g").members().len(), 2);
+    assert_eq!(committed(&cluster), Some(30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_back_to_the_committed_offset_undoes_a_commit_that_is_not_answered_yet() {
+    // The second outlasts the request timeout.
+    for delay in [5 * SECOND, 100 * SECOND] {
+        let cluster = filled(Release::V2_8, 30);
+        let mut consumer = join(&cluster).await;
+        take(&mut consumer, 5).await;
+        consumer.control().commit().await.unwrap();
+        cluster.inject(Fault::delay_reply(Api::OFFSET_COMMIT, delay));
+        take(&mut consumer, 5).await;
+        (cluster.wait_until("the commit", || committed(&cluster) == Some(10))).await;
+        let partition = TopicPartition::new("t", 0);
+        consumer.control().seek(&partition, 5).unwrap();
+        consumer.close(60 * SECOND).await.unwrap();
+        assert_eq!(committed(&cluster), Some(5), "{delay:?}");
     }
 }
 
