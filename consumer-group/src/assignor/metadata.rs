@@ -17,9 +17,9 @@ use crate::TopicPartition;
 use crate::topic_partition::by_topic;
 
 const VERSION_0: [u8; 2] = [0, 0];
-/// The user data of a static member's assignment that takes partitions away. Those reach their new
-/// owner only when the member joins again. If it restarts first, its successor is given the same
-/// assignment with no rebalance, and has nothing else to tell it that a round is owed.
+/// The user data of an assignment that leaves partitions without an owner until its member joins
+/// again. If a static member restarts first, its successor is given the same assignment with no
+/// rebalance, and has nothing else to tell it that a round is owed.
 /// Later releases may append to it.
 const ROUND_OWED: &[u8] = b"steady rejoin";
 
@@ -79,6 +79,15 @@ pub fn parse_assignment(bytes: &[u8]) -> Result<BTreeSet<TopicPartition>, Decode
 pub(crate) fn owes_a_round(bytes: &[u8]) -> bool {
     let user_data = Assignment::from_bytes(bytes).ok().and_then(|a| a.user_data);
     user_data.is_some_and(|data| data.starts_with(ROUND_OWED))
+}
+
+/// An assignment of no partitions, to a member that must join again.
+pub(super) fn only_a_round_owed() -> Result<Bytes, EncodeError> {
+    let assignment = Assignment {
+        assigned_partitions: Vec::new(),
+        user_data: Some(Bytes::from_static(ROUND_OWED)),
+    };
+    assignment.to_bytes(0)
 }
 
 fn listed(partitions: &BTreeSet<TopicPartition>) -> Vec<TopicPartitions> {

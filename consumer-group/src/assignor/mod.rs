@@ -106,4 +106,13 @@ impl Members {
             .map(|(member, partitions)| member.assignment(partitions, generation))
             .collect()
     }
+
+    /// Nothing for every member, and word to `leader` that it must begin another round.
+    pub fn put_off(&self, leader: &str) -> Result<Vec<sync_group::MemberAssignment>, EncodeError> {
+        let mut assignments = self.assign(&View::default())?;
+        if let Some(own) = assignments.iter_mut().find(|to| to.member_id == leader) {
+            own.assignment = metadata::only_a_round_owed()?;
+        }
+        Ok(assignments)
+    }
 }

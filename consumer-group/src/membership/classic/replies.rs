@@ -100,12 +100,10 @@ impl Classic {
             .into_iter()
             .map(|name| (name.clone(), count(&name)))
             .collect();
-        let nothing = View::default();
-        let assignments = members.assign(if self.needs_another_round {
-            &nothing
-        } else {
-            view
-        });
+        let assignments = match self.needs_another_round {
+            true => members.put_off(&self.member_id),
+            false => members.assign(view),
+        };
         self.state = State::Syncing(assignments.map_err(unwritable)?);
         Ok(())
     }

@@ -99,6 +99,31 @@ async fn a_cooperative_group_that_turns_eager_repeats_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_static_leader_that_restarts_while_its_group_turns_eager_leaves_no_partition_unowned() {
+    for release in RELEASES {
+        let cluster = filled(release, 0);
+        let join = async || {
+            let builder = member(&cluster).await.protocol(GroupProtocol::Classic);
+            builder.instance_id("a").join().await.unwrap()
+        };
+        let mut leader = join().await;
+        let assigned = leader.next_event().await.unwrap();
+        assert!(matches!(assigned, Some(Event::Assigned(_))));
+        let eager = worker(&cluster, &[Assignor::Range], &Handled::default()).await;
+        let revoked = leader.next_event().await.unwrap();
+        assert!(matches!(revoked, Some(Event::Revoked(_))));
+        leader.control().shutdown(DEADLINE);
+        drop(revoked);
+        leader.close(DEADLINE).await.unwrap();
+
+        let successor = Worker::start(join().await, PAUSE, &Handled::default());
+        sleep(60 * SECOND).await;
+        let held = [successor, eager].map(|worker| worker.partitions().len());
+        assert_eq!(held, [3, 3], "{release:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_handover_waits_for_its_announcement_while_kept_partitions_flow_on() {
     for release in RELEASES {
         let cluster = filled(release, 60_000);

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use steady_kafka::{Client, Consumer, ConsumerBuilder, ErrorKind, GroupProtocol, Reader, Start};
+use steady_kafka::{
+    Assignor, Client, Consumer, ConsumerBuilder, ErrorKind, GroupProtocol, Reader, Start,
+};
 use steady_kafka_integration_tests::*;
 
 use super::consumer::connect;
@@ -197,6 +199,26 @@ async fn a_static_member_comes_back_to_its_partitions_without_disturbing_the_oth
         assert_eq!(other.control.metrics().assignments(), assignments);
     };
     tokio::join!(restart(V2_8), restart(V4_4));
+}
+
+/// Only the later release tells a leader's successor that it leads (KIP-814).
+#[tokio::test]
+async fn a_static_leader_may_restart_while_its_group_turns_eager() {
+    for version in [V2_8, V4_4] {
+        let stage = Stage::new(version).await;
+        let classic = || stage.member().protocol(GroupProtocol::Classic);
+        let mut leader = classic().instance_id("a").join().await.unwrap();
+        drop(in_time("partitions", leader.next_event()).await.unwrap());
+        let eager = stage.start(classic().assignors([Assignor::Range])).await;
+        let revoked = in_time("their revocation", leader.next_event()).await;
+        leader.control().shutdown(PATIENCE);
+        drop(revoked.unwrap());
+        leader.close(PATIENCE).await.unwrap();
+
+        let successor = stage.start(classic().instance_id("a")).await;
+        let shares = || [&successor, &eager].map(|worker| worker.partitions().len());
+        soon("an owner for each partition", async || shares() == [2, 2]).await;
+    }
 }
 
 #[tokio::test]
