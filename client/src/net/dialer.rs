@@ -3,6 +3,8 @@
 //! A listener with another security protocol just closes the connection, and so does a proxy
 //! that has no backend yet. The first is a mistake and the second will pass. They are told apart
 //! without sending anything new: a listener waits until the client speaks, and a proxy does not.
+//! A network that cuts every request looks like such a listener for as long as it does so, which is
+//! why `connect` believes the verdict only once it has lasted.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,7 +24,7 @@ use crate::health::LinkHealth;
 use crate::task::lock;
 use crate::tls::{Prepared, TlsConnector};
 
-/// How many connections must wait through a silence and then close, to prove a mistake.
+/// How many connections must wait through a silence and then close, to point to a mistake.
 const PROOFS: usize = 2;
 /// How much longer a silence lasts than the peer took to close the first connection.
 const SILENCE: Duration = Duration::from_millis(500);
@@ -37,6 +39,7 @@ pub(crate) struct Dialer {
     cluster_id: OnceLock<String>,
     /// Once any connection has worked, the settings are right and a close is an outage.
     has_connected: AtomicBool,
+    has_blamed_a_port: AtomicBool,
     refusals: Mutex<Refusals>,
     links: Mutex<BTreeMap<BrokerId, Link>>,
 }
@@ -72,6 +75,7 @@ impl Dialer {
             environment,
             cluster_id: OnceLock::new(),
             has_connected: AtomicBool::new(false),
+            has_blamed_a_port: AtomicBool::new(false),
             refusals: Mutex::default(),
             links: Mutex::default(),
         }
@@ -79,6 +83,12 @@ impl Dialer {
 
     pub(crate) fn cluster_id(&self) -> Option<&str> {
         self.cluster_id.get().map(String::as_str)
+    }
+
+    /// Whether `error`, from a dial, is the verdict that a port has another security protocol.
+    /// Any other mistake in the settings ends a dial before it could come to that.
+    pub(crate) fn blames_a_port(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::Config && self.has_blamed_a_port.load(Ordering::Relaxed)
     }
 
     pub(crate) fn link(&self, broker: BrokerId) -> Link {
@@ -242,6 +252,7 @@ impl Dialer {
         let Some(suspicion) = suspicion else {
             return Err(error);
         };
+        self.has_blamed_a_port.store(true, Ordering::Relaxed);
         let message =
             format!("{broker}: it hangs up as soon as this client speaks, so {suspicion}");
         Err(error.reworded(message).with_kind(ErrorKind::Config))

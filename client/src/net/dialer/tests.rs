@@ -61,10 +61,19 @@ async fn a_listener_that_hangs_up_on_the_first_request_is_a_mistake() {
             let (error, took) = verdict(builder.clone(), true, millis).await;
             assert!(error.to_string().contains("security.protocol"), "{error}");
             assert!(
-                !error.is_retriable() && took < Duration::from_secs(4),
+                !error.is_retriable() && took < Duration::from_secs(15),
                 "{took:?}"
             );
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connect_timeout_too_short_to_be_sure_still_names_the_likely_mistake() {
+    for builder in builders() {
+        let (error, _) = verdict(builder.connect_timeout(Duration::from_secs(3)), true, 0).await;
+        assert!(error.to_string().contains("security.protocol"), "{error}");
+        assert!(error.is_retriable(), "{error}");
     }
 }
 

@@ -202,3 +202,25 @@ async fn a_broker_without_a_shared_version_of_produce_is_named_and_tried_again()
     proxy.heal();
     producer.send(Record::to("t").value("v")).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_network_that_cuts_the_first_dozen_requests_is_not_taken_for_a_wrong_port() {
+    let cluster = filled(Release::V4_4, 0);
+    cluster.inject(Fault::lose_reply(Api::METADATA).times(12));
+    cluster.client_builder().connect().await.unwrap();
+    assert_eq!(cluster.pending_faults(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn cuts_before_and_after_an_outage_do_not_add_up_to_a_wrong_port() {
+    let cluster = filled(Release::V4_4, 0);
+    cluster.inject(Fault::lose_reply(Api::METADATA).times(9));
+    let builder = cluster.client_builder().connect_timeout(120 * SECOND);
+    let connecting = tokio::spawn(builder.connect());
+    sleep(2 * SECOND).await;
+    cluster.broker(0).stop();
+    sleep(15 * SECOND).await;
+    cluster.broker(0).start();
+    connecting.await.unwrap().unwrap();
+    assert_eq!(cluster.pending_faults(), 0);
+}
