@@ -105,7 +105,9 @@ impl Fetcher {
             .values()
             .filter(|source| is_gone(source) && !is_needed(source));
         for id in gone.map(|source| source.broker.id).collect::<Vec<_>>() {
-            self.disconnect(id, inbox, alarm.now);
+            if let Some(source) = self.disconnect(id) {
+                source.abandon(inbox, alarm.now);
+            }
         }
         let share = inbox.budget.prefetch_limit() / survey.readers.len().max(1);
         let mut readers: Vec<_> = survey.readers.into_values().collect();
@@ -279,8 +281,11 @@ impl Fetcher {
     /// Starts afresh with the metadata and, if one is given, with `broker`.
     pub(crate) fn restart(&mut self, broker: Option<BrokerId>, inbox: &mut Inbox, now: Instant) {
         self.cluster.refresh();
-        if let Some(broker) = broker {
-            self.disconnect(broker, inbox, now);
+        if let Some(old) = broker.and_then(|id| self.disconnect(id)) {
+            let mut new = Source::new(old.broker.clone(), self.cluster.environment().seed(), now);
+            // The broker keeps a session until a fetch names it.
+            new.session = old.abandon(inbox, now);
+            self.sources.insert(new.broker.id, new);
         }
     }
 
@@ -308,15 +313,9 @@ impl Fetcher {
         async { drop(farewells.await) }
     }
 
-    /// Drops the connection and the session to `broker`. Its partitions keep their places.
-    fn disconnect(&mut self, broker: BrokerId, inbox: &mut Inbox, now: Instant) {
+    /// Drops the connection to `broker`. Its partitions keep their places.
+    fn disconnect(&mut self, broker: BrokerId) -> Option<Source> {
         self.pool.forget(broker);
-        if let Some(exchange) = self
-            .sources
-            .remove(&broker)
-            .and_then(|source| source.exchange)
-        {
-            exchange.ingest.abandon(inbox, None, now);
-        }
+        self.sources.remove(&broker)
     }
 }

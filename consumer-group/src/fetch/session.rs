@@ -96,6 +96,14 @@ impl Session {
         (self.id != 0).then_some((request, self.version))
     }
 
+    /// A fetch came to no good end. If its reply got as far as an `id`, that is the session to end.
+    pub(super) fn handle_failure(&mut self, id: i32) {
+        if id != 0 {
+            self.id = id;
+        }
+        self.reset();
+    }
+
     /// The broker's picture of the session is in doubt.
     pub(super) fn reset(&mut self) {
         self.epoch = 0;

@@ -56,6 +56,16 @@ impl Source {
         }
     }
 
+    /// Gives up the fetch under way. What is left is a session that the next fetch will replace.
+    pub(super) fn abandon(mut self, inbox: &mut Inbox, now: Instant) -> Session {
+        self.session.reset();
+        if let Some(Exchange { ingest, .. }) = self.exchange {
+            self.session.handle_failure(ingest.session_id);
+            ingest.abandon(inbox, None, now);
+        }
+        self.session
+    }
+
     pub(super) fn fail_all(&self, error: &Error, inbox: &mut Inbox, now: Instant) {
         for cursor in inbox.slots.iter_mut().map(|slot| &mut slot.cursor) {
             if cursor.asked.is_none() && cursor.source().is_some_and(|b| b.id == self.broker.id) {
@@ -129,7 +139,7 @@ impl Source {
             ingest.complete(inbox);
             return !ingest.wants_metadata;
         };
-        self.session.reset();
+        self.session.handle_failure(ingest.session_id);
         // A link that is cut again and again is no trouble for as long as batches get through.
         let reason = (ingest.batches == 0).then_some(&error);
         ingest.abandon(inbox, reason, now);

@@ -169,3 +169,32 @@ async fn a_fetch_session_is_given_back_at_the_end() {
         assert!(last.session_id != 0 && last.session_epoch == -1, "{last:?}");
     }
 }
+
+/// How many fetches asked for a new session, and named no old one to end.
+fn sessions_opened(proxy: &Proxy) -> usize {
+    let asked = proxy.asked::<FetchRequest>();
+    asked.iter().filter(|a| a.request.session_id == 0).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_by_the_watchdog_leaves_no_fetch_session_behind() {
+    let cluster = filled(Release::V2_8, 10);
+    let proxy = Proxy::to(&cluster);
+    proxy.rewrite::<FetchRequest>(|_, reply| partitions(reply).for_each(|p| p.records = None));
+    let mut reader = reader(&proxy.client().await).await;
+    problem(&reader.control(), ProblemKind::NotAdvancing).await;
+    assert_eq!(reader.control().metrics().restarts(), 1);
+    proxy.heal();
+    assert_eq!(read(&mut reader, 10).await, numbers(0..10));
+    assert_eq!(sessions_opened(&proxy), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_breaks_off_leaves_no_fetch_session_behind() {
+    let cluster = filled(Release::V2_8, 10);
+    let proxy = Proxy::to(&cluster);
+    proxy.break_off_next::<FetchRequest>(100);
+    let mut reader = reader(&proxy.client().await).await;
+    assert_eq!(read(&mut reader, 10).await, numbers(0..10));
+    assert_eq!(sessions_opened(&proxy), 1);
+}

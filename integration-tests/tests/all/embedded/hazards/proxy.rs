@@ -92,6 +92,15 @@ impl Proxy {
         lock(&self.state).rewrites.insert(R::KEY, Box::new(rewrite));
     }
 
+    /// Passes on only so many `bytes` of the next reply to an `R`, in place of any rewriting.
+    pub fn break_off_next<R: Request>(&self, bytes: usize) {
+        let mut end = Some(bytes);
+        let cut = move |_: &Asked<Bytes>, _, reply: Bytes| {
+            reply.slice(..end.take().unwrap_or(reply.len()))
+        };
+        lock(&self.state).rewrites.insert(R::KEY, Box::new(cut));
+    }
+
     /// Ends all rewriting.
     pub fn heal(&self) {
         lock(&self.state).rewrites.clear();
