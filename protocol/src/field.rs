@@ -21,12 +21,33 @@ const TRUSTED_COUNT: usize = 1024;
 /// of metadata.
 pub(crate) const MAX_LIST_BYTES: usize = 512 << 20;
 
-/// What is left of [`MAX_LIST_BYTES`] while one message is read.
-pub(crate) struct Room(usize);
+/// How much more memory the entries of lists may take, while one message is read or several that
+/// are kept together. It begins at 512 MiB.
+#[derive(Debug)]
+pub struct Room(usize);
+
+impl Default for Room {
+    fn default() -> Self {
+        Self(MAX_LIST_BYTES)
+    }
+}
 
 impl Room {
-    pub fn new() -> Self {
-        Self(MAX_LIST_BYTES)
+    /// Another limit than the usual one.
+    pub fn of(bytes: usize) -> Self {
+        Self(bytes)
+    }
+
+    /// Reads a whole message. One that cannot be read takes no room, since nothing of it is kept.
+    pub(crate) fn read<M: Field + Default>(
+        &mut self,
+        mut input: Bytes,
+        version: Version,
+    ) -> Result<M, DecodeError> {
+        let (mut message, mut left) = (M::default(), Self(self.0));
+        message.get(&mut input, version, &mut left)?;
+        *self = left;
+        Ok(message)
     }
 
     fn take(&mut self, bytes: usize) -> Result<(), DecodeError> {

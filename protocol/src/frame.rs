@@ -36,7 +36,7 @@ impl RequestHeader {
         };
         header
             .client_id
-            .get(input, Version::classic(0), &mut Room::new())?;
+            .get(input, Version::classic(0), &mut Room::default())?;
         Ok(header)
     }
 }

@@ -33,4 +33,5 @@ mod wire;
 pub use api::{ApiKey, Message, Request, VersionRange};
 pub use error::{DecodeError, EncodeError};
 pub use error_code::{ErrorCode, RetryClass};
+pub use field::Room;
 pub use ids::{BrokerId, LeaderEpoch, ProducerEpoch, ProducerId, TopicId};

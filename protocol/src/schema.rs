@@ -226,7 +226,7 @@ pub(crate) fn decode<R: Request, M: Field + Default>(
         return Err(Problem::Version(version).into());
     }
     let mut message = M::default();
-    message.get(input, Version::of::<R>(version), &mut Room::new())?;
+    message.get(input, Version::of::<R>(version), &mut Room::default())?;
     Ok(message)
 }
 

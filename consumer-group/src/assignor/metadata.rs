@@ -11,7 +11,7 @@ use steady_kafka_protocol::messages::consumer_protocol::{
 };
 use steady_kafka_protocol::messages::sticky_user_data::StickyUserData;
 use steady_kafka_protocol::messages::{join_group, sync_group};
-use steady_kafka_protocol::{DecodeError, EncodeError};
+use steady_kafka_protocol::{DecodeError, EncodeError, Room};
 
 use crate::TopicPartition;
 use crate::topic_partition::by_topic;
@@ -129,8 +129,8 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub fn parse(assignor: Assignor, joined: &join_group::Member) -> Self {
-        let subscription = read_subscription(&joined.metadata).unwrap_or_else(|error| {
+    pub fn parse(assignor: Assignor, joined: &join_group::Member, room: &mut Room) -> Self {
+        let subscription = read_subscription(&joined.metadata, room).unwrap_or_else(|error| {
             tracing::warn!(
                 member = ?joined.member_id,
                 "a member gets no partitions, because its subscription cannot be read: {error}"
@@ -138,7 +138,7 @@ impl Member {
             Subscription::default()
         });
         let user_data = subscription.user_data.unwrap_or_default();
-        let sticky = || StickyUserData::from_bytes(&user_data).unwrap_or_default();
+        let mut sticky = || StickyUserData::from_bytes_in(&user_data, room).unwrap_or_default();
         let (claims, generation) = match assignor {
             Assignor::Sticky => {
                 let data = sticky();
@@ -198,9 +198,9 @@ fn each(topics: &[TopicPartitions]) -> BTreeSet<(&str, i32)> {
 }
 
 /// Some clients state a version and leave its fields out, so the oldest layout is tried too.
-fn read_subscription(bytes: &[u8]) -> Result<Subscription, DecodeError> {
-    Subscription::from_bytes(bytes).or_else(|error| {
+fn read_subscription(bytes: &[u8], room: &mut Room) -> Result<Subscription, DecodeError> {
+    Subscription::from_bytes_in(bytes, room).or_else(|error| {
         let body = bytes.get(VERSION_0.len()..).unwrap_or_default();
-        Subscription::from_bytes(&[&VERSION_0, body].concat()).map_err(|_| error)
+        Subscription::from_bytes_in(&[&VERSION_0, body].concat(), room).map_err(|_| error)
     })
 }

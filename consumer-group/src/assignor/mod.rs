@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 use steady_kafka_client::Assignor;
 use steady_kafka_client::internal::View;
-use steady_kafka_protocol::EncodeError;
 use steady_kafka_protocol::messages::{join_group, sync_group};
+use steady_kafka_protocol::{EncodeError, Room};
 
 use layout::Layout;
 use metadata::Member;
@@ -63,14 +63,21 @@ pub struct Members {
 }
 
 impl Members {
-    /// A member whose metadata cannot be read subscribes to nothing.
+    /// A member whose metadata cannot be read subscribes to nothing. So does one whose lists no
+    /// longer fit into the memory that all members share.
     pub fn parse(assignor: Assignor, joined: &[join_group::Member]) -> Self {
+        Self::parse_in(assignor, joined, Room::default())
+    }
+
+    fn parse_in(assignor: Assignor, joined: &[join_group::Member], mut room: Room) -> Self {
         let mut joined: Vec<_> = joined.iter().collect();
         joined.sort_by_key(|member| {
             let instance = member.group_instance_id.as_ref();
             (instance.is_none(), instance, &member.member_id)
         });
-        let members = joined.iter().map(|member| Member::parse(assignor, member));
+        let members = joined
+            .iter()
+            .map(|member| Member::parse(assignor, member, &mut room));
         Self {
             assignor,
             members: members.collect(),

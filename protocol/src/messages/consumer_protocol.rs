@@ -50,7 +50,15 @@ impl Subscription {
     /// # Errors
     /// If the bytes are malformed.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, DecodeError> {
-        from_bytes(bytes)
+        Self::from_bytes_in(bytes, &mut Room::default())
+    }
+
+    /// As [`from_bytes`](Self::from_bytes), for one of several that share `room`.
+    ///
+    /// # Errors
+    /// If the bytes are malformed, or the lists do not fit.
+    pub fn from_bytes_in(bytes: &[u8], room: &mut Room) -> Result<Self, DecodeError> {
+        from_bytes(bytes, room)
     }
 }
 
@@ -72,7 +80,7 @@ impl Assignment {
         if bytes.is_empty() {
             return Ok(Self::default());
         }
-        from_bytes(bytes)
+        from_bytes(bytes, &mut Room::default())
     }
 }
 
@@ -84,16 +92,11 @@ fn to_bytes(message: &dyn Field, version: i16) -> Result<Bytes, EncodeError> {
     Ok(out.freeze())
 }
 
-fn from_bytes<M: Field + Default>(mut bytes: &[u8]) -> Result<M, DecodeError> {
+fn from_bytes<M: Field + Default>(mut bytes: &[u8], room: &mut Room) -> Result<M, DecodeError> {
     let version = bytes.try_get_i16()?;
     if version < VERSIONS.min {
         return Err(Problem::Version(version).into());
     }
-    let mut message = M::default();
-    message.get(
-        &mut Bytes::copy_from_slice(bytes),
-        Version::classic(version.min(VERSIONS.max)),
-        &mut Room::new(),
-    )?;
-    Ok(message)
+    let version = Version::classic(version.min(VERSIONS.max));
+    room.read(Bytes::copy_from_slice(bytes), version)
 }

@@ -32,15 +32,15 @@ impl StickyUserData {
     /// # Errors
     /// If the bytes fit neither.
     pub fn from_bytes(bytes: &Bytes) -> Result<Self, DecodeError> {
-        let read = |version| {
-            let mut data = Self::default();
-            data.get(
-                &mut bytes.clone(),
-                Version::classic(version),
-                &mut Room::new(),
-            )?;
-            Ok(data)
-        };
-        read(1).or_else(|_: DecodeError| read(0))
+        Self::from_bytes_in(bytes, &mut Room::default())
+    }
+
+    /// As [`from_bytes`](Self::from_bytes), for one of several that share `room`.
+    ///
+    /// # Errors
+    /// If the bytes fit neither layout, or the lists do not fit.
+    pub fn from_bytes_in(bytes: &Bytes, room: &mut Room) -> Result<Self, DecodeError> {
+        let mut read = |version| room.read(bytes.clone(), Version::classic(version));
+        read(1).or_else(|_| read(0))
     }
 }

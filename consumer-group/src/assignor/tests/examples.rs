@@ -32,6 +32,16 @@ fn the_leader_watches_the_topics_of_all_members() {
 }
 
 #[test]
+fn all_subscriptions_share_one_limit_and_one_that_is_refused_takes_none_of_it() {
+    let peers = [&["a", "b"][..], &["c", "d"], &["e"], &["f"], &["g"]].map(peer);
+    let mut joined = joined(Range, &peers);
+    // It breaks off after the count of its topics has been charged.
+    joined[2].metadata.truncate(7);
+    let topics = Members::parse_in(Range, &joined, Room::of(3 * size_of::<String>())).topics();
+    assert_eq!(topics, peer(&["a", "b", "f"]).topics);
+}
+
+#[test]
 fn without_metadata_everybody_gets_an_empty_assignment() {
     for assignor in DEFAULTS {
         let mut peers = [claiming(&[0], 1), peer(&["t"])];
