@@ -81,7 +81,7 @@ pub const PLANTS: &[Plant] = &[
     Plant {
         name: "out-of-sequence-counts-as-stored",
         rule: Rule::Stored,
-        file: "client/src/producer/partition/mod.rs",
+        file: "client/src/producer/partition/outcome.rs",
         text: "Verdict::OutOfSequence(_) if at > 0 => {}",
         replacement: "Verdict::OutOfSequence(_) if at > 0 => {
             out.push(Settled { settlement: entry.batch.settlement(Ok(None)), halted: false });
@@ -91,7 +91,7 @@ pub const PLANTS: &[Plant] = &[
     Plant {
         name: "retry-gets-new-numbers",
         rule: Rule::Once,
-        file: "client/src/producer/partition/mod.rs",
+        file: "client/src/producer/partition/attempt.rs",
         text: "if entry.stamp.is_none() && terms.origin.is_some() {",
         replacement: "if terms.origin.is_some() {",
     },
@@ -105,7 +105,7 @@ pub const PLANTS: &[Plant] = &[
     Plant {
         name: "doubt-is-forgotten",
         rule: Rule::Absent,
-        file: "client/src/producer/partition/mod.rs",
+        file: "client/src/producer/partition/outcome.rs",
         text: "if head.in_doubt || in_flight {",
         replacement: "if in_flight {",
     },

@@ -3,13 +3,17 @@
 use proptest::prelude::*;
 use steady_kafka_protocol::compression::Codec;
 use steady_kafka_protocol::record::{BatchBuilder, Records};
+use steady_kafka_protocol::{ProducerEpoch, ProducerId};
 
+use super::attempt::LONG_IDLE;
 use super::*;
+use crate::error::{ErrorKind, Outcome};
 use crate::producer::Receipt;
 use crate::producer::batch::Encoder;
 use crate::producer::budget::Budget;
 use crate::producer::ledger::Ledger;
 use crate::producer::receipt::Placed;
+use crate::producer::verdict::Verdict;
 
 /// The largest batch that the model accepts.
 const BROKER_MAX: usize = 200;
