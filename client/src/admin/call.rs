@@ -149,3 +149,8 @@ pub(super) fn ids(brokers: &[BrokerId]) -> Vec<i32> {
 pub(super) fn known(number: i64) -> Option<i64> {
     (number >= 0).then_some(number)
 }
+
+/// The protocol's empty string as `None`.
+pub(super) fn given(text: String) -> Option<String> {
+    (!text.is_empty()).then_some(text)
+}

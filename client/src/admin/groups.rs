@@ -1,19 +1,13 @@
 //! Listing, describing and deleting groups of every kind.
-//!
-//! Each kind has a request of its own, and a coordinator answers "not found" to the wrong one. So
-//! they are tried in turn, and a group is missing only if none finds it.
 
 use std::fmt;
 
 use steady_kafka_protocol::ErrorCode;
-use steady_kafka_protocol::messages::consumer_protocol::Assignment;
-use steady_kafka_protocol::messages::{
-    ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest,
-    ShareGroupDescribeRequest,
-};
+use steady_kafka_protocol::messages::{DeleteGroupsRequest, ListGroupsRequest};
 
-use super::call::{Answers, Call, check, check_with, left_out, listed, names};
+use super::call::{Answers, Call, check, check_with, given, names};
 use super::facts::facts;
+use super::group_kinds::describe_each;
 use super::operation::Operation;
 use super::route::Route;
 use super::{Admin, Results};
@@ -24,9 +18,6 @@ const LIST: Operation = Operation::reads("list the groups of broker", "Describe 
 const DESCRIBE: Operation =
     Operation::reads("describe group", "Describe on the group and its topics");
 const DELETE: Operation = Operation::once("delete group", "Delete on the group");
-
-/// The first version of ListGroups that tells kinds apart.
-const FIRST_WITH_KINDS: i16 = 5;
 
 /// The protocol that a group's members speak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -151,7 +142,7 @@ pub(super) fn no_such_group() -> Error {
     broker_error(ErrorCode::GROUP_ID_NOT_FOUND).reworded(message.into())
 }
 
-async fn list(call: &Call) -> Result<Vec<GroupListing>> {
+pub(super) async fn list(call: &Call) -> Result<Vec<GroupListing>> {
     let reply = call.send(&ListGroupsRequest::default()).await?;
     check(reply.error_code)?;
     let groups = reply.groups.into_iter().map(|group| GroupListing {
@@ -167,175 +158,6 @@ async fn list(call: &Call) -> Result<Vec<GroupListing>> {
     let mut groups: Vec<_> = groups.collect();
     groups.sort_by(|a, b| a.id.cmp(&b.id));
     Ok(groups)
-}
-
-async fn describe_each(call: Call, groups: Vec<(String, ())>) -> Answers<String, GroupInfo> {
-    let call = &call;
-    let answers = groups.into_iter().map(|(id, ())| async move {
-        let group = describe(call, &id).await;
-        (id, group)
-    });
-    Ok(futures::future::join_all(answers).await)
-}
-
-async fn describe(call: &Call, id: &str) -> Result<GroupInfo> {
-    if let Some(group) = classic(call, id).await? {
-        return Ok(group);
-    }
-    if let Some(group) = consumer(call, id).await? {
-        return Ok(group);
-    }
-    if let Some(group) = share(call, id).await? {
-        return Ok(group);
-    }
-    if call.version::<ListGroupsRequest>()? >= FIRST_WITH_KINDS
-        && let Some(group) = list(call).await?.into_iter().find(|group| group.id == id)
-        && let (GroupKind::Other, Some(state)) = (group.kind, group.state)
-    {
-        return Ok(info(call, id, GroupKind::Other, state, String::new(), []));
-    }
-    Err(no_such_group())
-}
-
-/// Whether a reply describes the group. A kind that is switched off has no groups.
-fn is_found(code: ErrorCode, message: Option<String>) -> Result<bool> {
-    match code {
-        ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION => Ok(false),
-        code => check_with(code, message).map(|()| true),
-    }
-}
-
-async fn classic(call: &Call, id: &str) -> Result<Option<GroupInfo>> {
-    let request = DescribeGroupsRequest {
-        groups: vec![id.into()],
-        ..Default::default()
-    };
-    let group = call
-        .send(&request)
-        .await?
-        .groups
-        .pop()
-        .ok_or_else(left_out)?;
-    if !is_found(group.error_code, group.error_message)? || group.group_state == "Dead" {
-        return Ok(None);
-    }
-    let members = group.members.into_iter().map(|member| {
-        // Kafka Connect and others put assignments of their own there.
-        let assignment = Assignment::from_bytes(&member.member_assignment).ok();
-        let assignment = assignment.filter(|_| group.protocol_type == "consumer");
-        let topics = assignment.unwrap_or_default().assigned_partitions;
-        MemberInfo {
-            id: member.member_id,
-            instance_id: member.group_instance_id,
-            client_id: member.client_id,
-            host: member.client_host,
-            partitions: listed(topics, |t| (t.topic, t.partitions)),
-        }
-    });
-    Ok(Some(info(
-        call,
-        id,
-        GroupKind::Classic,
-        group.group_state,
-        group.protocol_data,
-        members,
-    )))
-}
-
-async fn consumer(call: &Call, id: &str) -> Result<Option<GroupInfo>> {
-    if call.version::<ConsumerGroupDescribeRequest>().is_err() {
-        return Ok(None);
-    }
-    let request = ConsumerGroupDescribeRequest {
-        group_ids: vec![id.into()],
-        ..Default::default()
-    };
-    let group = call
-        .send(&request)
-        .await?
-        .groups
-        .pop()
-        .ok_or_else(left_out)?;
-    let members = group.members.into_iter().map(|member| MemberInfo {
-        id: member.member_id,
-        instance_id: member.instance_id,
-        client_id: member.client_id,
-        host: member.client_host,
-        partitions: listed(member.assignment.topic_partitions, |t| {
-            (t.topic_name, t.partitions)
-        }),
-    });
-    let info = info(
-        call,
-        id,
-        GroupKind::Consumer,
-        group.group_state,
-        group.assignor_name,
-        members,
-    );
-    Ok(is_found(group.error_code, group.error_message)?.then_some(info))
-}
-
-async fn share(call: &Call, id: &str) -> Result<Option<GroupInfo>> {
-    if call.version::<ShareGroupDescribeRequest>().is_err() {
-        return Ok(None);
-    }
-    let request = ShareGroupDescribeRequest {
-        group_ids: vec![id.into()],
-        ..Default::default()
-    };
-    let group = call
-        .send(&request)
-        .await?
-        .groups
-        .pop()
-        .ok_or_else(left_out)?;
-    let members = group.members.into_iter().map(|member| MemberInfo {
-        id: member.member_id,
-        instance_id: None,
-        client_id: member.client_id,
-        host: member.client_host,
-        partitions: listed(member.assignment.topic_partitions, |t| {
-            (t.topic_name, t.partitions)
-        }),
-    });
-    let info = info(
-        call,
-        id,
-        GroupKind::Share,
-        group.group_state,
-        group.assignor_name,
-        members,
-    );
-    Ok(is_found(group.error_code, group.error_message)?.then_some(info))
-}
-
-fn info(
-    call: &Call,
-    id: &str,
-    kind: GroupKind,
-    state: String,
-    assignor: String,
-    members: impl IntoIterator<Item = MemberInfo>,
-) -> GroupInfo {
-    let mut members: Vec<_> = members.into_iter().collect();
-    members.sort_by(|a, b| a.id.cmp(&b.id));
-    for member in &mut members {
-        // Java's way to print an address that has no name.
-        member.host = member.host.trim_start_matches('/').into();
-    }
-    GroupInfo {
-        id: id.into(),
-        kind,
-        state,
-        assignor: given(assignor),
-        coordinator: call.connection.broker().id.0,
-        members,
-    }
-}
-
-fn given(text: String) -> Option<String> {
-    (!text.is_empty()).then_some(text)
 }
 
 async fn delete(call: Call, groups: Vec<(String, ())>) -> Answers<String> {

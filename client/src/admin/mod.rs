@@ -7,6 +7,7 @@ mod configs;
 mod driver;
 mod elections;
 pub(crate) mod facts;
+mod group_kinds;
 mod group_offsets;
 mod groups;
 mod lag;
