@@ -112,7 +112,7 @@ pub const PLANTS: &[Plant] = &[
     Plant {
         name: "commit-does-not-wait-for-records",
         rule: Rule::Transaction,
-        file: "client/src/producer/transaction/machine/mod.rs",
+        file: "client/src/producer/transaction/machine/calls.rs",
         text: "phase if !books.is_flushed => phase,",
         replacement: "Phase::Draining if !books.is_flushed => Phase::Draining,",
     },

@@ -1,5 +1,6 @@
 //! Administration: topics, groups, settings, rights and the cluster itself. See [`Admin`].
 
+mod acl;
 mod acls;
 mod call;
 mod cluster;
@@ -28,7 +29,7 @@ mod users;
 
 use std::time::Duration;
 
-pub use acls::{Acl, AclOperation, AclResource};
+pub use acl::{Acl, AclOperation, AclResource};
 pub use cluster::{BrokerInfo, ClusterInfo};
 pub use configs::{ConfigChanges, ConfigEntry, ConfigResource};
 pub use elections::Election;

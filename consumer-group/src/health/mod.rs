@@ -3,6 +3,7 @@
 mod metrics;
 mod report;
 mod snapshot;
+mod watch;
 mod watchdog;
 
 pub use metrics::ConsumerMetrics;
@@ -10,4 +11,5 @@ pub(crate) use metrics::read as read_metrics;
 pub(crate) use report::{Patience, Report};
 pub(crate) use snapshot::Published;
 pub use snapshot::{Health, PartitionHealth, PartitionState};
-pub(crate) use watchdog::{Watchdog, stuck_record};
+pub(crate) use watch::stuck_record;
+pub(crate) use watchdog::Watchdog;

@@ -7,6 +7,7 @@
 //! - A new epoch is asked for only right after the coordinator has accepted the present one. Asking
 //!   would otherwise take the id back from a successor.
 
+mod calls;
 mod replies;
 #[cfg(test)]
 mod tests;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::GroupOffsets;
-use super::call::{Abilities, Call, Errand, Holder, Place};
+use super::call::{Abilities, Call, Holder, Place};
 use crate::backoff::Backoff;
 use crate::error::{Annotate, Error, ErrorKind, Outcome, Result};
 
@@ -269,88 +270,6 @@ impl Machine {
         self.abort(error.clone(), now);
         self.fatal.get_or_insert(error);
         (self.phase, self.trouble) = (Phase::Stopped, None);
-    }
-
-    fn expiry(&self) -> Option<Instant> {
-        let is_open = matches!(self.phase, Phase::Open | Phase::Preparing);
-        Some(self.books.touched_at.filter(|_| is_open)? + self.timeout)
-    }
-
-    /// When [`poll`](Self::poll) may next have something.
-    pub(super) fn wake_at(&self) -> Option<Instant> {
-        let times = [self.expiry(), self.not_before, self.close_by];
-        times.into_iter().flatten().min()
-    }
-
-    /// The next call, if one is due.
-    pub(super) fn poll(&mut self, now: Instant) -> Option<Errand> {
-        if self.expiry().is_some_and(|at| now >= at) {
-            self.abort(self.expired(), now);
-        }
-        self.not_before.take_if(|at| now >= *at);
-        if self.in_flight.is_some() {
-            return None;
-        }
-        self.move_on();
-        let call = self.next_call().filter(|_| self.not_before.is_none())?;
-        self.books.touched_at.get_or_insert(now);
-        self.in_flight = Some((self.phase, call.clone()));
-        Some(Errand {
-            call,
-            holder: self.holder,
-            abilities: self.abilities,
-        })
-    }
-
-    fn expired(&self) -> Error {
-        let timeout = self.timeout;
-        let late = format!("it was open for {timeout:?}, which is transaction.timeout.ms");
-        match self.trouble {
-            Some(_) => self.delay().context(late),
-            None => Error::new(ErrorKind::Timeout, late).advice("Commit sooner, or raise that"),
-        }
-    }
-
-    /// Takes the steps that need no call.
-    fn move_on(&mut self) {
-        let books = &mut self.books;
-        let is_untouched = books.touched_at.is_none();
-        self.phase = match self.phase {
-            phase if !books.is_flushed => phase,
-            Phase::Preparing if !books.offsets.is_empty() => Phase::Preparing,
-            Phase::Preparing if is_untouched => {
-                books.is_committed = true;
-                Phase::Idle
-            }
-            Phase::Preparing => Phase::Committing,
-            Phase::Draining if is_untouched => Phase::Idle,
-            Phase::Draining if books.has_stray_writes && books.is_known_open() => Phase::Verifying,
-            Phase::Draining => Phase::Aborting,
-            phase => phase,
-        };
-    }
-
-    fn next_call(&self) -> Option<Call> {
-        let books = &self.books;
-        match self.phase {
-            Phase::Acquiring => Some(Call::Init),
-            Phase::Open | Phase::Preparing if !books.wanted.is_empty() => {
-                Some(Call::AddPartitions(books.wanted.clone()))
-            }
-            Phase::Preparing => books.offsets.first_key_value().map(|(group, offsets)| {
-                match self.abilities.version_2 || books.added_groups.contains(group) {
-                    true => Call::StoreOffsets(offsets.clone()),
-                    false => Call::AddGroup(group.clone()),
-                }
-            }),
-            Phase::Verifying => Some(match books.added_groups.first() {
-                Some(group) => Call::AddGroup(group.clone()),
-                None => Call::AddPartitions(books.added.clone()),
-            }),
-            Phase::Committing | Phase::Confirming => Some(Call::End { commit: true }),
-            Phase::Aborting | Phase::Probing => Some(Call::End { commit: false }),
-            Phase::Idle | Phase::Open | Phase::Draining | Phase::Stopped => None,
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use steady_kafka_protocol::{ErrorCode, ProducerEpoch, ProducerId};
 use super::*;
 use crate::error::broker_error;
 use crate::net::RequestError;
-use crate::producer::transaction::call::Reply;
+use crate::producer::transaction::call::{Errand, Reply};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
