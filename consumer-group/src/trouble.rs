@@ -13,11 +13,14 @@ pub(crate) struct Trouble {
 }
 
 impl Trouble {
-    pub(crate) fn note(trouble: &mut Option<Self>, error: Error, since: Instant) {
-        let since = trouble
-            .as_ref()
-            .map_or(since, |known| known.since.min(since));
-        *trouble = Some(Self { error, since });
+    /// A failure at `at`, which goes on from an `earlier` one if there is any.
+    pub(crate) fn after(earlier: Option<Self>, error: Error, at: Instant) -> Self {
+        let since = earlier.map_or(at, |earlier| earlier.since.min(at));
+        Self { error, since }
+    }
+
+    pub(crate) fn note(trouble: &mut Option<Self>, error: Error, at: Instant) {
+        *trouble = Some(Self::after(trouble.take(), error, at));
     }
 
     /// The trouble as a problem of this kind, unless it is a matter of rights.

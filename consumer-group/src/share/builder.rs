@@ -1,12 +1,9 @@
 //! The settings of a share consumer, and joining its group.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{
-    self, Annotate, Cluster, ConsumerSettings, Settings, Task, check_topic_name, lock,
-};
+use steady_kafka_client::internal::{self, Annotate, Task, lock};
 use steady_kafka_client::{Client, Error, ErrorKind, Isolation, Result};
 use steady_kafka_protocol::TopicId;
 use steady_kafka_protocol::messages::{
@@ -19,6 +16,7 @@ use super::ShareConsumer;
 use super::driver::{Driver, Shared, share_version};
 use super::membership::NEEDS;
 use super::state::State;
+use crate::options::Options;
 
 const MAX_GROUP_BYTES: usize = i16::MAX as usize;
 
@@ -30,28 +28,23 @@ const MAX_GROUP_BYTES: usize = i16::MAX as usize;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ShareConsumerBuilder {
-    cluster: Cluster,
+    options: Options,
     group: Arc<str>,
-    topics: BTreeSet<Arc<str>>,
-    settings: ConsumerSettings,
     max_acquired: usize,
 }
 
 impl ShareConsumerBuilder {
     pub(super) fn new(client: &Client, group: Arc<str>) -> Self {
-        let cluster = internal::cluster(client).clone();
         Self {
-            settings: cluster.settings().consumer.clone(),
-            cluster,
+            options: Options::new(client),
             group,
-            topics: BTreeSet::new(),
             max_acquired: 500,
         }
     }
 
     /// Adds a topic to read.
     pub fn topic(mut self, topic: impl AsRef<str>) -> Self {
-        self.topics.insert(topic.as_ref().into());
+        self.options.topics.insert(topic.as_ref().into());
         self
     }
 
@@ -71,19 +64,19 @@ impl ShareConsumerBuilder {
 
     /// The budget for records that are fetched and not yet settled. The default is 64 MiB.
     pub fn memory_max_bytes(mut self, bytes: usize) -> Self {
-        self.settings.memory_max_bytes = bytes;
+        self.options.settings.memory_max_bytes = bytes;
         self
     }
 
     /// How long the lock of an unsettled record is renewed for. The default is five minutes.
     pub fn max_poll_interval(mut self, interval: Duration) -> Self {
-        self.settings.max_poll_interval = interval;
+        self.options.settings.max_poll_interval = interval;
         self
     }
 
     /// How long the consumer may be unable to fetch before `recv` says so. The default is a minute.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.stall_timeout = timeout;
+        self.options.settings.stall_timeout = timeout;
         self
     }
 
@@ -96,28 +89,33 @@ impl ShareConsumerBuilder {
     /// coordinator cannot be reached within the connect timeout.
     pub async fn join(self) -> Result<ShareConsumer> {
         self.validate()?;
-        let cluster = &self.cluster;
+        let Options {
+            cluster,
+            settings,
+            topics,
+            ..
+        } = &self.options;
         let version = cluster.ask_any(async |connection| Ok(share_version(&connection)));
         version
             .await?
             .map_err(|error| self.refused(error.advice(NEEDS)))?;
 
-        let interests = cluster.follow(&self.topics).await?;
+        let interests = cluster.follow(topics).await?;
         let consumer = self.start(interests);
         let joined = consumer.shared.until(|state| {
             let failure = state
                 .failure
                 .as_ref()
-                .map(|failure| Err(failure.cause.clone()));
+                .map(|failure| Err(failure.error.clone()));
             failure.or_else(|| state.membership.has_joined.then_some(Ok(())))
         });
         let patience = cluster.settings().client.connect_timeout;
         timeout(patience, joined).await.unwrap_or_else(|_| {
             let trouble = lock(&consumer.shared.state).membership.trouble.clone();
             let silence = || Error::new(ErrorKind::Timeout, "its coordinator has not answered");
-            Err(self.refused(trouble.map_or_else(silence, |trouble| trouble.cause)))
+            Err(self.refused(trouble.map_or_else(silence, |trouble| trouble.error)))
         })?;
-        if self.settings.isolation == Isolation::ReadCommitted {
+        if settings.isolation == Isolation::ReadCommitted {
             self.warn_if_uncommitted().await;
         }
         Ok(consumer)
@@ -127,17 +125,12 @@ impl ShareConsumerBuilder {
         let invalid = |message: &str| Err(Error::new(ErrorKind::Config, message));
         if self.group.trim().is_empty() || self.group.len() > MAX_GROUP_BYTES {
             return invalid("a share group needs a name, of at most 32,767 bytes");
-        } else if self.topics.is_empty() {
+        } else if self.options.topics.is_empty() {
             return invalid("a share consumer needs a topic to read");
         } else if self.max_acquired == 0 {
             return invalid("max_acquired must be at least 1");
         }
-        self.topics.iter().try_for_each(|t| check_topic_name(t))?;
-        let settings = Settings {
-            consumer: self.settings.clone(),
-            ..Default::default()
-        };
-        settings.validate()
+        self.options.validate()
     }
 
     fn refused(&self, error: Error) -> Error {
@@ -145,7 +138,13 @@ impl ShareConsumerBuilder {
     }
 
     fn start(&self, interests: Vec<internal::Interest>) -> ShareConsumer {
-        let environment = self.cluster.environment();
+        let Options {
+            cluster,
+            settings,
+            topics,
+            ..
+        } = &self.options;
+        let environment = cluster.environment();
         // Brokers take a member id to be a UUID, written as a topic id is.
         let random = u128::from(environment.seed()) << 64 | u128::from(environment.seed());
         let member_id = TopicId(random.to_be_bytes()).to_string();
@@ -153,10 +152,10 @@ impl ShareConsumerBuilder {
             group_id: self.group.to_string(),
             member_id: member_id.clone(),
             member_epoch: 0,
-            rack_id: self.cluster.settings().client.rack.clone(),
-            subscribed_topic_names: Some(self.topics.iter().map(ToString::to_string).collect()),
+            rack_id: cluster.settings().client.rack.clone(),
+            subscribed_topic_names: Some(topics.iter().map(ToString::to_string).collect()),
         };
-        let (settings, seed) = (self.settings.clone(), environment.seed());
+        let (settings, seed) = (settings.clone(), environment.seed());
         let state = State::new(joining, settings, self.max_acquired, seed, Instant::now());
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
@@ -164,7 +163,7 @@ impl ShareConsumerBuilder {
             news: Notify::new(),
         });
 
-        let driver = Driver::new(self.cluster.clone(), self.group.clone(), member_id);
+        let driver = Driver::new(cluster.clone(), self.group.clone(), member_id);
         let (run, bereaved) = (driver.run(shared.clone()), shared.clone());
         let work = async move {
             let _interests = interests;
@@ -175,7 +174,7 @@ impl ShareConsumerBuilder {
             bereaved.news.notify_waiters();
         });
         ShareConsumer {
-            cluster: self.cluster.clone(),
+            cluster: cluster.clone(),
             group: self.group.clone(),
             shared,
             _task: Arc::new(task),
@@ -198,7 +197,7 @@ impl ShareConsumerBuilder {
         };
         let request = &request;
         let ask = |connection: internal::Connection| async move { connection.call(request).await };
-        let reply = self.cluster.ask_any(ask).await.unwrap_or_default();
+        let reply = self.options.cluster.ask_any(ask).await.unwrap_or_default();
         let mut configs = reply.results.iter().flat_map(|result| &result.configs);
         if configs.any(|c| c.name == SETTING && c.value.as_deref() == Some("read_uncommitted")) {
             tracing::warn!(

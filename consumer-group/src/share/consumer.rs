@@ -125,7 +125,7 @@ async fn receive(shared: &Arc<Shared>) -> Result<Option<ShareDelivery>> {
     tokio::task::coop::consume_budget().await;
     let taken = shared.until(|state| {
         if let Some(failure) = &state.failure {
-            return Some(Err(failure.cause.clone()));
+            return Some(Err(failure.error.clone()));
         } else if state.closing.is_some() {
             return Some(Ok(None));
         }

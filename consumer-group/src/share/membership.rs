@@ -12,7 +12,7 @@ use steady_kafka_protocol::messages::{ShareGroupHeartbeatRequest, ShareGroupHear
 use tokio::time::Instant;
 
 use super::Part;
-use super::findings::Trouble;
+use crate::trouble::Trouble;
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
@@ -88,7 +88,7 @@ impl Membership {
             }
             Err(error) => {
                 let error = self.refused(error)?;
-                self.trouble = Some(Trouble::after(self.trouble.take(), error, now));
+                Trouble::note(&mut self.trouble, error, now);
             }
         }
         Ok(())

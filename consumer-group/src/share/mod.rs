@@ -9,6 +9,7 @@ mod delivery;
 mod driver;
 mod findings;
 mod ledger;
+mod losses;
 mod membership;
 mod session;
 mod shelf;

@@ -19,10 +19,11 @@ use steady_kafka_protocol::messages::{
 use tokio::time::Instant;
 
 use super::Part;
-use super::findings::{Losses, Trouble};
 use super::ledger::{Ack, Ledger, Verdict};
+use super::losses::Losses;
 use super::shelf::Shelf;
 use crate::TopicPartition;
+use crate::trouble::Trouble;
 
 /// The first version that renews locks (KIP-1222) and keeps to a record limit (KIP-1206).
 const FIRST_WITH_RENEWAL: i16 = 2;
@@ -328,7 +329,7 @@ impl Session {
         if error.is_fatal() {
             return Err(error);
         }
-        self.trouble = Some(Trouble::after(self.trouble.take(), error, now));
+        Trouble::note(&mut self.trouble, error, now);
         Ok(())
     }
 

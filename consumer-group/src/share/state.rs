@@ -16,14 +16,15 @@ use steady_kafka_protocol::messages::{
 use steady_kafka_protocol::{BrokerId, TopicId};
 use tokio::time::Instant;
 
-use super::findings::{Losses, Trouble};
 use super::ledger::{Ack, Ticket, Verdict};
+use super::losses::Losses;
 use super::membership::{Heartbeat, Membership};
 use super::session::{Call, Reply, Session};
 use super::shelf::Shelf;
 use super::window::Window;
 use crate::TopicPartition;
 use crate::message::Message;
+use crate::trouble::Trouble;
 
 const RECORD_LIMIT_MODE: i8 = 1;
 
@@ -304,13 +305,14 @@ impl State {
 
     /// Brings health up to date, and notices a stall.
     pub fn review(&mut self, now: Instant) {
-        if let Some(Trouble { cause, since }) = self.failure.clone() {
+        if let Some(Trouble { error, since }) = self.failure.clone() {
             // A failure to join is the caller's error alone.
             let kind = ProblemKind::Stopped;
-            let stopped = self
-                .membership
-                .has_joined
-                .then_some(Finding { kind, cause, since });
+            let stopped = self.membership.has_joined.then_some(Finding {
+                kind,
+                cause: error,
+                since,
+            });
             return self.board.update(stopped, now);
         }
         let findings = self.findings(now);

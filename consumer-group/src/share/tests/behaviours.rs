@@ -185,7 +185,7 @@ fn a_corrupt_batch_is_fatal_and_earlier_verdicts_still_count() {
     world.log.get_mut(&1).unwrap().batch.as_mut().unwrap()[100] ^= 1;
     let ticket = world.next();
     assert!(world.recv().unwrap().is_none());
-    let failure = world.state.failure.clone().unwrap().cause;
+    let failure = world.state.failure.clone().unwrap().error;
     assert_eq!(
         (failure.kind(), failure.is_fatal()),
         (ErrorKind::Corrupt, true)

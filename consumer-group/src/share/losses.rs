@@ -1,0 +1,92 @@
+//! The verdicts that did not get through.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use steady_kafka_client::internal::Annotate;
+use steady_kafka_client::{Error, ErrorKind, Outcome, Result};
+use steady_kafka_protocol::TopicId;
+use tokio::time::Instant;
+
+use super::Part;
+use super::ledger::Ack;
+use crate::TopicPartition;
+use crate::trouble::Trouble;
+
+/// How long a loss counts as a problem when no success follows it.
+const LOSS_MEMORY: Duration = Duration::from_secs(60);
+
+/// Records that will come again though the application had finished them, or never saw them.
+#[derive(Debug, Default)]
+pub(super) struct Losses {
+    /// The names of every topic that was ever assigned.
+    pub names: BTreeMap<TopicId, Arc<str>>,
+    /// The first failure that nobody has been told of, and how many records they all concern.
+    unreported: Option<(Error, i64)>,
+    /// Losses with no success since, and when the last was.
+    ongoing: Option<(Trouble, Instant)>,
+}
+
+impl Losses {
+    pub fn name(&self, (id, index): Part) -> TopicPartition {
+        let name = self.names.get(&id).cloned();
+        TopicPartition::new(name.unwrap_or_else(|| id.to_string().into()), index)
+    }
+
+    pub fn confirmed(&mut self, acks: &[Ack]) {
+        if acks.iter().any(|ack| ack.verdict.is_final()) {
+            self.ongoing = None;
+        }
+    }
+
+    pub fn failed(&mut self, acks: &[Ack], cause: &Error, now: Instant) {
+        let mut lost = acks.iter().filter(|ack| ack.verdict.is_final()).peekable();
+        let Some(first) = lost.peek() else { return };
+        let (at, offset) = (self.name(first.part), first.first);
+        let error = (cause.clone().with_partition(at.topic(), at.partition())).context(
+            format_args!("the acknowledgement of {at} offset {offset} failed"),
+        );
+        let (known, count) = self.unreported.get_or_insert((error.clone(), 0));
+        *count += lost.map(|ack| ack.last - ack.first + 1).sum::<i64>();
+        if cause.outcome() == Outcome::Unknown {
+            *known = known.clone().with_outcome(Outcome::Unknown);
+        }
+        self.note(error, now);
+    }
+
+    pub fn locks_gone(&mut self, acks: &[Ack], undelivered: usize, now: Instant) {
+        const ADVICE: &str = "If that recurs, raise the group's share.record.lock.duration.ms";
+        let timeout = |message: String| Error::new(ErrorKind::Timeout, message).advice(ADVICE);
+        if undelivered > 0 {
+            let what = format!("the locks of {undelivered} records ran out before their delivery");
+            self.note(timeout(what), now);
+        }
+        if !acks.is_empty() {
+            let why = "its lock had run out, or had ended with the connection to its broker";
+            self.failed(acks, &timeout(why.into()), now);
+        }
+    }
+
+    fn note(&mut self, error: Error, now: Instant) {
+        let earlier = self.ongoing.take().map(|(trouble, _)| trouble);
+        self.ongoing = Some((Trouble::after(earlier, error, now), now));
+    }
+
+    /// The losses that are still a problem.
+    pub fn recent(&self, now: Instant) -> Option<&Trouble> {
+        let (trouble, last) = self.ongoing.as_ref()?;
+        (now < *last + LOSS_MEMORY).then_some(trouble)
+    }
+
+    /// The failures since this was last called.
+    pub fn report(&mut self) -> Result<()> {
+        match self.unreported.take() {
+            None => Ok(()),
+            Some((first, 1)) => Err(first.context("a finished record may be delivered again")),
+            Some((first, count)) => Err(first.context(format_args!(
+                "{count} finished records may be delivered again. The first"
+            ))),
+        }
+    }
+}
