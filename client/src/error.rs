@@ -233,6 +233,14 @@ pub fn broker_error(code: ErrorCode) -> Error {
     Error::new(kind, code.to_string()).edit(|e| e.code = Some(code))
 }
 
+/// What a peer said, made fit for one line of a log.
+pub(crate) fn printable(text: &str) -> String {
+    let shown = text.trim().chars().take(300);
+    shown
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect()
+}
+
 /// The error for a setting that needs a Cargo feature which is off.
 #[cfg(not(all(feature = "pkcs12", feature = "scram", feature = "oidc")))]
 pub(crate) fn left_out(what: &str, feature: &str) -> Error {

@@ -24,13 +24,12 @@ mod topic_partition;
 pub mod internal;
 
 pub use client::{Client, ClientBuilder};
-pub use config::{Assignor, Compression, GroupProtocol, Isolation, Property};
+pub use config::{Assignor, Compression, GroupProtocol, Isolation, Partitioning, Property};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use health::{LinkHealth, Problem, ProblemKind};
 pub use producer::{
-    GroupOffsets, Guarantee, Guarantees, PartitionContext, Partitioner, Partitioning, Producer,
-    ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored, Transaction,
-    TransactionalProducer,
+    GroupOffsets, Guarantee, Guarantees, PartitionContext, Partitioner, Producer, ProducerBuilder,
+    ProducerHealth, ProducerMetrics, Receipt, Record, Stored, Transaction, TransactionalProducer,
 };
 /// The release of rustls that [`Tls::from_rustls`] takes, and whose installed provider is used.
 #[cfg(feature = "tls-no-provider")]

@@ -1,10 +1,7 @@
 //! The name of one partition.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
-
-use crate::cluster::View;
 
 /// One partition of one topic. Ordered by topic, then by index.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,21 +30,12 @@ impl TopicPartition {
 }
 
 /// Makes and takes apart a [`TopicPartition`] without copying its topic's name.
-pub trait SharedName: Sized + Ord {
+pub trait SharedName {
     /// Names a partition.
     fn shared(topic: Arc<str>, partition: i32) -> Self;
 
     /// The topic's name.
     fn name(&self) -> &Arc<str>;
-
-    /// Every partition of `topics`.
-    fn all_of<'a>(topics: impl IntoIterator<Item = &'a Arc<str>>, view: &View) -> BTreeSet<Self> {
-        let partitions = |name: &'a Arc<str>| {
-            let count = view.topic(name).map_or(0, |t| t.partitions.len() as i32);
-            (0..count).map(|index| Self::shared(name.clone(), index))
-        };
-        topics.into_iter().flat_map(partitions).collect()
-    }
 }
 
 impl SharedName for TopicPartition {

@@ -1,6 +1,6 @@
 //! An immutable snapshot of the cluster's metadata.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use steady_kafka_protocol::messages::{MetadataResponse, metadata};
@@ -8,6 +8,7 @@ use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
 use crate::net::Broker;
+use crate::topic_partition::{SharedName, TopicPartition};
 
 /// Leader epochs in earlier versions can be stale (KAFKA-9212).
 const FIRST_WITH_SOUND_EPOCHS: i16 = 9;
@@ -90,6 +91,18 @@ impl View {
             }
         };
         Err(error.with_topic(name))
+    }
+
+    /// Every partition of `topics`.
+    pub fn partitions<'a>(
+        &self,
+        topics: impl IntoIterator<Item = &'a Arc<str>>,
+    ) -> BTreeSet<TopicPartition> {
+        let partitions = |name: &'a Arc<str>| {
+            let count = self.topic(name).map_or(0, |t| t.partitions.len() as i32);
+            (0..count).map(|index| TopicPartition::shared(name.clone(), index))
+        };
+        topics.into_iter().flat_map(partitions).collect()
     }
 
     /// A partition and its leader, or why it has none.

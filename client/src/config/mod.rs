@@ -18,5 +18,5 @@ pub(crate) use load::Held;
 pub use property::Property;
 pub use settings::{
     Assignor, ClientSettings, Compression, ConsumerSettings, GroupProtocol, Isolation,
-    ProducerSettings, Settings,
+    Partitioning, ProducerSettings, Settings,
 };

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use crate::net::Address;
-use crate::producer::Partitioning;
 use crate::{Sasl, Tls};
 
 const MIB: usize = 1 << 20;
@@ -60,6 +59,22 @@ impl Default for ClientSettings {
             sasl: None,
         }
     }
+}
+
+/// How keys are placed. Every producer of a topic must use the same, or a key's records are spread
+/// over several partitions and lose their order.
+///
+/// Records without a key go to one partition for a while, and then to the next that has a leader.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Partitioning {
+    /// As Apache's Java client and franz-go do.
+    #[default]
+    Murmur2,
+    /// As sarama does.
+    Fnv1a,
+    /// As librdkafka does, with CRC-32. An empty key counts as none.
+    ConsistentRandom,
 }
 
 /// How a producer compresses its batches.

@@ -15,7 +15,6 @@ use super::{Check, Step, Visit};
 use crate::TopicPartition;
 use crate::error::{Annotate, ErrorKind, Result};
 use crate::net::{Broker, Lane};
-use crate::topic_partition::SharedName;
 
 const SIZES: [i32; 5] = [16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20];
 const LONG_ENOUGH: Duration = Duration::from_secs(1);
@@ -27,7 +26,7 @@ const THIN: f64 = 125_000.0;
 impl Visit {
     pub(super) async fn link(&self) -> Vec<Check> {
         let mut leaders = BTreeMap::new();
-        for at in TopicPartition::all_of(&self.topics, &self.view) {
+        for at in self.view.partitions(&self.topics) {
             if let Ok((leader, _)) = self.view.leader(&at.topic, at.partition)
                 && self.reached.contains_key(&leader.id)
             {

@@ -9,8 +9,8 @@ use steady_kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequ
 use tokio::time::Instant;
 
 use super::{Connection, RequestError};
-use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
-use crate::sasl::{self, SaslExchange, SaslMechanism, printable};
+use crate::error::{Annotate, Error, ErrorKind, Result, broker_error, printable};
+use crate::sasl::{self, SaslExchange, SaslMechanism};
 
 /// No mechanism needs nearly as many, and a login must end.
 const MAX_TOKENS: usize = 16;

@@ -38,7 +38,7 @@ pub use guarantees::{Guarantee, Guarantees};
 pub use handle::Producer;
 pub use health::ProducerHealth;
 pub use metrics::ProducerMetrics;
-pub use partitioner::{PartitionContext, Partitioner, Partitioning};
+pub use partitioner::{PartitionContext, Partitioner};
 pub use receipt::{Receipt, Stored};
 pub use record::Record;
 pub use transaction::{FromMember, GroupOffsets, Transaction, TransactionalProducer};

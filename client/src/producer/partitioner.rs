@@ -4,22 +4,7 @@
 //! never moves it.
 
 use super::Record;
-
-/// How keys are placed. Every producer of a topic must use the same, or a key's records are spread
-/// over several partitions and lose their order.
-///
-/// Records without a key go to one partition for a while, and then to the next that has a leader.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Partitioning {
-    /// As Apache's Java client and franz-go do.
-    #[default]
-    Murmur2,
-    /// As sarama does.
-    Fnv1a,
-    /// As librdkafka does, with CRC-32. An empty key counts as none.
-    ConsistentRandom,
-}
+use crate::config::Partitioning;
 
 /// Your own rule for placing records that name no partition.
 ///

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::provider::Provider;
 use super::token_cache::TokenCache;
-use super::{BoxFuture, LoginContext, SaslExchange, SaslMechanism, failure, printable};
-use crate::error::{Error, ErrorKind, Result};
+use super::{BoxFuture, LoginContext, SaslExchange, SaslMechanism, failure};
+use crate::error::{Error, ErrorKind, Result, printable};
 use crate::secret::Secret;
 
 /// A token for [`Sasl::oauth_bearer`](crate::Sasl::oauth_bearer).

@@ -131,11 +131,3 @@ pub(crate) async fn start(
 pub(crate) fn failure(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Authentication, message)
 }
-
-/// What a peer said, made fit for one line of a log.
-pub(crate) fn printable(text: &str) -> String {
-    let shown = text.trim().chars().take(300);
-    shown
-        .map(|c| if c.is_control() { ' ' } else { c })
-        .collect()
-}

@@ -12,10 +12,8 @@ use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use super::{
-    BoxFuture, Credentials, LoginContext, SaslExchange, SaslMechanism, failure, printable,
-};
-use crate::error::{Error, ErrorKind, Result};
+use super::{BoxFuture, Credentials, LoginContext, SaslExchange, SaslMechanism, failure};
+use crate::error::{Error, ErrorKind, Result, printable};
 use crate::secret::Secret;
 
 /// Fewer would make the proof cheap to crack. Kafka stops at 16,384, and many more would hold

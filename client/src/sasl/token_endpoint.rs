@@ -15,9 +15,9 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 
 use super::provider::Provider;
-use super::{BearerToken, Oidc, failure, printable};
+use super::{BearerToken, Oidc, failure};
 use crate::environment::{Connector, Stream};
-use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::error::{Annotate, Error, ErrorKind, Result, printable};
 use crate::net::{Address, TcpConnector};
 use crate::tls::TlsConnector;
 

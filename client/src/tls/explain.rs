@@ -8,8 +8,7 @@ use rustls::AlertDescription::{self as Alert};
 use rustls::CertificateError::{self, *};
 use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage, PeerIncompatible};
 
-use crate::error::{Error, ErrorKind};
-use crate::sasl::printable;
+use crate::error::{Error, ErrorKind, printable};
 
 pub(super) fn failed_handshake(error: &io::Error, host: &str) -> Error {
     let message = match cause(error) {

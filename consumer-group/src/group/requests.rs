@@ -105,7 +105,7 @@ impl Group {
         if !arriving.is_empty() && alarm.reached(self.arrival.not_before) {
             // The other partitions' commits tell how many the group began with.
             let topics: BTreeSet<_> = arriving.iter().map(|partition| partition.name()).collect();
-            let partitions = &crate::TopicPartition::all_of(topics, &self.view) | arriving;
+            let partitions = &self.view.partitions(topics) | arriving;
             let (group, round) = (self.name.clone(), self.handover.round);
             self.offsets.start(async move {
                 Ok(OffsetsReply::Fetched(

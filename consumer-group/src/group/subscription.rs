@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use regex_lite::Regex;
-use steady_kafka_client::internal::{Annotate, Cluster, Interest, SharedName, View};
+use steady_kafka_client::internal::{Annotate, Cluster, Interest, View};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::TopicId;
 use tokio::time::Instant;
@@ -121,6 +121,6 @@ impl Subscription {
     }
 
     pub(crate) fn partitions(&self, view: &View) -> BTreeSet<TopicPartition> {
-        TopicPartition::all_of(&self.topics, view)
+        view.partitions(&self.topics)
     }
 }
