@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use steady_kafka_client::internal::Backoff;
 use steady_kafka_client::{Error, ErrorKind, GroupOffsets, Outcome, Result};
 use steady_kafka_protocol::ErrorCode;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -42,13 +43,15 @@ pub(super) struct Input {
     /// An error of the consumer's, which waits until the records before it are committed.
     deferred: Option<Error>,
     positions_due: Instant,
-    /// How long and until when it rests, if the last commit failed.
-    rest: Option<(Duration, Instant)>,
+    /// Until when it rests, if the last commit failed.
+    rests_until: Option<Instant>,
+    backoff: Backoff,
     transaction_timeout: Duration,
 }
 
 impl Input {
     pub(super) fn new(consumer: Consumer, transaction_timeout: Duration) -> Self {
+        let seed = consumer.control.cluster.environment().seed();
         Self {
             consumer,
             first: None,
@@ -60,7 +63,8 @@ impl Input {
             suspect: None,
             deferred: None,
             positions_due: Instant::now(),
-            rest: None,
+            rests_until: None,
+            backoff: Backoff::new(REST_MIN, REST_MAX, seed),
             transaction_timeout,
         }
     }
@@ -86,7 +90,7 @@ impl Input {
         if let Some(error) = self.deferred.take() {
             return Err(error);
         }
-        if let Some((_, until)) = self.rest.filter(|(_, until)| Instant::now() < *until) {
+        if let Some(until) = self.rests_until.filter(|&until| Instant::now() < until) {
             sleep_until(until).await;
         }
         let (shared, due) = (self.consumer.control.shared.clone(), self.positions_due);
@@ -211,7 +215,8 @@ impl Input {
             let marks = self.committing.take().unwrap_or_default();
             self.shared().with(|inbox| inbox.note_committed(marks));
             self.taken.clear();
-            self.rest = None;
+            self.rests_until = None;
+            self.backoff.reset();
             return Ok(Ended::Committed);
         };
         self.shared().with(|inbox| {
@@ -221,10 +226,8 @@ impl Input {
         if error.outcome() == Outcome::Unknown {
             return Err(error);
         }
-        let rest = self
-            .rest
-            .map_or(REST_MIN, |(last, _)| REST_MAX.min(last * 2));
-        (self.committing, self.rest) = (None, Some((rest, Instant::now() + rest)));
+        self.committing = None;
+        self.rests_until = Some(Instant::now() + self.backoff.next_delay());
         self.rewind();
         if !heals(&error) {
             return Err(error);
