@@ -3,17 +3,18 @@
 //!
 //! `cargo bench -p steady-kafka-consumer-group --bench assignors`
 
+#[path = "../src/assignor/tests/racked.rs"]
+mod racked;
+
 use std::collections::BTreeSet;
 use std::error::Error;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use steady_kafka_client::Assignor;
 use steady_kafka_client::TopicPartition;
-use steady_kafka_client::internal::{Broker, Partition, Topic, View};
+use steady_kafka_client::internal::View;
 use steady_kafka_consumer_group::internal::assignor::{self, Members, Offer};
 use steady_kafka_protocol::messages::join_group;
-use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 
 const MEMBERS: usize = 1000;
 const TOPICS: usize = 500;
@@ -55,7 +56,8 @@ const SHAPES: [Shape; 5] = [
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let view = view();
+    let topics = (0..TOPICS).map(|number| (format!("topic-{number:03}"), PARTITIONS_EACH));
+    let view = racked::view(&RACKS, 2, topics);
     println!(
         "{:34} {:>10} {:>10} {:>10}",
         "", "500 start", "500 join", "100 leave"
@@ -123,29 +125,4 @@ fn rebalance(
         }
     }
     Err("partitions are still unassigned after two rounds".into())
-}
-
-fn view() -> View {
-    let mut view = View::default();
-    for (id, rack) in (0..).map(BrokerId).zip(RACKS) {
-        let broker = Broker::advertised(id, "localhost", 9092, Some(rack));
-        view.brokers.extend(broker.map(|broker| (id, broker)));
-    }
-    for number in 0..TOPICS {
-        let partitions = (0..PARTITIONS_EACH).map(|index| Partition {
-            leader: None,
-            epoch: LeaderEpoch::NONE,
-            replicas: vec![BrokerId(index % 3), BrokerId((index + 1) % 3)],
-            in_sync: Vec::new(),
-        });
-        let topic = Topic {
-            name: format!("topic-{number:03}").into(),
-            id: TopicId::NONE,
-            internal: false,
-            error: ErrorCode::NONE,
-            partitions: partitions.collect(),
-        };
-        view.topics.insert(topic.name.clone(), Arc::new(topic));
-    }
-    view
 }

@@ -4,19 +4,16 @@
 //! An input's first byte chooses a check.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use steady_kafka_client::internal::{Broker, Partition, Topic, View};
 use steady_kafka_client::{Assignor, TopicPartition};
 use steady_kafka_consumer_group::internal::assignor::{self, DEFAULTS, Members, Offer};
 use steady_kafka_protocol::messages::consumer_protocol::VERSIONS;
 use steady_kafka_protocol::messages::join_group::Member;
 use steady_kafka_protocol::messages::sticky_user_data::StickyUserData;
 use steady_kafka_protocol::reflect::{self, Format};
-use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 
 use crate::commit_metadata::CommitMetadata;
-use crate::{joined, pieces};
+use crate::{joined, pieces, racked};
 
 const SUBSCRIPTION: u8 = 0;
 const ASSIGNMENT: u8 = 1;
@@ -119,7 +116,7 @@ fn lead(assignor: Assignor, data: &[u8]) {
         metadata: metadata.to_vec().into(),
     };
     let mut members: Vec<_> = pieces(data).take(8).enumerate().map(member).collect();
-    let view = view();
+    let view = racked::view(&["0", "1", "2"], 1, TOPICS);
     let given = Members::parse(assignor, &members).assign(&view).unwrap();
     assert_eq!(given.len(), members.len());
 
@@ -141,30 +138,4 @@ fn lead(assignor: Assignor, data: &[u8]) {
 
     members.reverse();
     assert_eq!(Members::parse(assignor, &members).assign(&view), Ok(given));
-}
-
-/// Three brokers, each in a rack of its own.
-fn view() -> View {
-    let mut view = View::default();
-    for id in (0..3).map(BrokerId) {
-        let broker = Broker::advertised(id, "localhost", 1, Some(&id.0.to_string()));
-        view.brokers.insert(id, broker.unwrap());
-    }
-    for (name, count) in TOPICS {
-        let partitions = (0..count).map(|index| Partition {
-            leader: None,
-            epoch: LeaderEpoch::NONE,
-            replicas: vec![BrokerId(index % 3)],
-            in_sync: Vec::new(),
-        });
-        let topic = Topic {
-            name: name.into(),
-            id: TopicId::NONE,
-            internal: false,
-            error: ErrorCode::NONE,
-            partitions: partitions.collect(),
-        };
-        view.topics.insert(name.into(), Arc::new(topic));
-    }
-    view
 }

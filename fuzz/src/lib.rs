@@ -36,6 +36,10 @@ mod terminal;
 #[path = "../../cli/src/commands/admin/undo.rs"]
 mod undo;
 
+#[cfg(feature = "client")]
+#[path = "../../consumer-group/src/assignor/tests/racked.rs"]
+mod racked;
+
 /// Under `cargo fuzz` a target's program fuzzes. Otherwise it checks the files that it is given.
 #[macro_export]
 macro_rules! entry_point {

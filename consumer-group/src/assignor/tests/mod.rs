@@ -3,12 +3,10 @@
 mod bytes_of_others;
 mod examples;
 mod properties;
+mod racked;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-
-use steady_kafka_client::internal::{Broker, Partition, Topic};
-use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 
 use super::*;
 use crate::TopicPartition;
@@ -38,28 +36,7 @@ fn held(topic: &str, indexes: impl IntoIterator<Item = i32>) -> Held {
 
 /// Three brokers in racks `r0` to `r2`. A partition's one replica is on broker `index % 3`.
 fn view<'a>(topics: impl IntoIterator<Item = (&'a str, i32)>) -> View {
-    let mut view = View::default();
-    for id in (0..3).map(BrokerId) {
-        let broker = Broker::advertised(id, "localhost", 1, Some(&format!("r{id}")));
-        view.brokers.insert(id, broker.unwrap());
-    }
-    for (name, count) in topics {
-        let partitions = (0..count).map(|index| Partition {
-            leader: None,
-            epoch: LeaderEpoch::NONE,
-            replicas: vec![BrokerId(index % 3)],
-            in_sync: Vec::new(),
-        });
-        let topic = Topic {
-            name: name.into(),
-            id: TopicId::NONE,
-            internal: false,
-            error: ErrorCode::NONE,
-            partitions: partitions.collect(),
-        };
-        view.topics.insert(name.into(), Arc::new(topic));
-    }
-    view
+    racked::view(&["r0", "r1", "r2"], 1, topics)
 }
 
 fn joined(assignor: Assignor, peers: &[Peer]) -> Vec<join_group::Member> {

@@ -2,6 +2,9 @@
 //!
 //! Every group here has one right answer, so both leaders must reach it from either's bytes.
 
+#[path = "../../../../consumer-group/src/assignor/tests/racked.rs"]
+mod racked;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -9,11 +12,9 @@ use bytes::Bytes;
 use serde_json::{Value as Json, json};
 use steady_kafka_client::Assignor::{self, *};
 use steady_kafka_client::TopicPartition;
-use steady_kafka_client::internal::{Broker, Partition, Topic, View};
 use steady_kafka_consumer_group::internal::assignor::{self, Members, Offer, parse_assignment};
 use steady_kafka_integration_tests::V4_4;
 use steady_kafka_protocol::messages::join_group;
-use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 
 use super::{ask, from_base64, items, to_base64};
 
@@ -60,31 +61,6 @@ fn groups() -> Vec<(Assignor, Vec<Peer>)> {
     groups
 }
 
-fn view() -> View {
-    let mut view = View::default();
-    for id in [0, 1].map(BrokerId) {
-        let broker = Broker::advertised(id, "localhost", 1, Some(&format!("r{id}")));
-        view.brokers.insert(id, broker.unwrap());
-    }
-    for (name, count) in TOPICS {
-        let partitions = (0..count).map(|index| Partition {
-            leader: None,
-            epoch: LeaderEpoch::NONE,
-            replicas: vec![BrokerId(index % 2)],
-            in_sync: Vec::new(),
-        });
-        let topic = Topic {
-            name: name.into(),
-            id: TopicId::NONE,
-            internal: false,
-            error: ErrorCode::NONE,
-            partitions: partitions.collect(),
-        };
-        view.topics.insert(name.into(), Arc::new(topic));
-    }
-    view
-}
-
 fn subscription(assignor: Assignor, peer: &Peer) -> Bytes {
     let mut owned = peer.held.clone();
     owned.retain(|_| assignor::is_cooperative(assignor));
@@ -106,7 +82,8 @@ fn lead(assignor: Assignor, subscriptions: impl Iterator<Item = Bytes>) -> Vec<B
             group_instance_id: None,
             metadata,
         });
-    let given = Members::parse(assignor, &members.collect::<Vec<_>>()).assign(&view());
+    let view = racked::view(&["r0", "r1"], 1, TOPICS);
+    let given = Members::parse(assignor, &members.collect::<Vec<_>>()).assign(&view);
     given.unwrap().into_iter().map(|to| to.assignment).collect()
 }
 
