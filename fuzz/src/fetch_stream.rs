@@ -4,7 +4,7 @@
 
 use bytes::{Bytes, BytesMut};
 use steady_kafka_protocol::compression::Codec;
-use steady_kafka_protocol::fetch_stream::{FetchEvent, FetchStream};
+use steady_kafka_protocol::fetch_stream::{FetchEvent, feed};
 use steady_kafka_protocol::messages::{FetchRequest, FetchResponse};
 use steady_kafka_protocol::record::{BatchBuilder, BatchHeader};
 use steady_kafka_protocol::reflect::APIS;
@@ -17,9 +17,9 @@ pub fn check(data: &[u8]) {
     };
     let version = i16::from(version) % (FetchRequest::VERSIONS.max + 1);
 
-    let whole = parse(frame, version, &[usize::MAX]);
+    let whole = feed(frame, version, &[usize::MAX]);
     assert_eq!(
-        parse(frame, version, &[a, b, c].map(|size| usize::from(size) + 1)),
+        feed(frame, version, &[a, b, c].map(|size| usize::from(size) + 1)),
         whole
     );
 
@@ -91,22 +91,4 @@ fn valid(version: i16, seed: u8) -> Vec<u8> {
     let mut out = BytesMut::new();
     frame::encode_response::<FetchRequest>(&mut out, &response, version, 0).unwrap();
     out[8..].to_vec()
-}
-
-fn parse(mut frame: &[u8], version: i16, sizes: &[usize]) -> Result<Vec<FetchEvent>, DecodeError> {
-    let mut stream = FetchStream::new(version, frame.len());
-    let mut sizes = sizes.iter().cycle();
-    let (mut buffer, mut events) = (BytesMut::new(), Vec::new());
-    while !stream.is_done() {
-        match stream.next(&mut buffer)? {
-            Some(event) => events.push(event),
-            None => {
-                assert!(buffer.len() < stream.needed() && stream.needed() <= stream.remaining());
-                let size = frame.len().min(*sizes.next().unwrap());
-                buffer.extend_from_slice(frame.split_off(..size).unwrap());
-            }
-        }
-    }
-    assert!(buffer.is_empty() && frame.is_empty());
-    Ok(events)
 }

@@ -5,6 +5,8 @@
 //! tags are dropped as they come.
 
 mod event;
+#[cfg(any(test, feature = "reflect"))]
+mod feed;
 
 use std::mem;
 use std::sync::Arc;
@@ -12,6 +14,8 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 
 pub use self::event::{FetchEvent, Fragment, PartitionHead};
+#[cfg(any(test, feature = "reflect"))]
+pub use self::feed::feed;
 use crate::error::Problem;
 use crate::messages::FetchRequest;
 use crate::record::{self, BatchError, PREFIX_LEN, RawBatch};

@@ -4,37 +4,14 @@ use proptest::prelude::*;
 use super::frames::answer;
 use super::{raw, records_at, seal, seeded};
 use crate::compression::Codec;
-use crate::fetch_stream::{FetchEvent, FetchStream, Fragment, PartitionHead};
+use crate::fetch_stream::{FetchEvent, FetchStream, Fragment, PartitionHead, feed};
 use crate::messages::{FetchRequest, FetchResponse, fetch};
 use crate::record::RawBatch;
 use crate::reflect::filled;
 use crate::*;
 
-const NEXT_FRAME: &[u8] = b"the next frame";
-
 fn batch(records: i32) -> Bytes {
     seal(records_at(0..records), Codec::None, |_| ())
-}
-
-/// Feeds `frame` and what follows it in pieces of the given sizes, over and over.
-fn parse(frame: &[u8], version: i16, sizes: &[usize]) -> Result<Vec<FetchEvent>, DecodeError> {
-    let wire = [frame, NEXT_FRAME].concat();
-    let mut unread = &wire[..];
-    let mut sizes = sizes.iter().cycle();
-    let mut stream = FetchStream::new(version, frame.len());
-    let (mut buffer, mut events) = (BytesMut::new(), Vec::new());
-    while !stream.is_done() {
-        match stream.next(&mut buffer)? {
-            Some(event) => events.push(event),
-            None => {
-                assert!(buffer.len() < stream.needed() && stream.needed() <= stream.remaining());
-                let size = unread.len().min(*sizes.next().unwrap());
-                buffer.extend_from_slice(unread.split_off(..size).unwrap());
-            }
-        }
-    }
-    assert_eq!([&buffer[..], unread].concat(), NEXT_FRAME);
-    Ok(events)
 }
 
 /// The events that a response stands for, worked out from its decoded form.
@@ -138,7 +115,7 @@ proptest! {
         let response = frame::decode_response::<FetchRequest>(frame.clone(), version).unwrap();
         let expected = events_of(&response);
         for sizes in [&sizes[..], &[1], &[usize::MAX]] {
-            prop_assert_eq!(&parse(&frame, version, sizes).unwrap(), &expected);
+            prop_assert_eq!(&feed(&frame, version, sizes).unwrap(), &expected);
         }
     }
 
@@ -152,7 +129,7 @@ proptest! {
         let mut frame = frame(version, seed).to_vec();
         let at = at % frame.len();
         frame[at] = byte;
-        prop_assert_eq!(parse(&frame, version, &[1]), parse(&frame, version, &[usize::MAX]));
+        prop_assert_eq!(feed(&frame, version, &[1]), feed(&frame, version, &[usize::MAX]));
     }
 }
 
@@ -195,7 +172,7 @@ fn corrupt_framing_spoils_only_its_own_partition() {
         let mut bad = good.to_vec();
         bad[at] = byte;
         let response = with_logs(&[&[&good[..], &bad, &good].concat(), &good]);
-        let events = parse(&answer::<FetchRequest>(&response, 12), 12, &[7]).unwrap();
+        let events = feed(&answer::<FetchRequest>(&response, 12), 12, &[7]).unwrap();
         assert!(matches!(events[3], FetchEvent::Corrupt(_)), "{events:?}");
         assert_eq!(events[4], plain_end());
         assert_eq!(
@@ -212,7 +189,7 @@ fn corrupt_framing_spoils_only_its_own_partition() {
 #[test]
 fn the_padding_of_a_converting_broker_is_neither_a_batch_nor_a_fragment() {
     let log = [&batch(1)[..], &[0xff; 8], &[0, 0, 0, 101], &[0; 88]].concat();
-    let events = parse(&answer::<FetchRequest>(&with_logs(&[&log]), 3), 3, &[5]).unwrap();
+    let events = feed(&answer::<FetchRequest>(&with_logs(&[&log]), 3), 3, &[5]).unwrap();
     assert_eq!(
         events[2..],
         [
@@ -227,7 +204,7 @@ fn the_padding_of_a_converting_broker_is_neither_a_batch_nor_a_fragment() {
 fn an_answer_to_version_1_may_lack_its_throttle_time() {
     for response in [with_logs(&[&[]]), FetchResponse::default()] {
         let frame = answer::<FetchRequest>(&response, 0);
-        assert_eq!(parse(&frame, 1, &[1]), Ok(events_of(&response)));
+        assert_eq!(feed(&frame, 1, &[1]), Ok(events_of(&response)));
     }
 }
 
@@ -239,16 +216,16 @@ fn tags_in_the_header_are_skipped() {
         &answer::<FetchRequest>(&response, 12)[1..],
     ]
     .concat();
-    assert_eq!(parse(&frame, 12, &[1]), Ok(events_of(&response)));
+    assert_eq!(feed(&frame, 12, &[1]), Ok(events_of(&response)));
 }
 
 #[test]
 fn a_frame_that_is_cut_short_or_runs_on_is_refused() {
     let frame = frame(16, 0);
     for len in 0..frame.len() {
-        assert!(parse(&frame[..len], 16, &[usize::MAX]).is_err());
+        assert!(feed(&frame[..len], 16, &[usize::MAX]).is_err());
     }
-    let longer = parse(&[&frame[..], &[0; 3]].concat(), 16, &[1]);
+    let longer = feed(&[&frame[..], &[0; 3]].concat(), 16, &[1]);
     assert_eq!(
         longer.unwrap_err().to_string(),
         "3 bytes are left over in FetchResponse"
