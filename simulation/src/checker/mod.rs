@@ -77,6 +77,23 @@ pub enum Rule {
     Sanity,
 }
 
+impl Rule {
+    /// Every rule.
+    pub const ALL: [Self; 11] = [
+        Self::Stored,
+        Self::Once,
+        Self::Order,
+        Self::Absent,
+        Self::Delivery,
+        Self::Commit,
+        Self::Transaction,
+        Self::Pipe,
+        Self::Memory,
+        Self::Progress,
+        Self::Sanity,
+    ];
+}
+
 /// One breach of a rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {

@@ -116,21 +116,7 @@ fn every_planted_bug_still_fits_the_code() {
 
 #[test]
 fn every_rule_has_a_planted_bug() {
-    use Rule::*;
-    let rules = [
-        Stored,
-        Once,
-        Order,
-        Absent,
-        Delivery,
-        Commit,
-        Transaction,
-        Pipe,
-        Memory,
-        Progress,
-        Sanity,
-    ];
-    for rule in rules {
+    for rule in Rule::ALL {
         assert!(PLANTS.iter().any(|plant| plant.rule == rule), "{rule:?}");
     }
 }
