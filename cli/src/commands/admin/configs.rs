@@ -147,9 +147,7 @@ impl Action {
             } => {
                 let changes = [(target.resource(), changes.gather().await?)];
                 let results = common.admin().await?.alter_configs(changes).await;
-                let rows = Listing::of("resource result", results, |rows, what, ()| {
-                    row!(rows, what.to_string(), "changed")
-                });
+                let rows = Listing::done("resource result", results, "changed");
                 rows.print(common.json).await
             }
         }

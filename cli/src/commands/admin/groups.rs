@@ -93,9 +93,7 @@ impl Action {
             }
             Self::Delete { groups, common } => {
                 let results = common.admin().await?.delete_groups(groups).await;
-                let rows = Listing::of("group result", results, |rows, id, ()| {
-                    row!(rows, id, "deleted")
-                });
+                let rows = Listing::done("group result", results, "deleted");
                 rows.print(common.json).await
             }
             Self::RemoveMembers {
@@ -103,9 +101,7 @@ impl Action {
                 members,
             } => {
                 let results = common.admin().await?.remove_members(&group, members).await;
-                let rows = Listing::of("member result", results, |rows, id, ()| {
-                    row!(rows, id, "removed")
-                });
+                let rows = Listing::done("member result", results, "removed");
                 rows.print(common.json).await
             }
         }

@@ -2,6 +2,8 @@
 //!
 //! Rows go to stdout and failures to stderr, so one bad item hides none of the good ones.
 
+use std::fmt::Display;
+
 use serde_json::Value;
 use steady_kafka::admin::Results;
 use steady_kafka::{Error, Outcome};
@@ -46,6 +48,13 @@ impl Listing {
             add(&mut listing, key, value);
         }
         listing
+    }
+
+    /// The name of each item that a change succeeded for, and `word`.
+    pub fn done(columns: &'static str, results: Results<impl Display>, word: &str) -> Self {
+        Self::of(columns, results, |rows, name, ()| {
+            row!(rows, name.to_string(), word)
+        })
     }
 
     /// The items that succeeded. The others are kept for the end.

@@ -101,9 +101,7 @@ impl Action {
                     changes.push((entity.build(), name, Some(value)));
                 }
                 let results = common.admin().await?.alter_quotas(changes).await;
-                let rows = Listing::of("entity result", results, |rows, entity, ()| {
-                    row!(rows, entity.to_string(), "changed")
-                });
+                let rows = Listing::done("entity result", results, "changed");
                 rows.print(common.json).await
             }
         }

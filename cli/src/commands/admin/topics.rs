@@ -143,9 +143,7 @@ impl Action {
 }
 
 fn done(results: Results<String>, word: &str) -> Result<Listing> {
-    Ok(Listing::of("topic result", results, |rows, name, ()| {
-        row!(rows, name, word)
-    }))
+    Ok(Listing::done("topic result", results, word))
 }
 
 async fn list(admin: &Admin) -> Result<Listing> {
