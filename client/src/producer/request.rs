@@ -71,7 +71,7 @@ impl Request {
             Codec::None => 0.1,
             Codec::Snappy | Codec::Lz4 => 3.0,
             Codec::Zstd => 6.0,
-            Codec::Gzip => 25.0,
+            Codec::Gzip => 15.0,
         };
         let bytes: usize = self
             .parts

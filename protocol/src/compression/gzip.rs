@@ -9,11 +9,14 @@ use super::{Codec, Sink};
 use crate::EncodeError;
 use crate::error::BatchError;
 
+/// On JSON, the usual level of 6 takes half as much CPU again to save 2% of the bytes.
+const LEVEL: u32 = 3;
+
 pub(super) struct Encoder(Compress);
 
 impl Default for Encoder {
     fn default() -> Self {
-        Self(Compress::new_gzip(Compression::default(), 15))
+        Self(Compress::new_gzip(Compression::new(LEVEL), 15))
     }
 }
 

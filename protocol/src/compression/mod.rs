@@ -39,7 +39,7 @@ pub enum Codec {
     /// Not at all.
     #[default]
     None = 0,
-    /// Written at level 6.
+    /// Written at level 3.
     Gzip = 1,
     /// Written in xerial's framing; read in that or raw.
     Snappy = 2,

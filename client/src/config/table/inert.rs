@@ -60,7 +60,7 @@ pub(in crate::config) const INERT: &[(&str, &str)] = &[
          partitioner.availability.timeout.ms",
     ),
     (
-        "each codec runs at its usual level",
+        "gzip and zstd run at level 3",
         "compression.level compression.gzip.level compression.lz4.level compression.zstd.level",
     ),
     (
