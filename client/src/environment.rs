@@ -29,8 +29,7 @@ pub struct Environment {
     pub(crate) connector: Arc<dyn Connector>,
     wall_clock: Arc<dyn Fn() -> i64 + Send + Sync>,
     rng: Arc<Mutex<fastrand::Rng>>,
-    /// Whether to use other threads and the coarse clock, which no simulation could repeat.
-    pub(crate) is_real: bool,
+    is_real: bool,
 }
 
 impl Environment {
@@ -52,6 +51,11 @@ impl Environment {
     #[inline]
     pub fn now_millis(&self) -> i64 {
         (self.wall_clock)()
+    }
+
+    /// Whether to use other threads and the coarse clock, which no simulation could repeat.
+    pub fn is_real(&self) -> bool {
+        self.is_real
     }
 
     /// A number that changes every few milliseconds, where there is one that is cheap to read.

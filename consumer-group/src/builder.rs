@@ -11,6 +11,7 @@ use crate::driver::{self, Role};
 use crate::fetch::Policy;
 use crate::group::{Coordinator, Group, Subscription, Terms};
 use crate::membership::Profile;
+use crate::opener::Opener;
 use crate::options::{Options, common_options};
 use crate::receiver::Receiver;
 use crate::{Consumer, Start};
@@ -189,7 +190,11 @@ impl ConsumerBuilder {
             role,
             Some(&group),
         );
-        let receiver = Receiver::new(control.shared.clone(), settings.inflated_max_bytes);
+        let opener = Opener::new(
+            settings.inflated_max_bytes,
+            control.cluster.environment().is_real(),
+        );
+        let receiver = Receiver::new(control.shared.clone(), opener);
         Ok(Consumer {
             receiver,
             control,

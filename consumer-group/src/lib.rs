@@ -17,6 +17,7 @@ mod health;
 mod inbox;
 mod membership;
 mod message;
+mod opener;
 mod options;
 mod pending;
 mod pipe;

@@ -13,6 +13,7 @@ use steady_kafka_client::{Client, Error, ErrorKind, Result};
 use crate::driver::{self, Role};
 use crate::fetch::Policy;
 use crate::inbox::{Amount, Handed};
+use crate::opener::Opener;
 use crate::options::{Options, common_options};
 use crate::receiver::Receiver;
 use crate::roster::Roster;
@@ -225,8 +226,12 @@ impl ReaderBuilder {
             role,
             None,
         );
+        let opener = Opener::new(
+            settings.inflated_max_bytes,
+            control.cluster.environment().is_real(),
+        );
         let reader = Reader {
-            receiver: Receiver::new(control.shared.clone(), settings.inflated_max_bytes),
+            receiver: Receiver::new(control.shared.clone(), opener),
             batch_max_records: settings.batch_max_records,
             has_failed: false,
             control,

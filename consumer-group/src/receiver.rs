@@ -6,15 +6,12 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Error, ErrorKind, Result};
-use steady_kafka_protocol::compression::Decompressor;
-use steady_kafka_protocol::record::BatchError;
+use steady_kafka_client::Result;
 use tokio::task::coop;
 
-use crate::TopicPartition;
-use crate::inbox::{Amount, Handed, Notice, Origin, Piece, Progress, Sealed, Shared, Streak, Take};
-use crate::message::{Message, Opened};
+use crate::inbox::{Amount, Handed, Notice, Shared, Streak, Take};
+use crate::message::Message;
+use crate::opener::Opener;
 
 /// After a batch of this many records the receiver yields, so that fetching goes on beside a
 /// handler that never does.
@@ -27,18 +24,16 @@ pub(crate) enum Received {
 
 pub(crate) struct Receiver {
     pub(crate) shared: Arc<Shared>,
-    decompressor: Decompressor,
-    inflated_max: usize,
+    opener: Opener,
     owes_yield: bool,
     streak: Option<Streak>,
 }
 
 impl Receiver {
-    pub(crate) fn new(shared: Arc<Shared>, inflated_max: usize) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, opener: Opener) -> Self {
         Self {
             shared,
-            decompressor: Decompressor::default(),
-            inflated_max,
+            opener,
             owes_yield: false,
             streak: None,
         }
@@ -74,6 +69,7 @@ impl Receiver {
         self.streak = None;
         let turn = ready!(coop::poll_proceed(cx));
         let received = loop {
+            ready!(self.opener.poll_done(cx));
             match self.shared.with(|inbox| inbox.take(amount, cx.waker())) {
                 Take::Records(handed) => {
                     self.owes_yield = handed.piece.span.len() >= YIELD_AFTER;
@@ -83,7 +79,7 @@ impl Receiver {
                     self.streak = Some(streak);
                     break Ok(Some(Received::Records(first)));
                 }
-                Take::Open(sealed) => self.open(&sealed),
+                Take::Open(sealed) => self.opener.begin(*sealed, &self.shared),
                 Take::Notice(notice) => break Ok(Some(Received::Notice(notice))),
                 Take::Error(error) => break Err(error),
                 Take::End => break Ok(None),
@@ -106,56 +102,4 @@ impl Receiver {
             Received::Notice(_) => None,
         })
     }
-
-    fn open(&mut self, sealed: &Sealed) {
-        let Sealed {
-            ticket,
-            partition,
-            raw,
-            from,
-        } = sealed;
-        let piece = raw
-            .open(&mut self.decompressor, self.inflated_max)
-            .map(|records| Piece {
-                span: records.all(),
-                from: *from,
-                end: raw.last_offset().saturating_add(1),
-                batch: Arc::new(Opened {
-                    partition: partition.clone(),
-                    origin: Some(Origin {
-                        shared: self.shared.clone(),
-                        ticket: *ticket,
-                        progress: Progress::new(
-                            records.first_offset(records.all()).unwrap_or(*from),
-                        ),
-                    }),
-                    records,
-                }),
-            });
-        let piece = piece.map_err(|error| unreadable(&error, partition, *from, raw.last_offset()));
-        self.shared.with(|inbox| inbox.opened(sealed, piece));
-    }
-}
-
-/// The error for a batch, at `from` and ending at `last` if that is known, that cannot be read.
-pub(crate) fn unreadable(
-    error: &BatchError,
-    partition: &TopicPartition,
-    from: i64,
-    last: impl Into<Option<i64>>,
-) -> Error {
-    let kind = match error {
-        BatchError::TooLarge { .. } => ErrorKind::TooLarge,
-        BatchError::CodecUnavailable(_) => ErrorKind::Unsupported,
-        _ => ErrorKind::Corrupt,
-    };
-    let past = match last.into() {
-        Some(last) => format!("to offset {}", last.saturating_add(1)),
-        None => "past it".into(),
-    };
-    let message = format!(
-        "{partition} cannot be read at offset {from}: {error}. \
-         Nothing was skipped; to give up that batch, seek {past}"
-    );
-    Error::new(kind, message).with_partition(partition.topic(), partition.partition())
 }

@@ -130,7 +130,9 @@ impl Args {
             Probe::Idle => idle::rest(client, load, self.join(client).await?).await,
             Probe::BesideProduce => neighbour::beside(producing::enqueue(client, load, 1)).await,
             Probe::BesideConsume => {
-                neighbour::beside(consuming::read(client, &self.topic, self.records)).await
+                let (client, topic, records) = (client.clone(), self.topic.clone(), self.records);
+let reading = async move { consuming::read(&client, &topic, records).await };
+neighbour::beside(async { tokio::spawn(reading).await? }).await
             }
         }
     }

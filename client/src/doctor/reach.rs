@@ -148,7 +148,7 @@ impl Visit {
         let network =
             |why: std::io::Error| Error::new(ErrorKind::Network, format!("{broker}: {why}"));
         // A simulated network has names of its own, which no resolver knows.
-        if environment.is_real && address.host.parse::<IpAddr>().is_err() {
+        if environment.is_real() && address.host.parse::<IpAddr>().is_err() {
             let found = tokio::net::lookup_host((&*address.host, address.port)).await;
             drop(found.map_err(|why| {
                 network(why).advice("Check the name, and this machine's resolver")

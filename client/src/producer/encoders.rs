@@ -32,7 +32,7 @@ impl Encoders {
     }
 
     fn offloads(&self, effort: Duration) -> bool {
-        effort >= OFFLOAD_AFTER && self.shared.cluster.environment().is_real
+        effort >= OFFLOAD_AFTER && self.shared.cluster.environment().is_real()
     }
 
     /// How many requests that each take `effort` are best encoded together.

@@ -19,8 +19,8 @@ use super::cursor::LogEnd;
 use super::isolation::Aborted;
 use super::{Phase, Policy};
 use crate::inbox::{FetchTicket, Inbox};
+use crate::opener::unreadable;
 use crate::position::Mark;
-use crate::receiver::unreadable;
 
 /// How long to read from a follower before asking the leader again.
 const FOLLOWER_LEASE: Duration = Duration::from_secs(300);

@@ -1,18 +1,20 @@
 //! The inbox against a model in which each offset is simply acknowledged or not.
 
 use std::collections::BTreeSet;
+use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
 use proptest::prelude::*;
 use steady_kafka_client::internal::ConsumerSettings;
-use steady_kafka_protocol::compression::Codec;
+use steady_kafka_protocol::compression::{Codec, Compressor};
 use steady_kafka_protocol::record::{BatchBuilder, BatchHeader, RawBatch};
 use tokio::time::Instant;
 
 use super::*;
 use crate::fetch::Cursor;
+use crate::opener::Opener;
 use crate::position::Mark;
 use crate::receiver::Receiver;
 use crate::{Batch, Delivery, TopicPartition};
@@ -40,15 +42,18 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-fn raw_batch(base_offset: i64) -> RawBatch {
+fn raw_batch(base_offset: i64, value: &[u8], codec: Codec) -> RawBatch {
     let mut builder = BatchBuilder::new(Vec::new());
     for _ in 0..PER_BATCH {
-        builder.push(0, None, Some(b"value"), std::iter::empty());
+        builder.push(0, None, Some(value), std::iter::empty());
     }
-    let (body, summary) = builder.finish();
+    let ((plain, summary), mut body) = (builder.finish(), Vec::new());
+    Compressor::default()
+        .compress(codec, &plain, &mut body)
+        .unwrap();
     let header = BatchHeader {
         base_offset,
-        ..BatchHeader::new(summary, Codec::None)
+        ..BatchHeader::new(summary, codec)
     };
     let mut bytes = Bytes::from([&header.encode(&body)[..], &body].concat());
     RawBatch::split(&mut bytes).unwrap().unwrap()
@@ -63,6 +68,10 @@ struct World {
 
 impl World {
     fn new() -> Self {
+        Self::of(b"value", Codec::None, Opener::new(usize::MAX, false))
+    }
+
+    fn of(value: &[u8], codec: Codec, opener: Opener) -> Self {
         let shared = Shared::new(Inbox::new(&ConsumerSettings {
             run_ahead: RUN_AHEAD,
             ..Default::default()
@@ -73,13 +82,17 @@ impl World {
                 .id;
             let slot = inbox.slots.get(id).unwrap();
             for base in (0..END).step_by(PER_BATCH as usize) {
-                slot.enqueue(raw_batch(base), Mark::at(base), &mut inbox.budget);
+                slot.enqueue(
+                    raw_batch(base, value, codec),
+                    Mark::at(base),
+                    &mut inbox.budget,
+                );
             }
             slot.cursor.place(Mark::at(END));
             inbox.offer(id);
             id
         });
-        let receiver = Receiver::new(shared, usize::MAX);
+        let receiver = Receiver::new(shared, opener);
         Self {
             receiver,
             slot,
@@ -212,6 +225,32 @@ fn singly(steps: &[SingleStep], run_ahead: usize, with_streaks: bool) -> Vec<Str
         }
     }
     seen
+}
+
+#[test]
+fn a_heavy_batch_is_inflated_on_a_thread_and_outlasts_a_cancelled_receive() {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.max_blocking_threads(1).build().unwrap();
+    let _inside = runtime.enter();
+    let mut noise = vec![0; 64 << 10];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    let mut world = World::of(&noise, Codec::Gzip, Opener::new(usize::MAX, true));
+
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    runtime.spawn_blocking(move || released.recv());
+    for _ in 0..3 {
+        let mut cx = Context::from_waker(Waker::noop());
+        assert!(world.receiver.poll_record(&mut cx).is_pending());
+    }
+    drop(release);
+
+    for offset in 0..END {
+        let next = runtime.block_on(poll_fn(|cx| world.receiver.poll_record(cx)));
+        let delivery = Delivery::new(next.unwrap().unwrap());
+        assert_eq!(delivery.offset(), offset);
+        assert!(delivery.value() == Some(&noise));
+        delivery.ack();
+    }
 }
 
 proptest! {
