@@ -1,4 +1,4 @@
-//! The loop around the scheduler. It runs in the caller's task, and each attempt in one of its own.
+//! The loop around the scheduler. It runs in a task of its own, and so does each attempt.
 //!
 //! It asks for a record only when a handler is free and no held record can run, so the queue
 //! grows only behind keys that are busy.
@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use steady_kafka_client::internal::sleep_until_some;
 use steady_kafka_client::{Error, ErrorKind, Result};
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
 
 use super::attempt::{Verdict, Work};
@@ -72,7 +72,17 @@ where
     }
 
     /// Returns once it holds nothing more, or can wait no longer. The consumer is yet to be closed.
-    pub(super) async fn run(mut self) -> Result<()> {
+    ///
+    /// The caller is often `main`, which is on no worker, and so would wake a thread for each record.
+    pub(super) async fn run_apart(self) -> Result<()> {
+        let mut task = JoinSet::from_iter([self.run()]);
+        let ended = task.join_next().await;
+        ended.map_or(Ok(()), |ended| {
+            ended.map_err(|error| abrupt("the runner's", &error))?
+        })
+    }
+
+    async fn run(mut self) -> Result<()> {
         let shared = self.control.shared.clone();
         let mut changed = pin!(shared.changed.notified());
         let mut is_changed = true;
@@ -95,8 +105,7 @@ where
                 Some(ended) = self.attempts.join_next() => match ended {
                     Ok((id, verdict)) => self.handle_verdict(id, verdict),
                     Err(error) => {
-                        let message = format!("a handler's task has ended abruptly: {error}");
-                        self.stop(Error::new(ErrorKind::Handler, message));
+                        self.stop(abrupt("a handler's", &error));
                         break;
                     }
                 },
@@ -213,6 +222,11 @@ where
             let _ = tokio::time::timeout(DROP_TIME, self.attempts.shutdown()).await;
         }
     }
+}
+
+fn abrupt(whose: &str, error: &JoinError) -> Error {
+    let message = format!("{whose} task has ended abruptly: {error}");
+    Error::new(ErrorKind::Handler, message)
 }
 
 /// Two keys with the same hash would only wait for each other, so the key itself need not be kept.

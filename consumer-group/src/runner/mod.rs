@@ -194,7 +194,7 @@ impl Runner {
                     dead_letter,
                 };
                 Driver::new(self.source, self.plan, Arc::new(work))
-                    .run()
+                    .run_apart()
                     .await
             }
             Err(error) => Err(error),
