@@ -27,6 +27,9 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// A fetch costs both sides something for each partition that it names. So one for the last of the
 /// memory waits this long after the one before, for each hundred, unless the receiver has run dry.
 const PAUSE_FOR_A_HUNDRED: Duration = Duration::from_millis(3);
+/// While the receiver has enough to go on with, a broker is asked no more often than this. A fast
+/// receiver then reads from a few cached buffers, and a slow one still has every partition served.
+const PAUSE_WHILE_STOCKED: Duration = Duration::from_millis(50);
 const SHORTEST_WAIT: Duration = Duration::from_millis(5);
 
 /// What the partitions need next, by broker.
@@ -175,7 +178,7 @@ impl Planner {
         inbox: &mut Inbox,
         ids: &[SlotId],
         mut target: Target<'_>,
-        alarm: &Alarm,
+        alarm: &mut Alarm,
     ) -> Option<Plan> {
         let is_behind = |&&id: &&SlotId| {
             inbox
@@ -186,9 +189,15 @@ impl Planner {
         target.conditions.behind = ids.iter().filter(is_behind).count();
         let (hungry, wait) = self.select(inbox, ids, target.conditions.low_water(), alarm);
         let pause = PAUSE_FOR_A_HUNDRED * (hungry.len() / 100) as u32;
-        let is_soon = (self.last_fetches.get(&target.broker))
-            .is_some_and(|&(_, at)| alarm.now < at + pause)
-            && !inbox.is_receiver_waiting();
+        let last = self.last_fetches.get(&target.broker).map(|&(_, at)| at);
+        let last = last.filter(|_| !inbox.is_receiver_waiting());
+        let is_soon = last.is_some_and(|at| alarm.now < at + pause);
+        if stock(inbox, ids) >= target.conditions.enough_stock()
+            && !alarm.reached(last.map(|at| at + PAUSE_WHILE_STOCKED))
+        {
+            inbox.hungry_below = Some(usize::MAX);
+            return None;
+        }
         let wanted = target.conditions.total();
         let size = admit(inbox, &hungry, wanted, target.reserved, is_soon)?;
         self.last_fetches
@@ -310,6 +319,15 @@ impl Planner {
         hungry.sort_unstable();
         (hungry.into_iter().map(|(.., id)| id).collect(), wait)
     }
+}
+
+/// How many bytes these partitions have queued that the receiver can take.
+fn stock(inbox: &mut Inbox, ids: &[SlotId]) -> usize {
+    let queued = |&id: &SlotId| {
+        let slot = inbox.slots.get(id)?;
+        (!slot.is_held_up(inbox.run_ahead)).then(|| slot.queued_bytes())
+    };
+    ids.iter().filter_map(queued).sum()
 }
 
 fn is_wanted(slot: &Slot) -> bool {

@@ -34,6 +34,11 @@ impl Conditions {
         AMPLE.max((TOP_RATE * self.round_trip.as_secs_f64()) as usize)
     }
 
+    /// What keeps the fastest receiver busy until the next reply begins.
+    pub(super) fn enough_stock(&self) -> usize {
+        self.ample() / 2
+    }
+
     /// A partition is fetched while it has less than this queued.
     pub(super) fn low_water(&self) -> usize {
         (2 * self.total() / self.behind.max(1)).max(MIB.min(self.limit))
