@@ -12,10 +12,11 @@ use bytes::Bytes;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::linger::LARGE_BATCH;
 use crate::task::lock;
 
-/// Smaller batches are not counted, since a backlog makes them larger and so cheaper.
-const LARGE_BATCH: usize = 128 << 10;
+/// Bytes that may wait in connections, behind those that their sockets have taken.
+const QUEUED_MAX: usize = 512 << 10;
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Backlog {
@@ -27,8 +28,19 @@ pub(super) struct Backlog {
 #[derive(Default)]
 struct Count {
     bytes: usize,
+    /// Those that a connection has been given, as they are on the wire.
+    queued: usize,
     /// How often the bytes have been written off.
     round: u64,
+}
+
+impl Count {
+    fn new(round: u64) -> Self {
+        Self {
+            round,
+            ..Self::default()
+        }
+    }
 }
 
 /// A batch's share of the backlog, until this is dropped.
@@ -46,24 +58,30 @@ impl Backlog {
         })
     }
 
+    /// A small batch is not counted, since a backlog makes it larger and so cheaper.
     pub(super) fn add(self: &Arc<Self>, bytes: usize) -> Option<Unwritten> {
         (bytes >= LARGE_BATCH).then(|| {
             let mut count = lock(&self.count);
             count.bytes += bytes;
-            let (backlog, share) = (self.clone(), Count { bytes, ..*count });
+            let (backlog, mut share) = (self.clone(), Count::new(count.round));
+            share.bytes = bytes;
             Unwritten { backlog, share }
         })
+    }
+
+    fn allows(&self, count: &Count) -> bool {
+        count.bytes <= self.allowed && count.queued <= QUEUED_MAX
     }
 
     /// Lets other tasks run, and the sockets catch up if they are about to.
     pub(super) async fn give_way(&self) {
         let caught_up = self.caught_up.notified();
-        if lock(&self.count).bytes <= self.allowed {
+        if self.allows(&lock(&self.count)) {
             return tokio::task::yield_now().await;
         }
         if timeout(LONGEST_PAUSE, caught_up).await.is_err() {
             let mut count = lock(&self.count);
-            (count.bytes, count.round) = (0, count.round + 1);
+            *count = Count::new(count.round + 1);
             self.caught_up.notify_waiters();
         }
     }
@@ -71,7 +89,7 @@ impl Backlog {
 
 impl Unwritten {
     /// `body`, which counts until a connection has written it or given up.
-    pub(super) fn attach_to(self, body: Bytes) -> Bytes {
+    pub(super) fn attach_to(mut self, body: Bytes) -> Bytes {
         struct Counted(
             Bytes,
             #[expect(dead_code, reason = "kept for its drop")] Unwritten,
@@ -83,6 +101,12 @@ impl Unwritten {
             }
         }
 
+        let mut count = lock(&self.backlog.count);
+        if count.round == self.share.round {
+            self.share.queued = body.len();
+            count.queued += body.len();
+        }
+        drop(count);
         Bytes::from_owner(Counted(body, self))
     }
 }
@@ -92,8 +116,9 @@ impl Drop for Unwritten {
         let mut count = lock(&self.backlog.count);
         if count.round == self.share.round {
             count.bytes -= self.share.bytes;
+            count.queued -= self.share.queued;
         }
-        if count.bytes <= self.backlog.allowed {
+        if self.backlog.allows(&count) {
             drop(count);
             self.backlog.caught_up.notify_waiters();
         }
@@ -123,6 +148,18 @@ mod tests {
             drop(body);
         });
         assert_eq!(pause(&backlog).await, Duration::from_millis(3));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn less_may_wait_in_a_connection_than_for_its_turn() {
+        let backlog = Backlog::new(32 * MIB);
+        let sealed = backlog.add(2 * MIB).unwrap();
+        assert_eq!(pause(&backlog).await, Duration::ZERO);
+        let stuck = sealed.attach_to(vec![0; 2 * MIB].into());
+        assert_eq!(pause(&backlog).await, LONGEST_PAUSE);
+        assert_eq!(pause(&backlog).await, Duration::ZERO);
+        drop(stuck);
+        assert_eq!(pause(&backlog).await, Duration::ZERO);
     }
 
     #[tokio::test(start_paused = true)]

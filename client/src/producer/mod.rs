@@ -20,6 +20,7 @@ mod health;
 mod identity;
 mod ledger;
 mod line;
+mod linger;
 mod lookup;
 mod metrics;
 mod partition;

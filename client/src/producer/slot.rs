@@ -9,10 +9,11 @@ use steady_kafka_protocol::record::BatchBuilder;
 use tokio::time::Instant;
 
 use super::Record;
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Unwritten};
 use super::batch::{Batch, FeatureRun, Features};
 use super::budget::{Budget, Charge, Credit};
 use super::ledger::Ledger;
+use super::linger::{Linger, Lingering, next_mark};
 use super::receipt::{Cell, Placed};
 use crate::error::Error;
 
@@ -30,21 +31,16 @@ pub(super) struct Slot {
 
 struct Open {
     builder: BatchBuilder,
-    /// The size that the body may reach without more memory, and without being too large.
+    /// The size that the body may reach without more memory, without being too large, and
+    /// without the sender having to hear of it.
     room: usize,
     cell: Arc<Cell>,
     charge: Charge,
     features: Features,
     feature_runs: Vec<FeatureRun>,
     lingering: Lingering,
-}
-
-/// What the sender knows of an open batch.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Lingering {
-    pub(super) since: Instant,
-    /// Whether a caller is waiting for it in `send`.
-    pub(super) awaited: bool,
+    /// Its share of the backlog, once it waits only for its turn.
+    unwritten: Option<Unwritten>,
 }
 
 /// What a new or larger buffer is drawn from.
@@ -53,6 +49,7 @@ pub(super) struct Supply<'a> {
     pub(super) ledger: &'a Ledger,
     pub(super) credit: Credit,
     pub(super) batch_max: usize,
+    pub(super) linger: Linger,
     /// The most that a buffer may be given before it needs it.
     pub(super) advance_max: usize,
 }
@@ -87,10 +84,19 @@ impl Slot {
         if let Some(open) = &mut self.open {
             let needed = open.builder.len() + size;
             if needed <= supply.batch_max {
-                let granted = open
-                    .charge
-                    .enlarge(open.builder.buffer_mut(), needed, supply.credit);
-                open.room = open.builder.capacity().min(supply.batch_max);
+                let granted = needed <= open.builder.capacity()
+                    || open
+                        .charge
+                        .enlarge(open.builder.buffer_mut(), needed, supply.credit);
+                open.room = open
+                    .builder
+                    .capacity()
+                    .min(supply.batch_max)
+                    .min(next_mark(needed));
+                open.lingering.size = needed;
+                if granted && supply.linger.is_ripe(needed) {
+                    open.unwritten = self.backlog.add(open.room);
+                }
                 return granted;
             }
             self.seal();
@@ -100,15 +106,20 @@ impl Slot {
             return false;
         };
         self.open = Some(Open {
-            room: buffer.capacity().min(supply.batch_max.max(size)),
+            room: buffer
+                .capacity()
+                .min(supply.batch_max.max(size))
+                .min(next_mark(size)),
             builder: BatchBuilder::new(buffer),
             cell: supply.ledger.open(partition),
             charge,
             features: Features::default(),
             feature_runs: Vec::new(),
+            unwritten: None,
             lingering: Lingering {
                 since: Instant::now(),
                 awaited: false,
+                size,
             },
         });
         true

@@ -1,7 +1,7 @@
 //! Where callers put records, under one lock, and where the sender fetches them.
 //!
 //! A record that fits its partition's open batch is copied and that is all. The sender hears of a
-//! partition only when a batch opens, fills, or is first awaited.
+//! partition only when a batch opens, doubles in size, fills, or is first awaited.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,11 +12,12 @@ use super::batch::Batch;
 use super::budget::{Charge, Credit};
 use super::clock::Clock;
 use super::ledger::Settlement;
+use super::linger::{Linger, Lingering};
 use super::lookup::{Lookup, Lookups};
 use super::receipt::{Cell, Placed, Receipt};
 use super::record::OwnedRecord;
 use super::shared::Shared;
-use super::slot::{Lingering, Slot, Supply};
+use super::slot::{Slot, Supply};
 use super::{Key, Record};
 use crate::cluster::{Interest, Topic, View, check_topic_name};
 use crate::error::{Annotate, Error, ErrorKind, Result};
@@ -262,6 +263,7 @@ impl Accumulator {
                 Credit::WithinLimit
             },
             batch_max: shared.batch_max,
+            linger: Linger::new(shared.settings.linger),
             advance_max: shared.budget.limit() / 4 / self.topics[key.topic].partitions as usize,
         };
         if offer.claim == Claim::Newcomer && self.waiting_for_room > 0 {

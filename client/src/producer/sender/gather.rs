@@ -100,7 +100,7 @@ impl Sender {
             return None;
         }
         let track = self.tracks.get(&key).filter(|track| track.may_send())?;
-        if !track.is_awaited(now) && track.due(self.linger / 2, self.hurried_at, now)? > now {
+        if !track.is_awaited(now) && track.due(self.linger.half(), self.hurried_at, now)? > now {
             return None;
         }
         if track.partition.next_size().is_none() {

@@ -19,17 +19,14 @@ use tokio::time::Instant;
 use super::Key;
 use super::identity::Identity;
 use super::line::Line;
+use super::linger::{Linger, Lingering};
 use super::partition::{Partition, Settled};
 use super::request::Request;
 use super::shared::Shared;
-use super::slot::Lingering;
 use crate::cluster::View;
 use crate::error::{Annotate, Error, Result};
 use crate::net::{Broker, Connection};
 use crate::task::lock;
-
-/// Tokio's timers fire up to this late, and the linger is meant as the longest wait.
-const TIMER_SLACK: Duration = Duration::from_millis(1);
 
 /// A topic without a record for this long is left out of requests for metadata.
 const TOPIC_IDLE: Duration = Duration::from_secs(300);
@@ -53,7 +50,7 @@ pub(super) struct Sender {
     /// How many of the transaction's admissions have been acted on.
     admissions: u64,
     next_request: u64,
-    linger: Duration,
+    linger: Linger,
     /// Batches that were open by then do not linger.
     hurried_at: Option<Instant>,
     close_by: Option<Instant>,
@@ -108,11 +105,7 @@ impl Sender {
             identity: Identity::new(shared.cluster.environment().seed(), now),
             admissions: 0,
             next_request: 0,
-            linger: shared
-                .settings
-                .linger
-                .saturating_sub(TIMER_SLACK)
-                .max(shared.settings.linger / 2),
+            linger: Linger::new(shared.settings.linger),
             hurried_at: None,
             close_by: None,
             next_patrol: None,
@@ -139,7 +132,7 @@ impl Sender {
         self.close_by = self.close_by.into_iter().chain(news.close_by).min();
         if self.close_by.is_some() {
             // Records that waited for metadata can still open a batch.
-            self.linger = Duration::ZERO;
+            self.linger = Linger::new(Duration::ZERO);
         }
         for key in news.changed {
             self.collect(key, false, now);
@@ -395,11 +388,11 @@ impl Track {
     }
 
     /// When its next batch is to go, if it has one.
-    fn due(&self, linger: Duration, hurried_at: Option<Instant>, now: Instant) -> Option<Instant> {
+    fn due(&self, linger: Linger, hurried_at: Option<Instant>, now: Instant) -> Option<Instant> {
         let ready = match (self.partition.next_size(), self.lingering) {
             (Some(_), _) => now,
             (None, Some(open)) if Some(open.since) <= hurried_at => now,
-            (None, open) => open?.since + linger,
+            (None, open) => linger.end(open?),
         };
         Some(self.partition.retry_at().map_or(ready, |at| at.max(ready)))
     }

@@ -13,6 +13,7 @@ use crate::error::{Annotate, Error, ErrorKind};
 use crate::health::{Finding, ProblemKind};
 use crate::producer::Key;
 use crate::producer::line::{Line, Turn};
+use crate::producer::linger::TIMER_SLACK;
 use crate::task::lock;
 
 const PERIOD: Duration = Duration::from_millis(250);
@@ -30,7 +31,7 @@ impl Sender {
         let next = now
             + PERIOD
                 .min(self.shared.settings.delivery_timeout / 8)
-                .max(super::TIMER_SLACK);
+                .max(TIMER_SLACK);
         self.next_patrol = Some(self.next_patrol.map_or(next, |known| known.min(next)));
         self.last_busy = now;
     }
@@ -131,7 +132,7 @@ impl Sender {
         let Some(open) = track.lingering else {
             return false;
         };
-        let due = open.since + self.linger;
+        let due = self.linger.end(open);
         now > match self.stalled_since(track) {
             Some(since) => since.max(due) + self.shared.settings.delivery_timeout / 16,
             None => due,
