@@ -86,13 +86,13 @@ macro_rules! accessors {
         }
 
         /// Its key. Null differs from empty.
-        #[inline]
+        #[inline(always)]
         pub fn key(&self) -> Option<&$life [u8]> {
             self.record().key()
         }
 
         /// Its value, or `None` for a tombstone.
-        #[inline]
+        #[inline(always)]
         pub fn value(&self) -> Option<&$life [u8]> {
             self.record().value()
         }
