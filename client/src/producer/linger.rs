@@ -8,7 +8,8 @@ use tokio::time::Instant;
 pub(super) const LARGE_BATCH: usize = 96 << 10;
 /// A batch of this size is best sent at once, while it is still in the processor's cache.
 const RIPE_BATCH: usize = 2 * LARGE_BATCH;
-/// Whoever sets a longer linger than this wants large batches.
+/// Whoever sets a longer linger than this wants large batches. A longer round trip needs them, since
+/// only five can be on their way.
 const SHORT: Duration = Duration::from_millis(5);
 /// Tokio's timers fire up to this late, and the linger is meant as the longest wait.
 pub(super) const TIMER_SLACK: Duration = Duration::from_millis(1);
@@ -24,17 +25,17 @@ pub(super) struct Lingering {
 }
 
 /// The age or the size, whichever comes first, at which a batch has waited enough.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Linger {
     time: Duration,
     size: usize,
 }
 
 impl Linger {
-    pub(super) fn new(setting: Duration) -> Self {
+    pub(super) fn new(setting: Duration, round_trip: Duration) -> Self {
         Self {
             time: setting.saturating_sub(TIMER_SLACK).max(setting / 2),
-            size: if setting <= SHORT {
+            size: if setting.max(round_trip) <= SHORT {
                 RIPE_BATCH
             } else {
                 usize::MAX
@@ -80,8 +81,12 @@ mod tests {
     }
 
     #[test]
-    fn a_large_batch_ends_a_short_linger_but_not_a_long_one() {
-        let (short, long) = (Linger::new(SHORT), Linger::new(100 * SHORT));
+    fn a_large_batch_ends_only_a_short_linger_on_a_short_link() {
+        let (short, long) = (Linger::new(SHORT, SHORT), Linger::new(100 * SHORT, SHORT));
+        assert_eq!(
+            wait(Linger::new(SHORT, 2 * SHORT), 1 << 30),
+            SHORT - TIMER_SLACK
+        );
         assert_eq!(wait(short, RIPE_BATCH), SHORT - TIMER_SLACK);
         assert_eq!(wait(short, RIPE_BATCH + 1), Duration::ZERO);
         assert_eq!(wait(short.half(), LARGE_BATCH + 1), Duration::ZERO);

@@ -93,6 +93,8 @@ pub(super) struct Accumulator {
     clock: Clock,
     lookups: Lookups,
     pub(super) news: News,
+    /// A copy of the sender's.
+    pub(super) linger: Linger,
     /// Why no more records are taken.
     pub(super) closed: Option<Error>,
     pub(super) waiting_for_room: usize,
@@ -263,7 +265,7 @@ impl Accumulator {
                 Credit::WithinLimit
             },
             batch_max: shared.batch_max,
-            linger: Linger::new(shared.settings.linger),
+            linger: self.linger,
             advance_max: shared.budget.limit() / 4 / self.topics[key.topic].partitions as usize,
         };
         if offer.claim == Claim::Newcomer && self.waiting_for_room > 0 {

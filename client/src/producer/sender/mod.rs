@@ -96,7 +96,7 @@ struct Refusal {
 
 impl Sender {
     pub(super) fn new(shared: Arc<Shared>, view: Arc<View>, now: Instant) -> Self {
-        Self {
+        let mut sender = Self {
             view,
             topics: Vec::new(),
             tracks: BTreeMap::new(),
@@ -105,7 +105,7 @@ impl Sender {
             identity: Identity::new(shared.cluster.environment().seed(), now),
             admissions: 0,
             next_request: 0,
-            linger: Linger::new(shared.settings.linger),
+            linger: Linger::default(),
             hurried_at: None,
             close_by: None,
             next_patrol: None,
@@ -113,7 +113,21 @@ impl Sender {
             warned_of_duplicates: false,
             settled: Vec::new(),
             shared,
-        }
+        };
+        sender.adapt_linger();
+        sender
+    }
+
+    fn adapt_linger(&mut self) {
+        let setting = match self.close_by {
+            // Records that waited for metadata can still open a batch.
+            Some(_) => Duration::ZERO,
+            None => self.shared.settings.linger,
+        };
+        let round_trips =
+            (self.lines.values()).filter_map(|line| line.connection()?.0.link().round_trip());
+        self.linger = Linger::new(setting, round_trips.max().unwrap_or_default());
+        lock(&self.shared.accumulator).linger = self.linger;
     }
 
     /// Takes in what callers have done, and what time has.
@@ -130,9 +144,8 @@ impl Sender {
                 last_used: now,
             }));
         self.close_by = self.close_by.into_iter().chain(news.close_by).min();
-        if self.close_by.is_some() {
-            // Records that waited for metadata can still open a batch.
-            self.linger = Linger::new(Duration::ZERO);
+        if news.close_by.is_some() {
+            self.adapt_linger();
         }
         for key in news.changed {
             self.collect(key, false, now);
@@ -151,6 +164,7 @@ impl Sender {
         }
         self.follow_transaction(now);
         if self.next_patrol.is_some_and(|at| at <= now) {
+            self.adapt_linger();
             self.patrol(now);
         }
     }
@@ -238,6 +252,7 @@ impl Sender {
         if let Some(line) = self.lines.get_mut(&broker) {
             line.handle_dialed(dialed);
         }
+        self.adapt_linger();
     }
 
     pub(super) fn handle_identity(
