@@ -131,8 +131,8 @@ impl Args {
             Probe::BesideProduce => neighbour::beside(producing::enqueue(client, load, 1)).await,
             Probe::BesideConsume => {
                 let (client, topic, records) = (client.clone(), self.topic.clone(), self.records);
-let reading = async move { consuming::read(&client, &topic, records).await };
-neighbour::beside(async { tokio::spawn(reading).await? }).await
+                let reading = async move { consuming::read(&client, &topic, records).await };
+                neighbour::beside(async { tokio::spawn(reading).await? }).await
             }
         }
     }
