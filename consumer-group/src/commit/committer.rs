@@ -160,7 +160,9 @@ impl Committer {
             .filter_map(|slot| Some((slot, committable(slot)?)))
             .collect();
         let Some(identity) = identity.filter(|_| !marks.is_empty()) else {
-            self.doubted.clear();
+            // A seek may yet lead to the very offset that is in doubt.
+            let is_seeking = |id: &SlotId| inbox.slots.get(*id).is_some_and(|s| s.is_seeking());
+            self.doubted.retain(is_seeking);
             self.succeed();
             return None;
         };

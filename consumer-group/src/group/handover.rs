@@ -134,14 +134,13 @@ impl Handover {
                 return;
             }
             let is_leaving = |slot: &Slot| slot.tenure == Tenure::Revoking;
-            self.uncommitted = if commits {
-                count_uncommitted(inbox, is_leaving)
-            } else {
-                0
-            };
             if std::mem::take(&mut self.must_confirm) {
                 committer.confirm(inbox.slots.iter().filter(|s| is_leaving(s)), alarm.now);
             }
+            let is_unsure = |slot: &&Slot| {
+                commits && is_leaving(slot) && (has_uncommitted(slot) || committer.owes(slot))
+            };
+            self.uncommitted = inbox.slots.iter().filter(is_unsure).count();
             let is_worth_waiting = |slot: &Slot| {
                 commits && is_leaving(slot) && (committer.owes(slot) || slot.is_seeking())
             };

@@ -77,7 +77,7 @@ impl Group {
             )
         };
         Some(Err(cause.unwrap_or_else(lost).context(format_args!(
-            "the consumer closed with acknowledged records of {} partitions uncommitted, which will be delivered again",
+            "the consumer closed with acknowledged records of {} partitions uncommitted, which may be delivered again",
             self.handover.uncommitted
         ))))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use steady_kafka::{Assignor, Consumer, ErrorKind, Start, TopicPartition};
+use steady_kafka::{Assignor, Consumer, ErrorKind, Position, Start, TopicPartition};
 use steady_kafka_integration_tests::{soon, within};
 use steady_kafka_protocol::messages::*;
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster, code};
@@ -97,6 +97,34 @@ async fn a_seek_back_to_the_committed_offset_undoes_a_commit_that_is_not_answere
         consumer.close(60 * SECOND).await.unwrap();
         assert_eq!(committed(&cluster), Some(5), "{delay:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_that_is_slow_to_find_its_offset_undoes_an_unanswered_commit_too() {
+    let cluster = filled(Release::V2_8, 30);
+    let mut consumer = join(&cluster).await;
+    (cluster.wait_until("the start", || committed(&cluster) == Some(0))).await;
+    cluster.inject(Fault::delay_reply(Api::OFFSET_COMMIT, 100 * SECOND));
+    take(&mut consumer, 10).await;
+    (cluster.wait_until("the commit", || committed(&cluster) == Some(10))).await;
+    // The look-up ends after the commit has timed out.
+    sleep(20 * SECOND).await;
+    cluster.inject(Fault::delay_reply(Api::LIST_OFFSETS, 20 * SECOND));
+    let partition = TopicPartition::new("t", 0);
+    (consumer.control().seek(&partition, Position::Beginning)).unwrap();
+    consumer.close(120 * SECOND).await.unwrap();
+    assert_eq!(committed(&cluster), Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_fails_if_it_cannot_write_over_a_commit_that_landed_late() {
+    let cluster = filled(Release::V2_8, 30);
+    let consumer = moved_back(&cluster).await;
+    let refusal = Fault::error(Api::OFFSET_COMMIT, code::COORDINATOR_LOAD_IN_PROGRESS);
+    cluster.inject(refusal.times(1000));
+    let error = consumer.close(DEADLINE).await.unwrap_err();
+    assert!(error.to_string().contains("uncommitted"), "{error}");
+    assert_eq!(committed(&cluster), Some(10));
 }
 
 #[tokio::test(start_paused = true)]
