@@ -105,7 +105,8 @@ impl ClientBuilder {
     /// # Errors
     ///
     /// [`ErrorKind::Config`] for a bad setting. Otherwise why no bootstrap broker could be used:
-    /// at once if trying again cannot help, else after the connect timeout.
+    /// at once if trying again cannot help, else after the connect timeout. A port that wants
+    /// another security protocol only hangs up, and is blamed after about 10 s of that.
     ///
     /// # Cancellation
     ///
