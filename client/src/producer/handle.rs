@@ -18,6 +18,7 @@ use super::{
     Guarantees, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored,
 };
 use crate::Client;
+use crate::TopicPartition;
 use crate::cluster::check_topic_name;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::task::{DEFAULT_SHUTDOWN, FAR, lock};
@@ -281,9 +282,9 @@ impl Producer {
 
     /// Lets a partition that [`gapless`](ProducerBuilder::gapless) has stopped take records again,
     /// and returns whether it was stopped. The records that failed are not sent again.
-    pub fn resume(&self, topic: &str, partition: i32) -> bool {
+    pub fn resume(&self, partition: &TopicPartition) -> bool {
         lock(&self.shared.accumulator)
-            .resume(topic, partition)
+            .resume(partition.topic(), partition.partition())
             .is_some()
     }
 

@@ -2,6 +2,7 @@
 
 use steady_kafka_client::{
     Compression, Error, Guarantee, Outcome, Producer, Receipt, Record, Result, Stored,
+    TopicPartition,
 };
 
 use super::process::{Outfit, Process};
@@ -144,7 +145,8 @@ impl Writer<'_> {
 
     fn resume(&self) {
         for (topic, index) in self.partitions() {
-            self.producer.resume(topic.name(), index);
+            self.producer
+                .resume(&TopicPartition::new(topic.name(), index));
         }
     }
 

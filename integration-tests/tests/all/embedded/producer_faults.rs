@@ -214,7 +214,8 @@ async fn gapless_stops_one_partition_at_its_first_failure_until_it_is_resumed() 
     sleep(60 * SECOND).await;
     assert_eq!(problems(&producer), [ProblemKind::PartitionFailing]);
 
-    assert!(producer.resume("t", 0) && !producer.resume("t", 1));
+    let resume = |index| producer.resume(&TopicPartition::new("t", index));
+    assert!(resume(0) && !resume(1));
     assert_eq!(
         producer
             .send(to_t("x").partition(0))
