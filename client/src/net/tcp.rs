@@ -50,7 +50,7 @@ async fn open(address: SocketAddr) -> io::Result<Box<dyn Stream>> {
     // With little left unsent in the kernel, a write that is accepted shows that the link moves.
     // The deadline holds without that, so a kernel that lacks the option is no error.
     #[cfg(any(target_os = "linux", target_os = "android"))]
-    let _ = socket.set_tcp_notsent_lowat(1 << 20);
+    let _ = socket.set_tcp_notsent_lowat(384 << 10);
     Ok(Box::new(stream))
 }
 

@@ -22,8 +22,8 @@ use super::{Key, Record};
 use crate::cluster::{Interest, Topic, View, check_topic_name};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 
-/// Callers let other tasks run after about this many bytes, which is some 100 µs of work.
-const BYTES_BETWEEN_YIELDS: usize = 128 << 10;
+/// Callers let other tasks run after about this many bytes, which is 100 to 200 µs of work.
+const BYTES_BETWEEN_YIELDS: usize = 256 << 10;
 /// Records without a key move on after this many bytes, so that partitions fill evenly.
 const STICKY_BYTES: usize = 64 << 10;
 /// What a record that waits for metadata takes beyond its own bytes.
