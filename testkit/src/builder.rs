@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::model::{Broker, Model, invalid};
 use crate::net::{Loopback, Shared};
@@ -19,6 +20,7 @@ pub struct TestClusterBuilder {
     exceptions: Vec<(i32, Release)>,
     topics: Vec<(String, i32)>,
     auto_create_topics: bool,
+    offsets_retention_minutes: Option<u32>,
     port: Option<u16>,
     seed: u64,
 }
@@ -32,6 +34,7 @@ impl Default for TestClusterBuilder {
             exceptions: Vec::new(),
             topics: Vec::new(),
             auto_create_topics: true,
+            offsets_retention_minutes: None,
             port: None,
             seed: 0,
         }
@@ -76,6 +79,19 @@ impl TestClusterBuilder {
         self
     }
 
+    /// The brokers' `offsets.retention.minutes`, at least 1. As in Kafka, the default is a week, or a
+    /// day before 2.0.
+    ///
+    /// | The group | An offset expires this long after |
+    /// |---|---|
+    /// | has a member that subscribes to the topic | never, but before Kafka 2.1 its last commit |
+    /// | is a classic group that has lost all its members | the last member left |
+    /// | is any other, such as an empty one under the consumer protocol | its last commit |
+    pub fn offsets_retention_minutes(mut self, minutes: u32) -> Self {
+        self.offsets_retention_minutes = Some(minutes);
+        self
+    }
+
     /// Serves on 127.0.0.1 instead of in memory, so that any client can connect. Broker `n` listens
     /// on `port + n`, or on a free port if `port` is 0. The cluster then has a thread of its own and
     /// runs on real time.
@@ -116,10 +132,18 @@ impl TestClusterBuilder {
                 "{count} brokers can hold 1 to {count} replicas, not {replicas}"
             )));
         }
+        if self.offsets_retention_minutes == Some(0) {
+            return Err(invalid(
+                "offsets are kept for at least 1 minute, not 0".to_owned(),
+            ));
+        }
         let brokers = (0..count).map(|id| Broker::new(id, self.release)).collect();
         let clock = crate::net::Clock::start(self.port.is_some());
         let mut model = Model::new(clock.now(), brokers, replicas);
         model.auto_create_topics = self.auto_create_topics;
+        model.offsets_retention = self
+            .offsets_retention_minutes
+            .map(|minutes| Duration::from_secs(60) * minutes);
         for (id, release) in self.exceptions {
             model.find_broker(id)?.release = release;
         }

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{self, Environment};
-use steady_kafka_client::{Client, ClientBuilder};
+use steady_kafka_client::{Assignor, Client, ClientBuilder};
 use tokio::time::{Instant, sleep};
 
 use crate::net::{Loopback, MemoryConnector, Shared};
 use crate::{
-    BrokerControl, Fault, GroupControl, LoggedCommit, LoggedRequest, PartitionControl,
-    TestClusterBuilder, TopicControl,
+    BrokerControl, Fault, ForeignMember, GroupControl, LoggedCommit, LoggedRequest,
+    PartitionControl, TestClusterBuilder, TopicControl,
 };
 
 /// Longer than any default timeout of the client or of a group.
@@ -104,6 +104,30 @@ impl TestCluster {
     /// The consumer group with this id, which need not exist yet.
     pub fn group(&self, id: &str) -> GroupControl<'_> {
         GroupControl::new(&self.shared, id)
+    }
+
+    /// Joins a classic group as another client would, offering these assignors, best first. The
+    /// first member to join a group leads it.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime, or if there is no assignor.
+    #[track_caller]
+    pub fn foreign_member<'a>(
+        &self,
+        group: &str,
+        topics: impl IntoIterator<Item = &'a str>,
+        assignors: impl IntoIterator<Item = Assignor>,
+    ) -> ForeignMember {
+        let assignors = Some(Vec::from_iter(assignors)).filter(|all| !all.is_empty());
+        let assignors = or_fail(assignors.ok_or("a member must offer an assignor"));
+        let topics = topics.into_iter().map(Arc::from).collect();
+        ForeignMember::join(self.shared.clone(), group, topics, assignors)
+    }
+
+    /// The time by which records are stamped, in milliseconds since the Unix epoch. It keeps pace
+    /// with paused time.
+    pub fn now_millis(&self) -> i64 {
+        self.shared.clock.unix_millis()
     }
 
     /// The id of the broker that coordinates a transactional id.

@@ -30,6 +30,7 @@ codes! {
     ILLEGAL_GENERATION "A classic group has moved on without the member."
     UNKNOWN_MEMBER_ID "The group has no such member."
     REBALANCE_IN_PROGRESS "A classic group is rebalancing."
+    INVALID_COMMIT_OFFSET_SIZE "A commit is larger than the offsets topic allows."
     TOPIC_AUTHORIZATION_FAILED "The principal lacks a right to the topic."
     GROUP_AUTHORIZATION_FAILED "The principal lacks a right to the group."
     CLUSTER_AUTHORIZATION_FAILED "The principal lacks a right to the cluster."

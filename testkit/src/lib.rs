@@ -31,8 +31,10 @@
 //!
 //! - A partition has one log, which all of its replicas share. Replication, elections, transaction
 //!   markers and the spread of metadata take no time.
-//! - Records and offsets stay until they are deleted: there is no retention and no compaction. Of a
-//!   topic's settings only `max.message.bytes` and `min.insync.replicas` take effect.
+//! - Records stay until they are deleted: there is no retention and no compaction. Of a topic's
+//!   settings only `max.message.bytes` and `min.insync.replicas` take effect.
+//! - A committed offset expires at the first moment at which Kafka could remove it. A real broker
+//!   may keep it for up to ten minutes more.
 //! - A group speaks one protocol at a time. The coordinator's assignors are as even as Kafka's, but
 //!   may choose other partitions, and it matches no patterns.
 //! - There is no TLS, login, access control or share group. `Admin` can manage topics, their
@@ -50,6 +52,7 @@ pub mod code;
 mod control;
 mod error;
 mod fault;
+mod foreign;
 mod model;
 mod net;
 mod record;
@@ -64,5 +67,6 @@ pub use cluster::TestCluster;
 pub use control::{BrokerControl, GroupControl, GroupMember, PartitionControl, TopicControl};
 pub use error::TestError;
 pub use fault::Fault;
+pub use foreign::ForeignMember;
 pub use record::TestRecord;
 pub use release::Release;

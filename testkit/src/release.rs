@@ -107,6 +107,12 @@ impl Release {
         Duration::from_secs(6)..=Duration::from_secs(longest)
     }
 
+    /// The default of `offsets.retention.minutes`, which Kafka 2.0 raised from a day to a week.
+    pub(crate) fn offsets_retention(self) -> Duration {
+        let days = if self >= Self::V2_8 { 7 } else { 1 };
+        Duration::from_secs(days * 24 * 3600)
+    }
+
     /// The default of each topic setting that the cluster knows.
     pub(crate) fn topic_defaults(self) -> [(&'static str, &'static str); 5] {
         let since = |release, new, old| if self >= release { new } else { old };

@@ -3,6 +3,7 @@
 use std::io;
 
 use steady_kafka_client::{GroupProtocol, TopicPartition};
+use steady_kafka_protocol::LeaderEpoch;
 use steady_kafka_protocol::messages::consumer_protocol::Assignment;
 
 use crate::PartitionControl;
@@ -91,25 +92,49 @@ impl<'a> GroupControl<'a> {
         self.look(|group| Some(group.committed(topic, partition)?.metadata.clone()))?
     }
 
+    /// The leader epoch that was committed together with a partition's offset, if one was.
+    pub fn commit_leader_epoch(&self, topic: &str, partition: i32) -> Option<i32> {
+        self.look(|group| Some(group.committed(topic, partition)?.leader_epoch.0))?
+            .filter(|&epoch| epoch >= 0)
+    }
+
     /// Sets a committed offset, as an operator's tool does.
     #[track_caller]
     pub fn commit(&self, topic: &str, partition: i32, offset: i64) {
+        self.commit_with(topic, partition, offset, None, "");
+    }
+
+    /// Sets a committed offset with a leader epoch and metadata, as another client might have.
+    /// The epoch need not be that of any record: some clients commit one that is out of date.
+    #[track_caller]
+    pub fn commit_with(
+        &self,
+        topic: &str,
+        partition: i32,
+        offset: i64,
+        leader_epoch: Option<i32>,
+        metadata: &str,
+    ) {
+        let committed = Committed {
+            offset,
+            leader_epoch: leader_epoch.map_or(LeaderEpoch::NONE, LeaderEpoch),
+            metadata: metadata.to_owned(),
+        };
         or_fail(self.shared.change(|model| {
-            model
-                .find_partition(topic, partition)
-                .map(drop)
-                .inspect(|()| {
-                    let committed = Committed {
-                        offset,
-                        ..Committed::default()
-                    };
-                    model
-                        .groups
-                        .entry(self.id.clone())
-                        .or_default()
-                        .commit(topic, partition, committed);
-                })
+            model.find_partition(topic, partition)?;
+            let group = model.groups.entry(self.id.clone()).or_default();
+            group.commit(model.now, topic, partition, committed);
+            io::Result::Ok(())
         }));
+    }
+
+    /// Removes a partition's committed offset, as its expiry does.
+    pub fn delete_offset(&self, topic: &str, partition: i32) {
+        self.shared.change(|model| {
+            if let Some(group) = model.groups.get_mut(&self.id) {
+                group.delete_offset(topic, partition);
+            }
+        });
     }
 
     /// Its members, in the order in which they joined.

@@ -111,6 +111,12 @@ impl<'a> PartitionControl<'a> {
         self.look(|partition| partition.leader.map(|id| id.0))
     }
 
+    /// The epoch of its present leader. Each election raises it.
+    #[track_caller]
+    pub fn leader_epoch(&self) -> i32 {
+        self.look(|partition| partition.log.epoch().0)
+    }
+
     /// Makes a running broker its leader, in a new epoch. That broker becomes a replica if it was none.
     #[track_caller]
     pub fn move_leader(&self, broker: i32) {

@@ -53,7 +53,7 @@ impl<'a> TopicControl<'a> {
     }
 
     /// Sets a topic setting. `max.message.bytes` and `min.insync.replicas` take effect; any other
-    /// is only reported to clients.
+    /// is only reported to clients. `max.message.bytes` of `__consumer_offsets` limits a commit.
     #[track_caller]
     pub fn set_config(&self, name: &str, value: impl fmt::Display) {
         or_fail(self.shared.change(|model| {

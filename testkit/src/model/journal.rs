@@ -72,6 +72,6 @@ impl Model {
             offset: to.offset,
         });
         let group = self.groups.entry(group.to_owned()).or_default();
-        group.commit(topic, partition, to);
+        group.commit(self.now, topic, partition, to);
     }
 }

@@ -17,6 +17,7 @@ pub(crate) mod transactions;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -39,6 +40,8 @@ pub(crate) struct Model {
     pub(crate) groups: BTreeMap<String, Group>,
     transactions: BTreeMap<String, Transaction>,
     pub(crate) auto_create_topics: bool,
+    /// `None` leaves it to each broker's release.
+    pub(crate) offsets_retention: Option<Duration>,
     pub(crate) script: Script,
     pub(crate) journal: Journal,
     /// The replication factor of a topic that asks for none.
@@ -56,6 +59,7 @@ impl Model {
             groups: BTreeMap::new(),
             transactions: BTreeMap::new(),
             auto_create_topics: true,
+            offsets_retention: None,
             script: Script::default(),
             journal: Journal::new(now),
             replicas,
@@ -69,9 +73,7 @@ impl Model {
         if now > self.now {
             self.now = now;
             self.expire_transactions();
-            self.groups
-                .values_mut()
-                .for_each(|group| group.advance(now));
+            self.advance_groups();
         }
     }
 

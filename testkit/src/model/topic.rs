@@ -98,7 +98,7 @@ impl Model {
         self.topics.remove(name);
         self.groups
             .values_mut()
-            .for_each(|group| drop(group.offsets.remove(name)));
+            .for_each(|group| group.delete_topic(name));
         Ok(())
     }
 

@@ -82,6 +82,10 @@ fn settings(
                     model.auto_create_topics.to_string(),
                 ),
                 (
+                    "offsets.retention.minutes",
+                    (model.offsets_retention(call.release).as_secs() / 60).to_string(),
+                ),
+                (
                     "group.min.session.timeout.ms",
                     sessions.start().as_millis().to_string(),
                 ),

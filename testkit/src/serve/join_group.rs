@@ -42,7 +42,8 @@ fn join(
     } else {
         request.member_id.clone()
     };
-    let member = Member::new(now, id, &call.client_id, request);
+    let mut member = Member::new(now, id, &call.client_id, request);
+    member.can_skip_assignment = call.version >= 9;
     let group = model.membership(call.broker, &group_id)?;
     group.check_protocols(&protocol_type, &member)?;
     if is_new && call.version >= 4 && member.instance_id.is_none() {

@@ -74,7 +74,7 @@ fn look_up(
         ..0 => None,
         // Version 0 knows only when segments were written, and this log is one segment.
         _ if call.version == 0 => Some((log.start(), -1)),
-        time => since(time),
+        time => since(time).filter(|&(offset, _)| !committed || offset < log.stable_end()),
     };
     let mut response = ResponsePartition::default();
     match found {

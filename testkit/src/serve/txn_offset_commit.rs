@@ -6,6 +6,7 @@ use steady_kafka_protocol::messages::txn_offset_commit::{
 };
 use steady_kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
+use super::offset_commit::check_size;
 use super::transactions::verify;
 use super::{Answer, Call, Serve, code_of};
 use crate::model::Model;
@@ -13,7 +14,13 @@ use crate::model::group::{Committed, Identity};
 
 impl Serve for TxnOffsetCommitRequest {
     fn serve(self, model: &mut Model, call: &Call) -> Answer<TxnOffsetCommitResponse> {
-        let allowed = check_sender(model, call, &self);
+        let allowed = check_sender(model, call, &self).and_then(|()| {
+            let offsets = self.topics.iter().flat_map(|topic| {
+                let asked = topic.partitions.iter();
+                asked.map(|ask| (&*topic.name, topic.topic_id, &ask.committed_metadata))
+            });
+            check_size(model, call, &self.group_id, offsets)
+        });
         let topics = self.topics.iter().map(|topic| {
             let answer = |ask: &RequestPartition| ResponsePartition {
                 partition_index: ask.partition_index,

@@ -6,6 +6,7 @@ mod faults;
 mod groups;
 mod links;
 mod logs;
+mod offsets;
 
 use std::io;
 use std::time::Duration;

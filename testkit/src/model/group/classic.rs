@@ -19,6 +19,8 @@ pub(crate) struct Classic {
     /// In the order of joining. The first is the leader.
     pub(crate) members: Vec<Member>,
     pub(super) phase: Phase,
+    /// When it last lost all its members.
+    pub(super) emptied_at: Option<Instant>,
     /// Ids that were handed out and have not joined yet (KIP-394), with their expiry.
     pub(super) invited: BTreeMap<String, Instant>,
     /// Without a coordinator, no timeout runs.
@@ -140,7 +142,9 @@ impl Classic {
         };
         if goes_on {
             let mut response = self.join_response(seat);
-            if is_new && seat == 0 {
+            if is_new && seat == 0 && self.members[seat].can_skip_assignment {
+                response.skip_assignment = true;
+            } else if is_new && seat == 0 {
                 // It must not take itself for the leader: its assignment would be ignored.
                 (response.leader, response.members) = (old.id, Vec::new());
             }

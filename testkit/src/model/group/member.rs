@@ -14,6 +14,8 @@ pub(crate) struct Member {
     pub(crate) instance_id: Option<String>,
     pub(crate) client_id: String,
     pub(crate) assignment: Bytes,
+    /// Whether it can be told that it leads but must keep the old assignment (KIP-814).
+    pub(crate) can_skip_assignment: bool,
     pub(super) protocols: Vec<Protocol>,
     pub(super) session_timeout: Duration,
     pub(super) rebalance_timeout: Duration,
@@ -41,6 +43,7 @@ impl Member {
             instance_id: request.group_instance_id,
             client_id: client_id.to_owned(),
             assignment: Bytes::new(),
+            can_skip_assignment: false,
             protocols: request.protocols,
             session_timeout,
             rebalance_timeout,

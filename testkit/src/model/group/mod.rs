@@ -7,6 +7,7 @@ mod assignor;
 mod classic;
 mod consumer;
 mod consumer_member;
+mod expiry;
 mod member;
 mod rebalance;
 
@@ -31,7 +32,7 @@ pub(crate) struct Group {
     /// Has no members while there is a `consumer`.
     pub(crate) classic: Classic,
     pub(crate) consumer: Option<ConsumerGroup>,
-    pub(crate) offsets: BTreeMap<String, BTreeMap<i32, Committed>>,
+    pub(crate) offsets: BTreeMap<String, BTreeMap<i32, Stored>>,
     /// The offsets in transactions that are still open.
     pub(crate) pending: BTreeMap<ProducerId, BTreeMap<(String, i32), Committed>>,
     /// The epoch of each producer's last marker.
@@ -43,6 +44,12 @@ pub(crate) struct Committed {
     pub(crate) offset: i64,
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) metadata: String,
+}
+
+/// An offset that has taken effect.
+pub(crate) struct Stored {
+    committed: Committed,
+    at: Instant,
 }
 
 impl Group {
@@ -105,7 +112,7 @@ impl Group {
     }
 
     pub(crate) fn committed(&self, topic: &str, partition: i32) -> Option<&Committed> {
-        self.offsets.get(topic)?.get(&partition)
+        Some(&self.offsets.get(topic)?.get(&partition)?.committed)
     }
 
     pub(crate) fn is_pending(&self, topic: &str, partition: i32) -> bool {
@@ -113,11 +120,34 @@ impl Group {
         self.pending.values().any(|held| held.contains_key(&place))
     }
 
-    pub(crate) fn commit(&mut self, topic: &str, partition: i32, committed: Committed) {
+    pub(crate) fn commit(
+        &mut self,
+        at: Instant,
+        topic: &str,
+        partition: i32,
+        committed: Committed,
+    ) {
         self.offsets
             .entry(topic.to_owned())
             .or_default()
-            .insert(partition, committed);
+            .insert(partition, Stored { committed, at });
+    }
+
+    pub(crate) fn delete_offset(&mut self, topic: &str, partition: i32) {
+        if let Some(partitions) = self.offsets.get_mut(topic) {
+            partitions.remove(&partition);
+            if partitions.is_empty() {
+                self.offsets.remove(topic);
+            }
+        }
+    }
+
+    /// Forgets a deleted topic, also in transactions that are still open.
+    pub(super) fn delete_topic(&mut self, topic: &str) {
+        self.offsets.remove(topic);
+        for held in self.pending.values_mut() {
+            held.retain(|(name, _), _| name != topic);
+        }
     }
 }
 

@@ -89,6 +89,7 @@ impl Classic {
         }
         self.generation += 1;
         self.protocol = self.elect_protocol().unwrap_or_default();
+        self.emptied_at = self.members.is_empty().then_some(now);
         self.phase = match self.members.is_empty() {
             true => Phase::Empty,
             false => Phase::Syncing {

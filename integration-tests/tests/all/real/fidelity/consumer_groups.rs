@@ -92,6 +92,7 @@ pub async fn script(side: &mut Side) {
     side.settle("the one left behind", &mut two).await;
     side.report("the last", &mut two.in_epoch(-1)).await;
     side.survey("abandoned").await;
+    side.list("abandoned under the consumer protocol").await;
 
     static_members(side).await;
 }

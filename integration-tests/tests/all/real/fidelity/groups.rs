@@ -97,6 +97,34 @@ pub async fn script(side: &mut Side) {
     side.describe("abandoned").await;
     side.commit("a tool", "", -1).await;
     side.offsets().await;
+    if side.version >= V2_8 {
+        side.list("abandoned").await;
+        static_member(side).await;
+    }
+}
+
+/// A static leader restarts with another subscription, and gets its old assignment.
+async fn static_member(side: &mut Side) {
+    let mut request = side.join_request("", "range", SESSION_MS);
+    request.group_instance_id = Some("pod".to_owned());
+    let before = side.call(&request).await;
+    side.sync("a static leader", &before.member_id, before.generation_id)
+        .await;
+    request.protocols[0].metadata = Subscription::default().to_bytes(0).unwrap();
+    let after = side.call(&request).await;
+    side.note(
+        "a static leader returns",
+        (
+            after.generation_id - before.generation_id,
+            after.leader == after.member_id,
+            after.skip_assignment,
+            after.members.len(),
+        ),
+    );
+    side.sync("the returned leader", &after.member_id, after.generation_id)
+        .await;
+    side.leave("the returned leader", &after.member_id).await;
+    soon("the departure", async || side.description().await.2 == 0).await;
 }
 
 impl Side {
@@ -232,6 +260,15 @@ impl Side {
 
     pub async fn describe(&mut self, when: &str) {
         self.note(&format!("describe, {when}"), self.description().await);
+    }
+
+    pub async fn list(&mut self, when: &str) {
+        let groups = self.call(&ListGroupsRequest::default()).await.groups;
+        let own = groups
+            .into_iter()
+            .find(|group| group.group_id == self.group);
+        let types = own.map(|group| (group.group_type, group.protocol_type));
+        self.note(&format!("list, {when}"), types);
     }
 
     /// The error, the state and the number of members.

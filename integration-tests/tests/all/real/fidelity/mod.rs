@@ -7,6 +7,7 @@ mod admin;
 mod consumer_groups;
 mod groups;
 mod logs;
+mod offsets;
 mod transactions;
 
 use std::fmt::Debug;
@@ -94,6 +95,7 @@ impl Side {
         groups::script(&mut self).await;
         transactions::script(&mut self).await;
         consumer_groups::script(&mut self).await;
+        offsets::script(&mut self).await;
         admin::script(&mut self).await;
         self.notes
     }
