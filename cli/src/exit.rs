@@ -50,6 +50,12 @@ impl Failure {
         }
     }
 
+    /// Names a flag where the library's message names a setting.
+    pub fn replacing(mut self, setting: &str, flag: &str) -> Self {
+        self.message = self.message.replace(setting, flag);
+        self
+    }
+
     pub fn exit_code(&self) -> ExitCode {
         self.code.into()
     }

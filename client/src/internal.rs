@@ -14,7 +14,7 @@ pub use crate::latest::Latest;
 pub use crate::net::{
     Address, Broker, Connection, FetchReply, Lane, Link, Pool, RequestError, Versions,
 };
-pub use crate::producer::FromMember;
+pub use crate::producer::{FromMember, require_member_fencing};
 #[cfg(feature = "oidc")]
 pub use crate::sasl::read_token_reply;
 pub use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, lock, sleep_until_some};

@@ -6,6 +6,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use steady_kafka_client::{GroupOffsets, Result};
 use steady_kafka_protocol::record::Span;
 use tokio::time::Instant;
 
@@ -102,6 +103,18 @@ macro_rules! tenure {
                 .origin
                 .as_ref()
                 .is_some_and(|origin| origin.is_revoked())
+        }
+
+        /// The group's offset after it, in this member's name, for
+        /// [`Transaction::add_offsets`](steady_kafka_client::Transaction::add_offsets). That offset
+        /// covers every earlier record of the partition. Acknowledge it once the transaction commits.
+        ///
+        /// # Errors
+        ///
+        /// [`UnknownPartition`](steady_kafka_client::ErrorKind::UnknownPartition) if its partition
+        /// has been lost, or moved by a seek.
+        pub fn offsets(&self) -> Result<GroupOffsets> {
+            self.$field.batch.offsets_after(self.$field.span)
         }
 
         /// Waits until [`is_revoked`](Self::is_revoked). Cancelling it does nothing.

@@ -33,6 +33,10 @@ pub struct Args {
     #[arg(short = 'e', long)]
     exit_at_end: bool,
 
+    /// Run on brokers before Kafka 2.5, where a second member of the group can double records
+    #[arg(long)]
+    allow_unfenced_offsets: bool,
+
     #[command(flatten)]
     connection: Connection,
 }
@@ -64,13 +68,24 @@ impl Args {
     }
 
     async fn open(&self) -> Result<Pipe> {
-        let client = self.connection.connect().await?;
+        let mut client = self.connection.builder()?;
+        if self.allow_unfenced_offsets {
+            client = client.property("allow.unfenced.offsets", "true")?;
+        }
+        let client = client.connect().await?;
         let mut input =
             Consumer::builder(&client, &*self.group, Start::Earliest).topic(&*self.topic);
         if self.exit_at_end {
             input = input.stop_at_end();
         }
-        Ok(Pipe::new(input, &self.transactional_id).await?)
+        let pipe = Pipe::new(input, &self.transactional_id).await;
+        pipe.map_err(|error| {
+            let (setting, flag) = (
+                "set allow.unfenced.offsets=true",
+                "give --allow-unfenced-offsets",
+            );
+            Failure::from(error).replacing(setting, flag)
+        })
     }
 
     async fn copy(&self, pipe: &mut Pipe) -> steady_kafka::Result<()> {

@@ -76,6 +76,14 @@ async fn killed_copies(version: Version) {
     let copy = format!(
         "copy -b {brokers} -G {name} -t {from} --to {to} --transactional-id {name} -X session.timeout.ms=3000"
     );
+    let copy = match version < V2_8 {
+        true => {
+            let refused = Run::start(&copy).end().await;
+            refused.expect(1, "--allow-unfenced-offsets");
+            format!("{copy} --allow-unfenced-offsets")
+        }
+        false => copy,
+    };
     let written = async || kafka.end_offsets(&to).await.iter().sum::<i64>();
     for round in 0..3 {
         let lines = numbers(round * 20_000..(round + 1) * 20_000);

@@ -115,6 +115,8 @@ pub struct ProducerSettings {
     pub require_idempotence: bool,
     /// How long a transaction may be open.
     pub transaction_timeout: Duration,
+    /// Whether a member's offsets may go to a broker that cannot check the member.
+    pub allow_unfenced_offsets: bool,
 }
 
 impl Default for ProducerSettings {
@@ -129,6 +131,7 @@ impl Default for ProducerSettings {
             gapless: false,
             require_idempotence: false,
             transaction_timeout: Duration::from_secs(60),
+            allow_unfenced_offsets: false,
         }
     }
 }

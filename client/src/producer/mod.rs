@@ -42,7 +42,9 @@ pub use metrics::ProducerMetrics;
 pub use partitioner::{PartitionContext, Partitioner};
 pub use receipt::{Receipt, Stored};
 pub use record::Record;
-pub use transaction::{FromMember, GroupOffsets, Transaction, TransactionalProducer};
+pub use transaction::{
+    FromMember, GroupOffsets, Transaction, TransactionalProducer, require_member_fencing,
+};
 
 /// A partition of a topic that this producer has been given a record for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

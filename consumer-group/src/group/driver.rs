@@ -57,6 +57,7 @@ impl Group {
         if self.membership.standing.new_target.is_some() {
             inbox.wake_driver();
         }
+        inbox.note_member(&self.name, self.membership.standing.identity.as_ref());
         if self.terms.is_piped {
             let (standing, handover) = (&self.membership.standing, &self.handover);
             let is_settled = self.intent == Intent::Stay

@@ -8,6 +8,7 @@ mod budget;
 mod charges;
 mod hand_out;
 mod ledger;
+mod member;
 mod pace;
 mod piece;
 mod piped;

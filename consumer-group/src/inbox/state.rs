@@ -1,6 +1,7 @@
 //! The state that the driver and the caller share, and the caller's commands to it.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::task::Waker;
 
 use steady_kafka_client::internal::{Annotate, ConsumerSettings};
@@ -12,6 +13,7 @@ use super::pace::Pace;
 use super::piped::Piped;
 use super::slots::Slots;
 use super::{Budget, SlotId, Tenure, Ticket};
+use crate::membership::Identity;
 use crate::{Position, TopicPartition};
 
 /// Something for the receiver to hear before any more records.
@@ -68,6 +70,8 @@ pub(crate) struct Inbox {
     pub(crate) counters: Counters,
     pub(crate) run_ahead: usize,
     pub(crate) pipe: Piped,
+    /// The group and this member's identity in it, while it has one.
+    pub(super) member: Option<(Arc<str>, Identity)>,
     /// Whether the receiver is a runner.
     pub(crate) is_scheduled: bool,
     /// The most deliveries of one partition that the receiver wants to hold.
@@ -117,6 +121,7 @@ impl Inbox {
             counters: Counters::default(),
             run_ahead: settings.run_ahead.max(1),
             pipe: Piped::default(),
+            member: None,
             is_scheduled: false,
             out_max: usize::MAX,
             line: VecDeque::new(),

@@ -11,7 +11,7 @@ use std::fmt;
 use std::time::Duration;
 
 use input::{Input, Work};
-use steady_kafka_client::internal::FAR;
+use steady_kafka_client::internal::{FAR, require_member_fencing};
 use steady_kafka_client::{Error, ErrorKind, Producer, Result, TransactionalProducer};
 use tokio::time::{Instant, timeout_at};
 pub use transaction::{Ended, PipeTransaction};
@@ -57,6 +57,7 @@ impl Pipe {
     ///
     /// Those of [`ProducerBuilder::transactional`](steady_kafka_client::ProducerBuilder::transactional)
     /// and [`ConsumerBuilder::join`]. [`ErrorKind::Config`] for external offsets or uncommitted reads.
+    /// [`ErrorKind::Unsupported`] on brokers before 2.5, unless `allow.unfenced.offsets` is set.
     ///
     /// # Cancellation
     ///
@@ -86,6 +87,7 @@ impl Pipe {
             let message = "a pipe must read and write in one cluster, as no transaction spans two";
             return Err(Error::new(ErrorKind::WrongCluster, message));
         }
+        require_member_fencing(&producer)?;
         let timeout = producer.transaction_timeout();
         let longest_interval = timeout.min(consumer.settings().max_poll_interval) / 4;
         Ok(Self {

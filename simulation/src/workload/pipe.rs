@@ -11,6 +11,8 @@ pub(super) async fn run(process: &mut Process) -> Result<()> {
     let client = process.connect().await?;
     let producer = process.producer(&client).builder;
     let (input, allowed) = process.consumer(&client, Group::Pipes);
+    // A scenario with brokers before 2.5 has one pipe at most.
+    let producer = producer.allow_unfenced_offsets(true);
     let producer = producer.transactional(process.name()).await?;
     process.record(Event::Idempotent);
     let interval = process.plan().pause / process.pick([1, 10]);

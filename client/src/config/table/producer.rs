@@ -69,6 +69,11 @@ pub(super) const ROWS: &[Property] = &[
         Millis(1, |s| &mut s.producer.transaction_timeout),
     ),
     Property::new(
+        "allow.unfenced.offsets",
+        "Whether a pipe may run on brokers before 2.5, where a second member can double records.",
+        Switch(|s| &mut s.producer.allow_unfenced_offsets),
+    ),
+    Property::new(
         "acks request.required.acks",
         "A record counts as stored only when every in-sync replica has it.",
         Fixed(&["all", "-1"]),

@@ -25,7 +25,8 @@ pub(super) struct Abilities {
     /// Transaction version 2 (KIP-890): brokers add partitions to a transaction themselves, and
     /// each transaction has an epoch of its own.
     pub(super) version_2: bool,
-    /// KIP-447: a reader of offsets can wait for those that a transaction holds.
+    /// KIP-447: a reader of offsets can wait for those that a transaction holds, and a coordinator
+    /// refuses those of a member that was replaced.
     pub(super) stable_offsets: bool,
 }
 
@@ -55,7 +56,7 @@ pub(super) enum Reply {
     Done,
     /// Done, and this is the epoch from now on.
     Granted(Holder, Abilities),
-    /// The coordinator answered with an error code.
+    /// The coordinator answered with an error code, or the offsets would not have been fenced.
     Refused(Error),
     Unanswered(RequestError),
 }

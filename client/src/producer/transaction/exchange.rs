@@ -12,8 +12,12 @@ use steady_kafka_protocol::{ApiKey, ErrorCode, ProducerEpoch, ProducerId, Reques
 
 use super::GroupOffsets;
 use super::call::{Abilities, Call, Errand, Holder, Place, Reply};
+use super::offsets::{cannot_fence, not_a_member};
+use crate::admin::Admin;
 use crate::cluster::{Cluster, CoordinatorKey};
+use crate::config::ProducerSettings;
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
+use crate::internal;
 use crate::net::{Broker, Connection, Lane, Pool, RequestError};
 
 /// From this version InitProducerId names the epoch that it means to follow (KIP-360).
@@ -28,15 +32,20 @@ pub(super) struct Exchange {
     timeout: Duration,
     cluster: Cluster,
     pool: Pool,
+    admin: Admin,
+    allows_unfenced_offsets: bool,
     /// By group, or under `None` the transaction's own.
     coordinators: BTreeMap<Option<Arc<str>>, Broker>,
 }
 
 impl Exchange {
-    pub(super) fn new(id: Arc<str>, timeout: Duration, cluster: Cluster) -> Self {
+    pub(super) fn new(id: Arc<str>, settings: &ProducerSettings, cluster: Cluster) -> Self {
         Self {
             id,
-            timeout,
+            timeout: settings.transaction_timeout,
+            allows_unfenced_offsets: settings.allow_unfenced_offsets,
+            // The machine does the retrying.
+            admin: Admin::new(&internal::client(&cluster)).retry_for(Duration::ZERO),
             pool: cluster.pool(Lane::Coordinator),
             cluster,
             coordinators: BTreeMap::new(),
@@ -197,16 +206,37 @@ impl Exchange {
             ..Default::default()
         };
         let version = connection.versions().highest::<TxnOffsetCommitRequest>()?;
-        if let Some(member) = offsets.member.filter(|_| version >= FIRST_WITH_MEMBER) {
-            request.generation_id_or_member_epoch = member.generation;
-            (request.member_id, request.group_instance_id) = (member.id, member.instance_id);
+        match offsets.member.clone() {
+            Some(member) if version >= FIRST_WITH_MEMBER => {
+                request.generation_id_or_member_epoch = member.generation;
+                (request.member_id, request.group_instance_id) = (member.id, member.instance_id);
+            }
+            Some(_) if !self.allows_unfenced_offsets => return Ok(Reply::Refused(cannot_fence())),
+            _ => {}
         }
         let reply = send(connection, &request, limit).await?;
         let answers = reply.topics.iter().flat_map(|topic| {
             let results = topic.partitions.iter();
             results.map(|p| (&*topic.name, p.partition_index, p.error_code))
         });
-        Ok(all_done(answers, offsets.offsets.len()))
+        match all_done(answers, offsets.offsets.len()) {
+            Reply::Done if offsets.member.is_none() => {
+                self.require_no_members(&offsets.group).await
+            }
+            reply => Ok(reply),
+        }
+    }
+
+    /// A coordinator takes offsets that name no member even if the group has members, since clients
+    /// before KIP-447 could name none. This is asked once the offsets are pending, so a member that
+    /// joins later waits for them.
+    async fn require_no_members(&self, group: &str) -> Result<Reply, RequestError> {
+        let not_found = Some(ErrorCode::GROUP_ID_NOT_FOUND.0);
+        match self.admin.describe_groups([group]).await.only() {
+            Ok(group) if group.is_live() => Ok(Reply::Refused(not_a_member())),
+            Err(error) if error.code() != not_found => Err(error.into()),
+            _ => Ok(Reply::Done),
+        }
     }
 }
 

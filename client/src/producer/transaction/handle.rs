@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::exchange::Exchange;
+use super::offsets::cannot_fence;
 use super::{Machine, Transaction, Transactions, driver};
 use crate::cluster::CoordinatorKey;
 use crate::error::{Annotate, Error, ErrorKind, Result};
@@ -42,10 +43,20 @@ pub struct TransactionalProducer {
 impl ProducerBuilder {
     /// How long a transaction may be open, from its first record. The default is 60 s.
     ///
-    /// It is then aborted. Readers of its partitions wait this long for one whose producer has died
+    /// It is then aborted, before Kafka 4.0 up to 3 s sooner. Readers of its partitions wait this long for one whose producer has died
     /// and has no successor.
     pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
         self.settings.transaction_timeout = timeout;
+        self
+    }
+
+    /// Whether a pipe, and the offsets of a group's member, are allowed on brokers before 2.5. By
+    /// default they are refused.
+    ///
+    /// Those brokers take the offsets of a member that was replaced. Records can then be doubled,
+    /// unless the group only ever has one member, with one transactional id.
+    pub fn allow_unfenced_offsets(mut self, allow: bool) -> Self {
+        self.settings.allow_unfenced_offsets = allow;
         self
     }
 
@@ -73,7 +84,7 @@ impl ProducerBuilder {
         let shared = Transactions::new(id.clone(), machine);
         // A failure aborts the whole transaction, so there is no gap to guard against.
         let producer = self.gapless(false).start(Some(shared.clone()))?;
-        let exchange = Exchange::new(id.clone(), limit, cluster.clone());
+        let exchange = Exchange::new(id.clone(), &producer.shared.settings, cluster.clone());
         let (work, heir) = (
             driver::run(shared.clone(), producer.clone(), exchange),
             shared.clone(),
@@ -205,6 +216,13 @@ impl TransactionalProducer {
     pub fn metrics(&self) -> ProducerMetrics {
         self.producer.metrics()
     }
+}
+
+/// Refuses a producer whose brokers cannot fence a group's member, unless that was allowed.
+pub fn require_member_fencing(producer: &TransactionalProducer) -> Result<()> {
+    let can_fence = producer.shared.with(|m| m.abilities().stable_offsets);
+    let is_allowed = can_fence || producer.producer.shared.settings.allow_unfenced_offsets;
+    is_allowed.then_some(()).ok_or_else(cannot_fence)
 }
 
 impl Drop for TransactionalProducer {

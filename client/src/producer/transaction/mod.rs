@@ -14,7 +14,7 @@ mod open;
 
 use std::sync::{Arc, Mutex};
 
-pub use handle::TransactionalProducer;
+pub use handle::{TransactionalProducer, require_member_fencing};
 pub(super) use machine::Machine;
 pub use offsets::{FromMember, GroupOffsets};
 pub use open::Transaction;

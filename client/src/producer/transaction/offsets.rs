@@ -6,10 +6,14 @@ use std::sync::Arc;
 use steady_kafka_protocol::LeaderEpoch;
 
 use super::call::Place;
+use crate::error::{Error, ErrorKind};
 
 /// Offsets for a group that count if a [`Transaction`](super::Transaction) commits.
 ///
-/// An abort does not move the consumer that read the records. Prefer `Pipe`, which does.
+/// A member of the group gets them from `Delivery::offsets` or `Batch::offsets`. Those name the
+/// member, so the coordinator refuses them once the group has moved on without it (KIP-447).
+///
+/// Prefer `Pipe`, which also rewinds its input after an abort and makes no commit of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct GroupOffsets {
@@ -33,13 +37,26 @@ pub(super) struct Entry {
 }
 
 impl GroupOffsets {
-    /// No offsets yet, from somebody who is not a member of `group`.
+    /// No offsets yet, from somebody who is not a member of `group`. The transaction is aborted
+    /// with [`ErrorKind::Config`] if the group has members, unless one is [named](Self::member).
     pub fn new(group: impl AsRef<str>) -> Self {
         Self {
             group: group.as_ref().into(),
             member: None,
             offsets: BTreeMap::new(),
         }
+    }
+
+    /// Names the member that read the records, with the generation or member epoch in which it
+    /// owned their partitions. This is for a member that another client library runs.
+    pub fn member(mut self, id: &str, generation: i32, instance_id: Option<&str>) -> Self {
+        // A coordinator checks nothing for an empty id or a negative generation.
+        self.member = (!id.is_empty() && generation >= 0).then(|| Member {
+            id: id.into(),
+            generation,
+            instance_id: instance_id.map(Into::into),
+        });
+        self
     }
 
     /// Sets the offset of the next record to read in a partition.
@@ -50,10 +67,6 @@ impl GroupOffsets {
 
 /// What only a member of the group can say about its [`GroupOffsets`].
 pub trait FromMember {
-    /// Names the member that read the records, with its generation or member epoch. Brokers from
-    /// 2.5 then refuse the offsets if the group has moved on without it (KIP-447).
-    fn member(self, id: &str, generation: i32, instance_id: Option<&str>) -> Self;
-
     /// Sets an offset, with the leader epoch of the last record read and a text to store beside it.
     fn offset_with(
         self,
@@ -66,15 +79,6 @@ pub trait FromMember {
 }
 
 impl FromMember for GroupOffsets {
-    fn member(mut self, id: &str, generation: i32, instance_id: Option<&str>) -> Self {
-        self.member = Some(Member {
-            id: id.into(),
-            generation,
-            instance_id: instance_id.map(Into::into),
-        });
-        self
-    }
-
     fn offset_with(
         mut self,
         topic: Arc<str>,
@@ -91,4 +95,18 @@ impl FromMember for GroupOffsets {
         self.offsets.insert((topic, partition), entry);
         self
     }
+}
+
+pub(super) fn not_a_member() -> Error {
+    let message = "the group has members, and these offsets name none, so they could undo a \
+                   member's commits. Take them from `Delivery::offsets` or `Batch::offsets`, use a \
+                   pipe, or stop the members";
+    Error::new(ErrorKind::Config, message)
+}
+
+pub(super) fn cannot_fence() -> Error {
+    let message = "brokers before Kafka 2.5 cannot refuse the offsets of a member that was \
+                   replaced, so records can be doubled if the group has more than one member. To \
+                   accept that, set allow.unfenced.offsets=true";
+    Error::new(ErrorKind::Unsupported, message)
 }

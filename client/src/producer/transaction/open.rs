@@ -55,6 +55,9 @@ impl<'a> Transaction<'a> {
     }
 
     /// Commits these offsets with the records. A later one for the same partition replaces an earlier.
+    ///
+    /// The commit aborts instead if the member that they name has been replaced, or if they name
+    /// none and the group has members. See [`GroupOffsets`].
     pub fn add_offsets(&self, offsets: GroupOffsets) {
         self.with(|machine| machine.add_offsets(offsets));
     }

@@ -2,6 +2,7 @@
 mod acknowledgement;
 mod admin;
 mod classic;
+mod fencing;
 mod hazards;
 mod limits;
 mod outages;

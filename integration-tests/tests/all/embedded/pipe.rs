@@ -35,7 +35,14 @@ fn feed(cluster: &TestCluster, numbers: Range<usize>) {
 }
 
 async fn input(cluster: &TestCluster) -> ConsumerBuilder {
-    Consumer::builder(&cluster.client().await, "g", Start::Earliest).topic("in")
+    let client = client_builder(cluster).connect().await.unwrap();
+    Consumer::builder(&client, "g", Start::Earliest).topic("in")
+}
+
+/// The tests also run on 0.11.
+fn client_builder(cluster: &TestCluster) -> ClientBuilder {
+    let builder = cluster.client_builder();
+    builder.property("allow.unfenced.offsets", "true").unwrap()
 }
 
 fn output(cluster: &TestCluster) -> Vec<usize> {
@@ -194,7 +201,7 @@ async fn a_member_that_was_replaced_cannot_commit_what_it_had_read() {
         }
         let group = cluster.group("g");
         group.expel(group.members()[0].id());
-        let client = cluster.client_builder().client_id("successor").connect();
+        let client = client_builder(&cluster).client_id("successor").connect();
         let input = Consumer::builder(&client.await.unwrap(), "g", Start::Earliest).topic("in");
         copy_to_end(input, at_once).await;
         if release == Release::V0_11 {

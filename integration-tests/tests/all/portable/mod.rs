@@ -50,6 +50,7 @@ macro_rules! under {
             groups::members_share_the_work_and_hand_it_over_without_repeats,
             groups::a_static_member_returns_to_its_partitions,
             groups::a_record_that_cannot_be_handled_becomes_a_dead_letter,
+            transactions::only_a_current_member_commits_offsets_for_a_live_group,
             transactions::a_pipe_copies_each_record_once_across_an_abort;
             $protocol
         );

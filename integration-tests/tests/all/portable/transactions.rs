@@ -1,6 +1,6 @@
 //! Writing atomically, and exactly once.
 
-use steady_kafka::{ErrorKind, GroupProtocol, Pipe, Producer, Record};
+use steady_kafka::{ErrorKind, GroupOffsets, GroupProtocol, Outcome, Pipe, Producer, Record};
 use steady_kafka_integration_tests::{AnyCluster, in_time, soon};
 
 use super::groups::Work;
@@ -40,6 +40,46 @@ pub async fn only_committed_transactions_are_read_and_a_successor_fences(kafka: 
         .unwrap();
     transaction.commit().await.unwrap();
     assert_eq!(kafka.values(&topic, 2).await, ["kept", "last"]);
+}
+
+pub async fn only_a_current_member_commits_offsets_for_a_live_group(
+    kafka: &AnyCluster,
+    protocol: GroupProtocol,
+) {
+    let work = Work::new(kafka, protocol, 1).await;
+    work.feed(0..10).await;
+    let producer = Producer::builder(kafka.client()).transactional(kafka.name("id"));
+    let mut producer = producer.await.unwrap();
+    let mut commit = async |offsets| {
+        let transaction = producer.begin().await.unwrap();
+        transaction.add_offsets(offsets);
+        transaction.commit().await
+    };
+
+    let mut replaced = work.member().join().await.unwrap();
+    let delivery = in_time("a record", replaced.recv()).await.unwrap().unwrap();
+    let stale = delivery.offsets().unwrap();
+    drop(delivery);
+    replaced.close(DEADLINE).await.unwrap();
+
+    let mut member = work.member().join().await.unwrap();
+    take(&mut member, 4).await;
+    member.control().commit().await.unwrap();
+    let fifth = in_time("a record", member.recv()).await.unwrap().unwrap();
+    commit(fifth.offsets().unwrap()).await.unwrap();
+    soon("the offset", async || work.committed().await == 5).await;
+    fifth.ack();
+
+    let refusal = commit(stale).await.unwrap_err();
+    assert_eq!(refusal.outcome(), Outcome::NotStored);
+    let unfenced = GroupOffsets::new(&work.group).offset(&work.topic, 0, 2);
+    let refusal = commit(unfenced.clone()).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Config);
+    assert_eq!(work.committed().await, 5);
+
+    member.close(DEADLINE).await.unwrap();
+    commit(unfenced).await.unwrap();
+    soon("the offset", async || work.committed().await == 2).await;
 }
 
 pub async fn a_pipe_copies_each_record_once_across_an_abort(

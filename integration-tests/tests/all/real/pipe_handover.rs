@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use steady_kafka::{Client, Consumer, Control, Pipe, Record, Result, Start};
+use steady_kafka::{Client, Consumer, Control, Pipe, Producer, Record, Result, Start};
 use steady_kafka_integration_tests::*;
 use tokio::task::JoinHandle;
 
@@ -11,8 +11,10 @@ use crate::consuming::*;
 
 async fn copy(client: &Client, from: &str, to: &str) -> (Control, JoinHandle<Result<()>>) {
     let input = Consumer::builder(client, from, Start::Earliest).topic(from);
+    let producer = Producer::builder(client).allow_unfenced_offsets(true);
+    let producer = producer.transactional(unique("pipe")).await.unwrap();
     let (mut pipe, to) = (
-        Pipe::new(input, unique("pipe")).await.unwrap(),
+        Pipe::with_producer(input, producer).await.unwrap(),
         to.to_owned(),
     );
     let control = pipe.control();

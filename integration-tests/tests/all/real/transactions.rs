@@ -93,6 +93,49 @@ async fn a_successor_fences(kafka: &Cluster) {
     expect(kafka, &topic, &["new"]).await;
 }
 
+async fn offsets_are_refused_unless_they_can_be_fenced(kafka: &Cluster) {
+    let topic = kafka.fresh_topic("offsets", 1).await;
+    kafka.kcat().produce(&topic, ["a", "b"]).await;
+    let (client, mut producer) = (
+        connect(kafka, "member").await,
+        start(kafka, "offsets").await,
+    );
+    let member = Consumer::builder(&client, &topic, Start::Earliest).topic(&topic);
+    let mut member = member.external_offsets().join().await.unwrap();
+    let batch = loop {
+        match in_time("an event", member.next_event()).await.unwrap() {
+            Some(Event::Assigned(assigned)) => {
+                let control = member.control();
+                control
+                    .seek(&assigned.partitions()[0], Position::Offset(0))
+                    .unwrap();
+            }
+            Some(Event::Batch(batch)) => break batch,
+            other => panic!("{other:?}"),
+        }
+    };
+    let mut commit = async |offsets| {
+        let transaction = producer.begin().await.unwrap();
+        transaction.add_offsets(offsets);
+        transaction.commit().await.map_err(|error| error.kind())
+    };
+    let unfenced = GroupOffsets::new(&topic).offset(&topic, 0, 2);
+    assert_eq!(commit(unfenced.clone()).await, Err(ErrorKind::Config));
+    assert_eq!(kafka.committed(&topic, &topic).await, [None]);
+    let expected = match kafka.version() {
+        V0_11 => Err(ErrorKind::Unsupported),
+        _ => Ok(()),
+    };
+    assert_eq!(commit(batch.offsets().unwrap()).await, expected);
+    batch.ack();
+    member.close(PATIENCE).await.unwrap();
+    assert_eq!(commit(unfenced).await, Ok(()));
+    soon("the offset", async || {
+        kafka.committed(&topic, &topic).await == [Some(2)]
+    })
+    .await;
+}
+
 async fn read(client: &Client, topic: &str, from: i64) -> Vec<(i64, String)> {
     let builder = Reader::builder(client).partition_from(topic, 0, Position::Offset(from));
     let (mut reader, mut seen) = (builder.stop_at_end().open().await.unwrap(), Vec::new());
@@ -240,7 +283,28 @@ async fn late_requests_harm_no_later_transaction(kafka: &Cluster) {
     expect(kafka, &topic, &["first", "last"]).await;
 }
 
-async fn the_coordinators_timeout_is_survived(kafka: &Cluster) {
+/// The write lands after the abort's marker, and before the producer has its next epoch.
+async fn a_write_just_after_its_abort_is_aborted_too(kafka: &Cluster) {
+    let topic = kafka.fresh_topic("between", 1).await;
+    let builder = Producer::builder(&connect(kafka, "between").await);
+    let mut producer = builder.transactional("between").await.unwrap();
+    let transaction = written(&mut producer, &topic, "aborted").await;
+    let enqueued = transaction.enqueue(Record::to(&topic).value("late"));
+    let late = stranded(kafka, key::PRODUCE, enqueued).await;
+    let abort = async { drop(transaction.abort()) };
+    let next_epoch = stranded(kafka, key::INIT_PRODUCER_ID, abort).await;
+    let has_reached = async |end| kafka.end_offsets(&topic).await[0] >= end;
+    soon("the marker", async || has_reached(2).await).await;
+    drop(late);
+    soon("the late write", async || has_reached(3).await).await;
+    drop(next_epoch);
+    let next = written(&mut producer, &topic, "next").await;
+    next.commit().await.unwrap();
+    expect(kafka, &topic, &["next"]).await;
+}
+
+/// Only transaction version 2 tells the producer its next epoch.
+async fn the_coordinators_timeout_aborts(kafka: &Cluster) {
     let topic = kafka.fresh_topic("expired", 1).await;
     let builder = Producer::builder(&connect(kafka, "expired").await);
     let builder = builder.transaction_timeout(Duration::from_secs(12));
@@ -253,10 +317,12 @@ async fn the_coordinators_timeout_is_survived(kafka: &Cluster) {
     .await;
     drop(held);
     let error = producer.outcome().await.unwrap_err();
-    assert!(
-        error.outcome() == Outcome::NotStored && !error.is_fatal(),
-        "{error:?}"
-    );
+    assert_eq!(error.outcome(), Outcome::NotStored, "{error:?}");
+    assert_eq!(error.is_fatal(), kafka.version() != V4_4, "{error:?}");
+    if error.is_fatal() {
+        assert_eq!(error.kind(), ErrorKind::Fenced);
+        producer = start(kafka, "expired").await;
+    }
     written(&mut producer, &topic, "next")
         .await
         .commit()
@@ -283,7 +349,9 @@ async fn a_pipe_is_exact_through_lost_replies_and_a_dead_coordinator(kafka: &Clu
     let client = connect(kafka, "pipe").await;
     let consumer = Consumer::builder(&client, "g", Start::Earliest).topic(&*input);
     let consumer = consumer.stall_timeout(PATIENCE).stop_at_end();
-    let (mut pipe, mut round) = (Pipe::new(consumer, "pipe").await.unwrap(), 0);
+    let producer = Producer::builder(&client).allow_unfenced_offsets(kafka.version() == V0_11);
+    let pipe = Pipe::with_producer(consumer, producer.transactional("pipe").await.unwrap());
+    let (mut pipe, mut round) = (pipe.await.unwrap(), 0);
     while let Some(mut transaction) = in_time("a transaction", pipe.begin()).await.unwrap() {
         for _ in 0..40 {
             let Some(message) = transaction.next().await.unwrap() else {
@@ -332,10 +400,15 @@ async fn stories(version: Version, brokers: i32) {
     tokio::join!(
         a_failed_record_aborts(kafka),
         a_successor_fences(kafka),
+        offsets_are_refused_unless_they_can_be_fenced(kafka),
         interleaved_and_compacted_logs_read_right(kafka),
     );
     late_requests_harm_no_later_transaction(kafka).await;
-    the_coordinators_timeout_is_survived(kafka).await;
+    // Later brokers refuse such a write themselves (KIP-890).
+    if version <= V2_8 {
+        a_write_just_after_its_abort_is_aborted_too(kafka).await;
+    }
+    the_coordinators_timeout_aborts(kafka).await;
     a_pipe_is_exact_through_lost_replies_and_a_dead_coordinator(kafka).await;
     let adds: usize = kafka
         .relays()

@@ -1,15 +1,29 @@
 //! Which call the machine makes next, and when.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::{Machine, Phase};
 use crate::error::{Annotate, Error, ErrorKind};
 use crate::producer::transaction::call::{Call, Errand};
 
+/// Time for the batches in flight to be answered, and for the abort to reach the coordinator.
+const ABORT_TIME: Duration = Duration::from_secs(3);
+
 impl Machine {
+    /// Before transaction version 2, a coordinator that aborts a transaction for its timeout also
+    /// fences the producer. So the producer aborts a little sooner.
+    fn open_max(&self) -> Duration {
+        match self.abilities.version_2 {
+            true => self.timeout,
+            false => self.timeout - ABORT_TIME.min(self.timeout / 4),
+        }
+    }
+
     fn expiry(&self) -> Option<Instant> {
         let is_open = matches!(self.phase, Phase::Open | Phase::Preparing);
-        Some(self.books.touched_at.filter(|_| is_open)? + self.timeout)
+        Some(self.books.touched_at.filter(|_| is_open)? + self.open_max())
     }
 
     /// When [`poll`](Self::poll) may next have something.
@@ -38,9 +52,9 @@ impl Machine {
         })
     }
 
-    pub(super) fn expired(&self) -> Error {
+    fn expired(&self) -> Error {
         let timeout = self.timeout;
-        let late = format!("it was open for {timeout:?}, which is transaction.timeout.ms");
+        let late = format!("it was not committed in time for transaction.timeout.ms ({timeout:?})");
         match self.trouble {
             Some(_) => self.delay().context(late),
             None => Error::new(ErrorKind::Timeout, late).advice("Commit sooner, or raise that"),
@@ -60,8 +74,12 @@ impl Machine {
             }
             Phase::Preparing => Phase::Committing,
             Phase::Draining if is_untouched => Phase::Idle,
-            Phase::Draining if books.has_stray_writes && books.is_known_open() => Phase::Verifying,
             Phase::Draining => Phase::Aborting,
+            Phase::FencingLateWrites
+                if books.wanted.is_empty() && books.wanted_groups.is_empty() =>
+            {
+                Phase::Aborting
+            }
             phase => phase,
         };
     }
@@ -70,21 +88,21 @@ impl Machine {
         let books = &self.books;
         match self.phase {
             Phase::Acquiring => Some(Call::Init),
-            Phase::Open | Phase::Preparing if !books.wanted.is_empty() => {
+            Phase::Open | Phase::Preparing | Phase::FencingLateWrites
+                if !books.wanted.is_empty() =>
+            {
                 Some(Call::AddPartitions(books.wanted.clone()))
             }
-            Phase::Preparing => books.offsets.first_key_value().map(|(group, offsets)| {
+            Phase::Preparing => books.offsets.front().map(|offsets| {
+                let group = &offsets.group;
                 match self.abilities.version_2 || books.added_groups.contains(group) {
                     true => Call::StoreOffsets(offsets.clone()),
                     false => Call::AddGroup(group.clone()),
                 }
             }),
-            Phase::Verifying => Some(match books.added_groups.first() {
-                Some(group) => Call::AddGroup(group.clone()),
-                None => Call::AddPartitions(books.added.clone()),
-            }),
+            Phase::FencingLateWrites => books.wanted_groups.first().cloned().map(Call::AddGroup),
             Phase::Committing | Phase::Confirming => Some(Call::End { commit: true }),
-            Phase::Aborting | Phase::Probing => Some(Call::End { commit: false }),
+            Phase::Aborting => Some(Call::End { commit: false }),
             Phase::Idle | Phase::Open | Phase::Draining | Phase::Stopped => None,
         }
     }

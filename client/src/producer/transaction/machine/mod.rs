@@ -6,13 +6,15 @@
 //!   the next transaction begins, which leaves a late EndTxn nothing to end.
 //! - A new epoch is asked for only right after the coordinator has accepted the present one. Asking
 //!   would otherwise take the id back from a successor.
+//! - Every request names an epoch that the coordinator granted to this producer. Brokers differ in
+//!   how they number epochs, so any other may be a successor's. A fenced producer stops.
 
 mod calls;
 mod replies;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,15 +39,14 @@ enum Phase {
     Preparing,
     /// To be aborted, once its records are settled.
     Draining,
-    /// To be aborted by asking for an epoch, if the coordinator still accepts this one. The markers
-    /// then carry a new epoch, and partitions refuse the writes that are still on their way.
-    Verifying,
     Committing,
     /// Committed. Asking again until the markers are written, for readers who cannot wait for that.
     Confirming,
     Aborting,
-    /// Refused as fenced. Aborting in the next epoch, which works only if it is nobody's.
-    Probing,
+    /// Aborted, with writes that may still arrive. Adding its partitions and groups to an empty
+    /// transaction in the next epoch, to abort that too. Those markers abort a late write that has
+    /// arrived, and make the partition refuse one that has not.
+    FencingLateWrites,
     Stopped,
 }
 
@@ -56,9 +57,10 @@ struct Books {
     touched_at: Option<Instant>,
     wanted: BTreeSet<Place>,
     added: BTreeSet<Place>,
+    wanted_groups: BTreeSet<Arc<str>>,
     added_groups: BTreeSet<Arc<str>>,
-    /// Not yet taken by their groups' coordinators.
-    offsets: BTreeMap<Arc<str>, GroupOffsets>,
+    /// Not yet taken by their groups' coordinators. One entry for each group and member.
+    offsets: VecDeque<GroupOffsets>,
     has_offsets: bool,
     is_flushed: bool,
     /// Why it will never commit, and since when.
@@ -153,6 +155,10 @@ impl Machine {
         }
     }
 
+    pub(super) fn abilities(&self) -> Abilities {
+        self.abilities
+    }
+
     /// `None` while it is busy, and else whether a transaction can begin.
     pub(super) fn readiness(&self) -> Option<Result<()>> {
         let idle = (self.phase == Phase::Idle).then_some(Ok(()));
@@ -167,15 +173,25 @@ impl Machine {
     }
 
     /// Offsets wait here until the commit, so that no earlier ones can overtake them.
-    pub(super) fn add_offsets(&mut self, mut offsets: GroupOffsets) {
-        if self.phase == Phase::Open && !offsets.offsets.is_empty() {
-            if let Some(mut known) = self.books.offsets.remove(&offsets.group) {
-                known.offsets.append(&mut offsets.offsets);
-                offsets.offsets = known.offsets;
-            }
-            self.books.has_offsets = true;
-            self.books.offsets.insert(offsets.group.clone(), offsets);
+    ///
+    /// Each keeps the member that it came with. Under a later generation, the offsets of a
+    /// partition that was lost meanwhile would pass the coordinator's check.
+    pub(super) fn add_offsets(&mut self, offsets: GroupOffsets) {
+        if self.phase != Phase::Open || offsets.offsets.is_empty() {
+            return;
         }
+        let mut is_merged = false;
+        for earlier in (self.books.offsets.iter_mut()).filter(|e| e.group == offsets.group) {
+            let is_same_member = earlier.member == offsets.member;
+            for (place, entry) in &offsets.offsets {
+                if is_same_member || earlier.offsets.contains_key(place) {
+                    earlier.offsets.insert(place.clone(), entry.clone());
+                }
+            }
+            is_merged |= is_same_member;
+        }
+        self.books.offsets.extend((!is_merged).then_some(offsets));
+        self.books.has_offsets = true;
     }
 
     pub(super) fn commit(&mut self) {
@@ -270,13 +286,5 @@ impl Machine {
         self.abort(error.clone(), now);
         self.fatal.get_or_insert(error);
         (self.phase, self.trouble) = (Phase::Stopped, None);
-    }
-}
-
-impl Books {
-    /// Whether the coordinator has it as open, unless it has aborted it and raised the epoch.
-    /// Never so in transaction version 2, where nothing is added from here.
-    fn is_known_open(&self) -> bool {
-        !(self.may_have_ended || (self.added.is_empty() && self.added_groups.is_empty()))
     }
 }

@@ -1,6 +1,8 @@
 //! What each reply of a coordinator means for the machine.
 
-use steady_kafka_protocol::{ErrorCode, ProducerEpoch};
+use std::mem::take;
+
+use steady_kafka_protocol::ErrorCode;
 use tokio::time::Instant;
 
 use super::{Machine, Phase};
@@ -25,6 +27,16 @@ impl Machine {
                 (self.holder, self.abilities) = (holder, abilities);
                 self.books.spoils_epoch = false;
                 return self.handle_done(asked_in, call);
+            }
+            // A deleted topic would be asked for without end, and has no late write to fence.
+            Reply::Refused(error)
+                if asked_in == Phase::FencingLateWrites
+                    && code(&error) == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION =>
+            {
+                return self
+                    .books
+                    .wanted
+                    .retain(|(topic, _)| error.topic().is_some_and(|gone| **topic != *gone));
             }
             Reply::Refused(error) => {
                 let code = code(&error);
@@ -59,15 +71,28 @@ impl Machine {
         self.backoff.reset();
         let books = &mut self.books;
         match call {
-            _ if asked_in == Phase::Verifying => self.phase = Phase::Acquiring,
+            // In transaction version 2 nothing is added from here, and every abort raises the epoch.
+            Call::Init
+                if books.has_stray_writes
+                    && !books.is_committed
+                    && !(books.added.is_empty() && books.added_groups.is_empty()) =>
+            {
+                books.wanted = take(&mut books.added);
+                books.wanted_groups = take(&mut books.added_groups);
+                books.has_stray_writes = false;
+                self.phase = Phase::FencingLateWrites;
+            }
             Call::Init => self.phase = Phase::Idle,
             Call::AddPartitions(mut places) => {
                 books.wanted.retain(|place| !places.contains(place));
                 books.added.append(&mut places);
                 self.admissions += 1;
             }
-            Call::AddGroup(group) => drop(books.added_groups.insert(group)),
-            Call::StoreOffsets(offsets) => drop(books.offsets.remove(&offsets.group)),
+            Call::AddGroup(group) => {
+                books.wanted_groups.remove(&group);
+                books.added_groups.insert(group);
+            }
+            Call::StoreOffsets(_) => drop(books.offsets.pop_front()),
             Call::End { commit } => {
                 (books.is_committed, books.may_have_ended) = (commit, true);
                 let is_read_blindly = books.has_offsets && !self.abilities.stable_offsets;
@@ -86,7 +111,7 @@ impl Machine {
         match asked_in {
             // If this is because of a successor, the abort will find that out.
             Phase::Open | Phase::Preparing => self.abort(error, now),
-            Phase::Verifying => self.phase = Phase::Aborting,
+            Phase::FencingLateWrites => self.phase = Phase::Aborting,
             Phase::Committing if is_not_open || !self.books.may_have_ended => {
                 self.condemn(error, now);
                 self.phase = Phase::Aborting;
@@ -95,23 +120,7 @@ impl Machine {
             Phase::Aborting if is_not_open => {
                 (self.phase, self.books.may_have_ended) = (Phase::Acquiring, true);
             }
-            // A coordinator that aborts an open transaction, for its timeout or for an Init, keeps
-            // the next epoch for the markers. A successor gets the one after that.
-            Phase::Aborting | Phase::Acquiring
-                if is_fenced(&error) && self.books.is_known_open() =>
-            {
-                self.holder.epoch = ProducerEpoch(self.holder.epoch.0.saturating_add(1));
-                (self.phase, self.books.spoils_epoch) = (Phase::Probing, true);
-                self.blame_timeout(now);
-            }
             _ => self.stop(explain(error), now),
-        }
-    }
-
-    /// The producer may yet go on, so being fenced is not the reason to give for the abort.
-    fn blame_timeout(&mut self, now: Instant) {
-        if self.doom().is_some_and(|(error, _)| is_fenced(error)) {
-            self.condemn(self.expired(), now);
         }
     }
 }

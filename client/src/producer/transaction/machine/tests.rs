@@ -15,7 +15,11 @@ enum Era {
     Kafka0_11,
     Kafka2_8,
     Kafka4,
+    /// As 2.8, but it aborts for a successor without using up an epoch, as Redpanda and kfake do.
+    Consecutive,
 }
+
+const ERAS: [Era; 4] = [Era::Kafka0_11, Era::Kafka2_8, Era::Kafka4, Era::Consecutive];
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -57,10 +61,12 @@ impl Coordinator {
         (self.epoch, self.previous) = (self.epoch + 1, previous);
     }
 
-    fn init(&mut self, claimed: Option<i16>) -> Result<(), ErrorCode> {
+    fn init(&mut self, era: Era, claimed: Option<i16>) -> Result<(), ErrorCode> {
         if self.open.is_some() {
             self.end(false);
-            self.bump(None);
+            if era != Era::Consecutive {
+                self.bump(None);
+            }
             return Err(ErrorCode::CONCURRENT_TRANSACTIONS);
         }
         match claimed {
@@ -89,7 +95,7 @@ impl Coordinator {
         match errand.call {
             Call::Init => {
                 let claimed = Some(epoch).filter(|e| *e >= 0 && era != Era::Kafka0_11);
-                return self.init(claimed).map(|()| true);
+                return self.init(era, claimed).map(|()| true);
             }
             Call::AddPartitions(_) | Call::AddGroup(_) => self.write(epoch, None)?,
             Call::StoreOffsets(_) => self.write(epoch, Some(number))?,
@@ -128,7 +134,8 @@ struct World {
     attempts: Vec<Attempt>,
     unsent: Vec<i32>,
     late: Vec<(Errand, usize)>,
-    successors_epoch: Option<i16>,
+    /// The epochs that the coordinator has given to this producer.
+    granted: Vec<i16>,
 }
 
 impl World {
@@ -141,7 +148,7 @@ impl World {
             attempts: vec![Attempt::default()],
             unsent: Vec::new(),
             late: Vec::new(),
-            successors_epoch: None,
+            granted: vec![ProducerEpoch::NONE.0],
         };
         world.play([Step::Deliver]);
         world
@@ -200,10 +207,7 @@ impl World {
                 self.coordinator.end(false);
                 self.coordinator.bump(previous);
             }
-            Step::SuccessorStarts => {
-                while self.coordinator.init(None).is_err() {}
-                self.successors_epoch = Some(self.coordinator.epoch);
-            }
+            Step::SuccessorStarts => while self.coordinator.init(self.era, None).is_err() {},
             Step::TimePasses => self.now += TIMEOUT,
             Step::Deliver | Step::Busy | Step::LoseRequest | Step::LoseReply | Step::Delay => {
                 self.call(step)
@@ -232,14 +236,12 @@ impl World {
     }
 
     fn serve(&mut self, errand: &Errand, number: usize) -> Reply {
-        assert_ne!(
-            Some(errand.holder.epoch.0),
-            self.successors_epoch,
-            "it used its successor's epoch"
-        );
+        let is_granted = self.granted.contains(&errand.holder.epoch.0);
+        assert!(is_granted, "it used an epoch that it was not given");
         match self.coordinator.serve(self.era, errand, number) {
             Ok(false) => Reply::Done,
             Ok(true) => {
+                self.granted.push(self.coordinator.epoch);
                 let holder = Holder {
                     id: ProducerId(7),
                     epoch: ProducerEpoch(self.coordinator.epoch),
@@ -295,7 +297,7 @@ impl World {
 }
 
 fn era() -> impl Strategy<Value = Era> {
-    prop::sample::select(vec![Era::Kafka0_11, Era::Kafka2_8, Era::Kafka4])
+    prop::sample::select(ERAS.to_vec())
 }
 
 /// What a caller does, and what a network does that loses nothing but requests and replies.
@@ -358,7 +360,7 @@ proptest! {
 #[test]
 fn a_late_commit_does_not_end_the_next_transaction() {
     use Step::*;
-    for era in [Era::Kafka0_11, Era::Kafka2_8, Era::Kafka4] {
+    for era in ERAS {
         let mut world = World::new(era);
         world.play([Begin, Record(0), Deliver, Commit, Delay]);
         world.heal();
@@ -369,11 +371,13 @@ fn a_late_commit_does_not_end_the_next_transaction() {
 }
 
 #[test]
-fn a_timeout_is_survived_and_a_successor_is_not() {
+fn a_producer_stops_when_its_epoch_is_refused() {
     use Step::*;
-    for era in [Era::Kafka0_11, Era::Kafka2_8, Era::Kafka4] {
+    for era in ERAS {
+        // Only transaction version 2 tells a producer its next epoch after a timeout.
+        let after_timeout = (era != Era::Kafka4).then_some(ErrorKind::Fenced);
         for (blow, stop) in [
-            (CoordinatorTimesOut, None),
+            (CoordinatorTimesOut, after_timeout),
             (SuccessorStarts, Some(ErrorKind::Fenced)),
         ] {
             let mut world = World::new(era);
@@ -384,4 +388,36 @@ fn a_timeout_is_survived_and_a_successor_is_not() {
             assert_eq!(world.machine.fatal().map(Error::kind), stop, "{era:?}");
         }
     }
+}
+
+#[test]
+fn a_producer_aborts_before_a_coordinator_would_fence_it_for_its_timeout() {
+    use Step::*;
+    let mut world = World::new(Era::Kafka2_8);
+    world.play([Begin, Record(0)]);
+    let coordinators_deadline = world.now + TIMEOUT;
+    world.play([Deliver]);
+    world.now = world.machine.wake_at().unwrap() - RETRY_MAX;
+    world.play([Deliver, Deliver]);
+    assert!(world.coordinator.open.is_none() && world.now < coordinators_deadline);
+    assert!(matches!(world.machine.readiness(), Some(Ok(()))));
+}
+
+#[test]
+fn offsets_keep_the_member_that_they_came_with() {
+    let from = |generation| GroupOffsets::new("g").member("m", generation, None);
+    let mut world = World::new(Era::Kafka4);
+    world.play([Step::Begin]);
+    for offsets in [
+        from(1).offset("in", 0, 10),
+        from(1).offset("in", 1, 20),
+        from(2).offset("in", 1, 21).offset("in", 2, 30),
+    ] {
+        world.machine.add_offsets(offsets);
+    }
+    let expected = [
+        from(1).offset("in", 0, 10).offset("in", 1, 21),
+        from(2).offset("in", 1, 21).offset("in", 2, 30),
+    ];
+    assert_eq!(world.machine.books.offsets, expected);
 }
