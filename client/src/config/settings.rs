@@ -163,7 +163,7 @@ pub enum GroupProtocol {
 pub enum Assignor {
     /// Each topic in consecutive runs, so that a member gets the same indexes of every topic.
     Range,
-    /// All partitions in turn.
+    /// All partitions in turn. It is also offered under the name that kafkajs gives it.
     RoundRobin,
     /// Evenly, moving as few as it can. Members still give up everything during a rebalance.
     Sticky,

@@ -46,18 +46,24 @@ pub fn subscription(assignor: Assignor, offer: &Offer<'_>) -> Result<Bytes, Enco
         Assignor::CooperativeSticky => Some(offer.generation.to_be_bytes().to_vec().into()),
         _ => None,
     };
+    let mut owned_partitions = listed(offer.owned);
+    if assignor == Assignor::Sticky && owned_partitions.is_empty() {
+        // A topic without partitions claims nothing, and shows `may_be_sarama` that this is not.
+        owned_partitions.extend(offer.topics.first().map(|topic| TopicPartitions {
+            topic: topic.to_string(),
+            partitions: Vec::new(),
+        }));
+    }
     // The lowest version that says it all, since some leaders refuse one newer than their own.
     let version = match assignor {
         _ if offer.rack.is_some() => 3,
         Assignor::CooperativeSticky => 2,
-        // Not 0, which would ask for an echo: see `Member::wants_echo`.
-        Assignor::Sticky => 1,
-        _ => i16::from(!offer.owned.is_empty()),
+        _ => i16::from(!owned_partitions.is_empty()),
     };
     let subscription = Subscription {
         topics: offer.topics.iter().map(ToString::to_string).collect(),
         user_data,
-        owned_partitions: listed(offer.owned),
+        owned_partitions,
         generation_id: offer.generation,
         rack_id: offer.rack.map(str::to_owned),
     };
@@ -120,9 +126,9 @@ pub(super) struct Member {
     pub claims: Vec<TopicPartitions>,
     pub generation: i32,
     pub rack: Option<String>,
-    /// sarama, which writes version 0, remembers nothing itself: it repeats the user data of its
-    /// last assignment. Others get none, because any stops a broker from converting the group to
-    /// the protocol of KIP-848.
+    /// Under the sticky assignor, sarama remembers nothing itself: it repeats the user data of its
+    /// last assignment. A member that cannot be sarama gets none, because any user data stops a
+    /// broker from converting the group to the protocol of KIP-848.
     wants_echo: bool,
     /// Whether it is static and keeps its partitions while it rejoins.
     may_forget_a_round: bool,
@@ -137,6 +143,8 @@ impl Member {
             );
             Subscription::default()
         });
+        let wants_echo =
+            assignor == Assignor::Sticky && may_be_sarama(&joined.metadata, &subscription);
         let user_data = subscription.user_data.unwrap_or_default();
         let mut sticky = || StickyUserData::from_bytes_in(&user_data, room).unwrap_or_default();
         let (claims, generation) = match assignor {
@@ -161,7 +169,7 @@ impl Member {
             claims,
             generation,
             rack: subscription.rack_id.filter(|rack| !rack.is_empty()),
-            wants_echo: assignor == Assignor::Sticky && joined.metadata.starts_with(&VERSION_0),
+            wants_echo,
             may_forget_a_round: super::is_cooperative(assignor)
                 && joined.group_instance_id.is_some(),
         }
@@ -195,6 +203,12 @@ fn each(topics: &[TopicPartitions]) -> BTreeSet<(&str, i32)> {
                 .map(|&index| (&*listed.topic, index))
         })
         .collect()
+}
+
+/// sarama 1.62 writes version 0, 1 or 2, by the Kafka release in its configuration, and lists no
+/// owned topic under an eager assignor. Java since 3.4 and franz-go write version 3.
+fn may_be_sarama(bytes: &[u8], subscription: &Subscription) -> bool {
+    matches!(bytes, [0, 0..=2, ..]) && subscription.owned_partitions.is_empty()
 }
 
 /// Some clients state a version and leave its fields out, so the oldest layout is tried too.

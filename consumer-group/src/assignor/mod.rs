@@ -34,7 +34,10 @@ pub const DEFAULTS: [Assignor; 4] = [
     Assignor::Sticky,
 ];
 
-/// The name that all clients know an assignor by.
+/// kafkajs has one assignor, round robin, and offers it only under this name.
+const KAFKAJS_ROUND_ROBIN: &str = "RoundRobinAssigner";
+
+/// The name that Java, librdkafka, sarama and franz-go know an assignor by.
 pub fn name(assignor: Assignor) -> &'static str {
     match assignor {
         Assignor::CooperativeSticky => "cooperative-sticky",
@@ -46,7 +49,29 @@ pub fn name(assignor: Assignor) -> &'static str {
 
 /// The assignor that has this name on the wire.
 pub fn by_name(wanted: &str) -> Option<Assignor> {
-    DEFAULTS.into_iter().find(|&known| name(known) == wanted)
+    names(&DEFAULTS).find_map(|(name, assignor)| (name == wanted).then_some(assignor))
+}
+
+/// The protocols of a JoinGroup request that offers `assignors`.
+pub fn protocols(
+    assignors: &[Assignor],
+    offer: &Offer<'_>,
+) -> Result<Vec<join_group::Protocol>, EncodeError> {
+    let protocols = names(assignors).map(|(name, assignor)| {
+        Ok(join_group::Protocol {
+            name: name.into(),
+            metadata: subscription(assignor, offer)?,
+        })
+    });
+    protocols.collect()
+}
+
+/// A member votes for the first of its protocols that every member offers. kafkajs's name comes
+/// last, so it gets that vote only in a group that has no other protocol in common.
+fn names(assignors: &[Assignor]) -> impl Iterator<Item = (&'static str, Assignor)> {
+    let standard = assignors.iter().map(|&assignor| (name(assignor), assignor));
+    let has_round_robin = assignors.contains(&Assignor::RoundRobin);
+    standard.chain(has_round_robin.then_some((KAFKAJS_ROUND_ROBIN, Assignor::RoundRobin)))
 }
 
 /// Whether members keep their partitions while they rejoin (KIP-429).

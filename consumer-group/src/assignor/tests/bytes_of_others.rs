@@ -68,14 +68,62 @@ fn the_generation_of_an_old_cooperative_member_is_found_in_its_user_data() {
     }
 }
 
+/// The subscription of an eager member of another client.
+fn eager(version: i16, user_data: Option<Bytes>) -> Bytes {
+    let subscription = Subscription {
+        topics: vec!["t".into()],
+        user_data,
+        ..Default::default()
+    };
+    subscription.to_bytes(version).unwrap()
+}
+
+fn lead_sticky(joined: &[join_group::Member]) -> Vec<Assignment> {
+    let given = Members::parse(Sticky, joined).assign(&view([("t", 6)]));
+    let read = |to: &sync_group::MemberAssignment| Assignment::from_bytes(&to.assignment).unwrap();
+    given.unwrap().iter().map(read).collect()
+}
+
 #[test]
-fn only_a_member_that_repeats_its_user_data_is_given_any() {
-    let mut joined = joined(Sticky, &[peer(&["t"])]);
-    joined.push(member("sarama", holding_0(0, None)));
-    let given = Members::parse(Sticky, &joined).assign(&view([("t", 2)]));
-    let given = given.unwrap();
-    let [ours, theirs] = [0, 1].map(|at| Assignment::from_bytes(&given[at].assignment).unwrap());
-    assert_eq!(ours.user_data, None);
-    let echo = StickyUserData::from_bytes(&theirs.user_data.unwrap()).unwrap();
-    assert_eq!(echo.previous_assignment, theirs.assigned_partitions);
+fn sarama_keeps_its_sticky_partitions_in_every_version_that_it_writes() {
+    for version in 0..=2 {
+        let first = lead_sticky(&["a", "b"].map(|id| member(id, eager(version, None))));
+        // In the other order, a leader that had no claims to go by would swap their partitions.
+        let repeat = |id, last: &Assignment| member(id, eager(version, last.user_data.clone()));
+        let second = lead_sticky(&[repeat("d", &first[0]), repeat("c", &first[1])]);
+        assert_eq!(second[1].assigned_partitions, first[0].assigned_partitions);
+        assert_eq!(second[0].assigned_partitions, first[1].assigned_partitions);
+    }
+}
+
+#[test]
+fn a_member_that_remembers_its_sticky_partitions_is_given_no_user_data() {
+    let mut veteran = peer(&["t"]);
+    (veteran.held, veteran.generation) = (held("t", [0, 1]), 4);
+    let mut joined = joined(Sticky, &[peer(&["t"]), veteran]);
+    joined.push(member("java", eager(3, None)));
+    let given = lead_sticky(&joined).into_iter().map(|to| to.user_data);
+    assert_eq!(given.collect::<Vec<_>>(), [None, None, None]);
+}
+
+#[test]
+fn round_robin_is_also_offered_under_the_name_of_kafkajs_after_every_other() {
+    let (topics, nothing) = (peer(&["t"]).topics, Held::new());
+    let offer = Offer {
+        topics: &topics,
+        owned: &nothing,
+        previous: &nothing,
+        generation: -1,
+        rack: None,
+    };
+    let offered = |assignors: &[Assignor]| -> Vec<String> {
+        let protocols = protocols(assignors, &offer).unwrap().into_iter();
+        protocols.map(|protocol| protocol.name).collect()
+    };
+    assert_eq!(
+        offered(&[RoundRobin, Range]),
+        ["roundrobin", "range", "RoundRobinAssigner"]
+    );
+    assert_eq!(offered(&[Range]), ["range"]);
+    assert_eq!(by_name("RoundRobinAssigner"), Some(RoundRobin));
 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use steady_kafka_client::internal::{Annotate, broker_error};
 use steady_kafka_client::{Assignor, Error, ErrorKind};
 use steady_kafka_protocol::messages::{
-    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest, join_group,
-    leave_group, sync_group,
+    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest, leave_group,
+    sync_group,
 };
 use steady_kafka_protocol::{EncodeError, ErrorCode};
 use tokio::time::Instant;
@@ -51,6 +51,8 @@ pub(super) struct Classic {
     refused_sessions: usize,
     /// The assignor that the group chose last.
     assignor: Option<Assignor>,
+    /// The name that the group chose it by.
+    protocol_name: Option<String>,
     /// The last assignment, and its generation.
     assigned: (BTreeSet<TopicPartition>, i32),
     subscribed: BTreeSet<Arc<str>>,
@@ -72,6 +74,7 @@ impl Classic {
             generation: -1,
             refused_sessions: 0,
             assignor: None,
+            protocol_name: None,
             assigned: (BTreeSet::new(), -1),
             subscribed: BTreeSet::new(),
             counts: BTreeMap::new(),
@@ -215,7 +218,7 @@ impl Classic {
                 member_id: self.member_id.clone(),
                 group_instance_id: self.profile.settings.instance_id.clone(),
                 protocol_type: Some(PROTOCOL_TYPE.into()),
-                protocol_name: self.assignor.map(|chosen| assignor::name(chosen).into()),
+                protocol_name: self.protocol_name.clone(),
                 assignments: std::mem::take(assignments),
             })),
         })
@@ -265,13 +268,6 @@ impl Classic {
         } else {
             &settings.assignors
         };
-        let protocols = offered.iter().map(|&offered| {
-            let metadata = assignor::subscription(offered, &offer).map_err(unwritable)?;
-            Ok(join_group::Protocol {
-                name: assignor::name(offered).into(),
-                metadata,
-            })
-        });
         let request = JoinGroupRequest {
             group_id: self.profile.group.to_string(),
             session_timeout_ms: millis(standing.session_timeout),
@@ -279,7 +275,7 @@ impl Classic {
             member_id: self.member_id.clone(),
             group_instance_id: settings.instance_id.clone(),
             protocol_type: PROTOCOL_TYPE.into(),
-            protocols: protocols.collect::<Result<_, Failure>>()?,
+            protocols: assignor::protocols(offered, &offer).map_err(unwritable)?,
             reason: None,
         };
         (self.state, self.subscribed) = (State::Joining, situation.topics.clone());

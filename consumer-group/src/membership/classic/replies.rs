@@ -60,7 +60,7 @@ impl Classic {
         // them up now, and the leader assigns nothing until the round after, when all of them have.
         self.needs_another_round = self.is_cooperative() && !assignor::is_cooperative(chosen);
         (self.member_id, self.generation) = (reply.member_id, reply.generation_id);
-        self.assignor = Some(chosen);
+        (self.assignor, self.protocol_name) = (Some(chosen), reply.protocol_name);
         standing.accept(now);
         standing.identity = Some(Identity {
             member_id: self.member_id.clone(),
