@@ -1,7 +1,9 @@
 //! Apache's console producer and consumer, and with them the Java client, as witnesses.
 
-use crate::java;
+use std::ffi::OsString;
+
 use crate::version::*;
+use crate::{Peer, java};
 
 /// The console tools of one release, set up for one cluster. Every method panics if its tool fails.
 pub struct Console {
@@ -57,22 +59,38 @@ impl Console {
     /// Joins a group, reads `count` records and returns the lines printed for them.
     /// A group without offsets starts at the beginning.
     pub async fn consume(&self, topic: &str, count: usize) -> Vec<String> {
-        let main = match self.version {
-            v if v >= V3_9 => "org.apache.kafka.tools.consumer.ConsoleConsumer",
-            _ => "kafka.tools.ConsoleConsumer",
-        };
+        let (main, mut args) = self.consumer(topic);
         let count = count.to_string();
-        let mut args = vec!["--bootstrap-server", &self.bootstrap, "--topic", topic];
-        args.extend(["--from-beginning", "--max-messages", &count]);
-        if self.version < V0_10_2 {
-            args.push("--new-consumer");
-        }
-        args.extend(self.args.iter().map(String::as_str));
+        args.extend(["--max-messages", &count]);
         let output = java::run(self.version, main, &args, b"").await;
         String::from_utf8(output)
             .unwrap()
             .lines()
             .map(str::to_owned)
             .collect()
+    }
+
+    /// Joins a group, and stays. A partition without an offset starts at its beginning.
+    pub async fn join(&self, group: &str, topic: &str) -> Peer {
+        let (main, args) = self.consumer(topic);
+        let mut line = java::command_line(self.version, "WARN").await;
+        line.extend([main, "--group", group].map(OsString::from));
+        line.extend(args.into_iter().map(OsString::from));
+        Peer::spawn(&line)
+    }
+
+    /// The console consumer's class and arguments.
+    fn consumer<'a>(&'a self, topic: &'a str) -> (&'static str, Vec<&'a str>) {
+        let main = match self.version {
+            v if v >= V3_9 => "org.apache.kafka.tools.consumer.ConsoleConsumer",
+            _ => "kafka.tools.ConsoleConsumer",
+        };
+        let mut args = vec!["--bootstrap-server", &self.bootstrap, "--topic", topic];
+        args.push("--from-beginning");
+        if self.version < V0_10_2 {
+            args.push("--new-consumer");
+        }
+        args.extend(self.args.iter().map(String::as_str));
+        (main, args)
     }
 }

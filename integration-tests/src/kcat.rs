@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use serde_json::Value;
 
-use crate::{V0_9, Version, process};
+use crate::{Peer, V0_9, Version, process};
 
 /// kcat, set up for one cluster. Every method panics if kcat fails.
 pub struct Kcat {
@@ -83,6 +83,12 @@ impl Kcat {
         records
             .map(|record| record.value.expect("a value, not a tombstone"))
             .collect()
+    }
+
+    /// Joins a group, and stays. A partition without an offset starts at its beginning.
+    pub fn join(self, group: &str, topic: &str) -> Peer {
+        let kcat = self.args(["-X", "auto.offset.reset=earliest", "-u", "-G", group, topic]);
+        Peer::spawn(&kcat.line)
     }
 
     /// Runs kcat with any arguments and returns what it printed.

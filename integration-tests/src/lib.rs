@@ -22,6 +22,7 @@ mod console;
 pub mod jars;
 pub mod java;
 mod kcat;
+mod peer;
 mod ports;
 mod process;
 mod relay;
@@ -34,6 +35,7 @@ pub use cluster::{Authority, Cluster, ClusterBuilder, GroupState, NewTopic, Secu
 pub use compose::Composed;
 pub use console::Console;
 pub use kcat::{Kcat, KcatRecord};
+pub use peer::{Library, Peer};
 pub use relay::{Fault, Held, Relay, Request};
 pub use version::*;
 pub use wait::{PATIENCE, in_time, soon, within};

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;
@@ -26,11 +26,12 @@ pub(crate) struct Server(Child);
 impl Server {
     pub(crate) fn spawn(line: &[OsString], log: &Path) -> Self {
         let log = File::options().create(true).append(true).open(log).unwrap();
+        Self::spawn_to(line, log.try_clone().unwrap(), log)
+    }
+
+    pub(crate) fn spawn_to(line: &[OsString], stdout: File, stderr: File) -> Self {
         let mut command = shell(WATCHED);
-        command
-            .args(line)
-            .stdout(log.try_clone().unwrap())
-            .stderr(log);
+        command.args(line).stdout(stdout).stderr(stderr);
         Self(command.spawn().expect("sh runs"))
     }
 
@@ -39,7 +40,11 @@ impl Server {
     }
 
     pub(crate) fn has_ended(&mut self) -> bool {
-        self.0.try_wait().unwrap().is_some()
+        self.exit_status().is_some()
+    }
+
+    pub(crate) fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.0.try_wait().unwrap()
     }
 
     pub(crate) fn signal(&mut self, signal: Signal) {

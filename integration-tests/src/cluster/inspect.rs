@@ -155,6 +155,23 @@ impl Cluster {
         self.until(&format!("the offsets of {group}"), ask).await
     }
 
+    /// The leader epoch in a group's commit for one partition. Needs 2.1.
+    pub async fn committed_epoch(&self, group: &str, topic: &str, partition: i32) -> Option<i32> {
+        let ask = || async {
+            let call = Call::new(key::OFFSET_FETCH, 5).string(group);
+            let call = call.partition(topic, partition);
+            let mut r = self.ask_coordinator(group, call).await?;
+            let _throttle = r.i32();
+            let topics = r.array(|r| {
+                let _name = r.string();
+                r.array(|r| (r.i32(), r.i64(), r.i32(), r.string(), r.i16()))
+            });
+            let (_index, _offset, epoch, _metadata, error) = topics.concat().pop()?;
+            (error == 0 && r.i16() == 0).then_some((epoch >= 0).then_some(epoch))
+        };
+        self.until(&format!("the offsets of {group}"), ask).await
+    }
+
     /// Commits an offset for a group that has no members.
     pub async fn commit(&self, group: &str, topic: &str, partition: i32, offset: i64) {
         let ask = || async {
