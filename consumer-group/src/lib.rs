@@ -17,6 +17,7 @@ mod health;
 mod inbox;
 mod membership;
 mod message;
+mod open_transaction;
 mod opener;
 mod options;
 mod pending;

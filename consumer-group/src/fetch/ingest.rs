@@ -19,6 +19,7 @@ use super::cursor::LogEnd;
 use super::isolation::Aborted;
 use super::{Phase, Policy};
 use crate::inbox::{FetchTicket, Inbox};
+use crate::open_transaction::warn_if_hiding;
 use crate::opener::unreadable;
 use crate::position::Mark;
 
@@ -168,8 +169,9 @@ impl Ingest {
                 visible,
                 high_watermark: head.high_watermark,
             });
-            if rules.policy.stop_at_end {
-                cursor.stop_at.get_or_insert(visible);
+            if rules.policy.stop_at_end && cursor.stop_at.is_none() {
+                cursor.stop_at = Some(visible);
+                warn_if_hiding(partition, visible, head.high_watermark);
             }
         }
         let aborted = Aborted::new(if is_committed_only {

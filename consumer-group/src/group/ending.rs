@@ -16,6 +16,7 @@ use crate::alarm::Alarm;
 use crate::commit::fetch_offsets;
 use crate::fetch::log_ranges;
 use crate::inbox::{Inbox, Tenure};
+use crate::open_transaction::warn_if_hiding;
 use crate::pending::Pending;
 
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -73,8 +74,14 @@ impl Ending {
                 subscription.missing.is_empty(),
             );
             self.asking.start(async move {
-                let logs = log_ranges(&cluster, partitions.iter(), isolation).await;
+                // Asked first, so that records which arrive meanwhile do not look hidden.
+                let whole =
+                    log_ranges(&cluster, partitions.iter(), Isolation::ReadUncommitted).await;
+                let logs = log_ranges(&cluster, whole.keys(), isolation).await;
                 if is_complete && logs.len() == partitions.len() {
+                    for ((partition, log), whole) in logs.iter().zip(whole.values()) {
+                        warn_if_hiding(partition, log.end, whole.end);
+                    }
                     Learnt::Logs(logs)
                 } else {
                     Learnt::Nothing
