@@ -31,7 +31,7 @@ const FAREWELL: Duration = Duration::from_millis(250);
 
 /// Who decides which partitions are read.
 pub(crate) enum Role {
-    Reader(Roster),
+    Reader(Box<Roster>),
     Member(Box<Group>),
 }
 
@@ -207,9 +207,12 @@ impl Driver {
         self.next_tick = now + TICK;
         let mut report = Report::default();
         self.shared.clone().with(|inbox| {
-            if let Role::Member(group) = &mut self.role {
-                group.tick(inbox, now);
-                group.inspect(&mut report, &self.patience, inbox, now);
+            match &mut self.role {
+                Role::Reader(roster) => roster.tick(&mut report, &self.patience, inbox, now),
+                Role::Member(group) => {
+                    group.tick(inbox, now);
+                    group.inspect(&mut report, &self.patience, inbox, now);
+                }
             }
             self.watchdog
                 .inspect(&mut report, inbox, &mut self.fetcher, now);

@@ -20,6 +20,7 @@ mod message;
 mod open_transaction;
 mod opener;
 mod options;
+mod pattern;
 mod pending;
 mod pipe;
 mod position;

@@ -15,6 +15,7 @@ use crate::fetch::Policy;
 use crate::inbox::{Amount, Handed};
 use crate::opener::Opener;
 use crate::options::{Options, common_options};
+use crate::pattern::Patterns;
 use crate::receiver::Receiver;
 use crate::roster::Roster;
 use crate::{Control, Message, Messages, Position, TopicPartition};
@@ -47,6 +48,7 @@ impl Reader {
     pub fn builder(client: &Client) -> ReaderBuilder {
         ReaderBuilder {
             options: Options::new(client),
+            patterns: Vec::new(),
             partitions: BTreeMap::new(),
             from: Position::Beginning,
             stop_at_end: false,
@@ -135,6 +137,7 @@ impl fmt::Debug for Reader {
 #[must_use]
 pub struct ReaderBuilder {
     options: Options,
+    patterns: Vec<String>,
     partitions: BTreeMap<TopicPartition, Option<Position>>,
     from: Position,
     stop_at_end: bool,
@@ -142,6 +145,16 @@ pub struct ReaderBuilder {
 
 impl ReaderBuilder {
     common_options!();
+
+    /// Adds every topic whose whole name matches a regular expression, Kafka's own excepted.
+    ///
+    /// A topic that is created later is found at the next metadata refresh and read from its
+    /// beginning, unless the reader [stops at the end](Self::stop_at_end). A topic that is deleted
+    /// is dropped with a warning.
+    pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.patterns.push(pattern.into());
+        self
+    }
 
     /// Adds one partition.
     pub fn partition(mut self, topic: impl AsRef<str>, partition: i32) -> Self {
@@ -170,7 +183,8 @@ impl ReaderBuilder {
     }
 
     /// Ends once each partition has been read as far as it reached when it was first fetched.
-    /// Reading committed records, that is as far as the first open transaction.
+    /// Reading committed records, that is as far as the first open transaction, and a warning
+    /// names the offsets that the transaction hides.
     pub fn stop_at_end(mut self) -> Self {
         self.stop_at_end = true;
         self
@@ -200,22 +214,25 @@ impl ReaderBuilder {
                     topics,
                     on_gap,
                 },
+            patterns,
             partitions,
             from,
             stop_at_end,
         } = self;
-        if topics.is_empty() && partitions.is_empty() {
+        let patterns = Patterns::compile(&patterns)?;
+        if topics.is_empty() && patterns.is_empty() && partitions.is_empty() {
             return Err(Error::new(
                 ErrorKind::Config,
-                "a reader needs a topic or a partition",
+                "a reader needs a topic, a pattern or a partition",
             ));
         }
         let partitions = partitions
             .into_iter()
             .map(|(p, own)| (p, own.unwrap_or(from)))
             .collect();
-        let role =
-            Role::Reader(Roster::open(&cluster, topics, partitions, from, stop_at_end).await?);
+        let roster =
+            Roster::open(&cluster, topics, patterns, partitions, from, stop_at_end).await?;
+        let has_partitions = !roster.is_empty();
         let control = driver::spawn(
             &cluster,
             &settings,
@@ -223,7 +240,7 @@ impl ReaderBuilder {
                 on_gap,
                 stop_at_end,
             },
-            role,
+            Role::Reader(Box::new(roster)),
             None,
         );
         let opener = Opener::new(
@@ -239,8 +256,10 @@ impl ReaderBuilder {
         let Control {
             shared, patience, ..
         } = &reader.control;
-        let placed = shared.wait_for(|inbox| inbox.is_placed().then_some(()));
-        let _ = tokio::time::timeout(patience.failure, placed).await;
+        if has_partitions {
+            let placed = shared.wait_for(|inbox| inbox.is_placed().then_some(()));
+            let _ = tokio::time::timeout(patience.failure, placed).await;
+        }
         Ok(reader)
     }
 }

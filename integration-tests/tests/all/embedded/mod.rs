@@ -11,6 +11,7 @@ mod producer;
 mod producer_faults;
 mod producer_links;
 mod reader;
+mod reader_patterns;
 mod rebalance;
 mod runner;
 mod service;

@@ -1,0 +1,44 @@
+//! Regular expressions that choose topics. The client matches them, under every group protocol.
+
+use regex_lite::Regex;
+use steady_kafka_client::internal::{Topic, View};
+use steady_kafka_client::{Error, ErrorKind, Result};
+
+pub(crate) struct Patterns(Vec<Regex>);
+
+impl Patterns {
+    pub(crate) fn compile(patterns: &[String]) -> Result<Self> {
+        let compile = |pattern: &String| {
+            // Compiled alone first, so that a stray bracket cannot pair up with the anchors' own.
+            Regex::new(pattern)
+                .and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
+                .map_err(|why| {
+                    let message = format!("{pattern:?} is not a topic pattern: {why}");
+                    Error::new(ErrorKind::Config, message)
+                })
+        };
+        patterns
+            .iter()
+            .map(compile)
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The topics that have partitions and whose whole name matches, apart from Kafka's own.
+    pub(crate) fn matching<'a>(&self, view: &'a View) -> impl Iterator<Item = &'a Topic> {
+        view.topics.values().map(|topic| &**topic).filter(|topic| {
+            !topic.internal
+                && !topic.partitions.is_empty()
+                && self.0.iter().any(|pattern| pattern.is_match(&topic.name))
+        })
+    }
+}
+
+/// What health says while patterns leave nothing to read.
+pub(crate) fn no_match() -> Error {
+    Error::new(ErrorKind::UnknownTopic, "no topic matches the pattern yet")
+}
