@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, check_topic_name};
 use crate::config::{Held, Settings};
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
@@ -29,6 +29,26 @@ impl Client {
     /// The id of the cluster, which brokers have from 0.10.1.
     pub fn cluster_id(&self) -> Option<&str> {
         self.cluster.cluster_id()
+    }
+
+    /// How many partitions a topic has, by the metadata that producers and consumers go by.
+    ///
+    /// It is ready at once, without I/O, for a topic that this client is reading or writing.
+    ///
+    /// # Errors
+    ///
+    /// A topic that stays missing for 10 s, a denial, or no answer within the connect timeout.
+    ///
+    /// # Cancellation
+    ///
+    /// It changes nothing.
+    pub async fn partition_count(&self, topic: &str) -> Result<i32> {
+        if let Ok(known) = self.cluster.view().topic(topic) {
+            return Ok(known.partitions.len() as i32);
+        }
+        check_topic_name(topic)?;
+        let _interest = self.cluster.track(topic.into());
+        Ok(self.cluster.wait_for_topic(topic).await?.partitions.len() as i32)
     }
 
     /// What has been measured of the link to each broker in use. Does no I/O.

@@ -154,9 +154,11 @@ impl Producer {
     }
 
     fn offer(&self, record: &Record<'_>, manner: Manner, claim: Claim) -> Result<Placed, Declined> {
-        if let Some(millis @ ..0) = record.timestamp {
+        if let Some(millis @ ..0) = record.timestamp
+            && !record.is_original_timestamp
+        {
             let message =
-                format!("the timestamp {millis} is before 1970, which Kafka cannot store");
+                format!("the timestamp {millis} is before 1970, which Kafka does not support");
             return Err(Declined::Failed(Error::new(ErrorKind::Config, message)));
         }
         let offer = Offer {

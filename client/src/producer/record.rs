@@ -5,6 +5,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use steady_kafka_protocol::record::BatchBuilder;
 
+/// What Kafka stores for a record that has no timestamp.
+const NO_TIMESTAMP: i64 = -1;
+
 type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 
 /// A record to send. Its key and value are null until they are set, and null differs from empty.
@@ -24,7 +27,10 @@ pub struct Record<'a> {
     pub(super) value: Option<&'a [u8]>,
     pub(super) headers: Vec<Header<'a>>,
     pub(super) partition: Option<i32>,
+    /// `None` leaves it to the producer.
     pub(super) timestamp: Option<i64>,
+    /// Whether `timestamp` is that of a stored record, so that a negative one is no mistake.
+    pub(super) is_original_timestamp: bool,
 }
 
 impl<'a> Record<'a> {
@@ -38,6 +44,7 @@ impl<'a> Record<'a> {
             headers: Vec::new(),
             partition: None,
             timestamp: None,
+            is_original_timestamp: false,
         }
     }
 
@@ -105,8 +112,23 @@ impl<'a> Record<'a> {
     /// Sets the time in milliseconds since the Unix epoch, or with `None` leaves it to the producer.
     #[inline]
     pub fn timestamp_millis(mut self, millis: impl Into<Option<i64>>) -> Self {
-        self.timestamp = millis.into();
+        (self.timestamp, self.is_original_timestamp) = (millis.into(), false);
         self
+    }
+
+    /// Gives a copy exactly the timestamp of its original, even one before 1970. With `None` the
+    /// record is stored without a timestamp, as records from before Kafka 0.10 are.
+    #[inline]
+    pub fn original_timestamp_millis(mut self, millis: Option<i64>) -> Self {
+        self.timestamp = Some(millis.unwrap_or(NO_TIMESTAMP));
+        self.is_original_timestamp = true;
+        self
+    }
+
+    /// Whether the caller gave it a timestamp, which message format 0 could not hold.
+    #[inline]
+    pub(super) fn has_own_timestamp(&self) -> bool {
+        self.timestamp.is_some_and(|millis| millis != NO_TIMESTAMP)
     }
 
     /// The most that it can add to a batch.
@@ -137,6 +159,7 @@ pub(super) struct OwnedRecord {
     headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     partition: Option<i32>,
     timestamp: Option<i64>,
+    is_original_timestamp: bool,
 }
 
 impl OwnedRecord {
@@ -151,6 +174,7 @@ impl OwnedRecord {
                 .collect(),
             partition: record.partition,
             timestamp: record.timestamp,
+            is_original_timestamp: record.is_original_timestamp,
         }
     }
 
@@ -165,6 +189,7 @@ impl OwnedRecord {
                 .collect(),
             partition: self.partition,
             timestamp: self.timestamp,
+            is_original_timestamp: self.is_original_timestamp,
         }
     }
 }

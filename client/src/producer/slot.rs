@@ -132,7 +132,7 @@ impl Slot {
         let index = open.builder.count() as u32;
         let features = Features {
             headers: !record.headers.is_empty(),
-            timestamp: record.timestamp.is_some(),
+            timestamp: record.has_own_timestamp(),
         };
         if features != open.features {
             open.features = features;
