@@ -1,9 +1,13 @@
 //! How a command fails, and with which exit code.
 
+use std::cmp::max_by_key;
 use std::fmt;
 use std::process::ExitCode;
 
 use steady_kafka::{Error, ErrorKind, Outcome};
+
+/// What shells add to the number of the signal that ended a program.
+const SIGNALLED: u8 = 128;
 
 pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
@@ -39,11 +43,20 @@ impl Failure {
         }
     }
 
-    /// The result of two parts of one command: both messages, and the higher code.
+    /// Exit 128 plus `signal`: a job that has an end did not reach it, and nothing else failed.
+    pub fn cut_short(signal: u8, message: impl Into<String>) -> Self {
+        Self {
+            code: SIGNALLED + signal,
+            message: message.into(),
+        }
+    }
+
+    /// The result of two parts of one command: both messages, and the higher code. Any other
+    /// failure outranks being cut short.
     pub fn gravest(first: Result, second: Result) -> Result {
         match (first, second) {
             (Err(first), Err(second)) if first.message != second.message => Err(Self {
-                code: first.code.max(second.code),
+                code: max_by_key(first.code, second.code, |&code| (code < SIGNALLED, code)),
                 message: format!("{}. Also, {second}", first.message.trim_end_matches('.')),
             }),
             (first, second) => first.and(second),

@@ -7,12 +7,15 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
 
+use crate::partitions::Origin;
 use crate::terminal;
 
 /// What a line says of the record to store.
 #[derive(Debug, Default, PartialEq)]
 pub struct Parsed {
-    pub timestamp: Option<i64>,
+    pub origin: Option<Origin>,
+    /// `None` if the line does not say, and `Some(None)` for a record that has no timestamp.
+    pub timestamp: Option<Option<i64>>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
@@ -24,6 +27,7 @@ pub struct Parsed {
 pub struct Line<'a, H> {
     pub topic: &'a str,
     pub partition: i32,
+    pub partition_count: Option<i32>,
     pub offset: i64,
     pub timestamp: Option<i64>,
     pub key: Option<&'a [u8]>,
@@ -50,7 +54,11 @@ impl<'a, H: Iterator<Item = (&'a [u8], Option<&'a [u8]>)>> Line<'a, H> {
             write_pair(Some(name), value, out);
             out.push(b'}');
         }
-        out.extend(b"]}\n");
+        out.push(b']');
+        if let Some(count) = self.partition_count {
+            out.extend(format!(r#","partition_count":{count}"#).bytes());
+        }
+        out.extend(b"}\n");
     }
 }
 
@@ -80,8 +88,8 @@ fn write_bytes(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
     out.extend(&quoted.as_bytes()[written..]);
 }
 
-/// Reads one line. The error holds none of the line's data.
-pub fn parse(line: &[u8]) -> Result<Parsed, String> {
+/// Reads one line, and its partition only if that is wanted. The error holds none of the line's data.
+pub fn parse(line: &[u8], wants_partition: bool) -> Result<Parsed, String> {
     let line = str::from_utf8(line).map_err(|_| "it is not UTF-8. Save the input as UTF-8")?;
     if line.contains('\0') {
         return Err("it is not text, or is UTF-16 without a byte order mark".into());
@@ -95,13 +103,13 @@ pub fn parse(line: &[u8]) -> Result<Parsed, String> {
         return Err(r#"it is not an object such as {"key":"k","value":"v"}"#.into());
     };
     let (key, value) = parse_pair(&mut members)?;
-    let timestamp =
-        match members.remove("timestamp") {
-            None | Some(Value::Null) => None,
-            Some(time) => Some(time.as_i64().filter(|millis| *millis >= 0).ok_or(
-                r#""timestamp" must be null or a whole number of milliseconds since 1970"#,
-            )?),
-        };
+    let timestamp = match members.remove("timestamp") {
+        None => None,
+        Some(Value::Null) => Some(None),
+        Some(time) => Some(Some(time.as_i64().ok_or(
+            r#""timestamp" must be null or a whole number of milliseconds since 1970"#,
+        )?)),
+    };
     let headers = match members.remove("headers") {
         None | Some(Value::Null) => Vec::new(),
         Some(Value::Array(list)) => list
@@ -110,15 +118,44 @@ pub fn parse(line: &[u8]) -> Result<Parsed, String> {
             .collect::<Result<_, _>>()?,
         Some(_) => return Err(HEADERS.into()),
     };
+    let origin = match wants_partition {
+        true => parse_origin(&members)?,
+        false => None,
+    };
     let mut names = members.into_iter().map(|(name, _)| name);
-    let unknown = names.find(|name| !["topic", "partition", "offset"].contains(&name.as_str()));
+    let unknown = names.find(|name| !PLACE.contains(&name.as_str()));
     Ok(Parsed {
+        origin,
         timestamp,
         key,
         value,
         headers,
         unknown,
     })
+}
+
+/// The members that say where a record was.
+const PLACE: [&str; 4] = ["topic", "partition", "partition_count", "offset"];
+
+fn parse_origin(members: &Map<String, Value>) -> Result<Option<Origin>, String> {
+    let number = |name: &str, least: i32| {
+        match members.get(name) {
+        None | Some(Value::Null) => Ok(None),
+        Some(json) => (json.as_i64().and_then(|n| i32::try_from(n).ok()))
+            .filter(|n| *n >= least)
+            .map(Some)
+            .ok_or_else(|| {
+                format!(
+                    "{name:?} must be null or a whole number from {least}. Give --by-key to ignore it"
+                )
+            }),
+    }
+    };
+    let partition_count = number("partition_count", 1)?;
+    Ok(number("partition", 0)?.map(|partition| Origin {
+        partition,
+        partition_count,
+    }))
 }
 
 const HEADERS: &str = r#""headers" must be a list such as [{"key":"name","value":"v"}]"#;
@@ -166,12 +203,13 @@ mod tests {
     use super::*;
 
     fn written(record: &Parsed) -> String {
-        let mut out = Vec::new();
+        let (mut out, origin) = (Vec::new(), record.origin.unwrap());
         let line = Line {
             topic: "t",
-            partition: 0,
+            partition: origin.partition,
+            partition_count: origin.partition_count,
             offset: 7,
-            timestamp: record.timestamp,
+            timestamp: record.timestamp.unwrap(),
             key: record.key.as_deref(),
             value: record.value.as_deref(),
             headers: record.headers.iter().map(|(k, v)| (&k[..], v.as_deref())),
@@ -185,22 +223,26 @@ mod tests {
         let line = concat!(
             r#"{"topic":"t","partition":0,"offset":7,"timestamp":1700000000000,"key":null,"#,
             r#""value":"v\u009b","headers":[{"key":"h","value":""},"#,
-            r#"{"key":"h","value":{"base64":"/w=="}}]}"#,
+            r#"{"key":"h","value":{"base64":"/w=="}}],"partition_count":6}"#,
             "\n"
         );
         let record = Parsed {
-            timestamp: Some(1_700_000_000_000),
+            origin: Some(Origin {
+                partition: 0,
+                partition_count: Some(6),
+            }),
+            timestamp: Some(Some(1_700_000_000_000)),
             value: Some("v\u{9b}".into()),
             headers: vec![("h".into(), Some(vec![])), ("h".into(), Some(vec![0xff]))],
             ..Parsed::default()
         };
         assert_eq!(written(&record), line);
-        assert_eq!(parse(line.as_bytes()), Ok(record));
+        assert_eq!(parse(line.as_bytes(), true), Ok(record));
     }
 
     #[test]
     fn a_member_from_a_later_version_is_passed_over() {
-        let record = parse(br#"{"value":"v","epoch":3}"#).unwrap();
+        let record = parse(br#"{"value":"v","epoch":3}"#, true).unwrap();
         assert_eq!(
             (record.value, record.unknown),
             (Some("v".into()), Some("epoch".into()))
@@ -223,13 +265,17 @@ mod tests {
                 r#""key" is not standard"#,
             ),
             (r#"{"value":"v","timestamp":1.5}"#, "milliseconds"),
+            (r#"{"value":"v","partition":"1"}"#, "--by-key"),
+            (r#"{"value":"v","partition":-1}"#, "--by-key"),
+            (r#"{"value":"v","partition":4294967296}"#, "--by-key"),
+            (r#"{"value":"v","partition_count":0}"#, "--by-key"),
             (r#"{"value":"v","headers":{"a":"b"}}"#, "must be a list"),
             (
                 r#"{"value":"v","headers":[{"value":"b"}]}"#,
                 "must be a list",
             ),
         ] {
-            let why = parse(line.as_bytes()).unwrap_err();
+            let why = parse(line.as_bytes(), true).unwrap_err();
             assert!(why.contains(cause), "{line}: {why}");
         }
     }
@@ -243,15 +289,18 @@ mod tests {
 
         #[test]
         fn a_record_survives_the_round_trip(
-            timestamp in prop::option::of(0..i64::MAX),
+            partition in 0..i32::MAX,
+            partition_count in prop::option::of(1..i32::MAX),
+            timestamp in prop::option::of(any::<i64>()),
             key in prop::option::of(bytes()),
             value in prop::option::of(bytes()),
             headers in prop::collection::vec((bytes(), prop::option::of(bytes())), 0..3),
         ) {
-            let record = Parsed { timestamp, key, value, headers, unknown: None };
+            let (origin, timestamp) = (Some(Origin { partition, partition_count }), Some(timestamp));
+            let record = Parsed { origin, timestamp, key, value, headers, unknown: None };
             let line = written(&record);
             prop_assert!(!line.trim_end().contains(terminal::steers));
-            prop_assert_eq!(parse(line.as_bytes()), Ok(record));
+            prop_assert_eq!(parse(line.as_bytes(), true), Ok(record));
         }
     }
 }

@@ -26,9 +26,15 @@ pub struct Chunk {
     bytes: Vec<u8>,
     /// Where each line ends in `bytes`, or `None` for one that is too long.
     ends: Vec<Option<usize>>,
+    is_unterminated: bool,
 }
 
 impl Chunk {
+    /// Whether it is the input's last line alone, and that line has no ending.
+    pub fn is_unterminated(&self) -> bool {
+        self.is_unterminated
+    }
+
     /// Each line without its ending, or `None` in place of one that is too long.
     pub fn lines(&self) -> impl Iterator<Item = Option<&[u8]>> {
         let mut start = 0;
@@ -133,6 +139,7 @@ impl Lines {
                 self.skipping = !ended;
             } else {
                 chunk.ends.push(Some(bytes.len()));
+                chunk.is_unterminated = !ended;
             }
         }
         Ok(Some(chunk))

@@ -10,6 +10,7 @@ mod help;
 mod json;
 mod lines;
 mod logging;
+mod partitions;
 mod signal;
 mod stderr;
 mod stdout;
@@ -33,10 +34,11 @@ Examples:
   steady consume -b localhost:9092 -t orders -G billing
 
 Exit codes:
-  0  Done. Also after SIGINT or SIGTERM, once work is drained and committed
-  1  Failed
-  2  Bad usage or configuration
-  3  At least one record may or may not have been stored";
+  0      Done. Also an endless consume or copy after SIGINT or SIGTERM
+  1      Failed
+  2      Bad usage or configuration
+  3      At least one record may or may not have been stored
+  128+N  Signal N cut short a job that has an end: 130 for SIGINT, 143 for SIGTERM";
 
 /// Produce, consume and diagnose Kafka from a shell
 #[derive(Parser)]

@@ -4,6 +4,9 @@
 //! that time at once. Shortly after it ends, `main` ends the program whatever the command does.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -17,17 +20,25 @@ const GRACE: Duration = Duration::from_secs(20);
 /// How long a command has after its grace to say what became of its work.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
+// These have the same numbers on every Unix, and Windows shells use SIGINT's for Ctrl-C.
+const SIGINT: u8 = 2;
+pub const SIGPIPE: u8 = 13;
+const SIGTERM: u8 = 15;
+
 /// Whether the program has been asked to stop.
 #[derive(Clone)]
 pub struct Stop {
     /// When the grace ends, once a signal has come.
     deadline: watch::Receiver<Option<Instant>>,
+    /// The number of the latest signal, or 0. The signal handler itself sets it.
+    signal: Arc<AtomicUsize>,
 }
 
 impl Stop {
     /// Takes over the signals. Needs a runtime.
     pub fn on_signal() -> Result<Self> {
-        let mut signals = Signals::new()
+        let signal = Arc::default();
+        let mut signals = Signals::new(&signal)
             .map_err(|why| Failure::failed(format!("cannot listen for signals: {why}")))?;
         let (sender, deadline) = watch::channel(None);
         tokio::spawn(async move {
@@ -36,7 +47,25 @@ impl Stop {
             signals.next().await;
             sender.send_modify(|deadline| *deadline = (*deadline).min(Some(Instant::now())));
         });
-        Ok(Self { deadline })
+        Ok(Self { deadline, signal })
+    }
+
+    /// Whether a signal has come, even if the runtime has yet to see it.
+    ///
+    /// Ctrl-C also ends the program that writes to stdin, so the end of the input may be seen
+    /// before [`requested`](Self::requested) is ready. Such an input is not complete.
+    pub fn is_requested(&self) -> bool {
+        self.signal.load(SeqCst) != 0 || self.deadline.borrow().is_some()
+    }
+
+    /// The failure of a job that a signal has kept from its end. `how_far` completes
+    /// "stopped by SIGINT ...".
+    pub fn cut_short(&self, how_far: impl std::fmt::Display) -> Failure {
+        let (signal, name) = match self.signal.load(SeqCst) == usize::from(SIGTERM) {
+            true => (SIGTERM, "SIGTERM"),
+            false => (SIGINT, "SIGINT"),
+        };
+        Failure::cut_short(signal, format!("stopped by {name} {how_far}"))
     }
 
     /// Waits for the first signal.
@@ -94,12 +123,14 @@ struct Signals([tokio::signal::unix::Signal; 2]);
 
 #[cfg(unix)]
 impl Signals {
-    fn new() -> io::Result<Self> {
+    fn new(latest: &Arc<AtomicUsize>) -> io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        ]))
+        let listen = |number: u8| {
+            let listener = signal(SignalKind::from_raw(number.into()))?;
+            signal_hook::flag::register_usize(number.into(), latest.clone(), number.into())?;
+            io::Result::Ok(listener)
+        };
+        Ok(Self([listen(SIGINT)?, listen(SIGTERM)?]))
     }
 
     async fn next(&mut self) {
@@ -117,7 +148,7 @@ struct Signals(tokio::signal::windows::CtrlC);
 
 #[cfg(windows)]
 impl Signals {
-    fn new() -> io::Result<Self> {
+    fn new(_: &Arc<AtomicUsize>) -> io::Result<Self> {
         tokio::signal::windows::ctrl_c().map(Self)
     }
 

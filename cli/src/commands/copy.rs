@@ -1,9 +1,10 @@
 //! `steady copy`: a pipe that changes nothing in the records.
 
-use steady_kafka::{Consumer, Ended, Pipe, Start};
+use steady_kafka::{Client, Consumer, Ended, Pipe, Start};
 
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
+use crate::partitions::Placement;
 use crate::signal::Stop;
 use crate::stderr::Progress;
 
@@ -29,6 +30,10 @@ pub struct Args {
     #[arg(long, value_name = "ID")]
     transactional_id: String,
 
+    /// Place records by key, as `produce` does, and not in the partition that they came from
+    #[arg(long)]
+    by_key: bool,
+
     /// Exit once the group has reached the end of every partition
     #[arg(short = 'e', long)]
     exit_at_end: bool,
@@ -48,26 +53,39 @@ impl Args {
                 "-t and --to name the same topic, so each copy would be copied again",
             ));
         }
-        let Some(pipe) = stop.or(self.open()).await else {
-            return Ok(());
+        let Some((client, mut pipe)) = stop.or(self.open()).await.transpose()? else {
+            return self.stopped_after(0, stop);
         };
-        let mut pipe = pipe?;
-        let control = pipe.control();
+        let (control, mut copied) = (pipe.control(), 0);
         let shut_down = async {
             stop.requested().await;
             control.shutdown(stop.grace());
             stop.expired().await;
         };
-        let copied = tokio::select! {
+        let result = tokio::select! {
             biased;
-            copied = self.copy(&mut pipe) => copied,
+            result = self.copy(&client, &mut pipe, &mut copied) => result,
             () = shut_down => Ok(()),
         };
+        let finished = match stop.is_requested() {
+            true => self.stopped_after(copied, stop),
+            false => Ok(()),
+        };
         let closed = pipe.close(stop.grace()).await;
-        Ok(copied.and(closed)?)
+        Failure::gravest(result.and(closed).map_err(Failure::from), finished)
     }
 
-    async fn open(&self) -> Result<Pipe> {
+    /// How a signal ends the command: normally, unless it was to exit at the end.
+    fn stopped_after(&self, copied: u64, stop: &Stop) -> Result {
+        match self.exit_at_end {
+            true => Err(stop.cut_short(format_args!(
+                "before the end, after {copied} records. Run the same command to copy the rest"
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    async fn open(&self) -> Result<(Client, Pipe)> {
         let mut client = self.connection.builder()?;
         if self.allow_unfenced_offsets {
             client = client.property("allow.unfenced.offsets", "true")?;
@@ -79,29 +97,40 @@ impl Args {
             input = input.stop_at_end();
         }
         let pipe = Pipe::new(input, &self.transactional_id).await;
-        pipe.map_err(|error| {
+        let pipe = pipe.map_err(|error| {
             let (setting, flag) = (
                 "set allow.unfenced.offsets=true",
                 "give --allow-unfenced-offsets",
             );
             Failure::from(error).replacing(setting, flag)
-        })
+        })?;
+        Ok((client, pipe))
     }
 
-    async fn copy(&self, pipe: &mut Pipe) -> steady_kafka::Result<()> {
-        let (progress, mut copied) = (Progress::start("copied", false), 0);
+    async fn copy(
+        &self,
+        client: &Client,
+        pipe: &mut Pipe,
+        copied: &mut u64,
+    ) -> steady_kafka::Result<()> {
+        let progress = Progress::start("copied", false);
+        let mut placement = Placement::new(client, &self.to);
         while let Some(mut transaction) = pipe.begin().await? {
             let mut count = 0;
             while let Some(message) = transaction.next().await? {
-                let record = message
+                let mut record = message
                     .to_record(&self.to)
-                    .timestamp_millis(message.timestamp_millis().filter(|millis| *millis >= 0));
+                    .original_timestamp_millis(message.timestamp_millis());
+                if !self.by_key {
+                    let origin = placement.origin_of(&message).await?;
+                    record = placement.place(record, origin).await?;
+                }
                 transaction.enqueue(record).await?;
                 count += 1;
             }
             if transaction.commit().await? == Ended::Committed {
-                copied += count;
-                progress.set(copied);
+                *copied += count;
+                progress.set(*copied);
             }
         }
         tracing::info!("copied {copied} records");

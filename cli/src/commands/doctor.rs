@@ -47,8 +47,7 @@ impl Args {
         let doctor = self.topics.into_iter().fold(doctor, Doctor::topic);
         let doctor = self.group.into_iter().fold(doctor, Doctor::group);
         let report = stop.or(doctor.run()).await;
-        let report =
-            report.ok_or_else(|| Failure::failed("stopped before there was a verdict"))??;
+        let report = report.ok_or_else(|| stop.cut_short("before there was a verdict"))??;
         stdout::print(if self.json {
             as_json(&report)
         } else {

@@ -239,7 +239,7 @@ async fn two_members_hand_keys_over_without_a_repeat() {
     .await;
     desk.has_done(desk.done().lines().count() + 20).await;
     first.signal(Signal::TERM);
-    first.end().await.quiet();
+    first.end().await.expect(143, "before the end");
     fs::write(desk.0.path().join("hurry"), "").unwrap();
     second.end().await.quiet();
 

@@ -146,13 +146,13 @@ async fn a_signal_ends_it_although_the_broker_never_answers() {
 }
 
 #[tokio::test]
-async fn a_closed_report_pipe_ends_it_quietly() {
+async fn a_closed_report_pipe_cuts_the_input_short() {
     let cluster = cluster(1);
     let mut run = on(&cluster, "produce --report");
     run.close_stdout();
     run.write("a\n").await;
     run.exited().await;
-    run.end().await.quiet();
+    run.end().await.expect(141, "nothing after line 1 was sent");
     assert_eq!(values(&cluster), ["a"]);
 }
 

@@ -43,7 +43,9 @@ async fn bad_usage_is_exit_2_with_its_cause_and_no_secret() {
             "cannot read the properties file",
         ),
         ("consume -t t -o stored", "needs a group"),
-        ("consume -t ^t", "needs a group"),
+        ("consume -t ^t)(", "is not a topic pattern"),
+        ("consume -t ^t -p 0", "-p takes no topic pattern"),
+        ("produce -t t --by-key", "--json"),
         ("consume -t t -o soon", "give beginning, end"),
         ("consume -t t -f %x", "%x is not a token"),
         (

@@ -105,9 +105,7 @@ impl Command {
         match stop.or(Box::pin(work)).await {
             Some(result) => result,
             None if is_endless => Ok(()),
-            None => Err(Failure::failed(
-                "stopped. A change that was sent may still be made",
-            )),
+            None => Err(stop.cut_short("before the end. A change that was sent may still be made")),
         }
     }
 }

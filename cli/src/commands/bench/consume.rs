@@ -22,7 +22,7 @@ pub struct Args {
 
     /// How many records to read
     #[arg(long, value_name = "N")]
-    records: u64,
+    pub(super) records: u64,
 
     /// Join this group, acknowledge each record, and commit before exiting
     #[arg(short = 'G', long)]

@@ -22,11 +22,16 @@ pub enum Args {
 
 impl Args {
     pub async fn run(self, stop: &Stop) -> Result {
-        let tally = match self {
-            Self::Produce(args) => args.run(stop).await?,
-            Self::Consume(args) => args.run(stop).await?,
+        let (wanted, tally) = match self {
+            Self::Produce(args) => (args.records, args.run(stop).await?),
+            Self::Consume(args) => (args.records, args.run(stop).await?),
         };
-        stdout::print(tally.finish()).await
+        let done = tally.records;
+        stdout::print(tally.finish()).await?;
+        match stop.is_requested() && done < wanted {
+            true => Err(stop.cut_short(format_args!("after {done} of {wanted} records"))),
+            false => Ok(()),
+        }
     }
 }
 

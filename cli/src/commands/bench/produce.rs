@@ -36,7 +36,7 @@ pub struct Args {
 
     /// How many records to send
     #[arg(long, value_name = "N")]
-    records: u64,
+    pub(super) records: u64,
 
     /// A file of up to 1 GiB whose lines are the values, in a cycle
     #[arg(long, value_name = "FILE")]

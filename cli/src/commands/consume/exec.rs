@@ -5,6 +5,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 
 use steady_kafka::{Order, Retry, Runner};
 
+use super::goal::Goal;
 use crate::exit::Result;
 use crate::signal::Stop;
 
@@ -49,8 +50,8 @@ enum Ordering {
 }
 
 impl Args {
-    /// Runs the command on `limit` records, or until a signal.
-    pub async fn run(&self, runner: Runner, limit: u64, stop: &Stop) -> Result {
+    /// Runs the command on each record, until `goal` is reached or a signal comes.
+    pub async fn run(&self, runner: Runner, goal: Goal, stop: &Stop) -> Result {
         let order = match self.order {
             Ordering::Partition => Order::Partition,
             Ordering::Key => Order::Key,
@@ -59,7 +60,7 @@ impl Args {
         let mut runner = runner
             .order(order)
             .concurrency(self.concurrency.get())
-            .stop_after(limit);
+            .stop_after(goal.limit());
         if let Some(attempts) = self.attempts {
             runner = runner.retry(Retry::default().attempts(attempts.get()));
         }
@@ -69,7 +70,12 @@ impl Args {
                 tracing::warn!("without --attempts, a command that fails is retried for ever");
             }
         }
-        self.drive(runner, stop).await
+        let control = runner.control();
+        self.drive(runner, stop).await?;
+        match stop.is_requested() {
+            true => goal.stopped_after(control.metrics().records_acknowledged(), stop),
+            false => Ok(()),
+        }
     }
 
     #[cfg(unix)]

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use steady_kafka::Message;
 
+use crate::partitions::PartitionCounts;
 use crate::{json, terminal};
 
 /// A parsed `-f`.
@@ -90,16 +91,17 @@ impl Format {
 /// What `consume` prints for each record.
 pub enum Style {
     Format { format: Format, escape: bool },
-    Json,
+    Json(PartitionCounts),
 }
 
 impl Style {
     pub fn write(&self, message: &Message, out: &mut Vec<u8>) {
         match self {
             Self::Format { format, escape } => format.write(message, *escape, out),
-            Self::Json => json::Line {
+            Self::Json(counts) => json::Line {
                 topic: message.topic(),
                 partition: message.partition(),
+                partition_count: counts.known(message.topic()),
                 offset: message.offset(),
                 timestamp: message.timestamp_millis(),
                 key: message.key(),

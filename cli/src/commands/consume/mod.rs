@@ -2,6 +2,8 @@
 
 mod exec;
 mod format;
+mod goal;
+mod pattern;
 mod print;
 #[cfg(unix)]
 mod script;
@@ -11,11 +13,14 @@ mod share_exec;
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use steady_kafka::{Consumer, OnGap, Position, Reader, Runner, Start};
+use steady_kafka::{Client, Consumer, OnGap, Position, Reader, Runner, Start};
 
 use self::format::{Format, Style};
+use self::goal::Goal;
+use self::pattern::Pattern;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
+use crate::partitions::PartitionCounts;
 use crate::signal::Stop;
 use crate::stdout::Stdout;
 
@@ -34,7 +39,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A topic to read; repeatable. With -G, one that starts with ^ is a regular expression
+    /// A topic to read; repeatable. ^orders is a regular expression, and also matches orders-eu
     #[arg(short, long = "topic", value_name = "TOPIC", required = true)]
     topics: Vec<String>,
 
@@ -108,57 +113,88 @@ enum Gap {
 
 impl Args {
     pub async fn run(self, stop: &Stop) -> Result {
-        let limit = self.count.unwrap_or(u64::MAX);
+        let goal = Goal {
+            count: self.count,
+            at_end: self.exit_at_end,
+        };
+        let patterns = self.check()?;
+        let Some(client) = stop.or(self.connect(&patterns)).await.transpose()? else {
+            return goal.stopped_after(0, stop);
+        };
         let style = match self.json {
-            true => Style::Json,
+            true => Style::Json(PartitionCounts::new(&client)),
             false => Style::Format {
                 format: self.format.clone(),
                 escape: Stdout::is_terminal(),
             },
         };
         let Some(group) = &self.group else {
-            let Some(reader) = stop.or(self.open()).await else {
-                return Ok(());
+            let Some(mut reader) = stop.or(self.open(&client, &patterns)).await.transpose()? else {
+                return goal.stopped_after(0, stop);
             };
             if self.exec.exec.is_some() {
-                return self
-                    .exec
-                    .run(Runner::from_reader(reader?), limit, stop)
-                    .await;
+                return self.exec.run(Runner::from_reader(reader), goal, stop).await;
             }
-            return print::print(&mut reader?, &style, limit, stop).await;
+            return print::print(&mut reader, &style, goal, stop).await;
         };
         if self.share {
-            return share::run(&self, group, &style, limit, stop).await;
+            return share::run(&self, &client, group, &style, goal, stop).await;
         }
-        let Some(consumer) = stop.or(self.join(group)).await else {
-            return Ok(());
+        let Some(consumer) = stop.or(self.join(&client, group, &patterns)).await else {
+            return goal.stopped_after(0, stop);
         };
         let mut consumer = consumer?;
         if self.exec.exec.is_some() {
-            return self.exec.run(Runner::new(consumer), limit, stop).await;
+            return self.exec.run(Runner::new(consumer), goal, stop).await;
         }
-        let printed = print::print(&mut consumer, &style, limit, stop).await;
+        let printed = print::print(&mut consumer, &style, goal, stop).await;
         let closed = consumer.close(stop.grace()).await;
         Failure::gravest(printed, closed.map_err(Failure::from))
     }
 
-    async fn open(&self) -> Result<Reader> {
-        let Offset::At(position) = self.offset else {
-            return Err(Failure::usage("-o stored needs a group: give -G GROUP"));
+    /// Finds the mistakes that need no broker, and returns the patterns among the topics.
+    fn check(&self) -> Result<Vec<Pattern>> {
+        let patterns = self.topics.iter().filter(|text| Pattern::is_one(text));
+        let patterns: Vec<_> = patterns
+            .map(|text| Pattern::new(text))
+            .collect::<Result<_>>()?;
+        let mistake = if self.group.is_none() && matches!(self.offset, Offset::Stored) {
+            "-o stored needs a group: give -G GROUP"
+        } else if !patterns.is_empty() && self.share {
+            "a share group takes no topic pattern: name each topic"
+        } else if !patterns.is_empty() && self.partition.is_some() {
+            "-p takes no topic pattern: name each topic"
+        } else {
+            return Ok(patterns);
         };
-        if self.topics.iter().any(|topic| topic.starts_with('^')) {
-            return Err(Failure::usage(
-                "a topic pattern needs a group: give -G GROUP",
-            ));
-        }
+        Err(Failure::usage(mistake))
+    }
+
+    async fn connect(&self, patterns: &[Pattern]) -> Result<Client> {
         let client = self.connection.connect().await?;
-        let mut builder = Reader::builder(&client).from(position).on_gap(self.gap());
-        for topic in self.topics.iter().map(String::as_str) {
+        if self.exit_at_end {
+            pattern::require_matches(&client, patterns).await?;
+        }
+        Ok(client)
+    }
+
+    fn named_topics(&self) -> impl Iterator<Item = &String> {
+        self.topics.iter().filter(|text| !Pattern::is_one(text))
+    }
+
+    async fn open(&self, client: &Client, patterns: &[Pattern]) -> Result<Reader> {
+        let mut builder = Reader::builder(client).on_gap(self.gap());
+        if let Offset::At(position) = self.offset {
+            builder = builder.from(position);
+        }
+        for topic in self.named_topics() {
             builder = match self.partition {
                 Some(partition) => builder.partition(topic, partition),
                 None => builder.topic(topic),
             };
+        }
+        for pattern in patterns {
+            builder = builder.pattern(pattern.for_whole_names());
         }
         if self.exit_at_end {
             builder = builder.stop_at_end();
@@ -166,20 +202,18 @@ impl Args {
         Ok(builder.open().await?)
     }
 
-    async fn join(&self, group: &str) -> Result<Consumer> {
+    async fn join(&self, client: &Client, group: &str, patterns: &[Pattern]) -> Result<Consumer> {
         let start = match self.offset {
             Offset::At(Position::Beginning) => Start::Earliest,
             Offset::At(Position::End) => Start::Latest,
             Offset::At(position) => Start::At(position),
             Offset::Stored => Start::Committed,
         };
-        let client = self.connection.connect().await?;
-        let mut builder = Consumer::builder(&client, group, start).on_gap(self.gap());
-        for topic in self.topics.iter().map(String::as_str) {
-            builder = match topic.starts_with('^') {
-                true => builder.pattern(topic),
-                false => builder.topic(topic),
-            };
+        let mut builder = Consumer::builder(client, group, start)
+            .topics(self.named_topics())
+            .on_gap(self.gap());
+        for pattern in patterns {
+            builder = builder.pattern(pattern.for_whole_names());
         }
         if self.exit_at_end {
             builder = builder.stop_at_end();

@@ -6,6 +6,7 @@ use futures::FutureExt;
 use steady_kafka::{Consumer, Delivery, Message, Reader};
 
 use super::format::Style;
+use super::goal::Goal;
 use crate::exit::{Failure, Result};
 use crate::signal::Stop;
 use crate::stderr::Progress;
@@ -57,13 +58,14 @@ impl Source for Consumer {
     }
 }
 
-/// Prints until the source ends or fails, `limit` is reached, the pipe closes or a signal comes.
-pub async fn print<S: Source>(source: &mut S, style: &Style, limit: u64, stop: &Stop) -> Result {
+/// Prints until the source ends or fails, `goal` is reached, the pipe closes or a signal comes.
+pub async fn print<S: Source>(source: &mut S, style: &Style, goal: Goal, stop: &Stop) -> Result {
+    let limit = goal.limit();
     let progress = Progress::start("printed", Stdout::is_terminal());
     let (mut stdout, mut unflushed, mut taken) = (Stdout::new(), Vec::new(), 0);
     while taken < limit {
         let Some(mut next) = stop.or(source.next()).await else {
-            break;
+            return goal.stopped_after(taken, stop);
         };
         // Takes whatever else is ready, then flushes.
         let end = loop {

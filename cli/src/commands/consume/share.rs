@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use steady_kafka::{Message, ShareConsumer, ShareDelivery};
+use steady_kafka::{Client, Message, ShareConsumer, ShareDelivery};
 
 use super::Args;
 use super::format::Style;
+use super::goal::Goal;
 use super::print::{Source, print};
 use crate::exit::{Failure, Result};
 use crate::signal::Stop;
@@ -29,15 +30,22 @@ impl Source for ShareConsumer {
     }
 }
 
-pub async fn run(args: &Args, group: &str, style: &Style, limit: u64, stop: &Stop) -> Result {
-    let Some(consumer) = stop.or(join(args, group, limit)).await else {
-        return Ok(());
+pub async fn run(
+    args: &Args,
+    client: &Client,
+    group: &str,
+    style: &Style,
+    goal: Goal,
+    stop: &Stop,
+) -> Result {
+    let Some(consumer) = stop.or(join(args, client, group, goal.limit())).await else {
+        return goal.stopped_after(0, stop);
     };
     let mut consumer = consumer?;
     let handled = match args.exec.exec {
-        None => print(&mut consumer, style, limit, stop).await,
+        None => print(&mut consumer, style, goal, stop).await,
         #[cfg(unix)]
-        Some(_) => super::share_exec::run(&consumer, &args.exec, limit, stop).await,
+        Some(_) => super::share_exec::run(&consumer, &args.exec, goal, stop).await,
         #[cfg(not(unix))]
         Some(_) => Err(Failure::usage("--exec needs a Unix shell")),
     };
@@ -48,14 +56,8 @@ pub async fn run(args: &Args, group: &str, style: &Style, limit: u64, stop: &Sto
     )
 }
 
-async fn join(args: &Args, group: &str, limit: u64) -> Result<ShareConsumer> {
-    if args.topics.iter().any(|topic| topic.starts_with('^')) {
-        return Err(Failure::usage(
-            "a share group takes no topic pattern: name each topic",
-        ));
-    }
-    let client = args.connection.connect().await?;
-    let mut builder = ShareConsumer::builder(&client, group);
+async fn join(args: &Args, client: &Client, group: &str, limit: u64) -> Result<ShareConsumer> {
+    let mut builder = ShareConsumer::builder(client, group);
     // A record that is acquired and left over loses one of its deliveries. This way no more are
     // left over than the next such run takes.
     if limit < 500 {

@@ -3,6 +3,7 @@
 //! A record whose command fails is kept and tried again here. Releasing it would use up the
 //! group's delivery limit in moments, and the broker would discard it.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use futures::stream::FuturesUnordered;
 use steady_kafka::{ShareConsumer, ShareDelivery};
 
 use super::exec::Args;
+use super::goal::Goal;
 use super::script::{Script, is_stdout_closed};
 use crate::exit::{Failure, Result};
 use crate::signal::Stop;
@@ -18,9 +20,10 @@ use crate::signal::Stop;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 
-/// Takes `limit` records, or fewer after a signal or an error, and lets their commands finish.
-pub async fn run(consumer: &ShareConsumer, args: &Args, mut limit: u64, stop: &Stop) -> Result {
+/// Takes the records of `goal`, or fewer after a signal or an error, and lets their commands finish.
+pub async fn run(consumer: &ShareConsumer, args: &Args, goal: Goal, stop: &Stop) -> Result {
     let script = Script::new(args.exec.clone().unwrap_or_default());
+    let (mut limit, finished) = (goal.limit(), Cell::new(0));
     let (mut running, mut result) = (FuturesUnordered::new(), Ok(()));
     while limit > 0 || !running.is_empty() {
         let has_room = limit > 0 && running.len() < args.concurrency.get();
@@ -35,7 +38,7 @@ pub async fn run(consumer: &ShareConsumer, args: &Args, mut limit: u64, stop: &S
             next = consumer.recv(), if has_room => match next {
                 Ok(Some(delivery)) => {
                     limit -= 1;
-                    running.push(handle(delivery, &script, args, stop));
+                    running.push(handle(delivery, &script, args, &finished, stop));
                     ControlFlow::Continue(())
                 }
                 ended => ControlFlow::Break(ended.map(drop).map_err(Failure::from)),
@@ -45,7 +48,10 @@ pub async fn run(consumer: &ShareConsumer, args: &Args, mut limit: u64, stop: &S
             (limit, result) = (0, result.and(why));
         }
     }
-    result
+    match stop.is_requested() {
+        true => result.and_then(|()| goal.stopped_after(finished.get(), stop)),
+        false => result,
+    }
 }
 
 /// Breaks if no more records should be taken. This one is then released.
@@ -53,6 +59,7 @@ async fn handle(
     delivery: ShareDelivery,
     script: &Script,
     args: &Args,
+    finished: &Cell<u64>,
     stop: &Stop,
 ) -> ControlFlow<Result> {
     let (mut attempt, mut delay) = (0u32, FIRST_DELAY);
@@ -69,6 +76,7 @@ async fn handle(
         {
             tracing::warn!("{what}. The record is rejected after attempt {attempt}");
             delivery.reject();
+            finished.set(finished.get() + 1);
             return ControlFlow::Continue(());
         } else if error.is_permanent() {
             let message = format!("{what}. Give --attempts to have such a record rejected");
@@ -83,5 +91,6 @@ async fn handle(
         delay = LONGEST_DELAY.min(delay * 2);
     }
     delivery.accept();
+    finished.set(finished.get() + 1);
     ControlFlow::Continue(())
 }

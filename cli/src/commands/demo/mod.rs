@@ -72,7 +72,11 @@ impl Args {
             Ok(())
         };
         let (told, printed) = tokio::join!(telling, printing);
-        Failure::gravest(told, printed)
+        Failure::gravest(told, printed)?;
+        match stop.is_requested() {
+            true => Err(stop.cut_short("before the end of the demo")),
+            false => Ok(()),
+        }
     }
 }
 

@@ -16,8 +16,9 @@ use self::outcomes::{Outcomes, Sent};
 use self::records::{Fields, Records};
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
-use crate::lines::{self, Rules};
-use crate::signal::Stop;
+use crate::lines::{self, Chunk, Rules};
+use crate::partitions::Placement;
+use crate::signal::{SIGPIPE, Stop};
 use crate::stdout::Stdout;
 
 /// How far reading may run ahead of the oldest line that is not settled.
@@ -91,10 +92,11 @@ impl From<Codec> for Compression {
 
 impl Args {
     pub async fn run(mut self, stop: &Stop) -> Result {
-        let Some(client) = stop.or(self.connection.connect()).await else {
-            return Ok(());
+        let Some(client) = stop.or(self.connection.connect()).await.transpose()? else {
+            return Err(stop.cut_short(how_far(0)));
         };
-        let mut builder = Producer::builder(&client?);
+        let mut placement = Placement::new(&client, &self.records.topic);
+        let mut builder = Producer::builder(&client);
         if let Some(codec) = self.compression {
             builder = builder.compression(codec.into());
         }
@@ -102,7 +104,7 @@ impl Args {
             builder = builder.gapless(true);
         }
         if let Some(id) = self.transactional_id.take() {
-            return self.transact(builder, id, stop).await;
+            return self.transact(builder, id, &mut placement, stop).await;
         }
         let producer = builder.build()?;
 
@@ -110,7 +112,8 @@ impl Args {
         let outcomes = Outcomes::new(self.report, terminal_busy, stop);
         let (queue, sent) = mpsc::channel(MAX_UNSETTLED);
         let sending = async {
-            let fed = stop.or_expired(self.feed(&producer, queue, stop)).await;
+            let feeding = self.feed(&producer, &mut placement, queue, stop);
+            let fed = stop.or_expired(feeding).await;
             // The receipts hold the same failures, line by line.
             let _ = drain(&producer, stop).await;
             fed.unwrap_or_else(|| {
@@ -146,6 +149,7 @@ impl Args {
     async fn feed(
         &mut self,
         producer: &Producer,
+        placement: &mut Placement,
         queue: mpsc::Sender<Sent>,
         stop: &Stop,
     ) -> Result {
@@ -158,7 +162,9 @@ impl Args {
         loop {
             let chunk = tokio::select! {
                 biased;
-                () = queue.closed() => return Ok(()),
+                () = queue.closed(), if !(input.is_closed() && input.is_empty()) => {
+                    return Err(report_closed(number));
+                }
                 // The lines that have already been read are still sent.
                 () = stop.requested(), if !input.is_closed() => {
                     input.close();
@@ -166,8 +172,16 @@ impl Args {
                 }
                 chunk = input.recv() => chunk,
             };
+            let chunk = chunk.transpose();
+            let chunk =
+                chunk.map_err(|why| Failure::failed(format!("cannot read stdin: {why}")))?;
+            // The signal may have ended the writer too, in the middle of a line.
+            if stop.is_requested() && chunk.as_ref().is_none_or(Chunk::is_unterminated) {
+                return Err(stop.cut_short(how_far(number)));
+            }
             let Some(chunk) = chunk else {
                 tracing::info!("read {number} lines");
+                placement.finish();
                 if number == 0 {
                     // No record has tried the topic. A leader that is down has failed nothing.
                     let found = stop.or(producer.guarantees(&self.records.topic)).await;
@@ -177,21 +191,22 @@ impl Args {
                 }
                 return Ok(());
             };
-            let chunk =
-                chunk.map_err(|why| Failure::failed(format!("cannot read stdin: {why}")))?;
             for line in chunk.lines() {
-                number += 1;
                 // Taken first, so that no receipt is ever without a place.
                 let Ok(place) = queue.reserve().await else {
-                    return Ok(());
+                    return Err(report_closed(number));
                 };
+                number += 1;
                 let (receipt, last) = match self.parse(number, line) {
                     Ok(None) => continue,
-                    Ok(Some(fields)) => {
-                        let receipt = producer.enqueue(self.records.record(&fields)).await;
-                        let last = receipt.as_ref().is_err_and(fails_every_record);
-                        (receipt, last)
-                    }
+                    Ok(Some(fields)) => match self.records.record(&fields, placement).await {
+                        Ok(record) => {
+                            let receipt = producer.enqueue(record).await;
+                            let last = receipt.as_ref().is_err_and(fails_every_record);
+                            (receipt.map_err(|error| self.records.explain(error)), last)
+                        }
+                        Err(error) => (Err(error), true),
+                    },
                     // Its partition is not known, so any later record could leave a gap.
                     Err(why) => (Err(Error::new(ErrorKind::Corrupt, why)), self.gapless),
                 };
@@ -213,6 +228,18 @@ impl Args {
             }
         }
     }
+}
+
+fn how_far(lines: u64) -> String {
+    match lines {
+        0 => "before the first line of the input: nothing was sent".into(),
+        _ => format!("before the end of the input: nothing after line {lines} was sent"),
+    }
+}
+
+/// The rest of the input is not sent, so this closed pipe must not pass for success.
+fn report_closed(lines: u64) -> Failure {
+    Failure::cut_short(SIGPIPE, format!("the report was closed {}", how_far(lines)))
 }
 
 fn fails_every_record(error: &Error) -> bool {

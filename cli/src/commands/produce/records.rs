@@ -1,7 +1,8 @@
 //! How a line becomes a record.
 
-use steady_kafka::Record;
+use steady_kafka::{Error, ErrorKind, Record};
 
+use crate::partitions::Placement;
 use crate::{json, terminal};
 
 #[derive(clap::Args)]
@@ -27,9 +28,13 @@ pub struct Records {
     #[arg(short = 'H', long = "header", value_name = "NAME=VALUE")]
     headers: Vec<String>,
 
-    /// Read the lines that `consume --json` writes, apart from topic, partition and offset
+    /// Read the lines that `consume --json` writes. Each record keeps its partition and timestamp
     #[arg(short = 'J', long)]
     json: bool,
+
+    /// With --json, place records by key, and not in the partition that their line names
+    #[arg(long, requires = "json", conflicts_with = "partition")]
+    by_key: bool,
 
     /// Whether an odd line has had its warning. One is enough.
     #[arg(skip)]
@@ -52,7 +57,7 @@ impl Records {
             if line.trim_ascii().is_empty() {
                 return Ok(None);
             }
-            let parsed = json::parse(line)?;
+            let parsed = json::parse(line, self.keeps_partitions())?;
             if let Some(name) = &parsed.unknown {
                 self.warn_once(
                     number,
@@ -78,27 +83,61 @@ impl Records {
         }))
     }
 
-    pub fn record<'a>(&'a self, fields: &'a Fields<'_>) -> Record<'a> {
+    fn keeps_partitions(&self) -> bool {
+        self.json && !self.by_key && self.partition.is_none()
+    }
+
+    /// Fails if the place depends on the topic's number of partitions, and that cannot be learnt.
+    pub async fn record<'a>(
+        &'a self,
+        fields: &'a Fields<'_>,
+        placement: &mut Placement,
+    ) -> Result<Record<'a>, Error> {
+        let record = self.contents(fields);
+        match (self.partition, fields) {
+            (Some(partition), _) => Ok(record.partition(partition)),
+            (
+                None,
+                Fields::Json(json::Parsed {
+                    origin: Some(origin),
+                    ..
+                }),
+            ) => placement.place(record, *origin).await,
+            (None, _) => Ok(record),
+        }
+    }
+
+    /// Adds to the producer's refusal of a record the flag that helps, if one does.
+    pub fn explain(&self, error: Error) -> Error {
+        let advice = match (error.kind(), self.partition) {
+            (ErrorKind::UnknownPartition, Some(_)) => "Give one of those to -p",
+            (ErrorKind::UnknownPartition, None) if self.keeps_partitions() => {
+                "Give --by-key to place records by key, or add partitions"
+            }
+            _ => return error,
+        };
+        Error::new(error.kind(), format!("{error}. {advice}"))
+    }
+
+    fn contents<'a>(&'a self, fields: &'a Fields<'_>) -> Record<'a> {
         let record = Record::to(&self.topic);
         let record = match fields {
             Fields::Text { key, value } => record.nullable_key(*key).nullable_value(*value),
-            Fields::Json(json) => record
-                .nullable_key(json.key.as_deref())
-                .nullable_value(json.value.as_deref())
-                .timestamp_millis(json.timestamp)
-                .headers(
-                    json.headers
-                        .iter()
-                        .map(|(name, value)| (name, value.as_deref())),
-                ),
+            Fields::Json(json) => {
+                let headers = json.headers.iter();
+                let record = record
+                    .nullable_key(json.key.as_deref())
+                    .nullable_value(json.value.as_deref())
+                    .headers(headers.map(|(name, value)| (name, value.as_deref())));
+                match json.timestamp {
+                    Some(original) => record.original_timestamp_millis(original),
+                    None => record,
+                }
+            }
         };
-        let record = record.headers(self.headers.iter().map(|header| {
+        record.headers(self.headers.iter().map(|header| {
             (header.split_once('=')).map_or((&header[..], None), |(n, v)| (n, Some(v.as_bytes())))
-        }));
-        match self.partition {
-            Some(partition) => record.partition(partition),
-            None => record,
-        }
+        }))
     }
 
     fn warn_once(&mut self, number: u64, what: &str) {

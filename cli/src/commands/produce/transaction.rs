@@ -8,10 +8,11 @@ use std::time::Duration;
 use steady_kafka::{Error, ErrorKind, ProducerBuilder, Receipt, Transaction};
 use tokio::sync::mpsc;
 
-use super::Args;
 use super::outcomes::{Outcomes, Sent};
+use super::{Args, how_far};
 use crate::exit::{Failure, Result};
 use crate::lines::{self, Rules};
+use crate::partitions::Placement;
 use crate::signal::Stop;
 use crate::stderr::Progress;
 
@@ -20,18 +21,26 @@ impl Args {
         mut self,
         builder: ProducerBuilder,
         id: String,
+        placement: &mut Placement,
         stop: &Stop,
     ) -> Result {
-        let stopped = || Failure::failed("stopped before the end of the input");
         let starting = stop.or(builder.transactional(id)).await;
-        let mut producer = starting.ok_or_else(stopped)??;
+        let mut producer = starting.ok_or_else(|| stop.cut_short(how_far(0)))??;
         let (transaction, mut receipts) = (producer.begin().await?, Vec::new());
+        let mut lines = 0;
         let fed = tokio::select! {
             biased;
-            () = stop.requested() => Err(stopped()),
-            error = transaction.aborted() => Err(error.into()),
-            fed = self.feed_transaction(&transaction, &mut receipts) => fed,
+            () = stop.requested() => Ok(()),
+            error = transaction.aborted() => Err(self.records.explain(error).into()),
+            fed = self.feed_transaction(&transaction, placement, &mut lines, &mut receipts) => fed,
         };
+        // Also if the input has ended, since the signal may have ended its writer.
+        let fed = fed.and_then(|()| match stop.is_requested() {
+            true => Err(stop.cut_short(format_args!(
+                "before the end of the input, after {lines} lines"
+            ))),
+            false => Ok(()),
+        });
         let (fate, result) = match fed {
             Ok(()) => {
                 let fate = match stop.or_expired(transaction.commit()).await {
@@ -45,8 +54,12 @@ impl Args {
                     tracing::warn!("{error}");
                 }
                 let aborted = Error::new(ErrorKind::Closed, "the transaction is aborted");
-                let nothing = Failure::failed("nothing was committed");
-                (Err(aborted), Failure::gravest(Err(failure), Err(nothing)))
+                // Lines that were read are not stored, and that outranks a signal.
+                let nothing = match lines {
+                    0 => Ok(()),
+                    _ => Err(Failure::failed("nothing was committed")),
+                };
+                (Err(aborted), Failure::gravest(Err(failure), nothing))
             }
         };
         // It has had its time, and its outcome is known or has been called unknown.
@@ -68,25 +81,30 @@ impl Args {
     async fn feed_transaction(
         &mut self,
         transaction: &Transaction<'_>,
+        placement: &mut Placement,
+        number: &mut u64,
         receipts: &mut Vec<(u64, Receipt)>,
     ) -> Result {
         let (max_bytes, raw) = (self.max_line_bytes, self.raw);
         let progress = Progress::start("sent", std::io::stdin().is_terminal());
-        let (mut input, mut number) = (lines::stdin(Rules { max_bytes, raw }), 0);
+        let mut input = lines::stdin(Rules { max_bytes, raw });
         while let Some(chunk) = input.recv().await {
             let chunk =
                 chunk.map_err(|why| Failure::failed(format!("cannot read stdin: {why}")))?;
             for line in chunk.lines() {
-                number += 1;
-                let parsed = self.parse(number, line);
+                *number += 1;
+                let parsed = self.parse(*number, line);
                 let parsed = parsed.map_err(|why| Failure::failed(format!("line {number}: {why}")));
                 if let Some(fields) = parsed? {
-                    let receipt = transaction.enqueue(self.records.record(&fields)).await?;
-                    receipts.extend(self.report.then_some((number, receipt)));
+                    let record = self.records.record(&fields, placement).await?;
+                    let receipt = transaction.enqueue(record).await;
+                    let receipt = receipt.map_err(|error| self.records.explain(error))?;
+                    receipts.extend(self.report.then_some((*number, receipt)));
                 }
             }
-            progress.set(number);
+            progress.set(*number);
         }
+        placement.finish();
         Ok(())
     }
 }
