@@ -3,6 +3,8 @@
 //! People store these lines, so a member never changes its meaning. A reader passes over members
 //! that it does not know, but refuses a form of bytes that it does not know.
 
+use std::ops::Range;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
@@ -106,8 +108,9 @@ pub fn parse(line: &[u8], wants_partition: bool) -> Result<Parsed, String> {
     let timestamp = match members.remove("timestamp") {
         None => None,
         Some(Value::Null) => Some(None),
-        Some(time) => Some(Some(time.as_i64().ok_or(
-            r#""timestamp" must be null or a whole number of milliseconds since 1970"#,
+        Some(time) => Some(Some(parse_timestamp(
+            &time,
+            members.contains_key("offset"),
         )?)),
     };
     let headers = match members.remove("headers") {
@@ -134,6 +137,30 @@ pub fn parse(line: &[u8], wants_partition: bool) -> Result<Parsed, String> {
     })
 }
 
+/// Also reads `7.0` and `"7"`, which is how data frames and databases may export an integer.
+fn whole_number(json: &Value) -> Option<i64> {
+    /// Below this, a double holds every integer exactly.
+    const EXACT: f64 = (1_u64 << 53) as f64;
+    let whole = |n: &f64| n.fract() == 0.0 && n.abs() < EXACT;
+    match json {
+        Value::String(digits) => digits.parse().ok(),
+        _ => (json.as_i64()).or_else(|| json.as_f64().filter(whole).map(|n| n as i64)),
+    }
+}
+
+/// A line that `has_offset` is of a stored record, whose timestamp is kept however odd it is.
+fn parse_timestamp(json: &Value, has_offset: bool) -> Result<i64, &'static str> {
+    /// As seconds, 2001 to 2286. As milliseconds, early 1970, which retention would soon delete.
+    const SECONDS: Range<i64> = 1_000_000_000..10_000_000_000;
+    match whole_number(json) {
+        Some(time) if SECONDS.contains(&time) && !has_offset => {
+            Err(r#""timestamp" looks like seconds since 1970. Give milliseconds"#)
+        }
+        Some(millis) => Ok(millis),
+        None => Err(r#""timestamp" must be null or a whole number of milliseconds since 1970"#),
+    }
+}
+
 /// The members that say where a record was.
 const PLACE: [&str; 4] = ["topic", "partition", "partition_count", "offset"];
 
@@ -141,7 +168,7 @@ fn parse_origin(members: &Map<String, Value>) -> Result<Option<Origin>, String> 
     let number = |name: &str, least: i32| {
         match members.get(name) {
         None | Some(Value::Null) => Ok(None),
-        Some(json) => (json.as_i64().and_then(|n| i32::try_from(n).ok()))
+        Some(json) => (whole_number(json).and_then(|n| i32::try_from(n).ok()))
             .filter(|n| *n >= least)
             .map(Some)
             .ok_or_else(|| {
@@ -250,6 +277,35 @@ mod tests {
     }
 
     #[test]
+    fn a_whole_number_may_have_a_point_or_quotes() {
+        let plain = br#"{"value":"v","partition":1,"timestamp":1700000000001}"#;
+        for line in [
+            r#"{"value":"v","partition":1.0,"timestamp":1700000000001.0}"#,
+            r#"{"value":"v","partition":"1","timestamp":"1700000000001"}"#,
+        ] {
+            assert_eq!(
+                parse(line.as_bytes(), true).unwrap(),
+                parse(plain, true).unwrap()
+            );
+        }
+    }
+
+    #[test]
+    fn a_stored_record_keeps_a_timestamp_that_looks_like_seconds() {
+        let line = br#"{"value":"v","offset":7,"timestamp":1700000000}"#;
+        assert_eq!(
+            parse(line, true).unwrap().timestamp,
+            Some(Some(1_700_000_000))
+        );
+    }
+
+    #[test]
+    fn a_partition_that_is_not_wanted_is_not_checked() {
+        let record = parse(br#"{"value":"v","partition":"one"}"#, false).unwrap();
+        assert_eq!((record.origin, record.unknown), (None, None));
+    }
+
+    #[test]
     fn a_bad_line_is_refused_with_its_cause() {
         for (line, cause) in [
             (r#"{"value":"v""#, "not JSON"),
@@ -265,7 +321,9 @@ mod tests {
                 r#""key" is not standard"#,
             ),
             (r#"{"value":"v","timestamp":1.5}"#, "milliseconds"),
-            (r#"{"value":"v","partition":"1"}"#, "--by-key"),
+            (r#"{"value":"v","partition":"one"}"#, "--by-key"),
+            (r#"{"value":"v","timestamp":1e17}"#, "milliseconds"),
+            (r#"{"value":"v","timestamp":1700000000}"#, "like seconds"),
             (r#"{"value":"v","partition":-1}"#, "--by-key"),
             (r#"{"value":"v","partition":4294967296}"#, "--by-key"),
             (r#"{"value":"v","partition_count":0}"#, "--by-key"),
