@@ -162,7 +162,8 @@ mod tests {
                 row!(plan, topic, partition, offset, 7, group);
             }
             let old: Offsets = old.into_iter().map(|(t, p, o)| (TopicPartition::new(t, p), o)).collect();
-            for text in [plan.as_table(), plan.as_json(), plan.as_table().replace('\n', "\r\n")] {
+            let table = |ending| plan.as_table().replace('\n', ending);
+            for text in [plan.as_json(), table("\n"), table("\r\n"), table("\r")] {
                 prop_assert_eq!(&parse(&text, &group).unwrap(), &old);
                 prop_assert!(parse(&text, "ANOTHER").is_err());
             }

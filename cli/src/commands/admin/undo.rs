@@ -9,7 +9,8 @@ pub type Offsets = Vec<(TopicPartition, Option<i64>)>;
 /// The old offsets in a plan, printed as JSON or as a table, where `group` is shown as `cell`.
 pub fn parse(text: &str, group: &str, cell: &str) -> Result<Offsets, String> {
     let mut offsets = Offsets::new();
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    for (number, line) in (1..).zip(lines.map(str::trim)) {
         if line.is_empty() || line.split_whitespace().take(2).eq(["TOPIC", "PARTITION"]) {
             continue;
         }
