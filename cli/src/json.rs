@@ -9,7 +9,6 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
 
-use crate::partitions::Origin;
 use crate::terminal;
 
 /// What a line says of the record to store.
@@ -23,6 +22,14 @@ pub struct Parsed {
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// The first member that was passed over.
     pub unknown: Option<String>,
+}
+
+/// Where a record was.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Origin {
+    pub partition: i32,
+    /// How many partitions its topic had, if that is known.
+    pub partition_count: Option<i32>,
 }
 
 /// A received record, to be written.

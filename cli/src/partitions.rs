@@ -10,13 +10,7 @@ use std::collections::BTreeMap;
 use futures::FutureExt;
 use steady_kafka::{Client, Message, Record, Result};
 
-/// Where a record was.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Origin {
-    pub partition: i32,
-    /// How many partitions its topic had, if that is known.
-    pub partition_count: Option<i32>,
-}
+use crate::json::Origin;
 
 /// How many partitions topics have.
 pub struct PartitionCounts {

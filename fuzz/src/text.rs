@@ -213,7 +213,7 @@ fn lines(data: &[u8]) {
 }
 
 fn json_line(line: &[u8]) {
-    let record = match json::parse(line) {
+    let record = match json::parse(line, true) {
         Ok(parsed) => json::Parsed {
             unknown: None,
             ..parsed
@@ -226,12 +226,23 @@ fn json_line(line: &[u8]) {
             }
         }
     };
+    // A written line always says where its record was, and whether that has a timestamp.
+    let origin = record.origin.unwrap_or(json::Origin {
+        partition: 0,
+        partition_count: None,
+    });
+    let record = json::Parsed {
+        origin: Some(origin),
+        timestamp: Some(record.timestamp.flatten()),
+        ..record
+    };
     let mut written = Vec::new();
     let line = json::Line {
         topic: "t",
-        partition: 0,
+        partition: origin.partition,
+        partition_count: origin.partition_count,
         offset: 0,
-        timestamp: record.timestamp,
+        timestamp: record.timestamp.flatten(),
         key: record.key.as_deref(),
         value: record.value.as_deref(),
         headers: record.headers.iter().map(|(k, v)| (&k[..], v.as_deref())),
@@ -242,7 +253,7 @@ fn json_line(line: &[u8]) {
         .strip_suffix('\n')
         .unwrap();
     assert!(!text.contains(terminal::steers));
-    assert_eq!(json::parse(&written), Ok(record));
+    assert_eq!(json::parse(&written, true), Ok(record));
 }
 
 /// Only a percent sign can be a mistake, and doubling it mends that.

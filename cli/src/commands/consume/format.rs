@@ -1,11 +1,10 @@
-//! How a record is printed: by a format with kcat's tokens, or as JSON.
+//! `-f`: a format with kcat's tokens.
 
 use std::io::Write;
 
 use steady_kafka::Message;
 
-use crate::partitions::PartitionCounts;
-use crate::{json, terminal};
+use crate::terminal;
 
 /// A parsed `-f`.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,7 +55,7 @@ impl Format {
         Ok(Self(pieces))
     }
 
-    fn write(&self, message: &Message, escape: bool, out: &mut Vec<u8>) {
+    pub fn write(&self, message: &Message, escape: bool, out: &mut Vec<u8>) {
         let data = |bytes: Option<&[u8]>, out: &mut Vec<u8>| match escape {
             true => terminal::escape(bytes.unwrap_or_default(), out),
             false => out.extend(bytes.unwrap_or_default()),
@@ -84,31 +83,6 @@ impl Format {
                     }
                 }
             }
-        }
-    }
-}
-
-/// What `consume` prints for each record.
-pub enum Style {
-    Format { format: Format, escape: bool },
-    Json(PartitionCounts),
-}
-
-impl Style {
-    pub fn write(&self, message: &Message, out: &mut Vec<u8>) {
-        match self {
-            Self::Format { format, escape } => format.write(message, *escape, out),
-            Self::Json(counts) => json::Line {
-                topic: message.topic(),
-                partition: message.partition(),
-                partition_count: counts.known(message.topic()),
-                offset: message.offset(),
-                timestamp: message.timestamp_millis(),
-                key: message.key(),
-                value: message.value(),
-                headers: message.headers(),
-            }
-            .write(out),
         }
     }
 }

@@ -15,9 +15,10 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use steady_kafka::{Client, Consumer, OnGap, Position, Reader, Runner, Start};
 
-use self::format::{Format, Style};
+use self::format::Format;
 use self::goal::Goal;
 use self::pattern::Pattern;
+use self::print::Style;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::partitions::PartitionCounts;

@@ -5,9 +5,11 @@ use std::time::Duration;
 use futures::FutureExt;
 use steady_kafka::{Consumer, Delivery, Message, Reader};
 
-use super::format::Style;
+use super::format::Format;
 use super::goal::Goal;
 use crate::exit::{Failure, Result};
+use crate::json;
+use crate::partitions::PartitionCounts;
 use crate::signal::Stop;
 use crate::stderr::Progress;
 use crate::stdout::{Flushed, Stdout};
@@ -17,6 +19,31 @@ const PIPE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Records wait for a flush in their batches' memory, however little of them is printed.
 const MAX_UNFLUSHED: usize = 1000;
+
+/// What `consume` prints for each record.
+pub enum Style {
+    Format { format: Format, escape: bool },
+    Json(PartitionCounts),
+}
+
+impl Style {
+    pub fn write(&self, message: &Message, out: &mut Vec<u8>) {
+        match self {
+            Self::Format { format, escape } => format.write(message, *escape, out),
+            Self::Json(counts) => json::Line {
+                topic: message.topic(),
+                partition: message.partition(),
+                partition_count: counts.known(message.topic()),
+                offset: message.offset(),
+                timestamp: message.timestamp_millis(),
+                key: message.key(),
+                value: message.value(),
+                headers: message.headers(),
+            }
+            .write(out),
+        }
+    }
+}
 
 /// Where records come from.
 pub trait Source {

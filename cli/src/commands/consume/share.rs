@@ -5,9 +5,8 @@ use std::time::Duration;
 use steady_kafka::{Client, Message, ShareConsumer, ShareDelivery};
 
 use super::Args;
-use super::format::Style;
 use super::goal::Goal;
-use super::print::{Source, print};
+use super::print::{Source, Style, print};
 use crate::exit::{Failure, Result};
 use crate::signal::Stop;
 
