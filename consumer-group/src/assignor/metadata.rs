@@ -17,11 +17,6 @@ use crate::TopicPartition;
 use crate::topic_partition::by_topic;
 
 const VERSION_0: [u8; 2] = [0, 0];
-/// The user data of an assignment that leaves partitions without an owner until its member joins
-/// again. If a static member restarts first, its successor is given the same assignment with no
-/// rebalance, and has nothing else to tell it that a round is owed.
-/// Later releases may append to it.
-const ROUND_OWED: &[u8] = b"steady rejoin";
 
 /// What a member tells the leader about itself.
 #[derive(Clone, Copy, Debug)]
@@ -81,19 +76,10 @@ pub fn parse_assignment(bytes: &[u8]) -> Result<BTreeSet<TopicPartition>, Decode
     Ok(partitions.collect())
 }
 
-/// Whether the leader has left partitions without an owner until this member joins again.
-pub(crate) fn owes_a_round(bytes: &[u8]) -> bool {
-    let user_data = Assignment::from_bytes(bytes).ok().and_then(|a| a.user_data);
-    user_data.is_some_and(|data| data.starts_with(ROUND_OWED))
-}
-
-/// An assignment of no partitions, to a member that must join again.
-pub(super) fn only_a_round_owed() -> Result<Bytes, EncodeError> {
-    let assignment = Assignment {
-        assigned_partitions: Vec::new(),
-        user_data: Some(Bytes::from_static(ROUND_OWED)),
-    };
-    assignment.to_bytes(0)
+/// The topics in a member's metadata.
+pub(crate) fn parse_topics(bytes: &[u8]) -> Result<BTreeSet<Arc<str>>, DecodeError> {
+    let subscription = read_subscription(bytes, &mut Room::default())?;
+    Ok(subscription.topics.into_iter().map(Arc::from).collect())
 }
 
 fn listed(partitions: &BTreeSet<TopicPartition>) -> Vec<TopicPartitions> {
@@ -130,8 +116,6 @@ pub(super) struct Member {
     /// last assignment. A member that cannot be sarama gets none, because any user data stops a
     /// broker from converting the group to the protocol of KIP-848.
     wants_echo: bool,
-    /// Whether it is static and keeps its partitions while it rejoins.
-    may_forget_a_round: bool,
 }
 
 impl Member {
@@ -170,8 +154,6 @@ impl Member {
             generation,
             rack: subscription.rack_id.filter(|rack| !rack.is_empty()),
             wants_echo,
-            may_forget_a_round: super::is_cooperative(assignor)
-                && joined.group_instance_id.is_some(),
         }
     }
 
@@ -181,10 +163,8 @@ impl Member {
         generation: i32,
     ) -> Result<sync_group::MemberAssignment, EncodeError> {
         let echo = || sticky_user_data(partitions.clone(), generation);
-        let is_owed = self.may_forget_a_round && !each(&self.claims).is_subset(&each(&partitions));
-        let owed = is_owed.then_some(Bytes::from_static(ROUND_OWED));
         let assignment = Assignment {
-            user_data: self.wants_echo.then(echo).transpose()?.or(owed),
+            user_data: self.wants_echo.then(echo).transpose()?,
             assigned_partitions: partitions,
         };
         Ok(sync_group::MemberAssignment {
@@ -192,17 +172,6 @@ impl Member {
             assignment: assignment.to_bytes(0)?,
         })
     }
-}
-
-fn each(topics: &[TopicPartitions]) -> BTreeSet<(&str, i32)> {
-    (topics.iter())
-        .flat_map(|listed| {
-            listed
-                .partitions
-                .iter()
-                .map(|&index| (&*listed.topic, index))
-        })
-        .collect()
 }
 
 /// sarama 1.62 writes version 0, 1 or 2, by the Kafka release in its configuration, and lists no

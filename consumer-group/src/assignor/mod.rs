@@ -23,7 +23,7 @@ use steady_kafka_protocol::{EncodeError, Room};
 
 use layout::Layout;
 use metadata::Member;
-pub(crate) use metadata::owes_a_round;
+pub(crate) use metadata::parse_topics;
 pub use metadata::{Offer, parse_assignment, subscription};
 
 /// What a member offers unless told otherwise, best first. With these it fits into any live group.
@@ -137,14 +137,5 @@ impl Members {
         (self.members.iter().zip(layout.by_member(&owners)))
             .map(|(member, partitions)| member.assignment(partitions, generation))
             .collect()
-    }
-
-    /// Nothing for every member, and word to `leader` that it must begin another round.
-    pub fn put_off(&self, leader: &str) -> Result<Vec<sync_group::MemberAssignment>, EncodeError> {
-        let mut assignments = self.assign(&View::default())?;
-        if let Some(own) = assignments.iter_mut().find(|to| to.member_id == leader) {
-            own.assignment = metadata::only_a_round_owed()?;
-        }
-        Ok(assignments)
     }
 }

@@ -221,7 +221,10 @@ async fn perform(
     let connection = &connecting.await?;
     Ok(match call {
         Call::Watch(_) => Reply::Watching(cluster.refreshed().await),
-        Call::Describe(request) => Reply::Described(send(connection, request, wait).await?),
+        Call::Describe(request) => {
+            Reply::Described(send(connection, request, Duration::ZERO).await?)
+        }
+        Call::Probe(request) => Reply::Probed(send(connection, request, Duration::ZERO).await?),
         Call::Join(request) => Reply::Joined(send(connection, request, wait).await?),
         Call::Sync(request) => Reply::Synced(send(connection, request, wait).await?),
         Call::Heartbeat(request) => Reply::Heartbeat(send(connection, request, wait).await?),

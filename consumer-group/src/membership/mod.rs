@@ -30,6 +30,8 @@ use crate::alarm::Alarm;
 #[derive(Debug)]
 pub(crate) enum Call {
     Describe(DescribeGroupsRequest),
+    /// A join that is meant to be refused, for the sake of the reason.
+    Probe(JoinGroupRequest),
     Join(JoinGroupRequest),
     /// Track these topics, and answer with a view that is newer than now.
     Watch(BTreeSet<Arc<str>>),
@@ -42,6 +44,7 @@ pub(crate) enum Call {
 #[derive(Debug)]
 pub(crate) enum Reply {
     Described(DescribeGroupsResponse),
+    Probed(JoinGroupResponse),
     Joined(JoinGroupResponse),
     Watching(Arc<View>),
     Synced(SyncGroupResponse),
@@ -146,11 +149,14 @@ impl Membership {
             (Protocol::Undecided, Reply::Described(reply)) => {
                 let group = reply.groups.first();
                 Failure::check_coordinator(group.map_or(ErrorCode::NONE, |g| g.error_code))?;
-                // This request lists the members of classic groups only.
-                self.adopt(match group.is_some_and(|group| !group.members.is_empty()) {
-                    true => GroupProtocol::Classic,
-                    false => GroupProtocol::Consumer,
-                });
+                // This request describes classic groups only. One that has offsets, and has never
+                // had a member, has no protocol type.
+                self.adopt(
+                    match group.is_some_and(|group| !group.protocol_type.is_empty()) {
+                        true => GroupProtocol::Classic,
+                        false => GroupProtocol::Consumer,
+                    },
+                );
             }
             (Protocol::Consumer(_), Reply::Reconciled(reply))
                 if may_fall_back && consumer::is_refused_outright(reply.error_code) =>

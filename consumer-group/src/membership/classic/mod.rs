@@ -1,19 +1,22 @@
 //! The classic group protocol: join, assign if leader, sync, and heartbeat.
 //!
 //! A member joins only once it has given up what the group's assignor requires: everything under
-//! an eager one, and under a cooperative one what the last assignment took away.
+//! an eager one, and under a cooperative one what the last assignment took away. It keeps the rest
+//! only if the `probe` shows that the group will not turn eager.
 
+mod probe;
 mod replies;
+mod returning;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, broker_error};
+use steady_kafka_client::internal::{Annotate, View, broker_error};
 use steady_kafka_client::{Assignor, Error, ErrorKind};
 use steady_kafka_protocol::messages::{
-    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest, leave_group,
-    sync_group,
+    DescribeGroupsRequest, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest,
+    describe_groups, leave_group, sync_group,
 };
 use steady_kafka_protocol::{EncodeError, ErrorCode};
 use tokio::time::Instant;
@@ -36,6 +39,12 @@ enum State {
     Out,
     /// A member that must join again.
     Rejoining,
+    /// It has asked the coordinator something that it must know before it joins.
+    Asking,
+    /// A static member that has been told of the group which it returns to.
+    Returning(describe_groups::Group),
+    /// It has its answer, and may join.
+    Cleared,
     Joining,
     /// The leader, which needs the metadata of everybody's topics.
     Assigning(Members),
@@ -53,13 +62,13 @@ pub(super) struct Classic {
     assignor: Option<Assignor>,
     /// The name that the group chose it by.
     protocol_name: Option<String>,
-    /// The last assignment, and its generation.
+    /// The last assignment, and the last generation in which that held.
     assigned: (BTreeSet<TopicPartition>, i32),
+    /// The partitions that it kept while it last joined.
+    claimed: BTreeSet<TopicPartition>,
     subscribed: BTreeSet<Arc<str>>,
-    /// For the leader, the partition counts that the assignment was made from.
+    /// The partition counts that the assignment was made from, if this member may be the leader.
     counts: BTreeMap<Arc<str>, usize>,
-    /// Whether to join again as soon as this round has ended.
-    needs_another_round: bool,
     next_heartbeat: Option<Instant>,
     /// A heartbeat that overlaps a join shows that the coordinator lives, and nothing more.
     is_heartbeat_binding: bool,
@@ -76,9 +85,9 @@ impl Classic {
             assignor: None,
             protocol_name: None,
             assigned: (BTreeSet::new(), -1),
+            claimed: BTreeSet::new(),
             subscribed: BTreeSet::new(),
             counts: BTreeMap::new(),
-            needs_another_round: false,
             next_heartbeat: None,
             is_heartbeat_binding: false,
         }
@@ -119,10 +128,7 @@ impl Classic {
 
     pub(super) fn handle_interruption(&mut self) {
         self.next_heartbeat = None;
-        if matches!(
-            self.state,
-            State::Joining | State::Assigning(_) | State::Syncing(_)
-        ) {
+        if !matches!(self.state, State::Out | State::Stable) {
             self.rejoin();
         }
     }
@@ -151,8 +157,11 @@ impl Classic {
             return None;
         }
         self.next_heartbeat = Some(alarm.now + self.heartbeat_interval(standing));
-        self.is_heartbeat_binding =
-            matches!(self.state, State::Stable | State::Rejoining) && standing.identity.is_some();
+        self.is_heartbeat_binding = standing.identity.is_some()
+            && !matches!(
+                self.state,
+                State::Joining | State::Assigning(_) | State::Syncing(_)
+            );
         Some(Call::Heartbeat(HeartbeatRequest {
             group_id: self.profile.group.to_string(),
             generation_id: self.generation,
@@ -162,15 +171,17 @@ impl Classic {
     }
 
     fn leave(&mut self, standing: &mut Standing, situation: &Situation<'_>) -> Option<Call> {
-        let group_instance_id = self.profile.settings.instance_id.clone();
+        let is_static = self.profile.settings.instance_id.is_some();
         let member_id = std::mem::take(&mut self.member_id);
         self.state = State::Out;
         standing.leave();
-        if member_id.is_empty()
-            || (group_instance_id.is_some() && situation.intent == Intent::Close)
-        {
-            return None;
-        }
+        let keeps_place = is_static && situation.intent == Intent::Close;
+        (!member_id.is_empty() && !keeps_place).then(|| self.removal(member_id, situation))
+    }
+
+    /// Has the coordinator forget a member id that stands for this member.
+    fn removal(&self, member_id: String, situation: &Situation<'_>) -> Call {
+        let group_instance_id = self.profile.settings.instance_id.clone();
         let mut request = LeaveGroupRequest {
             group_id: self.profile.group.to_string(),
             ..Default::default()
@@ -185,7 +196,7 @@ impl Classic {
             }
             _ => request.member_id = member_id,
         }
-        Some(Call::Leave(request))
+        Call::Leave(request)
     }
 
     pub(super) fn poll_slow(
@@ -203,14 +214,14 @@ impl Classic {
                 }
                 None
             }
-            State::Out | State::Rejoining => {
+            State::Out | State::Rejoining | State::Returning(_) | State::Cleared => {
                 let may_join = situation.intent == Intent::Stay && situation.is_settled;
                 match may_join && alarm.reached(standing.not_before) {
-                    true => Some(Call::Join(self.join(standing, situation, alarm.now)?)),
+                    true => Some(self.approach(standing, situation, alarm.now)?),
                     false => None,
                 }
             }
-            State::Joining => None,
+            State::Asking | State::Joining => None,
             State::Assigning(members) => Some(Call::Watch(members.topics())),
             State::Syncing(assignments) => Some(Call::Sync(SyncGroupRequest {
                 group_id: self.profile.group.to_string(),
@@ -222,6 +233,50 @@ impl Classic {
                 assignments: std::mem::take(assignments),
             })),
         })
+    }
+
+    /// The join, or what must come before it.
+    fn approach(
+        &mut self,
+        standing: &mut Standing,
+        situation: &Situation<'_>,
+        now: Instant,
+    ) -> Result<Call, Failure> {
+        let request = self.join_request(standing, situation)?;
+        standing.unsettled_since.get_or_insert(now);
+        self.next_heartbeat
+            .get_or_insert(now + self.heartbeat_interval(standing));
+        let instance_id = self.profile.settings.instance_id.as_deref();
+        let mut counts = BTreeMap::new();
+        match (
+            std::mem::replace(&mut self.state, State::Asking),
+            instance_id,
+        ) {
+            (State::Cleared, _) => {}
+            (State::Returning(group), Some(instance_id)) => {
+                if let Some(before) = returning::predecessor(&group, instance_id) {
+                    if !returning::is_up_to_date(&group, before, situation) {
+                        return Ok(self.removal(before.member_id.clone(), situation));
+                    }
+                    // Brokers before 3.2 do not tell a returning leader that it leads.
+                    counts = partition_counts(situation.topics, situation.view);
+                }
+            }
+            (_, Some(_)) if self.member_id.is_empty() => {
+                return Ok(Call::Describe(DescribeGroupsRequest {
+                    groups: vec![self.profile.group.to_string()],
+                    ..Default::default()
+                }));
+            }
+            _ if !situation.owned.is_empty() && probe::may_turn_eager(self.offered()) => {
+                return Ok(Call::Probe(probe::request(request, situation.versions)));
+            }
+            _ => {}
+        }
+        self.claimed.clone_from(situation.owned);
+        (self.state, self.subscribed) = (State::Joining, situation.topics.clone());
+        (self.is_heartbeat_binding, self.counts) = (false, counts);
+        Ok(Call::Join(request))
     }
 
     /// Whether the subscription, or a topic that the leader assigned from, has changed.
@@ -236,11 +291,17 @@ impl Classic {
         self.subscribed != *situation.topics || self.counts.iter().any(has_changed)
     }
 
-    fn join(
-        &mut self,
+    fn offered(&self) -> &[Assignor] {
+        match &self.profile.settings.assignors[..] {
+            [] => &assignor::DEFAULTS,
+            chosen => chosen,
+        }
+    }
+
+    fn join_request(
+        &self,
         standing: &mut Standing,
         situation: &Situation<'_>,
-        now: Instant,
     ) -> Result<JoinGroupRequest, Failure> {
         let settings = &self.profile.settings;
         standing.session_timeout = self.session_timeout().ok_or_else(|| {
@@ -255,7 +316,6 @@ impl Classic {
         };
         // A heartbeat may tell of a rebalance a whole interval after it began.
         standing.handover_time = standing.rebalance_timeout - self.heartbeat_interval(standing);
-        standing.unsettled_since.get_or_insert(now);
         let offer = Offer {
             topics: situation.topics,
             owned: situation.owned,
@@ -263,12 +323,8 @@ impl Classic {
             generation: self.assigned.1,
             rack: self.profile.rack.as_deref(),
         };
-        let offered = if settings.assignors.is_empty() {
-            &assignor::DEFAULTS[..]
-        } else {
-            &settings.assignors
-        };
-        let request = JoinGroupRequest {
+        let offered = self.offered();
+        let mut request = JoinGroupRequest {
             group_id: self.profile.group.to_string(),
             session_timeout_ms: millis(standing.session_timeout),
             rebalance_timeout_ms: millis(settings.max_poll_interval),
@@ -278,13 +334,17 @@ impl Classic {
             protocols: assignor::protocols(offered, &offer).map_err(unwritable)?,
             reason: None,
         };
-        (self.state, self.subscribed) = (State::Joining, situation.topics.clone());
-        (self.is_heartbeat_binding, self.needs_another_round) = (false, false);
-        self.next_heartbeat
-            .get_or_insert(now + self.heartbeat_interval(standing));
-        self.counts.clear();
+        request.protocols.extend(probe::declaration(offered));
         Ok(request)
     }
+}
+
+fn partition_counts(topics: &BTreeSet<Arc<str>>, view: &View) -> BTreeMap<Arc<str>, usize> {
+    let count = |name: &str| view.topic(name).map_or(0, |topic| topic.partitions.len());
+    topics
+        .iter()
+        .map(|name| (name.clone(), count(name)))
+        .collect()
 }
 
 fn unwritable(error: EncodeError) -> Failure {

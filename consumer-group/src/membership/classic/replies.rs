@@ -1,13 +1,17 @@
 //! What a classic member makes of its coordinator's replies.
 
-use super::{Classic, State, unwritable};
+use std::collections::BTreeSet;
+
+use super::{Classic, State, partition_counts, probe, unwritable};
 use crate::assignor::{self, Members};
 use crate::membership::standing::fenced;
 use crate::membership::{Failure, Identity, Reply, Standing};
 use steady_kafka_client::internal::{Annotate, View, broker_error};
 use steady_kafka_client::{Error, ErrorKind};
 use steady_kafka_protocol::ErrorCode;
-use steady_kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+use steady_kafka_protocol::messages::{
+    DescribeGroupsResponse, JoinGroupResponse, SyncGroupResponse,
+};
 use tokio::time::Instant;
 
 impl Classic {
@@ -19,12 +23,35 @@ impl Classic {
     ) -> Result<(), Failure> {
         match (reply, &self.state) {
             (_, State::Out) => Ok(()),
+            (Reply::Described(reply), State::Asking) => self.handle_description(reply),
+            (Reply::Left, State::Asking) => {
+                self.rejoin();
+                standing.back_off(now);
+                Ok(())
+            }
+            (Reply::Probed(reply), State::Asking) => self.handle_probe(standing, reply.error_code),
             (Reply::Joined(reply), State::Joining) => self.handle_join(standing, reply, now),
             (Reply::Watching(view), State::Assigning(_)) => self.assign(standing, &view, now),
             (Reply::Synced(reply), State::Syncing(_)) => self.handle_sync(standing, &reply, now),
             (Reply::Heartbeat(reply), _) => self.handle_heartbeat(standing, reply.error_code, now),
             _ => Ok(()),
         }
+    }
+
+    fn handle_description(&mut self, mut reply: DescribeGroupsResponse) -> Result<(), Failure> {
+        let group = reply.groups.pop().unwrap_or_default();
+        Failure::check_coordinator(group.error_code)?;
+        self.state = State::Returning(group);
+        Ok(())
+    }
+
+    fn handle_probe(&mut self, standing: &mut Standing, refusal: ErrorCode) -> Result<(), Failure> {
+        Failure::check_coordinator(refusal)?;
+        if !probe::all_vote_cooperative(refusal) {
+            standing.new_target = Some(BTreeSet::new());
+        }
+        self.state = State::Cleared;
+        Ok(())
     }
 
     fn handle_join(
@@ -56,9 +83,16 @@ impl Classic {
                     "the coordinator chose an assignor that was not offered",
                 ))
             })?;
-        // Members that expected a cooperative round have joined with partitions in hand. They give
-        // them up now, and the leader assigns nothing until the round after, when all of them have.
-        self.needs_another_round = self.is_cooperative() && !assignor::is_cooperative(chosen);
+        // Under an eager assignor, or in a generation that this member missed, the leader may have
+        // given its partitions away. A group that has moved to the consumer protocol has no leader.
+        let has_missed = reply.generation_id > self.generation + 1 && !reply.leader.is_empty();
+        let holds = !self.claimed.is_empty();
+        if holds && (has_missed || !assignor::is_cooperative(chosen)) {
+            standing.lose(now);
+        } else if holds {
+            // A leader disregards claims from an older generation than other members' claims.
+            self.assigned.1 = reply.generation_id;
+        }
         (self.member_id, self.generation) = (reply.member_id, reply.generation_id);
         (self.assignor, self.protocol_name) = (Some(chosen), reply.protocol_name);
         standing.accept(now);
@@ -94,17 +128,10 @@ impl Classic {
             );
             return Ok(());
         }
-        let count = |name: &str| view.topic(name).map_or(0, |topic| topic.partitions.len());
-        self.counts = members
-            .topics()
-            .into_iter()
-            .map(|name| (name.clone(), count(&name)))
-            .collect();
-        let assignments = match self.needs_another_round {
-            true => members.put_off(&self.member_id),
-            false => members.assign(view),
-        };
-        self.state = State::Syncing(assignments.map_err(unwritable)?);
+        for (topic, count) in partition_counts(&members.topics(), view) {
+            self.counts.entry(topic).or_insert(count);
+        }
+        self.state = State::Syncing(members.assign(view).map_err(unwritable)?);
         Ok(())
     }
 
@@ -118,7 +145,7 @@ impl Classic {
             self.begin_rebalance(standing, now);
             return self.handle_refusal(standing, reply.error_code, now);
         }
-        let assigned = match assignor::parse_assignment(&reply.assignment) {
+        let mut assigned = match assignor::parse_assignment(&reply.assignment) {
             Ok(assigned) => assigned,
             Err(error) => {
                 let message = format!("its leader sent an assignment that cannot be read: {error}");
@@ -127,14 +154,15 @@ impl Classic {
                 return Ok(());
             }
         };
+        assigned.retain(|partition| self.subscribed.contains(partition.topic()));
         // What is taken from a cooperative member reaches its new owner in the next round.
-        let has_shrunk = self.is_cooperative() && !self.assigned.0.is_subset(&assigned);
+        let has_shrunk = self.is_cooperative() && !self.claimed.is_subset(&assigned);
         self.state = State::Stable;
         self.next_heartbeat = Some(now + self.heartbeat_interval(standing));
         standing.accept(now);
         standing.new_target = Some(assigned.clone());
         self.assigned = (assigned, self.generation);
-        if has_shrunk || self.needs_another_round || assignor::owes_a_round(&reply.assignment) {
+        if has_shrunk {
             self.begin_rebalance(standing, now);
         }
         Ok(())
