@@ -6,6 +6,7 @@ pub use crate::backoff::Backoff;
 pub use crate::cluster::{
     Cluster, CoordinatorKey, Interest, Partition, Topic, View, check_topic_name,
 };
+pub use crate::commit_size::CommitSize;
 pub use crate::config::{ConsumerSettings, Settings};
 pub use crate::environment::{Connector, Environment, Stream};
 pub use crate::error::{Annotate, broker_error};

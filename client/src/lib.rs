@@ -6,6 +6,7 @@ pub mod admin;
 mod backoff;
 mod client;
 mod cluster;
+mod commit_size;
 mod config;
 pub mod doctor;
 mod environment;

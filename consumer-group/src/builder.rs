@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::CoordinatorKey;
+use steady_kafka_client::internal::{Cluster, Connection, CoordinatorKey};
 use steady_kafka_client::{Assignor, Client, Error, ErrorKind, GroupProtocol, Isolation, Result};
+use steady_kafka_protocol::messages::ListOffsetsRequest;
+use tokio::time::Instant;
 
-use crate::commit::fetch_offsets;
+use crate::commit::fetch_group_offsets;
 use crate::driver::{self, Role};
 use crate::fetch::Policy;
-use crate::group::{Coordinator, Group, Subscription, Terms};
+use crate::group::{Arrival, Coordinator, Group, Subscription, Terms};
 use crate::membership::Profile;
 use crate::opener::Opener;
 use crate::options::{Options, common_options};
@@ -86,8 +88,8 @@ impl ConsumerBuilder {
         self
     }
 
-    /// The group protocol. By default it is what a live group's members speak, or else the best
-    /// that the broker has.
+    /// The group protocol. By default an existing group keeps its own, even while it is empty, and
+    /// a new one gets the best that the broker has.
     pub fn protocol(mut self, protocol: GroupProtocol) -> Self {
         self.options.settings.group_protocol = Some(protocol);
         self
@@ -147,25 +149,8 @@ impl ConsumerBuilder {
         let subscription = Subscription::open(&cluster, topics, &patterns).await?;
         let coordinator =
             Coordinator::reach(&cluster, CoordinatorKey::Group(group.clone())).await?;
-        if let Some(connection) = &coordinator.connection
-            && terms.start == Start::Committed
-            && !terms.external_offsets
-        {
-            // If the coordinator cannot tell yet, each partition is refused when it is assigned.
-            let partitions = subscription.partitions(&cluster.view());
-            let offsets = fetch_offsets(connection, &group, &partitions).await;
-            if offsets.is_ok_and(|offsets| {
-                partitions
-                    .iter()
-                    .all(|p| matches!(offsets.get(p), Ok(None)))
-            }) {
-                let message = format!(
-                    "group {group:?} has no offsets for these topics. Check its name; if it is new \
-                     or its offsets have expired, choose where it starts"
-                );
-                return Err(Error::new(ErrorKind::NoOffset, message));
-            }
-        }
+        let connection = coordinator.connection.as_ref();
+        let arrival = first_look(&cluster, connection, &group, &subscription, terms).await?;
         let rack = cluster.settings().client.rack.clone();
         let profile = Profile {
             group: group.clone(),
@@ -179,6 +164,7 @@ impl ConsumerBuilder {
             terms,
             subscription,
             coordinator,
+            arrival,
         )));
         let control = driver::spawn(
             &cluster,
@@ -233,4 +219,34 @@ impl ConsumerBuilder {
         };
         Err(Error::new(ErrorKind::Config, mistake))
     }
+}
+
+/// Learns whether the group is new, if the start depends on that. If the coordinator cannot tell
+/// yet, it is asked again when partitions are assigned.
+async fn first_look(
+    cluster: &Cluster,
+    connection: Option<&Connection>,
+    group: &str,
+    subscription: &Subscription,
+    terms: Terms,
+) -> Result<Arrival> {
+    let version = connection.and_then(|it| it.versions().highest::<ListOffsetsRequest>().ok());
+    let mut arrival = Arrival::new(terms, cluster, subscription, version >= Some(1));
+    let is_strict = terms.start == Start::Committed;
+    let partitions = subscription.partitions(&cluster.view());
+    if let Some(connection) = connection
+        && (is_strict || terms.start.is_latest())
+        && !terms.external_offsets
+        && let Ok(offsets) = fetch_group_offsets(connection, group, &partitions).await
+    {
+        if is_strict && offsets.missing().count() == partitions.len() {
+            let message = format!(
+                "group {group:?} has no offsets for these topics. Check its name; if it is new \
+                 or its offsets have expired, choose where it starts"
+            );
+            return Err(Error::new(ErrorKind::NoOffset, message));
+        }
+        arrival.learn(&offsets, subscription, Instant::now());
+    }
+    Ok(arrival)
 }

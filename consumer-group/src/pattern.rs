@@ -28,6 +28,13 @@ impl Patterns {
         self.0.is_empty()
     }
 
+    /// The same for all members that have the same patterns, in whatever order.
+    pub(crate) fn checksum(&self) -> Option<u32> {
+        let mut patterns: Vec<_> = self.0.iter().map(Regex::as_str).collect();
+        patterns.sort_unstable();
+        (!self.is_empty()).then(|| crc32fast::hash(patterns.join("\n").as_bytes()))
+    }
+
     /// The topics that have partitions and whose whole name matches, apart from Kafka's own.
     pub(crate) fn matching<'a>(&self, view: &'a View) -> impl Iterator<Item = &'a Topic> {
         view.topics.values().map(|topic| &**topic).filter(|topic| {

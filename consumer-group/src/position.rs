@@ -26,15 +26,17 @@ impl From<i64> for Position {
     }
 }
 
-/// Where a group begins a partition that it has no committed offset for.
+/// Where a group begins a partition that has never had a committed offset.
 ///
-/// A partition that was added after the group began is always read from its beginning.
+/// A partition that is known to have been added after the group began is always read from its
+/// beginning. Nothing is delivered from a partition until its start is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Start {
     /// At the oldest record that is still kept.
     Earliest,
-    /// At the end, leaving out what the topic holds already.
+    /// At the end, if the group has no offsets at all. In any other group, at the time of its last
+    /// committed record, or with an error if timestamps cannot tell where that is.
     Latest,
     /// Nowhere: a missing offset is an error. This catches a misspelt or expired group.
     Committed,
@@ -43,6 +45,10 @@ pub enum Start {
 }
 
 impl Start {
+    pub(crate) fn is_latest(self) -> bool {
+        self.position() == Some(Position::End)
+    }
+
     pub(crate) fn position(self) -> Option<Position> {
         match self {
             Self::Earliest => Some(Position::Beginning),

@@ -46,8 +46,9 @@ pub fn check(data: &[u8]) {
             }
         }
         COMMIT => {
-            let read = CommitMetadata::parse(&String::from_utf8_lossy(data));
-            assert_eq!(CommitMetadata::parse(&read.to_text()), read);
+            if let Some(read) = CommitMetadata::parse(&String::from_utf8_lossy(data)) {
+                assert_eq!(CommitMetadata::parse(&read.to_string()), Some(read));
+            }
         }
         kind => lead(DEFAULTS[usize::from(kind - LEAD)], data),
     }

@@ -93,6 +93,14 @@ impl View {
         Err(error.with_topic(name))
     }
 
+    /// Whether the brokers say that a tracked topic does not exist.
+    pub fn lacks(&self, name: &str) -> bool {
+        match self.topics.get(name) {
+            Some(topic) => topic.error == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            None => self.failure.is_none(),
+        }
+    }
+
     /// Every partition of `topics`.
     pub fn partitions<'a>(
         &self,

@@ -1,15 +1,14 @@
 //! When to commit, and what came of it.
 //!
-//! One commit is under way at a time, so they land in order, and each holds only what was finished
-//! in partitions that the member held when it was made. One that was never answered may still land
-//! after its successors, so for a while the offsets are committed again even if they have not moved:
-//! now and then, when a caller asks, and before a partition is given up.
+//! One request is under way at a time, so they land in order, and each holds only what was finished
+//! in partitions that the member held when it was made. A commit that is too large for the broker
+//! takes several requests.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Backoff, SharedName, broker_error};
+use steady_kafka_client::internal::{Annotate, Backoff, CommitSize, SharedName, broker_error};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::messages::offset_commit::{RequestPartition, RequestTopic};
 use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
@@ -17,55 +16,34 @@ use steady_kafka_protocol::{ErrorCode, TopicId};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::metadata::CommitMetadata;
 use crate::TopicPartition;
 use crate::alarm::Alarm;
-use crate::inbox::{Inbox, Slot, SlotId, Tenure};
+use crate::inbox::{Inbox, Slot, SlotId};
 use crate::membership::{Failure, Identity};
-use crate::position::Mark;
 use crate::topic_partition::by_topic;
 use crate::trouble::Trouble;
 
 const LAST_BY_NAME: i16 = 9;
-/// Before this version, which is Kafka 2.1, the offsets of a live group expire too (KIP-211).
-const FIRST_THAT_KEEPS_OFFSETS: i16 = 5;
-/// Within the shortest retention that such a broker can be given.
-const RENEWAL: Duration = Duration::from_secs(20);
-
-/// How long a request that was given up may still be on its way, as long as TCP tries by default.
-const STRAGGLING: Duration = Duration::from_secs(15 * 60);
-/// A partition whose topic is gone or denied is waited for through this many commits.
-const REFUSALS: u32 = 5;
 
 pub(crate) struct Committer {
     group: Arc<str>,
     interval: Duration,
     due: Instant,
-    renew_at: Instant,
-    /// Until when an unanswered commit may move the group back.
-    in_doubt_until: Option<Instant>,
-    /// The slots to commit until that succeeds, whether or not they have moved.
-    doubted: BTreeSet<SlotId>,
     not_before: Option<Instant>,
     backoff: Backoff,
-    /// What the commit under way holds.
+    size: CommitSize,
+    /// The part of the present commit that has not been sent yet.
+    unsent: VecDeque<SlotId>,
+    /// What the request under way holds.
     sent: BTreeMap<TopicPartition, (SlotId, i64)>,
-    /// Callers who wait for that commit.
+    /// The last failure of the present commit, which does not keep its other parts from being sent.
+    failure: Option<Error>,
+    /// Callers who wait for the present commit.
     waiting: Vec<oneshot::Sender<Result<()>>>,
     /// Set while acknowledged work waits for its partitions to come back, so callers must too.
     pub(crate) is_on_hold: bool,
     names: BTreeMap<TopicId, Arc<str>>,
     pub(crate) trouble: Option<Trouble>,
-}
-
-/// The offset to commit for a slot, if any may be.
-fn committable(slot: &Slot) -> Option<Mark> {
-    slot.finished()
-        .filter(|mark| mark.offset >= 0 && !slot.cursor.is_obsolete)
-}
-
-pub(crate) fn has_uncommitted(slot: &Slot) -> bool {
-    committable(slot).is_some_and(|mark| Some(mark.offset) != slot.committed)
 }
 
 /// The highest version to commit in. By topic id, an old offset cannot land on a topic made anew.
@@ -84,12 +62,12 @@ impl Committer {
             group,
             interval,
             due: now + interval,
-            renew_at: now + RENEWAL,
-            in_doubt_until: None,
-            doubted: BTreeSet::new(),
             not_before: None,
             backoff: Backoff::new(Duration::from_millis(20), Duration::from_secs(1), seed),
+            size: CommitSize::default(),
+            unsent: VecDeque::new(),
             sent: BTreeMap::new(),
+            failure: None,
             waiting: Vec::new(),
             is_on_hold: false,
             names: BTreeMap::new(),
@@ -101,47 +79,35 @@ impl Committer {
         self.due = now;
     }
 
-    /// Has these slots committed once more, if an unanswered commit may have moved them back.
-    pub(crate) fn confirm<'a>(&mut self, slots: impl Iterator<Item = &'a Slot>, now: Instant) {
-        if Some(now) < self.in_doubt_until {
-            self.doubted.extend(slots.map(|slot| slot.id));
-        }
+    /// Whether the coordinator knows no such topic, which fresh metadata may confirm.
+    pub(crate) fn wants_metadata(&self) -> bool {
+        (self.trouble.as_ref()).is_some_and(|it| it.error.kind() == ErrorKind::UnknownTopic)
     }
 
-    /// Whether the group may have another offset than `slot`, and a commit is likely to mend that.
-    pub(crate) fn owes(&self, slot: &Slot) -> bool {
-        let is_unsure = self.doubted.contains(&slot.id) || self.sent.contains_key(&slot.partition);
-        let may_differ = has_uncommitted(slot) || (is_unsure && committable(slot).is_some());
-        may_differ && slot.refused_commits < REFUSALS
-    }
-
-    /// Whether it is time to commit even the offsets that have not moved, lest they expire or be
-    /// moved back.
-    pub(crate) fn poll_renewal(&mut self, version: i16, now: Instant) -> bool {
-        let is_at_risk = version < FIRST_THAT_KEEPS_OFFSETS || Some(now) < self.in_doubt_until;
-        let is_due = is_at_risk && now >= self.renew_at;
-        if is_due {
-            self.renew_at = now + RENEWAL;
-        }
-        is_due
-    }
-
-    /// The next commit, if one is due. `began_with` gives each topic's first partition count.
+    /// The next request, if one is due.
     pub(crate) fn poll(
         &mut self,
         inbox: &mut Inbox,
         identity: Option<&Identity>,
-        version: i16,
-        began_with: &BTreeMap<Arc<str>, i32>,
         alarm: &mut Alarm,
     ) -> Option<OffsetCommitRequest> {
-        let is_held = |slot: &Slot| slot.tenure != Tenure::Lost;
-        // A new group's start is committed at once, or a crash would let "the end" move on.
-        let is_first =
-            |slot: &mut Slot| is_held(slot) && slot.committed.is_none() && has_uncommitted(slot);
+        if self.unsent.is_empty() && !self.begin(inbox, alarm) {
+            return None;
+        }
+        let request = identity.and_then(|identity| self.next_request(inbox, identity));
+        if request.is_none() {
+            self.unsent.clear();
+            self.conclude(inbox, alarm.now);
+        }
+        request
+    }
+
+    /// Begins a commit, if it is time for one.
+    fn begin(&mut self, inbox: &mut Inbox, alarm: &mut Alarm) -> bool {
+        let is_first = |slot: &mut Slot| slot.has_fresh_start();
         let is_urgent = !inbox.commit_requests.is_empty() || inbox.slots.iter_mut().any(is_first);
         if !alarm.reached(self.not_before) || !(is_urgent || alarm.reached(self.due)) {
-            return None;
+            return false;
         }
         self.due = alarm.now + self.interval;
         alarm.reached(self.due);
@@ -149,58 +115,50 @@ impl Committer {
             self.waiting.append(&mut inbox.commit_requests);
         }
         if !self.waiting.is_empty() {
-            self.confirm(inbox.slots.iter(), alarm.now);
+            (inbox.slots.iter_mut()).for_each(|slot| slot.stored.check_unanswered(alarm.now));
         }
-        let renews = self.poll_renewal(version, alarm.now);
-        let slots = inbox
-            .slots
-            .iter()
-            .filter(|s| is_held(s) && (renews || has_uncommitted(s) || self.owes(s)));
-        let marks: Vec<_> = slots
-            .filter_map(|slot| Some((slot, committable(slot)?)))
-            .collect();
-        let Some(identity) = identity.filter(|_| !marks.is_empty()) else {
-            // A seek may yet lead to the very offset that is in doubt.
-            let is_seeking = |id: &SlotId| inbox.slots.get(*id).is_some_and(|s| s.is_seeking());
-            self.doubted.retain(is_seeking);
-            self.succeed();
-            return None;
-        };
-        self.sent = marks
-            .iter()
-            .map(|(s, mark)| (s.partition.clone(), (s.id, mark.offset)))
-            .collect();
-        let ids: BTreeMap<_, _> = marks
-            .iter()
-            .map(|(s, _)| (s.partition.name().clone(), s.cursor.topic_id))
-            .collect();
-        self.names = ids.iter().map(|(name, &id)| (id, name.clone())).collect();
-        let entries = marks.iter().map(|(Slot { partition, .. }, mark)| {
-            let metadata = CommitMetadata {
-                began_with: began_with.get(partition.name()).copied(),
+        self.unsent = inbox.slots.ids(Slot::is_due_for_commit).into();
+        true
+    }
+
+    fn next_request(
+        &mut self,
+        inbox: &mut Inbox,
+        identity: &Identity,
+    ) -> Option<OffsetCommitRequest> {
+        let (mut entries, mut ids) = (Vec::new(), BTreeMap::new());
+        while entries.len() < self.size.limit()
+            && let Some(id) = self.unsent.pop_front()
+        {
+            let slot = inbox.slots.get(id).filter(|slot| slot.is_due_for_commit());
+            let Some((mark, slot)) = slot.and_then(|slot| Some((slot.committable()?, slot))) else {
+                continue;
             };
             let entry = RequestPartition {
-                partition_index: partition.partition(),
+                partition_index: slot.partition.partition(),
                 committed_offset: mark.offset,
                 committed_leader_epoch: mark.epoch,
-                committed_metadata: Some(metadata.to_text()),
+                committed_metadata: Some(slot.stored.metadata.to_string()),
                 ..Default::default()
             };
-            (partition, entry)
+            slot.stored.note_sent(mark.offset);
+            self.sent.insert(slot.partition.clone(), (id, mark.offset));
+            ids.insert(slot.partition.name().clone(), slot.cursor.topic_id);
+            entries.push((slot.partition.clone(), entry));
+        }
+        self.names = ids.iter().map(|(name, &id)| (id, name.clone())).collect();
+        let topics = by_topic(entries.iter().map(|(at, entry)| (at, entry.clone()))).into_iter();
+        let topics = topics.map(|(name, partitions)| RequestTopic {
+            name: name.to_string(),
+            topic_id: ids.get(&name).copied().unwrap_or_default(),
+            partitions,
         });
-        let topics = by_topic(entries).into_iter();
-        Some(OffsetCommitRequest {
+        (!entries.is_empty()).then(|| OffsetCommitRequest {
             group_id: self.group.to_string(),
             generation_id_or_member_epoch: identity.generation,
             member_id: identity.member_id.clone(),
             group_instance_id: identity.instance_id.clone(),
-            topics: topics
-                .map(|(name, partitions)| RequestTopic {
-                    name: name.to_string(),
-                    topic_id: ids.get(&name).copied().unwrap_or_default(),
-                    partitions,
-                })
-                .collect(),
+            topics: topics.collect(),
             ..Default::default()
         })
     }
@@ -211,6 +169,38 @@ impl Committer {
         inbox: &mut Inbox,
         now: Instant,
     ) -> Result<(), Failure> {
+        let count = self.sent.len();
+        let refusal = self.apply(reply, inbox);
+        let refused: Vec<_> = std::mem::take(&mut self.sent).into_values().collect();
+        for &(id, _) in &refused {
+            if let Some(slot) = inbox.slots.get(id) {
+                slot.stored.note_refused();
+            }
+        }
+        let code = refusal.as_ref().map_or(ErrorCode::NONE, |(code, _)| *code);
+        if refused.is_empty() {
+            inbox.counters.commits += 1;
+        } else if self.size.shrink(code, count) {
+            (refused.iter().rev()).for_each(|&(id, _)| self.unsent.push_front(id));
+        } else {
+            self.note_refusal(refusal);
+        }
+        let result = Failure::check_coordinator(code);
+        if result.is_err() || is_about_membership(code) {
+            self.unsent.clear();
+        }
+        if self.unsent.is_empty() {
+            self.conclude(inbox, now);
+        }
+        result
+    }
+
+    /// Takes what the coordinator has stored out of `sent`, and returns the last refusal.
+    fn apply(
+        &mut self,
+        reply: &OffsetCommitResponse,
+        inbox: &mut Inbox,
+    ) -> Option<(ErrorCode, TopicPartition)> {
         let mut refusal = None;
         for topic in &reply.topics {
             let by_id = self
@@ -222,71 +212,68 @@ impl Committer {
                 let partition = TopicPartition::shared(name.clone(), answer.partition_index);
                 if !answer.error_code.is_ok() {
                     if let Some(slot) = inbox.slots.named(&partition) {
-                        slot.refused_commits += u32::from(is_about_topic(answer.error_code));
+                        let kind = broker_error(answer.error_code).kind();
+                        slot.stored.denials += u32::from(kind == ErrorKind::Denied);
+                        slot.stored.is_topic_unknown = kind == ErrorKind::UnknownTopic;
                     }
                     refusal = Some((answer.error_code, partition));
-                } else if let Some((id, offset)) = self.sent.remove(&partition)
-                    && let Some(slot) = inbox.slots.get(id)
-                {
-                    (slot.committed, slot.refused_commits) = (Some(offset), 0);
-                    self.doubted.remove(&id);
+                } else if let Some((id, offset)) = self.sent.remove(&partition) {
+                    inbox.confirm_commit(id, offset);
                 }
             }
         }
-        if self.sent.is_empty() {
-            inbox.counters.commits += 1;
-            self.succeed();
-            return Ok(());
-        }
+        refusal
+    }
+
+    fn note_refusal(&mut self, refusal: Option<(ErrorCode, TopicPartition)>) {
         let Some((code, partition)) = refusal else {
-            let error = Error::new(
-                ErrorKind::Protocol,
-                "the coordinator's reply leaves out a partition",
-            );
-            self.fail(error, inbox, now);
-            return Ok(());
+            let message = "the coordinator's reply leaves out a partition";
+            return self.note_failure(Error::new(ErrorKind::Protocol, message));
         };
         let error = broker_error(code)
             .context(&partition)
             .with_partition(partition.topic(), partition.partition());
+        self.note_failure(error);
         if !(code.is_retriable() || is_about_membership(code)) {
-            let error = error
-                .clone()
-                .context(format_args!("group {:?} cannot commit", self.group));
-            self.waiting
-                .drain(..)
-                .for_each(|caller| drop(caller.send(Err(error.clone()))));
+            for caller in self.waiting.drain(..) {
+                let _ = caller.send(self.failure.clone().map_or(Ok(()), Err));
+            }
         }
-        self.fail(error, inbox, now);
-        Failure::check_coordinator(code)
     }
 
-    /// The commit under way, if there is one, will not be answered.
+    fn note_failure(&mut self, error: Error) {
+        self.failure = Some(error.context(format_args!("group {:?} cannot commit", self.group)));
+    }
+
+    /// The request under way, if there is one, will not be answered.
     pub(crate) fn handle_interruption(&mut self, error: &Error, inbox: &mut Inbox, now: Instant) {
-        if !self.sent.is_empty() {
-            self.in_doubt_until = Some(now + STRAGGLING);
-            self.fail(error.clone(), inbox, now);
+        if self.sent.is_empty() {
+            return;
         }
+        for (id, _) in std::mem::take(&mut self.sent).into_values() {
+            if let Some(slot) = inbox.slots.get(id) {
+                slot.stored.note_unanswered(now);
+            }
+        }
+        self.unsent.clear();
+        self.note_failure(error.clone());
+        self.conclude(inbox, now);
     }
 
-    fn succeed(&mut self) {
+    /// Ends the present commit. If any part of it failed, another follows soon.
+    fn conclude(&mut self, inbox: &mut Inbox, now: Instant) {
+        if let Some(error) = self.failure.take() {
+            inbox.counters.failed_commits += 1;
+            self.waiting.retain(|caller| !caller.is_closed());
+            Trouble::note(&mut self.trouble, error, now);
+            self.not_before = Some(now + self.backoff.next_delay());
+            return self.hurry(now);
+        }
         self.trouble = None;
         self.backoff.reset();
-        self.waiting
-            .drain(..)
-            .for_each(|caller| drop(caller.send(Ok(()))));
-    }
-
-    fn fail(&mut self, error: Error, inbox: &mut Inbox, now: Instant) {
-        inbox.counters.failed_commits += 1;
-        // Even a refused commit may have been stored, as when its replication timed out.
-        let unconfirmed = std::mem::take(&mut self.sent).into_values();
-        self.doubted.extend(unconfirmed.map(|(id, _)| id));
-        self.waiting.retain(|caller| !caller.is_closed());
-        let error = error.context(format_args!("group {:?} cannot commit", self.group));
-        Trouble::note(&mut self.trouble, error, now);
-        self.not_before = Some(now + self.backoff.next_delay());
-        self.hurry(now);
+        for caller in self.waiting.drain(..) {
+            let _ = caller.send(Ok(()));
+        }
     }
 
     /// The partitions are gone, so what callers wait for will not be committed.
@@ -300,14 +287,6 @@ impl Committer {
             let _ = caller.send(Err(Error::new(ErrorKind::Fenced, message)));
         }
     }
-}
-
-/// A refusal that no wait is likely to end.
-fn is_about_topic(code: ErrorCode) -> bool {
-    matches!(
-        broker_error(code).kind(),
-        ErrorKind::UnknownTopic | ErrorKind::Denied
-    )
 }
 
 /// A commit that crossed a rebalance. The heartbeats will settle what the member is now.

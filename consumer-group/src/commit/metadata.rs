@@ -1,37 +1,70 @@
 //! The text that is stored with each committed offset.
 //!
 //! It is the word `steady` and then `key=value` pairs, all separated by spaces. A reader ignores
-//! keys that it does not know, so later releases can add some.
-//!
-//! | Key | Value |
-//! |---|---|
-//! | `began_with` | How many partitions the topic had when the group began to read it |
+//! keys that it does not know, so later releases can add some. Together the keys tell a member
+//! where to start a partition that has no offset.
+
+use std::fmt;
 
 const PREFIX: &str = "steady";
-const BEGAN_WITH: &str = "began_with=";
+const UNKNOWN: &str = "unknown";
 
+/// Times are in milliseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CommitMetadata {
+    /// How many partitions the topic had when the group began to read it.
     pub(crate) began_with: Option<i32>,
+    /// When the group had no offsets yet.
+    pub(crate) began_at: Option<i64>,
+    /// Stated only while some partitions of the subscription have yet to get an offset.
+    pub(crate) start_at: Option<StartAt>,
+    /// A checksum of the member's patterns, once every topic that matched them has offsets.
+    pub(crate) patterns: Option<u32>,
+}
+
+/// The time from which the group must read the partitions that have no offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum StartAt {
+    Time(i64),
+    /// No timestamp could tell. The group's later commits must not be taken to tell either.
+    Unknown,
 }
 
 impl CommitMetadata {
-    /// Another client's text gives the default.
-    pub(crate) fn parse(text: &str) -> Self {
+    /// Returns `None` for another client's text.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let mut words = text.split(' ');
-        if words.next() != Some(PREFIX) {
-            return Self::default();
-        }
-        Self {
-            began_with: words.find_map(|word| word.strip_prefix(BEGAN_WITH)?.parse().ok()),
-        }
+        words.next().filter(|&word| word == PREFIX)?;
+        let value = |key: &str| {
+            let mut words = words.clone();
+            words.find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+        };
+        Some(Self {
+            began_with: value("began_with").and_then(|count| count.parse().ok()),
+            began_at: value("began_at").and_then(|time| time.parse().ok()),
+            start_at: value("start_at")
+                .map(|time| time.parse().map_or(StartAt::Unknown, StartAt::Time)),
+            patterns: value("patterns").and_then(|sum| sum.parse().ok()),
+        })
     }
+}
 
-    pub(crate) fn to_text(self) -> String {
-        match self.began_with {
-            Some(count) => format!("{PREFIX} {BEGAN_WITH}{count}"),
-            None => PREFIX.into(),
+impl fmt::Display for CommitMetadata {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(PREFIX)?;
+        if let Some(count) = self.began_with {
+            write!(f, " began_with={count}")?;
         }
+        if let Some(time) = self.began_at {
+            write!(f, " began_at={time}")?;
+        }
+        match self.start_at {
+            Some(StartAt::Time(time)) => write!(f, " start_at={time}")?,
+            Some(StartAt::Unknown) => write!(f, " start_at={UNKNOWN}")?,
+            None => {}
+        }
+        self.patterns
+            .map_or(Ok(()), |sum| write!(f, " patterns={sum}"))
     }
 }
 
@@ -42,32 +75,50 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_stored_form_is_fixed() {
-        assert_eq!(
-            CommitMetadata {
-                began_with: Some(6)
-            }
-            .to_text(),
-            "steady began_with=6"
-        );
+    fn the_text_of_the_first_release_is_read() {
+        let expected = CommitMetadata {
+            began_with: Some(6),
+            ..Default::default()
+        };
+        assert_eq!(CommitMetadata::parse("steady began_with=6"), Some(expected));
+        assert_eq!(CommitMetadata::parse("steady"), Some(Default::default()));
     }
 
     #[test]
-    fn later_keys_and_other_clients_are_tolerated() {
-        assert_eq!(
-            CommitMetadata::parse("steady new=1 began_with=6 x").began_with,
-            Some(6)
-        );
-        assert_eq!(CommitMetadata::parse("began_with=6").began_with, None);
+    fn the_stored_form_is_fixed() {
+        let metadata = CommitMetadata {
+            began_with: Some(6),
+            began_at: Some(1000),
+            start_at: Some(StartAt::Time(2000)),
+            patterns: Some(77),
+        };
+        let text = "steady began_with=6 began_at=1000 start_at=2000 patterns=77";
+        assert_eq!(metadata.to_string(), text);
+    }
+
+    #[test]
+    fn later_keys_are_ignored_and_another_clients_text_is_not_ours() {
+        let later = CommitMetadata::parse("steady new=1 began_with=6 x").unwrap();
+        assert_eq!(later.began_with, Some(6));
+        for text in ["", "began_with=6", "steadying began_with=6"] {
+            assert_eq!(CommitMetadata::parse(text), None);
+        }
     }
 
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn what_is_written_is_read(began_with: Option<i32>, more in "( [a-z]{1,5}=.{0,9})*") {
-            let metadata = CommitMetadata { began_with };
-            prop_assert_eq!(CommitMetadata::parse(&(metadata.to_text() + &more)), metadata);
+        fn what_is_written_is_read(
+            began_with: Option<i32>,
+            began_at: Option<i64>,
+            start_at: Option<Option<i64>>,
+            patterns: Option<u32>,
+            more in "( [a-z]{1,5}=[^ ]{0,9})*",
+        ) {
+            let start_at = start_at.map(|time| time.map_or(StartAt::Unknown, StartAt::Time));
+            let metadata = CommitMetadata { began_with, began_at, start_at, patterns };
+            prop_assert_eq!(CommitMetadata::parse(&format!("{metadata}{more}")), Some(metadata));
         }
     }
 }

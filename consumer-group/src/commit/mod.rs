@@ -3,7 +3,9 @@
 mod committer;
 mod metadata;
 mod offsets;
+mod stored;
 
-pub(crate) use committer::{Committer, has_uncommitted, version_limit};
-pub(crate) use metadata::CommitMetadata;
-pub(crate) use offsets::{Committed, Offsets, fetch_offsets};
+pub(crate) use committer::{Committer, version_limit};
+pub(crate) use metadata::{CommitMetadata, StartAt};
+pub(crate) use offsets::{Offsets, fetch_group_offsets, fetch_offsets};
+pub(crate) use stored::Stored;

@@ -46,6 +46,8 @@ pub(super) struct Asked {
     pub(super) request: u64,
     pub(super) broker: BrokerId,
     pub(super) at: Instant,
+    /// The leader epoch that the request named.
+    pub(super) epoch: LeaderEpoch,
     pub(super) is_lookup: bool,
 }
 
@@ -71,6 +73,8 @@ pub(crate) struct Cursor {
     pub(crate) topic_id: TopicId,
     /// Set when the topic was made anew, so that its old offsets are not committed to the new one.
     pub(crate) is_obsolete: bool,
+    /// Whether the latest metadata says that the topic does not exist.
+    pub(crate) is_topic_missing: bool,
     pub(super) asked: Option<Asked>,
     pub(super) not_before: Option<Instant>,
     backoff: Backoff,
@@ -102,6 +106,7 @@ impl Cursor {
             follower: None,
             topic_id: TopicId::NONE,
             is_obsolete: false,
+            is_topic_missing: false,
             asked: None,
             not_before: None,
             backoff: Backoff::new(BACKOFF_MIN, BACKOFF_MAX, seed),
@@ -145,6 +150,17 @@ impl Cursor {
             self.at = Some(to);
         } else {
             self.place(to);
+        }
+    }
+
+    /// The leader has answered a fetch. A position at the end of its log gets no leader epoch from
+    /// a record, so it takes the leader's own, by which a later truncation shows.
+    pub(super) fn adopt_epoch(&mut self, high_watermark: i64) {
+        if let (Some(at), Some(asked), None) = (&mut self.at, self.asked, &self.follower)
+            && at.epoch == LeaderEpoch::NONE
+            && at.offset == high_watermark
+        {
+            at.epoch = asked.epoch;
         }
     }
 

@@ -63,6 +63,7 @@ impl Fetcher {
             let cursor = &mut slot.cursor;
             let topic = view.topics.get(slot.partition.name());
             cursor.is_obsolete |= topic.is_some_and(|topic| cursor.is_replaced_by(topic.id));
+            cursor.is_topic_missing = view.lacks(slot.partition.topic());
             // What it lacked may be in this view, so it need not sit out its back-off.
             if cursor.route.take().is_none() {
                 cursor.not_before = None;

@@ -161,6 +161,7 @@ impl Ingest {
             return None;
         }
         cursor.needs_end = false;
+        cursor.adopt_epoch(head.high_watermark);
         let is_committed_only = rules.isolation == Isolation::ReadCommitted;
         if head.high_watermark >= 0 {
             let stable = Some(head.last_stable_offset).filter(|&o| is_committed_only && o >= 0);

@@ -92,6 +92,7 @@ impl Planner {
             request,
             broker,
             at: alarm.now,
+            epoch: (slot.cursor.route.as_ref()).map_or(LeaderEpoch::NONE, |route| route.epoch),
             is_lookup,
         });
         FetchTicket {
@@ -346,7 +347,7 @@ fn route(slot: &mut Slot, view: &View) -> Result<Option<Route>> {
     let (cursor, partition) = (&mut slot.cursor, &slot.partition);
     if cursor.route.is_none() {
         let id = view.topic(partition.topic())?.id;
-        if cursor.is_replaced_by(id) {
+        if cursor.is_obsolete || cursor.is_replaced_by(id) {
             return Ok(None);
         }
         if id != TopicId::NONE {

@@ -1,6 +1,7 @@
 //! The order in which a member's state machines take their turns.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use steady_kafka_client::Result;
 use steady_kafka_client::internal::View;
@@ -10,30 +11,43 @@ use super::Group;
 use super::coordinator::silence;
 use super::handover::Deadlines;
 use crate::alarm::Alarm;
-use crate::commit::has_uncommitted;
 use crate::inbox::{Inbox, Slot, Tenure};
 use crate::membership::{Failure, Intent};
+
+/// How often offsets that have not moved are committed again. Under the consumer protocol, and on
+/// brokers before 2.1, they expire counting from their last commit, after as little as a minute.
+const RENEWAL: Duration = Duration::from_secs(20);
 
 impl Group {
     pub(crate) fn handle_view(&mut self, view: Arc<View>, now: Instant) {
         self.subscription.handle_view(&view, now);
+        self.arrival.handle_view(&view, &self.subscription);
         self.view = view;
     }
 
-    /// Looks at the caller's progress, and forgets lost partitions that hold no work.
+    /// Looks at the caller's progress, renews offsets, and forgets lost partitions that hold no work.
     pub(crate) fn tick(&mut self, inbox: &mut Inbox, now: Instant) {
         self.progress.observe(inbox, now);
         inbox
             .pace
             .fit_into(self.membership.standing.rebalance_timeout);
-        let holds_work = |slot: &Slot| slot.ledger.out() > 0 || has_uncommitted(slot);
+        self.arrival.update_metadata(inbox);
+        if now >= self.renewed_at + RENEWAL {
+            self.renewed_at = now;
+            inbox.renew_offsets(now);
+            self.committer.hurry(now);
+        }
+        let holds_work = |slot: &Slot| slot.ledger.out() > 0 || slot.has_uncommitted();
         let is_spent = |slot: &Slot| {
             slot.tenure == Tenure::Lost && (self.terms.external_offsets || !holds_work(slot))
         };
         for id in inbox.slots.ids(is_spent) {
             inbox.remove(id);
         }
-        if self.membership.standing.wants_metadata || !self.subscription.missing.is_empty() {
+        if self.membership.standing.wants_metadata
+            || !self.subscription.missing.is_empty()
+            || self.committer.wants_metadata()
+        {
             self.cluster.refresh();
         }
     }
@@ -65,11 +79,7 @@ impl Group {
                 && standing.new_target.is_none()
                 && handover.is_settled()
                 && handover.arriving.is_empty();
-            inbox.tell_pipe(
-                &standing.identity,
-                &self.subscription.began_with,
-                is_settled,
-            );
+            inbox.tell_pipe(&standing.identity, is_settled);
         }
         self.outcome(alarm)
     }
@@ -82,10 +92,11 @@ impl Group {
                 event = "partitions_lost",
                 group = &*self.name,
                 partitions = self.handover.owned.len(),
-                "this member's session in group {:?} has ended, so its partitions are lost. It will join again",
+                "group {:?} may have given this member's partitions to others, so they are lost. It will join again",
                 self.name,
             );
-            self.handover.lose(inbox);
+            let lost = self.handover.lose(inbox, alarm.now);
+            self.arrival.remember(&lost, true, inbox);
             self.committer.handle_loss(inbox);
         }
         if let Some(target) = standing
@@ -106,8 +117,8 @@ impl Group {
             self.handover.pursue(target, by, inbox);
         }
         let commits = !self.terms.external_offsets && !inbox.pipe.is_gone;
-        self.handover
-            .step(commits, &mut self.committer, inbox, alarm);
+        let released = (self.handover).step(commits, &mut self.committer, inbox, alarm);
+        (self.arrival).remember(&released, self.intent != Intent::Stay, inbox);
         if self.handover.arriving.is_empty() {
             self.arrival.trouble = None;
         } else if self.terms.external_offsets {

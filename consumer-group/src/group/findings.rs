@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Group;
 use super::progress::Lapse;
 use crate::health::{Patience, Report, stuck_record};
-use crate::inbox::Inbox;
+use crate::inbox::{Inbox, Slot, Tenure};
 use crate::trouble::Trouble;
 
 /// How long past the rebalance timeout a coordinator may take to end the rebalance.
@@ -54,8 +54,10 @@ impl Group {
             .or(inbox.pipe.trouble.as_ref())
             .filter(lasting)
         {
-            // A topic that is gone keeps no other from working.
-            let blocks = trouble.error.kind() != ErrorKind::UnknownTopic;
+            // A topic that is gone keeps no other from working, nor does a renewal that fails.
+            let is_owed = |slot: &Slot| slot.tenure != Tenure::Lost && slot.owes_commit();
+            let holds_up_work = self.terms.is_piped || inbox.slots.iter().any(is_owed);
+            let blocks = holds_up_work && trouble.error.kind() != ErrorKind::UnknownTopic;
             report.add(trouble.finding(ProblemKind::CommitFailing), blocks);
         }
         if let Some(trouble) = self.arrival.trouble.as_ref().filter(lasting) {

@@ -10,11 +10,15 @@ use tokio::time::Instant;
 
 use crate::TopicPartition;
 use crate::alarm::Alarm;
-use crate::commit::{Committer, has_uncommitted};
-use crate::inbox::{Inbox, Slot, Tenure};
+use crate::commit::Committer;
+use crate::inbox::{Inbox, Slot, SlotId, Tenure};
 
 /// How long after rejoining a member waits for its partitions before it takes them to be another's.
 const RETURN_TIME: Duration = Duration::from_secs(10);
+/// How long a handover waits for a commit that only keeps offsets from expiring.
+const RENEWAL_TIME: Duration = Duration::from_secs(2);
+/// A partition whose topic is denied is waited for through this many commits.
+const DENIALS: u32 = 5;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Deadlines {
@@ -56,8 +60,8 @@ pub(super) struct Handover {
     pub(super) round: u64,
     target: Option<BTreeSet<TopicPartition>>,
     revoking: Option<Deadlines>,
-    /// Whether the committer has yet to be told that the leaving partitions' offsets are final.
-    must_confirm: bool,
+    /// Once the leaving partitions' offsets are final: until when their renewal is waited for.
+    renews_by: Option<Instant>,
     /// While it has no place in the group, and for a while after: until when the partitions that
     /// it lost may be expected back.
     expects_return_by: Option<Instant>,
@@ -86,22 +90,25 @@ impl Handover {
         if !leaving.is_empty() {
             inbox.revoke(&leaving);
             self.revoking.get_or_insert(by);
-            self.must_confirm = true;
+            self.renews_by = None;
         }
         self.revoking = self.revoking.map(|known| known.min(by));
         self.target = Some(target);
     }
 
-    /// Drops everything at once.
-    pub(super) fn lose(&mut self, inbox: &mut Inbox) {
+    /// Drops everything at once, and returns what that was.
+    pub(super) fn lose(&mut self, inbox: &mut Inbox, now: Instant) -> Vec<SlotId> {
+        (inbox.slots.iter_mut()).for_each(|slot| slot.stored.check_unanswered(now));
         let held = inbox.slots.ids(|slot| slot.tenure != Tenure::Lost);
-        let uncommitted = count_uncommitted(inbox, |slot| slot.tenure != Tenure::Lost);
+        let is_unsure = |slot: &&Slot| slot.tenure != Tenure::Lost && slot.owes_commit();
+        let uncommitted = inbox.slots.iter().filter(is_unsure).count();
         inbox.release(&held, true);
         *self = Self {
             round: self.round,
             uncommitted,
             ..Self::default()
         };
+        held
     }
 
     /// How many partitions hold work that was finished after they were lost, and may soon be back.
@@ -116,59 +123,32 @@ impl Handover {
         } else if self.owned.len() > self.arriving.len() || alarm.reached(self.expects_return_by) {
             self.expects_return_by = None;
         }
-        let is_lost = |slot: &Slot| slot.tenure == Tenure::Lost;
+        let is_orphan = |slot: &&Slot| slot.tenure == Tenure::Lost && slot.has_uncommitted();
         self.expects_return_by
-            .map_or(0, |_| count_uncommitted(inbox, is_lost))
+            .map_or(0, |_| inbox.slots.iter().filter(is_orphan).count())
     }
 
     /// Goes as far as it can, and hurries `committer` if only a commit stands in the way.
+    /// Returns the slots that it has released.
     pub(super) fn step(
         &mut self,
         commits: bool,
         committer: &mut Committer,
         inbox: &mut Inbox,
         alarm: &mut Alarm,
-    ) {
+    ) -> Vec<SlotId> {
+        let mut released = Vec::new();
         if let Some(deadlines) = self.revoking {
             if !inbox.is_drained() && !alarm.reached(deadlines.work) {
-                return;
+                return released;
             }
-            let is_leaving = |slot: &Slot| slot.tenure == Tenure::Revoking;
-            if std::mem::take(&mut self.must_confirm) {
-                committer.confirm(inbox.slots.iter().filter(|s| is_leaving(s)), alarm.now);
+            if !commits {
+                self.uncommitted = 0;
+            } else if self.awaits_commit(inbox, alarm) && !alarm.reached(deadlines.commit) {
+                committer.hurry(alarm.now);
+                return released;
             }
-            let is_unsure = |slot: &&Slot| {
-                commits && is_leaving(slot) && (has_uncommitted(slot) || committer.owes(slot))
-            };
-            self.uncommitted = inbox.slots.iter().filter(is_unsure).count();
-            let is_worth_waiting = |slot: &Slot| {
-                commits && is_leaving(slot) && (committer.owes(slot) || slot.is_seeking())
-            };
-            if inbox.slots.iter().any(is_worth_waiting) && !alarm.reached(deadlines.commit) {
-                return committer.hurry(alarm.now);
-            }
-            let unsettled: usize = inbox
-                .slots
-                .iter()
-                .filter(|s| is_leaving(s))
-                .map(|s| s.ledger.out())
-                .sum();
-            if unsettled + self.uncommitted > 0 {
-                tracing::warn!(
-                    target: "steady_kafka::consumer",
-                    event = "handover_cut_short",
-                    unsettled,
-                    uncommitted = self.uncommitted,
-                    "the handover ran out of time, with {unsettled} deliveries unsettled and {} \
-                     partitions uncommitted. Their records may be handled again",
-                    self.uncommitted,
-                );
-            }
-            for slot in inbox.slots.iter().filter(|slot| is_leaving(slot)) {
-                self.owned.remove(&slot.partition);
-            }
-            inbox.release(&inbox.slots.ids(is_leaving), false);
-            self.revoking = None;
+            released = self.release(inbox);
         }
         if let Some(target) = self.target.take() {
             self.arriving
@@ -176,13 +156,50 @@ impl Handover {
             self.round += u64::from(target.len() > self.owned.len());
             self.owned = target;
         }
+        released
+    }
+
+    /// Has the leaving partitions' offsets renewed, and returns whether to wait for their commit.
+    fn awaits_commit(&mut self, inbox: &mut Inbox, alarm: &mut Alarm) -> bool {
+        let renews_by = *self.renews_by.get_or_insert_with(|| {
+            let leaving = inbox.slots.iter_mut().filter(|slot| is_leaving(slot));
+            leaving.for_each(|slot| slot.stored.renew(alarm.now));
+            alarm.now + RENEWAL_TIME
+        });
+        let may_renew = !alarm.reached(renews_by);
+        let mut leaving = inbox.slots.iter().filter(|slot| is_leaving(slot));
+        let is_unsure = |slot: &&Slot| is_leaving(slot) && slot.owes_commit();
+        self.uncommitted = inbox.slots.iter().filter(is_unsure).count();
+        leaving.any(|slot| {
+            let is_wanted = slot.owes_commit() || (may_renew && slot.is_due_for_commit());
+            (is_wanted && slot.stored.denials < DENIALS) || slot.is_seeking()
+        })
+    }
+
+    fn release(&mut self, inbox: &mut Inbox) -> Vec<SlotId> {
+        let mut unsettled = 0;
+        for slot in inbox.slots.iter().filter(|slot| is_leaving(slot)) {
+            unsettled += slot.ledger.out();
+            self.owned.remove(&slot.partition);
+        }
+        if unsettled + self.uncommitted > 0 {
+            tracing::warn!(
+                target: "steady_kafka::consumer",
+                event = "handover_cut_short",
+                unsettled,
+                uncommitted = self.uncommitted,
+                "the handover ran out of time, with {unsettled} deliveries unsettled and {} \
+                 partitions uncommitted. Their records may be handled again",
+                self.uncommitted,
+            );
+        }
+        let released = inbox.slots.ids(is_leaving);
+        inbox.release(&released, false);
+        self.revoking = None;
+        released
     }
 }
 
-fn count_uncommitted(inbox: &Inbox, among: impl Fn(&Slot) -> bool) -> usize {
-    inbox
-        .slots
-        .iter()
-        .filter(|slot| among(slot) && has_uncommitted(slot))
-        .count()
+fn is_leaving(slot: &Slot) -> bool {
+    slot.tenure == Tenure::Revoking
 }

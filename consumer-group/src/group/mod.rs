@@ -17,7 +17,7 @@ use steady_kafka_client::internal::{Cluster, Interest, View};
 use steady_kafka_client::{Error, Result};
 use tokio::time::Instant;
 
-use self::arrival::Arrival;
+pub(crate) use self::arrival::Arrival;
 pub(crate) use self::coordinator::Coordinator;
 use self::ending::Ending;
 use self::handover::Handover;
@@ -52,6 +52,7 @@ pub(crate) struct Group {
     handover: Handover,
     arrival: Arrival,
     committer: Committer,
+    renewed_at: Instant,
     progress: Progress,
     ending: Option<Ending>,
     intent: Intent,
@@ -73,6 +74,7 @@ impl Group {
         terms: Terms,
         subscription: Subscription,
         coordinator: Coordinator,
+        arrival: Arrival,
     ) -> Self {
         let (name, settings, now) = (profile.group.clone(), &profile.settings, Instant::now());
         let ending = || Ending::new(name.clone(), cluster.clone(), settings.isolation);
@@ -83,8 +85,9 @@ impl Group {
             watched: Vec::new(),
             coordinator,
             handover: Handover::default(),
-            arrival: Arrival::new(terms, cluster.environment().clone()),
+            arrival,
             committer: Committer::new(name.clone(), settings.commit_interval, profile.seed, now),
+            renewed_at: now,
             progress: Progress::new(settings.max_poll_interval, now),
             ending: terms.stop_at_end.then(ending),
             membership: Membership::new(profile, now),

@@ -2,11 +2,10 @@
 //!
 //! At most three requests are under way: a quick one, a slow one, and one about offsets.
 
-use std::collections::BTreeSet;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Cluster, Connection, SharedName};
+use steady_kafka_client::internal::{Annotate, Cluster, Connection};
 use steady_kafka_client::{Error, Result};
 use steady_kafka_protocol::Request;
 use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
@@ -14,7 +13,7 @@ use tokio::time::Instant;
 
 use super::Group;
 use crate::alarm::Alarm;
-use crate::commit::{Offsets, fetch_offsets, version_limit};
+use crate::commit::{Offsets, fetch_group_offsets, version_limit};
 use crate::inbox::{Inbox, Shared};
 use crate::membership::{Call, Failure, Reply, Situation};
 
@@ -97,27 +96,19 @@ impl Group {
         let version = connection
             .versions()
             .highest_up_to::<OffsetCommitRequest>(version_limit(inbox))?;
-        let (identity, began_with) = (
-            self.membership.standing.identity.as_ref(),
-            &self.subscription.began_with,
-        );
-        let arriving = &self.handover.arriving;
-        if !arriving.is_empty() && alarm.reached(self.arrival.not_before) {
-            // The other partitions' commits tell how many the group began with.
-            let topics: BTreeSet<_> = arriving.iter().map(|partition| partition.name()).collect();
-            let partitions = &self.view.partitions(topics) | arriving;
+        let (identity, arriving) = (&self.membership.standing.identity, &self.handover.arriving);
+        if self.arrival.wants_offsets(!arriving.is_empty(), alarm) {
+            // The other partitions' commits tell where one without an offset starts.
+            let partitions = &self.subscription.partitions(&self.view) | arriving;
             let (group, round) = (self.name.clone(), self.handover.round);
             self.offsets.start(async move {
                 Ok(OffsetsReply::Fetched(
                     round,
-                    fetch_offsets(&connection, &group, &partitions).await?,
+                    fetch_group_offsets(&connection, &group, &partitions).await?,
                 ))
             });
-        } else if self.terms.is_piped {
-            inbox.pipe.renews |= self.committer.poll_renewal(version, alarm.now);
-        } else if let Some(request) = self
-            .committer
-            .poll(inbox, identity, version, began_with, alarm)
+        } else if !self.terms.is_piped
+            && let Some(request) = self.committer.poll(inbox, identity.as_ref(), alarm)
         {
             let reply = connection.send(&request, version, Duration::ZERO);
             self.offsets
@@ -129,6 +120,7 @@ impl Group {
     /// Applies the replies that have come. Ready if there were any.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()> {
         if self.coordinator.poll(cx).is_ready()
+            || self.arrival.poll(cx).is_ready()
             || self.ending.as_mut().is_some_and(|e| e.poll(cx).is_ready())
         {
             return Poll::Ready(());
@@ -161,20 +153,19 @@ impl Group {
         now: Instant,
     ) -> Result<(), Failure> {
         match reply {
-            OffsetsReply::Committed(reply) => self.committer.handle(&reply, inbox, now)?,
+            OffsetsReply::Committed(reply) => {
+                self.committer.handle(&reply, inbox, now)?;
+                self.arrival.update_metadata(inbox);
+            }
             OffsetsReply::Fetched(round, mut offsets) if round == self.handover.round => {
                 offsets.catch_up(&inbox.pipe.last_steps);
-                let began_with = &mut self.subscription.began_with;
-                self.arrival.admit(
-                    &mut self.handover.arriving,
-                    &offsets,
-                    began_with,
-                    inbox,
-                    now,
-                );
-                // Work that was finished while a partition was away is committed at once.
-                self.committer.hurry(now);
-                self.handover.uncommitted = 0;
+                self.arrival.learn(&offsets, &self.subscription, now);
+                if !self.handover.arriving.is_empty() {
+                    (self.arrival).admit(&mut self.handover.arriving, &offsets, inbox, now);
+                    // This renews the offsets, and holds work that was finished while they were away.
+                    self.committer.hurry(now);
+                    self.handover.uncommitted = 0;
+                }
             }
             OffsetsReply::Fetched(..) => {}
         }

@@ -95,7 +95,7 @@ impl PartitionHealth {
             partition: slot.partition.clone(),
             state,
             acknowledged,
-            committed: slot.committed,
+            committed: slot.stored.offset,
             end,
         }
     }

@@ -12,7 +12,6 @@ use steady_kafka_client::internal::{FromMember, SharedName};
 
 use super::{Inbox, Slot, SlotId, Tenure, Ticket};
 use crate::TopicPartition;
-use crate::commit::{CommitMetadata, has_uncommitted};
 use crate::membership::Identity;
 use crate::position::Mark;
 use crate::trouble::Trouble;
@@ -21,13 +20,10 @@ use crate::trouble::Trouble;
 #[derive(Debug, Default)]
 pub(crate) struct Piped {
     identity: Option<Identity>,
-    began_with: BTreeMap<Arc<str>, i32>,
     /// Whether the member has all the partitions that it is going to get.
     is_settled: bool,
     /// Why no transaction has committed lately.
     pub(crate) trouble: Option<Trouble>,
-    /// Set when the next commit must also hold the offsets that have not moved.
-    pub(crate) renews: bool,
     /// From which offset to which its last commit of each partition moved the group.
     pub(crate) last_steps: BTreeMap<TopicPartition, (Option<i64>, i64)>,
     /// The pipe is gone, so there is no commit to wait for.
@@ -47,21 +43,12 @@ pub(crate) enum Claim {
     Forfeit,
 }
 
-fn awaits_commit(slot: &Slot) -> bool {
-    slot.tenure != Tenure::Lost && has_uncommitted(slot)
-}
-
 impl Inbox {
     /// Called at the end of each step, so that the identity always fits the partitions held.
-    pub(crate) fn tell_pipe(
-        &mut self,
-        identity: &Option<Identity>,
-        began_with: &BTreeMap<Arc<str>, i32>,
-        is_settled: bool,
-    ) {
+    pub(crate) fn tell_pipe(&mut self, identity: &Option<Identity>, is_settled: bool) {
         let pipe = &mut self.pipe;
-        if pipe.identity != *identity || pipe.began_with != *began_with {
-            (pipe.identity, pipe.began_with) = (identity.clone(), began_with.clone());
+        if pipe.identity != *identity {
+            pipe.identity.clone_from(identity);
         }
         pipe.is_settled = is_settled && identity.is_some();
         self.signals.changed = true;
@@ -78,24 +65,15 @@ impl Inbox {
         self.announcements
     }
 
-    /// Whether a partition has moved without a record: to its start, by a seek, or past markers.
+    /// Whether an offset must be renewed, or has moved without a record: to its start, by a seek,
+    /// or past markers.
     pub(crate) fn has_idle_progress(&self) -> bool {
-        self.pipe.identity.is_some() && self.slots.iter().any(|slot| self.is_due(slot))
+        self.pipe.identity.is_some() && self.slots.iter().any(Slot::is_due_for_commit)
     }
 
-    fn is_due(&self, slot: &Slot) -> bool {
-        let is_kept = slot
-            .finished()
-            .is_some_and(|mark| Some(mark.offset) == slot.committed);
-        let is_held = slot.tenure != Tenure::Lost && !slot.cursor.is_obsolete;
-        awaits_commit(slot) || (self.pipe.renews && is_kept && is_held)
-    }
-
-    /// Whether a new group's start has yet to be committed. Until it is, a crash would let "the
-    /// end" move on, past records that were read.
+    /// Whether a partition's start has yet to be committed, so that it delivers nothing.
     pub(crate) fn has_fresh_start(&self) -> bool {
-        let is_fresh = |slot: &Slot| slot.committed.is_none() && awaits_commit(slot);
-        self.pipe.identity.is_some() && self.slots.iter().any(is_fresh)
+        self.pipe.identity.is_some() && self.slots.iter().any(Slot::has_fresh_start)
     }
 
     /// Where the record that has just been delivered under `ticket` begins.
@@ -120,13 +98,9 @@ impl Inbox {
         let mut offsets =
             GroupOffsets::new(group).member(&member.member_id, member.generation, instance);
         let mut marks = Marks::new();
-        for slot in self.slots.iter().filter(|slot| self.is_due(slot)) {
+        for slot in self.slots.iter().filter(|slot| slot.is_due_for_commit()) {
             let (mark, topic) = (slot.finished()?, slot.partition.name().clone());
-            let began_with = self.pipe.began_with.get(&topic).copied();
-            let (index, text) = (
-                slot.partition.partition(),
-                CommitMetadata { began_with }.to_text(),
-            );
+            let (index, text) = (slot.partition.partition(), slot.stored.metadata.to_string());
             offsets = offsets.offset_with(topic, index, mark.offset, Some(mark.epoch.0), text);
             marks.push((slot.id, mark.offset));
         }
@@ -136,14 +110,14 @@ impl Inbox {
     pub(crate) fn note_committed(&mut self, marks: Marks) {
         for (id, offset) in marks {
             if let Some(slot) = self.slots.get(id) {
-                let step = (slot.committed.replace(offset), offset);
+                let step = (slot.stored.offset, offset);
                 self.pipe.last_steps.insert(slot.partition.clone(), step);
             }
+            self.confirm_commit(id, offset);
         }
         if self.pipe.trouble.take().is_some() {
             self.set_stall(None);
         }
-        self.pipe.renews = false;
         self.counters.commits += 1;
         self.wake_driver();
     }

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::charges::Charges;
 use super::ledger::Ledger;
 use super::{Budget, Failures, Handed, Piece, SlotId, Ticket};
+use crate::commit::Stored;
 use crate::fetch::{Cursor, Phase};
 use crate::position::Mark;
 use crate::{Position, TopicPartition};
@@ -44,10 +45,7 @@ pub(crate) struct Slot {
     pub(crate) paused: bool,
     pub(crate) cursor: Cursor,
     pub(crate) ledger: Ledger,
-    /// What the coordinator is known to have.
-    pub(crate) committed: Option<i64>,
-    /// How many commits in a row the coordinator has refused for this partition alone.
-    pub(crate) refused_commits: u32,
+    pub(crate) stored: Stored,
     /// What the watchdog last found to be in its way.
     pub(crate) stuck: Option<ProblemKind>,
     pub(crate) failures: Failures,
@@ -77,8 +75,7 @@ impl Slot {
             paused,
             cursor,
             ledger: Ledger::default(),
-            committed: None,
-            refused_commits: 0,
+            stored: Stored::default(),
             stuck: None,
             failures: Failures::new(),
             leaves_holes: false,
@@ -123,7 +120,7 @@ impl Slot {
     /// Whether a seek has yet to find its offset, which must then replace the committed one.
     pub(crate) fn is_seeking(&self) -> bool {
         let is_locating = matches!(self.cursor.phase, Phase::Locating(_));
-        is_locating && self.committed.is_some() && self.tenure != Tenure::Lost
+        is_locating && self.stored.offset.is_some() && self.tenure != Tenure::Lost
     }
 
     pub(crate) fn queued_bytes(&self) -> usize {
@@ -142,6 +139,7 @@ impl Slot {
         self.paused
             || self.tenure != Tenure::Owned
             || !self.returned.is_empty()
+            || (self.stored.awaits_start && self.has_records())
             || self.is_too_far_ahead(run_ahead)
     }
 

@@ -1,5 +1,7 @@
 //! Partitions entering and leaving the inbox.
 
+use tokio::time::Instant;
+
 use super::{Inbox, Notice, Slot, SlotId, Tenure};
 use crate::TopicPartition;
 use crate::fetch::{Cursor, Phase};
@@ -40,6 +42,22 @@ impl Inbox {
             slot.tenure = Tenure::Owned;
             self.offer(id);
         }
+    }
+
+    /// Takes the coordinator's word that it has stored `offset`.
+    pub(crate) fn confirm_commit(&mut self, id: SlotId, offset: i64) {
+        if let Some(slot) = self.slots.get(id) {
+            let was_held_up = slot.stored.awaits_start;
+            slot.stored.confirm(offset);
+            if was_held_up {
+                self.offer(id);
+            }
+        }
+    }
+
+    /// Has every offset committed again, whether or not it has moved.
+    pub(crate) fn renew_offsets(&mut self, now: Instant) {
+        (self.slots.iter_mut()).for_each(|slot| slot.stored.renew(now));
     }
 
     /// Tells the receiver of partitions that have just been added or revived.

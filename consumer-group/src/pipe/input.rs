@@ -81,6 +81,10 @@ impl Input {
         self.shared().with(|inbox| inbox.has_idle_progress())
     }
 
+    pub(super) fn renew_offsets(&self) {
+        (self.shared()).with(|inbox| inbox.renew_offsets(Instant::now()));
+    }
+
     pub(super) fn is_committing(&self) -> bool {
         self.committing.is_some()
     }

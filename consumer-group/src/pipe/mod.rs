@@ -172,6 +172,7 @@ impl Pipe {
         control.shutdown(deadline);
         let last = async {
             self.join_commit().await?;
+            self.input.renew_offsets();
             self.commit_positions().await
         };
         // The producer says below what is left undone.

@@ -12,9 +12,10 @@ use steady_kafka_protocol::{ApiKey, ErrorCode, ProducerEpoch, ProducerId, Reques
 
 use super::GroupOffsets;
 use super::call::{Abilities, Call, Errand, Holder, Place, Reply};
-use super::offsets::{cannot_fence, not_a_member};
+use super::offsets::{Entry, cannot_fence, not_a_member};
 use crate::admin::Admin;
 use crate::cluster::{Cluster, CoordinatorKey};
+use crate::commit_size::CommitSize;
 use crate::config::ProducerSettings;
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
 use crate::internal;
@@ -34,6 +35,7 @@ pub(super) struct Exchange {
     pool: Pool,
     admin: Admin,
     allows_unfenced_offsets: bool,
+    commit_size: CommitSize,
     /// By group, or under `None` the transaction's own.
     coordinators: BTreeMap<Option<Arc<str>>, Broker>,
 }
@@ -44,6 +46,7 @@ impl Exchange {
             id,
             timeout: settings.transaction_timeout,
             allows_unfenced_offsets: settings.allow_unfenced_offsets,
+            commit_size: CommitSize::default(),
             // The machine does the retrying.
             admin: Admin::new(&internal::client(&cluster)).retry_for(Duration::ZERO),
             pool: cluster.pool(Lane::Coordinator),
@@ -94,7 +97,11 @@ impl Exchange {
         self.pool.connect(&broker).await
     }
 
-    async fn ask(&self, connection: &Connection, errand: Errand) -> Result<Reply, RequestError> {
+    async fn ask(
+        &mut self,
+        connection: &Connection,
+        errand: Errand,
+    ) -> Result<Reply, RequestError> {
         let Errand {
             call,
             holder,
@@ -176,33 +183,17 @@ impl Exchange {
     }
 
     async fn store(
-        &self,
+        &mut self,
         connection: &Connection,
         holder: Holder,
         offsets: GroupOffsets,
         limit: i16,
     ) -> Result<Reply, RequestError> {
-        let entries = offsets.offsets.iter().map(|(place, entry)| {
-            let partition = txn_offset_commit::RequestPartition {
-                partition_index: place.1,
-                committed_offset: entry.next,
-                committed_leader_epoch: entry.leader_epoch,
-                committed_metadata: Some(entry.metadata.clone()),
-            };
-            (place, partition)
-        });
         let mut request = TxnOffsetCommitRequest {
             transactional_id: self.id.to_string(),
             group_id: offsets.group.to_string(),
             producer_id: holder.id,
             producer_epoch: holder.epoch,
-            topics: by_topic(entries)
-                .map(|(name, partitions)| txn_offset_commit::RequestTopic {
-                    name,
-                    partitions,
-                    ..Default::default()
-                })
-                .collect(),
             ..Default::default()
         };
         let version = connection.versions().highest::<TxnOffsetCommitRequest>()?;
@@ -214,16 +205,27 @@ impl Exchange {
             Some(_) if !self.allows_unfenced_offsets => return Ok(Reply::Refused(cannot_fence())),
             _ => {}
         }
-        let reply = send(connection, &request, limit).await?;
-        let answers = reply.topics.iter().flat_map(|topic| {
-            let results = topic.partitions.iter();
-            results.map(|p| (&*topic.name, p.partition_index, p.error_code))
-        });
-        match all_done(answers, offsets.offsets.len()) {
-            Reply::Done if offsets.member.is_none() => {
-                self.require_no_members(&offsets.group).await
+        let mut unsent = &Vec::from_iter(&offsets.offsets)[..];
+        while !unsent.is_empty() {
+            let (part, rest) = unsent.split_at(self.commit_size.limit().min(unsent.len()));
+            request.topics = offsets_by_topic(part);
+            let reply = send(connection, &request, limit).await?;
+            let answers = reply.topics.iter().flat_map(|topic| {
+                let results = topic.partitions.iter();
+                results.map(|p| (&*topic.name, p.partition_index, p.error_code))
+            });
+            let mut codes = answers.clone().map(|(.., code)| code);
+            if codes.any(|code| self.commit_size.shrink(code, part.len())) {
+                continue;
             }
-            reply => Ok(reply),
+            match all_done(answers, part.len()) {
+                Reply::Done => unsent = rest,
+                refusal => return Ok(refusal),
+            }
+        }
+        match offsets.member {
+            Some(_) => Ok(Reply::Done),
+            None => self.require_no_members(&offsets.group).await,
         }
     }
 
@@ -263,6 +265,24 @@ fn by_topic<'a, T>(
     let mut topics = BTreeMap::<&str, Vec<T>>::new();
     entries.for_each(|(place, entry)| topics.entry(&place.0).or_default().push(entry));
     topics.into_iter().map(|(name, all)| (name.into(), all))
+}
+
+fn offsets_by_topic(offsets: &[(&Place, &Entry)]) -> Vec<txn_offset_commit::RequestTopic> {
+    let entries = offsets.iter().map(|&(place, entry)| {
+        let partition = txn_offset_commit::RequestPartition {
+            partition_index: place.1,
+            committed_offset: entry.next,
+            committed_leader_epoch: entry.leader_epoch,
+            committed_metadata: Some(entry.metadata.clone()),
+        };
+        (place, partition)
+    });
+    let topic = |(name, partitions)| txn_offset_commit::RequestTopic {
+        name,
+        partitions,
+        ..Default::default()
+    };
+    by_topic(entries).map(topic).collect()
 }
 
 fn done(code: ErrorCode) -> Reply {

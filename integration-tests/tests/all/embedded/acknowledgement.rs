@@ -4,7 +4,7 @@ use steady_kafka::{
     Consumer, ConsumerBuilder, ErrorKind, Event, Position, ProblemKind, Start, TopicPartition,
 };
 use steady_kafka_integration_tests::soon;
-use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
+use steady_kafka_testkit::{Api, Fault, TestCluster};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::consuming::*;
@@ -230,10 +230,8 @@ async fn starting_at_the_end_misses_neither_later_records_nor_later_partitions()
     })
     .await;
     consumer.close(DEADLINE).await.unwrap();
-    assert_eq!(
-        cluster.group("g").commit_metadata("t", 0).unwrap(),
-        "steady began_with=1"
-    );
+    let metadata = cluster.group("g").commit_metadata("t", 0).unwrap();
+    assert!(metadata.starts_with("steady began_with=1 "), "{metadata}");
 
     cluster.topic("t").grow_to(2);
     cluster.partition("t", 0).append(["10"]);
@@ -296,19 +294,6 @@ async fn external_offsets_never_fall_back_and_never_commit() {
     assert_eq!(take(&mut consumer, 1).await, ["other"]);
     consumer.close(DEADLINE).await.unwrap();
     assert_eq!(cluster.group("g").committed("t"), [None, None]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn idle_offsets_are_renewed_only_where_they_would_expire() {
-    for (release, renews) in [(Release::V0_11, true), (Release::V2_8, false)] {
-        let cluster = TestCluster::builder()
-            .release(release)
-            .topic("t", 1)
-            .build();
-        let consumer = join(&cluster).await;
-        sleep(100 * SECOND).await;
-        assert_eq!(consumer.control().metrics().commits() > 1, renews);
-    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -122,22 +122,20 @@ async fn a_dropped_transaction_has_its_input_read_again() {
         assert!(cluster.topic("out").records().len() > 200);
         let group = cluster.group("g");
         assert_eq!(group.committed("in"), [Some(67), Some(67), Some(66)]);
-        assert_eq!(
-            group.commit_metadata("in", 0).unwrap(),
-            "steady began_with=3"
-        );
+        let metadata = group.commit_metadata("in", 0).unwrap();
+        assert!(metadata.starts_with("steady began_with=3 "), "{metadata}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_idle_pipe_asks_nothing_of_its_coordinator() {
+async fn an_idle_pipe_only_renews_its_offsets() {
     let cluster = cluster(Release::V2_8, 2, 10);
     let (control, _task) = spawn(Pipe::new(input(&cluster).await, "x").await.unwrap());
     within(HOUR, "the copy", async || output(&cluster).len() == 10).await;
     let ended = count(&cluster, Api::END_TXN);
     sleep(SECOND * 400).await;
     assert!(!is_open(&cluster, "out") && control.health().is_healthy());
-    assert_eq!(count(&cluster, Api::END_TXN), ended);
+    assert_eq!(count(&cluster, Api::END_TXN), ended + 400 / 20);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,93 @@
+//! How the group began to read its topics, which its members tell each other in commit metadata.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use steady_kafka_client::internal::{SharedName, View};
+
+use super::memory::Memory;
+use crate::TopicPartition;
+use crate::commit::{CommitMetadata, Offsets, StartAt};
+use crate::group::Subscription;
+
+#[derive(Debug)]
+pub(super) struct History {
+    /// How many partitions each topic had when the group began to read it, as far as is known.
+    /// A topic that is not listed has appeared since.
+    began_with: BTreeMap<Arc<str>, i32>,
+    pub(super) began_at: Option<i64>,
+    pub(super) start_at: Option<StartAt>,
+    /// The subscribed partitions that have never had an offset, and were not added later.
+    pub(super) unstarted: BTreeSet<TopicPartition>,
+    patterns: Option<u32>,
+}
+
+impl History {
+    pub(super) fn new(subscription: &Subscription, view: &View) -> Self {
+        let count = |name: &str| view.topic(name).map_or(0, |t| t.partitions.len() as i32);
+        let topics = subscription.topics.iter();
+        Self {
+            began_with: topics.map(|name| (name.clone(), count(name))).collect(),
+            began_at: None,
+            start_at: None,
+            unstarted: BTreeSet::new(),
+            patterns: subscription.patterns.checksum(),
+        }
+    }
+
+    fn began_with(&self, topic: &str) -> i32 {
+        self.began_with.get(topic).copied().unwrap_or(0)
+    }
+
+    /// Whether the partition is known to be younger than the group's subscription to it.
+    pub(super) fn is_added(&self, partition: &TopicPartition) -> bool {
+        partition.partition() >= self.began_with(partition.topic())
+    }
+
+    /// Takes all of a topic to have been added later.
+    pub(super) fn note_new_topic(&mut self, topic: &str) {
+        self.began_with.remove(topic);
+    }
+
+    /// Takes in what the group's commits say. `memory` has been told of them already.
+    pub(super) fn learn(
+        &mut self,
+        offsets: &Offsets,
+        subscription: &Subscription,
+        memory: &Memory,
+    ) {
+        let mut has_same_patterns = false;
+        for (partition, committed) in offsets.commits() {
+            let stated = committed.metadata.unwrap_or_default();
+            if let Some(count) = self.began_with.get_mut(partition.name()) {
+                *count = stated.began_with.map_or(*count, |said| said.min(*count));
+            }
+            self.began_at = earliest(self.began_at, stated.began_at);
+            if subscription.topics.contains(partition.name()) {
+                self.start_at = earliest(self.start_at, stated.start_at);
+            }
+            has_same_patterns |= stated.patterns.is_some() && stated.patterns == self.patterns;
+        }
+        if has_same_patterns {
+            let read: BTreeSet<_> = memory.offsets().map(|(at, _)| at.name()).collect();
+            let unread = subscription.matched().filter(|name| !read.contains(name));
+            unread.for_each(|name| self.note_new_topic(name));
+        }
+        let is_unstarted = |at: &&TopicPartition| !self.is_added(at) && memory.recall(at).is_none();
+        self.unstarted = offsets.missing().filter(is_unstarted).cloned().collect();
+    }
+
+    /// What to store beside the offsets of `topic`.
+    pub(super) fn metadata(&self, topic: &str) -> CommitMetadata {
+        CommitMetadata {
+            began_with: Some(self.began_with(topic)),
+            began_at: self.began_at,
+            start_at: self.start_at,
+            patterns: self.patterns.filter(|_| self.unstarted.is_empty()),
+        }
+    }
+}
+
+fn earliest<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
+    one.into_iter().chain(other).min()
+}

@@ -1,0 +1,105 @@
+//! The offsets that this member has known its group to have.
+//!
+//! The coordinator drops offsets when they expire and when their topic is deleted. A partition that
+//! has lost its offset must not be taken for one that never had any.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use steady_kafka_client::internal::{SharedName, View};
+use steady_kafka_protocol::TopicId;
+
+use crate::TopicPartition;
+use crate::commit::Offsets;
+use crate::inbox::Slot;
+use crate::position::Mark;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Remembered {
+    pub(super) mark: Mark,
+    /// Whether no other member is known to have had the partition since.
+    pub(super) was_held_last: bool,
+    /// Whether the offset lies in a topic that has been deleted since.
+    pub(super) is_obsolete: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Memory {
+    offsets: BTreeMap<TopicPartition, Remembered>,
+    /// The id and the partition count of each topic that was subscribed to.
+    topics: BTreeMap<Arc<str>, (TopicId, i32)>,
+}
+
+impl Memory {
+    pub(super) fn recall(&self, partition: &TopicPartition) -> Option<Remembered> {
+        self.offsets.get(partition).copied()
+    }
+
+    pub(super) fn topic_id(&self, topic: &str) -> TopicId {
+        self.topics.get(topic).map_or(TopicId::NONE, |&(id, _)| id)
+    }
+
+    /// The offsets in topics that still exist, as far as is known.
+    pub(super) fn offsets(&self) -> impl Iterator<Item = (&TopicPartition, i64)> {
+        let current = self.offsets.iter().filter(|(_, known)| !known.is_obsolete);
+        current.map(|(partition, known)| (partition, known.mark.offset))
+    }
+
+    pub(super) fn learn(&mut self, offsets: &Offsets) {
+        for (partition, committed) in offsets.commits() {
+            let seen = Remembered {
+                mark: committed.mark,
+                was_held_last: false,
+                is_obsolete: false,
+            };
+            self.offsets.insert(partition.clone(), seen);
+        }
+    }
+
+    /// Keeps the offset of a partition that the member no longer holds.
+    pub(super) fn remember(&mut self, slot: &Slot, was_held_last: bool) {
+        let Some(offset) = slot.stored.offset else {
+            return;
+        };
+        let with_epoch = slot.finished().filter(|mark| mark.offset == offset);
+        let cursor = &slot.cursor;
+        let is_deleted = cursor.is_topic_missing && cursor.topic_id == TopicId::NONE;
+        let own = Remembered {
+            mark: with_epoch.unwrap_or(Mark::at(offset)),
+            was_held_last,
+            is_obsolete: cursor.is_obsolete || is_deleted,
+        };
+        self.offsets.insert(slot.partition.clone(), own);
+    }
+
+    /// Returns the topics that are no longer the ones that were subscribed to. Where topics have no
+    /// ids, that is any which has gone missing.
+    pub(super) fn handle_view(
+        &mut self,
+        view: &View,
+        subscribed: &BTreeSet<Arc<str>>,
+    ) -> Vec<Arc<str>> {
+        let is_replaced = |name: &Arc<str>, &mut (id, _): &mut (TopicId, i32)| match id {
+            TopicId::NONE => view.lacks(name),
+            _ => (view.topics.get(name)).is_some_and(|now| ![id, TopicId::NONE].contains(&now.id)),
+        };
+        let mut replaced = Vec::new();
+        for (name, (_, count)) in self.topics.extract_if(.., is_replaced) {
+            for index in 0..count {
+                let unread = Remembered {
+                    mark: Mark::at(0),
+                    was_held_last: false,
+                    is_obsolete: true,
+                };
+                let partition = TopicPartition::shared(name.clone(), index);
+                self.offsets.entry(partition).or_insert(unread).is_obsolete = true;
+            }
+            replaced.push(name);
+        }
+        for topic in subscribed.iter().filter_map(|name| view.topic(name).ok()) {
+            let known = (topic.id, topic.partitions.len() as i32);
+            self.topics.insert(topic.name.clone(), known);
+        }
+        replaced
+    }
+}
