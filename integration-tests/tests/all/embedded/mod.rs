@@ -7,6 +7,7 @@ mod hazards;
 mod limits;
 mod outages;
 mod pipe;
+mod positions;
 mod producer;
 mod producer_faults;
 mod producer_links;

@@ -12,6 +12,7 @@ mod logs;
 mod other_clients;
 mod outages;
 mod pipe_handover;
+mod positions;
 mod producer;
 mod relay;
 mod security;
