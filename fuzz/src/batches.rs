@@ -175,10 +175,15 @@ fn read(mut log: Bytes, decompressor: &mut Decompressor) {
             batch.max_timestamp(),
             batch.control_kind(decompressor),
         );
+        let next_offset = batch.base_offset().saturating_add(1);
+        if let Ok(moved) = batch.clone().following(next_offset) {
+            assert_eq!(moved.verify(), batch.verify());
+        }
         let Ok(records) = batch.open(decompressor, LIMIT) else {
             continue;
         };
-        assert!(!batch.is_compressed() || records.buffer().len() <= LIMIT);
+        // An irregular batch is written again, with deltas that may be longer.
+        assert!(!batch.is_compressed() || records.buffer().len() <= 3 * LIMIT);
 
         let mut span = records.all();
         let mut offsets = Vec::new();

@@ -214,6 +214,11 @@ impl Ingest {
         if last_offset < from.offset {
             return Ok(());
         }
+        let raw = match slot.batch_end == Some(from.offset) && !is_hidden {
+            true => raw.following(from.offset)?,
+            false => raw,
+        };
+        slot.batch_end = Some(last_offset.saturating_add(1));
         slot.cursor.advance(Mark {
             offset: last_offset.saturating_add(1),
             epoch: raw.leader_epoch(),

@@ -44,6 +44,8 @@ pub(crate) struct Slot {
     pub(crate) tenure: Tenure,
     pub(crate) paused: bool,
     pub(crate) cursor: Cursor,
+    /// The offset after the last batch that was fetched.
+    pub(crate) batch_end: Option<i64>,
     pub(crate) ledger: Ledger,
     pub(crate) stored: Stored,
     /// What the watchdog last found to be in its way.
@@ -74,6 +76,7 @@ impl Slot {
             tenure: Tenure::Owned,
             paused,
             cursor,
+            batch_end: None,
             ledger: Ledger::default(),
             stored: Stored::default(),
             stuck: None,

@@ -4,6 +4,7 @@
 
 mod consuming;
 mod embedded;
+mod irregular_batches;
 mod oracle;
 mod portable;
 mod real;

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use flate2::bufread::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 use flate2::{Compress, Compression, FlushCompress, Status};
 
 use super::{Codec, Sink};
@@ -11,6 +11,8 @@ use crate::error::BatchError;
 
 /// On JSON, the usual level of 6 takes half as much CPU again to save 2% of the bytes.
 const LEVEL: u32 = 3;
+/// The format's two identifying bytes, and its only method.
+const MEMBER_MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
 
 pub(super) struct Encoder(Compress);
 
@@ -34,9 +36,23 @@ impl Encoder {
     }
 }
 
-pub(super) fn inflate(input: &[u8], sink: &mut Sink) -> Result<(), BatchError> {
-    let mut decoder = MultiGzDecoder::new(input);
-    let mut wanted = input.len().saturating_mul(2).max(1);
+/// Bytes after the last member are ignored. Java ignores them too, so a broker stores them.
+pub(super) fn inflate(mut input: &[u8], sink: &mut Sink) -> Result<(), BatchError> {
+    loop {
+        inflate_member(&mut input, sink)?;
+        if !input.starts_with(&MEMBER_MAGIC) {
+            return Ok(());
+        }
+    }
+}
+
+fn inflate_member(input: &mut &[u8], sink: &mut Sink) -> Result<(), BatchError> {
+    let mut wanted = input
+        .len()
+        .saturating_mul(2)
+        .saturating_sub(sink.len())
+        .max(1);
+    let mut decoder = GzDecoder::new(input);
     loop {
         match decoder.read(sink.room(wanted).1) {
             Ok(0) => return Ok(()),

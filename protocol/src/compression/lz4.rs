@@ -86,7 +86,10 @@ pub(super) fn inflate(magic: i8, mut input: &[u8], sink: &mut Sink) -> Result<()
             }
             _ => return Err(MALFORMED),
         }
-        if input.is_empty() {
+        // Java stops at the end of a frame, so a broker stores whatever follows it.
+        if !word(&mut { input })
+            .is_ok_and(|next| next == FRAME_MAGIC || next & !0xf == SKIPPABLE_MAGIC)
+        {
             return Ok(());
         }
     }

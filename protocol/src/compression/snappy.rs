@@ -45,7 +45,8 @@ pub(super) fn inflate(mut input: &[u8], sink: &mut Sink) -> Result<(), BatchErro
     if !input.starts_with(XERIAL_MAGIC) {
         return inflate_block(input, sink);
     }
-    while !input.is_empty() {
+    // Java ignores a rest that is too short to be the length of a block, so a broker stores it.
+    while input.len() >= 4 {
         if let Some(rest) = input.strip_prefix(XERIAL_MAGIC) {
             input = rest.get(XERIAL_VERSIONS.len()..).ok_or(MALFORMED)?;
             continue;

@@ -205,7 +205,8 @@ impl RawBatch {
     }
 
     /// Checks the CRC, inflates the records to at most `max_inflated` bytes and checks each one.
-    /// An uncompressed batch in format 2 is neither copied nor held to that limit.
+    /// An uncompressed batch in format 2 is not held to that limit, and is copied only if it
+    /// departs from the format.
     ///
     /// # Errors
     /// If the batch is corrupt or inflates past the limit, or its codec is not compiled in.
@@ -230,7 +231,7 @@ impl RawBatch {
         } else {
             at::BASE_TIMESTAMP
         };
-        Records::check(Body {
+        Records::from_log(&Body {
             bytes,
             pinned,
             base: Base {
@@ -241,6 +242,40 @@ impl RawBatch {
             count: self.record_count(),
             last_offset_delta: self.last_offset_delta(),
         })
+    }
+
+    /// The batch as it must be read, given that the batch before it ends just before `next_offset`.
+    ///
+    /// Kafka 0.11 does not compare a batch's last offset delta with its count. It works out the base
+    /// offset from that delta, so a delta that is too large makes the batch overlap the one before.
+    /// A reader would skip its first records as already read.
+    ///
+    /// # Errors
+    /// If the log has fewer offsets for the batch than the batch has records.
+    pub fn following(self, next_offset: i64) -> Result<Self, BatchError> {
+        if self.magic() < 2 {
+            return Ok(self);
+        }
+        let count = i64::from(self.record_count());
+        let room = self
+            .last_offset()
+            .saturating_sub(next_offset)
+            .saturating_add(1);
+        let covered = i64::from(self.last_offset_delta()) + 1;
+        if count > room.max(covered) {
+            return Err(BatchError::Corrupt("it has more records than offsets"));
+        }
+        if covered <= room || count > room {
+            return Ok(self);
+        }
+        self.verify()?;
+        let mut bytes = self.0.to_vec();
+        bytes[..8].copy_from_slice(&next_offset.to_be_bytes());
+        bytes[at::LAST_OFFSET_DELTA..at::BASE_TIMESTAMP]
+            .copy_from_slice(&(room as i32 - 1).to_be_bytes());
+        let crc = crc32c::crc32c(&bytes[at::ATTRIBUTES..]);
+        bytes[at::CRC..at::ATTRIBUTES].copy_from_slice(&crc.to_be_bytes());
+        Ok(Self(bytes.into()))
     }
 
     pub(super) fn is_log_append_time(&self) -> bool {

@@ -104,45 +104,45 @@ pub(super) fn open(
 ) -> Result<Records, BatchError> {
     let outer = Message::parse(entry).ok_or(MALFORMED)?;
     let mut converter;
-    let mut shift = 0;
     match entry.codec()? {
         Codec::None => {
             converter = Converter::new(entry.size());
-            converter.push(&outer)?;
+            converter.push(&outer);
         }
         codec => {
             let value = outer.value.ok_or(MALFORMED)?;
             let (mut set, _) = decompressor.inflate(entry.magic(), codec, value, max_inflated)?;
             converter = Converter::new(set.len());
-            while !set.is_empty() {
-                let inner = RawBatch::split(&mut set)?.ok_or(MALFORMED)?;
-                if inner.magic() != entry.magic() || inner.is_compressed() {
+            // The wrapper's CRC has covered the messages. Kafka ignores a cut one at the end, and
+            // its log cleaner has mixed formats 0 and 1 in one wrapper (KAFKA-4298).
+            while let Some(inner) = RawBatch::split(&mut set)? {
+                if inner.magic() > 1 || inner.is_compressed() {
                     return Err(BatchError::Corrupt(
                         "a message does not go with its wrapper",
                     ));
                 }
-                inner.verify()?;
-                converter.push(&Message::parse(&inner).ok_or(MALFORMED)?)?;
-            }
-            // Compaction leaves gaps, so relative offsets are anchored at the last one rather than
-            // counted. Some producers leave the wrapper's at 0 for the broker to fill in.
-            if entry.magic() == 1 && outer.offset != 0 {
-                shift = outer
-                    .offset
-                    .checked_sub(converter.last)
-                    .filter(|&shift| shift >= 0)
-                    .ok_or(BAD_OFFSETS)?;
+                converter.push(&Message::parse(&inner).ok_or(MALFORMED)?);
             }
         }
     }
 
+    // Compaction leaves gaps, so the offsets are anchored at the last one rather than counted.
+    // Some producers leave the wrapper's at 0 for the broker to fill in.
+    let last_offset = match outer.offset {
+        0 => converter.last,
+        offset => offset,
+    };
+    // Deltas that would reach below offset 0 are left outside the batch, to be numbered anew.
+    let last_offset_delta = Some(converter.delta())
+        .filter(|&delta| (0..=last_offset).contains(&delta.into()))
+        .unwrap_or(0);
     let (bytes, summary) = converter.builder.finish();
     let log_append_time = entry.is_log_append_time();
-    Records::check(Body {
+    Records::from_log(&Body {
         pinned: bytes.capacity(),
         bytes: bytes.into(),
         base: Base {
-            offset: converter.first.checked_add(shift).ok_or(BAD_OFFSETS)?,
+            offset: last_offset - i64::from(last_offset_delta),
             timestamp: if log_append_time {
                 outer.timestamp
             } else {
@@ -151,11 +151,9 @@ pub(super) fn open(
             log_append_time,
         },
         count: summary.count,
-        last_offset_delta: (converter.last - converter.first) as i32,
+        last_offset_delta,
     })
 }
-
-const BAD_OFFSETS: BatchError = BatchError::Corrupt("its offsets are impossible");
 
 /// Collects messages as records of format 2, which never take more room.
 struct Converter {
@@ -173,30 +171,31 @@ impl Converter {
         }
     }
 
-    fn push(&mut self, message: &Message<'_>) -> Result<(), BatchError> {
+    /// The offset delta of the last message, or -1 if format 2 cannot hold it.
+    fn delta(&self) -> i32 {
+        i32::try_from(self.last.saturating_sub(self.first)).unwrap_or(-1)
+    }
+
+    fn push(&mut self, message: &Message<'_>) {
         if self.builder.is_empty() {
             self.first = message.offset;
         }
         self.last = message.offset;
-        let delta = self
-            .last
-            .checked_sub(self.first)
-            .and_then(|delta| i32::try_from(delta).ok());
         self.builder.push_at(
-            delta.ok_or(BAD_OFFSETS)?,
+            self.delta(),
             message.timestamp,
             message.key,
             message.value,
             iter::empty(),
         );
-        Ok(())
     }
 }
 
 impl<'a> Message<'a> {
+    /// Bytes after the value are ignored, as Kafka ignores them.
     fn parse(entry: &'a RawBatch) -> Option<Self> {
         let mut rest = entry.bytes().get(TIMESTAMP_AT..)?;
-        let message = Self {
+        Some(Self {
             offset: entry.base_offset(),
             timestamp: if entry.magic() == 0 {
                 NO_TIMESTAMP
@@ -205,8 +204,7 @@ impl<'a> Message<'a> {
             },
             key: get_bytes(&mut rest)?,
             value: get_bytes(&mut rest)?,
-        };
-        rest.is_empty().then_some(message)
+        })
     }
 
     fn put(&self, magic: i8, codec: Codec, out: &mut Vec<u8>) -> Result<(), EncodeError> {
@@ -241,10 +239,10 @@ impl<'a> Message<'a> {
     }
 }
 
-/// The outer `None` means malformed, and the inner one null.
-fn get_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+/// The outer `None` means malformed, and the inner one null, which any negative length means.
+pub(super) fn get_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match input.try_get_i32().ok()? {
-        -1 => Some(None),
+        ..0 => Some(None),
         len => input.split_off(..usize::try_from(len).ok()?).map(Some),
     }
 }

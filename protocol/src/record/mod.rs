@@ -4,7 +4,7 @@
 //! before it. [`legacy::encode`] turns the same records into an older format.
 //!
 //! To read, cut a [`RawBatch`] from a log and open it. That checks everything once, so reading
-//! the [`Records`] cannot fail.
+//! the [`Records`] cannot fail. Their offsets always increase, even if their producer's did not.
 //!
 //! ```
 //! use bytes::Bytes;
@@ -27,6 +27,7 @@
 mod batch;
 mod builder;
 mod header;
+mod irregular;
 pub mod legacy;
 mod records;
 mod varint;

@@ -8,7 +8,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use super::view::Base;
-use super::{BatchError, BatchSummary, RecordRef, varint};
+use super::{BatchError, BatchSummary, RecordRef, irregular, varint};
 
 /// Records in the layout of format 2, and what their header claims about them.
 pub(super) struct Body {
@@ -66,7 +66,7 @@ impl Records {
     /// # Errors
     /// If `body` is compressed, or does not go with `summary`.
     pub fn from_body(body: Bytes, summary: BatchSummary) -> Result<Self, BatchError> {
-        Self::check(Body {
+        Self::check(&Body {
             pinned: body.len(),
             bytes: body,
             base: Base {
@@ -79,7 +79,12 @@ impl Records {
         })
     }
 
-    pub(super) fn check(body: Body) -> Result<Self, BatchError> {
+    /// Takes the body of a batch whose CRC has been checked.
+    pub(super) fn from_log(body: &Body) -> Result<Self, BatchError> {
+        Self::check(body).or_else(|_| Self::check(&irregular::rewrite(body)?))
+    }
+
+    fn check(body: &Body) -> Result<Self, BatchError> {
         let corrupt = BatchError::Corrupt;
         let count = u32::try_from(body.count).map_err(|_| corrupt("its count is negative"))?;
         let end = u32::try_from(body.bytes.len()).map_err(|_| corrupt("it is impossibly long"))?;
@@ -118,7 +123,7 @@ impl Records {
             return Err(corrupt("a record lies past its last offset"));
         }
         Ok(Self {
-            buffer: body.bytes,
+            buffer: body.bytes.clone(),
             pinned: body.pinned,
             base: body.base,
             is_dense: previous + 1 == i64::from(count),

@@ -72,6 +72,12 @@ pub(super) fn get(input: &mut &[u8]) -> Option<i64> {
     get_bits(input).map(|bits| (bits >> 1) as i64 ^ -((bits & 1) as i64))
 }
 
+/// As Kafka reads a length or an offset delta: bits beyond the 32nd are dropped.
+pub(super) fn get_32(input: &mut &[u8]) -> Option<i32> {
+    let bits = get_bits(input)? as u32;
+    Some((bits >> 1) as i32 ^ -((bits & 1) as i32))
+}
+
 #[inline(always)]
 fn get_bits(input: &mut &[u8]) -> Option<u64> {
     let low = |byte: u8| u64::from(byte & 0x7f);

@@ -3,6 +3,7 @@
 mod compression;
 mod fetch_stream;
 mod frames;
+mod irregular;
 mod messages;
 mod records;
 

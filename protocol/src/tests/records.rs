@@ -152,39 +152,6 @@ fn any_flipped_bit_behind_the_crc_is_caught_in_every_format() {
 }
 
 #[test]
-fn a_header_that_disagrees_with_its_records_is_corrupt() {
-    let refusal = |deltas: [i32; 2], edit: fn(&mut BatchHeader)| match open(seal(
-        records_at(deltas),
-        Codec::None,
-        edit,
-    )) {
-        Err(BatchError::Corrupt(why)) => why,
-        other => panic!("{other:?}"),
-    };
-    assert_eq!(
-        refusal([0, 1], |h| h.summary.count = -1),
-        "its count is negative"
-    );
-    assert_eq!(
-        refusal([0, 1], |h| h.summary.count = i32::MAX),
-        "a record is malformed or missing"
-    );
-    assert_eq!(
-        refusal([0, 1], |h| h.summary.count = 1),
-        "it holds more than its count says"
-    );
-    assert_eq!(
-        refusal([0, 1], |h| h.base_offset = i64::MAX - 1),
-        "its offsets overflow"
-    );
-    assert_eq!(refusal([1, 1], |_| ()), "its offsets do not increase");
-    assert_eq!(
-        refusal([0, 2], |_| ()),
-        "a record lies past its last offset"
-    );
-}
-
-#[test]
 fn part_of_a_batch_is_left_where_it_is() {
     let whole = seal(records_at(0..2), Codec::None, |_| ());
     for len in 0..whole.len() {
@@ -250,7 +217,8 @@ fn a_wrapper_in_format_1_anchors_the_offsets_inside_it() {
     };
     assert_eq!(anchored(5006), Ok(vec![5000, 5001, 5006]));
     assert_eq!(anchored(0), Ok(vec![0, 1, 6]));
-    assert!(anchored(5).is_err());
+    assert_eq!(anchored(5), Ok(vec![3, 4, 5]));
+    assert!(anchored(1).is_err());
 }
 
 #[test]

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use steady_kafka_protocol::compression::{Codec, Compressor, Decompressor};
 use steady_kafka_protocol::record::{
     BatchBuilder, BatchHeader, RawBatch, RecordRef, Records, legacy,
@@ -15,10 +15,11 @@ use steady_kafka_protocol::{ErrorCode, LeaderEpoch, ProducerId};
 use super::invalid;
 use super::producers::Stamp;
 use super::transactions::Holder;
-use crate::TestRecord;
+use crate::{Release, TestRecord};
 
 const MAX_INFLATED: usize = 1 << 30;
 const EPOCH_FIELD: std::ops::Range<usize> = 12..16;
+const LAST_OFFSET_DELTA_AT: usize = 23;
 
 /// A batch's part in a transaction.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,19 +42,22 @@ pub(crate) struct Batch {
 
 impl Batch {
     /// Checks what a producer sent for one partition, down to each record.
-    pub(crate) fn split(mut bytes: Bytes) -> Result<Vec<Self>, ErrorCode> {
+    pub(crate) fn split(mut bytes: Bytes, release: Release) -> Result<Vec<Self>, ErrorCode> {
         let mut batches = Vec::new();
         while !bytes.is_empty() {
             let raw = RawBatch::split(&mut bytes)
                 .ok()
                 .flatten()
                 .ok_or(ErrorCode::CORRUPT_MESSAGE)?;
-            let count = open(&raw).ok_or(ErrorCode::CORRUPT_MESSAGE)?.all().len() as i64;
+            let count = count_records(&raw).ok_or(ErrorCode::CORRUPT_MESSAGE)?;
             let covered = raw
                 .last_offset()
                 .wrapping_sub(raw.base_offset())
                 .wrapping_add(1);
-            if count == 0 || raw.is_control() || (raw.magic() == 2 && covered != count) {
+            // No release looks at the records' offset deltas, and 0.11 not even at the last one.
+            let is_miscounted = i64::from(raw.record_count()) != count
+                || (covered != count && release > Release::V0_11);
+            if count == 0 || raw.is_control() || (raw.magic() == 2 && is_miscounted) {
                 return Err(ErrorCode::INVALID_RECORD);
             }
             batches.push(Self::of(&raw, count));
@@ -190,7 +194,7 @@ impl Batch {
         self.base_offset = base_offset;
         let mut bytes = BytesMut::from(&self.bytes[..]);
         let stated = if self.format == 2 {
-            self.base_offset
+            self.last_offset - i64::from((&bytes[LAST_OFFSET_DELTA_AT..]).get_i32())
         } else {
             self.last_offset
         };
@@ -249,6 +253,17 @@ impl Batch {
     fn open(&self) -> Option<Records> {
         open(&RawBatch::split(&mut self.bytes.clone()).ok()??)
     }
+}
+
+/// The batch is opened far into a log, where there are offsets for its records whatever it claims.
+fn count_records(raw: &RawBatch) -> Option<i64> {
+    let mut bytes = BytesMut::from(&raw.bytes()[..]);
+    bytes[..8].copy_from_slice(&(1_i64 << 40).to_be_bytes());
+    Some(
+        open(&RawBatch::split(&mut bytes.freeze()).ok()??)?
+            .all()
+            .len() as i64,
+    )
 }
 
 fn open(raw: &RawBatch) -> Option<Records> {

@@ -105,7 +105,7 @@ fn store(
         return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
     }
 
-    let batches = Batch::split(data.records.unwrap_or_default())?;
+    let batches = Batch::split(data.records.unwrap_or_default(), call.release)?;
     check_shape(&batches, call)?;
     if batches
         .iter()
