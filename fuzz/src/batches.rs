@@ -5,7 +5,7 @@
 use bytes::Bytes;
 use steady_kafka_protocol::compression::{Codec, Compressor, Decompressor};
 use steady_kafka_protocol::record::{
-    BatchBuilder, BatchError, BatchHeader, RawBatch, Records, legacy,
+    BatchBuilder, BatchError, BatchHeader, RawBatch, Records, leading_keys, legacy,
 };
 
 use crate::{joined, pieces};
@@ -169,6 +169,7 @@ fn repaired(log: &[u8]) -> Vec<u8> {
 }
 
 fn read(mut log: Bytes, decompressor: &mut Decompressor) {
+    assert!(leading_keys(&log, decompressor, 100).len() <= 100);
     while let Ok(Some(batch)) = RawBatch::split(&mut log) {
         let _ = (
             batch.last_offset(),

@@ -37,6 +37,7 @@ pub use groups::{GroupInfo, GroupKind, GroupListing, MemberInfo};
 pub use lag::PartitionLag;
 pub use log_dirs::{LogDirInfo, ReplicaInfo};
 pub use offsets::OffsetAt;
+pub(crate) use offsets::extents_on;
 pub use producers::ProducerInfo;
 pub use quotas::QuotaEntity;
 pub use reassignments::Reassignment;

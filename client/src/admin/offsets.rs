@@ -1,5 +1,7 @@
 //! Where partitions start and end, the offset at a time, and dropping old records.
 
+use std::ops::Range;
+
 use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::messages::{
     DeleteRecordsRequest, ListOffsetsRequest, delete_records, list_offsets,
@@ -12,7 +14,8 @@ use super::operation::Operation;
 use super::route::Route;
 use super::{Admin, Results};
 use crate::TopicPartition;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Result};
+use crate::net::Connection;
 
 const LIST: Operation = Operation::reads("find an offset of", "Describe on the topic");
 const DELETE: Operation = Operation::sets("delete records of", "Delete on the topic");
@@ -63,6 +66,27 @@ impl Admin {
         }
         results
     }
+}
+
+/// The offsets that each of these sorted partitions holds, from one attempt on a connection to their
+/// leader. A partition that gets an error is left out.
+pub(crate) async fn extents_on(
+    connection: Connection,
+    partitions: &[TopicPartition],
+) -> Result<Vec<(TopicPartition, Range<i64>)>> {
+    let call = Call {
+        connection,
+        changes: false,
+    };
+    let [starts, ends] =
+        [START, END].map(|edge| Vec::from_iter(partitions.iter().map(|at| (at.clone(), edge))));
+    let (starts, ends) = futures::future::try_join(ask(&call, &starts), ask(&call, &ends)).await?;
+    let mut ends = std::collections::BTreeMap::from_iter(ends);
+    let extents = starts.into_iter().filter_map(|(at, start)| {
+        let extent = start.ok()??..ends.remove(&at)?.ok()??;
+        Some((at, extent))
+    });
+    Ok(extents.collect())
 }
 
 async fn list(call: Call, places: Vec<(TopicPartition, i64)>) -> Answers<TopicPartition, i64> {

@@ -107,8 +107,8 @@ pub struct ProducerSettings {
     pub memory_max_bytes: usize,
     /// How batches are compressed.
     pub compression: Compression,
-    /// How keys are placed.
-    pub partitioning: Partitioning,
+    /// How keys are placed, if that was chosen.
+    pub partitioning: Option<Partitioning>,
     /// Whether a record that fails stops its partition.
     pub gapless: bool,
     /// Whether records fail where idempotence cannot be had, instead of going without it.
@@ -127,7 +127,7 @@ impl Default for ProducerSettings {
             delivery_timeout: Duration::from_secs(120),
             memory_max_bytes: 32 * MIB,
             compression: Compression::None,
-            partitioning: Partitioning::Murmur2,
+            partitioning: None,
             gapless: false,
             require_idempotence: false,
             transaction_timeout: Duration::from_secs(60),

@@ -14,7 +14,7 @@ use crate::error::{Annotate, Result, broker_error};
 use crate::net::Connection;
 
 /// The last version that takes topics by name.
-const LAST_BY_NAME: i16 = 12;
+pub(crate) const LAST_BY_NAME: i16 = 12;
 
 #[derive(Default)]
 pub(super) struct Fetched {
@@ -65,7 +65,9 @@ pub(super) async fn fetch(
                         ..fetched
                     });
                 }
-                FetchEvent::Corrupt(_) | FetchEvent::PartitionEnd { .. } => continue,
+                FetchEvent::Preview(_)
+                | FetchEvent::Corrupt(_)
+                | FetchEvent::PartitionEnd { .. } => continue,
             };
             if !code.is_ok() {
                 let error = broker_error(code).context(format_args!("cannot fetch from {at}"));

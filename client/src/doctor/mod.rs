@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use steady_kafka_protocol::BrokerId;
 
+pub(crate) use fetch::LAST_BY_NAME;
 pub use placement::KeyPlacement;
 pub use report::{Check, Report, Status, Step};
 

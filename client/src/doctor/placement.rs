@@ -38,6 +38,10 @@ const FETCH_BYTES: [i32; 2] = [32 << 10, 2 << 20];
 const SAMPLING: Duration = Duration::from_secs(5);
 /// A verdict needs so many keys that chance would give it less often than this.
 const BY_CHANCE: f64 = 1e-3;
+/// The same for a producer's refusal, which nobody has asked for.
+const REFUSAL_BY_CHANCE: f64 = 1e-6;
+/// A partitioner still counts as a topic's own if one key in this many is elsewhere.
+const KEYS_PER_STRAY: usize = 20;
 
 /// A sample of a topic's newest keyed records, held against each known partitioner.
 ///
@@ -110,6 +114,36 @@ impl KeyPlacement {
         Err(Error::new(ErrorKind::Config, message).with_topic(&self.topic))
     }
 
+    /// Guards a producer for which nobody chose a partitioner. Unlike [`require`](Self::require), it
+    /// refuses only if another known one clearly accounts for the sample. Topics that grew, mixed
+    /// writers and explicit partitions fit none.
+    pub(crate) fn allow_default(&self) -> Result<()> {
+        let default = Partitioning::default();
+        let is_clear = |other: Partitioning| {
+            let strays = self.misplaced(other);
+            // An upper bound on the chance that so many keys of an unrelated rule would fit.
+            let log_chance = strays as f64 * (self.keys as f64).ln()
+                - (self.keys - strays) as f64 * (self.partitions as f64).ln();
+            strays < self.misplaced(default)
+                && strays * KEYS_PER_STRAY <= self.keys
+                && log_chance < REFUSAL_BY_CHANCE.ln()
+        };
+        let Some(&(other, name, user)) = KNOWN.iter().find(|(known, ..)| is_clear(*known)) else {
+            return Ok(());
+        };
+        let message = format!(
+            "no partitioner was chosen, and {} of {} in topic {:?} are where {name}, the default of \
+             {user}, puts them. This producer's default, murmur2, would move {} of them to another \
+             partition. Set partitioner={name} to keep them in place, or partitioner=murmur2 to \
+             move them",
+            self.keys - self.misplaced(other),
+            counted(self.keys, "sampled key"),
+            self.topic,
+            self.misplaced(default),
+        );
+        Err(Error::new(ErrorKind::Config, message).with_topic(&self.topic))
+    }
+
     fn misplaced(&self, partitioning: Partitioning) -> usize {
         let found = KNOWN
             .iter()
@@ -118,7 +152,7 @@ impl KeyPlacement {
         self.keys - found.map_or(0, |(_, matching)| matching)
     }
 
-    fn of(topic: &str, partitions: usize, keys: &BTreeSet<(i32, Vec<u8>)>) -> Self {
+    pub(crate) fn of(topic: &str, partitions: usize, keys: &BTreeSet<(i32, Vec<u8>)>) -> Self {
         let matching = KNOWN.map(|(known, ..)| {
             let place =
                 |key: &[u8]| Some((known.hash(Some(key))? % partitions.max(1) as u32) as i32);
@@ -237,6 +271,7 @@ impl fmt::Display for KeyPlacement {
 impl Visit {
     pub(super) async fn placement(&self) -> Vec<Check> {
         let configured = self.cluster().settings().producer.partitioning;
+        let configured = configured.unwrap_or_default();
         let checks = self.named().into_iter().map(|topic| async move {
             let sample = KeyPlacement::take(&self.client, &self.admin, &topic.name, self.limit / 2);
             match self.in_time(sample).await {
@@ -279,6 +314,31 @@ mod tests {
             match sample.written_by() {
                 Some(named) => prop_assert_eq!(named, writer),
                 None => prop_assert!(partitions == 1 || keys.len() < 20),
+            }
+            match sample.allow_default() {
+                Ok(()) => prop_assert!(writer == Partitioning::Murmur2 || partitions == 1 || keys.len() < 20),
+                Err(_) => prop_assert_ne!(writer, Partitioning::Murmur2),
+            }
+        }
+
+        #[test]
+        fn the_default_is_not_refused_for_growth_mixed_writers_or_explicit_partitions(
+            partitions in 2..50u32,
+            keys in 0..300u32,
+            prefix in "[a-z]{0,6}",
+        ) {
+            let hash = |rule: Partitioning, key: &[u8]| rule.hash(Some(key)).unwrap();
+            type Writer<'a> = &'a dyn Fn(u32, &[u8]) -> u32;
+            let writers: [Writer<'_>; 4] = [
+                &|_, key| hash(Partitioning::Murmur2, key) % (partitions / 2),
+                &|n, key| hash(KNOWN[n as usize % 2 * 2].0, key) % partitions,
+                &|n, _| n % partitions,
+                &|_, _| 0,
+            ];
+            for place in writers {
+                let keys = (0..keys).map(|n| (n, format!("{prefix}{n}").into_bytes()));
+                let placed = keys.map(|(n, key)| (place(n, &key) as i32, key)).collect();
+                prop_assert!(KeyPlacement::of("t", partitions as usize, &placed).allow_default().is_ok());
             }
         }
     }

@@ -221,11 +221,30 @@ impl Connection {
 
     /// Sends a Fetch, whose reply is handed over batch by batch.
     pub fn fetch(&self, request: &FetchRequest, version: i16) -> Result<FetchReply> {
+        self.stream_fetch(request, version, false)
+    }
+
+    /// As [`fetch`](Self::fetch), and the front of each large batch is handed over as it arrives.
+    pub(crate) fn fetch_with_previews(
+        &self,
+        request: &FetchRequest,
+        version: i16,
+    ) -> Result<FetchReply> {
+        self.stream_fetch(request, version, true)
+    }
+
+    fn stream_fetch(
+        &self,
+        request: &FetchRequest,
+        version: i16,
+        previews: bool,
+    ) -> Result<FetchReply> {
         let (sender, events) = mpsc::unbounded_channel();
         // Never zero, so that the time spent reading the log is not taken for the round trip.
         let wait = Duration::from_millis(request.max_wait_ms.max(1) as u64);
         let recipient = Recipient::Streamed {
             version,
+            previews,
             events: sender,
         };
         self.submit(

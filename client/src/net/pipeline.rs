@@ -241,7 +241,9 @@ impl Pipeline {
                 .request_answered(head.size, now - turn.began, turn.was_queued);
         }
         let stream = match head.recipient {
-            Recipient::Streamed { version, .. } => Some(FetchStream::new(version, size)),
+            Recipient::Streamed {
+                version, previews, ..
+            } => Some(FetchStream::new(version, size).with_previews(previews)),
             Recipient::Whole(_) => None,
         };
         turn.deadline = Deadline::start(now, self.timeout);
@@ -270,7 +272,12 @@ impl Pipeline {
         };
         let mut frame = Bytes::new();
         match (&mut reply.stream, &head.recipient) {
-            (Some(stream), Recipient::Streamed { version, events }) => {
+            (
+                Some(stream),
+                Recipient::Streamed {
+                    version, events, ..
+                },
+            ) => {
                 let batches = forward(stream, buffer, events, *version, &mut self.throttle);
                 let batches = batches.map_err(malformed)?;
                 self.yielded += batches;

@@ -62,7 +62,11 @@ pub(super) type FetchSender = mpsc::UnboundedSender<Result<Vec<FetchEvent>, Erro
 /// Where one reply goes.
 pub(super) enum Recipient {
     Whole(Deliver),
-    Streamed { version: i16, events: FetchSender },
+    Streamed {
+        version: i16,
+        previews: bool,
+        events: FetchSender,
+    },
 }
 
 impl Recipient {

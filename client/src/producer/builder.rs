@@ -84,8 +84,12 @@ impl ProducerBuilder {
     }
 
     /// How keys are placed. The default agrees with Apache's Java client.
+    ///
+    /// Unless this or a [`partitioner`](Self::partitioner) is set, the producer samples each topic
+    /// before its first keyed record. If another client's rule clearly placed the keys there, keyed
+    /// records for that topic fail with [`ErrorKind::Config`].
     pub fn partitioning(mut self, partitioning: Partitioning) -> Self {
-        self.settings.partitioning = partitioning;
+        self.settings.partitioning = Some(partitioning);
         self
     }
 

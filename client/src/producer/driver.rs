@@ -14,15 +14,16 @@ use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::messages::InitProducerIdResponse;
 use tokio::time::Instant;
 
-use super::ProducerMetrics;
 use super::encoders::Encoders;
 use super::guarantees::Dialect;
 use super::request::Reply;
 use super::sender::{Action, Sender};
 use super::shared::Shared;
+use super::{ProducerMetrics, key_sample};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::Meter;
 use crate::net::{Broker, Connection, Pool};
+use crate::task::lock;
 
 /// After this much encoding the connection gets its turn, while the bytes are still in the cache.
 const YIELD_AFTER: Duration = Duration::from_micros(10);
@@ -33,6 +34,7 @@ const UNUSABLE_PAUSE: Duration = Duration::from_secs(2);
 enum Prelude {
     Dialed(BrokerId, Result<Connection>),
     Identified(BrokerId, Result<InitProducerIdResponse>),
+    KeysChecked(usize, Result<()>),
 }
 
 struct Driver {
@@ -115,6 +117,10 @@ impl Driver {
                 Some(prelude) = self.preludes.next() => match prelude {
                     Prelude::Dialed(broker, dialed) => self.sender.handle_dialed(broker, dialed),
                     Prelude::Identified(broker, reply) => self.sender.handle_identity(broker, reply, Instant::now()),
+                    Prelude::KeysChecked(topic, result) => {
+                        lock(&shared.accumulator).handle_key_check(topic, result, &shared);
+                        shared.changed.notify_waiters();
+                    }
                 },
                 first = poll_fn(|cx| self.replies.poll_next(cx)) => {
                     let mut next = Some(first);
@@ -149,6 +155,11 @@ impl Driver {
                     Prelude::Identified(connection.broker().id, connection.call(&request).await)
                 };
                 self.preludes.push(ask.boxed());
+            }
+            Action::CheckKeys(topic, name) => {
+                let check = key_sample::check(self.shared.clone(), name);
+                let checked = move |result| Prelude::KeysChecked(topic, result);
+                self.preludes.push(check.map(checked).boxed());
             }
             Action::Produce(first) => {
                 let effort = first.effort(self.shared.codec);

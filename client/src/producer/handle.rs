@@ -114,13 +114,15 @@ impl Producer {
 
     /// Copies a record into its partition's batch, and returns the promise of its result.
     ///
-    /// It waits for room in the memory budget, and for the metadata of a topic that is new to it.
+    /// It waits for room in the memory budget, and for the metadata and the
+    /// [sample of keys](ProducerBuilder::partitioning) of a topic that is new to it.
     /// Now and then it lets other tasks run, for up to 50 ms if it is megabytes ahead of the brokers.
     ///
     /// # Errors
     ///
     /// The record was not taken: its topic or partition does not exist, it is larger than the
-    /// budget, its partition is [stopped](ProducerBuilder::gapless), or the producer is closed.
+    /// budget, its partition is [stopped](ProducerBuilder::gapless), its key would
+    /// [move](ProducerBuilder::partitioning), or the producer is closed.
     ///
     /// # Cancellation
     ///
@@ -142,7 +144,7 @@ impl Producer {
 
     /// As [`enqueue`](Self::enqueue), from any thread and without waiting.
     ///
-    /// If the topic turns out not to exist, the receipt says so.
+    /// If the topic turns out not to exist, or to have another partitioner, the receipt says so.
     ///
     /// # Errors
     ///

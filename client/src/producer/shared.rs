@@ -70,7 +70,7 @@ impl Shared {
         Offer {
             record,
             size: record.max_size(),
-            hash: self.settings.partitioning.hash(record.key),
+            hash: (self.settings.partitioning.unwrap_or_default()).hash(record.key),
             timestamp: record.timestamp,
             manner,
             claim: Claim::Newcomer,

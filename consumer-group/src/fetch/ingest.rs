@@ -119,6 +119,7 @@ impl Ingest {
                     slot.cursor.batch_size = size;
                 }
             }
+            FetchEvent::Preview(_) => {}
             FetchEvent::End => self.has_ended = true,
         }
     }

@@ -187,9 +187,35 @@ impl Decompressor {
         input: &[u8],
         limit: usize,
     ) -> Result<(Bytes, usize), BatchError> {
+        let inflated = self
+            .fill(magic, codec, input, limit)
+            .map(|()| self.sink.take());
+        self.sink.trim();
+        inflated
+    }
+
+    /// What comes out of `input` before it is cut short, is malformed or passes the limit.
+    pub(crate) fn inflate_front(
+        &mut self,
+        magic: i8,
+        codec: Codec,
+        input: &[u8],
+        limit: usize,
+    ) -> Bytes {
+        let _ = self.fill(magic, codec, input, limit);
+        self.sink.take().0
+    }
+
+    fn fill(
+        &mut self,
+        magic: i8,
+        codec: Codec,
+        input: &[u8],
+        limit: usize,
+    ) -> Result<(), BatchError> {
         let sink = &mut self.sink;
         sink.begin(limit);
-        let result = match codec {
+        match codec {
             Codec::None => sink.extend(input),
             #[cfg(feature = "gzip")]
             Codec::Gzip => gzip::inflate(input, sink),
@@ -203,10 +229,7 @@ impl Decompressor {
             Codec::Zstd => zstd_decode::inflate(input, sink),
             #[allow(unreachable_patterns, reason = "reached when a feature is off")]
             _ => Err(BatchError::CodecUnavailable(codec)),
-        };
-        let inflated = result.map(|()| sink.take());
-        sink.trim();
-        inflated
+        }
     }
 }
 

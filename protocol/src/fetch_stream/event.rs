@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::record::{BatchError, RawBatch};
 use crate::{BrokerId, ErrorCode, LeaderEpoch, ProducerId, TopicId};
 
@@ -24,6 +26,9 @@ pub enum FetchEvent {
     Partition(PartitionHead),
     /// A whole batch of that partition. Its CRC has yet to be checked.
     Batch(RawBatch),
+    /// What has arrived so far of a batch that is not whole. Only with
+    /// [`previews`](super::FetchStream::with_previews), which may repeat as more arrives.
+    Preview(Bytes),
     /// The next batch has an impossible length or format. The rest of the partition is skipped.
     Corrupt(BatchError),
     /// The partition is over.

@@ -11,7 +11,7 @@ mod feed;
 use std::mem;
 use std::sync::Arc;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 pub use self::event::{FetchEvent, Fragment, PartitionHead};
 #[cfg(any(test, feature = "reflect"))]
@@ -24,6 +24,8 @@ use crate::{BrokerId, DecodeError, ErrorCode, LeaderEpoch, ProducerId, Request, 
 
 const DIVERGING_EPOCH_TAG: u32 = 0;
 const CURRENT_LEADER_TAG: u32 = 1;
+/// The size of the first preview of a batch.
+const FIRST_PREVIEW: usize = 1024;
 
 /// What comes next in the frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +64,8 @@ pub struct FetchStream {
     partitions_left: usize,
     aborted_left: usize,
     records_left: usize,
+    /// If previews are wanted, how much of the present batch must have arrived for the next one.
+    preview_at: Option<usize>,
     head: PartitionHead,
     fragment: Option<Fragment>,
     diverging_epoch: Option<(LeaderEpoch, i64)>,
@@ -81,11 +85,20 @@ impl FetchStream {
             partitions_left: 0,
             aborted_left: 0,
             records_left: 0,
+            preview_at: None,
             head: PartitionHead::default(),
             fragment: None,
             diverging_epoch: None,
             current_leader: None,
         }
+    }
+
+    /// Also reports the front of each large batch while it arrives. Unlike the other events,
+    /// previews depend on how the bytes were split.
+    #[must_use]
+    pub fn with_previews(mut self, is_wanted: bool) -> Self {
+        self.preview_at = is_wanted.then_some(FIRST_PREVIEW);
+        self
     }
 
     /// Takes bytes from the front of `buffer`, never past the frame, until they make an event.
@@ -151,8 +164,16 @@ impl FetchStream {
             self.needed = PREFIX_LEN;
             return None;
         };
+        let arrived = buffer.len().min(received);
         match record::entry_size(prefix) {
             Err(error) => Some(self.corrupt(error)),
+            Ok(size) if size > arrived && self.preview_at.is_some_and(|at| arrived >= at) => {
+                // Each is a quarter longer than the last, which keeps the copying linear.
+                self.preview_at = Some(arrived + arrived / 4);
+                Some(FetchEvent::Preview(Bytes::copy_from_slice(
+                    buffer.get(..arrived)?,
+                )))
+            }
             Ok(size) if size > received => {
                 // A broker that converts to an old format fills up the length that it promised
                 // with the start of a made-up batch at offset -1 (KIP-283).
@@ -168,6 +189,7 @@ impl FetchStream {
                 None
             }
             Ok(size) => {
+                self.preview_at = self.preview_at.and(Some(FIRST_PREVIEW));
                 self.records_left -= size;
                 self.remaining -= size;
                 Some(match RawBatch::new(buffer.split_to(size).freeze()) {
@@ -184,6 +206,7 @@ impl FetchStream {
     }
 
     fn end_records(&mut self, fragment: Option<Fragment>) {
+        self.preview_at = self.preview_at.and(Some(FIRST_PREVIEW));
         self.fragment = fragment;
         self.skip = mem::take(&mut self.records_left);
         self.state = State::Close(Level::Partition);

@@ -7,7 +7,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::header::{CONTROL, LOG_APPEND_TIME, TRANSACTIONAL, at};
+use super::header::{CONTROL, LOG_APPEND_TIME, TRANSACTIONAL, at, set_crc};
 use super::records::Body;
 use super::view::Base;
 use super::{BatchError, BatchHeader, NO_TIMESTAMP, Records, legacy};
@@ -269,13 +269,15 @@ impl RawBatch {
             return Ok(self);
         }
         self.verify()?;
-        let mut bytes = self.0.to_vec();
-        bytes[..8].copy_from_slice(&next_offset.to_be_bytes());
-        bytes[at::LAST_OFFSET_DELTA..at::BASE_TIMESTAMP]
-            .copy_from_slice(&(room as i32 - 1).to_be_bytes());
-        let crc = crc32c::crc32c(&bytes[at::ATTRIBUTES..]);
-        bytes[at::CRC..at::ATTRIBUTES].copy_from_slice(&crc.to_be_bytes());
-        Ok(Self(bytes.into()))
+        let (mut header, body) = (
+            self.field::<{ BatchHeader::LEN }>(0),
+            self.0.slice(BatchHeader::LEN..),
+        );
+        header[..8].copy_from_slice(&next_offset.to_be_bytes());
+        header[at::LAST_OFFSET_DELTA..at::BASE_TIMESTAMP]
+            .copy_from_slice(&((room - 1) as i32).to_be_bytes());
+        set_crc(&mut header, &body);
+        Ok(Self([&header[..], &body].concat().into()))
     }
 
     pub(super) fn is_log_append_time(&self) -> bool {

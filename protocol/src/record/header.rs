@@ -103,8 +103,12 @@ impl BatchHeader {
         out.put_i32(self.base_sequence);
         out.put_i32(self.summary.count);
 
-        let crc = crc32c::crc32c_append(crc32c::crc32c(&header[at::ATTRIBUTES..]), body);
-        header[at::CRC..at::ATTRIBUTES].copy_from_slice(&crc.to_be_bytes());
+        set_crc(&mut header, body);
         header
     }
+}
+
+pub(super) fn set_crc(header: &mut [u8; BatchHeader::LEN], body: &[u8]) {
+    let crc = crc32c::crc32c_append(crc32c::crc32c(&header[at::ATTRIBUTES..]), body);
+    header[at::CRC..at::ATTRIBUTES].copy_from_slice(&crc.to_be_bytes());
 }

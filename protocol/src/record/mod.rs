@@ -28,6 +28,7 @@ mod batch;
 mod builder;
 mod header;
 mod irregular;
+mod keys;
 pub mod legacy;
 mod records;
 mod varint;
@@ -37,6 +38,7 @@ pub use batch::{ControlKind, RawBatch};
 pub(crate) use batch::{PREFIX_LEN, entry_size};
 pub use builder::{BatchBuilder, BatchSummary};
 pub use header::BatchHeader;
+pub use keys::leading_keys;
 pub use records::{Iter, Records, Span};
 pub use view::{Headers, RecordRef};
 

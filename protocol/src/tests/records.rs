@@ -152,6 +152,40 @@ fn any_flipped_bit_behind_the_crc_is_caught_in_every_format() {
 }
 
 #[test]
+fn the_front_of_a_batch_gives_its_first_keys_in_every_format_and_codec() {
+    let keys: Vec<_> = (0..20_000)
+        .map(|n| Some(format!("key {n}").into_bytes()))
+        .collect();
+    let filled = || {
+        let mut builder = BatchBuilder::new(Vec::new());
+        for key in &keys {
+            builder.push(
+                0,
+                key.as_deref(),
+                Some(b"a short value"),
+                std::iter::empty(),
+            );
+        }
+        builder
+    };
+    let records = open(seal(filled(), Codec::None, |_| ())).unwrap();
+    let compressed = || codecs().filter(|&codec| codec != Codec::None);
+    let old =
+        compressed().flat_map(|codec| [0, 1].map(|magic| message_set(&records, magic, codec)));
+    let new = codecs().map(|codec| seal(filled(), codec, |_| ()));
+    for entry in new.chain(old.flatten().map(Bytes::from)) {
+        let front = |len| leading_keys(&entry.slice(..len), &mut Decompressor::default(), 50);
+        assert_eq!(
+            front(entry.len() * 3 / 4),
+            keys[..50],
+            "{:?}",
+            raw(entry.clone()).codec()
+        );
+        assert!((0..200).all(|len| keys.starts_with(&front(len))));
+    }
+}
+
+#[test]
 fn part_of_a_batch_is_left_where_it_is() {
     let whole = seal(records_at(0..2), Codec::None, |_| ());
     for len in 0..whole.len() {

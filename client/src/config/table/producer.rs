@@ -46,10 +46,10 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "partitioner partitioner.class",
-        "How keys are placed: as Java, sarama or librdkafka does. Keep what a topic has had.",
+        "How keys are placed: as Java, sarama or librdkafka does. Unset, it is murmur2, but a topic that another rule wrote is refused.",
         Custom {
             values: "murmur2, fnv1a or consistent_random",
-            default: "murmur2",
+            default: "",
             set: partitioning,
         },
     ),
@@ -116,7 +116,7 @@ fn partitioning(settings: &mut Settings, value: &str) -> Result<(), String> {
         ("fnv1a", Partitioning::Fnv1a),
         ("consistent_random", Partitioning::ConsistentRandom),
     ];
-    settings.producer.partitioning = choose(name, &choices)?;
+    settings.producer.partitioning = Some(choose(name, &choices)?);
     Ok(())
 }
 

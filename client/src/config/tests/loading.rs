@@ -216,7 +216,10 @@ fn variables_with_the_prefix_are_read() {
 #[test]
 fn a_partitioner_is_honoured_or_refused() {
     let (settings, _) = load("topic.partitioner=FNV1A_random\nenable.gapless.guarantee=True");
-    assert_eq!(settings.producer.partitioning, crate::Partitioning::Fnv1a);
+    assert_eq!(
+        settings.producer.partitioning,
+        Some(crate::Partitioning::Fnv1a)
+    );
     assert!(settings.producer.gapless);
     assert!(refusal("partitioner.class=com.example.Mine").contains("give one of murmur2"));
 }

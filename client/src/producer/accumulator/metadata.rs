@@ -27,18 +27,26 @@ impl Accumulator {
             if topic.metadata.replace(metadata.clone()).as_ref() != Some(metadata) {
                 topic.sticky_bytes_left = 0;
             }
-            let name = topic.name.clone();
-            for parked in std::mem::take(&mut topic.parked) {
-                let record = parked.record.to(&name);
-                let offer = Offer {
-                    timestamp: Some(parked.timestamp),
-                    claim: Claim::Owed,
-                    ..shared.offer(&record, Manner::Try)
-                };
-                match self.place(number, &offer, shared) {
-                    Ok(placed) => shared.ledger.transfer(&parked.cell, Receipt::new(placed)),
-                    Err(declined) => parked.fail(declined.into_error(), shared),
-                }
+            self.place_parked(number, shared);
+        }
+    }
+
+    /// Places a topic's parked records in order, up to the first that has to wait on.
+    pub(super) fn place_parked(&mut self, number: usize, shared: &Shared) {
+        let name = self.topics[number].name.clone();
+        while self.topics[number].partitions > 0
+            && let Some(parked) = self.topics[number].parked.pop_front()
+        {
+            let record = parked.record.to(&name);
+            let offer = Offer {
+                timestamp: Some(parked.timestamp),
+                claim: Claim::Owed,
+                ..shared.offer(&record, Manner::Try)
+            };
+            match self.place(number, &offer, shared) {
+                Ok(placed) => shared.ledger.transfer(&parked.cell, Receipt::new(placed)),
+                Err(Declined::NoMetadata) => return self.topics[number].parked.push_front(parked),
+                Err(declined) => parked.fail(declined.into_error(), shared),
             }
         }
     }
@@ -47,9 +55,14 @@ impl Accumulator {
     /// is here or waits for it.
     pub(in crate::producer) fn retire(&mut self, number: usize) -> bool {
         let topic = &mut self.topics[number];
-        let idle = !self.lookups.concern(number) && topic.slots.iter().all(Slot::is_idle);
+        let idle = !self.lookups.concern(number)
+            && !matches!(topic.key_check, KeyCheck::Running)
+            && topic.slots.iter().all(Slot::is_idle);
         if idle {
             (topic.interest, topic.metadata, topic.partitions) = (None, None, 0);
+            if let KeyCheck::Failed(_) = topic.key_check {
+                topic.key_check = KeyCheck::Due;
+            }
         }
         idle
     }
@@ -79,6 +92,8 @@ impl Accumulator {
             each(cause, lookup.since);
         };
         self.lookups.review(now, shared.patience(), cause, note);
+        // Where only a partition is missing, the parked records wait for something else.
+        refused.retain(|(number, _)| self.topics[*number].partitions == 0);
         for (number, error) in refused {
             for parked in std::mem::take(&mut self.topics[number].parked) {
                 parked.fail(error.clone(), shared);

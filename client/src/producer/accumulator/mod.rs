@@ -3,11 +3,12 @@
 //! A record that fits its partition's open batch is copied and that is all. The sender hears of a
 //! partition only when a batch opens, doubles in size, fills, or is first awaited.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use self::key_check::KeyCheck;
 use super::batch::Batch;
 use super::budget::{Charge, Credit};
 use super::clock::Clock;
@@ -67,6 +68,7 @@ pub(super) enum Claim {
 pub(super) enum Declined {
     Yield,
     NoRoom,
+    /// The topic's partitions are not known yet, or its keys are being checked.
     NoMetadata,
     Failed(Error),
 }
@@ -77,6 +79,8 @@ pub(super) struct News {
     pub(super) changed: Vec<Key>,
     pub(super) new_topics: Vec<Arc<str>>,
     pub(super) lookup_began: bool,
+    /// The topics whose keys are to be checked.
+    pub(super) to_check: Vec<usize>,
     /// Batches that were open by then are not to linger.
     pub(super) hurried_at: Option<Instant>,
     /// A caller found no memory.
@@ -110,10 +114,12 @@ struct TopicSlots {
     slots: Vec<Slot>,
     sticky: u32,
     sticky_bytes_left: usize,
-    parked: Vec<Parked>,
+    key_check: KeyCheck,
+    parked: VecDeque<Parked>,
 }
 
-/// A record that `try_enqueue` took before the topic's partitions were known.
+/// A record that `try_enqueue` took before the topic's partitions were known, or while its keys
+/// were being checked.
 struct Parked {
     record: OwnedRecord,
     timestamp: i64,
@@ -186,6 +192,9 @@ impl Accumulator {
                 shared,
             );
         }
+        if !matches!(topic.key_check, KeyCheck::Passed) && topic.must_wait_for_key_check(offer)? {
+            return self.wait_for_key_check(number, offer, shared);
+        }
         let chosen = record.partition.or_else(|| {
             let partitioner = shared.partitioner.as_ref()?;
             partitioner.partition(&crate::PartitionContext::new(record, count as i32))
@@ -240,7 +249,8 @@ impl Accumulator {
             slots: Vec::new(),
             sticky: (shared.cluster.environment().seed() as u16).into(),
             sticky_bytes_left: 0,
-            parked: Vec::new(),
+            key_check: KeyCheck::initial(shared),
+            parked: VecDeque::new(),
         });
         Ok(number)
     }
@@ -325,12 +335,24 @@ impl Accumulator {
         if let Some(refusal) = self.lookups.ask(key, Instant::now()) {
             return Err(Declined::Failed(refusal));
         }
-        if offer.manner != Manner::Try {
+        self.park(key.topic, offer, shared)
+    }
+
+    /// Keeps a record whose caller cannot wait, and tells any other caller to offer it again.
+    fn park(
+        &mut self,
+        number: usize,
+        offer: &Offer<'_>,
+        shared: &Shared,
+    ) -> Result<Placed, Declined> {
+        if offer.manner != Manner::Try || offer.claim == Claim::Owed {
             return Err(Declined::NoMetadata);
         }
         if offer.size > shared.record_max() {
             return Err(Declined::Failed(
-                shared.oversized(offer.size).with_topic(&topic.name),
+                shared
+                    .oversized(offer.size)
+                    .with_topic(&self.topics[number].name),
             ));
         }
         let bytes = (offer.size + PARKED_OVERHEAD).min(shared.budget.limit());
@@ -341,7 +363,7 @@ impl Accumulator {
         let cell = shared.ledger.open(-1);
         cell.seal(1);
         let timestamp = self.timestamp(offer, shared);
-        self.topics[key.topic].parked.push(Parked {
+        self.topics[number].parked.push_back(Parked {
             record: OwnedRecord::copy_of(offer.record),
             timestamp,
             cell: cell.clone(),
@@ -426,4 +448,5 @@ impl Accumulator {
     }
 }
 
+mod key_check;
 mod metadata;

@@ -35,6 +35,8 @@ const TOPIC_IDLE: Duration = Duration::from_secs(300);
 pub(super) enum Action {
     Dial(Broker),
     Identify(Connection, InitProducerIdRequest),
+    /// Samples the keys of the topic with this number and name.
+    CheckKeys(usize, Arc<str>),
     Produce(Request),
 }
 
@@ -42,6 +44,8 @@ pub(super) struct Sender {
     shared: Arc<Shared>,
     view: Arc<View>,
     topics: Vec<TopicState>,
+    /// The topics whose records wait for a check of keys that has not begun.
+    to_check: Vec<usize>,
     tracks: BTreeMap<Key, Track>,
     /// The partitions that have records, or have had trouble lately.
     active: BTreeSet<Key>,
@@ -99,6 +103,7 @@ impl Sender {
         let mut sender = Self {
             view,
             topics: Vec::new(),
+            to_check: Vec::new(),
             tracks: BTreeMap::new(),
             active: BTreeSet::new(),
             lines: BTreeMap::new(),
@@ -143,6 +148,7 @@ impl Sender {
                 missing_since: None,
                 last_used: now,
             }));
+        self.to_check.extend(news.to_check);
         self.close_by = self.close_by.into_iter().chain(news.close_by).min();
         if news.close_by.is_some() {
             self.adapt_linger();
@@ -270,6 +276,9 @@ impl Sender {
 
     /// The next thing to do, or else when to ask again.
     pub(super) fn poll_action(&mut self, now: Instant) -> Result<Action, Option<Instant>> {
+        if let Some(topic) = self.to_check.pop() {
+            return Ok(Action::CheckKeys(topic, self.topics[topic].name.clone()));
+        }
         loop {
             let mut wake = self.next_patrol.into_iter().chain(self.close_by).min();
             let mut wake_by = |at: Option<Instant>| wake = wake.into_iter().chain(at).min();

@@ -4,6 +4,7 @@ mod admin;
 mod classic;
 mod fencing;
 mod hazards;
+mod key_check;
 mod limits;
 mod outages;
 mod pipe;

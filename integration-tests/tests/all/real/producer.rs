@@ -186,6 +186,38 @@ async fn keys_land_where_librdkafka_puts_them() {
 }
 
 #[tokio::test]
+async fn keys_that_kcat_placed_do_not_move_because_nobody_chose_a_partitioner() {
+    for (version, codec, keys) in [
+        (V0_9, "none", 200),
+        (V0_9, "gzip", 200),
+        (V0_11, "lz4", 200),
+        (V4_4, "snappy", 50_000),
+        (V4_4, "zstd", 50_000),
+    ] {
+        let kafka = Cluster::shared(version).await;
+        for (rule, expected) in [
+            ("consistent_random", Err(ErrorKind::Config)),
+            ("murmur2", Ok(())),
+        ] {
+            let (topic, setting) = (
+                kafka.fresh_topic("placed", 6).await,
+                format!("partitioner={rule}"),
+            );
+            let kcat = kafka.kcat().args(["-K", ":", "-z", codec, "-X", &setting]);
+            kcat.produce(&topic, (0..keys).map(|n| format!("key{n}:v")))
+                .await;
+            let producer = builder(kafka).await.build().unwrap();
+            let sent = producer.send(Record::to(&topic).key("key7")).await;
+            assert_eq!(
+                sent.map(drop).map_err(|e| e.kind()),
+                expected,
+                "{version:?} {codec}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
 async fn an_oversized_record_fails_alone() {
     for version in [V0_9, V0_11, V4_4] {
         let kafka = Cluster::shared(version).await;

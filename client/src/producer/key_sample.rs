@@ -1,0 +1,184 @@
+//! The check of a topic's keys by a producer for which nobody chose a partitioner.
+//!
+//! Records wait for it, so it is brief: one connection to each of a few leaders, one round trip for
+//! the offsets, and one fetch. A broker sends a whole batch however little is asked for, so keys are
+//! read while a batch arrives and the connection is closed once there are enough. Whatever goes
+//! wrong, a denial included, only makes the sample smaller.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream};
+use steady_kafka_protocol::compression::Decompressor;
+use steady_kafka_protocol::fetch_stream::FetchEvent;
+use steady_kafka_protocol::messages::{FetchRequest, fetch};
+use steady_kafka_protocol::record::leading_keys;
+use tokio::time::{Instant, timeout_at};
+
+use super::shared::Shared;
+use crate::TopicPartition;
+use crate::admin::extents_on;
+use crate::cluster::View;
+use crate::doctor::{KeyPlacement, LAST_BY_NAME};
+use crate::error::Result;
+use crate::net::{Broker, FetchReply, Lane, Pool};
+
+const MOST_LEADERS: usize = 3;
+const PARTITIONS_PER_LEADER: usize = 16;
+/// The sample is complete with this many records, or with this many bytes of batches.
+const ENOUGH_RECORDS: usize = 256;
+const ENOUGH_BYTES: usize = 2 << 20;
+const FETCH_BYTES: i32 = 512 << 10;
+/// For the whole check, with its connections and logins.
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+/// From the first records to the end of the check. This is what a slow link spends on it.
+const TRANSFER_TIME: Duration = Duration::from_millis(1500);
+
+/// Fails if the newest keys of `topic` were clearly placed by another rule than the default.
+pub(super) async fn check(shared: Arc<Shared>, topic: Arc<str>) -> Result<()> {
+    let (view, pool) = (shared.cluster.view(), shared.cluster.pool(Lane::Fetch));
+    let partitions = view.topic(&topic).map_or(0, |found| found.partitions.len());
+    let leaders = choose_leaders(&view, &topic, partitions);
+    let records_each = ENOUGH_RECORDS / leaders.len().max(1);
+    let replies = leaders.into_iter().map(|(leader, partitions)| {
+        let reply = stream::once(fetch_newest(pool.clone(), leader, partitions, records_each));
+        reply
+            .flat_map(|reply| stream::iter(reply.ok().flatten()))
+            .flat_map(batches)
+            .boxed()
+    });
+    let mut batches = stream::select_all(Vec::from_iter(replies));
+
+    let mut sample = Sample::default();
+    let mut deadline = Instant::now() + TIME_LIMIT.min(shared.settings.delivery_timeout / 4);
+    while !sample.is_complete()
+        && let Ok(Some((partition, batch))) = timeout_at(deadline, batches.next()).await
+    {
+        deadline = deadline.min(Instant::now() + TRANSFER_TIME);
+        sample.add(partition, &batch);
+    }
+    tracing::debug!(
+        target: "steady_kafka::producer",
+        event = "keys_sampled",
+        topic = &*topic,
+        "sampled {} keys of topic {topic:?}, since no partitioner was chosen",
+        sample.keys.len(),
+    );
+    KeyPlacement::of(&topic, partitions, &sample.keys).allow_default()
+}
+
+fn choose_leaders(
+    view: &View,
+    topic: &str,
+    partitions: usize,
+) -> Vec<(Broker, Vec<TopicPartition>)> {
+    let mut chosen = Vec::<(Broker, Vec<_>)>::new();
+    for index in 0..partitions as i32 {
+        let Ok((leader, _)) = view.leader(topic, index) else {
+            continue;
+        };
+        if chosen.len() < MOST_LEADERS && chosen.iter().all(|(known, _)| known.id != leader.id) {
+            chosen.push((leader.clone(), Vec::new()));
+        }
+        if let Some((_, led)) = chosen.iter_mut().find(|(known, _)| known.id == leader.id)
+            && led.len() < PARTITIONS_PER_LEADER
+        {
+            led.push(TopicPartition::new(topic, index));
+        }
+    }
+    chosen
+}
+
+/// Asks for about `records` of the newest records, or returns `None` if the partitions are empty.
+async fn fetch_newest(
+    pool: Pool,
+    leader: Broker,
+    partitions: Vec<TopicPartition>,
+    records: usize,
+) -> Result<Option<FetchReply>> {
+    let connection = pool.connect(&leader).await?;
+    let mut extents = extents_on(connection.clone(), &partitions).await?;
+    extents.retain(|(_, extent)| !extent.is_empty());
+    let Some((first, _)) = extents.first() else {
+        return Ok(None);
+    };
+    let records_each = records.div_ceil(extents.len()) as i64;
+    let partitions = extents.iter().map(|(at, extent)| fetch::RequestPartition {
+        partition: at.partition,
+        fetch_offset: extent.start.max(extent.end - records_each),
+        partition_max_bytes: FETCH_BYTES / extents.len() as i32,
+        ..Default::default()
+    });
+    let request = FetchRequest {
+        max_bytes: FETCH_BYTES,
+        topics: vec![fetch::RequestTopic {
+            topic: first.topic.to_string(),
+            partitions: partitions.collect(),
+            ..Default::default()
+        }],
+        ..Default::default()
+    };
+    let version = connection
+        .versions()
+        .highest_up_to::<FetchRequest>(LAST_BY_NAME)?;
+    connection.fetch_with_previews(&request, version).map(Some)
+}
+
+/// The batches of a reply, and the fronts of those that are still arriving, with their partitions.
+fn batches(mut reply: FetchReply) -> impl Stream<Item = (i32, Bytes)> {
+    let events = stream::poll_fn(move |cx| reply.poll_events(cx).map(Result::ok));
+    let events = events.flat_map(stream::iter).scan(0, |partition, event| {
+        let batch = match event {
+            FetchEvent::End => return std::future::ready(None),
+            FetchEvent::Partition(head) => {
+                *partition = head.partition;
+                None
+            }
+            FetchEvent::Batch(batch) => Some((*partition, batch.bytes().clone())),
+            FetchEvent::Preview(front) => Some((*partition, front)),
+            _ => None,
+        };
+        std::future::ready(Some(batch))
+    });
+    events.flat_map(stream::iter)
+}
+
+#[derive(Default)]
+struct Sample {
+    /// Each key, with the partition that has it.
+    keys: BTreeSet<(i32, Vec<u8>)>,
+    /// By partition and the bytes of its offset, since a batch may come several times as it grows.
+    seen: BTreeMap<(i32, Option<[u8; 8]>), BatchSize>,
+    decompressor: Decompressor,
+}
+
+/// How much of one batch has been seen.
+struct BatchSize {
+    records: usize,
+    bytes: usize,
+}
+
+impl Sample {
+    fn add(&mut self, partition: i32, batch: &Bytes) {
+        let keys = leading_keys(batch, &mut self.decompressor, ENOUGH_RECORDS);
+        let place = (partition, batch.first_chunk().copied());
+        self.seen.insert(
+            place,
+            BatchSize {
+                records: keys.len(),
+                bytes: batch.len(),
+            },
+        );
+        // Clients differ in whether an empty key is a key at all.
+        let keys = keys.into_iter().flatten().filter(|key| !key.is_empty());
+        self.keys.extend(keys.map(|key| (partition, key)));
+    }
+
+    fn is_complete(&self) -> bool {
+        let records: usize = self.seen.values().map(|seen| seen.records).sum();
+        let bytes: usize = self.seen.values().map(|seen| seen.bytes).sum();
+        records >= ENOUGH_RECORDS || bytes >= ENOUGH_BYTES
+    }
+}
