@@ -66,6 +66,8 @@ pub enum ErrorKind {
     Stalled,
     /// A runner's handler has failed on a record.
     Handler,
+    /// A share group's record has used its last delivery without being accepted or rejected.
+    Discarded,
     /// A newer instance with the same identity has taken over.
     Fenced,
     /// The broker refused for another reason. See [`Error::code`].

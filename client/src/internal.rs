@@ -39,6 +39,15 @@ pub fn client(cluster: &Cluster) -> Client {
     }
 }
 
+/// Creates a share group with these start offsets.
+pub async fn start_share_group(
+    admin: &crate::admin::Admin,
+    group: &str,
+    offsets: Vec<(crate::TopicPartition, i64)>,
+) -> crate::Result<()> {
+    (admin.alter_share_offsets(group, offsets).await.all()).map(drop)
+}
+
 /// Replaces a client's network, wall clock and random seed.
 pub fn with_environment(mut builder: ClientBuilder, environment: Environment) -> ClientBuilder {
     builder.environment = environment;

@@ -40,7 +40,6 @@ async fn a_message_passed_on_keeps_its_content_and_is_stamped_anew() {
 async fn a_share_consumer_is_a_stream_that_survives_cancelling_and_ends_on_close() {
     crate::log::start();
     let (kafka, queue) = (Cluster::shared(V4_4).await, unique("streamed"));
-    (kafka.configure_group(&queue, "share.auto.offset.reset", "earliest")).await;
     kafka.topic(&queue).create().await;
     let client = steady_kafka::Client::builder().bootstrap(kafka.bootstrap());
     let builder = ShareConsumer::builder(&client.connect().await.unwrap(), &queue);

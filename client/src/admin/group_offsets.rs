@@ -97,6 +97,16 @@ impl Admin {
         }
     }
 
+    /// Sets a share group's start offsets. A missing group is created as a share group.
+    pub(crate) async fn alter_share_offsets(
+        &self,
+        group: &str,
+        offsets: Vec<(TopicPartition, i64)>,
+    ) -> Results<TopicPartition> {
+        let ask = |call, offsets| share_offsets::alter(call, group, offsets);
+        self.run(ALTER, offsets, |_| Route::group(group), ask).await
+    }
+
     pub(super) async fn stored(
         &self,
         group: &str,
@@ -168,8 +178,7 @@ impl Admin {
         match &info {
             Some(info) if info.is_live() => Err(is_live(group)),
             Some(info) if info.kind == GroupKind::Share => {
-                let ask = |call, offsets| share_offsets::alter(call, group, offsets);
-                Ok(self.run(ALTER, offsets, route, ask).await)
+                Ok(self.alter_share_offsets(group, offsets).await)
             }
             _ => {
                 let old = self.stored(group, info.as_ref()).await?;

@@ -47,6 +47,8 @@ pub enum ProblemKind {
     HandlerStuck,
     /// A record keeps being given back.
     RepeatedRetries,
+    /// A share group's record has used its last delivery without being accepted or rejected.
+    RecordDiscarded,
     /// Unacknowledged records fill the memory budget or the run-ahead bound.
     HeldRecords,
     /// Records are ready and the application is not asking for them.
@@ -74,6 +76,7 @@ impl ProblemKind {
             Self::OpenTransaction => "open_transaction",
             Self::HandlerStuck => "handler_stuck",
             Self::RepeatedRetries => "repeated_retries",
+            Self::RecordDiscarded => "record_discarded",
             Self::HeldRecords => "held_records",
             Self::NotReceiving => "not_receiving",
             Self::NotAdvancing => "not_advancing",

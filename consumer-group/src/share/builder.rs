@@ -3,33 +3,40 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use steady_kafka_client::admin::Admin;
 use steady_kafka_client::internal::{self, Annotate, Task, lock};
-use steady_kafka_client::{Client, Error, ErrorKind, Isolation, Result};
+use steady_kafka_client::{Client, Error, ErrorKind, Result};
 use steady_kafka_protocol::TopicId;
-use steady_kafka_protocol::messages::{
-    DescribeConfigsRequest, ShareGroupHeartbeatRequest, describe_configs,
-};
+use steady_kafka_protocol::messages::ShareGroupHeartbeatRequest;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::ShareConsumer;
+use super::consumer::CloseOnDrop;
+use super::delivery_limit::DeliveryLimit;
 use super::driver::{Driver, Shared, share_version};
 use super::membership::NEEDS;
+use super::setup::{GroupSetup, group_settings};
 use super::state::State;
+use crate::Start;
 use crate::options::Options;
 
 const MAX_GROUP_BYTES: usize = i16::MAX as usize;
+/// How often the delivery limit is read again, since an operator may change it.
+const LIMIT_REFRESH: Duration = Duration::from_secs(60);
 
 /// Settings for a [`ShareConsumer`]. A value that is not valid is reported by [`join`](Self::join).
 ///
-/// Where a new group starts, which transactional records it sees, how long a lock lasts and how
-/// often a record is delivered are settings of the group, kept on the brokers. By their defaults a
-/// new group starts at the **end** of each partition, and also reads aborted transactions.
+/// A new group starts at the beginning of each partition and hides the records of aborted
+/// transactions. Both are settings of the group, which `join` makes on the brokers. It changes
+/// neither a group that is in use nor a value that an operator has set.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ShareConsumerBuilder {
     options: Options,
     group: Arc<str>,
+    start: Start,
+    keeps_group_config: bool,
     max_acquired: usize,
 }
 
@@ -38,6 +45,8 @@ impl ShareConsumerBuilder {
         Self {
             options: Options::new(client),
             group,
+            start: Start::Earliest,
+            keeps_group_config: false,
             max_acquired: 500,
         }
     }
@@ -51,6 +60,23 @@ impl ShareConsumerBuilder {
     /// Adds several topics.
     pub fn topics(self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         topics.into_iter().fold(self, Self::topic)
+    }
+
+    /// Where the group starts if it is new. The default is [`Start::Earliest`].
+    ///
+    /// A group whose `share.auto.offset.reset` has been set to anything but `earliest` starts where
+    /// that says, with a warning.
+    pub fn start(mut self, start: Start) -> Self {
+        self.start = start;
+        self
+    }
+
+    /// Joins a new group without changing or checking its settings, for a client that has no right
+    /// to them. Unless an operator has set them, the group then skips the records that are already
+    /// there, and delivers those of aborted transactions.
+    pub fn keep_group_config(mut self) -> Self {
+        self.keeps_group_config = true;
+        self
     }
 
     /// The most records to acquire from a broker at once. The default is 500.
@@ -80,20 +106,18 @@ impl ShareConsumerBuilder {
         self
     }
 
-    /// Joins the group, which the broker creates if it is new. Cancelling it leaves a member that
-    /// holds nothing, until its session times out.
+    /// Joins the group, and first prepares it if it is new. If this is cancelled, the member leaves
+    /// again, and the settings that were made stay.
     ///
     /// # Errors
     /// If a setting is not valid, the brokers have no share groups ([`ErrorKind::Unsupported`]), a
     /// topic does not exist, access is denied, a group of another kind has the name, or the
-    /// coordinator cannot be reached within the connect timeout.
+    /// coordinator cannot be reached within the connect timeout. Also if a new group's settings
+    /// cannot be read or made; the error then has the command that makes them.
     pub async fn join(self) -> Result<ShareConsumer> {
         self.validate()?;
         let Options {
-            cluster,
-            settings,
-            topics,
-            ..
+            cluster, topics, ..
         } = &self.options;
         let version = cluster.ask_any(async |connection| Ok(share_version(&connection)));
         version
@@ -101,7 +125,18 @@ impl ShareConsumerBuilder {
             .map_err(|error| self.refused(error.advice(NEEDS)))?;
 
         let interests = cluster.follow(topics).await?;
-        let consumer = self.start(interests);
+        let patience = cluster.settings().client.connect_timeout;
+        let admin = Admin::new(&internal::client(cluster)).retry_for(patience);
+        let setup = GroupSetup {
+            admin: &admin,
+            options: &self.options,
+            group: &self.group,
+            start: self.start,
+            keeps_config: self.keeps_group_config,
+        };
+        let limit = setup.run().await.map_err(|error| self.refused(error))?;
+
+        let consumer = self.spawn(interests, limit);
         let joined = consumer.shared.until(|state| {
             let failure = state
                 .failure
@@ -109,15 +144,11 @@ impl ShareConsumerBuilder {
                 .map(|failure| Err(failure.error.clone()));
             failure.or_else(|| state.membership.has_joined.then_some(Ok(())))
         });
-        let patience = cluster.settings().client.connect_timeout;
         timeout(patience, joined).await.unwrap_or_else(|_| {
             let trouble = lock(&consumer.shared.state).membership.trouble.clone();
             let silence = || Error::new(ErrorKind::Timeout, "its coordinator has not answered");
             Err(self.refused(trouble.map_or_else(silence, |trouble| trouble.error)))
         })?;
-        if settings.isolation == Isolation::ReadCommitted {
-            self.warn_if_uncommitted().await;
-        }
         Ok(consumer)
     }
 
@@ -137,7 +168,7 @@ impl ShareConsumerBuilder {
         error.context(format_args!("cannot join share group {:?}", self.group))
     }
 
-    fn start(&self, interests: Vec<internal::Interest>) -> ShareConsumer {
+    fn spawn(&self, interests: Vec<internal::Interest>, limit: DeliveryLimit) -> ShareConsumer {
         let Options {
             cluster,
             settings,
@@ -156,7 +187,8 @@ impl ShareConsumerBuilder {
             subscribed_topic_names: Some(topics.iter().map(ToString::to_string).collect()),
         };
         let (settings, seed) = (settings.clone(), environment.seed());
-        let state = State::new(joining, settings, self.max_acquired, seed, Instant::now());
+        let mut state = State::new(joining, settings, self.max_acquired, seed, Instant::now());
+        state.set_delivery_limit(limit);
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
             work: Notify::new(),
@@ -165,46 +197,44 @@ impl ShareConsumerBuilder {
 
         let driver = Driver::new(cluster.clone(), self.group.clone(), member_id);
         let (run, bereaved) = (driver.run(shared.clone()), shared.clone());
+        let (client, group) = (internal::client(cluster), self.group.clone());
+        let follow = follow_limit(client, group, limit, shared.clone());
         let work = async move {
             let _interests = interests;
-            run.await;
+            tokio::select! {
+                biased;
+                () = run => {}
+                () = follow => {}
+            }
         };
-        let task = Task::spawn("share consumer", work, move |error| {
+        Task::spawn("share consumer", work, move |error| {
             lock(&bereaved.state).abort(error, Instant::now());
             bereaved.news.notify_waiters();
-        });
+        })
+        .detach();
         ShareConsumer {
             cluster: cluster.clone(),
             group: self.group.clone(),
+            _close_on_drop: Arc::new(CloseOnDrop(shared.clone())),
             shared,
-            _task: Arc::new(task),
             stream: Default::default(),
         }
     }
+}
 
-    /// A member cannot choose its isolation. Without the right to read the group's settings,
-    /// nothing is known and nothing is said.
-    async fn warn_if_uncommitted(&self) {
-        const GROUP_RESOURCE: i8 = 32;
-        const SETTING: &str = "share.isolation.level";
-        let request = DescribeConfigsRequest {
-            resources: vec![describe_configs::RequestResource {
-                resource_type: GROUP_RESOURCE,
-                resource_name: self.group.to_string(),
-                configuration_keys: Some(vec![SETTING.into()]),
-            }],
-            ..Default::default()
-        };
-        let request = &request;
-        let ask = |connection: internal::Connection| async move { connection.call(request).await };
-        let reply = self.options.cluster.ask_any(ask).await.unwrap_or_default();
-        let mut configs = reply.results.iter().flat_map(|result| &result.configs);
-        if configs.any(|c| c.name == SETTING && c.value.as_deref() == Some("read_uncommitted")) {
-            tracing::warn!(
-                "share group {:?} also delivers the records of aborted transactions. Set its \
-                 {SETTING} to read_committed, or this client's isolation.level to read_uncommitted",
-                self.group
-            );
+/// Keeps the delivery limit up to date, and never ends.
+async fn follow_limit(client: Client, group: Arc<str>, first: DeliveryLimit, shared: Arc<Shared>) {
+    if first.0.is_none() {
+        // Asking again without the right to would only fill the brokers' audit log.
+        return std::future::pending().await;
+    }
+    loop {
+        sleep(LIMIT_REFRESH).await;
+        let admin = Admin::new(&client);
+        if let Ok(settings) = group_settings(&admin, &group).await
+            && let limit @ DeliveryLimit(Some(_)) = DeliveryLimit::read(&admin, &settings).await
+        {
+            lock(&shared.state).set_delivery_limit(limit);
         }
     }
 }

@@ -7,12 +7,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::Stream;
-use steady_kafka_client::internal::{Cluster, Task, lock};
+use steady_kafka_client::internal::{Cluster, lock};
 use steady_kafka_client::{Client, Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout};
 
 use super::driver::Shared;
-use super::ledger::Verdict;
 use super::{ShareConsumerBuilder, ShareDelivery};
 use crate::Health;
 
@@ -40,15 +39,25 @@ use crate::Health;
 /// # }
 /// ```
 ///
-/// Dropping the last clone without [`close`](Self::close) ends the connections. Verdicts that had
-/// not been sent are lost, and those records come again.
+/// Dropping the last clone [closes](Self::close) the consumer in the background, within 25 s. That
+/// needs the runtime to live on, so call `close` before `main` returns.
 #[derive(Clone)]
 pub struct ShareConsumer {
     pub(super) cluster: Cluster,
     pub(super) group: Arc<str>,
     pub(super) shared: Arc<Shared>,
-    pub(super) _task: Arc<Task>,
+    pub(super) _close_on_drop: Arc<CloseOnDrop>,
     pub(super) stream: Streaming,
+}
+
+/// Shared by a consumer's clones, and not by its deliveries or its task.
+pub(super) struct CloseOnDrop(pub Arc<Shared>);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        lock(&self.0.state).close_unattended(Instant::now());
+        self.0.work.notify_one();
+    }
 }
 
 impl ShareConsumer {
@@ -69,8 +78,9 @@ impl ShareConsumer {
     /// Waits until the brokers have answered every verdict given so far. Cancelling it does nothing.
     ///
     /// # Errors
-    /// If an `accept` or a `reject` has failed since the last report, as when its lock had run out
-    /// or its connection broke. Those records may come again; the consumer goes on.
+    /// [`ErrorKind::Discarded`] if a record was handed back on its last delivery since the last
+    /// report. Another kind if an `accept` or a `reject` has failed, as when its lock had run out or
+    /// its connection broke; those records may come again. Either way the consumer goes on.
     pub async fn flush(&self) -> Result<()> {
         let began = Instant::now();
         self.shared
@@ -81,11 +91,11 @@ impl ShareConsumer {
             .await
     }
 
-    /// Releases what was not delivered, sends every verdict and leaves the group, within `deadline`.
-    /// It closes every clone.
+    /// Hands back the records that wait for a delivery or a retry, sends every verdict and leaves
+    /// the group, within `deadline`. It closes every clone.
     ///
     /// Deliveries that are still held are waited for during four fifths of that time, and then
-    /// released. If this is cancelled, closing goes on for as long as a clone lives.
+    /// handed back. If this is cancelled, closing goes on in the background.
     ///
     /// # Errors
     /// As [`flush`](Self::flush), including for verdicts that had no answer by the deadline.
@@ -129,10 +139,9 @@ async fn receive(shared: &Arc<Shared>) -> Result<Option<ShareDelivery>> {
         } else if state.closing.is_some() {
             return Some(Ok(None));
         }
-        let before = (state.wanted_since.is_some(), state.has_supply());
+        let had_demand = state.has_demand();
         let taken = state.take(Instant::now()).transpose();
-        let after = (state.wanted_since.is_some(), state.has_supply());
-        if !matches!(taken, Some(Ok(_))) && before != after {
+        if state.has_demand() && !had_demand {
             shared.work.notify_one();
         }
         taken.map(|taken| taken.map(Some))
@@ -142,7 +151,7 @@ async fn receive(shared: &Arc<Shared>) -> Result<Option<ShareDelivery>> {
         shared: shared.clone(),
         broker,
         ticket,
-        verdict: Verdict::Release,
+        verdict: None,
     }))
 }
 

@@ -8,8 +8,9 @@ use steady_kafka_client::internal::lock;
 use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
 
+use super::ack::Verdict;
 use super::driver::Shared;
-use super::ledger::{Ticket, Verdict};
+use super::ledger::Ticket;
 use crate::message::Message;
 
 /// One record that is locked for this member. It dereferences to its [`Message`].
@@ -19,31 +20,58 @@ use crate::message::Message;
 ///
 /// A verdict is sent in the background. [`flush`](super::ShareConsumer::flush) tells whether it
 /// got through.
-#[must_use = "a delivery that is dropped is released, which uses up one of its attempts"]
+#[must_use = "a delivery that is dropped is released, and comes again"]
 pub struct ShareDelivery {
     pub(super) message: Message,
     pub(super) shared: Arc<Shared>,
     pub(super) broker: BrokerId,
     pub(super) ticket: Ticket,
-    pub(super) verdict: Verdict,
+    /// `None` releases the record, which sends nothing to the broker.
+    pub(super) verdict: Option<Verdict>,
 }
 
 impl ShareDelivery {
     /// Marks the record as finished.
     pub fn accept(mut self) {
-        self.verdict = Verdict::Accept;
+        self.verdict = Some(Verdict::Accept);
     }
 
-    /// Gives the record back, to go to any member at once.
+    /// Has this member deliver the record again, after a back-off that grows from 0.1 to 10 s.
     ///
-    /// The broker **discards** a record that has used up the group's delivery limit, which is 5
-    /// by default. To outlast an outage, hold the delivery, try again yourself, and call
-    /// [`keep_alive`](Self::keep_alive) each time.
+    /// The member keeps the lock, so this uses up none of the group's deliveries, however often it
+    /// is done. [`reject`](Self::reject) a record that can never succeed.
+    ///
+    /// ```no_run
+    /// # fn example(delivery: steady_kafka_consumer_group::ShareDelivery) {
+    /// match delivery.attempt() {
+    ///     ..100 => delivery.release(),
+    ///     _ => delivery.reject(),
+    /// }
+    /// # }
+    /// ```
     pub fn release(self) {}
+
+    /// Gives the record back to the group, to go to any member at once. This is the `RELEASE` of
+    /// KIP-932, and suits a failure that another member would not have.
+    ///
+    /// It uses up one of the record's deliveries. After the [last](Self::is_last_delivery) the
+    /// broker **discards** the record, which is logged, shown in health and returned by `flush`.
+    ///
+    /// ```no_run
+    /// # fn example(delivery: steady_kafka_consumer_group::ShareDelivery) {
+    /// match delivery.is_last_delivery() {
+    ///     false => delivery.hand_back(),
+    ///     true => delivery.release(),
+    /// }
+    /// # }
+    /// ```
+    pub fn hand_back(mut self) {
+        self.verdict = Some(Verdict::Release);
+    }
 
     /// Marks the record as one that cannot be handled. It is not delivered again.
     pub fn reject(mut self) {
-        self.verdict = Verdict::Reject;
+        self.verdict = Some(Verdict::Reject);
     }
 
     /// Says that work on the record is going on, so that its lock is renewed for another maximum
@@ -54,9 +82,21 @@ impl ShareDelivery {
         }
     }
 
-    /// How many times members of the group have acquired the record, counting this time.
+    /// How many times members of the group have acquired the record, counting this time. A
+    /// [`release`](Self::release) does not raise it.
     pub fn delivery_count(&self) -> u32 {
         self.ticket.delivery_count.max(1).unsigned_abs().into()
+    }
+
+    /// How many times this member has delivered the record since it acquired it, counting this time.
+    pub fn attempt(&self) -> u32 {
+        self.ticket.attempt
+    }
+
+    /// Whether the [delivery count](Self::delivery_count) has reached the group's limit, so that no
+    /// other member will get the record. Without the right to read the limit, it is taken to be 5.
+    pub fn is_last_delivery(&self) -> bool {
+        self.ticket.is_last_delivery
     }
 
     /// The record, which can be cloned and kept after the delivery is settled.
@@ -67,8 +107,12 @@ impl ShareDelivery {
 
 impl Drop for ShareDelivery {
     fn drop(&mut self) {
-        let mut state = lock(&self.shared.state);
-        if state.settle(self.broker, self.ticket, self.verdict, Instant::now()) {
+        let (mut state, now) = (lock(&self.shared.state), Instant::now());
+        let has_work = match self.verdict {
+            Some(verdict) => state.settle(self.broker, self.ticket, verdict, now),
+            None => state.release(self.broker, self.ticket, now),
+        };
+        if has_work {
             self.shared.work.notify_one();
         }
     }

@@ -1,88 +1,68 @@
 //! The records acquired from one broker, from their arrival until a verdict on them is sent.
 //!
-//! The broker fails all of a partition's acknowledgements if one is for a record that is no longer
-//! ours. So nothing is ever sent for a record whose lock is known to be gone.
+//! - The broker fails all of a partition's acknowledgements if one is for a record that is no
+//!   longer ours. So nothing is ever sent for a record whose lock is known to be gone.
+//! - The broker does not deliver a record again after its last delivery. So such a record stays
+//!   here even without its lock, and leaves unfinished only by way of [`Ledger::take_discarded`].
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::Result;
 use steady_kafka_protocol::messages::share_fetch::ResponsePartition;
-use steady_kafka_protocol::record::{BatchError, RawBatch};
 use tokio::time::Instant;
 
-use super::Part;
-use super::shelf::{Charge, Shelf, Stored, unreadable};
+use super::ack::{Ack, Verdict, extend_runs};
+use super::delivery_limit::DeliveryLimit;
+use super::entry::{Decoded, Entry, Lock, Stage, acquired};
+use super::retries::RetrySchedule;
+use super::shelf::{Charge, Shelf};
+use super::{Part, RecordId};
 use crate::TopicPartition;
 use crate::message::Message;
 
-/// Far more than a broker locks, and little enough that a false claim cannot exhaust memory.
-const MOST_ENTRIES: usize = 1 << 20;
-
-/// What an acknowledgement says, numbered as on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
-    NoRecord = 0,
-    Accept = 1,
-    Release = 2,
-    Reject = 3,
-    Renew = 4,
-}
-
-impl Verdict {
-    /// Whether the record comes again against the application's will if this is lost.
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::Accept | Self::Reject)
-    }
-}
-
-/// A verdict on a run of offsets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Ack {
-    pub part: Part,
-    pub first: i64,
-    pub last: i64,
-    pub verdict: Verdict,
-}
-
-/// Names one delivery of a record.
+/// Names one delivery of a record to the application.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ticket {
     pub part: Part,
     pub offset: i64,
     pub delivery_count: i16,
+    pub is_last_delivery: bool,
+    pub attempt: u32,
     serial: u64,
 }
 
-#[derive(Debug)]
-enum Stage {
-    Waiting(Arc<Stored>),
-    Held { serial: u64, _charge: Arc<Charge> },
-    Settled(Verdict),
+impl Ticket {
+    fn id(self) -> RecordId {
+        (self.part, self.offset)
+    }
 }
 
-#[derive(Debug)]
-struct Entry {
-    /// Only offsets without records are kept as a run.
-    last: i64,
-    delivery_count: i16,
-    stage: Stage,
-    /// When it was acquired, delivered, kept alive or settled, whichever came last.
-    since: Instant,
-    /// No later than the broker began its lock's term. `None` if the lock is gone.
-    locked_at: Option<Instant>,
-    renewal_refused: bool,
+/// What a broker answered to a renewal.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Renewal {
+    /// With the time at which the request was sent.
+    Granted(Instant),
+    /// A group may forbid renewals, so the lock may still hold for the rest of its term.
+    Refused,
+    NotLeader,
 }
 
 #[derive(Debug)]
 pub(super) struct Ledger {
-    entries: BTreeMap<(Part, i64), Entry>,
-    /// The order of delivery. It may name entries that no longer wait.
-    queue: VecDeque<(Part, i64)>,
+    entries: BTreeMap<RecordId, Entry>,
+    /// The order of first deliveries. It may name entries that no longer wait.
+    queue: VecDeque<RecordId>,
+    pub retries: RetrySchedule,
+    /// The records that were given up on their last delivery, and have yet to be reported.
+    discarded: Vec<RecordId>,
     pub lock_term: Duration,
-    /// How long a record's lock is renewed for.
+    pub delivery_limit: DeliveryLimit,
+    /// How long a record's lock is renewed for without a sign of life from the application.
     patience: Duration,
+    /// When the application last asked for a record.
+    pub polled_at: Instant,
     deliveries: u64,
     held: usize,
     /// Whether a verdict has been given since they were last collected.
@@ -90,12 +70,16 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(patience: Duration) -> Self {
+    pub fn new(patience: Duration, delivery_limit: DeliveryLimit, seed: u64, now: Instant) -> Self {
         Self {
             entries: BTreeMap::new(),
             queue: VecDeque::new(),
+            retries: RetrySchedule::new(seed),
+            discarded: Vec::new(),
             lock_term: Duration::from_secs(30),
+            delivery_limit,
             patience,
+            polled_at: now,
             deliveries: 0,
             held: 0,
             has_news: false,
@@ -119,131 +103,105 @@ impl Ledger {
     pub fn acquire(
         &mut self,
         (part, partition): (Part, &TopicPartition),
-        mut reply: ResponsePartition,
+        reply: ResponsePartition,
         charge: &Arc<Charge>,
         asked: Instant,
     ) -> Result<()> {
-        let mut batch = None::<Arc<Stored>>;
-        reply.acquired_records.sort_by_key(|run| run.first_offset);
-        for run in &reply.acquired_records {
-            let mut offset = run.first_offset;
-            while offset <= run.last_offset {
-                while batch.as_ref().is_none_or(|b| b.raw.last_offset() < offset) {
-                    let next = RawBatch::split(&mut reply.records);
-                    let next = next.map_err(|error| unreadable(partition, offset, &error))?;
-                    // Offsets past the last whole batch may have records, so they get no verdict.
-                    let Some(raw) = next else { return Ok(()) };
-                    // Its header is about to be trusted to say which offsets have no record.
-                    (raw.verify()).map_err(|error| unreadable(partition, offset, &error))?;
-                    let (partition, reply) = (partition.clone(), charge.clone());
-                    batch = Some(Arc::new(Stored {
-                        raw,
-                        partition,
-                        reply,
-                    }));
-                }
-                let Some(stored) = &batch else { break };
-                if self.entries.len() >= MOST_ENTRIES {
-                    let error = BatchError::Corrupt("it claims over a million acquired offsets");
-                    return Err(unreadable(partition, offset, &error));
-                }
-                let no_record = Stage::Settled(Verdict::NoRecord);
-                // A compressed set of format 0 or 1 hides its first offset until it is inflated.
-                let states_base = stored.raw.magic() >= 2 || !stored.raw.is_compressed();
-                let (last, stage) = match stored.raw.base_offset() {
-                    base if states_base && offset < base => {
-                        (run.last_offset.min(base - 1), no_record)
-                    }
-                    _ if stored.raw.is_control() => (offset, no_record),
-                    _ => (offset, Stage::Waiting(stored.clone())),
-                };
-                let entry = Entry {
-                    last,
-                    delivery_count: run.delivery_count,
-                    stage,
-                    since: asked,
-                    locked_at: Some(asked),
-                    renewal_refused: false,
-                };
-                self.enter((part, offset), entry, asked);
-                let Some(next) = last.checked_add(1) else {
-                    break;
-                };
-                offset = next;
-            }
+        for (offset, entry) in acquired(partition, reply, charge, asked, self.entries.len())? {
+            self.enter((part, offset), entry, asked);
         }
         Ok(())
     }
 
     /// A record that comes back while it is being handled, or finished, is not delivered twice.
-    fn enter(&mut self, key: (Part, i64), entry: Entry, now: Instant) {
-        if let Some(known) = self.entries.get_mut(&key) {
+    fn enter(&mut self, id: RecordId, entry: Entry, now: Instant) {
+        if let Some(known) = self.entries.get_mut(&id) {
             let carries_on = match known.stage {
                 Stage::Waiting(_) => false,
                 Stage::Held { .. } => now < known.since + self.patience,
+                Stage::Retrying(_) => true,
                 Stage::Settled(verdict) => verdict.is_final(),
             };
             if carries_on {
-                (known.locked_at, known.renewal_refused) = (entry.locked_at, false);
+                (known.lock, known.renewal_refused) = (entry.lock, false);
+                known.delivery_count = entry.delivery_count;
                 return;
             }
-            self.held -= usize::from(matches!(known.stage, Stage::Held { .. }));
+            self.held -= usize::from(known.is_held());
+            self.retries.forget(id);
         }
         match entry.stage {
-            Stage::Waiting(_) => self.queue.push_back(key),
+            Stage::Waiting(_) => self.queue.push_back(id),
             _ => self.has_news = true,
         }
-        self.entries.insert(key, entry);
+        self.entries.insert(id, entry);
     }
 
-    /// The next record. One that must be inflated first stays while the budget is spent, provided
-    /// that `room_will_come`.
+    /// The next record that has not been delivered yet. One that must be inflated first stays while
+    /// the budget is spent, provided that `room_will_come`.
     pub fn take(
         &mut self,
         shelf: &mut Shelf,
         room_will_come: bool,
         now: Instant,
     ) -> Result<Option<(Message, Ticket)>> {
-        while let Some(key @ (part, offset)) = self.queue.pop_front() {
-            let Some(entry) = self.entries.get_mut(&key) else {
+        while let Some(id @ (_, offset)) = self.queue.pop_front() {
+            let Some(entry) = self.entries.get_mut(&id) else {
                 continue;
             };
             let Stage::Waiting(stored) = &entry.stage else {
                 continue;
             };
-            let Some(locked_at) = entry.locked_at else {
+            if entry.lock.is_gone() && !self.delivery_limit.is_reached(entry.delivery_count) {
                 continue;
-            };
+            }
             // It keeps its place until it is swept, since a renewal may be on its way.
-            let has_run_out = now >= locked_at + self.lock_term;
+            let has_run_out = entry.lock.has_run_for(self.lock_term, now);
             if has_run_out || (shelf.is_too_full_for(stored) && room_will_come) {
-                self.queue.push_front(key);
+                self.queue.push_front(id);
                 break;
             }
             entry.since = now;
-            let Some((message, _charge)) = shelf.read(stored, offset)? else {
-                (entry.stage, self.has_news) = (Stage::Settled(Verdict::NoRecord), true);
-                continue;
-            };
-            (self.deliveries, self.held) = (self.deliveries + 1, self.held + 1);
-            let (serial, delivery_count) = (self.deliveries, entry.delivery_count);
-            entry.stage = Stage::Held { serial, _charge };
-            return Ok(Some((
-                message,
-                Ticket {
-                    part,
-                    offset,
-                    delivery_count,
-                    serial,
-                },
-            )));
+            match shelf.read(stored, offset)? {
+                Some(record) => return Ok(self.deliver(id, record, now)),
+                None => (entry.stage, self.has_news) = (Stage::Settled(Verdict::NoRecord), true),
+            }
         }
         Ok(None)
     }
 
+    /// Delivers a released record again.
+    pub fn take_retry(&mut self, id: RecordId, now: Instant) -> Option<(Message, Ticket)> {
+        match &self.entries.get(&id)?.stage {
+            Stage::Retrying(record) => self.deliver(id, record.clone(), now),
+            _ => None,
+        }
+    }
+
+    fn deliver(
+        &mut self,
+        id: RecordId,
+        record: Decoded,
+        now: Instant,
+    ) -> Option<(Message, Ticket)> {
+        let entry = self.entries.get_mut(&id)?;
+        (self.deliveries, self.held) = (self.deliveries + 1, self.held + 1);
+        let (message, serial) = (record.0.clone(), self.deliveries);
+        (entry.stage, entry.since) = (Stage::Held { serial, record }, now);
+        let ticket = Ticket {
+            part: id.0,
+            offset: id.1,
+            delivery_count: entry.delivery_count,
+            is_last_delivery: self.delivery_limit.is_reached(entry.delivery_count),
+            attempt: self.retries.begin(id).saturating_add(1),
+            serial,
+        };
+        Some((message, ticket))
+    }
+
     /// `None` if a later delivery of the record has taken this one's place.
     fn held_under(&mut self, ticket: Ticket) -> Option<&mut Entry> {
-        let entry = self.entries.get_mut(&(ticket.part, ticket.offset))?;
+        let entry = self.entries.get_mut(&ticket.id())?;
         matches!(entry.stage, Stage::Held { serial, .. } if serial == ticket.serial)
             .then_some(entry)
     }
@@ -254,66 +212,110 @@ impl Ledger {
         }
     }
 
+    /// Keeps a record that the application has released, to deliver it again after a back-off.
+    pub fn retry(&mut self, ticket: Ticket, now: Instant) {
+        if let Some(entry) = self.held_under(ticket)
+            && let Stage::Held { record, .. } = &entry.stage
+        {
+            (entry.stage, entry.since) = (Stage::Retrying(record.clone()), now);
+            self.held -= 1;
+            self.retries.failed(ticket.id(), now);
+        }
+    }
+
     /// Returns whether the verdict was taken.
     pub fn settle(&mut self, ticket: Ticket, verdict: Verdict, now: Instant) -> bool {
         let Some(entry) = self.held_under(ticket) else {
             return false;
         };
-        (entry.stage, entry.since) = (Stage::Settled(verdict), now);
-        (self.held, self.has_news) = (self.held - 1, true);
+        entry.since = now;
+        self.conclude(ticket.id(), verdict);
         true
     }
 
-    /// Gives back what has not been delivered.
-    pub fn release_waiting(&mut self) {
+    /// Hands back what the application does not have at the moment.
+    pub fn hand_back_waiting(&mut self) {
         self.queue.clear();
-        for entry in self.entries.values_mut() {
-            if matches!(entry.stage, Stage::Waiting(_)) {
-                entry.stage = Stage::Settled(Verdict::Release);
-            }
+        self.hand_back(|entry| !entry.is_held());
+    }
+
+    /// Hands back every unsettled record, also those that the application has.
+    pub fn hand_back_all(&mut self) {
+        self.queue.clear();
+        self.hand_back(|_| true);
+    }
+
+    fn hand_back(&mut self, which: impl Fn(&Entry) -> bool) {
+        let chosen = (self.entries.iter()).filter(|(_, entry)| !entry.is_settled() && which(entry));
+        for id in chosen.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.conclude(id, Verdict::Release);
         }
     }
 
-    /// Gives back what the application still has.
-    pub fn release_held(&mut self) {
-        for entry in self.entries.values_mut() {
-            if matches!(entry.stage, Stage::Held { .. }) {
-                entry.stage = Stage::Settled(Verdict::Release);
-            }
+    fn conclude(&mut self, id: RecordId, verdict: Verdict) {
+        let Some(entry) = self.entries.get_mut(&id) else {
+            return;
+        };
+        if verdict == Verdict::Release && self.delivery_limit.is_reached(entry.delivery_count) {
+            self.discarded.push(id);
         }
-        self.held = 0;
+        self.held -= usize::from(entry.is_held());
+        (entry.stage, self.has_news) = (Stage::Settled(verdict), true);
+        self.retries.forget(id);
     }
 
-    /// Drops the undelivered and the settled records whose locks are gone. Returns the verdicts
-    /// that are lost with them, and how many were never delivered.
+    /// The records that were handed back on their last delivery since this was last called.
+    pub fn take_discarded(&mut self) -> Vec<RecordId> {
+        std::mem::take(&mut self.discarded)
+    }
+
+    /// Drops the records whose locks are gone and that the application does not have. Returns the
+    /// verdicts that are lost with them, and how many were never delivered.
+    ///
+    /// One released record with an expired lock stays for each partition. It keeps the partition
+    /// [paused](Self::paused), and its retries show when the handler works again.
     pub fn sweep(&mut self, now: Instant) -> (Vec<Ack>, usize) {
-        let (mut lost, mut undelivered) = (Vec::new(), 0);
-        self.entries.retain(|&(part, first), entry| {
-            let ran_out = entry.locked_at.take_if(|at| now >= *at + self.lock_term);
+        let (mut lost, mut undelivered, mut probed) = (Vec::new(), 0, BTreeSet::new());
+        self.entries.retain(|&id @ (part, _), entry| {
+            if entry.lock.has_run_for(self.lock_term, now) {
+                entry.lock = Lock::Expired;
+            }
+            let has_expired = entry.lock == Lock::Expired;
+            let is_probe = has_expired && self.retries.contains(id) && probed.insert(part);
             match entry.stage {
-                _ if entry.locked_at.is_some() => return true,
-                Stage::Held { .. } => return true,
-                Stage::Waiting(_) => undelivered += usize::from(ran_out.is_some()),
-                Stage::Settled(verdict) => lost.push(Ack {
-                    part,
-                    first,
-                    last: entry.last,
-                    verdict,
-                }),
+                _ if !entry.lock.is_gone() || entry.is_held() || is_probe => return true,
+                Stage::Settled(verdict) => extend_runs(&mut lost, id, entry.last, verdict),
+                _ if self.delivery_limit.is_reached(entry.delivery_count) => return true,
+                Stage::Waiting(_) => undelivered += usize::from(has_expired),
+                _ => self.retries.forget(id),
             }
             false
         });
         (lost, undelivered)
     }
 
+    /// The partitions with a failing record whose lock is not being renewed.
+    ///
+    /// A fetch would acquire that record again each time its lock expires, and so use up its
+    /// deliveries. The pause begins with a third of the term left, which outlasts any long poll.
+    pub fn paused(&self, now: Instant) -> BTreeSet<Part> {
+        let is_expiring = |entry: &Entry| {
+            entry.lock == Lock::Expired || entry.lock.has_run_for(self.lock_term * 2 / 3, now)
+        };
+        (self.retries.records())
+            .filter(|id| self.entries.get(id).is_some_and(is_expiring))
+            .map(|(part, _)| part)
+            .collect()
+    }
+
     /// Takes out the verdicts to send, as runs in ascending order.
     pub fn collect_verdicts(&mut self) -> Vec<Ack> {
         let mut acks = Vec::new();
-        self.entries.retain(|&key, entry| {
+        self.entries.retain(|&id, entry| {
             let Stage::Settled(verdict) = entry.stage else {
                 return true;
             };
-            extend_runs(&mut acks, key, entry.last, verdict);
+            extend_runs(&mut acks, id, entry.last, verdict);
             false
         });
         self.has_news = false;
@@ -322,61 +324,53 @@ impl Ledger {
 
     /// Every lock that is worth renewing, once any of them has run a third of its term.
     pub fn renewals(&self, now: Instant) -> Vec<Ack> {
-        let renewable = self.entries.iter().filter_map(|(&key, entry)| {
-            let is_open = !matches!(entry.stage, Stage::Settled(_));
-            let wanted = is_open && !entry.renewal_refused && now < entry.since + self.patience;
-            Some((key, entry.locked_at.filter(|_| wanted)?))
+        let renewable = self.entries.iter().filter(|(_, entry)| {
+            let alive_at = match entry.stage {
+                Stage::Settled(_) => return false,
+                Stage::Held { .. } => entry.since,
+                Stage::Waiting(_) | Stage::Retrying(_) => entry.since.max(self.polled_at),
+            };
+            !entry.lock.is_gone() && !entry.renewal_refused && now < alive_at + self.patience
         });
         let mut acks = Vec::new();
-        if renewable
-            .clone()
-            .any(|(_, at)| now >= at + self.lock_term / 3)
-        {
-            renewable.for_each(|(key, _)| extend_runs(&mut acks, key, key.1, Verdict::Renew));
+        if (renewable.clone()).any(|(_, entry)| entry.lock.has_run_for(self.lock_term / 3, now)) {
+            renewable.for_each(|(&id, _)| extend_runs(&mut acks, id, id.1, Verdict::Renew));
         }
         acks
     }
 
-    /// Records a renewal, or its refusal. A group may forbid renewals, so a refusal does not mean
-    /// that the lock is gone.
-    pub fn renewed(&mut self, run: &Ack, at: Option<Instant>) {
-        for (_, entry) in self
-            .entries
-            .range_mut((run.part, run.first)..=(run.part, run.last))
-        {
-            (entry.locked_at, entry.renewal_refused) = (at.or(entry.locked_at), at.is_none());
+    pub fn renewed(&mut self, run: &Ack, renewal: Renewal) {
+        let ids = (run.part, run.first)..=(run.part, run.last);
+        for (_, entry) in self.entries.range_mut(ids) {
+            match renewal {
+                Renewal::Granted(at) => entry.lock = Lock::Since(at),
+                Renewal::Refused => entry.renewal_refused = true,
+                Renewal::NotLeader => entry.lock = Lock::Lost,
+            }
         }
     }
 
     pub fn lose_all_locks(&mut self) {
-        self.queue.clear();
-        (self.entries.values_mut()).for_each(|entry| entry.locked_at = None);
+        (self.entries.values_mut()).for_each(|entry| entry.lock = Lock::Lost);
     }
 
     /// When the earliest verdict that is still here was given.
     pub fn oldest_verdict(&self) -> Option<Instant> {
-        let settled = (self.entries.values()).filter(|e| matches!(e.stage, Stage::Settled(_)));
+        let settled = self.entries.values().filter(|entry| entry.is_settled());
         settled.map(|entry| entry.since).min()
     }
 
     /// The record that the application has had the longest, and since when.
-    pub fn oldest_held(&self) -> Option<(Instant, Part, i64)> {
-        let held = (self.entries.iter()).filter(|(_, e)| matches!(e.stage, Stage::Held { .. }));
-        held.map(|(&(part, offset), entry)| (entry.since, part, offset))
-            .min()
+    pub fn oldest_held(&self) -> Option<(Instant, RecordId)> {
+        let held = self.entries.iter().filter(|(_, entry)| entry.is_held());
+        held.map(|(&id, entry)| (entry.since, id)).min()
     }
-}
 
-fn extend_runs(acks: &mut Vec<Ack>, (part, first): (Part, i64), last: i64, verdict: Verdict) {
-    match acks.last_mut() {
-        Some(run) if (run.part, run.verdict) == (part, verdict) && run.last + 1 == first => {
-            run.last = last
-        }
-        _ => acks.push(Ack {
-            part,
-            first,
-            last,
-            verdict,
-        }),
+    /// The unsettled records that lost their lock on their last delivery.
+    pub fn only_copies(&self) -> impl Iterator<Item = (Instant, RecordId)> {
+        (self.entries.iter())
+            .filter(|(_, entry)| entry.lock.is_gone() && !entry.is_settled())
+            .filter(|(_, entry)| self.delivery_limit.is_reached(entry.delivery_count))
+            .map(|(&id, entry)| (entry.since, id))
     }
 }

@@ -1,4 +1,4 @@
-//! The verdicts that did not get through.
+//! The verdicts that did not get through, and the records that the broker has discarded.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,15 +9,16 @@ use steady_kafka_client::{Error, ErrorKind, Outcome, Result};
 use steady_kafka_protocol::TopicId;
 use tokio::time::Instant;
 
-use super::Part;
-use super::ledger::Ack;
+use super::ack::Ack;
+use super::ledger::Ledger;
+use super::{Part, RecordId};
 use crate::TopicPartition;
 use crate::trouble::Trouble;
 
 /// How long a loss counts as a problem when no success follows it.
 const LOSS_MEMORY: Duration = Duration::from_secs(60);
 
-/// Records that will come again though the application had finished them, or never saw them.
+/// Records that will come again though they were finished, or never again though they were not.
 #[derive(Debug, Default)]
 pub(super) struct Losses {
     /// The names of every topic that was ever assigned.
@@ -26,12 +27,49 @@ pub(super) struct Losses {
     unreported: Option<(Error, i64)>,
     /// Losses with no success since, and when the last was.
     ongoing: Option<(Trouble, Instant)>,
+    /// The first discarded record that no caller has been told of, and how many there are.
+    unreported_discards: Option<(Error, u64)>,
+    /// The latest discards, and when the last was. No success makes up for them.
+    discards: Option<(Trouble, Instant)>,
 }
 
 impl Losses {
     pub fn name(&self, (id, index): Part) -> TopicPartition {
         let name = self.names.get(&id).cloned();
         TopicPartition::new(name.unwrap_or_else(|| id.to_string().into()), index)
+    }
+
+    /// An error about one record. `what` follows the record's name.
+    pub fn about(&self, (part, offset): RecordId, kind: ErrorKind, what: &str) -> Error {
+        let at = self.name(part);
+        Error::new(kind, format!("{at} offset {offset} {what}"))
+            .with_partition(at.topic(), at.partition())
+    }
+
+    /// Logs each record that `ledger` has handed back on its last delivery.
+    pub fn collect_discards(&mut self, ledger: &mut Ledger, now: Instant) {
+        for id in ledger.take_discarded() {
+            let what = format!(
+                "has used its last delivery unfinished ({}), so the group discards it",
+                ledger.delivery_limit
+            );
+            let error = self.about(id, ErrorKind::Discarded, &what);
+            tracing::error!(
+                event = "record_discarded",
+                topic = error.topic(),
+                partition = error.partition(),
+                offset = id.1,
+                "{error}",
+            );
+            self.unreported_discards.get_or_insert((error.clone(), 0)).1 += 1;
+            let earlier = self.recent_discards(now).cloned();
+            self.discards = Some((Trouble::after(earlier, error, now), now));
+        }
+    }
+
+    pub fn recent_discards(&self, now: Instant) -> Option<&Trouble> {
+        let (trouble, last) = self.discards.as_ref()?;
+        (now < *last + LOSS_MEMORY).then_some(trouble)
     }
 
     pub fn confirmed(&mut self, acks: &[Ack]) {
@@ -79,8 +117,25 @@ impl Losses {
         (now < *last + LOSS_MEMORY).then_some(trouble)
     }
 
-    /// The failures since this was last called.
+    /// The discards and failures since this was last called.
     pub fn report(&mut self) -> Result<()> {
+        let discards = match self.unreported_discards.take() {
+            None => return self.report_failures(),
+            Some((first, 1)) => first,
+            Some((first, count)) => first.context(format_args!(
+                "{count} records are discarded, and the log names each. The first"
+            )),
+        };
+        Err(match self.report_failures() {
+            Ok(()) => discards,
+            Err(also) => {
+                (discards.with_outcome(also.outcome())).advice(format_args!("Also, {also}"))
+            }
+        })
+    }
+
+    /// The verdicts that have failed since this was last called.
+    pub fn report_failures(&mut self) -> Result<()> {
         match self.unreported.take() {
             None => Ok(()),
             Some((first, 1)) => Err(first.context("a finished record may be delivered again")),

@@ -3,7 +3,7 @@
 //! A session has one request in flight and lives on one connection. When either ends, the broker
 //! takes back every record that was acquired through it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, Backoff, Broker, RequestError, broker_error};
@@ -19,7 +19,8 @@ use steady_kafka_protocol::messages::{
 use tokio::time::Instant;
 
 use super::Part;
-use super::ledger::{Ack, Ledger, Verdict};
+use super::ack::{Ack, Verdict};
+use super::ledger::{Ledger, Renewal};
 use super::losses::Losses;
 use super::shelf::Shelf;
 use crate::TopicPartition;
@@ -78,11 +79,11 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(broker: Broker, patience: Duration, seed: u64, now: Instant) -> Self {
+    pub fn new(broker: Broker, ledger: Ledger, seed: u64, now: Instant) -> Self {
         Self {
             broker,
             wanted: BTreeMap::new(),
-            ledger: Ledger::new(patience),
+            ledger,
             trouble: None,
             failing: BTreeMap::new(),
             worked_at: None,
@@ -120,7 +121,9 @@ impl Session {
         let (lost, undelivered) = self.ledger.sweep(now);
         losses.locks_gone(&lost, undelivered, now);
 
-        let fetch = fetch.filter(|_| !self.wanted.is_empty() && now >= self.fetch_after);
+        let paused = self.ledger.paused(now);
+        let is_any_fetchable = self.wanted.keys().any(|part| !paused.contains(part));
+        let fetch = fetch.filter(|_| is_any_fetchable && now >= self.fetch_after);
         let mut in_flight = InFlight {
             sent: now,
             acks: Vec::new(),
@@ -141,7 +144,7 @@ impl Session {
         let call = if !in_flight.acks.is_empty() {
             Call::Acknowledge(self.acknowledgement(&in_flight.acks), version)
         } else if let Some(limits) = fetch {
-            Call::Fetch(self.fetch(limits), version)
+            Call::Fetch(self.fetch(limits, &paused), version)
         } else if self.wanted.is_empty() && self.ledger.is_empty() && self.epoch != OPENING_EPOCH {
             self.epoch = CLOSING_EPOCH;
             Call::Acknowledge(self.acknowledgement(&[]), version)
@@ -153,9 +156,10 @@ impl Session {
         Some(call)
     }
 
-    fn fetch(&mut self, limits: &ShareFetchRequest) -> ShareFetchRequest {
+    fn fetch(&mut self, limits: &ShareFetchRequest, paused: &BTreeSet<Part>) -> ShareFetchRequest {
         let before = std::mem::replace(&mut self.registered, self.wanted.clone());
-        let gone: Vec<_> = (before.keys().filter(|p| !self.wanted.contains_key(p))).collect();
+        self.registered.retain(|part, _| !paused.contains(part));
+        let gone: Vec<_> = (before.keys().filter(|p| !self.registered.contains_key(p))).collect();
         let forgotten = gone.chunk_by(|a, b| a.0 == b.0).map(|run| ForgottenTopic {
             topic_id: run[0].0,
             partitions: run.iter().map(|part| part.1).collect(),
@@ -165,7 +169,7 @@ impl Session {
         ShareFetchRequest {
             share_session_epoch: self.epoch,
             max_wait_ms: limits.max_wait_ms.min(longest_wait),
-            topics: topics(self.wanted.keys().map(|&part| (part, Vec::new()))),
+            topics: topics(self.registered.keys().map(|&part| (part, Vec::new()))),
             forgotten_topics_data: forgotten.collect(),
             ..limits.clone()
         }
@@ -295,8 +299,18 @@ impl Session {
                         .with_outcome(Outcome::Unknown),
                 ),
             };
-            for renewal in run.iter().filter(|ack| ack.verdict == Verdict::Renew) {
-                self.ledger.renewed(renewal, result.is_ok().then_some(sent));
+            let renewal = match result.as_ref().map_err(|e| e.code().map(ErrorCode)) {
+                Ok(()) => Renewal::Granted(sent),
+                Err(Some(
+                    ErrorCode::NOT_LEADER_OR_FOLLOWER
+                    | ErrorCode::FENCED_LEADER_EPOCH
+                    | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                    | ErrorCode::UNKNOWN_TOPIC_ID,
+                )) => Renewal::NotLeader,
+                Err(_) => Renewal::Refused,
+            };
+            for ack in run.iter().filter(|ack| ack.verdict == Verdict::Renew) {
+                self.ledger.renewed(ack, renewal);
             }
             match result {
                 Ok(()) => losses.confirmed(run),
@@ -338,6 +352,8 @@ impl Session {
         if let Some(InFlight { acks, .. }) = self.in_flight.take() {
             losses.failed(&acks, &cause.clone().with_outcome(Outcome::Unknown), now);
         }
+        self.ledger.hand_back_all();
+        losses.collect_discards(&mut self.ledger, now);
         losses.failed(&self.ledger.collect_verdicts(), cause, now);
     }
 

@@ -1,13 +1,15 @@
 //! All that a share consumer knows, and what it does next.
 //!
-//! Records are acquired only while the application is waiting for one and none is left, because
-//! each acquisition keeps a record from the other members and uses up one of its deliveries.
+//! Records are acquired only once the application has asked for one and no new one is left, because
+//! each acquisition keeps a record from the other members and uses up one of its deliveries. For
+//! the same reason a released record is retried here, under the lock that it has.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use steady_kafka_client::internal::{
-    Annotate, Broker, ConsumerSettings, Finding, ProblemBoard, RequestError, SharedName, View,
+    Annotate, Broker, ConsumerSettings, DEFAULT_SHUTDOWN, Finding, ProblemBoard, RequestError,
+    SharedName, View,
 };
 use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind, Result};
 use steady_kafka_protocol::messages::{
@@ -16,9 +18,12 @@ use steady_kafka_protocol::messages::{
 use steady_kafka_protocol::{BrokerId, TopicId};
 use tokio::time::Instant;
 
-use super::ledger::{Ack, Ticket, Verdict};
+use super::ack::{Ack, Verdict};
+use super::delivery_limit::DeliveryLimit;
+use super::ledger::{Ledger, Ticket};
 use super::losses::Losses;
 use super::membership::{Heartbeat, Membership};
+use super::retries::FailuresInARow;
 use super::session::{Call, Reply, Session};
 use super::shelf::Shelf;
 use super::window::Window;
@@ -27,6 +32,12 @@ use crate::message::Message;
 use crate::trouble::Trouble;
 
 const RECORD_LIMIT_MODE: i8 = 1;
+/// Nothing is fetched while this many records are failing. That bounds the load that retries put on
+/// a dependency which is down, and the number of records that lose a delivery to a restart.
+pub(super) const MOST_RETRYING: usize = 500;
+
+/// A record for the application, and the broker that it came from.
+type Taken = (Message, BrokerId, Ticket);
 
 /// What the driver is to do.
 #[derive(Debug)]
@@ -53,7 +64,8 @@ pub(super) struct State {
     pub unrouted: BTreeMap<TopicPartition, Trouble>,
     pub losses: Losses,
     pub shelf: Shelf,
-    /// Since when the application has been waiting for a record.
+    pub failures: Option<FailuresInARow>,
+    /// Since when the application has been waiting for a new record.
     pub wanted_since: Option<Instant>,
     /// Set by `close`: until when held records are waited for.
     pub closing: Option<Instant>,
@@ -61,6 +73,11 @@ pub(super) struct State {
     pub failure: Option<Trouble>,
     /// Set once nothing more will be sent.
     pub ended: bool,
+    /// Set once every handle is dropped: when to end, whatever is still unanswered.
+    unattended_until: Option<Instant>,
+    delivery_limit: DeliveryLimit,
+    /// Retries and new records take turns, so that neither can starve the other.
+    last_was_retry: bool,
     topics: Vec<Arc<str>>,
     view: Arc<View>,
     view_is_stale: bool,
@@ -89,10 +106,14 @@ impl State {
             losses: Losses::default(),
             shelf: Shelf::new(&settings),
             settings,
+            failures: None,
             wanted_since: None,
             closing: None,
             failure: None,
             ended: false,
+            unattended_until: None,
+            delivery_limit: DeliveryLimit::default(),
+            last_was_retry: false,
             view: Arc::default(),
             view_is_stale: false,
             window: Window::new(max_acquired),
@@ -105,19 +126,65 @@ impl State {
         self.sessions.values().map(|s| s.ledger.held()).sum()
     }
 
-    pub fn has_supply(&self) -> bool {
-        self.sessions.values().any(|s| s.ledger.has_waiting())
+    /// How many unsettled records have been released at least once.
+    pub fn retrying(&self) -> usize {
+        self.sessions.values().map(|s| s.ledger.retries.len()).sum()
     }
 
-    /// The next record, if there is one. If not, records are wanted from now on.
-    pub fn take(&mut self, now: Instant) -> Result<Option<(Message, BrokerId, Ticket)>> {
-        let room_will_come = self.held() > 0;
+    /// Whether the application has asked for a new record, and none is left.
+    pub fn has_demand(&self) -> bool {
+        self.wanted_since.is_some() && !self.sessions.values().any(|s| s.ledger.has_waiting())
+    }
+
+    pub fn set_delivery_limit(&mut self, limit: DeliveryLimit) {
+        self.delivery_limit = limit;
+        (self.sessions.values_mut()).for_each(|s| s.ledger.delivery_limit = limit);
+    }
+
+    /// The next record, if there is one.
+    pub fn take(&mut self, now: Instant) -> Result<Option<Taken>> {
+        (self.sessions.values_mut()).for_each(|s| s.ledger.polled_at = now);
+        if !self.last_was_retry
+            && let Some(retry) = self.take_retry(now)
+        {
+            return Ok(Some(retry));
+        }
+        if let Some(taken) = self.take_new(now)?.or_else(|| self.take_retry(now)) {
+            return Ok(Some(taken));
+        }
+        self.stall.take().map_or(Ok(None), |stall| {
+            self.wanted_since = Some(now);
+            Err(stall)
+        })
+    }
+
+    fn take_retry(&mut self, now: Instant) -> Option<Taken> {
+        let turns = (self.sessions.iter())
+            .filter_map(|(&broker, session)| Some((session.ledger.retries.next()?, broker)));
+        let ((_, id), broker) = turns.min().filter(|&((due, _), _)| due <= now)?;
+        let (message, ticket) = self.sessions.get_mut(&broker)?.ledger.take_retry(id, now)?;
+        self.last_was_retry = true;
+        Some((message, broker, ticket))
+    }
+
+    /// The next record that has not been delivered yet. Without one, records are wanted from now on.
+    fn take_new(&mut self, now: Instant) -> Result<Option<Taken>> {
+        let room_will_come = self.held() + self.retrying() > 0;
         for (&broker, session) in &mut self.sessions {
             match session.ledger.take(&mut self.shelf, room_will_come, now) {
                 Ok(None) => {}
                 Ok(Some((message, ticket))) => {
                     self.window.took_one(now);
-                    (self.wanted_since, self.stall) = (None, None);
+                    (self.wanted_since, self.stall, self.last_was_retry) = (None, None, false);
+                    if ticket.is_last_delivery {
+                        // If the record makes the process crash, nothing else will name it.
+                        tracing::warn!(
+                            "{} offset {} is on its last delivery ({})",
+                            self.losses.name(ticket.part),
+                            ticket.offset,
+                            self.delivery_limit,
+                        );
+                    }
                     return Ok(Some((message, broker, ticket)));
                 }
                 Err(error) => {
@@ -129,10 +196,20 @@ impl State {
         self.shelf.put_away();
         self.window.ran_dry(now);
         self.wanted_since.get_or_insert(now);
-        self.stall.take().map_or(Ok(None), |stall| {
-            self.wanted_since = Some(now);
-            Err(stall)
-        })
+        Ok(None)
+    }
+
+    /// Keeps a record for a retry, or hands it back if the member is closing. Returns whether the
+    /// driver needs waking.
+    pub fn release(&mut self, broker: BrokerId, ticket: Ticket, now: Instant) -> bool {
+        if self.closing.is_some() {
+            return self.settle(broker, ticket, Verdict::Release, now);
+        }
+        FailuresInARow::note(&mut self.failures, now);
+        if let Some(session) = self.sessions.get_mut(&broker) {
+            session.ledger.retry(ticket, now);
+        }
+        false
     }
 
     /// Returns whether the driver needs waking.
@@ -143,23 +220,28 @@ impl State {
         verdict: Verdict,
         now: Instant,
     ) -> bool {
+        if verdict.is_final() {
+            let was_outage = self.failures.take().is_some_and(|f| f.is_outage(now));
+            if was_outage && verdict == Verdict::Accept {
+                (self.sessions.values_mut()).for_each(|s| s.ledger.retries.hasten(now));
+            }
+        } else if self.closing.is_none() {
+            FailuresInARow::note(&mut self.failures, now);
+        }
         if let Some(Session { ledger, .. }) = self.sessions.get_mut(&broker) {
             let knew = ledger.has_news;
             if ledger.settle(ticket, verdict, now) {
+                self.losses.collect_discards(ledger, now);
                 return !knew;
             }
         }
-        let (part, first, last) = (ticket.part, ticket.offset, ticket.offset);
-        self.losses.locks_gone(
-            &[Ack {
-                part,
-                first,
-                last,
-                verdict,
-            }],
-            0,
-            now,
-        );
+        let ack = Ack {
+            part: ticket.part,
+            first: ticket.offset,
+            last: ticket.offset,
+            verdict,
+        };
+        self.losses.locks_gone(&[ack], 0, now);
         false
     }
 
@@ -168,9 +250,15 @@ impl State {
         *until = wait_for_held_until.min(*until);
         for session in self.sessions.values_mut() {
             session.wanted.clear();
-            session.ledger.release_waiting();
+            session.ledger.hand_back_waiting();
         }
         self.shelf.put_away();
+    }
+
+    /// Closes for a consumer that was dropped, so that no caller waits for the end.
+    pub fn close_unattended(&mut self, now: Instant) {
+        self.unattended_until = Some(now + DEFAULT_SHUTDOWN);
+        self.close(now + DEFAULT_SHUTDOWN * 4 / 5);
     }
 
     /// Takes no more records, and still sends the verdicts on those that were delivered.
@@ -188,11 +276,25 @@ impl State {
             session.abandon(&error, &mut self.losses, now);
         }
         self.fail(error, now);
+        self.end();
+    }
+
+    fn end(&mut self) {
         self.ended = true;
+        if self.unattended_until.is_some()
+            && let Err(error) = self.losses.report_failures()
+        {
+            tracing::warn!("a share consumer was dropped, and {error}");
+        }
     }
 
     pub fn poll(&mut self, now: Instant) -> Vec<Action> {
         let mut actions = Vec::new();
+        if self.unattended_until.is_some_and(|until| now >= until) {
+            let message = format!("closing took more than {DEFAULT_SHUTDOWN:?}");
+            self.abort(Error::new(ErrorKind::Timeout, message), now);
+            return actions;
+        }
         if std::mem::take(&mut self.view_is_stale) {
             actions.push(Action::RefreshMetadata);
         }
@@ -200,8 +302,9 @@ impl State {
         let gives_up_held = self.closing.is_some_and(|until| now >= until);
         self.sessions.retain(|&broker, session| {
             if gives_up_held {
-                session.ledger.release_held();
+                session.ledger.hand_back_all();
             }
+            self.losses.collect_discards(&mut session.ledger, now);
             let call = session.poll(fetch.as_ref(), &mut self.losses, now);
             actions.extend(call.map(|call| Action::Call(broker, call)));
             let is_done = session.wanted.is_empty() && session.is_over();
@@ -209,14 +312,18 @@ impl State {
             !is_done
         });
         if self.closing.is_some() && self.sessions.is_empty() && self.membership.leave(now) {
-            self.ended = true;
+            self.end();
         }
         actions.extend(self.membership.poll(now).map(Action::Heartbeat));
         actions
     }
 
     fn fetch_limits(&self) -> Option<ShareFetchRequest> {
-        if self.wanted_since.is_none() || self.has_supply() || self.shelf.room() == 0 {
+        let most = match self.retrying() {
+            0 => self.window.size(),
+            retrying => (self.window.size()).min(MOST_RETRYING.saturating_sub(retrying)),
+        };
+        if !self.has_demand() || self.shelf.room() == 0 || most == 0 {
             return None;
         }
         let int = |number: usize| i32::try_from(number).unwrap_or(i32::MAX);
@@ -225,8 +332,8 @@ impl State {
             max_wait_ms: int(self.settings.fetch_max_wait.as_millis() as usize),
             min_bytes: int(self.settings.fetch_min_bytes),
             max_bytes: int(share.min(self.settings.fetch_max_bytes)),
-            max_records: int(self.window.size()),
-            batch_size: int(self.window.size()),
+            max_records: int(most),
+            batch_size: int(most),
             share_acquire_mode: RECORD_LIMIT_MODE,
             ..Default::default()
         })
@@ -250,7 +357,7 @@ impl State {
                 };
                 let stale = session.handle(reply, &self.shelf, &mut self.losses, now);
                 if self.closing.is_some() {
-                    session.ledger.release_waiting();
+                    session.ledger.hand_back_waiting();
                 }
                 stale.map(|stale| self.view_is_stale |= stale)
             }
@@ -292,7 +399,8 @@ impl State {
                 Err(error) => unrouted(at, error),
                 Ok((leader, _)) => {
                     let (patience, seed) = (self.settings.max_poll_interval, self.rng.u64(..));
-                    let new = || Session::new(leader.clone(), patience, seed, now);
+                    let ledger = || Ledger::new(patience, self.delivery_limit, seed, now);
+                    let new = || Session::new(leader.clone(), ledger(), seed, now);
                     let session = self.sessions.entry(leader.id).or_insert_with(new);
                     session.broker = leader.clone();
                     session.wanted.insert(part, at);
@@ -321,7 +429,16 @@ impl State {
         let starved = (self.wanted_since).is_some_and(|since| {
             now >= worked_at.map_or(since, |worked_at| worked_at.max(since)) + timeout
         });
-        let cause = findings.iter().min_by_key(|finding| finding.kind);
+        // A member that fetches nothing because its handler fails is not stalled. An error from
+        // `recv` would end the process, and each restart uses up a delivery.
+        let cause = (findings.iter().filter(|_| self.retrying() == 0))
+            .filter(|finding| {
+                !matches!(
+                    finding.kind,
+                    ProblemKind::RepeatedRetries | ProblemKind::RecordDiscarded
+                )
+            })
+            .min_by_key(|finding| finding.kind);
         self.stall = cause.filter(|_| starved).map(|finding| {
             let seconds = timeout.as_secs();
             (finding.cause.clone().with_kind(ErrorKind::Stalled))

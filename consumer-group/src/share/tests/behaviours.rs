@@ -212,6 +212,7 @@ fn closing_waits_for_a_held_record_only_so_long() {
 enum Step {
     Recv,
     Settle(prop::sample::Index, Verdict),
+    Release(prop::sample::Index),
     Pass(u32),
     Outage(bool),
 }
@@ -221,6 +222,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let step = prop_oneof![
         6 => Just(Step::Recv),
         5 => (any::<prop::sample::Index>(), verdict).prop_map(|(which, v)| Step::Settle(which, v)),
+        3 => any::<prop::sample::Index>().prop_map(Step::Release),
         2 => (0..40u32).prop_map(Step::Pass),
         1 => any::<bool>().prop_map(Step::Outage),
     ];
@@ -231,12 +233,14 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn only_finished_records_are_finished_and_a_lost_verdict_is_reported(
+    fn only_finished_records_are_finished_and_every_loss_is_reported(
         steps in steps(),
+        earlier_deliveries in 0..DELIVERY_LIMIT,
         version in 1..=2i16,
     ) {
         let (mut world, mut held, mut finished) = (world(30), Vec::new(), BTreeSet::new());
         world.version = version;
+        world.log.values_mut().for_each(|record| record.deliveries = earlier_deliveries);
         for step in steps {
             match step {
                 Step::Recv => held.extend(world.recv().unwrap_or_default()),
@@ -245,7 +249,10 @@ proptest! {
                     world.settle(ticket, verdict);
                     finished.extend(verdict.is_final().then_some(ticket.offset));
                 }
-                Step::Settle(..) => {}
+                Step::Release(which) if !held.is_empty() => {
+                    world.release(held.swap_remove(which.index(held.len())));
+                }
+                Step::Settle(..) | Step::Release(_) => {}
                 Step::Pass(seconds) => world.pass(seconds * SECOND),
                 Step::Outage(is_down) => world.is_down = is_down,
             }
@@ -259,6 +266,9 @@ proptest! {
         let done = world.log.iter().filter(|(_, record)| record.done.is_some());
         let done: BTreeSet<_> = done.map(|(&offset, _)| offset).collect();
         prop_assert!(done.is_subset(&finished));
-        prop_assert!(done == finished || world.state.losses.report().is_err());
+        let report = world.state.losses.report().map_err(|error| error.kind());
+        prop_assert!(done == finished || report.is_err());
+        let is_any_discarded = world.discarded().iter().any(|offset| !finished.contains(offset));
+        prop_assert!(!is_any_discarded || report == Err(ErrorKind::Discarded));
     }
 }

@@ -1,6 +1,7 @@
 //! The state machine against a model of one partition on one broker.
 
 mod behaviours;
+mod retries;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,13 +17,15 @@ use steady_kafka_protocol::record::{BatchBuilder, BatchHeader, Records, legacy};
 use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
-use super::ledger::{Ticket, Verdict};
+use super::ack::Verdict;
+use super::ledger::Ticket;
 use super::session::{Call, Reply};
 use super::state::{Action, Event, State};
 
 const ID: TopicId = TopicId([7; 16]);
 const LEADER: BrokerId = BrokerId(0);
 const LOCK: Duration = Duration::from_secs(30);
+const DELIVERY_LIMIT: i16 = 5;
 const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -34,6 +37,12 @@ struct Record {
     done: Option<i8>,
 }
 
+impl Record {
+    fn is_free(&self, now: Instant) -> bool {
+        self.done.is_none() && self.locked_until.is_none_or(|end| end <= now)
+    }
+}
+
 struct World {
     state: State,
     now: Instant,
@@ -41,6 +50,7 @@ struct World {
     version: i16,
     epoch: i32,
     is_down: bool,
+    forbids_renewal: bool,
     has_left: bool,
 }
 
@@ -109,6 +119,7 @@ impl World {
             version: 2,
             epoch: 0,
             is_down: false,
+            forbids_renewal: false,
             has_left: false,
         }
     }
@@ -165,13 +176,13 @@ impl World {
         assert_eq!(request.share_session_epoch, self.epoch);
         self.epoch += 1;
         let (mut records, mut acquired_records) = (Vec::new(), Vec::new());
-        for (&offset, record) in &mut self.log {
+        for (&offset, record) in self.log.iter_mut().filter(|_| !request.topics.is_empty()) {
             let is_full = acquired_records.len() >= request.max_records as usize
                 || records.len() >= request.max_bytes as usize;
             if is_full && !records.is_empty() {
                 break;
             }
-            if record.done.is_none() && record.locked_until.is_none_or(|end| end <= self.now) {
+            if record.is_free(self.now) && record.deliveries < DELIVERY_LIMIT {
                 record.locked_until = Some(self.now + LOCK);
                 record.deliveries += 1;
                 records.extend(record.batch.iter().flatten());
@@ -200,7 +211,9 @@ impl World {
     fn acknowledge(&mut self, request: &ShareAcknowledgeRequest) -> ShareAcknowledgeResponse {
         assert!(self.epoch > 0 && [self.epoch, -1].contains(&request.share_session_epoch));
         self.epoch += 1;
-        let partitions = request.topics.iter().flat_map(|topic| &topic.partitions);
+        let is_refused = request.is_renew_ack && self.forbids_renewal;
+        let topics = request.topics.iter().filter(|_| !is_refused);
+        let partitions = topics.flat_map(|topic| &topic.partitions);
         for run in partitions.flat_map(|partition| &partition.acknowledgement_batches) {
             for (offset, record) in self.log.range_mut(run.first_offset..=run.last_offset) {
                 assert!(
@@ -214,7 +227,13 @@ impl World {
                 record.done = Some(kind).filter(|kind| [0, 1, 3].contains(kind));
             }
         }
-        let partitions = vec![Default::default()];
+        let partitions = vec![share_acknowledge::ResponsePartition {
+            error_code: match is_refused {
+                true => ErrorCode::INVALID_RECORD_STATE,
+                false => ErrorCode::NONE,
+            },
+            ..Default::default()
+        }];
         ShareAcknowledgeResponse {
             responses: vec![share_acknowledge::ResponseTopic {
                 topic_id: ID,
@@ -250,6 +269,17 @@ impl World {
 
     fn settle(&mut self, ticket: Ticket, verdict: Verdict) {
         self.state.settle(LEADER, ticket, verdict, self.now);
+    }
+
+    fn release(&mut self, ticket: Ticket) {
+        self.state.release(LEADER, ticket, self.now);
+    }
+
+    /// The offsets that the broker has given up on.
+    fn discarded(&self) -> Vec<i64> {
+        let is_spent = |r: &Record| r.is_free(self.now) && r.deliveries >= DELIVERY_LIMIT;
+        let spent = self.log.iter().filter(|(_, record)| is_spent(record));
+        spent.map(|(&offset, _)| offset).collect()
     }
 
     fn locked(&self) -> usize {

@@ -17,4 +17,6 @@ mod producer;
 mod relay;
 mod security;
 mod share;
+mod share_retries;
+mod share_setup;
 mod transactions;

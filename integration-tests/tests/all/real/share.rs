@@ -1,7 +1,7 @@
 //! Share groups on real brokers.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use steady_kafka_client::{Client, ErrorKind, Outcome};
 use steady_kafka_consumer_group::{ShareConsumer, ShareDelivery};
@@ -12,43 +12,42 @@ use steady_kafka_integration_tests::{
 /// The most records in a stored batch.
 const BATCH: u32 = 100;
 
-async fn client(kafka: &Cluster) -> Client {
+pub(super) async fn client(kafka: &Cluster) -> Client {
     let builder = Client::builder().bootstrap(kafka.bootstrap());
     builder.connect().await.unwrap()
 }
 
-/// A topic, and a group of the same name that starts at its beginning.
-async fn queue(kafka: &Cluster, partitions: i32, values: Range<u32>) -> String {
+/// A new topic. Its name also serves for the group.
+pub(super) async fn queue(kafka: &Cluster, partitions: i32, values: Range<u32>) -> String {
     let name = unique("queue");
-    (kafka.configure_group(&name, "share.auto.offset.reset", "earliest")).await;
     kafka.topic(&name).partitions(partitions).create().await;
     write(kafka, &name, values).await;
     name
 }
 
-async fn write(kafka: &Cluster, topic: &str, values: Range<u32>) {
+pub(super) async fn write(kafka: &Cluster, topic: &str, values: Range<u32>) {
     let limit = format!("batch.num.messages={BATCH}");
     let kcat = kafka.kcat().args(["-z", "gzip", "-X", &limit]);
     kcat.produce(topic, values.map(|n| n.to_string())).await;
 }
 
-async fn join(kafka: &Cluster, queue: &str) -> ShareConsumer {
+pub(super) async fn join(kafka: &Cluster, queue: &str) -> ShareConsumer {
     let builder = ShareConsumer::builder(&client(kafka).await, queue);
     builder.topic(queue).join().await.unwrap()
 }
 
-async fn next(consumer: &ShareConsumer) -> ShareDelivery {
+pub(super) async fn next(consumer: &ShareConsumer) -> ShareDelivery {
     in_time("a record", consumer.recv()).await.unwrap().unwrap()
 }
 
 /// Its value and its delivery count.
-fn seen(delivery: &ShareDelivery) -> (u32, u32) {
+pub(super) fn seen(delivery: &ShareDelivery) -> (u32, u32) {
     let text = str::from_utf8(delivery.value().unwrap()).unwrap();
     (text.parse().unwrap(), delivery.delivery_count())
 }
 
 #[tokio::test]
-async fn only_released_and_dropped_records_come_again() {
+async fn only_unfinished_records_go_to_a_successor() {
     let kafka = Cluster::shared(V4_4).await;
     let queue = queue(kafka, 1, 0..4).await;
     let consumer = join(kafka, &queue).await;
@@ -158,21 +157,29 @@ async fn an_older_broker_gives_a_clear_error() {
 
 #[tokio::test]
 async fn locks_are_renewed_and_lost_connections_are_reported_and_survived() {
+    const LOCK: Duration = Duration::from_secs(9);
     let kafka = Cluster::builder(V4_4)
         .relayed()
         .property("group.share.min.record.lock.duration.ms", 1000)
-        .property("group.share.record.lock.duration.ms", 9000)
+        .property("group.share.record.lock.duration.ms", LOCK.as_millis())
         .start()
         .await;
     let (queue, relay) = (queue(&kafka, 1, 0..1).await, kafka.relay(0));
     let consumer = join(&kafka, &queue).await;
 
-    // Four renewals take longer than the lock lasts. The broker would refuse a late accept.
+    // Four renewals take longer than the lock lasts. The broker would refuse a late accept. The
+    // record is held for two of them, and waits for its retry during the others.
+    let renewals = |count| {
+        soon("renewals", async move || {
+            relay.count(key::SHARE_ACKNOWLEDGE) >= count
+        })
+    };
     let delivery = next(&consumer).await;
-    soon("renewals", async || {
-        relay.count(key::SHARE_ACKNOWLEDGE) >= 4
-    })
-    .await;
+    renewals(2).await;
+    delivery.release();
+    renewals(4).await;
+    let delivery = next(&consumer).await;
+    assert_eq!((seen(&delivery), delivery.attempt()), ((0, 1), 2));
     delivery.accept();
     consumer.flush().await.unwrap();
 
@@ -207,18 +214,35 @@ async fn locks_are_renewed_and_lost_connections_are_reported_and_survived() {
     assert!(error.to_string().contains("offset 3"), "{error}");
     relay.heal();
 
-    // A group may forbid renewals. The lock then still holds for its term.
-    let strict = self::queue(&kafka, 1, 0..0).await;
+    // Where the group forbids renewals, a failing record outlasts its lock and is not acquired
+    // again meanwhile. The second partition keeps the fetches going.
+    let strict = self::queue(&kafka, 2, 0..0).await;
     (kafka.configure_group(&strict, "share.renew.acknowledge.enable", "false")).await;
-    (kafka.configure_group(&strict, "share.record.lock.duration.ms", "15000")).await;
-    write(&kafka, &strict, 0..1).await;
+    (kafka.kcat().args(["-p", "0"]).produce(&strict, ["0"])).await;
     let consumer = join(&kafka, &strict).await;
-    let delivery = next(&consumer).await;
+    let mut delivery = next(&consumer).await;
+    let lock_ends_by = Instant::now() + LOCK;
+    while Instant::now() < lock_ends_by {
+        delivery.release();
+        delivery = next(&consumer).await;
+        assert_eq!(seen(&delivery), (0, 1));
+    }
+    (kafka.kcat().args(["-p", "1"]).produce(&strict, ["1"])).await;
+    let other = next(&consumer).await;
+    assert_eq!(seen(&other), (1, 1));
+    other.accept();
+    delivery.accept();
+    let error = consumer.flush().await.unwrap_err();
+    assert_eq!(error.partition(), Some(0), "{error}");
+    let again = next(&consumer).await;
+    assert_eq!(seen(&again), (0, 2));
+
+    // A refused renewal leaves the lock in force for its term.
     let before = relay.count(key::SHARE_ACKNOWLEDGE);
     soon("a renewal", async || {
         relay.count(key::SHARE_ACKNOWLEDGE) > before
     })
     .await;
-    delivery.accept();
+    again.accept();
     consumer.close(PATIENCE).await.unwrap();
 }

@@ -1,0 +1,317 @@
+//! Preparing a new share group before its first member joins.
+//!
+//! A member can choose neither where it starts nor its isolation level. Both are settings of the
+//! group, and by Kafka's defaults a group skips existing records and delivers aborted ones.
+//!
+//! A group that has members or start offsets is never changed, nor is a value that has been set.
+//! Members that start together make the same changes, so they need no coordination.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures::future::join_all;
+use steady_kafka_client::admin::{
+    Admin, ConfigChanges, ConfigEntry, ConfigResource, GroupKind, OffsetAt,
+};
+use steady_kafka_client::internal::{self, Annotate, Broker, Cluster, Lane};
+use steady_kafka_client::{Error, ErrorKind, Isolation, Result};
+use steady_kafka_protocol::ErrorCode;
+use steady_kafka_protocol::messages::{DescribeConfigsRequest, describe_configs};
+use tokio::time::{sleep, timeout};
+
+use super::delivery_limit::DeliveryLimit;
+use crate::options::Options;
+use crate::{Position, Start, TopicPartition};
+
+/// A name and a value.
+type Setting = (&'static str, &'static str);
+
+const EARLIEST: Setting = ("share.auto.offset.reset", "earliest");
+const READ_COMMITTED: Setting = ("share.isolation.level", "read_committed");
+const GROUP_RESOURCE: i8 = 32;
+const PROPAGATION_POLL: Duration = Duration::from_millis(50);
+
+pub(super) struct GroupSetup<'a> {
+    pub admin: &'a Admin,
+    pub options: &'a Options,
+    pub group: &'a str,
+    pub start: Start,
+    pub keeps_config: bool,
+}
+
+impl GroupSetup<'_> {
+    /// Prepares the group if it is new, and returns its delivery limit.
+    pub async fn run(&self) -> Result<DeliveryLimit> {
+        // In this order, a member that finds the group in use also sees what its creator has set.
+        let is_new = self.is_new().await?;
+        let settings = group_settings(self.admin, self.group).await;
+        if is_new {
+            self.prepare(&settings).await?;
+        }
+        let Ok(settings) = settings else {
+            return Ok(DeliveryLimit::default());
+        };
+        let was_set_now =
+            |entry: &ConfigEntry| is_new && !self.keeps_config && !entry.is_override();
+        if self.options.settings.isolation == Isolation::ReadCommitted
+            && differing(&settings, READ_COMMITTED).is_some_and(|entry| !was_set_now(entry))
+        {
+            tracing::warn!(
+                "share group {:?} also delivers the records of aborted transactions. Set this \
+                 client's isolation.level to read_uncommitted, or change the group with: {}",
+                self.group,
+                self.command(&[READ_COMMITTED]),
+            );
+        }
+        Ok(DeliveryLimit::read(self.admin, &settings).await)
+    }
+
+    async fn is_new(&self) -> Result<bool> {
+        match self.admin.describe_groups([self.group]).await.all() {
+            Ok(found) => {
+                let is_idle = (found.values())
+                    .all(|info| info.kind() == GroupKind::Share && info.members().is_empty());
+                let offsets = async || self.admin.group_offsets(self.group).await;
+                Ok(is_idle && offsets().await.is_ok_and(|offsets| offsets.is_empty()))
+            }
+            Err(error) => match error.code().map(ErrorCode) {
+                Some(ErrorCode::GROUP_ID_NOT_FOUND) => Ok(true),
+                // The group has members, and they read a topic that we may not describe.
+                Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED) => Ok(false),
+                _ => Err(error),
+            },
+        }
+    }
+
+    async fn prepare(&self, settings: &Result<Vec<ConfigEntry>>) -> Result<()> {
+        let Some(position) = self.start.position() else {
+            let message = "it has no start offsets, and was told to start only from stored ones";
+            return Err(Error::new(ErrorKind::NoOffset, message).advice("Check the group's name"));
+        };
+        let mut missing = vec![EARLIEST];
+        if self.options.settings.isolation == Isolation::ReadCommitted {
+            missing.push(READ_COMMITTED);
+        }
+        let settings = match settings {
+            Ok(settings) => settings.as_slice(),
+            Err(_) if self.keeps_config => &[],
+            Err(error) => return Err(self.explain(error.clone(), &missing)),
+        };
+        // Another member may have made these a moment ago.
+        let mut present = missing.clone();
+        present.retain(|&(name, value)| {
+            (settings.iter()).any(|entry| entry.name() == name && entry.value() == Some(value))
+        });
+        self.await_brokers(&present).await?;
+        let is_default = |setting| differing(settings, setting).is_some_and(|e| !e.is_override());
+        missing.retain(|&setting| !self.keeps_config && is_default(setting));
+
+        // Only `earliest` is ever set from here, so any other value is an operator's choice.
+        if let Some(chosen) = differing(settings, EARLIEST).filter(|entry| entry.is_override()) {
+            let value = chosen.value().unwrap_or_default();
+            if (position, value) != (Position::End, "latest") {
+                let (group, name) = (self.group, chosen.name());
+                tracing::warn!("new share group {group:?} starts where its {name} says: {value:?}");
+            }
+            return self.set(&missing).await;
+        } else if position == Position::Beginning {
+            return self.set(&missing).await;
+        }
+
+        // `earliest` is then for partitions that are added later. It is set last, so that a crash
+        // cannot leave a group that would replay the topic.
+        let offsets = self.offsets_at(position).await?;
+        let is_reset_missing = missing.contains(&EARLIEST);
+        missing.retain(|&setting| setting != EARLIEST);
+        self.set(&missing).await?;
+        let stored = internal::start_share_group(self.admin, self.group, offsets).await;
+        match stored.as_ref().map_err(|error| error.code().map(ErrorCode)) {
+            // Another member has just prepared the group and joined it.
+            Err(Some(ErrorCode::NON_EMPTY_GROUP)) => {}
+            // Kafka 4.1 takes no offsets for a missing group, but starts at the end by default.
+            Err(Some(ErrorCode::GROUP_ID_NOT_FOUND))
+                if position == Position::End && is_reset_missing =>
+            {
+                return Ok(());
+            }
+            _ => stored?,
+        }
+        if is_reset_missing && let Err(error) = self.set(&[EARLIEST]).await {
+            tracing::warn!("a partition that is added later will start at its end: {error}");
+        }
+        Ok(())
+    }
+
+    /// The offset at `position` in each partition of the topics.
+    async fn offsets_at(&self, position: Position) -> Result<Vec<(TopicPartition, i64)>> {
+        let view = self.options.cluster.view();
+        let mut partitions = Vec::new();
+        for name in &self.options.topics {
+            let indexes = (0..).take(view.topic(name)?.partitions.len());
+            partitions.extend(indexes.map(|index| TopicPartition::new(name.clone(), index)));
+        }
+        let list = async |place| {
+            let places = partitions.iter().map(|at| (at.clone(), place));
+            self.admin
+                .list_offsets(places.collect::<Vec<_>>())
+                .await
+                .all()
+        };
+        let last = match position {
+            Position::Time(time) => {
+                let millis = time
+                    .duration_since(UNIX_EPOCH)
+                    .unwrap_or_default()
+                    .as_millis();
+                OffsetAt::TimeMillis(millis.try_into().unwrap_or(i64::MAX))
+            }
+            _ => OffsetAt::End,
+        };
+        let (firsts, lasts) = (list(OffsetAt::Beginning).await?, list(last).await?);
+        let choose = |((at, first), last): ((TopicPartition, i64), i64)| match position {
+            Position::Beginning => Ok((at, first)),
+            Position::End | Position::Time(_) => Ok((at, last)),
+            Position::BeforeEnd(count) => Ok((at, last.saturating_sub_unsigned(count).max(first))),
+            Position::Offset(offset) if (first..=last).contains(&offset) => Ok((at, offset)),
+            Position::Offset(offset) => {
+                let message =
+                    format!("{at} has no offset {offset}: it begins at {first} and ends at {last}");
+                Err(Error::new(ErrorKind::Gap, message).with_partition(at.topic(), at.partition()))
+            }
+        };
+        (firsts.into_iter().zip(lasts.into_values()))
+            .map(choose)
+            .collect()
+    }
+
+    async fn set(&self, settings: &[Setting]) -> Result<()> {
+        if settings.is_empty() {
+            return Ok(());
+        }
+        let add = |changes: ConfigChanges, &(name, value): &Setting| changes.set(name, value);
+        let changes = settings.iter().fold(ConfigChanges::new(), add);
+        let resource = ConfigResource::Group(self.group.into());
+        let altered = self.admin.alter_configs([(resource, changes)]).await.all();
+        altered.map_err(|error| self.explain(error, settings))?;
+        self.await_brokers(settings).await
+    }
+
+    /// Waits until every broker has learnt of the settings. A partition's leader fixes the start
+    /// offset at the first fetch, by the setting that it knows then.
+    async fn await_brokers(&self, settings: &[Setting]) -> Result<()> {
+        if settings.is_empty() {
+            return Ok(());
+        }
+        let cluster = &self.options.cluster;
+        let brokers: Vec<_> = cluster.view().brokers.values().cloned().collect();
+        let waits = brokers.iter().map(|broker| async move {
+            let wait = await_settings(cluster, broker, self.group, settings);
+            (timeout(cluster.settings().client.connect_timeout, wait).await).map_err(|_| {
+                let message = format!("{broker} has not shown the group's new settings in time");
+                Error::new(ErrorKind::Timeout, message).with_broker(broker.id)
+            })
+        });
+        join_all(waits).await.into_iter().collect()
+    }
+
+    /// Adds the remedy to a failure to read or change the settings.
+    fn explain(&self, error: Error, settings: &[Setting]) -> Error {
+        if error.is_retriable() {
+            return error;
+        }
+        error.advice(format_args!(
+            "By Kafka's defaults a new share group skips existing records and delivers aborted \
+             ones. Allow this client AlterConfigs on the group. Or have an operator run the \
+             command below, and either allow DescribeConfigs on the group or skip this check with \
+             keep_group_config or --keep-group-config: {}",
+            self.command(settings)
+        ))
+    }
+
+    fn command(&self, settings: &[Setting]) -> String {
+        let view = self.options.cluster.view();
+        let broker = view.brokers.values().next();
+        let address = broker.map(|broker| broker.address.to_string());
+        let settings = settings
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        format!(
+            "kafka-configs.sh --bootstrap-server {} --alter --entity-type groups --entity-name {} \
+             --add-config {}",
+            shell_word(address.as_deref().unwrap_or("BROKERS")),
+            shell_word(self.group),
+            settings.collect::<Vec<_>>().join(","),
+        )
+    }
+}
+
+pub(super) async fn group_settings(admin: &Admin, group: &str) -> Result<Vec<ConfigEntry>> {
+    let found = admin.describe_configs([ConfigResource::Group(group.into())]);
+    Ok(found.await.all()?.into_values().flatten().collect())
+}
+
+/// The entry for a setting, if it has another value.
+fn differing(settings: &[ConfigEntry], (name, value): Setting) -> Option<&ConfigEntry> {
+    let entry = settings.iter().find(|entry| entry.name() == name);
+    entry.filter(|entry| !entry.value().is_some_and(|v| v.eq_ignore_ascii_case(value)))
+}
+
+/// Returns once `broker` shows the settings, or cannot be reached. A broker that is down catches up
+/// with the controller before it leads a partition again.
+async fn await_settings(cluster: &Cluster, broker: &Broker, group: &str, settings: &[Setting]) {
+    let request = DescribeConfigsRequest {
+        resources: vec![describe_configs::RequestResource {
+            resource_type: GROUP_RESOURCE,
+            resource_name: group.into(),
+            configuration_keys: Some(settings.iter().map(|&(name, _)| name.into()).collect()),
+        }],
+        ..Default::default()
+    };
+    let pool = cluster.pool(Lane::General);
+    while let Ok(connection) = pool.connect(broker).await {
+        let reply = connection.call(&request).await.unwrap_or_default();
+        let shows = |&(name, value): &Setting| {
+            let mut configs = reply.results.iter().flat_map(|result| &result.configs);
+            configs.any(|config| config.name == name && config.value.as_deref() == Some(value))
+        };
+        if settings.iter().all(shows) {
+            return;
+        }
+        sleep(PROPAGATION_POLL).await;
+    }
+}
+
+/// `text` as one word of a shell command, with no character that a terminal would act on.
+fn shell_word(text: &str) -> String {
+    if text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
+    {
+        text.into()
+    } else if text.chars().any(char::is_control) {
+        format!("$'{}'", text.as_bytes().escape_ascii())
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::shell_word;
+
+    #[test]
+    fn a_shell_reads_a_quoted_name_as_it_was() {
+        for name in [
+            "jobs-1",
+            "a b",
+            "it's $HOME; *",
+            "größe",
+            "a\n'\\\x1b[0m\"ü",
+        ] {
+            let word = shell_word(name);
+            assert!(!word.contains(char::is_control), "{word:?}");
+            let mut shell = std::process::Command::new("bash");
+            let output = shell.arg("-c").arg(format!("printf %s {word}")).output();
+            assert_eq!(output.unwrap().stdout, name.as_bytes());
+        }
+    }
+}
