@@ -5,11 +5,10 @@ use tempfile::TempDir;
 
 use crate::run::{Run, cluster, command, numbers, on};
 
-/// The arguments that read a new topic of `count` records from its beginning.
+/// The arguments that read a new topic of `count` records in a new group.
 async fn queue(count: usize) -> String {
     let kafka = Cluster::shared(V4_4).await;
     let group = unique("cli");
-    (kafka.configure_group(&group, "share.auto.offset.reset", "earliest")).await;
     let topic = kafka.fresh_topic("cli", 1).await;
     kafka
         .kcat()
@@ -28,9 +27,20 @@ async fn what_one_run_has_printed_the_next_does_not() {
         let ended = Run::start(&format!("{queue} -c {}", range.len()))
             .end()
             .await;
-        ended.expect(0, "aborted transactions");
+        ended.expect(0, "");
         assert_eq!(ended.stdout, numbers(range));
     }
+}
+
+#[tokio::test]
+async fn only_a_new_group_starts_where_it_is_told_to() {
+    let queue = queue(10).await;
+    let run = async |flags| Run::start(&format!("{queue} {flags} -c 1")).end().await;
+    run("-o stored").await.expect(1, "no start offsets");
+    run("-o 11").await.expect(1, "has no offset 11");
+    assert_eq!(run("-o -4").await.stdout, "6\n");
+    assert_eq!(run("-o beginning").await.stdout, "7\n");
+    assert_eq!(run("-o stored").await.stdout, "8\n");
 }
 
 #[tokio::test]
@@ -54,7 +64,7 @@ async fn what_a_share_group_cannot_do_is_refused() {
     let cluster = cluster(1);
     for (flags, code, cause) in [
         ("--share", 2, "--group"),
-        ("--share -G g -o beginning", 2, "cannot be used with"),
+        ("-G g --keep-group-config", 2, "--share"),
         ("--share -G g -e", 2, "cannot be used with"),
         (
             "--share -G g --exec true --order key",

@@ -54,11 +54,13 @@ pub struct Args {
     group: Option<String>,
 
     /// The group is a share group: its members take single records from the same partitions
-    ///
-    /// Where it starts is its own setting, share.auto.offset.reset. The default is the end.
     #[arg(long, requires = "group")]
-    #[arg(conflicts_with_all = ["offset", "exit_at_end", "on_gap", "order", "dead_letter"])]
+    #[arg(conflicts_with_all = ["exit_at_end", "on_gap", "order", "dead_letter"])]
     share: bool,
+
+    /// Join a new share group without changing or checking its settings on the brokers
+    #[arg(long, requires = "share")]
+    keep_group_config: bool,
 
     /// Where to start: beginning, end, an offset N, -N from the end, s@MILLIS, or stored
     ///
@@ -204,13 +206,7 @@ impl Args {
     }
 
     async fn join(&self, client: &Client, group: &str, patterns: &[Pattern]) -> Result<Consumer> {
-        let start = match self.offset {
-            Offset::At(Position::Beginning) => Start::Earliest,
-            Offset::At(Position::End) => Start::Latest,
-            Offset::At(position) => Start::At(position),
-            Offset::Stored => Start::Committed,
-        };
-        let mut builder = Consumer::builder(client, group, start)
+        let mut builder = Consumer::builder(client, group, self.start())
             .topics(self.named_topics())
             .on_gap(self.gap());
         for pattern in patterns {
@@ -220,6 +216,16 @@ impl Args {
             builder = builder.stop_at_end();
         }
         Ok(builder.join().await?)
+    }
+
+    /// Where a new group starts.
+    fn start(&self) -> Start {
+        match self.offset {
+            Offset::At(Position::Beginning) => Start::Earliest,
+            Offset::At(Position::End) => Start::Latest,
+            Offset::At(position) => Start::At(position),
+            Offset::Stored => Start::Committed,
+        }
     }
 
     fn gap(&self) -> OnGap {

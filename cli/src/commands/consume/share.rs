@@ -56,7 +56,10 @@ pub async fn run(
 }
 
 async fn join(args: &Args, client: &Client, group: &str, limit: u64) -> Result<ShareConsumer> {
-    let mut builder = ShareConsumer::builder(client, group);
+    let mut builder = ShareConsumer::builder(client, group).start(args.start());
+    if args.keep_group_config {
+        builder = builder.keep_group_config();
+    }
     // A record that is acquired and left over loses one of its deliveries. This way no more are
     // left over than the next such run takes.
     if limit < 500 {

@@ -1,7 +1,7 @@
 //! `consume --share --exec`: runs commands on a share group's records.
 //!
-//! A record whose command fails is kept and tried again here. Releasing it would use up the
-//! group's delivery limit in moments, and the broker would discard it.
+//! A record whose command fails keeps its place among the `--concurrency` running ones until it is
+//! settled. Releasing it would make room for more records, also beyond the count of `-c`.
 
 use std::cell::Cell;
 use std::ops::ControlFlow;
@@ -54,7 +54,7 @@ pub async fn run(consumer: &ShareConsumer, args: &Args, goal: Goal, stop: &Stop)
     }
 }
 
-/// Breaks if no more records should be taken. This one is then released.
+/// Breaks if no more records should be taken. This one then goes back to the group on close.
 async fn handle(
     delivery: ShareDelivery,
     script: &Script,
