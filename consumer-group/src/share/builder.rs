@@ -120,7 +120,7 @@ impl ShareConsumerBuilder {
             cluster, topics, ..
         } = &self.options;
         let version = cluster.ask_any(async |connection| Ok(share_version(&connection)));
-        version
+        let version = version
             .await?
             .map_err(|error| self.refused(error.advice(NEEDS)))?;
 
@@ -133,6 +133,7 @@ impl ShareConsumerBuilder {
             group: &self.group,
             start: self.start,
             keeps_config: self.keeps_group_config,
+            version,
         };
         let limit = setup.run().await.map_err(|error| self.refused(error))?;
 

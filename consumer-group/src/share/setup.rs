@@ -27,6 +27,8 @@ type Setting = (&'static str, &'static str);
 
 const EARLIEST: Setting = ("share.auto.offset.reset", "earliest");
 const READ_COMMITTED: Setting = ("share.isolation.level", "read_committed");
+/// The ShareFetch of Kafka 4.2, the first release that takes start offsets for a new group.
+const FIRST_WITH_START_OFFSETS: i16 = 2;
 const GROUP_RESOURCE: i8 = 32;
 const PROPAGATION_POLL: Duration = Duration::from_millis(50);
 
@@ -36,6 +38,8 @@ pub(super) struct GroupSetup<'a> {
     pub group: &'a str,
     pub start: Start,
     pub keeps_config: bool,
+    /// The brokers' version of ShareFetch.
+    pub version: i16,
 }
 
 impl GroupSetup<'_> {
@@ -119,21 +123,23 @@ impl GroupSetup<'_> {
 
         // `earliest` is then for partitions that are added later. It is set last, so that a crash
         // cannot leave a group that would replay the topic.
-        let offsets = self.offsets_at(position).await?;
         let is_reset_missing = missing.contains(&EARLIEST);
         missing.retain(|&setting| setting != EARLIEST);
+        if self.version < FIRST_WITH_START_OFFSETS {
+            if position == Position::End && differing(settings, EARLIEST).is_some() {
+                return self.set(&missing).await;
+            }
+            let message = "starting a new share group at this position needs Kafka 4.2";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let offsets = self.offsets_at(position).await?;
         self.set(&missing).await?;
         let stored = internal::start_share_group(self.admin, self.group, offsets).await;
-        match stored.as_ref().map_err(|error| error.code().map(ErrorCode)) {
-            // Another member has just prepared the group and joined it.
-            Err(Some(ErrorCode::NON_EMPTY_GROUP)) => {}
-            // Kafka 4.1 takes no offsets for a missing group, but starts at the end by default.
-            Err(Some(ErrorCode::GROUP_ID_NOT_FOUND))
-                if position == Position::End && is_reset_missing =>
-            {
-                return Ok(());
-            }
-            _ => stored?,
+        // A group that is not empty has just been prepared and joined by another member.
+        if let Err(error) = stored
+            && error.code() != Some(ErrorCode::NON_EMPTY_GROUP.0)
+        {
+            return Err(error);
         }
         if is_reset_missing && let Err(error) = self.set(&[EARLIEST]).await {
             tracing::warn!("a partition that is added later will start at its end: {error}");
