@@ -1,8 +1,10 @@
 //! Groups that are shared with, or taken over from, real members on other clients.
 
 mod commits;
+mod fallback;
 mod sharing;
 mod sticky;
+mod takeover;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -82,6 +84,10 @@ impl<'a> Group<'a> {
             self.producer.send(record.value(&value)).await
         };
         try_join_all(range.map(send)).await.unwrap();
+    }
+
+    async fn committed(&self) -> Vec<Option<i64>> {
+        self.kafka.committed(&self.id, &self.topic).await
     }
 
     /// Waits until the group is stable, and `members` have equal shares of all partitions.
