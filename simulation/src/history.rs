@@ -14,7 +14,7 @@ use tokio::time::Instant;
 /// Names a record or a transaction. Ids are given out in ascending order, and never twice.
 pub type Id = u64;
 
-/// The topics of the workload, which must exist and be empty when it starts.
+/// The topics of the workload, which must exist and hold only records that the history has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
     /// Written without transactions. It alone may be truncated.
@@ -111,6 +111,17 @@ pub struct Actor {
     pub life: u32,
 }
 
+impl Role {
+    /// The group in which it reads.
+    pub fn group(self) -> Option<Group> {
+        match self {
+            Self::Member => Some(Group::Members),
+            Self::Pipe => Some(Group::Pipes),
+            Self::Producer | Self::Transactor | Self::Nemesis => None,
+        }
+    }
+}
+
 impl Actor {
     /// Whoever disturbs the cluster.
     pub const NEMESIS: Self = Self {
@@ -172,6 +183,14 @@ pub enum Event {
     },
     /// A member is about to acknowledge a record.
     Finished(Place, Option<Id>),
+    /// A group's work in a partition begins at this offset instead of 0. With `None`, it begins
+    /// wherever the group first reads or commits.
+    Begins(Group, Partition, Option<i64>),
+    /// All below this place is behind the group for good: another client has committed it, or the
+    /// group had long done so.
+    Passed(Group, Place),
+    /// This offset was committed by somebody else while another client owned its partition.
+    Overwritten(Place),
     /// The actor holds more bytes than ever before, of this budget.
     Holding { bytes: usize, allowed: usize },
     /// A writer has had a record stored in every partition, or a transaction committed, since the

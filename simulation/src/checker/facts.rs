@@ -29,6 +29,8 @@ pub(super) struct Facts<'a> {
     pub(super) roles: BTreeSet<Role>,
     /// When each offset was first finished: acknowledged, or copied by a transaction that took effect.
     pub(super) finished: BTreeMap<(Group, Place), Duration>,
+    /// Where a group's work in a partition begins, unless that is at 0.
+    beginnings: BTreeMap<(Group, Partition), Option<i64>>,
 }
 
 impl<'a> Facts<'a> {
@@ -40,8 +42,10 @@ impl<'a> Facts<'a> {
             idempotent: BTreeSet::new(),
             roles: BTreeSet::new(),
             finished: BTreeMap::new(),
+            beginnings: BTreeMap::new(),
         };
         history.iter().for_each(|entry| facts.take_in(entry));
+        facts.find_open_beginnings();
         for (&place, id) in &aftermath.log {
             let Some(record) = id.and_then(|id| facts.records.get_mut(&id)) else {
                 continue;
@@ -90,6 +94,9 @@ impl<'a> Facts<'a> {
             Event::Finished(place, _) => {
                 self.finished.entry((Group::Members, place)).or_insert(at);
             }
+            Event::Begins(group, partition, offset) => {
+                self.beginnings.insert((group, partition), offset);
+            }
             Event::Truncated(ref lost) => {
                 for &(place, id) in lost {
                     self.edit(id, |record| record.truncated.push(place));
@@ -97,6 +104,30 @@ impl<'a> Facts<'a> {
             }
             _ => {}
         }
+    }
+
+    /// A group that may begin anywhere owes everything from the lowest offset that it was given
+    /// or has committed.
+    fn find_open_beginnings(&mut self) {
+        let delivered = self.history.iter().filter_map(|entry| match entry.event {
+            Event::Delivered { place, .. } => Some((entry.actor.role.group()?, place)),
+            _ => None,
+        });
+        let commits = self.aftermath.commits.iter();
+        let committed = commits.map(|commit| (commit.group, (commit.partition, commit.offset)));
+        let reached = delivered.chain(committed);
+        for (&(group, partition), beginning) in &mut self.beginnings {
+            let own = reached
+                .clone()
+                .filter(|&(by, place)| (by, place.0) == (group, partition));
+            *beginning = beginning.or_else(|| own.map(|(_, place)| place.1).min());
+        }
+    }
+
+    /// The first offset of a partition that is a group's work.
+    pub(super) fn beginning(&self, group: Group, partition: Partition) -> i64 {
+        let known = self.beginnings.get(&(group, partition));
+        known.copied().flatten().unwrap_or(0)
     }
 
     fn edit(&mut self, id: Id, change: impl FnOnce(&mut Record)) {

@@ -7,6 +7,7 @@
 mod facts;
 mod progress;
 mod reading;
+mod replay;
 mod transactions;
 mod writing;
 
@@ -63,8 +64,10 @@ pub enum Rule {
     Absent,
     /// What is delivered is what the log holds there, committed and in its turn.
     Delivery,
-    /// No commit passes a record that is not finished.
+    /// No commit passes a record that is not finished, or is for another client's partition.
     Commit,
+    /// A group never goes back behind what it has passed for good.
+    Replay,
     /// A transaction takes effect whole or not at all, and as its answer says.
     Transaction,
     /// A pipe writes one output for each input, in order.
@@ -79,13 +82,14 @@ pub enum Rule {
 
 impl Rule {
     /// Every rule.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Stored,
         Self::Once,
         Self::Order,
         Self::Absent,
         Self::Delivery,
         Self::Commit,
+        Self::Replay,
         Self::Transaction,
         Self::Pipe,
         Self::Memory,
@@ -131,6 +135,7 @@ pub fn check(history: &[Entry], aftermath: &Aftermath) -> Verdict {
     writing::check(&facts, &mut verdict);
     transactions::check(&facts, &mut verdict);
     reading::check(&facts, &mut verdict);
+    replay::check(&facts, &mut verdict);
     progress::check(&facts, &mut verdict);
     verdict
 }

@@ -85,7 +85,9 @@ pub(super) fn unfinished(facts: &Facts<'_>) -> Vec<(Role, String)> {
     }
     for (role, group) in [(Role::Member, Group::Members), (Role::Pipe, Group::Pipes)] {
         let log = facts.aftermath.log.iter();
-        let mut wanted = log.filter(|(place, _)| group.topics().contains(&place.0.0));
+        let mut wanted = log.filter(|&(&(partition, offset), _)| {
+            group.topics().contains(&partition.0) && offset >= facts.beginning(group, partition)
+        });
         let first = wanted.find_map(|(&place, &id)| {
             // By its id, since another record may have had this offset before a truncation.
             let is_handled = match group {

@@ -21,7 +21,8 @@ impl Frontier {
         (partition, below): Place,
         at: Duration,
     ) -> Option<i64> {
-        let frontier = self.0.entry((group, partition)).or_default();
+        let frontier =
+            (self.0.entry((group, partition))).or_insert_with(|| facts.beginning(group, partition));
         let is_open = |&offset: &i64| {
             let finished = facts.finished.get(&(group, (partition, offset)));
             finished.is_none_or(|&finished| finished > at)
@@ -40,6 +41,11 @@ pub(super) fn check(facts: &Facts<'_>, verdict: &mut Verdict) {
         ref event,
     } in facts.history
     {
+        if let Event::Overwritten(place) = event {
+            let detail =
+                format!("by {at:?}, {place:?} was committed while another client owned it");
+            verdict.breach(Rule::Commit, detail);
+        }
         let Event::Delivered { place, id, in_turn } = *event else {
             continue;
         };

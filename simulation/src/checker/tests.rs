@@ -269,6 +269,76 @@ fn an_early_commit_is_found_though_the_work_was_finished_later() {
 }
 
 #[test]
+fn a_partition_of_another_client_must_not_be_committed() {
+    let overwritten = broken(|story| story.tell(Role::Nemesis, Event::Overwritten(at(Plain, 2))));
+    assert_eq!(overwritten, [Rule::Commit]);
+}
+
+#[test]
+fn a_group_owes_only_what_follows_its_beginning() {
+    let skipping_the_first = |beginning| {
+        broken(|story| {
+            story.forget(|event| match *event {
+                Event::Delivered { place, .. } | Event::Finished(place, _) => place == at(Plain, 0),
+                _ => false,
+            });
+            story.tell(
+                Role::Nemesis,
+                Event::Begins(Group::Members, (Plain, 0), beginning),
+            );
+        })
+    };
+    assert_eq!(skipping_the_first(Some(1)), []);
+    assert_eq!(skipping_the_first(None), []);
+    assert_eq!(
+        skipping_the_first(Some(0)),
+        [Rule::Delivery, Rule::Commit, Rule::Progress]
+    );
+}
+
+#[test]
+fn a_group_that_may_begin_anywhere_owes_what_it_was_once_given() {
+    let abandoned = broken(|story| {
+        story.forget(|event| *event == Event::Finished(at(Plain, 0), Some(1)));
+        story.tell(
+            Role::Nemesis,
+            Event::Begins(Group::Members, (Plain, 0), None),
+        );
+    });
+    assert_eq!(abandoned, [Rule::Delivery, Rule::Commit, Rule::Progress]);
+}
+
+#[test]
+fn only_a_truncation_lets_a_group_go_back_behind_what_it_has_passed() {
+    let after_passing = |change: &dyn Fn(&mut Story)| {
+        broken(|story| {
+            story.tell(Role::Nemesis, Event::Passed(Group::Members, at(Plain, 2)));
+            change(story);
+        })
+    };
+    let commit = |offset| move |story: &mut Story| story.commit(Group::Members, at(Plain, offset));
+    assert_eq!(after_passing(&commit(2)), []);
+    assert_eq!(after_passing(&commit(1)), [Rule::Replay]);
+
+    let successor = |story: &mut Story| {
+        let first = story.history.len();
+        story.tell(Role::Member, Event::Started(String::new()));
+        story.handle(at(Plain, 1), 2);
+        story.history[first..]
+            .iter_mut()
+            .for_each(|entry| entry.actor.life = 1);
+    };
+    assert_eq!(after_passing(&|story| story.handle(at(Plain, 1), 2)), []);
+    assert_eq!(after_passing(&successor), [Rule::Replay]);
+    let truncated = after_passing(&|story| {
+        story.tell(Role::Nemesis, Event::Truncated(vec![(at(Plain, 2), 9)]));
+        successor(story);
+        commit(1)(story);
+    });
+    assert_eq!(truncated, []);
+}
+
+#[test]
 fn a_transaction_must_be_whole_and_as_its_answer_says() {
     let send = |story: &mut Story, transaction| {
         let (id, topic, transaction) = (20, Mixed, Some(transaction));

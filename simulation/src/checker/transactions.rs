@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::facts::Facts;
 use super::{Rule, Verdict};
-use crate::history::{Event, Id};
+use crate::history::{Event, Group, Id};
 
 #[derive(Default)]
 struct Transaction {
@@ -61,14 +61,15 @@ pub(super) fn check(facts: &Facts<'_>, verdict: &mut Verdict) {
     check_pipes(facts, verdict);
 }
 
-/// Each partition of the output is the beginning of the same partition of the input.
+/// Each partition of the output follows the same partition of the input, from the pipes' beginning.
 fn check_pipes(facts: &Facts<'_>, verdict: &mut Verdict) {
     let mut positions = BTreeMap::new();
     for (place, id, record) in facts.log() {
         let Some((input, offset)) = record.source else {
             continue;
         };
-        let position = positions.insert(input, offset + 1).unwrap_or(0);
+        let position = (positions.insert(input, offset + 1))
+            .unwrap_or_else(|| facts.beginning(Group::Pipes, input));
         let due = facts.offsets(input, position, i64::MAX).next();
         if due != Some(offset) {
             let detail = format!(

@@ -1,10 +1,12 @@
 //! One run on the embedded cluster, on paused time. Its seed decides everything that happens.
 
+mod foreign;
 mod logs;
 mod nemesis;
 mod panics;
 mod requests;
 mod scenario;
+mod situation;
 
 use std::io;
 use std::sync::Arc;
@@ -12,12 +14,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use steady_kafka_testkit::TestCluster;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
+use self::foreign::Foreigners;
 use self::nemesis::Nemesis;
 use self::scenario::Scenario;
+use self::situation::{RETENTION, Situation};
 use crate::checker::{self, Aftermath, Commit, Rule, Verdict};
-use crate::history::{Entry, Group, History, Topic};
+use crate::history::{Actor, Entry, Event, Group, History, Topic};
 use crate::tally::Tally;
 use crate::workload::Workload;
 
@@ -74,40 +78,110 @@ fn run_then<G>(seed: u64, watch: impl FnOnce(History) -> G) -> io::Result<Run> {
     Ok(run)
 }
 
+/// A cluster with the plan and the history of its run.
+struct Simulation {
+    cluster: Arc<TestCluster>,
+    scenario: Scenario,
+    history: History,
+}
+
+impl Simulation {
+    /// Starts the workload, disturbs it, and waits for its work. Says whether that was finished.
+    async fn storm(&self, foreigners: &mut Foreigners<'_>, rng: Rng) -> (Workload, bool) {
+        let (cluster, plan) = (self.cluster.clone(), self.scenario.plan.clone());
+        let workload =
+            Workload::start(plan, self.history.clone(), move || cluster.client_builder());
+        let storm = async {
+            let nemesis = Nemesis::new(&self.cluster, &self.scenario, &self.history, rng);
+            let is_quiet_at = nemesis.rage().await;
+            workload.calm();
+            sleep_until(is_quiet_at).await;
+            self.finishes(&workload).await
+        };
+        let is_finished = tokio::select! {
+            biased;
+            is_finished = storm => is_finished,
+            never = foreigners.take_part() => match never {},
+        };
+        (workload, is_finished)
+    }
+
+    async fn finishes(&self, workload: &Workload) -> bool {
+        let Self {
+            cluster,
+            scenario,
+            history,
+        } = self;
+        let (give_up, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(200));
+        let mut last_seen = None;
+        while Instant::now() < give_up {
+            sleep(pause).await;
+            pause = (pause + pause / 4).min(Duration::from_secs(2));
+            if !workload.is_written() || !looks_settled(cluster, scenario) {
+                continue;
+            }
+            // Reading every log is dear, and of no use while nothing happens.
+            let state = Some((history.read(<[_]>::len), cluster.commits().len()));
+            if std::mem::replace(&mut last_seen, state) != state {
+                let aftermath = read(cluster, scenario);
+                if history.read(|entries| checker::unfinished(entries, &aftermath).is_empty()) {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// Lets a finished workload idle for longer than offsets are kept, ends it, and waits until its
+    /// groups are empty.
+    async fn outlast_retention(&self, workload: Workload, ends_in_a_crash: bool) {
+        sleep(RETENTION + Duration::from_secs(5)).await;
+        for (group, (topic, index)) in self.scenario.inputs() {
+            let records = self
+                .cluster
+                .partition(topic.name(), index)
+                .committed_records();
+            let offset = records.last().map_or(0, |record| record.offset() + 1);
+            let passed = Event::Passed(group, ((topic, index), offset));
+            self.history.record(Actor::NEMESIS, passed);
+        }
+        match ends_in_a_crash {
+            true => drop(workload),
+            false => workload.stop().await,
+        }
+        let is_empty = |group: Group| self.cluster.group(group.name()).members().is_empty();
+        let are_empty = || Group::ALL.into_iter().all(is_empty);
+        self.cluster.wait_until("empty groups", are_empty).await;
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
 async fn simulate(seed: u64, history: History) -> Run {
     let mut rng = Rng::with_seed(seed);
     let scenario = Scenario::draw(&mut rng);
-    let cluster = Arc::new(scenario.cluster(seed));
-    let client = {
-        let cluster = cluster.clone();
-        move || cluster.client_builder()
+    let simulation = Simulation {
+        cluster: Arc::new(scenario.cluster(seed)),
+        scenario,
+        history,
     };
-    let workload = Workload::start(scenario.plan.clone(), history.clone(), client);
-    let is_quiet_at = Nemesis::new(&cluster, &scenario, &history, rng)
-        .rage()
-        .await;
-    workload.calm();
-    tokio::time::sleep_until(is_quiet_at).await;
-
-    let (give_up, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(200));
-    let mut last_seen = None;
-    while Instant::now() < give_up {
-        sleep(pause).await;
-        pause = (pause + pause / 4).min(Duration::from_secs(2));
-        if !workload.is_written() || !looks_settled(&cluster, &scenario) {
-            continue;
-        }
-        // Reading every log is dear, and of no use while nothing happens.
-        let state = Some((history.read(<[_]>::len), cluster.commits().len()));
-        if std::mem::replace(&mut last_seen, state) != state {
-            let aftermath = read(&cluster, &scenario);
-            if history.read(|entries| checker::unfinished(entries, &aftermath).is_empty()) {
-                break;
-            }
-        }
+    let Simulation {
+        cluster,
+        scenario,
+        history,
+    } = &simulation;
+    let mut foreigners = Foreigners::prepare(cluster, scenario, history, rng.fork());
+    let (mut workload, mut is_finished) = simulation.storm(&mut foreigners, rng.fork()).await;
+    if let Situation::Expiry { ends_in_a_crash } = scenario.situation
+        && is_finished
+    {
+        simulation
+            .outlast_retention(workload, ends_in_a_crash)
+            .await;
+        foreigners.write_everywhere(3, Duration::ZERO);
+        (workload, is_finished) = simulation.storm(&mut foreigners, rng).await;
     }
     // Closing commits, which must not make up for a member that had stopped committing.
-    let left = (Instant::now() >= give_up).then(|| read(&cluster, &scenario));
+    let left = (!is_finished).then(|| read(cluster, scenario));
     let ended_at = history.now();
     // Delays add up on an abandoned connection, and what landed now would be work that nobody does.
     cluster.brokers().for_each(|broker| broker.cut());
@@ -116,7 +190,7 @@ async fn simulate(seed: u64, history: History) -> Run {
     if tracing::enabled!(tracing::Level::DEBUG) {
         history.interleave(cluster.requests().into_iter().map(logs::of_request));
     }
-    let (history, aftermath) = (history.take(), read(&cluster, &scenario));
+    let (history, aftermath) = (history.take(), read(cluster, scenario));
     let mut verdict = checker::check(&history, &aftermath);
     if let Some(left) = left.filter(|_| verdict == Verdict::default()) {
         let work = checker::unfinished(&history, &left);
@@ -131,6 +205,7 @@ async fn simulate(seed: u64, history: History) -> Run {
         tally.add("faults", kind, count);
     }
     tally.add("clusters", scenario.ages(), 1);
+    tally.add("situations", scenario.situation.name(), 1);
     let has_group = scenario.plan.members + scenario.plan.pipes > 0;
     tally.add(
         "protocols",

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use steady_kafka_client::GroupProtocol;
+use steady_kafka_consumer_group::Start;
 use steady_kafka_testkit::{Release, TestCluster};
 
 use super::nemesis::Kind;
-use crate::history::{Partition, Topic};
+use super::situation::{RETENTION_MINUTES, Situation};
+use crate::history::{Group, Partition, Topic};
 use crate::workload::Plan;
 
 #[derive(Debug)]
@@ -19,6 +21,7 @@ pub(super) struct Scenario {
     pub(super) releases: Vec<Release>,
     pub(super) replicas: i32,
     pub(super) plan: Plan,
+    pub(super) situation: Situation,
     pub(super) kinds: Vec<Kind>,
     pub(super) storm: Duration,
     /// The mean time between faults.
@@ -55,7 +58,7 @@ impl Scenario {
             true => pick(rng, &[(1, 0), (2, 0), (1, 1), (0, 1), (0, 2), (1, 2)]),
             false => (0, 0),
         };
-        let plan = Plan {
+        let mut plan = Plan {
             seed: rng.u64(..),
             partitions: pick(rng, &[1, 2, 2, 3]),
             producers: if transactors > 0 {
@@ -74,14 +77,18 @@ impl Scenario {
                 true => GroupProtocol::Consumer,
                 false => GroupProtocol::Classic,
             },
+            start: Start::Earliest,
+            offers_fallback: false,
             is_modern: oldest >= V2_8,
             idempotence_varies: oldest < V0_11 && newest >= V0_11,
             pause: millis(pick(rng, &[300, 600])),
+            handling: Duration::ZERO,
             mishap_every: pick(rng, &[None, Some(millis(2500)), Some(millis(6000))]),
             timeout: millis(pick(rng, &[500, 1000])),
         };
+        let situation = Situation::draw(rng, &mut plan, oldest);
         // Only from 2.4 can a consumer tell that a log which has grown back was truncated.
-        let may_truncate = oldest >= V2_8 && rng.u8(..3) == 0;
+        let may_truncate = oldest >= V2_8 && situation.allows_truncation() && rng.u8(..3) == 0;
         let mut kinds = vec![Kind::Request; rng.usize(1..8)];
         kinds.extend(Kind::OF_THE_CLUSTER.into_iter().filter(|_| rng.bool()));
         kinds.extend(may_truncate.then_some(Kind::Truncate));
@@ -89,8 +96,13 @@ impl Scenario {
             releases,
             replicas: pick(rng, &[1, 2, 2, brokers as i32]),
             plan,
+            situation,
             kinds,
-            storm: millis(pick(rng, &[2000, 4000, 4000, 9000])),
+            storm: match situation {
+                // A fall back takes three rebalances to come about.
+                Situation::ForeignLeader { falls_back: true } => millis(9000),
+                _ => millis(pick(rng, &[2000, 4000, 4000, 9000])),
+            },
             fault_every: millis(pick(rng, &[80, 200, 500])),
             delay: millis(pick(rng, &[0, 1, 1, 10])),
         }
@@ -101,6 +113,9 @@ impl Scenario {
             .seed(seed)
             .brokers(self.releases.len() as i32)
             .replicas(self.replicas);
+        if let Situation::Expiry { .. } = self.situation {
+            builder = builder.offsets_retention_minutes(RETENTION_MINUTES);
+        }
         for (id, &release) in (0..).zip(&self.releases) {
             builder = builder.broker_release(id, release);
         }
@@ -115,6 +130,21 @@ impl Scenario {
     pub(super) fn partitions(&self) -> impl Iterator<Item = Partition> + use<> {
         let count = self.plan.partitions;
         (Topic::ALL.into_iter()).flat_map(move |topic| (0..count).map(move |index| (topic, index)))
+    }
+
+    /// Each group that has readers, with each partition that it reads.
+    pub(super) fn inputs(&self) -> impl Iterator<Item = (Group, Partition)> {
+        let readers = [
+            (Group::Members, self.plan.members),
+            (Group::Pipes, self.plan.pipes),
+        ];
+        let groups = readers.into_iter().filter(|&(_, count)| count > 0);
+        groups.flat_map(|(group, _)| {
+            let read = self
+                .partitions()
+                .filter(move |(topic, _)| group.topics().contains(topic));
+            read.map(move |partition| (group, partition))
+        })
     }
 
     pub(super) fn newest(&self) -> Release {

@@ -72,6 +72,10 @@ impl Member<'_> {
     }
 
     async fn misbehave(&mut self) -> Result<()> {
+        let usual = self.process.plan().handling;
+        if !usual.is_zero() && self.process.is_stormy() {
+            sleep(usual.mul_f64(self.process.rng.f64())).await;
+        }
         if self.process.misbehaves(300) {
             self.process.fault("slow_handler");
             let time = self
@@ -172,7 +176,7 @@ impl Member<'_> {
         process.record(Event::Started(format!("runner, {order:?}, {concurrency}")));
         let (history, actor) = (process.history().clone(), process.actor);
         let (rng, is_stormy) = (Mutex::new(process.rng.fork()), process.storm_watch());
-        let limit = process.plan().timeout;
+        let (limit, usual) = (process.plan().timeout, process.plan().handling);
         let runner = Runner::new(consumer)
             .order(order)
             .concurrency(concurrency)
@@ -195,6 +199,7 @@ impl Member<'_> {
                         return Err(HandlerError::from("the handler failed"));
                     }
                     8..40 => sleep(DAWDLE.mul_f64(share)).await,
+                    40..200 if !usual.is_zero() => sleep(usual.mul_f64(share)).await,
                     _ => {}
                 }
                 history.record(actor, Event::Finished(place, id));

@@ -27,6 +27,7 @@ use std::time::Duration;
 
 use steady_kafka_client::internal::{Latest, lock};
 use steady_kafka_client::{ClientBuilder, GroupProtocol};
+use steady_kafka_consumer_group::Start;
 use tokio::task::JoinHandle;
 
 use self::process::Witness;
@@ -49,6 +50,11 @@ pub struct Plan {
     pub pipes: usize,
     /// The protocol of both groups. The consumer protocol needs brokers from 4.0.
     pub protocol: GroupProtocol,
+    /// Where both groups begin a partition without an offset.
+    pub start: Start,
+    /// Whether every reader of a classic group offers the cooperative assignor and then an eager
+    /// one. Otherwise each group has a single assignor, drawn from the seed.
+    pub offers_fallback: bool,
     /// Whether zstd and static membership are used, which need brokers from 2.3.
     pub is_modern: bool,
     /// Whether only some brokers have idempotence, so that a producer's guarantees may change with
@@ -56,6 +62,8 @@ pub struct Plan {
     pub idempotence_varies: bool,
     /// The mean pause of a writer between its bursts of about six records.
     pub pause: Duration,
+    /// The longest that a member usually takes over a record during the storm.
+    pub handling: Duration,
     /// The mean time between the mishaps of one process, if there are to be any.
     pub mishap_every: Option<Duration>,
     /// The request timeout. Delivery and transaction timeouts are drawn from one to eight times it.
@@ -91,7 +99,8 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Starts every process. `client` gives a builder that is pointed at the cluster.
+    /// Starts every process. `client` gives a builder that is pointed at the cluster. If the
+    /// history has an earlier workload, these processes are its successors.
     pub fn start(
         plan: Plan,
         history: History,

@@ -9,7 +9,7 @@ use steady_kafka_client::internal::{Latest, lock};
 use steady_kafka_client::{
     Assignor, Client, Compression, Error, GroupProtocol, Problem, Producer, ProducerBuilder, Result,
 };
-use steady_kafka_consumer_group::{Consumer, ConsumerBuilder, Control, MessageRef, Start};
+use steady_kafka_consumer_group::{Consumer, ConsumerBuilder, Control, MessageRef};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::plug::Plug;
@@ -246,16 +246,17 @@ impl Process {
         // What the whole group has to agree on follows from the plan's seed.
         let mut shared = Rng::with_seed(plan.seed ^ group as u64);
         let is_static = plan.is_modern && shared.u8(..4) == 0;
-        let assignor = match shared.u8(..6) {
-            0 => Assignor::Range,
-            1 => Assignor::RoundRobin,
-            2 => Assignor::Sticky,
-            _ => Assignor::CooperativeSticky,
+        let assignors = match shared.u8(..6) {
+            _ if plan.offers_fallback => vec![Assignor::CooperativeSticky, Assignor::Range],
+            0 => vec![Assignor::Range],
+            1 => vec![Assignor::RoundRobin],
+            2 => vec![Assignor::Sticky],
+            _ => vec![Assignor::CooperativeSticky],
         };
         self.record(Event::Started(format!(
-            "budget {budget}, run ahead {run_ahead}, commit every {commit}, {assignor:?}, static {is_static}"
+            "budget {budget}, run ahead {run_ahead}, commit every {commit}, {assignors:?}, static {is_static}"
         )));
-        let mut builder = Consumer::builder(client, group.name(), Start::Earliest)
+        let mut builder = Consumer::builder(client, group.name(), plan.start)
             .protocol(plan.protocol)
             .memory_max_bytes(budget)
             .run_ahead(run_ahead)
@@ -267,7 +268,7 @@ impl Process {
         }
         if plan.protocol == GroupProtocol::Classic {
             builder = builder
-                .assignors([assignor])
+                .assignors(assignors)
                 .session_timeout(Duration::from_secs(6))
                 .heartbeat_interval(Duration::from_secs(1));
         }

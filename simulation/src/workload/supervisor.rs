@@ -77,7 +77,13 @@ impl Drop for Life {
 
 pub(super) async fn run(world: Arc<World>, role: Role, index: usize, mut rng: Rng) {
     let (plan, mut ghosts) = (&world.plan, Vec::new());
-    for life in 0.. {
+    let predecessor = world.history.read(|entries| {
+        let actors = entries.iter().map(|entry| entry.actor);
+        actors
+            .filter(|actor| (actor.role, actor.index) == (role, index))
+            .max()
+    });
+    for life in predecessor.map_or(0, |actor| actor.life + 1).. {
         let mut life = Life::begin(&world, Actor { role, index, life }, rng.fork());
         loop {
             let next_mishap = plan.mishap_every.map(|mean| mean.mul_f64(2.0 * rng.f64()));

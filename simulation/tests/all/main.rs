@@ -33,6 +33,11 @@ const MUST_OCCUR: &[(&str, &str)] = &[
         "records",
         "stored not_stored unknown withdrawn acknowledged piped truncated",
     ),
+    ("faults", "fall_back_to_eager"),
+    (
+        "situations",
+        "ordinary start_at_end expiry takeover foreign_leader",
+    ),
     ("transactions", "committed aborted"),
     (
         "clusters",

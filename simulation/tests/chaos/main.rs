@@ -15,6 +15,7 @@ use std::env::{self, VarError};
 use std::time::Duration;
 
 use steady_kafka_client::{Client, GroupProtocol};
+use steady_kafka_consumer_group::Start;
 use steady_kafka_integration_tests::{Cluster, V2_8, V4_4, Version};
 use steady_kafka_simulation::checker::{self, Aftermath, Rule, Violation};
 use steady_kafka_simulation::history::{History, Topic};
@@ -66,10 +67,13 @@ fn run(version: Version, protocol: GroupProtocol) {
         members: 3,
         pipes: 2,
         protocol,
+        start: Start::Earliest,
+        offers_fallback: false,
         is_modern: true,
         idempotence_varies: false,
         // The history stays in memory, and this pace keeps an hour of it below a million entries.
         pause: Duration::from_millis(500),
+        handling: Duration::ZERO,
         mishap_every: Some(Duration::from_secs(40)),
         timeout: Duration::from_secs(2),
     };
