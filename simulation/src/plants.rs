@@ -79,6 +79,69 @@ pub const PLANTS: &[Plant] = &[
         replacement: "route.epoch < at.epoch",
     },
     Plant {
+        name: "idle-offsets-are-not-renewed",
+        rule: Rule::Replay,
+        file: "consumer-group/src/group/driver.rs",
+        text: "now >= self.renewed_at + RENEWAL",
+        replacement: "now >= self.renewed_at + RENEWAL * 1000",
+    },
+    Plant {
+        name: "idle-pipe-renews-nothing",
+        rule: Rule::Pipe,
+        file: "consumer-group/src/inbox/piped.rs",
+        text: "self.slots.iter().any(Slot::is_due_for_commit)",
+        replacement: "self.slots.iter().any(Slot::owes_commit)",
+    },
+    Plant {
+        name: "uncommitted-partition-starts-at-the-end",
+        rule: Rule::Commit,
+        file: "consumer-group/src/group/arrival/starts.rs",
+        text: "if !self.start.is_latest() || self.is_group_new {",
+        replacement: "if self.start.is_latest() || self.is_group_new {",
+    },
+    Plant {
+        name: "uncommitted-partition-is-taken-for-added",
+        rule: Rule::Replay,
+        file: "consumer-group/src/group/arrival/starts.rs",
+        text: "if self.history.is_added(partition) {",
+        replacement: "if self.history.is_added(partition) || !self.is_group_new {",
+    },
+    Plant {
+        name: "members-do-not-share-the-start-time",
+        rule: Rule::Commit,
+        file: "consumer-group/src/group/arrival/history.rs",
+        text: "start_at: self.start_at,",
+        replacement: "start_at: None,",
+    },
+    Plant {
+        name: "delivery-precedes-the-first-commit",
+        rule: Rule::Commit,
+        file: "consumer-group/src/inbox/slot.rs",
+        text: "|| (self.stored.awaits_start && self.has_records())",
+        replacement: "",
+    },
+    Plant {
+        name: "foreign-epoch-proves-a-truncation",
+        rule: Rule::Sanity,
+        file: "consumer-group/src/commit/offsets.rs",
+        text: "metadata.map_or(LeaderEpoch::NONE, |_| found.committed_leader_epoch)",
+        replacement: "found.committed_leader_epoch",
+    },
+    Plant {
+        name: "partitions-are-kept-through-a-fall-back",
+        rule: Rule::Replay,
+        file: "consumer-group/src/membership/classic/mod.rs",
+        text: "return Ok(Call::Probe(probe::request(request, situation.versions)));
+            }
+            _ => {}
+        }
+        self.claimed.clone_from(situation.owned);",
+        replacement: "}
+            _ => {}
+        }
+        self.claimed.clear();",
+    },
+    Plant {
         name: "out-of-sequence-counts-as-stored",
         rule: Rule::Stored,
         file: "client/src/producer/partition/outcome.rs",

@@ -44,7 +44,7 @@ impl<'a> Foreigners<'a> {
             leader: None,
         };
         match scenario.situation {
-            Situation::Ordinary => {}
+            Situation::Ordinary | Situation::EagerVisitor => {}
             Situation::StartAtEnd => {
                 for (group, partition) in scenario.inputs() {
                     this.record(Event::Begins(group, partition, None));
@@ -145,15 +145,18 @@ impl<'a> Foreigners<'a> {
 
     /// Plays the foreign members, if there are any.
     pub(super) async fn take_part(&mut self) -> Infallible {
-        let Situation::ForeignLeader { falls_back } = self.scenario.situation else {
+        let situation = self.scenario.situation;
+        if !matches!(
+            situation,
+            Situation::ForeignLeader { .. } | Situation::EagerVisitor
+        ) {
             return pending().await;
-        };
+        }
         let (calm_at, mut eager) = (Instant::now() + self.scenario.storm, None);
         loop {
             self.watch_own_partitions().await;
-            // The eager member comes or goes about half a second after each rebalance.
-            if falls_back && Instant::now() < calm_at && self.rng.u8(..25) == 0 && self.is_shared()
-            {
+            // The eager member comes or goes after half a second or so.
+            if Instant::now() < calm_at && self.rng.u8(..25) == 0 && self.invites_a_change() {
                 eager = eager.is_none().then(|| {
                     self.record(Event::Fault("fall_back_to_eager", String::new()));
                     self.join(&[Range])
@@ -189,11 +192,19 @@ impl<'a> Foreigners<'a> {
         }
     }
 
-    /// Whether the group is stable, and a member of the workload has partitions in it.
-    fn is_shared(&self) -> bool {
+    /// Whether the eager member may come or go now.
+    fn invites_a_change(&self) -> bool {
         let group = self.cluster.group(Group::Members.name());
-        group.is_stable()
-            && (group.members().iter()).any(|m| !is_foreign(m) && !m.partitions().is_empty())
+        let members = group.members();
+        let mut ours = members.iter().filter(|member| !is_foreign(member));
+        match self.scenario.situation {
+            Situation::ForeignLeader { falls_back } => {
+                falls_back
+                    && group.is_stable()
+                    && ours.any(|member| !member.partitions().is_empty())
+            }
+            _ => ours.next().is_some(),
+        }
     }
 
     /// Handles and commits all that the member's partitions hold beyond the group's offsets.

@@ -32,6 +32,8 @@ pub(super) enum Situation {
     /// Another client leads the members' group. A member without a cooperative assignor may come
     /// and go, which makes the group fall back to an eager one.
     ForeignLeader { falls_back: bool },
+    /// Such a member comes and goes at any moment, in a group that one of the workload leads.
+    EagerVisitor,
 }
 
 impl Situation {
@@ -54,6 +56,7 @@ impl Situation {
             3..5 if is_classic && plan.members > 0 => Self::ForeignLeader {
                 falls_back: rng.u8(..4) > 0,
             },
+            6 if is_classic && plan.members > 0 => Self::EagerVisitor,
             _ => Self::Ordinary,
         };
         match situation {
@@ -66,7 +69,7 @@ impl Situation {
             }
             // The foreign members need partitions under either assignor, and handlers must still be
             // running when a rebalance ends.
-            Self::ForeignLeader { .. } => {
+            Self::ForeignLeader { .. } | Self::EagerVisitor => {
                 (plan.offers_fallback, plan.handling) = (true, plan.timeout);
                 (plan.partitions, plan.members) = (4, plan.members.min(2));
             }
@@ -87,6 +90,7 @@ impl Situation {
             Self::Expiry { .. } => "expiry",
             Self::Takeover { .. } => "takeover",
             Self::ForeignLeader { .. } => "foreign_leader",
+            Self::EagerVisitor => "eager_visitor",
         }
     }
 }

@@ -36,7 +36,7 @@ const MUST_OCCUR: &[(&str, &str)] = &[
     ("faults", "fall_back_to_eager"),
     (
         "situations",
-        "ordinary start_at_end expiry takeover foreign_leader",
+        "ordinary start_at_end expiry takeover foreign_leader eager_visitor",
     ),
     ("transactions", "committed aborted"),
     (
