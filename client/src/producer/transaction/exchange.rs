@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use steady_kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest,
-    TxnOffsetCommitRequest, add_partitions_to_txn, txn_offset_commit,
+    TxnOffsetCommitRequest, TxnOffsetCommitResponse, add_partitions_to_txn, txn_offset_commit,
 };
 use steady_kafka_protocol::{ApiKey, ErrorCode, ProducerEpoch, ProducerId, Request};
 
@@ -209,7 +209,10 @@ impl Exchange {
         while !unsent.is_empty() {
             let (part, rest) = unsent.split_at(self.commit_size.limit().min(unsent.len()));
             request.topics = offsets_by_topic(part);
-            let reply = send(connection, &request, limit).await?;
+            let mut reply = send(connection, &request, limit).await?;
+            if offsets.member.is_some() {
+                self.excuse_deleted_topics(&mut reply).await;
+            }
             let answers = reply.topics.iter().flat_map(|topic| {
                 let results = topic.partitions.iter();
                 results.map(|p| (&*topic.name, p.partition_index, p.error_code))
@@ -226,6 +229,20 @@ impl Exchange {
         match offsets.member {
             Some(_) => Ok(Reply::Done),
             None => self.require_no_members(&offsets.group).await,
+        }
+    }
+
+    /// A member has read the topics of its offsets. If both the coordinator and fresh metadata lack
+    /// one, it has been deleted, and its offsets no longer matter.
+    async fn excuse_deleted_topics(&self, reply: &mut TxnOffsetCommitResponse) {
+        let is_unknown = |code| code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+        for topic in &mut reply.topics {
+            if topic.partitions.iter().any(|p| is_unknown(p.error_code))
+                && let Ok(view) = self.cluster.describe(Some(&[(*topic.name).into()])).await
+                && view.lacks(&topic.name)
+            {
+                (topic.partitions.iter_mut()).for_each(|p| p.error_code = ErrorCode::NONE);
+            }
         }
     }
 
