@@ -254,7 +254,9 @@ impl Classic {
         ) {
             (State::Cleared, _) => {}
             (State::Returning(group), Some(instance_id)) => {
-                if let Some(before) = returning::predecessor(&group, instance_id) {
+                if let Some(before) =
+                    returning::predecessor(&group, instance_id, situation.versions)
+                {
                     if !returning::is_up_to_date(&group, before, situation) {
                         return Ok(self.removal(before.member_id.clone(), situation));
                     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Classic, State, partition_counts, probe, unwritable};
+use crate::TopicPartition;
 use crate::assignor::{self, Members};
 use crate::membership::standing::fenced;
 use crate::membership::{Failure, Identity, Reply, Standing};
@@ -25,8 +26,7 @@ impl Classic {
             (_, State::Out) => Ok(()),
             (Reply::Described(reply), State::Asking) => self.handle_description(reply),
             (Reply::Left, State::Asking) => {
-                self.rejoin();
-                standing.back_off(now);
+                self.state = State::Cleared;
                 Ok(())
             }
             (Reply::Probed(reply), State::Asking) => self.handle_probe(standing, reply.error_code),
@@ -154,7 +154,18 @@ impl Classic {
                 return Ok(());
             }
         };
-        assigned.retain(|partition| self.subscribed.contains(partition.topic()));
+        let is_foreign = |partition: &TopicPartition| !self.subscribed.contains(partition.topic());
+        if let Some(partition) = assigned.extract_if(.., is_foreign).last() {
+            tracing::warn!(
+                target: "steady_kafka::consumer",
+                event = "assignment_ignored",
+                group = &*self.profile.group,
+                topic = partition.topic(),
+                "the leader of group {:?} has assigned {partition} to this member, which does not \
+                 subscribe to that topic, so nobody reads it. Give all members the same topics",
+                self.profile.group,
+            );
+        }
         // What is taken from a cooperative member reaches its new owner in the next round.
         let has_shrunk = self.is_cooperative() && !self.claimed.is_subset(&assigned);
         self.state = State::Stable;

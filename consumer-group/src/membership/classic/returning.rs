@@ -4,20 +4,33 @@
 
 use std::collections::BTreeSet;
 
+use steady_kafka_client::internal::Versions;
+use steady_kafka_protocol::messages::DescribeGroupsRequest;
 use steady_kafka_protocol::messages::describe_groups::{Group, Member};
 
 use crate::assignor;
 use crate::membership::Situation;
 
+const FIRST_WITH_INSTANCE_ID: i16 = 4;
 /// The length of the hyphen and the UUID that end a member id.
 const SUFFIX: usize = 37;
 
 /// The member that has this instance id. Kafka 2.3 tells it only as the start of the member id.
-pub(super) fn predecessor<'a>(group: &'a Group, instance_id: &str) -> Option<&'a Member> {
+pub(super) fn predecessor<'a>(
+    group: &'a Group,
+    instance_id: &str,
+    versions: &Versions,
+) -> Option<&'a Member> {
+    let version = versions
+        .highest::<DescribeGroupsRequest>()
+        .unwrap_or_default();
     group.members.iter().find(|member| {
         let id = &member.member_id;
         let prefix = id.get(..id.len().saturating_sub(SUFFIX));
-        member.group_instance_id.as_deref().or(prefix) == Some(instance_id)
+        match version {
+            FIRST_WITH_INSTANCE_ID.. => member.group_instance_id.as_deref() == Some(instance_id),
+            _ => prefix == Some(instance_id),
+        }
     })
 }
 
