@@ -28,11 +28,8 @@ impl Patterns {
         self.0.is_empty()
     }
 
-    /// The same for all members that have the same patterns, in whatever order.
-    pub(crate) fn checksum(&self) -> Option<u32> {
-        let mut patterns: Vec<_> = self.0.iter().map(Regex::as_str).collect();
-        patterns.sort_unstable();
-        (!self.is_empty()).then(|| crc32fast::hash(patterns.join("\n").as_bytes()))
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(Regex::as_str)
     }
 
     /// The topics that have partitions and whose whole name matches, apart from Kafka's own.

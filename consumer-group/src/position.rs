@@ -45,6 +45,11 @@ pub enum Start {
 }
 
 impl Start {
+    /// Whether the group's other offsets matter. The beginning is the same whatever they are.
+    pub(crate) fn depends_on_group(self) -> bool {
+        self.position() != Some(Position::Beginning)
+    }
+
     pub(crate) fn is_latest(self) -> bool {
         self.position() == Some(Position::End)
     }

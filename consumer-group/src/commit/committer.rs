@@ -138,7 +138,7 @@ impl Committer {
                 partition_index: slot.partition.partition(),
                 committed_offset: mark.offset,
                 committed_leader_epoch: mark.epoch,
-                committed_metadata: Some(slot.stored.metadata.to_string()),
+                committed_metadata: Some(slot.commit_metadata()),
                 ..Default::default()
             };
             slot.stored.note_sent(mark.offset);

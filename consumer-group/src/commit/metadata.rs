@@ -18,8 +18,13 @@ pub(crate) struct CommitMetadata {
     pub(crate) began_at: Option<i64>,
     /// Stated only while some partitions of the subscription have yet to get an offset.
     pub(crate) start_at: Option<StartAt>,
-    /// A checksum of the member's patterns, once every topic that matched them has offsets.
-    pub(crate) patterns: Option<u32>,
+    /// A checksum of the topics and patterns that `start_at` is for. Without that time, it says
+    /// that every topic which matched them had offsets.
+    pub(crate) subscription: Option<u32>,
+    /// A checksum of the cluster's id, since offsets are copied to other clusters with this text.
+    pub(crate) cluster: Option<u32>,
+    /// A checksum of the topic's id, since a commit by name can land on a topic made anew.
+    pub(crate) topic: Option<u32>,
 }
 
 /// The time from which the group must read the partitions that have no offset.
@@ -39,12 +44,15 @@ impl CommitMetadata {
             let mut words = words.clone();
             words.find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
         };
+        let checksum = |key| u32::from_str_radix(value(key)?, 16).ok();
         Some(Self {
             began_with: value("began_with").and_then(|count| count.parse().ok()),
             began_at: value("began_at").and_then(|time| time.parse().ok()),
             start_at: value("start_at")
                 .map(|time| time.parse().map_or(StartAt::Unknown, StartAt::Time)),
-            patterns: value("patterns").and_then(|sum| sum.parse().ok()),
+            subscription: checksum("subscription"),
+            cluster: checksum("cluster"),
+            topic: checksum("topic"),
         })
     }
 }
@@ -63,8 +71,15 @@ impl fmt::Display for CommitMetadata {
             Some(StartAt::Unknown) => write!(f, " start_at={UNKNOWN}")?,
             None => {}
         }
-        self.patterns
-            .map_or(Ok(()), |sum| write!(f, " patterns={sum}"))
+        let checksums = [
+            ("subscription", self.subscription),
+            ("cluster", self.cluster),
+            ("topic", self.topic),
+        ];
+        let mut stated = checksums
+            .into_iter()
+            .filter_map(|(key, sum)| Some((key, sum?)));
+        stated.try_for_each(|(key, sum)| write!(f, " {key}={sum:x}"))
     }
 }
 
@@ -90,9 +105,12 @@ mod tests {
             began_with: Some(6),
             began_at: Some(1000),
             start_at: Some(StartAt::Time(2000)),
-            patterns: Some(77),
+            subscription: Some(0xa1),
+            cluster: Some(0xb2),
+            topic: Some(0xc3),
         };
-        let text = "steady began_with=6 began_at=1000 start_at=2000 patterns=77";
+        let text =
+            "steady began_with=6 began_at=1000 start_at=2000 subscription=a1 cluster=b2 topic=c3";
         assert_eq!(metadata.to_string(), text);
     }
 
@@ -113,11 +131,12 @@ mod tests {
             began_with: Option<i32>,
             began_at: Option<i64>,
             start_at: Option<Option<i64>>,
-            patterns: Option<u32>,
+            checksums: [Option<u32>; 3],
             more in "( [a-z]{1,5}=[^ ]{0,9})*",
         ) {
             let start_at = start_at.map(|time| time.map_or(StartAt::Unknown, StartAt::Time));
-            let metadata = CommitMetadata { began_with, began_at, start_at, patterns };
+            let [subscription, cluster, topic] = checksums;
+            let metadata = CommitMetadata { began_with, began_at, start_at, subscription, cluster, topic };
             prop_assert_eq!(CommitMetadata::parse(&format!("{metadata}{more}")), Some(metadata));
         }
     }

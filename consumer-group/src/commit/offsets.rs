@@ -89,14 +89,26 @@ impl Offsets {
         self.partitions.iter().filter_map(is_missing)
     }
 
+    /// The partitions that have no offset, or may turn out to have none.
+    pub(crate) fn lacking(&self) -> impl Iterator<Item = &TopicPartition> {
+        let unsure = self.errors().filter(|(_, error)| is_passing(error));
+        self.missing().chain(unsure.map(|(partition, _)| partition))
+    }
+
     /// Why the group may have more offsets than were told, as while a transaction holds some.
     pub(crate) fn doubt(&self) -> Option<Error> {
-        let is_passing =
-            |error: &Error| !matches!(error.kind(), ErrorKind::Denied | ErrorKind::UnknownTopic);
-        let refused = (self.partitions.iter()).filter(|(_, answer)| answer.is_err());
-        let mut errors = refused.filter_map(|(partition, _)| self.get(partition).err());
-        self.error.clone().or_else(|| errors.find(is_passing))
+        let unsure = self.errors().find(|(_, error)| is_passing(error));
+        self.error.clone().or_else(|| self.get(unsure?.0).err())
     }
+
+    fn errors(&self) -> impl Iterator<Item = (&TopicPartition, &Error)> {
+        (self.partitions.iter())
+            .filter_map(|(partition, answer)| Some((partition, answer.as_ref().err()?)))
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    !matches!(error.kind(), ErrorKind::Denied | ErrorKind::UnknownTopic)
 }
 
 fn left_out() -> Error {
@@ -112,14 +124,16 @@ pub(crate) async fn fetch_offsets(
     fetch(connection, group, Some(partitions)).await
 }
 
-/// The offsets of `partitions` and, if one of them has none, whatever else the group has.
+/// The offsets of `partitions` and, if one of them has no stable one, whatever else the group has.
 pub(crate) async fn fetch_group_offsets(
     connection: &Connection,
     group: &str,
     partitions: &BTreeSet<TopicPartition>,
 ) -> Result<Offsets, Failure> {
     let mut offsets = fetch_offsets(connection, group, partitions).await?;
-    if offsets.missing().next().is_some()
+    let is_unstable =
+        |(_, error): (_, &Error)| error.code() == Some(ErrorCode::UNSTABLE_OFFSET_COMMIT.0);
+    if (offsets.missing().next().is_some() || offsets.errors().any(is_unstable))
         && connection.versions().highest::<OffsetFetchRequest>()? >= FIRST_THAT_LISTS
     {
         // This list leaves out offsets that only a transaction holds, so it cannot replace the first.
@@ -129,7 +143,9 @@ pub(crate) async fn fetch_group_offsets(
         };
         let others = all.commits().filter(is_new);
         offsets.others = others.map(|(at, &found)| (at.clone(), found)).collect();
-        offsets.error = all.error;
+        if let Some(error) = all.error {
+            return Err(Failure::Coordinator(error));
+        }
     }
     Ok(offsets)
 }

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use steady_kafka_protocol::TopicId;
 use tokio::time::Instant;
 
 use super::CommitMetadata;
@@ -106,6 +107,21 @@ impl Slot {
         let is_deleted = self.cursor.is_topic_missing && self.stored.is_topic_unknown;
         self.finished()
             .filter(|mark| mark.offset >= 0 && !self.cursor.is_obsolete && !is_deleted)
+    }
+
+    /// The text to store beside its offset.
+    pub(crate) fn commit_metadata(&self) -> String {
+        let topic = self.topic_checksum();
+        CommitMetadata {
+            topic,
+            ..self.stored.metadata
+        }
+        .to_string()
+    }
+
+    pub(crate) fn topic_checksum(&self) -> Option<u32> {
+        let id = self.cursor.topic_id;
+        (id != TopicId::NONE).then(|| crc32fast::hash(&id.0))
     }
 
     /// Whether the partition has moved since its last commit.

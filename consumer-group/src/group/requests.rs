@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::Group;
 use crate::alarm::Alarm;
-use crate::commit::{Offsets, fetch_group_offsets, version_limit};
+use crate::commit::{Offsets, fetch_group_offsets, fetch_offsets, version_limit};
 use crate::inbox::{Inbox, Shared};
 use crate::membership::{Call, Failure, Reply, Situation};
 
@@ -101,11 +101,13 @@ impl Group {
             // The other partitions' commits tell where one without an offset starts.
             let partitions = &self.subscription.partitions(&self.view) | arriving;
             let (group, round) = (self.name.clone(), self.handover.round);
+            let needs_all = self.terms.start.depends_on_group();
             self.offsets.start(async move {
-                Ok(OffsetsReply::Fetched(
-                    round,
-                    fetch_group_offsets(&connection, &group, &partitions).await?,
-                ))
+                let offsets = match needs_all {
+                    true => fetch_group_offsets(&connection, &group, &partitions).await,
+                    false => fetch_offsets(&connection, &group, &partitions).await,
+                };
+                Ok(OffsetsReply::Fetched(round, offsets?))
             });
         } else if !self.terms.is_piped
             && let Some(request) = self.committer.poll(inbox, identity.as_ref(), alarm)

@@ -13,7 +13,7 @@ use crate::trouble::Trouble;
 
 pub(crate) struct Subscription {
     named: BTreeSet<Arc<str>>,
-    pub(super) patterns: Patterns,
+    patterns: Patterns,
     pub(super) topics: BTreeSet<Arc<str>>,
     /// The named topics that have no partitions.
     pub(super) missing: BTreeMap<Arc<str>, Trouble>,
@@ -71,6 +71,17 @@ impl Subscription {
     /// The topics that only a pattern has brought in.
     pub(super) fn matched(&self) -> impl Iterator<Item = &Arc<str>> {
         self.topics.difference(&self.named)
+    }
+
+    pub(super) fn has_patterns(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+
+    /// The same for all members that were given the same topics and patterns, in whatever order.
+    pub(super) fn checksum(&self) -> u32 {
+        let names = self.named.iter().map(|name| &**name);
+        let texts: BTreeSet<_> = names.chain(self.patterns.texts()).collect();
+        crc32fast::hash(Vec::from_iter(texts).join("\n").as_bytes())
     }
 
     pub(crate) fn partitions(&self, view: &View) -> BTreeSet<TopicPartition> {

@@ -100,7 +100,7 @@ impl Inbox {
         let mut marks = Marks::new();
         for slot in self.slots.iter().filter(|slot| slot.is_due_for_commit()) {
             let (mark, topic) = (slot.finished()?, slot.partition.name().clone());
-            let (index, text) = (slot.partition.partition(), slot.stored.metadata.to_string());
+            let (index, text) = (slot.partition.partition(), slot.commit_metadata());
             offsets = offsets.offset_with(topic, index, mark.offset, Some(mark.epoch.0), text);
             marks.push((slot.id, mark.offset));
         }

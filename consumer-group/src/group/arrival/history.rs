@@ -9,6 +9,7 @@ use super::memory::Memory;
 use crate::TopicPartition;
 use crate::commit::{CommitMetadata, Offsets, StartAt};
 use crate::group::Subscription;
+use crate::inbox::Slot;
 
 #[derive(Debug)]
 pub(super) struct History {
@@ -19,11 +20,13 @@ pub(super) struct History {
     pub(super) start_at: Option<StartAt>,
     /// The subscribed partitions that have never had an offset, and were not added later.
     pub(super) unstarted: BTreeSet<TopicPartition>,
-    patterns: Option<u32>,
+    subscription: u32,
+    has_patterns: bool,
+    cluster: Option<u32>,
 }
 
 impl History {
-    pub(super) fn new(subscription: &Subscription, view: &View) -> Self {
+    pub(super) fn new(subscription: &Subscription, view: &View, cluster_id: Option<&str>) -> Self {
         let count = |name: &str| view.topic(name).map_or(0, |t| t.partitions.len() as i32);
         let topics = subscription.topics.iter();
         Self {
@@ -31,7 +34,9 @@ impl History {
             began_at: None,
             start_at: None,
             unstarted: BTreeSet::new(),
-            patterns: subscription.patterns.checksum(),
+            subscription: subscription.checksum(),
+            has_patterns: subscription.has_patterns(),
+            cluster: cluster_id.map(|id| crc32fast::hash(id.as_bytes())),
         }
     }
 
@@ -56,35 +61,44 @@ impl History {
         subscription: &Subscription,
         memory: &Memory,
     ) {
-        let mut has_same_patterns = false;
+        let mut had_all_offsets = false;
         for (partition, committed) in offsets.commits() {
             let stated = committed.metadata.unwrap_or_default();
             if let Some(count) = self.began_with.get_mut(partition.name()) {
                 *count = stated.began_with.map_or(*count, |said| said.min(*count));
             }
             self.began_at = earliest(self.began_at, stated.began_at);
-            if subscription.topics.contains(partition.name()) {
+            if stated.subscription == Some(self.subscription) {
                 self.start_at = earliest(self.start_at, stated.start_at);
+                had_all_offsets |= stated.start_at.is_none();
             }
-            has_same_patterns |= stated.patterns.is_some() && stated.patterns == self.patterns;
         }
-        if has_same_patterns {
+        if had_all_offsets {
             let read: BTreeSet<_> = memory.offsets().map(|(at, _)| at.name()).collect();
             let unread = subscription.matched().filter(|name| !read.contains(name));
             unread.for_each(|name| self.note_new_topic(name));
         }
         let is_unstarted = |at: &&TopicPartition| !self.is_added(at) && memory.recall(at).is_none();
-        self.unstarted = offsets.missing().filter(is_unstarted).cloned().collect();
+        self.unstarted = offsets.lacking().filter(is_unstarted).cloned().collect();
     }
 
     /// What to store beside the offsets of `topic`.
     pub(super) fn metadata(&self, topic: &str) -> CommitMetadata {
+        let has_all_offsets = self.has_patterns && self.unstarted.is_empty();
         CommitMetadata {
             began_with: Some(self.began_with(topic)),
             began_at: self.began_at,
             start_at: self.start_at,
-            patterns: self.patterns.filter(|_| self.unstarted.is_empty()),
+            subscription: (has_all_offsets || self.start_at.is_some()).then_some(self.subscription),
+            cluster: self.cluster,
+            topic: None,
         }
+    }
+
+    /// Whether a commit was meant for an earlier topic of the same name than the slot's.
+    pub(super) fn is_obsolete(&self, stated: CommitMetadata, slot: &Slot) -> bool {
+        let topics = stated.topic.zip(slot.topic_checksum());
+        stated.cluster == self.cluster && topics.is_some_and(|(then, now)| then != now)
     }
 }
 

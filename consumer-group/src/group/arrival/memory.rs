@@ -72,16 +72,22 @@ impl Memory {
         self.offsets.insert(slot.partition.clone(), own);
     }
 
-    /// Returns the topics that are no longer the ones that were subscribed to. Where topics have no
-    /// ids, that is any which has gone missing.
+    /// Returns the topics that have another id than when they were subscribed to.
     pub(super) fn handle_view(
         &mut self,
         view: &View,
         subscribed: &BTreeSet<Arc<str>>,
     ) -> Vec<Arc<str>> {
-        let is_replaced = |name: &Arc<str>, &mut (id, _): &mut (TopicId, i32)| match id {
-            TopicId::NONE => view.lacks(name),
-            _ => (view.topics.get(name)).is_some_and(|now| ![id, TopicId::NONE].contains(&now.id)),
+        // A broker that has just started lacks every topic. So where topics have no ids, this counts
+        // only if the coordinator turns out to have dropped the offset too.
+        for (partition, known) in &mut self.offsets {
+            let has_no_id = |&(id, _): &(TopicId, i32)| id == TopicId::NONE;
+            known.is_obsolete |= self.topics.get(partition.topic()).is_some_and(has_no_id)
+                && view.lacks(partition.topic());
+        }
+        let is_replaced = |name: &Arc<str>, &mut (id, _): &mut (TopicId, i32)| {
+            let now = view.topics.get(name).map_or(id, |topic| topic.id);
+            id != now && ![id, now].contains(&TopicId::NONE)
         };
         let mut replaced = Vec::new();
         for (name, (_, count)) in self.topics.extract_if(.., is_replaced) {

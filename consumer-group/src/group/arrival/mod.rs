@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Backoff, Cluster, Environment, View};
+use steady_kafka_client::internal::{self, Annotate, Backoff, Cluster, Environment, View};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind, Result};
 use tokio::time::Instant;
 
@@ -51,7 +51,7 @@ impl Arrival {
         has_time_index: bool,
     ) -> Self {
         let (environment, view) = (cluster.environment().clone(), cluster.view());
-        let history = History::new(subscription, &view);
+        let history = History::new(subscription, &view, internal::client(cluster).cluster_id());
         let mut arrival = Self {
             terms,
             memory: Memory::default(),
@@ -169,6 +169,8 @@ impl Arrival {
         if let Some(committed) = offsets.get(partition)? {
             if let Some(slot) = self.resume(partition, committed.mark, inbox) {
                 slot.stored.assign(Some(committed.mark.offset));
+                let stated = committed.metadata.unwrap_or_default();
+                slot.cursor.is_obsolete |= self.starts.history.is_obsolete(stated, slot);
             }
             return Ok(());
         }

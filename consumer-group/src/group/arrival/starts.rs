@@ -67,7 +67,9 @@ impl Starts {
 
     /// Notes whether the group is new.
     pub(super) fn learn(&mut self, offsets: &Offsets, memory: &Memory) {
-        self.is_group_new = memory.offsets().next().is_none() && offsets.doubt().is_none();
+        self.is_group_new = self.start.depends_on_group()
+            && memory.offsets().next().is_none()
+            && offsets.doubt().is_none();
         if self.is_group_new {
             // A record of this very millisecond is as likely to be history.
             let now = self.cluster.environment().now_millis() + 1;
@@ -115,7 +117,9 @@ impl Starts {
             self.history.start_at = self.last_committed_time(memory, is_overdue);
         }
         let is_fixed = self.history.start_at.is_some();
-        let committed = memory.offsets().filter(|_| !is_fixed);
+        let committed = memory
+            .offsets()
+            .filter(|&(_, offset)| !is_fixed && offset > 0);
         let unstarted = arriving.intersection(&self.history.unstarted);
         let limits: Limits = (committed.map(|(at, offset)| (at, Some(offset))))
             .chain(
@@ -136,8 +140,8 @@ impl Starts {
     /// A partition that is left out can only make the time earlier, which skips nothing.
     fn last_committed_time(&self, memory: &Memory, is_overdue: bool) -> Option<StartAt> {
         let now = self.cluster.environment().now_millis();
-        let (mut latest, mut is_complete) = (self.history.began_at, true);
-        for (partition, _) in memory.offsets() {
+        let (mut latest, mut is_complete) = (None, true);
+        for (partition, _) in memory.offsets().filter(|&(_, offset)| offset > 0) {
             match self.records.get(partition) {
                 Some(&LastRecord::Stamped(time)) if time <= now + CLOCK_SKEW => {
                     latest = latest.max(Some(time.min(now)));
@@ -145,6 +149,10 @@ impl Starts {
                 Some(_) => {}
                 None => is_complete = false,
             }
+        }
+        // When the group began is enough by itself only if it has never committed a record.
+        if latest.is_some() || memory.offsets().all(|(_, offset)| offset == 0) {
+            latest = latest.max(self.history.began_at);
         }
         match latest {
             Some(time) => (is_complete || is_overdue).then_some(StartAt::Time(time)),
@@ -165,7 +173,10 @@ impl Starts {
         match (self.records.remove(partition), self.history.start_at) {
             (None, _) => Verdict::Wait,
             (Some(LastRecord::Absent), _) => Verdict::Begin(Position::Beginning),
-            (Some(LastRecord::Stamped(_)), Some(StartAt::Time(time))) if self.has_time_index => {
+            // In a new group, a record of the past that is stamped in the future must not count.
+            (Some(LastRecord::Stamped(last)), Some(StartAt::Time(time)))
+                if self.has_time_index && (last >= time || !self.saw_group_new) =>
+            {
                 let time = Duration::from_millis(time.try_into().unwrap_or(0));
                 Verdict::Begin(Position::Time(UNIX_EPOCH + time))
             }

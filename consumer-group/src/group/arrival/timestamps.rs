@@ -12,8 +12,9 @@ use crate::{Position, Reader, TopicPartition};
 
 /// How long brokers that do not answer are waited for.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
-/// How many offsets are searched for a record, since transaction markers take up offsets too.
-const LOOK_BACK: i64 = 4;
+/// How many offsets are searched for a record at first, and by what factor that grows. Transaction
+/// markers take up offsets too, and compaction leaves gaps.
+const LOOK_BACK: i64 = 8;
 
 /// The last record of a partition below some offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,20 +45,31 @@ pub(super) async fn last_records(cluster: Cluster, limits: Limits) -> LastRecord
             }
             continue;
         };
-        match limit.unwrap_or(log.end) {
-            end if end <= log.start || end > log.end => found.insert(partition, LastRecord::Absent),
-            end => (searches.insert(partition, (end - LOOK_BACK).max(log.start)..end)).and(None),
-        };
+        let end = limit.unwrap_or(log.end);
+        if end > log.start && end <= log.end {
+            searches.insert(partition, log.start..end);
+        } else {
+            found.insert(partition, LastRecord::Absent);
+        }
     }
-    if !searches.is_empty()
-        && let Err(error) = search(&cluster, searches, &mut found).await
-    {
-        tracing::debug!(target: "steady_kafka::consumer", "cannot read a timestamp: {error}");
+    let mut reach = LOOK_BACK;
+    while !searches.is_empty() {
+        let last_part = |all: &Range<i64>| all.end.saturating_sub(reach).max(all.start)..all.end;
+        let ranges = (searches.iter()).map(|(at, all)| (at.clone(), last_part(all)));
+        if let Err(error) = search(&cluster, ranges.collect(), &mut found).await {
+            tracing::debug!(target: "steady_kafka::consumer", "cannot read a timestamp: {error}");
+            break;
+        }
+        for (partition, _) in searches.iter().filter(|(_, all)| last_part(all) == **all) {
+            found.entry(partition.clone()).or_insert(LastRecord::Absent);
+        }
+        searches.retain(|partition, _| !found.contains_key(partition));
+        reach = reach.saturating_mul(LOOK_BACK);
     }
     found
 }
 
-/// Enters the last record of each range in `found`.
+/// Enters in `found` the last record of each range that has one.
 async fn search(
     cluster: &Cluster,
     mut ranges: BTreeMap<TopicPartition, Range<i64>>,
@@ -85,18 +97,15 @@ async fn search(
         let Some(end) = ranges.get(&partition).map(|range| range.end) else {
             continue;
         };
-        let last = record.as_ref().filter(|record| record.offset() < end);
-        if let Some(millis) = last.and_then(|record| record.timestamp_millis()) {
-            found.insert(partition.clone(), LastRecord::Stamped(millis));
+        if record.as_ref().is_none_or(|record| record.offset() < end) {
+            let millis = record.as_ref().and_then(|record| record.timestamp_millis());
+            let last = millis.map_or(LastRecord::Unstamped, LastRecord::Stamped);
+            found.insert(partition.clone(), last);
         }
         if record.is_none_or(|record| record.offset() >= end - 1) {
             ranges.remove(&partition);
             reader.control().seek(&partition, Position::End)?;
-            found.entry(partition).or_insert(LastRecord::Unstamped);
         }
-    }
-    for partition in ranges.into_keys() {
-        found.entry(partition).or_insert(LastRecord::Unstamped);
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Other clients' commits, and commits that a broker cannot store.
 
-use steady_kafka::{ErrorKind, Pipe};
+use steady_kafka::{ErrorKind, OnGap, Pipe};
 use steady_kafka_testkit::{Api, Fault};
 
 use super::*;
@@ -116,4 +116,41 @@ async fn closing_fails_if_the_member_is_expelled_before_it_can_write_over_an_una
     group.expel(group.members()[0].id());
     let error = consumer.close(DEADLINE).await.unwrap_err();
     assert!(error.to_string().contains("uncommitted"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_that_lands_on_a_topic_made_anew_is_a_gap_for_the_next_member() {
+    let cluster = cluster(Release::V2_8, 1);
+    cluster.partition("t", 0).append(numbers(0..10));
+    let mut consumer = (member(&cluster, Start::Earliest).await.join().await).unwrap();
+    take(&mut consumer, 10).await;
+    consumer.control().pause_all();
+    sleep(5 * SECOND).await;
+    cluster.topic("t").delete();
+    cluster.topic("t").create(1);
+    cluster.partition("t", 0).append(numbers(0..30));
+    consumer.close(DEADLINE).await.unwrap();
+    assert_eq!(cluster.group("g").committed("t"), [Some(10)]);
+
+    let mut next = (member(&cluster, Start::Earliest).await.join().await).unwrap();
+    assert_eq!(next.recv().await.unwrap_err().kind(), ErrorKind::Gap);
+    next.close(DEADLINE).await.unwrap();
+    for expected in [30, 0] {
+        let skipping = member(&cluster, Start::Earliest).await;
+        let values = run(skipping.on_gap(OnGap::SkipToEarliest)).await;
+        assert_eq!(values.len(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_topic_does_not_fail_a_pipe_that_has_yet_to_hear_of_it() {
+    for release in RELEASES {
+        let cluster = cluster(release, 1);
+        let input = member(&cluster, Start::Earliest).await;
+        let mut pipe = Pipe::new(input, "x").await.unwrap();
+        pipe.control().pause_all();
+        assert!(timeout(5 * SECOND, pipe.begin()).await.is_err());
+        cluster.topic("t").delete();
+        pipe.close(DEADLINE).await.unwrap();
+    }
 }

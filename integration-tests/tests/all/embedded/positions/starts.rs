@@ -1,6 +1,6 @@
 //! Partitions that have no offset.
 
-use steady_kafka::{ErrorKind, GroupOffsets, Producer};
+use steady_kafka::{ErrorKind, GroupOffsets, Producer, Record};
 use steady_kafka_testkit::{Api, Fault, TestRecord, code};
 
 use super::*;
@@ -49,7 +49,7 @@ async fn that_time_is_not_moved_by_what_an_earlier_member_has_committed_since() 
         cluster.partition("t", 0).move_leader(0);
         assert_eq!(run(member(&cluster, Start::Latest).await).await, SINCE[..1]);
         let metadata = cluster.group("g").commit_metadata("t", 1);
-        assert_eq!(metadata.unwrap(), "steady began_with=3");
+        assert!(!metadata.unwrap().contains("start_at"));
     }
 }
 
@@ -174,4 +174,84 @@ async fn nothing_is_delivered_until_the_start_is_committed() {
     let first = consumer.recv().await.unwrap().unwrap();
     assert_eq!(text(&first), "first");
     assert_eq!(cluster.group("g").committed("t"), [Some(0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partition_whose_only_offset_is_aborted_starts_where_the_group_stood_before() {
+    let cluster = cluster(Release::V4_4, 2);
+    write(&cluster, "t", 0, "handled").await;
+    cluster.group("g").commit("t", 0, 1);
+    write(&cluster, "t", 1, "since-1").await;
+    write(&cluster, "t", 0, "since-0").await;
+    let client = cluster
+        .client_builder()
+        .client_id("crashed")
+        .connect()
+        .await;
+    let mut producer = Producer::builder(&client.unwrap())
+        .transactional("x")
+        .await
+        .unwrap();
+    let transaction = producer.begin().await.unwrap();
+    transaction.add_offsets(GroupOffsets::new("g").offset("t", 1, 1));
+    cluster.inject(
+        Fault::lose_request(Api::END_TXN)
+            .for_client("crashed")
+            .always(),
+    );
+    timeout(40 * SECOND, transaction.commit()).await.ok();
+    cluster.inject(Fault::cut_off("crashed"));
+    assert_eq!(run(member(&cluster, Start::Latest).await).await, SINCE[..2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_is_found_behind_any_number_of_transaction_markers() {
+    let cluster = cluster(Release::V4_4, 2);
+    let client = cluster.client().await;
+    write(&cluster, "t", 1, "history").await;
+    let mut producers = Vec::new();
+    for id in numbers(0..10) {
+        producers.push(Producer::builder(&client).transactional(id).await.unwrap());
+    }
+    let mut transactions = Vec::new();
+    for producer in &mut producers {
+        let transaction = producer.begin().await.unwrap();
+        let record = Record::to("t").partition(0).value("handled");
+        transaction.enqueue(record).await.unwrap();
+        transactions.push(transaction);
+    }
+    sleep(SECOND).await;
+    for transaction in transactions {
+        transaction.commit().await.unwrap();
+    }
+    write(&cluster, "t", 1, "since").await;
+    assert_eq!(cluster.partition("t", 0).end_offset(), 20);
+    cluster.group("g").commit("t", 0, 20);
+    assert_eq!(run(member(&cluster, Start::Latest).await).await, ["since"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_time_is_not_used_for_another_subscription() {
+    let cluster = left_by_another_client(Release::V4_4).await;
+    cluster.topic("added").create(1);
+    cluster.partition("t", 0).remove_leader();
+    write(&cluster, "added", 0, "history").await;
+    write(&cluster, "t", 1, "handled").await;
+    run(member(&cluster, Start::Latest).await).await;
+    write(&cluster, "added", 0, "since").await;
+    let wider = member(&cluster, Start::Latest).await.topic("added");
+    assert_eq!(run(wider).await, ["since"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_without_an_id_that_is_missing_for_a_moment_is_not_a_new_one() {
+    let cluster = cluster(Release::V0_11, 1);
+    let mut consumer = member(&cluster, Start::Latest).await.join().await.unwrap();
+    sleep(SECOND).await;
+    let missing = Fault::topic_error(Api::METADATA, "t", code::UNKNOWN_TOPIC_OR_PARTITION);
+    cluster.inject(missing);
+    (cluster.wait_until("a refresh", || cluster.pending_faults() == 0)).await;
+    assert!(drain(&mut consumer).await.1.is_empty());
+    let metadata = cluster.group("g").commit_metadata("t", 0).unwrap();
+    assert!(metadata.contains("began_with=1"), "{metadata}");
 }
