@@ -13,10 +13,18 @@ use futures::future::BoxFuture;
 use steady_kafka_client::ClientBuilder;
 use steady_kafka_client::internal::{self, Address, Connector, Stream, lock};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Instant;
 
-/// While it is pulled, it holds the tasks that wait for it.
+/// Far more than any process has reason to send at one instant.
+const MAX_WRITES_AT_ONCE: u32 = 2000;
+
 #[derive(Clone, Default)]
-pub(super) struct Plug(Arc<Mutex<Option<Vec<Waker>>>>);
+pub(super) struct Plug {
+    /// While it is pulled, the tasks that wait for it.
+    waiting: Arc<Mutex<Option<Vec<Waker>>>>,
+    /// The time of the last write, and how many there have been at that time.
+    writes: Arc<Mutex<Option<(Instant, u32)>>>,
+}
 
 impl Plug {
     pub(super) fn fit(&self, builder: ClientBuilder) -> ClientBuilder {
@@ -24,16 +32,31 @@ impl Plug {
     }
 
     pub(super) fn pull(&self) {
-        lock(&self.0).get_or_insert_default();
+        lock(&self.waiting).get_or_insert_default();
     }
 
     pub(super) fn restore(&self) {
-        let waiting = lock(&self.0).take();
+        let waiting = lock(&self.waiting).take();
         waiting.into_iter().flatten().for_each(Waker::wake);
     }
 
+    /// A paused clock never moves while a client asks again and again, so no deadline would end
+    /// the run. Such a client is cut off, and the panic fails the run.
+    fn count_write(&self) {
+        let (now, mut writes) = (Instant::now(), lock(&self.writes));
+        let before = writes.filter(|&(at, _)| at == now).map_or(0, |(_, n)| n);
+        *writes = Some((now, before + 1));
+        if before == MAX_WRITES_AT_ONCE {
+            self.pull();
+        }
+        assert!(
+            before != MAX_WRITES_AT_ONCE,
+            "a client sends request after request while no time passes"
+        );
+    }
+
     fn poll_in(&self, cx: &Context<'_>) -> Poll<()> {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.waiting);
         let Some(waiting) = &mut *state else {
             return Poll::Ready(());
         };
@@ -83,6 +106,7 @@ impl AsyncWrite for Behind<Box<dyn Stream>> {
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         ready!(self.0.poll_in(cx));
+        self.0.count_write();
         Pin::new(&mut self.1).poll_write_vectored(cx, slices)
     }
 
