@@ -44,7 +44,8 @@ impl Situation {
         let expires_from_commit = !is_classic || oldest < Release::V2_8;
         let situation = match rng.u8(..10) {
             _ if plan.members + plan.pipes == 0 => Self::Ordinary,
-            0 => Self::StartAtEnd,
+            // Without timestamps, a start that a crash has left uncommitted is rightly an error.
+            0 if oldest >= Release::V0_10_2 => Self::StartAtEnd,
             1 | 5 if expires_from_commit => Self::Expiry {
                 ends_in_a_crash: rng.bool(),
             },
