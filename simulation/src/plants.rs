@@ -117,7 +117,7 @@ pub const PLANTS: &[Plant] = &[
         name: "delivery-precedes-the-first-commit",
         rule: Rule::Commit,
         file: "consumer-group/src/inbox/slot.rs",
-        text: "|| (self.stored.awaits_start && self.has_records())",
+        text: "|| (self.stored.awaits_start && (self.has_records() || self.stored.was_evicted))",
         replacement: "",
     },
     Plant {

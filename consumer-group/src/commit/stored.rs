@@ -24,6 +24,9 @@ pub(crate) struct Stored {
     /// Set until the partition has an offset. Nothing is delivered before, because after a crash
     /// the next member would choose another start.
     pub(crate) awaits_start: bool,
+    /// Whether records were fetched meanwhile and dropped for lack of room. Fetching them again
+    /// before the commit would only evict those of the next waiting partition, without end.
+    pub(crate) was_evicted: bool,
     /// Whether to commit even an offset that has not moved, so that it does not expire.
     needs_renewal: bool,
     /// Whether the coordinator may have another offset by now.

@@ -142,7 +142,7 @@ impl Slot {
         self.paused
             || self.tenure != Tenure::Owned
             || !self.returned.is_empty()
-            || (self.stored.awaits_start && self.has_records())
+            || (self.stored.awaits_start && (self.has_records() || self.stored.was_evicted))
             || self.is_too_far_ahead(run_ahead)
     }
 
@@ -268,6 +268,7 @@ impl Slot {
         };
         self.cursor.rewind(first.from);
         self.queue.clear();
+        self.stored.was_evicted = self.stored.awaits_start;
         budget.queued -= std::mem::take(&mut self.queued_bytes);
     }
 

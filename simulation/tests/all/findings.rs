@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use steady_kafka_client::{Assignor, Record, Result};
 use steady_kafka_consumer_group::{Consumer, Ended, Event, Pipe, Start};
-use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
+use steady_kafka_testkit::{Api, Fault, Release, TestCluster, code};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -110,5 +110,30 @@ async fn offsets_that_arrive_late_leave_no_transaction_open_in_their_group() -> 
         cluster.topic("out").committed_values(),
         ["one", "two", "three"]
     );
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_that_wait_for_the_first_commit_are_not_fetched_over_and_over() -> Result<()> {
+    let cluster = TestCluster::builder().topic("t", 8).build();
+    for index in 0..8 {
+        let records = vec![vec![b'x'; 500]; 10];
+        cluster.partition("t", index).append_in_batches(2, records);
+    }
+    cluster.broker(0).set_delay(SECOND / 1000);
+    let loading = Fault::error(Api::OFFSET_COMMIT, code::COORDINATOR_LOAD_IN_PROGRESS);
+    cluster.inject(loading.times(1000));
+    let builder = Consumer::builder(&cluster.client().await, "g", Start::Earliest).topic("t");
+    let mut member = builder.memory_max_bytes(4 << 10).join().await?;
+    assert!(timeout(10 * SECOND, member.recv()).await.is_err());
+    let requests = cluster.requests();
+    let fetches = requests.iter().filter(|it| it.api() == Api::FETCH).count();
+    assert!(fetches < 100, "{fetches} fetches");
+
+    cluster.clear_faults();
+    for _ in 0..80 {
+        let delivery = timeout(MINUTE, member.recv()).await.expect("a record")?;
+        delivery.expect("an open consumer").ack();
+    }
     Ok(())
 }
