@@ -1,9 +1,9 @@
 //! The check of a topic's keys by a producer for which nobody chose a partitioner.
 //!
 //! Records wait for it, so it is brief: one connection to each of a few leaders, one round trip for
-//! the offsets, and one fetch. A broker sends a whole batch however little is asked for, so keys are
-//! read while a batch arrives and the connection is closed once there are enough. Whatever goes
-//! wrong, a denial included, only makes the sample smaller.
+//! the offsets, and one for the records. A broker sends a whole batch however little is asked for, so
+//! keys are read while a batch arrives and the connection is closed once there are enough. Whatever
+//! goes wrong, a denial included, only makes the sample smaller.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -27,8 +27,13 @@ use crate::net::{Broker, FetchReply, Lane, Pool};
 
 const MOST_LEADERS: usize = 3;
 const PARTITIONS_PER_LEADER: usize = 16;
-/// The sample is complete with this many records, or with this many bytes of batches.
-const ENOUGH_RECORDS: usize = 256;
+/// About so many of the newest records are asked for. Their batches may hold many more.
+const NEWEST_RECORDS: usize = 256;
+/// How far into a batch keys are read. librdkafka's batches have no more records by default.
+const RECORDS_PER_BATCH: usize = 10_000;
+/// The sample is complete with this many different keys, of which each partition gives an equal
+/// share, or with this many bytes of batches.
+const ENOUGH_KEYS: usize = 256;
 const ENOUGH_BYTES: usize = 2 << 20;
 const FETCH_BYTES: i32 = 512 << 10;
 /// For the whole check, with its connections and logins.
@@ -41,17 +46,17 @@ pub(super) async fn check(shared: Arc<Shared>, topic: Arc<str>) -> Result<()> {
     let (view, pool) = (shared.cluster.view(), shared.cluster.pool(Lane::Fetch));
     let partitions = view.topic(&topic).map_or(0, |found| found.partitions.len());
     let leaders = choose_leaders(&view, &topic, partitions);
-    let records_each = ENOUGH_RECORDS / leaders.len().max(1);
+    let mut sample = Sample::of(leaders.iter().map(|(_, led)| led.len()).sum());
+    let records_each = NEWEST_RECORDS / leaders.len().max(1);
     let replies = leaders.into_iter().map(|(leader, partitions)| {
         let reply = stream::once(fetch_newest(pool.clone(), leader, partitions, records_each));
         reply
-            .flat_map(|reply| stream::iter(reply.ok().flatten()))
+            .flat_map(|reply| stream::iter(reply.unwrap_or_default()))
             .flat_map(batches)
             .boxed()
     });
     let mut batches = stream::select_all(Vec::from_iter(replies));
 
-    let mut sample = Sample::default();
     let mut deadline = Instant::now() + TIME_LIMIT.min(shared.settings.delivery_timeout / 4);
     while !sample.is_complete()
         && let Ok(Some((partition, batch))) = timeout_at(deadline, batches.next()).await
@@ -91,39 +96,42 @@ fn choose_leaders(
     chosen
 }
 
-/// Asks for about `records` of the newest records, or returns `None` if the partitions are empty.
+/// Asks for about `records` of the newest records.
+///
+/// Each partition has a request of its own. A broker exceeds the limit of bytes only for the first
+/// batch of a reply (KIP-74), and sends nothing of a large batch in a later partition.
 async fn fetch_newest(
     pool: Pool,
     leader: Broker,
     partitions: Vec<TopicPartition>,
     records: usize,
-) -> Result<Option<FetchReply>> {
+) -> Result<Vec<FetchReply>> {
     let connection = pool.connect(&leader).await?;
     let mut extents = extents_on(connection.clone(), &partitions).await?;
     extents.retain(|(_, extent)| !extent.is_empty());
-    let Some((first, _)) = extents.first() else {
-        return Ok(None);
-    };
-    let records_each = records.div_ceil(extents.len()) as i64;
-    let partitions = extents.iter().map(|(at, extent)| fetch::RequestPartition {
-        partition: at.partition,
-        fetch_offset: extent.start.max(extent.end - records_each),
-        partition_max_bytes: FETCH_BYTES / extents.len() as i32,
-        ..Default::default()
-    });
-    let request = FetchRequest {
-        max_bytes: FETCH_BYTES,
-        topics: vec![fetch::RequestTopic {
-            topic: first.topic.to_string(),
-            partitions: partitions.collect(),
-            ..Default::default()
-        }],
-        ..Default::default()
-    };
     let version = connection
         .versions()
         .highest_up_to::<FetchRequest>(LAST_BY_NAME)?;
-    connection.fetch_with_previews(&request, version).map(Some)
+    let replies = extents.iter().map(|(at, extent)| {
+        let records_each = records.div_ceil(extents.len()) as i64;
+        let partition = fetch::RequestPartition {
+            partition: at.partition,
+            fetch_offset: extent.start.max(extent.end - records_each),
+            partition_max_bytes: FETCH_BYTES / extents.len() as i32,
+            ..Default::default()
+        };
+        let request = FetchRequest {
+            max_bytes: FETCH_BYTES,
+            topics: vec![fetch::RequestTopic {
+                topic: at.topic.to_string(),
+                partitions: vec![partition],
+                ..Default::default()
+            }],
+            ..Default::default()
+        };
+        connection.fetch_with_previews(&request, version)
+    });
+    replies.collect()
 }
 
 /// The batches of a reply, and the fronts of those that are still arriving, with their partitions.
@@ -145,40 +153,45 @@ fn batches(mut reply: FetchReply) -> impl Stream<Item = (i32, Bytes)> {
     events.flat_map(stream::iter)
 }
 
-#[derive(Default)]
 struct Sample {
     /// Each key, with the partition that has it.
     keys: BTreeSet<(i32, Vec<u8>)>,
+    keys_per_partition: usize,
+    /// How many of the keys each partition has given.
+    given: BTreeMap<i32, usize>,
     /// By partition and the bytes of its offset, since a batch may come several times as it grows.
-    seen: BTreeMap<(i32, Option<[u8; 8]>), BatchSize>,
+    batch_bytes: BTreeMap<(i32, Option<[u8; 8]>), usize>,
     decompressor: Decompressor,
 }
 
-/// How much of one batch has been seen.
-struct BatchSize {
-    records: usize,
-    bytes: usize,
-}
-
 impl Sample {
+    fn of(partitions: usize) -> Self {
+        Self {
+            keys: BTreeSet::new(),
+            keys_per_partition: ENOUGH_KEYS.div_ceil(partitions.max(1)),
+            given: BTreeMap::new(),
+            batch_bytes: BTreeMap::new(),
+            decompressor: Decompressor::default(),
+        }
+    }
+
     fn add(&mut self, partition: i32, batch: &Bytes) {
-        let keys = leading_keys(batch, &mut self.decompressor, ENOUGH_RECORDS);
         let place = (partition, batch.first_chunk().copied());
-        self.seen.insert(
-            place,
-            BatchSize {
-                records: keys.len(),
-                bytes: batch.len(),
-            },
-        );
+        self.batch_bytes.insert(place, batch.len());
+        let given = self.given.entry(partition).or_default();
+        if *given == self.keys_per_partition {
+            return;
+        }
+        let keys = leading_keys(batch, &mut self.decompressor, RECORDS_PER_BATCH);
         // Clients differ in whether an empty key is a key at all.
-        let keys = keys.into_iter().flatten().filter(|key| !key.is_empty());
-        self.keys.extend(keys.map(|key| (partition, key)));
+        for key in keys.into_iter().flatten().filter(|key| !key.is_empty()) {
+            if *given < self.keys_per_partition && self.keys.insert((partition, key)) {
+                *given += 1;
+            }
+        }
     }
 
     fn is_complete(&self) -> bool {
-        let records: usize = self.seen.values().map(|seen| seen.records).sum();
-        let bytes: usize = self.seen.values().map(|seen| seen.bytes).sum();
-        records >= ENOUGH_RECORDS || bytes >= ENOUGH_BYTES
+        self.keys.len() >= ENOUGH_KEYS || self.batch_bytes.values().sum::<usize>() >= ENOUGH_BYTES
     }
 }

@@ -218,6 +218,26 @@ async fn keys_that_kcat_placed_do_not_move_because_nobody_chose_a_partitioner() 
 }
 
 #[tokio::test]
+async fn a_few_keys_that_kcat_repeats_in_large_batches_do_not_move() {
+    let kafka = Cluster::shared(V4_4).await;
+    // In the last case, each batch is larger than its partition's share of the bytes.
+    for (partitions, keys, value_bytes) in [(6, 30, 1), (2, 30, 1), (4, 24, 1), (8, 40, 500)] {
+        let topic = kafka.fresh_topic("repeated", partitions).await;
+        let value = "v".repeat(value_bytes);
+        let lines = (0..3000).map(|n| format!("key{}:{value}", n % keys));
+        let kcat = kafka.kcat().args(["-K", ":", "-X", "linger.ms=200"]);
+        kcat.produce(&topic, lines).await;
+        let producer = builder(kafka).await.build().unwrap();
+        let sent = producer.send(Record::to(&topic).key("key7")).await;
+        assert_eq!(
+            sent.map(drop).map_err(|error| error.kind()),
+            Err(ErrorKind::Config),
+            "{keys} keys in {partitions} partitions"
+        );
+    }
+}
+
+#[tokio::test]
 async fn an_oversized_record_fails_alone() {
     for version in [V0_9, V0_11, V4_4] {
         let kafka = Cluster::shared(version).await;
