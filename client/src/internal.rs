@@ -39,6 +39,11 @@ pub fn client(cluster: &Cluster) -> Client {
     }
 }
 
+/// Makes a producer for which nobody chose a partitioner use murmur2, whatever its topics hold.
+pub fn without_key_check(producer: crate::ProducerBuilder) -> crate::ProducerBuilder {
+    producer.without_key_check()
+}
+
 /// Creates a share group with these start offsets.
 pub async fn start_share_group(
     admin: &crate::admin::Admin,

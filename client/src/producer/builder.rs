@@ -93,6 +93,12 @@ impl ProducerBuilder {
         self
     }
 
+    /// Makes the default a choice, unless a rule has been chosen, so that no topic is sampled.
+    pub(crate) fn without_key_check(mut self) -> Self {
+        self.settings.partitioning.get_or_insert_default();
+        self
+    }
+
     /// Places records by a rule of your own.
     pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
         self.partitioner = Some(Arc::new(partitioner));

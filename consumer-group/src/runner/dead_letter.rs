@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use steady_kafka_client::internal::Annotate;
+use steady_kafka_client::internal::{self, Annotate};
 use steady_kafka_client::{Error, ErrorKind, Producer, ProducerBuilder, Result};
 
 use super::attempt::Failure;
@@ -23,7 +23,8 @@ impl DeadLetter {
         producer: ProducerBuilder,
         group: Option<Arc<str>>,
     ) -> Result<Self> {
-        let producer = producer.build()?;
+        // Dead letters have no order to keep, so another client's keys must not stop the runner.
+        let producer = internal::without_key_check(producer).build()?;
         let unusable = match producer.guarantees(&topic).await {
             Ok(guarantees) if guarantees.headers() => None,
             Ok(_) => {

@@ -326,6 +326,37 @@ async fn errors_panics_and_timeouts_become_dead_letters_with_their_origin() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn another_clients_keys_in_the_dead_letter_topic_do_not_stop_it() {
+    const KCAT: Partitioning = Partitioning::ConsistentRandom;
+    for chosen in [None, Some(KCAT)] {
+        let (cluster, done) = (holding(10, 10, 1), Done::default());
+        cluster.topic("dead").grow_to(6);
+        let builder = Producer::builder(&cluster.client().await);
+        let kcat = builder.clone().partitioning(KCAT).build().unwrap();
+        for key in (0..50).map(|n| n.to_string()) {
+            let record = Record::to("dead").key(&key).value("old");
+            kcat.send(record).await.unwrap();
+        }
+        let mut runner = runner(&cluster).await.dead_letter("dead");
+        if let Some(rule) = chosen {
+            runner = runner.dead_letter_producer(builder.clone().partitioning(rule));
+        }
+        ended(done.start(runner, poisoned).1).await.unwrap();
+        assert_eq!(committed(&cluster), 10);
+
+        let probe = builder
+            .partitioning(chosen.unwrap_or_default())
+            .build()
+            .unwrap();
+        let stored = probe.send(Record::to("dead").key("6").value("probe")).await;
+        let values = cluster
+            .partition("dead", stored.unwrap().partition())
+            .values();
+        assert!(values.contains(&"6".into()), "{chosen:?}: {values:?}");
+    }
+}
+
 fn poisoned(n: usize) -> Result<Duration, HandlerError> {
     match n {
         6 => Err(HandlerError::permanent("poison")),
