@@ -120,8 +120,25 @@ impl Machine {
             Phase::Aborting if is_not_open => {
                 (self.phase, self.books.may_have_ended) = (Phase::Acquiring, true);
             }
+            Phase::Committing | Phase::Aborting if is_fenced(&error) && self.is_overdue(now) => {
+                let message = format!(
+                    "the transaction was open for longer than transaction.timeout.ms ({:?}), and \
+                     before Kafka 4.0 a coordinator then fences the producer ({:?}). Start the \
+                     producer again, unless another has started with the same transactional id",
+                    self.timeout,
+                    code(&error),
+                );
+                self.stop(error.with_kind(ErrorKind::Fenced).reworded(message), now);
+            }
             _ => self.stop(explain(error), now),
         }
+    }
+
+    /// Whether the coordinator may have fenced this producer for its transaction's timeout. It gives
+    /// the same code as for a successor, so this only chooses the words of the error.
+    fn is_overdue(&self, now: Instant) -> bool {
+        !self.abilities.version_2
+            && (self.books.touched_at).is_some_and(|at| now >= at + self.timeout)
     }
 }
 

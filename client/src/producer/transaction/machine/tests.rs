@@ -391,6 +391,35 @@ fn a_producer_stops_when_its_epoch_is_refused() {
 }
 
 #[test]
+fn a_producer_that_is_fenced_past_its_timeout_names_the_timeout_first() {
+    use Step::*;
+    let message = |era, steps: &[Step]| {
+        let mut world = World::new(era);
+        world.play([Begin, Record(0), Deliver]);
+        world.play(steps.iter().copied());
+        world.heal();
+        let error = world.machine.fatal().unwrap();
+        assert_eq!(error.kind(), ErrorKind::Fenced);
+        error.to_string()
+    };
+    for steps in [
+        &[TimePasses, CoordinatorTimesOut][..],
+        &[Commit, LoseRequest, TimePasses, CoordinatorTimesOut],
+    ] {
+        let said = message(Era::Kafka2_8, steps);
+        let cause = "the transaction was open for longer than transaction.timeout.ms (60s)";
+        assert!(said.starts_with(cause), "{said}");
+        assert!(said.contains("Start the producer again"), "{said}");
+    }
+    for said in [
+        message(Era::Kafka2_8, &[SuccessorStarts]),
+        message(Era::Kafka4, &[TimePasses, SuccessorStarts]),
+    ] {
+        assert!(said.contains("Give each process its own id"), "{said}");
+    }
+}
+
+#[test]
 fn a_producer_aborts_before_a_coordinator_would_fence_it_for_its_timeout() {
     use Step::*;
     let mut world = World::new(Era::Kafka2_8);
