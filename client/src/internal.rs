@@ -44,6 +44,15 @@ pub fn without_key_check(producer: crate::ProducerBuilder) -> crate::ProducerBui
     producer.without_key_check()
 }
 
+/// The offset at a place in each partition, as a consumer with this isolation level sees it.
+pub async fn list_visible_offsets(
+    admin: &crate::admin::Admin,
+    places: Vec<(crate::TopicPartition, crate::admin::OffsetAt)>,
+    isolation: crate::Isolation,
+) -> crate::admin::Results<crate::TopicPartition, i64> {
+    admin.list_visible_offsets(places, isolation).await
+}
+
 /// Creates a share group with these start offsets.
 pub async fn start_share_group(
     admin: &crate::admin::Admin,

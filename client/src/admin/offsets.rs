@@ -13,9 +13,9 @@ use super::call::{
 use super::operation::Operation;
 use super::route::Route;
 use super::{Admin, Results};
-use crate::TopicPartition;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
+use crate::{Isolation, TopicPartition};
 
 const LIST: Operation = Operation::reads("find an offset of", "Describe on the topic");
 const DELETE: Operation = Operation::sets("delete records of", "Delete on the topic");
@@ -42,12 +42,24 @@ impl Admin {
         &self,
         places: impl IntoIterator<Item = (TopicPartition, OffsetAt)>,
     ) -> Results<TopicPartition, i64> {
+        self.list_visible_offsets(places, Isolation::ReadUncommitted)
+            .await
+    }
+
+    /// As a consumer sees them. For one that reads committed records, a partition ends at its last
+    /// stable offset, which needs Kafka 0.11.
+    pub(crate) async fn list_visible_offsets(
+        &self,
+        places: impl IntoIterator<Item = (TopicPartition, OffsetAt)>,
+        isolation: Isolation,
+    ) -> Results<TopicPartition, i64> {
         let places = places.into_iter().map(|(at, place)| match place {
             OffsetAt::Beginning => (at, START),
             OffsetAt::End => (at, END),
             OffsetAt::TimeMillis(millis) => (at, millis.max(0)),
         });
         let places = places.collect();
+        let list = |call, places| list(call, places, isolation);
         self.run(LIST, places, Route::leader, list).await
     }
 
@@ -80,7 +92,8 @@ pub(crate) async fn extents_on(
     };
     let [starts, ends] =
         [START, END].map(|edge| Vec::from_iter(partitions.iter().map(|at| (at.clone(), edge))));
-    let (starts, ends) = futures::future::try_join(ask(&call, &starts), ask(&call, &ends)).await?;
+    let ask = |places| ask(&call, places, Isolation::ReadUncommitted);
+    let (starts, ends) = futures::future::try_join(ask(&starts), ask(&ends)).await?;
     let mut ends = std::collections::BTreeMap::from_iter(ends);
     let extents = starts.into_iter().filter_map(|(at, start)| {
         let extent = start.ok()??..ends.remove(&at)?.ok()??;
@@ -89,7 +102,11 @@ pub(crate) async fn extents_on(
     Ok(extents.collect())
 }
 
-async fn list(call: Call, places: Vec<(TopicPartition, i64)>) -> Answers<TopicPartition, i64> {
+async fn list(
+    call: Call,
+    places: Vec<(TopicPartition, i64)>,
+    isolation: Isolation,
+) -> Answers<TopicPartition, i64> {
     let mut answers = Vec::new();
     let (times, edges): (Vec<_>, Vec<_>) = places.into_iter().partition(|(_, at)| *at >= 0);
     if call.version::<ListOffsetsRequest>()? == 0 {
@@ -99,8 +116,8 @@ async fn list(call: Call, places: Vec<(TopicPartition, i64)>) -> Answers<TopicPa
     } else if !times.is_empty() {
         // The end is asked for first, so that a record which comes in between is not passed over.
         let ends: Vec<_> = times.iter().map(|(at, _)| (at.clone(), END)).collect();
-        let mut ends = std::collections::BTreeMap::from_iter(ask(&call, &ends).await?);
-        for (at, offset) in ask(&call, &times).await? {
+        let mut ends = std::collections::BTreeMap::from_iter(ask(&call, &ends, isolation).await?);
+        for (at, offset) in ask(&call, &times, isolation).await? {
             let offset = match offset {
                 Ok(None) => ends.remove(&at).unwrap_or(Ok(None)),
                 found => found,
@@ -109,7 +126,7 @@ async fn list(call: Call, places: Vec<(TopicPartition, i64)>) -> Answers<TopicPa
         }
     }
     if !edges.is_empty() {
-        answers.extend(ask(&call, &edges).await?);
+        answers.extend(ask(&call, &edges, isolation).await?);
     }
     let found = |offset: Option<i64>| offset.ok_or_else(left_out);
     Ok(answers
@@ -121,9 +138,11 @@ async fn list(call: Call, places: Vec<(TopicPartition, i64)>) -> Answers<TopicPa
 async fn ask(
     call: &Call,
     places: &[(TopicPartition, i64)],
+    isolation: Isolation,
 ) -> Answers<TopicPartition, Option<i64>> {
     let request = ListOffsetsRequest {
         replica_id: BrokerId::NONE,
+        isolation_level: (isolation == Isolation::ReadCommitted).into(),
         topics: by_topic(
             places,
             |partition_index, &timestamp| list_offsets::RequestPartition {
@@ -134,7 +153,6 @@ async fn ask(
             |name, partitions| list_offsets::RequestTopic { name, partitions },
         ),
         timeout_ms: BROKER_TIMEOUT_MS,
-        ..Default::default()
     };
     let reply = call.send(&request).await?;
     Ok(by_partition(

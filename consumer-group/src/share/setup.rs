@@ -155,12 +155,15 @@ impl GroupSetup<'_> {
             let indexes = (0..).take(view.topic(name)?.partitions.len());
             partitions.extend(indexes.map(|index| TopicPartition::new(name.clone(), index)));
         }
+        // Unless the end is the last stable offset, a transaction that is open now is skipped when it
+        // commits. An offset that was given outright need only exist.
+        let isolation = match position {
+            Position::Offset(_) => Isolation::ReadUncommitted,
+            _ => self.options.settings.isolation,
+        };
         let list = async |place| {
-            let places = partitions.iter().map(|at| (at.clone(), place));
-            self.admin
-                .list_offsets(places.collect::<Vec<_>>())
-                .await
-                .all()
+            let places = partitions.iter().map(|at| (at.clone(), place)).collect();
+            (internal::list_visible_offsets(self.admin, places, isolation).await).all()
         };
         let last = match position {
             Position::Time(time) => {

@@ -90,6 +90,40 @@ async fn the_latest_start_is_fixed_by_joining_and_a_later_partition_is_read_whol
 }
 
 #[tokio::test]
+async fn a_transaction_that_commits_after_the_join_is_not_skipped() {
+    let kafka = Cluster::shared(V4_4).await;
+    let (topic, client) = (queue(kafka, 1, 0..1).await, client(kafka).await);
+    let mut producer = Producer::builder(&client)
+        .transactional(&topic)
+        .await
+        .unwrap();
+    let transaction = producer.begin().await.unwrap();
+    transaction
+        .send(Record::to(&topic).value("1"))
+        .await
+        .unwrap();
+    write(kafka, &topic, 2..3).await;
+
+    let tomorrow = SystemTime::now() + Duration::from_secs(24 * 3600);
+    let joins = [
+        (Start::Latest, 1),
+        (Start::At(Position::Time(tomorrow)), 1),
+        (Start::At(Position::BeforeEnd(1)), 0),
+        (Start::At(Position::Offset(2)), 2),
+    ]
+    .map(async |(start, expected)| {
+        let builder = ShareConsumer::builder(&client, unique("g")).topic(&topic);
+        (builder.start(start).join().await.unwrap(), start, expected)
+    });
+    let members = futures::future::join_all(joins).await;
+    transaction.commit().await.unwrap();
+    write(kafka, &topic, 3..4).await;
+    for (member, start, expected) in members {
+        assert_eq!(first_of(member).await, expected, "{start:?}");
+    }
+}
+
+#[tokio::test]
 async fn an_operators_settings_and_a_group_in_use_are_left_alone() {
     let kafka = Cluster::shared(V4_4).await;
     let (topic, client) = (queue(kafka, 1, 0..1).await, client(kafka).await);
