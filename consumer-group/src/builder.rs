@@ -49,6 +49,8 @@ impl ConsumerBuilder {
     /// Adds every topic whose whole name matches a regular expression, Kafka's own excepted.
     /// A topic that is created later is found at the next metadata refresh, and read from its
     /// beginning.
+    ///
+    /// A leading negative lookahead leaves topics out, as in `(?!orders\.dead$)orders.*`.
     pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
         self.patterns.push(pattern.into());
         self

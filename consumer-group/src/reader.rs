@@ -151,6 +151,8 @@ impl ReaderBuilder {
     /// A topic that is created later is found at the next metadata refresh and read from its
     /// beginning, unless the reader [stops at the end](Self::stop_at_end). A topic that is deleted
     /// is dropped with a warning.
+    ///
+    /// A leading negative lookahead leaves topics out, as in `(?!orders\.dead$)orders.*`.
     pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
         self.patterns.push(pattern.into());
         self

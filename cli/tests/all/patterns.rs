@@ -6,7 +6,7 @@ use futures::future::join_all;
 use rustix::process::Signal;
 use steady_kafka_integration_tests::{Cluster, V4_4, unique};
 
-use crate::run::{Run, cluster};
+use crate::run::{Run, cluster, command};
 
 fn lines(text: &str) -> BTreeSet<String> {
     text.lines().map(str::to_owned).collect()
@@ -72,4 +72,25 @@ async fn without_a_group_a_topic_that_appears_later_is_read_too() {
     assert_eq!(run.line().await, "second");
     run.signal(Signal::TERM);
     assert_eq!(run.end().await.quiet(), "");
+}
+
+#[tokio::test]
+async fn a_pattern_leaves_out_the_dead_letter_topic() {
+    for group in ["", "-G g"] {
+        let cluster = cluster(1);
+        for (topic, value) in [("t.dlq", "dead"), ("t.dlq2", "longer"), ("t-dlq", "dash")] {
+            cluster.topic(topic).create(1);
+            cluster.partition(topic, 0).append([value]);
+        }
+        let run = |pattern: &str| {
+            let flags = format!("-e {group} --attempts 1 --dead-letter t.dlq -t {pattern}");
+            let mut command = command(&format!("consume {flags} -b {}", cluster.bootstrap()));
+            Run::of(command.args(["--exec", r#"echo "$(cat)"; false"#])).end()
+        };
+        let ended = run("^t").await;
+        ended.expect(0, "has gone to dead-letter topic");
+        assert_eq!(lines(&ended.stdout), lines("longer\ndash"));
+        assert_eq!(cluster.partition("t.dlq", 0).values().len(), 3);
+        run("^t[.]dlq$").await.expect(1, "no topic matches");
+    }
 }

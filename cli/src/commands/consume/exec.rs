@@ -39,7 +39,7 @@ pub struct Args {
 
     /// Send a record that is given up to this topic, instead of stopping
     #[arg(long, value_name = "TOPIC", requires = "exec")]
-    dead_letter: Option<String>,
+    pub dead_letter: Option<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -159,7 +159,7 @@ impl Args {
     fn check(&self) -> Result<Vec<Pattern>> {
         let patterns = self.topics.iter().filter(|text| Pattern::is_one(text));
         let patterns: Vec<_> = patterns
-            .map(|text| Pattern::new(text))
+            .map(|text| Pattern::new(text, self.exec.dead_letter.as_deref()))
             .collect::<Result<_>>()?;
         let mistake = if self.group.is_none() && matches!(self.offset, Offset::Stored) {
             "-o stored needs a group: give -G GROUP"

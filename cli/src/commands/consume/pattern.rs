@@ -9,7 +9,11 @@ use steady_kafka::admin::{Admin, TopicInfo};
 
 use crate::exit::{Failure, Result};
 
-pub struct Pattern(Regex);
+pub struct Pattern {
+    regex: Regex,
+    /// The dead-letter topic, if the expression would choose it.
+    except: Option<String>,
+}
 
 impl Pattern {
     /// Whether a `-t` is a pattern. No topic has a `^` in its name.
@@ -17,15 +21,27 @@ impl Pattern {
         text.starts_with('^')
     }
 
-    pub fn new(text: &str) -> Result<Self> {
-        Regex::new(text)
-            .map(Self)
-            .map_err(|why| Failure::usage(format!("-t {text:?} is not a topic pattern: {why}")))
+    /// The pattern never matches `dead_letter`, or the command would read its own dead letters.
+    pub fn new(text: &str, dead_letter: Option<&str>) -> Result<Self> {
+        let regex = Regex::new(text)
+            .map_err(|why| Failure::usage(format!("-t {text:?} is not a topic pattern: {why}")))?;
+        let except = dead_letter
+            .filter(|name| regex.is_match(name))
+            .map(Into::into);
+        Ok(Self { regex, except })
     }
 
     /// The expression with which the library chooses the same topics.
     pub fn for_whole_names(&self) -> String {
-        format!(".*(?:{}).*", self.0.as_str())
+        let anywhere = format!(".*(?:{}).*", self.regex.as_str());
+        match &self.except {
+            Some(name) => format!("(?!{}$){anywhere}", regex_lite::escape(name)),
+            None => anywhere,
+        }
+    }
+
+    fn is_match(&self, name: &str) -> bool {
+        self.regex.is_match(name) && self.except.as_deref() != Some(name)
     }
 }
 
@@ -39,12 +55,12 @@ pub async fn require_matches(client: &Client, patterns: &[Pattern]) -> Result {
         (!topic.as_ref().is_ok_and(TopicInfo::is_internal)).then_some(name)
     });
     let names: Vec<_> = readable.collect();
-    for Pattern(regex) in patterns {
-        if !names.iter().any(|name| regex.is_match(name)) {
+    for pattern in patterns {
+        if !names.iter().any(|name| pattern.is_match(name)) {
             return Err(Failure::failed(format!(
-                "no topic matches -t {:?}. A pattern matches neither Kafka's own topics nor those \
-                 that this principal may not describe",
-                regex.as_str()
+                "no topic matches -t {:?}. A pattern never matches Kafka's own topics, the topic \
+                 of --dead-letter, or those that this principal may not describe",
+                pattern.regex.as_str()
             )));
         }
     }
