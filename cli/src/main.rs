@@ -12,6 +12,7 @@ mod lines;
 mod logging;
 mod partitions;
 mod signal;
+mod split_keys;
 mod stderr;
 mod stdout;
 mod table;

@@ -11,6 +11,7 @@ use futures::FutureExt;
 use steady_kafka::{Client, Message, Record, Result};
 
 use crate::json::Origin;
+use crate::split_keys::{CopySource, SplitKeyCheck};
 
 /// How many partitions topics have.
 pub struct PartitionCounts {
@@ -52,16 +53,24 @@ impl PartitionCounts {
 pub struct Placement {
     counts: PartitionCounts,
     target: String,
+    /// `None` with `--keep-partitions`, which keeps them whatever the target is like.
+    check: Option<SplitKeyCheck>,
     has_warned: bool,
     /// The highest partition that was kept although its topic's count was not known.
     highest_unchecked: Option<i32>,
 }
 
 impl Placement {
-    pub fn new(client: &Client, target: &str) -> Self {
+    pub fn new(
+        client: &Client,
+        target: &str,
+        always_keeps: bool,
+        source: Option<CopySource>,
+    ) -> Self {
         Self {
             counts: PartitionCounts::new(client),
             target: target.into(),
+            check: (!always_keeps).then(|| SplitKeyCheck::new(client, target, source)),
             has_warned: false,
             highest_unchecked: None,
         }
@@ -75,15 +84,35 @@ impl Placement {
         })
     }
 
-    /// Gives `record` the partition of its `origin`, or leaves it to be placed by key.
-    pub async fn place<'a>(&mut self, record: Record<'a>, origin: Origin) -> Result<Record<'a>> {
+    /// Gives `record`, which has `key`, the partition of its `origin`, or leaves it to be placed by
+    /// key. Fails if that partition would split the key.
+    pub async fn place<'a>(
+        &mut self,
+        record: Record<'a>,
+        key: Option<&[u8]>,
+        origin: Origin,
+    ) -> Result<Record<'a>> {
+        if self.check.is_some() && !self.has_same_size(origin).await? {
+            return Ok(record);
+        }
+        if let (Some(check), Some(key)) = (&mut self.check, key)
+            && !check.has_ended()
+        {
+            let count = self.counts.get(&self.target).await?;
+            Box::pin(check.allow(key, origin.partition, count)).await?;
+        }
+        Ok(record.partition(origin.partition))
+    }
+
+    /// Whether the target has as many partitions as the source, as far as that is known.
+    async fn has_same_size(&mut self, origin: Origin) -> Result<bool> {
         let Some(source_count) = origin.partition_count else {
             self.highest_unchecked = self.highest_unchecked.max(Some(origin.partition));
-            return Ok(record.partition(origin.partition));
+            return Ok(true);
         };
         let target_count = self.counts.get(&self.target).await?;
         if source_count == target_count {
-            return Ok(record.partition(origin.partition));
+            return Ok(true);
         }
         if !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!(
@@ -92,7 +121,7 @@ impl Placement {
                 self.target
             );
         }
-        Ok(record)
+        Ok(false)
     }
 
     /// At the end of the input, warns if the target may have more partitions than the source had.

@@ -6,6 +6,7 @@ use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::partitions::Placement;
 use crate::signal::Stop;
+use crate::split_keys::CopySource;
 use crate::stderr::Progress;
 
 const EXAMPLES: &str = "Example:
@@ -33,6 +34,10 @@ pub struct Args {
     /// Place records by key, as `produce` does, and not in the partition that they came from
     #[arg(long)]
     by_key: bool,
+
+    /// Keep each record's partition, even if the target has another size or places keys otherwise
+    #[arg(long, conflicts_with = "by_key")]
+    keep_partitions: bool,
 
     /// Exit once the group has reached the end of every partition
     #[arg(short = 'e', long)]
@@ -114,7 +119,11 @@ impl Args {
         copied: &mut u64,
     ) -> steady_kafka::Result<()> {
         let progress = Progress::start("copied", false);
-        let mut placement = Placement::new(client, &self.to);
+        let source = CopySource {
+            group: self.group.clone(),
+            topic: self.topic.clone(),
+        };
+        let mut placement = Placement::new(client, &self.to, self.keep_partitions, Some(source));
         while let Some(mut transaction) = pipe.begin().await? {
             let mut count = 0;
             while let Some(message) = transaction.next().await? {
@@ -123,7 +132,7 @@ impl Args {
                     .original_timestamp_millis(message.timestamp_millis());
                 if !self.by_key {
                     let origin = placement.origin_of(&message).await?;
-                    record = placement.place(record, origin).await?;
+                    record = placement.place(record, message.key(), origin).await?;
                 }
                 transaction.enqueue(record).await?;
                 count += 1;

@@ -16,6 +16,7 @@ mod real;
 mod run;
 mod share;
 mod signals;
+mod split_keys;
 mod stored;
 mod transactions;
 mod usage;

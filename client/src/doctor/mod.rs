@@ -3,6 +3,7 @@
 mod age;
 mod coordinators;
 mod fetch;
+mod key_rule;
 mod link;
 mod placement;
 mod reach;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use steady_kafka_protocol::BrokerId;
 
 pub(crate) use fetch::LAST_BY_NAME;
+pub use key_rule::KeyRule;
 pub use placement::KeyPlacement;
 pub use report::{Check, Report, Status, Step};
 

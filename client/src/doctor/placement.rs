@@ -119,15 +119,8 @@ impl KeyPlacement {
     /// writers and explicit partitions fit none.
     pub(crate) fn allow_default(&self) -> Result<()> {
         let default = Partitioning::default();
-        let is_clear = |other: Partitioning| {
-            let strays = self.misplaced(other);
-            // An upper bound on the chance that so many keys of an unrelated rule would fit.
-            let log_chance = strays as f64 * (self.keys as f64).ln()
-                - (self.keys - strays) as f64 * (self.partitions as f64).ln();
-            strays < self.misplaced(default)
-                && strays * KEYS_PER_STRAY <= self.keys
-                && log_chance < REFUSAL_BY_CHANCE.ln()
-        };
+        let is_clear =
+            |other| self.misplaced(other) < self.misplaced(default) && self.clearly_follows(other);
         let Some(&(other, name, user)) = KNOWN.iter().find(|(known, ..)| is_clear(*known)) else {
             return Ok(());
         };
@@ -142,6 +135,16 @@ impl KeyPlacement {
             self.misplaced(default),
         );
         Err(Error::new(ErrorKind::Config, message).with_topic(&self.topic))
+    }
+
+    /// Whether `rule` accounts for nearly every key, and for too many to be chance.
+    pub(super) fn clearly_follows(&self, rule: Partitioning) -> bool {
+        let strays = self.misplaced(rule);
+        strays * KEYS_PER_STRAY <= self.keys && rules_out_chance(self.keys, strays, self.partitions)
+    }
+
+    pub(super) fn partitions(&self) -> usize {
+        self.partitions
     }
 
     fn misplaced(&self, partitioning: Partitioning) -> usize {
@@ -228,7 +231,15 @@ impl KeyPlacement {
     }
 }
 
-fn names(partitioning: Partitioning) -> (&'static str, &'static str) {
+/// Whether so many keys fit a partitioner, apart from `strays`, that a refusal may rest on them.
+pub(super) fn rules_out_chance(keys: usize, strays: usize, partitions: usize) -> bool {
+    // An upper bound on the chance that so many keys of an unrelated rule would fit.
+    let log_chance =
+        strays as f64 * (keys as f64).ln() - (keys - strays) as f64 * (partitions as f64).ln();
+    log_chance < REFUSAL_BY_CHANCE.ln()
+}
+
+pub(super) fn names(partitioning: Partitioning) -> (&'static str, &'static str) {
     let found = KNOWN.iter().find(|(known, ..)| *known == partitioning);
     found.map_or(("another", "another client"), |&(_, name, user)| {
         (name, user)

@@ -1,4 +1,4 @@
-//! The check of a topic's keys by a producer for which nobody chose a partitioner.
+//! A sample of a topic's keys, taken before the first key is written there.
 //!
 //! Records wait for it, so it is brief: one connection to each of a few leaders, one round trip for
 //! the offsets, and one for the records. A broker sends a whole batch however little is asked for, so
@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout_at};
 use super::shared::Shared;
 use crate::TopicPartition;
 use crate::admin::extents_on;
-use crate::cluster::View;
+use crate::cluster::{Cluster, View};
 use crate::doctor::{KeyPlacement, LAST_BY_NAME};
 use crate::error::Result;
 use crate::net::{Broker, FetchReply, Lane, Pool};
@@ -37,19 +37,45 @@ const ENOUGH_KEYS: usize = 256;
 const ENOUGH_BYTES: usize = 2 << 20;
 const FETCH_BYTES: i32 = 512 << 10;
 /// For the whole check, with its connections and logins.
-const TIME_LIMIT: Duration = Duration::from_secs(5);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(5);
 /// From the first records to the end of the check. This is what a slow link spends on it.
 const TRANSFER_TIME: Duration = Duration::from_millis(1500);
 
 /// Fails if the newest keys of `topic` were clearly placed by another rule than the default.
 pub(super) async fn check(shared: Arc<Shared>, topic: Arc<str>) -> Result<()> {
-    let (view, pool) = (shared.cluster.view(), shared.cluster.pool(Lane::Fetch));
-    let partitions = view.topic(&topic).map_or(0, |found| found.partitions.len());
-    let leaders = choose_leaders(&view, &topic, partitions);
+    let limit = TIME_LIMIT.min(shared.settings.delivery_timeout / 4);
+    take(&shared.cluster, &topic, None, limit)
+        .await
+        .allow_default()
+}
+
+/// Samples the newest keys of a topic that is in the cluster's view. With `ends`, it takes only the
+/// partitions that have one, and only batches that begin before it.
+pub(crate) async fn take(
+    cluster: &Cluster,
+    topic: &str,
+    ends: Option<&BTreeMap<TopicPartition, i64>>,
+    limit: Duration,
+) -> KeyPlacement {
+    let (view, pool) = (cluster.view(), cluster.pool(Lane::Fetch));
+    let partitions = view.topic(topic).map_or(0, |found| found.partitions.len());
+    let end_of = |partition| match ends {
+        Some(ends) => ends
+            .get(&TopicPartition::new(topic, partition))
+            .map_or(0, |end| *end),
+        None => i64::MAX,
+    };
+    let leaders = choose_leaders(&view, topic, partitions);
     let mut sample = Sample::of(leaders.iter().map(|(_, led)| led.len()).sum());
     let records_each = NEWEST_RECORDS / leaders.len().max(1);
     let replies = leaders.into_iter().map(|(leader, partitions)| {
-        let reply = stream::once(fetch_newest(pool.clone(), leader, partitions, records_each));
+        let reply = stream::once(fetch_newest(
+            pool.clone(),
+            leader,
+            partitions,
+            records_each,
+            end_of,
+        ));
         reply
             .flat_map(|reply| stream::iter(reply.unwrap_or_default()))
             .flat_map(batches)
@@ -57,21 +83,24 @@ pub(super) async fn check(shared: Arc<Shared>, topic: Arc<str>) -> Result<()> {
     });
     let mut batches = stream::select_all(Vec::from_iter(replies));
 
-    let mut deadline = Instant::now() + TIME_LIMIT.min(shared.settings.delivery_timeout / 4);
+    let mut deadline = Instant::now() + limit;
     while !sample.is_complete()
         && let Ok(Some((partition, batch))) = timeout_at(deadline, batches.next()).await
     {
         deadline = deadline.min(Instant::now() + TRANSFER_TIME);
-        sample.add(partition, &batch);
+        let base_offset = batch.first_chunk().copied().map(i64::from_be_bytes);
+        if base_offset.is_some_and(|offset| offset < end_of(partition)) {
+            sample.add(partition, &batch);
+        }
     }
     tracing::debug!(
         target: "steady_kafka::producer",
         event = "keys_sampled",
-        topic = &*topic,
-        "sampled {} keys of topic {topic:?}, since no partitioner was chosen",
+        topic,
+        "sampled {} keys of topic {topic:?}",
         sample.keys.len(),
     );
-    KeyPlacement::of(&topic, partitions, &sample.keys).allow_default()
+    KeyPlacement::of(topic, partitions, &sample.keys)
 }
 
 fn choose_leaders(
@@ -105,10 +134,14 @@ async fn fetch_newest(
     leader: Broker,
     partitions: Vec<TopicPartition>,
     records: usize,
+    end_of: impl Fn(i32) -> i64,
 ) -> Result<Vec<FetchReply>> {
     let connection = pool.connect(&leader).await?;
     let mut extents = extents_on(connection.clone(), &partitions).await?;
-    extents.retain(|(_, extent)| !extent.is_empty());
+    extents.retain_mut(|(at, extent)| {
+        extent.end = extent.end.min(end_of(at.partition));
+        !extent.is_empty()
+    });
     let version = connection
         .versions()
         .highest_up_to::<FetchRequest>(LAST_BY_NAME)?;

@@ -18,7 +18,7 @@ mod guarantees;
 mod handle;
 mod health;
 mod identity;
-mod key_sample;
+pub(crate) mod key_sample;
 mod ledger;
 mod line;
 mod linger;

@@ -95,7 +95,12 @@ impl Args {
         let Some(client) = stop.or(self.connection.connect()).await.transpose()? else {
             return Err(stop.cut_short(how_far(0)));
         };
-        let mut placement = Placement::new(&client, &self.records.topic);
+        let mut placement = Placement::new(
+            &client,
+            &self.records.topic,
+            self.records.keep_partitions,
+            None,
+        );
         let mut builder = Producer::builder(&client);
         if let Some(codec) = self.compression {
             builder = builder.compression(codec.into());

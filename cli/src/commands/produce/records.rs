@@ -36,6 +36,11 @@ pub struct Records {
     #[arg(long, requires = "json", conflicts_with = "partition")]
     by_key: bool,
 
+    /// With --json, keep each line's partition, even if the topic has another size or places keys
+    /// otherwise
+    #[arg(long, requires = "json", conflicts_with_all = ["partition", "by_key"])]
+    pub keep_partitions: bool,
+
     /// Whether an odd line has had its warning. One is enough.
     #[arg(skip)]
     warned: bool,
@@ -87,7 +92,7 @@ impl Records {
         self.json && !self.by_key && self.partition.is_none()
     }
 
-    /// Fails if the place depends on the topic's number of partitions, and that cannot be learnt.
+    /// Fails if the place would split a key, or depends on a number of partitions that cannot be learnt.
     pub async fn record<'a>(
         &'a self,
         fields: &'a Fields<'_>,
@@ -100,9 +105,10 @@ impl Records {
                 None,
                 Fields::Json(json::Parsed {
                     origin: Some(origin),
+                    key,
                     ..
                 }),
-            ) => placement.place(record, *origin).await,
+            ) => placement.place(record, key.as_deref(), *origin).await,
             (None, _) => Ok(record),
         }
     }
