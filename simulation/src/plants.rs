@@ -107,13 +107,6 @@ pub const PLANTS: &[Plant] = &[
         replacement: "if self.history.is_added(partition) || !self.is_group_new {",
     },
     Plant {
-        name: "members-do-not-share-the-start-time",
-        rule: Rule::Commit,
-        file: "consumer-group/src/group/arrival/history.rs",
-        text: "start_at: self.start_at,",
-        replacement: "start_at: None,",
-    },
-    Plant {
         name: "delivery-precedes-the-first-commit",
         rule: Rule::Commit,
         file: "consumer-group/src/inbox/slot.rs",
