@@ -15,6 +15,7 @@ use crate::group::{Arrival, Coordinator, Group, Subscription, Terms};
 use crate::membership::Profile;
 use crate::opener::Opener;
 use crate::options::{Options, common_options};
+use crate::pattern::Patterns;
 use crate::receiver::Receiver;
 use crate::{Consumer, Start};
 
@@ -49,8 +50,6 @@ impl ConsumerBuilder {
     /// Adds every topic whose whole name matches a regular expression, Kafka's own excepted.
     /// A topic that is created later is found at the next metadata refresh, and read from its
     /// beginning.
-    ///
-    /// A leading negative lookahead leaves topics out, as in `(?!orders\.dead$)orders.*`.
     pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
         self.patterns.push(pattern.into());
         self
@@ -142,13 +141,15 @@ impl ConsumerBuilder {
                     cluster,
                     settings,
                     topics,
+                    exceptions,
                     on_gap,
                 },
             group,
             patterns,
             terms,
         } = self;
-        let subscription = Subscription::open(&cluster, topics, &patterns).await?;
+        let patterns = Patterns::compile(&patterns, exceptions)?;
+        let subscription = Subscription::open(&cluster, topics, patterns).await?;
         let coordinator =
             Coordinator::reach(&cluster, CoordinatorKey::Group(group.clone())).await?;
         let connection = coordinator.connection.as_ref();

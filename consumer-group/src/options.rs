@@ -13,6 +13,8 @@ pub(crate) struct Options {
     pub(crate) cluster: Cluster,
     pub(crate) settings: ConsumerSettings,
     pub(crate) topics: BTreeSet<Arc<str>>,
+    /// The topics that no pattern matches.
+    pub(crate) exceptions: BTreeSet<String>,
     pub(crate) on_gap: OnGap,
 }
 
@@ -24,6 +26,7 @@ impl Options {
             cluster,
             settings,
             topics: BTreeSet::new(),
+            exceptions: BTreeSet::new(),
             on_gap: OnGap::default(),
         }
     }
@@ -52,6 +55,12 @@ macro_rules! common_options {
         /// Adds several topics.
         pub fn topics(self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
             topics.into_iter().fold(self, Self::topic)
+        }
+
+        /// Keeps every [pattern](Self::pattern) from matching a topic, such as one for dead letters.
+        pub fn except_topic(mut self, topic: impl Into<String>) -> Self {
+            self.options.exceptions.insert(topic.into());
+            self
         }
 
         /// What to do when the next records no longer exist. The default is to stop.

@@ -151,8 +151,6 @@ impl ReaderBuilder {
     /// A topic that is created later is found at the next metadata refresh and read from its
     /// beginning, unless the reader [stops at the end](Self::stop_at_end). A topic that is deleted
     /// is dropped with a warning.
-    ///
-    /// A leading negative lookahead leaves topics out, as in `(?!orders\.dead$)orders.*`.
     pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
         self.patterns.push(pattern.into());
         self
@@ -214,6 +212,7 @@ impl ReaderBuilder {
                     cluster,
                     settings,
                     topics,
+                    exceptions,
                     on_gap,
                 },
             patterns,
@@ -221,7 +220,7 @@ impl ReaderBuilder {
             from,
             stop_at_end,
         } = self;
-        let patterns = Patterns::compile(&patterns)?;
+        let patterns = Patterns::compile(&patterns, exceptions)?;
         if topics.is_empty() && patterns.is_empty() && partitions.is_empty() {
             return Err(Error::new(
                 ErrorKind::Config,

@@ -26,9 +26,8 @@ impl Subscription {
     pub(crate) async fn open(
         cluster: &Cluster,
         named: BTreeSet<Arc<str>>,
-        patterns: &[String],
+        patterns: Patterns,
     ) -> Result<Self> {
-        let patterns = Patterns::compile(patterns)?;
         let all = (!patterns.is_empty()).then(|| cluster.track_all());
         let mut interests = cluster.follow(&named).await?;
         let view = cluster.view();
@@ -79,7 +78,7 @@ impl Subscription {
 
     /// The same for all members that were given the same topics and patterns, in whatever order.
     pub(super) fn checksum(&self) -> u32 {
-        let names = self.named.iter().map(|name| &**name);
+        let names = self.named.iter().map(ToString::to_string);
         let texts: BTreeSet<_> = names.chain(self.patterns.texts()).collect();
         crc32fast::hash(Vec::from_iter(texts).join("\n").as_bytes())
     }

@@ -159,7 +159,7 @@ impl Args {
     fn check(&self) -> Result<Vec<Pattern>> {
         let patterns = self.topics.iter().filter(|text| Pattern::is_one(text));
         let patterns: Vec<_> = patterns
-            .map(|text| Pattern::new(text, self.exec.dead_letter.as_deref()))
+            .map(|text| Pattern::new(text))
             .collect::<Result<_>>()?;
         let mistake = if self.group.is_none() && matches!(self.offset, Offset::Stored) {
             "-o stored needs a group: give -G GROUP"
@@ -176,7 +176,7 @@ impl Args {
     async fn connect(&self, patterns: &[Pattern]) -> Result<Client> {
         let client = self.connection.connect().await?;
         if self.exit_at_end {
-            pattern::require_matches(&client, patterns).await?;
+            pattern::require_matches(&client, patterns, self.exec.dead_letter.as_deref()).await?;
         }
         Ok(client)
     }
@@ -199,6 +199,9 @@ impl Args {
         for pattern in patterns {
             builder = builder.pattern(pattern.for_whole_names());
         }
+        if let Some(topic) = &self.exec.dead_letter {
+            builder = builder.except_topic(topic);
+        }
         if self.exit_at_end {
             builder = builder.stop_at_end();
         }
@@ -211,6 +214,9 @@ impl Args {
             .on_gap(self.gap());
         for pattern in patterns {
             builder = builder.pattern(pattern.for_whole_names());
+        }
+        if let Some(topic) = &self.exec.dead_letter {
+            builder = builder.except_topic(topic);
         }
         if self.exit_at_end {
             builder = builder.stop_at_end();

@@ -9,11 +9,7 @@ use steady_kafka::admin::{Admin, TopicInfo};
 
 use crate::exit::{Failure, Result};
 
-pub struct Pattern {
-    regex: Regex,
-    /// The dead-letter topic, if the expression would choose it.
-    except: Option<String>,
-}
+pub struct Pattern(Regex);
 
 impl Pattern {
     /// Whether a `-t` is a pattern. No topic has a `^` in its name.
@@ -21,32 +17,24 @@ impl Pattern {
         text.starts_with('^')
     }
 
-    /// The pattern never matches `dead_letter`, or the command would read its own dead letters.
-    pub fn new(text: &str, dead_letter: Option<&str>) -> Result<Self> {
-        let regex = Regex::new(text)
-            .map_err(|why| Failure::usage(format!("-t {text:?} is not a topic pattern: {why}")))?;
-        let except = dead_letter
-            .filter(|name| regex.is_match(name))
-            .map(Into::into);
-        Ok(Self { regex, except })
+    pub fn new(text: &str) -> Result<Self> {
+        Regex::new(text)
+            .map(Self)
+            .map_err(|why| Failure::usage(format!("-t {text:?} is not a topic pattern: {why}")))
     }
 
     /// The expression with which the library chooses the same topics.
     pub fn for_whole_names(&self) -> String {
-        let anywhere = format!(".*(?:{}).*", self.regex.as_str());
-        match &self.except {
-            Some(name) => format!("(?!{}$){anywhere}", regex_lite::escape(name)),
-            None => anywhere,
-        }
-    }
-
-    fn is_match(&self, name: &str) -> bool {
-        self.regex.is_match(name) && self.except.as_deref() != Some(name)
+        format!(".*(?:{}).*", self.0.as_str())
     }
 }
 
 /// Fails if a pattern matches no topic. With `-e`, a mistyped one would pass for an empty topic.
-pub async fn require_matches(client: &Client, patterns: &[Pattern]) -> Result {
+pub async fn require_matches(
+    client: &Client,
+    patterns: &[Pattern],
+    dead_letter: Option<&str>,
+) -> Result {
     if patterns.is_empty() {
         return Ok(());
     }
@@ -54,13 +42,15 @@ pub async fn require_matches(client: &Client, patterns: &[Pattern]) -> Result {
     let readable = topics.iter().filter_map(|(name, topic)| {
         (!topic.as_ref().is_ok_and(TopicInfo::is_internal)).then_some(name)
     });
-    let names: Vec<_> = readable.collect();
-    for pattern in patterns {
-        if !names.iter().any(|name| pattern.is_match(name)) {
+    let names: Vec<_> = readable
+        .filter(|name| Some(&name[..]) != dead_letter)
+        .collect();
+    for Pattern(regex) in patterns {
+        if !names.iter().any(|name| regex.is_match(name)) {
             return Err(Failure::failed(format!(
                 "no topic matches -t {:?}. A pattern never matches Kafka's own topics, the topic \
                  of --dead-letter, or those that this principal may not describe",
-                pattern.regex.as_str()
+                regex.as_str()
             )));
         }
     }
