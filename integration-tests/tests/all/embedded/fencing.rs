@@ -63,7 +63,7 @@ async fn a_record_whose_partition_went_to_another_member_gives_no_offsets() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_that_lands_between_its_abort_and_the_next_epoch_is_aborted_too() {
+async fn a_write_that_lands_while_its_transaction_is_being_aborted_is_aborted_too() {
     for release in [Release::V0_11, Release::V2_8] {
         let cluster = cluster(release);
         let mut producer = start(&cluster.client().await).await;

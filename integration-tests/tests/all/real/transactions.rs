@@ -283,8 +283,8 @@ async fn late_requests_harm_no_later_transaction(kafka: &Cluster) {
     expect(kafka, &topic, &["first", "last"]).await;
 }
 
-/// The write lands after the abort's marker, and before the producer has its next epoch.
-async fn a_write_just_after_its_abort_is_aborted_too(kafka: &Cluster) {
+/// Nothing is aborted before the producer asks for its next epoch, so a crash then tears nothing.
+async fn a_write_that_lands_during_its_abort_is_aborted_too(kafka: &Cluster) {
     let topic = kafka.fresh_topic("between", 1).await;
     let builder = Producer::builder(&connect(kafka, "between").await);
     let mut producer = builder.transactional("between").await.unwrap();
@@ -293,10 +293,12 @@ async fn a_write_just_after_its_abort_is_aborted_too(kafka: &Cluster) {
     let late = stranded(kafka, key::PRODUCE, enqueued).await;
     let abort = async { drop(transaction.abort()) };
     let next_epoch = stranded(kafka, key::INIT_PRODUCER_ID, abort).await;
-    let has_reached = async |end| kafka.end_offsets(&topic).await[0] >= end;
-    soon("the marker", async || has_reached(2).await).await;
+    assert_eq!(kafka.end_offsets(&topic).await, [1], "there is no marker");
     drop(late);
-    soon("the late write", async || has_reached(3).await).await;
+    soon("the late write", async || {
+        kafka.end_offsets(&topic).await == [2]
+    })
+    .await;
     drop(next_epoch);
     let next = written(&mut producer, &topic, "next").await;
     next.commit().await.unwrap();
@@ -404,9 +406,9 @@ async fn stories(version: Version, brokers: i32) {
         interleaved_and_compacted_logs_read_right(kafka),
     );
     late_requests_harm_no_later_transaction(kafka).await;
-    // Later brokers refuse such a write themselves (KIP-890).
+    // In transaction version 2 the abort itself raises the epoch (KIP-890).
     if version <= V2_8 {
-        a_write_just_after_its_abort_is_aborted_too(kafka).await;
+        a_write_that_lands_during_its_abort_is_aborted_too(kafka).await;
     }
     the_coordinators_timeout_aborts(kafka).await;
     a_pipe_is_exact_through_lost_replies_and_a_dead_coordinator(kafka).await;

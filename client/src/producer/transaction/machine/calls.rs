@@ -6,10 +6,13 @@ use tokio::time::Instant;
 
 use super::{Machine, Phase};
 use crate::error::{Annotate, Error, ErrorKind};
-use crate::producer::transaction::call::{Call, Errand};
+use crate::producer::transaction::call::{Call, Errand, Holder};
 
 /// Time for the batches in flight to be answered, and for the abort to reach the coordinator.
 const ABORT_TIME: Duration = Duration::from_secs(3);
+
+/// For how long the coordinator's word that no successor has the id is relied on.
+const VERIFIED_TIME: Duration = Duration::from_secs(3);
 
 impl Machine {
     /// Before transaction version 2, a coordinator that aborts a transaction for its timeout also
@@ -41,13 +44,16 @@ impl Machine {
         if self.in_flight.is_some() {
             return None;
         }
-        self.move_on();
+        self.move_on(now);
         let call = self.next_call().filter(|_| self.not_before.is_none())?;
         self.books.touched_at.get_or_insert(now);
         self.in_flight = Some((self.phase, call.clone()));
         Some(Errand {
             call,
-            holder: self.holder,
+            holder: match self.phase {
+                Phase::Restarting => Holder::default(),
+                _ => self.holder,
+            },
             abilities: self.abilities,
         })
     }
@@ -62,9 +68,11 @@ impl Machine {
     }
 
     /// Takes the steps that need no call.
-    fn move_on(&mut self) {
+    fn move_on(&mut self, now: Instant) {
         let books = &mut self.books;
         let is_untouched = books.touched_at.is_none();
+        // In transaction version 2 nothing is added from here, and every abort raises the epoch.
+        let has_added = !(books.added.is_empty() && books.added_groups.is_empty());
         self.phase = match self.phase {
             phase if !books.is_flushed => phase,
             Phase::Preparing if !books.offsets.is_empty() => Phase::Preparing,
@@ -74,11 +82,12 @@ impl Machine {
             }
             Phase::Preparing => Phase::Committing,
             Phase::Draining if is_untouched => Phase::Idle,
-            Phase::Draining => Phase::Aborting,
-            Phase::FencingLateWrites
-                if books.wanted.is_empty() && books.wanted_groups.is_empty() =>
-            {
-                Phase::Aborting
+            Phase::Draining | Phase::Verifying if books.has_stray_writes && has_added => {
+                Phase::Verifying
+            }
+            Phase::Draining | Phase::Verifying => Phase::Aborting,
+            Phase::Restarting if books.verified_at.is_none_or(|at| now >= at + VERIFIED_TIME) => {
+                Phase::Verifying
             }
             phase => phase,
         };
@@ -87,10 +96,8 @@ impl Machine {
     fn next_call(&self) -> Option<Call> {
         let books = &self.books;
         match self.phase {
-            Phase::Acquiring => Some(Call::Init),
-            Phase::Open | Phase::Preparing | Phase::FencingLateWrites
-                if !books.wanted.is_empty() =>
-            {
+            Phase::Acquiring | Phase::Restarting => Some(Call::Init),
+            Phase::Open | Phase::Preparing if !books.wanted.is_empty() => {
                 Some(Call::AddPartitions(books.wanted.clone()))
             }
             Phase::Preparing => books.offsets.front().map(|offsets| {
@@ -100,7 +107,10 @@ impl Machine {
                     false => Call::AddGroup(group.clone()),
                 }
             }),
-            Phase::FencingLateWrites => books.wanted_groups.first().cloned().map(Call::AddGroup),
+            Phase::Verifying => Some(match books.added_groups.first() {
+                Some(group) => Call::AddGroup(group.clone()),
+                None => Call::AddPartitions(books.added.clone()),
+            }),
             Phase::Committing | Phase::Confirming => Some(Call::End { commit: true }),
             Phase::Aborting => Some(Call::End { commit: false }),
             Phase::Idle | Phase::Open | Phase::Draining | Phase::Stopped => None,

@@ -4,6 +4,8 @@
 //! - A transaction counts as aborted only if no request to commit it can have had effect.
 //! - A request that went unanswered may still arrive. So the epoch that it names is given up before
 //!   the next transaction begins, which leaves a late EndTxn nothing to end.
+//! - A transaction with a write that may still arrive is aborted by asking for a new epoch. That is
+//!   one step, so no crash can leave it aborted with the write still acceptable.
 //! - A new epoch is asked for only right after the coordinator has accepted the present one. Asking
 //!   would otherwise take the id back from a successor.
 //! - Every request names an epoch that the coordinator granted to this producer. Brokers differ in
@@ -43,10 +45,12 @@ enum Phase {
     /// Committed. Asking again until the markers are written, for readers who cannot wait for that.
     Confirming,
     Aborting,
-    /// Aborted, with writes that may still arrive. Adding its partitions and groups to an empty
-    /// transaction in the next epoch, to abort that too. Those markers abort a late write that has
-    /// arrived, and make the partition refuse one that has not.
-    FencingLateWrites,
+    /// To be aborted by asking for an epoch, if the coordinator still accepts this one. The markers
+    /// then carry a new epoch, and partitions refuse the writes that are still on their way.
+    Verifying,
+    /// Asking for that epoch as a new producer does. Kafka takes the present one for fenced as soon
+    /// as it has aborted the transaction. After a silence, the present one is verified again.
+    Restarting,
     Stopped,
 }
 
@@ -55,9 +59,10 @@ enum Phase {
 struct Books {
     /// When the coordinator may first have heard of it.
     touched_at: Option<Instant>,
+    /// When the coordinator last showed that no successor has the id.
+    verified_at: Option<Instant>,
     wanted: BTreeSet<Place>,
     added: BTreeSet<Place>,
-    wanted_groups: BTreeSet<Arc<str>>,
     added_groups: BTreeSet<Arc<str>>,
     /// Not yet taken by their groups' coordinators. One entry for each group and member.
     offsets: VecDeque<GroupOffsets>,

@@ -1,7 +1,5 @@
 //! What each reply of a coordinator means for the machine.
 
-use std::mem::take;
-
 use steady_kafka_protocol::ErrorCode;
 use tokio::time::Instant;
 
@@ -22,24 +20,27 @@ impl Machine {
             && !self.abilities.version_2;
         let (error, may_pass, may_have_effect) = match reply {
             _ if self.phase == Phase::Stopped => return,
-            Reply::Done => return self.handle_done(asked_in, call),
+            Reply::Done => return self.handle_done(asked_in, call, now),
             Reply::Granted(holder, abilities) => {
                 (self.holder, self.abilities) = (holder, abilities);
                 self.books.spoils_epoch = false;
-                return self.handle_done(asked_in, call);
+                return self.handle_done(asked_in, call, now);
             }
             // A deleted topic would be asked for without end, and has no late write to fence.
             Reply::Refused(error)
-                if asked_in == Phase::FencingLateWrites
+                if asked_in == Phase::Verifying
                     && code(&error) == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION =>
             {
-                return self
-                    .books
-                    .wanted
+                let added = &mut self.books.added;
+                return added
                     .retain(|(topic, _)| error.topic().is_some_and(|gone| **topic != *gone));
             }
             Reply::Refused(error) => {
                 let code = code(&error);
+                // Nobody is given an epoch until the abort's markers are written.
+                if asked_in == Phase::Restarting && code == ErrorCode::CONCURRENT_TRANSACTIONS {
+                    self.books.verified_at = Some(now);
+                }
                 (error, code.is_retriable(), !precedes_the_log(code))
             }
             Reply::Unanswered(failure) => {
@@ -66,21 +67,13 @@ impl Machine {
         }
     }
 
-    fn handle_done(&mut self, asked_in: Phase, call: Call) {
+    fn handle_done(&mut self, asked_in: Phase, call: Call, now: Instant) {
         self.trouble = None;
         self.backoff.reset();
         let books = &mut self.books;
         match call {
-            // In transaction version 2 nothing is added from here, and every abort raises the epoch.
-            Call::Init
-                if books.has_stray_writes
-                    && !books.is_committed
-                    && !(books.added.is_empty() && books.added_groups.is_empty()) =>
-            {
-                books.wanted = take(&mut books.added);
-                books.wanted_groups = take(&mut books.added_groups);
-                books.has_stray_writes = false;
-                self.phase = Phase::FencingLateWrites;
+            _ if asked_in == Phase::Verifying => {
+                (self.phase, books.verified_at) = (Phase::Restarting, Some(now));
             }
             Call::Init => self.phase = Phase::Idle,
             Call::AddPartitions(mut places) => {
@@ -88,10 +81,7 @@ impl Machine {
                 books.added.append(&mut places);
                 self.admissions += 1;
             }
-            Call::AddGroup(group) => {
-                books.wanted_groups.remove(&group);
-                books.added_groups.insert(group);
-            }
+            Call::AddGroup(group) => drop(books.added_groups.insert(group)),
             Call::StoreOffsets(_) => drop(books.offsets.pop_front()),
             Call::End { commit } => {
                 (books.is_committed, books.may_have_ended) = (commit, true);
@@ -111,7 +101,7 @@ impl Machine {
         match asked_in {
             // If this is because of a successor, the abort will find that out.
             Phase::Open | Phase::Preparing => self.abort(error, now),
-            Phase::FencingLateWrites => self.phase = Phase::Aborting,
+            Phase::Verifying => self.phase = Phase::Aborting,
             Phase::Committing if is_not_open || !self.books.may_have_ended => {
                 self.condemn(error, now);
                 self.phase = Phase::Aborting;

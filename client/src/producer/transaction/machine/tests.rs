@@ -136,6 +136,8 @@ struct World {
     late: Vec<(Errand, usize)>,
     /// The epochs that the coordinator has given to this producer.
     granted: Vec<i16>,
+    /// Whether it has had to verify an epoch that it may itself have given up.
+    has_lost_touch: bool,
 }
 
 impl World {
@@ -149,6 +151,7 @@ impl World {
             unsent: Vec::new(),
             late: Vec::new(),
             granted: vec![ProducerEpoch::NONE.0],
+            has_lost_touch: false,
         };
         world.play([Step::Deliver]);
         world
@@ -217,9 +220,11 @@ impl World {
     }
 
     fn call(&mut self, fate: Step) {
+        let was_restarting = self.machine.phase == Phase::Restarting;
         let Some(errand) = self.machine.poll(self.now) else {
             return;
         };
+        self.has_lost_touch |= was_restarting && errand.call != Call::Init;
         let number = self.attempts.len() - 1;
         let lost = Reply::Unanswered(RequestError {
             error: Error::new(ErrorKind::Network, "lost"),
@@ -342,13 +347,14 @@ proptest! {
     }
 
     #[test]
-    fn lost_requests_and_replies_never_stop_the_producer(
+    fn lost_requests_and_replies_stop_the_producer_only_if_it_may_have_a_successor(
         era in era(),
         steps in prop::collection::vec(mishap(), 0..120),
     ) {
         let mut world = World::new(era);
         world.play(steps);
         world.heal();
+        prop_assume!(!world.has_lost_touch);
         world.play([Step::Begin, Step::Record(0), Step::Offsets, Step::Commit]);
         world.heal();
         prop_assert!(matches!(world.machine.outcome(), Some(Ok(()))), "{:?}", world.machine.outcome());
@@ -367,6 +373,21 @@ fn a_late_commit_does_not_end_the_next_transaction() {
         world.play([Begin, Record(0), Deliver, LateRequestArrives]);
         assert_eq!(world.coordinator.committed, [1], "{era:?}");
         assert_eq!(world.coordinator.open, Some(vec![2]), "{era:?}");
+    }
+}
+
+#[test]
+fn a_producer_that_is_cut_off_while_it_aborts_leaves_its_successor_alone() {
+    use Step::*;
+    for era in [Era::Kafka0_11, Era::Kafka2_8, Era::Consecutive] {
+        let mut world = World::new(era);
+        world.play([Begin, Record(0), Deliver, RecordFails(Outcome::Unknown)]);
+        world.play([Deliver, LoseReply, TimePasses, SuccessorStarts]);
+        let successors = world.coordinator.epoch;
+        world.heal();
+        assert_eq!(world.coordinator.epoch, successors, "{era:?}");
+        let stop = world.machine.fatal().map(Error::kind);
+        assert_eq!(stop, Some(ErrorKind::Fenced));
     }
 }
 
