@@ -79,7 +79,7 @@ impl Group {
                 && standing.new_target.is_none()
                 && handover.is_settled()
                 && handover.arriving.is_empty();
-            inbox.tell_pipe(&standing.identity, is_settled);
+            inbox.tell_pipe(is_settled);
         }
         self.outcome(alarm)
     }

@@ -25,6 +25,11 @@ impl Inbox {
     /// No offsets yet, from this member, if what was delivered under `ticket` still counts.
     fn offsets_as_owner(&mut self, ticket: Ticket) -> Option<GroupOffsets> {
         (self.slots.delivering(ticket)).filter(|slot| slot.tenure != Tenure::Lost)?;
+        self.offsets_as_member()
+    }
+
+    /// No offsets yet, from this member, if it has a place in its group.
+    pub(super) fn offsets_as_member(&self) -> Option<GroupOffsets> {
         let (group, member) = self.member.as_ref()?;
         let instance = member.instance_id.as_deref();
         Some(GroupOffsets::new(group).member(&member.member_id, member.generation, instance))

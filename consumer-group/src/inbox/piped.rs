@@ -5,21 +5,18 @@
 //! for one or the other, as it waits for any finished work that is not committed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use steady_kafka_client::GroupOffsets;
 use steady_kafka_client::internal::{FromMember, SharedName};
 
 use super::{Inbox, Slot, SlotId, Tenure, Ticket};
 use crate::TopicPartition;
-use crate::membership::Identity;
 use crate::position::Mark;
 use crate::trouble::Trouble;
 
 /// What the driver and a pipe tell each other.
 #[derive(Debug, Default)]
 pub(crate) struct Piped {
-    identity: Option<Identity>,
     /// Whether the member has all the partitions that it is going to get.
     is_settled: bool,
     /// Why no transaction has committed lately.
@@ -44,13 +41,9 @@ pub(crate) enum Claim {
 }
 
 impl Inbox {
-    /// Called at the end of each step, so that the identity always fits the partitions held.
-    pub(crate) fn tell_pipe(&mut self, identity: &Option<Identity>, is_settled: bool) {
-        let pipe = &mut self.pipe;
-        if pipe.identity != *identity {
-            pipe.identity.clone_from(identity);
-        }
-        pipe.is_settled = is_settled && identity.is_some();
+    /// Called at the end of each step, after [`note_member`](Self::note_member).
+    pub(crate) fn tell_pipe(&mut self, is_settled: bool) {
+        self.pipe.is_settled = is_settled && self.member.is_some();
         self.signals.changed = true;
     }
 
@@ -68,12 +61,12 @@ impl Inbox {
     /// Whether an offset must be renewed, or has moved without a record: to its start, by a seek,
     /// or past markers.
     pub(crate) fn has_idle_progress(&self) -> bool {
-        self.pipe.identity.is_some() && self.slots.iter().any(Slot::is_due_for_commit)
+        self.member.is_some() && self.slots.iter().any(Slot::is_due_for_commit)
     }
 
     /// Whether a partition's start has yet to be committed, so that it delivers nothing.
     pub(crate) fn has_fresh_start(&self) -> bool {
-        self.pipe.identity.is_some() && self.slots.iter().any(Slot::has_fresh_start)
+        self.member.is_some() && self.slots.iter().any(Slot::has_fresh_start)
     }
 
     /// Where the record that has just been delivered under `ticket` begins.
@@ -82,7 +75,7 @@ impl Inbox {
     }
 
     /// `None` while partitions that were lost may yet come back with their offsets unmoved.
-    pub(crate) fn claim(&mut self, group: &Arc<str>, taken: &Taken) -> Option<Claim> {
+    pub(crate) fn claim(&mut self, taken: &Taken) -> Option<Claim> {
         let mut is_away = false;
         for &ticket in taken.keys() {
             match self.slots.delivering(ticket) {
@@ -90,13 +83,10 @@ impl Inbox {
                 None => return Some(Claim::Forfeit),
             }
         }
-        let Some(member) = self.pipe.identity.as_ref().filter(|_| !is_away) else {
+        let Some(mut offsets) = self.offsets_as_member().filter(|_| !is_away) else {
             let is_hopeless = self.pipe.is_settled || self.end.is_some() || taken.is_empty();
             return (is_hopeless || self.is_handing_over()).then_some(Claim::Forfeit);
         };
-        let instance = member.instance_id.as_deref();
-        let mut offsets =
-            GroupOffsets::new(group).member(&member.member_id, member.generation, instance);
         let mut marks = Marks::new();
         for slot in self.slots.iter().filter(|slot| slot.is_due_for_commit()) {
             let (mark, topic) = (slot.finished()?, slot.partition.name().clone());

@@ -193,8 +193,8 @@ impl Input {
     /// now, and if nobody has moved its offsets meanwhile, the work still counts.
     pub(super) async fn claim(&mut self) -> Result<GroupOffsets> {
         self.seal();
-        let (group, taken) = (&self.consumer.group, &self.taken);
-        let claim = self.shared().wait_for(|inbox| inbox.claim(group, taken));
+        let taken = &self.taken;
+        let claim = self.shared().wait_for(|inbox| inbox.claim(taken));
         let Ok(Claim::Granted(offsets, marks)) = timeout(self.transaction_timeout, claim).await
         else {
             let message = "the transaction is aborted: a partition that it read was lost or moved";
