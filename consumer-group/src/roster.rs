@@ -99,10 +99,7 @@ impl Roster {
     pub(crate) fn handle_view(&mut self, view: &View, inbox: &mut Inbox) {
         self.follow_patterns(view);
         let added = self.growing.iter_mut().flat_map(|(name, known)| {
-            let count = view
-                .topics
-                .get(name)
-                .map_or(0, |t| t.partitions.len() as i32);
+            let count = view.partition_count(name) as i32;
             let added = std::mem::replace(known, count.max(*known))..count;
             added.map(|index| {
                 (

@@ -93,6 +93,11 @@ impl View {
         Err(error.with_topic(name))
     }
 
+    /// How many partitions a topic has, or 0 if none are known.
+    pub fn partition_count(&self, name: &str) -> usize {
+        self.topics.get(name).map_or(0, |t| t.partitions.len())
+    }
+
     /// Whether the brokers say that a tracked topic does not exist.
     pub fn lacks(&self, name: &str) -> bool {
         match self.topics.get(name) {
@@ -107,7 +112,7 @@ impl View {
         topics: impl IntoIterator<Item = &'a Arc<str>>,
     ) -> BTreeSet<TopicPartition> {
         let partitions = |name: &'a Arc<str>| {
-            let count = self.topic(name).map_or(0, |t| t.partitions.len() as i32);
+            let count = self.partition_count(name) as i32;
             (0..count).map(|index| TopicPartition::shared(name.clone(), index))
         };
         topics.into_iter().flat_map(partitions).collect()

@@ -58,7 +58,7 @@ pub(crate) async fn take(
     limit: Duration,
 ) -> KeyPlacement {
     let (view, pool) = (cluster.view(), cluster.pool(Lane::Fetch));
-    let partitions = view.topic(topic).map_or(0, |found| found.partitions.len());
+    let partitions = view.partition_count(topic);
     let end_of = |partition| match ends {
         Some(ends) => ends
             .get(&TopicPartition::new(topic, partition))

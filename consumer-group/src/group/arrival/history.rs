@@ -27,7 +27,7 @@ pub(super) struct History {
 
 impl History {
     pub(super) fn new(subscription: &Subscription, view: &View, cluster_id: Option<&str>) -> Self {
-        let count = |name: &str| view.topic(name).map_or(0, |t| t.partitions.len() as i32);
+        let count = |name: &str| view.partition_count(name) as i32;
         let topics = subscription.topics.iter();
         Self {
             began_with: topics.map(|name| (name.clone(), count(name))).collect(),

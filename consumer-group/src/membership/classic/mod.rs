@@ -342,10 +342,9 @@ impl Classic {
 }
 
 fn partition_counts(topics: &BTreeSet<Arc<str>>, view: &View) -> BTreeMap<Arc<str>, usize> {
-    let count = |name: &str| view.topic(name).map_or(0, |topic| topic.partitions.len());
     topics
         .iter()
-        .map(|name| (name.clone(), count(name)))
+        .map(|name| (name.clone(), view.partition_count(name)))
         .collect()
 }
 
