@@ -15,7 +15,9 @@ pub use crate::latest::Latest;
 pub use crate::net::{
     Address, Broker, Connection, FetchReply, Lane, Link, Pool, RequestError, Versions,
 };
-pub use crate::producer::{FromMember, require_member_fencing};
+pub use crate::producer::{
+    FromMember, producer_drain_time, require_member_fencing, transaction_drain_time,
+};
 #[cfg(feature = "oidc")]
 pub use crate::sasl::read_token_reply;
 pub use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, lock, sleep_until_some};

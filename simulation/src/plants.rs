@@ -140,7 +140,7 @@ pub const PLANTS: &[Plant] = &[
         file: "client/src/producer/partition/outcome.rs",
         text: "Verdict::OutOfSequence(_) if at > 0 => {}",
         replacement: "Verdict::OutOfSequence(_) if at > 0 => {
-            out.push(Settled { settlement: entry.batch.settlement(Ok(None)), halted: false });
+            out.push(Settled { settlement: entry.batch.settlement(Ok(None)), bytes: entry.batch.size(), halted: false });
             (entry.state, self.stored_early) = (State::Stored, self.stored_early + 1);
         }",
     },

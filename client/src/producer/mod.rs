@@ -12,6 +12,7 @@ mod batch;
 mod budget;
 mod builder;
 mod clock;
+mod drain;
 mod driver;
 mod encoders;
 mod guarantees;
@@ -44,7 +45,8 @@ pub use partitioner::{PartitionContext, Partitioner};
 pub use receipt::{Receipt, Stored};
 pub use record::Record;
 pub use transaction::{
-    FromMember, GroupOffsets, Transaction, TransactionalProducer, require_member_fencing,
+    FromMember, GroupOffsets, Transaction, TransactionalProducer, producer_drain_time,
+    require_member_fencing, transaction_drain_time,
 };
 
 /// A partition of a topic that this producer has been given a record for.

@@ -74,6 +74,10 @@ impl Slot {
             .is_some_and(|open| open.builder.len() + size <= open.room)
     }
 
+    pub(super) fn open_size(&self) -> usize {
+        self.open.as_ref().map_or(0, |open| open.builder.len())
+    }
+
     /// Whether it holds no record and is not stopped.
     pub(super) fn is_idle(&self) -> bool {
         self.open.is_none() && self.full.is_empty() && self.stopped.is_none()

@@ -216,7 +216,11 @@ impl Accumulator {
         }
         let timestamp = self.timestamp(offer, shared);
         let slot = self.slot(key);
+        let before = slot.open_size();
         let placed = slot.push(record, timestamp).ok_or(Declined::NoRoom)?;
+        if let Some(transactions) = &shared.transactions {
+            transactions.drain.add(slot.open_size() - before);
+        }
         if offer.manner == Manner::Send && slot.mark_awaited() {
             self.announce(key, shared);
         }

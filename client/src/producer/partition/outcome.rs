@@ -13,6 +13,8 @@ use crate::producer::verdict::Verdict;
 /// A settled batch.
 pub(in crate::producer) struct Settled {
     pub(in crate::producer) settlement: Settlement,
+    /// The size of its records, before compression.
+    pub(in crate::producer) bytes: usize,
     /// Whether it was behind a failure that has stopped the partition already.
     pub(in crate::producer) halted: bool,
 }
@@ -62,6 +64,7 @@ impl Partition {
             Verdict::Stored(offset) => {
                 out.push(Settled {
                     settlement: entry.batch.settlement(Ok(offset)),
+                    bytes: entry.batch.size(),
                     halted: false,
                 });
                 entry.state = State::Stored;
@@ -163,6 +166,7 @@ impl Partition {
         let settlement = head.batch.settlement(Err(error.with_outcome(outcome)));
         out.push(Settled {
             settlement,
+            bytes: head.batch.size(),
             halted: head.halted,
         });
     }

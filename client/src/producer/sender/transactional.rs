@@ -60,6 +60,10 @@ impl Sender {
     /// Tells the transaction of failures before any caller can see them.
     pub(super) fn report_failures(&self, now: Instant) {
         if let Some(transactions) = &self.shared.transactions {
+            for settled in &self.settled {
+                let is_stored = settled.settlement.fate.is_ok();
+                transactions.drain.remove(settled.bytes, is_stored, now);
+            }
             let fates = self.settled.iter().map(|settled| &settled.settlement.fate);
             for error in fates.filter_map(|fate| fate.as_ref().err()) {
                 transactions.with(|machine| machine.handle_failed_record(error, now));

@@ -225,6 +225,12 @@ pub fn require_member_fencing(producer: &TransactionalProducer) -> Result<()> {
     is_allowed.then_some(()).ok_or_else(cannot_fence)
 }
 
+/// A cautious estimate of how long the records that are buffered or in flight will take to be
+/// acknowledged, from the bytes that were acknowledged in about the last 10 s. It is cheap.
+pub fn producer_drain_time(producer: &TransactionalProducer) -> Duration {
+    producer.shared.drain.time(Instant::now())
+}
+
 impl Drop for TransactionalProducer {
     fn drop(&mut self) {
         let now = Instant::now();

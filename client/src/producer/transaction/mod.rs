@@ -14,18 +14,20 @@ mod open;
 
 use std::sync::{Arc, Mutex};
 
-pub use handle::{TransactionalProducer, require_member_fencing};
+pub use handle::{TransactionalProducer, producer_drain_time, require_member_fencing};
 pub(super) use machine::Machine;
 pub use offsets::{FromMember, GroupOffsets};
-pub use open::Transaction;
+pub use open::{Transaction, transaction_drain_time};
 use tokio::sync::Notify;
 
+use super::drain::DrainEstimate;
 use crate::health::ProblemBoard;
 use crate::task::lock;
 
 /// What the handles, the sender and the driver share. No other lock is taken under the machine's.
 pub(super) struct Transactions {
     pub(super) id: Arc<str>,
+    pub(super) drain: DrainEstimate,
     machine: Mutex<Machine>,
     board: Mutex<ProblemBoard>,
     wake_driver: Notify,
@@ -38,6 +40,7 @@ impl Transactions {
         Arc::new(Self {
             board: Mutex::new(ProblemBoard::new(format!("transactional id {id}"))),
             id,
+            drain: DrainEstimate::default(),
             machine: Mutex::new(machine),
             wake_driver: Notify::new(),
             changed: Notify::new(),

@@ -124,6 +124,11 @@ impl<'a> Transaction<'a> {
     }
 }
 
+/// [`producer_drain_time`](super::producer_drain_time), while a transaction borrows the producer.
+pub fn transaction_drain_time(transaction: &Transaction<'_>) -> std::time::Duration {
+    super::producer_drain_time(transaction.owner)
+}
+
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         self.with(|machine| machine.give_up("it was dropped", Instant::now()));
