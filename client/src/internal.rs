@@ -10,6 +10,7 @@ pub use crate::commit_size::CommitSize;
 pub use crate::config::{ConsumerSettings, Settings};
 pub use crate::environment::{Connector, Environment, Stream};
 pub use crate::error::{Annotate, broker_error};
+pub use crate::gate::{Gate, behind_gate, inherit_gate};
 pub use crate::health::{Finding, Meter, ProblemBoard, Readings};
 pub use crate::latest::Latest;
 pub use crate::net::{

@@ -11,6 +11,7 @@ mod config;
 pub mod doctor;
 mod environment;
 mod error;
+mod gate;
 mod health;
 mod latest;
 mod net;

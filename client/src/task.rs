@@ -24,10 +24,10 @@ impl Task {
             name,
             notify: Some(on_death),
         };
-        let handle = tokio::spawn(async move {
+        let handle = tokio::spawn(crate::gate::inherit_gate(async move {
             work.await;
             guard.withdraw();
-        });
+        }));
         Self(Some(handle.abort_handle()))
     }
 

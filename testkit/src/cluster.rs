@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::net::{Loopback, MemoryConnector, Shared};
 use crate::{
     BrokerControl, Fault, ForeignMember, GroupControl, LoggedCommit, LoggedRequest,
-    PartitionControl, TestClusterBuilder, TopicControl,
+    PartitionControl, QuotaControl, TestClusterBuilder, TopicControl,
 };
 
 /// Longer than any default timeout of the client or of a group.
@@ -104,6 +104,11 @@ impl TestCluster {
     /// The consumer group with this id, which need not exist yet.
     pub fn group(&self, id: &str) -> GroupControl<'_> {
         GroupControl::new(&self.shared, id)
+    }
+
+    /// The quotas of the clients with this id. There are none at first.
+    pub fn quota<'a>(&'a self, client_id: &'a str) -> QuotaControl<'a> {
+        QuotaControl::new(&self.shared, client_id)
     }
 
     /// Joins a classic group as another client would, offering these assignors, best first. The

@@ -23,6 +23,7 @@
 //! # }
 //! ```
 //!
+//! [`TestCluster::quota`] throttles a client, and a [`TestProcess`] freezes one.
 //! [`TestRecord::to_message`] and [`TestError`] make what a unit test needs, without a cluster.
 //!
 //! # Limits
@@ -55,6 +56,7 @@ mod fault;
 mod foreign;
 mod model;
 mod net;
+mod process;
 mod record;
 mod release;
 mod serve;
@@ -64,9 +66,12 @@ mod tests;
 pub use api::{Api, LoggedCommit, LoggedRequest};
 pub use builder::TestClusterBuilder;
 pub use cluster::TestCluster;
-pub use control::{BrokerControl, GroupControl, GroupMember, PartitionControl, TopicControl};
+pub use control::{
+    BrokerControl, GroupControl, GroupMember, PartitionControl, QuotaControl, TopicControl,
+};
 pub use error::TestError;
 pub use fault::Fault;
 pub use foreign::ForeignMember;
+pub use process::TestProcess;
 pub use record::TestRecord;
 pub use release::Release;

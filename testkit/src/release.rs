@@ -16,7 +16,9 @@ pub enum Release {
     V0_10_2,
     /// 0.11.0. Transactions, and idempotent writes, of which only the last is recognised as a duplicate.
     V0_11,
-    /// 2.8. Flexible versions, fetch sessions and leader epochs.
+    /// 2.3. Fetch sessions and leader epochs. A fetch that is too large for a quota comes back empty.
+    V2_3,
+    /// 2.8. Flexible versions, and fetches that are cut down to fit a quota.
     V2_8,
     /// 4.4. Topic ids, and none of the oldest versions. Once every broker is of this release, also
     /// transaction version 2 and the consumer group protocol.
@@ -27,50 +29,58 @@ pub enum Release {
 const ABSENT: i16 = -1;
 
 /// For each API that is served: the newest version in each release, then the oldest in 4.4.
-const VERSIONS: &[(ApiKey, [i16; 5], i16)] = &[
-    (ApiKey::PRODUCE, [1, 2, 3, 9, 13], 3),
-    (ApiKey::FETCH, [1, 3, 5, 12, 18], 4),
-    (ApiKey::LIST_OFFSETS, [0, 1, 2, 6, 11], 1),
-    (ApiKey::METADATA, [0, 2, 4, 11, 13], 0),
-    (ApiKey::OFFSET_COMMIT, [2, 2, 3, 8, 10], 2),
-    (ApiKey::OFFSET_FETCH, [1, 2, 3, 7, 10], 1),
-    (ApiKey::FIND_COORDINATOR, [0, 0, 1, 3, 6], 0),
-    (ApiKey::JOIN_GROUP, [0, 1, 2, 7, 9], 0),
-    (ApiKey::HEARTBEAT, [0, 0, 1, 4, 4], 0),
-    (ApiKey::LEAVE_GROUP, [0, 0, 1, 4, 5], 0),
-    (ApiKey::SYNC_GROUP, [0, 0, 1, 5, 5], 0),
-    (ApiKey::DESCRIBE_GROUPS, [0, 0, 1, 5, 6], 0),
-    (ApiKey::LIST_GROUPS, [0, 0, 1, 4, 5], 0),
-    (ApiKey::API_VERSIONS, [ABSENT, 0, 1, 3, 5], 0),
-    (ApiKey::INIT_PRODUCER_ID, [ABSENT, ABSENT, 0, 4, 5], 0),
+const VERSIONS: &[(ApiKey, [i16; 6], i16)] = &[
+    (ApiKey::PRODUCE, [1, 2, 3, 7, 9, 13], 3),
+    (ApiKey::FETCH, [1, 3, 5, 11, 12, 18], 4),
+    (ApiKey::LIST_OFFSETS, [0, 1, 2, 5, 6, 11], 1),
+    (ApiKey::METADATA, [0, 2, 4, 8, 11, 13], 0),
+    (ApiKey::OFFSET_COMMIT, [2, 2, 3, 7, 8, 10], 2),
+    (ApiKey::OFFSET_FETCH, [1, 2, 3, 5, 7, 10], 1),
+    (ApiKey::FIND_COORDINATOR, [0, 0, 1, 2, 3, 6], 0),
+    (ApiKey::JOIN_GROUP, [0, 1, 2, 5, 7, 9], 0),
+    (ApiKey::HEARTBEAT, [0, 0, 1, 3, 4, 4], 0),
+    (ApiKey::LEAVE_GROUP, [0, 0, 1, 2, 4, 5], 0),
+    (ApiKey::SYNC_GROUP, [0, 0, 1, 3, 5, 5], 0),
+    (ApiKey::DESCRIBE_GROUPS, [0, 0, 1, 3, 5, 6], 0),
+    (ApiKey::LIST_GROUPS, [0, 0, 1, 2, 4, 5], 0),
+    (ApiKey::API_VERSIONS, [ABSENT, 0, 1, 2, 3, 5], 0),
+    (ApiKey::INIT_PRODUCER_ID, [ABSENT, ABSENT, 0, 1, 4, 5], 0),
     (
         ApiKey::OFFSET_FOR_LEADER_EPOCH,
-        [ABSENT, ABSENT, 0, 4, 4],
+        [ABSENT, ABSENT, 0, 3, 4, 4],
         2,
     ),
-    (ApiKey::ADD_PARTITIONS_TO_TXN, [ABSENT, ABSENT, 0, 3, 5], 0),
-    (ApiKey::ADD_OFFSETS_TO_TXN, [ABSENT, ABSENT, 0, 3, 4], 0),
-    (ApiKey::END_TXN, [ABSENT, ABSENT, 0, 3, 5], 0),
-    (ApiKey::TXN_OFFSET_COMMIT, [ABSENT, ABSENT, 0, 3, 6], 0),
-    (ApiKey::DESCRIBE_CONFIGS, [ABSENT, ABSENT, 0, 4, 4], 1),
-    (ApiKey::CREATE_TOPICS, [ABSENT, 1, 2, 7, 7], 2),
-    (ApiKey::DELETE_TOPICS, [ABSENT, 0, 1, 6, 6], 1),
-    (ApiKey::DELETE_RECORDS, [ABSENT, ABSENT, 0, 2, 2], 0),
-    (ApiKey::CREATE_PARTITIONS, [ABSENT, ABSENT, ABSENT, 3, 3], 0),
-    (ApiKey::DELETE_GROUPS, [ABSENT, ABSENT, ABSENT, 2, 3], 0),
+    (
+        ApiKey::ADD_PARTITIONS_TO_TXN,
+        [ABSENT, ABSENT, 0, 1, 3, 5],
+        0,
+    ),
+    (ApiKey::ADD_OFFSETS_TO_TXN, [ABSENT, ABSENT, 0, 1, 3, 4], 0),
+    (ApiKey::END_TXN, [ABSENT, ABSENT, 0, 1, 3, 5], 0),
+    (ApiKey::TXN_OFFSET_COMMIT, [ABSENT, ABSENT, 0, 2, 3, 6], 0),
+    (ApiKey::DESCRIBE_CONFIGS, [ABSENT, ABSENT, 0, 2, 4, 4], 1),
+    (ApiKey::CREATE_TOPICS, [ABSENT, 1, 2, 3, 7, 7], 2),
+    (ApiKey::DELETE_TOPICS, [ABSENT, 0, 1, 3, 6, 6], 1),
+    (ApiKey::DELETE_RECORDS, [ABSENT, ABSENT, 0, 1, 2, 2], 0),
+    (
+        ApiKey::CREATE_PARTITIONS,
+        [ABSENT, ABSENT, ABSENT, 1, 3, 3],
+        0,
+    ),
+    (ApiKey::DELETE_GROUPS, [ABSENT, ABSENT, ABSENT, 1, 2, 3], 0),
     (
         ApiKey::INCREMENTAL_ALTER_CONFIGS,
-        [ABSENT, ABSENT, ABSENT, 1, 1],
+        [ABSENT, ABSENT, ABSENT, 0, 1, 1],
         0,
     ),
     (
         ApiKey::CONSUMER_GROUP_HEARTBEAT,
-        [ABSENT, ABSENT, ABSENT, ABSENT, 1],
+        [ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, 1],
         0,
     ),
     (
         ApiKey::CONSUMER_GROUP_DESCRIBE,
-        [ABSENT, ABSENT, ABSENT, ABSENT, 1],
+        [ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, 1],
         0,
     ),
 ];
@@ -87,6 +97,11 @@ impl Release {
     pub(crate) fn understands(self, key: ApiKey, version: i16) -> bool {
         self.apis()
             .any(|(known, versions)| known == key && versions.contains(version))
+    }
+
+    /// Whether it answers a throttled request at once and then mutes the connection (KIP-219, from 2.0).
+    pub(crate) fn mutes_when_throttling(self) -> bool {
+        self >= Self::V2_3
     }
 
     /// The format in which it stores records.
@@ -109,7 +124,7 @@ impl Release {
 
     /// The default of `offsets.retention.minutes`, which Kafka 2.0 raised from a day to a week.
     pub(crate) fn offsets_retention(self) -> Duration {
-        let days = if self >= Self::V2_8 { 7 } else { 1 };
+        let days = if self >= Self::V2_3 { 7 } else { 1 };
         Duration::from_secs(days * 24 * 3600)
     }
 

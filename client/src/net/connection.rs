@@ -74,7 +74,8 @@ impl Connection {
             yielded: AtomicU64::new(0),
         });
         let (requests, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(Driver::new(stream, receiver, pipeline, status.clone()).run());
+        let driver = Driver::new(stream, receiver, pipeline, status.clone());
+        tokio::spawn(crate::gate::inherit_gate(driver.run()));
         Self {
             requests,
             status,

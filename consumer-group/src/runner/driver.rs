@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use steady_kafka_client::internal::sleep_until_some;
+use steady_kafka_client::internal::{inherit_gate, sleep_until_some};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
@@ -75,7 +75,7 @@ where
     ///
     /// The caller is often `main`, which is on no worker, and so would wake a thread for each record.
     pub(super) async fn run_apart(self) -> Result<()> {
-        let mut task = JoinSet::from_iter([self.run()]);
+        let mut task = JoinSet::from_iter([inherit_gate(self.run())]);
         let ended = task.join_next().await;
         ended.map_or(Ok(()), |ended| {
             ended.map_err(|error| abrupt("the runner's", &error))?
@@ -156,8 +156,9 @@ where
         }
         while let Some((id, delivery, attempt)) = self.scheduler.poll_start() {
             let (work, message) = (self.work.clone(), delivery.message().clone());
-            self.attempts
-                .spawn(async move { (id, work.attempt(message, attempt).await) });
+            self.attempts.spawn(inherit_gate(async move {
+                (id, work.attempt(message, attempt).await)
+            }));
         }
     }
 

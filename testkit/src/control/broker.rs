@@ -86,6 +86,13 @@ impl<'a> BrokerControl<'a> {
         self.change(|broker| broker.link.delay = one_way);
     }
 
+    /// Makes it answer each Produce request this long after storing it, as behind a slow disk or a
+    /// lagging replica. Meanwhile it reads nothing more from that connection. Its link and its other
+    /// requests stay fast, and the records can be fetched at once.
+    pub fn set_ack_delay(&self, delay: Duration) {
+        self.change(|broker| broker.ack_delay = delay);
+    }
+
     /// Makes its link accept connections and pass nothing, while the cluster still counts on it.
     pub fn stall(&self) {
         self.change(|broker| broker.link.stalled = true);

@@ -1,6 +1,7 @@
 //! What a broker has to itself: an address, an age, a link and fetch sessions.
 
 use std::io;
+use std::time::Duration;
 
 use steady_kafka_protocol::BrokerId;
 
@@ -16,6 +17,8 @@ pub(crate) struct Broker {
     pub(crate) running: bool,
     pub(crate) link: Link,
     pub(crate) sessions: Sessions,
+    /// How long after storing a Produce request it answers.
+    pub(crate) ack_delay: Duration,
 }
 
 impl Broker {
@@ -29,6 +32,7 @@ impl Broker {
             running: true,
             link: Link::default(),
             sessions: Sessions::default(),
+            ack_delay: Duration::ZERO,
         }
     }
 

@@ -82,6 +82,16 @@ impl Sessions {
         Ok(round)
     }
 
+    /// For a reply that a quota has emptied, and gives its session id. A broker opens a session only
+    /// when it tells the reader about the partitions, but an open one has already moved on.
+    pub(crate) fn finish_throttled(&mut self, round: &Round, request: &FetchRequest) -> i32 {
+        if request.session_epoch > 0 {
+            return round.session_id;
+        }
+        self.0.remove(&round.session_id);
+        0
+    }
+
     /// Stores what the reply told the reader, unless the session has moved on or ended meanwhile.
     pub(crate) fn finish(&mut self, round: &mut Round) {
         if let Some((epoch, wanted)) = self.0.get_mut(&round.session_id)

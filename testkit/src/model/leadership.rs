@@ -13,6 +13,7 @@ use super::{Model, Partition, invalid};
 impl Model {
     pub(crate) fn stop_broker(&mut self, id: BrokerId) {
         self.broker_mut(id).stop();
+        (self.quotas.values_mut()).for_each(|quotas| quotas.forget_broker(id));
         self.hold_elections();
     }
 

@@ -12,6 +12,7 @@ mod leadership;
 mod link;
 mod log;
 mod producers;
+pub(crate) mod quota;
 mod topic;
 pub(crate) mod transactions;
 
@@ -27,6 +28,7 @@ use self::group::{Group, OFFSETS_PARTITIONS, OFFSETS_TOPIC};
 use self::journal::Journal;
 pub(crate) use self::link::Link;
 pub(crate) use self::log::Log;
+use self::quota::ClientQuotas;
 pub(crate) use self::topic::{Partition, Topic, check_config};
 use self::transactions::Transaction;
 use crate::fault::Script;
@@ -39,6 +41,8 @@ pub(crate) struct Model {
     pub(crate) topics: BTreeMap<String, Topic>,
     pub(crate) groups: BTreeMap<String, Group>,
     transactions: BTreeMap<String, Transaction>,
+    /// By client id.
+    pub(crate) quotas: BTreeMap<String, ClientQuotas>,
     pub(crate) auto_create_topics: bool,
     /// `None` leaves it to each broker's release.
     pub(crate) offsets_retention: Option<Duration>,
@@ -58,6 +62,7 @@ impl Model {
             topics: BTreeMap::new(),
             groups: BTreeMap::new(),
             transactions: BTreeMap::new(),
+            quotas: BTreeMap::new(),
             auto_create_topics: true,
             offsets_retention: None,
             script: Script::default(),

@@ -11,6 +11,7 @@ use steady_kafka_client::internal::sleep_until_some;
 use steady_kafka_protocol::BrokerId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Shared;
@@ -31,6 +32,8 @@ pub(super) struct Connection {
     number: u64,
     /// The link's count of cuts when this was opened.
     cuts: u64,
+    /// While the broker reads nothing, the client's writes back up in the socket's buffer.
+    is_muted: watch::Sender<bool>,
 }
 
 impl Connection {
@@ -49,6 +52,7 @@ impl Connection {
             broker,
             number,
             cuts,
+            is_muted: watch::Sender::new(false),
         })
     }
 
@@ -79,8 +83,9 @@ impl Connection {
         mut reader: impl AsyncRead + Unpin,
         requests: Sender<Parcel>,
     ) -> Option<()> {
-        let mut buffer = BytesMut::new();
+        let (mut buffer, mut is_muted) = (BytesMut::new(), self.is_muted.subscribe());
         loop {
+            is_muted.wait_for(|&is_muted| !is_muted).await.ok()?;
             buffer.reserve(16 << 10);
             let mut crossed = buffer.len();
             reader
@@ -138,15 +143,27 @@ impl Connection {
                         },
                     }
                 },
-                Answer::Nothing => continue,
+                Answer::Nothing(time) => {
+                    self.mute(time).await;
+                    continue;
+                }
                 Answer::Close => return None,
             };
+            self.mute(reply.hold).await;
             pause(reply.delay).await;
             replies.send(self.parcel(reply.frame?)).await.ok()?;
             if reply.is_last {
                 return None;
             }
-            pause(reply.mute).await;
+            self.mute(reply.mute).await;
+        }
+    }
+
+    async fn mute(&self, time: Duration) {
+        if !time.is_zero() {
+            self.is_muted.send_replace(true);
+            sleep(time).await;
+            self.is_muted.send_replace(false);
         }
     }
 

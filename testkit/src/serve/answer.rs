@@ -15,8 +15,8 @@ pub(crate) enum Answer<T> {
     Now(T),
     /// To be asked at once, after every change to the model, and at the time that it names.
     Later(Poll<T>),
-    /// No reply, and on to the next request.
-    Nothing,
+    /// No reply, and on to the next request after this long.
+    Nothing(Duration),
     Close,
 }
 
@@ -29,7 +29,9 @@ pub(crate) enum Progress<T> {
 pub(crate) struct Reply {
     /// `None` closes the connection instead.
     pub(crate) frame: Option<Bytes>,
-    /// How long the frame is held back.
+    /// How long the broker keeps the frame to itself, and reads no request.
+    pub(crate) hold: Duration,
+    /// How much longer the frame then takes to leave.
     pub(crate) delay: Duration,
     /// How long no request is read after it.
     pub(crate) mute: Duration,
@@ -68,7 +70,7 @@ impl<T: Send + 'static> Answer<T> {
                 Progress::Done(value) => Progress::Done(f(model, value)),
                 Progress::WaitUntil(deadline) => Progress::WaitUntil(deadline),
             })),
-            Self::Nothing => Answer::Nothing,
+            Self::Nothing(mute) => Answer::Nothing(mute),
             Self::Close => Answer::Close,
         }
     }

@@ -12,22 +12,31 @@ use steady_kafka_protocol::messages::fetch::{
     ResponseTopic,
 };
 use steady_kafka_protocol::messages::{FetchRequest, FetchResponse};
-use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch};
+use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, frame};
 
-use super::{Answer, Call, Progress, Serve};
+use super::{Answer, Call, ONE_REQUEST, Progress, Serve, millis};
 use crate::model::fetch_session::{Round, Wanted};
+use crate::model::quota::Resource;
 use crate::model::{Log, Model};
 
 const READ_COMMITTED: i8 = 1;
 
 impl Serve for FetchRequest {
-    fn serve(self, model: &mut Model, call: &Call) -> Answer<FetchResponse> {
+    const HAS_BYTE_QUOTA: bool = true;
+
+    fn serve(mut self, model: &mut Model, call: &Call) -> Answer<FetchResponse> {
+        let quotas = model.quotas.get(&call.client_id);
+        if let Some(cap) = quotas.and_then(|quotas| quotas.max_fetch_bytes(call.release)) {
+            self.max_bytes = self.max_bytes.min(cap.try_into().unwrap_or(i32::MAX));
+            self.min_bytes = self.min_bytes.min(self.max_bytes);
+        }
         let deadline = model.now + Duration::from_millis(self.max_wait_ms.try_into().unwrap_or(0));
         let mut poll = match Poll::begin(model, call, self) {
             Ok(poll) => poll,
             Err(error_code) => {
                 return Answer::Now(FetchResponse {
                     error_code,
+                    throttle_time_ms: millis(call.charge(model, &[ONE_REQUEST])),
                     ..Default::default()
                 });
             }
@@ -35,7 +44,7 @@ impl Serve for FetchRequest {
         Answer::Later(Box::new(move |model| {
             let parts = poll.read(model);
             if model.now >= deadline || poll.is_satisfied(&parts) {
-                Progress::Done(poll.respond(model, parts))
+                Progress::Done(poll.finish(model, parts))
             } else {
                 Progress::WaitUntil(Some(deadline))
             }
@@ -216,9 +225,36 @@ impl Poll {
             || parts.iter().any(is_urgent)
     }
 
+    /// Charges the reply to the client's quotas. A broker that mutes sends an empty reply in place of
+    /// one that is throttled, and takes back what it charged.
+    fn finish(&mut self, model: &mut Model, parts: Vec<ResponsePartition>) -> FetchResponse {
+        let mut response = self.respond(model, parts);
+        let (call, now) = (&self.call, model.now);
+        if let Some(quotas) = model.quotas.get_mut(&call.client_id) {
+            let mut encoded = BytesMut::new();
+            // A reply that cannot be encoded is complained about when it is sent.
+            let _ =
+                frame::encode_response::<FetchRequest>(&mut encoded, &response, call.version, 0);
+            let amounts = [(Resource::FetchedBytes, encoded.len()), ONE_REQUEST];
+            response.throttle_time_ms = millis(quotas.charge(now, call, &amounts));
+            if response.throttle_time_ms > 0 && call.release.mutes_when_throttling() {
+                quotas.refund_fetch(now, call.broker, encoded.len());
+                let sessions = &mut model.broker_mut(call.broker).sessions;
+                return FetchResponse {
+                    session_id: sessions.finish_throttled(&self.round, &self.request),
+                    throttle_time_ms: response.throttle_time_ms,
+                    ..Default::default()
+                };
+            }
+        }
+        let sessions = &mut model.broker_mut(call.broker).sessions;
+        sessions.finish(&mut self.round);
+        response
+    }
+
     /// Leaves out partitions that the session has no news of, and sends those that were served to
     /// the back of its line.
-    fn respond(&mut self, model: &mut Model, parts: Vec<ResponsePartition>) -> FetchResponse {
+    fn respond(&mut self, model: &Model, parts: Vec<ResponsePartition>) -> FetchResponse {
         let mut response = FetchResponse {
             session_id: self.round.session_id,
             ..Default::default()
@@ -260,10 +296,6 @@ impl Poll {
             .push(wanted);
         }
         self.round.wanted.append(&mut served);
-        model
-            .broker_mut(self.call.broker)
-            .sessions
-            .finish(&mut self.round);
         hinted.remove(&BrokerId::NONE);
         response
             .node_endpoints

@@ -43,10 +43,16 @@ pub(crate) use self::answer::{Answer, Progress, Reply};
 use self::refusal::{Refusal, because, code_of, verdict};
 use crate::fault::Effect;
 use crate::model::Model;
+use crate::model::quota::Resource;
 use crate::{Api, LoggedRequest, Release};
+
+const ONE_REQUEST: (Resource, usize) = (Resource::Requests, 1);
 
 /// A request that the cluster knows how to answer.
 trait Serve: Request {
+    /// Whether `serve` itself charges the client's quotas and sets the throttle time.
+    const HAS_BYTE_QUOTA: bool = false;
+
     fn serve(self, model: &mut Model, call: &Call) -> Answer<Self::Response>;
 }
 
@@ -59,6 +65,8 @@ pub(crate) struct Call {
     pub(crate) key: ApiKey,
     pub(crate) version: i16,
     pub(crate) client_id: String,
+    /// Of the header and the body.
+    size: usize,
 }
 
 /// A request whose turn has come.
@@ -106,6 +114,7 @@ pub(crate) fn admit(
         key,
         version,
         client_id,
+        size,
     };
     let fault = model.script.in_transit(&call);
     (fault != Some(Effect::LoseRequest)).then_some(Admitted {
@@ -147,7 +156,7 @@ impl Admitted {
             (Release::V0_9, ApiKey(17..)) => {
                 self.call
                     .complain(model, "its network thread throws and never answers");
-                Answer::Nothing
+                Answer::Nothing(Duration::ZERO)
             }
             (_, ApiKey::API_VERSIONS) => {
                 self.call.version = 0;
@@ -218,10 +227,24 @@ impl Admitted {
                 }
             };
         answer.map(model, move |model, mut response| {
-            if let Some(Effect::Throttle(time)) = self.fault {
-                *throttle_ms(&mut response) = time.as_millis().try_into().unwrap_or(i32::MAX);
+            let reported = throttle_ms(&mut response);
+            if !R::HAS_BYTE_QUOTA {
+                *reported = millis(self.call.charge(model, &[ONE_REQUEST]));
             }
-            self.reply::<R>(model, &response)
+            let throttle = Duration::from_millis(reported.unsigned_abs().into());
+            if let Some(Effect::Throttle(time)) = self.fault {
+                *reported = millis(time.max(throttle));
+            }
+            let mut reply = self.reply::<R>(model, &response);
+            match self.call.release.mutes_when_throttling() {
+                true => reply.mute = reply.mute.max(throttle),
+                false => reply.hold = reply.hold.max(throttle),
+            }
+            if R::KEY == ApiKey::PRODUCE {
+                let ack_delay = model.broker(self.call.broker).ack_delay;
+                reply.hold = reply.hold.saturating_add(ack_delay);
+            }
+            reply
         })
     }
 
@@ -246,14 +269,27 @@ impl Admitted {
             Some(Effect::Throttle(time)) if R::client_throttles(self.call.version) => {
                 reply.mute = time
             }
-            Some(Effect::Throttle(time) | Effect::DelayReply(time)) => reply.delay = time,
+            Some(Effect::Throttle(time)) => reply.hold = time,
+            Some(Effect::DelayReply(time)) => reply.delay = time,
             _ => {}
         }
         reply
     }
 }
 
+fn millis(time: Duration) -> i32 {
+    time.as_millis().try_into().unwrap_or(i32::MAX)
+}
+
 impl Call {
+    /// Counts the request against its client's quotas, and gives its throttle time.
+    fn charge(&self, model: &mut Model, amounts: &[(Resource, usize)]) -> Duration {
+        let quotas = model.quotas.get_mut(&self.client_id);
+        quotas.map_or(Duration::ZERO, |quotas| {
+            quotas.charge(model.now, self, amounts)
+        })
+    }
+
     fn complain(&self, model: &mut Model, why: impl Display) {
         let Self {
             key,

@@ -93,7 +93,9 @@ pub(super) fn check_size<'a>(
         _ if size <= limit => Ok(()),
         // Without batches, the limit is for each offset alone.
         Release::V0_9 | Release::V0_10_2 => Ok(()),
-        Release::V0_11 | Release::V2_8 => Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE),
+        Release::V0_11 | Release::V2_3 | Release::V2_8 => {
+            Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE)
+        }
         // The coordinator of Kafka 4.0 no longer says what is wrong.
         Release::V4_4 => Err(ErrorCode::UNKNOWN_SERVER_ERROR),
     }

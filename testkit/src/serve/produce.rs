@@ -9,13 +9,16 @@ use steady_kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use steady_kafka_protocol::{ErrorCode, LeaderEpoch};
 
 use super::transactions::verify;
-use super::{Answer, Call, Serve};
+use super::{Answer, Call, ONE_REQUEST, Serve, millis};
 use crate::Release;
 use crate::model::group::OFFSETS_TOPIC;
+use crate::model::quota::Resource;
 use crate::model::transactions::STATE_TOPIC;
 use crate::model::{Batch, Model, Role};
 
 impl Serve for ProduceRequest {
+    const HAS_BYTE_QUOTA: bool = true;
+
     fn serve(self, model: &mut Model, call: &Call) -> Answer<ProduceResponse> {
         let mut response = ProduceResponse::default();
         let (mut failed, mut hinted) = (false, BTreeSet::new());
@@ -74,10 +77,17 @@ impl Serve for ProduceRequest {
                         rack: None,
                     }),
             );
+        let bytes = (Resource::ProducedBytes, call.size);
+        let throttle = match self.acks {
+            // The request quota spares a request that wants no reply.
+            0 => call.charge(model, &[bytes]),
+            _ => call.charge(model, &[bytes, ONE_REQUEST]),
+        };
+        response.throttle_time_ms = millis(throttle);
         match self.acks {
             // Hanging up is the only way to tell a producer that wants no reply.
             0 if failed => Answer::Close,
-            0 => Answer::Nothing,
+            0 => Answer::Nothing(throttle),
             _ => Answer::Now(response),
         }
     }

@@ -7,6 +7,8 @@ mod groups;
 mod links;
 mod logs;
 mod offsets;
+mod processes;
+mod quotas;
 
 use std::io;
 use std::time::Duration;

@@ -64,7 +64,7 @@ impl Model {
         let period = self.offsets_retention(release);
         (self.now - self.journal.started >= period).then_some(Retention {
             period,
-            spares_members: release >= Release::V2_8,
+            spares_members: release >= Release::V2_3,
         })
     }
 }

@@ -1,0 +1,109 @@
+//! A program under test that can be frozen while the cluster and other programs go on.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use steady_kafka_client::internal::{behind_gate, lock};
+use tokio::task::JoinHandle;
+
+/// The tasks of one program, which can be stopped together as SIGSTOP or a paused container stops them.
+///
+/// A process holds the futures that are given to [`run`](Self::run) and [`spawn`](Self::spawn), and
+/// every task that steady-kafka starts on their behalf: connections, producers, consumers and a
+/// runner's handlers. So connect the client inside the process. A task that your own code starts
+/// with `tokio::spawn` is outside it.
+///
+/// ```
+/// use std::time::Duration;
+/// use steady_kafka_client::{Producer, Record};
+/// use steady_kafka_testkit::{TestCluster, TestProcess};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// let cluster = TestCluster::builder().topic("orders", 1).build();
+/// let process = TestProcess::new();
+/// let start = async { Producer::builder(&cluster.client().await).build().unwrap() };
+/// let producer = process.run(start).await;
+///
+/// let sending = process.spawn(async move { producer.send(Record::to("orders").value("x")).await });
+/// process.freeze_for(Duration::from_secs(70)).await;
+/// assert_eq!(cluster.topic("orders").end_offsets(), [0]);
+/// sending.await.unwrap().unwrap();
+/// # }
+/// ```
+#[derive(Clone, Default)]
+pub struct TestProcess {
+    /// While the process is frozen, the tasks that were due to run, in the order in which they fell due.
+    waiting: Arc<Mutex<Option<Vec<Waker>>>>,
+}
+
+impl TestProcess {
+    /// A process that is running and has no tasks yet. Clones are the same process.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Makes `work` a part of this process, to be awaited on the current task.
+    pub fn run<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        let process = self.clone();
+        behind_gate(Arc::new(move |cx| process.poll_running(cx)), work)
+    }
+
+    /// Starts `work` as a task of this process.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn spawn<F>(&self, work: F) -> JoinHandle<F::Output>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send,
+    {
+        tokio::spawn(self.run(work))
+    }
+
+    /// Stops all of its tasks at their next await. Time goes on and their connections stay open, so
+    /// replies pile up unread, deadlines pass and sessions expire.
+    pub fn freeze(&self) {
+        lock(&self.waiting).get_or_insert_default();
+    }
+
+    /// Lets its tasks run again.
+    pub fn thaw(&self) {
+        let waiting = lock(&self.waiting).take();
+        waiting.into_iter().flatten().for_each(Waker::wake);
+    }
+
+    /// Freezes it, waits that long, and thaws it. Call this from outside the process. Cancelling
+    /// leaves it frozen.
+    pub async fn freeze_for(&self, time: Duration) {
+        self.freeze();
+        tokio::time::sleep(time).await;
+        self.thaw();
+    }
+
+    /// Whether it is frozen now.
+    pub fn is_frozen(&self) -> bool {
+        lock(&self.waiting).is_some()
+    }
+
+    fn poll_running(&self, cx: &Context<'_>) -> Poll<()> {
+        let mut state = lock(&self.waiting);
+        let Some(waiting) = &mut *state else {
+            return Poll::Ready(());
+        };
+        if !waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
+            waiting.push(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+}
+
+impl fmt::Debug for TestProcess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestProcess")
+            .field("is_frozen", &self.is_frozen())
+            .finish()
+    }
+}
