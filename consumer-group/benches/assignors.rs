@@ -3,7 +3,7 @@
 //!
 //! `cargo bench -p steady-kafka-consumer-group --bench assignors`
 
-#[path = "../src/assignor/tests/racked.rs"]
+#[path = "../src/group/assignor/tests/racked.rs"]
 mod racked;
 
 use std::collections::BTreeSet;

@@ -9,8 +9,8 @@ use steady_kafka_client::{Error, ErrorKind, Outcome, Result};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::health::{Patience, Published};
-use crate::inbox::Shared;
+use crate::buffer::Shared;
+use crate::health::{Published, Timeouts};
 use crate::{ConsumerMetrics, Health, PartitionHealth, Position, TopicPartition};
 
 /// A handle that watches and steers a consumer or reader while another task receives from it.
@@ -21,7 +21,7 @@ pub struct Control {
     pub(crate) shared: Arc<Shared>,
     pub(crate) published: Arc<Mutex<Published>>,
     pub(crate) cluster: Cluster,
-    pub(crate) patience: Patience,
+    pub(crate) patience: Timeouts,
     pub(crate) commits: bool,
 }
 

@@ -16,12 +16,12 @@ use steady_kafka_client::{ProblemKind, Result};
 use tokio::time::Instant;
 
 use crate::Control;
-use crate::alarm::Alarm;
+use crate::buffer::{Inbox, Shared};
 use crate::fetch::{Fetcher, Policy};
 use crate::group::Group;
-use crate::health::{Patience, Published, Report, Watchdog, read_metrics};
-use crate::inbox::{Inbox, Shared};
-use crate::roster::Roster;
+use crate::health::{Published, Report, Timeouts, Watchdog, read_metrics};
+use crate::reader::assignment::ManualAssignment;
+use crate::support::Alarm;
 
 /// How often progress and health are looked at.
 const TICK: Duration = Duration::from_millis(250);
@@ -31,7 +31,7 @@ const FAREWELL: Duration = Duration::from_millis(250);
 
 /// Who decides which partitions are read.
 pub(crate) enum Role {
-    Reader(Box<Roster>),
+    Reader(Box<ManualAssignment>),
     Member(Box<Group>),
 }
 
@@ -42,7 +42,7 @@ struct Driver {
     role: Role,
     fetcher: Fetcher,
     watchdog: Watchdog,
-    patience: Patience,
+    patience: Timeouts,
     meter: Meter,
     next_tick: Instant,
     /// When the caller was last given the stall error, while the stall lasts.
@@ -64,7 +64,7 @@ pub(crate) fn spawn(
     ]);
     let (shared, patience, now) = (
         Shared::new(Inbox::new(settings)),
-        Patience::new(settings),
+        Timeouts::new(settings),
         Instant::now(),
     );
     let published = Arc::new(Mutex::new(Published {

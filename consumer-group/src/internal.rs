@@ -8,12 +8,12 @@ use steady_kafka_client::TopicPartition;
 use steady_kafka_protocol::record::Records;
 
 use crate::Message;
-use crate::message::Opened;
+use crate::message::DecodedBatch;
 
 /// The first of `records`, as if it had been read from `partition`.
 pub fn message(partition: TopicPartition, records: Records) -> Option<Message> {
     let span = records.all();
-    let batch = Opened {
+    let batch = DecodedBatch {
         records,
         partition,
         origin: None,
@@ -23,5 +23,5 @@ pub fn message(partition: TopicPartition, records: Records) -> Option<Message> {
 
 /// For the benchmark, and for the tests against Java's assignors.
 pub mod assignor {
-    pub use crate::assignor::*;
+    pub use crate::group::assignor::*;
 }

@@ -2,44 +2,28 @@
 //!
 //! This crate is internal. Programs use its types through the `steady-kafka` crate.
 
-mod alarm;
-mod assignor;
-mod builder;
-mod commit;
+mod buffer;
 mod consumer;
 mod control;
-mod delivery;
 mod driver;
-mod event;
 mod fetch;
 mod group;
 mod health;
-mod inbox;
-mod membership;
 mod message;
-mod open_transaction;
-mod opener;
 mod options;
-mod pattern;
-mod pending;
 mod pipe;
 mod position;
 mod reader;
-mod receiver;
-mod roster;
 mod runner;
 mod share;
+mod support;
 mod topic_partition;
-mod trouble;
 
 #[doc(hidden)]
 pub mod internal;
 
-pub use builder::ConsumerBuilder;
-pub use consumer::Consumer;
+pub use consumer::{Assigned, Batch, Consumer, ConsumerBuilder, Delivery, Event, Lost, Revoked};
 pub use control::Control;
-pub use delivery::{Batch, Delivery};
-pub use event::{Assigned, Event, Lost, Revoked};
 pub use health::{ConsumerMetrics, Health, PartitionHealth, PartitionState};
 pub use message::{Message, MessageIter, MessageRef, Messages};
 pub use pipe::{Ended, Pipe, PipeTransaction};

@@ -8,10 +8,10 @@ use steady_kafka_client::Record;
 use steady_kafka_protocol::record::{Iter, RecordRef, Records, Span};
 
 use crate::TopicPartition;
-use crate::inbox::Origin;
+use crate::buffer::Origin;
 
 /// A checked and inflated batch, shared by every record taken from it.
-pub(crate) struct Opened {
+pub(crate) struct DecodedBatch {
     pub(crate) records: Records,
     pub(crate) partition: TopicPartition,
     /// Where its acknowledgements go, if it came through an inbox.
@@ -22,7 +22,7 @@ pub(crate) struct Opened {
 /// buffer alive.
 #[derive(Clone)]
 pub struct Message {
-    pub(crate) batch: Arc<Opened>,
+    pub(crate) batch: Arc<DecodedBatch>,
     /// One record. It is parsed when it is looked at, which keeps a message small to move.
     pub(crate) span: Span,
 }
@@ -37,7 +37,7 @@ pub struct MessageRef<'a> {
 /// Consecutive records of one partition. Never empty.
 #[derive(Clone)]
 pub struct Messages {
-    pub(crate) batch: Arc<Opened>,
+    pub(crate) batch: Arc<DecodedBatch>,
     pub(crate) span: Span,
 }
 
@@ -127,7 +127,7 @@ impl Message {
     accessors!('_);
 
     /// The first record of `span`.
-    pub(crate) fn first_of(batch: Arc<Opened>, span: Span) -> Option<Self> {
+    pub(crate) fn first_of(batch: Arc<DecodedBatch>, span: Span) -> Option<Self> {
         let (span, _) = batch.records.split_first(span)?;
         Some(Self { batch, span })
     }

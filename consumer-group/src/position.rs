@@ -78,12 +78,12 @@ pub enum OnGap {
 
 /// An offset, and the leader epoch of the log there, by which a truncation shows (KIP-320).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Mark {
+pub(crate) struct OffsetAndEpoch {
     pub(crate) offset: i64,
     pub(crate) epoch: LeaderEpoch,
 }
 
-impl Mark {
+impl OffsetAndEpoch {
     pub(crate) fn at(offset: i64) -> Self {
         Self {
             offset,

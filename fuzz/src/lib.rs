@@ -15,7 +15,7 @@ pub mod text;
 
 // These parsers are private to their crates, so their source is compiled here a second time.
 #[cfg(feature = "client")]
-#[path = "../../consumer-group/src/commit/metadata.rs"]
+#[path = "../../consumer-group/src/buffer/commit_metadata.rs"]
 mod commit_metadata;
 #[cfg(feature = "client")]
 #[allow(dead_code)]
@@ -37,7 +37,7 @@ mod terminal;
 mod undo;
 
 #[cfg(feature = "client")]
-#[path = "../../consumer-group/src/assignor/tests/racked.rs"]
+#[path = "../../consumer-group/src/group/assignor/tests/racked.rs"]
 mod racked;
 
 /// Under `cargo fuzz` a target's program fuzzes. Otherwise it checks the files that it is given.

@@ -88,7 +88,7 @@ pub const PLANTS: &[Plant] = &[
     Plant {
         name: "idle-pipe-renews-nothing",
         rule: Rule::Pipe,
-        file: "consumer-group/src/inbox/piped.rs",
+        file: "consumer-group/src/buffer/piped.rs",
         text: "self.slots.iter().any(Slot::is_due_for_commit)",
         replacement: "self.slots.iter().any(Slot::owes_commit)",
     },
@@ -109,21 +109,21 @@ pub const PLANTS: &[Plant] = &[
     Plant {
         name: "delivery-precedes-the-first-commit",
         rule: Rule::Commit,
-        file: "consumer-group/src/inbox/slot.rs",
+        file: "consumer-group/src/buffer/slot.rs",
         text: "|| (self.stored.awaits_start && (self.has_records() || self.stored.was_evicted))",
         replacement: "",
     },
     Plant {
         name: "foreign-epoch-proves-a-truncation",
         rule: Rule::Sanity,
-        file: "consumer-group/src/commit/offsets.rs",
+        file: "consumer-group/src/group/commit/offsets.rs",
         text: "metadata.map_or(LeaderEpoch::NONE, |_| found.committed_leader_epoch)",
         replacement: "found.committed_leader_epoch",
     },
     Plant {
         name: "partitions-are-kept-through-a-fall-back",
         rule: Rule::Replay,
-        file: "consumer-group/src/membership/classic/mod.rs",
+        file: "consumer-group/src/group/membership/classic/mod.rs",
         text: "return Ok(Call::Probe(probe::request(request, situation.versions)));
             }
             _ => {}

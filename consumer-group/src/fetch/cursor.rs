@@ -11,8 +11,8 @@ use steady_kafka_protocol::{BrokerId, LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
 use crate::Position;
-use crate::position::Mark;
-use crate::trouble::Trouble;
+use crate::position::OffsetAndEpoch;
+use crate::support::OngoingError;
 
 const BACKOFF_MIN: Duration = Duration::from_millis(20);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub(crate) enum Phase {
     /// Stuck until a seek.
     Halted {
         kind: ProblemKind,
-        trouble: Trouble,
+        trouble: OngoingError,
         told: bool,
     },
 }
@@ -62,9 +62,9 @@ pub(crate) struct LogEnd {
 #[derive(Debug)]
 pub(crate) struct Cursor {
     pub(crate) phase: Phase,
-    at: Option<Mark>,
+    at: Option<OffsetAndEpoch>,
     pub(crate) end: Option<LogEnd>,
-    pub(crate) trouble: Option<Trouble>,
+    pub(crate) trouble: Option<OngoingError>,
     /// Fetches that were answered to the end.
     pub(crate) answers: u64,
     pub(super) route: Option<Route>,
@@ -121,7 +121,7 @@ impl Cursor {
         }
     }
 
-    pub(crate) fn at(&self) -> Option<Mark> {
+    pub(crate) fn at(&self) -> Option<OffsetAndEpoch> {
         self.at
     }
 
@@ -133,18 +133,18 @@ impl Cursor {
         self.needs_end = true;
         (self.asked, self.not_before, self.follows_beginning) = (None, None, false);
         match position {
-            Position::Offset(offset) => self.place(Mark::at(offset)),
+            Position::Offset(offset) => self.place(OffsetAndEpoch::at(offset)),
             _ => self.phase = Phase::Locating(position),
         }
     }
 
-    pub(crate) fn place(&mut self, at: Mark) {
+    pub(crate) fn place(&mut self, at: OffsetAndEpoch) {
         (self.phase, self.at) = (Phase::Reading, Some(at));
         self.validated_for = LeaderEpoch::NONE;
     }
 
     /// Goes back to fetch again what was dropped. Whatever stopped it will be met again.
-    pub(crate) fn rewind(&mut self, to: Mark) {
+    pub(crate) fn rewind(&mut self, to: OffsetAndEpoch) {
         self.cancel_request();
         if self.is_obsolete {
             self.at = Some(to);
@@ -164,7 +164,7 @@ impl Cursor {
         }
     }
 
-    pub(super) fn advance(&mut self, to: Mark) {
+    pub(super) fn advance(&mut self, to: OffsetAndEpoch) {
         self.at = Some(to);
         self.follows_beginning = false;
         self.succeed();
@@ -192,14 +192,14 @@ impl Cursor {
 
     /// Notes trouble without giving up the request under way.
     pub(super) fn suspect(&mut self, error: Error, since: Instant) {
-        Trouble::note(&mut self.trouble, error, since);
+        OngoingError::note(&mut self.trouble, error, since);
     }
 
     pub(crate) fn halt(&mut self, kind: ProblemKind, error: Error, now: Instant) {
         (self.asked, self.trouble) = (None, None);
         self.phase = Phase::Halted {
             kind,
-            trouble: Trouble { error, since: now },
+            trouble: OngoingError { error, since: now },
             told: false,
         };
     }

@@ -24,8 +24,8 @@ use super::lookup::{self, Answer, Lookup};
 use super::planner::{Planner, Target};
 use super::sizing::Conditions;
 use super::source::{Exchange, Source};
-use crate::alarm::Alarm;
-use crate::inbox::{Inbox, Shared, SlotId};
+use crate::buffer::{Inbox, Shared, SlotId};
+use crate::support::Alarm;
 
 type Answers = (Vec<Lookup>, Vec<Result<Answer>>);
 

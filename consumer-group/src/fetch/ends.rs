@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use super::cursor::LogEnd;
 use super::offsets;
 use crate::TopicPartition;
-use crate::inbox::{Inbox, Shared, Slot, Tenure};
-use crate::pending::Pending;
+use crate::buffer::{Inbox, Shared, Slot, Tenure};
+use crate::support::Pending;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const ROUNDS_PER_FULL_CHECK: u32 = 6;

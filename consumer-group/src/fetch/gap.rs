@@ -6,8 +6,8 @@ use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, ErrorKind, ProblemKind};
 use tokio::time::Instant;
 
-use crate::inbox::{Inbox, SlotId};
-use crate::position::Mark;
+use crate::buffer::{Inbox, SlotId};
+use crate::position::OffsetAndEpoch;
 use crate::{OnGap, Position};
 
 #[derive(Clone, Copy, Debug)]
@@ -86,7 +86,7 @@ pub(super) fn handle(inbox: &mut Inbox, id: SlotId, gap: Gap, on_gap: OnGap, now
         "{message}. Going on, as asked",
     );
     let resume = match gap {
-        Gap::Deleted { beginning } => return slot.cursor.place(Mark::at(beginning)),
+        Gap::Deleted { beginning } => return slot.cursor.place(OffsetAndEpoch::at(beginning)),
         Gap::Diverged { from } => {
             Position::Offset(slot.finished().map_or(from, |f| f.offset.min(from)))
         }

@@ -18,10 +18,10 @@ use tokio::time::Instant;
 use super::cursor::LogEnd;
 use super::isolation::Aborted;
 use super::{Phase, Policy};
-use crate::inbox::{FetchTicket, Inbox};
-use crate::open_transaction::warn_if_hiding;
-use crate::opener::unreadable;
-use crate::position::Mark;
+use crate::buffer::decoder::unreadable;
+use crate::buffer::{FetchTicket, Inbox};
+use crate::fetch::warn_if_hiding;
+use crate::position::OffsetAndEpoch;
 
 /// How long to read from a follower before asking the leader again.
 const FOLLOWER_LEASE: Duration = Duration::from_secs(300);
@@ -220,7 +220,7 @@ impl Ingest {
             false => raw,
         };
         slot.batch_end = Some(last_offset.saturating_add(1));
-        slot.cursor.advance(Mark {
+        slot.cursor.advance(OffsetAndEpoch {
             offset: last_offset.saturating_add(1),
             epoch: raw.leader_epoch(),
         });

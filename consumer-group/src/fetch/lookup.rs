@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use super::gap::{self, Gap};
 use super::{Cursor, Phase};
-use crate::inbox::{FetchTicket, Inbox};
-use crate::position::Mark;
+use crate::buffer::{FetchTicket, Inbox};
+use crate::position::OffsetAndEpoch;
 use crate::{OnGap, Position, TopicPartition};
 
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +93,7 @@ fn resolve(cursor: &mut Cursor, answer: Answer, leader_epoch: LeaderEpoch) -> Op
                 Position::BeforeEnd(count) => end.saturating_sub_unsigned(count).max(beginning),
                 Position::Time(_) => at_time.unwrap_or(end),
             };
-            cursor.place(Mark::at(offset));
+            cursor.place(OffsetAndEpoch::at(offset));
             cursor.follows_beginning = position == Position::Beginning;
             cursor.succeed();
             None
@@ -101,7 +101,7 @@ fn resolve(cursor: &mut Cursor, answer: Answer, leader_epoch: LeaderEpoch) -> Op
         (Answer::Bounds { beginning, end, .. }, _) => {
             let at = cursor.at()?;
             if at.offset < beginning && cursor.follows_beginning {
-                cursor.place(Mark::at(beginning));
+                cursor.place(OffsetAndEpoch::at(beginning));
                 return None;
             }
             // Within the bounds, the fetch had raced with a change and is tried again.

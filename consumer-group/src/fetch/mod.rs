@@ -11,6 +11,7 @@ mod ingest;
 mod isolation;
 mod lookup;
 mod offsets;
+mod open_transaction;
 mod planner;
 mod session;
 mod sizing;
@@ -19,6 +20,7 @@ mod source;
 pub(crate) use cursor::{Cursor, Phase};
 pub(crate) use driver::Fetcher;
 pub(crate) use ends::log_ranges;
+pub(crate) use open_transaction::warn_if_hiding;
 
 use crate::OnGap;
 

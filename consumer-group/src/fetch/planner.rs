@@ -19,8 +19,8 @@ use super::lookup::{self, Lookup};
 use super::session::{Session, Want};
 use super::sizing::Conditions;
 use super::{Phase, Policy};
-use crate::alarm::Alarm;
-use crate::inbox::{FetchTicket, Inbox, Slot, SlotId, Tenure};
+use crate::buffer::{FetchTicket, Inbox, Slot, SlotId, Tenure};
+use crate::support::Alarm;
 
 const FIRST_WITH_TOTAL: i16 = 3;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;

@@ -2,8 +2,8 @@
 
 use super::ingest::{Ingest, Rules};
 use super::session::Session;
-use crate::inbox::{Inbox, Shared};
-use crate::pending::Pending;
+use crate::buffer::{Inbox, Shared};
+use crate::support::Pending;
 use std::task::{Context, Poll};
 use std::time::Duration;
 use steady_kafka_client::internal::{Backoff, Broker, Connection, FetchReply, broker_error};

@@ -11,9 +11,9 @@ use steady_kafka_client::internal::{
 use steady_kafka_client::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::alarm::Alarm;
-use crate::pending::Pending;
-use crate::trouble::Trouble;
+use crate::support::Alarm;
+use crate::support::OngoingError;
+use crate::support::Pending;
 
 /// How long trouble lasts before the offsets topic is looked at, and then between looks.
 const DIAGNOSIS_INTERVAL: Duration = Duration::from_secs(4);
@@ -28,7 +28,7 @@ pub(crate) struct Coordinator {
     finding: Pending<Result<Connection>>,
     not_before: Option<Instant>,
     backoff: Backoff,
-    trouble: Option<Trouble>,
+    trouble: Option<OngoingError>,
     diagnosing: Pending<Result<View>>,
     diagnosed_at: Instant,
     diagnosis: View,
@@ -134,19 +134,19 @@ impl Coordinator {
         if self.trouble.is_some() {
             self.cluster.distrust_last_answer();
         }
-        Trouble::note(&mut self.trouble, error, now);
+        OngoingError::note(&mut self.trouble, error, now);
         self.not_before = Some(now + self.backoff.next_delay());
     }
 
     /// A request has had no answer since `since`, though its connection has not timed out yet.
     pub(super) fn suspect(&mut self, since: Instant) {
-        Trouble::note(&mut self.trouble, silence(), since);
+        OngoingError::note(&mut self.trouble, silence(), since);
     }
 
     /// The trouble, with what the offsets topic showed of its cause.
-    pub(super) fn trouble(&self) -> Option<Trouble> {
-        let Trouble { error, since } = self.trouble.clone()?;
-        Some(Trouble {
+    pub(super) fn trouble(&self) -> Option<OngoingError> {
+        let OngoingError { error, since } = self.trouble.clone()?;
+        Some(OngoingError {
             error: self.key.explain(error, &self.diagnosis),
             since,
         })

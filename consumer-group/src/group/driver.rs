@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use super::Group;
 use super::coordinator::silence;
 use super::handover::Deadlines;
-use crate::alarm::Alarm;
-use crate::inbox::{Inbox, Slot, Tenure};
-use crate::membership::{Failure, Intent};
+use crate::buffer::{Inbox, Slot, Tenure};
+use crate::group::membership::{Failure, Intent};
+use crate::support::Alarm;
 
 /// How often offsets that have not moved are committed again. Under the consumer protocol, and on
 /// brokers before 2.1, they expire counting from their last commit, after as little as a minute.

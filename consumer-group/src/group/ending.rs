@@ -12,12 +12,12 @@ use tokio::time::Instant;
 
 use super::Subscription;
 use crate::TopicPartition;
-use crate::alarm::Alarm;
-use crate::commit::fetch_offsets;
+use crate::buffer::{Inbox, Tenure};
 use crate::fetch::log_ranges;
-use crate::inbox::{Inbox, Tenure};
-use crate::open_transaction::warn_if_hiding;
-use crate::pending::Pending;
+use crate::fetch::warn_if_hiding;
+use crate::group::commit::fetch_offsets;
+use crate::support::Alarm;
+use crate::support::Pending;
 
 const INTERVAL: Duration = Duration::from_millis(200);
 

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 
 use super::Group;
 use super::progress::Lapse;
-use crate::health::{Patience, Report, stuck_record};
-use crate::inbox::{Inbox, Slot, Tenure};
-use crate::trouble::Trouble;
+use crate::buffer::{Inbox, Slot, Tenure};
+use crate::health::{Report, Timeouts, stuck_record};
+use crate::support::OngoingError;
 
 /// How long past the rebalance timeout a coordinator may take to end the rebalance.
 const REBALANCE_MARGIN: Duration = Duration::from_secs(5);
@@ -19,7 +19,7 @@ impl Group {
     pub(crate) fn inspect(
         &mut self,
         report: &mut Report,
-        patience: &Patience,
+        patience: &Timeouts,
         inbox: &Inbox,
         now: Instant,
     ) {
@@ -29,7 +29,7 @@ impl Group {
         {
             self.coordinator.suspect(since);
         }
-        let lasting = |trouble: &&Trouble| now >= trouble.since + patience.failure;
+        let lasting = |trouble: &&OngoingError| now >= trouble.since + patience.failure;
         let (standing, name) = (&self.membership.standing, &self.name);
 
         let missing = &self.subscription.missing;

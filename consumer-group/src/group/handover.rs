@@ -9,9 +9,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::TopicPartition;
-use crate::alarm::Alarm;
-use crate::commit::Committer;
-use crate::inbox::{Inbox, Slot, SlotId, Tenure};
+use crate::buffer::{Inbox, Slot, SlotId, Tenure};
+use crate::group::commit::Committer;
+use crate::support::Alarm;
 
 /// How long after rejoining a member waits for its partitions before it takes them to be another's.
 const RETURN_TIME: Duration = Duration::from_secs(10);

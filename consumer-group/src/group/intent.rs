@@ -9,9 +9,9 @@ use tokio::time::Instant;
 
 use super::Group;
 use super::handover::Deadlines;
-use crate::alarm::Alarm;
-use crate::inbox::Inbox;
-use crate::membership::Intent;
+use crate::buffer::Inbox;
+use crate::group::membership::Intent;
+use crate::support::Alarm;
 
 /// How long a stuck member tries to commit before it steps aside.
 const STEP_ASIDE_TIME: Duration = Duration::from_secs(10);

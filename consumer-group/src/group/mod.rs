@@ -1,12 +1,15 @@
 //! A member's dealings with its group, around the `membership` protocols and `commit`.
 
 mod arrival;
+pub(crate) mod assignor;
+pub(crate) mod commit;
 mod coordinator;
 mod driver;
 mod ending;
 mod findings;
 mod handover;
 mod intent;
+pub(crate) mod membership;
 mod progress;
 mod requests;
 mod subscription;
@@ -25,9 +28,9 @@ use self::progress::Progress;
 use self::requests::OffsetsReply;
 pub(crate) use self::subscription::Subscription;
 use crate::Start;
-use crate::commit::Committer;
-use crate::membership::{Failure, Intent, Membership, Profile, Reply};
-use crate::pending::Pending;
+use crate::group::commit::Committer;
+use crate::group::membership::{Failure, Intent, Membership, Profile, Reply};
+use crate::support::Pending;
 
 /// What a consumer chose about its group, beyond its settings.
 #[derive(Clone, Copy, Debug)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::inbox::{Counters, Inbox, Slot, Tenure};
+use crate::buffer::{Counters, Inbox, Slot, Tenure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lapse {

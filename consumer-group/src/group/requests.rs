@@ -12,10 +12,10 @@ use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse}
 use tokio::time::Instant;
 
 use super::Group;
-use crate::alarm::Alarm;
-use crate::commit::{Offsets, fetch_group_offsets, fetch_offsets, version_limit};
-use crate::inbox::{Inbox, Shared};
-use crate::membership::{Call, Failure, Reply, Situation};
+use crate::buffer::{Inbox, Shared};
+use crate::group::commit::{Offsets, fetch_group_offsets, fetch_offsets, version_limit};
+use crate::group::membership::{Call, Failure, Reply, Situation};
+use crate::support::Alarm;
 
 pub(super) enum OffsetsReply {
     Fetched(u64, Offsets),

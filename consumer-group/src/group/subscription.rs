@@ -8,16 +8,16 @@ use steady_kafka_client::internal::{Annotate, Cluster, Interest, View};
 use tokio::time::Instant;
 
 use crate::TopicPartition;
-use crate::pattern::{Patterns, no_match};
-use crate::trouble::Trouble;
+use crate::options::pattern::{Patterns, no_match};
+use crate::support::OngoingError;
 
 pub(crate) struct Subscription {
     named: BTreeSet<Arc<str>>,
     patterns: Patterns,
     pub(super) topics: BTreeSet<Arc<str>>,
     /// The named topics that have no partitions.
-    pub(super) missing: BTreeMap<Arc<str>, Trouble>,
-    pub(super) unmatched: Option<Trouble>,
+    pub(super) missing: BTreeMap<Arc<str>, OngoingError>,
+    pub(super) unmatched: Option<OngoingError>,
     _interests: Vec<Interest>,
 }
 
@@ -57,11 +57,12 @@ impl Subscription {
         for name in &self.named {
             if let Err(error) = view.topic(name) {
                 let since = before.get(name).map_or(now, |known| known.since);
-                self.missing.insert(name.clone(), Trouble { error, since });
+                self.missing
+                    .insert(name.clone(), OngoingError { error, since });
             }
         }
         if self.topics.is_empty() {
-            Trouble::note(&mut self.unmatched, no_match(), now);
+            OngoingError::note(&mut self.unmatched, no_match(), now);
         } else {
             self.unmatched = None;
         }

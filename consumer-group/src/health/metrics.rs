@@ -3,7 +3,7 @@
 use steady_kafka_client::internal::Readings;
 
 use super::PartitionHealth;
-use crate::inbox::Inbox;
+use crate::buffer::Inbox;
 
 /// A consumer's or reader's figures at one moment. Counters run from its start.
 #[derive(Clone, Debug)]

@@ -6,11 +6,11 @@ use steady_kafka_client::internal::{Annotate, ConsumerSettings, Finding};
 use steady_kafka_client::{ErrorKind, ProblemKind};
 use tokio::time::Instant;
 
-use crate::inbox::Stall;
+use crate::buffer::Stall;
 
 /// How long each kind of trouble may last before it is a problem. Most of it heals by itself.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Patience {
+pub(crate) struct Timeouts {
     /// Requests that keep failing.
     pub(crate) failure: Duration,
     /// A request that gets no answer.
@@ -22,7 +22,7 @@ pub(crate) struct Patience {
     pub(crate) stall: Duration,
 }
 
-impl Patience {
+impl Timeouts {
     pub(crate) fn new(settings: &ConsumerSettings) -> Self {
         let stall = settings.stall_timeout;
         let silence = stall.min(Duration::from_secs(10));

@@ -7,8 +7,8 @@ use steady_kafka_client::{Error, ErrorKind, LinkHealth, Problem, ProblemKind};
 use tokio::time::Instant;
 
 use crate::TopicPartition;
+use crate::buffer::{Inbox, Slot, Tenure};
 use crate::fetch::Phase;
-use crate::inbox::{Inbox, Slot, Tenure};
 
 /// How a consumer or reader is doing, at one moment.
 ///

@@ -8,10 +8,10 @@ use steady_kafka_client::{Error, ErrorKind, ProblemKind};
 use steady_kafka_protocol::ErrorCode;
 use tokio::time::Instant;
 
-use super::Patience;
+use super::Timeouts;
+use crate::buffer::{Slot, Tenure};
 use crate::fetch::{Fetcher, Phase};
-use crate::inbox::{Slot, Tenure};
-use crate::trouble::Trouble;
+use crate::support::OngoingError;
 
 /// The delivery from which a record's failures are a problem.
 const REPEATED: u32 = 3;
@@ -34,7 +34,7 @@ impl<T: PartialEq> Steady<T> {
 
 /// What is the same for every partition in one look.
 pub(super) struct Scene<'a> {
-    pub(super) patience: Patience,
+    pub(super) patience: Timeouts,
     pub(super) fetcher: &'a Fetcher,
     pub(super) run_ahead: usize,
     pub(super) is_out_of_memory: bool,
@@ -203,7 +203,7 @@ impl Watch {
     }
 }
 
-fn classify(trouble: &Trouble) -> ProblemKind {
+fn classify(trouble: &OngoingError) -> ProblemKind {
     let error = &trouble.error;
     match error.kind() {
         ErrorKind::UnknownTopic if error.broker().is_none() => ProblemKind::TopicMissing,

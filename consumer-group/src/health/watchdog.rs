@@ -10,17 +10,17 @@ use steady_kafka_client::internal::Finding;
 use tokio::time::Instant;
 
 use super::watch::{Scene, Watch};
-use super::{Patience, Report};
+use super::{Report, Timeouts};
+use crate::buffer::{Inbox, SlotId, Tenure};
 use crate::fetch::Fetcher;
-use crate::inbox::{Inbox, SlotId, Tenure};
 
 pub(crate) struct Watchdog {
-    patience: Patience,
+    patience: Timeouts,
     watches: BTreeMap<SlotId, Watch>,
 }
 
 impl Watchdog {
-    pub(crate) fn new(patience: Patience) -> Self {
+    pub(crate) fn new(patience: Timeouts) -> Self {
         Self {
             patience,
             watches: BTreeMap::new(),

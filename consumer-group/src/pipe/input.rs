@@ -8,8 +8,8 @@ use steady_kafka_protocol::ErrorCode;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Ended;
-use crate::inbox::{Claim, Inbox, Marks, Shared, Taken};
-use crate::trouble::Trouble;
+use crate::buffer::{Claim, Inbox, Marks, Shared, Taken};
+use crate::support::OngoingError;
 use crate::{Consumer, Control, Delivery, Message, TopicPartition};
 
 /// After a commit fails, the next transaction waits. A member that the group has dropped would
@@ -203,7 +203,7 @@ impl Input {
         self.committing = Some(marks);
         let message =
             "a transaction's commit has not ended. Check the brokers and the output topics";
-        let waiting = Trouble {
+        let waiting = OngoingError {
             error: Error::new(ErrorKind::Timeout, message),
             since: Instant::now(),
         };
@@ -225,7 +225,7 @@ impl Input {
         };
         self.shared().with(|inbox| {
             inbox.counters.failed_commits += 1;
-            Trouble::note(&mut inbox.pipe.trouble, error.clone(), Instant::now());
+            OngoingError::note(&mut inbox.pipe.trouble, error.clone(), Instant::now());
         });
         if error.outcome() == Outcome::Unknown {
             return Err(error);

@@ -18,7 +18,7 @@ use super::attempt::{Verdict, Work};
 use super::scheduler::{Id, Place, Scheduler};
 use super::source::Source;
 use super::{HandlerError, Order, Plan};
-use crate::inbox::{Failing, Ticket};
+use crate::buffer::{Failing, Ticket};
 use crate::{Control, Delivery, Message};
 
 /// The most records that wait in a runner. The memory budget counts their bytes, and this bounds

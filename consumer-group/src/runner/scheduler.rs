@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::inbox::Leave;
+use crate::buffer::Leave;
 
 /// For how long a partition that drains still retries. The whole group may be waiting for it, so a
 /// record that goes on failing is left as a hole.

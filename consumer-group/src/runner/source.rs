@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use steady_kafka_client::Result;
 
-use crate::inbox::Amount;
+use crate::buffer::Amount;
 use crate::{Consumer, Control, Delivery, Reader};
 
 pub(super) enum Source {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::Order;
 use super::scheduler::{DRAIN_RETRIES, Id, Place, Scheduler};
-use crate::inbox::Leave;
+use crate::buffer::Leave;
 
 const PARTITIONS: usize = 3;
 

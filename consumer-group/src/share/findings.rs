@@ -7,7 +7,7 @@ use steady_kafka_client::{Error, ErrorKind, ProblemKind};
 use tokio::time::Instant;
 
 use super::state::{MOST_RETRYING, State};
-use crate::trouble::Trouble;
+use crate::support::OngoingError;
 
 /// Trouble that heals sooner than this is not worth a line in the log.
 const GRACE: Duration = Duration::from_secs(3);
@@ -150,7 +150,7 @@ impl State {
     }
 }
 
-fn finding(trouble: &Trouble, otherwise: ProblemKind) -> Finding {
+fn finding(trouble: &OngoingError, otherwise: ProblemKind) -> Finding {
     let kind = match trouble.error.kind() {
         ErrorKind::Denied => ProblemKind::Denied,
         ErrorKind::UnknownTopic => ProblemKind::TopicMissing,

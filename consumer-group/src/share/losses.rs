@@ -13,7 +13,7 @@ use super::ack::Ack;
 use super::ledger::Ledger;
 use super::{Part, RecordId};
 use crate::TopicPartition;
-use crate::trouble::Trouble;
+use crate::support::OngoingError;
 
 /// How long a loss counts as a problem when no success follows it.
 const LOSS_MEMORY: Duration = Duration::from_secs(60);
@@ -26,11 +26,11 @@ pub(super) struct Losses {
     /// The first failure that nobody has been told of, and how many records they all concern.
     unreported: Option<(Error, i64)>,
     /// Losses with no success since, and when the last was.
-    ongoing: Option<(Trouble, Instant)>,
+    ongoing: Option<(OngoingError, Instant)>,
     /// The first discarded record that no caller has been told of, and how many there are.
     unreported_discards: Option<(Error, u64)>,
     /// The latest discards, and when the last was. No success makes up for them.
-    discards: Option<(Trouble, Instant)>,
+    discards: Option<(OngoingError, Instant)>,
 }
 
 impl Losses {
@@ -63,11 +63,11 @@ impl Losses {
             );
             self.unreported_discards.get_or_insert((error.clone(), 0)).1 += 1;
             let earlier = self.recent_discards(now).cloned();
-            self.discards = Some((Trouble::after(earlier, error, now), now));
+            self.discards = Some((OngoingError::after(earlier, error, now), now));
         }
     }
 
-    pub fn recent_discards(&self, now: Instant) -> Option<&Trouble> {
+    pub fn recent_discards(&self, now: Instant) -> Option<&OngoingError> {
         let (trouble, last) = self.discards.as_ref()?;
         (now < *last + LOSS_MEMORY).then_some(trouble)
     }
@@ -108,11 +108,11 @@ impl Losses {
 
     fn note(&mut self, error: Error, now: Instant) {
         let earlier = self.ongoing.take().map(|(trouble, _)| trouble);
-        self.ongoing = Some((Trouble::after(earlier, error, now), now));
+        self.ongoing = Some((OngoingError::after(earlier, error, now), now));
     }
 
     /// The losses that are still a problem.
-    pub fn recent(&self, now: Instant) -> Option<&Trouble> {
+    pub fn recent(&self, now: Instant) -> Option<&OngoingError> {
         let (trouble, last) = self.ongoing.as_ref()?;
         (now < *last + LOSS_MEMORY).then_some(trouble)
     }

@@ -12,7 +12,7 @@ use steady_kafka_protocol::messages::{ShareGroupHeartbeatRequest, ShareGroupHear
 use tokio::time::Instant;
 
 use super::Part;
-use crate::trouble::Trouble;
+use crate::support::OngoingError;
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
@@ -30,7 +30,7 @@ pub(super) struct Membership {
     pub assignment: BTreeSet<Part>,
     /// Since when the member has been in the group with no partitions.
     pub idle_since: Option<Instant>,
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<OngoingError>,
     pub has_joined: bool,
     /// Sent whole each time, so that each reply has the assignment and a lost one does no harm.
     request: ShareGroupHeartbeatRequest,
@@ -88,7 +88,7 @@ impl Membership {
             }
             Err(error) => {
                 let error = self.refused(error)?;
-                Trouble::note(&mut self.trouble, error, now);
+                OngoingError::note(&mut self.trouble, error, now);
             }
         }
         Ok(())

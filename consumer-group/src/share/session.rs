@@ -24,7 +24,7 @@ use super::ledger::{Ledger, Renewal};
 use super::losses::Losses;
 use super::shelf::Shelf;
 use crate::TopicPartition;
-use crate::trouble::Trouble;
+use crate::support::OngoingError;
 
 /// The first version that renews locks (KIP-1222) and keeps to a record limit (KIP-1206).
 const FIRST_WITH_RENEWAL: i16 = 2;
@@ -62,8 +62,8 @@ pub(super) struct Session {
     pub wanted: BTreeMap<Part, TopicPartition>,
     pub ledger: Ledger,
     /// Why the last request failed as a whole.
-    pub trouble: Option<Trouble>,
-    pub failing: BTreeMap<Part, Trouble>,
+    pub trouble: Option<OngoingError>,
+    pub failing: BTreeMap<Part, OngoingError>,
     /// When a fetch last went through for some partition.
     pub worked_at: Option<Instant>,
     /// `None` without a connection.
@@ -257,7 +257,7 @@ impl Session {
                     Err(error) => {
                         let error = self.locate(error).context(name);
                         let error = error.with_partition(name.topic(), name.partition());
-                        let trouble = Trouble::after(failed_before.remove(&part), error, now);
+                        let trouble = OngoingError::after(failed_before.remove(&part), error, now);
                         self.failing.insert(part, trouble);
                     }
                 }
@@ -343,7 +343,7 @@ impl Session {
         if error.is_fatal() {
             return Err(error);
         }
-        Trouble::note(&mut self.trouble, error, now);
+        OngoingError::note(&mut self.trouble, error, now);
         Ok(())
     }
 

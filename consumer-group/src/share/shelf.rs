@@ -12,7 +12,7 @@ use steady_kafka_protocol::compression::Decompressor;
 use steady_kafka_protocol::record::{BatchError, RawBatch, Span};
 
 use crate::TopicPartition;
-use crate::message::{Message, Opened};
+use crate::message::{DecodedBatch, Message};
 
 /// Bytes that count against the budget until this is dropped.
 #[derive(Debug)]
@@ -39,7 +39,7 @@ pub(super) struct Stored {
 
 struct Open {
     stored: Arc<Stored>,
-    opened: Arc<Opened>,
+    opened: Arc<DecodedBatch>,
     charge: Arc<Charge>,
     /// The records from `next` on.
     rest: Span,
@@ -117,7 +117,7 @@ impl Shelf {
             charge: self.charge(inflated, Some(stored.reply.clone())),
             rest: records.all(),
             next: i64::MIN,
-            opened: Arc::new(Opened {
+            opened: Arc::new(DecodedBatch {
                 records,
                 partition: partition.clone(),
                 origin: None,

@@ -29,7 +29,7 @@ use super::shelf::Shelf;
 use super::window::Window;
 use crate::TopicPartition;
 use crate::message::Message;
-use crate::trouble::Trouble;
+use crate::support::OngoingError;
 
 const RECORD_LIMIT_MODE: i8 = 1;
 /// Nothing is fetched while this many records are failing. That bounds the load that retries put on
@@ -61,7 +61,7 @@ pub(super) struct State {
     pub membership: Membership,
     pub sessions: BTreeMap<BrokerId, Session>,
     /// The assigned partitions and subscribed topics that no broker can be asked for.
-    pub unrouted: BTreeMap<TopicPartition, Trouble>,
+    pub unrouted: BTreeMap<TopicPartition, OngoingError>,
     pub losses: Losses,
     pub shelf: Shelf,
     pub failures: Option<FailuresInARow>,
@@ -70,7 +70,7 @@ pub(super) struct State {
     /// Set by `close`: until when held records are waited for.
     pub closing: Option<Instant>,
     /// The fatal error, if there has been one.
-    pub failure: Option<Trouble>,
+    pub failure: Option<OngoingError>,
     /// Set once nothing more will be sent.
     pub ended: bool,
     /// Set once every handle is dropped: when to end, whatever is still unanswered.
@@ -264,7 +264,7 @@ impl State {
     /// Takes no more records, and still sends the verdicts on those that were delivered.
     fn fail(&mut self, error: Error, now: Instant) {
         if self.closing.is_none() {
-            self.failure = Some(Trouble::after(None, error.fatal(), now));
+            self.failure = Some(OngoingError::after(None, error.fatal(), now));
             self.close(now + self.settings.max_poll_interval);
             self.review(now);
         }
@@ -375,7 +375,7 @@ impl State {
             return;
         }
         let mut unrouted = |at: TopicPartition, error| {
-            let trouble = Trouble::after(before.remove(&at), error, now);
+            let trouble = OngoingError::after(before.remove(&at), error, now);
             self.unrouted.insert(at, trouble);
         };
         let mut current = BTreeMap::<TopicId, Arc<str>>::new();
@@ -413,7 +413,7 @@ impl State {
 
     /// Brings health up to date, and notices a stall.
     pub fn review(&mut self, now: Instant) {
-        if let Some(Trouble { error, since }) = self.failure.clone() {
+        if let Some(OngoingError { error, since }) = self.failure.clone() {
             // A failure to join is the caller's error alone.
             let kind = ProblemKind::Stopped;
             let stopped = self.membership.has_joined.then_some(Finding {

@@ -7,9 +7,9 @@ use steady_kafka_client::internal::{SharedName, View};
 
 use super::memory::Memory;
 use crate::TopicPartition;
-use crate::commit::{CommitMetadata, Offsets, StartAt};
+use crate::buffer::Slot;
 use crate::group::Subscription;
-use crate::inbox::Slot;
+use crate::group::commit::{CommitMetadata, Offsets, StartAt};
 
 #[derive(Debug)]
 pub(super) struct History {

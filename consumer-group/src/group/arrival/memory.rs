@@ -10,13 +10,13 @@ use steady_kafka_client::internal::{SharedName, View};
 use steady_kafka_protocol::TopicId;
 
 use crate::TopicPartition;
-use crate::commit::Offsets;
-use crate::inbox::Slot;
-use crate::position::Mark;
+use crate::buffer::Slot;
+use crate::group::commit::Offsets;
+use crate::position::OffsetAndEpoch;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Remembered {
-    pub(super) mark: Mark,
+    pub(super) mark: OffsetAndEpoch,
     /// Whether no other member is known to have had the partition since.
     pub(super) was_held_last: bool,
     /// Whether the offset lies in a topic that has been deleted since.
@@ -65,7 +65,7 @@ impl Memory {
         let cursor = &slot.cursor;
         let is_deleted = cursor.is_topic_missing && cursor.topic_id == TopicId::NONE;
         let own = Remembered {
-            mark: with_epoch.unwrap_or(Mark::at(offset)),
+            mark: with_epoch.unwrap_or(OffsetAndEpoch::at(offset)),
             was_held_last,
             is_obsolete: cursor.is_obsolete || is_deleted,
         };
@@ -93,7 +93,7 @@ impl Memory {
         for (name, (_, count)) in self.topics.extract_if(.., is_replaced) {
             for index in 0..count {
                 let unread = Remembered {
-                    mark: Mark::at(0),
+                    mark: OffsetAndEpoch::at(0),
                     was_held_last: false,
                     is_obsolete: true,
                 };

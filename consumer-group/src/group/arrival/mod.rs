@@ -21,12 +21,12 @@ use self::memory::{Memory, Remembered};
 use self::starts::{Starts, Verdict};
 use super::{Subscription, Terms};
 use crate::TopicPartition;
-use crate::alarm::Alarm;
-use crate::commit::Offsets;
+use crate::buffer::{Inbox, Slot, SlotId};
 use crate::fetch::Cursor;
-use crate::inbox::{Inbox, Slot, SlotId};
-use crate::position::Mark;
-use crate::trouble::Trouble;
+use crate::group::commit::Offsets;
+use crate::position::OffsetAndEpoch;
+use crate::support::Alarm;
+use crate::support::OngoingError;
 
 /// How often the offsets are read again while other members' partitions lack some.
 const LOOK_AGAIN: Duration = Duration::from_secs(20);
@@ -39,7 +39,7 @@ pub(crate) struct Arrival {
     backoff: Backoff,
     not_before: Option<Instant>,
     looked_at: Instant,
-    pub(super) trouble: Option<Trouble>,
+    pub(super) trouble: Option<OngoingError>,
 }
 
 impl Arrival {
@@ -142,7 +142,7 @@ impl Arrival {
         let is_waiting = |partition: &TopicPartition| {
             let placed =
                 (prepared.clone()).and_then(|()| self.place(partition, offsets, inbox, now));
-            (placed.map_err(|error| Trouble::note(&mut self.trouble, error, now))).is_err()
+            (placed.map_err(|error| OngoingError::note(&mut self.trouble, error, now))).is_err()
         };
         let (waiting, admitted): (Vec<_>, _) =
             std::mem::take(arriving).into_iter().partition(is_waiting);
@@ -227,7 +227,7 @@ impl Arrival {
         if let Some(&(from, to)) = inbox.pipe.last_steps.get(partition)
             && from == Some(known.mark.offset)
         {
-            known.mark = Mark::at(to);
+            known.mark = OffsetAndEpoch::at(to);
         }
         if let Some(slot) = self.resume(partition, known.mark, inbox) {
             slot.stored.assign(None);
@@ -250,7 +250,7 @@ impl Arrival {
     fn resume<'a>(
         &self,
         partition: &TopicPartition,
-        committed: Mark,
+        committed: OffsetAndEpoch,
         inbox: &'a mut Inbox,
     ) -> Option<&'a mut Slot> {
         let offset = Some(committed.offset);

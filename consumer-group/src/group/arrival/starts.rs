@@ -15,8 +15,8 @@ use tokio::time::Instant;
 use super::history::History;
 use super::memory::Memory;
 use super::timestamps::{LastRecord, LastRecords, Limits, PATIENCE, last_records};
-use crate::commit::{Offsets, StartAt};
-use crate::pending::Pending;
+use crate::group::commit::{Offsets, StartAt};
+use crate::support::Pending;
 use crate::{Position, Start, TopicPartition};
 
 /// How many milliseconds a producer's clock may be ahead before its timestamps prove nothing.

@@ -2,7 +2,7 @@
 //!
 //! Every group here has one right answer, so both leaders must reach it from either's bytes.
 
-#[path = "../../../../consumer-group/src/assignor/tests/racked.rs"]
+#[path = "../../../../consumer-group/src/group/assignor/tests/racked.rs"]
 mod racked;
 
 use std::collections::BTreeSet;

@@ -1,0 +1,255 @@
+//! Settings for a group consumer, and joining the group.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use steady_kafka_client::internal::{Cluster, Connection, CoordinatorKey};
+use steady_kafka_client::{Assignor, Client, Error, ErrorKind, GroupProtocol, Isolation, Result};
+use steady_kafka_protocol::messages::ListOffsetsRequest;
+use tokio::time::Instant;
+
+use crate::buffer::decoder::Opener;
+use crate::buffer::receiver::Receiver;
+use crate::driver::{self, Role};
+use crate::fetch::Policy;
+use crate::group::commit::fetch_group_offsets;
+use crate::group::membership::Profile;
+use crate::group::{Arrival, Coordinator, Group, Subscription, Terms};
+use crate::options::pattern::Patterns;
+use crate::options::{Options, common_options};
+use crate::{Consumer, Start};
+
+/// Settings for a [`Consumer`]. They start from its client's.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConsumerBuilder {
+    options: Options,
+    group: Arc<str>,
+    patterns: Vec<String>,
+    terms: Terms,
+}
+
+impl ConsumerBuilder {
+    pub(crate) fn new(client: &Client, group: Arc<str>, start: Start) -> Self {
+        let terms = Terms {
+            start,
+            external_offsets: false,
+            stop_at_end: false,
+            is_piped: false,
+        };
+        Self {
+            options: Options::new(client),
+            group,
+            patterns: Vec::new(),
+            terms,
+        }
+    }
+
+    common_options!();
+
+    /// Adds every topic whose whole name matches a regular expression, Kafka's own excepted.
+    /// A topic that is created later is found at the next metadata refresh, and read from its
+    /// beginning.
+    pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.patterns.push(pattern.into());
+        self
+    }
+
+    /// Shuts down once the group's offsets have reached the end that every partition of its topics
+    /// had when this member started.
+    pub fn stop_at_end(mut self) -> Self {
+        self.terms.stop_at_end = true;
+        self
+    }
+
+    /// Leaves the keeping of offsets to the caller: none is read from Kafka or committed to it.
+    /// Each partition waits for [`Assigned::resume_from`](crate::Assigned::resume_from) or a seek.
+    pub fn external_offsets(mut self) -> Self {
+        self.terms.external_offsets = true;
+        self
+    }
+
+    /// How long the member may hold records without settling any. Past it, it reports the stuck
+    /// record, commits what is done and lets another member try. The default is 300 s.
+    pub fn max_poll_interval(mut self, interval: Duration) -> Self {
+        self.options.settings.max_poll_interval = interval;
+        self
+    }
+
+    /// How often acknowledged records are committed. The default is every second.
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.options.settings.commit_interval = interval;
+        self
+    }
+
+    /// How many records of a partition may be delivered from its lowest unacknowledged one on,
+    /// and so be repeated after a crash although they were acknowledged. The default is 50,000.
+    pub fn run_ahead(mut self, records: usize) -> Self {
+        self.options.settings.run_ahead = records;
+        self
+    }
+
+    /// The group protocol. By default an existing group keeps its own, even while it is empty, and
+    /// a new one gets the best that the broker has.
+    pub fn protocol(mut self, protocol: GroupProtocol) -> Self {
+        self.options.settings.group_protocol = Some(protocol);
+        self
+    }
+
+    /// The assignors to offer, best first. By default, all. This chooses the classic protocol.
+    pub fn assignors(mut self, assignors: impl IntoIterator<Item = Assignor>) -> Self {
+        self.options.settings.assignors = assignors.into_iter().collect();
+        self
+    }
+
+    /// How long the group waits for a silent member. By default it is 45 s, or the nearest that the
+    /// broker allows. This chooses the classic protocol.
+    pub fn session_timeout(mut self, timeout: Duration) -> Self {
+        self.options.settings.session_timeout = Some(timeout);
+        self
+    }
+
+    /// The time between heartbeats. The default is 3 s. This chooses the classic protocol.
+    pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
+        self.options.settings.heartbeat_interval = Some(interval);
+        self
+    }
+
+    /// Makes the member static: if it is back within the session timeout it has the same
+    /// partitions, without a rebalance. Each member needs its own id. Needs brokers from 2.3.
+    pub fn instance_id(mut self, id: impl Into<String>) -> Self {
+        self.options.settings.instance_id = Some(id.into());
+        self
+    }
+
+    /// Starts the member. It returns once the topics are known and the coordinator is reached.
+    /// The rebalance goes on in the background.
+    ///
+    /// # Errors
+    ///
+    /// A bad setting, a topic that stays missing for 10 s, a denial, a coordinator that is not
+    /// reached within the connect timeout, or with [`Start::Committed`] a group without offsets.
+    ///
+    /// # Cancellation
+    ///
+    /// The group has not been joined.
+    pub async fn join(self) -> Result<Consumer> {
+        self.validate()?;
+        let Self {
+            options:
+                Options {
+                    cluster,
+                    settings,
+                    topics,
+                    exceptions,
+                    on_gap,
+                },
+            group,
+            patterns,
+            terms,
+        } = self;
+        let patterns = Patterns::compile(&patterns, exceptions)?;
+        let subscription = Subscription::open(&cluster, topics, patterns).await?;
+        let coordinator =
+            Coordinator::reach(&cluster, CoordinatorKey::Group(group.clone())).await?;
+        let connection = coordinator.connection.as_ref();
+        let arrival = first_look(&cluster, connection, &group, &subscription, terms).await?;
+        let rack = cluster.settings().client.rack.clone();
+        let profile = Profile {
+            group: group.clone(),
+            settings: settings.clone(),
+            rack,
+            seed: cluster.environment().seed(),
+        };
+        let role = Role::Member(Box::new(Group::new(
+            cluster.clone(),
+            profile,
+            terms,
+            subscription,
+            coordinator,
+            arrival,
+        )));
+        let control = driver::spawn(
+            &cluster,
+            &settings,
+            Policy {
+                on_gap,
+                stop_at_end: false,
+            },
+            role,
+            Some(&group),
+        );
+        let opener = Opener::new(
+            settings.inflated_max_bytes,
+            control.cluster.environment().is_real(),
+        );
+        let receiver = Receiver::new(control.shared.clone(), opener);
+        Ok(Consumer {
+            receiver,
+            control,
+            group,
+            has_failed: false,
+        })
+    }
+
+    /// Leaves every commit to a pipe.
+    pub(crate) fn piped(mut self) -> Result<Self> {
+        self.terms.is_piped = true;
+        self.validate().map(|()| self)
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        steady_kafka_client::internal::client(&self.options.cluster)
+    }
+
+    pub(crate) fn settings(&self) -> &steady_kafka_client::internal::ConsumerSettings {
+        &self.options.settings
+    }
+
+    fn validate(&self) -> Result<()> {
+        let mistake = if self.group.is_empty() || self.group.len() > i16::MAX as usize {
+            "a group id must have 1 to 32,767 bytes"
+        } else if self.options.topics.is_empty() && self.patterns.is_empty() {
+            "a consumer needs a topic or a pattern"
+        } else if self.terms.external_offsets && self.terms.stop_at_end {
+            "stopping at the end goes by the group's offsets, so it cannot be used with external ones"
+        } else if self.terms.is_piped && self.terms.external_offsets {
+            "a pipe commits its offsets in its transactions, so it cannot have external ones"
+        } else if self.terms.is_piped && self.settings().isolation != Isolation::ReadCommitted {
+            "a pipe must read only committed records. Leave isolation.level at read_committed"
+        } else {
+            return self.options.validate();
+        };
+        Err(Error::new(ErrorKind::Config, mistake))
+    }
+}
+
+/// Learns whether the group is new, if the start depends on that. If the coordinator cannot tell
+/// yet, it is asked again when partitions are assigned.
+async fn first_look(
+    cluster: &Cluster,
+    connection: Option<&Connection>,
+    group: &str,
+    subscription: &Subscription,
+    terms: Terms,
+) -> Result<Arrival> {
+    let version = connection.and_then(|it| it.versions().highest::<ListOffsetsRequest>().ok());
+    let mut arrival = Arrival::new(terms, cluster, subscription, version >= Some(1));
+    let is_strict = terms.start == Start::Committed;
+    let partitions = subscription.partitions(&cluster.view());
+    if let Some(connection) = connection
+        && (is_strict || terms.start.is_latest())
+        && !terms.external_offsets
+        && let Ok(offsets) = fetch_group_offsets(connection, group, &partitions).await
+    {
+        if is_strict && offsets.missing().count() == partitions.len() {
+            let message = format!(
+                "group {group:?} has no offsets for these topics. Check its name; if it is new \
+                 or its offsets have expired, choose where it starts"
+            );
+            return Err(Error::new(ErrorKind::NoOffset, message));
+        }
+        arrival.learn(&offsets, subscription, Instant::now());
+    }
+    Ok(arrival)
+}

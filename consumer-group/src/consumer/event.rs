@@ -1,0 +1,104 @@
+//! What a group consumer reports besides records.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::buffer::{Shared, Ticket};
+use crate::{Batch, Position, TopicPartition};
+
+/// What [`Consumer::next_event`](crate::Consumer::next_event) returns.
+///
+/// The events about partitions name what changed, not the whole assignment.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Records to handle.
+    Batch(Batch),
+    /// Partitions that are now this member's. It comes before any of their records.
+    Assigned(Assigned),
+    /// Partitions that are about to be handed over.
+    Revoked(Revoked),
+    /// Partitions that another member may be reading already.
+    Lost(Lost),
+}
+
+/// Partitions that this member has gained.
+pub struct Assigned {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) partitions: Vec<TopicPartition>,
+    pub(crate) tickets: Vec<Ticket>,
+}
+
+impl Assigned {
+    /// The partitions, in order.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.partitions
+    }
+
+    /// Says where to read from: the offset of the next record to handle, or any [`Position`].
+    ///
+    /// With [external offsets](crate::ConsumerBuilder::external_offsets), a partition that is left
+    /// out stays stuck until a seek. Entries for other partitions are ignored, and so are those
+    /// that the member has given up since.
+    pub fn resume_from<P: Into<Position>>(
+        self,
+        positions: impl IntoIterator<Item = (TopicPartition, P)>,
+    ) {
+        for (partition, position) in positions {
+            let index = self.partitions.binary_search(&partition).ok();
+            if let Some(&ticket) = index.and_then(|index| self.tickets.get(index)) {
+                let position = position.into();
+                self.shared.with(|inbox| inbox.seek(ticket, position));
+            }
+        }
+    }
+}
+
+/// Partitions that this member is giving up.
+///
+/// They start nothing new. The handover waits, up to its deadline, until this is dropped and
+/// their delivered records are settled. It then commits and releases them.
+pub struct Revoked {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) partitions: Vec<TopicPartition>,
+    pub(crate) announcement: u64,
+}
+
+impl Revoked {
+    /// The partitions, in order.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.partitions
+    }
+}
+
+impl Drop for Revoked {
+    fn drop(&mut self) {
+        self.shared
+            .with(|inbox| inbox.announcement_heard(self.announcement));
+    }
+}
+
+/// Partitions that were taken away without a handover, because the member's session ended.
+#[derive(Debug)]
+pub struct Lost {
+    pub(crate) partitions: Vec<TopicPartition>,
+}
+
+impl Lost {
+    /// The partitions, in order.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.partitions
+    }
+}
+
+impl fmt::Debug for Assigned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Assigned").field(&self.partitions).finish()
+    }
+}
+
+impl fmt::Debug for Revoked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Revoked").field(&self.partitions).finish()
+    }
+}

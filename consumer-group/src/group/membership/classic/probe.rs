@@ -1,0 +1,51 @@
+//! Whether a cooperative member may keep its partitions while it joins again.
+//!
+//! It offers eager assignors too, so that older clients can enter its group. If one of those is
+//! chosen, the leader gives every partition away at once. That cannot happen among members that all
+//! vote for a cooperative assignor, and such members say so by listing one more protocol, which is
+//! never chosen. A coordinator checks a join's protocols before its member id. So a join with that
+//! protocol alone, from a member that does not exist, changes nothing, and is refused as unknown
+//! only if every member lists it.
+
+use steady_kafka_client::Assignor;
+use steady_kafka_client::internal::Versions;
+use steady_kafka_protocol::ErrorCode;
+use steady_kafka_protocol::messages::{JoinGroupRequest, join_group};
+
+use crate::group::assignor::is_cooperative;
+
+const PROTOCOL: &str = "steady-votes-cooperative";
+const NOBODY: &str = "steady-probe";
+const FIRST_WITH_INSTANCE_ID: i16 = 5;
+
+pub(super) fn may_turn_eager(offered: &[Assignor]) -> bool {
+    !offered.iter().copied().all(is_cooperative)
+}
+
+/// The protocol that a member lists after the assignors that it offers, if any.
+pub(super) fn declaration(offered: &[Assignor]) -> Option<join_group::Protocol> {
+    let votes_cooperative = offered.first().copied().is_some_and(is_cooperative);
+    (votes_cooperative && may_turn_eager(offered)).then(protocol)
+}
+
+fn protocol() -> join_group::Protocol {
+    join_group::Protocol {
+        name: PROTOCOL.into(),
+        ..Default::default()
+    }
+}
+
+pub(super) fn request(join: JoinGroupRequest, versions: &Versions) -> JoinGroupRequest {
+    let version = versions.highest::<JoinGroupRequest>().unwrap_or_default();
+    JoinGroupRequest {
+        member_id: NOBODY.into(),
+        // A group that has moved to the consumer protocol admits any member id that is not static.
+        group_instance_id: (version >= FIRST_WITH_INSTANCE_ID).then(|| NOBODY.into()),
+        protocols: vec![protocol()],
+        ..join
+    }
+}
+
+pub(super) fn all_vote_cooperative(refusal: ErrorCode) -> bool {
+    refusal == ErrorCode::UNKNOWN_MEMBER_ID
+}

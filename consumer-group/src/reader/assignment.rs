@@ -1,0 +1,206 @@
+//! The partitions of a reader, which no group decides.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use steady_kafka_client::internal::{Annotate, Cluster, Interest, SharedName, View};
+use steady_kafka_client::{ErrorKind, ProblemKind, Result};
+use tokio::time::Instant;
+
+use crate::buffer::Inbox;
+use crate::fetch::Cursor;
+use crate::health::{Report, Timeouts};
+use crate::options::pattern::{self, Patterns};
+use crate::support::OngoingError;
+use crate::{Position, TopicPartition};
+
+pub(crate) struct ManualAssignment {
+    cluster: Cluster,
+    /// The partitions to begin with, until the driver takes them.
+    initial: BTreeMap<TopicPartition, Position>,
+    /// The topics that are read whole, and so may gain partitions, and how many each has had.
+    growing: BTreeMap<Arc<str>, i32>,
+    named: BTreeSet<Arc<str>>,
+    patterns: Patterns,
+    /// The topics that are read only because they match a pattern.
+    matched: BTreeMap<Arc<str>, Matched>,
+    /// Set while there is no topic to read.
+    unmatched: Option<OngoingError>,
+    stop_at_end: bool,
+    _interests: Vec<Interest>,
+}
+
+struct Matched {
+    /// Since when the brokers have said that the topic does not exist.
+    missing_since: Option<Instant>,
+    _interest: Interest,
+}
+
+impl ManualAssignment {
+    /// Waits until every topic and partition is known to exist, and the patterns have been tried.
+    pub(crate) async fn open(
+        cluster: &Cluster,
+        mut topics: BTreeSet<Arc<str>>,
+        patterns: Patterns,
+        mut initial: BTreeMap<TopicPartition, Position>,
+        from: Position,
+        stop_at_end: bool,
+    ) -> Result<Self> {
+        let named: BTreeSet<_> = initial
+            .keys()
+            .map(|p| p.name())
+            .chain(&topics)
+            .cloned()
+            .collect();
+        let all = (!patterns.is_empty()).then(|| cluster.track_all());
+        let mut interests = cluster.follow(&named).await?;
+        let view = cluster.view();
+        if let Some(failure) = view.failure.as_ref().filter(|_| all.is_some()) {
+            return Err(failure.clone().context("cannot list the topics to match"));
+        }
+        interests.extend(all);
+        for partition in initial.keys() {
+            view.topic(partition.topic())?
+                .require(partition.partition())?;
+        }
+        topics.extend(patterns.matching(&view).map(|topic| topic.name.clone()));
+        let mut growing = BTreeMap::new();
+        for name in &topics {
+            let count = view.topic(name)?.partitions.len() as i32;
+            for index in 0..count {
+                initial
+                    .entry(TopicPartition::shared(name.clone(), index))
+                    .or_insert(from);
+            }
+            growing.extend((!stop_at_end).then_some((name.clone(), count)));
+        }
+        let matched = (topics.difference(&named))
+            .map(|name| (name.clone(), Matched::new(cluster, name)))
+            .collect();
+        Ok(Self {
+            cluster: cluster.clone(),
+            initial,
+            growing,
+            named,
+            patterns,
+            matched,
+            unmatched: None,
+            stop_at_end,
+            _interests: interests,
+        })
+    }
+
+    /// Whether there is no topic to read, since none matches a pattern.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.named.is_empty() && self.matched.is_empty()
+    }
+
+    /// Takes up the first partitions, and from their beginning those that are added later.
+    pub(crate) fn handle_view(&mut self, view: &View, inbox: &mut Inbox) {
+        self.follow_patterns(view);
+        let added = self.growing.iter_mut().flat_map(|(name, known)| {
+            let count = view.partition_count(name) as i32;
+            let added = std::mem::replace(known, count.max(*known))..count;
+            added.map(|index| {
+                (
+                    TopicPartition::shared(name.clone(), index),
+                    Position::Beginning,
+                )
+            })
+        });
+        for (partition, position) in std::mem::take(&mut self.initial).into_iter().chain(added) {
+            if inbox.slots.named(&partition).is_none() {
+                let cursor = Cursor::unplaced(self.cluster.environment().seed());
+                inbox.add(partition, cursor).cursor.seek(position);
+            }
+        }
+    }
+
+    /// Notes the topics that have begun to match, and those that no longer exist.
+    fn follow_patterns(&mut self, view: &View) {
+        if !self.stop_at_end {
+            for name in self.patterns.matching(view).map(|topic| &topic.name) {
+                self.growing.entry(name.clone()).or_insert(0);
+                if !self.named.contains(name) {
+                    (self.matched.entry(name.clone()))
+                        .or_insert_with(|| Matched::new(&self.cluster, name));
+                }
+            }
+        }
+        for (name, matched) in &mut self.matched {
+            let is_missing =
+                (view.topic(name)).is_err_and(|error| error.kind() == ErrorKind::UnknownTopic);
+            matched.missing_since =
+                is_missing.then(|| matched.missing_since.unwrap_or_else(Instant::now));
+        }
+    }
+
+    /// Stops reading matched topics that were deleted, and reports patterns that match nothing.
+    pub(crate) fn tick(
+        &mut self,
+        report: &mut Report,
+        patience: &Timeouts,
+        inbox: &mut Inbox,
+        now: Instant,
+    ) {
+        self.forget_deleted(inbox, now);
+        if !self.is_empty() {
+            self.unmatched = None;
+            return;
+        }
+        let trouble = self.unmatched.get_or_insert_with(|| OngoingError {
+            error: pattern::no_match(),
+            since: now,
+        });
+        if now >= trouble.since + patience.failure {
+            report.add(trouble.finding(ProblemKind::TopicMissing), false);
+        }
+    }
+
+    /// One broker's metadata may lack a topic for a moment. Forgetting the topic then would have it
+    /// read again from its beginning, so it must stay missing for the missing-topic timeout.
+    fn forget_deleted(&mut self, inbox: &mut Inbox, now: Instant) {
+        let timeout = self.cluster.settings().client.missing_topic_timeout;
+        self.matched.retain(|name, matched| {
+            if (matched.missing_since).is_none_or(|since| now < since + timeout) {
+                return true;
+            }
+            // What was fetched before the deletion is still delivered.
+            let holds_records = inbox.slots.iter().any(|slot| {
+                slot.partition.name() == name && (slot.has_records() || slot.ledger.out() > 0)
+            });
+            if holds_records {
+                return true;
+            }
+            for id in inbox.slots.ids(|slot| slot.partition.name() == name) {
+                inbox.remove(id);
+            }
+            self.growing.remove(name);
+            tracing::warn!(
+                target: "steady_kafka::consumer",
+                event = "topic_deleted",
+                topic = &**name,
+                "topic {name:?}, which matched a pattern, no longer exists and is no longer read",
+            );
+            false
+        });
+    }
+
+    /// Returns how the reader ended, once it has.
+    pub(crate) fn step(&self, inbox: &mut Inbox) -> Option<Result<()>> {
+        let is_exhausted =
+            self.stop_at_end && inbox.slots.iter_mut().all(|s| s.cursor.has_stopped());
+        inbox.set_exhausted(is_exhausted);
+        inbox.shutdown_by().map(|_| Ok(()))
+    }
+}
+
+impl Matched {
+    fn new(cluster: &Cluster, name: &Arc<str>) -> Self {
+        Self {
+            missing_since: None,
+            // A view calls a topic missing only if the topic was asked for by name.
+            _interest: cluster.track(name.clone()),
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Reading partitions without a group.
+
+pub(crate) mod assignment;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures::Stream;
+use steady_kafka_client::internal::check_topic_name;
+use steady_kafka_client::{Client, Error, ErrorKind, Result};
+
+use crate::buffer::decoder::Opener;
+use crate::buffer::receiver::Receiver;
+use crate::buffer::{Amount, Handed};
+use crate::driver::{self, Role};
+use crate::fetch::Policy;
+use crate::options::pattern::Patterns;
+use crate::options::{Options, common_options};
+use crate::reader::assignment::ManualAssignment;
+use crate::{Control, Message, Messages, Position, TopicPartition};
+
+/// Reads topics or partitions from a chosen position. It joins no group and commits nothing.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Client, Result};
+/// # use steady_kafka_consumer_group::Reader;
+/// # async fn example(kafka: Client) -> Result<()> {
+/// let mut reader = Reader::builder(&kafka).topic("prices").stop_at_end().open().await?;
+/// while let Some(batch) = reader.next_batch().await? {
+///     for record in &batch {
+///         println!("{} {:?}", record.offset(), record.value());
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
+pub struct Reader {
+    pub(crate) receiver: Receiver,
+    control: Control,
+    batch_max_records: usize,
+    /// Whether the stream has yielded a fatal error, after which it ends.
+    has_failed: bool,
+}
+
+impl Reader {
+    /// Prepares a reader.
+    pub fn builder(client: &Client) -> ReaderBuilder {
+        ReaderBuilder {
+            options: Options::new(client),
+            patterns: Vec::new(),
+            partitions: BTreeMap::new(),
+            from: Position::Beginning,
+            stop_at_end: false,
+        }
+    }
+
+    /// A handle for health, pausing, seeking and shutting down.
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// The next record, or `None` once the reader has been shut down or has reached its end.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Consumer::recv`](crate::Consumer::recv).
+    ///
+    /// # Cancellation
+    ///
+    /// Nothing is lost.
+    #[inline]
+    pub async fn recv(&mut self) -> Result<Option<Message>> {
+        poll_fn(|cx| self.poll_recv(cx)).await
+    }
+
+    /// The next records of one partition. Otherwise it is like [`recv`](Self::recv), errors and
+    /// cancellation included, and it costs less for each record.
+    pub async fn next_batch(&mut self) -> Result<Option<Messages>> {
+        poll_fn(|cx| self.poll_batch(cx)).await
+    }
+
+    #[inline(always)]
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>>> {
+        self.receiver.poll_record(cx).map_ok(|record| {
+            let (message, _) = record?;
+            message.batch.origin.as_ref()?.acknowledge(message.offset());
+            Some(message)
+        })
+    }
+
+    fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Messages>>> {
+        self.receiver
+            .poll_records(cx, Amount::UpTo(self.batch_max_records))
+            .map_ok(|handed| {
+                let Handed { piece, .. } = handed?;
+                let ticket = piece.batch.origin.as_ref()?.ticket;
+                self.control
+                    .shared
+                    .with(|inbox| inbox.acknowledge(ticket, piece.from, piece.span.len()));
+                Some(Messages {
+                    batch: piece.batch,
+                    span: piece.span,
+                })
+            })
+    }
+}
+
+/// The same as calling [`Reader::recv`] in a loop. It ends after a fatal error.
+impl Stream for Reader {
+    type Item = Result<Message>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.has_failed {
+            return Poll::Ready(None);
+        }
+        let received = std::task::ready!(self.poll_recv(cx));
+        self.has_failed = received.as_ref().is_err_and(Error::is_fatal);
+        Poll::Ready(received.transpose())
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.control.abandon();
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").finish_non_exhaustive()
+    }
+}
+
+/// Settings for a [`Reader`]. They start from its client's.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ReaderBuilder {
+    options: Options,
+    patterns: Vec<String>,
+    partitions: BTreeMap<TopicPartition, Option<Position>>,
+    from: Position,
+    stop_at_end: bool,
+}
+
+impl ReaderBuilder {
+    common_options!();
+
+    /// Adds every topic whose whole name matches a regular expression, Kafka's own excepted.
+    ///
+    /// A topic that is created later is found at the next metadata refresh and read from its
+    /// beginning, unless the reader [stops at the end](Self::stop_at_end). A topic that is deleted
+    /// is dropped with a warning.
+    pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.patterns.push(pattern.into());
+        self
+    }
+
+    /// Adds one partition.
+    pub fn partition(mut self, topic: impl AsRef<str>, partition: i32) -> Self {
+        self.partitions
+            .insert(TopicPartition::new(topic, partition), None);
+        self
+    }
+
+    /// Adds one partition, with a position of its own.
+    pub fn partition_from(
+        mut self,
+        topic: impl AsRef<str>,
+        partition: i32,
+        position: impl Into<Position>,
+    ) -> Self {
+        self.partitions
+            .insert(TopicPartition::new(topic, partition), Some(position.into()));
+        self
+    }
+
+    /// Where to begin each partition. The default is its beginning, which is also where a
+    /// partition that is added later always begins.
+    pub fn from(mut self, position: impl Into<Position>) -> Self {
+        self.from = position.into();
+        self
+    }
+
+    /// Ends once each partition has been read as far as it reached when it was first fetched.
+    /// Reading committed records, that is as far as the first open transaction, and a warning
+    /// names the offsets that the transaction hides.
+    pub fn stop_at_end(mut self) -> Self {
+        self.stop_at_end = true;
+        self
+    }
+
+    /// Starts the reader. It returns once every position has been fixed, so a reader from
+    /// [`Position::End`] sees all that is stored after that.
+    ///
+    /// # Errors
+    ///
+    /// A bad setting, a topic that stays missing for 10 s, a missing partition, or a denial.
+    /// A partition whose leader is not reached within 5 s is no error yet: it goes on trying.
+    ///
+    /// # Cancellation
+    ///
+    /// Nothing is left running.
+    pub async fn open(self) -> Result<Reader> {
+        self.options.validate()?;
+        self.partitions
+            .keys()
+            .try_for_each(|partition| check_topic_name(partition.topic()))?;
+        let Self {
+            options:
+                Options {
+                    cluster,
+                    settings,
+                    topics,
+                    exceptions,
+                    on_gap,
+                },
+            patterns,
+            partitions,
+            from,
+            stop_at_end,
+        } = self;
+        let patterns = Patterns::compile(&patterns, exceptions)?;
+        if topics.is_empty() && patterns.is_empty() && partitions.is_empty() {
+            return Err(Error::new(
+                ErrorKind::Config,
+                "a reader needs a topic, a pattern or a partition",
+            ));
+        }
+        let partitions = partitions
+            .into_iter()
+            .map(|(p, own)| (p, own.unwrap_or(from)))
+            .collect();
+        let roster =
+            ManualAssignment::open(&cluster, topics, patterns, partitions, from, stop_at_end)
+                .await?;
+        let has_partitions = !roster.is_empty();
+        let control = driver::spawn(
+            &cluster,
+            &settings,
+            Policy {
+                on_gap,
+                stop_at_end,
+            },
+            Role::Reader(Box::new(roster)),
+            None,
+        );
+        let opener = Opener::new(
+            settings.inflated_max_bytes,
+            control.cluster.environment().is_real(),
+        );
+        let reader = Reader {
+            receiver: Receiver::new(control.shared.clone(), opener),
+            batch_max_records: settings.batch_max_records,
+            has_failed: false,
+            control,
+        };
+        let Control {
+            shared, patience, ..
+        } = &reader.control;
+        if has_partitions {
+            let placed = shared.wait_for(|inbox| inbox.is_placed().then_some(()));
+            let _ = tokio::time::timeout(patience.failure, placed).await;
+        }
+        Ok(reader)
+    }
+}
