@@ -10,7 +10,7 @@ use steady_kafka_protocol::messages::OffsetFetchRequest;
 use steady_kafka_protocol::messages::offset_fetch::{RequestGroup, RequestTopic};
 use steady_kafka_protocol::{ErrorCode, LeaderEpoch};
 
-use super::metadata::CommitMetadata;
+use super::CommitMetadata;
 use crate::TopicPartition;
 use crate::group::membership::Failure;
 use crate::position::OffsetAndEpoch;
