@@ -3,12 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::address::Address;
 use crate::cluster::{Cluster, check_topic_name};
 use crate::config::{Held, Settings};
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::health::LinkHealth;
-use crate::net::Address;
 use crate::{Sasl, Tls};
 
 /// A handle to one Kafka cluster, from which producers, consumers and readers are built.
@@ -125,8 +125,9 @@ impl ClientBuilder {
     /// # Errors
     ///
     /// [`ErrorKind::Config`] for a bad setting. Otherwise why no bootstrap broker could be used:
-    /// at once if trying again cannot help, else after the connect timeout. A port that wants
-    /// another security protocol only hangs up, and is blamed after about 10 s of that.
+    /// at once if trying again cannot help, else after the connect timeout. A port with
+    /// another security protocol often just closes the connection, as a proxy without a backend
+    /// does. That is retried, and the error names the protocol that the port probably has.
     ///
     /// # Cancellation
     ///

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal. Programs use its types through the `steady-kafka` crate.
 
+mod address;
 pub mod admin;
 mod backoff;
 mod client;

@@ -22,8 +22,6 @@ use crate::task::{Task, lock};
 
 /// How long connecting may fail before it says so.
 const QUIET_START: Duration = Duration::from_secs(3);
-/// How long the ports must do nothing but hang up, before that is no longer put down to the network.
-const LASTING: Duration = Duration::from_secs(8);
 
 /// The handle to a client's metadata and general connections. Its task ends with the last clone.
 #[derive(Clone, Debug)]
@@ -53,18 +51,14 @@ impl Cluster {
         let (began, mut has_warned) = (Instant::now(), false);
         let deadline = began + settings.connect_timeout;
         let mut cause = Error::new(ErrorKind::Timeout, "no broker answered");
-        let mut blamed_since = None;
         while let Ok(view) = timeout_at(deadline, cluster.refreshed()).await {
             let Some(error) = view.failure.clone() else {
                 return Ok(cluster.clone());
             };
-            let is_blamed = cluster.shared.dialer.blames_a_port(&error);
-            blamed_since = is_blamed.then(|| blamed_since.unwrap_or_else(Instant::now));
-            cause = match blamed_since {
-                Some(since) if since.elapsed() < LASTING => error.with_kind(ErrorKind::Network),
-                _ if error.is_retriable() => error,
-                _ => return Err(error),
-            };
+            if !error.is_retriable() {
+                return Err(error);
+            }
+            cause = error;
             if began.elapsed() >= QUIET_START && !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!(
                     target: "steady_kafka::net",
@@ -75,7 +69,7 @@ impl Cluster {
             }
         }
         let (list, seconds) = (&settings.bootstrap, settings.connect_timeout.as_secs());
-        if cause.kind() != ErrorKind::Credentials && blamed_since.is_none() {
+        if cause.kind() != ErrorKind::Credentials {
             cause = cause.advice("Check the addresses, and that a broker is running there");
         }
         Err(cause.context(format_args!(

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::net::Address;
+use crate::address::Address;
 use crate::{Sasl, Tls};
 
 const MIB: usize = 1 << 20;

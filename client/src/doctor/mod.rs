@@ -12,6 +12,7 @@ mod report;
 mod retention;
 mod rights;
 mod settings;
+mod silence;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use steady_kafka_protocol::BrokerId;
+use tokio::time::Instant;
 
 use super::report::{counted, some_of};
-use super::{Check, Status, Step, Visit, age, coordinators};
+use super::{Check, Status, Step, Visit, age, coordinators, silence};
 use crate::cluster::View;
 use crate::environment::Stream;
 use crate::error::{Annotate, Error, ErrorKind, Result};
@@ -162,40 +163,49 @@ impl Visit {
         })?;
         passed.push(Step::Tcp);
         *step = Step::Tls;
-        let has_tls = self.try_tls(stream, broker).await;
+        let has_tls = match settings.tls {
+            Some(_) => Some(self.encrypt(stream, broker).await.is_ok()),
+            None => None,
+        };
         if has_tls != Some(false) {
             *step = Step::Versions;
         }
         passed.extend(has_tls.map(|_| Step::Tls));
-        let connection = self
-            .cluster()
-            .general()
-            .connect(broker)
-            .await
-            .inspect_err(|error| {
-                *step = match (error.kind(), has_tls) {
-                    (ErrorKind::Tls, _) | (_, Some(false)) | (ErrorKind::Config, None) => Step::Tls,
-                    (ErrorKind::Authentication | ErrorKind::Credentials | ErrorKind::Config, _) => {
-                        Step::Sasl
-                    }
-                    _ => Step::Versions,
-                };
-            })?;
+        let began = Instant::now();
+        let mut result = self.cluster().general().connect(broker).await;
+        if matches!(&result, Err(error) if error.kind() == ErrorKind::Network) {
+            let lasted = began.elapsed();
+            let mut stream = (environment.connector.connect(address).await).map_err(network)?;
+            if has_tls == Some(true) {
+                stream = self.encrypt(stream, broker).await?;
+            }
+            (silence::stays_open(stream, broker, lasted).await)
+                .inspect_err(|_| *step = Step::Tcp)?;
+            result = silence::confirm_mismatch(self.cluster(), broker).await;
+        }
+        let connection = result.inspect_err(|error| *step = failed_step(error, has_tls))?;
         passed.extend(settings.sasl.as_ref().map(|_| Step::Sasl));
         Ok(connection)
     }
 
-    /// Whether a handshake succeeds, if TLS is on. Why it does not is left to the dialer to say.
-    async fn try_tls(&self, stream: Box<dyn Stream>, broker: &Broker) -> Option<bool> {
-        let connector = TlsConnector::new(self.cluster().settings().client.tls.clone()?);
-        let handshake = async {
-            connector
-                .prepare()
-                .await?
-                .wrap(stream, &broker.address.host)
-                .await
+    /// Runs the TLS handshake, if the settings have TLS.
+    async fn encrypt(&self, stream: Box<dyn Stream>, broker: &Broker) -> Result<Box<dyn Stream>> {
+        let Some(tls) = self.cluster().settings().client.tls.clone() else {
+            return Ok(stream);
         };
-        Some(handshake.await.is_ok())
+        let tls = TlsConnector::new(tls).prepare().await?;
+        let encrypted = tls.wrap(stream, &broker.address.host).await;
+        encrypted.map_err(|error| error.context(broker))
+    }
+}
+
+/// The step that the dialer's `error` belongs to. `has_tls` says whether the doctor's own TLS
+/// handshake succeeded, and is `None` without TLS.
+fn failed_step(error: &Error, has_tls: Option<bool>) -> Step {
+    match (error.kind(), has_tls) {
+        (ErrorKind::Tls, _) | (_, Some(false)) | (ErrorKind::Config, None) => Step::Tls,
+        (ErrorKind::Authentication | ErrorKind::Credentials | ErrorKind::Config, _) => Step::Sasl,
+        _ => Step::Versions,
     }
 }
 

@@ -4,7 +4,6 @@
 //! and a [`Connection`] is the handle to a `driver` task that owns the socket. That task moves bytes
 //! for the `pipeline` state machine, and `session` holds requests back while a login is renewed.
 
-mod address;
 mod connection;
 mod deadline;
 mod dialer;
@@ -18,14 +17,12 @@ mod refusals;
 mod reply;
 mod segments;
 mod session;
-mod tcp;
 mod versions;
 
-pub use address::{Address, Broker};
+pub use crate::address::{Address, Broker};
 pub use connection::Connection;
-pub(crate) use dialer::Dialer;
+pub(crate) use dialer::{DialError, Dialer};
 pub use link::Link;
 pub use pool::{Lane, Pool};
 pub use reply::{FetchReply, RequestError};
-pub(crate) use tcp::TcpConnector;
 pub use versions::Versions;

@@ -16,9 +16,9 @@ use serde_json::Value;
 
 use super::provider::Provider;
 use super::{BearerToken, Oidc, failure};
-use crate::environment::{Connector, Stream};
+use crate::address::Address;
+use crate::environment::{Connector, Stream, TcpConnector};
 use crate::error::{Annotate, Error, ErrorKind, Result, printable};
-use crate::net::{Address, TcpConnector};
 use crate::tls::TlsConnector;
 
 const MAX_REPLY: usize = 1 << 20;

@@ -1,8 +1,8 @@
 //! Properties for connections and metadata.
 
+use crate::address::Address;
 use crate::config::field::Field::{Budget, Custom, Fixed, MaybeText, Millis, Text};
 use crate::config::{Property, Settings};
-use crate::net::Address;
 
 pub(super) const ROWS: &[Property] = &[
     Property::new(

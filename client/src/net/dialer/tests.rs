@@ -1,23 +1,32 @@
+//! What a client and the doctor make of a peer that closes every connection.
+
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::io::AsyncReadExt;
+use tokio::time::sleep;
 
 use super::*;
+use crate::doctor::{Doctor, Step};
 use crate::environment::Connector;
 use crate::net::Address;
 use crate::{Client, ClientBuilder};
 
 /// Hangs up after a delay, counted from the connection or from the client's first byte.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Closer {
     waits_for_client: bool,
     delay: Duration,
+    connections: Arc<AtomicUsize>,
 }
 
 impl Connector for Closer {
     fn connect(&self, _: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
-        let ((near, mut far), closer) = (tokio::io::duplex(4096), *self);
+        let ((near, mut far), closer) = (tokio::io::duplex(4096), self.clone());
+        self.connections.fetch_add(1, Ordering::Relaxed);
         tokio::spawn(async move {
             if closer.waits_for_client {
                 let _ = far.read_u8().await;
@@ -39,39 +48,44 @@ fn builders() -> impl Iterator<Item = ClientBuilder> {
         .chain(cfg!(feature = "tls").then_some(tls))
 }
 
-/// The error, and how much of the paused time it took.
-async fn verdict(
-    mut builder: ClientBuilder,
-    waits_for_client: bool,
-    millis: u64,
-) -> (Error, Duration) {
-    let closer = Closer {
+fn closer(waits_for_client: bool, millis: u64) -> Closer {
+    Closer {
         waits_for_client,
         delay: Duration::from_millis(millis),
-    };
+        connections: Arc::default(),
+    }
+}
+
+fn facing(mut builder: ClientBuilder, closer: Closer) -> ClientBuilder {
     builder.environment = Environment::new(closer, || 0, 1);
-    let began = Instant::now();
-    (builder.connect().await.unwrap_err(), began.elapsed())
+    builder
+}
+
+/// The doctor's first failure, and its step.
+async fn diagnosis(builder: ClientBuilder) -> (Step, Error) {
+    let report = Doctor::new(builder).run().await.unwrap();
+    let step = report.first_failure().unwrap().step();
+    (step, report.require_no_failure().unwrap_err())
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_listener_that_hangs_up_on_the_first_request_is_a_mistake() {
+async fn one_dial_opens_one_socket_and_its_error_has_the_hint() {
     for builder in builders() {
-        for millis in [0, 100, 400] {
-            let (error, took) = verdict(builder.clone(), true, millis).await;
-            assert!(error.to_string().contains("security.protocol"), "{error}");
-            assert!(
-                !error.is_retriable() && took < Duration::from_secs(15),
-                "{took:?}"
-            );
-        }
+        let closer = closer(true, 0);
+        let builder = facing(builder, closer.clone());
+        let broker = Broker::advertised(BrokerId(1), "broker", 9092, None).unwrap();
+        let dialer = Dialer::new(builder.settings, builder.environment);
+        let error = dialer.dial(&broker, Lane::General).await.unwrap_err();
+        assert!(error.to_string().contains("security.protocol"), "{error}");
+        assert_eq!(closer.connections.load(Ordering::Relaxed), 1);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_connect_timeout_too_short_to_be_sure_still_names_the_likely_mistake() {
+async fn a_connect_that_times_out_names_the_likely_mistake() {
     for builder in builders() {
-        let (error, _) = verdict(builder.connect_timeout(Duration::from_secs(3)), true, 0).await;
+        let builder = facing(builder, closer(true, 0)).connect_timeout(Duration::from_secs(3));
+        let error = builder.connect().await.unwrap_err();
         assert!(error.to_string().contains("security.protocol"), "{error}");
         assert!(error.is_retriable(), "{error}");
     }
@@ -81,11 +95,43 @@ async fn a_connect_timeout_too_short_to_be_sure_still_names_the_likely_mistake()
 async fn a_proxy_without_a_backend_is_waited_for() {
     for builder in builders() {
         for millis in [0, 100, 499, 501, 1000, 2900, 5000] {
-            let (error, took) = verdict(builder.clone(), false, millis).await;
+            let (builder, began) = (
+                facing(builder.clone(), closer(false, millis)),
+                Instant::now(),
+            );
+            let error = builder.connect().await.unwrap_err();
             assert!(
-                error.is_retriable() && took >= Duration::from_secs(30),
+                error.is_retriable() && began.elapsed() >= Duration::from_secs(30),
                 "{error}"
             );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_doctor_calls_a_listener_that_closes_on_the_first_request_a_mistake() {
+    for builder in builders() {
+        for millis in [0, 100, 400] {
+            let began = Instant::now();
+            let (step, error) = diagnosis(facing(builder.clone(), closer(true, millis))).await;
+            assert!(error.to_string().contains("security.protocol"), "{error}");
+            assert_eq!((step, error.kind()), (Step::Tls, ErrorKind::Config));
+            assert!(!error.is_retriable() && began.elapsed() < Duration::from_secs(15));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_doctor_does_not_blame_the_settings_for_a_proxy_without_a_backend() {
+    for builder in builders() {
+        for millis in [0, 100, 499, 501, 1000, 2900] {
+            let (step, error) = diagnosis(facing(builder.clone(), closer(false, millis))).await;
+            let message = error.to_string();
+            assert!(
+                message.contains("proxy") && !message.contains("security.protocol"),
+                "{error}"
+            );
+            assert_eq!((step, error.kind()), (Step::Tcp, ErrorKind::Network));
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use steady_kafka_client::{BearerToken, Credentials, ErrorKind, Sasl, Tls};
+use steady_kafka_client::doctor::Doctor;
+use steady_kafka_client::{BearerToken, ClientBuilder, Credentials, ErrorKind, Sasl, Tls};
 use steady_kafka_integration_tests::{Authority, SecureBroker};
 
 use super::token_server::jwt;
@@ -59,24 +60,36 @@ async fn a_bootstrap_broker_that_is_down_does_not_hide_a_wrong_password() {
     refused(patient(&list).sasl(sasl), "authentication failed").await;
 }
 
+/// A client names the likely mistake when it gives up, and the doctor is sure of it.
+async fn mismatched(builder: ClientBuilder, named: &str) {
+    let doctor = Doctor::new(builder.clone()).step_timeout(Duration::from_secs(60));
+    let hurried = builder.connect_timeout(Duration::from_secs(10));
+    let (_, report) = tokio::join!(refused(hurried, named), doctor.run());
+    let error = report.unwrap().require_no_failure().unwrap_err();
+    assert!(
+        error.to_string().contains(named) && !error.is_retriable(),
+        "{error:?}"
+    );
+}
+
 #[tokio::test]
 async fn the_wrong_security_protocol_is_named() {
     let broker = SecureBroker::shared().await;
     let at = |listener| patient(&broker.address(listener));
     tokio::join!(
-        refused(at("TLS"), "TLS"),
-        refused(at("SASL").sasl(Sasl::plain(credentials())), "TLS"),
-        refused(at("CLEAR"), "needs SASL"),
-        refused(
+        mismatched(at("TLS"), "TLS"),
+        mismatched(at("SASL").sasl(Sasl::plain(credentials())), "TLS"),
+        mismatched(at("CLEAR"), "needs SASL"),
+        mismatched(
             at("CLEAR").property("broker.version.min", "3.0").unwrap(),
             "needs SASL"
         ),
-        refused(at("SASL").tls(trusting(broker)), "needs a SASL login"),
-        refused(
+        mismatched(at("SASL").tls(trusting(broker)), "needs a SASL login"),
+        mismatched(
             patient(&broker.kafka.bootstrap()).tls(trusting(broker)),
             "has no TLS"
         ),
-        refused(
+        mismatched(
             at("CLEAR")
                 .tls(trusting(broker))
                 .sasl(Sasl::plain(credentials())),

@@ -2,6 +2,8 @@
 //!
 //! With all of it replaced, the production code runs repeatably on paused time.
 
+mod tcp;
+
 use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fmt, io};
@@ -9,7 +11,9 @@ use std::{fmt, io};
 use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::net::{Address, TcpConnector};
+pub(crate) use tcp::TcpConnector;
+
+use crate::address::Address;
 use crate::task::lock;
 
 /// A byte stream to a broker.

@@ -9,11 +9,11 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
-use super::Address;
-use crate::environment::{Connector, Stream};
+use super::{Connector, Stream};
+use crate::address::Address;
 
 /// How long one of a name's addresses may take while others are still untried.
-const PATIENCE_PER_ADDRESS: Duration = Duration::from_secs(4);
+const TIMEOUT_PER_ADDRESS: Duration = Duration::from_secs(4);
 /// Short enough to keep an idle connection in the tables of common load balancers.
 const KEEPALIVE: Duration = Duration::from_secs(50);
 
@@ -35,7 +35,7 @@ async fn open_any(addresses: &[SocketAddr]) -> io::Result<Box<dyn Stream>> {
         return Err(io::Error::other("the name has no address"));
     };
     for &address in others {
-        if let Ok(Ok(stream)) = timeout(PATIENCE_PER_ADDRESS, open(address)).await {
+        if let Ok(Ok(stream)) = timeout(TIMEOUT_PER_ADDRESS, open(address)).await {
             return Ok(stream);
         }
     }
