@@ -23,6 +23,11 @@ impl Backoff {
         }
     }
 
+    /// The delays for a failed request: from 20 ms, which a leader change needs, up to 1 s.
+    pub fn standard(seed: u64) -> Self {
+        Self::new(Duration::from_millis(20), Duration::from_secs(1), seed)
+    }
+
     /// Counts a failure and returns the wait before the next attempt.
     pub fn next_delay(&mut self) -> Duration {
         let ceiling = self.min.saturating_mul(1 << self.failures.min(20));

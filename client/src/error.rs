@@ -1,6 +1,9 @@
-//! The one error type.
+//! The error type of every operation.
+//!
+//! An error's message is complete by itself, fits on one line, and holds no secret.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use steady_kafka_protocol::{BrokerId, ErrorCode};
@@ -8,7 +11,13 @@ use steady_kafka_protocol::{BrokerId, ErrorCode};
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The most characters of a peer's text that go into a message.
+const MAX_PEER_TEXT: usize = 500;
+
 /// What went wrong, where, and what to do about it. Cheap to clone.
+///
+/// The message is complete by itself. If an error of another type caused this one, such as an
+/// [`std::io::Error`], then [`source`](std::error::Error::source) gives it for downcasting.
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -22,6 +31,7 @@ struct Inner {
     topic: Option<Box<str>>,
     partition: Option<i32>,
     code: Option<ErrorCode>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 /// The class of an [`Error`].
@@ -97,7 +107,21 @@ impl Error {
             topic: None,
             partition: None,
             code: None,
+            source: None,
         }))
+    }
+
+    /// The error for a code in a reply, with the broker's own text if it gave any.
+    /// The text is shortened, and nothing in it can control a terminal.
+    #[doc(hidden)]
+    pub fn from_broker(code: ErrorCode, text: Option<&str>) -> Self {
+        let error = broker_error(code);
+        // The text of a denial can be a dump of the request, which may hold secrets.
+        let text = text.filter(|_| error.kind() != ErrorKind::Denied);
+        match text.map(printable).filter(|text| !text.is_empty()) {
+            Some(text) => error.reworded(format!("{code:?}: {text}")),
+            None => error,
+        }
     }
 
     /// The class of the error.
@@ -119,12 +143,12 @@ impl Error {
     /// Never true when the outcome is [`Outcome::Unknown`].
     pub fn is_retriable(&self) -> bool {
         use ErrorKind::*;
-        let passing = match self.kind() {
+        let is_transient = match self.kind() {
             Network | Timeout | Credentials | Full | Stalled => true,
             Broker => self.0.code.is_some_and(|code| code.is_retriable()),
             _ => false,
         };
-        passing && !self.is_fatal() && self.outcome() == Outcome::NotStored
+        is_transient && !self.is_fatal() && self.outcome() == Outcome::NotStored
     }
 
     /// The id of the broker concerned.
@@ -161,12 +185,14 @@ pub trait Annotate: Sized {
     fn with_kind(self, kind: ErrorKind) -> Self;
     /// Sets the outcome.
     fn with_outcome(self, outcome: Outcome) -> Self;
-    /// Sets the broker, unless the id is a bootstrap address's stand-in.
+    /// Sets the broker, unless the id is negative and so stands for a bootstrap address.
     fn with_broker(self, broker: BrokerId) -> Self;
     /// Sets the topic.
     fn with_topic(self, topic: &str) -> Self;
     /// Sets the topic and partition.
     fn with_partition(self, topic: &str, partition: i32) -> Self;
+    /// Keeps the underlying error, which must hold no secret. The message does not change.
+    fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self;
     /// Replaces the message.
     fn reworded(self, message: String) -> Self;
     /// Puts `context` and a colon before the message.
@@ -199,6 +225,10 @@ impl Annotate for Error {
     fn with_partition(self, topic: &str, partition: i32) -> Self {
         self.with_topic(topic)
             .edit(|e| e.partition = Some(partition))
+    }
+
+    fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.edit(|e| e.source = Some(source.into().into()))
     }
 
     fn reworded(self, message: String) -> Self {
@@ -235,12 +265,19 @@ pub fn broker_error(code: ErrorCode) -> Error {
     Error::new(kind, code.to_string()).edit(|e| e.code = Some(code))
 }
 
-/// What a peer said, made fit for one line of a log.
+/// A peer's text, made fit for one line of a log.
 pub(crate) fn printable(text: &str) -> String {
-    let shown = text.trim().chars().take(300);
-    shown
-        .map(|c| if c.is_control() { ' ' } else { c })
-        .collect()
+    let changes_direction = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let shown: String = (text.trim().chars().take(MAX_PEER_TEXT))
+        .map(|c| {
+            if c.is_control() || changes_direction(c) {
+                ' '
+            } else {
+                c
+            }
+        })
+        .collect();
+    shown.trim().into()
 }
 
 /// The error for a setting that needs a Cargo feature which is off.
@@ -268,7 +305,15 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.source.as_deref()?)
+    }
+}
+
+// The source is only ever read, so a panic cannot leave it half changed.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
 
 #[cfg(test)]
 mod tests {
@@ -279,6 +324,35 @@ mod tests {
         let error = broker_error(ErrorCode::REQUEST_TIMED_OUT);
         assert!(error.is_retriable());
         assert!(!error.with_outcome(Outcome::Unknown).is_retriable());
+    }
+
+    #[test]
+    fn a_brokers_text_is_capped_and_cannot_control_a_terminal() {
+        let text = format!("\x1b[2J\n\u{202e}{}", "é".repeat(100_000));
+        let error = Error::from_broker(ErrorCode::INVALID_CONFIG, Some(&text)).to_string();
+        assert!(error.starts_with("INVALID_CONFIG (40): [2J  éé"), "{error}");
+        assert!(error.chars().count() < MAX_PEER_TEXT + 30);
+    }
+
+    #[test]
+    fn an_empty_text_and_the_text_of_a_denial_are_left_out() {
+        for (code, text) in [
+            (ErrorCode::INVALID_CONFIG, " "),
+            (ErrorCode::CLUSTER_AUTHORIZATION_FAILED, "password=secret"),
+        ] {
+            let error = Error::from_broker(code, Some(text));
+            assert_eq!(error.to_string(), code.to_string());
+        }
+    }
+
+    #[test]
+    fn the_source_can_be_downcast_after_detail_was_added() {
+        let cause = std::io::Error::from(std::io::ErrorKind::ConnectionReset);
+        let error = Error::new(ErrorKind::Network, "broke").with_source(cause);
+        let error = error.clone().context("broker 1").fatal();
+        let source = std::error::Error::source(&error).unwrap();
+        let kind = source.downcast_ref().map(std::io::Error::kind);
+        assert_eq!(kind, Some(std::io::ErrorKind::ConnectionReset));
     }
 
     #[test]

@@ -4,7 +4,7 @@
 
 pub use crate::backoff::Backoff;
 pub use crate::cluster::{
-    Cluster, CoordinatorKey, Interest, Partition, Topic, View, check_topic_name,
+    Cluster, CoordinatorClient, CoordinatorKey, Interest, Partition, Topic, View, check_topic_name,
 };
 pub use crate::commit_size::CommitSize;
 pub use crate::config::{ConsumerSettings, Settings};
@@ -14,17 +14,23 @@ pub use crate::gate::{Gate, behind_gate, inherit_gate};
 pub use crate::health::{Finding, Meter, ProblemBoard, Readings};
 pub use crate::latest::Latest;
 pub use crate::net::{
-    Address, Broker, Connection, FetchReply, Lane, Link, Pool, RequestError, Versions,
+    Address, Broker, Connection, FetchReply, Lane, Link, Pool, RequestError, Throttle, Versions,
 };
+pub use crate::offsets::{
+    CommittedOffset, CommittedOffsets, EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, PerPartition,
+    can_list_committed_offsets, fetch_committed_offsets, left_out, list_offsets,
+};
+pub use crate::pause::{PauseDetector, Stopwatch};
 pub use crate::producer::{
     FromMember, producer_drain_time, require_member_fencing, transaction_drain_time,
 };
+pub use crate::retry::{OngoingError, RetryState};
 #[cfg(feature = "oidc")]
 pub use crate::sasl::read_token_reply;
 pub use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, lock, sleep_until_some};
 #[cfg(feature = "tls-no-provider")]
 pub use crate::tls::read_store;
-pub use crate::topic_partition::SharedName;
+pub use crate::topic_partition::{SharedName, by_topic};
 
 use std::sync::Arc;
 

@@ -55,3 +55,27 @@ impl fmt::Display for TopicPartition {
         write!(f, "{} partition {}", self.topic, self.partition)
     }
 }
+
+/// Groups consecutive items of the same topic, as requests list them, and keeps their order.
+/// A topic is given by anything that identifies it, such as its name or its id.
+pub fn by_topic<K: PartialEq, T>(items: impl IntoIterator<Item = (K, T)>) -> Vec<(K, Vec<T>)> {
+    let mut topics: Vec<(K, Vec<T>)> = Vec::new();
+    for (topic, item) in items {
+        match topics.last_mut() {
+            Some((last, items)) if *last == topic => items.push(item),
+            _ => topics.push((topic, vec![item])),
+        }
+    }
+    topics
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn grouping_by_topic_keeps_the_order() {
+        let grouped = by_topic([("b", 1), ("b", 0), ("a", 0), ("b", 2)]);
+        assert_eq!(grouped, [("b", vec![1, 0]), ("a", vec![0]), ("b", vec![2])]);
+    }
+}

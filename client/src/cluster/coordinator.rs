@@ -1,145 +1,207 @@
-//! Finding the coordinator of a group or a transactional id, and saying why there is none.
+//! The connections to the coordinator of one group or transactional id.
+//!
+//! A failure forgets the coordinator and delays the next FindCoordinator. Only a good reply from the
+//! coordinator ends the error: finding it and connecting to it do not.
 
-use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use steady_kafka_protocol::ErrorCode;
-use steady_kafka_protocol::messages::FindCoordinatorRequest;
+use steady_kafka_protocol::{ErrorCode, Request, RetryClass};
+use tokio::time::{Instant, sleep};
 
-use super::{Cluster, View};
-use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
-use crate::net::{Broker, Connection};
+use super::{Cluster, CoordinatorKey, Interest};
+use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::net::{Broker, Connection, Lane, Pool, Throttle};
+use crate::pause::Stopwatch;
+use crate::retry::{OngoingError, RetryState};
+use crate::task::lock;
 
-/// The first version that asks about several keys at once (KIP-699).
-const FIRST_BATCHED: i16 = 4;
+/// How long an error lasts before the coordinators' topic is examined for its cause, and how long
+/// that examination may delay an error that is about to be returned.
+const DIAGNOSIS_TIME: Duration = Duration::from_secs(3);
 
-/// Something that has a coordinator.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum CoordinatorKey {
-    /// A group id.
-    Group(Arc<str>),
-    /// A transactional id.
-    Transaction(Arc<str>),
+/// Finds a coordinator, keeps it, and forgets it after a failure. Clones share all of that.
+///
+/// The owner reports what became of its requests, with [`succeed`](Self::succeed) and
+/// [`fail`](Self::fail). Failures to find or to connect are recorded without its help.
+#[derive(Clone, Debug)]
+pub struct CoordinatorClient {
+    key: CoordinatorKey,
+    cluster: Cluster,
+    pool: Pool,
+    /// For JoinGroup and SyncGroup, which would hold up heartbeats and commits for minutes.
+    rebalance_pool: Pool,
+    discovery: Arc<Mutex<Discovery>>,
 }
 
-impl CoordinatorKey {
-    /// The id itself.
-    pub fn id(&self) -> &str {
-        let (Self::Group(id) | Self::Transaction(id)) = self;
-        id
-    }
+#[derive(Debug)]
+struct Discovery {
+    coordinator: Option<Broker>,
+    retry: RetryState,
+    /// Keeps the coordinators' topic in the view while an error lasts.
+    diagnosis: Option<Interest>,
+}
 
-    /// The topic whose leaders are the coordinators.
-    pub fn topic(&self) -> &'static str {
-        match self {
-            Self::Group(_) => "__consumer_offsets",
-            Self::Transaction(_) => "__transaction_state",
-        }
-    }
-
-    /// The partition of that topic which holds this key, by Java's `String.hashCode`.
-    pub fn partition(&self, partitions: usize) -> i32 {
-        let units = self.id().encode_utf16();
-        let hash = units.fold(0i32, |hash, unit| {
-            hash.wrapping_mul(31).wrapping_add(unit.into())
-        });
-        (hash.checked_abs().unwrap_or(0) as usize % partitions.max(1)) as i32
-    }
-
-    /// Says what `view` shows to be behind `cause`, a failure to use the coordinator.
-    pub fn explain(&self, cause: Error, view: &View) -> Error {
-        let name = self.topic();
-        let explained = match view.topic(name) {
-            Ok(topic) => {
-                let index = self.partition(topic.partitions.len());
-                match view.leader(name, index) {
-                    Err(leaderless) => leaderless,
-                    Ok((leader, _)) => cause
-                        .context(format_args!(
-                            "{name} partition {index} is led by {leader}, but"
-                        ))
-                        .advice("Check that broker and its log")
-                        .with_partition(name, index),
-                }
-            }
-            Err(why) if why.kind() == ErrorKind::UnknownTopic => cause.advice(format_args!(
-                "{name} is not listed. Brokers create it on first use, but only if there are as \
-                 many of them as its replication factor"
-            )),
-            Err(why) if why.kind() == ErrorKind::Denied => cause.advice(format_args!(
-                "This principal may not describe {name}. With the default of 50 partitions, \
-                 have the leader of {name} partition {} checked",
-                self.partition(50)
-            )),
-            Err(_) => cause,
+impl CoordinatorClient {
+    /// Does no I/O.
+    pub fn new(cluster: &Cluster, key: CoordinatorKey) -> Self {
+        let discovery = Discovery {
+            coordinator: None,
+            retry: RetryState::new(cluster.environment().seed()),
+            diagnosis: None,
         };
-        explained.context(format_args!("{self} has no coordinator"))
-    }
-}
-
-impl fmt::Display for CoordinatorKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Group(id) => write!(f, "group {id:?}"),
-            Self::Transaction(id) => write!(f, "transactional id {id:?}"),
+        Self {
+            key,
+            cluster: cluster.clone(),
+            pool: cluster.pool(Lane::Coordinator),
+            rebalance_pool: cluster.pool(Lane::Coordinator),
+            discovery: Arc::new(Mutex::new(discovery)),
         }
     }
-}
 
-impl Cluster {
-    /// Asks once which broker coordinates `key`.
-    pub async fn find_coordinator(&self, key: &CoordinatorKey) -> Result<Broker> {
-        self.ask_any(|connection| find(connection, key)).await?
+    /// The group or transactional id.
+    pub fn key(&self) -> &CoordinatorKey {
+        &self.key
     }
 
-    /// Looks at the coordinators' topic to say why `cause` happened, and what to do.
-    pub async fn explain_coordinator(&self, key: &CoordinatorKey, cause: Error) -> Error {
-        let view = self.describe(Some(&[key.topic().into()])).await;
-        key.explain(cause, &view.unwrap_or_default())
-    }
-}
-
-/// The outer error is this broker's own. The inner one is the cluster's answer.
-async fn find(connection: Connection, key: &CoordinatorKey) -> Result<Result<Broker>> {
-    let mut request = FindCoordinatorRequest {
-        key_type: matches!(key, CoordinatorKey::Transaction(_)).into(),
-        ..Default::default()
-    };
-    match connection.versions().highest::<FindCoordinatorRequest>()? {
-        FIRST_BATCHED.. => request.coordinator_keys = vec![key.id().into()],
-        _ => request.key = key.id().into(),
-    }
-    let reply = connection.call(&request).await?;
-    let (code, broker) = match reply.coordinators.first() {
-        Some(c) => (
-            c.error_code,
-            Broker::advertised(c.node_id, &c.host, c.port, None),
-        ),
-        None => (
-            reply.error_code,
-            Broker::advertised(reply.node_id, &reply.host, reply.port, None),
-        ),
-    };
-    Ok(match code {
-        ErrorCode::NONE => broker.ok_or_else(|| broker_error(ErrorCode::COORDINATOR_NOT_AVAILABLE)),
-        code => Err(broker_error(code)),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn partition(group: &str) -> i32 {
-        CoordinatorKey::Group(group.into()).partition(50)
+    /// The coordinator, unless it has to be found first.
+    pub fn broker(&self) -> Option<Broker> {
+        lock(&self.discovery).coordinator.clone()
     }
 
-    #[test]
-    fn groups_hash_as_java_strings_do() {
-        assert_eq!(partition("hello"), 99_162_322 % 50);
-        // One code point, two UTF-16 units.
-        assert_eq!(partition("\u{1F600}"), (0xD83D * 31 + 0xDE00) % 50);
-        // Its hash is i32::MIN, which has no absolute value.
-        assert_eq!(partition("polygenelubricants"), 0);
+    /// The open connection to the coordinator, or the result of one attempt to open it.
+    /// If the coordinator is not known, this first waits for the back-off and finds it.
+    pub fn connect(&self) -> impl Future<Output = Result<Connection>> + Send + use<> {
+        let client = self.clone();
+        async move {
+            let attempt = async { client.pool.connect(&client.find().await?).await };
+            (attempt.await).inspect_err(|error| client.fail(error.clone(), Instant::now()))
+        }
+    }
+
+    async fn find(&self) -> Result<Broker> {
+        if let Some(known) = self.broker() {
+            return Ok(known);
+        }
+        let delay = lock(&self.discovery).retry.remaining(Instant::now());
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
+        let found = self.cluster.find_coordinator(&self.key).await?;
+        lock(&self.discovery).coordinator = Some(found.clone());
+        Ok(found)
+    }
+
+    /// Repeats [`connect`](Self::connect) while its errors are retriable, for at most the connect
+    /// timeout. The error after that time is [explained](Self::explain).
+    pub async fn wait_until_connected(&self) -> Result<Connection> {
+        let (timeout, mut stopwatch) = (
+            self.cluster.settings().client.connect_timeout,
+            Stopwatch::start(),
+        );
+        let mut cause = Self::no_answer();
+        while let Some(attempt) = stopwatch.timeout(timeout, self.connect()).await {
+            match attempt {
+                Ok(connection) => {
+                    self.succeed();
+                    return Ok(connection);
+                }
+                Err(error) if error.is_retriable() => cause = error,
+                Err(error) => return Err(error.context(format_args!("cannot join {}", self.key))),
+            }
+        }
+        let explained = self.explain(cause).await;
+        Err(explained.context(format_args!("gave up after {} s", timeout.as_secs())))
+    }
+
+    /// A second connection to `coordinator`, for requests that it may hold for a whole rebalance.
+    pub fn connect_for_rebalance(
+        &self,
+        coordinator: &Broker,
+    ) -> impl Future<Output = Result<Connection>> + Send + use<> {
+        self.rebalance_pool.connect(coordinator)
+    }
+
+    /// Connects and sends `request`, and records a failure of either step. The owner still reports
+    /// the code in the reply, with [`handle_reply`](Self::handle_reply).
+    pub async fn call<R: Request>(&self, request: &R) -> Result<R::Response> {
+        let reply = self.connect().await?.call(request).await;
+        reply.inspect_err(|error| self.fail(error.clone(), Instant::now()))
+    }
+
+    /// Reports a reply, with the broker's error if it has one. A code which says that the broker is
+    /// not the coordinator is a failure. Any other reply shows that the coordinator works.
+    pub fn handle_reply(&self, error: Option<&Error>, now: Instant) {
+        let has_moved = |code| ErrorCode(code).retry_class() == RetryClass::FindCoordinator;
+        match error {
+            Some(error) if error.code().is_some_and(has_moved) => self.fail(error.clone(), now),
+            _ => self.succeed(),
+        }
+    }
+
+    /// The coordinator has answered a request.
+    pub fn succeed(&self) {
+        let mut discovery = lock(&self.discovery);
+        discovery.retry.succeed();
+        discovery.diagnosis = None;
+    }
+
+    /// A request failed in a way that casts doubt on the coordinator or on the connection to it.
+    pub fn fail(&self, error: Error, now: Instant) {
+        let mut discovery = lock(&self.discovery);
+        // A request that the owner has abandoned may still block either connection.
+        if let Some(coordinator) = discovery.coordinator.take() {
+            self.pool.forget(coordinator.id);
+            self.rebalance_pool.forget(coordinator.id);
+        }
+        if discovery.retry.ongoing().is_some() {
+            self.cluster.distrust_last_answer();
+        }
+        discovery.retry.fail(error, now);
+        self.diagnose(&mut discovery, now);
+    }
+
+    /// A request has had no answer since `since`, though its connection has not timed out yet.
+    /// That is not an error while the coordinator throttles this client.
+    pub fn suspect(&self, since: Instant, now: Instant) {
+        if self.throttles(now).is_empty() {
+            let mut discovery = lock(&self.discovery);
+            discovery.retry.note(Self::no_answer(), since);
+            self.diagnose(&mut discovery, now);
+        }
+    }
+
+    fn diagnose(&self, discovery: &mut Discovery, now: Instant) {
+        let ongoing = discovery.retry.ongoing();
+        if ongoing.is_some_and(|ongoing| now >= ongoing.since + DIAGNOSIS_TIME) {
+            let topic = self.key.topic();
+            (discovery.diagnosis).get_or_insert_with(|| self.cluster.track(topic.into()));
+            self.cluster.refresh_topic(topic);
+        }
+    }
+
+    /// Why the coordinator cannot be used, with what its topic's metadata shows of the cause.
+    pub fn ongoing_error(&self) -> Option<OngoingError> {
+        let OngoingError { error, since } = lock(&self.discovery).retry.ongoing()?.clone();
+        let error = self.key.explain(error, &self.cluster.view());
+        Some(OngoingError { error, since })
+    }
+
+    /// Asks about the coordinators' topic, for a few seconds at most, to say why `cause` happened.
+    pub async fn explain(&self, cause: Error) -> Error {
+        let topic = [self.key.topic().into()];
+        let describing = self.cluster.describe(Some(&topic));
+        let view = Stopwatch::start().timeout(DIAGNOSIS_TIME, describing).await;
+        (self.key).explain(cause, &view.and_then(Result::ok).unwrap_or_default())
+    }
+
+    /// The current throttles on the connections to the coordinator.
+    pub fn throttles(&self, now: Instant) -> Vec<Throttle> {
+        [self.pool.throttles(now), self.rebalance_pool.throttles(now)].concat()
+    }
+
+    /// The error for a coordinator that is silent.
+    pub fn no_answer() -> Error {
+        Error::new(ErrorKind::Timeout, "it does not answer")
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::View;
 use super::any_broker::AnyBroker;
-use super::state::State;
+use super::refresh::Refresher;
 use crate::error::Result;
 use crate::latest::Latest;
 use crate::net::{Connection, Dialer};
@@ -22,16 +22,16 @@ const FIRST_THAT_CAN_DECLINE_CREATION: i16 = 4;
 pub(super) struct Shared {
     pub(super) dialer: Arc<Dialer>,
     pub(super) any_broker: AnyBroker,
-    pub(super) state: Mutex<State>,
+    pub(super) refresher: Mutex<Refresher>,
     pub(super) wake: Notify,
     pub(super) view: Latest<Arc<View>>,
 }
 
 pub(super) async fn run(shared: Arc<Shared>) {
     loop {
-        let query = lock(&shared.state).poll_query(Instant::now());
+        let query = lock(&shared.refresher).poll_query(Instant::now());
         let Some(query) = query else {
-            let due = lock(&shared.state).due();
+            let due = lock(&shared.refresher).due();
             let _ = tokio::time::timeout_at(due, shared.wake.notified()).await;
             continue;
         };
@@ -41,7 +41,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
         let old = shared.view.get();
         let ask = |connection| describe(connection, &query.topics, query.all_topics);
         let answer = shared.any_broker.ask(&old, ask).await;
-        let view = lock(&shared.state).handle_answer(&query, answer, &old, Instant::now());
+        let view = lock(&shared.refresher).handle_answer(&query, answer, &old, Instant::now());
         for &gone in old
             .brokers
             .keys()

@@ -10,14 +10,15 @@ use tokio::time::{Instant, timeout_at};
 
 use super::any_broker::AnyBroker;
 use super::driver::{self, Shared};
-use super::state::State;
-use super::{Topic, View};
+use super::refresh::Refresher;
+use super::{CoordinatorKey, Topic, View, coordinator_key};
 use crate::config::Settings;
 use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::LinkHealth;
 use crate::latest::Latest;
-use crate::net::{Connection, Dialer, Lane, Link, Pool};
+use crate::net::{Broker, Connection, Dialer, Lane, Link, Pool};
+use crate::pause::Stopwatch;
 use crate::task::{Task, lock};
 
 /// How long connecting may fail before it says so.
@@ -39,7 +40,7 @@ pub struct Interest {
 
 impl Drop for Interest {
     fn drop(&mut self) {
-        lock(&self.shared.state).drop_interest(&self.topic);
+        lock(&self.shared.refresher).drop_interest(&self.topic);
     }
 }
 
@@ -82,14 +83,14 @@ impl Cluster {
         let dialer = Arc::new(Dialer::new(settings, environment));
         let (settings, environment) = (&dialer.settings.client, &dialer.environment);
         let pool = Pool::new(dialer.clone(), Lane::General);
-        let state = State::new(
+        let refresher = Refresher::new(
             settings.metadata_max_age,
             environment.seed(),
             Instant::now(),
         );
         let shared = Arc::new(Shared {
             any_broker: AnyBroker::new(pool, &settings.bootstrap, environment.seed()),
-            state: Mutex::new(state),
+            refresher: Mutex::new(refresher),
             wake: Notify::new(),
             view: Latest::new(Arc::default()),
             dialer,
@@ -160,7 +161,8 @@ impl Cluster {
     pub async fn follow(&self, topics: &BTreeSet<Arc<str>>) -> Result<Vec<Interest>> {
         let interests = topics.iter().map(|name| self.track(name.clone())).collect();
         // Another user of the client may have left an older count of partitions in the view.
-        self.refreshed().await;
+        let demands = topics.iter().map(|name| self.demand_topic(name));
+        self.view_after(demands.max().unwrap_or(0)).await;
         for name in topics {
             self.wait_for_topic(name).await?;
         }
@@ -173,7 +175,7 @@ impl Cluster {
     }
 
     fn interest(&self, topic: Option<Arc<str>>) -> Interest {
-        lock(&self.shared.state).add_interest(topic.clone());
+        lock(&self.shared.refresher).add_interest(topic.clone());
         self.shared.wake.notify_one();
         Interest {
             shared: self.shared.clone(),
@@ -181,20 +183,34 @@ impl Cluster {
         }
     }
 
-    /// Asks for a new view soon. Demands are merged and paced, so call this freely.
+    /// Asks for new metadata of every topic in use. Demands are merged and paced, so call this freely.
     pub fn refresh(&self) {
         self.demand();
     }
 
+    /// Asks for new metadata of one topic in use, and of no other. Demands are merged and paced.
+    pub fn refresh_topic(&self, name: &str) {
+        self.demand_topic(name);
+    }
+
+    fn demand_topic(&self, name: &str) -> u64 {
+        let number = lock(&self.shared.refresher).demand_topic(name);
+        self.shared.wake.notify_one();
+        number
+    }
+
     fn demand(&self) -> u64 {
-        let number = lock(&self.shared.state).demand();
+        let number = lock(&self.shared.refresher).demand();
         self.shared.wake.notify_one();
         number
     }
 
     /// The view from a refresh that began after this call, whether or not it succeeded.
     pub async fn refreshed(&self) -> Arc<View> {
-        let number = self.demand();
+        self.view_after(self.demand()).await
+    }
+
+    async fn view_after(&self, number: u64) -> Arc<View> {
         self.watch().wait_for(|view| view.refresh >= number).await;
         self.view()
     }
@@ -202,22 +218,24 @@ impl Cluster {
     /// Waits until a tracked topic has partitions. A new topic takes a moment to reach every
     /// broker, so only one that stays missing for the missing-topic timeout is an error.
     pub async fn wait_for_topic(&self, name: &str) -> Result<Arc<Topic>> {
-        let (settings, began) = (&self.settings().client, Instant::now());
+        let (settings, mut stopwatch) = (&self.settings().client, Stopwatch::start());
         let mut view = self.view();
         loop {
             let error = match view.topic(name) {
                 Ok(topic) => return Ok(topic.clone()),
                 Err(error) => error,
             };
-            let patience = match error.kind() {
+            let timeout = match error.kind() {
                 ErrorKind::UnknownTopic => settings.missing_topic_timeout,
                 _ if error.is_retriable() => settings.connect_timeout,
                 _ => return Err(error),
             };
-            if began.elapsed() >= patience {
+            if stopwatch.elapsed() >= timeout {
                 return Err(error);
             }
-            view = self.refreshed().await;
+            view = stopwatch
+                .run(self.view_after(self.demand_topic(name)))
+                .await;
         }
     }
 
@@ -228,7 +246,19 @@ impl Cluster {
             .await
     }
 
-    /// Has the next question go to another broker, since the last one may be out of touch.
+    /// Asks once which broker coordinates `key`.
+    pub async fn find_coordinator(&self, key: &CoordinatorKey) -> Result<Broker> {
+        self.ask_any(|connection| coordinator_key::find(connection, key))
+            .await?
+    }
+
+    /// Looks at the coordinators' topic to say why `cause` happened, and what to do.
+    pub async fn explain_coordinator(&self, key: &CoordinatorKey, cause: Error) -> Error {
+        let view = self.describe(Some(&[key.topic().into()])).await;
+        key.explain(cause, &view.unwrap_or_default())
+    }
+
+    /// Sends the next request to another broker, since the last one may be out of date.
     pub fn distrust_last_answer(&self) {
         self.shared.any_broker.move_on();
     }

@@ -5,13 +5,15 @@
 
 mod any_broker;
 mod coordinator;
+mod coordinator_key;
 mod driver;
 mod handle;
-mod state;
+mod refresh;
 mod topic_name;
 mod view;
 
-pub use coordinator::CoordinatorKey;
+pub use coordinator::CoordinatorClient;
+pub use coordinator_key::CoordinatorKey;
 pub use handle::{Cluster, Interest};
 pub use topic_name::check_topic_name;
 pub use view::{Partition, Topic, View};

@@ -52,7 +52,7 @@ pub struct Partition {
     pub epoch: LeaderEpoch,
     /// Before Kafka 1.0 or so, only the live ones.
     pub replicas: Vec<BrokerId>,
-    /// The replicas that are in sync.
+    /// The in-sync replicas (ISR).
     pub in_sync: Vec<BrokerId>,
 }
 
@@ -104,6 +104,29 @@ impl View {
             Some(topic) => topic.error == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             None => self.failure.is_none(),
         }
+    }
+
+    /// The topics for which [`leader`](Self::leader) may answer differently than in `old`: those
+    /// that were added, removed or changed, or all of them if the brokers changed.
+    ///
+    /// An unchanged topic keeps its `Arc` from view to view, so it costs one comparison however
+    /// many partitions it has.
+    pub fn changed_since(&self, old: &Self) -> BTreeSet<Arc<str>> {
+        let same_brokers = self.brokers == old.brokers;
+        let (mut changed, mut before) = (BTreeSet::new(), old.topics.iter().peekable());
+        for (name, topic) in &self.topics {
+            while let Some((removed, _)) = before.next_if(|(other, _)| *other < name) {
+                changed.insert(removed.clone());
+            }
+            let known = before.next_if(|(other, _)| *other == name);
+            if !(same_brokers
+                && known.is_some_and(|(_, known)| Arc::ptr_eq(known, topic) || known == topic))
+            {
+                changed.insert(name.clone());
+            }
+        }
+        changed.extend(before.map(|(removed, _)| removed.clone()));
+        changed
     }
 
     /// Every partition of `topics`.

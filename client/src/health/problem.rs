@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::error::Error;
+use steady_kafka_protocol::{ErrorCode, RetryClass};
+
+use crate::error::{Error, ErrorKind};
 
 /// Something that keeps records from moving, for as long as it does.
 #[derive(Clone, Debug)]
@@ -21,7 +23,7 @@ pub enum ProblemKind {
     Stopped,
     /// The group's coordinator cannot be found or reached.
     NoCoordinator,
-    /// The principal lacks the right to a topic or a group.
+    /// The login is refused, or the principal lacks the right to a topic or a group.
     Denied,
     /// A topic does not exist.
     TopicMissing,
@@ -29,6 +31,10 @@ pub enum ProblemKind {
     NoLeader,
     /// A broker cannot be reached, or its link is dead.
     BrokerUnreachable,
+    /// A broker slows this client down, because the client is over a quota.
+    Throttled,
+    /// Produce requests reach a broker quickly, and the broker takes long to acknowledge them.
+    SlowAcknowledgements,
     /// A broker keeps refusing requests for a partition.
     PartitionFailing,
     /// The member cannot join its group, or a rebalance does not end.
@@ -58,6 +64,34 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
+    /// The kind of problem that `error` is, when it keeps a partition or a broker from working.
+    #[doc(hidden)]
+    pub fn of(error: &Error) -> Self {
+        use ErrorKind::*;
+        let code = error.code().map_or(ErrorCode::NONE, ErrorCode);
+        let kind = match error.kind() {
+            // Metadata names no broker. One broker that lacks a listed topic is only behind.
+            UnknownTopic | UnknownPartition if error.broker().is_none() => Self::TopicMissing,
+            Network | Timeout | WrongCluster | Tls | Credentials => Self::BrokerUnreachable,
+            Protocol | Config if error.partition().is_none() => Self::BrokerUnreachable,
+            _ if code == ErrorCode::LEADER_NOT_AVAILABLE => Self::NoLeader,
+            _ if code.retry_class() == RetryClass::FindCoordinator => Self::NoCoordinator,
+            _ => Self::PartitionFailing,
+        };
+        Self::of_or(error, kind)
+    }
+
+    /// The same for a caller that knows what failed, such as a commit. A denial, a refused login
+    /// and a quota have their own kinds wherever they occur. Any other error is `otherwise`.
+    #[doc(hidden)]
+    pub fn of_or(error: &Error, otherwise: Self) -> Self {
+        match error.kind() {
+            ErrorKind::Denied | ErrorKind::Authentication => Self::Denied,
+            _ if error.code() == Some(ErrorCode::THROTTLING_QUOTA_EXCEEDED.0) => Self::Throttled,
+            _ => otherwise,
+        }
+    }
+
     /// A stable name in snake case, as it appears in logs.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -67,6 +101,8 @@ impl ProblemKind {
             Self::TopicMissing => "topic_missing",
             Self::NoLeader => "no_leader",
             Self::BrokerUnreachable => "broker_unreachable",
+            Self::Throttled => "throttled",
+            Self::SlowAcknowledgements => "slow_acknowledgements",
             Self::PartitionFailing => "partition_failing",
             Self::RebalanceStuck => "rebalance_stuck",
             Self::CommitFailing => "commit_failing",
@@ -115,5 +151,41 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "for {} s, {}", self.age.as_secs(), self.cause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use steady_kafka_protocol::BrokerId;
+
+    use super::*;
+    use crate::error::{Annotate, broker_error};
+
+    #[test]
+    fn a_refused_login_is_a_denial_whatever_it_interrupted() {
+        let refused = broker_error(ErrorCode::SASL_AUTHENTICATION_FAILED);
+        assert_eq!(ProblemKind::of(&refused), ProblemKind::Denied);
+        for context in [ProblemKind::NoCoordinator, ProblemKind::BrokerUnreachable] {
+            assert_eq!(ProblemKind::of_or(&refused, context), ProblemKind::Denied);
+        }
+    }
+
+    #[test]
+    fn errors_are_classified_by_what_they_show() {
+        use ProblemKind::*;
+        let unknown = broker_error(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+        for (error, kind) in [
+            (unknown.clone(), TopicMissing),
+            (unknown.with_broker(BrokerId(1)), PartitionFailing),
+            (broker_error(ErrorCode::LEADER_NOT_AVAILABLE), NoLeader),
+            (broker_error(ErrorCode::NOT_COORDINATOR), NoCoordinator),
+            (
+                broker_error(ErrorCode::NOT_ENOUGH_REPLICAS),
+                PartitionFailing,
+            ),
+            (Error::new(ErrorKind::Tls, "expired"), BrokerUnreachable),
+        ] {
+            assert_eq!(ProblemKind::of(&error), kind, "{error}");
+        }
     }
 }

@@ -18,7 +18,8 @@ use tokio::time::Instant;
 use super::driver::{Command, Driver};
 use super::login::{Failure, Login};
 use super::pipeline::{Outgoing, Pipeline};
-use super::reply::{FetchReply, Recipient, RequestError, Throttle};
+use super::reply::{FetchReply, Recipient, RequestError};
+use super::throttle::{Throttle, ThrottleTime, ThrottleTracker};
 use super::{Broker, Link, Versions};
 use crate::config::ClientSettings;
 use crate::environment::Stream;
@@ -31,7 +32,7 @@ pub struct Connection {
     status: Arc<Status>,
     versions: Arc<Versions>,
     /// What had been delivered when the handshake ended.
-    yielded_before: u64,
+    delivered_before: u64,
 }
 
 /// What a connection's handles and its task share.
@@ -39,10 +40,11 @@ pub(super) struct Status {
     broker: Broker,
     client_id: String,
     link: Link,
+    throttles: ThrottleTracker,
     next_id: AtomicI32,
     end: OnceLock<Error>,
     pub(super) received: AtomicU64,
-    pub(super) yielded: AtomicU64,
+    pub(super) delivered: AtomicU64,
 }
 
 impl Status {
@@ -63,15 +65,17 @@ impl Connection {
         link: Link,
         settings: &ClientSettings,
     ) -> Self {
-        let pipeline = Pipeline::new(link.clone(), settings.request_timeout);
+        let throttles = ThrottleTracker::new(broker.clone(), settings.request_timeout);
+        let pipeline = Pipeline::new(link.clone(), throttles.clone(), settings.request_timeout);
         let status = Arc::new(Status {
             broker,
             client_id: settings.client_id.clone(),
             link,
+            throttles,
             next_id: AtomicI32::new(1),
             end: OnceLock::new(),
             received: AtomicU64::new(0),
-            yielded: AtomicU64::new(0),
+            delivered: AtomicU64::new(0),
         });
         let (requests, receiver) = mpsc::unbounded_channel();
         let driver = Driver::new(stream, receiver, pipeline, status.clone());
@@ -80,15 +84,15 @@ impl Connection {
             requests,
             status,
             versions: Arc::default(),
-            yielded_before: 0,
+            delivered_before: 0,
         }
     }
 
     pub(super) fn with_versions(&self, versions: Versions) -> Self {
-        let yielded_before = self.replies();
+        let delivered_before = self.replies();
         Self {
             versions: Arc::new(versions),
-            yielded_before,
+            delivered_before,
             ..self.clone()
         }
     }
@@ -103,7 +107,7 @@ impl Connection {
                 requests: requests.upgrade()?,
                 status: status.clone(),
                 versions: versions.clone(),
-                yielded_before: 0,
+                delivered_before: 0,
             };
             let login = login.clone();
             Some(Box::pin(async move {
@@ -126,9 +130,24 @@ impl Connection {
         &self.versions
     }
 
+    /// The highest version of `R` that both sides have, or an error that names the broker.
+    pub fn highest_version<R: Request>(&self) -> Result<i16> {
+        let version = self.versions.highest::<R>();
+        version.map_err(|error| self.locate(error))
+    }
+
     /// The measured link to the broker.
     pub fn link(&self) -> &Link {
         &self.status.link
+    }
+
+    /// The throttle that the broker has imposed, if it is in force or has only just ended.
+    pub fn throttle(&self, now: Instant) -> Option<Throttle> {
+        self.status.throttles.current(now)
+    }
+
+    pub(super) fn throttles(&self) -> &ThrottleTracker {
+        &self.status.throttles
     }
 
     /// Bytes received so far.
@@ -143,12 +162,12 @@ impl Connection {
 
     /// Replies and batches delivered so far.
     pub(super) fn replies(&self) -> u64 {
-        self.status.yielded.load(Ordering::Relaxed)
+        self.status.delivered.load(Ordering::Relaxed)
     }
 
     /// Whether it delivered a reply or a batch after its handshake.
     pub(super) fn was_useful(&self) -> bool {
-        self.replies() > self.yielded_before
+        self.replies() > self.delivered_before
     }
 
     /// Adds the broker to an error.
@@ -165,10 +184,7 @@ impl Connection {
 
     /// Sends `request` in the highest version that both sides have.
     pub async fn call<R: Request>(&self, request: &R) -> Result<R::Response> {
-        let version = self
-            .versions
-            .highest::<R>()
-            .map_err(|error| self.locate(error))?;
+        let version = self.highest_version::<R>()?;
         Ok(self.send(request, version, Duration::ZERO).await?)
     }
 
@@ -244,7 +260,6 @@ impl Connection {
         // Never zero, so that the time spent reading the log is not taken for the round trip.
         let wait = Duration::from_millis(request.max_wait_ms.max(1) as u64);
         let recipient = Recipient::Streamed {
-            version,
             previews,
             events: sender,
         };
@@ -281,7 +296,7 @@ impl Connection {
     ) -> impl Future<Output = Result<T, RequestError>> + Send + use<T, D>
     where
         T: Send + 'static,
-        D: FnOnce(Bytes) -> Result<(T, Throttle), DecodeError> + Send + 'static,
+        D: FnOnce(Bytes) -> Result<(T, ThrottleTime), DecodeError> + Send + 'static,
     {
         let (recipient, reply) = Recipient::whole(decode);
         let submitted = self.submit(key, version, wait, encoded, recipient);
@@ -327,6 +342,7 @@ impl Connection {
         );
         let request = Outgoing {
             key,
+            version,
             correlation_id,
             chunks,
             wait,
@@ -342,16 +358,16 @@ impl Connection {
 /// A correlation id and the frame that carries it.
 type Encoded = Result<(Option<i32>, Vec<Bytes>), EncodeError>;
 
-fn keep(frame: Bytes) -> Result<(Bytes, Throttle), DecodeError> {
-    Ok((frame, Throttle::default()))
+fn keep(frame: Bytes) -> Result<(Bytes, ThrottleTime), DecodeError> {
+    Ok((frame, ThrottleTime::default()))
 }
 
 fn decoder<R: Request>(
     version: i16,
-) -> impl FnOnce(Bytes) -> Result<(R::Response, Throttle), DecodeError> + Send + 'static {
+) -> impl FnOnce(Bytes) -> Result<(R::Response, ThrottleTime), DecodeError> + Send + 'static {
     move |frame| {
         let reply = frame::decode_response::<R>(frame, version)?;
-        let throttle = Throttle::new(R::throttle_ms(&reply), R::client_throttles(version));
+        let throttle = ThrottleTime::new(R::throttle_ms(&reply), R::client_throttles(version));
         Ok((reply, throttle))
     }
 }

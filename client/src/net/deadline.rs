@@ -14,20 +14,24 @@ pub(super) const FLOOR_RATE: u32 = 256;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Deadline {
     at: Instant,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Deadline {
-    pub(super) fn start(now: Instant, patience: Duration) -> Self {
+    pub(super) fn start(now: Instant, timeout: Duration) -> Self {
         Self {
-            at: now + patience,
-            patience,
+            at: now + timeout,
+            timeout,
         }
     }
 
     pub(super) fn progress(&mut self, bytes: usize, now: Instant) {
         let earned = Duration::from_secs(bytes as u64) / FLOOR_RATE;
-        self.at = (self.at + earned).min(now + self.patience).max(self.at);
+        self.at = (self.at + earned).min(now + self.timeout).max(self.at);
+    }
+
+    pub(super) fn postpone(&mut self, by: Duration) {
+        self.at += by;
     }
 
     pub(super) fn at(&self) -> Instant {
@@ -41,12 +45,12 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const TIMEOUT: Duration = Duration::from_secs(30);
 
     /// How long a peer lasts that sends `chunk` bytes every `gap`, up to a day.
     fn lifetime(chunk: usize, gap: Duration) -> Option<Duration> {
         let start = Instant::now();
-        let mut deadline = Deadline::start(start, PATIENCE);
+        let mut deadline = Deadline::start(start, TIMEOUT);
         let mut now = start;
         while now < start + Duration::from_secs(86_400) {
             now += gap;
@@ -61,9 +65,9 @@ mod tests {
     #[test]
     fn a_burst_buys_no_more_than_one_timeout_of_silence() {
         let now = Instant::now();
-        let mut deadline = Deadline::start(now, PATIENCE);
+        let mut deadline = Deadline::start(now, TIMEOUT);
         deadline.progress(100 << 20, now);
-        assert_eq!(deadline.at(), now + PATIENCE);
+        assert_eq!(deadline.at(), now + TIMEOUT);
     }
 
     proptest! {
@@ -77,7 +81,7 @@ mod tests {
         #[test]
         fn a_drip_ends(rate in 0usize..128, gap in 1u64..30) {
             let lasted = lifetime(rate * gap as usize, Duration::from_secs(gap));
-            prop_assert!(lasted.is_some_and(|time| time <= PATIENCE * 2));
+            prop_assert!(lasted.is_some_and(|time| time <= TIMEOUT * 2));
         }
     }
 }

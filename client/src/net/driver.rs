@@ -19,7 +19,8 @@ use super::pipeline::{Outgoing, Pipeline};
 use super::segments::Segments;
 use super::session::{Session, Step};
 use crate::environment::Stream;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::pause::PauseDetector;
 
 const MAX_SLICES: usize = 64;
 /// After reading this much the task lets the consumer at it, while it is still in the cache.
@@ -44,6 +45,7 @@ pub(super) struct Driver {
     pipeline: Pipeline,
     segments: Segments,
     timer: Pin<Box<Sleep>>,
+    pauses: PauseDetector,
     status: Arc<Status>,
 }
 
@@ -64,6 +66,7 @@ impl Driver {
             pipeline,
             segments: Segments::default(),
             timer,
+            pauses: PauseDetector::new(Instant::now()),
             status,
         }
     }
@@ -89,6 +92,22 @@ impl Driver {
         }
     }
 
+    /// The time. Every reading goes through here, so the pipeline hears of a pause before it sees
+    /// a time that lies after the pause.
+    fn now(&mut self) -> Instant {
+        let now = Instant::now();
+        let pause = self.pauses.observe(now);
+        if !pause.is_zero() {
+            self.pipeline.handle_pause(pause);
+        }
+        now
+    }
+
+    fn send(&mut self, request: Outgoing) {
+        let now = self.now();
+        self.pipeline.push(request, now);
+    }
+
     /// Ready when the connection has failed, or should give other tasks a turn.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let mut read = 0;
@@ -98,7 +117,7 @@ impl Driver {
             if let Poll::Ready(Err(error)) = self.poll_write(cx) {
                 return Poll::Ready(Err(broken(error)));
             }
-            // The clock is consulted last, so a process that was frozen first reads what arrived.
+            // The deadline is checked last, so that a reply which has arrived is read first.
             match self.poll_read(cx)? {
                 Poll::Ready(bytes) => read += bytes,
                 Poll::Pending => ready!(self.poll_timer(cx))?,
@@ -111,9 +130,7 @@ impl Driver {
         while let Poll::Ready(command) = self.requests.poll_recv(cx) {
             match command.ok_or_else(unused)? {
                 Command::Send(request) => match request.key {
-                    ApiKey::SASL_HANDSHAKE | ApiKey::SASL_AUTHENTICATE => {
-                        self.pipeline.push(request, Instant::now());
-                    }
+                    ApiKey::SASL_HANDSHAKE | ApiKey::SASL_AUTHENTICATE => self.send(request),
                     _ => self.session.push(request),
                 },
                 Command::KeepLoggedIn(renew_at, renew) => {
@@ -134,8 +151,9 @@ impl Driver {
                     .handle_login(outcome.map_err(not_renewed)?, Instant::now());
                 tracing::debug!(target: "steady_kafka::net", event = "login_renewed", "renewed a login");
             }
-            match self.session.poll(|| self.pipeline.backlog(), Instant::now) {
-                Some(Step::Send(request)) => self.pipeline.push(request, Instant::now()),
+            let next_read = || self.pipeline.next_read(Instant::now());
+            match self.session.poll(|| self.pipeline.backlog(), next_read) {
+                Some(Step::Send(request)) => self.send(request),
                 Some(Step::Renew) => {
                     let renewal = self.renew.as_ref().and_then(|renew| renew());
                     self.renewal = Some(renewal.ok_or_else(unused)?);
@@ -158,7 +176,10 @@ impl Driver {
             }
             match ready!(stream.poll_write_vectored(cx, &slices[..count]))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                bytes => self.pipeline.handle_written(bytes, Instant::now()),
+                bytes => {
+                    let now = self.now();
+                    self.pipeline.handle_written(bytes, now);
+                }
             }
         }
     }
@@ -171,20 +192,25 @@ impl Driver {
         if bytes == 0 {
             return Poll::Ready(Err(broken(io::ErrorKind::UnexpectedEof.into())));
         }
+        let now = self.now();
         let parsed = self
             .pipeline
-            .handle_read(&mut self.segments.buffer, bytes, Instant::now());
+            .handle_read(&mut self.segments.buffer, bytes, now);
         self.status
             .received
             .fetch_add(bytes as u64, Ordering::Relaxed);
         self.status
-            .yielded
-            .store(self.pipeline.yielded, Ordering::Relaxed);
+            .delivered
+            .store(self.pipeline.delivered(), Ordering::Relaxed);
         Poll::Ready(parsed.map(|()| bytes))
     }
 
     fn next_timeout(&self) -> Option<Instant> {
-        (self.pipeline.next_timeout()).or_else(|| self.session.next_timeout())
+        let due = (self.pipeline.next_timeout()).or_else(|| self.session.next_timeout())?;
+        Some(match self.pipeline.is_idle() {
+            true => due,
+            false => due.min(self.pauses.next_check()),
+        })
     }
 
     fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
@@ -193,7 +219,8 @@ impl Driver {
         };
         // A deadline moves with every read. The timer only has to fire no later than it.
         if self.timer.is_elapsed() || due < self.timer.deadline() {
-            self.pipeline.handle_timeout(Instant::now())?;
+            let now = self.now();
+            self.pipeline.handle_timeout(now)?;
             let next = self.next_timeout().unwrap_or(due);
             self.timer.as_mut().reset(next);
             return Poll::Ready(Ok(()));
@@ -207,7 +234,9 @@ fn broken(error: io::Error) -> Error {
         io::ErrorKind::UnexpectedEof => "it closed the connection".into(),
         _ => format!("the connection broke: {error}"),
     };
-    crate::tls::rejection(&error).unwrap_or_else(|| Error::new(ErrorKind::Network, message))
+    let described =
+        crate::tls::rejection(&error).unwrap_or_else(|| Error::new(ErrorKind::Network, message));
+    described.with_source(error)
 }
 
 fn unused() -> Error {

@@ -17,6 +17,7 @@ mod refusals;
 mod reply;
 mod segments;
 mod session;
+mod throttle;
 mod versions;
 
 pub use crate::address::{Address, Broker};
@@ -25,4 +26,5 @@ pub(crate) use dialer::{DialError, Dialer};
 pub use link::Link;
 pub use pool::{Lane, Pool};
 pub use reply::{FetchReply, RequestError};
+pub use throttle::Throttle;
 pub use versions::Versions;

@@ -1,22 +1,24 @@
 //! The requests in flight on one connection.
 //!
-//! Frames are written whole and in order, and answered in the same order. Only the request at the
-//! head of the line is on the clock, so waiting behind a slow one is never a timeout.
+//! Frames are written whole and in order, and answered in the same order. Only the oldest request,
+//! the head, has a deadline, so waiting behind a slow request is never a timeout. Time that a quota
+//! imposes, or in which this process did not run, counts towards no deadline and no measurement.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use steady_kafka_protocol::fetch_stream::{FetchEvent, FetchStream};
-use steady_kafka_protocol::messages::FetchRequest;
+use steady_kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use steady_kafka_protocol::{ApiKey, DecodeError, Request};
 use tokio::time::Instant;
 
 use super::Link;
 use super::deadline::{Deadline, FLOOR_RATE};
 use super::link::TRANSFER_TARGET;
-use super::reply::{FetchSender, Recipient, Throttle};
-use crate::error::{Error, ErrorKind, Result};
+use super::reply::{FetchSender, Recipient};
+use super::throttle::{ThrottleTime, ThrottleTracker};
+use crate::error::{Annotate, Error, ErrorKind, Result};
 
 /// The largest reply, and so the largest batch.
 const MAX_FRAME: usize = 256 << 20;
@@ -28,10 +30,11 @@ const RATE_WINDOW: Duration = Duration::from_secs(1);
 /// A request on its way to a connection.
 pub(super) struct Outgoing {
     pub(super) key: ApiKey,
+    pub(super) version: i16,
     /// `None` for a bare SASL token, whose reply has only a length before it.
     pub(super) correlation_id: Option<i32>,
     pub(super) chunks: Vec<Bytes>,
-    /// How long the broker may rightly keep the request before it answers.
+    /// How long the broker may hold the request before it answers.
     pub(super) wait: Duration,
     pub(super) recipient: Recipient,
     pub(super) span: tracing::Span,
@@ -39,6 +42,7 @@ pub(super) struct Outgoing {
 
 struct InFlight {
     key: ApiKey,
+    version: i16,
     correlation_id: Option<i32>,
     size: usize,
     /// The count of bytes written at which this request is complete.
@@ -49,15 +53,18 @@ struct InFlight {
     _span: tracing::Span,
 }
 
-/// The request at the head of the line.
-struct Turn {
+/// The progress of the oldest request in flight.
+struct Head {
     began: Instant,
     was_queued: bool,
+    /// Whether a quota or a pause of this process delayed it, so that it does not measure the link.
+    was_delayed: bool,
     deadline: Deadline,
-    reply: Option<Arriving>,
+    reply: Option<PartialReply>,
 }
 
-struct Arriving {
+/// A reply that has begun to arrive.
+struct PartialReply {
     began: Instant,
     size: usize,
     /// `None` if the reply is wanted in one piece.
@@ -68,73 +75,84 @@ struct Arriving {
 
 pub(super) struct Pipeline {
     link: Link,
+    throttles: ThrottleTracker,
     timeout: Duration,
     unwritten: VecDeque<Bytes>,
     queued: u64,
     written: u64,
     in_flight: VecDeque<InFlight>,
-    turn: Option<Turn>,
-    throttle: Throttle,
-    paused_until: Option<Instant>,
+    head: Option<Head>,
+    /// Until then the broker reads nothing from this connection (KIP-219).
+    muted_until: Option<Instant>,
     /// Replies and batches delivered.
-    pub(super) yielded: u64,
+    delivered: u64,
 }
 
 impl Pipeline {
-    pub(super) fn new(link: Link, timeout: Duration) -> Self {
+    pub(super) fn new(link: Link, throttles: ThrottleTracker, timeout: Duration) -> Self {
         Self {
             link,
+            throttles,
             timeout,
             unwritten: VecDeque::new(),
             queued: 0,
             written: 0,
             in_flight: VecDeque::new(),
-            turn: None,
-            throttle: Throttle::default(),
-            paused_until: None,
-            yielded: 0,
+            head: None,
+            muted_until: None,
+            delivered: 0,
         }
     }
 
     pub(super) fn push(&mut self, request: Outgoing, now: Instant) {
-        let Outgoing {
-            key,
-            correlation_id,
-            chunks,
-            wait,
-            recipient,
-            span,
-        } = request;
-        let size = chunks.iter().map(Bytes::len).sum();
+        let size = request.chunks.iter().map(Bytes::len).sum();
         self.queued += size as u64;
-        self.unwritten
-            .extend(chunks.into_iter().filter(|chunk| !chunk.is_empty()));
-        let ends_at = self.queued;
+        let chunks = request.chunks.into_iter();
+        self.unwritten.extend(chunks.filter(|c| !c.is_empty()));
         self.in_flight.push_back(InFlight {
-            key,
-            correlation_id,
+            key: request.key,
+            version: request.version,
+            correlation_id: request.correlation_id,
             size,
-            ends_at,
-            wait,
-            recipient,
-            _span: span,
+            ends_at: self.queued,
+            wait: request.wait,
+            recipient: request.recipient,
+            _span: request.span,
         });
-        if self.turn.is_none() {
-            self.next_turn(now, false);
+        if self.head.is_none() {
+            self.start_head(now, false);
         }
     }
 
-    fn next_turn(&mut self, now: Instant, was_queued: bool) {
-        self.turn = self.in_flight.front().map(|head| {
-            let travel = self.link.upload_allowance(head.size, self.timeout);
-            let patience = self.timeout + head.wait + travel + self.throttle.time;
-            Turn {
+    /// Starts the deadline of the oldest request, if there is one, and obeys the latest throttle.
+    fn start_head(&mut self, now: Instant, was_queued: bool) {
+        let throttle = self.throttles.current(now).filter(|t| t.until() > now);
+        let muted_until = throttle.as_ref().and_then(|t| t.muted_until());
+        self.muted_until = self.muted_until.max(muted_until);
+        self.head = self.in_flight.front().map(|request| {
+            let upload = self.link.upload_allowance(request.size, self.timeout);
+            let delay = request.wait + upload + self.throttles.expected_delay(now);
+            Head {
                 began: now,
                 was_queued,
-                deadline: Deadline::start(now, patience),
+                was_delayed: throttle.is_some(),
+                deadline: Deadline::start(now, self.timeout + delay),
                 reply: None,
             }
         });
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    pub(super) fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    /// The earliest time at which the broker will read a request.
+    pub(super) fn next_read(&self, now: Instant) -> Instant {
+        now + self.throttles.expected_delay(now)
     }
 
     /// How long the broker may take to get through the requests in flight, if there are any.
@@ -142,22 +160,22 @@ impl Pipeline {
         self.in_flight.front()?;
         let waits: Duration = self.in_flight.iter().map(|request| request.wait).sum();
         let bytes = self.in_flight.iter().map(|request| request.size).sum();
-        Some(waits + self.throttle.time + self.link.upload_allowance(bytes, self.timeout))
+        Some(waits + self.link.upload_allowance(bytes, self.timeout))
     }
 
     /// What to write now. Nothing while the broker throttles, since it would not read it.
     pub(super) fn unwritten(&self) -> impl Iterator<Item = &Bytes> {
         self.unwritten
             .iter()
-            .take_while(|_| self.paused_until.is_none())
+            .take_while(|_| self.muted_until.is_none())
     }
 
     pub(super) fn handle_written(&mut self, mut bytes: usize, now: Instant) {
         // Later requests that slip into a buffer say nothing about a broker that owes a reply.
-        if let (Some(head), Some(turn)) = (self.in_flight.front(), &mut self.turn)
-            && self.written < head.ends_at
+        if let (Some(request), Some(head)) = (self.in_flight.front(), &mut self.head)
+            && self.written < request.ends_at
         {
-            turn.deadline.progress(bytes, now);
+            head.deadline.progress(bytes, now);
         }
         self.written += bytes as u64;
         while let Some(chunk) = self.unwritten.pop_front_if(|chunk| chunk.len() <= bytes) {
@@ -170,13 +188,13 @@ impl Pipeline {
 
     /// How many bytes must lie in one piece for parsing to go on, and how many the reply has left.
     pub(super) fn needs(&self) -> (usize, usize) {
-        match self.turn.as_ref().and_then(|turn| turn.reply.as_ref()) {
+        match self.head.as_ref().and_then(|head| head.reply.as_ref()) {
             None => (PREFIX, PREFIX),
-            Some(Arriving {
+            Some(PartialReply {
                 stream: Some(stream),
                 ..
             }) => (stream.needed(), stream.remaining()),
-            Some(Arriving { size, .. }) => (*size, *size),
+            Some(PartialReply { size, .. }) => (*size, *size),
         }
     }
 
@@ -187,67 +205,59 @@ impl Pipeline {
         bytes: usize,
         now: Instant,
     ) -> Result<()> {
-        if let Some(turn) = &mut self.turn {
-            turn.deadline.progress(bytes, now);
-            if let Some(reply) = &mut turn.reply {
+        if let Some(head) = &mut self.head {
+            head.deadline.progress(bytes, now);
+            if let Some(reply) = &mut head.reply {
                 reply.measure(bytes, now, &self.link);
             }
         }
         while self.begin_reply(buffer, now)? && self.finish_reply(buffer, now)? {
-            self.yielded += 1;
-            let pause = Some(self.throttle).filter(|t| t.client_waits && !t.time.is_zero());
-            self.paused_until = self
-                .paused_until
-                .max(pause.map(|throttle| now + throttle.time));
-            self.next_turn(now, true);
+            self.delivered += 1;
+            self.start_head(now, true);
         }
         Ok(())
     }
 
     /// Whether the head's reply has begun.
     fn begin_reply(&mut self, buffer: &mut BytesMut, now: Instant) -> Result<bool> {
-        let (Some(head), Some(turn)) = (self.in_flight.front(), &mut self.turn) else {
+        let (Some(request), Some(head)) = (self.in_flight.front(), &mut self.head) else {
             return if buffer.is_empty() {
                 Ok(false)
             } else {
                 Err(not_kafka(buffer))
             };
         };
-        if turn.reply.is_some() {
+        if head.reply.is_some() {
             return Ok(true);
         }
         let mut prefix = &buffer[..];
         let Ok(length) = prefix.try_get_u32() else {
             return Ok(false);
         };
-        let id_size = head.correlation_id.map_or(0, |id| size_of_val(&id));
+        let id_size = request.correlation_id.map_or(0, |id| size_of_val(&id));
         let size = (length as usize)
             .checked_sub(id_size)
             .filter(|&size| size <= MAX_FRAME);
         let size = size.ok_or_else(|| not_kafka(buffer))?;
-        let Ok(correlation_id) = head
+        let Ok(correlation_id) = request
             .correlation_id
             .map(|_| prefix.try_get_i32())
             .transpose()
         else {
             return Ok(false);
         };
-        if correlation_id != head.correlation_id || self.written < head.ends_at {
+        if correlation_id != request.correlation_id || self.written < request.ends_at {
             return Err(not_kafka(buffer));
         }
         buffer.advance(size_of_val(&length) + id_size);
-        if head.wait.is_zero() && self.throttle.time.is_zero() {
-            self.link
-                .request_answered(head.size, now - turn.began, turn.was_queued);
-        }
-        let stream = match head.recipient {
-            Recipient::Streamed {
-                version, previews, ..
-            } => Some(FetchStream::new(version, size).with_previews(previews)),
+        let stream = match request.recipient {
+            Recipient::Streamed { previews, .. } => {
+                Some(FetchStream::new(request.version, size).with_previews(previews))
+            }
             Recipient::Whole(_) => None,
         };
-        turn.deadline = Deadline::start(now, self.timeout);
-        turn.reply = Some(Arriving {
+        head.deadline = Deadline::start(now, self.timeout);
+        head.reply = Some(PartialReply {
             began: now,
             size,
             stream,
@@ -257,31 +267,31 @@ impl Pipeline {
         Ok(true)
     }
 
-    /// Whether the head's reply is complete, and its request gone from the line.
+    /// Whether the head's reply is complete, and its request no longer in flight.
     fn finish_reply(&mut self, buffer: &mut BytesMut, now: Instant) -> Result<bool> {
-        let reply = self.turn.as_mut().and_then(|turn| turn.reply.as_mut());
-        let (Some(head), Some(reply)) = (self.in_flight.front(), reply) else {
+        let (Some(request), Some(head)) = (self.in_flight.front(), &mut self.head) else {
             return Ok(false);
         };
-        let key = head.key;
+        let Some(reply) = &mut head.reply else {
+            return Ok(false);
+        };
+        let (key, size, wait) = (request.key, request.size, request.wait);
         let malformed = |error: DecodeError| {
-            Error::new(
-                ErrorKind::Protocol,
-                format!("its {key} reply is malformed: {error}"),
-            )
+            let message = format!("its {key} reply is malformed: {error}");
+            Error::new(ErrorKind::Protocol, message).with_source(error)
         };
         let mut frame = Bytes::new();
-        match (&mut reply.stream, &head.recipient) {
-            (
-                Some(stream),
-                Recipient::Streamed {
-                    version, events, ..
-                },
-            ) => {
-                let batches = forward(stream, buffer, events, *version, &mut self.throttle);
-                let batches = batches.map_err(malformed)?;
-                self.yielded += batches;
-                if batches > 0 && outgrew(&self.link, stream.remaining(), now - reply.began) {
+        match (&mut reply.stream, &request.recipient) {
+            (Some(stream), Recipient::Streamed { events, .. }) => {
+                let client_waits = FetchRequest::client_throttles(request.version);
+                let record_throttle = |millis| {
+                    let throttle = ThrottleTime::new(millis, client_waits);
+                    self.throttles.handle_reply(key, throttle, now);
+                };
+                let batches =
+                    forward(stream, buffer, events, record_throttle).map_err(malformed)?;
+                self.delivered += batches;
+                if batches > 0 && is_too_large(&self.link, stream.remaining(), now - reply.began) {
                     let message = "the link slowed, so the rest of a large reply was given up";
                     return Err(Error::new(ErrorKind::Closed, message));
                 }
@@ -295,36 +305,63 @@ impl Pipeline {
         if reply.window_began == reply.began {
             self.link.reply_arrived(reply.size, now - reply.began);
         }
-        if let Some(InFlight {
-            recipient: Recipient::Whole(deliver),
-            ..
-        }) = self.in_flight.pop_front()
-        {
-            self.throttle = deliver(Ok(frame)).map_err(malformed)?;
+        if let Some(Recipient::Whole(deliver)) = self.in_flight.pop_front().map(|r| r.recipient) {
+            let mut measure = |throttle: ThrottleTime| {
+                self.throttles.handle_reply(key, throttle, now);
+                if wait.is_zero() && !head.was_delayed && !throttle.delayed_the_reply() {
+                    let took = reply.began - head.began;
+                    self.link.request_answered(size, took, head.was_queued);
+                }
+            };
+            deliver(Ok(frame), &mut measure).map_err(malformed)?;
         }
         Ok(true)
     }
 
+    /// This process did not run for `pause`, so that time is not held against the broker.
+    pub(super) fn handle_pause(&mut self, pause: Duration) {
+        let Some(head) = &mut self.head else { return };
+        head.was_delayed = true;
+        head.began += pause;
+        head.deadline.postpone(pause);
+        if let Some(reply) = &mut head.reply {
+            reply.began += pause;
+            reply.window_began += pause;
+        }
+    }
+
     pub(super) fn next_timeout(&self) -> Option<Instant> {
-        let deadline = self.turn.as_ref().map(|turn| turn.deadline.at());
-        deadline.into_iter().chain(self.paused_until).min()
+        let deadline = self.head.as_ref().map(|head| head.deadline.at());
+        deadline.into_iter().chain(self.muted_until).min()
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) -> Result<()> {
-        self.paused_until.take_if(|until| *until <= now);
-        let (Some(head), Some(turn)) = (self.in_flight.front(), &self.turn) else {
+        if let Some(until) = self.muted_until.take_if(|until| *until <= now)
+            && let Some(throttle) = self.throttles.current(until)
+            && throttle.outlasts_the_wait()
+        {
+            return Err(throttle.reason());
+        }
+        let (Some(request), Some(head)) = (self.in_flight.front(), &self.head) else {
             return Ok(());
         };
-        if now < turn.deadline.at() {
+        if now < head.deadline.at() {
             return Ok(());
         }
-        let (key, waited) = (head.key, now - turn.began);
-        let message = if turn.reply.is_some() {
-            format!("its {key} reply stopped, or fell below {FLOOR_RATE} bytes a second")
-        } else {
-            self.link.request_timed_out(head.size, waited);
-            format!("it did not answer {key} in {:.1} s", waited.as_secs_f64())
-        };
+        let (key, waited) = (request.key, now - head.began);
+        if head.reply.is_some() {
+            let message =
+                format!("its {key} reply stopped, or fell below {FLOOR_RATE} bytes a second");
+            return Err(Error::new(ErrorKind::Timeout, message));
+        }
+        if !head.was_delayed {
+            self.link.request_timed_out(request.size, waited);
+        }
+        let mut message = format!("it did not answer {key} in {:.1} s", waited.as_secs_f64());
+        if request.may_be_delayed_by_quota() {
+            self.throttles.handle_overdue_reply(waited, now);
+            message += " (before Kafka 2.0, a quota can also delay a reply that long)";
+        }
         Err(Error::new(ErrorKind::Timeout, message))
     }
 
@@ -338,7 +375,18 @@ impl Pipeline {
     }
 }
 
-impl Arriving {
+impl InFlight {
+    /// Before KIP-219, a byte-rate quota delays the reply itself, for a time that has no limit.
+    fn may_be_delayed_by_quota(&self) -> bool {
+        match self.key {
+            ApiKey::PRODUCE => !ProduceRequest::client_throttles(self.version),
+            ApiKey::FETCH => !FetchRequest::client_throttles(self.version),
+            _ => false,
+        }
+    }
+}
+
+impl PartialReply {
     fn measure(&mut self, bytes: usize, now: Instant, link: &Link) {
         self.window_bytes += bytes;
         if now >= self.window_began + RATE_WINDOW {
@@ -353,15 +401,14 @@ fn forward(
     stream: &mut FetchStream,
     buffer: &mut BytesMut,
     sender: &FetchSender,
-    version: i16,
-    throttle: &mut Throttle,
+    record_throttle: impl Fn(i32),
 ) -> Result<u64, DecodeError> {
     let (mut events, mut batches) = (Vec::new(), 0);
     let outcome = loop {
         match stream.next(buffer) {
             Ok(Some(event)) => {
                 if let FetchEvent::Head { throttle_ms, .. } = event {
-                    *throttle = Throttle::new(throttle_ms, FetchRequest::client_throttles(version));
+                    record_throttle(throttle_ms);
                 }
                 batches += u64::from(matches!(event, FetchEvent::Batch(_)));
                 events.push(event);
@@ -377,7 +424,7 @@ fn forward(
 
 /// Whether a Fetch reply was sized for a much faster link than there is now. Reading on would
 /// starve the partitions at its end, so it is cut between two batches, where nothing is wasted.
-fn outgrew(link: &Link, remaining: usize, elapsed: Duration) -> bool {
+fn is_too_large(link: &Link, remaining: usize, elapsed: Duration) -> bool {
     elapsed > TRANSFER_TARGET && remaining > 3 * link.download_size()
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A broker answers a connection's requests one at a time, so a long poll or a JoinGroup would
 //! hold up whatever shared its socket. Each producer and consumer therefore has pools of its own.
+//! A new connection inherits the throttle of the one that it replaces.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use steady_kafka_protocol::BrokerId;
+use tokio::time::Instant;
 
+use super::throttle::{Throttle, ThrottleTracker};
 use super::{Broker, Connection, Dialer};
 use crate::backoff::Backoff;
 use crate::error::Result;
@@ -39,11 +42,13 @@ type Dial = Shared<BoxFuture<'static, Result<Connection>>>;
 pub struct Pool {
     dialer: Arc<Dialer>,
     lane: Lane,
-    slots: Arc<Mutex<BTreeMap<BrokerId, Slot>>>,
+    entries: Arc<Mutex<BTreeMap<BrokerId, Entry>>>,
+    /// The throttles of the latest connection to each broker, kept after it has closed.
+    throttles: Arc<Mutex<BTreeMap<BrokerId, ThrottleTracker>>>,
 }
 
 #[derive(Debug)]
-struct Slot {
+struct Entry {
     broker: Broker,
     dial: Dial,
     backoff: Backoff,
@@ -54,23 +59,24 @@ impl Pool {
         Self {
             dialer,
             lane,
-            slots: Arc::default(),
+            entries: Arc::default(),
+            throttles: Arc::default(),
         }
     }
 
     /// The open connection to `broker`, or the result of one attempt to open it. Attempts are
     /// spaced by a back-off, which only a connection that was of use resets.
     pub fn connect(&self, broker: &Broker) -> impl Future<Output = Result<Connection>> + use<> {
-        let mut slots = lock(&self.slots);
-        let Some(slot) = slots
+        let mut entries = lock(&self.entries);
+        let Some(entry) = entries
             .get_mut(&broker.id)
             .filter(|s| s.broker.address == broker.address)
         else {
             let dial = self.dial(broker, Duration::ZERO);
             let backoff = Backoff::new(REDIAL_MIN, REDIAL_MAX, self.dialer.environment.seed());
-            slots.insert(
+            entries.insert(
                 broker.id,
-                Slot {
+                Entry {
                     broker: broker.clone(),
                     dial: dial.clone(),
                     backoff,
@@ -78,39 +84,60 @@ impl Pool {
             );
             return dial;
         };
-        let delay = match slot.dial.peek() {
-            None => return slot.dial.clone(),
-            Some(Ok(connection)) if !connection.is_closed() => return slot.dial.clone(),
+        let delay = match entry.dial.peek() {
+            None => return entry.dial.clone(),
+            Some(Ok(connection)) if !connection.is_closed() => return entry.dial.clone(),
             Some(Ok(connection)) if connection.was_useful() => {
-                slot.backoff.reset();
+                entry.backoff.reset();
                 Duration::ZERO
             }
-            Some(_) => slot.backoff.next_delay(),
+            Some(_) => entry.backoff.next_delay(),
         };
-        slot.dial = self.dial(broker, delay);
-        slot.dial.clone()
+        entry.dial = self.dial(broker, delay);
+        entry.dial.clone()
     }
 
     /// The connection to `broker`, if one is open now.
     pub fn open(&self, broker: &Broker) -> Option<Connection> {
-        let slots = lock(&self.slots);
-        let connection = slots.get(&broker.id)?.dial.peek()?.as_ref().ok()?;
+        let entries = lock(&self.entries);
+        let connection = entries.get(&broker.id)?.dial.peek()?.as_ref().ok()?;
         let usable = !connection.is_closed() && connection.broker().address == broker.address;
         usable.then(|| connection.clone())
     }
 
+    /// The throttle that `broker` has imposed, also while its connection is being replaced.
+    pub fn throttle(&self, broker: BrokerId, now: Instant) -> Option<Throttle> {
+        lock(&self.throttles).get(&broker)?.current(now)
+    }
+
+    /// The current throttles of all brokers.
+    pub fn throttles(&self, now: Instant) -> Vec<Throttle> {
+        let trackers = lock(&self.throttles);
+        trackers.values().filter_map(|t| t.current(now)).collect()
+    }
+
     /// Lets go of the connection to `broker`. It closes once nobody waits for a reply on it.
     pub fn forget(&self, broker: BrokerId) {
-        lock(&self.slots).remove(&broker);
+        lock(&self.entries).remove(&broker);
     }
 
     fn dial(&self, broker: &Broker, delay: Duration) -> Dial {
         let (dialer, broker, lane) = (self.dialer.clone(), broker.clone(), self.lane);
+        let throttles = self.throttles.clone();
         let attempt = async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            dialer.dial(&broker, lane).await
+            let dialed = dialer.dial(&broker, lane).await;
+            // If the broker cannot be reached, a quota is no longer what holds the client up.
+            let mut throttles = lock(&throttles);
+            let previous = throttles.remove(&broker.id);
+            let connection = dialed?;
+            if let Some(previous) = previous {
+                connection.throttles().inherit(&previous);
+            }
+            throttles.insert(broker.id, connection.throttles().clone());
+            Ok(connection)
         };
         attempt.boxed().shared()
     }

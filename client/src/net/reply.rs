@@ -1,7 +1,6 @@
 //! How replies get from a connection's task to whoever asked.
 
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
 use steady_kafka_protocol::DecodeError;
@@ -9,6 +8,7 @@ use steady_kafka_protocol::fetch_stream::FetchEvent;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Connection;
+use super::throttle::ThrottleTime;
 use crate::error::Error;
 
 /// Why a request has no reply.
@@ -35,26 +35,12 @@ impl From<Error> for RequestError {
     }
 }
 
-/// A broker's demand for a pause.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Throttle {
-    pub(super) time: Duration,
-    /// Since KIP-219 the client pauses. Before it, the broker delayed its replies.
-    pub(super) client_waits: bool,
-}
-
-impl Throttle {
-    /// No quota asks for longer, and a wait must end.
-    const LONGEST: Duration = Duration::from_secs(300);
-
-    pub(super) fn new(millis: i32, client_waits: bool) -> Self {
-        let time = Duration::from_millis(millis.try_into().unwrap_or(0)).min(Self::LONGEST);
-        Self { time, client_waits }
-    }
-}
-
-/// Decodes a whole reply, or takes the reason why there is none.
-type Deliver = Box<dyn FnOnce(Result<Bytes, RequestError>) -> Result<Throttle, DecodeError> + Send>;
+/// Decodes a whole reply, or takes the reason why there is none. It reports the reply's throttle
+/// time before it wakes the caller, so that the caller finds the throttle recorded.
+type Deliver = Box<
+    dyn FnOnce(Result<Bytes, RequestError>, &mut dyn FnMut(ThrottleTime)) -> Result<(), DecodeError>
+        + Send,
+>;
 
 /// Unbounded, since it carries one reply whose size was chosen by the receiver.
 pub(super) type FetchSender = mpsc::UnboundedSender<Result<Vec<FetchEvent>, Error>>;
@@ -62,33 +48,33 @@ pub(super) type FetchSender = mpsc::UnboundedSender<Result<Vec<FetchEvent>, Erro
 /// Where one reply goes.
 pub(super) enum Recipient {
     Whole(Deliver),
-    Streamed {
-        version: i16,
-        previews: bool,
-        events: FetchSender,
-    },
+    Streamed { previews: bool, events: FetchSender },
 }
 
 impl Recipient {
     /// The sender is dropped unanswered if `decode` fails, and the connection then ends.
     pub(super) fn whole<T: Send + 'static>(
-        decode: impl FnOnce(Bytes) -> Result<(T, Throttle), DecodeError> + Send + 'static,
+        decode: impl FnOnce(Bytes) -> Result<(T, ThrottleTime), DecodeError> + Send + 'static,
     ) -> (Self, oneshot::Receiver<Result<T, RequestError>>) {
         let (sender, receiver) = oneshot::channel();
-        let deliver = move |frame: Result<Bytes, RequestError>| {
-            let (result, throttle) = match frame {
-                Ok(frame) => decode(frame).map(|(reply, throttle)| (Ok(reply), throttle))?,
-                Err(failure) => (Err(failure), Throttle::default()),
+        let deliver: Deliver = Box::new(move |frame, report_throttle| {
+            let result = match frame {
+                Ok(frame) => {
+                    let (reply, throttle) = decode(frame)?;
+                    report_throttle(throttle);
+                    Ok(reply)
+                }
+                Err(failure) => Err(failure),
             };
             let _ = sender.send(result);
-            Ok(throttle)
-        };
-        (Self::Whole(Box::new(deliver)), receiver)
+            Ok(())
+        });
+        (Self::Whole(deliver), receiver)
     }
 
     pub(super) fn fail(self, error: Error, written: bool) {
         match self {
-            Self::Whole(deliver) => drop(deliver(Err(RequestError { error, written }))),
+            Self::Whole(deliver) => drop(deliver(Err(RequestError { error, written }), &mut drop)),
             Self::Streamed { events, .. } => drop(events.send(Err(error))),
         }
     }

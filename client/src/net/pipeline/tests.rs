@@ -3,18 +3,50 @@ use proptest::prelude::*;
 use tokio::sync::oneshot::Receiver;
 
 use super::*;
+use crate::ProblemKind;
 use crate::net::RequestError;
+use crate::net::throttle::tests::tracker;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const SECOND: Duration = Duration::from_secs(1);
 
 type Reply = Receiver<Result<Bytes, RequestError>>;
 
+fn pipeline() -> Pipeline {
+    Pipeline::new(Link::default(), tracker(), TIMEOUT)
+}
+
+/// Writes a Produce request of a megabyte, whose reply will carry `throttle_ms`.
+fn produce(pipeline: &mut Pipeline, version: i16, throttle_ms: i32, now: Instant) {
+    let throttle = ThrottleTime::new(throttle_ms, ProduceRequest::client_throttles(version));
+    let request = Outgoing {
+        key: ApiKey::PRODUCE,
+        version,
+        correlation_id: Some(1),
+        chunks: vec![vec![0; 1 << 20].into()],
+        wait: Duration::ZERO,
+        recipient: Recipient::whole(move |frame| Ok((frame, throttle))).0,
+        span: tracing::Span::none(),
+    };
+    pipeline.push(request, now);
+    pipeline.handle_written(1 << 20, now);
+}
+
+/// A pipeline that has measured a fast link, and the size of request that fits that link.
+fn on_a_fast_link(now: Instant) -> (Pipeline, usize) {
+    let mut pipeline = pipeline();
+    produce(&mut pipeline, 9, 0, now);
+    feed(&mut pipeline, frame(1, b""), now).unwrap();
+    let size = pipeline.link.upload_size();
+    (pipeline, size)
+}
+
 fn ask(pipeline: &mut Pipeline, id: i32, throttle_ms: i32, now: Instant) -> Reply {
     let (recipient, reply) =
-        Recipient::whole(move |frame| Ok((frame, Throttle::new(throttle_ms, true))));
+        Recipient::whole(move |frame| Ok((frame, ThrottleTime::new(throttle_ms, true))));
     let request = Outgoing {
         key: ApiKey::METADATA,
+        version: 12,
         correlation_id: Some(id),
         chunks: vec![Bytes::from_static(&[0; 10]); 2],
         wait: Duration::ZERO,
@@ -40,7 +72,7 @@ fn feed(pipeline: &mut Pipeline, mut bytes: BytesMut, now: Instant) -> Result<()
 
 #[test]
 fn a_queued_request_starts_its_clock_at_the_head_of_the_line() {
-    let (mut pipeline, start) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+    let (mut pipeline, start) = (pipeline(), Instant::now());
     let _replies = [1, 2].map(|id| ask(&mut pipeline, id, 0, start));
     pipeline.handle_written(40, start);
     feed(&mut pipeline, frame(1, b""), start + 29 * SECOND).unwrap();
@@ -51,7 +83,7 @@ fn a_queued_request_starts_its_clock_at_the_head_of_the_line() {
 
 #[test]
 fn writing_later_requests_does_not_keep_a_silent_broker_alive() {
-    let (mut pipeline, start) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+    let (mut pipeline, start) = (pipeline(), Instant::now());
     for id in 0..1000 {
         let now = start + SECOND * id as u32 / 40;
         ask(&mut pipeline, id, 0, now);
@@ -62,7 +94,7 @@ fn writing_later_requests_does_not_keep_a_silent_broker_alive() {
 
 #[test]
 fn only_a_request_that_was_written_whole_may_have_landed() {
-    let (mut pipeline, now) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+    let (mut pipeline, now) = (pipeline(), Instant::now());
     let replies = [1, 2, 3].map(|id| ask(&mut pipeline, id, 0, now));
     pipeline.handle_written(39, now);
     pipeline.fail(&Error::new(ErrorKind::Network, "cut"));
@@ -72,7 +104,7 @@ fn only_a_request_that_was_written_whole_may_have_landed() {
 
 #[test]
 fn nothing_is_written_and_nothing_expires_while_the_broker_throttles() {
-    let (mut pipeline, start) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+    let (mut pipeline, start) = (pipeline(), Instant::now());
     ask(&mut pipeline, 1, 40_000, start);
     pipeline.handle_written(20, start);
     feed(&mut pipeline, frame(1, b""), start).unwrap();
@@ -84,9 +116,58 @@ fn nothing_is_written_and_nothing_expires_while_the_broker_throttles() {
 }
 
 #[test]
+fn a_reply_that_an_old_broker_delayed_for_a_quota_is_not_a_slow_link() {
+    let start = Instant::now();
+    let (mut pipeline, size) = on_a_fast_link(start);
+    produce(&mut pipeline, 3, 20_000, start);
+    feed(&mut pipeline, frame(1, b""), start + 20 * SECOND).unwrap();
+    assert_eq!(pipeline.link.upload_size(), size);
+}
+
+#[test]
+fn an_old_broker_that_delays_past_the_timeout_gets_longer_on_the_next_connection() {
+    for (version, waits_longer) in [(3, true), (9, false)] {
+        let start = Instant::now();
+        let (mut first, _) = on_a_fast_link(start);
+        produce(&mut first, version, 0, start);
+        let timed_out = start + 31 * SECOND;
+        first.handle_timeout(timed_out).unwrap_err();
+        let (mut second, _) = on_a_fast_link(timed_out);
+        second.throttles.inherit(&first.throttles);
+        produce(&mut second, version, 0, timed_out);
+        let waiting = second.handle_timeout(timed_out + 55 * SECOND);
+        assert_eq!(waiting.is_ok(), waits_longer);
+    }
+}
+
+#[test]
+fn a_connection_that_is_muted_for_an_hour_ends_with_the_quota_as_its_cause() {
+    let (mut pipeline, start) = (pipeline(), Instant::now());
+    produce(&mut pipeline, 9, 3_600_000, start);
+    feed(&mut pipeline, frame(1, b""), start).unwrap();
+    let due = pipeline.next_timeout().unwrap();
+    assert_eq!(due, start + 300 * SECOND);
+    let error = pipeline.handle_timeout(due).unwrap_err();
+    assert_eq!(ProblemKind::of(&error), ProblemKind::Throttled);
+    assert!(error.is_retriable());
+}
+
+#[test]
+fn a_pause_of_this_process_is_neither_silence_nor_a_slow_link() {
+    let start = Instant::now();
+    let (mut pipeline, size) = on_a_fast_link(start);
+    produce(&mut pipeline, 9, 0, start);
+    pipeline.handle_pause(70 * SECOND);
+    pipeline.handle_timeout(start + 99 * SECOND).unwrap();
+    assert!(pipeline.next_timeout().unwrap() < start + 101 * SECOND);
+    feed(&mut pipeline, frame(1, b""), start + 99 * SECOND).unwrap();
+    assert_eq!(pipeline.link.upload_size(), size);
+}
+
+#[test]
 fn a_reply_over_256_mib_is_refused_by_its_length() {
     let announce = |size: usize| {
-        let (mut pipeline, now) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+        let (mut pipeline, now) = (pipeline(), Instant::now());
         let _reply = ask(&mut pipeline, 1, 0, now);
         pipeline.handle_written(20, now);
         let prefix = [size as u32 + 4, 1].map(u32::to_be_bytes);
@@ -106,7 +187,7 @@ fn other_protocols_are_named() {
         (b"\0\0\0\x09\0\0\0\x07", "not Kafka's"),
     ];
     for (greeting, named) in greetings {
-        let (mut pipeline, now) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+        let (mut pipeline, now) = (pipeline(), Instant::now());
         ask(&mut pipeline, 1, 0, now);
         pipeline.handle_written(20, now);
         let error = feed(&mut pipeline, greeting.into(), now).unwrap_err();
@@ -122,7 +203,7 @@ proptest! {
         bodies in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..50), 1..6),
         step in 1usize..70,
     ) {
-        let (mut pipeline, now) = (Pipeline::new(Link::default(), TIMEOUT), Instant::now());
+        let (mut pipeline, now) = (pipeline(), Instant::now());
         let replies: Vec<_> = (0..bodies.len()).map(|id| ask(&mut pipeline, id as i32, 0, now)).collect();
         pipeline.handle_written(20 * bodies.len(), now);
         let wire: Vec<u8> = (0..).zip(&bodies).flat_map(|(id, body)| frame(id, body)).collect();
