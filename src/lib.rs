@@ -27,9 +27,9 @@
 #[cfg(feature = "tls-no-provider")]
 pub use steady_kafka_client::rustls;
 pub use steady_kafka_client::{
-    Assignor, BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind,
-    GroupProtocol, Isolation, LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind,
-    Property, Result, Sasl, SaslExchange, SaslMechanism, Tls, TopicPartition,
+    BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind, Isolation,
+    LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property, Result, Sasl,
+    SaslExchange, SaslMechanism, Tls, TopicPartition,
 };
 pub use steady_kafka_client::{BoxFuture, admin, doctor};
 pub use steady_kafka_client::{
@@ -43,7 +43,9 @@ pub use steady_kafka_consumer_group::{
     PartitionState, Pipe, PipeTransaction, Position, Reader, ReaderBuilder, Revoked, ShareConsumer,
     ShareConsumerBuilder, ShareDelivery, Start,
 };
-pub use steady_kafka_consumer_group::{HandlerError, Order, Retry, Runner};
+pub use steady_kafka_consumer_group::{
+    Assignor, GroupProtocol, HandlerError, Order, Retry, Runner,
+};
 
 /// Compiles the snippets of the manual.
 #[cfg(doctest)]

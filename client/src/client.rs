@@ -26,6 +26,11 @@ impl Client {
         ClientBuilder::default()
     }
 
+    pub(crate) fn of(cluster: &Cluster) -> Self {
+        let cluster = cluster.clone();
+        Self { cluster }
+    }
+
     /// The id of the cluster, which brokers have from 0.10.1.
     pub fn cluster_id(&self) -> Option<&str> {
         self.cluster.cluster_id()

@@ -26,11 +26,17 @@ mod task;
 mod tls;
 mod topic_partition;
 
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 #[doc(hidden)]
 pub mod internal;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
 
 pub use client::{Client, ClientBuilder};
-pub use config::{Assignor, Compression, GroupProtocol, Isolation, Partitioning, Property};
+pub use config::{Compression, Isolation, Partitioning, Property};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use health::{LinkHealth, Problem, ProblemKind};
 pub use producer::{

@@ -10,10 +10,10 @@ use std::collections::BTreeSet;
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use steady_kafka_client::Assignor;
 use steady_kafka_client::TopicPartition;
 use steady_kafka_client::internal::View;
-use steady_kafka_consumer_group::internal::assignor::{self, Members, Offer};
+use steady_kafka_consumer_group::Assignor;
+use steady_kafka_consumer_group::testing::assignor::{self, Members, Offer};
 use steady_kafka_protocol::messages::join_group;
 
 const MEMBERS: usize = 1000;

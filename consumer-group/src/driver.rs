@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{
-    Cluster, ConsumerSettings, Finding, Latest, Meter, ProblemBoard, Task, View, lock,
+    Cluster, Finding, Latest, Meter, ProblemBoard, Task, View, lock,
 };
 use steady_kafka_client::{ProblemKind, Result};
 use tokio::time::Instant;
@@ -21,6 +21,7 @@ use crate::fetch::{Fetcher, Policy};
 use crate::group::Group;
 use crate::health::{Published, Report, Timeouts, Watchdog, read_metrics};
 use crate::reader::assignment::ManualAssignment;
+use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
 
 /// How often progress and health are looked at.

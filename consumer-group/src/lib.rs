@@ -15,12 +15,14 @@ mod pipe;
 mod position;
 mod reader;
 mod runner;
+mod settings;
 mod share;
 mod support;
 mod topic_partition;
 
+#[cfg(feature = "testing")]
 #[doc(hidden)]
-pub mod internal;
+pub mod testing;
 
 pub use consumer::{Assigned, Batch, Consumer, ConsumerBuilder, Delivery, Event, Lost, Revoked};
 pub use control::Control;
@@ -30,6 +32,7 @@ pub use pipe::{Ended, Pipe, PipeTransaction};
 pub use position::{OnGap, Position, Start};
 pub use reader::{Reader, ReaderBuilder};
 pub use runner::{HandlerError, Order, Retry, Runner};
+pub use settings::{Assignor, GroupProtocol};
 pub use share::{ShareConsumer, ShareConsumerBuilder, ShareDelivery};
 
 use steady_kafka_client::TopicPartition;

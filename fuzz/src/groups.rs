@@ -5,8 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use steady_kafka_client::{Assignor, TopicPartition};
-use steady_kafka_consumer_group::internal::assignor::{self, DEFAULTS, Members, Offer};
+use steady_kafka_client::TopicPartition;
+use steady_kafka_consumer_group::Assignor;
+use steady_kafka_consumer_group::testing::assignor::{self, DEFAULTS, Members, Offer};
 use steady_kafka_protocol::messages::consumer_protocol::VERSIONS;
 use steady_kafka_protocol::messages::join_group::Member;
 use steady_kafka_protocol::messages::sticky_user_data::StickyUserData;

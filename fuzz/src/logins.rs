@@ -6,7 +6,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures::FutureExt;
-use steady_kafka_client::{Credentials, Error, LoginContext, Oidc, Sasl, internal};
+use steady_kafka_client::{Credentials, Error, LoginContext, Oidc, Sasl, fuzzing};
 
 use crate::{joined, pieces};
 
@@ -69,7 +69,7 @@ fn assert_harmless(error: &Error) {
 
 fn scram(variant: u8, data: &[u8]) {
     let scram = [Sasl::scram_sha_256, Sasl::scram_sha_512][usize::from(variant % 2)];
-    let mechanism = internal::mechanism(&scram(Credentials::new("user", PASSWORD))).unwrap();
+    let mechanism = fuzzing::mechanism(&scram(Credentials::new("user", PASSWORD))).unwrap();
     let mut exchange = mechanism
         .start(LoginContext::new("host"))
         .now_or_never()
@@ -97,7 +97,7 @@ fn scram(variant: u8, data: &[u8]) {
 /// A URL may hold a secret, so every refusal has the same words.
 fn endpoint(url: &str) {
     let refusal = |url| {
-        let mechanism = internal::mechanism(&Sasl::oidc(Oidc::new(url, "id", PASSWORD)));
+        let mechanism = fuzzing::mechanism(&Sasl::oidc(Oidc::new(url, "id", PASSWORD)));
         mechanism.err().map(|error| error.to_string())
     };
     if let Some(message) = refusal(url) {
@@ -107,7 +107,7 @@ fn endpoint(url: &str) {
 
 fn token(status: u16, body: &[u8]) {
     let settings = Oidc::new("http://localhost/", "id", PASSWORD);
-    match internal::read_token_reply(settings, status, body) {
+    match fuzzing::read_token_reply(settings, status, body) {
         Ok(_) => assert_eq!(status, 200),
         Err(error) => {
             assert_harmless(&error);
@@ -119,7 +119,7 @@ fn token(status: u16, body: &[u8]) {
 /// Certificates that were found are found again when they are written as PEM.
 fn store(variant: u8, bytes: &[u8]) {
     let (password, wants_key) = ((variant & 1 != 0).then_some(PASSWORD), variant & 2 != 0);
-    match internal::read_store(bytes, password, wants_key) {
+    match fuzzing::read_store(bytes, password, wants_key) {
         Ok((certificates, key)) => {
             assert!(wants_key || key.is_none());
             let section = |der| {
@@ -127,7 +127,7 @@ fn store(variant: u8, bytes: &[u8]) {
                 format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n")
             };
             let pem: String = certificates.iter().map(section).collect();
-            let again = internal::read_store(pem.as_bytes(), None, true).unwrap_or_default();
+            let again = fuzzing::read_store(pem.as_bytes(), None, true).unwrap_or_default();
             assert_eq!(again, (certificates, None));
         }
         Err(error) => assert_harmless(&error),

@@ -6,7 +6,7 @@
 use std::io::{self, Cursor, Read};
 
 use futures::FutureExt;
-use steady_kafka_client::internal::{self, Address};
+use steady_kafka_client::fuzzing::{self, Address};
 use steady_kafka_client::{Error, LoginContext, Property};
 
 use crate::format::Format;
@@ -102,7 +102,7 @@ fn message(error: Error) -> String {
 }
 
 fn outcome(file: &[u8]) -> Result<String, String> {
-    let settings = internal::read_properties(file).map_err(message)?;
+    let settings = fuzzing::read_properties(file).map_err(message)?;
     Ok(format!("{settings:?}"))
 }
 
@@ -139,8 +139,8 @@ fn password(password: &str) {
     let module = format!("PlainLoginModule required username=u password=\"{quoted}\";");
     let escaped = module.encode_utf16().map(|unit| format!("\\u{unit:04x}"));
     let file = format!("{LOGIN}{}", escaped.collect::<String>());
-    let sent = internal::read_properties(file.as_bytes()).and_then(|settings| {
-        let mechanism = internal::mechanism(&settings.client.sasl.unwrap())?;
+    let sent = fuzzing::read_properties(file.as_bytes()).and_then(|settings| {
+        let mechanism = fuzzing::mechanism(&settings.client.sasl.unwrap())?;
         let mut exchange = mechanism
             .start(LoginContext::new("host"))
             .now_or_never()

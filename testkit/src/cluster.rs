@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{self, Environment};
-use steady_kafka_client::{Assignor, Client, ClientBuilder};
+use steady_kafka_client::simulation::{self, Environment};
+use steady_kafka_client::{Client, ClientBuilder};
+use steady_kafka_consumer_group::Assignor;
 use tokio::time::{Instant, sleep};
 
 use crate::net::{Loopback, MemoryConnector, Shared};
@@ -57,7 +58,7 @@ impl TestCluster {
         let clock = self.shared.clock;
         let seed = self.next_seed.fetch_add(1, Ordering::Relaxed);
         let connector = MemoryConnector(self.shared.clone());
-        internal::with_environment(
+        simulation::with_environment(
             builder,
             Environment::new(connector, move || clock.unix_millis(), seed),
         )

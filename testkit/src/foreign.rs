@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use steady_kafka_client::TopicPartition;
 use steady_kafka_client::internal::{Partition, Topic, View, lock};
-use steady_kafka_client::{Assignor, TopicPartition};
-use steady_kafka_consumer_group::internal::assignor::{self, Members, Offer};
+use steady_kafka_consumer_group::Assignor;
+use steady_kafka_consumer_group::testing::assignor::{self, Members, Offer};
 use steady_kafka_protocol::messages::consumer_protocol::Assignment;
 use steady_kafka_protocol::messages::{
     JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse, join_group,

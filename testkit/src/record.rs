@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use steady_kafka_client::TopicPartition;
-use steady_kafka_consumer_group::{Message, internal};
+use steady_kafka_consumer_group::{Message, testing};
 
 use crate::cluster::or_fail;
 use crate::model::Batch;
@@ -107,7 +107,7 @@ impl TestRecord {
     pub fn to_message(&self, topic: &str, partition: i32) -> Message {
         let partition = TopicPartition::new(topic, partition);
         let opened = Batch::opened(self).filter(|_| self.offset >= 0);
-        let message = opened.and_then(|records| internal::message(partition, records));
+        let message = opened.and_then(|records| testing::message(partition, records));
         or_fail(message.ok_or("no log could hold a record with that offset or size"))
     }
 

@@ -5,12 +5,70 @@
 use std::time::Duration;
 
 use super::Settings;
+use super::consumer::Syntax;
 
-/// The protocol carries times and sizes as 32-bit integers.
-const MAX: u64 = i32::MAX as u64;
+/// What a number counts, which gives it its range.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Unit {
+    /// Milliseconds, no fewer than the member.
+    Millis(u64),
+    /// A positive number that goes to a broker.
+    Count,
+    /// Bytes that stay in this process, and so may pass 2 GiB.
+    Bytes,
+}
 
-/// The protocol's strings have a 16-bit length.
-const MAX_TEXT: usize = i16::MAX as usize;
+impl Unit {
+    /// The protocol carries times and sizes as 32-bit integers.
+    const MAX: u64 = i32::MAX as u64;
+    /// The protocol's strings have a 16-bit length.
+    pub const MAX_TEXT: usize = i16::MAX as usize;
+
+    /// librdkafka allows a fraction of a millisecond, which is rounded up.
+    pub fn parse(self, value: &str) -> Result<u64, String> {
+        let value = unquoted(value);
+        let fraction = || match (self, value.split_once('.')?) {
+            // Three digits after the point are refused, since "30.000" may mean thirty thousand.
+            (Self::Millis(_), (_, digits)) if digits.len() < 3 => value.parse::<f64>().ok(),
+            _ => None,
+        };
+        let rounded = || fraction().filter(|n| *n >= 0.0).map(|n| n.ceil() as u64);
+        (value.parse().ok().or_else(rounded))
+            .filter(|&number| self.allows(number.into()))
+            .ok_or_else(|| format!("give {}", self.values()))
+    }
+
+    /// The values that it takes, in words.
+    pub fn values(self) -> String {
+        let (min, max) = self.range();
+        match self {
+            Self::Millis(_) => format!("{min} to {max} milliseconds"),
+            Self::Count => format!("a number from {min} to {max}"),
+            Self::Bytes => format!("{min} to {max} bytes"),
+        }
+    }
+
+    fn allows(self, number: u128) -> bool {
+        let (min, max) = self.range();
+        (min.into()..=max.into()).contains(&number)
+    }
+
+    fn range(self) -> (u64, u64) {
+        match self {
+            Self::Millis(min) => (min, Self::MAX),
+            Self::Count => (1, Self::MAX),
+            Self::Bytes => (1, (1 << 40).min(usize::MAX as u64 >> 3)),
+        }
+    }
+}
+
+/// Converts a budget from librdkafka's unit to the text of its bytes.
+pub(super) fn from_kibibytes(value: &str) -> Result<String, String> {
+    let bytes = Unit::Bytes.parse(value).ok().map(|kib| kib * 1024);
+    let bytes = bytes.filter(|&bytes| Unit::Bytes.allows(bytes.into()));
+    let expected = || format!("give 1 to {} KiB", Unit::Bytes.range().1 / 1024);
+    bytes.map(|bytes| bytes.to_string()).ok_or_else(expected)
+}
 
 type Place<T> = fn(&mut Settings) -> &mut T;
 
@@ -19,8 +77,6 @@ type Place<T> = fn(&mut Settings) -> &mut T;
 pub(super) enum Field {
     /// A time in milliseconds, no less than the first member.
     Millis(u64, Place<Duration>),
-    /// A positive time that the client chooses when it is not given.
-    MaybeMillis(Place<Option<Duration>>),
     /// A positive number that goes to a broker.
     Count(Place<usize>),
     /// A number of bytes that stays in this process, and so may pass 2 GiB.
@@ -37,6 +93,8 @@ pub(super) enum Field {
         default: &'static str,
         set: fn(&mut Settings, &str) -> Result<(), String>,
     },
+    /// A consumer's property, and its default or nothing. `ConsumerProperties` checks and keeps it.
+    Consumer(Syntax, &'static str),
     /// A guarantee that is always in force, and the values that agree with it.
     Fixed(&'static [&'static str]),
     /// Kept as text until the client connects, because its meaning depends on other keys.
@@ -48,12 +106,12 @@ pub(super) enum Field {
 
 impl Field {
     pub fn set(self, settings: &mut Settings, value: &str) -> Result<(), String> {
-        let number = || self.number(value);
-        let size = || number().map(|n| usize::try_from(n).unwrap_or(usize::MAX));
         match self {
-            Self::Millis(_, place) => *place(settings) = Duration::from_millis(number()?),
-            Self::MaybeMillis(place) => *place(settings) = Some(Duration::from_millis(number()?)),
-            Self::Count(place) | Self::Budget(place) => *place(settings) = size()?,
+            Self::Millis(min, place) => {
+                *place(settings) = Duration::from_millis(Unit::Millis(min).parse(value)?)
+            }
+            Self::Count(place) => *place(settings) = Unit::Count.parse(value)? as usize,
+            Self::Budget(place) => *place(settings) = Unit::Bytes.parse(value)? as usize,
             Self::Switch(place) => {
                 *place(settings) = choose(value, &[("true", true), ("false", false)])?
             }
@@ -68,71 +126,33 @@ impl Field {
                      it. Remove it, or give {safe}"
                 ));
             }
-            Self::Held { .. } => {}
+            Self::Held { .. } | Self::Consumer(..) => {}
         }
         self.check(settings)
     }
 
-    /// Sets a number of bytes from librdkafka's unit.
-    pub fn set_kibibytes(self, settings: &mut Settings, value: &str) -> Result<(), String> {
-        let bytes = self.number(value).ok().map(|n| (n * 1024).to_string());
-        (bytes.and_then(|bytes| self.set(settings, &bytes).ok()))
-            .ok_or_else(|| format!("give 1 to {} KiB", self.range().1 / 1024))
-    }
-
     /// Whether the present value is one that the client can work with.
     pub fn check(self, settings: &mut Settings) -> Result<(), String> {
-        let within = |n: u128| {
-            let (min, max) = self.range();
-            (min.into()..=max.into()).contains(&n)
-        };
+        let fits = |text: &String| text.len() <= Unit::MAX_TEXT;
         let valid = match self {
-            Self::Millis(_, place) => within(place(settings).as_millis()),
-            Self::MaybeMillis(place) => place(settings).is_none_or(|t| within(t.as_millis())),
-            Self::Count(place) | Self::Budget(place) => within(*place(settings) as u128),
-            Self::Text(place) => place(settings).len() <= MAX_TEXT,
-            Self::MaybeText(place) => (place(settings).iter()).all(|t| within(t.len() as u128)),
-            Self::Switch(_) | Self::Custom { .. } | Self::Fixed(_) | Self::Held { .. } => true,
+            Self::Millis(min, place) => Unit::Millis(min).allows(place(settings).as_millis()),
+            Self::Count(place) => Unit::Count.allows(*place(settings) as u128),
+            Self::Budget(place) => Unit::Bytes.allows(*place(settings) as u128),
+            Self::Text(place) => fits(place(settings)),
+            Self::MaybeText(place) => place(settings).iter().all(fits),
+            _ => true,
         };
-        valid.then_some(()).ok_or_else(|| self.expected())
-    }
-
-    /// Parses a number of this field's range. librdkafka allows a fraction of a millisecond.
-    fn number(self, value: &str) -> Result<u64, String> {
-        let value = unquoted(value);
-        let fraction = || match (self, value.split_once('.')?) {
-            // "30.000" is thirty thousand to half of the world.
-            (Self::Millis(..), (_, digits)) if digits.len() < 3 => value.parse::<f64>().ok(),
-            _ => None,
-        };
-        let rounded = || fraction().filter(|n| *n >= 0.0).map(|n| n.ceil() as u64);
-        let (min, max) = self.range();
-        (value.parse().ok().or_else(rounded))
-            .filter(|n| (min..=max).contains(n))
-            .ok_or_else(|| self.expected())
-    }
-
-    fn range(self) -> (u64, u64) {
-        match self {
-            Self::Millis(min, _) => (min, MAX),
-            Self::Budget(_) => (1, (1 << 40).min(usize::MAX as u64 >> 3)),
-            Self::MaybeText(_) => (1, MAX_TEXT as u64),
-            _ => (1, MAX),
-        }
-    }
-
-    fn expected(self) -> String {
-        format!("give {}", self.values())
+        (valid.then_some(())).ok_or_else(|| format!("give {}", self.values()))
     }
 
     /// The values that it takes, in words.
     pub fn values(self) -> String {
-        let (min, max) = self.range();
         match self {
-            Self::Millis(..) | Self::MaybeMillis(_) => format!("{min} to {max} milliseconds"),
-            Self::Count(_) => format!("a number from {min} to {max}"),
-            Self::Budget(_) => format!("{min} to {max} bytes"),
-            Self::Text(_) | Self::MaybeText(_) => format!("text of up to {MAX_TEXT} bytes"),
+            Self::Millis(min, _) => Unit::Millis(min).values(),
+            Self::Count(_) => Unit::Count.values(),
+            Self::Budget(_) => Unit::Bytes.values(),
+            Self::Text(_) | Self::MaybeText(_) => Syntax::Text.values(),
+            Self::Consumer(syntax, _) => syntax.values(),
             Self::Custom { values, .. } | Self::Held { values, .. } => values.into(),
             Self::Switch(_) => "true or false".into(),
             Self::Fixed(safe) => safe.join(" or "),
@@ -147,8 +167,10 @@ impl Field {
             Self::Count(place) | Self::Budget(place) => place(settings).to_string(),
             Self::Switch(place) => place(settings).to_string(),
             Self::Text(place) => place(settings).clone(),
-            Self::MaybeMillis(_) | Self::MaybeText(_) => String::new(),
-            Self::Custom { default, .. } | Self::Held { default, .. } => default.into(),
+            Self::MaybeText(_) => String::new(),
+            Self::Custom { default, .. }
+            | Self::Held { default, .. }
+            | Self::Consumer(_, default) => default.into(),
             Self::Fixed(safe) => safe.first().copied().unwrap_or_default().into(),
         }
     }

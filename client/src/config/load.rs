@@ -181,7 +181,7 @@ impl<'a> Loader<'a> {
 
     fn set(&mut self, given: Given) -> Result<()> {
         let (name, field) = (given.property.name(), given.property.field);
-        field
+        (given.property)
             .set(self.settings, &given.value)
             .map_err(|why| match given.value.contains(" #") {
                 true => given.refuse(format!("{why}. A comment needs a line of its own")),

@@ -1,6 +1,7 @@
 //! Settings, their defaults, and the one loader for files, text and the environment.
 
 mod builder;
+mod consumer;
 mod field;
 mod jaas;
 mod load;
@@ -14,9 +15,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use consumer::ConsumerProperties;
 pub(crate) use load::Held;
 pub use property::Property;
 pub use settings::{
-    Assignor, ClientSettings, Compression, ConsumerSettings, GroupProtocol, Isolation,
-    Partitioning, ProducerSettings, Settings,
+    ClientSettings, Compression, Isolation, Partitioning, ProducerSettings, Settings,
 };

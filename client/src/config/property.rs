@@ -54,6 +54,14 @@ impl Property {
         }
     }
 
+    /// The error is a sentence that does not repeat the value.
+    pub(super) fn set(&self, settings: &mut Settings, value: &str) -> Result<(), String> {
+        match self.field {
+            Field::Consumer(..) => settings.consumer.set(self.name(), value),
+            field => field.set(settings, value),
+        }
+    }
+
     /// Keeps its value out of every message.
     pub(super) const fn secret(mut self) -> Self {
         self.secret = true;
@@ -74,10 +82,13 @@ impl Settings {
         // The table reaches a value through `&mut`, which serves for both reading and writing.
         let mut copy = self.clone();
         Property::all().try_for_each(|property| {
-            property.field.check(&mut copy).map_err(|why| {
-                let message = format!("the setting {} is out of range: {why}", property.name());
-                Error::new(ErrorKind::Config, message)
-            })
+            let checked = property.field.check(&mut copy);
+            checked.map_err(|why| out_of_range(property.name(), &why))
         })
     }
+}
+
+pub(super) fn out_of_range(name: &str, why: &str) -> Error {
+    let message = format!("the setting {name} is out of range: {why}");
+    Error::new(ErrorKind::Config, message)
 }

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::ConsumerProperties;
 use crate::address::Address;
 use crate::{Sasl, Tls};
 
@@ -16,7 +17,7 @@ pub struct Settings {
     /// What this client's producers start from.
     pub producer: ProducerSettings,
     /// What this client's consumers and readers start from.
-    pub consumer: ConsumerSettings,
+    pub consumer: ConsumerProperties,
 }
 
 /// Settings for connections and metadata.
@@ -145,91 +146,4 @@ pub enum Isolation {
     ReadCommitted,
     /// All of them, also from open and aborted transactions.
     ReadUncommitted,
-}
-
-/// How the members of a group agree on who reads what.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum GroupProtocol {
-    /// One member assigns the partitions. Every broker has it.
-    Classic,
-    /// The broker assigns them (KIP-848). Needs brokers from 4.0.
-    Consumer,
-}
-
-/// How a classic group divides its partitions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Assignor {
-    /// Each topic in consecutive runs, so that a member gets the same indexes of every topic.
-    Range,
-    /// All partitions in turn. It is also offered under the name that kafkajs gives it.
-    RoundRobin,
-    /// Evenly, moving as few as it can. Members still give up everything during a rebalance.
-    Sticky,
-    /// The same, but partitions that stay with a member flow on during a rebalance.
-    CooperativeSticky,
-}
-
-/// Settings for a consumer or a reader.
-#[derive(Clone, Debug)]
-pub struct ConsumerSettings {
-    /// Which transactional records are delivered.
-    pub isolation: Isolation,
-    /// The budget for records that are fetched and not yet settled, inflated bytes included.
-    pub memory_max_bytes: usize,
-    /// The most that one batch may inflate to.
-    pub inflated_max_bytes: usize,
-    /// The most that one fetch asks for. Fetches start smaller and follow the bandwidth.
-    pub fetch_max_bytes: usize,
-    /// The most that one fetch asks of one partition.
-    pub partition_fetch_max_bytes: usize,
-    /// How much a broker gathers before it answers a fetch.
-    pub fetch_min_bytes: usize,
-    /// How long a broker may wait for `fetch_min_bytes`.
-    pub fetch_max_wait: Duration,
-    /// The most records in one delivered batch.
-    pub batch_max_records: usize,
-    /// How many records of a partition may be delivered past its lowest unacknowledged one.
-    pub run_ahead: usize,
-    /// How long the consumer may be unable to work before that is an error.
-    pub stall_timeout: Duration,
-    /// How long the group waits for a silent member. `None` is 45 s or the nearest allowed.
-    pub session_timeout: Option<Duration>,
-    /// The time between heartbeats, at most a third of the session timeout. `None` is 3 s.
-    pub heartbeat_interval: Option<Duration>,
-    /// `None` follows a live group's members, and else takes the best that the broker has.
-    pub group_protocol: Option<GroupProtocol>,
-    /// The assignors on offer to a classic group, best first. If empty, all of them.
-    pub assignors: Vec<Assignor>,
-    /// The identity that makes a member static (KIP-345).
-    pub instance_id: Option<String>,
-    /// How long a member may make no progress before it lets another one try.
-    pub max_poll_interval: Duration,
-    /// How often acknowledged records are committed.
-    pub commit_interval: Duration,
-}
-
-impl Default for ConsumerSettings {
-    fn default() -> Self {
-        Self {
-            isolation: Isolation::ReadCommitted,
-            memory_max_bytes: 64 * MIB,
-            inflated_max_bytes: 128 * MIB,
-            fetch_max_bytes: 50 * MIB,
-            partition_fetch_max_bytes: 50 * MIB,
-            fetch_min_bytes: 1,
-            fetch_max_wait: Duration::from_millis(500),
-            batch_max_records: 10_000,
-            run_ahead: 50_000,
-            stall_timeout: Duration::from_secs(60),
-            session_timeout: None,
-            heartbeat_interval: None,
-            group_protocol: None,
-            assignors: Vec::new(),
-            instance_id: None,
-            max_poll_interval: Duration::from_secs(300),
-            commit_interval: Duration::from_secs(1),
-        }
-    }
 }

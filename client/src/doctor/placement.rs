@@ -202,7 +202,11 @@ impl KeyPlacement {
         let (mut keys, mut is_whole) = (BTreeSet::new(), true);
         let (mut decompressor, most) = (
             Decompressor::default(),
-            client.cluster.settings().consumer.inflated_max_bytes,
+            client
+                .cluster
+                .settings()
+                .consumer
+                .size("inflated.max.bytes"),
         );
         for result in fetches {
             let (at, from, fetched) = result?;

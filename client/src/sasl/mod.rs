@@ -22,7 +22,7 @@ pub use credentials::Credentials;
 pub use mechanism::{BoxFuture, LoginContext, SaslExchange, SaslMechanism};
 pub use oidc::Oidc;
 use provider::Provider;
-#[cfg(feature = "oidc")]
+#[cfg(feature = "fuzzing")]
 pub use token_endpoint::read_token_reply;
 
 use crate::error::{Error, ErrorKind, Result};

@@ -38,7 +38,8 @@ pub(super) fn provider(settings: Oidc) -> Result<Provider<BearerToken>> {
     Ok(Provider::new(&name, move || endpoint.clone().fetch()))
 }
 
-/// The token in an endpoint's reply, for fuzzing.
+/// The token in an endpoint's reply.
+#[cfg(feature = "fuzzing")]
 pub fn read_token_reply(settings: Oidc, status: u16, body: &[u8]) -> Result<BearerToken> {
     Endpoint::new(settings)?.read(StatusCode::from_u16(status).map_err(passing)?, body)
 }

@@ -41,9 +41,11 @@ pub(super) fn parse(
     }
 }
 
+#[cfg(feature = "fuzzing")]
 type Der = Vec<u8>;
 
-/// The certificates and the key in a file, for fuzzing.
+/// The certificates and the key in a file.
+#[cfg(feature = "fuzzing")]
 pub fn read_store(
     bytes: &[u8],
     password: Option<&str>,

@@ -20,7 +20,7 @@ mod public_half;
 #[cfg(feature = "tls-no-provider")]
 mod verifier;
 
-#[cfg(feature = "tls-no-provider")]
+#[cfg(feature = "fuzzing")]
 pub use formats::read_store;
 #[cfg(not(feature = "tls-no-provider"))]
 pub(crate) use left_out::{Prepared, TlsConnector, rejection};

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 
-use steady_kafka_client::internal::{Annotate, ConsumerSettings};
+use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, ErrorKind, Result};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -14,6 +14,7 @@ use super::piped::Piped;
 use super::slots::Slots;
 use super::{Budget, SlotId, Tenure, Ticket};
 use crate::group::membership::Identity;
+use crate::settings::ConsumerSettings;
 use crate::{Position, TopicPartition};
 
 /// Something for the receiver to hear before any more records.

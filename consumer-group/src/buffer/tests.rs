@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use proptest::prelude::*;
-use steady_kafka_client::internal::ConsumerSettings;
 use steady_kafka_protocol::compression::{Codec, Compressor};
 use steady_kafka_protocol::record::{BatchBuilder, BatchHeader, RawBatch};
 use tokio::time::Instant;
@@ -17,6 +16,7 @@ use crate::buffer::decoder::Opener;
 use crate::buffer::receiver::Receiver;
 use crate::fetch::Cursor;
 use crate::position::OffsetAndEpoch;
+use crate::settings::ConsumerSettings;
 use crate::{Batch, Delivery, TopicPartition};
 
 const RUN_AHEAD: usize = 12;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Cluster, Connection, CoordinatorKey};
-use steady_kafka_client::{Assignor, Client, Error, ErrorKind, GroupProtocol, Isolation, Result};
+use steady_kafka_client::{Client, Error, ErrorKind, Isolation, Result};
 use steady_kafka_protocol::messages::ListOffsetsRequest;
 use tokio::time::Instant;
 
@@ -17,6 +17,7 @@ use crate::group::membership::Profile;
 use crate::group::{Arrival, Coordinator, Group, Subscription, Terms};
 use crate::options::pattern::Patterns;
 use crate::options::{Options, common_options};
+use crate::settings::{Assignor, GroupProtocol};
 use crate::{Consumer, Start};
 
 /// Settings for a [`Consumer`]. They start from its client's.
@@ -202,7 +203,7 @@ impl ConsumerBuilder {
         steady_kafka_client::internal::client(&self.options.cluster)
     }
 
-    pub(crate) fn settings(&self) -> &steady_kafka_client::internal::ConsumerSettings {
+    pub(crate) fn settings(&self) -> &crate::settings::ConsumerSettings {
         &self.options.settings
     }
 

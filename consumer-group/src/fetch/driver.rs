@@ -8,9 +8,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
-use steady_kafka_client::internal::{
-    Annotate, Broker, Cluster, ConsumerSettings, Lane, Pool, SharedName, View,
-};
+use steady_kafka_client::internal::{Annotate, Broker, Cluster, Lane, Pool, SharedName, View};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::compression::Decompressor;
@@ -25,6 +23,7 @@ use super::planner::{Planner, Target};
 use super::sizing::Conditions;
 use super::source::{Exchange, Source};
 use crate::buffer::{Inbox, Shared, SlotId};
+use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
 
 type Answers = (Vec<Lookup>, Vec<Result<Answer>>);

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Broker, ConsumerSettings, SharedName, View};
+use steady_kafka_client::internal::{Broker, SharedName, View};
 use steady_kafka_client::{Isolation, Result};
 use steady_kafka_protocol::messages::FetchRequest;
 use steady_kafka_protocol::{BrokerId, LeaderEpoch, TopicId};
@@ -20,6 +20,7 @@ use super::session::{Session, Want};
 use super::sizing::Conditions;
 use super::{Phase, Policy};
 use crate::buffer::{FetchTicket, Inbox, Slot, SlotId, Tenure};
+use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
 
 const FIRST_WITH_TOTAL: i16 = 3;

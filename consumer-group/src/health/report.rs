@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, ConsumerSettings, Finding};
+use steady_kafka_client::internal::{Annotate, Finding};
 use steady_kafka_client::{ErrorKind, ProblemKind};
 use tokio::time::Instant;
 
 use crate::buffer::Stall;
+use crate::settings::ConsumerSettings;
 
 /// How long each kind of trouble may last before it is a problem. Most of it heals by itself.
 #[derive(Clone, Copy, Debug)]

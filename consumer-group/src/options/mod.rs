@@ -5,10 +5,11 @@ pub(crate) mod pattern;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use steady_kafka_client::internal::{self, Cluster, ConsumerSettings, Settings, check_topic_name};
+use steady_kafka_client::internal::{self, Cluster, check_topic_name};
 use steady_kafka_client::{Client, Result};
 
 use crate::OnGap;
+use crate::settings::ConsumerSettings;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
@@ -23,7 +24,7 @@ pub(crate) struct Options {
 impl Options {
     pub(crate) fn new(client: &Client) -> Self {
         let cluster = internal::cluster(client).clone();
-        let settings = cluster.settings().consumer.clone();
+        let settings = ConsumerSettings::from(&cluster.settings().consumer);
         Self {
             cluster,
             settings,
@@ -37,11 +38,7 @@ impl Options {
         self.topics
             .iter()
             .try_for_each(|topic| check_topic_name(topic))?;
-        Settings {
-            consumer: self.settings.clone(),
-            ..Settings::default()
-        }
-        .validate()
+        self.settings.validate()
     }
 }
 

@@ -6,13 +6,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use steady_kafka_client::internal::{Annotate, ConsumerSettings};
+use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::compression::Decompressor;
 use steady_kafka_protocol::record::{BatchError, RawBatch, Span};
 
 use crate::TopicPartition;
 use crate::message::{DecodedBatch, Message};
+use crate::settings::ConsumerSettings;
 
 /// Bytes that count against the budget until this is dropped.
 #[derive(Debug)]

@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use steady_kafka_client::internal::{
-    Annotate, Broker, ConsumerSettings, DEFAULT_SHUTDOWN, Finding, ProblemBoard, RequestError,
-    SharedName, View,
+    Annotate, Broker, DEFAULT_SHUTDOWN, Finding, ProblemBoard, RequestError, SharedName, View,
 };
 use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind, Result};
 use steady_kafka_protocol::messages::{
@@ -29,6 +28,7 @@ use super::shelf::Shelf;
 use super::window::Window;
 use crate::TopicPartition;
 use crate::message::Message;
+use crate::settings::ConsumerSettings;
 use crate::support::OngoingError;
 
 const RECORD_LIMIT_MODE: i8 = 1;

@@ -6,8 +6,10 @@ use std::future::pending;
 use std::time::Duration;
 
 use fastrand::Rng;
-use steady_kafka_client::Assignor::{self, CooperativeSticky, Range};
-use steady_kafka_consumer_group::Start;
+use steady_kafka_consumer_group::{
+    Assignor::{self, CooperativeSticky, Range},
+    Start,
+};
 use steady_kafka_testkit::{Api, Fault, ForeignMember, GroupMember, TestCluster, TestRecord, code};
 use tokio::time::{Instant, sleep};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use steady_kafka_client::GroupProtocol;
+use steady_kafka_consumer_group::GroupProtocol;
 use steady_kafka_testkit::code::*;
 use steady_kafka_testkit::{Api, Fault};
 

@@ -6,8 +6,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use steady_kafka_client::GroupProtocol;
-use steady_kafka_consumer_group::Start;
+use steady_kafka_consumer_group::{GroupProtocol, Start};
 use steady_kafka_testkit::{Release, TestCluster};
 
 use super::nemesis::Kind;

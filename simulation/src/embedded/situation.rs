@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use steady_kafka_client::GroupProtocol;
-use steady_kafka_consumer_group::Start;
+use steady_kafka_consumer_group::{GroupProtocol, Start};
 use steady_kafka_testkit::Release;
 
 use super::scenario::pick;

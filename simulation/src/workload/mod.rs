@@ -25,9 +25,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use steady_kafka_client::ClientBuilder;
 use steady_kafka_client::internal::{Latest, lock};
-use steady_kafka_client::{ClientBuilder, GroupProtocol};
-use steady_kafka_consumer_group::Start;
+use steady_kafka_consumer_group::{GroupProtocol, Start};
 use tokio::task::JoinHandle;
 
 use self::process::Witness;

@@ -11,7 +11,8 @@ use std::task::{Context, Poll, Waker, ready};
 
 use futures::future::BoxFuture;
 use steady_kafka_client::ClientBuilder;
-use steady_kafka_client::internal::{self, Address, Connector, Stream, lock};
+use steady_kafka_client::internal::lock;
+use steady_kafka_client::simulation::{self, Address, Connector, Stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
@@ -28,7 +29,7 @@ pub(super) struct Plug {
 
 impl Plug {
     pub(super) fn fit(&self, builder: ClientBuilder) -> ClientBuilder {
-        internal::wrap_connector(builder, |inner| Behind(self.clone(), inner))
+        simulation::wrap_connector(builder, |inner| Behind(self.clone(), inner))
     }
 
     pub(super) fn pull(&self) {

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use steady_kafka_client::internal::{Latest, lock};
-use steady_kafka_client::{
-    Assignor, Client, Compression, Error, GroupProtocol, Problem, Producer, ProducerBuilder, Result,
+use steady_kafka_client::{Client, Compression, Error, Problem, Producer, ProducerBuilder, Result};
+use steady_kafka_consumer_group::{
+    Assignor, Consumer, ConsumerBuilder, Control, GroupProtocol, MessageRef,
 };
-use steady_kafka_consumer_group::{Consumer, ConsumerBuilder, Control, MessageRef};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::plug::Plug;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use steady_kafka_client::{Assignor, Record, Result};
-use steady_kafka_consumer_group::{Consumer, Ended, Event, Pipe, Start};
+use steady_kafka_client::{Record, Result};
+use steady_kafka_consumer_group::{Assignor, Consumer, Ended, Event, Pipe, Start};
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster, code};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 

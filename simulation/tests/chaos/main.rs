@@ -14,8 +14,8 @@ mod witness;
 use std::env::{self, VarError};
 use std::time::Duration;
 
-use steady_kafka_client::{Client, GroupProtocol};
-use steady_kafka_consumer_group::Start;
+use steady_kafka_client::Client;
+use steady_kafka_consumer_group::{GroupProtocol, Start};
 use steady_kafka_integration_tests::{Cluster, V2_8, V4_4, Version};
 use steady_kafka_simulation::checker::{self, Aftermath, Rule, Violation};
 use steady_kafka_simulation::history::{History, Topic};

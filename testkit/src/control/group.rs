@@ -2,7 +2,8 @@
 
 use std::io;
 
-use steady_kafka_client::{GroupProtocol, TopicPartition};
+use steady_kafka_client::TopicPartition;
+use steady_kafka_consumer_group::GroupProtocol;
 use steady_kafka_protocol::LeaderEpoch;
 use steady_kafka_protocol::messages::consumer_protocol::Assignment;
 

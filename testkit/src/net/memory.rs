@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use steady_kafka_client::internal::{Address, Connector, Stream};
+use steady_kafka_client::simulation::{Address, Connector, Stream};
 
 use super::Shared;
 use super::driver::{Connection, pause};

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use proptest::test_runner::{Config, RngSeed};
-use steady_kafka_client::internal::{Address, Connector, Stream};
+use steady_kafka_client::simulation::{Address, Connector, Stream};
 use steady_kafka_protocol::messages::{FetchRequest, ProduceRequest, fetch, produce};
 use steady_kafka_protocol::{ErrorCode, Request, frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

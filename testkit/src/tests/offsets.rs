@@ -1,6 +1,7 @@
 //! What becomes of committed offsets, and a member that stands for another client.
 
-use steady_kafka_client::{Assignor, GroupProtocol, TopicPartition};
+use steady_kafka_client::TopicPartition;
+use steady_kafka_consumer_group::{Assignor, GroupProtocol};
 use steady_kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ListGroupsRequest, OffsetCommitRequest, offset_commit,
 };

@@ -88,5 +88,5 @@ fn oldest_broker(settings: &mut Settings, value: &str) -> Result<(), String> {
 
 fn memory(settings: &mut Settings, value: &str) -> Result<(), String> {
     Budget(|s| &mut s.producer.memory_max_bytes).set(settings, value)?;
-    Budget(|s| &mut s.consumer.memory_max_bytes).set(settings, value)
+    settings.consumer.set("consumer.memory.max.bytes", value)
 }

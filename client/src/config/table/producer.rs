@@ -2,7 +2,7 @@
 
 use crate::Partitioning;
 use crate::config::field::Field::{Budget, Count, Custom, Fixed, Millis, Switch};
-use crate::config::field::choose;
+use crate::config::field::{choose, from_kibibytes};
 use crate::config::{Compression, Property, Settings};
 
 pub(super) const ROWS: &[Property] = &[
@@ -121,5 +121,5 @@ fn partitioning(settings: &mut Settings, value: &str) -> Result<(), String> {
 }
 
 fn kibibytes(settings: &mut Settings, value: &str) -> Result<(), String> {
-    Budget(|s| &mut s.producer.memory_max_bytes).set_kibibytes(settings, value)
+    Budget(|s| &mut s.producer.memory_max_bytes).set(settings, &from_kibibytes(value)?)
 }

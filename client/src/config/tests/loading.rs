@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use crate::config::load::Loader;
-use crate::config::{Assignor, Compression, Held, Property, Settings};
+use crate::config::{Compression, Held, Property, Settings};
 use crate::{Client, ClientBuilder, ErrorKind, Result};
 
 /// The settings and the warnings.
@@ -55,8 +55,8 @@ fn java_and_librdkafka_spellings_give_the_same_settings() {
     assert_eq!(java.producer.memory_max_bytes, 2048);
     assert_eq!(java.producer.compression, Compression::Lz4);
     assert_eq!(
-        java.consumer.assignors,
-        [Assignor::CooperativeSticky, Assignor::RoundRobin]
+        java.consumer.text("partition.assignment.strategy"),
+        Some("cooperative-sticky,roundrobin")
     );
     assert_eq!([warnings, more].concat(), [""; 0]);
 }

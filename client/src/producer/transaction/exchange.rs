@@ -18,7 +18,6 @@ use crate::cluster::{Cluster, CoordinatorKey};
 use crate::commit_size::CommitSize;
 use crate::config::ProducerSettings;
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
-use crate::internal;
 use crate::net::{Broker, Connection, Lane, Pool, RequestError};
 
 /// From this version InitProducerId names the epoch that it means to follow (KIP-360).
@@ -48,7 +47,7 @@ impl Exchange {
             allows_unfenced_offsets: settings.allow_unfenced_offsets,
             commit_size: CommitSize::default(),
             // The machine does the retrying.
-            admin: Admin::new(&internal::client(&cluster)).retry_for(Duration::ZERO),
+            admin: Admin::new(&crate::Client::of(&cluster)).retry_for(Duration::ZERO),
             pool: cluster.pool(Lane::Coordinator),
             cluster,
             coordinators: BTreeMap::new(),

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use steady_kafka_client::Assignor;
 use steady_kafka_client::internal::SharedName;
 use steady_kafka_protocol::messages::consumer_protocol::{
     Assignment, Subscription, TopicPartitions,
@@ -14,6 +13,7 @@ use steady_kafka_protocol::messages::{join_group, sync_group};
 use steady_kafka_protocol::{DecodeError, EncodeError, Room};
 
 use crate::TopicPartition;
+use crate::settings::Assignor;
 use crate::topic_partition::by_topic;
 
 const VERSION_0: [u8; 2] = [0, 0];

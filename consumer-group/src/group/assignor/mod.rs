@@ -16,13 +16,14 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use steady_kafka_client::Assignor;
 use steady_kafka_client::internal::View;
 use steady_kafka_protocol::messages::{join_group, sync_group};
 use steady_kafka_protocol::{EncodeError, Room};
 
 use layout::Layout;
 use metadata::Member;
+
+use crate::settings::Assignor;
 pub(crate) use metadata::parse_topics;
 pub use metadata::{Offer, parse_assignment, subscription};
 
@@ -39,12 +40,7 @@ const KAFKAJS_ROUND_ROBIN: &str = "RoundRobinAssigner";
 
 /// The name that Java, librdkafka, sarama and franz-go know an assignor by.
 pub fn name(assignor: Assignor) -> &'static str {
-    match assignor {
-        Assignor::CooperativeSticky => "cooperative-sticky",
-        Assignor::Sticky => "sticky",
-        Assignor::RoundRobin => "roundrobin",
-        _ => "range",
-    }
+    assignor.name()
 }
 
 /// The assignor that has this name on the wire.

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use classic::Classic;
 use consumer::Consumer;
 pub(crate) use standing::{Failure, Identity, Profile, Standing};
+use steady_kafka_client::Error;
 use steady_kafka_client::internal::{Versions, View};
-use steady_kafka_client::{Error, GroupProtocol};
 use steady_kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, DescribeGroupsRequest,
     DescribeGroupsResponse, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest,
@@ -24,6 +24,7 @@ use steady_kafka_protocol::{ErrorCode, Request};
 use tokio::time::Instant;
 
 use crate::TopicPartition;
+use crate::settings::GroupProtocol;
 use crate::support::Alarm;
 
 /// A request to the coordinator, or for fresh metadata.

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Backoff, ConsumerSettings, broker_error};
-use steady_kafka_client::{Error, ErrorKind, GroupProtocol};
+use crate::settings::{ConsumerSettings, GroupProtocol};
+use steady_kafka_client::internal::{Annotate, Backoff, broker_error};
+use steady_kafka_client::{Error, ErrorKind};
 use steady_kafka_protocol::ErrorCode;
 use tokio::time::Instant;
 

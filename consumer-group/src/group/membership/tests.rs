@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use crate::settings::{Assignor, ConsumerSettings};
 use proptest::prelude::*;
-use steady_kafka_client::Assignor;
-use steady_kafka_client::internal::{ConsumerSettings, Topic};
+use steady_kafka_client::internal::Topic;
 use steady_kafka_protocol::TopicId;
 use steady_kafka_protocol::messages::consumer_group_heartbeat as heartbeat;
 use steady_kafka_protocol::messages::consumer_protocol::{Assignment, TopicPartitions};

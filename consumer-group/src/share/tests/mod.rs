@@ -7,9 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{
-    Broker, ConsumerSettings, Partition, RequestError, Topic, View,
-};
+use steady_kafka_client::internal::{Broker, Partition, RequestError, Topic, View};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind};
 use steady_kafka_protocol::compression::{Codec, Compressor};
 use steady_kafka_protocol::messages::*;
@@ -21,6 +19,7 @@ use super::ack::Verdict;
 use super::ledger::Ticket;
 use super::session::{Call, Reply};
 use super::state::{Action, Event, State};
+use crate::settings::ConsumerSettings;
 
 const ID: TopicId = TopicId([7; 16]);
 const LEADER: BrokerId = BrokerId(0);

@@ -3,7 +3,7 @@
 use steady_kafka::{
     Compression, Error, ErrorKind, LoginContext, Oidc, Producer, Reader, Record, Sasl, Tls,
 };
-use steady_kafka_client::internal;
+use steady_kafka_client::fuzzing;
 use steady_kafka_testkit::TestCluster;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -88,7 +88,7 @@ async fn a_certificate_file_over_4_mib_is_refused() {
 }
 
 async fn login_error(sasl: &Sasl) -> Error {
-    let mechanism = internal::mechanism(sasl).unwrap();
+    let mechanism = fuzzing::mechanism(sasl).unwrap();
     mechanism
         .start(LoginContext::new("host"))
         .await
@@ -104,7 +104,7 @@ async fn a_token_file_over_512_kib_is_refused() {
          sasl.oauthbearer.token.endpoint.url=file:{}",
         file.path().display()
     );
-    let settings = internal::read_properties(properties.as_bytes()).unwrap();
+    let settings = fuzzing::read_properties(properties.as_bytes()).unwrap();
     assert_says(
         &login_error(&settings.client.sasl.unwrap()).await,
         "over 512 KiB",

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Value as Json, json};
-use steady_kafka_client::Assignor::{self, *};
 use steady_kafka_client::TopicPartition;
-use steady_kafka_consumer_group::internal::assignor::{self, Members, Offer, parse_assignment};
+use steady_kafka_consumer_group::Assignor::{self, *};
+use steady_kafka_consumer_group::testing::assignor::{self, Members, Offer, parse_assignment};
 use steady_kafka_integration_tests::V4_4;
 use steady_kafka_protocol::messages::join_group;
 

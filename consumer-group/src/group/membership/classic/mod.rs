@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, View, broker_error};
-use steady_kafka_client::{Assignor, Error, ErrorKind};
+use steady_kafka_client::{Error, ErrorKind};
 use steady_kafka_protocol::messages::{
     DescribeGroupsRequest, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest,
     describe_groups, leave_group, sync_group,
@@ -25,6 +25,7 @@ use super::standing::{DEFAULT_SESSION, millis};
 use super::{Call, Failure, Intent, Profile, Situation, Standing};
 use crate::TopicPartition;
 use crate::group::assignor::{self, Members, Offer};
+use crate::settings::Assignor;
 use crate::support::Alarm;
 
 const PROTOCOL_TYPE: &str = "consumer";

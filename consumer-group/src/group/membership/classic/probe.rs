@@ -7,12 +7,12 @@
 //! protocol alone, from a member that does not exist, changes nothing, and is refused as unknown
 //! only if every member lists it.
 
-use steady_kafka_client::Assignor;
 use steady_kafka_client::internal::Versions;
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{JoinGroupRequest, join_group};
 
 use crate::group::assignor::is_cooperative;
+use crate::settings::Assignor;
 
 const PROTOCOL: &str = "steady-votes-cooperative";
 const NOBODY: &str = "steady-probe";

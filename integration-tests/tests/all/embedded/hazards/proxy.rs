@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 use bytes::{Bytes, BytesMut};
 use futures::future::BoxFuture;
 use steady_kafka::{Client, ClientBuilder};
-use steady_kafka_client::internal::{self, Address, Connector, Stream, lock};
+use steady_kafka_client::internal::lock;
+use steady_kafka_client::simulation::{self, Address, Connector, Stream};
 use steady_kafka_protocol::frame::{self, RequestHeader};
 use steady_kafka_protocol::{ApiKey, Request};
 use steady_kafka_testkit::TestCluster;
@@ -65,7 +66,7 @@ impl Proxy {
 
     pub fn builder(&self) -> ClientBuilder {
         let proxy = self.clone();
-        internal::wrap_connector(self.direct.clone(), |brokers| Front { proxy, brokers })
+        simulation::wrap_connector(self.direct.clone(), |brokers| Front { proxy, brokers })
     }
 
     pub async fn client(&self) -> Client {

@@ -1,6 +1,6 @@
-//! What the other steady-kafka crates need beyond the public API.
+//! Hooks for the testkit, the fuzz targets and the benchmark.
 //!
-//! Nothing here is covered by the compatibility promise.
+//! Only the `testing` feature compiles them, and no feature of `steady-kafka` turns it on.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub fn message(partition: TopicPartition, records: Records) -> Option<Message> {
     Message::first_of(Arc::new(batch), span)
 }
 
-/// For the benchmark, and for the tests against Java's assignors.
+/// The assignors, which the testkit's foreign members run and the tests compare with Java's.
 pub mod assignor {
     pub use crate::group::assignor::*;
 }

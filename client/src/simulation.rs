@@ -1,0 +1,26 @@
+//! Hooks that replace a client's network, wall clock and random seed, for the testkit and the
+//! simulation.
+//!
+//! Only the `simulation` feature compiles them, and no feature of `steady-kafka` turns it on.
+
+use std::sync::Arc;
+
+pub use crate::address::Address;
+pub use crate::environment::{Connector, Environment, Stream};
+
+use crate::ClientBuilder;
+
+/// Replaces a client's network, wall clock and random seed.
+pub fn with_environment(mut builder: ClientBuilder, environment: Environment) -> ClientBuilder {
+    builder.environment = environment;
+    builder
+}
+
+/// Puts another connector in front of a client's.
+pub fn wrap_connector<C: Connector>(
+    mut builder: ClientBuilder,
+    wrap: impl FnOnce(Arc<dyn Connector>) -> C,
+) -> ClientBuilder {
+    builder.environment.connector = Arc::new(wrap(builder.environment.connector));
+    builder
+}
