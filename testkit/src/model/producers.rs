@@ -44,6 +44,9 @@ impl Producers {
             }
             // Since KIP-360 a producer that has been forgotten may go on where it was.
             None if release >= Release::V2_8 => stamp.first_sequence,
+            None if release >= Release::V2_3 && stamp.first_sequence != 0 => {
+                return Err(ErrorCode::UNKNOWN_PRODUCER_ID);
+            }
             _ => 0,
         };
         if stamp.first_sequence == expected {

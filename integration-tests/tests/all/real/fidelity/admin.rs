@@ -47,7 +47,7 @@ pub async fn script(side: &mut Side) {
             delete_records(side, offset).await;
         }
     }
-    if side.version >= V2_8 {
+    if side.version >= V2_3 {
         for (name, total) in [(&*name, 1), (&name, 3), ("missing", 3)] {
             grow(side, name, total).await;
         }

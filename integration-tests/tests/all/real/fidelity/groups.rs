@@ -97,7 +97,7 @@ pub async fn script(side: &mut Side) {
     side.describe("abandoned").await;
     side.commit("a tool", "", -1).await;
     side.offsets().await;
-    if side.version >= V2_8 {
+    if side.version >= V2_3 {
         side.list("abandoned").await;
         static_member(side).await;
     }

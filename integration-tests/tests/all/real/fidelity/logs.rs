@@ -62,7 +62,7 @@ pub async fn script(side: &mut Side) {
         )
         .await;
     }
-    if side.version >= V2_8 {
+    if side.version >= V2_3 {
         epochs(side).await;
         sessions(side, time).await;
     }
@@ -75,9 +75,11 @@ async fn epochs(side: &mut Side) {
     let mut request = side.fetch_request(0, 10_000);
     request.topics[0].partitions[0].current_leader_epoch = LeaderEpoch(5);
     side.fetch("an epoch from the future", &request).await;
-    let mut request = side.fetch_request(9, 10_000);
-    request.topics[0].partitions[0].last_fetched_epoch = LeaderEpoch(0);
-    side.fetch("past the end of an epoch", &request).await;
+    if side.version >= V2_8 {
+        let mut request = side.fetch_request(9, 10_000);
+        request.topics[0].partitions[0].last_fetched_epoch = LeaderEpoch(0);
+        side.fetch("past the end of an epoch", &request).await;
+    }
     for epoch in [0, 1] {
         let partitions = vec![offset_for_leader_epoch::RequestPartition {
             leader_epoch: LeaderEpoch(epoch),
@@ -155,7 +157,7 @@ async fn idempotence(side: &mut Side, time: i64) {
 
 impl Side {
     /// One record, in the newest format that the release takes.
-    fn batch(&self, timestamp: i64, size: usize, stamp: Option<Stamp>) -> Vec<u8> {
+    pub(super) fn batch(&self, timestamp: i64, size: usize, stamp: Option<Stamp>) -> Vec<u8> {
         let mut builder = BatchBuilder::new(Vec::new());
         builder.push(timestamp, None, Some(&vec![b'x'; size]), std::iter::empty());
         let (body, summary) = builder.finish();
@@ -181,7 +183,7 @@ impl Side {
         [&header.encode(&body)[..], &body].concat()
     }
 
-    async fn produce(&mut self, what: &str, index: i32, batch: Vec<u8>) {
+    pub(super) fn produce_request(&self, index: i32, batch: Vec<u8>) -> ProduceRequest {
         let partition_data = vec![produce::RequestPartition {
             index,
             records: Some(batch.into()),
@@ -191,20 +193,22 @@ impl Side {
             topic_id: self.topic_id,
             partition_data,
         }];
-        let response = self
-            .call(&ProduceRequest {
-                acks: -1,
-                timeout_ms: 60_000,
-                topic_data,
-                ..Default::default()
-            })
-            .await;
+        ProduceRequest {
+            acks: -1,
+            timeout_ms: 60_000,
+            topic_data,
+            ..Default::default()
+        }
+    }
+
+    async fn produce(&mut self, what: &str, index: i32, batch: Vec<u8>) {
+        let response = self.call(&self.produce_request(index, batch)).await;
         let part = &response.responses[0].partition_responses[0];
         self.note(what, (part.error_code, part.base_offset));
     }
 
     /// Partition 0 from `offset` and partition 1 from its start, without waiting.
-    fn fetch_request(&self, offset: i64, partition_max_bytes: i32) -> FetchRequest {
+    pub(super) fn fetch_request(&self, offset: i64, partition_max_bytes: i32) -> FetchRequest {
         let ask = |(partition, fetch_offset)| fetch::RequestPartition {
             partition,
             fetch_offset,

@@ -8,6 +8,7 @@ mod consumer_groups;
 mod groups;
 mod logs;
 mod offsets;
+mod quotas;
 mod transactions;
 
 use std::fmt::Debug;
@@ -77,9 +78,18 @@ impl Side {
 
     /// On a connection of its own, so that calls can wait side by side.
     async fn call<R: Request>(&self, request: &R) -> R::Response {
-        let (mut out, version) = (BytesMut::new(), self.newest::<R>());
-        frame::encode_request(&mut out, request, version, 1, "fidelity").unwrap();
         let mut stream = TcpStream::connect(&self.address).await.unwrap();
+        self.call_on(&mut stream, "fidelity", request).await
+    }
+
+    async fn call_on<R: Request>(
+        &self,
+        stream: &mut TcpStream,
+        client_id: &str,
+        request: &R,
+    ) -> R::Response {
+        let (mut out, version) = (BytesMut::new(), self.newest::<R>());
+        frame::encode_request(&mut out, request, version, 1, client_id).unwrap();
         stream.write_all(&out).await.unwrap();
         let mut reply = vec![0; in_time("a reply", stream.read_u32()).await.unwrap() as usize];
         stream.read_exact(&mut reply).await.unwrap();
@@ -127,16 +137,19 @@ async fn compare(version: Version, release: Release) {
         .collect();
     assert!(foreign.is_empty(), "versions that differ: {foreign:?}");
 
-    let (real, embedded) = (real.run().await, embedded.run().await);
+    assert_alike(&real.run().await, &embedded.run().await);
+    assert_eq!(cluster.misunderstood(), [""; 0]);
+}
+
+fn assert_alike(real: &[String], embedded: &[String]) {
     let differing = real
         .iter()
-        .zip(&embedded)
+        .zip(embedded)
         .filter(|(real, embedded)| real != embedded);
     let report: String = differing
         .map(|(real, embedded)| format!("\n    real {real}\nembedded {embedded}"))
         .collect();
     assert!(real == embedded, "{report}");
-    assert_eq!(cluster.misunderstood(), [""; 0]);
 }
 
 #[tokio::test]
@@ -152,6 +165,11 @@ async fn the_embedded_0_10_2_answers_like_the_real_one() {
 #[tokio::test]
 async fn the_embedded_0_11_answers_like_the_real_one() {
     compare(V0_11, Release::V0_11).await;
+}
+
+#[tokio::test]
+async fn the_embedded_2_3_answers_like_the_real_one() {
+    compare(V2_3, Release::V2_3).await;
 }
 
 #[tokio::test]
