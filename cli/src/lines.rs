@@ -1,31 +1,77 @@
 //! Splits input into lines as it arrives, in bounded memory.
 //!
-//! A complete line is never held back while the reader waits for more. A CR may be data, so it
-//! ends lines only in input that has no LF, which takes reading ahead to know.
+//! A complete line is never held back while the reader waits for more, and where a line ends never
+//! depends on the rest of the input.
 
+use std::fmt;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::mem;
+use std::ops::Range;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::sync::mpsc;
 
 const READ_BYTES: usize = 64 << 10;
-/// How far past the longest line an LF is looked for, before CRs are taken to end lines.
-const LOOK_AHEAD: u64 = 1 << 20;
 
 /// How to split.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Rules {
     /// The longest line, without its ending.
     pub max_bytes: usize,
     /// Whether a byte order mark and every CR are data.
     pub raw: bool,
+    /// What ends a line in place of LF or CRLF. It is not empty.
+    pub delimiter: Option<Box<[u8]>>,
+}
+
+impl Rules {
+    fn ending(&self) -> &[u8] {
+        self.delimiter.as_deref().unwrap_or(b"\n")
+    }
+
+    /// Whether a CR may be part of a line's ending.
+    fn allows_crlf(&self) -> bool {
+        !self.raw && self.delimiter.is_none()
+    }
+
+    fn bounded(&self, line: Range<usize>) -> Result<Range<usize>, BadLine> {
+        match line.len() <= self.max_bytes {
+            true => Ok(line),
+            false => Err(BadLine::TooLong(self.max_bytes)),
+        }
+    }
+}
+
+/// Why a line makes no record.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BadLine {
+    /// It is longer than this many bytes.
+    TooLong(usize),
+    /// The whole input has a CR and no LF, so it may be one line or many.
+    OnlyCr,
+}
+
+impl fmt::Display for BadLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooLong(max_bytes) => write!(
+                f,
+                "it is longer than {max_bytes} bytes, the limit of --max-line-bytes. \
+                 If records do not end with LF, give their ending to -D"
+            ),
+            Self::OnlyCr => f.write_str(
+                r"the input has a CR and no LF. Give -D '\r' if a CR ends each record, or -D '\n' if it is data",
+            ),
+        }
+    }
 }
 
 /// The lines that arrived together.
 #[derive(Debug, Default)]
 pub struct Chunk {
     bytes: Vec<u8>,
-    /// Where each line ends in `bytes`, or `None` for one that is too long.
-    ends: Vec<Option<usize>>,
+    /// Where each line is in `bytes`.
+    lines: Vec<Result<Range<usize>, BadLine>>,
     is_unterminated: bool,
 }
 
@@ -35,114 +81,86 @@ impl Chunk {
         self.is_unterminated
     }
 
-    /// Each line without its ending, or `None` in place of one that is too long.
-    pub fn lines(&self) -> impl Iterator<Item = Option<&[u8]>> {
-        let mut start = 0;
-        (self.ends.iter())
-            .map(move |&end| Some(&self.bytes[std::mem::replace(&mut start, end?)..end?]))
+    /// Each line without its ending.
+    pub fn lines(&self) -> impl Iterator<Item = Result<&[u8], BadLine>> {
+        (self.lines.iter()).map(|line| Ok(&self.bytes[line.clone()?]))
     }
 }
 
-/// An iterator of [`Chunk`]s, which blocks.
+/// An iterator of [`Chunk`]s, which blocks. It holds at most one longest line and one read.
 pub struct Lines {
     input: BufReader<Box<dyn Read>>,
     rules: Rules,
-    /// Whether the rest of a line that was too long is still to come.
-    skipping: bool,
-    /// Whether the input may yet turn out to end its lines with CR.
-    is_undecided: bool,
-}
-
-/// Reads each CR as an LF.
-struct CrAsLf<R>(R);
-
-impl<R: Read> Read for CrAsLf<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        for byte in buffer[..count].iter_mut().filter(|byte| **byte == b'\r') {
-            *byte = b'\n';
-        }
-        Ok(count)
-    }
+    /// The start of a line whose ending has not arrived.
+    unfinished: Vec<u8>,
+    /// Whether that line has been reported as too long, and is being dropped.
+    is_skipping: bool,
+    is_first_line: bool,
 }
 
 impl Lines {
     /// Blocks until it is clear whether `input` starts with a byte order mark.
     pub fn new(input: impl Read + 'static, rules: Rules) -> io::Result<Self> {
-        // The decoder would wait for three bytes, which a first line may not have.
+        // The decoder would wait for three bytes, and so hold back a first line that is shorter.
         let (mut input, mut head) = (BufReader::new(input), Vec::new());
-        input.by_ref().take(3).read_until(b'\n', &mut head)?;
-        let marked = !rules.raw && encoding_rs::Encoding::for_bom(&head).is_some();
+        let last_of_ending = rules.ending().last().copied().unwrap_or_default();
+        (input.by_ref().take(3)).read_until(last_of_ending, &mut head)?;
+        let is_marked = !rules.raw && encoding_rs::Encoding::for_bom(&head).is_some();
         let mut input: Box<dyn Read> = Box::new(Cursor::new(head).chain(input));
-        if marked {
-            let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+        if is_marked {
+            let mut decoder = DecodeReaderBytesBuilder::new();
             input = Box::new(decoder.utf8_passthru(true).strip_bom(true).build(input));
         }
-        let input = BufReader::with_capacity(READ_BYTES, input);
         Ok(Self {
-            input,
+            input: BufReader::with_capacity(READ_BYTES, input),
             rules,
-            skipping: false,
-            is_undecided: !rules.raw,
+            unfinished: Vec::new(),
+            is_skipping: false,
+            is_first_line: true,
         })
     }
 
-    /// Looks further for an LF, and then starts again from `head`, which has none.
-    fn choose_ending(&mut self, mut head: Vec<u8>) -> io::Result<()> {
-        self.input
-            .by_ref()
-            .take(LOOK_AHEAD)
-            .read_until(b'\n', &mut head)?;
-        self.is_undecided = false;
-        let cr_is_data = head.ends_with(b"\n") || !head.contains(&b'\r');
-        let rest = std::mem::replace(&mut self.input, BufReader::new(Box::new(io::empty())));
-        let whole = Cursor::new(head).chain(rest);
-        let input: Box<dyn Read> = match cr_is_data {
-            true => Box::new(whole),
-            false => Box::new(CrAsLf(whole)),
-        };
-        self.input = BufReader::with_capacity(READ_BYTES, input);
-        Ok(())
+    /// Takes the complete lines out of `unfinished`, in which no ending starts before `from`.
+    fn split(&mut self, from: usize) -> Chunk {
+        let (rules, ending) = (&self.rules, self.rules.ending());
+        let (mut chunk, mut start) = (Chunk::default(), 0);
+        for at in memchr::memmem::find_iter(&self.unfinished[from..], ending) {
+            let end = from + at;
+            let has_cr = rules.allows_crlf() && self.unfinished[start..end].ends_with(b"\r");
+            if !mem::take(&mut self.is_skipping) {
+                (chunk.lines).push(rules.bounded(start..end - usize::from(has_cr)));
+            }
+            start = end + ending.len();
+        }
+        if start > 0 {
+            let rest = self.unfinished.split_off(start);
+            chunk.bytes = mem::replace(&mut self.unfinished, rest);
+            self.is_first_line = false;
+        }
+        // The last bytes may be the start of an ending, and then do not count as part of the line.
+        let surely_line = self.unfinished.len().saturating_sub(ending.len());
+        if !self.is_skipping && surely_line > rules.max_bytes {
+            chunk.lines.push(Err(BadLine::TooLong(rules.max_bytes)));
+            self.is_skipping = true;
+        }
+        if self.is_skipping {
+            self.unfinished.drain(..surely_line);
+        }
+        chunk
     }
 
-    fn read(&mut self) -> io::Result<Option<Chunk>> {
-        if std::mem::take(&mut self.skipping) {
-            if self.is_undecided {
-                self.choose_ending(Vec::new())?;
-            }
-            self.input.skip_until(b'\n')?;
-        }
-        let mut chunk = Chunk::default();
-        let with_ending = (self.rules.max_bytes as u64).saturating_add(2);
-        while chunk.ends.is_empty() || self.input.buffer().contains(&b'\n') && !self.skipping {
-            let (start, bytes) = (chunk.bytes.len(), &mut chunk.bytes);
-            let read = self
-                .input
-                .by_ref()
-                .take(with_ending)
-                .read_until(b'\n', bytes)?;
-            if read == 0 {
-                return Ok(None);
-            }
-            self.is_undecided &= !bytes.ends_with(b"\n");
-            if self.is_undecided && bytes.contains(&b'\r') {
-                self.choose_ending(chunk.bytes)?;
-                return self.read();
-            }
-            let ended = bytes.pop_if(|last| *last == b'\n').is_some();
-            if ended && !self.rules.raw && bytes.len() > start {
-                bytes.pop_if(|last| *last == b'\r');
-            }
-            if bytes.len() - start > self.rules.max_bytes {
-                bytes.truncate(start);
-                chunk.ends.push(None);
-                self.skipping = !ended;
-            } else {
-                chunk.ends.push(Some(bytes.len()));
-                chunk.is_unterminated = !ended;
-            }
-        }
-        Ok(Some(chunk))
+    /// The line without an ending, if the input has ended in one.
+    fn finish(&mut self) -> Option<Chunk> {
+        let bytes = mem::take(&mut self.unfinished);
+        let line = match self.is_first_line && self.rules.allows_crlf() && bytes.contains(&b'\r') {
+            true => Err(BadLine::OnlyCr),
+            false => self.rules.bounded(0..bytes.len()),
+        };
+        (!bytes.is_empty() && !self.is_skipping).then(|| Chunk {
+            bytes,
+            lines: vec![line],
+            is_unterminated: true,
+        })
     }
 }
 
@@ -150,20 +168,33 @@ impl Iterator for Lines {
     type Item = io::Result<Chunk>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.read().transpose()
+        loop {
+            let arrived = match self.input.fill_buf() {
+                Ok([]) => return self.finish().map(Ok),
+                Ok(arrived) => arrived,
+                Err(why) if why.kind() == io::ErrorKind::Interrupted => continue,
+                Err(why) => return Some(Err(why)),
+            };
+            let from = (self.unfinished.len() + 1).saturating_sub(self.rules.ending().len());
+            let count = arrived.len();
+            self.unfinished.extend_from_slice(arrived);
+            self.input.consume(count);
+            let chunk = self.split(from);
+            if !chunk.lines.is_empty() {
+                return Some(Ok(chunk));
+            }
+        }
     }
 }
 
-/// What a first line shows of text that was saved in a way which is split wrongly here.
-/// Records may be any bytes, so this is a reason to warn and not to guess.
+/// Why a first line looks like text that was not saved as UTF-8 with LF or CRLF.
+/// Records may be any bytes, so this gives a warning and changes nothing.
 pub fn suspicion(line: &[u8]) -> Option<&'static str> {
     match line {
         [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] => {
             Some("looks like UTF-16 without a byte order mark, which is not converted")
         }
-        _ if line.contains(&b'\r') => {
-            Some("holds a CR, which ends no line in input that has an LF")
-        }
+        _ if line.contains(&b'\r') => Some(r"holds a CR, which ends no line without -D '\r'"),
         _ => None,
     }
 }
@@ -212,11 +243,41 @@ mod tests {
     }
 
     fn split(input: impl Read + 'static, max_bytes: usize, raw: bool) -> Vec<Option<Vec<u8>>> {
-        let chunks = Lines::new(input, Rules { max_bytes, raw })
-            .unwrap()
-            .map_while(Result::ok);
+        let rules = Rules {
+            max_bytes,
+            raw,
+            delimiter: None,
+        };
+        read(input, rules).into_iter().map(Result::ok).collect()
+    }
+
+    fn read(input: impl Read + 'static, rules: Rules) -> Vec<Result<Vec<u8>, BadLine>> {
+        let chunks = Lines::new(input, rules).unwrap().map_while(Result::ok);
         let owned = |chunk: Chunk| chunk.lines().map(|l| l.map(Vec::from)).collect::<Vec<_>>();
         chunks.flat_map(owned).collect()
+    }
+
+    fn ending_with(delimiter: Option<&str>, max_bytes: usize) -> Rules {
+        let (raw, delimiter) = (false, delimiter.map(|text| text.as_bytes().into()));
+        Rules {
+            max_bytes,
+            raw,
+            delimiter,
+        }
+    }
+
+    #[test]
+    fn input_with_a_cr_and_no_lf_is_refused_until_a_delimiter_is_given() {
+        let lines = |delimiter| read(&b"a\rb\r"[..], ending_with(delimiter, 99));
+        assert_eq!(lines(None), [Err(BadLine::OnlyCr)]);
+        assert_eq!(lines(Some("\r")), [Ok(b"a".into()), Ok(b"b".into())]);
+        assert_eq!(lines(Some("\n")), [Ok(b"a\rb\r".into())]);
+    }
+
+    #[test]
+    fn a_line_that_ends_with_the_delimiter_is_given_without_waiting_for_the_next() {
+        let lines = read(b"a\r".chain(Silence), ending_with(Some("\r"), 99));
+        assert_eq!(lines, [Ok(b"a".into())]);
     }
 
     #[test]
@@ -263,7 +324,7 @@ mod tests {
         #[test]
         fn lines_are_the_same_however_they_were_saved_and_arrive(
             lines in prop::collection::vec("[aé😀 ]{0,6}", 1..9),
-            ending in prop::sample::select(&["\n", "\r\n", "\r"][..]),
+            ending in prop::sample::select(&["\n", "\r\n", "\r", "\0", "--\n-"][..]),
             unfinished: bool,
             encoding in 0..4,
             step in 1..40_usize,
@@ -281,8 +342,9 @@ mod tests {
                 _ => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             };
             let expected = lines.into_iter().map(|l| (l.len() <= max_bytes).then(|| l.into()));
-            let read = split(Trickle(Cursor::new(bytes), step), max_bytes, false);
-            prop_assert_eq!(read, expected.collect::<Vec<_>>());
+            let rules = ending_with(Some(ending).filter(|it| !it.ends_with('\n')), max_bytes);
+            let read = read(Trickle(Cursor::new(bytes), step), rules).into_iter().map(Result::ok);
+            prop_assert_eq!(read.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
         }
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! Each module has a `check`, which panics if a property fails on an input, and `seeds`.
 
+// The only unit tests here are in the files of other crates below, and run in those crates.
+#![cfg(not(test))]
+
 pub mod batches;
 pub mod corpus;
 pub mod fetch_stream;

@@ -190,25 +190,26 @@ fn lines(data: &[u8]) {
             .as_bytes(),
         _ => input,
     };
-    let cr_ends_lines = !raw && !text.contains(&b'\n');
-    let as_lf = |&byte: &u8| {
-        if cr_ends_lines && byte == b'\r' {
-            b'\n'
-        } else {
-            byte
-        }
-    };
-    let text: Vec<_> = text.iter().map(as_lf).collect();
+    let has_only_cr = !raw && text.contains(&b'\r') && !text.contains(&b'\n');
     let expected = text.split_inclusive(|&byte| byte == b'\n').map(|line| {
         let line = (line.strip_suffix(b"\r\n").filter(|_| !raw))
             .or(line.strip_suffix(b"\n"))
             .unwrap_or(line);
-        (line.len() <= max_bytes).then_some(line)
+        (line.len() <= max_bytes && !has_only_cr).then_some(line)
     });
     let source = Trickle(Cursor::new(input.to_vec()), u64::from(step) + 1);
-    let chunks = Lines::new(source, Rules { max_bytes, raw }).unwrap();
+    let chunks = Lines::new(
+        source,
+        Rules {
+            max_bytes,
+            raw,
+            delimiter: None,
+        },
+    )
+    .unwrap();
     let chunks: Vec<_> = chunks.map(Result::unwrap).collect();
-    let found: Vec<_> = chunks.iter().flat_map(|chunk| chunk.lines()).collect();
+    let found = chunks.iter().flat_map(|chunk| chunk.lines());
+    let found: Vec<_> = found.map(Result::ok).collect();
     assert_eq!(found, expected.collect::<Vec<_>>());
 }
 

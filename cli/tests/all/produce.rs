@@ -47,6 +47,18 @@ async fn input_from_windows_gives_the_same_records() {
 }
 
 #[tokio::test]
+async fn lines_that_end_with_a_cr_alone_need_the_delimiter_flag() {
+    let cluster = cluster(1);
+    let refused = on(&cluster, "produce").fed("a\rb\r").await;
+    refused.expect(1, r"-D '\r'");
+    on(&cluster, r"produce -D \r")
+        .fed("c\rd\ne\r")
+        .await
+        .quiet();
+    assert_eq!(values(&cluster), ["c", "d\ne"]);
+}
+
+#[tokio::test]
 async fn keys_nulls_and_headers_follow_their_flags() {
     let cluster = cluster(1);
     let run = on(&cluster, r"produce -K \t -Z -H a=b=c -H none");

@@ -174,11 +174,16 @@ fn read(path: &Path) -> io::Result<Vec<Chunk>> {
     let rules = Rules {
         max_bytes: usize::MAX,
         raw: false,
+        delimiter: None,
     };
     let chunks: Vec<_> =
         Lines::new(file.take(MAX_PAYLOAD_BYTES), rules)?.collect::<Result<_, _>>()?;
-    match chunks.is_empty() {
-        true => Err(io::Error::other("it has no lines")),
-        false => Ok(chunks),
+    let first = chunks.iter().flat_map(Chunk::lines).next();
+    match first.map(|line| line.is_ok()) {
+        None => Err(io::Error::other("it has no lines")),
+        Some(false) => Err(io::Error::other(
+            "it has a CR and no LF. End its lines with LF",
+        )),
+        Some(true) => Ok(chunks),
     }
 }

@@ -16,18 +16,20 @@ use self::outcomes::{Outcomes, Sent};
 use self::records::{Fields, Records};
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
-use crate::lines::{self, Chunk, Rules};
+use crate::lines::{self, BadLine, Chunk, Rules};
 use crate::partitions::Placement;
 use crate::signal::{SIGPIPE, Stop};
 use crate::stdout::Stdout;
+use crate::terminal;
 
 /// How far reading may run ahead of the oldest line that is not settled.
 const MAX_UNSETTLED: usize = 1 << 18;
 
 const EXAMPLES: &str = r"Input:
-  A line ends with LF or CRLF, and the last one needs no ending. An empty line is a record with an
-  empty value. A byte order mark is dropped, and UTF-16 that has one becomes UTF-8. A line that
-  cannot be sent is named on stderr, the others go on, and the exit code is 1.
+  A line ends with LF or CRLF, or with what -D gives, and the last one needs no ending. An empty
+  line is a record with an empty value. A byte order mark is dropped, and UTF-16 that has one
+  becomes UTF-8. A line that cannot be sent is named on stderr, the others go on, and the exit
+  code is 1.
 
 Examples:
   echo 'order 1' | steady produce -b localhost:9092 -t orders
@@ -55,6 +57,11 @@ pub struct Args {
     /// Make the input one transaction: committed at its end, and else aborted
     #[arg(long, value_name = "ID", conflicts_with = "gapless")]
     transactional_id: Option<String>,
+
+    /// End each record at DELIM, such as '\r' or '\x00', and not at LF or CRLF
+    #[arg(short = 'D', long, value_name = "DELIM", value_parser = delimiter)]
+    #[arg(allow_hyphen_values = true)]
+    delimiter: Option<Box<[u8]>>,
 
     /// Keep a CR at the end of a line, and a byte order mark, as data
     #[arg(long, conflicts_with = "json")]
@@ -131,23 +138,29 @@ impl Args {
         Failure::gravest(settled, fed)
     }
 
-    /// `line` is `None` if it is too long. The result is `None` for a line that makes no record.
+    fn line_rules(&self) -> Rules {
+        Rules {
+            max_bytes: self.max_line_bytes,
+            raw: self.raw,
+            delimiter: self.delimiter.clone(),
+        }
+    }
+
+    /// The result is `None` for a line that makes no record.
     fn parse<'a>(
         &mut self,
         number: u64,
-        line: Option<&'a [u8]>,
+        line: Result<&'a [u8], BadLine>,
     ) -> Result<Option<Fields<'a>>, String> {
+        let line = line.map_err(|why| why.to_string())?;
         if number == 1
             && !self.raw
-            && let Some(what) = line.and_then(lines::suspicion)
+            && self.delimiter.is_none()
+            && let Some(what) = lines::suspicion(line)
         {
             tracing::warn!("line 1 {what}. Save the input as UTF-8 with LF or CRLF");
         }
-        let max_bytes = self.max_line_bytes;
-        let line = line.ok_or_else(|| {
-            format!("it is longer than {max_bytes} bytes, the limit of --max-line-bytes")
-        });
-        self.records.parse(number, line?)
+        self.records.parse(number, line)
     }
 
     /// Enqueues lines until the input ends, a signal comes, or going on is useless.
@@ -158,11 +171,7 @@ impl Args {
         queue: mpsc::Sender<Sent>,
         stop: &Stop,
     ) -> Result {
-        let max_bytes = self.max_line_bytes;
-        let mut input = lines::stdin(Rules {
-            max_bytes,
-            raw: self.raw,
-        });
+        let mut input = lines::stdin(self.line_rules());
         let mut number = 0;
         loop {
             let chunk = tokio::select! {
@@ -232,6 +241,13 @@ impl Args {
                 }
             }
         }
+    }
+}
+
+fn delimiter(text: &str) -> Result<Box<[u8]>, &'static str> {
+    match terminal::unescape(text) {
+        bytes if bytes.is_empty() => Err("give at least one character"),
+        bytes => Ok(bytes.into()),
     }
 }
 

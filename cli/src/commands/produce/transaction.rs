@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use super::outcomes::{Outcomes, Sent};
 use super::{Args, how_far};
 use crate::exit::{Failure, Result};
-use crate::lines::{self, Rules};
+use crate::lines;
 use crate::partitions::Placement;
 use crate::signal::Stop;
 use crate::stderr::Progress;
@@ -85,9 +85,8 @@ impl Args {
         number: &mut u64,
         receipts: &mut Vec<(u64, Receipt)>,
     ) -> Result {
-        let (max_bytes, raw) = (self.max_line_bytes, self.raw);
         let progress = Progress::start("sent", std::io::stdin().is_terminal());
-        let mut input = lines::stdin(Rules { max_bytes, raw });
+        let mut input = lines::stdin(self.line_rules());
         while let Some(chunk) = input.recv().await {
             let chunk =
                 chunk.map_err(|why| Failure::failed(format!("cannot read stdin: {why}")))?;
