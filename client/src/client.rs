@@ -1,15 +1,18 @@
 //! The handle to a cluster, and its builder.
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use crate::address::Address;
 use crate::cluster::{Cluster, check_topic_name};
-use crate::config::{Held, Settings};
+use crate::config::{Loader, SecurityProperties, Settings};
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::health::LinkHealth;
-use crate::{Sasl, Tls};
+use crate::{Sasl, Tls, file};
+
+const MAX_PROPERTIES_BYTES: usize = 1 << 20;
 
 /// A handle to one Kafka cluster, from which producers, consumers and readers are built.
 ///
@@ -71,11 +74,14 @@ impl fmt::Debug for Client {
 }
 
 /// Settings for a [`Client`]. A value that is not valid is reported by [`connect`](Self::connect).
+///
+/// Properties take Java's names and librdkafka's; [`Property::all`](crate::Property::all) lists
+/// them. Each call overrides the ones before it.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ClientBuilder {
     pub(crate) settings: Settings,
-    pub(crate) held: Held,
+    pub(crate) security: SecurityProperties,
     pub(crate) environment: Environment,
     pub(crate) mistake: Option<Error>,
 }
@@ -125,6 +131,69 @@ impl ClientBuilder {
         self
     }
 
+    /// Reads a Java properties file or kcat's configuration file, in UTF-8 or UTF-16.
+    ///
+    /// A key that is unknown or has no effect is logged as a warning, because such files often
+    /// serve other libraries too. This reads the file at once, and blocks while it does.
+    ///
+    /// ```no_run
+    /// # async fn example() -> steady_kafka_client::Result<()> {
+    /// # use steady_kafka_client::Client;
+    /// let kafka = Client::builder()
+    ///     .properties_file("client.properties")?
+    ///     .env("KAFKA")?
+    ///     .property("linger.ms", "20")?
+    ///     .connect()
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`], with the file, the line and the cause, for
+    /// a bad value, a key that would weaken a guarantee, or an unknown key about security. Also if
+    /// the file cannot be read or is over 1 MiB. No message shows a secret.
+    pub fn properties_file(self, path: impl AsRef<Path>) -> Result<Self> {
+        let source = format!("{:?}", path.as_ref());
+        let bytes = file::read(path.as_ref(), MAX_PROPERTIES_BYTES).map_err(|why| {
+            let message = format!("cannot read the properties file {source}: {why}");
+            Error::new(ErrorKind::Config, message)
+        })?;
+        self.file_contents(&source, &bytes)
+    }
+
+    pub(crate) fn file_contents(self, source: &str, bytes: &[u8]) -> Result<Self> {
+        self.load(|loader| loader.text(source, &file::text(bytes)))
+    }
+
+    /// Reads the text of a properties file.
+    ///
+    /// # Errors
+    ///
+    /// As for [`properties_file`](Self::properties_file).
+    pub fn properties(self, text: impl AsRef<str>) -> Result<Self> {
+        self.load(|loader| loader.text("the properties", text.as_ref()))
+    }
+
+    /// Sets one property. The value is taken as it is, without escapes.
+    ///
+    /// # Errors
+    ///
+    /// As for [`properties_file`](Self::properties_file), and for any unknown key.
+    pub fn property(self, key: impl AsRef<str>, value: impl AsRef<str>) -> Result<Self> {
+        self.load(|loader| loader.property(key.as_ref(), value.as_ref()))
+    }
+
+    /// Reads environment variables: with the prefix `KAFKA`, `KAFKA_LINGER_MS` sets `linger.ms`.
+    /// An empty variable counts as not set.
+    ///
+    /// # Errors
+    ///
+    /// As for [`properties_file`](Self::properties_file), and for an empty prefix.
+    pub fn env(self, prefix: impl AsRef<str>) -> Result<Self> {
+        self.load(|loader| loader.variables(prefix.as_ref(), std::env::vars_os()))
+    }
+
     /// Connects to the cluster, and returns once a broker has answered.
     ///
     /// # Errors
@@ -148,5 +217,20 @@ impl ClientBuilder {
         }
         let cluster = Cluster::connect(self.settings, self.environment).await?;
         Ok(Client { cluster })
+    }
+
+    fn load(mut self, read: impl FnOnce(&mut Loader<'_>) -> Result<()>) -> Result<Self> {
+        let mut loader = Loader::new(&mut self.settings, &mut self.security);
+        read(&mut loader)?;
+        for warning in loader.warnings {
+            tracing::warn!("{warning}");
+        }
+        Ok(self)
+    }
+
+    /// Settles what depends on several keys, now that no more can come, and checks the whole.
+    pub(crate) fn resolve(&mut self) -> Result<()> {
+        self.security.apply(&mut self.settings.client)?;
+        self.settings.validate()
     }
 }

@@ -12,6 +12,7 @@ mod config;
 pub mod doctor;
 mod environment;
 mod error;
+mod file;
 mod gate;
 mod health;
 mod latest;

@@ -98,7 +98,7 @@ pub(super) enum Field {
     /// A guarantee that is always in force, and the values that agree with it.
     Fixed(&'static [&'static str]),
     /// Kept as text until the client connects, because its meaning depends on other keys.
-    Held {
+    Security {
         values: &'static str,
         default: &'static str,
     },
@@ -126,7 +126,7 @@ impl Field {
                      it. Remove it, or give {safe}"
                 ));
             }
-            Self::Held { .. } | Self::Consumer(..) => {}
+            Self::Security { .. } | Self::Consumer(..) => {}
         }
         self.check(settings)
     }
@@ -153,7 +153,7 @@ impl Field {
             Self::Budget(_) => Unit::Bytes.values(),
             Self::Text(_) | Self::MaybeText(_) => Syntax::Text.values(),
             Self::Consumer(syntax, _) => syntax.values(),
-            Self::Custom { values, .. } | Self::Held { values, .. } => values.into(),
+            Self::Custom { values, .. } | Self::Security { values, .. } => values.into(),
             Self::Switch(_) => "true or false".into(),
             Self::Fixed(safe) => safe.join(" or "),
         }
@@ -169,7 +169,7 @@ impl Field {
             Self::Text(place) => place(settings).clone(),
             Self::MaybeText(_) => String::new(),
             Self::Custom { default, .. }
-            | Self::Held { default, .. }
+            | Self::Security { default, .. }
             | Self::Consumer(_, default) => default.into(),
             Self::Fixed(safe) => safe.first().copied().unwrap_or_default().into(),
         }

@@ -9,16 +9,16 @@ use std::ffi::OsString;
 use std::fmt;
 
 use super::field::{Field, unquoted};
-use super::syntax::{self, is_blank};
+use super::syntax::{self, Unreadable, is_blank};
 use super::table::{self, Meaning};
-use super::{Property, Settings, login};
+use super::{Property, SecurityProperties, Settings, login};
 use crate::error::{Error, ErrorKind, Result};
 
 const PROTOCOL: &str = "security.protocol";
 
 /// A value for a known key, and where it was given.
 #[derive(Clone)]
-pub(super) struct Given {
+pub(super) struct PropertyValue {
     property: &'static Property,
     /// The name that it was given by.
     key: &'static str,
@@ -27,39 +27,33 @@ pub(super) struct Given {
     pub value: String,
 }
 
-impl Given {
+impl PropertyValue {
     /// The error for this value. `why` must not repeat it.
     pub fn refuse(&self, why: impl fmt::Display) -> Error {
         mistake(format!("{self:?}: {why}"))
     }
 }
 
-impl fmt::Debug for Given {
+impl fmt::Debug for PropertyValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plain = |c: char| c.is_ascii_graphic() && !"=@".contains(c);
         write!(f, "{}{}", self.origin, self.key)?;
-        if !self.property.secret && self.value.len() <= 100 && self.value.chars().all(plain) {
+        if may_show(self.property, &self.value) {
             write!(f, "={}", self.value)?;
         }
         Ok(())
     }
 }
 
-/// The last value of each [`Field::Held`] property, until the client connects.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Held(BTreeMap<&'static str, Given>);
-
-impl Held {
-    /// Looks a property up by its first name.
-    pub(super) fn get(&self, name: &str) -> Option<&Given> {
-        self.0.get(name)
-    }
+/// Whether a message may repeat this value of a property. See the module's documentation.
+fn may_show(property: &Property, value: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_graphic() && !"=@".contains(c);
+    !property.secret && value.len() <= 100 && value.chars().all(is_plain)
 }
 
 /// Reads one source into a builder's settings.
-pub(super) struct Loader<'a> {
+pub(crate) struct Loader<'a> {
     settings: &'a mut Settings,
-    held: &'a mut Held,
+    security: &'a mut SecurityProperties,
     /// What this source has set so far.
     seen: BTreeMap<&'static str, String>,
     /// Whether this source names its protocol, so that one under a prefix is another client's.
@@ -68,10 +62,10 @@ pub(super) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(settings: &'a mut Settings, held: &'a mut Held) -> Self {
+    pub fn new(settings: &'a mut Settings, security: &'a mut SecurityProperties) -> Self {
         Self {
             settings,
-            held,
+            security,
             seen: BTreeMap::new(),
             has_protocol: false,
             warnings: Vec::new(),
@@ -103,7 +97,7 @@ impl<'a> Loader<'a> {
                     )));
                 }
             }
-            self.shared(origin, &entry.key, entry.value)?;
+            self.apply(origin, &entry.key, entry.value)?;
         }
         Ok(())
     }
@@ -126,10 +120,8 @@ impl<'a> Loader<'a> {
             // A template whose own variable is missing leaves an empty one.
             if let Some(key) = name.strip_prefix(&prefix).filter(|_| !value.is_empty()) {
                 let origin = format!("the variable {}: ", name.escape_debug());
-                let value = value
-                    .into_string()
-                    .map_err(|_| "the value is not valid UTF-8");
-                self.shared(origin, &table::normal(key), value)?;
+                let value = value.into_string().map_err(|_| Unreadable::NotUtf8);
+                self.apply(origin, &table::normal(key), value)?;
             }
         }
         Ok(())
@@ -140,24 +132,32 @@ impl<'a> Loader<'a> {
         let key = key.trim_matches(is_blank);
         match table::find(key) {
             Meaning::Unknown => Err(mistake(unknown(key, true))),
-            _ => self.shared(String::new(), key, Ok(value.into())),
+            _ => self.apply(String::new(), key, Ok(value.into())),
         }
     }
 
     /// Sets one property from a source that other programs may read too.
-    fn shared(&mut self, origin: String, key: &str, value: Result<String, &str>) -> Result<()> {
+    fn apply(
+        &mut self,
+        origin: String,
+        key: &str,
+        value: Result<String, Unreadable>,
+    ) -> Result<()> {
         match table::find(key) {
             Meaning::Known(key, property) => {
-                let value = value.map_err(|why| mistake(format!("{origin}{key}: {why}")))?;
+                let value = value.map_err(|why| {
+                    let why = why.explain(|value| may_show(property, value));
+                    mistake(format!("{origin}{key}: {why}"))
+                })?;
                 let value = value.trim_matches(is_blank).into();
-                self.set(Given {
+                self.set(PropertyValue {
                     property,
                     key,
                     origin,
                     value,
                 })?;
             }
-            Meaning::Inert(key, why) => {
+            Meaning::NoEffect(key, why) => {
                 self.warnings
                     .push(format!("{origin}{key} has no effect: {why}"));
             }
@@ -179,7 +179,7 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    fn set(&mut self, given: Given) -> Result<()> {
+    fn set(&mut self, given: PropertyValue) -> Result<()> {
         let (name, field) = (given.property.name(), given.property.field);
         (given.property)
             .set(self.settings, &given.value)
@@ -194,8 +194,8 @@ impl<'a> Loader<'a> {
                 "{origin}{name} is set again, and this later value wins"
             ));
         }
-        if let Field::Held { .. } = field {
-            self.held.0.insert(name, given);
+        if let Field::Security { .. } = field {
+            self.security.insert(name, given);
         }
         Ok(())
     }
@@ -213,6 +213,6 @@ fn unknown(key: &str, has_value: bool) -> String {
     }
 }
 
-pub(super) fn mistake(message: String) -> Error {
+fn mistake(message: String) -> Error {
     Error::new(ErrorKind::Config, message)
 }

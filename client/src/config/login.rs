@@ -1,12 +1,13 @@
 //! Turns the SASL properties, in Java's form or librdkafka's, into a login.
 
-use std::io::Read;
 use std::path::PathBuf;
 
+use super::SecurityProperties;
 use super::field::unquoted;
 use super::jaas::{self, Jaas};
-use super::load::{Given, Held};
+use super::load::PropertyValue;
 use crate::error::{Error, ErrorKind, Result};
+use crate::file;
 use crate::sasl::{BearerToken, Credentials, Oidc, Sasl};
 use crate::tls::{Source, Tls};
 
@@ -25,30 +26,31 @@ pub(super) const CREDENTIALS: &[&str] = &[
 ];
 
 /// A broker takes no larger login by default.
-const MAX_TOKEN_BYTES: u64 = 512 << 10;
+const MAX_TOKEN_BYTES: usize = 512 << 10;
 
 const MECHANISMS: &str = "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
 
-struct Login<'a> {
-    held: &'a Held,
+/// The properties of a login, together with the options of `sasl.jaas.config`.
+struct LoginProperties<'a> {
+    properties: &'a SecurityProperties,
     jaas: Jaas,
     /// The property that a missing one is blamed on.
-    cause: &'a Given,
+    cause: &'a PropertyValue,
 }
 
 /// `protocol` is the property that asked for SASL.
-pub(super) fn resolve(held: &Held, protocol: &Given) -> Result<Sasl> {
-    let parse = |given: &Given| {
+pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue) -> Result<Sasl> {
+    let parse = |given: &PropertyValue| {
         let jaas = jaas::parse(unquoted(&given.value)).and_then(with_apache_names);
         jaas.map_err(|why| given.refuse(why))
     };
-    let jaas = held
+    let jaas = properties
         .filled(JAAS)
         .map(parse)
         .transpose()?
         .unwrap_or_default();
-    let named = held.filled("sasl.mechanism");
-    let cause = named.or(held.filled(JAAS)).unwrap_or(protocol);
+    let named = properties.filled("sasl.mechanism");
+    let cause = named.or(properties.filled(JAAS)).unwrap_or(protocol);
     let mechanism = match (named, &*jaas.module) {
         (Some(named), _) => unquoted(&named.value)
             .to_ascii_uppercase()
@@ -57,7 +59,11 @@ pub(super) fn resolve(held: &Held, protocol: &Given) -> Result<Sasl> {
         (None, "OAuthBearerLoginModule") => "OAUTHBEARER".into(),
         (None, _) => String::new(),
     };
-    let login = Login { held, jaas, cause };
+    let login = LoginProperties {
+        properties,
+        jaas,
+        cause,
+    };
     match (&*mechanism, &*login.jaas.module) {
         ("GSSAPI", _) | (_, "Krb5LoginModule") => Err(cause.refuse(format_args!(
             "Kerberos (GSSAPI) is not supported. {MECHANISMS}"
@@ -95,10 +101,10 @@ fn with_apache_names(mut jaas: Jaas) -> Result<Jaas, &'static str> {
     Ok(jaas)
 }
 
-impl Login<'_> {
+impl LoginProperties<'_> {
     /// A value that may be a property of its own or a JAAS option. The property wins.
     fn optional(&self, property: &str, option: &str) -> Option<&str> {
-        let own = self.held.filled(property).map(|given| &given.value);
+        let own = self.properties.filled(property).map(|given| &given.value);
         let value = own.or(self.jaas.options.get(option));
         value.map(String::as_str).filter(|value| !value.is_empty())
     }
@@ -137,7 +143,9 @@ impl Login<'_> {
         }
         let id = self.required(CLIENT_ID, "clientId")?;
         let mut oidc = Oidc::new(url, id, self.required(CLIENT_SECRET, "clientSecret")?);
-        oidc.encode_header = self.held.is_true("sasl.oauthbearer.header.urlencode")?;
+        oidc.encode_header = self
+            .properties
+            .is_true("sasl.oauthbearer.header.urlencode")?;
         if let Some(scope) = self.optional("sasl.oauthbearer.scope", "scope") {
             oidc = oidc.scope(scope);
         }
@@ -153,7 +161,7 @@ impl Login<'_> {
                 Some((name.strip_prefix("extension_")?.into(), value.into()))
             })
             .collect();
-        if let Some(given) = self.held.filled("sasl.oauthbearer.extensions") {
+        if let Some(given) = self.properties.filled("sasl.oauthbearer.extensions") {
             for pair in unquoted(&given.value).split(',') {
                 let malformed = || given.refuse("it must be name=value, separated by commas");
                 let (name, value) = pair.split_once('=').ok_or_else(malformed)?;
@@ -170,9 +178,11 @@ impl Login<'_> {
         let inline = |name| secret(name).map(Source::Inline);
         let file = |name| option(name).map(Source::file);
         let mut tls = Tls::new();
-        tls.trust = (self.held.source("https.ca.location", "https.ca.pem")?)
-            .or(file("ssl.truststore.location"))
-            .or(inline("ssl.truststore.certificates"));
+        tls.trust = (self
+            .properties
+            .source("https.ca.location", "https.ca.pem")?)
+        .or(file("ssl.truststore.location"))
+        .or(inline("ssl.truststore.certificates"));
         tls.trust_password = secret("ssl.truststore.password");
         tls.certificate = inline("ssl.keystore.certificate.chain");
         tls.key = file("ssl.keystore.location").or(inline("ssl.keystore.key"));
@@ -184,20 +194,13 @@ impl Login<'_> {
 /// Reads the file for each login, since whoever wrote it will replace it.
 fn token_file(path: PathBuf, extensions: Vec<(String, String)>) -> Sasl {
     let read = move || -> Result<BearerToken> {
-        let mut text = zeroize::Zeroizing::new(String::new());
-        std::fs::File::open(&path)
-            .and_then(|file| file.take(MAX_TOKEN_BYTES + 1).read_to_string(&mut text))
-            .and_then(|size| match size as u64 {
-                ..=MAX_TOKEN_BYTES => Ok(()),
-                _ => Err(std::io::Error::other("it is over 512 KiB")),
-            })
-            .map_err(|why| {
-                Error::new(
-                    ErrorKind::Credentials,
-                    format!("cannot read {path:?}: {why}"),
-                )
-            })?;
-        let token = BearerToken::new(text.trim_start_matches('\u{feff}'));
+        let bytes = file::read(&path, MAX_TOKEN_BYTES).map_err(|why| {
+            Error::new(
+                ErrorKind::Credentials,
+                format!("cannot read {path:?}: {why}"),
+            )
+        })?;
+        let token = BearerToken::new(&**file::text(&bytes));
         Ok((extensions.iter()).fold(token, |token, (name, value)| token.extension(name, value)))
     };
     Sasl::oauth_bearer(move || {

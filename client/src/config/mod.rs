@@ -1,6 +1,5 @@
 //! Settings, their defaults, and the one loader for files, text and the environment.
 
-mod builder;
 mod consumer;
 mod field;
 mod jaas;
@@ -16,8 +15,9 @@ mod table;
 mod tests;
 
 pub use consumer::ConsumerProperties;
-pub(crate) use load::Held;
+pub(crate) use load::Loader;
 pub use property::Property;
+pub(crate) use security::SecurityProperties;
 pub use settings::{
     ClientSettings, Compression, Isolation, Partitioning, ProducerSettings, Settings,
 };

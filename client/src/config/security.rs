@@ -1,12 +1,14 @@
 //! Turns the security properties, taken together, into settings.
 //!
-//! Nothing travels less safely than a file seems to ask: keys for TLS or SASL are an error unless
-//! `security.protocol` says what is meant. What a builder was given in code takes precedence, and
+//! A connection is never less protected than a file seems to ask, so keys for TLS or SASL are an
+//! error without `security.protocol`. What a builder was given in code takes precedence, and
 //! no property switches it off.
 
+use std::collections::BTreeMap;
+
 use super::field::{choose, unquoted};
-use super::load::{Given, Held};
-use super::{Settings, login};
+use super::load::PropertyValue;
+use super::{ClientSettings, login};
 use crate::error::Result;
 use crate::secret::Secret;
 use crate::tls::{Source, Tls};
@@ -19,29 +21,40 @@ const PROTOCOLS: &[(&str, (bool, bool))] = &[
     ("sasl_ssl", (true, true)),
 ];
 
-pub(super) fn resolve(held: &Held, settings: &mut Settings) -> Result<()> {
-    let settings = &mut settings.client;
-    let protocol = held.filled("security.protocol");
-    let (wants_tls, wants_sasl) = held
+/// The last value of each security property. They are kept as text until the client connects,
+/// because what one of them means depends on the others.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SecurityProperties(BTreeMap<&'static str, PropertyValue>);
+
+fn resolve(properties: &SecurityProperties, settings: &mut ClientSettings) -> Result<()> {
+    let protocol = properties.filled("security.protocol");
+    let (wants_tls, wants_sasl) = properties
         .choice("security.protocol", PROTOCOLS)?
         .unwrap_or_default();
 
-    let has_credentials = || login::CREDENTIALS.iter().find_map(|name| held.filled(name));
+    let has_credentials = || {
+        login::CREDENTIALS
+            .iter()
+            .find_map(|name| properties.filled(name))
+    };
     if settings.sasl.is_some() {
         warn_unused(has_credentials(), "the program gives its own login");
     } else if let Some(protocol) = protocol.filter(|_| wants_sasl) {
-        settings.sasl = Some(login::resolve(held, protocol)?);
+        settings.sasl = Some(login::resolve(properties, protocol)?);
     } else if let Some(given) = has_credentials() {
         return Err(given.refuse("a login needs security.protocol=SASL_SSL, or SASL_PLAINTEXT"));
-    } else if let Some(given) = held.first_under("sasl.").filter(|_| protocol.is_none()) {
+    } else if let Some(given) = properties
+        .first_under("sasl.")
+        .filter(|_| protocol.is_none())
+    {
         return Err(given.refuse("it needs security.protocol=SASL_SSL, or SASL_PLAINTEXT"));
     }
 
-    let about_tls = held.first_under("ssl.");
+    let about_tls = properties.first_under("ssl.");
     if settings.tls.is_some() {
         warn_unused(about_tls, "the program gives its own TLS settings");
     } else if wants_tls {
-        settings.tls = Some(tls(held)?);
+        settings.tls = Some(tls(properties)?);
     } else if let Some(given) = about_tls.filter(|_| protocol.is_none()) {
         return Err(given.refuse("it needs security.protocol=SSL, or SASL_SSL"));
     } else {
@@ -50,29 +63,32 @@ pub(super) fn resolve(held: &Held, settings: &mut Settings) -> Result<()> {
     Ok(())
 }
 
-fn warn_unused(given: Option<&Given>, why: &str) {
+fn warn_unused(given: Option<&PropertyValue>, why: &str) {
     if let Some(given) = given {
         tracing::warn!("{given:?} has no effect: {why}");
     }
 }
 
-fn tls(held: &Held) -> Result<Tls> {
+fn tls(properties: &SecurityProperties) -> Result<Tls> {
     let mut tls = Tls::new();
-    tls.trust = held.source("ssl.truststore.location", "ssl.truststore.certificates")?;
-    tls.trust_password = held.secret("ssl.truststore.password");
-    tls.certificate = held.source("ssl.certificate.location", "ssl.keystore.certificate.chain")?;
-    tls.key = held.source("ssl.key.location", "ssl.keystore.key")?;
-    tls.key_password = held.secret("ssl.key.password");
-    if let Some(store) = held.filled("ssl.keystore.location") {
+    tls.trust = properties.source("ssl.truststore.location", "ssl.truststore.certificates")?;
+    tls.trust_password = properties.secret("ssl.truststore.password");
+    tls.certificate =
+        properties.source("ssl.certificate.location", "ssl.keystore.certificate.chain")?;
+    tls.key = properties.source("ssl.key.location", "ssl.keystore.key")?;
+    tls.key_password = properties.secret("ssl.key.password");
+    if let Some(store) = properties.filled("ssl.keystore.location") {
         if tls.key.is_some() {
             return Err(store.refuse("a key is given as well. Keep one of the two"));
         }
         tls.key = Some(Source::file(unquoted(&store.value)));
-        tls.key_password = held.secret("ssl.keystore.password").or(tls.key_password);
+        tls.key_password = properties
+            .secret("ssl.keystore.password")
+            .or(tls.key_password);
     }
 
-    tls.skip_name_check = held.is_true("ssl.unsafe.skip.name.check")?;
-    if let Some(given) = held.get("ssl.endpoint.identification.algorithm") {
+    tls.skip_name_check = properties.is_true("ssl.unsafe.skip.name.check")?;
+    if let Some(given) = properties.0.get("ssl.endpoint.identification.algorithm") {
         let checks = choose(
             &given.value,
             &[("https", true), ("none", false), ("", false)],
@@ -84,7 +100,7 @@ fn tls(held: &Held) -> Result<Tls> {
             ));
         }
     }
-    if let Some(given) = held.filled("ssl.enabled.protocols") {
+    if let Some(given) = properties.filled("ssl.enabled.protocols") {
         let lists = |version| given.value.to_ascii_lowercase().contains(version);
         if !lists("tlsv1.2") && !lists("tlsv1.3") {
             return Err(given.refuse("it must list TLSv1.2 or TLSv1.3"));
@@ -94,13 +110,23 @@ fn tls(held: &Held) -> Result<Tls> {
     Ok(tls)
 }
 
-impl Held {
-    /// A property, unless it is empty, as templates leave what they have no value for.
-    pub(super) fn filled(&self, name: &str) -> Option<&Given> {
-        self.get(name).filter(|given| !given.value.is_empty())
+impl SecurityProperties {
+    /// Sets `settings.tls` and `settings.sasl`, unless the program has given its own.
+    pub(crate) fn apply(&self, settings: &mut ClientSettings) -> Result<()> {
+        resolve(self, settings)
     }
 
-    fn first_under(&self, prefix: &str) -> Option<&Given> {
+    /// `name` is the property's first name.
+    pub(super) fn insert(&mut self, name: &'static str, value: PropertyValue) {
+        self.0.insert(name, value);
+    }
+
+    /// A property, unless it is empty. Templates leave a property empty when they have no value.
+    pub(super) fn filled(&self, name: &str) -> Option<&PropertyValue> {
+        self.0.get(name).filter(|given| !given.value.is_empty())
+    }
+
+    fn first_under(&self, prefix: &str) -> Option<&PropertyValue> {
         let mut names = super::Property::all().map(super::Property::name);
         names.find_map(|name| self.filled(name).filter(|_| name.starts_with(prefix)))
     }
@@ -110,7 +136,8 @@ impl Held {
     }
 
     fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
-        let chosen = |given: &Given| choose(&given.value, choices).map_err(|why| given.refuse(why));
+        let chosen =
+            |given: &PropertyValue| choose(&given.value, choices).map_err(|why| given.refuse(why));
         self.filled(name).map(chosen).transpose()
     }
 

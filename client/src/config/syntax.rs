@@ -1,41 +1,124 @@
 //! The syntax of a properties file: Java's, which covers librdkafka's `key=value` lines.
 //!
-//! kcat has no escapes, so in a file of its kind a credential is taken as it stands. Elsewhere, where
-//! Java would drop text silently and kcat would keep it, this refuses. No message holds any of the
-//! file's text, since a line may be a secret.
+//! The two differ in the backslash. To Java it starts an escape or continues the line, and to
+//! librdkafka, as kcat feeds it, it is an ordinary character. How a backslash is read depends only
+//! on the key of its own entry. Where both readings could be meant, the value is refused.
 
 use std::str::Chars;
 
 use super::table::normal;
 
-/// Keys that Java does not have, which show that a file was written for kcat.
-const KCAT_ONLY: [&str; 7] = [
-    "sasl.username",
-    "sasl.password",
-    "sasl.oauthbearer.client.secret",
-    "ssl.ca.location",
-    "ssl.certificate.location",
-    "ssl.key.location",
-    "ssl.key.pem",
-];
-const CREDENTIALS: [&str; 5] = [
-    "sasl.username",
-    "sasl.password",
-    "sasl.oauthbearer.client.secret",
-    "ssl.key.password",
-    "ssl.keystore.password",
-];
+/// What a backslash means in the value of one key.
+#[derive(Clone, Copy, PartialEq)]
+enum Backslash {
+    /// Itself. These credentials have keys that only librdkafka reads.
+    Literal,
+    /// Either reading is a valid value, so only `\uXXXX` is taken. With that, a file can spell any
+    /// value, and a backslash itself is `\u005c`.
+    Ambiguous,
+    /// Java's escape only where Java itself would write one in a path. `C:\temp` has no tab in it.
+    InPath,
+    /// Java's escape. Only Java has the key, or no valid value has a backslash in it.
+    Escape,
+}
+
+impl Backslash {
+    fn in_value_of(key: &str) -> Self {
+        match &*normal(key) {
+            "sasl.username" | "sasl.password" | "sasl.oauthbearer.client.secret" => Self::Literal,
+            "client.id"
+            | "client.rack"
+            | "group.instance.id"
+            | "sasl.oauthbearer.client.id"
+            | "ssl.key.password"
+            | "ssl.keystore.password" => Self::Ambiguous,
+            key if key.ends_with(".location") => Self::InPath,
+            _ => Self::Escape,
+        }
+    }
+
+    /// Whether a backslash before `c`, which is not `u`, can only be Java's escape.
+    fn escapes(self, c: char) -> bool {
+        match self {
+            Self::Literal | Self::Ambiguous => false,
+            Self::InPath => r"\:=#! ".contains(c),
+            Self::Escape => !c.is_alphanumeric() || "tnrf".contains(c),
+        }
+    }
+}
 
 /// One key and its value, which may have been spread over several lines.
-#[derive(Debug, PartialEq)]
 pub(super) struct Entry<'a> {
     /// The line that it starts on, from 1.
     pub line: usize,
     pub key: String,
-    /// A fault counts only if the key is one of ours: other libraries share these files.
-    pub value: Result<String, &'static str>,
+    /// An error counts only if the key is one of ours, since other libraries share these files.
+    pub value: Result<String, Unreadable>,
     /// The lines that continue it.
     pub continuations: Vec<&'a str>,
+}
+
+/// Why a value is not taken. It may hold a secret, so only [`explain`](Self::explain) shows it.
+#[cfg_attr(test, derive(Debug, PartialEq))]
+pub(super) enum Unreadable {
+    NotUtf8,
+    /// Java and librdkafka read it differently.
+    TwoReadings {
+        /// `None` if Java refuses it, for a `\u` without its four digits.
+        java: Option<String>,
+        librdkafka: String,
+        /// How to write a backslash in this value.
+        backslash: &'static str,
+    },
+    /// It ends with a backslash, which may be meant.
+    Continued,
+}
+
+impl Unreadable {
+    /// The cause and the remedy. The readings are shown only if `may_show` allows the value.
+    pub fn explain(&self, may_show: impl Fn(&str) -> bool) -> String {
+        const WITHOUT_ESCAPES: &str = "A value given with -X, ClientBuilder::property or an \
+                                       environment variable has no escapes";
+        match self {
+            Self::NotUtf8 => "the value is not valid UTF-8. Save it as UTF-8".into(),
+            Self::Continued => format!(
+                "the line ends with a backslash. Java joins the next line to the value, and \
+                 librdkafka keeps the backslash. Write the value on one line, with \\u005c for a \
+                 backslash. {WITHOUT_ESCAPES}"
+            ),
+            Self::TwoReadings {
+                java,
+                librdkafka,
+                backslash,
+            } => {
+                let readings = match (may_show(librdkafka), java) {
+                    (true, Some(java)) => {
+                        format!(
+                            "Java reads `{}`, and librdkafka `{librdkafka}`",
+                            visible(java)
+                        )
+                    }
+                    (true, None) => format!("Java refuses it, and librdkafka reads `{librdkafka}`"),
+                    (false, _) => {
+                        "Java takes it as the start of an escape, and librdkafka keeps it".into()
+                    }
+                };
+                format!(
+                    "the value has a backslash. {readings}. Write {backslash} for a backslash that \
+                     is meant, and remove one that is not. {WITHOUT_ESCAPES}"
+                )
+            }
+        }
+    }
+}
+
+/// `text` with all but printable ASCII as `<U+XXXX>`, since an escape would look like the source.
+fn visible(text: &str) -> String {
+    let shown = |c: char| match c.is_ascii_graphic() {
+        true => c.to_string(),
+        false => format!("<U+{:04X}>", u32::from(c)),
+    };
+    text.chars().map(shown).collect()
 }
 
 /// White space, and the invisible characters that come with pasted text and joined files.
@@ -57,16 +140,14 @@ pub(super) fn parse(text: &str) -> Vec<Entry<'_>> {
         .lines()
         .flat_map(|line| line.split('\r'))
         .map(|line| line.trim_matches(is_blank));
-    let sets = |line: &str, keys: &[&str]| keys.contains(&&*normal(split(line).0));
-    let is_for_kcat = lines.clone().any(|line| sets(line, &KCAT_ONLY));
     let (mut lines, mut entries) = ((1..).zip(lines), Vec::new());
     while let Some((line, mut part)) = lines.next() {
         if part.is_empty() || part.starts_with(['#', '!']) {
             continue;
         }
         let (mut whole, mut continuations) = (String::new(), Vec::new());
-        let is_verbatim = is_for_kcat && sets(part, &CREDENTIALS);
-        while let Some(start) = continued(part).filter(|_| !is_verbatim) {
+        let is_literal = Backslash::in_value_of(split(part).0) == Backslash::Literal;
+        while let Some(start) = continued(part).filter(|_| !is_literal) {
             whole.push_str(start);
             part = lines.next().map_or("", |(_, next)| next);
             continuations.push(part);
@@ -76,10 +157,7 @@ pub(super) fn parse(text: &str) -> Vec<Entry<'_>> {
         entries.push(Entry {
             line,
             key: key.to_owned(),
-            value: decoded(value).and_then(|value| match is_verbatim {
-                true => Ok(value.trim_matches(is_blank).to_owned()),
-                false => unescape(value),
-            }),
+            value: read(key, value, !continuations.is_empty()),
             continuations,
         });
     }
@@ -92,32 +170,49 @@ fn continued(line: &str) -> Option<&str> {
     line.strip_suffix('\\').filter(|_| backslashes % 2 == 1)
 }
 
-fn decoded(text: &str) -> Result<&str, &'static str> {
-    match text.contains(char::REPLACEMENT_CHARACTER) {
-        true => Err("the value is not valid UTF-8. Save the file as UTF-8"),
-        false => Ok(text),
+/// The value of `key`, from its text with any continuation lines joined.
+fn read(key: &str, text: &str, is_continued: bool) -> Result<String, Unreadable> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(Unreadable::NotUtf8);
     }
+    let trimmed = |value: &str| value.trim_matches(is_blank).to_owned();
+    let rule = Backslash::in_value_of(key);
+    match rule {
+        Backslash::Literal => return Ok(trimmed(text)),
+        Backslash::Ambiguous if is_continued => return Err(Unreadable::Continued),
+        _ => {}
+    }
+    let two_readings = || Unreadable::TwoReadings {
+        java: unescape(text, |_| true).map(|value| trimmed(&value)),
+        librdkafka: trimmed(text),
+        backslash: match rule {
+            Backslash::Ambiguous => r"\u005c",
+            Backslash::InPath => r"\\ or /",
+            _ => r"\\",
+        },
+    };
+    let value = unescape(text, |c| rule.escapes(c)).ok_or_else(two_readings)?;
+    Ok(trimmed(&value))
 }
 
-fn unescape(text: &str) -> Result<String, &'static str> {
-    const STRAY: &str = "a backslash starts no escape that properties files have. \
-                         Write \\\\ for a backslash, or / in a path";
+/// Java's reading. `None` for a broken `\uXXXX`, or a backslash before what is not `allowed`.
+fn unescape(text: &str, allowed: impl Fn(char) -> bool) -> Option<String> {
     let (mut value, mut chars) = (String::new(), text.chars());
     while let Some(c) = chars.next() {
         value.push(match c {
-            '\\' => match chars.next() {
-                Some('t') => '\t',
-                Some('n') => '\n',
-                Some('r') => '\r',
-                Some('f') => '\x0c',
-                Some('u') => unicode(&mut chars).ok_or(STRAY)?,
-                Some(c) if !c.is_alphanumeric() => c,
-                _ => return Err(STRAY),
+            '\\' => match chars.next()? {
+                'u' => unicode(&mut chars)?,
+                c if !allowed(c) => return None,
+                't' => '\t',
+                'n' => '\n',
+                'r' => '\r',
+                'f' => '\x0c',
+                c => c,
             },
             _ => c,
         });
     }
-    Ok(value.trim_matches(is_blank).to_owned())
+    Some(value)
 }
 
 /// The character of a `\uXXXX`, which takes a second one if it is half of a surrogate pair.
@@ -178,20 +273,46 @@ mod tests {
             r"\udc00\udc00",
         ] {
             assert!(
-                unescape(value).unwrap_err().contains("backslash"),
+                read("a", value, false)
+                    .unwrap_err()
+                    .explain(|_| true)
+                    .contains("backslash"),
                 "{value}"
             );
         }
     }
 
     #[test]
-    fn credentials_in_a_file_for_kcat_keep_their_backslashes() {
+    fn librdkafkas_own_credentials_keep_their_backslashes() {
         let values = |text: String| pairs(&text).into_iter().map(|(.., value)| value);
         for secret in [r"a\tb", r"a\\b", r"a\$b", r"CORP\ann", r"ab\"] {
-            let text = format!("ssl.key.password={secret}\nsasl.password={secret}\nlinger.ms=1");
+            let text = format!("sasl.username={secret}\nsasl.password={secret}\nlinger.ms=1");
             assert!(values(text).eq([secret, secret, "1"]), "{secret}");
         }
-        assert!(values(r"ssl.key.password=a\\b".into()).eq([r"a\b"]));
+    }
+
+    #[test]
+    fn free_text_that_both_clients_take_has_no_escape_but_unicode() {
+        for secret in [r"a\tb", r"a\\b", r"a\$b", r"CORP\ann", r"ab\"] {
+            let text = format!("ssl.key.password={secret}\nssl.ca.location=ca.pem");
+            assert!(parse(&text)[0].value.is_err(), "{secret}");
+        }
+        assert_eq!(pairs(r"ssl.key.password=a\u005cb")[0].2, r"a\b");
+    }
+
+    #[test]
+    fn what_only_java_can_have_written_is_read_as_java_does() {
+        for (line, value) in [
+            (r"bootstrap.servers=a\:1", "a:1"),
+            (r"ssl.keystore.location=C\:\\temp\\k.p12", r"C:\temp\k.p12"),
+            (r"ssl.truststore.password=a\=\\b", r"a=\b"),
+        ] {
+            assert_eq!(pairs(line)[0].2, value);
+        }
+    }
+
+    fn names() -> Vec<&'static str> {
+        crate::Property::all().flat_map(|row| row.names()).collect()
     }
 
     /// Escapes as Java's `Properties.store` does, and breaks the line wherever `folds` says.
@@ -232,6 +353,17 @@ mod tests {
             }
             let read: Vec<_> = pairs(&text).into_iter().map(|(_, k, v)| (k, v)).collect();
             prop_assert_eq!(read, entries);
+        }
+
+        #[test]
+        fn a_value_does_not_depend_on_other_lines(
+            value in r"[\\tu0a=]{0,8}a",
+            key in prop::sample::select(names()),
+            other in prop::sample::select(names()),
+        ) {
+            let line = format!("{key}={value}");
+            let among_others = format!("{other}=x\n{line}\n{other}=y");
+            prop_assert_eq!(&parse(&line)[0].value, &parse(&among_others)[1].value);
         }
 
         #[test]

@@ -1,7 +1,6 @@
-//! From the settings to their files' bytes, and from those to a rustls configuration.
+//! Reads the files that the TLS settings name, and builds a rustls configuration from them.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,17 +12,18 @@ use zeroize::Zeroizing;
 
 use super::formats::{self, Contents};
 use super::verifier::Verifier;
-use super::{Source, Tls, public_half};
+use super::{Source, Tls, ec_key};
 use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::file;
 use crate::secret::Secret;
 
-/// Many times a bundle of every public root.
-const MAX_FILE: u64 = 4 << 20;
+/// A bundle of every public root certificate is about 200 KiB.
+const MAX_FILE_BYTES: usize = 4 << 20;
 
-/// Everything that the settings point to, as it was at one moment.
+/// The bytes of every certificate and key that the settings name, as they were at one moment.
 #[derive(PartialEq)]
-pub(super) struct Material {
-    /// Several if they come from a directory, and none for the system's roots.
+pub(super) struct TlsFiles {
+    /// The CAs: several if they come from a directory, and none if the system's roots are used.
     trust: Vec<Input>,
     certificate: Option<Input>,
     key: Option<Input>,
@@ -40,19 +40,19 @@ struct Input {
 impl Input {
     fn read(role: &str, source: &Source) -> Result<Self> {
         let (name, path, bytes) = match source {
-            Source::Inline(text) => (format!("the inline {role}"), None, text.expose().into()),
+            Source::Inline(text) => (
+                format!("the inline {role}"),
+                None,
+                Zeroizing::new(text.expose().into()),
+            ),
             Source::File(path) => {
                 let name = format!("the {role} {path:?}");
-                let bytes =
-                    read_file(path).map_err(|e| mistake(format!("cannot read {name}: {e}")))?;
+                let bytes = file::read(path, MAX_FILE_BYTES)
+                    .map_err(|e| mistake(format!("cannot read {name}: {e}")))?;
                 (name, Some(path.as_path().into()), bytes)
             }
         };
-        Ok(Self {
-            name,
-            path,
-            bytes: Zeroizing::new(bytes),
-        })
+        Ok(Self { name, path, bytes })
     }
 
     fn parse(&self, password: Option<&Secret>, wants_key: bool) -> Result<Contents> {
@@ -65,30 +65,15 @@ impl Input {
     }
 }
 
-fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if File::open(path)?
-        .take(MAX_FILE + 1)
-        .read_to_end(&mut bytes)? as u64
-        > MAX_FILE
-    {
-        return Err(io::Error::other(format!(
-            "it is over {} MiB",
-            MAX_FILE >> 20
-        )));
-    }
-    Ok(bytes)
-}
-
 /// The PEM certificates among a directory's files, as in OpenSSL's `CApath`.
 fn read_directory(path: &Path) -> Result<Vec<Input>> {
     let entries = fs::read_dir(path)
         .map_err(|error| mistake(format!("cannot read the CA directory {path:?}: {error}")))?;
     let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
-    files.retain(|file| file.is_file());
+    files.retain(|path| path.is_file());
     files.sort();
     let inputs: Vec<_> = (files.into_iter())
-        .filter_map(|file| Input::read("CA file", &Source::File(file)).ok())
+        .filter_map(|path| Input::read("CA file", &Source::File(path)).ok())
         .filter(|input| {
             input
                 .parse(None, false)
@@ -103,7 +88,7 @@ fn read_directory(path: &Path) -> Result<Vec<Input>> {
     Ok(inputs)
 }
 
-impl Material {
+impl TlsFiles {
     pub(super) fn read(settings: &Tls) -> Result<Self> {
         let optional = |role, source: &Option<Source>| {
             source.as_ref().map(|s| Input::read(role, s)).transpose()
@@ -186,7 +171,7 @@ impl Material {
         }
         let own = certificates.first();
         let own = own.ok_or_else(|| chain_input.lacks("certificate"))?;
-        let key = public_half::completed(&key, own).unwrap_or(key);
+        let key = ec_key::with_public_key(&key, own).unwrap_or(key);
         let key = provider.key_provider.load_private_key(key).map_err(|_| {
             key_input.lacks("usable key: RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
         })?;

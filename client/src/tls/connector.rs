@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
-use super::config::Material;
+use super::config::TlsFiles;
 use super::{Tls, explain};
 use crate::environment::Stream;
 use crate::error::{Error, ErrorKind, Result};
@@ -22,10 +22,10 @@ struct Loader {
 }
 
 struct Loaded {
-    material: Material,
+    files: TlsFiles,
     config: Arc<ClientConfig>,
-    /// The trouble with newer files that was logged last.
-    complaint: Option<String>,
+    /// Why newer files could not be used, kept so that the same warning is not logged again.
+    logged_error: Option<String>,
 }
 
 /// A configuration that is ready for use.
@@ -39,7 +39,7 @@ impl TlsConnector {
         }))
     }
 
-    /// Comes before the socket is opened, so that a bad file is named even if no broker is up.
+    /// Reads the files. The dialer does this first, so that a bad file is named even if no broker is up.
     pub(crate) async fn prepare(&self) -> Result<Prepared> {
         let loader = self.0.clone();
         match tokio::task::spawn_blocking(move || loader.current()).await {
@@ -61,29 +61,29 @@ impl std::fmt::Debug for TlsConnector {
 impl Loader {
     fn current(&self) -> Result<Arc<ClientConfig>> {
         let mut loaded = lock(&self.loaded);
-        let outcome = Material::read(&self.settings).and_then(|material| {
+        let outcome = TlsFiles::read(&self.settings).and_then(|files| {
             let config = match &*loaded {
-                Some(old) if old.material == material => old.config.clone(),
-                _ => material.configure(&self.settings)?,
+                Some(old) if old.files == files => old.config.clone(),
+                _ => files.configure(&self.settings)?,
             };
-            Ok((material, config))
+            Ok((files, config))
         });
         match (outcome, &mut *loaded) {
-            (Ok((material, config)), old) => {
-                if old.as_ref().is_some_and(|old| old.material != material) {
+            (Ok((files, config)), old) => {
+                if old.as_ref().is_some_and(|old| old.files != files) {
                     tracing::info!(target: "steady_kafka::tls", event = "reloaded", "the TLS files have changed");
                 } else if old.is_none() && self.settings.skip_name_check {
                     tracing::warn!(target: "steady_kafka::tls", event = "names_unchecked", "the names in certificates are not checked");
                 }
                 let new = Loaded {
-                    material,
+                    files,
                     config,
-                    complaint: None,
+                    logged_error: None,
                 };
                 Ok(old.insert(new).config.clone())
             }
             (Err(error), Some(old)) => {
-                if old.complaint.replace(error.to_string()) != old.complaint {
+                if old.logged_error.replace(error.to_string()) != old.logged_error {
                     tracing::warn!(target: "steady_kafka::tls", event = "reload_failed", "the earlier TLS files stay in use: {error}");
                 }
                 Ok(old.config.clone())

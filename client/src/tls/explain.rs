@@ -1,6 +1,6 @@
 //! What a TLS failure means, and what to do about it.
 //!
-//! Only a verdict on a certificate or on the protocol is final. A broken stream may heal.
+//! A refused certificate or protocol version is not retriable. A connection that broke is.
 
 use std::io;
 

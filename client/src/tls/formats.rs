@@ -4,14 +4,21 @@
 
 use std::path::Path;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use pkcs8::EncryptedPrivateKeyInfoRef;
+use pkcs8::der::asn1::AnyRef;
+use pkcs8::der::{Reader, SliceReader, Tag, Tagged};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use zeroize::Zeroizing;
 
 use super::config::mistake;
+use super::pem::{Damaged, Encryption, Pem};
 use crate::error::Result;
+use crate::file;
+
+/// The first bytes of Java's own key stores.
+const JAVA_STORES: [(&str, [u8; 4]); 2] = [
+    ("JKS", [0xfe, 0xed, 0xfe, 0xed]),
+    ("JCEKS", [0xce, 0xce, 0xce, 0xce]),
+];
 
 #[derive(Default)]
 pub(super) struct Contents {
@@ -27,18 +34,28 @@ pub(super) fn parse(
     wants_key: bool,
     path: Option<&Path>,
 ) -> Result<Contents> {
-    match bytes {
-        [0xfe, 0xed, 0xfe, 0xed, ..] => Err(mistake(conversion("JKS", path))),
-        [0xce, 0xce, 0xce, 0xce, ..] => Err(mistake(conversion("JCEKS", path))),
-        // A sequence with a long length, which is not text.
-        [0x30, length @ 0x80..=0x84, rest @ ..] => {
-            match rest.get(usize::from(length & 0x7f)..).unwrap_or_default() {
-                [0x02, 0x01, 0x03, ..] => pkcs12(bytes, password, wants_key),
-                _ => der(bytes, password, wants_key),
-            }
-        }
-        _ => pem(bytes, password, wants_key),
+    if let Some((format, _)) = (JAVA_STORES.iter()).find(|(_, magic)| bytes.starts_with(magic)) {
+        return Err(mistake(conversion(format, path)));
     }
+    if let Some(pem) = Pem::find(&file::text(bytes)) {
+        return from_pem(&pem, password, wants_key);
+    }
+    match first_field(bytes) {
+        // A PKCS#12 store opens with its version, 3 (RFC 7292). No key has that version.
+        Some(version) if version.decode_as() == Ok(3_u8) => pkcs12(bytes, password, wants_key),
+        Some(_) => from_der(bytes, password, wants_key),
+        None => Err(mistake(
+            "it is not PEM, DER or PKCS#12, or is cut short. PEM must be UTF-8, or UTF-16 with a \
+             byte order mark",
+        )),
+    }
+}
+
+/// The first field of the DER sequence that `bytes` start with. Every binary format here is one.
+fn first_field(bytes: &[u8]) -> Option<AnyRef<'_>> {
+    let first = |bytes| SliceReader::new(bytes).ok()?.decode::<AnyRef<'_>>().ok();
+    let sequence = first(bytes).filter(|outer| outer.tag() == Tag::Sequence)?;
+    first(sequence.value())
 }
 
 #[cfg(feature = "fuzzing")]
@@ -52,12 +69,13 @@ pub fn read_store(
     wants_key: bool,
 ) -> Result<(Vec<Der>, Option<Der>)> {
     let Contents { certificates, key } = parse(bytes, password, wants_key, None)?;
-    let completed = |key| super::public_half::completed(key, certificates.first()?);
+    let completed = |key| super::ec_key::with_public_key(key, certificates.first()?);
     let key = key.as_ref().and_then(completed).or(key);
     let certificates = certificates.iter().map(|it| it.to_vec()).collect();
     Ok((certificates, key.map(|key| key.secret_der().to_vec())))
 }
 
+/// The advice for a store in one of Java's own formats.
 fn conversion(format: &str, path: Option<&Path>) -> String {
     let from = path.unwrap_or(Path::new("store"));
     let mut to = from.with_extension("p12");
@@ -81,7 +99,7 @@ fn conversion(format: &str, path: Option<&Path>) -> String {
     )
 }
 
-fn der(bytes: &[u8], password: Option<&str>, wants_key: bool) -> Result<Contents> {
+fn from_der(bytes: &[u8], password: Option<&str>, wants_key: bool) -> Result<Contents> {
     let mut contents = Contents::default();
     if !wants_key {
         contents.certificates.push(bytes.to_vec().into());
@@ -93,40 +111,16 @@ fn der(bytes: &[u8], password: Option<&str>, wants_key: bool) -> Result<Contents
     Ok(contents)
 }
 
-/// More lenient than RFC 7468, because PEM in a properties file or an environment variable has
-/// lost its line breaks, or has them as `\n`. Dropping NUL bytes reads UTF-16 as well.
-fn pem(bytes: &[u8], password: Option<&str>, wants_key: bool) -> Result<Contents> {
-    let ascii = bytes.iter().filter(|byte| matches!(byte, 1..=127));
-    let text = Zeroizing::new(ascii.map(|&byte| char::from(byte)).collect::<String>());
-    if !text.contains("-----BEGIN ") {
-        return Err(mistake("it is not PEM, DER or PKCS#12"));
-    }
-    let mut contents = Contents::default();
-    for (number, section) in (1..).zip(text.split("-----BEGIN ").skip(1)) {
-        let damaged = || mistake(format!("its PEM section {number} is cut short or damaged"));
-        let (label, rest) = section.split_once("-----").ok_or_else(damaged)?;
-        let (body, _) = rest.split_once("-----END ").ok_or_else(damaged)?;
-        let decode = || {
-            let lines = body.split("\\n").flat_map(|line| line.split("\\r"));
-            let digits: Zeroizing<String> =
-                Zeroizing::new(lines.flat_map(str::split_whitespace).collect());
-            BASE64.decode(&*digits).map_err(|_| damaged())
-        };
-        contents.key = Some(match label {
-            "CERTIFICATE" => {
-                contents.certificates.push(decode()?.into());
-                continue;
-            }
-            _ if !wants_key || contents.key.is_some() => continue,
-            _ if body.contains("Proc-Type:") => return Err(outdated_encryption()),
-            "PRIVATE KEY" => PrivateKeyDer::Pkcs8(decode()?.into()),
-            "RSA PRIVATE KEY" => PrivateKeyDer::Pkcs1(decode()?.into()),
-            "EC PRIVATE KEY" => PrivateKeyDer::Sec1(decode()?.into()),
-            "ENCRYPTED PRIVATE KEY" => decrypt(&decode()?, password)?,
-            _ => continue,
-        });
-    }
-    Ok(contents)
+fn from_pem(pem: &Pem, password: Option<&str>, wants_key: bool) -> Result<Contents> {
+    let damaged = |Damaged| mistake("one of its PEM sections is cut short or damaged");
+    let certificates = pem.sections().map_err(damaged)?;
+    let keys: Vec<PrivateKeyDer<'static>> = pem.sections().map_err(damaged)?;
+    let key = match (keys.into_iter().find(|_| wants_key), pem.encryption()) {
+        (Some(key), Some(Encryption::Pkcs8)) => Some(decrypt(key.secret_der(), password)?),
+        (Some(_), Some(Encryption::Traditional)) => return Err(outdated_encryption()),
+        (key, _) => key,
+    };
+    Ok(Contents { certificates, key })
 }
 
 fn decrypt(der: &[u8], password: Option<&str>) -> Result<PrivateKeyDer<'static>> {
@@ -218,6 +212,9 @@ mod tests {
             CLEAN.replace('\n', " "),
             CLEAN.replace('\n', ""),
             CLEAN.replace('\n', "\\r\\n"),
+            CLEAN.replace('\n', "\r"),
+            CLEAN.replace('\n', "\n\u{a0} "),
+            format!("------- chain -------\n{CLEAN}0 more"),
             format!("\u{feff}Bag Attributes\n    friendlyName: é\n{CLEAN}"),
         ];
         for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
@@ -225,6 +222,35 @@ mod tests {
             assert_eq!(contents.certificates, [vec![1, 2, 3, 4, 5, 6].into()]);
             assert_eq!(contents.key.unwrap().secret_der(), [7, 8, 9]);
         }
+    }
+
+    #[test]
+    fn a_section_without_an_end_is_not_joined_to_the_next() {
+        let text = format!("-----BEGIN CERTIFICATE-----\nAQID\n{CLEAN}");
+        let error = parse(text.as_bytes(), None, false, None).err().unwrap();
+        assert!(error.to_string().contains("cut short"), "{error}");
+    }
+
+    #[test]
+    fn a_der_key_of_under_128_bytes_is_read() {
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+        let contents = parse(key.serialized_der(), None, true, None).unwrap();
+        assert_eq!(contents.key.unwrap().secret_der(), key.serialized_der());
+    }
+
+    #[test]
+    fn a_certificate_is_found_beside_a_key_that_cannot_be_opened() {
+        let headers = "KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-256-CBC,00\n\nBwgJ";
+        let text = CLEAN.replace("KEY-----\nBwgJ", headers);
+        let read = |wants_key| parse(text.as_bytes(), None, wants_key, None);
+        assert_eq!(read(false).unwrap().certificates.len(), 1);
+        assert!(
+            read(true)
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("openssl pkcs8")
+        );
     }
 
     #[test]

@@ -10,13 +10,15 @@ mod config;
 #[cfg(feature = "tls-no-provider")]
 mod connector;
 #[cfg(feature = "tls-no-provider")]
+mod ec_key;
+#[cfg(feature = "tls-no-provider")]
 mod explain;
 #[cfg(feature = "tls-no-provider")]
 mod formats;
 #[cfg(not(feature = "tls-no-provider"))]
 mod left_out;
 #[cfg(feature = "tls-no-provider")]
-mod public_half;
+mod pem;
 #[cfg(feature = "tls-no-provider")]
 mod verifier;
 

@@ -1,4 +1,5 @@
-//! What to trust and who to be. Nothing is read until the client connects.
+//! The TLS settings: which CAs to trust, and which client certificate to present. Nothing
+//! is read until the client connects.
 
 use std::path::PathBuf;
 
@@ -115,7 +116,7 @@ impl Tls {
     }
 }
 
-/// The user's own configuration, whose `Debug` is not ours to vouch for.
+/// The user's own configuration, whose `Debug` output is hidden since it might show a secret.
 #[cfg(feature = "tls-no-provider")]
 #[derive(Clone)]
 pub(super) struct Custom(pub(super) std::sync::Arc<rustls::ClientConfig>);

@@ -71,7 +71,7 @@ impl ServerCertVerifier for Verifier {
             algorithms,
         ) {
             Err(error) if only_lacks_an_issuer(&error) && self.trusted.contains(certificate) => {}
-            verdict => verdict?,
+            result => result?,
         }
         if self.checks_name {
             verify_server_name(&parsed, name)?;

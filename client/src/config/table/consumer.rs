@@ -17,7 +17,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "consumer.memory.max.bytes",
-        "A consumer's budget for records that are not yet settled, inflated bytes included.",
+        "A consumer's budget for records that are not yet settled, decompressed bytes included.",
         Consumer(Number(Bytes), "67108864"),
     ),
     Property::new(
@@ -31,7 +31,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "inflated.max.bytes",
-        "The most that one compressed batch may inflate to.",
+        "The most that one compressed batch may decompress to.",
         Consumer(Number(Count), "134217728"),
     ),
     Property::new(

@@ -4,14 +4,14 @@
 
 mod connection;
 mod consumer;
-mod inert;
 mod producer;
 mod security;
+mod unused;
 
 use super::Property;
 use super::field::unquoted;
 
-pub(super) use inert::{INERT, REFUSED};
+pub(super) use unused::{NO_EFFECT, REFUSED};
 
 /// The properties that have an effect, under the headings of the reference.
 pub(super) const SECTIONS: &[(&str, &[Property])] = &[
@@ -25,7 +25,7 @@ pub(super) const SECTIONS: &[(&str, &[Property])] = &[
 pub(super) enum Meaning {
     Known(&'static str, &'static Property),
     /// Another client's key that can safely be left without effect, and why.
-    Inert(&'static str, &'static str),
+    NoEffect(&'static str, &'static str),
     /// Another client's key that cannot, and why.
     Refused(&'static str, &'static str),
     Unknown,
@@ -47,11 +47,11 @@ pub(super) fn find(key: &str) -> Meaning {
 /// The known key that `key` is a likely misspelling of.
 pub(super) fn nearest(key: &str) -> Option<&'static str> {
     let key = normal(key);
-    let slips = if key.len() < 8 { 1 } else { 2 };
+    let typos = if key.len() < 8 { 1 } else { 2 };
     meanings()
-        .filter(|(name, _)| name.len().abs_diff(key.len()) <= slips)
+        .filter(|(name, _)| name.len().abs_diff(key.len()) <= typos)
         .map(|(name, _)| (strsim::osa_distance(name, &key), name))
-        .filter(|(distance, _)| *distance <= slips)
+        .filter(|(distance, _)| *distance <= typos)
         .min()
         .map(|(_, name)| name)
 }
@@ -79,7 +79,7 @@ fn meanings() -> impl Iterator<Item = (&'static str, Meaning)> {
             row.names()
                 .map(move |name| (name, Meaning::Known(name, row)))
         })
-        .chain(grouped(INERT, Meaning::Inert))
+        .chain(grouped(NO_EFFECT, Meaning::NoEffect))
         .chain(grouped(REFUSED, Meaning::Refused))
 }
 

@@ -1,20 +1,20 @@
 //! Properties for TLS and SASL. `config::security` reads them together.
 
 use crate::config::Property;
-use crate::config::field::Field::{self, Custom, Fixed, Held};
+use crate::config::field::Field::{self, Custom, Fixed, Security};
 use crate::config::field::choose;
 
-const fn held(values: &'static str) -> Field {
-    Held {
+const fn security(values: &'static str) -> Field {
+    Security {
         values,
         default: "",
     }
 }
 
-const PATH: Field = held("a path");
-const PEM: Field = held("PEM text");
-const TEXT: Field = held("text");
-const SWITCH: Field = Held {
+const PATH: Field = security("a path");
+const PEM: Field = security("PEM text");
+const TEXT: Field = security("text");
+const SWITCH: Field = Security {
     values: "true, false",
     default: "false",
 };
@@ -41,7 +41,7 @@ pub(super) const ROWS: &[Property] = &[
     Property::new(
         "security.protocol",
         "How connections are protected. The keys below need it.",
-        Held {
+        Security {
             values: "plaintext, ssl, sasl_plaintext, sasl_ssl",
             default: "plaintext",
         },
@@ -106,7 +106,7 @@ pub(super) const ROWS: &[Property] = &[
     Property::new(
         "ssl.enabled.protocols",
         "Without TLSv1.2 in it, only TLS 1.3 is used.",
-        Held {
+        Security {
             values: "a list of TLS versions",
             default: "TLSv1.2,TLSv1.3",
         },
@@ -114,7 +114,7 @@ pub(super) const ROWS: &[Property] = &[
     Property::new(
         "ssl.endpoint.identification.algorithm",
         "Empty or none is refused without the next key.",
-        Held {
+        Security {
             values: "https, none",
             default: "https",
         },
@@ -132,20 +132,20 @@ pub(super) const ROWS: &[Property] = &[
     Property::new(
         "sasl.mechanism sasl.mechanisms",
         "How to log in.",
-        held("plain, scram-sha-256, scram-sha-512, oauthbearer"),
+        security("plain, scram-sha-256, scram-sha-512, oauthbearer"),
     ),
     Property::new("sasl.username", "The user, for PLAIN and SCRAM.", TEXT).secret(),
     Property::new("sasl.password", "That user's password.", TEXT).secret(),
     Property::new(
         "sasl.jaas.config",
         "A login as Java's clients take it. A key of its own wins over an option in here.",
-        held("a login module and its options"),
+        security("a login module and its options"),
     )
     .secret(),
     Property::new(
         "sasl.oauthbearer.token.endpoint.url",
         "Where tokens come from: the client-credentials flow, or a file that holds one.",
-        held("an https, http or file URL"),
+        security("an https, http or file URL"),
     )
     .secret(),
     Property::new(
@@ -163,7 +163,7 @@ pub(super) const ROWS: &[Property] = &[
     Property::new(
         "sasl.oauthbearer.extensions",
         "SASL extensions to send with each token.",
-        held("name=value, separated by commas"),
+        security("name=value, separated by commas"),
     )
     .secret(),
     Property::new(

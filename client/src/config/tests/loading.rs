@@ -5,13 +5,13 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use crate::config::load::Loader;
-use crate::config::{Compression, Held, Property, Settings};
+use crate::config::{Compression, Property, SecurityProperties, Settings};
 use crate::{Client, ClientBuilder, ErrorKind, Result};
 
 /// The settings and the warnings.
 fn read(source: impl FnOnce(&mut Loader<'_>) -> Result<()>) -> Result<(Settings, Vec<String>)> {
-    let (mut settings, mut held) = (Settings::default(), Held::default());
-    let mut loader = Loader::new(&mut settings, &mut held);
+    let (mut settings, mut security) = (Settings::default(), SecurityProperties::default());
+    let mut loader = Loader::new(&mut settings, &mut security);
     source(&mut loader)?;
     let warnings = loader.warnings;
     Ok((settings, warnings))
@@ -125,6 +125,44 @@ fn a_bad_value_names_its_line_and_what_to_give() {
         assert!(error.contains(&format!("line 2: {message}")), "{error}");
     }
     assert!(refusal("linger.ms=5 # short").contains("A comment needs a line of its own"));
+}
+
+#[test]
+fn a_value_with_two_readings_is_refused_with_both_and_the_way_to_choose() {
+    for (line, readings, remedy) in [
+        (
+            r"client.id=a\\b",
+            r"Java reads `a\b`, and librdkafka `a\\b`",
+            r"\u005c",
+        ),
+        (
+            r"ssl.ca.location=C:\temp",
+            r"Java reads `C:<U+0009>emp`, and librdkafka `C:\temp`",
+            r"\\ or /",
+        ),
+        (r"ssl.ca.location=C:\_ca", "Java reads `C:_ca`", r"\\ or /"),
+        (r"ssl.ca.location=C:\users", "Java refuses it", r"\\ or /"),
+        (
+            r"ssl.key.password=hunter2\$",
+            "librdkafka keeps it",
+            r"\u005c",
+        ),
+        (
+            "client.id=a\\\nhunter2",
+            "Java joins the next line",
+            r"\u005c",
+        ),
+    ] {
+        let error = refusal(line);
+        assert!(
+            error.contains(readings) && error.contains(remedy),
+            "{error}"
+        );
+        assert!(
+            error.contains("line 1") && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
 }
 
 #[test]

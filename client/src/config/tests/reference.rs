@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::config::table::{INERT, REFUSED, SECTIONS};
+use crate::config::table::{NO_EFFECT, REFUSED, SECTIONS};
 
 const MARK: &str =
     "<!-- The rest is generated: UPDATE_DOCS=1 cargo test -p steady-kafka-client reference -->\n";
@@ -33,7 +33,10 @@ fn generate() -> String {
             .unwrap();
         }
     }
-    for (title, groups) in [("Keys without effect", INERT), ("Refused keys", REFUSED)] {
+    for (title, groups) in [
+        ("Keys without effect", NO_EFFECT),
+        ("Refused keys", REFUSED),
+    ] {
         writeln!(page, "\n## {title}\n\n| Keys | Why |\n|---|---|").unwrap();
         for (why, names) in groups {
             writeln!(page, "| {} | {why} |", quoted(names.split(' '), ", ")).unwrap();

@@ -31,6 +31,22 @@ async fn java_and_librdkafka_files_give_the_same_login() {
     }
 }
 
+#[tokio::test]
+async fn a_token_file_from_powershell_gives_the_same_token() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let utf16 = "\u{feff}a.b\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+    std::fs::write(&file, Vec::from_iter(utf16)).unwrap();
+    let settings = resolved(&format!(
+        "security.protocol=SASL_SSL|sasl.mechanism=OAUTHBEARER|\
+         sasl.oauthbearer.token.endpoint.url=file:{}",
+        file.path().display()
+    ));
+    let mechanism = settings.unwrap().sasl.unwrap().mechanism().unwrap();
+    let exchange = mechanism.start(crate::LoginContext::new("host")).await;
+    let first = exchange.unwrap().step(b"").unwrap();
+    assert_eq!(first.unwrap(), b"n,,\x01auth=Bearer a.b\x01\x01");
+}
+
 #[test]
 fn each_mistake_is_named_and_shows_no_secret() {
     let sasl = [

@@ -1,7 +1,7 @@
 //! Keys of other clients that set nothing here: a reason, then the keys that it covers.
 
 /// Keys that are safe to leave without effect. Each gets a warning.
-pub(in crate::config) const INERT: &[(&str, &str)] = &[
+pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
     (
         "the group is an argument of Consumer::builder, or -G",
         "group.id",

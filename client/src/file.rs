@@ -1,0 +1,40 @@
+//! Reads the small files that settings name: properties, certificates, keys and tokens.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use zeroize::Zeroizing;
+
+/// The bytes of a file, which may be secret. One over `max_bytes` is an error and is read no
+/// further, so that a path such as `/dev/zero` cannot use up the memory.
+pub(crate) fn read(path: &Path, max_bytes: usize) -> io::Result<Zeroizing<Vec<u8>>> {
+    let mut bytes = Zeroizing::new(Vec::new());
+    let mut file = File::open(path)?.take(max_bytes as u64 + 1);
+    if file.read_to_end(&mut bytes)? <= max_bytes {
+        return Ok(bytes);
+    }
+    Err(io::Error::other(match max_bytes >> 20 {
+        0 => format!("it is over {} KiB", max_bytes >> 10),
+        mebibytes => format!("it is over {mebibytes} MiB"),
+    }))
+}
+
+/// Decodes UTF-8, or UTF-16 that has a byte order mark. What is not valid becomes U+FFFD.
+pub(crate) fn text(bytes: &[u8]) -> Zeroizing<String> {
+    Zeroizing::new(encoding_rs::UTF_8.decode(bytes).0.into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_may_be_as_large_as_the_limit_and_no_larger() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, [0; 2048]).unwrap();
+        assert_eq!(read(file.path(), 2048).unwrap().len(), 2048);
+        let error = read(file.path(), 1024).unwrap_err();
+        assert_eq!(error.to_string(), "it is over 1 KiB");
+    }
+}
