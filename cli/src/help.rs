@@ -1,8 +1,8 @@
-//! The examples in `--help`, for the commands that have no closing words of their own.
+//! The examples in `--help`, for the commands that have no `after_help` text of their own.
 
 use clap::Command;
 
-/// Each is shown by the command that it runs, and by those above that.
+/// Each example is shown in the help of the subcommand that it runs, and of that one's parents.
 const EXAMPLES: &str = "\
 steady topics list -b localhost:9092
 steady topics describe -b localhost:9092 orders

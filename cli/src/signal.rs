@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::exit::{Failure, Result};
 
-/// With [`LAST_WORDS`] and the wait for stderr, this stays under the 25 s that we promise.
+/// With [`REPORT_TIME`] and the wait for stderr, this stays under the 25 s that we promise.
 const GRACE: Duration = Duration::from_secs(20);
 
 /// How long a command has after its grace to say what became of its work.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const REPORT_TIME: Duration = Duration::from_secs(2);
 
 // These have the same numbers on every Unix, and Windows shells use SIGINT's for Ctrl-C.
 const SIGINT: u8 = 2;
@@ -114,7 +114,7 @@ impl Stop {
     /// Waits until the program must end.
     pub async fn overdue(&self) {
         self.expired().await;
-        sleep(LAST_WORDS).await;
+        sleep(REPORT_TIME).await;
     }
 }
 

@@ -10,7 +10,7 @@ use steady_kafka::admin::Admin;
 use steady_kafka::doctor::KeyRule;
 use steady_kafka::{Client, Error, ErrorKind, Result};
 
-/// The group that a copy keeps its place in, and the topic that it reads.
+/// The group that a copy commits its offsets to, and the topic that it reads.
 pub struct CopySource {
     pub group: String,
     pub topic: String,

@@ -28,7 +28,7 @@ static QUEUE: LazyLock<Sender<Item>> = LazyLock::new(|| {
 enum Item {
     Line(String),
     Progress(Option<&'static str>),
-    /// Dropped when everything before it is written.
+    /// A marker, which the thread drops once it has written everything before it.
     Mark(Sender<()>),
 }
 

@@ -8,7 +8,7 @@ use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{DescribeGroupsRequest, describe_groups};
 
 use super::report::{counted, some_of};
-use super::{Check, Step, Visit};
+use super::{Check, Step, Survey};
 use crate::admin::ConfigResource;
 use crate::cluster::{CoordinatorKey, Topic};
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
@@ -27,146 +27,155 @@ pub(super) struct Coordinators {
     pub(super) serves_group: bool,
 }
 
-impl Visit {
-    pub(super) async fn coordinators(&self) -> Coordinators {
-        let (own, all) = tokio::join!(biased; self.own_coordinator(), self.all_coordinators());
-        Coordinators {
-            checks: own.checks.into_iter().chain(all).collect(),
-            ..own
-        }
+pub(super) async fn check(survey: &Survey) -> Coordinators {
+    let (own, all) = tokio::join!(biased; named_group(survey), all_groups(survey));
+    Coordinators {
+        checks: own.checks.into_iter().chain(all).collect(),
+        ..own
     }
+}
 
-    async fn own_coordinator(&self) -> Coordinators {
-        let Some(key) = &self.group else {
-            return Coordinators::default();
-        };
-        let answers = self
-            .reached
-            .values()
-            .map(|connection| self.in_time(ask(connection, key)));
-        let answers = join_all(Vec::from_iter(answers)).await;
-        let topic = self.view.topic(TOPIC);
-        let mut cause = broker_error(ErrorCode::COORDINATOR_NOT_AVAILABLE);
-        for (connection, answer) in self.reached.values().zip(answers) {
-            match answer {
-                Ok(group) => {
-                    let holder = topic.map(|t| {
-                        format!(
-                            ", the leader of {TOPIC} partition {}",
-                            key.partition(t.partitions.len())
-                        )
-                    });
-                    let message = format!(
-                        "{key} is coordinated by {}{}",
-                        connection.broker(),
-                        holder.unwrap_or_default()
-                    );
-                    let rights = super::rights::to_group(key, group.authorized_operations);
-                    return Coordinators {
-                        checks: vec![Check::ok(Step::Coordinator, message), rights],
-                        serves_group: true,
-                    };
-                }
-                Err(error) if error.kind() == ErrorKind::Denied => {
-                    let checks = vec![super::rights::to_group(key, 0)];
-                    return Coordinators {
-                        checks,
-                        serves_group: false,
-                    };
-                }
-                Err(error) if error.code() == Some(ErrorCode::NOT_COORDINATOR.0) => {}
-                Err(error) => cause = error,
-            }
-        }
-        let error = match topic {
-            Err(why) if why.kind() == ErrorKind::UnknownTopic => return Coordinators::default(),
-            Err(_) => key
-                .explain(cause, &self.view)
-                .advice("If no group has ever used this cluster, the first consumer mends this"),
-            Ok(_) => key.explain(cause, &self.view),
-        };
-        Coordinators {
-            checks: vec![Check::failed(Step::Coordinator, error)],
-            serves_group: false,
-        }
-    }
-
-    async fn all_coordinators(&self) -> Vec<Check> {
-        match self.view.topic(TOPIC) {
-            Ok(topic) => self.offsets_partitions(topic),
-            Err(why) if why.kind() == ErrorKind::UnknownTopic => {
-                vec![self.before_first_group().await]
-            }
-            Err(why) if why.kind() == ErrorKind::Denied => {
+async fn named_group(survey: &Survey) -> Coordinators {
+    let Some(key) = &survey.group else {
+        return Coordinators::default();
+    };
+    let answers = survey
+        .reached
+        .values()
+        .map(|connection| survey.in_time(ask(connection, key)));
+    let answers = join_all(Vec::from_iter(answers)).await;
+    let topic = survey.view.topic(TOPIC);
+    let mut cause = broker_error(ErrorCode::COORDINATOR_NOT_AVAILABLE);
+    for (connection, answer) in survey.reached.values().zip(answers) {
+        match answer {
+            Ok(group) => {
+                let leader = topic.map(|t| {
+                    format!(
+                        ", the leader of {TOPIC} partition {}",
+                        key.partition(t.partitions.len())
+                    )
+                });
                 let message = format!(
-                    "this principal may not describe {TOPIC}, so the coordinators of other groups cannot be seen"
+                    "{key} is coordinated by {}{}",
+                    connection.broker(),
+                    leader.unwrap_or_default()
                 );
-                vec![Check::unknown(Step::Coordinator, message)]
+                let rights = super::rights::for_group(key, group.authorized_operations);
+                return Coordinators {
+                    checks: vec![Check::ok(Step::Coordinator, message), rights],
+                    serves_group: true,
+                };
             }
-            Err(why) => vec![Check::failed(Step::Coordinator, why)],
+            Err(error) if error.kind() == ErrorKind::Denied => {
+                let checks = vec![super::rights::for_group(key, 0)];
+                return Coordinators {
+                    checks,
+                    serves_group: false,
+                };
+            }
+            Err(error) if error.code() == Some(ErrorCode::NOT_COORDINATOR.0) => {}
+            Err(error) => cause = error,
         }
     }
+    let error = match topic {
+        Err(why) if why.kind() == ErrorKind::UnknownTopic => return Coordinators::default(),
+        Err(_) => key
+            .explain(cause, &survey.view)
+            .advice("If no group has ever used this cluster, the first consumer mends this"),
+        Ok(_) => key.explain(cause, &survey.view),
+    };
+    Coordinators {
+        checks: vec![Check::failed(Step::Coordinator, error)],
+        serves_group: false,
+    }
+}
 
-    fn offsets_partitions(&self, topic: &Topic) -> Vec<Check> {
-        let total = topic.partitions.len();
-        let dead = (0..total as i32)
-            .filter_map(|index| Some((index, self.view.leader(TOPIC, index).err()?)));
-        let (dead, errors): (Vec<_>, Vec<Error>) = dead.unzip();
-        let mut checks = vec![match errors.into_iter().next() {
-            Some(error) => Check::failed(Step::Coordinator, error.context(format_args!(
+async fn all_groups(survey: &Survey) -> Vec<Check> {
+    match survey.view.topic(TOPIC) {
+        Ok(topic) => offsets_partitions(survey, topic),
+        Err(why) if why.kind() == ErrorKind::UnknownTopic => {
+            vec![before_first_group(survey).await]
+        }
+        Err(why) if why.kind() == ErrorKind::Denied => {
+            let message = format!(
+                "this principal may not describe {TOPIC}, so the coordinators of other groups cannot be seen"
+            );
+            vec![Check::unknown(Step::Coordinator, message)]
+        }
+        Err(why) => vec![Check::failed(Step::Coordinator, why)],
+    }
+}
+
+fn offsets_partitions(survey: &Survey, topic: &Topic) -> Vec<Check> {
+    let total = topic.partitions.len();
+    let dead = (0..total as i32)
+        .filter_map(|index| Some((index, survey.view.leader(TOPIC, index).err()?)));
+    let (dead, errors): (Vec<_>, Vec<Error>) = dead.unzip();
+    let mut checks = vec![match errors.into_iter().next() {
+        Some(error) => Check::failed(
+            Step::Coordinator,
+            error.context(format_args!(
                 "no group can work whose id falls on {} of the {total} partitions of {TOPIC} ({})",
                 dead.len(),
                 some_of(&dead),
-            ))),
-            None => Check::ok(Step::Coordinator, format!("no leader is missing in {} of {TOPIC}", counted(total, "partition"))),
-        }];
-        if self.view.brokers.len() > 1 && topic.partitions.iter().any(|p| p.replicas.len() == 1) {
-            let message = format!(
-                "{TOPIC} has one replica, so the loss of any broker stops some groups. Raise its replication factor"
-            );
-            checks.push(Check::warning(Step::Durability, message));
-        }
-        checks
-    }
-
-    /// The brokers create the topic on first use, unless they are too few.
-    async fn before_first_group(&self) -> Check {
-        let brokers = self.view.brokers.len();
-        match self.wanted_replicas().await {
-            Some(wanted) if wanted > brokers => {
-                let message = format!(
-                    "no group can work: {TOPIC} cannot be created, since {REPLICATION_FACTOR} is {wanted} and the cluster has {}. \
-                     Start more, or lower that setting",
-                    counted(brokers, "live broker")
-                );
-                Check::failed(
-                    Step::Coordinator,
-                    broker_error(ErrorCode::COORDINATOR_NOT_AVAILABLE).reworded(message),
-                )
-            }
-            _ => Check::unknown(
-                Step::Coordinator,
-                format!("{TOPIC} is not listed. The brokers create it for the first group"),
+            )),
+        ),
+        None => Check::ok(
+            Step::Coordinator,
+            format!(
+                "no leader is missing in {} of {TOPIC}",
+                counted(total, "partition")
             ),
-        }
+        ),
+    }];
+    if survey.view.brokers.len() > 1 && topic.partitions.iter().any(|p| p.replicas.len() == 1) {
+        let message = format!(
+            "{TOPIC} has one replica, so the loss of any broker stops some groups. Raise its replication factor"
+        );
+        checks.push(Check::warning(Step::Durability, message));
     }
+    checks
+}
 
-    async fn wanted_replicas(&self) -> Option<usize> {
-        let broker = vec![(ConfigResource::Broker(self.reached.keys().next()?.0), ())];
-        let asking = async {
-            self.admin
-                .some_configs(broker, Some(&[REPLICATION_FACTOR]))
-                .await
-                .only()
-        };
-        self.in_time(asking)
-            .await
-            .ok()?
-            .first()?
-            .value()?
-            .parse()
-            .ok()
+/// Brokers create the offsets topic for the first group, unless they are fewer than its replicas.
+async fn before_first_group(survey: &Survey) -> Check {
+    let brokers = survey.view.brokers.len();
+    match wanted_replicas(survey).await {
+        Some(wanted) if wanted > brokers => {
+            let message = format!(
+                "no group can work: {TOPIC} cannot be created, since {REPLICATION_FACTOR} is {wanted} and the cluster has {}. \
+                 Start more, or lower that setting",
+                counted(brokers, "live broker")
+            );
+            Check::failed(
+                Step::Coordinator,
+                broker_error(ErrorCode::COORDINATOR_NOT_AVAILABLE).reworded(message),
+            )
+        }
+        _ => Check::unknown(
+            Step::Coordinator,
+            format!("{TOPIC} is not listed. The brokers create it for the first group"),
+        ),
     }
+}
+
+async fn wanted_replicas(survey: &Survey) -> Option<usize> {
+    let broker = vec![(ConfigResource::Broker(survey.reached.keys().next()?.0), ())];
+    let asking = async {
+        survey
+            .admin
+            .some_configs(broker, Some(&[REPLICATION_FACTOR]))
+            .await
+            .only()
+    };
+    survey
+        .in_time(asking)
+        .await
+        .ok()?
+        .first()?
+        .value()?
+        .parse()
+        .ok()
 }
 
 async fn ask(connection: &Connection, key: &CoordinatorKey) -> Result<describe_groups::Group> {

@@ -1,6 +1,5 @@
 //! Finds out why a cluster cannot be used, or what would go wrong later. See [`Doctor`].
 
-mod age;
 mod coordinators;
 mod fetch;
 mod key_rule;
@@ -13,6 +12,7 @@ mod retention;
 mod rights;
 mod settings;
 mod silence;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
 use crate::{Client, ClientBuilder};
 
-/// Long enough for a leader or a coordinator that is just moving.
+/// How long a request is retried, which is enough for a leader or a coordinator to move.
 const RETRY_FOR: Duration = Duration::from_secs(2);
 
 /// Walks the steps that a client takes, from DNS to a fetch, and reports on each.
@@ -57,7 +57,7 @@ pub struct Doctor {
     builder: ClientBuilder,
     topics: Vec<Arc<str>>,
     group: Option<Arc<str>>,
-    limit: Duration,
+    step_timeout: Duration,
 }
 
 impl Doctor {
@@ -67,7 +67,7 @@ impl Doctor {
             builder: settings,
             topics: Vec::new(),
             group: None,
-            limit: Duration::from_secs(10),
+            step_timeout: Duration::from_secs(10),
         }
     }
 
@@ -87,7 +87,7 @@ impl Doctor {
     /// How long one step may take. The default is 10 s. Brokers are examined side by side, so the
     /// whole takes ten times this at the very most, however many there are.
     pub fn step_timeout(mut self, timeout: Duration) -> Self {
-        self.limit = timeout;
+        self.step_timeout = timeout;
         self
     }
 
@@ -106,7 +106,7 @@ impl Doctor {
             mut builder,
             mut topics,
             group,
-            limit,
+            step_timeout,
         } = self;
         if let Some(mistake) = builder.mistake {
             return Err(mistake);
@@ -120,7 +120,7 @@ impl Doctor {
                 Some("no broker to examine: give the bootstrap brokers as host:port")
             }
             () if group.as_deref() == Some("") => Some("the group id is empty"),
-            () if limit.is_zero() || limit > Duration::from_secs(3600) => {
+            () if step_timeout.is_zero() || step_timeout > Duration::from_secs(3600) => {
                 Some("the step timeout must be above zero, and an hour at most")
             }
             () => None,
@@ -131,53 +131,55 @@ impl Doctor {
         let client = Client {
             cluster: Cluster::start(builder.settings, builder.environment),
         };
-        let mut visit = Visit {
+        let survey = Survey {
             admin: Admin::new(&client).retry_for(RETRY_FOR),
             client,
             topics,
             group: group.map(CoordinatorKey::Group),
-            limit,
+            step_timeout,
             view: View::default(),
             reached: BTreeMap::new(),
         };
-        Ok(Report::new(visit.examine().await))
+        Ok(Report::new(examine(survey).await))
     }
 }
 
-/// One examination, and what its steps have learnt so far.
-struct Visit {
+/// Runs every step, in the order in which a client would meet them.
+async fn examine(mut survey: Survey) -> Vec<Check> {
+    let mut checks = Vec::new();
+    if !reach::check(&mut survey, &mut checks).await {
+        return checks;
+    }
+    let survey = &survey;
+    checks.extend(replicas::leaders(survey));
+    let (settings, coordinators) =
+        tokio::join!(biased; settings::of_examined_topics(survey), coordinators::check(survey));
+    checks.extend(replicas::in_sync_replicas(survey, &settings));
+    checks.extend(replicas::durability(survey, &settings));
+    checks.extend(coordinators.checks);
+    let retention = retention::check(survey, coordinators.serves_group);
+    let (rights, retention) = tokio::join!(biased; rights::check(survey), retention);
+    checks.extend(rights.into_iter().chain(retention));
+    // These run one after the other, so that nothing else is on the link while it is measured.
+    checks.extend(link::check(survey).await);
+    checks.extend(placement::check(survey).await);
+    checks
+}
+
+/// What the steps are given. The first step fills in `view` and `reached`, and the others only read.
+struct Survey {
     client: Client,
     admin: Admin,
     /// The topics that were named, sorted.
     topics: Vec<Arc<str>>,
     group: Option<CoordinatorKey>,
-    limit: Duration,
+    step_timeout: Duration,
     view: View,
     /// The advertised brokers that answer.
     reached: BTreeMap<BrokerId, Connection>,
 }
 
-impl Visit {
-    async fn examine(&mut self) -> Vec<Check> {
-        let mut checks = Vec::new();
-        if !self.reach(&mut checks).await {
-            return checks;
-        }
-        checks.extend(self.leaders());
-        let (settings, coordinator) =
-            tokio::join!(biased; self.topic_settings(), self.coordinators());
-        checks.extend(self.replicas(&settings));
-        checks.extend(self.durability(&settings));
-        checks.extend(coordinator.checks);
-        let (rights, retention) =
-            tokio::join!(biased; self.rights(), self.retention(coordinator.serves_group));
-        checks.extend(rights.into_iter().chain(retention));
-        // One after the other, so that nothing else is on the link while it is measured.
-        checks.extend(self.link().await);
-        checks.extend(self.placement().await);
-        checks
-    }
-
+impl Survey {
     fn cluster(&self) -> &Cluster {
         &self.client.cluster
     }
@@ -191,7 +193,7 @@ impl Visit {
         found.map(|topic| &**topic).collect()
     }
 
-    /// Those, or if none was named, all but the one that the coordinator step looks at.
+    /// The named topics. If none was named, every topic but `__consumer_offsets`, which has its own step.
     fn examined(&self) -> Vec<&Topic> {
         if !self.topics.is_empty() {
             return self.named();
@@ -202,13 +204,13 @@ impl Visit {
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let late = |_| Err(too_late(self.limit));
-        tokio::time::timeout(self.limit, work)
+        let late = |_| Err(too_late(self.step_timeout));
+        tokio::time::timeout(self.step_timeout, work)
             .await
             .unwrap_or_else(late)
     }
 }
 
-fn too_late(limit: Duration) -> Error {
-    Error::new(ErrorKind::Timeout, format!("no answer in {limit:?}"))
+fn too_late(step_timeout: Duration) -> Error {
+    Error::new(ErrorKind::Timeout, format!("no answer in {step_timeout:?}"))
 }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::fetch::{extents, fetch};
 use super::report::counted;
-use super::{Check, Step, Visit};
+use super::{Check, Step, Survey};
 use crate::admin::Admin;
 use crate::cluster::check_topic_name;
 use crate::error::{Annotate, Error, ErrorKind, Result};
@@ -283,28 +283,31 @@ impl fmt::Display for KeyPlacement {
     }
 }
 
-impl Visit {
-    pub(super) async fn placement(&self) -> Vec<Check> {
-        let configured = self.cluster().settings().producer.partitioning;
-        let configured = configured.unwrap_or_default();
-        let checks = self.named().into_iter().map(|topic| async move {
-            let sample = KeyPlacement::take(&self.client, &self.admin, &topic.name, self.limit / 2);
-            match self.in_time(sample).await {
-                Ok(sample) => match sample.require(configured) {
-                    Ok(()) => Check::ok(Step::Partitioner, sample),
-                    Err(error) => Check::warning(Step::Partitioner, error),
-                },
-                Err(error) => {
-                    let error = error.context(format_args!(
-                        "the keys of topic {:?} cannot be sampled",
-                        topic.name
-                    ));
-                    Check::unknown(Step::Partitioner, error)
-                }
+pub(super) async fn check(survey: &Survey) -> Vec<Check> {
+    let configured = survey.cluster().settings().producer.partitioning;
+    let configured = configured.unwrap_or_default();
+    let checks = survey.named().into_iter().map(|topic| async move {
+        let sample = KeyPlacement::take(
+            &survey.client,
+            &survey.admin,
+            &topic.name,
+            survey.step_timeout / 2,
+        );
+        match survey.in_time(sample).await {
+            Ok(sample) => match sample.require(configured) {
+                Ok(()) => Check::ok(Step::Partitioner, sample),
+                Err(error) => Check::warning(Step::Partitioner, error),
+            },
+            Err(error) => {
+                let error = error.context(format_args!(
+                    "the keys of topic {:?} cannot be sampled",
+                    topic.name
+                ));
+                Check::unknown(Step::Partitioner, error)
             }
-        });
-        join_all(Vec::from_iter(checks)).await
-    }
+        }
+    });
+    join_all(Vec::from_iter(checks)).await
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
-//! The way to each broker: DNS, TCP, TLS, SASL and versions.
+//! Checks that each broker can be reached: DNS, TCP, TLS, SASL and API versions.
 //!
 //! The last steps go through the client's own dialer, so the doctor meets exactly what a client
-//! would, and is as gentle with old brokers.
+//! would, and sends an old broker nothing that could harm it.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -12,191 +12,199 @@ use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
 
 use super::report::{counted, some_of};
-use super::{Check, Status, Step, Visit, age, coordinators, silence};
+use super::{Check, Status, Step, Survey, coordinators, silence, versions};
 use crate::cluster::View;
 use crate::environment::Stream;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::net::{Broker, Connection};
 use crate::tls::TlsConnector;
 
-/// How far one address could be followed.
-struct Walk {
+/// How far connecting to one address got.
+struct Attempt {
     broker: Broker,
     passed: Vec<Step>,
     end: Result<Connection, (Step, Error)>,
 }
 
-impl Visit {
-    /// Fills in the view and the brokers that answer. Returns whether there is a view.
-    pub(super) async fn reach(&mut self, checks: &mut Vec<Check>) -> bool {
-        let addresses = self.cluster().settings().client.bootstrap.clone();
-        let stand_ins = (1..).zip(addresses).map(|(n, address)| Broker {
-            id: BrokerId(-n),
-            address,
-            rack: None,
-        });
-        let mut bootstrap = self.walk_all(stand_ins.collect()).await;
-        if bootstrap.iter().all(|walk| walk.end.is_err()) {
-            checks.extend(summary(&bootstrap, Status::Failed));
+/// Fills in the view and the brokers that answer. Returns whether there is a view.
+pub(super) async fn check(survey: &mut Survey, checks: &mut Vec<Check>) -> bool {
+    let addresses = survey.cluster().settings().client.bootstrap.clone();
+    let seeds = (1..).zip(addresses).map(|(n, address)| Broker {
+        id: BrokerId(-n),
+        address,
+        rack: None,
+    });
+    let mut bootstrap = try_all(survey, seeds.collect()).await;
+    if bootstrap.iter().all(|attempt| attempt.end.is_err()) {
+        checks.extend(summary(&bootstrap, Status::Failed));
+        return false;
+    }
+    let mut wanted = survey.topics.clone();
+    if !wanted.iter().any(|name| &**name == coordinators::TOPIC) {
+        wanted.push(coordinators::TOPIC.into());
+    }
+    match survey.in_time(metadata(survey, wanted)).await {
+        Ok(view) => survey.view = view,
+        Err(error) => {
+            checks.extend(summary(&bootstrap, Status::Warning));
+            checks.push(Check::failed(Step::Metadata, error));
             return false;
         }
-        let mut wanted = self.topics.clone();
-        if !wanted.iter().any(|name| &**name == coordinators::TOPIC) {
-            wanted.push(coordinators::TOPIC.into());
-        }
-        match self.in_time(self.metadata(wanted)).await {
-            Ok(view) => self.view = view,
-            Err(error) => {
-                checks.extend(summary(&bootstrap, Status::Warning));
-                checks.push(Check::failed(Step::Metadata, error));
-                return false;
-            }
-        }
+    }
 
-        let mut walks = self
-            .walk_all(self.view.brokers.values().cloned().collect())
-            .await;
-        for walk in &mut walks {
-            let is_bootstrap = bootstrap
-                .iter()
-                .any(|b| b.broker.address == walk.broker.address);
-            match &mut walk.end {
-                Ok(connection) => drop(self.reached.insert(walk.broker.id, connection.clone())),
-                Err((Step::Dns | Step::Tcp, error)) if !is_bootstrap => {
-                    *error = error.clone().advice(
-                        "The bootstrap address works, but clients go on to the one that the \
-                         broker advertises: check its advertised.listeners",
-                    );
-                }
-                Err(_) => {}
-            }
-        }
-        bootstrap.retain(|b| {
-            walks
-                .iter()
-                .all(|walk| walk.broker.address != b.broker.address)
-        });
-        let known = if walks.is_empty() { &bootstrap } else { &walks };
-        let connections: Vec<_> = known
+    let mut attempts = try_all(survey, survey.view.brokers.values().cloned().collect()).await;
+    for attempt in &mut attempts {
+        let is_bootstrap = bootstrap
             .iter()
-            .filter_map(|walk| walk.end.as_ref().ok())
-            .collect();
-        checks.extend(age::judge(&connections));
-        walks.extend(bootstrap);
-        checks.extend(summary(&walks, Status::Warning));
-        let id = self
-            .cluster()
-            .cluster_id()
-            .map(|id| format!(" {id:?}"))
-            .unwrap_or_default();
-        checks.push(match self.view.brokers.len() {
-            0 => Check::unknown(
-                Step::Metadata,
-                "no broker is listed, as with Kafka 0.9 before its first topic",
-            ),
-            count => Check::ok(
-                Step::Metadata,
-                format!("the cluster{id} has {}", counted(count, "live broker")),
-            ),
-        });
-        true
-    }
-
-    /// A list of all topics leaves out one that is denied, so those `wanted` are asked for by name.
-    async fn metadata(&self, wanted: Vec<Arc<str>>) -> Result<View> {
-        let mut view = self.admin.view(Some(wanted)).await?;
-        if self.topics.is_empty() {
-            view.topics.extend(self.admin.view(None).await?.topics);
-        }
-        Ok(view)
-    }
-
-    async fn walk_all(&self, brokers: Vec<Broker>) -> Vec<Walk> {
-        join_all(brokers.into_iter().map(|broker| self.walk(broker))).await
-    }
-
-    async fn walk(&self, broker: Broker) -> Walk {
-        let (mut passed, mut step) = (Vec::new(), Step::Dns);
-        let end = match tokio::time::timeout(self.limit, self.follow(&broker, &mut passed, &mut step)).await {
-            Ok(end) => end,
-            Err(_) => Err(super::too_late(self.limit).context(&broker).advice(match step {
-                Step::Dns => "Check this machine's resolver",
-                Step::Tcp => "A firewall may be dropping the packets",
-                _ => "The port accepts connections: check that it is Kafka's, and that the broker is not hung",
-            })),
-        };
-        passed.retain(|&passed| end.is_ok() || passed < step);
-        let end = end.map_err(|error| (step, error.with_broker(broker.id)));
-        Walk {
-            broker,
-            passed,
-            end,
-        }
-    }
-
-    /// Leaves in `step` the one that it failed at, or was cancelled at.
-    async fn follow(
-        &self,
-        broker: &Broker,
-        passed: &mut Vec<Step>,
-        step: &mut Step,
-    ) -> Result<Connection> {
-        let (settings, environment) = (
-            &self.cluster().settings().client,
-            self.cluster().environment(),
-        );
-        let address = &broker.address;
-        let network =
-            |why: std::io::Error| Error::new(ErrorKind::Network, format!("{broker}: {why}"));
-        // A simulated network has names of its own, which no resolver knows.
-        if environment.is_real() && address.host.parse::<IpAddr>().is_err() {
-            let found = tokio::net::lookup_host((&*address.host, address.port)).await;
-            drop(found.map_err(|why| {
-                network(why).advice("Check the name, and this machine's resolver")
-            })?);
-            passed.push(Step::Dns);
-        }
-        *step = Step::Tcp;
-        let stream = environment.connector.connect(address).await;
-        let stream = stream.map_err(|why| {
-            network(why).advice("Check the port, and that a broker is running there")
-        })?;
-        passed.push(Step::Tcp);
-        *step = Step::Tls;
-        let has_tls = match settings.tls {
-            Some(_) => Some(self.encrypt(stream, broker).await.is_ok()),
-            None => None,
-        };
-        if has_tls != Some(false) {
-            *step = Step::Versions;
-        }
-        passed.extend(has_tls.map(|_| Step::Tls));
-        let began = Instant::now();
-        let mut result = self.cluster().general().connect(broker).await;
-        if matches!(&result, Err(error) if error.kind() == ErrorKind::Network) {
-            let lasted = began.elapsed();
-            let mut stream = (environment.connector.connect(address).await).map_err(network)?;
-            if has_tls == Some(true) {
-                stream = self.encrypt(stream, broker).await?;
+            .any(|b| b.broker.address == attempt.broker.address);
+        match &mut attempt.end {
+            Ok(connection) => drop(survey.reached.insert(attempt.broker.id, connection.clone())),
+            Err((Step::Dns | Step::Tcp, error)) if !is_bootstrap => {
+                *error = error.clone().advice(
+                    "The bootstrap address works, but clients go on to the one that the \
+                     broker advertises: check its advertised.listeners",
+                );
             }
-            (silence::stays_open(stream, broker, lasted).await)
-                .inspect_err(|_| *step = Step::Tcp)?;
-            result = silence::confirm_mismatch(self.cluster(), broker).await;
+            Err(_) => {}
         }
-        let connection = result.inspect_err(|error| *step = failed_step(error, has_tls))?;
-        passed.extend(settings.sasl.as_ref().map(|_| Step::Sasl));
-        Ok(connection)
     }
+    bootstrap.retain(|b| {
+        attempts
+            .iter()
+            .all(|attempt| attempt.broker.address != b.broker.address)
+    });
+    let known = if attempts.is_empty() {
+        &bootstrap
+    } else {
+        &attempts
+    };
+    let connections: Vec<_> = known
+        .iter()
+        .filter_map(|attempt| attempt.end.as_ref().ok())
+        .collect();
+    checks.extend(versions::check(&connections));
+    attempts.extend(bootstrap);
+    checks.extend(summary(&attempts, Status::Warning));
+    let id = survey
+        .cluster()
+        .cluster_id()
+        .map(|id| format!(" {id:?}"))
+        .unwrap_or_default();
+    checks.push(match survey.view.brokers.len() {
+        0 => Check::unknown(
+            Step::Metadata,
+            "no broker is listed, as with Kafka 0.9 before its first topic",
+        ),
+        count => Check::ok(
+            Step::Metadata,
+            format!("the cluster{id} has {}", counted(count, "live broker")),
+        ),
+    });
+    true
+}
 
-    /// Runs the TLS handshake, if the settings have TLS.
-    async fn encrypt(&self, stream: Box<dyn Stream>, broker: &Broker) -> Result<Box<dyn Stream>> {
-        let Some(tls) = self.cluster().settings().client.tls.clone() else {
-            return Ok(stream);
-        };
-        let tls = TlsConnector::new(tls).prepare().await?;
-        let encrypted = tls.wrap(stream, &broker.address.host).await;
-        encrypted.map_err(|error| error.context(broker))
+/// A list of all topics leaves out one that is denied, so those `wanted` are asked for by name.
+async fn metadata(survey: &Survey, wanted: Vec<Arc<str>>) -> Result<View> {
+    let mut view = survey.admin.view(Some(wanted)).await?;
+    if survey.topics.is_empty() {
+        view.topics.extend(survey.admin.view(None).await?.topics);
     }
+    Ok(view)
+}
+
+async fn try_all(survey: &Survey, brokers: Vec<Broker>) -> Vec<Attempt> {
+    join_all(
+        brokers
+            .into_iter()
+            .map(|broker| try_address(survey, broker)),
+    )
+    .await
+}
+
+async fn try_address(survey: &Survey, broker: Broker) -> Attempt {
+    let (mut passed, mut step) = (Vec::new(), Step::Dns);
+    let end = match tokio::time::timeout(survey.step_timeout, connect_by_steps(survey, &broker, &mut passed, &mut step)).await {
+        Ok(end) => end,
+        Err(_) => Err(super::too_late(survey.step_timeout).context(&broker).advice(match step {
+            Step::Dns => "Check this machine's resolver",
+            Step::Tcp => "A firewall may be dropping the packets",
+            _ => "The port accepts connections: check that it is Kafka's, and that the broker is not hung",
+        })),
+    };
+    passed.retain(|&passed| end.is_ok() || passed < step);
+    let end = end.map_err(|error| (step, error.with_broker(broker.id)));
+    Attempt {
+        broker,
+        passed,
+        end,
+    }
+}
+
+/// Keeps `step` at the step under way, so that the caller knows which one failed or timed out.
+async fn connect_by_steps(
+    survey: &Survey,
+    broker: &Broker,
+    passed: &mut Vec<Step>,
+    step: &mut Step,
+) -> Result<Connection> {
+    let (settings, environment) = (
+        &survey.cluster().settings().client,
+        survey.cluster().environment(),
+    );
+    let address = &broker.address;
+    let network = |why: std::io::Error| Error::new(ErrorKind::Network, format!("{broker}: {why}"));
+    // A simulated network has names of its own, which no resolver knows.
+    if environment.is_real() && address.host.parse::<IpAddr>().is_err() {
+        let found = tokio::net::lookup_host((&*address.host, address.port)).await;
+        drop(
+            found.map_err(|why| {
+                network(why).advice("Check the name, and this machine's resolver")
+            })?,
+        );
+        passed.push(Step::Dns);
+    }
+    *step = Step::Tcp;
+    let stream = environment.connector.connect(address).await;
+    let stream = stream
+        .map_err(|why| network(why).advice("Check the port, and that a broker is running there"))?;
+    passed.push(Step::Tcp);
+    *step = Step::Tls;
+    let has_tls = match settings.tls {
+        Some(_) => Some(encrypt(survey, stream, broker).await.is_ok()),
+        None => None,
+    };
+    if has_tls != Some(false) {
+        *step = Step::Versions;
+    }
+    passed.extend(has_tls.map(|_| Step::Tls));
+    let began = Instant::now();
+    let mut result = survey.cluster().general().connect(broker).await;
+    if matches!(&result, Err(error) if error.kind() == ErrorKind::Network) {
+        let lasted = began.elapsed();
+        let mut stream = (environment.connector.connect(address).await).map_err(network)?;
+        if has_tls == Some(true) {
+            stream = encrypt(survey, stream, broker).await?;
+        }
+        (silence::stays_open(stream, broker, lasted).await).inspect_err(|_| *step = Step::Tcp)?;
+        result = silence::confirm_mismatch(survey.cluster(), broker).await;
+    }
+    let connection = result.inspect_err(|error| *step = failed_step(error, has_tls))?;
+    passed.extend(settings.sasl.as_ref().map(|_| Step::Sasl));
+    Ok(connection)
+}
+
+/// Runs the TLS handshake, if the settings have TLS.
+async fn encrypt(
+    survey: &Survey,
+    stream: Box<dyn Stream>,
+    broker: &Broker,
+) -> Result<Box<dyn Stream>> {
+    let Some(tls) = survey.cluster().settings().client.tls.clone() else {
+        return Ok(stream);
+    };
+    let tls = TlsConnector::new(tls).prepare().await?;
+    let encrypted = tls.wrap(stream, &broker.address.host).await;
+    encrypted.map_err(|error| error.context(broker))
 }
 
 /// The step that the dialer's `error` belongs to. `has_tls` says whether the doctor's own TLS
@@ -209,18 +217,18 @@ fn failed_step(error: &Error, has_tls: Option<bool>) -> Step {
     }
 }
 
-/// One check for each step that some passed, and one for each address that failed. A bootstrap
-/// address that fails counts as `spare`.
-fn summary(walks: &[Walk], spare: Status) -> Vec<Check> {
+/// One check for each step that some addresses passed, and one for each address that failed. A
+/// bootstrap address that fails gets the status `spare`.
+fn summary(attempts: &[Attempt], spare: Status) -> Vec<Check> {
     let (mut checks, mut passed) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-    for walk in walks {
-        for &step in &walk.passed {
-            passed.entry(step).or_default().push(&walk.broker);
+    for attempt in attempts {
+        for &step in &attempt.passed {
+            passed.entry(step).or_default().push(&attempt.broker);
         }
-        let Err((step, error)) = walk.end.clone() else {
+        let Err((step, error)) = attempt.end.clone() else {
             continue;
         };
-        let is_spare = walk.broker.id.0 < 0 && error.kind() != ErrorKind::WrongCluster;
+        let is_spare = attempt.broker.id.0 < 0 && error.kind() != ErrorKind::WrongCluster;
         checks.push(match spare {
             Status::Warning if is_spare => {
                 Check::warning(step, error.advice("Other bootstrap addresses work"))

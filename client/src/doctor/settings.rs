@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use super::Visit;
+use super::Survey;
 use crate::admin::{ConfigEntry, ConfigResource};
 use crate::error::Result;
 
@@ -29,31 +29,29 @@ impl TopicSettings {
     }
 }
 
-impl Visit {
-    /// Those of the examined topics.
-    pub(super) async fn topic_settings(&self) -> TopicSettings {
-        let topics = self
-            .examined()
-            .iter()
-            .map(|topic| topic.name.to_string())
-            .collect();
-        self.settings_of(topics, &[MIN_IN_SYNC, UNCLEAN]).await
-    }
+/// The settings that decide durability, for each examined topic.
+pub(super) async fn of_examined_topics(survey: &Survey) -> TopicSettings {
+    let topics = survey
+        .examined()
+        .iter()
+        .map(|topic| topic.name.to_string())
+        .collect();
+    of_topics(survey, topics, &[MIN_IN_SYNC, UNCLEAN]).await
+}
 
-    pub(super) async fn settings_of(
-        &self,
-        topics: Vec<String>,
-        names: &'static [&'static str],
-    ) -> TopicSettings {
-        let resource = |name: &String| ConfigResource::Topic(name.clone());
-        let resources = topics.iter().map(|name| (resource(name), ())).collect();
-        let found = self
-            .in_time(async { Ok(self.admin.some_configs(resources, Some(names)).await) })
-            .await;
-        let settings = topics.into_iter().filter_map(|name| match &found {
-            Ok(found) => Some((name.clone(), found.get(&resource(&name))?.clone())),
-            Err(error) => Some((name, Err(error.clone()))),
-        });
-        TopicSettings(settings.collect())
-    }
+pub(super) async fn of_topics(
+    survey: &Survey,
+    topics: Vec<String>,
+    names: &'static [&'static str],
+) -> TopicSettings {
+    let resource = |name: &String| ConfigResource::Topic(name.clone());
+    let resources = topics.iter().map(|name| (resource(name), ())).collect();
+    let found = survey
+        .in_time(async { Ok(survey.admin.some_configs(resources, Some(names)).await) })
+        .await;
+    let settings = topics.into_iter().filter_map(|name| match &found {
+        Ok(found) => Some((name.clone(), found.get(&resource(&name))?.clone())),
+        Err(error) => Some((name, Err(error.clone()))),
+    });
+    TopicSettings(settings.collect())
 }

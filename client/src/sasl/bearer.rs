@@ -102,7 +102,7 @@ impl SaslExchange for Exchange {
         if from_broker.is_empty() {
             return Ok(self.first.take());
         }
-        // Acknowledging a refusal, as the RFC has it, would only bring the same text again.
+        // RFC 7628 has the client acknowledge an error, but the broker would only repeat its text.
         let reason = String::from_utf8_lossy(from_broker);
         let reason = printable(&reason.replace(self.token.value.expose(), "<hidden>"));
         Err(failure(format!("the broker refused the token: {reason}")))

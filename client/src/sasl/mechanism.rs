@@ -60,7 +60,7 @@ pub trait SaslMechanism: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Credentials`](crate::ErrorKind::Credentials) if the trouble may pass, and
+    /// [`ErrorKind::Credentials`](crate::ErrorKind::Credentials) if a retry may succeed, and
     /// [`ErrorKind::Authentication`](crate::ErrorKind::Authentication) if not. The message is
     /// logged, so it must hold no secret.
     fn start<'a>(&'a self, login: LoginContext<'a>)

@@ -127,7 +127,7 @@ pub(crate) async fn start(
     provider::guarded("the SASL mechanism", limit, starting).await
 }
 
-/// An error that ends a login, and that trying again will not mend.
+/// An error that ends a login, and is not retriable.
 pub(crate) fn failure(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Authentication, message)
 }

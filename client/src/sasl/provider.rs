@@ -1,4 +1,5 @@
-//! Calls to the user's code, which may be slow, fail or panic without taking a connection's task along.
+//! Calls the user's providers of credentials. One that is slow, fails or panics gives an error,
+//! and never ends a connection's task.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;

@@ -16,8 +16,8 @@ use super::{BoxFuture, Credentials, LoginContext, SaslExchange, SaslMechanism, f
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::secret::Secret;
 
-/// Fewer would make the proof cheap to crack. Kafka stops at 16,384, and many more would hold
-/// the thread for long.
+/// Fewer iterations would make the proof cheap to crack. Kafka allows at most 16,384, and many
+/// more would block the thread for long.
 const ITERATIONS: RangeInclusive<u32> = 4096..=65_536;
 
 type Key = Zeroizing<Vec<u8>>;

@@ -1,7 +1,7 @@
 //! One token for all of a client's connections.
 //!
 //! At most one call to the provider is under way. A token is replaced after two thirds of its
-//! life, before any login that rests on it is renewed, and still serves while that fails.
+//! life, before any login that used it is renewed. If that fails, it is used until it expires.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,37 +15,43 @@ use super::provider::Provider;
 use crate::error::{Error, ErrorKind, Result};
 use crate::task::lock;
 
-/// How long a provider that failed is left alone.
-const REST: Duration = Duration::from_secs(2);
+/// How long after a failure the provider is not called again.
+const RETRY_BACKOFF: Duration = Duration::from_secs(2);
 /// No token is kept for longer, whatever it claims.
-const LONGEST: Duration = Duration::from_secs(24 * 3600);
+const MAX_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) struct TokenCache {
     provider: Provider<BearerToken>,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<CacheState>>,
 }
 
 #[derive(Default)]
-struct State {
-    kept: Option<Kept>,
+struct CacheState {
+    cached: Option<CachedToken>,
     failure: Option<(Error, Instant)>,
     call: Option<Shared<BoxFuture<'static, Result<BearerToken>>>>,
 }
 
-struct Kept {
+struct CachedToken {
     token: BearerToken,
     stale_at: Instant,
     expires_at: Instant,
 }
 
-impl State {
+impl CacheState {
     /// The answer, if the provider need not be called for it.
     fn known(&self, now: Instant) -> Option<Result<BearerToken>> {
-        let valid = self.kept.as_ref().filter(|kept| now < kept.expires_at);
-        let failure = self.failure.as_ref().filter(|(_, at)| now < *at + REST);
+        let valid = self
+            .cached
+            .as_ref()
+            .filter(|cached| now < cached.expires_at);
+        let failure = self
+            .failure
+            .as_ref()
+            .filter(|(_, at)| now < *at + RETRY_BACKOFF);
         match (valid, failure) {
-            (Some(kept), _) if now < kept.stale_at || failure.is_some() => {
-                Some(Ok(kept.token.clone()))
+            (Some(cached), _) if now < cached.stale_at || failure.is_some() => {
+                Some(Ok(cached.token.clone()))
             }
             (_, failure) => failure.map(|(error, _)| Err(error.clone())),
         }
@@ -61,8 +67,8 @@ impl State {
         self.failure = answer.as_ref().err().map(|error| (error.clone(), now));
         match &answer {
             Ok(token) => {
-                let lifetime = token.lifetime.map(|lifetime| lifetime.min(LONGEST));
-                self.kept = lifetime.map(|lifetime| Kept {
+                let lifetime = token.lifetime.map(|lifetime| lifetime.min(MAX_LIFETIME));
+                self.cached = lifetime.map(|lifetime| CachedToken {
                     token: token.clone(),
                     stale_at: asked + lifetime * 2 / 3,
                     expires_at: asked + lifetime,
@@ -91,7 +97,7 @@ impl TokenCache {
             if let Some(answer) = state.known(Instant::now()) {
                 return answer;
             }
-            // A call that lost its runtime ends without clearing itself.
+            // A call whose runtime has shut down has ended without removing itself from the state.
             state.call.take_if(|call| call.peek().is_some());
             state
                 .call
@@ -102,10 +108,10 @@ impl TokenCache {
     }
 
     pub(super) fn forget(&self) {
-        lock(&self.state).kept = None;
+        lock(&self.state).cached = None;
     }
 
-    /// In a task of its own, since the login that asked first may be abandoned.
+    /// Calls the provider in a task of its own, since the login that asked first may be cancelled.
     fn call(&self) -> BoxFuture<'static, Result<BearerToken>> {
         let (provider, state) = (self.provider.clone(), self.state.clone());
         let task = tokio::spawn(async move {

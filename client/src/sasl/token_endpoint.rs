@@ -41,7 +41,7 @@ pub(super) fn provider(settings: Oidc) -> Result<Provider<BearerToken>> {
 /// The token in an endpoint's reply.
 #[cfg(feature = "fuzzing")]
 pub fn read_token_reply(settings: Oidc, status: u16, body: &[u8]) -> Result<BearerToken> {
-    Endpoint::new(settings)?.read(StatusCode::from_u16(status).map_err(passing)?, body)
+    Endpoint::new(settings)?.read(StatusCode::from_u16(status).map_err(retriable)?, body)
 }
 
 impl Endpoint {
@@ -92,17 +92,17 @@ impl Endpoint {
     async fn fetch(self: Arc<Self>) -> Result<BearerToken> {
         let request = self.request()?;
         let handshake = hyper::client::conn::http1::handshake(TokioIo::new(self.open().await?));
-        let (mut sender, connection) = handshake.await.map_err(passing)?;
+        let (mut sender, connection) = handshake.await.map_err(retriable)?;
         let exchange = async move {
             let (head, body) = sender
                 .send_request(request)
                 .await
-                .map_err(passing)?
+                .map_err(retriable)?
                 .into_parts();
             let body = Limited::new(body, MAX_REPLY).collect().await;
             let body = body.map_err(|why| match why.is::<LengthLimitError>() {
                 true => failure("its reply is over 1 MiB. Check the URL"),
-                false => passing(why),
+                false => retriable(why),
             });
             Ok::<_, Error>((head.status, body?.to_bytes()))
         };
@@ -116,7 +116,10 @@ impl Endpoint {
             Some(connector) => Some(connector.prepare().await?),
             None => None,
         };
-        let stream = TcpConnector.connect(&self.address).await.map_err(passing)?;
+        let stream = TcpConnector
+            .connect(&self.address)
+            .await
+            .map_err(retriable)?;
         match tls {
             Some(tls) => {
                 tls.wrap(stream, &self.address.host)
@@ -127,7 +130,7 @@ impl Endpoint {
                         "For a token endpoint, https.ca.location and Oidc::tls take the place of \
                          the ssl.* keys",
                     ),
-                    _ => passing(error),
+                    _ => retriable(error),
                 }
                     })
             }
@@ -196,14 +199,14 @@ impl Endpoint {
             }
         }
         match status.as_u16() {
-            408 | 429 | 500.. => passing(message),
+            408 | 429 | 500.. => retriable(message),
             400 | 401 | 403 => failure(format!("{message}. Check the client id, secret and scope")),
             _ => failure(format!("{message}. Check the URL")),
         }
     }
 }
 
-fn passing(cause: impl ToString) -> Error {
+fn retriable(cause: impl ToString) -> Error {
     Error::new(ErrorKind::Credentials, cause.to_string())
 }
 

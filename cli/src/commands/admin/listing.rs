@@ -98,7 +98,7 @@ impl Listing {
 
     /// Says what failed.
     pub fn verdict(mut self) -> Result {
-        // The last word sets the exit code, and doubt outranks a plain failure.
+        // The last failure sets the exit code, and an unknown outcome outranks a plain failure.
         self.failures
             .sort_by_key(|error| error.outcome() == Outcome::Unknown);
         let last = self.failures.pop();
@@ -143,7 +143,7 @@ pub fn cell(value: &Value) -> String {
     }
 }
 
-/// JSON lets some characters stand that would steer a terminal.
+/// Escapes the control characters that JSON itself allows, since a terminal would act on them.
 pub fn safe_json(lines: &str) -> String {
     let safe = |c: char| match c != '\n' && terminal::steers(c) {
         true => format!("\\u{:04x}", u32::from(c)),

@@ -24,7 +24,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Only the first look may fail for good: an outage is just what one watches through.
+    /// Only the first listing can end the command with an error. Watching goes on through an outage.
     pub async fn run(&self, json: bool, look: impl AsyncFn() -> Result<Listing>) -> Result {
         let mut rounds = interval(Duration::from_secs(self.interval.into()));
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -38,7 +38,7 @@ impl Args {
 /// What a run has done so far. A signal ends the run, and this is still printed.
 struct Tally {
     records: u64,
-    /// Of values.
+    /// The bytes of the values.
     bytes: u64,
     latencies: Vec<Duration>,
     began: Instant,

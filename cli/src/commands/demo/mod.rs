@@ -80,7 +80,7 @@ impl Args {
     }
 }
 
-/// On a thread and a clock of its own. The story stands in for the library's log.
+/// Runs on a thread and a clock of its own. The demo's output replaces the library's log.
 fn simulate(story: &Story) -> Result {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()

@@ -1,4 +1,4 @@
-//! Records from a producer through a group to its commits, with trouble on the way.
+//! Records from a producer through a group to its commits, with faults on the way.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -42,7 +42,7 @@ pub async fn with_faults(story: &Story) -> Result {
     )
 }
 
-/// `upset` may do harm before each round, and says what it did.
+/// `upset` may inject a fault before each round, and returns a description of it.
 pub async fn run(
     client: &Client,
     topic: &str,

@@ -197,7 +197,7 @@ impl Args {
                 tracing::info!("read {number} lines");
                 placement.finish();
                 if number == 0 {
-                    // No record has tried the topic. A leader that is down has failed nothing.
+                    // With empty input a missing or denied topic is still an error, but an outage is not.
                     let found = stop.or(producer.guarantees(&self.records.topic)).await;
                     if let Some(error) = found.and_then(Result::err).filter(fails_every_record) {
                         return Err(error.into());
@@ -206,7 +206,7 @@ impl Args {
                 return Ok(());
             };
             for line in chunk.lines() {
-                // Taken first, so that no receipt is ever without a place.
+                // The queue has room before the record is sent, so that no receipt is ever lost.
                 let Ok(place) = queue.reserve().await else {
                     return Err(report_closed(number));
                 };

@@ -41,13 +41,13 @@ impl Args {
             ))),
             false => Ok(()),
         });
-        let (fate, result) = match fed {
+        let (outcome, result) = match fed {
             Ok(()) => {
-                let fate = match stop.or_expired(transaction.commit()).await {
-                    Some(fate) => fate,
+                let outcome = match stop.or_expired(transaction.commit()).await {
+                    Some(outcome) => outcome,
                     None => producer.outcome_so_far(),
                 };
-                (fate.clone(), fate.map_err(Failure::from))
+                (outcome.clone(), outcome.map_err(Failure::from))
             }
             Err(failure) => {
                 if let Some(Err(error)) = stop.or_expired(transaction.abort()).await {
@@ -62,14 +62,14 @@ impl Args {
                 (Err(aborted), Failure::gravest(Err(failure), nothing))
             }
         };
-        // It has had its time, and its outcome is known or has been called unknown.
+        // Closing need not wait: the transaction's outcome is known, or was reported as unknown.
         let _ = producer.close(Duration::ZERO).await;
         if !self.report {
             return result;
         }
         let (queue, sent) = mpsc::channel(receipts.len().max(1));
         for (line, receipt) in receipts {
-            let receipt = fate.clone().map(|()| receipt);
+            let receipt = outcome.clone().map(|()| receipt);
             let _ = queue.try_send(Sent { line, receipt });
         }
         drop(queue);

@@ -1,4 +1,5 @@
-//! How old the brokers are. None says its release, so it is told from its newest Fetch version.
+//! Checks the brokers' releases. A broker does not report its release, so that is inferred from its
+//! highest Fetch version.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +9,8 @@ use super::report::some_of;
 use super::{Check, Step};
 use crate::net::Connection;
 
-/// Of these, nearly every release has raised at least one.
-const TELLING: [ApiKey; 5] = [
+/// Nearly every release has raised the highest version of at least one of these APIs.
+const VERSIONED_APIS: [ApiKey; 5] = [
     ApiKey::FETCH,
     ApiKey::PRODUCE,
     ApiKey::METADATA,
@@ -49,7 +50,7 @@ fn shortcoming(fetch: i16) -> Option<&'static str> {
     }
 }
 
-pub(super) fn judge(connections: &[&Connection]) -> Vec<Check> {
+pub(super) fn check(connections: &[&Connection]) -> Vec<Check> {
     let mut ages = BTreeMap::<_, Vec<_>>::new();
     for connection in connections {
         let newest = |key| {
@@ -58,7 +59,7 @@ pub(super) fn judge(connections: &[&Connection]) -> Vec<Check> {
                 .range(key)
                 .map_or(-1, |range| range.max)
         };
-        ages.entry(TELLING.map(newest))
+        ages.entry(VERSIONED_APIS.map(newest))
             .or_default()
             .push(connection.broker());
     }
