@@ -31,7 +31,7 @@ pub use steady_kafka_client::{
     LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property, Result, Sasl,
     SaslExchange, SaslMechanism, Tls, TopicPartition,
 };
-pub use steady_kafka_client::{BoxFuture, admin, doctor};
+pub use steady_kafka_client::{BoxFuture, admin, code, doctor};
 pub use steady_kafka_client::{
     GroupOffsets, Guarantee, Guarantees, PartitionContext, Partitioner, Partitioning, Producer,
     ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored, Transaction,
@@ -66,6 +66,8 @@ mod manual {
     struct Configuration;
     #[doc = include_str!("../docs/consuming.md")]
     struct Consuming;
+    #[doc = include_str!("../docs/errors.md")]
+    struct Errors;
     #[doc = include_str!("../docs/failure-modes.md")]
     struct FailureModes;
     #[doc = include_str!("../docs/from-rdkafka.md")]

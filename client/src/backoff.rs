@@ -28,6 +28,11 @@ impl Backoff {
         Self::new(Duration::from_millis(20), Duration::from_secs(1), seed)
     }
 
+    /// The same delays with another cap.
+    pub fn up_to(self, max: Duration) -> Self {
+        Self { max, ..self }
+    }
+
     /// Counts a failure and returns the wait before the next attempt.
     pub fn next_delay(&mut self) -> Duration {
         let ceiling = self.min.saturating_mul(1 << self.failures.min(20));

@@ -54,7 +54,7 @@ pub enum ErrorKind {
     Tls,
     /// The login failed.
     Authentication,
-    /// A provider of credentials or a token endpoint failed, in a way that may pass.
+    /// A provider of credentials or a token endpoint failed, and a later attempt may succeed.
     Credentials,
     /// The principal lacks the right to a topic, a group or the cluster.
     Denied,
@@ -91,7 +91,7 @@ pub enum ErrorKind {
 pub enum Outcome {
     /// It is not in the log and never will be. Sending it again makes no duplicate.
     NotStored,
-    /// An attempt may have landed. Sending it again may make a duplicate.
+    /// An attempt may have been stored. Sending it again may make a duplicate.
     Unknown,
 }
 
@@ -166,9 +166,27 @@ impl Error {
         self.0.partition
     }
 
-    /// The Kafka error code that a broker answered with.
+    /// The Kafka error code that a broker answered with. [`code`](crate::code) names them all.
+    ///
+    /// ```
+    /// # use steady_kafka_client::{Error, code};
+    /// fn already_exists(error: &Error) -> bool {
+    ///     matches!(error.code(), Some(code::TOPIC_ALREADY_EXISTS))
+    /// }
+    /// ```
     pub fn code(&self) -> Option<i16> {
         self.0.code.map(|code| code.0)
+    }
+
+    /// Kafka's name for [`code`](Self::code), such as `TOPIC_ALREADY_EXISTS`, for logs and labels.
+    /// A code that is newer than this release is `UNKNOWN_ERROR_CODE`.
+    pub fn code_name(&self) -> Option<&'static str> {
+        self.0.code.map(ErrorCode::name)
+    }
+
+    /// Keeps the source of `cause`, for an error that restates the message of `cause`.
+    pub(crate) fn with_source_of(self, cause: &Self) -> Self {
+        self.edit(|e| e.source = cause.0.source.clone())
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Inner)) -> Self {
@@ -343,6 +361,16 @@ mod tests {
             let error = Error::from_broker(code, Some(text));
             assert_eq!(error.to_string(), code.to_string());
         }
+    }
+
+    #[test]
+    fn a_code_can_be_matched_and_shown_by_its_name() {
+        let error = broker_error(ErrorCode(36));
+        assert!(matches!(
+            error.code(),
+            Some(crate::code::TOPIC_ALREADY_EXISTS)
+        ));
+        assert_eq!(error.code_name(), Some("TOPIC_ALREADY_EXISTS"));
     }
 
     #[test]

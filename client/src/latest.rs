@@ -1,6 +1,6 @@
 //! A value that tasks can wait to see change.
 //!
-//! tokio's `watch` does this too, but wakes its waiters in a random order, which no seed repeats.
+//! tokio's `watch` does this too, but wakes its waiters in a random order, which a simulation cannot repeat.
 
 use std::sync::{Arc, Mutex};
 
@@ -29,7 +29,7 @@ impl<T: Clone> Latest<T> {
         lock(&self.shared.0).0.clone()
     }
 
-    /// The value, which from now on is no news to this handle.
+    /// The value. It no longer counts as changed for this handle.
     pub fn take(&mut self) -> T {
         let (value, version) = lock(&self.shared.0).clone();
         self.taken = Some(version);

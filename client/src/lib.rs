@@ -50,6 +50,8 @@ pub use rustls;
 pub use sasl::{
     BearerToken, BoxFuture, Credentials, LoginContext, Oidc, Sasl, SaslExchange, SaslMechanism,
 };
+#[doc(inline)]
+pub use steady_kafka_protocol::code;
 pub use tls::Tls;
 pub use topic_partition::TopicPartition;
 

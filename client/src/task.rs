@@ -13,20 +13,20 @@ use crate::error::{Annotate, Error, ErrorKind};
 pub struct Task(Option<AbortHandle>);
 
 impl Task {
-    /// Spawns `work`. If it panics, is aborted or loses its runtime, `on_death` gets a fatal error
+    /// Spawns `work`. If it panics, is aborted or loses its runtime, `on_failure` gets a fatal error
     /// to pass to whoever depends on it.
     pub fn spawn(
         name: &'static str,
         work: impl Future<Output = ()> + Send + 'static,
-        on_death: impl FnOnce(Error) + Send + 'static,
+        on_failure: impl FnOnce(Error) + Send + 'static,
     ) -> Self {
-        let guard = DeathNotice {
+        let guard = ExitGuard {
             name,
-            notify: Some(on_death),
+            notify: Some(on_failure),
         };
         let handle = tokio::spawn(crate::gate::inherit_gate(async move {
             work.await;
-            guard.withdraw();
+            guard.disarm();
         }));
         Self(Some(handle.abort_handle()))
     }
@@ -45,18 +45,18 @@ impl Drop for Task {
     }
 }
 
-struct DeathNotice<F: FnOnce(Error)> {
+struct ExitGuard<F: FnOnce(Error)> {
     name: &'static str,
     notify: Option<F>,
 }
 
-impl<F: FnOnce(Error)> DeathNotice<F> {
-    fn withdraw(mut self) {
+impl<F: FnOnce(Error)> ExitGuard<F> {
+    fn disarm(mut self) {
         self.notify = None;
     }
 }
 
-impl<F: FnOnce(Error)> Drop for DeathNotice<F> {
+impl<F: FnOnce(Error)> Drop for ExitGuard<F> {
     fn drop(&mut self) {
         if let Some(notify) = self.notify.take() {
             let message = format!(

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A broker's verdict on a request, or on one topic or partition in it.
+/// A broker's result for a request, or for one topic or partition in it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ErrorCode(pub i16);
 
@@ -55,6 +55,14 @@ impl fmt::Debug for ErrorCode {
 
 macro_rules! codes {
     ($($code:literal $name:ident $class:ident $meaning:literal,)*) => {
+        /// Kafka's error codes by name, for matching the number that `Error::code` returns.
+        pub mod code {
+            $(
+                #[doc = concat!("Code ", stringify!($code), ": ", $meaning, ".")]
+                pub const $name: i16 = $code;
+            )*
+        }
+
         impl ErrorCode {
             $(
                 #[doc = concat!("Code ", stringify!($code), ": ", $meaning, ".")]

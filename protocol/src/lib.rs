@@ -32,6 +32,6 @@ mod wire;
 
 pub use api::{ApiKey, Message, Request, VersionRange};
 pub use error::{DecodeError, EncodeError};
-pub use error_code::{ErrorCode, RetryClass};
+pub use error_code::{ErrorCode, RetryClass, code};
 pub use field::Room;
 pub use ids::{BrokerId, LeaderEpoch, ProducerEpoch, ProducerId, TopicId};

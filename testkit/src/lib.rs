@@ -49,7 +49,6 @@
 mod api;
 mod builder;
 mod cluster;
-pub mod code;
 mod control;
 mod error;
 mod fault;
@@ -75,3 +74,5 @@ pub use foreign::ForeignMember;
 pub use process::TestProcess;
 pub use record::TestRecord;
 pub use release::Release;
+#[doc(inline)]
+pub use steady_kafka_protocol::code;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::call::mistake;
+use super::call::invalid_argument;
 use super::facts::facts;
 use crate::error::{Error, Result};
 
@@ -51,7 +51,7 @@ macro_rules! codes {
                 $(if plain(text) == plain($word) {
                     return Ok(Self::$variant);
                 })*
-                Err(mistake(format!("{text:?} is not one of {}", [$($word),*].join(", "))))
+                Err(invalid_argument(format!("{text:?} is not one of {}", [$($word),*].join(", "))))
             }
         }
     )*};
@@ -100,7 +100,7 @@ facts! {
         resource: AclResource,
         /// That thing's name, or `*` for all.
         name: String => &str,
-        /// Whether it goes for every name that begins so.
+        /// Whether it applies to every name that begins so.
         is_prefixed: bool,
         /// Whom it is about, as in `User:billing`.
         principal: String => &str,
@@ -145,7 +145,7 @@ impl Acl {
         }
     }
 
-    /// Makes it go for every name that begins with its own. Needs Kafka 2.0.
+    /// Makes it apply to every name that begins with its own. Needs Kafka 2.0.
     #[must_use]
     pub fn prefixed(self) -> Self {
         Self {

@@ -9,7 +9,7 @@ use steady_kafka_protocol::messages::{
     CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest, create_acls, delete_acls,
 };
 
-use super::call::{Answers, Call, check_with, keys, mistake};
+use super::call::{Answers, BrokerCall, check_with, invalid_argument, keys};
 use super::operation::{Key, Operation};
 use super::route::Route;
 use super::{Acl, AclOperation, AclResource, Admin, Results};
@@ -26,10 +26,10 @@ const LITERAL: i8 = 3;
 const PREFIXED: i8 = 4;
 
 impl Acl {
-    /// Fails for a rule that would spoil a whole request of this version.
+    /// Refuses a rule that would make the broker reject a whole request of this version.
     fn wire(&self, version: i16) -> Result<create_acls::Creation> {
         if self.resource.code() <= ANY || self.operation.code() <= ANY {
-            return Err(mistake(
+            return Err(invalid_argument(
                 "a rule needs one kind of resource and one operation",
             ));
         }
@@ -56,7 +56,7 @@ impl Acl {
 }
 
 impl Key for Acl {
-    fn blame(&self, verb: &str, error: Error) -> Error {
+    fn add_context(&self, verb: &str, error: Error) -> Error {
         error.context(format_args!("cannot {verb} ({self})"))
     }
 }
@@ -82,7 +82,7 @@ impl Admin {
     }
 }
 
-async fn list(call: Call) -> Result<Vec<Acl>> {
+async fn list(call: BrokerCall) -> Result<Vec<Acl>> {
     let request = DescribeAclsRequest {
         resource_type_filter: ANY,
         resource_name_filter: None,
@@ -114,10 +114,10 @@ async fn list(call: Call) -> Result<Vec<Acl>> {
     Ok(rules)
 }
 
-/// Rules, each with something that goes with it.
+/// Rules, each paired with its request entry or its result.
 type With<T> = Vec<(Acl, T)>;
 
-/// Parts the rules that can be sent from the answers for those that cannot.
+/// Separates the rules that can be sent from those that cannot, which get their errors at once.
 fn sift<V>(rules: Vec<(Acl, ())>, version: i16) -> (With<create_acls::Creation>, With<Result<V>>) {
     let (mut sendable, mut refused) = (Vec::new(), Vec::new());
     for (rule, ()) in rules {
@@ -129,7 +129,7 @@ fn sift<V>(rules: Vec<(Acl, ())>, version: i16) -> (With<create_acls::Creation>,
     (sendable, refused)
 }
 
-async fn create(call: Call, rules: Vec<(Acl, ())>) -> Answers<Acl> {
+async fn create(call: BrokerCall, rules: Vec<(Acl, ())>) -> Answers<Acl> {
     let (sendable, mut answers) = sift(rules, call.version::<CreateAclsRequest>()?);
     let (rules, creations): (Vec<_>, _) = sendable.into_iter().unzip();
     if !rules.is_empty() {
@@ -147,7 +147,7 @@ async fn create(call: Call, rules: Vec<(Acl, ())>) -> Answers<Acl> {
     Ok(answers)
 }
 
-async fn delete(call: Call, rules: Vec<(Acl, ())>) -> Answers<Acl, bool> {
+async fn delete(call: BrokerCall, rules: Vec<(Acl, ())>) -> Answers<Acl, bool> {
     // The versions of the two requests differ in the same ways.
     let (sendable, mut answers) = sift(rules, call.version::<DeleteAclsRequest>()?);
     let filter = |rule: create_acls::Creation| delete_acls::Filter {

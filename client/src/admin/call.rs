@@ -5,28 +5,27 @@ use std::time::Duration;
 use steady_kafka_protocol::{BrokerId, ErrorCode, Request};
 
 use crate::TopicPartition;
-use crate::error::{Annotate, Error, ErrorKind, Outcome, Result, broker_error};
+use crate::error::{Annotate, Error, ErrorKind, Outcome, Result};
 use crate::net::{Connection, RequestError};
-use crate::topic_partition::SharedName;
+use crate::topic_partition::{SharedName, by_topic};
 
 /// How long a broker may work on a change before it has to answer.
 const BROKER_TIMEOUT: Duration = Duration::from_secs(20);
 pub(super) const BROKER_TIMEOUT_MS: i32 = BROKER_TIMEOUT.as_millis() as i32;
 
-/// A broker's answer for each item. The outer error goes for all of them.
+/// A broker's answer for each item. The outer error applies to all of them.
 pub(super) type Answers<K, V = ()> = Result<Vec<(K, Result<V>)>>;
 
 /// The connection that an attempt was routed to.
-pub(super) struct Call {
+pub(super) struct BrokerCall {
     pub(super) connection: Connection,
     pub(super) changes: bool,
 }
 
-impl Call {
+impl BrokerCall {
     /// The highest version of `R` that both sides have.
     pub(super) fn version<R: Request>(&self) -> Result<i16> {
-        let version = self.connection.versions().highest::<R>();
-        version.map_err(|error| self.connection.locate(error))
+        self.connection.highest_version::<R>()
     }
 
     pub(super) async fn send<R: Request>(&self, request: &R) -> Result<R::Response> {
@@ -60,29 +59,15 @@ pub(super) fn check(code: ErrorCode) -> Result<()> {
     check_with(code, None)
 }
 
-/// The same, in the broker's own words where it has any.
+/// The same, with the broker's own text if the reply has any.
 pub(super) fn check_with(code: ErrorCode, message: Option<String>) -> Result<()> {
-    const LONGEST: usize = 500;
-    if code.is_ok() {
-        return Ok(());
-    }
-    let error = broker_error(code);
-    // A denial's text is a dump of the request, which may hold secrets.
-    match message.filter(|text| !text.is_empty() && error.kind() != ErrorKind::Denied) {
-        Some(text) => {
-            let visible = |c: char| if c.is_control() { ' ' } else { c };
-            let text: String = text.chars().take(LONGEST).map(visible).collect();
-            Err(error.reworded(format!("{code:?}: {text}")))
-        }
-        None => Err(error),
+    match code {
+        ErrorCode::NONE => Ok(()),
+        code => Err(Error::from_broker(code, message.as_deref())),
     }
 }
 
-pub(super) fn left_out() -> Error {
-    Error::new(ErrorKind::Protocol, "the broker's reply leaves it out")
-}
-
-pub(super) fn mistake(message: impl Into<String>) -> Error {
+pub(super) fn invalid_argument(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Config, message)
 }
 
@@ -96,24 +81,20 @@ pub(super) fn keys<K>(keys: impl IntoIterator<Item = K>) -> Vec<(K, ())> {
     keys.into_iter().map(|key| (key, ())).collect()
 }
 
-/// Sorted partitions as requests list them: `topic` around runs of `partition`.
-pub(super) fn by_topic<I, P, T>(
+/// Nests sorted partitions as a request lists them. `partition` and `topic` build its entries.
+pub(super) fn request_topics<I, P, T>(
     items: &[(TopicPartition, I)],
     partition: impl Fn(i32, &I) -> P,
     topic: impl Fn(String, Vec<P>) -> T,
 ) -> Vec<T> {
-    let runs = items.chunk_by(|(a, _), (b, _)| a.topic == b.topic);
-    runs.filter_map(|run| {
-        let partitions = run.iter().map(|(at, input)| partition(at.partition, input));
-        Some(topic(
-            run.first()?.0.topic.to_string(),
-            partitions.collect(),
-        ))
-    })
-    .collect()
+    let entries = (items.iter()).map(|(at, input)| (at.topic(), partition(at.partition, input)));
+    let topics = by_topic(entries).into_iter();
+    topics
+        .map(|(name, partitions)| topic(name.into(), partitions))
+        .collect()
 }
 
-/// The reverse, for replies: `topic` opens each run and `partition` reads each entry.
+/// Flattens the topics of a reply. `topic` and `partition` take its entries apart.
 pub(super) fn by_partition<T, P, V>(
     topics: Vec<T>,
     topic: impl Fn(T) -> (String, Vec<P>),

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::Admin;
 use super::facts::facts;
 use super::retry::{Attempts, Effect};
 use crate::cluster::View;
 use crate::error::{Annotate, Result};
+use crate::pause::Stopwatch;
 
 facts! {
     /// A cluster and its live brokers.
@@ -58,14 +59,19 @@ impl Admin {
     /// Metadata for `topics`, or for all. Creates none.
     pub(crate) async fn view(&self, topics: Option<Vec<Arc<str>>>) -> Result<View> {
         let seed = self.cluster.environment().seed();
-        let mut attempts = Attempts::new(Effect::Reads, self.patience, seed, Instant::now());
+        let mut attempts = Attempts::new(Effect::Reads, self.retry_for, seed);
+        let mut stopwatch = Stopwatch::start();
         loop {
-            let error = match self.cluster.describe(topics.as_deref()).await {
+            let error = match stopwatch
+                .run(self.cluster.describe(topics.as_deref()))
+                .await
+            {
                 Ok(view) => return Ok(view),
                 Err(error) => error,
             };
-            let pause = attempts.handle_failure(error, Instant::now());
-            sleep(pause.map_err(|error| error.context("cannot get metadata"))?).await;
+            let delay = attempts.handle_failure(error, stopwatch.elapsed());
+            let delay = delay.map_err(|error| error.context("cannot get metadata"))?;
+            stopwatch.run(sleep(delay)).await;
         }
     }
 }

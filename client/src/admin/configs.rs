@@ -1,6 +1,6 @@
 //! The settings of topics, brokers and groups.
 //!
-//! Changes go through IncrementalAlterConfigs alone. Its forerunner resets every setting that it is
+//! Changes go through IncrementalAlterConfigs alone. The older AlterConfigs resets every setting that it is
 //! not given, and the secret ones cannot even be read to give them back.
 
 use std::fmt;
@@ -10,7 +10,7 @@ use steady_kafka_protocol::messages::{
     incremental_alter_configs,
 };
 
-use super::call::{Answers, Call, check_with, keys};
+use super::call::{Answers, BrokerCall, check_with, keys};
 use super::facts::facts;
 use super::operation::{Key, Operation};
 use super::route::Route;
@@ -33,7 +33,7 @@ pub enum ConfigResource {
     Topic(String),
     /// One broker.
     Broker(i32),
-    /// What goes for every broker that has no setting of its own.
+    /// The defaults of every broker that has no setting of its own.
     AllBrokers,
     /// A group, from Kafka 4.0.
     Group(String),
@@ -90,7 +90,7 @@ impl fmt::Display for ConfigResource {
 }
 
 impl Key for ConfigResource {
-    fn blame(&self, verb: &str, error: Error) -> Error {
+    fn add_context(&self, verb: &str, error: Error) -> Error {
         error.context(format_args!("cannot {verb} {self}"))
     }
 }
@@ -208,7 +208,7 @@ impl Admin {
 }
 
 async fn describe(
-    call: Call,
+    call: BrokerCall,
     resources: Vec<(ConfigResource, ())>,
     names: Option<&[&str]>,
 ) -> Answers<ConfigResource, Vec<ConfigEntry>> {
@@ -246,7 +246,7 @@ async fn describe(
 }
 
 async fn alter(
-    call: Call,
+    call: BrokerCall,
     changes: Vec<(ConfigResource, ConfigChanges)>,
 ) -> Answers<ConfigResource> {
     call.version::<IncrementalAlterConfigsRequest>()
@@ -256,7 +256,7 @@ async fn alter(
              never does. Use kafka-configs.sh with --zookeeper",
             )
         })?;
-    // A broker's complaint may quote the values.
+    // A broker's error text may quote the values.
     let is_quotable = !changes.iter().any(|(_, changes)| changes.has_secret());
     let mut request = IncrementalAlterConfigsRequest::default();
     for (resource, changes) in changes {

@@ -4,7 +4,7 @@ use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{ElectLeadersRequest, elect_leaders};
 
 use super::call::{
-    Answers, BROKER_TIMEOUT_MS, Call, by_partition, by_topic, check, check_with, keys,
+    Answers, BROKER_TIMEOUT_MS, BrokerCall, by_partition, check, check_with, keys, request_topics,
 };
 use super::operation::Operation;
 use super::route::Route;
@@ -38,11 +38,11 @@ impl Admin {
 }
 
 async fn elect(
-    call: Call,
+    call: BrokerCall,
     election: Election,
     partitions: Vec<(TopicPartition, ())>,
 ) -> Answers<TopicPartition, bool> {
-    let topics = by_topic(
+    let topics = request_topics(
         &partitions,
         |index, ()| index,
         |topic, partitions| elect_leaders::RequestTopic { topic, partitions },

@@ -10,16 +10,17 @@ use steady_kafka_protocol::messages::{
     ShareGroupDescribeRequest,
 };
 
-use super::call::{Answers, Call, check_with, given, left_out, listed};
+use super::call::{Answers, BrokerCall, check_with, given, listed};
 use super::groups::{list, no_such_group};
 use super::{GroupInfo, GroupKind, MemberInfo};
 use crate::error::Result;
+use crate::offsets::left_out;
 
 /// The first version of ListGroups that tells kinds apart.
 const FIRST_WITH_KINDS: i16 = 5;
 
 pub(super) async fn describe_each(
-    call: Call,
+    call: BrokerCall,
     groups: Vec<(String, ())>,
 ) -> Answers<String, GroupInfo> {
     let call = &call;
@@ -30,7 +31,7 @@ pub(super) async fn describe_each(
     Ok(futures::future::join_all(answers).await)
 }
 
-async fn describe(call: &Call, id: &str) -> Result<GroupInfo> {
+async fn describe(call: &BrokerCall, id: &str) -> Result<GroupInfo> {
     if let Some(group) = classic(call, id).await? {
         return Ok(group);
     }
@@ -57,7 +58,7 @@ fn is_found(code: ErrorCode, message: Option<String>) -> Result<bool> {
     }
 }
 
-async fn classic(call: &Call, id: &str) -> Result<Option<GroupInfo>> {
+async fn classic(call: &BrokerCall, id: &str) -> Result<Option<GroupInfo>> {
     let request = DescribeGroupsRequest {
         groups: vec![id.into()],
         ..Default::default()
@@ -72,7 +73,7 @@ async fn classic(call: &Call, id: &str) -> Result<Option<GroupInfo>> {
         return Ok(None);
     }
     let members = group.members.into_iter().map(|member| {
-        // Kafka Connect and others put assignments of their own there.
+        // Kafka Connect and others use assignment formats of their own.
         let assignment = Assignment::from_bytes(&member.member_assignment).ok();
         let assignment = assignment.filter(|_| group.protocol_type == "consumer");
         let topics = assignment.unwrap_or_default().assigned_partitions;
@@ -98,7 +99,7 @@ async fn classic(call: &Call, id: &str) -> Result<Option<GroupInfo>> {
 /// kinds are distinct types with the same fields, except that not all have an instance id.
 macro_rules! assigned_by_broker {
     ($name:ident, $kind:expr, $request:ident, |$member:ident| $instance_id:expr) => {
-        async fn $name(call: &Call, id: &str) -> Result<Option<GroupInfo>> {
+        async fn $name(call: &BrokerCall, id: &str) -> Result<Option<GroupInfo>> {
             if call.version::<$request>().is_err() {
                 return Ok(None);
             }
@@ -128,7 +129,7 @@ assigned_by_broker! { consumer, GroupKind::Consumer, ConsumerGroupDescribeReques
 assigned_by_broker! { share, GroupKind::Share, ShareGroupDescribeRequest, |m| None }
 
 fn info(
-    call: &Call,
+    call: &BrokerCall,
     id: &str,
     kind: GroupKind,
     state: String,
@@ -138,7 +139,7 @@ fn info(
     let mut members: Vec<_> = members.into_iter().collect();
     members.sort_by(|a, b| a.id.cmp(&b.id));
     for member in &mut members {
-        // Java's way to print an address that has no name.
+        // Java puts a slash before an address that has no host name.
         member.host = member.host.trim_start_matches('/').into();
     }
     GroupInfo {

@@ -7,16 +7,18 @@ use std::collections::BTreeMap;
 
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{
-    OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest, offset_commit, offset_delete,
-    offset_fetch,
+    OffsetCommitRequest, OffsetDeleteRequest, offset_commit, offset_delete,
 };
 
-use super::call::{Answers, Call, by_partition, by_topic, check, keys, mistake};
+use super::call::{
+    Answers, BrokerCall, by_partition, check, invalid_argument, keys, request_topics,
+};
 use super::operation::Operation;
 use super::route::Route;
 use super::{Admin, GroupInfo, GroupKind, Results, share_offsets};
 use crate::TopicPartition;
 use crate::error::{Annotate, Error, Result, broker_error};
+use crate::offsets::{CommittedOffset, can_list_committed_offsets, fetch_committed_offsets};
 
 const RIGHT_TO_READ: &str = "Describe on the group and its topics";
 const FETCH: Operation = Operation::reads("read the offsets of group", RIGHT_TO_READ);
@@ -26,14 +28,12 @@ const DELETE: Operation = Operation::sets(
     "Delete on the group and Read on the topic",
 );
 
-/// The first version of OffsetFetch that can ask for all, and the last for one group.
-const FETCH_VERSIONS: (i16, i16) = (2, 7);
 /// The last version of OffsetCommit that takes topics by name.
 const LAST_COMMIT_BY_NAME: i16 = 9;
 
-/// Where a group stands in one partition.
+/// A group's offset in one partition.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Stored {
+pub(super) struct GroupOffset {
     pub(super) offset: i64,
     pub(super) metadata: String,
     /// What a share group's coordinator has counted as unfinished.
@@ -111,7 +111,7 @@ impl Admin {
         &self,
         group: &str,
         info: Option<&GroupInfo>,
-    ) -> Result<BTreeMap<TopicPartition, Stored>> {
+    ) -> Result<BTreeMap<TopicPartition, GroupOffset>> {
         let is_share = info.is_some_and(|info| info.kind == GroupKind::Share);
         let ask = |call, _| async move {
             let found = match is_share {
@@ -128,39 +128,23 @@ impl Admin {
         Ok(found)
     }
 
-    async fn fetch(&self, call: Call, group: &str) -> Answers<TopicPartition, Stored> {
-        let (first_for_all, last) = FETCH_VERSIONS;
-        let mut request = OffsetFetchRequest {
-            group_id: group.into(),
-            topics: None,
-            ..Default::default()
-        };
-        if call.version::<OffsetFetchRequest>()? < first_for_all {
+    async fn fetch(&self, call: BrokerCall, group: &str) -> Answers<TopicPartition, GroupOffset> {
+        let mut partitions = None;
+        if !can_list_committed_offsets(&call.connection) {
             let view = self.cluster.describe(None).await?;
-            let topics = view
-                .topics
-                .values()
-                .map(|topic| offset_fetch::RequestTopic {
-                    name: topic.name.to_string(),
-                    partition_indexes: (0..topic.partitions.len() as i32).collect(),
-                    ..Default::default()
-                });
-            request.topics = Some(topics.collect());
+            partitions = Some(view.partitions(view.topics.keys()));
         }
-        let reply = call.send_up_to(&request, last).await?;
+        let reply =
+            fetch_committed_offsets(&call.connection, group, partitions.as_ref(), false).await?;
         check(reply.error_code)?;
-        Ok(by_partition(
-            reply.topics,
-            |t| (t.name, t.partitions),
-            |p| {
-                let stored = Stored {
-                    offset: p.committed_offset,
-                    metadata: p.metadata.unwrap_or_default(),
-                    lag: None,
-                };
-                (p.partition_index, check(p.error_code).map(|()| stored))
-            },
-        ))
+        let stored = |committed: CommittedOffset| GroupOffset {
+            offset: committed.offset,
+            metadata: committed.metadata,
+            lag: None,
+        };
+        let found = (reply.partitions.into_iter())
+            .filter_map(|(at, committed)| Some((at, committed.transpose()?.map(stored))));
+        Ok(found.collect())
     }
 
     async fn alter(
@@ -169,7 +153,7 @@ impl Admin {
         offsets: Vec<(TopicPartition, i64)>,
     ) -> Result<Results<TopicPartition>> {
         if let Some((at, offset)) = offsets.iter().find(|(_, offset)| *offset < 0) {
-            return Err(mistake(format!(
+            return Err(invalid_argument(format!(
                 "{offset}, given for {at}, is not an offset. Nothing was changed"
             )));
         }
@@ -184,7 +168,7 @@ impl Admin {
                 let old = self.stored(group, info.as_ref()).await?;
                 let with_metadata = |(at, offset)| {
                     let old = old.get(&at).cloned().unwrap_or_default();
-                    (at, Stored { offset, ..old })
+                    (at, GroupOffset { offset, ..old })
                 };
                 let offsets = offsets.into_iter().map(with_metadata).collect();
                 Ok(self
@@ -202,13 +186,13 @@ fn is_live(group: &str) -> Error {
 }
 
 async fn commit(
-    call: Call,
+    call: BrokerCall,
     group: &str,
-    offsets: Vec<(TopicPartition, Stored)>,
+    offsets: Vec<(TopicPartition, GroupOffset)>,
 ) -> Answers<TopicPartition> {
     let request = OffsetCommitRequest {
         group_id: group.into(),
-        topics: by_topic(
+        topics: request_topics(
             &offsets,
             |partition_index, stored| offset_commit::RequestPartition {
                 partition_index,
@@ -239,13 +223,13 @@ async fn commit(
 }
 
 async fn delete(
-    call: Call,
+    call: BrokerCall,
     group: &str,
     partitions: Vec<(TopicPartition, ())>,
 ) -> Answers<TopicPartition> {
     let request = OffsetDeleteRequest {
         group_id: group.into(),
-        topics: by_topic(
+        topics: request_topics(
             &partitions,
             |partition_index, ()| offset_delete::RequestPartition { partition_index },
             |name, partitions| offset_delete::RequestTopic { name, partitions },

@@ -5,7 +5,7 @@ use std::fmt;
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{DeleteGroupsRequest, ListGroupsRequest};
 
-use super::call::{Answers, Call, check, check_with, given, names};
+use super::call::{Answers, BrokerCall, check, check_with, given, names};
 use super::facts::facts;
 use super::group_kinds::describe_each;
 use super::operation::Operation;
@@ -51,7 +51,7 @@ facts! {
         id: String => &str,
         /// Its protocol.
         kind: GroupKind,
-        /// Its state in the broker's word, from Kafka 2.6.
+        /// Its state as the broker names it, from Kafka 2.6.
         state: Option<String> => Option<&str>,
     }
 
@@ -61,7 +61,7 @@ facts! {
         id: String => &str,
         /// Its protocol.
         kind: GroupKind,
-        /// Its state in the broker's word, such as `Stable` or `Empty`.
+        /// Its state as the broker names it, such as `Stable` or `Empty`.
         state: String => &str,
         /// The assignor in use.
         assignor: Option<String> => Option<&str>,
@@ -142,7 +142,7 @@ pub(super) fn no_such_group() -> Error {
     broker_error(ErrorCode::GROUP_ID_NOT_FOUND).reworded(message.into())
 }
 
-pub(super) async fn list(call: &Call) -> Result<Vec<GroupListing>> {
+pub(super) async fn list(call: &BrokerCall) -> Result<Vec<GroupListing>> {
     let reply = call.send(&ListGroupsRequest::default()).await?;
     check(reply.error_code)?;
     let groups = reply.groups.into_iter().map(|group| GroupListing {
@@ -160,7 +160,7 @@ pub(super) async fn list(call: &Call) -> Result<Vec<GroupListing>> {
     Ok(groups)
 }
 
-async fn delete(call: Call, groups: Vec<(String, ())>) -> Answers<String> {
+async fn delete(call: BrokerCall, groups: Vec<(String, ())>) -> Answers<String> {
     let groups_names = groups.into_iter().map(|(id, ())| id).collect();
     let reply = call
         .send(&DeleteGroupsRequest { groups_names })

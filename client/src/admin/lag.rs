@@ -1,4 +1,4 @@
-//! How far a group is behind, and which members are to catch up.
+//! A group's lag in each partition, and the members that own the partition.
 
 use std::collections::BTreeMap;
 
@@ -9,9 +9,9 @@ use crate::TopicPartition;
 use crate::error::{Annotate, Error, Result};
 
 facts! {
-    /// Where a group stands in one partition.
+    /// A group's offset and lag in one partition.
     struct PartitionLag {
-        /// Which one.
+        /// The partition.
         partition: TopicPartition => &TopicPartition,
         /// The next offset that the group will read, if it has stored one.
         offset: Option<i64>,
@@ -34,7 +34,7 @@ impl Admin {
     /// With the code `GROUP_ID_NOT_FOUND` if there is no such group. Also see [`Admin`].
     pub async fn group_lag(&self, group: &str) -> Result<Vec<PartitionLag>> {
         let info = self.find_group(group).await?;
-        // Offsets before ends, so that a group which keeps up is never seen past the end.
+        // The offsets are read before the ends, so that a group which keeps up never seems past the end.
         let stored = self.stored(group, info.as_ref()).await?;
         if info.is_none() && stored.is_empty() {
             return Err(no_such_group().context(format_args!("cannot describe group {group:?}")));

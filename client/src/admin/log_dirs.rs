@@ -5,7 +5,7 @@ use steady_kafka_protocol::messages::{
     AlterReplicaLogDirsRequest, DescribeLogDirsRequest, alter_replica_log_dirs as alter,
 };
 
-use super::call::{Answers, Call, by_partition, by_topic, check, keys, known};
+use super::call::{Answers, BrokerCall, by_partition, check, keys, known, request_topics};
 use super::facts::facts;
 use super::operation::Operation;
 use super::route::Route;
@@ -42,7 +42,7 @@ facts! {
         bytes: i64,
         /// How many offsets it is behind.
         lag: i64,
-        /// Whether it is a copy in the making, which will replace the one on another disk.
+        /// Whether it is a future replica: an unfinished copy that will replace the one on another disk.
         is_future: bool,
     }
 }
@@ -70,10 +70,10 @@ impl Admin {
     }
 }
 
-async fn describe(call: Call) -> Result<Vec<LogDirInfo>> {
+async fn describe(call: BrokerCall) -> Result<Vec<LogDirInfo>> {
     let reply = call.send(&DescribeLogDirsRequest { topics: None }).await?;
     check(reply.error_code)?;
-    // Every broker has a directory. Before Kafka 3.2 an empty list is how it denies.
+    // Every broker has a directory. Before Kafka 3.2, an empty list means a denial.
     if reply.results.is_empty() {
         return Err(broker_error(ErrorCode::CLUSTER_AUTHORIZATION_FAILED));
     }
@@ -104,11 +104,11 @@ async fn describe(call: Call) -> Result<Vec<LogDirInfo>> {
 }
 
 async fn relocate(
-    call: Call,
+    call: BrokerCall,
     path: &str,
     partitions: Vec<(TopicPartition, ())>,
 ) -> Answers<TopicPartition> {
-    let topics = by_topic(
+    let topics = request_topics(
         &partitions,
         |index, ()| index,
         |name, partitions| alter::RequestTopic { name, partitions },

@@ -1,9 +1,9 @@
-//! Removing members from a group, by leaving in their name.
+//! Removing members from a group, by sending LeaveGroup on their behalf.
 
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{LeaveGroupRequest, ShareGroupHeartbeatRequest, leave_group};
 
-use super::call::{Answers, Call, check, check_with, names};
+use super::call::{Answers, BrokerCall, check, check_with, names};
 use super::operation::Operation;
 use super::route::Route;
 use super::{Admin, GroupInfo, GroupKind, Results};
@@ -34,7 +34,11 @@ impl Admin {
     }
 }
 
-async fn remove_each(call: Call, group: &GroupInfo, members: Vec<(String, ())>) -> Answers<String> {
+async fn remove_each(
+    call: BrokerCall,
+    group: &GroupInfo,
+    members: Vec<(String, ())>,
+) -> Answers<String> {
     let call = &call;
     let answers = members.into_iter().map(|(name, ())| async move {
         let result = remove(call, group, &name).await;
@@ -43,7 +47,7 @@ async fn remove_each(call: Call, group: &GroupInfo, members: Vec<(String, ())>) 
     Ok(futures::future::join_all(answers).await)
 }
 
-async fn remove(call: &Call, group: &GroupInfo, name: &str) -> Result<()> {
+async fn remove(call: &BrokerCall, group: &GroupInfo, name: &str) -> Result<()> {
     let member = (group.members.iter())
         .find(|member| member.id == name || member.instance_id() == Some(name))
         .ok_or_else(|| {

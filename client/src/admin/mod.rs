@@ -75,7 +75,9 @@ use crate::net::{Lane, Pool};
 /// - [`Denied`](crate::ErrorKind::Denied) names the right that is missing.
 /// - [`Unsupported`](crate::ErrorKind::Unsupported) means that the broker is too old for the call.
 ///   Nothing was sent.
-/// - Trouble that may pass is an error once it has lasted for [`retry_for`](Self::retry_for).
+/// - A retriable error is returned once it has lasted for [`retry_for`](Self::retry_for).
+/// - The code [`THROTTLING_QUOTA_EXCEEDED`](crate::code::THROTTLING_QUOTA_EXCEEDED) means that a
+///   quota has held the call back for that long. The error names the quota and the throttle time.
 /// - [`Outcome::Unknown`](crate::Outcome::Unknown) means that a change was sent and not confirmed.
 ///   One that is not safe to repeat, such as creating or deleting, is never sent again after that.
 ///
@@ -85,9 +87,11 @@ use crate::net::{Lane, Pool};
 #[derive(Clone, Debug)]
 pub struct Admin {
     cluster: Cluster,
-    /// Its own, since a broker may take long over a change and metadata must not wait behind it.
-    pool: Pool,
-    patience: Duration,
+    /// A broker may take long over a change, or mute its connection for the controller mutation
+    /// quota. Reads have connections of their own, so that they do not wait for either.
+    change_pool: Pool,
+    read_pool: Pool,
+    retry_for: Duration,
 }
 
 impl Admin {
@@ -95,18 +99,20 @@ impl Admin {
     pub fn new(client: &Client) -> Self {
         Self {
             cluster: client.cluster.clone(),
-            pool: client.cluster.pool(Lane::General),
-            patience: Duration::from_secs(30),
+            change_pool: client.cluster.pool(Lane::General),
+            read_pool: client.cluster.pool(Lane::General),
+            retry_for: Duration::from_secs(30),
         }
     }
 
-    /// How long a request is tried again through trouble that may pass. The default is 30 s.
+    /// How long a request is tried again after retriable errors. The default is 30 s.
     ///
     /// An attempt under way is not cut short: it ends when its broker falls silent for the
     /// [request timeout](crate::ClientBuilder::request_timeout), or 20 s longer for a change.
+    /// Before that, it may wait for a quota for up to one request timeout.
     #[must_use]
     pub fn retry_for(mut self, time: Duration) -> Self {
-        self.patience = time;
+        self.retry_for = time;
         self
     }
 }

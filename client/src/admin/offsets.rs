@@ -2,34 +2,30 @@
 
 use std::ops::Range;
 
-use steady_kafka_protocol::BrokerId;
-use steady_kafka_protocol::messages::{
-    DeleteRecordsRequest, ListOffsetsRequest, delete_records, list_offsets,
-};
+use steady_kafka_protocol::LeaderEpoch;
+use steady_kafka_protocol::messages::{DeleteRecordsRequest, delete_records};
 
 use super::call::{
-    Answers, BROKER_TIMEOUT_MS, Call, by_partition, by_topic, check, known, left_out, mistake,
+    Answers, BROKER_TIMEOUT_MS, BrokerCall, by_partition, check, invalid_argument, request_topics,
 };
 use super::operation::Operation;
 use super::route::Route;
 use super::{Admin, Results};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::net::Connection;
+use crate::offsets::{EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, left_out, list_offsets};
 use crate::{Isolation, TopicPartition};
 
 const LIST: Operation = Operation::reads("find an offset of", "Describe on the topic");
 const DELETE: Operation = Operation::sets("delete records of", "Delete on the topic");
 
-const START: i64 = -2;
-const END: i64 = -1;
-
 /// A place in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OffsetAt {
-    /// The first offset that is kept.
+    /// The log start offset: the first offset that is kept.
     Beginning,
-    /// The offset after the last replicated record.
+    /// The high watermark: the offset after the last replicated record.
     End,
     /// The first record at or after these milliseconds since 1970, or the end if there is none.
     /// Needs Kafka 0.10.1.
@@ -46,16 +42,16 @@ impl Admin {
             .await
     }
 
-    /// As a consumer sees them. For one that reads committed records, a partition ends at its last
-    /// stable offset, which needs Kafka 0.11.
+    /// The same offsets as a consumer sees them. Under read-committed isolation, a partition ends
+    /// at its last stable offset.
     pub(crate) async fn list_visible_offsets(
         &self,
         places: impl IntoIterator<Item = (TopicPartition, OffsetAt)>,
         isolation: Isolation,
     ) -> Results<TopicPartition, i64> {
         let places = places.into_iter().map(|(at, place)| match place {
-            OffsetAt::Beginning => (at, START),
-            OffsetAt::End => (at, END),
+            OffsetAt::Beginning => (at, EARLIEST_TIMESTAMP),
+            OffsetAt::End => (at, LATEST_TIMESTAMP),
             OffsetAt::TimeMillis(millis) => (at, millis.max(0)),
         });
         let places = places.collect();
@@ -69,11 +65,11 @@ impl Admin {
         &self,
         before: impl IntoIterator<Item = (TopicPartition, i64)>,
     ) -> Results<TopicPartition, i64> {
-        // On the wire -1 means everything, which must not be what a slip in arithmetic deletes.
-        let (sound, negative): (Vec<_>, Vec<_>) = before.into_iter().partition(|(_, n)| *n >= 0);
-        let mut results = self.run(DELETE, sound, Route::leader, delete).await;
+        // On the wire -1 deletes every record, and a caller's slip in arithmetic must not do that.
+        let (valid, negative): (Vec<_>, Vec<_>) = before.into_iter().partition(|(_, n)| *n >= 0);
+        let mut results = self.run(DELETE, valid, Route::leader, delete).await;
         for (at, offset) in negative {
-            let error = DELETE.failed(&at, mistake(format!("{offset} is not an offset")));
+            let error = DELETE.failed(&at, invalid_argument(format!("{offset} is not an offset")));
             results.0.entry(at).or_insert(Err(error));
         }
         results
@@ -86,15 +82,10 @@ pub(crate) async fn extents_on(
     connection: Connection,
     partitions: &[TopicPartition],
 ) -> Result<Vec<(TopicPartition, Range<i64>)>> {
-    let call = Call {
-        connection,
-        changes: false,
-    };
-    let [starts, ends] =
-        [START, END].map(|edge| Vec::from_iter(partitions.iter().map(|at| (at.clone(), edge))));
-    let ask = |places| ask(&call, places, Isolation::ReadUncommitted);
-    let (starts, ends) = futures::future::try_join(ask(&starts), ask(&ends)).await?;
-    let mut ends = std::collections::BTreeMap::from_iter(ends);
+    let [starts, ends] = [EARLIEST_TIMESTAMP, LATEST_TIMESTAMP]
+        .map(|edge| Vec::from_iter(partitions.iter().map(|at| (at, LeaderEpoch::NONE, edge))));
+    let ask = |wanted| list_offsets(&connection, wanted, Isolation::ReadUncommitted);
+    let (starts, mut ends) = futures::future::try_join(ask(&starts), ask(&ends)).await?;
     let extents = starts.into_iter().filter_map(|(at, start)| {
         let extent = start.ok()??..ends.remove(&at)?.ok()??;
         Some((at, extent))
@@ -103,71 +94,37 @@ pub(crate) async fn extents_on(
 }
 
 async fn list(
-    call: Call,
+    call: BrokerCall,
     places: Vec<(TopicPartition, i64)>,
     isolation: Isolation,
 ) -> Answers<TopicPartition, i64> {
-    let mut answers = Vec::new();
-    let (times, edges): (Vec<_>, Vec<_>) = places.into_iter().partition(|(_, at)| *at >= 0);
-    if call.version::<ListOffsetsRequest>()? == 0 {
-        // Version 0 would answer with the start of a log segment, which may be far off.
-        let error = Error::new(ErrorKind::Unsupported, "offsets by time need Kafka 0.10.1");
-        answers.extend(times.into_iter().map(|(at, _)| (at, Err(error.clone()))));
-    } else if !times.is_empty() {
-        // The end is asked for first, so that a record which comes in between is not passed over.
-        let ends: Vec<_> = times.iter().map(|(at, _)| (at.clone(), END)).collect();
-        let mut ends = std::collections::BTreeMap::from_iter(ask(&call, &ends, isolation).await?);
-        for (at, offset) in ask(&call, &times, isolation).await? {
-            let offset = match offset {
-                Ok(None) => ends.remove(&at).unwrap_or(Ok(None)),
-                found => found,
-            };
-            answers.push((at, offset));
-        }
-    }
-    if !edges.is_empty() {
-        answers.extend(ask(&call, &edges, isolation).await?);
-    }
-    let found = |offset: Option<i64>| offset.ok_or_else(left_out);
-    Ok(answers
-        .into_iter()
-        .map(|(at, offset)| (at, offset.and_then(found)))
-        .collect())
+    let wanted = Vec::from_iter(
+        places
+            .iter()
+            .map(|(at, time)| (at, LeaderEpoch::NONE, *time)),
+    );
+    // A search by time that finds no record gives the end. The end is asked for first, so that a
+    // record which arrives between the two requests is not skipped.
+    let by_time = wanted.iter().filter(|(.., timestamp)| *timestamp >= 0);
+    let ends = Vec::from_iter(by_time.map(|&(at, epoch, _)| (at, epoch, LATEST_TIMESTAMP)));
+    let mut ends = list_offsets(&call.connection, &ends, isolation).await?;
+    let found = list_offsets(&call.connection, &wanted, isolation).await?;
+    let answers = found.into_iter().map(|(at, offset)| {
+        let offset = match offset {
+            Ok(None) => ends.remove(&at).unwrap_or(Ok(None)),
+            found => found,
+        };
+        (at, offset.and_then(|offset| offset.ok_or_else(left_out)))
+    });
+    Ok(answers.collect())
 }
 
-async fn ask(
-    call: &Call,
-    places: &[(TopicPartition, i64)],
-    isolation: Isolation,
-) -> Answers<TopicPartition, Option<i64>> {
-    let request = ListOffsetsRequest {
-        replica_id: BrokerId::NONE,
-        isolation_level: (isolation == Isolation::ReadCommitted).into(),
-        topics: by_topic(
-            places,
-            |partition_index, &timestamp| list_offsets::RequestPartition {
-                partition_index,
-                timestamp,
-                ..Default::default()
-            },
-            |name, partitions| list_offsets::RequestTopic { name, partitions },
-        ),
-        timeout_ms: BROKER_TIMEOUT_MS,
-    };
-    let reply = call.send(&request).await?;
-    Ok(by_partition(
-        reply.topics,
-        |t| (t.name, t.partitions),
-        |p| {
-            let offset = p.old_style_offsets.first().copied().or(known(p.offset));
-            (p.partition_index, check(p.error_code).map(|()| offset))
-        },
-    ))
-}
-
-async fn delete(call: Call, before: Vec<(TopicPartition, i64)>) -> Answers<TopicPartition, i64> {
+async fn delete(
+    call: BrokerCall,
+    before: Vec<(TopicPartition, i64)>,
+) -> Answers<TopicPartition, i64> {
     let request = DeleteRecordsRequest {
-        topics: by_topic(
+        topics: request_topics(
             &before,
             |partition_index, &offset| delete_records::RequestPartition {
                 partition_index,

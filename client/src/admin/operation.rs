@@ -40,7 +40,7 @@ impl Operation {
     }
 
     pub(super) fn failed(&self, key: &impl Key, error: Error) -> Error {
-        let error = key.blame(self.verb, error);
+        let error = key.add_context(self.verb, error);
         match error.kind() {
             ErrorKind::Denied => error.advice(format_args!("It takes the right to {}", self.right)),
             _ => error,
@@ -51,29 +51,29 @@ impl Operation {
 /// What results are keyed by.
 pub(super) trait Key: Clone + Ord + Send + Sync + 'static {
     /// Puts "cannot `verb` this item" before the error.
-    fn blame(&self, verb: &str, error: Error) -> Error;
+    fn add_context(&self, verb: &str, error: Error) -> Error;
 }
 
 impl Key for () {
-    fn blame(&self, verb: &str, error: Error) -> Error {
+    fn add_context(&self, verb: &str, error: Error) -> Error {
         error.context(format_args!("cannot {verb}"))
     }
 }
 
 impl Key for i32 {
-    fn blame(&self, verb: &str, error: Error) -> Error {
+    fn add_context(&self, verb: &str, error: Error) -> Error {
         error.context(format_args!("cannot {verb} {self}"))
     }
 }
 
 impl Key for String {
-    fn blame(&self, verb: &str, error: Error) -> Error {
+    fn add_context(&self, verb: &str, error: Error) -> Error {
         error.context(format_args!("cannot {verb} {self:?}"))
     }
 }
 
 impl Key for TopicPartition {
-    fn blame(&self, verb: &str, error: Error) -> Error {
+    fn add_context(&self, verb: &str, error: Error) -> Error {
         let error = error.context(format_args!("cannot {verb} {self}"));
         error.with_partition(&self.topic, self.partition)
     }

@@ -2,7 +2,7 @@
 
 use steady_kafka_protocol::messages::{DescribeProducersRequest, describe_producers};
 
-use super::call::{Answers, Call, by_partition, by_topic, check_with, keys, known};
+use super::call::{Answers, BrokerCall, by_partition, check_with, keys, known, request_topics};
 use super::facts::facts;
 use super::operation::Operation;
 use super::route::Route;
@@ -39,10 +39,10 @@ impl Admin {
 }
 
 async fn describe(
-    call: Call,
+    call: BrokerCall,
     partitions: Vec<(TopicPartition, ())>,
 ) -> Answers<TopicPartition, Vec<ProducerInfo>> {
-    let topics = by_topic(
+    let topics = request_topics(
         &partitions,
         |index, ()| index,
         |name, partition_indexes| describe_producers::RequestTopic {

@@ -7,7 +7,7 @@ use steady_kafka_protocol::messages::{
     AlterClientQuotasRequest, DescribeClientQuotasRequest, alter_client_quotas,
 };
 
-use super::call::{Answers, Call, check_with};
+use super::call::{Answers, BrokerCall, check_with};
 use super::operation::{Key, Operation};
 use super::route::Route;
 use super::{Admin, Results};
@@ -25,7 +25,7 @@ type Changes = BTreeMap<String, Option<f64>>;
 pub struct QuotaEntity(BTreeMap<String, Option<String>>);
 
 impl QuotaEntity {
-    /// Nobody yet.
+    /// An entity that names nobody yet.
     pub fn new() -> Self {
         Self::default()
     }
@@ -67,7 +67,7 @@ impl fmt::Display for QuotaEntity {
 }
 
 impl Key for QuotaEntity {
-    fn blame(&self, verb: &str, error: Error) -> Error {
+    fn add_context(&self, verb: &str, error: Error) -> Error {
         error.context(format_args!("cannot {verb} {self}"))
     }
 }
@@ -97,7 +97,7 @@ impl Admin {
     }
 }
 
-async fn list(call: Call) -> Result<BTreeMap<QuotaEntity, BTreeMap<String, f64>>> {
+async fn list(call: BrokerCall) -> Result<BTreeMap<QuotaEntity, BTreeMap<String, f64>>> {
     let reply = call.send(&DescribeClientQuotasRequest::default()).await?;
     check_with(reply.error_code, reply.error_message)?;
     let entries = reply.entries.into_iter().flatten().map(|entry| {
@@ -114,7 +114,7 @@ async fn list(call: Call) -> Result<BTreeMap<QuotaEntity, BTreeMap<String, f64>>
     Ok(entries.collect())
 }
 
-async fn alter(call: Call, changes: Vec<(QuotaEntity, Changes)>) -> Answers<QuotaEntity> {
+async fn alter(call: BrokerCall, changes: Vec<(QuotaEntity, Changes)>) -> Answers<QuotaEntity> {
     let mut request = AlterClientQuotasRequest::default();
     for (entity, changes) in changes {
         let parts = entity.0.into_iter().map(|(entity_type, entity_name)| {

@@ -6,7 +6,9 @@ use steady_kafka_protocol::messages::{
     alter_partition_reassignments as alter,
 };
 
-use super::call::{Answers, BROKER_TIMEOUT_MS, Call, by_partition, by_topic, check_with, ids};
+use super::call::{
+    Answers, BROKER_TIMEOUT_MS, BrokerCall, by_partition, check_with, ids, request_topics,
+};
 use super::facts::facts;
 use super::operation::Operation;
 use super::route::Route;
@@ -64,7 +66,7 @@ impl Admin {
     }
 }
 
-async fn list(call: Call) -> Result<Vec<Reassignment>> {
+async fn list(call: BrokerCall) -> Result<Vec<Reassignment>> {
     let request = ListPartitionReassignmentsRequest {
         timeout_ms: BROKER_TIMEOUT_MS,
         topics: None,
@@ -87,12 +89,12 @@ async fn list(call: Call) -> Result<Vec<Reassignment>> {
 }
 
 async fn change(
-    call: Call,
+    call: BrokerCall,
     targets: Vec<(TopicPartition, Option<Vec<i32>>)>,
 ) -> Answers<TopicPartition> {
     let request = AlterPartitionReassignmentsRequest {
         timeout_ms: BROKER_TIMEOUT_MS,
-        topics: by_topic(
+        topics: request_topics(
             &targets,
             |partition_index, to| alter::RequestPartition {
                 partition_index,

@@ -44,7 +44,7 @@ impl<K: Ord, V> Results<K, V> {
     /// The result of a call that had one item.
     pub(crate) fn only(mut self) -> Result<V> {
         let first = self.0.pop_first();
-        first.map_or_else(|| Err(super::call::left_out()), |(_, result)| result)
+        first.map_or_else(|| Err(crate::offsets::left_out()), |(_, result)| result)
     }
 }
 

@@ -6,22 +6,18 @@
 use std::time::Duration;
 
 use steady_kafka_protocol::ErrorCode;
-use tokio::time::Instant;
 
 use crate::backoff::Backoff;
 use crate::error::{Annotate, Error, Outcome};
 
-const PAUSE_MIN: Duration = Duration::from_millis(50);
-const PAUSE_MAX: Duration = Duration::from_secs(1);
-
 /// What an operation does to the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Effect {
-    /// Nothing.
+    /// It changes nothing.
     Reads,
     /// It sets a state, so twice is the same as once.
     Sets,
-    /// A second time would fail, or hit something that was made in between.
+    /// Repeating it would fail, or would affect something that was created in between.
     Once,
 }
 
@@ -29,40 +25,43 @@ pub(super) enum Effect {
 #[derive(Debug)]
 pub(super) struct Attempts {
     effect: Effect,
-    began: Instant,
-    patience: Duration,
-    pauses: Backoff,
-    in_doubt: bool,
+    retry_for: Duration,
+    backoff: Backoff,
+    is_outcome_unknown: bool,
 }
 
 impl Attempts {
-    pub(super) fn new(effect: Effect, patience: Duration, seed: u64, now: Instant) -> Self {
+    pub(super) fn new(effect: Effect, retry_for: Duration, seed: u64) -> Self {
         Self {
             effect,
-            began: now,
-            patience,
-            pauses: Backoff::new(PAUSE_MIN, PAUSE_MAX, seed),
-            in_doubt: false,
+            retry_for,
+            backoff: Backoff::standard(seed),
+            is_outcome_unknown: false,
         }
     }
 
-    /// The pause before the next attempt, or the last word.
-    pub(super) fn handle_failure(&mut self, error: Error, now: Instant) -> Result<Duration, Error> {
+    /// The delay before the next attempt, or the error for the caller.
+    /// `elapsed` is the time since the call began.
+    pub(super) fn handle_failure(
+        &mut self,
+        error: Error,
+        elapsed: Duration,
+    ) -> Result<Duration, Error> {
         let timed_out = match error.code().map(ErrorCode) {
             Some(ErrorCode::REQUEST_TIMED_OUT) => true,
             // From a coordinator itself, this is how a write that timed out is reported.
             Some(ErrorCode::COORDINATOR_NOT_AVAILABLE) => error.broker().is_some(),
             _ => false,
         };
-        self.in_doubt |=
+        self.is_outcome_unknown |=
             self.effect != Effect::Reads && (timed_out || error.outcome() == Outcome::Unknown);
         let error = error.with_outcome(Outcome::NotStored);
-        let may_repeat = !(self.in_doubt && self.effect == Effect::Once);
-        let left = self.patience.saturating_sub(now - self.began);
-        if may_repeat && may_pass(&error) && !left.is_zero() {
-            return Ok(self.pauses.next_delay().min(left));
+        let may_repeat = !(self.is_outcome_unknown && self.effect == Effect::Once);
+        let left = self.retry_for.saturating_sub(elapsed);
+        if may_repeat && is_retriable(&error) && !left.is_zero() {
+            return Ok(self.backoff.next_delay().min(left));
         }
-        Err(match self.in_doubt {
+        Err(match self.is_outcome_unknown {
             true => error
                 .with_outcome(Outcome::Unknown)
                 .advice("The change may have been made all the same: look before you repeat it"),
@@ -71,9 +70,9 @@ impl Attempts {
     }
 }
 
-fn may_pass(error: &Error) -> bool {
+fn is_retriable(error: &Error) -> bool {
     match error.code().map(ErrorCode) {
-        // They answer an election, and would answer the next one too.
+        // These are the result of an election, and another election would have the same result.
         Some(
             ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE | ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE,
         ) => false,
@@ -88,9 +87,9 @@ mod tests {
     use super::*;
     use crate::error::{ErrorKind, broker_error};
 
-    const PATIENCE: Duration = Duration::from_secs(3);
+    const RETRY_FOR: Duration = Duration::from_secs(3);
 
-    /// An error, whether it may pass, and whether it leaves a change in doubt.
+    /// An error, whether it is retriable, and whether it leaves the outcome of a change unknown.
     fn failure(number: u8) -> (Error, bool, bool) {
         let broken = Error::new(ErrorKind::Network, "broken");
         match number {
@@ -106,22 +105,21 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn doubt_is_never_forgotten_and_only_what_is_safe_is_repeated(
+        fn an_unknown_outcome_is_never_forgotten_and_only_what_is_safe_is_repeated(
             effect in prop::sample::select(vec![Effect::Reads, Effect::Sets, Effect::Once]),
             failures in prop::collection::vec(0..12u8, 20),
         ) {
-            let began = Instant::now();
-            let (mut now, mut doubted) = (began, false);
-            let mut attempts = Attempts::new(effect, PATIENCE, 1, began);
-            for (error, passes, doubts) in failures.into_iter().map(failure) {
-                doubted |= doubts && effect != Effect::Reads;
-                let safe = !(doubted && effect == Effect::Once);
-                let verdict = attempts.handle_failure(error, now);
-                prop_assert_eq!(verdict.is_ok(), passes && safe && now < began + PATIENCE);
-                match verdict {
-                    Ok(pause) => now += pause,
+            let (mut elapsed, mut is_unknown) = (Duration::ZERO, false);
+            let mut attempts = Attempts::new(effect, RETRY_FOR, 1);
+            for (error, is_retriable, leaves_unknown) in failures.into_iter().map(failure) {
+                is_unknown |= leaves_unknown && effect != Effect::Reads;
+                let safe = !(is_unknown && effect == Effect::Once);
+                let decision = attempts.handle_failure(error, elapsed);
+                prop_assert_eq!(decision.is_ok(), is_retriable && safe && elapsed < RETRY_FOR);
+                match decision {
+                    Ok(delay) => elapsed += delay,
                     Err(error) => {
-                        prop_assert_eq!(error.outcome() == Outcome::Unknown, doubted);
+                        prop_assert_eq!(error.outcome() == Outcome::Unknown, is_unknown);
                         return Ok(());
                     }
                 }

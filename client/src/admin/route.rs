@@ -1,7 +1,6 @@
 //! Which broker takes an item. Every attempt asks afresh, so it follows whatever has moved.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use futures::future::join_all;
 use steady_kafka_protocol::messages::MetadataRequest;
@@ -18,8 +17,7 @@ pub(super) enum Route {
     Controller,
     Broker(i32),
     Leader(TopicPartition),
-    Group(Arc<str>),
-    Transaction(Arc<str>),
+    Coordinator(CoordinatorKey),
 }
 
 impl Route {
@@ -28,15 +26,11 @@ impl Route {
     }
 
     pub(super) fn group(id: &str) -> Self {
-        Self::Group(id.into())
+        Self::Coordinator(CoordinatorKey::Group(id.into()))
     }
 
-    pub(super) fn coordinator_key(&self) -> Option<CoordinatorKey> {
-        match self {
-            Self::Group(id) => Some(CoordinatorKey::Group(id.clone())),
-            Self::Transaction(id) => Some(CoordinatorKey::Transaction(id.clone())),
-            _ => None,
-        }
+    pub(super) fn transaction(id: &str) -> Self {
+        Self::Coordinator(CoordinatorKey::Transaction(id.into()))
     }
 }
 
@@ -65,8 +59,8 @@ pub(super) async fn resolve(
     let find = |route: Route| async move {
         let view = view.as_ref().map_err(Clone::clone);
         let broker = async {
-            if let Some(key) = route.coordinator_key() {
-                return cluster.find_coordinator(&key).await;
+            if let Route::Coordinator(key) = &route {
+                return cluster.find_coordinator(key).await;
             }
             let view = view?;
             match &route {
@@ -79,7 +73,7 @@ pub(super) async fn resolve(
                     let message = format!("broker {id} is not among the live ones, {live:?}");
                     broker_error(ErrorCode::BROKER_NOT_AVAILABLE).reworded(message)
                 }),
-                // Without a controller, any broker's refusal says why there is none.
+                // Without a controller, any broker's error says why there is none.
                 _ => match view.controller.and_then(|id| view.brokers.get(&id)) {
                     Some(controller) if route == Route::Controller => Ok(controller.clone()),
                     _ => cluster.ask_any(answering).await,
@@ -95,7 +89,7 @@ pub(super) async fn resolve(
         .collect()
 }
 
-/// An open connection is no proof that its broker still answers.
+/// The broker of `connection`, once it has answered a request. An open connection does not prove that.
 async fn answering(connection: Connection) -> Result<Broker> {
     connection.call(&MetadataRequest::default()).await?;
     Ok(connection.broker().clone())

@@ -8,11 +8,14 @@ use steady_kafka_protocol::messages::{
     delete_share_group_offsets as delete, describe_share_group_offsets as describe,
 };
 
-use super::call::{Answers, Call, by_partition, by_topic, check_with, known, left_out, mistake};
-use super::group_offsets::Stored;
+use super::call::{
+    Answers, BrokerCall, by_partition, check_with, invalid_argument, known, request_topics,
+};
+use super::group_offsets::GroupOffset;
 use crate::TopicPartition;
+use crate::offsets::left_out;
 
-pub(super) async fn fetch(call: Call, group: &str) -> Answers<TopicPartition, Stored> {
+pub(super) async fn fetch(call: BrokerCall, group: &str) -> Answers<TopicPartition, GroupOffset> {
     let groups = vec![describe::RequestGroup {
         group_id: group.into(),
         topics: None,
@@ -26,7 +29,7 @@ pub(super) async fn fetch(call: Call, group: &str) -> Answers<TopicPartition, St
         group.topics,
         |t| (t.topic_name, t.partitions),
         |p| {
-            let stored = Stored {
+            let stored = GroupOffset {
                 offset: p.start_offset,
                 metadata: String::new(),
                 lag: known(p.lag),
@@ -40,13 +43,13 @@ pub(super) async fn fetch(call: Call, group: &str) -> Answers<TopicPartition, St
 }
 
 pub(super) async fn alter(
-    call: Call,
+    call: BrokerCall,
     group: &str,
     offsets: Vec<(TopicPartition, i64)>,
 ) -> Answers<TopicPartition> {
     let request = AlterShareGroupOffsetsRequest {
         group_id: group.into(),
-        topics: by_topic(
+        topics: request_topics(
             &offsets,
             |partition_index, &start_offset| alter::RequestPartition {
                 partition_index,
@@ -69,16 +72,16 @@ pub(super) async fn alter(
 
 /// The request takes whole topics, so it is sent only for those where nothing else would be lost.
 pub(super) async fn delete(
-    call: Call,
+    call: BrokerCall,
     group: &str,
-    stored: &BTreeMap<TopicPartition, Stored>,
+    stored: &BTreeMap<TopicPartition, GroupOffset>,
     partitions: Vec<(TopicPartition, ())>,
 ) -> Answers<TopicPartition> {
     let partitions: BTreeSet<_> = partitions.into_iter().map(|(at, ())| at).collect();
     let mut verdicts = BTreeMap::new();
     for kept in stored.keys().filter(|at| !partitions.contains(at)) {
         let message = format!("a share group forgets whole topics only, and {kept} was not given");
-        verdicts.insert(kept.topic.to_string(), Err(mistake(message)));
+        verdicts.insert(kept.topic.to_string(), Err(invalid_argument(message)));
     }
     let names: BTreeSet<_> = partitions.iter().map(|at| at.topic.to_string()).collect();
     let names = names

@@ -9,16 +9,18 @@ use steady_kafka_protocol::messages::{
     CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, create_partitions,
     create_topics, delete_topics,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::call::{Answers, BROKER_TIMEOUT_MS, Call, check_with, ids, names};
+use super::call::{Answers, BROKER_TIMEOUT_MS, BrokerCall, check_with, ids, names};
 use super::facts::facts;
 use super::operation::Operation;
 use super::route::Route;
 use super::{Admin, Results};
 use crate::TopicPartition;
+use crate::backoff::Backoff;
 use crate::cluster::{Topic, check_topic_name};
 use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::pause::Stopwatch;
 use crate::topic_partition::SharedName;
 
 const CREATE: Operation = Operation::once("create topic", "Create on the topic or the cluster");
@@ -27,9 +29,8 @@ const DELETE: Operation = Operation::once("delete topic", "Delete on the topic")
 
 /// The first version that can leave the counts to the broker (KIP-464).
 const FIRST_WITH_DEFAULTS: i16 = 4;
-/// How long a confirmed change is given to show in metadata, and the first pause between looks.
-const SPREADING: Duration = Duration::from_secs(5);
-const LOOK_AGAIN: Duration = Duration::from_millis(50);
+/// How long a call waits for a confirmed change to show in metadata.
+const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 facts! {
     /// A topic and its partitions.
@@ -46,13 +47,13 @@ facts! {
 
     /// Where one partition is.
     struct PartitionInfo {
-        /// Which one.
+        /// The partition.
         partition: TopicPartition => &TopicPartition,
         /// The broker that leads it, if any does.
         leader: Option<i32>,
         /// The brokers that hold it, the preferred leader first.
         replicas: Vec<i32> => &[i32],
-        /// Those of them that are in sync.
+        /// The in-sync replicas (ISR).
         in_sync: Vec<i32> => &[i32],
     }
 }
@@ -140,7 +141,8 @@ impl NewTopic {
 
 fn count<T: TryFrom<u32>>(number: impl Into<u32>) -> Result<T> {
     let number = number.into();
-    let too_many = |_| super::call::mistake(format!("{number} is more than Kafka can count"));
+    let too_many =
+        |_| super::call::invalid_argument(format!("{number} is more than Kafka can count"));
     T::try_from(number).map_err(too_many)
 }
 
@@ -196,7 +198,7 @@ impl Admin {
         let results = self
             .run(CREATE, topics, |_| Route::Controller, create)
             .await;
-        self.spread(results, |_, topic| topic.is_some_and(has_leaders))
+        self.wait_for_metadata(results, |_, topic| topic.is_some_and(has_leaders))
             .await
     }
 
@@ -212,7 +214,7 @@ impl Admin {
             .collect();
         let wanted: BTreeMap<String, u32> = totals.iter().cloned().collect();
         let results = self.run(GROW, totals, |_| Route::Controller, grow).await;
-        self.spread(results, |name, topic| {
+        self.wait_for_metadata(results, |name, topic| {
             let total = wanted.get(name).map_or(0, |&total| total as usize);
             topic.is_some_and(|topic| topic.partitions.len() >= total && has_leaders(topic))
         })
@@ -227,11 +229,12 @@ impl Admin {
         let results = self
             .run(DELETE, names(topics), |_| Route::Controller, delete)
             .await;
-        self.spread(results, |_, topic| topic.is_none()).await
+        self.wait_for_metadata(results, |_, topic| topic.is_none())
+            .await
     }
 
-    /// Gives changes a moment to show, so that the caller's next step is likely to see them.
-    async fn spread(
+    /// Waits briefly until metadata shows the changes, so that the caller's next step is likely to see them.
+    async fn wait_for_metadata(
         &self,
         mut results: Results<String>,
         shows: impl Fn(&str, Option<&Topic>) -> bool,
@@ -244,7 +247,7 @@ impl Admin {
             }
         }
         let watch = async {
-            let mut pause = LOOK_AGAIN;
+            let mut backoff = Backoff::standard(self.cluster.environment().seed());
             while !changed.is_empty()
                 && let Ok(view) = self.cluster.describe(Some(&changed)).await
             {
@@ -253,12 +256,11 @@ impl Admin {
                     topic => !shows(name, topic.ok().map(|topic| &**topic)),
                 });
                 if !changed.is_empty() {
-                    sleep(pause).await;
-                    pause *= 2;
+                    sleep(backoff.next_delay()).await;
                 }
             }
         };
-        let _ = timeout(SPREADING, watch).await;
+        Stopwatch::start().timeout(PROPAGATION_TIMEOUT, watch).await;
         results
     }
 }
@@ -267,7 +269,7 @@ fn has_leaders(topic: &Topic) -> bool {
     topic.partitions.iter().all(|p| p.leader.is_some())
 }
 
-async fn create(call: Call, topics: Vec<(String, NewTopic)>) -> Answers<String> {
+async fn create(call: BrokerCall, topics: Vec<(String, NewTopic)>) -> Answers<String> {
     let version = call.version::<CreateTopicsRequest>()?;
     let mut answers = Vec::new();
     let mut request = CreateTopicsRequest {
@@ -287,7 +289,7 @@ async fn create(call: Call, topics: Vec<(String, NewTopic)>) -> Answers<String> 
     Ok(answers)
 }
 
-async fn grow(call: Call, totals: Vec<(String, u32)>) -> Answers<String> {
+async fn grow(call: BrokerCall, totals: Vec<(String, u32)>) -> Answers<String> {
     let mut answers = Vec::new();
     let mut request = CreatePartitionsRequest {
         timeout_ms: BROKER_TIMEOUT_MS,
@@ -310,7 +312,7 @@ async fn grow(call: Call, totals: Vec<(String, u32)>) -> Answers<String> {
     Ok(answers)
 }
 
-async fn delete(call: Call, topics: Vec<(String, ())>) -> Answers<String> {
+async fn delete(call: BrokerCall, topics: Vec<(String, ())>) -> Answers<String> {
     let names = topics.into_iter().map(|(name, ())| name);
     let mut request = DeleteTopicsRequest {
         timeout_ms: BROKER_TIMEOUT_MS,

@@ -6,7 +6,7 @@ use steady_kafka_protocol::messages::{
     DescribeTransactionsRequest, InitProducerIdRequest, ListTransactionsRequest,
 };
 
-use super::call::{Answers, Call, check, known, listed, names};
+use super::call::{Answers, BrokerCall, check, known, listed, names};
 use super::facts::facts;
 use super::operation::Operation;
 use super::route::Route;
@@ -24,13 +24,13 @@ facts! {
     struct TransactionInfo {
         /// The id.
         id: String => &str,
-        /// The state in the broker's word, such as `Ongoing` or `CompleteCommit`.
+        /// The state as the broker names it, such as `Ongoing` or `CompleteCommit`.
         state: String => &str,
         /// The broker that coordinates it.
         coordinator: i32,
         /// The producer id that it has now.
         producer_id: i64,
-        /// The epoch of that.
+        /// The producer epoch.
         producer_epoch: i32,
         /// How long a transaction may stay open before the coordinator aborts it.
         timeout: Duration,
@@ -56,7 +56,7 @@ impl Admin {
         &self,
         ids: impl IntoIterator<Item: Into<String>>,
     ) -> Results<String, TransactionInfo> {
-        self.run(DESCRIBE, names(ids), |id| route(id), describe)
+        self.run(DESCRIBE, names(ids), |id| Route::transaction(id), describe)
             .await
     }
 
@@ -66,15 +66,12 @@ impl Admin {
         &self,
         ids: impl IntoIterator<Item: Into<String>>,
     ) -> Results<String> {
-        self.run(FENCE, names(ids), |id| route(id), fence).await
+        self.run(FENCE, names(ids), |id| Route::transaction(id), fence)
+            .await
     }
 }
 
-fn route(id: &str) -> Route {
-    Route::Transaction(id.into())
-}
-
-async fn list(call: Call) -> Result<Vec<String>> {
+async fn list(call: BrokerCall) -> Result<Vec<String>> {
     let reply = call.send(&ListTransactionsRequest::default()).await?;
     check(reply.error_code)?;
     let mut ids: Vec<_> = reply
@@ -86,7 +83,7 @@ async fn list(call: Call) -> Result<Vec<String>> {
     Ok(ids)
 }
 
-async fn describe(call: Call, ids: Vec<(String, ())>) -> Answers<String, TransactionInfo> {
+async fn describe(call: BrokerCall, ids: Vec<(String, ())>) -> Answers<String, TransactionInfo> {
     let transactional_ids = ids.into_iter().map(|(id, ())| id).collect();
     let reply = call
         .send(&DescribeTransactionsRequest { transactional_ids })
@@ -107,12 +104,12 @@ async fn describe(call: Call, ids: Vec<(String, ())>) -> Answers<String, Transac
     Ok(answers.collect())
 }
 
-async fn fence(call: Call, ids: Vec<(String, ())>) -> Answers<String> {
+async fn fence(call: BrokerCall, ids: Vec<(String, ())>) -> Answers<String> {
     let call = &call;
     let answers = ids.into_iter().map(|(id, ())| async move {
         let request = InitProducerIdRequest {
             transactional_id: Some(id.clone()),
-            // No transaction follows, so it need only be below any broker's limit.
+            // No transaction follows, so the timeout only has to be below any broker's limit.
             transaction_timeout_ms: 1000,
             ..Default::default()
         };

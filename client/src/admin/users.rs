@@ -7,7 +7,7 @@ use steady_kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest,
 };
 
-use super::call::{Answers, Call, check_with, mistake, names};
+use super::call::{Answers, BrokerCall, check_with, invalid_argument, names};
 use super::facts::facts;
 use super::operation::Operation;
 use super::route::Route;
@@ -18,7 +18,7 @@ const LIST: Operation = Operation::reads("list users", "Describe on the cluster"
 const SET: Operation = Operation::sets("set the password of user", "Alter on the cluster");
 const DELETE: Operation = Operation::once("delete the password of user", "Alter on the cluster");
 
-/// Midway between the least and the most that Kafka takes. Every login pays for them.
+/// Kafka accepts 4,096 to 16,384 hash iterations, and more make every login slower.
 const ITERATIONS: u32 = 8192;
 
 /// A SCRAM mechanism. A user has a separate password for each.
@@ -43,7 +43,7 @@ impl Scram {
     fn salt(self, password: &str) -> Result<(Vec<u8>, Vec<u8>)> {
         let mut salt = vec![0; 32];
         getrandom::fill(&mut salt)
-            .map_err(|why| mistake(format!("there is no randomness for a salt: {why}")))?;
+            .map_err(|why| invalid_argument(format!("there is no randomness for a salt: {why}")))?;
         let (password, mut salted) = (password.as_bytes(), vec![0; 64]);
         match self {
             Self::Sha256 => {
@@ -64,7 +64,7 @@ impl Scram {
 
     fn upsertion(self, user: &str, password: &str) -> Result<Upsertion> {
         if password.is_empty() {
-            return Err(mistake("the password is empty"));
+            return Err(invalid_argument("the password is empty"));
         }
         let (salt, salted) = self.salt(password)?;
         Ok(Upsertion {
@@ -87,7 +87,7 @@ impl fmt::Display for Scram {
 }
 
 facts! {
-    /// That a user has a password for one mechanism.
+    /// A user's credential for one mechanism.
     struct UserInfo {
         /// The user's name.
         name: String => &str,
@@ -166,7 +166,7 @@ impl Admin {
     }
 }
 
-async fn list(call: Call) -> Result<Vec<UserInfo>> {
+async fn list(call: BrokerCall) -> Result<Vec<UserInfo>> {
     let reply = call
         .send(&DescribeUserScramCredentialsRequest { users: None })
         .await?;
@@ -187,7 +187,7 @@ async fn list(call: Call) -> Result<Vec<UserInfo>> {
     Ok(users)
 }
 
-async fn alter(call: Call, request: AlterUserScramCredentialsRequest) -> Answers<String> {
+async fn alter(call: BrokerCall, request: AlterUserScramCredentialsRequest) -> Answers<String> {
     let reply = call.send(&request).await?.results.into_iter();
     Ok(reply
         .map(|r| (r.user, check_with(r.error_code, r.error_message)))

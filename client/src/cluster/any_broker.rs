@@ -15,8 +15,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::net::{Address, Broker, Connection, Pool};
 use crate::task::lock;
 
-/// How long each attempt under way delays the next.
-const HEAD_START: Duration = Duration::from_secs(2);
+/// How long each attempt under way delays the start of the next one.
+const HEDGE_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) struct AnyBroker {
@@ -29,50 +29,53 @@ pub(super) struct AnyBroker {
 struct Preference {
     last_good: Option<BrokerId>,
     /// Where in the list the others begin, so that clients spread over the brokers.
-    turn: usize,
+    rotation: usize,
 }
 
 impl AnyBroker {
     pub(super) fn new(pool: Pool, bootstrap: &[Address], seed: u64) -> Self {
-        let stand_in = |(n, address): (i32, &Address)| Broker {
+        let bootstrap_broker = |(n, address): (i32, &Address)| Broker {
             id: BrokerId(-n),
             address: address.clone(),
             rack: None,
         };
         let preference = Preference {
             last_good: None,
-            turn: seed as u16 as usize,
+            rotation: seed as u16 as usize,
         };
         Self {
             pool,
-            bootstrap: (1..).zip(bootstrap).map(stand_in).collect(),
+            bootstrap: (1..).zip(bootstrap).map(bootstrap_broker).collect(),
             preference: preference.into(),
         }
     }
 
     /// Begins the next request with another broker.
-    pub(super) fn move_on(&self) {
+    pub(super) fn rotate(&self) {
         let mut preference = lock(&self.preference);
         preference.last_good = None;
-        preference.turn += 1;
+        preference.rotation += 1;
     }
 
     fn candidates(&self, view: &View) -> Vec<Broker> {
-        let Preference { last_good, turn } = *lock(&self.preference);
+        let Preference {
+            last_good,
+            rotation,
+        } = *lock(&self.preference);
         let rotated = |mut list: Vec<Broker>| {
-            let by = turn.checked_rem(list.len()).unwrap_or(0);
+            let by = rotation.checked_rem(list.len()).unwrap_or(0);
             list.rotate_left(by);
             list
         };
         let mut all = rotated(view.brokers.values().cloned().collect());
-        // After the first few, so that a long list of dead brokers does not hide them.
+        // The bootstrap addresses come early, so that a long list of dead brokers does not hide them.
         let at = all.len().min(3);
         all.splice(at..at, rotated(self.bootstrap.clone()));
         all.sort_by_key(|broker| Some(broker.id) != last_good);
         all
     }
 
-    /// The first success of `ask`, or the most telling error once every broker has failed.
+    /// The first success of `ask`, or the most relevant error once every broker has failed.
     /// `ask` may run on several brokers at once.
     pub(super) async fn ask<T, F>(&self, view: &View, ask: impl Fn(Connection) -> F) -> Result<T>
     where
@@ -88,18 +91,18 @@ impl AnyBroker {
         let mut failure = None;
         loop {
             attempts.extend(waiting.next().map(attempt));
-            let head_start = tokio::time::sleep(HEAD_START * attempts.len() as u32);
+            let hedge = tokio::time::sleep(HEDGE_DELAY * attempts.len() as u32);
             let finished = tokio::select! {
                 biased;
                 finished = attempts.next() => finished,
-                () = head_start, if waiting.len() > 0 => continue,
+                () = hedge, if waiting.len() > 0 => continue,
             };
             match finished {
                 Some(Ok((id, answer))) => {
                     lock(&self.preference).last_good = Some(id);
                     return Ok(answer);
                 }
-                Some(Err(error)) => failure = Some(more_telling(failure, error)),
+                Some(Err(error)) => failure = Some(more_relevant(failure, error)),
                 None => {
                     let nobody = || Error::new(ErrorKind::Config, "there is no broker to ask");
                     return Err(failure.unwrap_or_else(nobody));
@@ -109,10 +112,10 @@ impl AnyBroker {
     }
 }
 
-/// A failure that may pass outranks one that cannot, so that one wrong address among good ones
-/// does not make a passing outage look final. A refused login or certificate outranks both, since
+/// A retriable error outranks a permanent one, so that one wrong address among good ones
+/// does not make a short outage look final. A refused login or certificate outranks both, since
 /// the brokers that are down would say the same.
-fn more_telling(known: Option<Error>, new: Error) -> Error {
+fn more_relevant(known: Option<Error>, new: Error) -> Error {
     let rank = |error: &Error| {
         let is_refusal = matches!(error.kind(), ErrorKind::Authentication | ErrorKind::Tls);
         (is_refusal, error.is_retriable())

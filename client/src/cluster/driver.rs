@@ -19,7 +19,7 @@ const FIRST_THAT_CAN_DECLINE_CREATION: i16 = 4;
 
 /// What the task shares with the handles.
 #[derive(Debug)]
-pub(super) struct Shared {
+pub(super) struct ClusterState {
     pub(super) dialer: Arc<Dialer>,
     pub(super) any_broker: AnyBroker,
     pub(super) refresher: Mutex<Refresher>,
@@ -27,7 +27,7 @@ pub(super) struct Shared {
     pub(super) view: Latest<Arc<View>>,
 }
 
-pub(super) async fn run(shared: Arc<Shared>) {
+pub(super) async fn run(shared: Arc<ClusterState>) {
     loop {
         let query = lock(&shared.refresher).poll_query(Instant::now());
         let Some(query) = query else {
@@ -36,7 +36,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
             continue;
         };
         if query.try_another_broker {
-            shared.any_broker.move_on();
+            shared.any_broker.rotate();
         }
         let old = shared.view.get();
         let ask = |connection| describe(connection, &query.topics, query.all_topics);

@@ -1,4 +1,4 @@
-//! How producers and consumers use the cluster.
+//! The handle through which producers, consumers and admin get metadata and connections.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use steady_kafka_protocol::BrokerId;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::any_broker::AnyBroker;
-use super::driver::{self, Shared};
+use super::driver::{self, ClusterState};
 use super::refresh::Refresher;
 use super::{CoordinatorKey, Topic, View, coordinator_key};
 use crate::config::Settings;
@@ -21,20 +21,20 @@ use crate::net::{Broker, Connection, Dialer, Lane, Link, Pool};
 use crate::pause::Stopwatch;
 use crate::task::{Task, lock};
 
-/// How long connecting may fail before it says so.
-const QUIET_START: Duration = Duration::from_secs(3);
+/// How long the first connection may fail before a warning is logged.
+const WARN_AFTER: Duration = Duration::from_secs(3);
 
 /// The handle to a client's metadata and general connections. Its task ends with the last clone.
 #[derive(Clone, Debug)]
 pub struct Cluster {
-    shared: Arc<Shared>,
+    shared: Arc<ClusterState>,
     _task: Arc<Task>,
 }
 
 /// Keeps a topic, or every topic, in the view for as long as it lives.
 #[derive(Debug)]
 pub struct Interest {
-    shared: Arc<Shared>,
+    shared: Arc<ClusterState>,
     topic: Option<Arc<str>>,
 }
 
@@ -49,10 +49,12 @@ impl Cluster {
     pub(crate) async fn connect(settings: Settings, environment: Environment) -> Result<Self> {
         let cluster = Self::start(settings, environment);
         let settings = &cluster.settings().client;
-        let (began, mut has_warned) = (Instant::now(), false);
-        let deadline = began + settings.connect_timeout;
+        let (mut stopwatch, mut has_warned) = (Stopwatch::start(), false);
         let mut cause = Error::new(ErrorKind::Timeout, "no broker answered");
-        while let Ok(view) = timeout_at(deadline, cluster.refreshed()).await {
+        while let Some(view) = stopwatch
+            .timeout(settings.connect_timeout, cluster.refreshed())
+            .await
+        {
             let Some(error) = view.failure.clone() else {
                 return Ok(cluster.clone());
             };
@@ -60,7 +62,7 @@ impl Cluster {
                 return Err(error);
             }
             cause = error;
-            if began.elapsed() >= QUIET_START && !std::mem::replace(&mut has_warned, true) {
+            if stopwatch.elapsed() >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!(
                     target: "steady_kafka::net",
                     event = "still_connecting",
@@ -88,7 +90,7 @@ impl Cluster {
             environment.seed(),
             Instant::now(),
         );
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ClusterState {
             any_broker: AnyBroker::new(pool, &settings.bootstrap, environment.seed()),
             refresher: Mutex::new(refresher),
             wake: Notify::new(),
@@ -160,9 +162,9 @@ impl Cluster {
     /// Keeps `topics` in the view, and waits until it has the present partitions of each.
     pub async fn follow(&self, topics: &BTreeSet<Arc<str>>) -> Result<Vec<Interest>> {
         let interests = topics.iter().map(|name| self.track(name.clone())).collect();
-        // Another user of the client may have left an older count of partitions in the view.
-        let demands = topics.iter().map(|name| self.demand_topic(name));
-        self.view_after(demands.max().unwrap_or(0)).await;
+        // Another user of the client may have left an older count of partitions in the view, or an
+        // older list of topics for a caller that also tracks all of them.
+        self.refreshed().await;
         for name in topics {
             self.wait_for_topic(name).await?;
         }
@@ -183,7 +185,7 @@ impl Cluster {
         }
     }
 
-    /// Asks for new metadata of every topic in use. Demands are merged and paced, so call this freely.
+    /// Asks for new metadata of every topic in use. Demands are merged and paced.
     pub fn refresh(&self) {
         self.demand();
     }
@@ -260,7 +262,7 @@ impl Cluster {
 
     /// Sends the next request to another broker, since the last one may be out of date.
     pub fn distrust_last_answer(&self) {
-        self.shared.any_broker.move_on();
+        self.shared.any_broker.rotate();
     }
 
     /// The first success of `ask` on any broker, or an error once each has been tried.

@@ -11,7 +11,7 @@ use crate::net::Broker;
 use crate::topic_partition::{SharedName, TopicPartition};
 
 /// Leader epochs in earlier versions can be stale (KAFKA-9212).
-const FIRST_WITH_SOUND_EPOCHS: i16 = 9;
+const FIRST_WITH_RELIABLE_EPOCHS: i16 = 9;
 
 /// The brokers, and the topics in use.
 #[derive(Clone, Debug, Default)]
@@ -201,7 +201,7 @@ impl Topic {
         }
         let partitions = reply.partitions.into_iter().map(|p| Partition {
             leader: Some(p.leader_id).filter(|id| id.0 >= 0),
-            epoch: if version >= FIRST_WITH_SOUND_EPOCHS {
+            epoch: if version >= FIRST_WITH_RELIABLE_EPOCHS {
                 p.leader_epoch
             } else {
                 LeaderEpoch::NONE

@@ -27,10 +27,10 @@ pub struct Finding {
 }
 
 /// A kind and a place: a topic and partition, or else a broker.
-type Key = (ProblemKind, Option<String>, Option<i32>);
+type FindingKey = (ProblemKind, Option<String>, Option<i32>);
 
 impl Finding {
-    fn key(&self) -> Key {
+    fn key(&self) -> FindingKey {
         let topic = self.cause.topic().map(str::to_owned);
         let index = if topic.is_some() {
             self.cause.partition()
@@ -52,7 +52,7 @@ impl Finding {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct ListedFinding {
     finding: Finding,
     logged: bool,
 }
@@ -63,11 +63,11 @@ struct LogWindow {
     events: u32,
 }
 
-/// See the module's documentation.
+/// The current problems of one owner, at most one for each kind and place.
 #[derive(Debug)]
 pub struct ProblemBoard {
     owner: String,
-    entries: BTreeMap<Key, Entry>,
+    entries: BTreeMap<FindingKey, ListedFinding>,
     windows: BTreeMap<ProblemKind, LogWindow>,
     started: u64,
     meter: Meter,
@@ -98,9 +98,9 @@ impl ProblemBoard {
                 Some(known) => known.logged,
                 None => self.announce(&finding, now),
             };
-            self.entries.insert(key, Entry { finding, logged });
+            self.entries.insert(key, ListedFinding { finding, logged });
         }
-        for Entry { finding, .. } in ended.values().filter(|entry| entry.logged) {
+        for ListedFinding { finding, .. } in ended.values().filter(|entry| entry.logged) {
             let problem = finding.problem(now);
             tracing::info!(
                 target: "steady_kafka::health",

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 type Labels = Vec<(&'static str, String)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum MetricKind {
     Counter,
     Gauge,
 }
@@ -22,17 +22,18 @@ pub struct Meter {
 
 /// All of an owner's figures at one moment. A gauge that is left out is zero.
 #[derive(Debug, Default)]
-pub struct Readings(BTreeMap<(&'static str, Kind, Labels), u64>);
+pub struct Readings(BTreeMap<(&'static str, MetricKind, Labels), u64>);
 
 impl Readings {
     /// A total since the owner's start.
     pub fn counter(&mut self, name: &'static str, total: u64) {
-        self.0.insert((name, Kind::Counter, Vec::new()), total);
+        self.0
+            .insert((name, MetricKind::Counter, Vec::new()), total);
     }
 
     /// Adds to a gauge that has these labels beside its owner's.
     pub fn gauge(&mut self, name: &'static str, labels: Labels, value: u64) {
-        let sum = self.0.entry((name, Kind::Gauge, labels)).or_default();
+        let sum = self.0.entry((name, MetricKind::Gauge, labels)).or_default();
         *sum = sum.saturating_add(value);
     }
 }
@@ -63,24 +64,28 @@ impl Meter {
             }
         }
         for ((name, kind, labels), before) in last {
-            if kind == Kind::Gauge {
+            if kind == MetricKind::Gauge {
                 self.record(name, kind, &labels, before, 0);
             }
         }
     }
 
     #[cfg(feature = "metrics")]
-    fn record(&self, name: &'static str, kind: Kind, labels: &Labels, before: u64, now: u64) {
+    fn record(&self, name: &'static str, kind: MetricKind, labels: &Labels, before: u64, now: u64) {
         let labels = self.labels.iter().chain(labels);
         let labels: Vec<_> = labels.map(metrics::Label::from).collect();
         match kind {
-            Kind::Counter => metrics::counter!(name, labels).increment(now.saturating_sub(before)),
-            Kind::Gauge => metrics::gauge!(name, labels).increment(now as f64 - before as f64),
+            MetricKind::Counter => {
+                metrics::counter!(name, labels).increment(now.saturating_sub(before))
+            }
+            MetricKind::Gauge => {
+                metrics::gauge!(name, labels).increment(now as f64 - before as f64)
+            }
         }
     }
 
     #[cfg(not(feature = "metrics"))]
-    fn record(&self, _: &'static str, _: Kind, _: &Labels, _: u64, _: u64) {
+    fn record(&self, _: &'static str, _: MetricKind, _: &Labels, _: u64, _: u64) {
         let _ = &self.labels;
     }
 }

@@ -5,20 +5,22 @@
 //! only waits: dropping it leaves the stream whole.
 
 use std::fmt;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use steady_kafka_protocol::fetch_stream::FetchEvent;
 use steady_kafka_protocol::messages::FetchRequest;
 use steady_kafka_protocol::{ApiKey, DecodeError, EncodeError, Request, frame};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::driver::{Command, Driver};
-use super::login::{Failure, Login};
+use super::driver::{Command, ConnectionDriver, Renewal};
 use super::pipeline::{Outgoing, Pipeline};
-use super::reply::{FetchReply, Recipient, RequestError};
+use super::reply::{Recipient, RequestError};
+use super::status::ConnectionStatus;
 use super::throttle::{Throttle, ThrottleTime, ThrottleTracker};
 use super::{Broker, Link, Versions};
 use crate::config::ClientSettings;
@@ -29,32 +31,19 @@ use crate::error::{Annotate, Error, ErrorKind, Result};
 #[derive(Clone)]
 pub struct Connection {
     requests: mpsc::UnboundedSender<Command>,
-    status: Arc<Status>,
+    endpoint: Arc<Endpoint>,
     versions: Arc<Versions>,
     /// What had been delivered when the handshake ended.
     delivered_before: u64,
 }
 
-/// What a connection's handles and its task share.
-pub(super) struct Status {
-    broker: Broker,
+/// What the handles of one connection share.
+struct Endpoint {
+    status: Arc<ConnectionStatus>,
     client_id: String,
     link: Link,
     throttles: ThrottleTracker,
     next_id: AtomicI32,
-    end: OnceLock<Error>,
-    pub(super) received: AtomicU64,
-    pub(super) delivered: AtomicU64,
-}
-
-impl Status {
-    pub(super) fn end_with(&self, error: Error) -> Error {
-        self.end.get_or_init(|| self.locate(error)).clone()
-    }
-
-    fn locate(&self, error: Error) -> Error {
-        error.context(&self.broker).with_broker(self.broker.id)
-    }
 }
 
 impl Connection {
@@ -67,22 +56,20 @@ impl Connection {
     ) -> Self {
         let throttles = ThrottleTracker::new(broker.clone(), settings.request_timeout);
         let pipeline = Pipeline::new(link.clone(), throttles.clone(), settings.request_timeout);
-        let status = Arc::new(Status {
-            broker,
+        let status = Arc::new(ConnectionStatus::new(broker));
+        let (requests, receiver) = mpsc::unbounded_channel();
+        let driver = ConnectionDriver::new(stream, receiver, pipeline, status.clone());
+        tokio::spawn(crate::gate::inherit_gate(driver.run()));
+        let endpoint = Endpoint {
+            status,
             client_id: settings.client_id.clone(),
             link,
             throttles,
             next_id: AtomicI32::new(1),
-            end: OnceLock::new(),
-            received: AtomicU64::new(0),
-            delivered: AtomicU64::new(0),
-        });
-        let (requests, receiver) = mpsc::unbounded_channel();
-        let driver = Driver::new(stream, receiver, pipeline, status.clone());
-        tokio::spawn(crate::gate::inherit_gate(driver.run()));
+        };
         Self {
             requests,
-            status,
+            endpoint: Arc::new(endpoint),
             versions: Arc::default(),
             delivered_before: 0,
         }
@@ -98,31 +85,29 @@ impl Connection {
     }
 
     /// Has the task renew the login, before the first request that comes after `renew_at`.
-    pub(super) fn keep_logged_in(&self, login: Login, renew_at: Instant) {
+    pub(super) fn keep_logged_in(
+        &self,
+        renew_at: Instant,
+        log_in: impl Fn(Self) -> Renewal + Send + 'static,
+    ) {
         // The task must not keep its own connection open.
         let requests = self.requests.downgrade();
-        let (status, versions) = (self.status.clone(), self.versions.clone());
+        let (endpoint, versions) = (self.endpoint.clone(), self.versions.clone());
         let renew = move || {
-            let connection = Self {
+            Some(log_in(Self {
                 requests: requests.upgrade()?,
-                status: status.clone(),
+                endpoint: endpoint.clone(),
                 versions: versions.clone(),
                 delivered_before: 0,
-            };
-            let login = login.clone();
-            Some(Box::pin(async move {
-                let outcome = login.run(&connection).await;
-                outcome.map_err(|(Failure::Lost(error) | Failure::Failed(error))| error)
-            }) as _)
+            }))
         };
-        let _ = self
-            .requests
-            .send(Command::KeepLoggedIn(renew_at, Box::new(renew)));
+        let command = Command::KeepLoggedIn(renew_at, Box::new(renew));
+        let _ = self.requests.send(command);
     }
 
     /// The broker at the other end.
     pub fn broker(&self) -> &Broker {
-        &self.status.broker
+        self.endpoint.status.broker()
     }
 
     /// What the broker understands.
@@ -138,31 +123,31 @@ impl Connection {
 
     /// The measured link to the broker.
     pub fn link(&self) -> &Link {
-        &self.status.link
+        &self.endpoint.link
     }
 
     /// The throttle that the broker has imposed, if it is in force or has only just ended.
     pub fn throttle(&self, now: Instant) -> Option<Throttle> {
-        self.status.throttles.current(now)
+        self.endpoint.throttles.current(now)
     }
 
     pub(super) fn throttles(&self) -> &ThrottleTracker {
-        &self.status.throttles
+        &self.endpoint.throttles
     }
 
     /// Bytes received so far.
     pub fn received(&self) -> u64 {
-        self.status.received.load(Ordering::Relaxed)
+        self.endpoint.status.received()
     }
 
     /// Whether the connection has ended.
     pub fn is_closed(&self) -> bool {
-        self.status.end.get().is_some() || self.requests.is_closed()
+        self.endpoint.status.end().is_some() || self.requests.is_closed()
     }
 
     /// Replies and batches delivered so far.
     pub(super) fn replies(&self) -> u64 {
-        self.status.delivered.load(Ordering::Relaxed)
+        self.endpoint.status.delivered()
     }
 
     /// Whether it delivered a reply or a batch after its handshake.
@@ -172,12 +157,12 @@ impl Connection {
 
     /// Adds the broker to an error.
     pub fn locate(&self, error: Error) -> Error {
-        self.status.locate(error)
+        self.endpoint.status.locate(error)
     }
 
     /// Why a connection that dropped a request has ended.
     pub(super) fn end(&self) -> Error {
-        self.status.end.get().cloned().unwrap_or_else(|| {
+        self.endpoint.status.end().cloned().unwrap_or_else(|| {
             self.locate(Error::new(ErrorKind::Network, "the connection has ended"))
         })
     }
@@ -188,7 +173,7 @@ impl Connection {
         Ok(self.send(request, version, Duration::ZERO).await?)
     }
 
-    /// Sends `request` in `version`. The broker may rightly keep it for `wait`.
+    /// Sends `request` in `version`. The broker may hold it for `wait`.
     pub fn send<R: Request>(
         &self,
         request: &R,
@@ -206,7 +191,7 @@ impl Connection {
         encode: F,
     ) -> futures::future::BoxFuture<'static, Result<R::Response, RequestError>> {
         let id = self.next_id();
-        let chunks = encode(id, &self.status.client_id).map(|chunks| (Some(id), chunks));
+        let chunks = encode(id, &self.endpoint.client_id).map(|chunks| (Some(id), chunks));
         Box::pin(self.exchange(
             R::KEY,
             version,
@@ -216,7 +201,7 @@ impl Connection {
         ))
     }
 
-    /// Sends `request` and returns the reply's bytes, for the probe, whose layout is in question.
+    /// Sends `request` and returns the reply's bytes, for the probe, whose reply may be in either of two versions.
     pub(super) async fn send_undecoded<R: Request>(
         &self,
         request: &R,
@@ -277,12 +262,12 @@ impl Connection {
     }
 
     fn next_id(&self) -> i32 {
-        self.status.next_id.fetch_add(1, Ordering::Relaxed) & i32::MAX
+        self.endpoint.next_id.fetch_add(1, Ordering::Relaxed) & i32::MAX
     }
 
     fn frame<R: Request>(&self, request: &R, version: i16) -> Encoded {
         let (id, mut out) = (self.next_id(), BytesMut::new());
-        frame::encode_request(&mut out, request, version, id, &self.status.client_id)?;
+        frame::encode_request(&mut out, request, version, id, &self.endpoint.client_id)?;
         Ok((Some(id), vec![out.freeze()]))
     }
 
@@ -328,16 +313,16 @@ impl Connection {
             .check(key, version)
             .map_err(|error| self.locate(error))?;
         let (correlation_id, chunks) = encoded.map_err(|error| {
-            let message = format!("its {key} v{version} cannot say this: {error}");
-            self.locate(Error::new(ErrorKind::Unsupported, message))
+            let message = format!("its {key} v{version} cannot express this request: {error}");
+            self.locate(Error::new(ErrorKind::Unsupported, message).with_source(error))
         })?;
         let span = tracing::debug_span!(
             target: "steady_kafka::net",
             "request",
             api = %key,
             version,
-            broker = self.status.broker.id.0,
-            client_id = self.status.client_id,
+            broker = self.broker().id.0,
+            client_id = self.endpoint.client_id,
             correlation_id,
         );
         let request = Outgoing {
@@ -352,6 +337,21 @@ impl Connection {
         self.requests
             .send(Command::Send(request))
             .map_err(|_| self.end())
+    }
+}
+
+/// A Fetch reply, as its parts arrive.
+#[derive(Debug)]
+pub struct FetchReply {
+    events: mpsc::UnboundedReceiver<Result<Vec<FetchEvent>, Error>>,
+    connection: Connection,
+}
+
+impl FetchReply {
+    /// The next events. The reply is over after [`FetchEvent::End`] or an error.
+    pub fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<FetchEvent>, Error>> {
+        let events = self.events.poll_recv(cx);
+        events.map(|events| events.unwrap_or_else(|| Err(self.connection.end())))
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use steady_kafka_protocol::BrokerId;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::login::Login;
 use super::refusals::Refusals;
@@ -21,6 +21,7 @@ use crate::config::Settings;
 use crate::environment::{Environment, Stream};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::LinkHealth;
+use crate::pause::Stopwatch;
 use crate::task::lock;
 use crate::tls::{Prepared, TlsConnector};
 
@@ -131,12 +132,17 @@ impl Dialer {
 
     async fn open(&self, broker: &Broker) -> Result<Box<dyn Stream>> {
         let connecting = self.environment.connector.connect(&broker.address);
-        let (kind, why) = match timeout(self.settings.client.request_timeout, connecting).await {
-            Ok(Ok(stream)) => return Ok(stream),
-            Ok(Err(error)) => (ErrorKind::Network, error.to_string()),
-            Err(_) => (ErrorKind::Timeout, "it does not answer".into()),
+        let limit = self.settings.client.request_timeout;
+        let error = match Stopwatch::start().timeout(limit, connecting).await {
+            Some(Ok(stream)) => return Ok(stream),
+            Some(Err(error)) => {
+                Error::new(ErrorKind::Network, error.to_string()).with_source(error)
+            }
+            None => Error::new(ErrorKind::Timeout, "it does not answer"),
         };
-        Err(Error::new(kind, format!("cannot connect to {broker}: {why}")).with_broker(broker.id))
+        Err(error
+            .context(format_args!("cannot connect to {broker}"))
+            .with_broker(broker.id))
     }
 
     async fn encrypt(
@@ -146,9 +152,10 @@ impl Dialer {
         tls: &Prepared,
     ) -> Result<Box<dyn Stream>> {
         let handshake = tls.wrap(stream, &broker.address.host);
-        let result = timeout(self.settings.client.request_timeout, handshake).await;
+        let limit = self.settings.client.request_timeout;
+        let result = Stopwatch::start().timeout(limit, handshake).await;
         let message = "it does not finish the TLS handshake. Check that the port has TLS";
-        let result = result.unwrap_or_else(|_| Err(Error::new(ErrorKind::Timeout, message)));
+        let result = result.unwrap_or_else(|| Err(Error::new(ErrorKind::Timeout, message)));
         result.map_err(|error| error.context(broker).with_broker(broker.id))
     }
 

@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::BufMut;
@@ -14,20 +13,20 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
-use super::connection::Status;
 use super::pipeline::{Outgoing, Pipeline};
+use super::reauth::{ReauthAction, Reauthenticator};
 use super::segments::Segments;
-use super::session::{Session, Step};
+use super::status::ConnectionStatus;
 use crate::environment::Stream;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::pause::PauseDetector;
 
 const MAX_SLICES: usize = 64;
-/// After reading this much the task lets the consumer at it, while it is still in the cache.
+/// After reading this much the task yields, so that the consumer finds the bytes in the CPU cache.
 const READ_BEFORE_YIELD: usize = 256 << 10;
 
-/// A login under way, which ends with the time of the next one.
-type Renewal = BoxFuture<'static, Result<Option<Instant>>>;
+/// A re-authentication under way. Its result is the time of the next one.
+pub(super) type Renewal = BoxFuture<'static, Result<Option<Instant>>>;
 /// Begins a renewal, unless the connection has no handle left.
 type Renew = Box<dyn Fn() -> Option<Renewal> + Send>;
 
@@ -36,31 +35,31 @@ pub(super) enum Command {
     KeepLoggedIn(Instant, Renew),
 }
 
-pub(super) struct Driver {
+pub(super) struct ConnectionDriver {
     stream: Box<dyn Stream>,
     requests: mpsc::UnboundedReceiver<Command>,
-    session: Session<Outgoing>,
+    reauth: Reauthenticator<Outgoing>,
     renew: Option<Renew>,
     renewal: Option<Renewal>,
     pipeline: Pipeline,
     segments: Segments,
     timer: Pin<Box<Sleep>>,
     pauses: PauseDetector,
-    status: Arc<Status>,
+    status: Arc<ConnectionStatus>,
 }
 
-impl Driver {
+impl ConnectionDriver {
     pub(super) fn new(
         stream: Box<dyn Stream>,
         requests: mpsc::UnboundedReceiver<Command>,
         pipeline: Pipeline,
-        status: Arc<Status>,
+        status: Arc<ConnectionStatus>,
     ) -> Self {
         let timer = Box::pin(tokio::time::sleep_until(Instant::now()));
         Self {
             stream,
             requests,
-            session: Session::new(),
+            reauth: Reauthenticator::new(),
             renew: None,
             renewal: None,
             pipeline,
@@ -84,10 +83,10 @@ impl Driver {
         self.requests.close();
         while let Ok(command) = self.requests.try_recv() {
             if let Command::Send(request) = command {
-                self.session.push(request);
+                self.reauth.push(request);
             }
         }
-        for request in self.session.drain() {
+        for request in self.reauth.drain() {
             request.recipient.fail(error.clone(), false);
         }
     }
@@ -113,7 +112,7 @@ impl Driver {
         let mut read = 0;
         while read < READ_BEFORE_YIELD {
             self.accept_requests(cx)?;
-            self.poll_session(cx)?;
+            self.poll_reauth(cx)?;
             if let Poll::Ready(Err(error)) = self.poll_write(cx) {
                 return Poll::Ready(Err(broken(error)));
             }
@@ -131,10 +130,10 @@ impl Driver {
             match command.ok_or_else(unused)? {
                 Command::Send(request) => match request.key {
                     ApiKey::SASL_HANDSHAKE | ApiKey::SASL_AUTHENTICATE => self.send(request),
-                    _ => self.session.push(request),
+                    _ => self.reauth.push(request),
                 },
                 Command::KeepLoggedIn(renew_at, renew) => {
-                    self.session.handle_login(Some(renew_at), Instant::now());
+                    self.reauth.handle_login(Some(renew_at), Instant::now());
                     self.renew = Some(renew);
                 }
             }
@@ -143,18 +142,18 @@ impl Driver {
     }
 
     /// Passes on the requests that the login allows, and renews it when they wait for that.
-    fn poll_session(&mut self, cx: &mut Context<'_>) -> Result<()> {
+    fn poll_reauth(&mut self, cx: &mut Context<'_>) -> Result<()> {
         loop {
             if let Some(Poll::Ready(outcome)) = self.renewal.as_mut().map(|r| r.as_mut().poll(cx)) {
                 self.renewal = None;
-                self.session
+                self.reauth
                     .handle_login(outcome.map_err(not_renewed)?, Instant::now());
                 tracing::debug!(target: "steady_kafka::net", event = "login_renewed", "renewed a login");
             }
             let next_read = || self.pipeline.next_read(Instant::now());
-            match self.session.poll(|| self.pipeline.backlog(), next_read) {
-                Some(Step::Send(request)) => self.send(request),
-                Some(Step::Renew) => {
+            match self.reauth.poll(|| self.pipeline.backlog(), next_read) {
+                Some(ReauthAction::Send(request)) => self.send(request),
+                Some(ReauthAction::Renew) => {
                     let renewal = self.renew.as_ref().and_then(|renew| renew());
                     self.renewal = Some(renewal.ok_or_else(unused)?);
                 }
@@ -196,17 +195,12 @@ impl Driver {
         let parsed = self
             .pipeline
             .handle_read(&mut self.segments.buffer, bytes, now);
-        self.status
-            .received
-            .fetch_add(bytes as u64, Ordering::Relaxed);
-        self.status
-            .delivered
-            .store(self.pipeline.delivered(), Ordering::Relaxed);
+        self.status.handle_read(bytes, self.pipeline.delivered());
         Poll::Ready(parsed.map(|()| bytes))
     }
 
     fn next_timeout(&self) -> Option<Instant> {
-        let due = (self.pipeline.next_timeout()).or_else(|| self.session.next_timeout())?;
+        let due = (self.pipeline.next_timeout()).or_else(|| self.reauth.next_timeout())?;
         Some(match self.pipeline.is_idle() {
             true => due,
             false => due.min(self.pauses.next_check()),
@@ -247,5 +241,5 @@ fn unused() -> Error {
 /// accepts on a new connection alone, so the next dial decides whether they are wrong.
 fn not_renewed(cause: Error) -> Error {
     let message = format!("the login could not be renewed: {cause}");
-    Error::new(ErrorKind::Network, message)
+    Error::new(ErrorKind::Network, message).with_source_of(&cause)
 }

@@ -1,11 +1,11 @@
-//! The first requests on a connection, which harm no broker of any age.
+//! The first requests on a connection, which are safe to send to a broker of any version.
 //!
 //! ApiVersions makes a 0.9 broker drop other clients' requests, so it is sent only after the
 //! broker has answered Metadata v1 in the v1 layout. Each connection decides for itself, and only
 //! an answer counts: a timeout or a closed socket says nothing about the version.
 //!
-//! A SASL listener refuses that probe, and 0.9 has no mechanism but Kerberos. So a login in the
-//! settings stands for a newer broker.
+//! A SASL listener refuses that probe, and 0.9 has no mechanism but Kerberos. So a client with
+//! SASL settings assumes a newer broker.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use std::time::Duration;
 use steady_kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
 use steady_kafka_protocol::{ApiKey, ErrorCode, frame};
 
-use super::login::{Failure, Login};
+use super::login::Login;
 use super::{Connection, Versions};
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
 
@@ -35,12 +35,7 @@ pub(super) async fn run(
     let asking = connection.with_versions(Versions::only(ApiKey::API_VERSIONS, 0));
     let connection = connection.with_versions(ask_versions(&asking, 0).await?);
     if let Some(login) = login {
-        match login.run(&connection).await {
-            Ok(None) => {}
-            Ok(Some(renew_at)) => connection.keep_logged_in(login, renew_at),
-            Err(Failure::Lost(error)) => return Err(error),
-            Err(Failure::Failed(error)) => return Err(connection.locate(error)),
-        }
+        login.start(&connection).await?;
     }
     // Both go out together, after the login, because a broker answers only one ApiVersions before it.
     let (versions, ()) = tokio::try_join!(
@@ -68,7 +63,7 @@ async fn knows_api_versions(connection: &Connection) -> Result<bool> {
     }
     read_as(0).map(|_| false).map_err(|error| {
         let message = format!("its reply is not Kafka's ({error}). Check the host and port");
-        connection.locate(Error::new(ErrorKind::Protocol, message))
+        connection.locate(Error::new(ErrorKind::Protocol, message).with_source(error))
     })
 }
 

@@ -11,35 +11,34 @@ use tokio::time::Instant;
 use super::{Connection, RequestError};
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error, printable};
 use crate::sasl::{self, SaslExchange, SaslMechanism};
+use crate::task::FAR;
 
-/// No mechanism needs nearly as many, and a login must end.
+/// Ends a login that never finishes. No mechanism needs nearly as many tokens.
 const MAX_TOKENS: usize = 16;
-/// No login is taken to last longer, whatever the broker says.
-const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// One connection's way to log in.
 #[derive(Clone)]
 pub(super) struct Login {
     mechanism: Arc<dyn SaslMechanism>,
-    /// How much of a login's life passes before it is renewed.
-    share: f64,
+    /// The fraction of a login's lifetime that passes before it is renewed.
+    renew_after: f64,
 }
 
 /// Why a login did not succeed.
-pub(super) enum Failure {
+enum LoginError {
     /// The connection ended. The error names the broker.
     Lost(Error),
     /// Anything else. The error does not name the broker yet.
     Failed(Error),
 }
 
-impl From<RequestError> for Failure {
+impl From<RequestError> for LoginError {
     fn from(failure: RequestError) -> Self {
         Self::Lost(failure.error)
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for LoginError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
@@ -48,18 +47,41 @@ impl From<Error> for Failure {
 impl Login {
     /// `seed` spreads the renewals of connections that were opened together.
     pub(super) fn new(mechanism: Arc<dyn SaslMechanism>, seed: u64) -> Self {
-        let share = 0.7 + 0.1 * fastrand::Rng::with_seed(seed).f64();
-        Self { mechanism, share }
+        let renew_after = 0.7 + 0.1 * fastrand::Rng::with_seed(seed).f64();
+        Self {
+            mechanism,
+            renew_after,
+        }
+    }
+
+    /// Logs in, and has the connection do so again before the login expires.
+    pub(super) async fn start(self, connection: &Connection) -> Result<()> {
+        let renew_at = self
+            .run(connection)
+            .await
+            .map_err(|failure| match failure {
+                LoginError::Lost(error) => error,
+                LoginError::Failed(error) => connection.locate(error),
+            })?;
+        if let Some(renew_at) = renew_at {
+            connection.keep_logged_in(renew_at, move |it| Box::pin(self.clone().renew(it)));
+        }
+        Ok(())
+    }
+
+    async fn renew(self, connection: Connection) -> Result<Option<Instant>> {
+        let outcome = self.run(&connection).await;
+        outcome.map_err(|(LoginError::Lost(error) | LoginError::Failed(error))| error)
     }
 
     /// Logs in with fresh credentials, and returns when to do so again.
-    pub(super) async fn run(&self, connection: &Connection) -> Result<Option<Instant>, Failure> {
+    async fn run(&self, connection: &Connection) -> Result<Option<Instant>, LoginError> {
         let host = &connection.broker().address.host;
         let exchange = sasl::start(&*self.mechanism, host).await?;
         let version = connection.versions().highest::<SaslHandshakeRequest>()?;
-        self.agree(connection, version).await?;
-        match self.converse(connection, exchange, version == 0).await {
-            Err(Failure::Failed(error)) => {
+        self.handshake(connection, version).await?;
+        match self.authenticate(connection, exchange, version == 0).await {
+            Err(LoginError::Failed(error)) => {
                 self.mechanism.refused();
                 let what = format!("{} authentication failed", self.mechanism.name());
                 Err(error.context(what).advice("Check the credentials").into())
@@ -68,7 +90,7 @@ impl Login {
         }
     }
 
-    async fn agree(&self, connection: &Connection, version: i16) -> Result<(), Failure> {
+    async fn handshake(&self, connection: &Connection, version: i16) -> Result<(), LoginError> {
         let mechanism = self.mechanism.name();
         let request = SaslHandshakeRequest {
             mechanism: mechanism.into(),
@@ -89,12 +111,12 @@ impl Login {
         Err(error.with_kind(ErrorKind::Authentication).into())
     }
 
-    async fn converse(
+    async fn authenticate(
         &self,
         connection: &Connection,
         mut exchange: Box<dyn SaslExchange>,
         is_bare: bool,
-    ) -> Result<Option<Instant>, Failure> {
+    ) -> Result<Option<Instant>, LoginError> {
         let (mut from_broker, mut renew_at) = (Bytes::new(), None);
         for _ in 0..MAX_TOKENS {
             let Some(token) = exchange.step(&from_broker)? else {
@@ -103,22 +125,22 @@ impl Login {
             // The broker's clock starts later than this, so the estimate errs on the safe side.
             let sent = Instant::now();
             let token = Bytes::from(token);
-            let life;
-            (from_broker, life) = match is_bare {
+            let lifetime;
+            (from_broker, lifetime) = match is_bare {
                 true => (send_bare(connection, token).await?, None),
                 false => send_framed(connection, token).await?,
             };
-            renew_at = life.map(|life| sent + life.min(LONGEST).mul_f64(self.share));
+            renew_at = lifetime.map(|lifetime| sent + lifetime.min(FAR).mul_f64(self.renew_after));
         }
         Err(sasl::failure(format!("the login is not over after {MAX_TOKENS} messages")).into())
     }
 }
 
-/// The broker's token, and the life of the login if it is complete and limited.
+/// The broker's token, and the lifetime of the login if it is complete and limited.
 async fn send_framed(
     connection: &Connection,
     auth_bytes: Bytes,
-) -> Result<(Bytes, Option<Duration>), Failure> {
+) -> Result<(Bytes, Option<Duration>), LoginError> {
     let version = connection.versions().highest::<SaslAuthenticateRequest>()?;
     let request = SaslAuthenticateRequest { auth_bytes };
     let reply = connection.send(&request, version, Duration::ZERO).await?;
@@ -133,13 +155,13 @@ async fn send_framed(
         });
     }
     let millis = u64::try_from(reply.session_lifetime_ms).ok();
-    let life = millis
+    let lifetime = millis
         .filter(|&millis| millis > 0)
         .map(Duration::from_millis);
-    Ok((reply.auth_bytes, life))
+    Ok((reply.auth_bytes, lifetime))
 }
 
-async fn send_bare(connection: &Connection, token: Bytes) -> Result<Bytes, Failure> {
+async fn send_bare(connection: &Connection, token: Bytes) -> Result<Bytes, LoginError> {
     connection.send_bare(token).await.map_err(|failure| {
         if failure.written && failure.error.kind() == ErrorKind::Network {
             let message =

@@ -19,7 +19,7 @@ use crate::backoff::Backoff;
 use crate::error::Result;
 use crate::task::lock;
 
-const REDIAL_MIN: Duration = Duration::from_millis(50);
+/// The longest gap between attempts to connect, which cost a broker more than requests do.
 const REDIAL_MAX: Duration = Duration::from_secs(2);
 
 /// What a pool's connections carry.
@@ -37,18 +37,18 @@ pub enum Lane {
 
 type Dial = Shared<BoxFuture<'static, Result<Connection>>>;
 
-/// See the module's documentation. Clones share the connections.
+/// One owner's connections, at most one to each broker. Clones share them.
 #[derive(Clone, Debug)]
 pub struct Pool {
     dialer: Arc<Dialer>,
     lane: Lane,
-    entries: Arc<Mutex<BTreeMap<BrokerId, Entry>>>,
+    entries: Arc<Mutex<BTreeMap<BrokerId, PooledConnection>>>,
     /// The throttles of the latest connection to each broker, kept after it has closed.
     throttles: Arc<Mutex<BTreeMap<BrokerId, ThrottleTracker>>>,
 }
 
 #[derive(Debug)]
-struct Entry {
+struct PooledConnection {
     broker: Broker,
     dial: Dial,
     backoff: Backoff,
@@ -65,7 +65,7 @@ impl Pool {
     }
 
     /// The open connection to `broker`, or the result of one attempt to open it. Attempts are
-    /// spaced by a back-off, which only a connection that was of use resets.
+    /// spaced by a back-off, which only a connection that delivered a reply resets.
     pub fn connect(&self, broker: &Broker) -> impl Future<Output = Result<Connection>> + use<> {
         let mut entries = lock(&self.entries);
         let Some(entry) = entries
@@ -73,10 +73,10 @@ impl Pool {
             .filter(|s| s.broker.address == broker.address)
         else {
             let dial = self.dial(broker, Duration::ZERO);
-            let backoff = Backoff::new(REDIAL_MIN, REDIAL_MAX, self.dialer.environment.seed());
+            let backoff = Backoff::standard(self.dialer.environment.seed()).up_to(REDIAL_MAX);
             entries.insert(
                 broker.id,
-                Entry {
+                PooledConnection {
                     broker: broker.clone(),
                     dial: dial.clone(),
                     backoff,

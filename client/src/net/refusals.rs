@@ -11,29 +11,24 @@ use tokio::time::Instant;
 use super::Address;
 use crate::backoff::Backoff;
 use crate::error::{Error, Result};
+use crate::retry::RetryState;
 
-const PAUSE_MIN: Duration = Duration::from_secs(2);
-const PAUSE_MAX: Duration = Duration::from_secs(60);
+const BACKOFF_MIN: Duration = Duration::from_secs(2);
+const BACKOFF_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
-pub(super) struct Refusals(BTreeMap<Address, Refusal>);
-
-#[derive(Debug)]
-struct Refusal {
-    error: Error,
-    until: Instant,
-    pauses: Backoff,
-}
+pub(super) struct Refusals(BTreeMap<Address, RetryState>);
 
 impl Refusals {
     pub(super) fn check(&self, address: &Address, now: Instant) -> Result<()> {
-        match self.0.get(address) {
-            Some(refusal) if now < refusal.until => Err(refusal.error.clone()),
-            _ => Ok(()),
-        }
+        let backing_off = self.0.get(address).filter(|retry| !retry.is_due(now));
+        backing_off
+            .and_then(RetryState::error)
+            .cloned()
+            .map_or(Ok(()), Err)
     }
 
-    /// Returns the pause that begins now. Attempts that were under way together count once.
+    /// Returns the back-off that begins now. Attempts that were under way together count once.
     pub(super) fn handle_refusal(
         &mut self,
         address: &Address,
@@ -42,16 +37,10 @@ impl Refusals {
         now: Instant,
     ) -> Option<Duration> {
         self.check(address, now).ok()?;
-        let earlier = self.0.remove(address).map(|refusal| refusal.pauses);
-        let mut pauses = earlier.unwrap_or_else(|| Backoff::new(PAUSE_MIN, PAUSE_MAX, seed));
-        let pause = pauses.next_delay();
-        let refusal = Refusal {
-            error: error.clone(),
-            until: now + pause,
-            pauses,
-        };
-        self.0.insert(address.clone(), refusal);
-        Some(pause)
+        let first = || RetryState::with_backoff(Backoff::new(BACKOFF_MIN, BACKOFF_MAX, seed));
+        let retry = self.0.entry(address.clone()).or_insert_with(first);
+        retry.fail(error.clone(), now);
+        Some(retry.remaining(now))
     }
 
     pub(super) fn handle_success(&mut self, address: &Address) {

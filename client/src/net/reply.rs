@@ -1,13 +1,10 @@
 //! How replies get from a connection's task to whoever asked.
 
-use std::task::{Context, Poll};
-
 use bytes::Bytes;
 use steady_kafka_protocol::DecodeError;
 use steady_kafka_protocol::fetch_stream::FetchEvent;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Connection;
 use super::throttle::ThrottleTime;
 use crate::error::Error;
 
@@ -42,7 +39,7 @@ type Deliver = Box<
         + Send,
 >;
 
-/// Unbounded, since it carries one reply whose size was chosen by the receiver.
+/// This channel needs no bound: it carries one reply, whose size the receiver chose.
 pub(super) type FetchSender = mpsc::UnboundedSender<Result<Vec<FetchEvent>, Error>>;
 
 /// Where one reply goes.
@@ -77,20 +74,5 @@ impl Recipient {
             Self::Whole(deliver) => drop(deliver(Err(RequestError { error, written }), &mut drop)),
             Self::Streamed { events, .. } => drop(events.send(Err(error))),
         }
-    }
-}
-
-/// A Fetch reply, as its parts arrive.
-#[derive(Debug)]
-pub struct FetchReply {
-    pub(super) events: mpsc::UnboundedReceiver<Result<Vec<FetchEvent>, Error>>,
-    pub(super) connection: Connection,
-}
-
-impl FetchReply {
-    /// The next events. The reply is over after [`FetchEvent::End`] or an error.
-    pub fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<FetchEvent>, Error>> {
-        let events = self.events.poll_recv(cx);
-        events.map(|events| events.unwrap_or_else(|| Err(self.connection.end())))
     }
 }

@@ -2,6 +2,7 @@
 mod acknowledgement;
 mod admin;
 mod classic;
+mod connections;
 mod fencing;
 mod hazards;
 mod key_check;

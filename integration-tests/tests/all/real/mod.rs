@@ -19,4 +19,5 @@ mod security;
 mod share;
 mod share_retries;
 mod share_setup;
+mod throttling;
 mod transactions;

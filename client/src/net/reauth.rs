@@ -1,4 +1,4 @@
-//! When requests may go out on a login that expires (KIP-368).
+//! Re-authentication (KIP-368): when requests may go out on a login that expires.
 //!
 //! A broker closes the connection if it reads anything but a new login after the old one has run
 //! out, and it reads a request only once it has answered the one before. So a request is held if
@@ -15,13 +15,13 @@ use tokio::time::Instant;
 const RENEWAL_GAP: Duration = Duration::from_millis(1100);
 
 /// The requests of one connection that are not yet in its pipeline.
-pub(super) struct Session<R> {
+pub(super) struct Reauthenticator<R> {
     held: VecDeque<R>,
-    state: State,
+    state: LoginState,
 }
 
 #[derive(Clone, Copy)]
-enum State {
+enum LoginState {
     Unlimited,
     Limited {
         renew_at: Instant,
@@ -33,16 +33,16 @@ enum State {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Step<R> {
+pub(super) enum ReauthAction<R> {
     Send(R),
     Renew,
 }
 
-impl<R> Session<R> {
+impl<R> Reauthenticator<R> {
     pub(super) fn new() -> Self {
         Self {
             held: VecDeque::new(),
-            state: State::Unlimited,
+            state: LoginState::Unlimited,
         }
     }
 
@@ -52,8 +52,8 @@ impl<R> Session<R> {
 
     /// A login has succeeded, and is to be renewed at `renew_at` if ever.
     pub(super) fn handle_login(&mut self, renew_at: Option<Instant>, now: Instant) {
-        let was_renewal = matches!(self.state, State::Renewing);
-        self.state = renew_at.map_or(State::Unlimited, |renew_at| State::Limited {
+        let was_renewal = matches!(self.state, LoginState::Renewing);
+        self.state = renew_at.map_or(LoginState::Unlimited, |renew_at| LoginState::Limited {
             renew_at,
             not_before: if was_renewal { now + RENEWAL_GAP } else { now },
             is_unused: was_renewal,
@@ -61,16 +61,17 @@ impl<R> Session<R> {
     }
 
     /// `backlog` says how long the requests in flight may take, and is `None` if there are none.
+    /// `now` gives the earliest time at which the broker reads again, which a throttle can delay.
     pub(super) fn poll(
         &mut self,
         backlog: impl FnOnce() -> Option<Duration>,
         now: impl FnOnce() -> Instant,
-    ) -> Option<Step<R>> {
+    ) -> Option<ReauthAction<R>> {
         self.held.front()?;
         match &mut self.state {
-            State::Unlimited => {}
-            State::Renewing => return None,
-            State::Limited {
+            LoginState::Unlimited => {}
+            LoginState::Renewing => return None,
+            LoginState::Limited {
                 renew_at,
                 not_before,
                 is_unused,
@@ -80,18 +81,18 @@ impl<R> Session<R> {
                     if backlog.is_some() || now < *not_before {
                         return None;
                     }
-                    self.state = State::Renewing;
-                    return Some(Step::Renew);
+                    self.state = LoginState::Renewing;
+                    return Some(ReauthAction::Renew);
                 }
             }
         }
-        self.held.pop_front().map(Step::Send)
+        self.held.pop_front().map(ReauthAction::Send)
     }
 
     /// When to poll again, if nothing is in flight and requests wait only for the time to pass.
     pub(super) fn next_timeout(&self) -> Option<Instant> {
         match self.state {
-            State::Limited { not_before, .. } if !self.held.is_empty() => Some(not_before),
+            LoginState::Limited { not_before, .. } if !self.held.is_empty() => Some(not_before),
             _ => None,
         }
     }
@@ -109,32 +110,35 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn lasting(seconds: u32, now: Instant) -> Session<u32> {
-        let mut session = Session::new();
-        session.handle_login(Some(now + seconds * SECOND), now);
-        session
+    fn lasting(seconds: u32, now: Instant) -> Reauthenticator<u32> {
+        let mut reauth = Reauthenticator::new();
+        reauth.handle_login(Some(now + seconds * SECOND), now);
+        reauth
     }
 
     #[test]
     fn an_idle_connection_renews_before_its_next_request_and_no_sooner() {
         let start = Instant::now();
-        let (mut session, later) = (lasting(10, start), start + 500 * SECOND);
-        assert_eq!(session.poll(|| None, || later), None);
-        assert_eq!(session.next_timeout(), None);
-        session.push(1);
-        assert_eq!(session.poll(|| None, || later), Some(Step::Renew));
-        assert_eq!(session.poll(|| None, || later), None);
-        session.handle_login(Some(later), later);
-        assert_eq!(session.poll(|| None, || later), Some(Step::Send(1)));
+        let (mut reauth, later) = (lasting(10, start), start + 500 * SECOND);
+        assert_eq!(reauth.poll(|| None, || later), None);
+        assert_eq!(reauth.next_timeout(), None);
+        reauth.push(1);
+        assert_eq!(reauth.poll(|| None, || later), Some(ReauthAction::Renew));
+        assert_eq!(reauth.poll(|| None, || later), None);
+        reauth.handle_login(Some(later), later);
+        assert_eq!(reauth.poll(|| None, || later), Some(ReauthAction::Send(1)));
     }
 
     #[test]
     fn a_request_is_not_put_behind_a_long_poll_that_may_outlast_the_login() {
         let now = Instant::now();
-        let mut session = lasting(10, now);
-        session.push(1);
-        assert_eq!(session.poll(|| Some(300 * SECOND), || now), None);
-        assert_eq!(session.poll(|| Some(SECOND), || now), Some(Step::Send(1)));
+        let mut reauth = lasting(10, now);
+        reauth.push(1);
+        assert_eq!(reauth.poll(|| Some(300 * SECOND), || now), None);
+        assert_eq!(
+            reauth.poll(|| Some(SECOND), || now),
+            Some(ReauthAction::Send(1))
+        );
     }
 
     proptest! {
@@ -149,31 +153,31 @@ mod tests {
             let ms = Duration::from_millis;
             let mut now = Instant::now();
             let (mut expiry, mut busy_until, mut last_renewal) = (now + ms(life), now, None);
-            let mut session = Session::new();
-            session.handle_login(Some(expiry), now);
+            let mut reauth = Reauthenticator::new();
+            reauth.handle_login(Some(expiry), now);
             let mut arrivals: VecDeque<_> = (requests.iter().enumerate())
                 .scan(now, |at, (number, (gap, _))| { *at += ms(*gap); Some((*at, number)) })
                 .collect();
             let mut read = 0;
             while read < requests.len() {
                 while let Some((_, number)) = arrivals.pop_front_if(|(at, _)| *at <= now) {
-                    session.push(number);
+                    reauth.push(number);
                 }
                 let backlog = (busy_until > now).then(|| busy_until - now);
-                match session.poll(|| backlog, || now) {
-                    Some(Step::Send(number)) => {
+                match reauth.poll(|| backlog, || now) {
+                    Some(ReauthAction::Send(number)) => {
                         prop_assert!(number == read && busy_until.max(now) < expiry);
                         busy_until = busy_until.max(now) + ms(requests[number].1);
                         read += 1;
                     }
-                    Some(Step::Renew) => {
+                    Some(ReauthAction::Renew) => {
                         prop_assert_eq!(backlog, None);
                         prop_assert!(last_renewal.replace(now).is_none_or(|at| now - at > SECOND));
                         expiry = now + ms(life);
-                        session.handle_login(Some(expiry), now);
+                        reauth.handle_login(Some(expiry), now);
                     }
                     None => {
-                        let own = backlog.map_or(session.next_timeout(), |_| Some(busy_until));
+                        let own = backlog.map_or(reauth.next_timeout(), |_| Some(busy_until));
                         let next = own.into_iter().chain(arrivals.front().map(|(at, _)| *at)).min();
                         prop_assert!(next > Some(now), "stuck");
                         now = next.unwrap();
