@@ -7,7 +7,7 @@ use steady_kafka_client::{BearerToken, Credentials, ErrorKind, Oidc, Sasl, Tls};
 use steady_kafka_integration_tests::{Cluster, SecureBroker, V0_10_2, V1_1, Version, java};
 
 use super::token_server::{TokenServer, jwt};
-use super::{PASSWORD, USER, WRONG, credentials, patient, refused, store, trusting};
+use super::{PASSWORD, USER, WRONG, credentials, mismatched, patient, refused, store, trusting};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -198,7 +198,7 @@ async fn old_broker_takes_plain_and_scram(version: Version, refusal: &str) {
         let error = refused(patient(&address).sasl(sasl), refusal).await;
         assert_eq!(error.kind(), ErrorKind::Authentication);
     }
-    refused(patient(&address), "needs SASL").await;
+    mismatched(patient(&address), "needs SASL").await;
 }
 
 #[tokio::test]

@@ -2,12 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use steady_kafka_client::doctor::Doctor;
-use steady_kafka_client::{BearerToken, ClientBuilder, Credentials, ErrorKind, Sasl, Tls};
+use steady_kafka_client::{BearerToken, Credentials, ErrorKind, Sasl, Tls};
 use steady_kafka_integration_tests::{Authority, SecureBroker};
 
 use super::token_server::jwt;
-use super::{USER, WRONG, credentials, patient, refused, trusting};
+use super::{USER, WRONG, credentials, mismatched, patient, refused, trusting};
 
 #[tokio::test]
 async fn a_login_that_fails_is_named() {
@@ -58,18 +57,6 @@ async fn a_bootstrap_broker_that_is_down_does_not_hide_a_wrong_password() {
     tokio::spawn(async move { while down.accept().await.is_ok() {} });
     let sasl = Sasl::plain(Credentials::new(USER, WRONG));
     refused(patient(&list).sasl(sasl), "authentication failed").await;
-}
-
-/// A client names the likely mistake when it gives up, and the doctor is sure of it.
-async fn mismatched(builder: ClientBuilder, named: &str) {
-    let doctor = Doctor::new(builder.clone()).step_timeout(Duration::from_secs(60));
-    let hurried = builder.connect_timeout(Duration::from_secs(10));
-    let (_, report) = tokio::join!(refused(hurried, named), doctor.run());
-    let error = report.unwrap().require_no_failure().unwrap_err();
-    assert!(
-        error.to_string().contains(named) && !error.is_retriable(),
-        "{error:?}"
-    );
 }
 
 #[tokio::test]

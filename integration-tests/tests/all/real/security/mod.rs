@@ -8,6 +8,7 @@ mod token_server;
 
 use std::time::Duration;
 
+use steady_kafka_client::doctor::Doctor;
 use steady_kafka_client::{Client, ClientBuilder, Credentials, Error, Producer, Record, Tls};
 use steady_kafka_integration_tests::{SecureBroker, in_time};
 
@@ -15,7 +16,7 @@ const USER: &str = SecureBroker::USER;
 const PASSWORD: &str = SecureBroker::PASSWORD;
 const WRONG: &str = "hunter2";
 
-/// A client that would wait for longer than any test, so that an error shows a verdict.
+/// A client that would wait for longer than any test, so that an error shows that it did not retry.
 fn patient(address: &str) -> ClientBuilder {
     Client::builder()
         .bootstrap(address)
@@ -52,4 +53,16 @@ async fn refused(builder: ClientBuilder, named: &str) -> Error {
         assert!(!shown.contains(secret), "{shown}");
     }
     error
+}
+
+/// A client names the likely mistake when it gives up, and the doctor is sure of it.
+async fn mismatched(builder: ClientBuilder, named: &str) {
+    let doctor = Doctor::new(builder.clone()).step_timeout(Duration::from_secs(60));
+    let hurried = builder.connect_timeout(Duration::from_secs(10));
+    let (_, report) = tokio::join!(refused(hurried, named), doctor.run());
+    let error = report.unwrap().require_no_failure().unwrap_err();
+    assert!(
+        error.to_string().contains(named) && !error.is_retriable(),
+        "{error:?}"
+    );
 }
