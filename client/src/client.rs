@@ -8,7 +8,7 @@ use crate::address::Address;
 use crate::cluster::{Cluster, check_topic_name};
 use crate::config::{Loader, SecurityProperties, Settings};
 use crate::environment::Environment;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::LinkHealth;
 use crate::{Sasl, Tls, file};
 
@@ -157,7 +157,7 @@ impl ClientBuilder {
         let source = format!("{:?}", path.as_ref());
         let bytes = file::read(path.as_ref(), MAX_PROPERTIES_BYTES).map_err(|why| {
             let message = format!("cannot read the properties file {source}: {why}");
-            Error::new(ErrorKind::Config, message)
+            Error::new(ErrorKind::Config, message).with_source(why)
         })?;
         self.file_contents(&source, &bytes)
     }

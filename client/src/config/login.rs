@@ -6,7 +6,7 @@ use super::SecurityProperties;
 use super::field::unquoted;
 use super::jaas::{self, Jaas};
 use super::load::PropertyValue;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::file;
 use crate::sasl::{BearerToken, Credentials, Oidc, Sasl};
 use crate::tls::{Source, Tls};
@@ -199,6 +199,7 @@ fn token_file(path: PathBuf, extensions: Vec<(String, String)>) -> Sasl {
                 ErrorKind::Credentials,
                 format!("cannot read {path:?}: {why}"),
             )
+            .with_source(why)
         })?;
         let token = BearerToken::new(&**file::text(&bytes));
         Ok((extensions.iter()).fold(token, |token, (name, value)| token.extension(name, value)))

@@ -57,8 +57,10 @@ struct InFlight {
 struct Head {
     began: Instant,
     was_queued: bool,
-    /// Whether a quota or a pause of this process delayed it, so that it does not measure the link.
+    /// Whether a quota or a pause of this process delayed it, so that its latency measures nothing.
     was_delayed: bool,
+    /// Whether this process paused. The reply then piled up in the kernel, and seems to arrive at once.
+    was_paused: bool,
     deadline: Deadline,
     reply: Option<PartialReply>,
 }
@@ -136,6 +138,7 @@ impl Pipeline {
                 began: now,
                 was_queued,
                 was_delayed: throttle.is_some(),
+                was_paused: false,
                 deadline: Deadline::start(now, self.timeout + delay),
                 reply: None,
             }
@@ -207,7 +210,7 @@ impl Pipeline {
     ) -> Result<()> {
         if let Some(head) = &mut self.head {
             head.deadline.progress(bytes, now);
-            if let Some(reply) = &mut head.reply {
+            if let Some(reply) = head.reply.as_mut().filter(|_| !head.was_paused) {
                 reply.measure(bytes, now, &self.link);
             }
         }
@@ -302,7 +305,7 @@ impl Pipeline {
             _ if buffer.len() < reply.size => return Ok(false),
             _ => frame = buffer.split_to(reply.size).freeze(),
         }
-        if reply.window_began == reply.began {
+        if reply.window_began == reply.began && !head.was_paused {
             self.link.reply_arrived(reply.size, now - reply.began);
         }
         if let Some(Recipient::Whole(deliver)) = self.in_flight.pop_front().map(|r| r.recipient) {
@@ -321,12 +324,11 @@ impl Pipeline {
     /// This process did not run for `pause`, so that time is not held against the broker.
     pub(super) fn handle_pause(&mut self, pause: Duration) {
         let Some(head) = &mut self.head else { return };
-        head.was_delayed = true;
+        (head.was_delayed, head.was_paused) = (true, true);
         head.began += pause;
         head.deadline.postpone(pause);
         if let Some(reply) = &mut head.reply {
             reply.began += pause;
-            reply.window_began += pause;
         }
     }
 

@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
 use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::pause::Stopwatch;
 
 /// A renewal holds back heartbeats, so this is well inside a group's session timeout.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
@@ -51,7 +52,7 @@ impl<T> fmt::Debug for Provider<T> {
 fn adopt(error: AnyError) -> Error {
     match error.downcast::<Error>() {
         Ok(ours) => *ours,
-        Err(other) => Error::new(ErrorKind::Credentials, other.to_string()),
+        Err(other) => Error::new(ErrorKind::Credentials, other.to_string()).with_source(other),
     }
 }
 
@@ -61,10 +62,11 @@ pub(super) async fn guarded<T>(
     limit: Duration,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let message = match tokio::time::timeout(limit, AssertUnwindSafe(work).catch_unwind()).await {
-        Ok(Ok(result)) => return result,
-        Ok(Err(_)) => format!("{name} panicked"),
-        Err(_) => format!("{name} did not answer in {} s", limit.as_secs()),
+    let work = AssertUnwindSafe(work).catch_unwind();
+    let message = match Stopwatch::start().timeout(limit, work).await {
+        Some(Ok(result)) => return result,
+        Some(Err(_)) => format!("{name} panicked"),
+        None => format!("{name} did not answer in {} s", limit.as_secs()),
     };
     Err(Error::new(ErrorKind::Credentials, message))
 }
@@ -94,6 +96,13 @@ mod tests {
             "the vault panicked",
         ];
         assert_eq!(failures.map(|error| error.to_string()), expected);
+    }
+
+    #[tokio::test]
+    async fn the_providers_own_error_is_the_source() {
+        let error = failure_of(|| async { Err(fmt::Error.into()) }).await;
+        let source = std::error::Error::source(&error).unwrap();
+        assert!(source.is::<fmt::Error>());
     }
 
     #[tokio::test]

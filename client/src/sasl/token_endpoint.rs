@@ -130,7 +130,7 @@ impl Endpoint {
                         "For a token endpoint, https.ca.location and Oidc::tls take the place of \
                          the ssl.* keys",
                     ),
-                    _ => retriable(error),
+                    _ => error.with_kind(ErrorKind::Credentials),
                 }
                     })
             }
@@ -199,15 +199,16 @@ impl Endpoint {
             }
         }
         match status.as_u16() {
-            408 | 429 | 500.. => retriable(message),
+            408 | 429 | 500.. => Error::new(ErrorKind::Credentials, message),
             400 | 401 | 403 => failure(format!("{message}. Check the client id, secret and scope")),
             _ => failure(format!("{message}. Check the URL")),
         }
     }
 }
 
-fn retriable(cause: impl ToString) -> Error {
-    Error::new(ErrorKind::Credentials, cause.to_string())
+fn retriable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    let cause = cause.into();
+    Error::new(ErrorKind::Credentials, cause.to_string()).with_source(cause)
 }
 
 #[cfg(test)]

@@ -48,7 +48,7 @@ impl Input {
             Source::File(path) => {
                 let name = format!("the {role} {path:?}");
                 let bytes = file::read(path, MAX_FILE_BYTES)
-                    .map_err(|e| mistake(format!("cannot read {name}: {e}")))?;
+                    .map_err(|e| mistake(format!("cannot read {name}: {e}")).with_source(e))?;
                 (name, Some(path.as_path().into()), bytes)
             }
         };
@@ -67,8 +67,9 @@ impl Input {
 
 /// The PEM certificates among a directory's files, as in OpenSSL's `CApath`.
 fn read_directory(path: &Path) -> Result<Vec<Input>> {
-    let entries = fs::read_dir(path)
-        .map_err(|error| mistake(format!("cannot read the CA directory {path:?}: {error}")))?;
+    let entries = fs::read_dir(path).map_err(|error| {
+        mistake(format!("cannot read the CA directory {path:?}: {error}")).with_source(error)
+    })?;
     let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     files.retain(|path| path.is_file());
     files.sort();

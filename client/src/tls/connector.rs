@@ -11,7 +11,7 @@ use rustls::pki_types::ServerName;
 use super::config::TlsFiles;
 use super::{Tls, explain};
 use crate::environment::Stream;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::task::lock;
 
 pub(crate) struct TlsConnector(Arc<Loader>);
@@ -107,7 +107,7 @@ impl Prepared {
         let connector = tokio_rustls::TlsConnector::from(self.0.clone());
         match connector.connect(name, stream).await {
             Ok(stream) => Ok(Box::new(stream)),
-            Err(error) => Err(explain::failed_handshake(&error, host)),
+            Err(error) => Err(explain::failed_handshake(&error, host).with_source(error)),
         }
     }
 }

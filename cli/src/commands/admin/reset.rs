@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use steady_kafka::admin::{Admin, GroupInfo};
+use steady_kafka::code;
 
 use super::Common;
 use super::listing::{Listing, row};
@@ -13,7 +14,6 @@ use super::undo::{self, Offsets};
 use crate::exit::{Failure, Result};
 use crate::stderr;
 
-const GROUP_ID_NOT_FOUND: i16 = 69;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 const EXAMPLES: &str = "\
@@ -120,7 +120,7 @@ impl Args {
 
     async fn describe(&self, admin: &Admin) -> Result<Option<GroupInfo>> {
         match admin.describe_groups([&self.group]).await.all() {
-            Err(error) if error.code() == Some(GROUP_ID_NOT_FOUND) => Ok(None),
+            Err(error) if error.code() == Some(code::GROUP_ID_NOT_FOUND) => Ok(None),
             found => Ok(found?.into_values().next()),
         }
     }

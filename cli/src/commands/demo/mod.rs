@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use steady_kafka::Client;
 use steady_kafka::admin::{Admin, NewTopic};
+use steady_kafka::code;
 use tokio::sync::mpsc;
 use tracing::subscriber::NoSubscriber;
 
@@ -30,9 +31,6 @@ Examples:
   steady demo -b localhost:9092 -t scratch";
 
 const CLUSTER_VARIABLE: &str = "STEADY_KAFKA_CLUSTER";
-
-const NON_EMPTY_GROUP: i16 = 68;
-const GROUP_ID_NOT_FOUND: i16 = 69;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -145,8 +143,8 @@ async fn delete_group(admin: &Admin, group: &str) -> bool {
         tokio::time::sleep(Duration::from_millis(250)).await;
         let deleted = admin.delete_groups([group]).await.all();
         match deleted.map_err(|error| error.code()) {
-            Ok(_) | Err(Some(GROUP_ID_NOT_FOUND)) => return true,
-            Err(Some(NON_EMPTY_GROUP)) => {}
+            Ok(_) | Err(Some(code::GROUP_ID_NOT_FOUND)) => return true,
+            Err(Some(code::NON_EMPTY_GROUP)) => {}
             Err(_) => break,
         }
     }

@@ -165,6 +165,24 @@ fn a_pause_of_this_process_is_neither_silence_nor_a_slow_link() {
 }
 
 #[test]
+fn a_reply_that_piled_up_during_a_pause_does_not_measure_the_link() {
+    let (mut pipeline, start) = (pipeline(), Instant::now());
+    let mut reply = ask(&mut pipeline, 1, 0, start);
+    pipeline.handle_written(20, start);
+    let mut rest = frame(1, &[0; 100_000]);
+    let mut buffer = rest.split_to(1000);
+    pipeline.handle_read(&mut buffer, 1000, start).unwrap();
+    pipeline.handle_pause(70 * SECOND);
+    buffer.put_slice(&rest);
+    let thawed = start + 70 * SECOND;
+    pipeline
+        .handle_read(&mut buffer, rest.len(), thawed)
+        .unwrap();
+    assert!(reply.try_recv().unwrap().is_ok());
+    assert_eq!(pipeline.link.download_rate(), None);
+}
+
+#[test]
 fn a_reply_over_256_mib_is_refused_by_its_length() {
     let announce = |size: usize| {
         let (mut pipeline, now) = (pipeline(), Instant::now());

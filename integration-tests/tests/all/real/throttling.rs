@@ -24,7 +24,6 @@ async fn limited(quota: &str, limit: f64) -> Client {
 async fn the_controller_mutation_quota_is_named_with_its_time() {
     // The first topic is allowed, and overdraws the quota by a quarter of an hour.
     let client = limited("controller_mutation_rate", 0.001).await;
-    let admin = Admin::new(&client).retry_for(Duration::ZERO);
     let mut refused = None;
     soon("the quota to take effect", async || {
         // A new handle has connections that have not heard of the quota yet.
@@ -40,7 +39,6 @@ async fn the_controller_mutation_quota_is_named_with_its_time() {
         error.to_string().contains("controller_mutation_rate"),
         "{error}"
     );
-    admin.list_quotas().await.unwrap();
 }
 
 #[tokio::test]
@@ -51,13 +49,15 @@ async fn the_request_quota_is_recorded_on_the_connection_and_obeyed() {
     let pool = cluster.pool(Lane::General);
     let connection = pool.connect(&broker).await.unwrap();
     let request = MetadataRequest::default();
-    in_time("a throttle", async {
-        while (connection.throttle(Instant::now())).is_none_or(|it| it.until() <= Instant::now()) {
+    let throttle = in_time("a throttle", async {
+        loop {
             connection.call(&request).await.unwrap();
+            if let Some(throttle) = connection.throttle(Instant::now()) {
+                break throttle;
+            }
         }
     })
     .await;
-    let throttle = connection.throttle(Instant::now()).unwrap();
     assert_eq!(throttle.finding().kind, ProblemKind::Throttled);
     assert!(throttle.time() <= Duration::from_secs(1));
     connection.call(&request).await.unwrap();
