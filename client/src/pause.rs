@@ -19,24 +19,33 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct PauseDetector {
     last_woke: Instant,
+    /// No pause is taken to have begun before this.
+    earliest_pause: Instant,
 }
 
 impl PauseDetector {
     /// A detector for a driver that is awake at `now`.
     pub fn new(now: Instant) -> Self {
-        Self { last_woke: now }
+        Self {
+            last_woke: now,
+            earliest_pause: now,
+        }
     }
 
     /// Records that the driver is awake, and returns how long the process did not run since the
     /// previous call. That is zero unless the gap was at least two seconds.
+    ///
+    /// At least a second counts as running time between two pauses. Otherwise no deadline would
+    /// ever pass on a runtime that some task blocks again and again.
     pub fn observe(&mut self, now: Instant) -> Duration {
-        let gap = now.saturating_duration_since(self.last_woke);
-        self.last_woke = self.last_woke.max(now);
-        if gap >= 2 * CHECK_INTERVAL {
-            gap
-        } else {
-            Duration::ZERO
+        let last_woke = self.last_woke;
+        self.last_woke = last_woke.max(now);
+        if now - last_woke < 2 * CHECK_INTERVAL {
+            return Duration::ZERO;
         }
+        let began = last_woke.max(self.earliest_pause);
+        self.earliest_pause = now + CHECK_INTERVAL;
+        now - began
     }
 
     /// The latest time at which the driver must wake again.
@@ -133,6 +142,15 @@ mod tests {
         let waiting = stopwatch.timeout(30 * SECOND, pending::<()>());
         assert_eq!(tokio::join!(biased; waiting, freeze).0, None);
         assert_eq!(start.elapsed(), 100 * SECOND);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn time_passes_on_a_runtime_that_is_blocked_again_and_again() {
+        let mut stopwatch = Stopwatch::start();
+        for turn in 0..30 {
+            advance(5 * SECOND).await;
+            assert_eq!(stopwatch.elapsed(), turn * SECOND);
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -120,7 +120,14 @@ async fn a_certificate_that_either_side_refuses_is_named() {
         ),
     ];
     for (builder, named) in mistakes {
-        assert_eq!(refused(builder, named).await.kind(), ErrorKind::Tls);
+        let error = refused(builder, named).await;
+        assert_eq!(error.kind(), ErrorKind::Tls);
+        let source = std::error::Error::source(&error).and_then(|it| it.downcast_ref());
+        let cause = source.and_then(std::io::Error::get_ref);
+        assert!(
+            cause.is_some_and(|it| it.is::<steady_kafka::rustls::Error>()),
+            "{error}"
+        );
     }
     by_address
         .tls(trusting(broker).unsafe_skip_name_check())
