@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, Cluster, DEFAULT_SHUTDOWN, FAR, lock};
-use steady_kafka_client::{Error, ErrorKind, Outcome, Result};
+use steady_kafka_client::{Error, ErrorKind, Outcome, Result, TopicPartition};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::buffer::Shared;
-use crate::health::{Published, Timeouts};
-use crate::{ConsumerMetrics, Health, PartitionHealth, Position, TopicPartition};
+use crate::buffer::{Ownership, Shared};
+use crate::health::{ConsumerMetrics, Health, PartitionHealth, Published, Timeouts};
+use crate::position::{OffsetStore, Position};
 
 /// A handle that watches and steers a consumer or reader while another task receives from it.
 ///
@@ -21,15 +21,21 @@ pub struct Control {
     pub(crate) shared: Arc<Shared>,
     pub(crate) published: Arc<Mutex<Published>>,
     pub(crate) cluster: Cluster,
-    pub(crate) patience: Timeouts,
-    pub(crate) commits: bool,
+    pub(crate) timeouts: Timeouts,
+    /// `None` for a reader.
+    pub(crate) store: Option<OffsetStore>,
 }
 
 impl Control {
     /// Its problems, and the state and lag of each of its partitions.
     pub fn health(&self) -> Health {
-        let problems = lock(&self.published).problems(self.patience.standstill, Instant::now());
-        let partitions = self.shared.with(|inbox| PartitionHealth::all(inbox));
+        let published = lock(&self.published);
+        let problems = published.problems(self.timeouts.standstill, Instant::now());
+        let stuck = published.stuck().clone();
+        drop(published);
+        let partitions = self
+            .shared
+            .with(|state| PartitionHealth::all(&state.buffer, &stuck));
         Health {
             problems,
             partitions,
@@ -40,34 +46,36 @@ impl Control {
     /// Its counters and gauges.
     pub fn metrics(&self) -> ConsumerMetrics {
         let published = lock(&self.published);
-        let problems = published.problems(self.patience.standstill, Instant::now());
-        let started = published.board.started();
+        let problems = published.problems(self.timeouts.standstill, Instant::now());
+        let started = published.problems_started();
         drop(published);
         self.shared
-            .with(|inbox| ConsumerMetrics::of(inbox, problems.len(), started))
+            .with(|state| ConsumerMetrics::of(state, problems.len(), started))
     }
 
     /// Delivers no more of a partition until it is resumed. The pause outlasts rebalances, and may
     /// be set before the partition is assigned.
     pub fn pause(&self, partition: &TopicPartition) {
         self.shared
-            .with(|inbox| inbox.set_paused(Some(partition), true));
+            .with(|state| state.buffer.set_paused(Some(partition), true));
     }
 
     /// Ends the pause of a partition.
     pub fn resume(&self, partition: &TopicPartition) {
         self.shared
-            .with(|inbox| inbox.set_paused(Some(partition), false));
+            .with(|state| state.buffer.set_paused(Some(partition), false));
     }
 
     /// Pauses every partition, also those assigned later. A member keeps its place in its group.
     pub fn pause_all(&self) {
-        self.shared.with(|inbox| inbox.set_paused(None, true));
+        self.shared
+            .with(|state| state.buffer.set_paused(None, true));
     }
 
     /// Ends every pause.
     pub fn resume_all(&self) {
-        self.shared.with(|inbox| inbox.set_paused(None, false));
+        self.shared
+            .with(|state| state.buffer.set_paused(None, false));
     }
 
     /// Moves a partition. Its next record comes from `position`, which a group also commits.
@@ -78,10 +86,15 @@ impl Control {
     /// [`ErrorKind::UnknownPartition`] if it does not hold that partition.
     pub fn seek(&self, partition: &TopicPartition, position: impl Into<Position>) -> Result<()> {
         let position = position.into();
-        self.shared.with(|inbox| {
-            inbox
-                .ticket(partition)
-                .map(|ticket| inbox.seek(ticket, position))
+        let moved = self.shared.with(|state| {
+            let held = state.buffer.partitions().named(partition);
+            let id = held.filter(|it| it.ownership() == Ownership::Owned)?.id();
+            state.buffer.update(id, |held| held.seek(position))
+        });
+        moved.ok_or_else(|| {
+            let message = format!("{partition} is not being read here");
+            Error::new(ErrorKind::UnknownPartition, message)
+                .with_partition(partition.topic(), partition.partition())
         })
     }
 
@@ -96,19 +109,19 @@ impl Control {
     ///
     /// The commit goes ahead.
     pub async fn commit(&self) -> Result<()> {
-        if !self.commits {
+        if self.store != Some(OffsetStore::Group) {
             let message =
                 "there is no commit to ask for in a reader, in a pipe, or with external offsets";
             return Err(Error::new(ErrorKind::Config, message));
         }
         let (sender, committed) = oneshot::channel();
-        self.shared.with(|inbox| {
-            if inbox.end().is_none() {
-                inbox.commit_requests.push(sender);
-                inbox.wake_driver();
+        self.shared.with(|state| {
+            if state.lifecycle.end().is_none() {
+                state.group.commit_requests.push(sender);
+                state.buffer.wakers.wake_driver();
             }
         });
-        match tokio::time::timeout(self.patience.stall, committed).await {
+        match tokio::time::timeout(self.timeouts.stall, committed).await {
             Ok(Ok(result)) => result,
             Ok(Err(_)) => self.ended().await,
             Err(_) => {
@@ -125,20 +138,22 @@ impl Control {
     /// [`Consumer::close`](crate::Consumer::close) then gives the result.
     pub fn shutdown(&self, deadline: Duration) {
         let deadline = Instant::now() + deadline.min(FAR);
-        self.shared.with(|inbox| inbox.shut_down(deadline));
+        self.shared.with(|state| state.shut_down(deadline));
     }
 
     /// Shuts down for a receiver that is going away, keeping a deadline that was set before.
     pub(crate) fn abandon(&self) {
         let deadline = Instant::now() + DEFAULT_SHUTDOWN;
-        self.shared.with(|inbox| {
-            inbox.shut_down(inbox.shutdown_by().unwrap_or(deadline));
-            inbox.receiver_left();
+        self.shared.with(|state| {
+            state.shut_down(state.lifecycle.shutdown_by().unwrap_or(deadline));
+            state.receiver_left();
         });
     }
 
     pub(crate) async fn ended(&self) -> Result<()> {
-        self.shared.wait_for(|inbox| inbox.end().cloned()).await
+        self.shared
+            .wait_for(|state| state.lifecycle.end().cloned())
+            .await
     }
 }
 

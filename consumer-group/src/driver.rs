@@ -1,7 +1,7 @@
 //! The one background task of a consumer or reader.
 //!
 //! It runs every state machine in turn, sleeps until a reply, a command or an alarm, and repeats.
-//! No code of the caller's runs here, so a slow handler delays neither heartbeats nor commits.
+//! No code of the application's runs here, so a slow handler delays neither heartbeats nor commits.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -9,44 +9,49 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{
-    Cluster, Finding, Latest, Meter, ProblemBoard, Task, View, lock,
-};
-use steady_kafka_client::{ProblemKind, Result};
+use steady_kafka_client::Result;
+use steady_kafka_client::internal::{Cluster, Meter, Task, View, lock};
 use tokio::time::Instant;
 
-use crate::Control;
-use crate::buffer::{Inbox, Shared};
-use crate::fetch::{Fetcher, Policy};
-use crate::group::Group;
-use crate::health::{Published, Report, Timeouts, Watchdog, read_metrics};
-use crate::reader::assignment::ManualAssignment;
+use crate::buffer::decoder::BatchDecoder;
+use crate::buffer::{Receiver, Shared};
+use crate::control::Control;
+use crate::fetch::{FetchPolicy, Fetcher};
+use crate::health::{Published, Report, RunningTime, Timeouts, Watchdog, read_metrics};
+use crate::position::OffsetStore;
 use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
 
-/// How often progress and health are looked at.
+/// How often progress and health are looked at. The end waits as long for brokers to hear that
+/// their fetch sessions are closed.
 const TICK: Duration = Duration::from_millis(250);
 
-/// How long the end may wait for brokers to hear that their fetch sessions are over.
-const FAREWELL: Duration = Duration::from_millis(250);
+/// Who decides which partitions are read: a group, or a reader's own list.
+pub(crate) trait Assignment: Send + 'static {
+    /// The group's name, and where its offsets are kept.
+    fn group(&self) -> Option<(&str, OffsetStore)>;
 
-/// Who decides which partitions are read.
-pub(crate) enum Role {
-    Reader(Box<ManualAssignment>),
-    Member(Box<Group>),
+    fn handle_view(&mut self, view: &Arc<View>, shared: &Shared, now: Instant);
+
+    /// Does what is due a few times a second, and adds what is wrong to `report`.
+    fn tick(&mut self, shared: &Shared, report: &mut Report<'_>);
+
+    /// Starts whatever is due. Returns how the consumer ended, once it has.
+    fn step(&mut self, shared: &Shared, alarm: &mut Alarm) -> Option<Result<()>>;
+
+    /// Applies the replies that have come. Ready if there were any.
+    fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()>;
 }
 
-struct Driver {
-    shared: Arc<Shared>,
-    published: Arc<Mutex<Published>>,
-    views: Latest<Arc<View>>,
-    role: Role,
+struct Driver<A> {
+    control: Control,
+    assignment: A,
     fetcher: Fetcher,
     watchdog: Watchdog,
-    patience: Timeouts,
+    running: RunningTime,
     meter: Meter,
-    next_tick: Instant,
-    /// When the caller was last given the stall error, while the stall lasts.
+    fetch_max_wait: Duration,
+    /// When the application was last given the stall error, while the stall lasts.
     stall_raised_at: Option<Instant>,
 }
 
@@ -54,183 +59,141 @@ struct Driver {
 pub(crate) fn spawn(
     cluster: &Cluster,
     settings: &ConsumerSettings,
-    policy: Policy,
-    role: Role,
-    group: Option<&str>,
-) -> Control {
-    let name = group.map_or("reader".into(), |group| format!("group {group}"));
+    policy: FetchPolicy,
+    assignment: impl Assignment,
+) -> (Control, Receiver) {
+    let (group, store) = assignment.group().unzip();
+    let owner = group.map_or("reader".into(), |group| format!("group {group}"));
     let meter = Meter::new(vec![
         ("client_id", cluster.settings().client.client_id.clone()),
         ("group", group.unwrap_or_default().into()),
     ]);
-    let (shared, patience, now) = (
-        Shared::new(Inbox::new(settings)),
-        Timeouts::new(settings),
-        Instant::now(),
-    );
-    let published = Arc::new(Mutex::new(Published {
-        board: ProblemBoard::new(name),
-        at: now,
-        has_ended: false,
-    }));
-    let commits = matches!(&role, Role::Member(group) if group.commits());
+    let (shared, now) = (Shared::new(settings), Instant::now());
     let control = Control {
-        shared,
-        published,
+        shared: shared.clone(),
+        published: Arc::new(Mutex::new(Published::new(owner, now))),
         cluster: cluster.clone(),
-        patience,
-        commits,
+        timeouts: Timeouts::new(settings),
+        store,
     };
-    let views = cluster.watch();
     let driver = Driver {
-        shared: control.shared.clone(),
-        published: control.published.clone(),
-        views,
-        role,
-        fetcher: Fetcher::new(cluster.clone(), settings, policy),
-        watchdog: Watchdog::new(patience),
-        patience,
+        control: control.clone(),
+        assignment,
+        fetcher: Fetcher::new(shared.clone(), cluster.clone(), settings, policy),
+        watchdog: Watchdog::default(),
+        running: RunningTime::new(now),
         meter,
-        next_tick: now,
+        fetch_max_wait: settings.fetch_max_wait,
         stall_raised_at: None,
     };
     let (on_end, on_death) = (control.clone(), control.clone());
     let work = async move { finish(&on_end, driver.run().await) };
     // Detached, so that a consumer that is dropped still commits and leaves its group.
     Task::spawn("consumer", work, move |error| finish(&on_death, Err(error))).detach();
-    control
+    let may_use_threads = cluster.environment().is_real();
+    let decoder = BatchDecoder::new(settings.inflated_max_bytes, may_use_threads);
+    (control, Receiver::new(shared, decoder))
 }
 
 fn finish(control: &Control, result: Result<()>) {
-    let now = Instant::now();
     // A runtime that shuts down after the consumer was dropped is nobody's problem.
-    let is_unexpected = control.shared.with(|inbox| inbox.shutdown_by().is_none());
+    let is_unexpected = (control.shared).with(|state| state.lifecycle.shutdown_by().is_none());
     let cause = result.clone().err().filter(|_| is_unexpected);
-    let mut published = lock(&control.published);
-    published.has_ended = true;
-    published.board.update(
-        cause.map(|cause| Finding {
-            kind: ProblemKind::Stopped,
-            cause,
-            since: now,
-        }),
-        now,
-    );
-    drop(published);
-    control.shared.with(|inbox| inbox.finish(result));
+    lock(&control.published).finish(cause, Instant::now());
+    control.shared.with(|state| state.finish(result));
 }
 
-impl Driver {
+impl<A: Assignment> Driver<A> {
     async fn run(mut self) -> Result<()> {
         let result = self.drive().await;
-        self.publish();
+        self.publish_metrics();
         result
     }
 
-    fn publish(&mut self) {
-        let Self { meter, shared, .. } = self;
-        meter.publish(|readings| shared.with(|inbox| read_metrics(inbox, readings)));
-    }
-
     async fn drive(&mut self) -> Result<()> {
-        let (shared, mut views) = (self.shared.clone(), self.views.clone());
+        let (shared, mut views) = (self.control.shared.clone(), self.control.cluster.watch());
+        let (mut view, mut next_tick) = (Some(views.take()), Instant::now());
         let mut timer = pin!(tokio::time::sleep(TICK));
         loop {
-            if self.views.has_changed() {
-                self.handle_view()?;
-            }
             let mut alarm = Alarm::new(Instant::now());
-            if alarm.now >= self.next_tick {
-                self.tick(alarm.now);
-                self.publish();
+            if let Some(view) = view
+                .take()
+                .or_else(|| views.has_changed().then(|| views.take()))
+            {
+                self.handle_view(view, alarm.now)?;
             }
-            if let Some(result) = shared.with(|inbox| self.step(inbox, &mut alarm)) {
-                if let Some(by) = shared.with(|inbox| inbox.shutdown_by()) {
-                    let by = by.min(alarm.now + FAREWELL);
+            if alarm.now >= next_tick {
+                next_tick = alarm.now + TICK;
+                self.tick(alarm.now);
+            }
+            if let Some(result) = self.assignment.step(&shared, &mut alarm) {
+                if let Some(by) = shared.with(|state| state.lifecycle.shutdown_by()) {
+                    let by = by.min(alarm.now + TICK);
                     let _ = tokio::time::timeout_at(by, self.fetcher.close()).await;
                 }
                 return result;
             }
-            let wake_at = alarm
-                .next()
-                .map_or(self.next_tick, |at| at.min(self.next_tick));
+            let next_retry = shared.with(|state| state.buffer.handle_timeout(alarm.now));
+            alarm.reached(next_retry);
+            self.fetcher.step(&mut alarm);
+
+            let wake_at = alarm.next().map_or(next_tick, |at| at.min(next_tick));
             if wake_at != timer.deadline() {
                 timer.as_mut().reset(wake_at);
             }
             tokio::select! {
                 biased;
-                () = poll_fn(|cx| self.poll(cx)) => {}
-                () = shared.wake_driver.notified() => {}
-                _ = views.next() => {}
+                () = poll_fn(|cx| self.poll(cx, &shared)) => {}
+                () = shared.work_for_driver() => {}
+                next = views.next() => view = Some(next),
                 () = &mut timer => {}
             }
         }
     }
 
-    fn handle_view(&mut self) -> Result<()> {
-        let view = self.views.take();
+    fn handle_view(&mut self, view: Arc<View>, now: Instant) -> Result<()> {
         if let Some(failure) = view.failure.as_ref().filter(|failure| failure.is_fatal()) {
             return Err(failure.clone());
         }
-        match &mut self.role {
-            Role::Reader(roster) => self.shared.with(|inbox| roster.handle_view(&view, inbox)),
-            Role::Member(group) => group.handle_view(view.clone(), Instant::now()),
-        }
-        self.shared
-            .with(|inbox| self.fetcher.handle_view(view, inbox));
+        self.assignment
+            .handle_view(&view, &self.control.shared, now);
+        self.fetcher.handle_view(view);
         Ok(())
     }
 
-    fn step(&mut self, inbox: &mut Inbox, alarm: &mut Alarm) -> Option<Result<()>> {
-        let end = match &mut self.role {
-            Role::Reader(roster) => roster.step(inbox),
-            Role::Member(group) => group.step(inbox, alarm),
-        };
-        self.fetcher.step(inbox, alarm);
-        if let Some(next_retry) = inbox.handle_retry_timeouts(alarm.now) {
-            alarm.reached(next_retry);
-        }
-        end
-    }
-
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let group = match &mut self.role {
-            Role::Reader(_) => Poll::Pending,
-            Role::Member(group) => group.poll(cx, &self.shared),
-        };
-        match (group, self.fetcher.poll(cx, &self.shared)) {
+    fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()> {
+        match (self.assignment.poll(cx, shared), self.fetcher.poll(cx)) {
             (Poll::Pending, Poll::Pending) => Poll::Pending,
             _ => Poll::Ready(()),
         }
     }
 
     fn tick(&mut self, now: Instant) {
-        self.next_tick = now + TICK;
-        let mut report = Report::default();
-        self.shared.clone().with(|inbox| {
-            match &mut self.role {
-                Role::Reader(roster) => roster.tick(&mut report, &self.patience, inbox, now),
-                Role::Member(group) => {
-                    group.tick(inbox, now);
-                    group.inspect(&mut report, &self.patience, inbox, now);
-                }
-            }
-            self.watchdog
-                .inspect(&mut report, inbox, &mut self.fetcher, now);
-            inbox.rotate();
+        self.running.observe(now);
+        let (shared, timeouts) = (&self.control.shared, self.control.timeouts);
+        let mut report = Report::new(timeouts, &self.running, now);
+        self.assignment.tick(shared, &mut report);
+        let silence = timeouts.silence + self.fetch_max_wait;
+        self.fetcher
+            .tick(|since| report.has_lasted(since, silence), now);
+        self.watchdog
+            .inspect(&mut report, shared, &mut self.fetcher);
+        shared.with(|state| {
+            state.buffer.tick();
             // The error is withdrawn if the stall ends unseen, and repeated for as long as it lasts.
-            let stall = report.stall(self.patience.stall, inbox.counters.settlements, now);
-            if stall.is_none()
-                || self
-                    .stall_raised_at
-                    .is_none_or(|at| now >= at + self.patience.stall)
-            {
+            let stall = report.stall(state.buffer.counts().settlements);
+            let is_due = (self.stall_raised_at).is_none_or(|at| now >= at + timeouts.stall);
+            if stall.is_none() || is_due {
                 self.stall_raised_at = stall.is_some().then_some(now);
-                inbox.set_stall(stall);
+                state.set_stall(stall);
             }
         });
-        let mut published = lock(&self.published);
-        published.at = now;
-        published.board.update(report.findings, now);
+        lock(&self.control.published).update(report);
+        self.publish_metrics();
+    }
+
+    fn publish_metrics(&mut self) {
+        let shared = &self.control.shared;
+        (self.meter).publish(|readings| shared.with(|state| read_metrics(state, readings)));
     }
 }

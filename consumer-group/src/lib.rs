@@ -18,7 +18,7 @@ mod runner;
 mod settings;
 mod share;
 mod support;
-mod topic_partition;
+mod window;
 
 #[cfg(feature = "testing")]
 #[doc(hidden)]

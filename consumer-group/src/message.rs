@@ -4,19 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use steady_kafka_client::Record;
-use steady_kafka_protocol::record::{Iter, RecordRef, Records, Span};
+use steady_kafka_client::{Record, TopicPartition};
+use steady_kafka_protocol::record::{Iter, RecordRef, Span};
 
-use crate::TopicPartition;
-use crate::buffer::Origin;
-
-/// A checked and inflated batch, shared by every record taken from it.
-pub(crate) struct DecodedBatch {
-    pub(crate) records: Records,
-    pub(crate) partition: TopicPartition,
-    /// Where its acknowledgements go, if it came through an inbox.
-    pub(crate) origin: Option<Origin>,
-}
+use crate::buffer::DecodedBatch;
 
 /// A received record. It shares its batch's buffer, so it is cheap to clone, and keeps that
 /// buffer alive.

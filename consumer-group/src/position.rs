@@ -65,7 +65,7 @@ impl Start {
 }
 
 /// What to do when the records that were to be read next no longer exist: retention removed them,
-/// an unclean election truncated the log, or the topic was made anew.
+/// an unclean election truncated the log, or the topic was recreated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnGap {
@@ -74,6 +74,17 @@ pub enum OnGap {
     Stop,
     /// Log the range, and go on with the earliest record that has not been read.
     SkipToEarliest,
+}
+
+/// Who stores a group member's offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OffsetStore {
+    /// The member commits them to its group.
+    Group,
+    /// The member reads them from its group, and only transactions commit them.
+    Transactional,
+    /// The application keeps them, and says where each partition begins.
+    External,
 }
 
 /// An offset, and the leader epoch of the log there, by which a truncation shows (KIP-320).

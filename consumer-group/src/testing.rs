@@ -8,7 +8,7 @@ use steady_kafka_client::TopicPartition;
 use steady_kafka_protocol::record::Records;
 
 use crate::Message;
-use crate::message::DecodedBatch;
+use crate::buffer::DecodedBatch;
 
 /// The first of `records`, as if it had been read from `partition`.
 pub fn message(partition: TopicPartition, records: Records) -> Option<Message> {

@@ -1,10 +1,10 @@
-//! The opened batches of one partition that count against the budget: those with a record that is
-//! not yet finished.
+//! The decoded batches of one partition that count against the memory budget: those with a record
+//! that is not yet finished.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::{Budget, Piece};
+use super::RecordRun;
 
 struct Charge {
     offsets: Range<i64>,
@@ -12,57 +12,52 @@ struct Charge {
     bytes: usize,
 }
 
-/// In order of offset.
 #[derive(Default)]
-pub(super) struct Charges(VecDeque<Charge>);
+pub(super) struct Charges {
+    /// In order of offset.
+    batches: VecDeque<Charge>,
+    bytes: usize,
+}
 
 impl Charges {
-    pub(super) fn add(&mut self, whole: &Piece, budget: &mut Budget) {
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn add(&mut self, whole: &RecordRun) {
         let bytes = whole.batch.records.size();
-        budget.open += bytes;
-        self.0.push_back(Charge {
+        self.bytes += bytes;
+        self.batches.push_back(Charge {
             offsets: whole.from..whole.end,
             unfinished: whole.span.len(),
             bytes,
         });
     }
 
-    /// `count` records of the batch at `offset` are no longer needed. Says if that freed it.
+    /// `count` records of the batch at `offset` are no longer needed. Says if that freed the batch.
     #[inline]
-    pub(super) fn finish(&mut self, offset: i64, count: usize, budget: &mut Budget) -> bool {
-        let index = self
-            .0
-            .partition_point(|charge| charge.offsets.end <= offset);
-        let Some(charge) = self
-            .0
-            .get_mut(index)
-            .filter(|c| c.offsets.contains(&offset))
-        else {
+    pub(super) fn finish(&mut self, offset: i64, count: usize) -> bool {
+        let index = (self.batches).partition_point(|charge| charge.offsets.end <= offset);
+        let charge = self.batches.get_mut(index);
+        let Some(charge) = charge.filter(|charge| charge.offsets.contains(&offset)) else {
             return false;
         };
         charge.unfinished = charge.unfinished.saturating_sub(count);
         if charge.unfinished > 0 {
             return false;
         }
-        budget.open -= charge.bytes;
-        self.0.remove(index);
+        self.bytes -= charge.bytes;
+        self.batches.remove(index);
         true
     }
 
     /// The batch at `offset` gives up its `count` records from there on, to fetch them again.
-    pub(super) fn cut(&mut self, offset: i64, count: usize, budget: &mut Budget) {
-        if !self.finish(offset, count, budget)
-            && let Some(last) = self.0.back_mut()
+    pub(super) fn cut(&mut self, offset: i64, count: usize) {
+        if !self.finish(offset, count)
+            && let Some(last) = self.batches.back_mut()
         {
             last.offsets.end = last.offsets.end.min(offset);
         }
-    }
-
-    pub(super) fn clear(&mut self, budget: &mut Budget) {
-        budget.open -= self.0.drain(..).map(|charge| charge.bytes).sum::<usize>();
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 }

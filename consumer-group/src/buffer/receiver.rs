@@ -1,4 +1,4 @@
-//! The caller's end of the inbox, shared by the consumer and the reader.
+//! The application's end of the buffer, which the consumer, the reader and the runner share.
 //!
 //! Taking a record and returning it happen in one poll, so cancelling a receive loses nothing.
 
@@ -7,81 +7,106 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use steady_kafka_client::Result;
+use steady_kafka_protocol::record::Span;
 use tokio::task::coop;
 
-use crate::buffer::decoder::Opener;
-use crate::buffer::{Amount, Handed, Notice, Shared, Streak, Take};
-use crate::message::Message;
+use super::decoder::BatchDecoder;
+use super::fetch_buffer::Taken;
+use super::in_order::InOrderRun;
+use super::state::Take;
+use super::{Attempt, ConsumerState, DecodedBatch, PartitionEvent, Shared};
 
 /// After a batch of this many records the receiver yields, so that fetching goes on beside a
 /// handler that never does.
 const YIELD_AFTER: usize = 256;
 
 pub(crate) enum Received {
-    Records(Handed),
-    Notice(Box<Notice>),
+    Records(Attempt),
+    Event(Box<PartitionEvent>),
 }
 
+/// A record's batch, its place there, and the number of the attempt at it.
+type OneRecord = (Arc<DecodedBatch>, Span, u32);
+
 pub(crate) struct Receiver {
-    pub(crate) shared: Arc<Shared>,
-    opener: Opener,
+    shared: Arc<Shared>,
+    decoder: BatchDecoder,
     owes_yield: bool,
-    streak: Option<Streak>,
+    in_order: Option<InOrderRun>,
 }
 
 impl Receiver {
-    pub(crate) fn new(shared: Arc<Shared>, opener: Opener) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, decoder: BatchDecoder) -> Self {
         Self {
             shared,
-            opener,
+            decoder,
             owes_yield: false,
-            streak: None,
+            in_order: None,
         }
     }
 
-    /// The next record, and which attempt at it this is.
+    /// The next record, for an application that will likely acknowledge in order.
     #[inline(always)]
-    pub(crate) fn poll_record(
-        &mut self,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Option<(Message, u32)>>> {
-        if let Some(streak) = &mut self.streak {
+    pub(crate) fn poll_record(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<OneRecord>>> {
+        if let Some(run) = &mut self.in_order {
             let turn = ready!(coop::poll_proceed(cx));
-            if let Some(message) = streak.next() {
+            if let Some((batch, span)) = run.next() {
                 turn.made_progress();
-                return Poll::Ready(Ok(Some((message, 1))));
+                return Poll::Ready(Ok(Some((batch, span, 1))));
             }
         }
-        self.poll_records(cx, Amount::Streak)
-            .map_ok(|handed| handed.map(Handed::into_message))
+        let received = self.poll(cx, false, |state| state.buffer.take(1, true));
+        received.map_ok(|received| {
+            let Attempt { run, number } = received?.into_records()?;
+            Some((run.batch, run.span, number))
+        })
+    }
+
+    /// Up to `max` records of one partition.
+    #[inline]
+    pub(crate) fn poll_records(
+        &mut self,
+        cx: &mut Context<'_>,
+        max: usize,
+    ) -> Poll<Result<Option<Attempt>>> {
+        let received = self.poll(cx, false, |state| state.buffer.take(max, false));
+        received.map_ok(|received| received?.into_records())
+    }
+
+    /// The next event, or as many records as the application can finish in time.
+    pub(crate) fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Received>>> {
+        self.poll(cx, true, |state| {
+            state.buffer.take(state.batch_sizer.limit(), false)
+        })
     }
 
     #[inline(never)]
-    pub(crate) fn poll(
+    fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        amount: Amount,
+        wants_events: bool,
+        take: impl Fn(&mut ConsumerState) -> Option<Taken>,
     ) -> Poll<Result<Option<Received>>> {
         if std::mem::take(&mut self.owes_yield) {
             // Unlike a plain wake-up, this has the runtime see to its sockets and timers first.
             ready!(pin!(tokio::task::yield_now()).poll(cx));
         }
-        self.streak = None;
+        self.in_order = None;
         let turn = ready!(coop::poll_proceed(cx));
         let received = loop {
-            ready!(self.opener.poll_done(cx));
-            match self.shared.with(|inbox| inbox.take(amount, cx.waker())) {
-                Take::Records(handed) => {
-                    self.owes_yield = handed.piece.span.len() >= YIELD_AFTER;
-                    break Ok(Some(Received::Records(handed)));
+            ready!(self.decoder.poll_done(cx));
+            match (self.shared).with(|state| state.take(wants_events, &take, cx.waker())) {
+                Take::Buffered(Taken::Records(attempt)) => {
+                    self.owes_yield = attempt.run.span.len() >= YIELD_AFTER;
+                    break Ok(Some(Received::Records(attempt)));
                 }
-                Take::Streak(first, streak) => {
-                    self.streak = Some(streak);
-                    break Ok(Some(Received::Records(first)));
+                Take::Buffered(Taken::InOrder(run, rest)) => {
+                    self.in_order = Some(rest);
+                    break Ok(Some(Received::Records(Attempt { run, number: 1 })));
                 }
-                Take::Open(sealed) => self.opener.begin(*sealed, &self.shared),
-                Take::Notice(notice) => break Ok(Some(Received::Notice(notice))),
-                Take::Error(error) => break Err(error),
+                Take::Buffered(Taken::Decode(job)) => self.decoder.begin(*job, &self.shared),
+                Take::Event(event) => break Ok(Some(Received::Event(event))),
+                Take::Buffered(Taken::Halt(error)) | Take::Error(error) => break Err(error),
                 Take::End => break Ok(None),
                 Take::Nothing => return Poll::Pending,
             }
@@ -89,17 +114,14 @@ impl Receiver {
         turn.made_progress();
         Poll::Ready(received)
     }
+}
 
-    /// For the amounts that come without notices.
+impl Received {
     #[inline]
-    pub(crate) fn poll_records(
-        &mut self,
-        cx: &mut Context<'_>,
-        amount: Amount,
-    ) -> Poll<Result<Option<Handed>>> {
-        self.poll(cx, amount).map_ok(|received| match received? {
-            Received::Records(handed) => Some(handed),
-            Received::Notice(_) => None,
-        })
+    fn into_records(self) -> Option<Attempt> {
+        match self {
+            Self::Records(attempt) => Some(attempt),
+            Self::Event(_) => None,
+        }
     }
 }

@@ -1,61 +1,83 @@
-//! The state that the driver and the caller share, and the caller's commands to it.
+//! Everything that is behind the consumer's lock, and the lock itself.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Error, ErrorKind, Result};
-use tokio::sync::oneshot;
+use steady_kafka_client::internal::lock;
+use steady_kafka_client::{Error, Result, TopicPartition};
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
-use super::pace::Pace;
-use super::piped::Piped;
-use super::slots::Slots;
-use super::{Budget, SlotId, Tenure, Ticket};
-use crate::group::membership::Identity;
+use super::batch_sizer::BatchSizer;
+use super::events::EventQueue;
+use super::fetch_buffer::Taken;
+use super::group_state::GroupState;
+use super::lifecycle::Lifecycle;
+use super::{AssignedPartition, FetchBuffer, Ownership, PartitionEvent, PartitionId, Stall};
 use crate::settings::ConsumerSettings;
-use crate::{Position, TopicPartition};
 
-/// Something for the receiver to hear before any more records.
-#[derive(Debug)]
-pub(crate) enum Notice {
-    Assigned(Vec<TopicPartition>, Vec<Ticket>),
-    Revoked(Vec<TopicPartition>, u64),
-    Lost(Vec<TopicPartition>),
+/// The consumer's state, and the means to wake whoever waits on it.
+pub(crate) struct Shared {
+    state: Mutex<ConsumerState>,
+    driver: Notify,
+    watchers: Notify,
 }
 
-/// The error for a consumer that cannot work.
-#[derive(Debug)]
-pub(crate) struct Stall {
-    pub(crate) error: Error,
-    /// If the caller's own records are the cause, the count of settlements. One more ends it.
-    pub(crate) settlements: Option<u64>,
-}
+impl Shared {
+    pub(crate) fn new(settings: &ConsumerSettings) -> Arc<Self> {
+        Arc::new(Self {
+            state: Mutex::new(ConsumerState::new(settings)),
+            driver: Notify::new(),
+            watchers: Notify::new(),
+        })
+    }
 
-/// Who to wake once the lock is released.
-#[derive(Default)]
-pub(super) struct Signals {
-    pub(super) receiver: Option<Waker>,
-    pub(super) driver: bool,
-    pub(super) changed: bool,
-}
-
-impl Signals {
     #[inline]
-    pub(super) fn any(&self) -> bool {
-        self.driver | self.changed | self.receiver.is_some()
+    pub(crate) fn with<T>(&self, change: impl FnOnce(&mut ConsumerState) -> T) -> T {
+        let mut state = lock(&self.state);
+        state.buffer.end_in_order_run();
+        let result = change(&mut state);
+        if let Some(due) = state.buffer.wakers.take_due() {
+            drop(state);
+            if let Some(receiver) = due.receiver {
+                receiver.wake();
+            }
+            if due.driver {
+                self.driver.notify_one();
+            }
+            if due.watchers {
+                self.watchers.notify_waiters();
+            }
+        }
+        result
+    }
+
+    /// Completes when there is something new for the driver to do.
+    pub(crate) fn work_for_driver(&self) -> Notified<'_> {
+        self.driver.notified()
+    }
+
+    /// Completes when a partition is revoked, paused or moved, or the consumer closes or ends.
+    pub(crate) fn changed(&self) -> Notified<'_> {
+        self.watchers.notified()
+    }
+
+    /// Waits for such a [change](Self::changed) to make `check` return a value.
+    pub(crate) async fn wait_for<T>(&self, check: impl Fn(&mut ConsumerState) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed();
+            if let Some(result) = self.with(&check) {
+                return result;
+            }
+            changed.await;
+        }
     }
 }
 
-/// Running totals, for metrics and for telling whether the caller makes progress.
+/// The driver's running totals, for metrics.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Counters {
-    pub(crate) delivered: u64,
-    pub(crate) acknowledged: u64,
-    pub(crate) retried: u64,
-    /// Acknowledgements and returns of any kind, also those that came too late to count.
-    pub(crate) settlements: u64,
+pub(crate) struct DriverCounts {
     pub(crate) fetches: u64,
     pub(crate) fetched_bytes: u64,
     pub(crate) commits: u64,
@@ -64,242 +86,162 @@ pub(crate) struct Counters {
     pub(crate) restarts: u64,
 }
 
-pub(crate) struct Inbox {
-    pub(crate) slots: Slots,
-    pub(crate) budget: Budget,
-    pub(crate) pace: Pace,
-    pub(crate) counters: Counters,
-    pub(crate) run_ahead: usize,
-    pub(crate) pipe: Piped,
-    /// The group and this member's identity in it, while it has one.
-    pub(super) member: Option<(Arc<str>, Identity)>,
-    /// Whether the receiver is a runner.
-    pub(crate) is_scheduled: bool,
-    /// The most deliveries of one partition that the receiver wants to hold.
-    pub(super) out_max: usize,
-    /// The slots that may have something to deliver, in turn.
-    pub(super) line: VecDeque<SlotId>,
-    /// Whether the first of them is in a streak, which ends before anything else here is used.
-    pub(super) has_streak: bool,
-    /// Slots that left the line because there was no room to inflate their next batch.
-    pub(super) starved: Vec<SlotId>,
-    /// Whether this pass along the line has tried to make room, which looks at every slot.
-    pub(super) has_evicted: bool,
-    /// Set while fetching waits for memory: a queue shorter than this is worth a new look.
-    pub(crate) hungry_below: Option<usize>,
-    /// Whether there may be more to fetch than at the driver's last look.
-    pub(super) has_appetite: bool,
-    /// How many batches have been opened since that look.
-    pub(super) opened_since_survey: usize,
-    pub(super) notices: VecDeque<Notice>,
-    /// The revocation that the receiver has yet to hear or let go of.
-    pub(super) announcement: Option<u64>,
-    pub(super) announcements: u64,
-    /// The error that the next receive returns, for as long as it is true.
-    pub(super) stall: Option<Stall>,
-    pub(super) waiting: Option<Waker>,
-    /// Whether the receiver takes events, and so must hear of a revocation before it ends.
-    pub(super) takes_events: bool,
-    /// Set once nobody will receive again.
-    pub(super) receiver_gone: bool,
-    /// Set while a reader that stops at the end has fetched everything.
-    pub(super) exhausted: bool,
-    pub(super) shutdown_by: Option<Instant>,
-    pub(super) end: Option<Result<()>>,
-    /// A pause outlasts rebalances: these are paused, or all but these if `pause_all` is set.
-    pause_exceptions: BTreeSet<TopicPartition>,
-    pause_all: bool,
-    pub(crate) commit_requests: Vec<oneshot::Sender<Result<()>>>,
-    pub(super) signals: Signals,
+/// What a receiver gets when it asks for records.
+pub(super) enum Take {
+    Buffered(Taken),
+    Event(Box<PartitionEvent>),
+    Error(Error),
+    End,
+    /// Nothing yet. The waker has been kept.
+    Nothing,
 }
 
-impl Inbox {
-    pub(crate) fn new(settings: &ConsumerSettings) -> Self {
+/// The parts that share the lock. Its methods are the steps that concern more than one of them.
+pub(crate) struct ConsumerState {
+    pub(crate) buffer: FetchBuffer,
+    pub(crate) events: EventQueue,
+    pub(crate) lifecycle: Lifecycle,
+    pub(crate) group: GroupState,
+    pub(crate) batch_sizer: BatchSizer,
+    pub(crate) counts: DriverCounts,
+}
+
+impl ConsumerState {
+    fn new(settings: &ConsumerSettings) -> Self {
         Self {
-            slots: Slots::default(),
-            budget: Budget::new(settings.memory_max_bytes),
-            pace: Pace::new(settings.batch_max_records, settings.max_poll_interval),
-            counters: Counters::default(),
-            run_ahead: settings.run_ahead.max(1),
-            pipe: Piped::default(),
-            member: None,
-            is_scheduled: false,
-            out_max: usize::MAX,
-            line: VecDeque::new(),
-            has_streak: false,
-            starved: Vec::new(),
-            has_evicted: false,
-            hungry_below: None,
-            has_appetite: false,
-            opened_since_survey: 0,
-            notices: VecDeque::new(),
-            announcement: None,
-            announcements: 0,
-            stall: None,
-            waiting: None,
-            takes_events: false,
-            receiver_gone: false,
-            exhausted: false,
-            shutdown_by: None,
-            end: None,
-            pause_exceptions: BTreeSet::new(),
-            pause_all: false,
-            commit_requests: Vec::new(),
-            signals: Signals::default(),
+            buffer: FetchBuffer::new(settings.memory_max_bytes, settings.run_ahead),
+            events: EventQueue::default(),
+            lifecycle: Lifecycle::default(),
+            group: GroupState::default(),
+            batch_sizer: BatchSizer::new(settings.batch_max_records, settings.max_poll_interval),
+            counts: DriverCounts::default(),
         }
     }
 
+    /// The next event if those are wanted, or else a stall, records from `take`, or the end.
     #[inline]
-    pub(super) fn wake_receiver(&mut self) {
-        if let Some(waker) = self.waiting.take() {
-            self.signals.receiver = Some(waker);
+    pub(super) fn take(
+        &mut self,
+        wants_events: bool,
+        take: impl FnOnce(&mut Self) -> Option<Taken>,
+        waker: &Waker,
+    ) -> Take {
+        let held_up_revocation = self.events.holds_up_revocation();
+        if let Some(event) = self.events.pop(wants_events) {
+            return Take::Event(Box::new(event));
         }
-    }
-
-    pub(crate) fn wake_driver(&mut self) {
-        self.signals.driver = true;
-    }
-
-    /// The driver is looking at every partition.
-    pub(crate) fn note_survey(&mut self) {
-        (
-            self.hungry_below,
-            self.has_appetite,
-            self.opened_since_survey,
-        ) = (None, false, 0);
-    }
-
-    /// Wakes the driver if there may be more to fetch. It then looks at every partition, so while
-    /// the receiver has work, the more there are the more batches must have been opened first.
-    pub(super) fn note_appetite(&mut self, is_new: bool) {
-        self.has_appetite |= is_new;
-        if self.waiting.is_some() || self.opened_since_survey >= self.slots.len() / 16 {
-            self.signals.driver |= std::mem::take(&mut self.has_appetite);
+        if held_up_revocation && !wants_events {
+            self.buffer.wakers.wake_driver();
         }
-    }
-
-    /// Whether the receiver has asked for a record and found none.
-    pub(crate) fn is_receiver_waiting(&self) -> bool {
-        self.waiting.is_some()
-    }
-
-    pub(crate) fn is_owned(&mut self, ticket: Ticket) -> bool {
-        self.slots
-            .delivering(ticket)
-            .is_some_and(|slot| slot.tenure == Tenure::Owned)
-    }
-
-    pub(crate) fn ticket(&mut self, partition: &TopicPartition) -> Result<Ticket> {
-        let slot = self
-            .slots
-            .named(partition)
-            .filter(|slot| slot.tenure == Tenure::Owned);
-        slot.map(|slot| slot.ticket()).ok_or_else(|| {
-            Error::new(
-                ErrorKind::UnknownPartition,
-                format!("{partition} is not being read here"),
-            )
-            .with_partition(partition.topic(), partition.partition())
-        })
-    }
-
-    /// Moves a partition, unless it has been moved or given up since `ticket` was issued.
-    pub(crate) fn seek(&mut self, ticket: Ticket, position: Position) {
-        let slot = self
-            .slots
-            .delivering(ticket)
-            .filter(|slot| slot.tenure == Tenure::Owned);
-        if let Some(slot) = slot {
-            slot.seek(position, &mut self.budget);
-            self.exhausted = false;
-            self.signals.changed = true;
-            self.wake_driver();
-            self.memory_freed();
+        if let Some(error) = self.lifecycle.take_stall(self.buffer.counts().settlements) {
+            return Take::Error(error);
         }
+        take(self).map_or_else(|| self.end_or_wait(waker), Take::Buffered)
     }
 
-    pub(super) fn is_paused(&self, partition: &TopicPartition) -> bool {
-        self.pause_all != self.pause_exceptions.contains(partition)
-    }
-
-    /// Pauses or resumes one partition, or all of them.
-    pub(crate) fn set_paused(&mut self, partition: Option<&TopicPartition>, paused: bool) {
-        let affected = match partition {
-            Some(partition) => {
-                match paused == self.pause_all {
-                    true => self.pause_exceptions.remove(partition),
-                    false => self.pause_exceptions.insert(partition.clone()),
-                };
-                self.slots
-                    .named(partition)
-                    .map(|slot| slot.id)
-                    .into_iter()
-                    .collect()
-            }
-            None => {
-                self.pause_all = paused;
-                self.pause_exceptions.clear();
-                self.slots.ids(|_| true)
-            }
+    fn end_or_wait(&mut self, waker: &Waker) -> Take {
+        match self.lifecycle.end() {
+            Some(Err(error)) if error.is_fatal() => return Take::Error(error.clone()),
+            Some(_) => return Take::End,
+            None => {}
+        }
+        // In a shutdown, the receiver must first hear of the revocation, and be given the records
+        // that would otherwise leave a hole below finished ones.
+        let has_nothing_to_say = |partition: &AssignedPartition| match partition.ownership() {
+            Ownership::Owned => !self.events.is_subscribed(),
+            Ownership::Revoking => !partition.has_hole(),
+            Ownership::Lost => true,
         };
-        for id in affected {
-            if let Some(slot) = self.slots.get(id) {
-                slot.paused = paused;
-            }
-            self.offer(id);
+        let partitions = self.buffer.partitions();
+        if self.lifecycle.shutdown_by().is_some() && partitions.all().all(has_nothing_to_say) {
+            self.receiver_left();
+            return Take::End;
         }
-        self.signals.changed = true;
-        self.wake_driver();
+        let is_delivered = |p: &AssignedPartition| p.position.has_stopped() && !p.has_records();
+        if self.lifecycle.stops_at_end && partitions.active().all(is_delivered) {
+            return Take::End;
+        }
+        self.buffer.park_receiver(waker);
+        Take::Nothing
+    }
+
+    /// Tells the receiver of partitions that have just been added or taken up again.
+    pub(crate) fn announce_assigned(&mut self, names: Vec<TopicPartition>) {
+        let partitions = self.buffer.partitions();
+        let found = names.iter().filter_map(|name| partitions.named(name));
+        let assignments = found.map(AssignedPartition::assignment).collect();
+        self.counts.assignments += 1;
+        self.events
+            .push(PartitionEvent::Assigned(names, assignments));
+        self.buffer.wakers.wake_receiver();
+    }
+
+    /// Begins a revocation: these partitions deliver nothing new.
+    pub(crate) fn revoke(&mut self, ids: &[PartitionId]) {
+        let names = self.buffer.set_ownership(ids, Ownership::Revoking);
+        self.events.begin_revocation(names);
+    }
+
+    /// The receiver has let go of the event of that revocation.
+    pub(crate) fn revocation_heard(&mut self, number: u64) {
+        if self.events.end_revocation(number) {
+            self.buffer.wakers.wake_driver();
+        }
+    }
+
+    /// Whether the revocation has nothing more to wait for from the application.
+    pub(crate) fn is_drained(&self) -> bool {
+        let has_receiver = !self.lifecycle.is_receiver_gone;
+        let is_busy = |partition: &AssignedPartition| {
+            partition.ownership() == Ownership::Revoking
+                && (partition.acks().outstanding() > 0 || (partition.has_hole() && has_receiver))
+        };
+        !(self.events.holds_up_revocation() && has_receiver)
+            && !self.buffer.partitions().active().any(is_busy)
+    }
+
+    /// Gives up partitions. They still take acknowledgements that come late. If they `are_lost`,
+    /// there was no revocation, and the receiver is told.
+    pub(crate) fn release(&mut self, ids: &[PartitionId], are_lost: bool) {
+        let names = self.buffer.set_ownership(ids, Ownership::Lost);
+        self.events.end_revocation(self.events.revocations());
+        if are_lost && !names.is_empty() {
+            self.events.push(PartitionEvent::Lost(names));
+        }
     }
 
     pub(crate) fn set_stall(&mut self, stall: Option<Stall>) {
-        self.stall = stall;
-        if self.stall.is_some() {
-            self.wake_receiver();
+        if stall.is_some() {
+            self.buffer.wakers.wake_receiver();
         }
+        self.lifecycle.stall = stall;
     }
 
-    pub(crate) fn set_exhausted(&mut self, exhausted: bool) {
-        if std::mem::replace(&mut self.exhausted, exhausted) != exhausted {
-            self.wake_receiver();
-        }
+    /// Has receiving end once the partitions held now have been delivered to their stop offsets.
+    pub(crate) fn stop_at_end(&mut self) {
+        self.lifecycle.stops_at_end = true;
+        self.buffer.wakers.wake_receiver();
     }
 
     /// Begins the shutdown, or brings its deadline forward.
     pub(crate) fn shut_down(&mut self, deadline: Instant) {
-        self.shutdown_by = Some(
-            self.shutdown_by
-                .map_or(deadline, |known| known.min(deadline)),
-        );
-        self.signals.changed = true;
-        self.wake_driver();
-        self.wake_receiver();
+        self.lifecycle.shut_down(deadline);
+        self.buffer.close();
     }
 
-    pub(crate) fn shutdown_by(&self) -> Option<Instant> {
-        self.shutdown_by
-    }
-
-    /// Nobody will receive again, so a handover need not wait for that.
+    /// Nobody will receive again, so a revocation need not wait for that.
     pub(crate) fn receiver_left(&mut self) {
-        self.receiver_gone = true;
-        self.wake_driver();
+        self.lifecycle.is_receiver_gone = true;
+        self.buffer.wakers.wake_driver();
     }
 
-    /// How the consumer ended, once it has.
-    pub(crate) fn end(&self) -> Option<&Result<()>> {
-        self.end.as_ref()
-    }
-
-    /// Ends the consumer. Dropping the slots also breaks their cycle of references to the inbox.
+    /// Ends the consumer. Removing the partitions also breaks their cycle of references to it.
     pub(crate) fn finish(&mut self, result: Result<()>) {
-        self.end.get_or_insert(result);
-        for id in self.slots.ids(|_| true) {
-            self.remove(id);
-        }
-        self.commit_requests.clear();
-        self.notices.clear();
-        self.signals.changed = true;
-        self.wake_receiver();
+        self.lifecycle.finish(result);
+        let ids: Vec<_> = self.buffer.partitions().all().map(|p| p.id()).collect();
+        ids.into_iter().for_each(|id| self.buffer.remove(id));
+        self.group.commit_requests.clear();
+        self.events.pop(false);
+        self.buffer.wakers.wake_all();
     }
 }

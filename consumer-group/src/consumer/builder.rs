@@ -8,17 +8,16 @@ use steady_kafka_client::{Client, Error, ErrorKind, Isolation, Result};
 use steady_kafka_protocol::messages::ListOffsetsRequest;
 use tokio::time::Instant;
 
-use crate::buffer::decoder::Opener;
-use crate::buffer::receiver::Receiver;
-use crate::driver::{self, Role};
-use crate::fetch::Policy;
+use super::Consumer;
+use crate::driver;
+use crate::fetch::FetchPolicy;
 use crate::group::commit::fetch_group_offsets;
 use crate::group::membership::Profile;
 use crate::group::{Arrival, Coordinator, Group, Subscription, Terms};
 use crate::options::pattern::Patterns;
 use crate::options::{Options, common_options};
+use crate::position::{OffsetStore, Start};
 use crate::settings::{Assignor, GroupProtocol};
-use crate::{Consumer, Start};
 
 /// Settings for a [`Consumer`]. They start from its client's.
 #[derive(Clone, Debug)]
@@ -34,9 +33,8 @@ impl ConsumerBuilder {
     pub(crate) fn new(client: &Client, group: Arc<str>, start: Start) -> Self {
         let terms = Terms {
             start,
-            external_offsets: false,
+            store: OffsetStore::Group,
             stop_at_end: false,
-            is_piped: false,
         };
         Self {
             options: Options::new(client),
@@ -66,7 +64,7 @@ impl ConsumerBuilder {
     /// Leaves the keeping of offsets to the caller: none is read from Kafka or committed to it.
     /// Each partition waits for [`Assigned::resume_from`](crate::Assigned::resume_from) or a seek.
     pub fn external_offsets(mut self) -> Self {
-        self.terms.external_offsets = true;
+        self.terms.store = OffsetStore::External;
         self
     }
 
@@ -162,29 +160,19 @@ impl ConsumerBuilder {
             rack,
             seed: cluster.environment().seed(),
         };
-        let role = Role::Member(Box::new(Group::new(
+        let member = Group::new(
             cluster.clone(),
             profile,
             terms,
             subscription,
             coordinator,
             arrival,
-        )));
-        let control = driver::spawn(
-            &cluster,
-            &settings,
-            Policy {
-                on_gap,
-                stop_at_end: false,
-            },
-            role,
-            Some(&group),
         );
-        let opener = Opener::new(
-            settings.inflated_max_bytes,
-            control.cluster.environment().is_real(),
-        );
-        let receiver = Receiver::new(control.shared.clone(), opener);
+        let policy = FetchPolicy {
+            on_gap,
+            stop_at_end: false,
+        };
+        let (control, receiver) = driver::spawn(&cluster, &settings, policy, member);
         Ok(Consumer {
             receiver,
             control,
@@ -195,7 +183,12 @@ impl ConsumerBuilder {
 
     /// Leaves every commit to a pipe.
     pub(crate) fn piped(mut self) -> Result<Self> {
-        self.terms.is_piped = true;
+        if self.terms.store == OffsetStore::External {
+            let message =
+                "a pipe commits its offsets in its transactions, so it cannot have external ones";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        self.terms.store = OffsetStore::Transactional;
         self.validate().map(|()| self)
     }
 
@@ -212,11 +205,11 @@ impl ConsumerBuilder {
             "a group id must have 1 to 32,767 bytes"
         } else if self.options.topics.is_empty() && self.patterns.is_empty() {
             "a consumer needs a topic or a pattern"
-        } else if self.terms.external_offsets && self.terms.stop_at_end {
+        } else if self.terms.store == OffsetStore::External && self.terms.stop_at_end {
             "stopping at the end goes by the group's offsets, so it cannot be used with external ones"
-        } else if self.terms.is_piped && self.terms.external_offsets {
-            "a pipe commits its offsets in its transactions, so it cannot have external ones"
-        } else if self.terms.is_piped && self.settings().isolation != Isolation::ReadCommitted {
+        } else if self.terms.store == OffsetStore::Transactional
+            && self.settings().isolation != Isolation::ReadCommitted
+        {
             "a pipe must read only committed records. Leave isolation.level at read_committed"
         } else {
             return self.options.validate();
@@ -240,7 +233,7 @@ async fn first_look(
     let partitions = subscription.partitions(&cluster.view());
     if let Some(connection) = connection
         && (is_strict || terms.start.is_latest())
-        && !terms.external_offsets
+        && terms.store != OffsetStore::External
         && let Ok(offsets) = fetch_group_offsets(connection, group, &partitions).await
     {
         if is_strict && offsets.missing().count() == partitions.len() {

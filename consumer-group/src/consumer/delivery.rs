@@ -6,12 +6,15 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use steady_kafka_client::{GroupOffsets, Result};
+use steady_kafka_client::internal::Annotate;
+use steady_kafka_client::{Error, ErrorKind, GroupOffsets, Result};
 use steady_kafka_protocol::record::Span;
 use tokio::time::Instant;
 
-use crate::buffer::{Handed, Piece, Ticket};
-use crate::message::{DecodedBatch, Message, MessageIter, MessageRef, Messages};
+use crate::buffer::{
+    AssignmentId, Attempt, ConsumerState, DecodedBatch, Ownership, RecordRun, Shared,
+};
+use crate::message::{Message, MessageIter, MessageRef, Messages};
 
 /// One record for a member of a group to handle. It dereferences to its [`Message`].
 ///
@@ -34,17 +37,17 @@ pub struct Batch {
     handed_at: Instant,
 }
 
-/// An entry in a partition's ledger, which knows it by its first offset.
+/// An entry in a partition's acknowledgement tracker, which knows it by its first offset.
 struct Hold {
     attempt: u32,
-    verdict: Verdict,
+    on_drop: OnDrop,
 }
 
 /// What dropping a hold does. It fills a word, because the compiler puts the tags of `Option` and
 /// `Result` here, and copies a delivery around a one-byte tag in pieces that stall the processor.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(usize)]
-enum Verdict {
+enum OnDrop {
     Retry,
     Acknowledge,
     /// It goes back without counting as an attempt.
@@ -54,35 +57,71 @@ enum Verdict {
 impl Hold {
     #[inline(always)]
     fn new(attempt: u32) -> Self {
-        let verdict = Verdict::Retry;
-        Self { attempt, verdict }
+        let on_drop = OnDrop::Retry;
+        Self { attempt, on_drop }
     }
 }
 
-impl Verdict {
+impl OnDrop {
     fn apply(self, batch: &Arc<DecodedBatch>, span: Span, handed_at: Option<Instant>) {
         let Some(origin) = &batch.origin else { return };
-        let (ticket, piece) = (origin.ticket, Piece::of(batch.clone(), span));
-        origin.shared.with(|inbox| {
+        let (assignment, run) = (origin.assignment, RecordRun::of(batch.clone(), span));
+        origin.shared.with(|state| {
             let failed = match self {
                 Self::Acknowledge => {
-                    inbox.acknowledge(ticket, piece.from, span.len());
+                    state.buffer.acknowledge(assignment, run.from, span.len());
                     0
                 }
-                Self::PutBack => return inbox.put_back(ticket, piece),
-                Self::Retry => inbox.give_back(ticket, piece, Instant::now()),
+                Self::PutBack => return state.buffer.put_back(assignment, run),
+                Self::Retry => state.buffer.give_back(assignment, run),
             };
             if let Some(handed_at) = handed_at {
-                inbox
-                    .pace
+                state
+                    .batch_sizer
                     .batch_settled(span.len(), failed, handed_at.elapsed());
             }
         });
     }
 }
 
+/// A partition that has been moved by a seek since `assignment` began counts as lost.
+fn ownership_in(state: &ConsumerState, assignment: AssignmentId) -> Ownership {
+    let partition = state.buffer.partitions().assigned(assignment);
+    partition.map_or(Ownership::Lost, |partition| partition.ownership())
+}
+
+fn ownership(shared: &Shared, assignment: AssignmentId) -> Ownership {
+    shared.with(|state| ownership_in(state, assignment))
+}
+
+async fn revocation(shared: &Shared, assignment: AssignmentId) {
+    let is_over = |state: &mut ConsumerState| ownership_in(state, assignment) != Ownership::Owned;
+    shared.wait_for(|state| is_over(state).then_some(())).await;
+}
+
+/// The group's offset after the records of `span`, in the name of the member that owns them.
+fn offsets_after(batch: &DecodedBatch, span: Span) -> Result<GroupOffsets> {
+    let (topic, index) = (batch.partition.topic(), batch.partition.partition());
+    let offsets = batch.origin.as_ref().and_then(|origin| {
+        origin
+            .shared
+            .with(|state| match ownership_in(state, origin.assignment) {
+                Ownership::Lost => None,
+                _ => state.group.offsets_as_member(),
+            })
+    });
+    let (offsets, last) = offsets.zip(batch.records.last_offset(span)).ok_or_else(|| {
+        let message = format!(
+            "{} has been lost or moved since these records were delivered. Abort the transaction",
+            batch.partition
+        );
+        Error::new(ErrorKind::UnknownPartition, message).with_partition(topic, index)
+    })?;
+    Ok(offsets.offset(topic, index, last + 1))
+}
+
 /// Gives a delivery and a batch the same ways to ask about their partition.
-macro_rules! tenure {
+macro_rules! partition_methods {
     ($field:ident) => {
         /// Gives it back, as dropping it does. It comes again after a back-off, and its partition
         /// delivers nothing new until then.
@@ -93,16 +132,14 @@ macro_rules! tenure {
             self.hold.attempt
         }
 
-        /// Whether its partition is being handed over, was lost, or has been moved by a seek.
+        /// Whether its partition is being revoked, was lost, or has been moved by a seek.
         ///
-        /// Work that has begun is best finished and acknowledged all the same: a handover waits
+        /// Work that has begun is best finished and acknowledged all the same: a revocation waits
         /// for it, and a late acknowledgement counts if the partition comes back.
         pub fn is_revoked(&self) -> bool {
-            self.$field
-                .batch
-                .origin
-                .as_ref()
-                .is_some_and(|origin| origin.is_revoked())
+            self.$field.batch.origin.as_ref().is_some_and(|origin| {
+                ownership(&origin.shared, origin.assignment) != Ownership::Owned
+            })
         }
 
         /// The group's offset after it, in this member's name, for
@@ -114,13 +151,13 @@ macro_rules! tenure {
         /// [`UnknownPartition`](steady_kafka_client::ErrorKind::UnknownPartition) if its partition
         /// has been lost, or moved by a seek.
         pub fn offsets(&self) -> Result<GroupOffsets> {
-            self.$field.batch.offsets_after(self.$field.span)
+            offsets_after(&self.$field.batch, self.$field.span)
         }
 
         /// Waits until [`is_revoked`](Self::is_revoked). Cancelling it does nothing.
         pub async fn revoked(&self) {
             match &self.$field.batch.origin {
-                Some(origin) => origin.revoked().await,
+                Some(origin) => revocation(&origin.shared, origin.assignment).await,
                 None => std::future::pending().await,
             }
         }
@@ -129,8 +166,8 @@ macro_rules! tenure {
 
 impl Delivery {
     #[inline(always)]
-    pub(crate) fn new((message, attempt): (Message, u32)) -> Self {
-        let hold = Hold::new(attempt);
+    pub(crate) fn new((batch, span, attempt): (Arc<DecodedBatch>, Span, u32)) -> Self {
+        let (message, hold) = (Message { batch, span }, Hold::new(attempt));
         Self { message, hold }
     }
 
@@ -138,7 +175,7 @@ impl Delivery {
     /// record of its partition is finished too.
     #[inline]
     pub fn ack(mut self) {
-        self.hold.verdict = Verdict::Acknowledge;
+        self.hold.on_drop = OnDrop::Acknowledge;
     }
 
     /// The record, which can be cloned and kept after the delivery is settled.
@@ -146,39 +183,39 @@ impl Delivery {
         &self.message
     }
 
-    /// The ticket and the key by which the inbox knows it.
-    pub(crate) fn hold(&self) -> Option<(Ticket, i64)> {
-        Some((self.message.batch.origin.as_ref()?.ticket, self.offset()))
+    /// The assignment under which it was delivered.
+    pub(crate) fn assignment(&self) -> Option<AssignmentId> {
+        Some(self.message.batch.origin.as_ref()?.assignment)
     }
 
     /// Gives it back as if it had never been delivered.
     pub(crate) fn put_back(mut self) {
-        self.hold.verdict = Verdict::PutBack;
+        self.hold.on_drop = OnDrop::PutBack;
     }
 
-    tenure!(message);
+    partition_methods!(message);
 }
 
 impl Batch {
-    pub(crate) fn new(Handed { piece, attempt }: Handed) -> Self {
-        let Piece { batch, span, .. } = piece;
+    pub(crate) fn new(Attempt { run, number }: Attempt) -> Self {
+        let RecordRun { batch, span, .. } = run;
         Self {
             messages: Messages { batch, span },
-            hold: Hold::new(attempt),
+            hold: Hold::new(number),
             handed_at: Instant::now(),
         }
     }
 
     /// Marks every record as finished.
     pub fn ack(mut self) {
-        self.hold.verdict = Verdict::Acknowledge;
+        self.hold.on_drop = OnDrop::Acknowledge;
     }
 
     /// Marks `record` and those before it as finished. A record of another batch is ignored.
     pub fn ack_through(&self, record: &MessageRef<'_>) {
-        let Piece {
+        let RecordRun {
             batch, from, end, ..
-        } = Piece::of(self.messages.batch.clone(), self.messages.span);
+        } = RecordRun::of(self.messages.batch.clone(), self.messages.span);
         if let Some(origin) = &batch.origin
             && record.is_in(&batch.partition)
             && (from..end).contains(&record.offset())
@@ -186,20 +223,20 @@ impl Batch {
             let next = record.offset() + 1;
             origin
                 .shared
-                .with(|inbox| inbox.acknowledge_part(origin.ticket, from, next));
+                .with(|state| state.buffer.acknowledge_part(origin.assignment, from, next));
         }
     }
 
-    tenure!(messages);
+    partition_methods!(messages);
 }
 
 impl Drop for Delivery {
     #[inline(always)]
     fn drop(&mut self) {
         let Message { batch, span } = &self.message;
-        match (&batch.origin, self.hold.verdict) {
-            (Some(origin), Verdict::Acknowledge) => origin.acknowledge(self.message.offset()),
-            (_, verdict) => verdict.apply(batch, *span, None),
+        match (&batch.origin, self.hold.on_drop) {
+            (Some(origin), OnDrop::Acknowledge) => origin.acknowledge(self.message.offset()),
+            (_, on_drop) => on_drop.apply(batch, *span, None),
         }
     }
 }
@@ -207,7 +244,7 @@ impl Drop for Delivery {
 impl Drop for Batch {
     fn drop(&mut self) {
         let Messages { batch, span } = &self.messages;
-        self.hold.verdict.apply(batch, *span, Some(self.handed_at));
+        self.hold.on_drop.apply(batch, *span, Some(self.handed_at));
     }
 }
 

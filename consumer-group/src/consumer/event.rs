@@ -3,8 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::buffer::{Shared, Ticket};
-use crate::{Batch, Position, TopicPartition};
+use steady_kafka_client::TopicPartition;
+
+use super::Batch;
+use crate::buffer::{AssignmentId, Ownership, Shared};
+use crate::position::Position;
 
 /// What [`Consumer::next_event`](crate::Consumer::next_event) returns.
 ///
@@ -26,7 +29,7 @@ pub enum Event {
 pub struct Assigned {
     pub(crate) shared: Arc<Shared>,
     pub(crate) partitions: Vec<TopicPartition>,
-    pub(crate) tickets: Vec<Ticket>,
+    pub(crate) assignments: Vec<AssignmentId>,
 }
 
 impl Assigned {
@@ -46,9 +49,13 @@ impl Assigned {
     ) {
         for (partition, position) in positions {
             let index = self.partitions.binary_search(&partition).ok();
-            if let Some(&ticket) = index.and_then(|index| self.tickets.get(index)) {
+            if let Some(&assignment) = index.and_then(|index| self.assignments.get(index)) {
                 let position = position.into();
-                self.shared.with(|inbox| inbox.seek(ticket, position));
+                self.shared.with(|state| {
+                    state.buffer.settle(assignment, |held| {
+                        (held.ownership() == Ownership::Owned).then(|| held.seek(position))
+                    })
+                });
             }
         }
     }
@@ -56,12 +63,12 @@ impl Assigned {
 
 /// Partitions that this member is giving up.
 ///
-/// They start nothing new. The handover waits, up to its deadline, until this is dropped and
+/// They start nothing new. The revocation waits, up to its deadline, until this is dropped and
 /// their delivered records are settled. It then commits and releases them.
 pub struct Revoked {
     pub(crate) shared: Arc<Shared>,
     pub(crate) partitions: Vec<TopicPartition>,
-    pub(crate) announcement: u64,
+    pub(crate) revocation: u64,
 }
 
 impl Revoked {
@@ -74,11 +81,11 @@ impl Revoked {
 impl Drop for Revoked {
     fn drop(&mut self) {
         self.shared
-            .with(|inbox| inbox.announcement_heard(self.announcement));
+            .with(|state| state.revocation_heard(self.revocation));
     }
 }
 
-/// Partitions that were taken away without a handover, because the member's session ended.
+/// Partitions that were taken away without a revocation, because the member's session ended.
 #[derive(Debug)]
 pub struct Lost {
     pub(crate) partitions: Vec<TopicPartition>,

@@ -14,9 +14,9 @@ use std::time::Duration;
 use futures::Stream;
 use steady_kafka_client::{Client, Result};
 
-use crate::buffer::receiver::{Received, Receiver};
-use crate::buffer::{Amount, Notice};
-use crate::{Control, Start};
+use crate::buffer::{PartitionEvent, Received, Receiver};
+use crate::control::Control;
+use crate::position::Start;
 
 pub use builder::ConsumerBuilder;
 pub use delivery::{Batch, Delivery};
@@ -96,27 +96,27 @@ impl Consumer {
     ///
     /// Nothing is lost.
     pub async fn next_event(&mut self) -> Result<Option<Event>> {
-        let received = poll_fn(|cx| self.receiver.poll(cx, Amount::Paced)).await?;
+        let received = poll_fn(|cx| self.receiver.poll_event(cx)).await?;
         Ok(received.map(|received| match received {
-            Received::Records(handed) => Event::Batch(Batch::new(handed)),
-            Received::Notice(notice) => self.event(*notice),
+            Received::Records(attempt) => Event::Batch(Batch::new(attempt)),
+            Received::Event(event) => self.event(*event),
         }))
     }
 
-    fn event(&self, notice: Notice) -> Event {
+    fn event(&self, event: PartitionEvent) -> Event {
         let shared = self.control.shared.clone();
-        match notice {
-            Notice::Assigned(partitions, tickets) => Event::Assigned(Assigned {
+        match event {
+            PartitionEvent::Assigned(partitions, assignments) => Event::Assigned(Assigned {
                 shared,
                 partitions,
-                tickets,
+                assignments,
             }),
-            Notice::Revoked(partitions, announcement) => Event::Revoked(Revoked {
+            PartitionEvent::Revoked(partitions, revocation) => Event::Revoked(Revoked {
                 shared,
                 partitions,
-                announcement,
+                revocation,
             }),
-            Notice::Lost(partitions) => Event::Lost(Lost { partitions }),
+            PartitionEvent::Lost(partitions) => Event::Lost(Lost { partitions }),
         }
     }
 

@@ -1,6 +1,6 @@
-//! The connections and requests of the fetch loop: at most one fetch to each broker at a time.
+//! The connections and requests of the fetch loop.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -8,231 +8,183 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
-use steady_kafka_client::internal::{Annotate, Broker, Cluster, Lane, Pool, SharedName, View};
-use steady_kafka_client::{Error, ErrorKind, Result};
+use steady_kafka_client::internal::{
+    Annotate, Broker, Cluster, Lane, OngoingError, Pool, Throttle, View,
+};
+use steady_kafka_client::{Error, ErrorKind, Result, TopicPartition};
 use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::compression::Decompressor;
-use steady_kafka_protocol::messages::FetchRequest;
 use tokio::time::Instant;
 
-use super::Policy;
+use super::FetchPolicy;
+use super::broker::{Activity, BrokerFetcher, FetchContext};
 use super::ends::EndWatch;
-use super::ingest::{Ingest, Rules};
-use super::lookup::{self, Answer, Lookup};
-use super::planner::{Planner, Target};
-use super::sizing::Conditions;
-use super::source::{Exchange, Source};
-use crate::buffer::{Inbox, Shared, SlotId};
+use super::ingest::IngestContext;
+use super::lookup::{self, Answer, Lookup, Resolved};
+use super::router::{Router, Routes};
+use crate::buffer::{FetchNeed, PartitionId, Shared};
+use crate::position::OnGap;
 use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
 
 type Answers = (Vec<Lookup>, Vec<Result<Answer>>);
 
+/// How fetching goes for one partition.
+pub(crate) struct FetchStatus<'a> {
+    pub(crate) error: Option<&'a OngoingError>,
+    /// The broker that is being asked about it.
+    pub(crate) broker: Option<BrokerId>,
+    pub(crate) activity: Activity,
+}
+
 pub(crate) struct Fetcher {
+    shared: Arc<Shared>,
     cluster: Cluster,
     pool: Pool,
-    planner: Planner,
-    rules: Rules,
-    sources: BTreeMap<BrokerId, Source>,
+    settings: ConsumerSettings,
+    on_gap: OnGap,
+    router: Router,
+    brokers: BTreeMap<BrokerId, BrokerFetcher>,
+    ingest: IngestContext,
     lookups: FuturesUnordered<BoxFuture<'static, Answers>>,
     ends: EndWatch,
 }
 
 impl Fetcher {
-    pub(crate) fn new(cluster: Cluster, settings: &ConsumerSettings, policy: Policy) -> Self {
-        let rack = cluster.settings().client.rack.clone().unwrap_or_default();
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        cluster: Cluster,
+        settings: &ConsumerSettings,
+        policy: FetchPolicy,
+    ) -> Self {
         Self {
+            shared,
             pool: cluster.pool(Lane::Fetch),
-            planner: Planner::new(settings.clone(), policy, rack),
-            rules: Rules {
-                policy,
+            settings: settings.clone(),
+            on_gap: policy.on_gap,
+            router: Router::new(cluster.view(), policy.on_gap, cluster.environment().seed()),
+            brokers: BTreeMap::new(),
+            ingest: IngestContext {
                 isolation: settings.isolation,
-                view: cluster.view(),
+                stop_at_end: policy.stop_at_end,
                 decompressor: Decompressor::default(),
             },
-            sources: BTreeMap::new(),
             lookups: FuturesUnordered::new(),
             ends: EndWatch::default(),
             cluster,
         }
     }
 
-    pub(crate) fn handle_view(&mut self, view: Arc<View>, inbox: &mut Inbox) {
-        for slot in inbox.slots.iter_mut() {
-            let cursor = &mut slot.cursor;
-            let topic = view.topics.get(slot.partition.name());
-            cursor.is_obsolete |= topic.is_some_and(|topic| cursor.is_replaced_by(topic.id));
-            cursor.is_topic_missing = view.lacks(slot.partition.topic());
-            // What it lacked may be in this view, so it need not sit out its back-off.
-            if cursor.route.take().is_none() {
-                cursor.not_before = None;
+    pub(crate) fn handle_view(&mut self, view: Arc<View>) {
+        self.brokers.retain(|id, fetcher| {
+            match view.brokers.get(id) {
+                Some(broker) if broker.address == fetcher.broker().address => {}
+                Some(moved) => fetcher.reconnect(moved.clone(), &self.pool),
+                None => self.pool.forget(*id),
             }
-        }
-        self.rules.view = view;
+            view.brokers.contains_key(id)
+        });
+        (self.shared).with(|state| self.router.handle_view(view, &state.buffer));
     }
 
     /// Starts every look-up and fetch that is due.
-    pub(crate) fn step(&mut self, inbox: &mut Inbox, alarm: &mut Alarm) {
-        let survey = self.planner.survey(inbox, &self.rules.view, alarm);
-        if survey.wants_metadata {
-            self.cluster.refresh();
+    pub(crate) fn step(&mut self, alarm: &mut Alarm) {
+        let routes = (self.shared).with(|state| self.router.poll(&mut state.buffer, alarm.now));
+        self.follow(routes, alarm.now);
+
+        let mut reserved = self.brokers.values().filter_map(|it| it.reserved()).sum();
+        let in_use = self
+            .brokers
+            .values_mut()
+            .filter(|it| it.session().len() > 0);
+        let mut in_use: Vec<_> = in_use.collect();
+        in_use.sort_by_key(|fetcher| fetcher.last_fetch());
+        let mut context = FetchContext {
+            shared: &self.shared,
+            pool: &self.pool,
+            router: &mut self.router,
+            settings: &self.settings,
+            rack: self
+                .cluster
+                .settings()
+                .client
+                .rack
+                .as_deref()
+                .unwrap_or_default(),
+        };
+        let (brokers, mut lacks_room) = (in_use.len(), false);
+        for fetcher in in_use.into_iter().filter(|it| it.reserved().is_none()) {
+            lacks_room |= fetcher.step(&mut context, (brokers, reserved), alarm);
+            reserved += fetcher.reserved().unwrap_or(0);
         }
-        for (broker, lookups) in survey.lookups.into_values() {
-            self.look_up(&broker, lookups);
+
+        let reclaim_at = self.shared.with(|state| {
+            let buffer = &mut state.buffer;
+            let is_out_of_memory = lacks_room || buffer.lacks_memory();
+            if let Some(bytes) = buffer.window.poll_reclaim(is_out_of_memory, alarm.now) {
+                buffer.reclaim(bytes);
+            }
+            buffer.window.next_timeout()
+        });
+        alarm.reached(reclaim_at);
+        alarm.reached(self.router.next_timeout());
+    }
+
+    fn follow(&mut self, routes: Routes, now: Instant) {
+        for topic in &routes.stale_topics {
+            self.cluster.refresh_topic(topic);
+        }
+        for (broker, name, is_full) in routes.leaving {
+            if let Some(fetcher) = self.brokers.get_mut(&broker) {
+                fetcher.remove(name, is_full.then_some(now));
+            }
+        }
+        for (broker, partitions) in routes.fetches.into_values() {
+            let fetcher = self.fetcher_for(broker, now);
+            (partitions.into_iter()).for_each(|(name, wanted)| fetcher.add(name, wanted));
+        }
+        for (broker, mut lookups) in routes.lookups.into_values() {
+            lookups.sort_by(|a, b| a.partition.cmp(&b.partition));
+            let connecting = self.cluster.general().connect(&broker);
+            let isolation = self.settings.isolation;
+            self.lookups.push(Box::pin(async move {
+                let answers = match connecting.await {
+                    Ok(connection) => super::offsets::ask(&connection, &lookups, isolation).await,
+                    Err(error) => vec![Err(error); lookups.len()],
+                };
+                (lookups, answers)
+            }));
             // A fetch will follow, so its handshake need not wait for the answer.
-            let seed = || self.cluster.environment().seed();
-            self.sources.entry(broker.id).or_insert_with(|| {
-                let mut source = Source::new(broker, seed(), alarm.now);
-                source.dial.start(self.pool.connect(&source.broker));
-                source
-            });
-        }
-        let is_needed = |source: &Source| {
-            survey
-                .readers
-                .get(&source.broker.id)
-                .is_some_and(|(b, _)| b.address == source.broker.address)
-        };
-        let is_gone = |source: &Source| {
-            self.rules
-                .view
-                .brokers
-                .get(&source.broker.id)
-                .is_none_or(|b| b.address != source.broker.address)
-        };
-        let gone = self
-            .sources
-            .values()
-            .filter(|source| is_gone(source) && !is_needed(source));
-        for id in gone.map(|source| source.broker.id).collect::<Vec<_>>() {
-            if let Some(source) = self.disconnect(id) {
-                source.abandon(inbox, alarm.now);
+            if !self.brokers.contains_key(&broker.id) {
+                let pool = self.pool.clone();
+                self.fetcher_for(broker, now).connect(&pool, now);
             }
         }
-        let share = inbox.budget.prefetch_limit() / survey.readers.len().max(1);
-        let mut readers: Vec<_> = survey.readers.into_values().collect();
-        readers.sort_by_key(|(broker, _)| self.planner.turn(broker.id));
-        for (broker, ids) in readers {
-            self.fetch(broker, &ids, share, inbox, alarm);
-        }
-        self.ends.step(&self.cluster, inbox, alarm.now);
     }
 
-    fn look_up(&mut self, broker: &Broker, mut lookups: Vec<Lookup>) {
-        lookups.sort_by(|a, b| a.partition.cmp(&b.partition));
-        let (connecting, isolation) =
-            (self.cluster.general().connect(broker), self.rules.isolation);
-        self.lookups.push(Box::pin(async move {
-            let answers = match connecting.await {
-                Ok(connection) => super::offsets::ask(&connection, &lookups, isolation).await,
-                Err(error) => vec![Err(error); lookups.len()],
-            };
-            (lookups, answers)
-        }));
-    }
-
-    fn fetch(
-        &mut self,
-        broker: Broker,
-        ids: &[SlotId],
-        share: usize,
-        inbox: &mut Inbox,
-        alarm: &mut Alarm,
-    ) {
-        let exchanges = self
-            .sources
-            .values()
-            .filter_map(|source| source.exchange.as_ref());
-        let reserved = exchanges
-            .map(|e| e.size.saturating_sub(e.ingest.bytes))
-            .sum();
-        let seed = || self.cluster.environment().seed();
-        let source = (self.sources.entry(broker.id))
-            .or_insert_with(|| Source::new(broker, seed(), alarm.now));
-        if source.exchange.is_some() || !source.dial.is_idle() || !alarm.reached(source.not_before)
-        {
-            return;
-        }
-        source.heard_at = source
-            .busy_at
-            .map_or(alarm.now, |until| until.max(alarm.now));
-        let Some(connection) = self.pool.open(&source.broker) else {
-            return source.dial.start(self.pool.connect(&source.broker));
-        };
-        let version = match connection.versions().highest::<FetchRequest>() {
-            Ok(version) => version,
-            Err(error) => return source.fail_all(&connection.locate(error), inbox, alarm.now),
-        };
-        let link = connection.link();
-        let target = Target {
-            broker: source.broker.id,
-            version,
-            conditions: Conditions {
-                link_size: link.download_size(),
-                rate: link.download_rate(),
-                round_trip: link.round_trip().unwrap_or_default(),
-                limit: share.min(self.planner.settings.fetch_max_bytes),
-                behind: 0,
-            },
-            batch_size: source.batch_size,
-            reserved,
-            session: &mut source.session,
-        };
-        let Some(plan) = self.planner.plan(inbox, ids, target, alarm) else {
-            return;
-        };
-        let ingest = Ingest::new(source.broker.clone(), plan.expected);
-        let wait = Duration::from_millis(plan.request.max_wait_ms as u64);
-        match connection.fetch(&plan.request, plan.version) {
-            Ok(reply) => {
-                inbox.counters.fetches += 1;
-                let waited_by = (!wait.is_zero()).then(|| alarm.now + wait / 2);
-                let received = connection.received();
-                source.exchange = Some(Exchange {
-                    connection,
-                    reply,
-                    ingest,
-                    size: plan.size,
-                    waited_by,
-                    received,
-                });
-            }
-            Err(error) => {
-                source.session.reset();
-                ingest.abandon(inbox, Some(&error), alarm.now);
-                inbox.wake_driver();
-            }
-        }
+    fn fetcher_for(&mut self, broker: Broker, now: Instant) -> &mut BrokerFetcher {
+        self.brokers.entry(broker.id).or_insert_with(|| {
+            let seed = self.cluster.environment().seed();
+            BrokerFetcher::new(broker, self.settings.fetch_max_bytes, seed, now)
+        })
     }
 
     /// Applies what has arrived. Ready when a request has ended, so that there is more to plan.
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()> {
-        let (mut has_ended, mut wants_metadata) = (false, false);
-        self.ends.poll(cx, shared);
-        while let Poll::Ready(Some((lookups, answers))) = self.lookups.poll_next_unpin(cx) {
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let (mut stale, mut has_ended) = (Vec::new(), false);
+        self.ends.poll(cx, &self.shared);
+        while let Poll::Ready(Some(answers)) = self.lookups.poll_next_unpin(cx) {
             has_ended = true;
-            wants_metadata |= answers.iter().any(Result::is_err);
-            shared.with(|inbox| {
-                for (lookup, answer) in lookups.iter().zip(answers) {
-                    lookup::apply(
-                        inbox,
-                        lookup,
-                        answer,
-                        self.rules.policy.on_gap,
-                        Instant::now(),
-                    );
-                }
-            });
+            stale.extend(self.handle_answers(answers));
         }
-        for source in self.sources.values_mut() {
-            if let Poll::Ready(was_smooth) = source.poll(cx, shared, &mut self.rules) {
+        for fetcher in self.brokers.values_mut() {
+            let polled = fetcher.poll(cx, &self.shared, &mut self.ingest, &mut self.router);
+            if let Poll::Ready(failed) = polled {
                 has_ended = true;
-                wants_metadata |= !was_smooth;
+                stale.extend(failed);
             }
         }
-        if wants_metadata {
-            self.cluster.refresh();
-        }
+        self.refresh(stale.iter());
         if has_ended {
             Poll::Ready(())
         } else {
@@ -240,82 +192,139 @@ impl Fetcher {
         }
     }
 
-    /// Blames a broker that has been silent for `patience`, well before its connection times out.
-    pub(crate) fn notice_silence(&mut self, inbox: &mut Inbox, patience: Duration, now: Instant) {
-        for source in self.sources.values_mut() {
-            if let Some(exchange) = &mut source.exchange {
-                let received = exchange.connection.received();
-                if std::mem::replace(&mut exchange.received, received) != received {
-                    source.heard_at = source.heard_at.max(now);
-                    source.busy_at = source.busy_at.max(exchange.ingest.has_begun.then_some(now));
+    /// Returns the partitions whose look-up has failed.
+    fn handle_answers(&mut self, (lookups, answers): Answers) -> Vec<TopicPartition> {
+        let (now, on_gap, mut failed) = (Instant::now(), self.on_gap, Vec::new());
+        self.shared.with(|state| {
+            for (lookup, answer) in lookups.into_iter().zip(answers) {
+                let id = lookup.ticket.partition;
+                let apply = |partition: &mut _| lookup::apply(partition, answer, on_gap, now);
+                let Some(resolved) = lookup.ticket.update(&mut state.buffer, apply) else {
+                    continue;
+                };
+                let is_validated = matches!(resolved, Ok(Resolved::Validated));
+                (self.router).handle_lookup(id, is_validated.then_some(lookup.leader_epoch));
+                match resolved {
+                    Ok(Resolved::Placed) => self.router.handle_success(id),
+                    Ok(_) => {}
+                    Err(error) => {
+                        self.router.handle_failure(id, error, now);
+                        failed.push(lookup.partition);
+                    }
                 }
             }
+            state.buffer.wakers.wake_watchers();
+        });
+        failed
+    }
+
+    fn refresh<'a>(&self, partitions: impl Iterator<Item = &'a TopicPartition>) {
+        let topics: BTreeSet<_> = partitions.map(TopicPartition::topic).collect();
+        topics
+            .into_iter()
+            .for_each(|it| self.cluster.refresh_topic(it));
+    }
+
+    /// Blames the brokers that have `been_silent` for too long, well before their connections time
+    /// out, and keeps the ends of the logs current.
+    pub(crate) fn tick(&mut self, been_silent: impl Fn(Instant) -> bool, now: Instant) {
+        let mut waiting = Vec::new();
+        for (&broker, fetcher) in &mut self.brokers {
+            let since = fetcher.silent_since(self.pool.throttle(broker, now).is_some(), now);
+            if let Some(since) = since.filter(|&since| been_silent(since)) {
+                let partitions = fetcher.session().partitions();
+                waiting.extend(partitions.map(|(name, id)| (name.clone(), id, broker, since)));
+            }
         }
-        let patience = patience + self.planner.settings.fetch_max_wait;
-        for slot in inbox.slots.iter_mut() {
-            let cursor = &mut slot.cursor;
-            let waited_for = match cursor.asked.filter(|asked| asked.is_lookup) {
-                Some(asked) => cursor.route.as_ref().map(|route| (&route.leader, asked.at)),
-                None => (cursor
-                    .source()
-                    .and_then(|broker| self.sources.get(&broker.id)))
-                .filter(|source| source.exchange.is_some() || !source.dial.is_idle())
-                .map(|source| (&source.broker, source.heard_at)),
-            };
-            if let Some((broker, since)) = waited_for.filter(|(_, since)| now >= *since + patience)
-            {
+        let is_out_of_memory = self.shared.with(|state| {
+            let active = state.buffer.partitions().active();
+            let asking = active
+                .filter(|it| !self.lookups.is_empty() && it.fetch_need() != FetchNeed::Nothing);
+            for partition in asking {
+                if let Some((broker, Some(since))) = self.router.broker(partition.id())
+                    && been_silent(since)
+                    && self.cluster.general().throttle(broker, now).is_none()
+                {
+                    waiting.push((partition.name().clone(), partition.id(), broker, since));
+                }
+            }
+            state.buffer.window.next_timeout().is_some()
+        });
+        let view = self.router.view().clone();
+        for (_, id, broker, since) in &waiting {
+            if let Some(broker) = view.brokers.get(broker) {
                 let message =
                     format!("{broker} does not answer. Check that broker and the network to it");
                 let error = Error::new(ErrorKind::Timeout, message).with_broker(broker.id);
-                cursor.suspect(error, since);
-                self.cluster.refresh();
+                self.router.note_error(*id, error, *since);
             }
         }
+        self.refresh(waiting.iter().map(|(name, ..)| name));
+        let is_held_back = is_out_of_memory || !self.pool.throttles(now).is_empty();
+        self.ends
+            .tick(&self.cluster, &self.shared, is_held_back, now);
     }
 
-    /// When records last flowed from `broker`, or until when it throttles this client.
-    pub(crate) fn busy_at(&self, broker: BrokerId) -> Option<Instant> {
-        self.sources.get(&broker)?.busy_at
+    /// The brokers that throttle this consumer's fetches, or its client's look-ups and metadata.
+    pub(crate) fn throttles(&self, now: Instant) -> Vec<Throttle> {
+        [&self.pool, self.cluster.general()]
+            .map(|pool| pool.throttles(now))
+            .concat()
     }
 
-    /// Starts afresh with the metadata and, if one is given, with `broker`.
-    pub(crate) fn restart(&mut self, broker: Option<BrokerId>, inbox: &mut Inbox, now: Instant) {
-        self.cluster.refresh();
-        if let Some(old) = broker.and_then(|id| self.disconnect(id)) {
-            let mut new = Source::new(old.broker.clone(), self.cluster.environment().seed(), now);
-            // The broker keeps a session until a fetch names it.
-            new.session = old.abandon(inbox, now);
-            self.sources.insert(new.broker.id, new);
+    /// The partitions that have an ongoing error.
+    pub(crate) fn failing(&self) -> impl Iterator<Item = PartitionId> {
+        self.router.failing()
+    }
+
+    pub(crate) fn status(&self, id: PartitionId) -> FetchStatus<'_> {
+        let broker = self.router.broker(id).map(|(broker, _)| broker);
+        let fetcher = broker.and_then(|broker| self.brokers.get(&broker));
+        FetchStatus {
+            error: self.router.error(id),
+            broker,
+            activity: fetcher.map(BrokerFetcher::activity).unwrap_or_default(),
         }
     }
 
-    /// Ends the fetch sessions. A broker has room for few, and keeps an idle one until another
+    /// Starts afresh with a partition's metadata, requests and connection.
+    pub(crate) fn restart(&mut self, id: PartitionId) {
+        if let Some(fetcher) = self
+            .status(id)
+            .broker
+            .and_then(|it| self.brokers.get_mut(&it))
+        {
+            fetcher.reconnect(fetcher.broker().clone(), &self.pool);
+        }
+        self.shared.with(|state| {
+            state.counts.restarts += 1;
+            state.buffer.update(id, |partition| {
+                self.cluster.refresh_topic(partition.name().topic());
+                partition.position.cancel_requests();
+            });
+        });
+    }
+
+    /// Closes the fetch sessions. A broker has room for few, and keeps an idle one until another
     /// client needs the place and two minutes have passed.
     pub(crate) fn close(&self) -> impl Future<Output = ()> + use<> {
-        let farewells = self.sources.values().filter_map(|source| {
-            let (request, version) = source.session.farewell()?;
+        let closings = self.brokers.values().filter_map(|fetcher| {
+            let (request, version) = fetcher.session().closing_request()?;
             // On its own connection the request would wait behind a long poll.
-            let pool = match source.exchange {
+            let pool = match fetcher.reserved() {
                 Some(_) => self.cluster.general(),
                 None => &self.pool,
             };
-            let connecting = pool.connect(&source.broker);
+            let connecting = pool.connect(fetcher.broker());
             Some(async move {
-                connecting
-                    .await
-                    .ok()?
+                let connection = connecting.await.ok()?;
+                connection
                     .send(&request, version, Duration::ZERO)
                     .await
                     .ok()
             })
         });
-        let farewells = join_all(farewells.collect::<Vec<_>>());
-        async { drop(farewells.await) }
-    }
-
-    /// Drops the connection to `broker`. Its partitions keep their places.
-    fn disconnect(&mut self, broker: BrokerId) -> Option<Source> {
-        self.pool.forget(broker);
-        self.sources.remove(&broker)
+        let closings = join_all(closings.collect::<Vec<_>>());
+        async { drop(closings.await) }
     }
 }

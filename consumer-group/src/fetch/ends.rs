@@ -6,104 +6,125 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::future::join_all;
-use steady_kafka_client::Isolation;
-use steady_kafka_client::internal::Cluster;
+use steady_kafka_client::internal::{Cluster, EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, list_offsets};
+use steady_kafka_client::{Isolation, TopicPartition};
+use steady_kafka_protocol::LeaderEpoch;
 use tokio::time::Instant;
 
-use super::cursor::LogEnd;
-use super::offsets;
-use crate::TopicPartition;
-use crate::buffer::{Inbox, Shared, Slot, Tenure};
+use crate::buffer::{AssignedPartition, FetchNeed, Ownership, Shared};
 use crate::support::Pending;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const ROUNDS_PER_FULL_CHECK: u32 = 6;
 
-type Ranges = BTreeMap<TopicPartition, Range<i64>>;
+type Offsets = BTreeMap<TopicPartition, i64>;
 
 /// The logs of `partitions`, which are in order. One that cannot be told now is left out.
 pub(crate) async fn log_ranges(
     cluster: &Cluster,
     partitions: impl Iterator<Item = &TopicPartition>,
     isolation: Isolation,
-) -> Ranges {
-    let (view, mut by_leader, mut count) = (cluster.view(), BTreeMap::new(), 0);
-    for partition in partitions {
-        count += 1;
-        if let Ok((leader, _)) = view.leader(partition.topic(), partition.partition()) {
-            by_leader
-                .entry(leader.id)
-                .or_insert((leader, Vec::new()))
-                .1
-                .push(partition);
+) -> BTreeMap<TopicPartition, Range<i64>> {
+    let beginnings = offsets_at(cluster, partitions, EARLIEST_TIMESTAMP, isolation).await;
+    let ends = offsets_at(cluster, beginnings.keys(), LATEST_TIMESTAMP, isolation).await;
+    let range = |(name, end)| Some((*beginnings.get(&name)?..end, name));
+    (ends.into_iter().filter_map(range))
+        .map(|(range, name)| (name, range))
+        .collect()
+}
+
+async fn offsets_at(
+    cluster: &Cluster,
+    partitions: impl Iterator<Item = &TopicPartition>,
+    timestamp: i64,
+    isolation: Isolation,
+) -> Offsets {
+    let (view, mut by_leader) = (cluster.view(), BTreeMap::new());
+    let partitions: Vec<_> = partitions.collect();
+    for &name in &partitions {
+        if let Ok((leader, _)) = view.leader(name.topic(), name.partition()) {
+            let (_, wanted) = by_leader.entry(leader.id).or_insert((leader, Vec::new()));
+            wanted.push((name, LeaderEpoch::NONE, timestamp));
         }
     }
-    let ask = by_leader.into_values().map(|(leader, partitions)| {
+    let asking = by_leader.into_values().map(|(leader, wanted)| {
         let connecting = cluster.general().connect(leader);
-        async move { Some(offsets::bounds(&connecting.await.ok()?, &partitions, isolation).await) }
+        async move {
+            list_offsets(&connecting.await.ok()?, &wanted, isolation)
+                .await
+                .ok()
+        }
     });
-    let ranges: Ranges = join_all(ask.collect::<Vec<_>>())
-        .await
-        .into_iter()
-        .flatten()
-        .flatten()
+    let answers = join_all(asking.collect::<Vec<_>>()).await;
+    let known = answers.into_iter().flatten().flatten();
+    let offsets: Offsets = known
+        .filter_map(|(name, it)| Some((name, it.ok()??)))
         .collect();
-    if ranges.len() < count {
-        cluster.refresh();
+    for name in partitions.iter().filter(|name| !offsets.contains_key(name)) {
+        cluster.refresh_topic(name.topic());
     }
-    ranges
+    offsets
 }
 
 /// Keeps the lag of paused, full and halted partitions true. Now and then it also checks those
 /// that look caught up, so that a fetch which wrongly reports no news cannot hide a backlog.
 #[derive(Default)]
 pub(super) struct EndWatch {
-    asking: Pending<Ranges>,
+    asking: Pending<Offsets>,
     due: Option<Instant>,
     rounds: u32,
 }
 
 impl EndWatch {
-    pub(super) fn step(&mut self, cluster: &Cluster, inbox: &Inbox, now: Instant) {
+    /// `is_held_back` says that memory or a quota keeps fetches from telling.
+    pub(super) fn tick(
+        &mut self,
+        cluster: &Cluster,
+        shared: &Shared,
+        is_held_back: bool,
+        now: Instant,
+    ) {
         if now < *self.due.get_or_insert(now + INTERVAL) || !self.asking.is_idle() {
             return;
         }
         self.due = Some(now + INTERVAL);
         self.rounds = (self.rounds + 1) % ROUNDS_PER_FULL_CHECK;
-        let is_due = |slot: &&Slot| {
-            let cursor = &slot.cursor;
-            let is_unheard = !cursor.is_asking() || (self.rounds == 0 && cursor.is_caught_up());
-            slot.tenure == Tenure::Owned && !cursor.has_stopped() && is_unheard
+        let is_due = |partition: &&AssignedPartition| {
+            let position = &partition.position;
+            let is_unheard = is_held_back
+                || partition.fetch_need() != FetchNeed::Records
+                || (self.rounds == 0 && position.is_caught_up());
+            is_unheard && partition.ownership() == Ownership::Owned && !position.has_stopped()
         };
-        let partitions: Vec<_> = inbox
-            .slots
-            .iter()
-            .filter(is_due)
-            .map(|s| s.partition.clone())
-            .collect();
+        let names: Vec<_> = shared.with(|state| {
+            let due = state.buffer.partitions().all().filter(is_due);
+            due.map(|partition| partition.name().clone()).collect()
+        });
         let cluster = cluster.clone();
         self.asking.start(async move {
-            log_ranges(&cluster, partitions.iter(), Isolation::ReadUncommitted).await
+            offsets_at(
+                &cluster,
+                names.iter(),
+                LATEST_TIMESTAMP,
+                Isolation::ReadUncommitted,
+            )
+            .await
         });
     }
 
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) {
-        let Poll::Ready(ranges) = self.asking.poll(cx) else {
+        let Poll::Ready(ends) = self.asking.poll(cx) else {
             return;
         };
-        shared.with(|inbox| {
-            for (partition, Range { end, .. }) in ranges {
-                if let Some(slot) = inbox.slots.named(&partition)
-                    && slot
-                        .cursor
-                        .end
-                        .is_none_or(|known| known.high_watermark < end)
+        shared.with(|state| {
+            for (name, end) in ends {
+                if let Some(partition) = state.buffer.partitions().named(&name)
+                    && (partition.position.end()).is_none_or(|known| known.high_watermark < end)
                 {
-                    // The next fetch will tell whether a transaction hides any of it.
-                    slot.cursor.end = Some(LogEnd {
-                        visible: end,
-                        high_watermark: end,
-                    });
+                    let id = partition.id();
+                    state
+                        .buffer
+                        .update(id, |it| it.position.handle_listed_end(end));
                 }
             }
         });

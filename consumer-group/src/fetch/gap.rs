@@ -1,4 +1,4 @@
-//! What happens when the log no longer leads on from a cursor.
+//! What happens when the log no longer leads on from a fetch position.
 //!
 //! The range is always named: in an error, or in a warning if the caller chose to go on.
 
@@ -6,15 +6,14 @@ use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, ErrorKind, ProblemKind};
 use tokio::time::Instant;
 
-use crate::buffer::{Inbox, SlotId};
-use crate::position::OffsetAndEpoch;
-use crate::{OnGap, Position};
+use crate::buffer::AssignedPartition;
+use crate::position::{OffsetAndEpoch, OnGap, Position};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Gap {
-    /// The log now begins above the cursor.
+    /// The log now begins above the position.
     Deleted { beginning: i64 },
-    /// The log ends below the cursor, and the broker cannot say where the two parted.
+    /// The log ends below the position, and the broker cannot say where the two parted.
     BeyondEnd { end: i64 },
     /// A new leader's log differs from what was read, from this offset on.
     Diverged { from: i64 },
@@ -22,14 +21,11 @@ pub(super) enum Gap {
     Recreated,
 }
 
-pub(super) fn handle(inbox: &mut Inbox, id: SlotId, gap: Gap, on_gap: OnGap, now: Instant) {
-    let Some(slot) = inbox.slots.get(id) else {
+pub(super) fn handle(assigned: &mut AssignedPartition, gap: Gap, on_gap: OnGap, now: Instant) {
+    let (Some(at), Some(undelivered)) = (assigned.position.at(), assigned.undelivered()) else {
         return;
     };
-    let (Some(at), Some(undelivered)) = (slot.cursor.at(), slot.undelivered()) else {
-        return;
-    };
-    let partition = slot.partition.clone();
+    let partition = assigned.name().clone();
     let message = match gap {
         Gap::Diverged { from } if from >= undelivered.offset => {
             tracing::warn!(
@@ -41,10 +37,10 @@ pub(super) fn handle(inbox: &mut Inbox, id: SlotId, gap: Gap, on_gap: OnGap, now
                  was delivered",
                 at.offset - 1,
             );
-            return slot.drop_undelivered(&mut inbox.budget);
+            return assigned.drop_undelivered();
         }
         Gap::Diverged { from } => {
-            slot.drop_undelivered(&mut inbox.budget);
+            assigned.drop_undelivered();
             format!(
                 "{partition} was truncated by an unclean election: offsets {from} to {} were read, \
                  and are gone or now hold other records",
@@ -58,14 +54,13 @@ pub(super) fn handle(inbox: &mut Inbox, id: SlotId, gap: Gap, on_gap: OnGap, now
             beginning - 1
         ),
         Gap::BeyondEnd { end } => format!(
-            "{partition} has no offset {}: its log ends at {end}. It was truncated or made anew, \
+            "{partition} has no offset {}: its log ends at {end}. It was truncated or recreated, \
              or the offset is wrong",
             at.offset
         ),
         Gap::Recreated => {
-            slot.cursor.is_obsolete = true;
             format!(
-                "the topic of {partition} was deleted and made anew, so whatever it held from \
+                "the topic of {partition} was deleted and recreated, so whatever it held from \
                  offset {} on is gone",
                 at.offset
             )
@@ -75,8 +70,7 @@ pub(super) fn handle(inbox: &mut Inbox, id: SlotId, gap: Gap, on_gap: OnGap, now
         let error = Error::new(ErrorKind::Gap, message)
             .advice("To go on, seek the partition, or choose to skip gaps")
             .with_partition(partition.topic(), partition.partition());
-        slot.cursor.halt(ProblemKind::Gap, error, now);
-        return inbox.offer(id);
+        return assigned.position.halt(ProblemKind::Gap, error, now);
     }
     tracing::warn!(
         target: "steady_kafka::consumer",
@@ -86,12 +80,13 @@ pub(super) fn handle(inbox: &mut Inbox, id: SlotId, gap: Gap, on_gap: OnGap, now
         "{message}. Going on, as asked",
     );
     let resume = match gap {
-        Gap::Deleted { beginning } => return slot.cursor.place(OffsetAndEpoch::at(beginning)),
+        Gap::Deleted { beginning } => {
+            return assigned.position.place(OffsetAndEpoch::at(beginning));
+        }
         Gap::Diverged { from } => {
-            Position::Offset(slot.finished().map_or(from, |f| f.offset.min(from)))
+            Position::Offset(assigned.finished().map_or(from, |f| f.offset.min(from)))
         }
         Gap::BeyondEnd { .. } | Gap::Recreated => Position::Beginning,
     };
-    let ticket = slot.ticket();
-    inbox.seek(ticket, resume);
+    assigned.seek(resume);
 }

@@ -1,16 +1,15 @@
-//! What a cursor must ask its leader before it can fetch, and what it makes of the answer.
+//! What a partition must ask its leader before it can fetch, and what it makes of the answer.
 
 use std::time::SystemTime;
 
-use steady_kafka_client::{ErrorKind, ProblemKind, Result};
+use steady_kafka_client::{ErrorKind, ProblemKind, Result, TopicPartition};
 use steady_kafka_protocol::LeaderEpoch;
 use tokio::time::Instant;
 
 use super::gap::{self, Gap};
-use super::{Cursor, Phase};
-use crate::buffer::{FetchTicket, Inbox};
-use crate::position::OffsetAndEpoch;
-use crate::{OnGap, Position, TopicPartition};
+use super::session::FetchTicket;
+use crate::buffer::{AssignedPartition, FetchPosition, Phase};
+use crate::position::{OffsetAndEpoch, OnGap, Position};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Question {
@@ -39,83 +38,93 @@ pub(super) struct Lookup {
     pub(super) question: Question,
 }
 
-/// What a cursor must learn before it can fetch.
-pub(super) fn question(cursor: &Cursor) -> Option<Question> {
-    match cursor.phase {
-        Phase::Locating(Position::Time(time)) => Some(Question::Bounds(Some(time))),
-        Phase::Locating(_) | Phase::OutOfRange => Some(Question::Bounds(None)),
-        Phase::Reading if cursor.needs_validation() => Some(Question::EndOf(cursor.at()?.epoch)),
-        _ => None,
+impl Question {
+    /// What must be known before a fetch. A leader whose epoch is `unconfirmed`, and newer than
+    /// that of the records read so far, must first say that it still has them (KIP-320).
+    pub(super) fn before_fetching(
+        position: &FetchPosition,
+        unconfirmed: Option<LeaderEpoch>,
+    ) -> Option<Self> {
+        match *position.phase() {
+            Phase::Locating(Position::Time(time)) => Some(Self::Bounds(Some(time))),
+            Phase::Locating(_) | Phase::OutOfRange => Some(Self::Bounds(None)),
+            _ => {
+                let read = position.at()?.epoch;
+                (read != LeaderEpoch::NONE && unconfirmed? > read).then_some(Self::EndOf(read))
+            }
+        }
     }
 }
 
-/// Applies an answer, if its cursor still waits for it.
+/// What an answer has done for a partition, short of a gap or a halt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Resolved {
+    /// It has a position now.
+    Placed,
+    /// The leader has the records that were read so far.
+    Validated,
+    Neither,
+}
+
+/// Applies an answer. An error is one that asking again may mend.
 pub(super) fn apply(
-    inbox: &mut Inbox,
-    lookup: &Lookup,
+    partition: &mut AssignedPartition,
     answer: Result<Answer>,
     on_gap: OnGap,
     now: Instant,
-) {
-    inbox.note_placement();
-    let Some(slot) = inbox.slots.fetching(lookup.ticket) else {
-        return;
-    };
-    let cursor = &mut slot.cursor;
-    cursor.cancel_request();
-    let gap = match answer {
-        Ok(answer) => resolve(cursor, answer, lookup.leader_epoch),
+) -> Result<Resolved> {
+    match answer {
+        Ok(answer) => Ok(
+            resolve(&mut partition.position, answer).unwrap_or_else(|gap| {
+                gap::handle(partition, gap, on_gap, now);
+                Resolved::Neither
+            }),
+        ),
         Err(error) if error.kind() == ErrorKind::Unsupported => {
-            cursor.halt(ProblemKind::NoPosition, error, now);
-            return inbox.offer(lookup.ticket.slot);
+            partition.position.halt(ProblemKind::NoPosition, error, now);
+            Ok(Resolved::Neither)
         }
-        Err(error) => return cursor.fail(error, now),
-    };
-    if let Some(gap) = gap {
-        gap::handle(inbox, lookup.ticket.slot, gap, on_gap, now);
+        Err(error) => Err(error),
     }
 }
 
-fn resolve(cursor: &mut Cursor, answer: Answer, leader_epoch: LeaderEpoch) -> Option<Gap> {
-    match (answer, &cursor.phase) {
+fn resolve(position: &mut FetchPosition, answer: Answer) -> Result<Resolved, Gap> {
+    match (answer, position.phase(), position.at()) {
         (
             Answer::Bounds {
                 beginning,
                 end,
                 at_time,
             },
-            &Phase::Locating(position),
+            &Phase::Locating(wanted),
+            _,
         ) => {
-            let offset = match position {
+            let offset = match wanted {
                 Position::Beginning => beginning,
                 Position::End => end,
                 Position::Offset(offset) => offset,
                 Position::BeforeEnd(count) => end.saturating_sub_unsigned(count).max(beginning),
                 Position::Time(_) => at_time.unwrap_or(end),
             };
-            cursor.place(OffsetAndEpoch::at(offset));
-            cursor.follows_beginning = position == Position::Beginning;
-            cursor.succeed();
-            None
+            position.place(OffsetAndEpoch::at(offset));
+            Ok(Resolved::Placed)
         }
-        (Answer::Bounds { beginning, end, .. }, _) => {
-            let at = cursor.at()?;
-            if at.offset < beginning && cursor.follows_beginning {
-                cursor.place(OffsetAndEpoch::at(beginning));
-                return None;
+        (Answer::Bounds { beginning, end, .. }, _, Some(at)) => {
+            match at.offset < beginning {
+                true if position.follows_the_beginning() => {
+                    position.place(OffsetAndEpoch::at(beginning));
+                }
+                true => return Err(Gap::Deleted { beginning }),
+                false if at.offset > end => return Err(Gap::BeyondEnd { end }),
+                // Within the bounds, the fetch had raced with a change and is tried again.
+                false => position.place(at),
             }
-            // Within the bounds, the fetch had raced with a change and is tried again.
-            cursor.phase = Phase::Reading;
-            (at.offset < beginning)
-                .then_some(Gap::Deleted { beginning })
-                .or((at.offset > end).then_some(Gap::BeyondEnd { end }))
+            Ok(Resolved::Neither)
         }
-        (Answer::EpochEnd(end), _) => {
-            let diverged = end.filter(|&end| Some(end) < cursor.at().map(|at| at.offset));
-            if diverged.is_none() {
-                cursor.validated_for = leader_epoch;
-            }
-            diverged.map(|from| Gap::Diverged { from })
+        (Answer::EpochEnd(Some(from)), _, Some(at)) if from < at.offset => {
+            Err(Gap::Diverged { from })
         }
+        (Answer::EpochEnd(_), ..) => Ok(Resolved::Validated),
+        (Answer::Bounds { .. }, ..) => Ok(Resolved::Neither),
     }
 }

@@ -1,9 +1,11 @@
-//! Getting batches from brokers into the inbox.
+//! Getting batches from brokers into the buffer.
 //!
-//! The `planner` decides what to ask whom, within the `sizing` that the link and the budget allow.
-//! `ingest` applies a reply as it streams in, and `lookup` finds offsets. The `driver` does their I/O.
+//! The `router` sends each partition that has changed to a `lookup` of offsets, or into the fetch
+//! `session` of a `broker`. The [window](crate::window) says when a broker is asked, and for how
+//! much. `ingest` applies a reply as it streams in, and the `driver` does the I/O of them all.
+//! None of this is behind the consumer's lock, and none of it looks at a partition that is idle.
 
-mod cursor;
+mod broker;
 mod driver;
 mod ends;
 mod gap;
@@ -12,22 +14,22 @@ mod isolation;
 mod lookup;
 mod offsets;
 mod open_transaction;
-mod planner;
+mod router;
 mod session;
-mod sizing;
-mod source;
 
-pub(crate) use cursor::{Cursor, Phase};
-pub(crate) use driver::Fetcher;
+pub(crate) use driver::{FetchStatus, Fetcher};
 pub(crate) use ends::log_ranges;
 pub(crate) use open_transaction::warn_if_hiding;
 
-use crate::OnGap;
+use crate::position::OnGap;
 
 /// What a consumer or reader chose about fetching, beyond its settings.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Policy {
+pub(crate) struct FetchPolicy {
     pub(crate) on_gap: OnGap,
     /// Whether each partition ends where its log did when it was first fetched.
     pub(crate) stop_at_end: bool,
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,7 @@
 //! Committed reads go no further than the last stable offset, where the first open transaction
 //! begins. That also hides the later records of every other producer.
 
-use crate::TopicPartition;
+use steady_kafka_client::TopicPartition;
 
 /// Warns if `end`, where reading will stop, is below the partition's high watermark.
 pub(crate) fn warn_if_hiding(partition: &TopicPartition, end: i64, high_watermark: i64) {

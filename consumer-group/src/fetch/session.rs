@@ -1,72 +1,191 @@
-//! One broker's fetch session (KIP-227), which saves naming idle partitions in every request.
+//! The partitions that are fetched from one broker, and its fetch session for them (KIP-227).
+//!
+//! After each request the broker has exactly what is wanted. While it keeps a session, a request
+//! names only what has changed, and costs nothing for the other partitions on this side either.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use steady_kafka_client::TopicPartition;
+use steady_kafka_client::internal::{SharedName, by_topic};
 use steady_kafka_protocol::messages::FetchRequest;
 use steady_kafka_protocol::messages::fetch::{ForgottenTopic, RequestPartition, RequestTopic};
 use steady_kafka_protocol::{LeaderEpoch, TopicId};
+use tokio::time::Instant;
 
-use crate::TopicPartition;
+use crate::buffer::{AssignedPartition, FetchBuffer, PartitionId};
 
-/// What a fetch asks of one partition.
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// What a request was about. Its answer counts only while the position has that generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Want {
+pub(super) struct FetchTicket {
+    pub(super) partition: PartitionId,
+    pub(super) generation: u32,
+}
+
+impl FetchTicket {
+    /// The partition, if the answer still counts.
+    pub(super) fn partition_in(self, buffer: &FetchBuffer) -> Option<&AssignedPartition> {
+        let partition = buffer.partitions().get(self.partition)?;
+        (partition.position.generation() == self.generation).then_some(partition)
+    }
+
+    /// Changes the partition, if the answer still counts.
+    pub(super) fn update<T>(
+        self,
+        buffer: &mut FetchBuffer,
+        change: impl FnOnce(&mut AssignedPartition) -> T,
+    ) -> Option<T> {
+        self.partition_in(buffer)?;
+        buffer.update(self.partition, change)
+    }
+}
+
+/// What one partition wants of the next fetch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Wanted {
+    pub(super) ticket: FetchTicket,
     pub(super) topic_id: TopicId,
     pub(super) offset: i64,
     pub(super) leader_epoch: LeaderEpoch,
-    pub(super) max_bytes: i32,
+    pub(super) is_behind: bool,
+    /// Whether the reply must tell where the log ends, even if it has no records.
+    pub(super) needs_end: bool,
+    pub(super) batch_size: usize,
+    pub(super) served_at: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Session {
+pub(super) struct FetchSession {
     /// 0 if the broker has granted none.
     id: i32,
     /// 0 asks for a new session, and ends the old one.
     epoch: i32,
     version: i16,
-    known: BTreeMap<TopicPartition, Want>,
+    wanted: BTreeMap<TopicPartition, Wanted>,
+    /// What the broker was last told of each partition, with its `partition_max_bytes`.
+    sent: BTreeMap<TopicPartition, (Wanted, i32)>,
+    /// Where the two may differ.
+    changed: BTreeSet<TopicPartition>,
+    names: BTreeMap<TopicId, Arc<str>>,
+    behind: usize,
+    without_topic_id: usize,
 }
 
-impl Session {
-    /// Fills in the partitions of `request`: all of `wants` in their order, or what has changed.
+impl FetchSession {
+    /// Adds or changes a partition, or with `None` removes it.
+    pub(super) fn set(&mut self, name: TopicPartition, wanted: Option<Wanted>) {
+        let before = match wanted {
+            Some(wanted) => self.wanted.insert(name.clone(), wanted),
+            None => self.wanted.remove(&name),
+        };
+        let behind = |it: Option<Wanted>| usize::from(it.is_some_and(|it| it.is_behind));
+        let unnamed =
+            |it: Option<Wanted>| usize::from(it.is_some_and(|it| it.topic_id == TopicId::NONE));
+        self.behind = self.behind + behind(wanted) - behind(before);
+        self.without_topic_id = self.without_topic_id + unnamed(wanted) - unnamed(before);
+        if wanted != before {
+            self.changed.insert(name);
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.wanted.len()
+    }
+
+    /// How many of its partitions are not known to be caught up.
+    pub(super) fn behind(&self) -> usize {
+        self.behind
+    }
+
+    pub(super) fn partitions(&self) -> impl Iterator<Item = (&TopicPartition, PartitionId)> {
+        (self.wanted.iter()).map(|(name, wanted)| (name, wanted.ticket.partition))
+    }
+
+    /// What the last request asked of a partition.
+    pub(super) fn asked(&self, name: &TopicPartition) -> Option<&Wanted> {
+        self.sent.get(name).map(|(wanted, _)| wanted)
+    }
+
+    /// The partition that a reply means, which gives either a topic's name or its id.
+    pub(super) fn name_of(&self, name: Arc<str>, id: TopicId, index: i32) -> TopicPartition {
+        TopicPartition::shared(self.names.get(&id).cloned().unwrap_or(name), index)
+    }
+
+    /// Fills in the partitions of `request`, the one that was served longest ago first. One for
+    /// which `max_bytes` has no size is left out. Returns the version to send it in, up to
+    /// `highest`, and whether any partition is waiting to learn where its log ends.
     pub(super) fn describe(
         &mut self,
         request: &mut FetchRequest,
-        version: i16,
-        wants: Vec<(TopicPartition, Want)>,
-    ) {
-        let has_new_id = |(partition, want): &(TopicPartition, Want)| {
-            self.known
-                .get(partition)
-                .is_some_and(|known| known.topic_id != want.topic_id)
+        highest: i16,
+        mut max_bytes: impl FnMut(&Wanted) -> Option<i32>,
+    ) -> (i16, bool) {
+        let version = match self.without_topic_id {
+            0 => highest,
+            _ => highest.min(FIRST_WITH_TOPIC_IDS - 1),
         };
-        if version != self.version || wants.iter().any(has_new_id) {
-            self.version = version;
-            self.reset();
-        }
-        if self.epoch == 0 {
-            self.known.clear();
+        // A session cannot change a topic's id, and leaves out a partition that it has no news of.
+        let needs_new_session = |name| match (self.wanted.get(name), self.asked(name)) {
+            (Some(wanted), Some(sent)) => wanted.needs_end || wanted.topic_id != sent.topic_id,
+            _ => false,
+        };
+        if version != self.version || self.changed.iter().any(needs_new_session) {
+            (self.version, self.epoch) = (version, 0);
         }
         (request.session_id, request.session_epoch) = (self.id, self.epoch);
-        for (partition, want) in &wants {
-            if self.known.remove(partition) != Some(*want) {
-                add(&mut request.topics, partition, want);
+
+        let (mut due, mut forgotten) = (Vec::new(), Vec::new());
+        let changed = std::mem::take(&mut self.changed);
+        if self.epoch == 0 {
+            (self.sent, self.names) = Default::default();
+            due.extend(self.wanted.iter());
+        } else {
+            for name in changed {
+                match self.wanted.get_key_value(&name) {
+                    Some(entry) => due.push(entry),
+                    None => forgotten.extend(self.sent.remove_entry(&name)),
+                }
             }
         }
-        for (partition, want) in std::mem::replace(&mut self.known, wants.into_iter().collect()) {
-            let forgotten = &mut request.forgotten_topics_data;
-            match forgotten
-                .last_mut()
-                .filter(|last| last.topic == partition.topic())
-            {
-                Some(topic) => topic.partitions.push(partition.partition()),
-                None => forgotten.push(ForgottenTopic {
-                    topic: partition.topic().to_string(),
-                    topic_id: want.topic_id,
-                    partitions: vec![partition.partition()],
-                }),
+        due.sort_by_key(|(_, wanted)| wanted.served_at);
+
+        let needs_end = due.iter().any(|(_, wanted)| wanted.needs_end);
+        let entries = due.into_iter().filter_map(|(name, &wanted)| {
+            let size = max_bytes(&wanted)?;
+            let on_the_wire = |(it, size): (Wanted, i32)| (it.offset, it.leader_epoch, size);
+            let before = self.sent.insert(name.clone(), (wanted, size));
+            let entry = RequestPartition {
+                partition: name.partition(),
+                current_leader_epoch: wanted.leader_epoch,
+                fetch_offset: wanted.offset,
+                partition_max_bytes: size,
+                ..Default::default()
+            };
+            (before.map(on_the_wire) != Some(on_the_wire((wanted, size))))
+                .then_some(((name.name(), wanted.topic_id), entry))
+        });
+        for ((name, topic_id), partitions) in by_topic(entries) {
+            if version >= FIRST_WITH_TOPIC_IDS {
+                self.names.insert(topic_id, name.clone());
             }
+            request.topics.push(RequestTopic {
+                topic: name.to_string(),
+                topic_id,
+                partitions,
+            });
         }
+        let forgotten = (forgotten.iter())
+            .map(|(name, (sent, _))| ((name.topic(), sent.topic_id), name.partition()));
+        for ((name, topic_id), partitions) in by_topic(forgotten) {
+            request.forgotten_topics_data.push(ForgottenTopic {
+                topic: name.to_string(),
+                topic_id,
+                partitions,
+            });
+        }
+        (version, needs_end)
     }
 
     /// A whole reply has arrived, under the session `id`.
@@ -78,99 +197,22 @@ impl Session {
         self.id = id;
     }
 
-    /// Makes sure that the next reply tells of `partition`. A session leaves out one that it has
-    /// told of before and has no news of.
-    pub(super) fn expect(&mut self, partition: &TopicPartition) {
-        if self.known.contains_key(partition) {
-            self.reset();
+    /// A fetch has failed, so it is unknown what the broker has. If the reply got as far as an
+    /// `id`, that is the session for the next request to end.
+    pub(super) fn handle_failure(&mut self, id: i32) {
+        if id != 0 {
+            self.id = id;
         }
+        self.epoch = 0;
     }
 
-    /// The request that ends the session, and its version, if the broker has granted one.
-    pub(super) fn farewell(&self) -> Option<(FetchRequest, i16)> {
+    /// The request that closes the session, and its version, if the broker has granted one.
+    pub(super) fn closing_request(&self) -> Option<(FetchRequest, i16)> {
         let request = FetchRequest {
             session_id: self.id,
             session_epoch: -1,
             ..Default::default()
         };
         (self.id != 0).then_some((request, self.version))
-    }
-
-    /// A fetch came to no good end. If its reply got as far as an `id`, that is the session to end.
-    pub(super) fn handle_failure(&mut self, id: i32) {
-        if id != 0 {
-            self.id = id;
-        }
-        self.reset();
-    }
-
-    /// The broker's picture of the session is in doubt.
-    pub(super) fn reset(&mut self) {
-        self.epoch = 0;
-    }
-}
-
-fn add(topics: &mut Vec<RequestTopic>, partition: &TopicPartition, want: &Want) {
-    let entry = RequestPartition {
-        partition: partition.partition(),
-        current_leader_epoch: want.leader_epoch,
-        fetch_offset: want.offset,
-        partition_max_bytes: want.max_bytes,
-        ..Default::default()
-    };
-    match topics
-        .last_mut()
-        .filter(|last| last.topic == partition.topic())
-    {
-        Some(topic) => topic.partitions.push(entry),
-        None => topics.push(RequestTopic {
-            topic: partition.topic().to_string(),
-            topic_id: want.topic_id,
-            partitions: vec![entry],
-        }),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn the_broker_always_knows_exactly_what_is_wanted(
-            rounds in prop::collection::vec(
-                (prop::collection::btree_map(0..5i32, 0..3i64, 0..5), 0..3i32, any::<bool>()),
-                1..20,
-            ),
-        ) {
-            let (mut session, mut broker) = (Session::default(), BTreeMap::new());
-            for (wanted, granted, is_reply_lost) in rounds {
-                let want = |offset| Want {
-                    topic_id: TopicId::NONE,
-                    offset,
-                    leader_epoch: LeaderEpoch::NONE,
-                    max_bytes: 1,
-                };
-                let wants = wanted.iter().map(|(&p, &o)| (TopicPartition::new("t", p), want(o)));
-                let mut request = FetchRequest::default();
-                session.describe(&mut request, 12, wants.collect());
-                if request.session_epoch == 0 {
-                    broker.clear();
-                }
-                for changed in request.topics.iter().flat_map(|topic| &topic.partitions) {
-                    let known = broker.insert(changed.partition, changed.fetch_offset);
-                    prop_assert_ne!(known, Some(changed.fetch_offset));
-                }
-                for gone in request.forgotten_topics_data.iter().flat_map(|t| &t.partitions) {
-                    prop_assert!(broker.remove(gone).is_some());
-                }
-                prop_assert_eq!(&broker, &wanted);
-                if is_reply_lost { session.reset() } else { session.handle_reply(granted) }
-            }
-        }
     }
 }

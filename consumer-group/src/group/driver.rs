@@ -1,6 +1,7 @@
 //! The order in which a member's state machines take their turns.
 
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use steady_kafka_client::Result;
@@ -10,39 +11,65 @@ use tokio::time::Instant;
 use super::Group;
 use super::coordinator::silence;
 use super::handover::Deadlines;
-use crate::buffer::{Inbox, Slot, Tenure};
+use crate::buffer::{AssignedPartition, ConsumerState, Ownership, Shared};
+use crate::driver::Assignment;
 use crate::group::membership::{Failure, Intent};
+use crate::health::Report;
+use crate::position::OffsetStore;
 use crate::support::Alarm;
 
 /// How often offsets that have not moved are committed again. Under the consumer protocol, and on
 /// brokers before 2.1, they expire counting from their last commit, after as little as a minute.
 const RENEWAL: Duration = Duration::from_secs(20);
 
-impl Group {
-    pub(crate) fn handle_view(&mut self, view: Arc<View>, now: Instant) {
-        self.subscription.handle_view(&view, now);
-        self.arrival.handle_view(&view, &self.subscription);
-        self.view = view;
+impl Assignment for Group {
+    fn group(&self) -> Option<(&str, OffsetStore)> {
+        Some((&self.name, self.terms.store))
     }
 
+    fn handle_view(&mut self, view: &Arc<View>, _: &Shared, now: Instant) {
+        self.subscription.handle_view(view, now);
+        self.arrival.handle_view(view, &self.subscription);
+        self.view = view.clone();
+    }
+
+    fn tick(&mut self, shared: &Shared, report: &mut Report<'_>) {
+        shared.with(|state| {
+            self.maintain(state, report);
+            self.inspect(report, state);
+        });
+    }
+
+    fn step(&mut self, shared: &Shared, alarm: &mut Alarm) -> Option<Result<()>> {
+        shared.with(|state| self.take_turns(state, alarm))
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()> {
+        self.poll_replies(cx, shared)
+    }
+}
+
+impl Group {
     /// Looks at the caller's progress, renews offsets, and forgets lost partitions that hold no work.
-    pub(crate) fn tick(&mut self, inbox: &mut Inbox, now: Instant) {
-        self.progress.observe(inbox, now);
-        inbox
-            .pace
-            .fit_into(self.membership.standing.rebalance_timeout);
-        self.arrival.update_metadata(inbox);
+    fn maintain(&mut self, state: &mut ConsumerState, report: &Report<'_>) {
+        let now = report.now;
+        self.progress.observe(&state.buffer, report);
+        (state.batch_sizer).fit_into(self.membership.standing.rebalance_timeout);
+        self.arrival.update_metadata(state);
         if now >= self.renewed_at + RENEWAL {
             self.renewed_at = now;
-            inbox.renew_offsets(now);
+            state.buffer.renew_offsets(now);
             self.committer.hurry(now);
         }
-        let holds_work = |slot: &Slot| slot.ledger.out() > 0 || slot.has_uncommitted();
-        let is_spent = |slot: &Slot| {
-            slot.tenure == Tenure::Lost && (self.terms.external_offsets || !holds_work(slot))
+        let holds_work = |assigned: &AssignedPartition| {
+            assigned.acks().outstanding() > 0 || assigned.has_uncommitted()
         };
-        for id in inbox.slots.ids(is_spent) {
-            inbox.remove(id);
+        let is_spent = |assigned: &AssignedPartition| {
+            assigned.ownership() == Ownership::Lost
+                && (self.terms.store == OffsetStore::External || !holds_work(assigned))
+        };
+        for id in state.buffer.partitions().active_ids(is_spent) {
+            state.buffer.remove(id);
         }
         if self.membership.standing.wants_metadata
             || !self.subscription.missing.is_empty()
@@ -53,38 +80,41 @@ impl Group {
     }
 
     /// Starts whatever is due. Returns how the consumer ended, once it has.
-    pub(crate) fn step(&mut self, inbox: &mut Inbox, alarm: &mut Alarm) -> Option<Result<()>> {
+    fn take_turns(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) -> Option<Result<()>> {
         if self.membership.handle_timeout(alarm) {
-            self.fail(Failure::Coordinator(silence()), inbox, alarm.now);
+            self.fail(Failure::Coordinator(silence()), state, alarm.now);
         }
-        self.follow_intent(inbox, alarm);
-        self.hand_over(inbox, alarm);
+        self.follow_intent(state, alarm);
+        self.hand_over(state, alarm);
         self.coordinator.step(alarm);
         if let Some(connection) = self.coordinator.connection.clone() {
             let asked = self.ask_about_membership(&connection, alarm);
             if let Err(failure) =
-                asked.and_then(|()| self.ask_about_offsets(&connection, inbox, alarm))
+                asked.and_then(|()| self.ask_about_offsets(&connection, state, alarm))
             {
-                self.fail(failure, inbox, alarm.now);
+                self.fail(failure, state, alarm.now);
             }
         }
         if self.membership.standing.new_target.is_some() {
-            inbox.wake_driver();
+            state.buffer.wakers.wake_driver();
         }
-        inbox.note_member(&self.name, self.membership.standing.identity.as_ref());
-        if self.terms.is_piped {
+        state
+            .group
+            .set_member(&self.name, self.membership.standing.identity.as_ref());
+        if self.terms.store == OffsetStore::Transactional {
             let (standing, handover) = (&self.membership.standing, &self.handover);
             let is_settled = self.intent == Intent::Stay
                 && standing.unsettled_since.is_none()
                 && standing.new_target.is_none()
                 && handover.is_settled()
                 && handover.arriving.is_empty();
-            inbox.tell_pipe(is_settled);
+            state.group.transactional.is_assignment_final = is_settled && state.group.is_member();
+            state.buffer.wakers.wake_watchers();
         }
         self.outcome(alarm)
     }
 
-    fn hand_over(&mut self, inbox: &mut Inbox, alarm: &mut Alarm) {
+    fn hand_over(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) {
         let standing = &mut self.membership.standing;
         if std::mem::take(&mut standing.is_lost) && !self.handover.owned.is_empty() {
             tracing::warn!(
@@ -95,9 +125,9 @@ impl Group {
                 "group {:?} may have given this member's partitions to others, so they are lost. It will join again",
                 self.name,
             );
-            let lost = self.handover.lose(inbox, alarm.now);
-            self.arrival.remember(&lost, true, inbox);
-            self.committer.handle_loss(inbox);
+            let lost = self.handover.lose(state, alarm.now);
+            self.arrival.remember(&lost, true, state);
+            self.committer.handle_loss(state);
         }
         if let Some(target) = standing
             .new_target
@@ -114,16 +144,17 @@ impl Group {
                 target.len(),
             );
             let by = Deadlines::ending_at(alarm.now + standing.handover_time, alarm.now);
-            self.handover.pursue(target, by, inbox);
+            self.handover.pursue(target, by, state);
         }
-        let commits = !self.terms.external_offsets && !inbox.pipe.is_gone;
-        let released = (self.handover).step(commits, &mut self.committer, inbox, alarm);
-        (self.arrival).remember(&released, self.intent != Intent::Stay, inbox);
+        let commits =
+            self.terms.store != OffsetStore::External && !state.group.transactional.have_ended;
+        let released = (self.handover).step(commits, &mut self.committer, state, alarm);
+        (self.arrival).remember(&released, self.intent != Intent::Stay, state);
         if self.handover.arriving.is_empty() {
             self.arrival.trouble = None;
-        } else if self.terms.external_offsets {
+        } else if self.terms.store == OffsetStore::External {
             self.arrival
-                .admit_unplaced(&mut self.handover.arriving, inbox);
+                .admit_unplaced(&mut self.handover.arriving, state);
         }
     }
 }

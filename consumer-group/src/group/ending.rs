@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::Subscription;
 use crate::TopicPartition;
-use crate::buffer::{Inbox, Tenure};
+use crate::buffer::{ConsumerState, Ownership};
 use crate::fetch::log_ranges;
 use crate::fetch::warn_if_hiding;
 use crate::group::commit::fetch_offsets;
@@ -59,7 +59,7 @@ impl Ending {
         coordinator: &Connection,
         subscription: &Subscription,
         view: &View,
-        inbox: &Inbox,
+        state: &ConsumerState,
         alarm: &mut Alarm,
     ) -> bool {
         if !self.asking.is_idle() || !alarm.reached(self.not_before) {
@@ -89,13 +89,14 @@ impl Ending {
             });
             return false;
         };
-        let is_done = inbox
-            .slots
-            .iter()
-            .filter(|slot| slot.tenure != Tenure::Lost)
-            .all(|slot| {
-                let end = logs.get(&slot.partition).map(|log| log.end);
-                slot.finished().map(|mark| mark.offset) >= end
+        let is_done = state
+            .buffer
+            .partitions()
+            .all()
+            .filter(|assigned| assigned.ownership() != Ownership::Lost)
+            .all(|assigned| {
+                let end = logs.get(&assigned.name()).map(|log| log.end);
+                assigned.finished().map(|mark| mark.offset) >= end
             });
         if is_done {
             let (coordinator, group) = (coordinator.clone(), self.group.clone());

@@ -4,32 +4,28 @@ use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, Finding};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind};
-use tokio::time::Instant;
 
 use super::Group;
 use super::progress::Lapse;
-use crate::buffer::{Inbox, Slot, Tenure};
-use crate::health::{Report, Timeouts, stuck_record};
+use crate::buffer::{AssignedPartition, ConsumerState, Ownership};
+use crate::health::{Report, stuck_record};
+use crate::position::OffsetStore;
 use crate::support::OngoingError;
 
 /// How long past the rebalance timeout a coordinator may take to end the rebalance.
 const REBALANCE_MARGIN: Duration = Duration::from_secs(5);
 
 impl Group {
-    pub(crate) fn inspect(
-        &mut self,
-        report: &mut Report,
-        patience: &Timeouts,
-        inbox: &Inbox,
-        now: Instant,
-    ) {
+    pub(super) fn inspect(&mut self, report: &mut Report<'_>, state: &ConsumerState) {
+        let timeouts = report.timeouts;
         if let Some(since) = self
             .asked_at
-            .filter(|&since| now >= since + patience.silence)
+            .filter(|&at| report.has_lasted(at, timeouts.silence))
         {
             self.coordinator.suspect(since);
         }
-        let lasting = |trouble: &&OngoingError| now >= trouble.since + patience.failure;
+        let clock = report.clock();
+        let lasting = |trouble: &&OngoingError| clock(trouble.since) >= timeouts.failure;
         let (standing, name) = (&self.membership.standing, &self.name);
 
         let missing = &self.subscription.missing;
@@ -43,20 +39,23 @@ impl Group {
         if let Some(lapse) = self.progress.lapse {
             // A caller that asks again has ended the other lapse, and needs no error about it.
             // Nor does a runner, which waits for its handlers.
-            let blocks = lapse == Lapse::Holding && !inbox.is_scheduled;
-            return report.add(self.lapse_finding(lapse, inbox), blocks);
+            let blocks = lapse == Lapse::Holding && !state.buffer.rules().reads_ahead();
+            return report.add(self.lapse_finding(lapse, state), blocks);
         }
         // Without a coordinator everything below fails too, and would only hide the cause.
         if let Some(trouble) = self.coordinator.trouble().as_ref().filter(lasting) {
             return report.add(trouble.finding(ProblemKind::NoCoordinator), true);
         }
         if let Some(trouble) = (self.committer.trouble.as_ref())
-            .or(inbox.pipe.trouble.as_ref())
+            .or(state.group.transactional.error.as_ref())
             .filter(lasting)
         {
             // A topic that is gone keeps no other from working, nor does a renewal that fails.
-            let is_owed = |slot: &Slot| slot.tenure != Tenure::Lost && slot.owes_commit();
-            let holds_up_work = self.terms.is_piped || inbox.slots.iter().any(is_owed);
+            let is_owed = |assigned: &AssignedPartition| {
+                assigned.ownership() != Ownership::Lost && assigned.owes_commit()
+            };
+            let holds_up_work = self.terms.store == OffsetStore::Transactional
+                || state.buffer.partitions().active().any(is_owed);
             let blocks = holds_up_work && trouble.error.kind() != ErrorKind::UnknownTopic;
             report.add(trouble.finding(ProblemKind::CommitFailing), blocks);
         }
@@ -72,14 +71,14 @@ impl Group {
             report.add(Finding { cause, ..finding }, true);
         } else if let Some(since) = standing.unsettled_since
             // A rebalance may rightly wait out the session of a member that has died.
-            && now >= since + patience.stall.max(standing.session_timeout) + patience.failure
+            && clock(since) >= timeouts.stall.max(standing.session_timeout) + timeouts.failure
         {
             let message = format!(
                 "the rebalance of group {name:?} does not end. Look for a member that is slow to \
                  give up its partitions, or that keeps joining and leaving"
             );
             let cause = Error::new(ErrorKind::Timeout, message);
-            let is_overdue = now >= since + standing.rebalance_timeout + REBALANCE_MARGIN;
+            let is_overdue = clock(since) >= standing.rebalance_timeout + REBALANCE_MARGIN;
             report.add(
                 Finding {
                     kind: ProblemKind::RebalanceStuck,
@@ -91,11 +90,12 @@ impl Group {
         }
     }
 
-    fn lapse_finding(&self, lapse: Lapse, inbox: &Inbox) -> Finding {
-        let held = inbox
-            .slots
-            .iter()
-            .find(|slot| slot.ledger.out() > 0)
+    fn lapse_finding(&self, lapse: Lapse, state: &ConsumerState) -> Finding {
+        let held = state
+            .buffer
+            .partitions()
+            .active()
+            .find(|assigned| assigned.acks().outstanding() > 0)
             .and_then(stuck_record);
         let (kind, cause) = match (lapse, held) {
             (Lapse::Holding, Some(cause)) => (ProblemKind::HandlerStuck, cause),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::TopicPartition;
-use crate::buffer::{Inbox, Slot, SlotId, Tenure};
+use crate::buffer::{AssignedPartition, ConsumerState, Ownership, PartitionId};
 use crate::group::commit::Committer;
 use crate::support::Alarm;
 
@@ -79,16 +79,16 @@ impl Handover {
         &mut self,
         target: BTreeSet<TopicPartition>,
         by: Deadlines,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
     ) {
         for never_started in self.arriving.extract_if(.., |p| !target.contains(p)) {
             self.owned.remove(&never_started);
         }
-        let leaving = inbox
-            .slots
-            .ids(|slot| slot.tenure == Tenure::Owned && !target.contains(&slot.partition));
+        let leaving = state.buffer.partitions().ids(|assigned| {
+            assigned.ownership() == Ownership::Owned && !target.contains(&assigned.name())
+        });
         if !leaving.is_empty() {
-            inbox.revoke(&leaving);
+            state.revoke(&leaving);
             self.revoking.get_or_insert(by);
             self.renews_by = None;
         }
@@ -97,12 +97,21 @@ impl Handover {
     }
 
     /// Drops everything at once, and returns what that was.
-    pub(super) fn lose(&mut self, inbox: &mut Inbox, now: Instant) -> Vec<SlotId> {
-        (inbox.slots.iter_mut()).for_each(|slot| slot.stored.check_unanswered(now));
-        let held = inbox.slots.ids(|slot| slot.tenure != Tenure::Lost);
-        let is_unsure = |slot: &&Slot| slot.tenure != Tenure::Lost && slot.owes_commit();
-        let uncommitted = inbox.slots.iter().filter(is_unsure).count();
-        inbox.release(&held, true);
+    pub(super) fn lose(&mut self, state: &mut ConsumerState, now: Instant) -> Vec<PartitionId> {
+        for id in state.buffer.partitions().active_ids(|_| true) {
+            state
+                .buffer
+                .update(id, |assigned| assigned.committed.check_unanswered(now));
+        }
+        let held = state
+            .buffer
+            .partitions()
+            .ids(|assigned| assigned.ownership() != Ownership::Lost);
+        let is_unsure = |assigned: &&AssignedPartition| {
+            assigned.ownership() != Ownership::Lost && assigned.owes_commit()
+        };
+        let uncommitted = state.buffer.partitions().active().filter(is_unsure).count();
+        state.release(&held, true);
         *self = Self {
             round: self.round,
             uncommitted,
@@ -115,7 +124,7 @@ impl Handover {
     pub(super) fn count_orphans(
         &mut self,
         is_member: bool,
-        inbox: &Inbox,
+        state: &ConsumerState,
         alarm: &mut Alarm,
     ) -> usize {
         if !is_member {
@@ -123,32 +132,35 @@ impl Handover {
         } else if self.owned.len() > self.arriving.len() || alarm.reached(self.expects_return_by) {
             self.expects_return_by = None;
         }
-        let is_orphan = |slot: &&Slot| slot.tenure == Tenure::Lost && slot.has_uncommitted();
-        self.expects_return_by
-            .map_or(0, |_| inbox.slots.iter().filter(is_orphan).count())
+        let is_orphan = |assigned: &&AssignedPartition| {
+            assigned.ownership() == Ownership::Lost && assigned.has_uncommitted()
+        };
+        self.expects_return_by.map_or(0, |_| {
+            state.buffer.partitions().active().filter(is_orphan).count()
+        })
     }
 
     /// Goes as far as it can, and hurries `committer` if only a commit stands in the way.
-    /// Returns the slots that it has released.
+    /// Returns the partitions that it has released.
     pub(super) fn step(
         &mut self,
         commits: bool,
         committer: &mut Committer,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
         alarm: &mut Alarm,
-    ) -> Vec<SlotId> {
+    ) -> Vec<PartitionId> {
         let mut released = Vec::new();
         if let Some(deadlines) = self.revoking {
-            if !inbox.is_drained() && !alarm.reached(deadlines.work) {
+            if !state.is_drained() && !alarm.reached(deadlines.work) {
                 return released;
             }
             if !commits {
                 self.uncommitted = 0;
-            } else if self.awaits_commit(inbox, alarm) && !alarm.reached(deadlines.commit) {
+            } else if self.awaits_commit(state, alarm) && !alarm.reached(deadlines.commit) {
                 committer.hurry(alarm.now);
                 return released;
             }
-            released = self.release(inbox);
+            released = self.release(state);
         }
         if let Some(target) = self.target.take() {
             self.arriving
@@ -160,27 +172,40 @@ impl Handover {
     }
 
     /// Has the leaving partitions' offsets renewed, and returns whether to wait for their commit.
-    fn awaits_commit(&mut self, inbox: &mut Inbox, alarm: &mut Alarm) -> bool {
+    fn awaits_commit(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) -> bool {
         let renews_by = *self.renews_by.get_or_insert_with(|| {
-            let leaving = inbox.slots.iter_mut().filter(|slot| is_leaving(slot));
-            leaving.for_each(|slot| slot.stored.renew(alarm.now));
+            for id in state.buffer.partitions().active_ids(is_leaving) {
+                state
+                    .buffer
+                    .update(id, |assigned| assigned.committed.renew(alarm.now));
+            }
             alarm.now + RENEWAL_TIME
         });
         let may_renew = !alarm.reached(renews_by);
-        let mut leaving = inbox.slots.iter().filter(|slot| is_leaving(slot));
-        let is_unsure = |slot: &&Slot| is_leaving(slot) && slot.owes_commit();
-        self.uncommitted = inbox.slots.iter().filter(is_unsure).count();
-        leaving.any(|slot| {
-            let is_wanted = slot.owes_commit() || (may_renew && slot.is_due_for_commit());
-            (is_wanted && slot.stored.denials < DENIALS) || slot.is_seeking()
+        let mut leaving = state
+            .buffer
+            .partitions()
+            .active()
+            .filter(|assigned| is_leaving(assigned));
+        let is_unsure =
+            |assigned: &&AssignedPartition| is_leaving(assigned) && assigned.owes_commit();
+        self.uncommitted = state.buffer.partitions().active().filter(is_unsure).count();
+        leaving.any(|assigned| {
+            let is_wanted = assigned.owes_commit() || (may_renew && assigned.is_due_for_commit());
+            (is_wanted && assigned.committed.denials() < DENIALS) || assigned.is_seeking()
         })
     }
 
-    fn release(&mut self, inbox: &mut Inbox) -> Vec<SlotId> {
+    fn release(&mut self, state: &mut ConsumerState) -> Vec<PartitionId> {
         let mut unsettled = 0;
-        for slot in inbox.slots.iter().filter(|slot| is_leaving(slot)) {
-            unsettled += slot.ledger.out();
-            self.owned.remove(&slot.partition);
+        for assigned in state
+            .buffer
+            .partitions()
+            .active()
+            .filter(|assigned| is_leaving(assigned))
+        {
+            unsettled += assigned.acks().outstanding();
+            self.owned.remove(assigned.name());
         }
         if unsettled + self.uncommitted > 0 {
             tracing::warn!(
@@ -193,13 +218,13 @@ impl Handover {
                 self.uncommitted,
             );
         }
-        let released = inbox.slots.ids(is_leaving);
-        inbox.release(&released, false);
+        let released = state.buffer.partitions().active_ids(is_leaving);
+        state.release(&released, false);
         self.revoking = None;
         released
     }
 }
 
-fn is_leaving(slot: &Slot) -> bool {
-    slot.tenure == Tenure::Revoking
+fn is_leaving(assigned: &AssignedPartition) -> bool {
+    assigned.ownership() == Ownership::Revoking
 }

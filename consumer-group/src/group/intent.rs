@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Group;
 use super::handover::Deadlines;
-use crate::buffer::Inbox;
+use crate::buffer::ConsumerState;
 use crate::group::membership::Intent;
 use crate::support::Alarm;
 
@@ -17,34 +17,34 @@ use crate::support::Alarm;
 const STEP_ASIDE_TIME: Duration = Duration::from_secs(10);
 
 impl Group {
-    pub(super) fn follow_intent(&mut self, inbox: &mut Inbox, alarm: &mut Alarm) {
+    pub(super) fn follow_intent(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) {
         let (now, is_member) = (alarm.now, self.membership.standing.identity.is_some());
         let orphans = match self.commits() && self.intent != Intent::Close {
-            true => self.handover.count_orphans(is_member, inbox, alarm),
+            true => self.handover.count_orphans(is_member, state, alarm),
             false => 0,
         };
         self.committer.is_on_hold = orphans > 0;
         if self.ending.as_ref().is_some_and(|ending| ending.is_reached)
-            && inbox.shutdown_by().is_none()
+            && state.lifecycle.shutdown_by().is_none()
         {
-            inbox.shut_down(now + DEFAULT_SHUTDOWN);
+            state.shut_down(now + DEFAULT_SHUTDOWN);
         }
         // For half of its time, a shutdown lets the member rejoin to commit work that came late.
         let mut is_due = |by: &Instant| {
             let began = *self.shutdown_began.get_or_insert(now);
             orphans == 0 || alarm.reached(began + by.saturating_duration_since(began) / 2)
         };
-        if let Some(by) = inbox.shutdown_by().filter(&mut is_due) {
+        if let Some(by) = state.lifecycle.shutdown_by().filter(&mut is_due) {
             if self.shutdown_by.replace(by) != Some(by) {
                 self.intent = Intent::Close;
                 self.handover.uncommitted = self.handover.uncommitted.max(orphans);
                 self.handover
-                    .pursue(BTreeSet::new(), Deadlines::ending_at(by, now), inbox);
+                    .pursue(BTreeSet::new(), Deadlines::ending_at(by, now), state);
             }
         } else if self.intent == Intent::Stay && self.progress.lapse.is_some() {
             self.intent = Intent::StepAside;
             let by = Deadlines::ending_at(now + STEP_ASIDE_TIME, now).without_work(now);
-            self.handover.pursue(BTreeSet::new(), by, inbox);
+            self.handover.pursue(BTreeSet::new(), by, state);
         } else if self.progress.lapse.is_none() && self.has_left() {
             self.intent = Intent::Stay;
         }

@@ -30,16 +30,15 @@ pub(crate) use self::subscription::Subscription;
 use crate::Start;
 use crate::group::commit::Committer;
 use crate::group::membership::{Failure, Intent, Membership, Profile, Reply};
+use crate::position::OffsetStore;
 use crate::support::Pending;
 
 /// What a consumer chose about its group, beyond its settings.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Terms {
     pub(crate) start: Start,
-    pub(crate) external_offsets: bool,
+    pub(crate) store: OffsetStore,
     pub(crate) stop_at_end: bool,
-    /// Offsets are read from Kafka, and committed by a pipe alone.
-    pub(crate) is_piped: bool,
 }
 
 pub(crate) struct Group {
@@ -109,6 +108,6 @@ impl Group {
 
     /// Whether the member commits offsets itself.
     pub(crate) fn commits(&self) -> bool {
-        !self.terms.external_offsets && !self.terms.is_piped
+        self.terms.store == OffsetStore::Group
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::buffer::{Counters, Inbox, Slot, Tenure};
+use crate::buffer::{AssignedPartition, DeliveryCounts, FetchBuffer, Ownership};
+use crate::health::Report;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lapse {
@@ -20,7 +21,7 @@ pub(super) enum Lapse {
 #[derive(Debug)]
 pub(super) struct Progress {
     limit: Duration,
-    seen: Counters,
+    seen: DeliveryCounts,
     pub(super) made_at: Instant,
     /// Set from the limit until the next progress.
     pub(super) lapse: Option<Lapse>,
@@ -30,31 +31,39 @@ impl Progress {
     pub(super) fn new(limit: Duration, now: Instant) -> Self {
         Self {
             limit,
-            seen: Counters::default(),
+            seen: DeliveryCounts::default(),
             made_at: now,
             lapse: None,
         }
     }
 
-    pub(super) fn observe(&mut self, inbox: &Inbox, now: Instant) {
-        let seen = std::mem::replace(&mut self.seen, inbox.counters);
-        let is_holding = inbox
-            .slots
-            .iter()
-            .any(|slot| slot.tenure != Tenure::Lost && slot.ledger.out() > 0);
+    pub(super) fn observe(&mut self, buffer: &FetchBuffer, report: &Report<'_>) {
+        let now = report.now;
+        let mut failing = buffer
+            .partitions()
+            .active()
+            .flat_map(|it| it.retries().failing().values());
+        let seen = std::mem::replace(&mut self.seen, buffer.counts());
+        let is_holding = buffer.partitions().active().any(|assigned| {
+            assigned.ownership() != Ownership::Lost && assigned.acks().outstanding() > 0
+        });
         let has_settled = seen.settlements != self.seen.settlements;
-        let has_asked = inbox.is_receiver_waiting() || seen.delivered != self.seen.delivered;
-        let is_ready =
-            |slot: &Slot| slot.tenure == Tenure::Owned && !slot.paused && slot.has_records();
+        let has_asked =
+            buffer.wakers.is_receiver_waiting() || seen.delivered != self.seen.delivered;
+        let is_ready = |assigned: &AssignedPartition| {
+            assigned.ownership() == Ownership::Owned
+                && !assigned.is_paused()
+                && assigned.has_records()
+        };
         let is_fine = match self.lapse {
-            _ if has_settled || inbox.is_backing_off(now) => true,
+            _ if has_settled || failing.any(|record| record.is_backing_off(now)) => true,
             Some(Lapse::Holding) => false,
             Some(Lapse::NotReceiving) => has_asked,
-            None => !is_holding && (has_asked || !inbox.slots.iter().any(is_ready)),
+            None => !is_holding && (has_asked || !buffer.partitions().active().any(is_ready)),
         };
         if is_fine {
             (self.made_at, self.lapse) = (now, None);
-        } else if now >= self.made_at + self.limit {
+        } else if report.has_lasted(self.made_at, self.limit) {
             self.lapse.get_or_insert(if is_holding {
                 Lapse::Holding
             } else {

@@ -12,9 +12,10 @@ use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse}
 use tokio::time::Instant;
 
 use super::Group;
-use crate::buffer::{Inbox, Shared};
+use crate::buffer::{ConsumerState, Shared};
 use crate::group::commit::{Offsets, fetch_group_offsets, fetch_offsets, version_limit};
 use crate::group::membership::{Call, Failure, Reply, Situation};
+use crate::position::OffsetStore;
 use crate::support::Alarm;
 
 pub(super) enum OffsetsReply {
@@ -81,21 +82,18 @@ impl Group {
     pub(super) fn ask_about_offsets(
         &mut self,
         connection: &Connection,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
         alarm: &mut Alarm,
     ) -> Result<(), Failure> {
         if let Some(ending) = &mut self.ending
-            && ending.step(connection, &self.subscription, &self.view, inbox, alarm)
+            && ending.step(connection, &self.subscription, &self.view, state, alarm)
         {
             self.committer.hurry(alarm.now);
         }
-        if self.terms.external_offsets || !self.offsets.is_idle() {
+        if self.terms.store == OffsetStore::External || !self.offsets.is_idle() {
             return Ok(());
         }
         let connection = connection.clone();
-        let version = connection
-            .versions()
-            .highest_up_to::<OffsetCommitRequest>(version_limit(inbox))?;
         let (identity, arriving) = (&self.membership.standing.identity, &self.handover.arriving);
         if self.arrival.wants_offsets(!arriving.is_empty(), alarm) {
             // The other partitions' commits tell where one without an offset starts.
@@ -109,9 +107,11 @@ impl Group {
                 };
                 Ok(OffsetsReply::Fetched(round, offsets?))
             });
-        } else if !self.terms.is_piped
-            && let Some(request) = self.committer.poll(inbox, identity.as_ref(), alarm)
+        } else if self.terms.store != OffsetStore::Transactional
+            && let Some(request) = self.committer.poll(state, identity.as_ref(), alarm)
         {
+            let version = (connection.versions())
+                .highest_up_to::<OffsetCommitRequest>(version_limit(&request))?;
             let reply = connection.send(&request, version, Duration::ZERO);
             self.offsets
                 .start(async { Ok(OffsetsReply::Committed(reply.await.map_err(Error::from)?)) });
@@ -120,7 +120,7 @@ impl Group {
     }
 
     /// Applies the replies that have come. Ready if there were any.
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()> {
+    pub(super) fn poll_replies(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()> {
         if self.coordinator.poll(cx).is_ready()
             || self.arrival.poll(cx).is_ready()
             || self.ending.as_mut().is_some_and(|e| e.poll(cx).is_ready())
@@ -138,12 +138,12 @@ impl Group {
         } else {
             let reply = std::task::ready!(self.offsets.poll(cx));
             reply.and_then(|reply| {
-                shared.with(|inbox| self.handle_offsets(reply, inbox, Instant::now()))
+                shared.with(|state| self.handle_offsets(reply, state, Instant::now()))
             })
         };
         match handled {
             Ok(()) => self.coordinator.succeed(),
-            Err(failure) => shared.with(|inbox| self.fail(failure, inbox, Instant::now())),
+            Err(failure) => shared.with(|state| self.fail(failure, state, Instant::now())),
         }
         Poll::Ready(())
     }
@@ -151,19 +151,19 @@ impl Group {
     fn handle_offsets(
         &mut self,
         reply: OffsetsReply,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
         now: Instant,
     ) -> Result<(), Failure> {
         match reply {
             OffsetsReply::Committed(reply) => {
-                self.committer.handle(&reply, inbox, now)?;
-                self.arrival.update_metadata(inbox);
+                self.committer.handle(&reply, state, now)?;
+                self.arrival.update_metadata(state);
             }
             OffsetsReply::Fetched(round, mut offsets) if round == self.handover.round => {
-                offsets.catch_up(&inbox.pipe.last_steps);
+                offsets.catch_up(&state.group.transactional.last_steps);
                 self.arrival.learn(&offsets, &self.subscription, now);
                 if !self.handover.arriving.is_empty() {
-                    (self.arrival).admit(&mut self.handover.arriving, &offsets, inbox, now);
+                    (self.arrival).admit(&mut self.handover.arriving, &offsets, state, now);
                     // This renews the offsets, and holds work that was finished while they were away.
                     self.committer.hurry(now);
                     self.handover.uncommitted = 0;
@@ -174,7 +174,7 @@ impl Group {
         Ok(())
     }
 
-    pub(super) fn fail(&mut self, failure: Failure, inbox: &mut Inbox, now: Instant) {
+    pub(super) fn fail(&mut self, failure: Failure, state: &mut ConsumerState, now: Instant) {
         match failure {
             Failure::Fatal(error) => {
                 self.fatal = Some(error.context(format_args!("group {:?}", self.name)).fatal())
@@ -185,9 +185,9 @@ impl Group {
                 self.offsets.cancel();
                 self.asked_at = None;
                 self.membership.handle_interruption();
-                self.committer.handle_interruption(&error, inbox, now);
+                self.committer.handle_interruption(&error, state, now);
                 self.coordinator.fail(error, now);
-                inbox.wake_driver();
+                state.buffer.wakers.wake_driver();
             }
         }
     }

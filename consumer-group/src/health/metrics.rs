@@ -1,9 +1,11 @@
 //! A consumer's counters and gauges.
 
+use std::collections::BTreeMap;
+
 use steady_kafka_client::internal::Readings;
 
 use super::PartitionHealth;
-use crate::buffer::Inbox;
+use crate::buffer::{ConsumerState, FetchBuffer, Ownership};
 
 /// A consumer's or reader's figures at one moment. Counters run from its start.
 #[derive(Clone, Debug)]
@@ -95,24 +97,22 @@ impl ConsumerMetrics {
         self.buffered_bytes
     }
 
-    pub(crate) fn of(inbox: &Inbox, problems: usize, problems_started: u64) -> Self {
-        let (counters, partitions) = (&inbox.counters, PartitionHealth::all(inbox));
+    pub(crate) fn of(state: &ConsumerState, problems: usize, problems_started: u64) -> Self {
+        let (deliveries, counters) = (state.buffer.counts(), state.counts);
+        let topics = by_topic(&state.buffer);
         Self {
-            records_delivered: counters.delivered,
-            records_acknowledged: counters.acknowledged,
-            records_retried: counters.retried,
+            records_delivered: deliveries.delivered,
+            records_acknowledged: deliveries.acknowledged,
+            records_retried: deliveries.retried,
             fetches: counters.fetches,
             bytes_fetched: counters.fetched_bytes,
             commits: counters.commits,
             commit_failures: counters.failed_commits,
             assignments: counters.assignments,
             restarts: counters.restarts,
-            partitions: partitions.len(),
-            lag: partitions
-                .iter()
-                .filter_map(PartitionHealth::lag)
-                .fold(0, u64::saturating_add),
-            buffered_bytes: inbox.budget.used(),
+            partitions: topics.values().map(|&(count, _)| count).sum(),
+            lag: (topics.values()).fold(0, |sum: u64, &(_, lag)| sum.saturating_add(lag)),
+            buffered_bytes: state.buffer.window.usage().total(),
             problems,
             problems_started,
         }
@@ -120,20 +120,20 @@ impl ConsumerMetrics {
 }
 
 /// The same figures for the `metrics` crate. Problems are published by their board.
-pub(crate) fn read(inbox: &Inbox, readings: &mut Readings) {
-    let counters = &inbox.counters;
+pub(crate) fn read(state: &ConsumerState, readings: &mut Readings) {
+    let (deliveries, counters) = (state.buffer.counts(), state.counts);
     for (name, total) in [
         (
             "steady_kafka_consumer_records_delivered_total",
-            counters.delivered,
+            deliveries.delivered,
         ),
         (
             "steady_kafka_consumer_records_acknowledged_total",
-            counters.acknowledged,
+            deliveries.acknowledged,
         ),
         (
             "steady_kafka_consumer_records_retried_total",
-            counters.retried,
+            deliveries.retried,
         ),
         ("steady_kafka_consumer_fetches_total", counters.fetches),
         (
@@ -153,15 +153,28 @@ pub(crate) fn read(inbox: &Inbox, readings: &mut Readings) {
     ] {
         readings.counter(name, total);
     }
-    let buffered = inbox.budget.used() as u64;
+    let buffered = state.buffer.window.usage().total() as u64;
     readings.gauge("steady_kafka_consumer_buffered_bytes", Vec::new(), buffered);
     // By topic, since a series for each partition would outlive every rebalance.
-    let partitions = PartitionHealth::all(inbox);
-    for run in partitions.chunk_by(|a, b| a.partition().topic() == b.partition().topic()) {
-        let topic = vec![("topic", run[0].partition().topic().to_owned())];
-        let lags = run.iter().filter_map(PartitionHealth::lag);
-        let (lag, count) = (lags.fold(0, u64::saturating_add), run.len() as u64);
-        readings.gauge("steady_kafka_consumer_lag", topic.clone(), lag);
-        readings.gauge("steady_kafka_consumer_partitions", topic, count);
+    for (topic, (count, lag)) in by_topic(&state.buffer) {
+        let labels = vec![("topic", topic.to_owned())];
+        readings.gauge("steady_kafka_consumer_lag", labels.clone(), lag);
+        readings.gauge("steady_kafka_consumer_partitions", labels, count as u64);
     }
+}
+
+/// How many partitions of each topic are held, and the sum of their lags. Idle ones have none.
+fn by_topic(buffer: &FetchBuffer) -> BTreeMap<&str, (usize, u64)> {
+    let counts = buffer.partitions().per_topic().iter();
+    let mut topics: BTreeMap<_, _> = counts
+        .map(|(name, &count)| (&**name, (count, 0u64)))
+        .collect();
+    for partition in buffer.partitions().active() {
+        let (count, lag) = topics.entry(partition.name().topic()).or_default();
+        match partition.ownership() {
+            Ownership::Lost => *count -= 1,
+            _ => *lag = lag.saturating_add(PartitionHealth::of(partition, None).lag().unwrap_or(0)),
+        }
+    }
+    topics
 }

@@ -8,7 +8,7 @@ mod watchdog;
 
 pub use metrics::ConsumerMetrics;
 pub(crate) use metrics::read as read_metrics;
-pub(crate) use report::{Report, Timeouts};
+pub(crate) use report::{Report, RunningTime, Timeouts};
 pub(crate) use snapshot::Published;
 pub use snapshot::{Health, PartitionHealth, PartitionState};
 pub(crate) use watch::stuck_record;

@@ -1,14 +1,14 @@
 //! The public picture of a consumer's health.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Finding, ProblemBoard};
-use steady_kafka_client::{Error, ErrorKind, LinkHealth, Problem, ProblemKind};
+use steady_kafka_client::{Error, ErrorKind, LinkHealth, Problem, ProblemKind, TopicPartition};
 use tokio::time::Instant;
 
-use crate::TopicPartition;
-use crate::buffer::{Inbox, Slot, Tenure};
-use crate::fetch::Phase;
+use super::Report;
+use crate::buffer::{AssignedPartition, FetchBuffer, Ownership, PartitionId, Phase};
 
 /// How a consumer or reader is doing, at one moment.
 ///
@@ -26,7 +26,7 @@ impl Health {
         self.problems.is_empty()
     }
 
-    /// What is wrong, the likeliest causes first. Trouble that heals in seconds is not listed.
+    /// What is wrong, the likeliest causes first. A fault that heals in seconds is not listed.
     pub fn problems(&self) -> &[Problem] {
         &self.problems
     }
@@ -54,7 +54,7 @@ pub enum PartitionState {
     CaughtUp,
     /// It was paused.
     Paused,
-    /// It is being handed over to another member.
+    /// It is being revoked, to go to another member.
     Revoking,
     /// It cannot advance. [`Health::problems`] says more.
     Stuck(ProblemKind),
@@ -71,32 +71,29 @@ pub struct PartitionHealth {
 }
 
 impl PartitionHealth {
-    pub(crate) fn all(inbox: &Inbox) -> Vec<Self> {
-        inbox
-            .slots
-            .iter()
-            .filter(|slot| slot.tenure != Tenure::Lost)
-            .map(Self::of)
+    pub(crate) fn all(buffer: &FetchBuffer, stuck: &StuckPartitions) -> Vec<Self> {
+        let held = (buffer.partitions().all()).filter(|it| it.ownership() != Ownership::Lost);
+        held.map(|it| Self::of(it, stuck.get(&it.id()).copied()))
             .collect()
     }
 
-    fn of(slot: &Slot) -> Self {
-        let acknowledged = slot.finished().map(|mark| mark.offset);
-        let state = match (slot.stuck, &slot.cursor.phase, slot.cursor.end) {
-            _ if slot.tenure == Tenure::Revoking => PartitionState::Revoking,
-            _ if slot.paused => PartitionState::Paused,
+    pub(super) fn of(partition: &AssignedPartition, stuck: Option<ProblemKind>) -> Self {
+        let acknowledged = partition.finished().map(|at| at.offset);
+        let end = partition.position.end();
+        let state = match (stuck, partition.position.phase(), end) {
+            _ if partition.ownership() == Ownership::Revoking => PartitionState::Revoking,
+            _ if partition.is_paused() => PartitionState::Paused,
             (Some(kind), ..) | (_, &Phase::Halted { kind, .. }, _) => PartitionState::Stuck(kind),
             (_, Phase::Unplaced | Phase::Locating(_), _) | (.., None) => PartitionState::Starting,
             (.., Some(end)) if acknowledged >= Some(end.visible) => PartitionState::CaughtUp,
             _ => PartitionState::Advancing,
         };
-        let end = slot.cursor.end.map(|end| end.high_watermark);
         Self {
-            partition: slot.partition.clone(),
+            partition: partition.name().clone(),
             state,
             acknowledged,
-            committed: slot.stored.offset,
-            end,
+            committed: partition.committed.offset(),
+            end: end.map(|end| end.high_watermark),
         }
     }
 
@@ -136,30 +133,57 @@ impl PartitionHealth {
     }
 }
 
+type StuckPartitions = BTreeMap<PartitionId, ProblemKind>;
+
 /// What the driver last found, for any thread to read.
 #[derive(Debug)]
 pub(crate) struct Published {
-    pub(crate) board: ProblemBoard,
-    pub(crate) at: Instant,
-    pub(crate) has_ended: bool,
+    board: ProblemBoard,
+    stuck: StuckPartitions,
+    /// When the driver last looked, until it ends.
+    at: Option<Instant>,
 }
 
 impl Published {
-    /// A driver that does not run cannot say so, so that is judged here.
-    pub(crate) fn problems(&self, patience: Duration, now: Instant) -> Vec<Problem> {
+    pub(crate) fn new(owner: String, now: Instant) -> Self {
+        Self {
+            board: ProblemBoard::new(owner),
+            stuck: StuckPartitions::new(),
+            at: Some(now),
+        }
+    }
+
+    pub(crate) fn update(&mut self, report: Report<'_>) {
+        (self.at, self.stuck) = (Some(report.now), report.stuck);
+        self.board.update(report.findings, report.now);
+    }
+
+    /// The consumer has ended, and for this `cause` if nobody asked it to.
+    pub(crate) fn finish(&mut self, cause: Option<Error>, now: Instant) {
+        let (kind, since) = (ProblemKind::Stopped, now);
+        self.at = None;
+        (self.board).update(cause.map(|cause| Finding { kind, cause, since }), now);
+    }
+
+    pub(crate) fn stuck(&self) -> &StuckPartitions {
+        &self.stuck
+    }
+
+    pub(crate) fn problems_started(&self) -> u64 {
+        self.board.started()
+    }
+
+    /// A driver that has not run for `timeout` cannot say so itself, so that is judged here.
+    pub(crate) fn problems(&self, timeout: Duration, now: Instant) -> Vec<Problem> {
         let mut problems = self.board.problems(now);
-        if !self.has_ended && now >= self.at + patience {
-            let message = "the consumer's background task is not being run. Look for a handler that blocks the runtime's thread";
-            let cause = Error::new(ErrorKind::Stalled, message);
-            problems.insert(
-                0,
-                Finding {
-                    kind: ProblemKind::NotAdvancing,
-                    cause,
-                    since: self.at,
-                }
-                .problem(now),
+        if let Some(since) = self.at.filter(|&at| now >= at + timeout) {
+            let message = "the consumer's background task is not being run. Unless the process \
+                           was suspended, look for a handler that blocks the runtime's thread";
+            let (kind, cause) = (
+                ProblemKind::NotAdvancing,
+                Error::new(ErrorKind::Stalled, message),
             );
+            problems.insert(0, Finding { kind, cause, since }.problem(now));
         }
         problems
     }

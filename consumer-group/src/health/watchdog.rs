@@ -1,109 +1,104 @@
-//! The round that has each partition judged, and acts on the findings.
+//! The round that has each active or failing partition judged, and acts on the findings.
 //!
-//! A partition that does not advance is restarted. The consumer as a whole is blocked only if no
-//! partition works.
+//! A partition that does not advance is reported and restarted. Nothing else is mended here, so a
+//! lost wake-up shows. The consumer as a whole is blocked only if no partition works.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use steady_kafka_client::ProblemKind;
-use steady_kafka_client::internal::Finding;
-use tokio::time::Instant;
+use steady_kafka_client::internal::{Finding, Throttle};
 
-use super::watch::{Scene, Watch};
-use super::{Report, Timeouts};
-use crate::buffer::{Inbox, SlotId, Tenure};
+use super::Report;
+use super::watch::Watch;
+use crate::buffer::{AssignedPartition, FetchBuffer, Ownership, PartitionId, Shared};
 use crate::fetch::Fetcher;
 
+/// After this many replies with a throttle time and no records, smaller fetches have not helped:
+/// the next batch is larger than the quota allows. Until then a quota only slows the consumer.
+const SHUT_OUT_AFTER: u32 = 3;
+
+#[derive(Default)]
 pub(crate) struct Watchdog {
-    patience: Timeouts,
-    watches: BTreeMap<SlotId, Watch>,
+    watches: BTreeMap<PartitionId, Watch>,
 }
 
 impl Watchdog {
-    pub(crate) fn new(patience: Timeouts) -> Self {
-        Self {
-            patience,
-            watches: BTreeMap::new(),
-        }
-    }
-
     pub(crate) fn inspect(
         &mut self,
-        report: &mut Report,
-        inbox: &mut Inbox,
+        report: &mut Report<'_>,
+        shared: &Shared,
         fetcher: &mut Fetcher,
-        now: Instant,
     ) {
-        fetcher.notice_silence(inbox, self.patience.silence, now);
-        self.watches.retain(|&id, _| {
-            inbox
-                .slots
-                .get(id)
-                .is_some_and(|s| s.tenure != Tenure::Lost)
-        });
-        let scene = Scene {
-            patience: self.patience,
-            fetcher,
-            run_ahead: inbox.run_ahead,
-            is_out_of_memory: inbox.is_out_of_memory(),
-            // A runner always asks for more, and a full queue behind its handlers is no fault.
-            is_receiver_waiting: inbox.is_receiver_waiting() && !inbox.is_scheduled,
-            settlements: inbox.counters.settlements,
-            partitions: self.watches.len() as u64,
-            now,
-        };
-        let (mut is_any_working, mut last_stuck, mut restarts) =
-            (false, None::<Finding>, Vec::new());
-        let mut waiting = Vec::new();
-        for slot in inbox
-            .slots
-            .iter_mut()
-            .filter(|slot| slot.tenure != Tenure::Lost)
-        {
-            let watch = self
-                .watches
-                .entry(slot.id)
-                .or_insert_with(|| Watch::new(now));
-            let handling = watch.judge_handling(slot, &scene);
-            let fetching = watch.judge_fetching(slot, &scene);
-            let finding = watch.judge_holding(slot, &scene).or(fetching);
-            slot.stuck = finding
-                .as_ref()
-                .or(handling.as_ref())
-                .map(|finding| finding.kind);
-            report.findings.extend(handling);
-            waiting.extend(slot.has_records().then_some(slot.id));
-            let Some(finding) = finding else {
-                is_any_working |= !slot.paused && !slot.cursor.has_stopped();
-                continue;
-            };
-            // Records that were fetched before the trouble began are still work.
-            is_any_working |= slot.has_records() && finding.kind != ProblemKind::HeldRecords;
-            if finding.kind == ProblemKind::NotAdvancing
-                && watch
-                    .restarted_at
-                    .is_none_or(|at| now >= at + self.patience.standstill)
-            {
-                watch.restarted_at = Some(now);
-                restarts.push(slot.cursor.source().map(|broker| broker.id));
-                slot.cursor.restart();
+        let throttles = fetcher.throttles(report.now);
+        for throttle in &throttles {
+            if report.has_lasted(throttle.since(), report.timeouts.failure) {
+                report.add(throttle.finding(), false);
             }
-            if last_stuck
-                .as_ref()
-                .is_none_or(|last| finding.since > last.since)
-            {
-                last_stuck = Some(finding.clone());
+        }
+        let restarts = shared.with(|state| self.judge(report, &state.buffer, fetcher, &throttles));
+        restarts.into_iter().for_each(|id| fetcher.restart(id));
+    }
+
+    /// Returns the partitions to restart.
+    fn judge(
+        &mut self,
+        report: &mut Report<'_>,
+        buffer: &FetchBuffer,
+        fetcher: &Fetcher,
+        throttles: &[Throttle],
+    ) -> Vec<PartitionId> {
+        let partitions = buffer.partitions();
+        let ids = partitions.active().map(AssignedPartition::id);
+        let ids: BTreeSet<_> = ids.chain(fetcher.failing()).collect();
+        let is_held = |partition: &&AssignedPartition| partition.ownership() != Ownership::Lost;
+        let (mut earlier, mut restarts) = (std::mem::take(&mut self.watches), Vec::new());
+        let (mut unable, mut last_to_stop) = (BTreeSet::new(), None::<Finding>);
+        for partition in ids
+            .iter()
+            .filter_map(|&id| partitions.get(id))
+            .filter(is_held)
+        {
+            let (id, status) = (partition.id(), fetcher.status(partition.id()));
+            let watch = (self.watches.entry(id)).or_insert(earlier.remove(&id).unwrap_or_default());
+            let throttle = (throttles.iter()).find(|it| Some(it.broker().id) == status.broker);
+            let handling = watch.judge_handling(partition, report);
+            let fetching = watch.judge_fetching(partition, buffer, (&status, throttle), report);
+            let finding = watch.judge_holding(partition, buffer, report).or(fetching);
+            let kind = finding.as_ref().or(handling.as_ref()).map(|it| it.kind);
+            report.stuck.extend(kind.map(|kind| (id, kind)));
+            report.findings.extend(handling);
+            let Some(finding) = finding else { continue };
+            let is_unable = match finding.kind {
+                // A receiver that reads ahead is working on the records that it holds.
+                ProblemKind::HeldRecords => !buffer.rules().reads_ahead(),
+                ProblemKind::Throttled => status.activity.refusals >= SHUT_OUT_AFTER,
+                // Records that were fetched before the fault began are still work.
+                _ => !partition.has_records(),
+            };
+            if is_unable {
+                unable.insert(id);
+                if last_to_stop
+                    .as_ref()
+                    .is_none_or(|it| finding.since > it.since)
+                {
+                    last_to_stop = Some(finding.clone());
+                }
+            }
+            if finding.kind == ProblemKind::NotAdvancing && watch.poll_restart(report) {
+                restarts.push(id);
             }
             report.findings.push(finding);
         }
-        if let Some(finding) = last_stuck.filter(|_| !is_any_working) {
+        let is_working = |partition: &AssignedPartition| {
+            !(unable.contains(&partition.id())
+                || partition.is_paused()
+                || partition.position.has_stopped())
+        };
+        if let Some(finding) = last_to_stop
+            && !partitions.all().filter(is_held).any(is_working)
+        {
             report.block(finding);
         }
-        for broker in restarts {
-            inbox.counters.restarts += 1;
-            fetcher.restart(broker, inbox, now);
-        }
-        // Costs little, and means that no missed wake-up can strand a partition's records.
-        waiting.into_iter().for_each(|id| inbox.offer(id));
+        restarts
     }
 }

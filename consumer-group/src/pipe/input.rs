@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
-use steady_kafka_client::internal::Backoff;
-use steady_kafka_client::{Error, ErrorKind, GroupOffsets, Outcome, Result};
+use steady_kafka_client::internal::RetryState;
+use steady_kafka_client::{Error, ErrorKind, GroupOffsets, Outcome, Result, TopicPartition};
 use steady_kafka_protocol::ErrorCode;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Ended;
-use crate::buffer::{Claim, Inbox, Marks, Shared, Taken};
+use super::offsets::{self, Claim, Committing, Taken};
+use crate::buffer::{ConsumerState, Shared};
+use crate::consumer::{Consumer, Delivery};
+use crate::control::Control;
+use crate::message::Message;
 use crate::support::OngoingError;
-use crate::{Consumer, Control, Delivery, Message, TopicPartition};
-
-/// After a commit fails, the next transaction waits. A member that the group has dropped would
-/// otherwise write and abort as fast as it can, until a heartbeat tells it.
-const REST_MIN: Duration = Duration::from_millis(20);
-const REST_MAX: Duration = Duration::from_secs(1);
 
 /// What a pipe between transactions has to do next.
 pub(super) enum Work {
@@ -33,19 +31,21 @@ pub(super) struct Input {
     taken: Taken,
     /// Until when the transaction takes records.
     ends_at: Instant,
-    /// The count of handovers when it began. Another one ends it.
-    handovers: u64,
+    /// By when its output should have been acknowledged.
+    drained_by: Instant,
+    /// The count of revocations when it began. Another one ends it.
+    revocations: u64,
     /// The offsets in a commit whose outcome is not known yet.
-    committing: Option<Marks>,
+    committing: Option<Committing>,
     /// The last record of a transaction. If that is rewound, the record may have been too slow for
     /// it, and so begins a transaction when it comes again.
     suspect: Option<(TopicPartition, i64)>,
     /// An error of the consumer's, which waits until the records before it are committed.
     deferred: Option<Error>,
     positions_due: Instant,
-    /// Until when it rests, if the last commit failed.
-    rests_until: Option<Instant>,
-    backoff: Backoff,
+    /// After a commit fails, the next transaction waits. A member that the group has dropped would
+    /// otherwise write and abort as fast as it can, until a heartbeat tells it.
+    retry: RetryState,
     transaction_timeout: Duration,
 }
 
@@ -58,13 +58,13 @@ impl Input {
             current: None,
             taken: Taken::new(),
             ends_at: Instant::now(),
-            handovers: 0,
+            drained_by: Instant::now(),
+            revocations: 0,
             committing: None,
             suspect: None,
             deferred: None,
             positions_due: Instant::now(),
-            rests_until: None,
-            backoff: Backoff::new(REST_MIN, REST_MAX, seed),
+            retry: RetryState::new(seed),
             transaction_timeout,
         }
     }
@@ -78,11 +78,12 @@ impl Input {
     }
 
     pub(super) fn has_idle_progress(&self) -> bool {
-        self.shared().with(|inbox| inbox.has_idle_progress())
+        self.shared()
+            .with(|state| offsets::has_idle_progress(state))
     }
 
     pub(super) fn renew_offsets(&self) {
-        (self.shared()).with(|inbox| inbox.renew_offsets(Instant::now()));
+        (self.shared()).with(|state| state.buffer.renew_offsets(Instant::now()));
     }
 
     pub(super) fn is_committing(&self) -> bool {
@@ -94,44 +95,52 @@ impl Input {
         if let Some(error) = self.deferred.take() {
             return Err(error);
         }
-        if let Some(until) = self.rests_until.filter(|&until| Instant::now() < until) {
+        if let Some(until) = self
+            .retry
+            .retry_at()
+            .filter(|&until| Instant::now() < until)
+        {
             sleep_until(until).await;
         }
         let (shared, due) = (self.consumer.control.shared.clone(), self.positions_due);
-        let when = |check: fn(&Inbox) -> bool| {
+        let when = |check: fn(&ConsumerState) -> bool| {
             let shared = &shared;
             async move {
                 if Instant::now() < due {
                     sleep_until(due).await;
                 }
-                shared.wait_for(|inbox| check(inbox).then_some(())).await
+                shared.wait_for(|state| check(state).then_some(())).await
             }
         };
         tokio::select! {
             biased;
-            () = when(Inbox::has_fresh_start) => {}
+            () = when(offsets::has_fresh_start) => {}
             received = self.consumer.recv() => return Ok(received?.map_or(Work::End, Work::Record)),
-            () = when(Inbox::has_idle_progress) => {}
+            () = when(offsets::has_idle_progress) => {}
         }
         self.positions_due = Instant::now() + interval.max(Duration::from_millis(20));
         Ok(Work::Positions)
     }
 
-    pub(super) fn open(&mut self, first: Delivery, interval: Duration) {
-        let handovers = self.shared().with(|inbox| {
+    /// Begins a transaction that takes records for `interval`, and at most as many as the output
+    /// can carry in `longest`.
+    pub(super) fn open(&mut self, first: Delivery, interval: Duration, longest: Duration) {
+        let revocations = self.shared().with(|state| {
             // One that is under way already ends this transaction too.
-            (inbox.handovers()).wrapping_sub(inbox.is_handing_over().into())
+            (state.events.revocations()).wrapping_sub(offsets::is_revoking(state).into())
         });
-        (self.first, self.handovers) = (Some(first), handovers);
-        self.ends_at = Instant::now() + interval;
+        (self.first, self.revocations) = (Some(first), revocations);
+        let now = Instant::now();
+        (self.ends_at, self.drained_by) = (now + interval, now + interval + longest);
     }
 
-    /// The transaction's next record, or `None` once it is time to commit.
-    pub(super) async fn next(&mut self) -> Option<Message> {
+    /// The transaction's next record, or `None` once it is time to commit. The output so far
+    /// will take `drain_time` to be acknowledged.
+    pub(super) async fn next(&mut self, drain_time: Duration) -> Option<Message> {
         let delivery = match self.first.take() {
             Some(first) => first,
             None => {
-                let received = self.receive().await;
+                let received = self.receive(drain_time).await;
                 self.ends_at = if received.is_some() {
                     self.ends_at
                 } else {
@@ -140,19 +149,22 @@ impl Input {
                 received?
             }
         };
-        if let Some((ticket, _)) = delivery.hold()
-            && !self.taken.contains_key(&ticket)
+        if let Some(assignment) = delivery.assignment()
+            && !self.taken.contains_key(&assignment)
         {
-            let mark = self.shared().with(|inbox| inbox.first_unfinished(ticket));
-            self.taken.insert(ticket, mark);
+            let from = self
+                .shared()
+                .with(|state| state.buffer.partitions().assigned(assignment)?.finished());
+            self.taken.insert(assignment, from);
         }
         Some(self.current.insert(delivery).message().clone())
     }
 
-    async fn receive(&mut self) -> Option<Delivery> {
-        let (handovers, ends_at) = (self.handovers, self.ends_at);
-        let is_wanted = move |inbox: &mut Inbox| inbox.handovers() != handovers;
-        if Instant::now() >= ends_at || self.shared().with(is_wanted) {
+    async fn receive(&mut self, drain_time: Duration) -> Option<Delivery> {
+        let (revocations, ends_at) = (self.revocations, self.ends_at);
+        let is_wanted = move |state: &mut ConsumerState| state.events.revocations() != revocations;
+        let now = Instant::now();
+        if now >= ends_at || drain_time > self.drained_by - now || self.shared().with(is_wanted) {
             return None;
         }
         if let Some(handled) = self.current.take() {
@@ -162,7 +174,7 @@ impl Input {
         let received = tokio::select! {
             biased;
             received = self.consumer.recv() => received,
-            () = shared.wait_for(|inbox| is_wanted(inbox).then_some(())) => return None,
+            () = shared.wait_for(|state| is_wanted(state).then_some(())) => return None,
             () = async { sleep_until(ends_at).await } => return None,
         };
         let delivery = received.map_err(|e| self.deferred = Some(e)).ok()??;
@@ -191,24 +203,25 @@ impl Input {
     ///
     /// A handler that outlasts the maximum poll interval costs the member its place. It rejoins
     /// now, and if nobody has moved its offsets meanwhile, the work still counts.
-    pub(super) async fn claim(&mut self) -> Result<GroupOffsets> {
+    pub(super) async fn claim(&mut self, drain_time: Duration) -> Result<GroupOffsets> {
         self.seal();
         let taken = &self.taken;
-        let claim = self.shared().wait_for(|inbox| inbox.claim(taken));
-        let Ok(Claim::Granted(offsets, marks)) = timeout(self.transaction_timeout, claim).await
+        let claim = self.shared().wait_for(|state| offsets::claim(state, taken));
+        let Ok(Claim::Granted(offsets, committing)) =
+            timeout(self.transaction_timeout, claim).await
         else {
             let message = "the transaction is aborted: a partition that it read was lost or moved";
             return Err(Error::new(ErrorKind::Timeout, message));
         };
-        self.committing = Some(marks);
+        self.committing = Some(committing);
         let message =
             "a transaction's commit has not ended. Check the brokers and the output topics";
         let waiting = OngoingError {
             error: Error::new(ErrorKind::Timeout, message),
-            since: Instant::now(),
+            since: Instant::now() + drain_time.min(self.drained_by - Instant::now()),
         };
-        self.shared().with(|inbox| {
-            inbox.pipe.trouble.get_or_insert(waiting);
+        self.shared().with(|state| {
+            state.group.transactional.error.get_or_insert(waiting);
         });
         Ok(offsets)
     }
@@ -216,22 +229,26 @@ impl Input {
     /// Moves the input to where the transaction's outcome leaves it, if that is known.
     pub(super) fn conclude(&mut self, outcome: Result<()>) -> Result<Ended> {
         let Err(error) = outcome else {
-            let marks = self.committing.take().unwrap_or_default();
-            self.shared().with(|inbox| inbox.note_committed(marks));
+            let committing = self.committing.take().unwrap_or_default();
+            self.shared()
+                .with(|state| offsets::note_committed(state, committing));
             self.taken.clear();
-            self.rests_until = None;
-            self.backoff.reset();
+            self.retry.succeed();
             return Ok(Ended::Committed);
         };
-        self.shared().with(|inbox| {
-            inbox.counters.failed_commits += 1;
-            OngoingError::note(&mut inbox.pipe.trouble, error.clone(), Instant::now());
+        self.shared().with(|state| {
+            state.counts.failed_commits += 1;
+            OngoingError::note(
+                &mut state.group.transactional.error,
+                error.clone(),
+                Instant::now(),
+            );
         });
         if error.outcome() == Outcome::Unknown {
             return Err(error);
         }
         self.committing = None;
-        self.rests_until = Some(Instant::now() + self.backoff.next_delay());
+        self.retry.back_off(Instant::now());
         self.rewind();
         if !heals(&error) {
             return Err(error);
@@ -251,14 +268,15 @@ impl Input {
         if self.committing.is_none() {
             self.seal();
             let taken = std::mem::take(&mut self.taken);
-            self.shared().with(|inbox| inbox.rewind(taken));
+            self.shared().with(|state| offsets::rewind(state, taken));
         }
     }
 }
 
 impl Drop for Input {
     fn drop(&mut self) {
-        self.shared().with(|inbox| inbox.pipe.is_gone = true);
+        self.shared()
+            .with(|state| state.group.transactional.have_ended = true);
     }
 }
 

@@ -5,6 +5,7 @@
 //! last committed one had.
 
 mod input;
+mod offsets;
 mod transaction;
 
 use std::fmt;
@@ -16,7 +17,8 @@ use steady_kafka_client::{Error, ErrorKind, Producer, Result, TransactionalProdu
 use tokio::time::{Instant, timeout_at};
 pub use transaction::{Ended, PipeTransaction};
 
-use crate::{ConsumerBuilder, Control};
+use crate::consumer::ConsumerBuilder;
+use crate::control::Control;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -100,6 +102,7 @@ impl Pipe {
 
     /// For how long a transaction takes records. Its output is hidden that long. The default is
     /// 100 ms, and the most is a quarter of the transaction timeout or of the maximum poll interval.
+    /// A transaction ends sooner if its output would take longer than that quarter to be acknowledged.
     #[must_use]
     pub fn interval(mut self, interval: Duration) -> Self {
         self.interval = interval.min(self.longest_interval);
@@ -133,7 +136,7 @@ impl Pipe {
             }
         };
         let output = self.producer.begin().await?;
-        self.input.open(first, self.interval);
+        self.input.open(first, self.interval, self.longest_interval);
         Ok(Some(PipeTransaction::new(&mut self.input, output)))
     }
 

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use steady_kafka_client::internal::transaction_drain_time;
 use steady_kafka_client::{Error, Record, Result, Transaction};
 
 use super::input::{Input, heals};
-use crate::Message;
+use crate::message::Message;
 
 /// Some input records and the output for them, which take effect together or not at all.
 ///
@@ -21,7 +22,7 @@ pub struct PipeTransaction<'a> {
 pub enum Ended {
     /// Its output is visible, and its input will not be read again.
     Committed,
-    /// It was aborted by trouble that passes, such as a rebalance. Its input will be read again,
+    /// A retriable error or a rebalance aborted it. Its input will be read again,
     /// here or by another member.
     Rewound,
 }
@@ -40,8 +41,8 @@ impl<'a> PipeTransaction<'a> {
         Self { input, output }
     }
 
-    /// The next input record, or `None` once it is time to commit: the pipe's interval is over, or
-    /// partitions are to be handed over. A record that has been returned counts as handled, with
+    /// The next input record, or `None` once it is time to commit: the pipe's interval is over, its
+    /// output is falling behind, or partitions are being revoked. A record that has been returned counts as handled, with
     /// or without output, if the transaction commits.
     ///
     /// # Errors
@@ -53,7 +54,11 @@ impl<'a> PipeTransaction<'a> {
     /// Nothing is lost.
     pub async fn next(&mut self) -> Result<Option<Message>> {
         match self.output.check() {
-            Ok(()) => Ok(self.input.0.next().await),
+            Ok(()) => Ok(self
+                .input
+                .0
+                .next(transaction_drain_time(&self.output))
+                .await),
             Err(error) => unless_it_heals(error).map(|()| None),
         }
     }
@@ -63,7 +68,7 @@ impl<'a> PipeTransaction<'a> {
     /// # Errors
     ///
     /// If this record or an earlier one is refused for good, or the producer has stopped. The
-    /// transaction is then aborted. Trouble that passes shows only in the commit's answer.
+    /// transaction is then aborted. A retriable error shows only in the commit's answer.
     ///
     /// # Cancellation
     ///
@@ -89,7 +94,7 @@ impl<'a> PipeTransaction<'a> {
         let claim = tokio::select! {
             biased;
             error = output.aborted() => Err(error),
-            claim = input.0.claim() => claim,
+            claim = input.0.claim(transaction_drain_time(&output)) => claim,
         };
         let outcome = match claim {
             Ok(offsets) => {

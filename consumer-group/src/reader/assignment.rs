@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use steady_kafka_client::internal::{Annotate, Cluster, Interest, SharedName, View};
-use steady_kafka_client::{ErrorKind, ProblemKind, Result};
+use steady_kafka_client::{ErrorKind, ProblemKind, Result, TopicPartition};
 use tokio::time::Instant;
 
-use crate::buffer::Inbox;
-use crate::fetch::Cursor;
-use crate::health::{Report, Timeouts};
+use crate::buffer::{AssignedPartition, FetchBuffer, Shared};
+use crate::driver::Assignment;
+use crate::health::Report;
 use crate::options::pattern::{self, Patterns};
-use crate::support::OngoingError;
-use crate::{Position, TopicPartition};
+use crate::position::{OffsetStore, Position};
+use crate::support::{Alarm, OngoingError};
 
-pub(crate) struct ManualAssignment {
+pub(super) struct ManualAssignment {
     cluster: Cluster,
     /// The partitions to begin with, until the driver takes them.
     initial: BTreeMap<TopicPartition, Position>,
@@ -38,7 +39,7 @@ struct Matched {
 
 impl ManualAssignment {
     /// Waits until every topic and partition is known to exist, and the patterns have been tried.
-    pub(crate) async fn open(
+    pub(super) async fn open(
         cluster: &Cluster,
         mut topics: BTreeSet<Arc<str>>,
         patterns: Patterns,
@@ -91,13 +92,12 @@ impl ManualAssignment {
     }
 
     /// Whether there is no topic to read, since none matches a pattern.
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.named.is_empty() && self.matched.is_empty()
     }
 
     /// Takes up the first partitions, and from their beginning those that are added later.
-    pub(crate) fn handle_view(&mut self, view: &View, inbox: &mut Inbox) {
-        self.follow_patterns(view);
+    fn add_partitions(&mut self, view: &View, buffer: &mut FetchBuffer) {
         let added = self.growing.iter_mut().flat_map(|(name, known)| {
             let count = view.partition_count(name) as i32;
             let added = std::mem::replace(known, count.max(*known))..count;
@@ -109,9 +109,8 @@ impl ManualAssignment {
             })
         });
         for (partition, position) in std::mem::take(&mut self.initial).into_iter().chain(added) {
-            if inbox.slots.named(&partition).is_none() {
-                let cursor = Cursor::unplaced(self.cluster.environment().seed());
-                inbox.add(partition, cursor).cursor.seek(position);
+            if buffer.partitions().named(&partition).is_none() {
+                buffer.assign(partition, |partition| partition.seek(position));
             }
         }
     }
@@ -135,46 +134,26 @@ impl ManualAssignment {
         }
     }
 
-    /// Stops reading matched topics that were deleted, and reports patterns that match nothing.
-    pub(crate) fn tick(
-        &mut self,
-        report: &mut Report,
-        patience: &Timeouts,
-        inbox: &mut Inbox,
-        now: Instant,
-    ) {
-        self.forget_deleted(inbox, now);
-        if !self.is_empty() {
-            self.unmatched = None;
-            return;
-        }
-        let trouble = self.unmatched.get_or_insert_with(|| OngoingError {
-            error: pattern::no_match(),
-            since: now,
-        });
-        if now >= trouble.since + patience.failure {
-            report.add(trouble.finding(ProblemKind::TopicMissing), false);
-        }
-    }
-
     /// One broker's metadata may lack a topic for a moment. Forgetting the topic then would have it
     /// read again from its beginning, so it must stay missing for the missing-topic timeout.
-    fn forget_deleted(&mut self, inbox: &mut Inbox, now: Instant) {
+    fn forget_deleted(&mut self, buffer: &mut FetchBuffer, now: Instant) {
         let timeout = self.cluster.settings().client.missing_topic_timeout;
         self.matched.retain(|name, matched| {
             if (matched.missing_since).is_none_or(|since| now < since + timeout) {
                 return true;
             }
             // What was fetched before the deletion is still delivered.
-            let holds_records = inbox.slots.iter().any(|slot| {
-                slot.partition.name() == name && (slot.has_records() || slot.ledger.out() > 0)
-            });
-            if holds_records {
+            let holds_records =
+                |it: &AssignedPartition| it.has_records() || it.acks().outstanding() > 0;
+            if buffer.partitions().of_topic(name).any(holds_records) {
                 return true;
             }
-            for id in inbox.slots.ids(|slot| slot.partition.name() == name) {
-                inbox.remove(id);
-            }
+            let ids: Vec<_> = buffer
+                .partitions()
+                .of_topic(name)
+                .map(|it| it.id())
+                .collect();
+            ids.into_iter().for_each(|id| buffer.remove(id));
             self.growing.remove(name);
             tracing::warn!(
                 target: "steady_kafka::consumer",
@@ -185,13 +164,45 @@ impl ManualAssignment {
             false
         });
     }
+}
 
-    /// Returns how the reader ended, once it has.
-    pub(crate) fn step(&self, inbox: &mut Inbox) -> Option<Result<()>> {
-        let is_exhausted =
-            self.stop_at_end && inbox.slots.iter_mut().all(|s| s.cursor.has_stopped());
-        inbox.set_exhausted(is_exhausted);
-        inbox.shutdown_by().map(|_| Ok(()))
+impl Assignment for ManualAssignment {
+    fn group(&self) -> Option<(&str, OffsetStore)> {
+        None
+    }
+
+    fn handle_view(&mut self, view: &Arc<View>, shared: &Shared, _: Instant) {
+        self.follow_patterns(view);
+        shared.with(|state| {
+            self.add_partitions(view, &mut state.buffer);
+            if self.stop_at_end {
+                state.stop_at_end();
+            }
+        });
+    }
+
+    /// Stops reading matched topics that were deleted, and reports patterns that match nothing.
+    fn tick(&mut self, shared: &Shared, report: &mut Report<'_>) {
+        shared.with(|state| self.forget_deleted(&mut state.buffer, report.now));
+        if !self.is_empty() {
+            self.unmatched = None;
+            return;
+        }
+        let unmatched = self.unmatched.get_or_insert_with(|| OngoingError {
+            error: pattern::no_match(),
+            since: report.now,
+        });
+        if report.is_lasting(unmatched) {
+            report.add(unmatched.finding(ProblemKind::TopicMissing), false);
+        }
+    }
+
+    fn step(&mut self, shared: &Shared, _: &mut Alarm) -> Option<Result<()>> {
+        shared.with(|state| state.lifecycle.shutdown_by().map(|_| Ok(())))
+    }
+
+    fn poll(&mut self, _: &mut Context<'_>, _: &Shared) -> Poll<()> {
+        Poll::Pending
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reading partitions without a group.
 
-pub(crate) mod assignment;
+mod assignment;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,17 +10,17 @@ use std::task::{Context, Poll};
 
 use futures::Stream;
 use steady_kafka_client::internal::check_topic_name;
-use steady_kafka_client::{Client, Error, ErrorKind, Result};
+use steady_kafka_client::{Client, Error, ErrorKind, Result, TopicPartition};
 
-use crate::buffer::decoder::Opener;
-use crate::buffer::receiver::Receiver;
-use crate::buffer::{Amount, Handed};
-use crate::driver::{self, Role};
-use crate::fetch::Policy;
+use self::assignment::ManualAssignment;
+use crate::buffer::{Attempt, ConsumerState, Phase, Receiver};
+use crate::control::Control;
+use crate::driver;
+use crate::fetch::FetchPolicy;
+use crate::message::{Message, Messages};
 use crate::options::pattern::Patterns;
 use crate::options::{Options, common_options};
-use crate::reader::assignment::ManualAssignment;
-use crate::{Control, Message, Messages, Position, TopicPartition};
+use crate::position::Position;
 
 /// Reads topics or partitions from a chosen position. It joins no group and commits nothing.
 ///
@@ -85,7 +85,8 @@ impl Reader {
     #[inline(always)]
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>>> {
         self.receiver.poll_record(cx).map_ok(|record| {
-            let (message, _) = record?;
+            let (batch, span, _) = record?;
+            let message = Message { batch, span };
             message.batch.origin.as_ref()?.acknowledge(message.offset());
             Some(message)
         })
@@ -93,16 +94,13 @@ impl Reader {
 
     fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Messages>>> {
         self.receiver
-            .poll_records(cx, Amount::UpTo(self.batch_max_records))
-            .map_ok(|handed| {
-                let Handed { piece, .. } = handed?;
-                let ticket = piece.batch.origin.as_ref()?.ticket;
-                self.control
-                    .shared
-                    .with(|inbox| inbox.acknowledge(ticket, piece.from, piece.span.len()));
+            .poll_records(cx, self.batch_max_records)
+            .map_ok(|attempt| {
+                let Attempt { run, .. } = attempt?;
+                (run.batch.origin.as_ref()?).acknowledge_under_lock(run.from, run.span.len());
                 Some(Messages {
-                    batch: piece.batch,
-                    span: piece.span,
+                    batch: run.batch,
+                    span: run.span,
                 })
             })
     }
@@ -233,37 +231,36 @@ impl ReaderBuilder {
             .into_iter()
             .map(|(p, own)| (p, own.unwrap_or(from)))
             .collect();
-        let roster =
+        let assignment =
             ManualAssignment::open(&cluster, topics, patterns, partitions, from, stop_at_end)
                 .await?;
-        let has_partitions = !roster.is_empty();
-        let control = driver::spawn(
-            &cluster,
-            &settings,
-            Policy {
-                on_gap,
-                stop_at_end,
-            },
-            Role::Reader(Box::new(roster)),
-            None,
-        );
-        let opener = Opener::new(
-            settings.inflated_max_bytes,
-            control.cluster.environment().is_real(),
-        );
+        let has_partitions = !assignment.is_empty();
+        let policy = FetchPolicy {
+            on_gap,
+            stop_at_end,
+        };
+        let (control, receiver) = driver::spawn(&cluster, &settings, policy, assignment);
         let reader = Reader {
-            receiver: Receiver::new(control.shared.clone(), opener),
+            receiver,
             batch_max_records: settings.batch_max_records,
             has_failed: false,
             control,
         };
         let Control {
-            shared, patience, ..
+            shared, timeouts, ..
         } = &reader.control;
         if has_partitions {
-            let placed = shared.wait_for(|inbox| inbox.is_placed().then_some(()));
-            let _ = tokio::time::timeout(patience.failure, placed).await;
+            let placed = shared.wait_for(|state| is_placed(state).then_some(()));
+            let _ = tokio::time::timeout(timeouts.failure, placed).await;
         }
         Ok(reader)
     }
+}
+
+/// Whether there are partitions, and no leader has still to say where one begins.
+fn is_placed(state: &ConsumerState) -> bool {
+    let partitions = state.buffer.partitions();
+    let mut phases = partitions.active().map(|it| it.position.phase());
+    state.lifecycle.end().is_some()
+        || (partitions.len() > 0 && !phases.any(|phase| matches!(phase, Phase::Locating(_))))
 }

@@ -21,7 +21,7 @@ pub(super) struct Work<H> {
     pub(super) dead_letter: Option<DeadLetter>,
 }
 
-pub(super) enum Verdict {
+pub(super) enum AttemptResult {
     /// Handled, or stored as a dead letter.
     Finished,
     Again {
@@ -57,7 +57,7 @@ where
     H: Fn(Message) -> F,
     F: Future<Output = Result<(), HandlerError>>,
 {
-    pub(super) async fn attempt(&self, message: Message, attempt: u32) -> Verdict {
+    pub(super) async fn attempt(&self, message: Message, attempt: u32) -> AttemptResult {
         let span = tracing::info_span!(
             target: "steady_kafka::runner",
             "handle",
@@ -68,7 +68,7 @@ where
         );
         let called = AssertUnwindSafe(self.call(message.clone()).instrument(span)).catch_unwind();
         let error = match called.await {
-            Ok(Ok(())) => return Verdict::Finished,
+            Ok(Ok(())) => return AttemptResult::Finished,
             Ok(Err(error)) => error,
             Err(panic) => format!("the handler panicked: {}", panic_text(&*panic)).into(),
         };
@@ -79,17 +79,17 @@ where
         };
         if !failure.is_permanent && !self.retry.is_last(attempt) {
             let error = failure.about(&message);
-            return Verdict::Again { attempt, error };
+            return AttemptResult::Again { attempt, error };
         }
         let Some(dead_letter) = &self.dead_letter else {
-            return Verdict::Stuck(failure.about(&message).advice(
+            return AttemptResult::Stuck(failure.about(&message).advice(
                 "Nothing was skipped. Mend the handler, or give such records a dead-letter topic",
             ));
         };
         // Boxed, so that the task of every other attempt stays small.
         match Box::pin(dead_letter.store(&message, &failure)).await {
-            Ok(()) => Verdict::Finished,
-            Err(error) => Verdict::Stuck(error),
+            Ok(()) => AttemptResult::Finished,
+            Err(error) => AttemptResult::Stuck(error),
         }
     }
 

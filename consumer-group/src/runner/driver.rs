@@ -14,12 +14,14 @@ use steady_kafka_client::{Error, ErrorKind, Result};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
 
-use super::attempt::{Verdict, Work};
-use super::scheduler::{Id, Place, Scheduler};
+use super::attempt::{AttemptResult, Work};
+use super::scheduler::{DispatchMode, Id, Place, Scheduler};
 use super::source::Source;
 use super::{HandlerError, Order, Plan};
-use crate::buffer::{Failing, Ticket};
-use crate::{Control, Delivery, Message};
+use crate::buffer::{AssignmentId, ConsumerState, FailingRecord, Ownership};
+use crate::consumer::Delivery;
+use crate::control::Control;
+use crate::message::Message;
 
 /// The most records that wait in a runner. The memory budget counts their bytes, and this bounds
 /// their bookkeeping.
@@ -28,8 +30,8 @@ const WAITING_MAX: usize = 100_000;
 const DROP_TIME: Duration = Duration::from_millis(250);
 
 pub(super) struct Driver<H> {
-    attempts: JoinSet<(Id, Verdict)>,
-    scheduler: Scheduler<Ticket, Delivery>,
+    attempts: JoinSet<(Id, AttemptResult)>,
+    scheduler: Scheduler<AssignmentId, Delivery>,
     source: Source,
     control: Control,
     plan: Plan,
@@ -54,7 +56,9 @@ where
             Order::Partition => 1,
             Order::Key | Order::None => usize::MAX,
         };
-        control.shared.with(|inbox| inbox.schedule(out_max));
+        control
+            .shared
+            .with(|state| state.buffer.read_ahead(out_max));
         Self {
             attempts: JoinSet::new(),
             scheduler: Scheduler::new(plan.concurrency),
@@ -84,12 +88,12 @@ where
 
     async fn run(mut self) -> Result<()> {
         let shared = self.control.shared.clone();
-        let mut changed = pin!(shared.changed.notified());
+        let mut changed = pin!(shared.changed());
         let mut is_changed = true;
         loop {
             // Asked again here, so that a handler's own seek or shutdown stops the very next record.
             if std::mem::take(&mut is_changed) || changed.as_mut().now_or_never().is_some() {
-                changed.set(shared.changed.notified());
+                changed.set(shared.changed());
                 self.handle_change();
             }
             self.dispatch();
@@ -103,7 +107,7 @@ where
                 () = sleep_until_some(self.shutdown_by) => break,
                 () = sleep_until_some(retry_at) => self.scheduler.handle_timeout(Instant::now()),
                 Some(ended) = self.attempts.join_next() => match ended {
-                    Ok((id, verdict)) => self.handle_verdict(id, verdict),
+                    Ok((id, result)) => self.handle_result(id, result),
                     Err(error) => {
                         self.stop(abrupt("a handler's", &error));
                         break;
@@ -138,7 +142,7 @@ where
     }
 
     fn admit(&mut self, delivery: Delivery) {
-        let Some((partition, _)) = delivery.hold() else {
+        let Some(partition) = delivery.assignment() else {
             return;
         };
         let place = Place {
@@ -162,32 +166,36 @@ where
         }
     }
 
-    fn handle_verdict(&mut self, id: Id, verdict: Verdict) {
-        match verdict {
-            Verdict::Finished => {
+    fn handle_result(&mut self, id: Id, result: AttemptResult) {
+        match result {
+            AttemptResult::Finished => {
                 self.finished += 1;
                 if let Some(delivery) = self.scheduler.handle_finish(id) {
                     delivery.ack();
                 }
             }
-            Verdict::Again { attempt, error } => {
+            AttemptResult::Again { attempt, error } => {
                 tracing::debug!(target: "steady_kafka::runner", event = "retry", "{error}");
                 let now = Instant::now();
                 let retry_at = now + self.plan.retry.delay(attempt, &mut self.rng);
-                if let Some((ticket, key)) = self.scheduler.get(id).and_then(Delivery::hold) {
-                    let failing = Failing {
+                if let Some(delivery) = self.scheduler.get(id)
+                    && let Some(assignment) = delivery.assignment()
+                {
+                    let failing = FailingRecord {
                         attempts: attempt,
                         last_error: error,
                         since: now,
                         retry_at,
                     };
-                    self.control
-                        .shared
-                        .with(|inbox| inbox.note_failure(ticket, key, failing));
+                    self.control.shared.with(|state| {
+                        state
+                            .buffer
+                            .note_failure(assignment, delivery.offset(), failing)
+                    });
                 }
                 self.scheduler.handle_failure(id, Some(retry_at), now);
             }
-            Verdict::Stuck(error) => {
+            AttemptResult::Stuck(error) => {
                 self.scheduler.handle_failure(id, None, Instant::now());
                 self.stop(error);
             }
@@ -197,10 +205,13 @@ where
     fn handle_change(&mut self) {
         let now = Instant::now();
         self.is_dry = false;
-        self.control.shared.with(|inbox| {
-            (self.shutdown_by, self.has_ended) = (inbox.shutdown_by(), inbox.end().is_some());
+        self.control.shared.with(|state| {
+            (self.shutdown_by, self.has_ended) = (
+                state.lifecycle.shutdown_by(),
+                state.lifecycle.end().is_some(),
+            );
             self.scheduler
-                .handle_change(|ticket| inbox.leave(ticket), now);
+                .handle_change(|assignment| dispatch_mode(state, assignment), now);
         });
     }
 
@@ -222,6 +233,18 @@ where
             );
             let _ = tokio::time::timeout(DROP_TIME, self.attempts.shutdown()).await;
         }
+    }
+}
+
+fn dispatch_mode(state: &ConsumerState, assignment: AssignmentId) -> DispatchMode {
+    let partition = state.buffer.partitions().assigned(assignment);
+    match partition.map(|it| (it.ownership(), it.is_paused())) {
+        None => DispatchMode::Void,
+        Some((Ownership::Lost, _) | (_, true)) => DispatchMode::Stop,
+        Some((Ownership::Owned, _)) if state.lifecycle.shutdown_by().is_none() => {
+            DispatchMode::Flow
+        }
+        Some(_) => DispatchMode::Drain,
     }
 }
 

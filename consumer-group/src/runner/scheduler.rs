@@ -12,11 +12,22 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::buffer::Leave;
-
 /// For how long a partition that drains still retries. The whole group may be waiting for it, so a
 /// record that goes on failing is left as a hole.
 pub(super) const DRAIN_RETRIES: Duration = Duration::from_secs(5);
+
+/// What a runner may do with the records that it holds of one assignment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum DispatchMode {
+    /// Handle them all.
+    Flow,
+    /// Handle those that would leave a hole below finished ones.
+    Drain,
+    /// Begin none: their partition is paused or lost, and may come back.
+    Stop,
+    /// Begin none, ever: their partition has been moved or forgotten.
+    Void,
+}
 
 /// Names a record while it is held. Later records have higher ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -214,18 +225,22 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
     }
 
     /// Asks what each partition may do now.
-    pub(super) fn handle_change(&mut self, mut leave: impl FnMut(P) -> Leave, now: Instant) {
+    pub(super) fn handle_change(
+        &mut self,
+        mut mode_of: impl FnMut(P) -> DispatchMode,
+        now: Instant,
+    ) {
         for name in self.partitions.keys().copied().collect::<Vec<_>>() {
             let Some(partition) = self.partitions.get_mut(&name) else {
                 continue;
             };
-            let leave = leave(name);
+            let mode = mode_of(name);
             // One that may come back must remember how far its handlers have got.
-            let is_over = leave == Leave::Void && partition.running.is_empty();
-            match (leave, partition.mode) {
-                (Leave::Flow, _) => partition.mode = Mode::Flowing,
-                (Leave::Stop | Leave::Void, _) => partition.mode = Mode::Stopped,
-                (Leave::Drain, Mode::Flowing) => {
+            let is_over = mode == DispatchMode::Void && partition.running.is_empty();
+            match (mode, partition.mode) {
+                (DispatchMode::Flow, _) => partition.mode = Mode::Flowing,
+                (DispatchMode::Stop | DispatchMode::Void, _) => partition.mode = Mode::Stopped,
+                (DispatchMode::Drain, Mode::Flowing) => {
                     partition.start_draining(now);
                     let waiting = partition.waiting.values();
                     let rests: Vec<_> = waiting
@@ -236,7 +251,7 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
                         partition.judge_retry(offset, Some(until));
                     }
                 }
-                (Leave::Drain, _) => {}
+                (DispatchMode::Drain, _) => {}
             }
             self.shed(name);
             if is_over {

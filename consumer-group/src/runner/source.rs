@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use steady_kafka_client::Result;
 
-use crate::buffer::Amount;
-use crate::{Consumer, Control, Delivery, Reader};
+use crate::consumer::{Consumer, Delivery};
+use crate::control::Control;
+use crate::reader::Reader;
 
 pub(super) enum Source {
     Member(Consumer),
@@ -35,7 +36,7 @@ impl Source {
             Self::Member(consumer) => &mut consumer.receiver,
             Self::Reader(reader) => &mut reader.receiver,
         };
-        let handed = poll_fn(|cx| receiver.poll_records(cx, Amount::Record)).await?;
-        Ok(handed.map(|handed| Delivery::new(handed.into_message())))
+        let attempt = poll_fn(|cx| receiver.poll_records(cx, 1)).await?;
+        Ok(attempt.map(|it| Delivery::new((it.run.batch, it.run.span, it.number))))
     }
 }

@@ -7,9 +7,7 @@ use proptest::prelude::*;
 use tokio::time::Instant;
 
 use super::Order;
-use super::scheduler::{DRAIN_RETRIES, Id, Place, Scheduler};
-use crate::buffer::Leave;
-
+use super::scheduler::{DRAIN_RETRIES, DispatchMode, Id, Place, Scheduler};
 const PARTITIONS: usize = 3;
 
 /// A partition, and how many seeks it has had.
@@ -22,7 +20,7 @@ enum Step {
     Finish(usize),
     Fail(usize, u64),
     Wait(u64),
-    Change(usize, Leave),
+    Change(usize, DispatchMode),
     Seek(usize, i64),
 }
 
@@ -30,7 +28,7 @@ enum Step {
 #[derive(Clone)]
 struct Log {
     seeks: u32,
-    leave: Leave,
+    mode: DispatchMode,
     start: i64,
     next: i64,
     returned: BTreeSet<i64>,
@@ -52,7 +50,7 @@ impl World {
     fn new(order: Order, concurrency: usize, keys: Vec<u64>) -> Self {
         let log = Log {
             seeks: 0,
-            leave: Leave::Flow,
+            mode: DispatchMode::Flow,
             start: 0,
             next: 0,
             returned: BTreeSet::new(),
@@ -104,8 +102,8 @@ impl World {
                 self.now += Duration::from_millis(millis);
                 self.scheduler.handle_timeout(self.now);
             }
-            Step::Change(partition, leave) => {
-                self.logs[partition].leave = leave;
+            Step::Change(partition, mode) => {
+                self.logs[partition].mode = mode;
                 self.announce();
             }
             Step::Seek(partition, to) => {
@@ -121,7 +119,7 @@ impl World {
 
     fn deliver(&mut self, partition: usize) {
         let log = &mut self.logs[partition];
-        if log.leave == Leave::Flow {
+        if log.mode == DispatchMode::Flow {
             let offset = log.returned.pop_first().unwrap_or(log.next);
             log.next = log.next.max(offset + 1);
             let place = Place {
@@ -134,11 +132,11 @@ impl World {
     }
 
     fn announce(&mut self) {
-        let leave = |(partition, seeks): Tenure| match &self.logs[partition] {
-            log if log.seeks == seeks => log.leave,
-            _ => Leave::Void,
+        let mode = |(partition, seeks): Tenure| match &self.logs[partition] {
+            log if log.seeks == seeks => log.mode,
+            _ => DispatchMode::Void,
         };
-        self.scheduler.handle_change(leave, self.now);
+        self.scheduler.handle_change(mode, self.now);
     }
 
     fn dispatch(&mut self) {
@@ -159,12 +157,12 @@ impl World {
     fn check_start(&self, held @ (tenure @ (partition, seeks), offset): Held) {
         let log = &self.logs[partition];
         assert!(
-            log.seeks == seeks && log.leave != Leave::Stop,
-            "begun without leave"
+            log.seeks == seeks && log.mode != DispatchMode::Stop,
+            "begun without mode"
         );
         assert!(self.not_before.get(&held).is_none_or(|at| *at <= self.now));
         let running = self.running.iter().map(|&(_, held)| held);
-        if log.leave == Leave::Drain {
+        if log.mode == DispatchMode::Drain {
             let begun = running
                 .clone()
                 .filter(|held| held.0 == tenure)
@@ -213,10 +211,15 @@ fn handling(longest_rest: u64) -> impl Strategy<Value = Step> {
 }
 
 fn upheaval() -> impl Strategy<Value = Step> {
-    let leave = prop::sample::select(&[Leave::Flow, Leave::Flow, Leave::Drain, Leave::Stop]);
+    let mode = prop::sample::select(&[
+        DispatchMode::Flow,
+        DispatchMode::Flow,
+        DispatchMode::Drain,
+        DispatchMode::Stop,
+    ]);
     prop_oneof![
         30 => handling(10_000),
-        4 => (0..PARTITIONS, leave).prop_map(|(partition, leave)| Step::Change(partition, leave)),
+        4 => (0..PARTITIONS, mode).prop_map(|(partition, mode)| Step::Change(partition, mode)),
         1 => (0..PARTITIONS, 0..10_i64).prop_map(|(partition, to)| Step::Seek(partition, to)),
     ]
 }
@@ -246,7 +249,7 @@ proptest! {
     ) {
         let mut world = World::new(order, concurrency, keys);
         before.iter().for_each(|step| world.apply(step));
-        world.apply(&Step::Change(0, Leave::Drain));
+        world.apply(&Step::Change(0, DispatchMode::Drain));
         failures.iter().for_each(|&pick| world.apply(&Step::Fail(pick, 100)));
         world.settle();
         let finished = &world.logs[0].finished;
@@ -288,7 +291,7 @@ fn a_handover_does_not_wait_for_a_record_that_goes_on_failing() {
     world.apply(&Step::Fail(0, 60_000));
     world.apply(&Step::Finish(0));
     world.apply(&Step::Finish(0));
-    world.apply(&Step::Change(0, Leave::Drain));
+    world.apply(&Step::Change(0, DispatchMode::Drain));
     assert_eq!(world.scheduler.len(), 0);
     assert_eq!(world.logs[0].returned, BTreeSet::from([0, 2]));
 }
@@ -298,12 +301,12 @@ fn a_handover_after_a_pause_still_fills_the_holes_from_before_it() {
     let mut world = World::new(Order::Key, 2, vec![0, 0, 0, 1]);
     (0..4).for_each(|_| world.apply(&Step::Deliver(0)));
     world.apply(&Step::Finish(1));
-    world.apply(&Step::Change(0, Leave::Stop));
+    world.apply(&Step::Change(0, DispatchMode::Stop));
     world.apply(&Step::Finish(0));
-    world.apply(&Step::Change(1, Leave::Stop));
-    world.apply(&Step::Change(0, Leave::Flow));
+    world.apply(&Step::Change(1, DispatchMode::Stop));
+    world.apply(&Step::Change(0, DispatchMode::Flow));
     (0..2).for_each(|_| world.apply(&Step::Deliver(0)));
-    world.apply(&Step::Change(0, Leave::Drain));
+    world.apply(&Step::Change(0, DispatchMode::Drain));
     world.settle();
     assert_eq!(world.logs[0].finished, BTreeSet::from([0, 1, 2, 3]));
 }

@@ -12,7 +12,8 @@ use steady_kafka_protocol::compression::Decompressor;
 use steady_kafka_protocol::record::{BatchError, RawBatch, Span};
 
 use crate::TopicPartition;
-use crate::message::{DecodedBatch, Message};
+use crate::buffer::DecodedBatch;
+use crate::message::Message;
 use crate::settings::ConsumerSettings;
 
 /// Bytes that count against the budget until this is dropped.

@@ -17,7 +17,7 @@ use crate::stdout::{Flushed, Stdout};
 /// How long after a signal a full pipe may hold us up. The rest of the grace is for the commit.
 const PIPE_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Records wait for a flush in their batches' memory, however little of them is printed.
+/// A member's records wait for a flush in their batches' memory, however little of them is printed.
 const MAX_UNFLUSHED: usize = 1000;
 
 /// What `consume` prints for each record.
@@ -48,15 +48,20 @@ impl Style {
 /// Where records come from.
 pub trait Source {
     type Item;
+    /// What is kept of a record until stdout has taken it.
+    type Receipt;
 
     /// Must be cancel-safe.
     async fn next(&mut self) -> steady_kafka::Result<Option<Self::Item>>;
     fn message(item: &Self::Item) -> &Message;
-    fn acknowledge(item: Self::Item);
+    fn receipt(item: Self::Item) -> Self::Receipt;
+    fn acknowledge(receipt: Self::Receipt);
 }
 
 impl Source for Reader {
     type Item = Message;
+    /// A reader's record no longer counts against its budget, and would keep its whole batch alive.
+    type Receipt = ();
 
     async fn next(&mut self) -> steady_kafka::Result<Option<Message>> {
         self.recv().await
@@ -66,17 +71,24 @@ impl Source for Reader {
         message
     }
 
-    fn acknowledge(_: Message) {}
+    fn receipt(_: Message) {}
+
+    fn acknowledge((): ()) {}
 }
 
 impl Source for Consumer {
     type Item = Delivery;
+    type Receipt = Delivery;
 
     async fn next(&mut self) -> steady_kafka::Result<Option<Delivery>> {
         self.recv().await
     }
 
     fn message(delivery: &Delivery) -> &Message {
+        delivery
+    }
+
+    fn receipt(delivery: Delivery) -> Delivery {
         delivery
     }
 
@@ -101,7 +113,7 @@ pub async fn print<S: Source>(source: &mut S, style: &Style, goal: Goal, stop: &
                 ended => break Some(ended.map(drop)),
             };
             style.write(S::message(&item), &mut stdout.buffer);
-            unflushed.push(item);
+            unflushed.push(S::receipt(item));
             taken += 1;
             if taken == limit || stdout.is_full() || unflushed.len() == MAX_UNFLUSHED {
                 break None;

@@ -7,7 +7,7 @@ use steady_kafka_client::internal::{SharedName, View};
 
 use super::memory::Memory;
 use crate::TopicPartition;
-use crate::buffer::Slot;
+use crate::buffer::{AssignedPartition, MetadataTemplate};
 use crate::group::Subscription;
 use crate::group::commit::{CommitMetadata, Offsets, StartAt};
 
@@ -15,7 +15,7 @@ use crate::group::commit::{CommitMetadata, Offsets, StartAt};
 pub(super) struct History {
     /// How many partitions each topic had when the group began to read it, as far as is known.
     /// A topic that is not listed has appeared since.
-    began_with: BTreeMap<Arc<str>, i32>,
+    began_with: Arc<BTreeMap<Arc<str>, i32>>,
     pub(super) began_at: Option<i64>,
     pub(super) start_at: Option<StartAt>,
     /// The subscribed partitions that have never had an offset, and were not added later.
@@ -30,7 +30,7 @@ impl History {
         let count = |name: &str| view.partition_count(name) as i32;
         let topics = subscription.topics.iter();
         Self {
-            began_with: topics.map(|name| (name.clone(), count(name))).collect(),
+            began_with: Arc::new(topics.map(|name| (name.clone(), count(name))).collect()),
             began_at: None,
             start_at: None,
             unstarted: BTreeSet::new(),
@@ -51,7 +51,7 @@ impl History {
 
     /// Takes all of a topic to have been added later.
     pub(super) fn note_new_topic(&mut self, topic: &str) {
-        self.began_with.remove(topic);
+        Arc::make_mut(&mut self.began_with).remove(topic);
     }
 
     /// Takes in what the group's commits say. `memory` has been told of them already.
@@ -64,7 +64,7 @@ impl History {
         let mut had_all_offsets = false;
         for (partition, committed) in offsets.commits() {
             let stated = committed.metadata.unwrap_or_default();
-            if let Some(count) = self.began_with.get_mut(partition.name()) {
+            if let Some(count) = Arc::make_mut(&mut self.began_with).get_mut(partition.name()) {
                 *count = stated.began_with.map_or(*count, |said| said.min(*count));
             }
             self.began_at = earliest(self.began_at, stated.began_at);
@@ -82,22 +82,24 @@ impl History {
         self.unstarted = offsets.lacking().filter(is_unstarted).cloned().collect();
     }
 
-    /// What to store beside the offsets of `topic`.
-    pub(super) fn metadata(&self, topic: &str) -> CommitMetadata {
+    /// What to store beside the offsets.
+    pub(super) fn metadata(&self) -> MetadataTemplate {
         let has_all_offsets = self.has_patterns && self.unstarted.is_empty();
-        CommitMetadata {
-            began_with: Some(self.began_with(topic)),
+        let common = CommitMetadata {
+            began_with: None,
             began_at: self.began_at,
             start_at: self.start_at,
             subscription: (has_all_offsets || self.start_at.is_some()).then_some(self.subscription),
             cluster: self.cluster,
             topic: None,
-        }
+        };
+        let began_with = self.began_with.clone();
+        MetadataTemplate { common, began_with }
     }
 
     /// Whether a commit was meant for an earlier topic of the same name than the slot's.
-    pub(super) fn is_obsolete(&self, stated: CommitMetadata, slot: &Slot) -> bool {
-        let topics = stated.topic.zip(slot.topic_checksum());
+    pub(super) fn is_obsolete(&self, stated: CommitMetadata, assigned: &AssignedPartition) -> bool {
+        let topics = stated.topic.zip(assigned.position.topic_checksum());
         stated.cluster == self.cluster && topics.is_some_and(|(then, now)| then != now)
     }
 }

@@ -10,7 +10,7 @@ use steady_kafka_client::internal::{SharedName, View};
 use steady_kafka_protocol::TopicId;
 
 use crate::TopicPartition;
-use crate::buffer::Slot;
+use crate::buffer::AssignedPartition;
 use crate::group::commit::Offsets;
 use crate::position::OffsetAndEpoch;
 
@@ -57,19 +57,19 @@ impl Memory {
     }
 
     /// Keeps the offset of a partition that the member no longer holds.
-    pub(super) fn remember(&mut self, slot: &Slot, was_held_last: bool) {
-        let Some(offset) = slot.stored.offset else {
+    pub(super) fn remember(&mut self, assigned: &AssignedPartition, was_held_last: bool) {
+        let Some(offset) = assigned.committed.offset() else {
             return;
         };
-        let with_epoch = slot.finished().filter(|mark| mark.offset == offset);
-        let cursor = &slot.cursor;
-        let is_deleted = cursor.is_topic_missing && cursor.topic_id == TopicId::NONE;
+        let with_epoch = assigned.finished().filter(|mark| mark.offset == offset);
+        let topic = assigned.position.topic;
+        let is_deleted = topic.is_missing && topic.id == TopicId::NONE;
         let own = Remembered {
             mark: with_epoch.unwrap_or(OffsetAndEpoch::at(offset)),
             was_held_last,
-            is_obsolete: cursor.is_obsolete || is_deleted,
+            is_obsolete: topic.is_obsolete || is_deleted,
         };
-        self.offsets.insert(slot.partition.clone(), own);
+        self.offsets.insert(assigned.name().clone(), own);
     }
 
     /// Returns the topics that have another id than when they were subscribed to.

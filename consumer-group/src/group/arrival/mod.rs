@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{self, Annotate, Backoff, Cluster, Environment, View};
+use steady_kafka_client::internal::{self, Annotate, Backoff, Cluster, View};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind, Result};
 use tokio::time::Instant;
 
@@ -21,10 +21,10 @@ use self::memory::{Memory, Remembered};
 use self::starts::{Starts, Verdict};
 use super::{Subscription, Terms};
 use crate::TopicPartition;
-use crate::buffer::{Inbox, Slot, SlotId};
-use crate::fetch::Cursor;
+use crate::buffer::{AssignedPartition, ConsumerState, Ownership, PartitionId};
 use crate::group::commit::Offsets;
 use crate::position::OffsetAndEpoch;
+use crate::position::OffsetStore;
 use crate::support::Alarm;
 use crate::support::OngoingError;
 
@@ -33,7 +33,6 @@ const LOOK_AGAIN: Duration = Duration::from_secs(20);
 
 pub(crate) struct Arrival {
     terms: Terms,
-    environment: Environment,
     memory: Memory,
     starts: Starts,
     backoff: Backoff,
@@ -64,7 +63,6 @@ impl Arrival {
             not_before: None,
             looked_at: Instant::now(),
             trouble: None,
-            environment,
         };
         arrival.handle_view(&view, subscription);
         arrival
@@ -77,10 +75,15 @@ impl Arrival {
     }
 
     /// Keeps the offsets of partitions that have just been given up or lost.
-    pub(super) fn remember(&mut self, ids: &[SlotId], was_held_last: bool, inbox: &mut Inbox) {
+    pub(super) fn remember(
+        &mut self,
+        ids: &[PartitionId],
+        was_held_last: bool,
+        state: &mut ConsumerState,
+    ) {
         for &id in ids {
-            if let Some(slot) = inbox.slots.get(id) {
-                self.memory.remember(slot, was_held_last);
+            if let Some(assigned) = state.buffer.partitions().get(id) {
+                self.memory.remember(assigned, was_held_last);
             }
         }
     }
@@ -108,26 +111,25 @@ impl Arrival {
     }
 
     /// Notes the starts that this member has committed, and what its next commits are to say.
-    pub(super) fn update_metadata(&mut self, inbox: &mut Inbox) {
-        let has_offset = |slot: &mut Slot| slot.stored.offset.is_some();
-        (self.starts.history.unstarted).retain(|at| !inbox.slots.named(at).is_some_and(has_offset));
+    pub(super) fn update_metadata(&mut self, state: &mut ConsumerState) {
+        let has_offset = |assigned: &AssignedPartition| assigned.committed.offset().is_some();
+        (self.starts.history.unstarted)
+            .retain(|at| !state.buffer.partitions().named(at).is_some_and(has_offset));
         self.starts.forget_if_all_started();
-        for slot in inbox.slots.iter_mut() {
-            slot.stored.metadata = self.starts.history.metadata(slot.partition.topic());
-        }
+        state.group.metadata = self.starts.history.metadata();
     }
 
     /// Takes up partitions whose offsets the caller keeps. They wait for its word.
     pub(super) fn admit_unplaced(
         &self,
         arriving: &mut BTreeSet<TopicPartition>,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
     ) {
         let partitions: Vec<_> = std::mem::take(arriving).into_iter().collect();
         for partition in &partitions {
-            self.fresh_slot(partition, inbox);
+            self.assign_afresh(partition, state, |_| {});
         }
-        inbox.announce_assigned(partitions);
+        state.announce_assigned(partitions);
     }
 
     /// Takes up the partitions whose start is known by now. The others are asked about again.
@@ -135,13 +137,13 @@ impl Arrival {
         &mut self,
         arriving: &mut BTreeSet<TopicPartition>,
         offsets: &Offsets,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
         now: Instant,
     ) {
         let prepared = self.starts.prepare(arriving, offsets, &self.memory, now);
         let is_waiting = |partition: &TopicPartition| {
             let placed =
-                (prepared.clone()).and_then(|()| self.place(partition, offsets, inbox, now));
+                (prepared.clone()).and_then(|()| self.place(partition, offsets, state, now));
             (placed.map_err(|error| OngoingError::note(&mut self.trouble, error, now))).is_err()
         };
         let (waiting, admitted): (Vec<_>, _) =
@@ -152,9 +154,9 @@ impl Arrival {
             self.not_before = Some(now + self.backoff.next_delay());
         }
         arriving.extend(waiting);
-        self.update_metadata(inbox);
+        self.update_metadata(state);
         if !admitted.is_empty() {
-            inbox.announce_assigned(admitted);
+            state.announce_assigned(admitted);
         }
     }
 
@@ -163,20 +165,26 @@ impl Arrival {
         &mut self,
         partition: &TopicPartition,
         offsets: &Offsets,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
         now: Instant,
     ) -> Result<()> {
         if let Some(committed) = offsets.get(partition)? {
-            if let Some(slot) = self.resume(partition, committed.mark, inbox) {
-                slot.stored.assign(Some(committed.mark.offset));
+            let id = self.resume(partition, committed.mark, state);
+            state.buffer.update(id, |assigned| {
+                assigned.committed.assign(Some(committed.mark.offset));
                 let stated = committed.metadata.unwrap_or_default();
-                slot.cursor.is_obsolete |= self.starts.history.is_obsolete(stated, slot);
-            }
+                assigned.position.topic.is_obsolete |=
+                    self.starts.history.is_obsolete(stated, assigned);
+            });
             return Ok(());
         }
         let verdict = match self.memory.recall(partition) {
-            Some(known) if !self.terms.is_piped || known.was_held_last || known.is_obsolete => {
-                self.resume_from_memory(partition, known, inbox);
+            Some(known)
+                if self.terms.store != OffsetStore::Transactional
+                    || known.was_held_last
+                    || known.is_obsolete =>
+            {
+                self.resume_from_memory(partition, known, state);
                 return Ok(());
             }
             Some(_) => Verdict::Refuse(
@@ -194,9 +202,10 @@ impl Arrival {
                     partition = partition.partition(),
                     "the group has no offset for {partition}, and starts at {position:?}",
                 );
-                let slot = self.fresh_slot(partition, inbox);
-                slot.stored.assign(None);
-                slot.cursor.seek(position);
+                self.assign_afresh(partition, state, |assigned| {
+                    assigned.committed.assign(None);
+                    assigned.seek(position);
+                });
             }
             Verdict::Refuse(why) => {
                 let message = format!(
@@ -205,11 +214,10 @@ impl Arrival {
                 );
                 let error = Error::new(ErrorKind::NoOffset, message)
                     .with_partition(partition.topic(), partition.partition());
-                let slot = self.fresh_slot(partition, inbox);
-                slot.stored.assign(None);
-                slot.cursor.halt(ProblemKind::NoPosition, error, now);
-                let id = slot.id;
-                inbox.offer(id);
+                self.assign_afresh(partition, state, |assigned| {
+                    assigned.committed.assign(None);
+                    assigned.position.halt(ProblemKind::NoPosition, error, now);
+                });
             }
         }
         Ok(())
@@ -221,18 +229,19 @@ impl Arrival {
         &self,
         partition: &TopicPartition,
         mut known: Remembered,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
     ) {
         // A pipe may have heard of its last commit only after it had lost the partition.
-        if let Some(&(from, to)) = inbox.pipe.last_steps.get(partition)
+        if let Some(&(from, to)) = state.group.transactional.last_steps.get(partition)
             && from == Some(known.mark.offset)
         {
             known.mark = OffsetAndEpoch::at(to);
         }
-        if let Some(slot) = self.resume(partition, known.mark, inbox) {
-            slot.stored.assign(None);
-            slot.cursor.is_obsolete |= known.is_obsolete;
-        }
+        let id = self.resume(partition, known.mark, state);
+        state.buffer.update(id, |assigned| {
+            assigned.committed.assign(None);
+            assigned.position.topic.is_obsolete |= known.is_obsolete;
+        });
         if !known.is_obsolete {
             tracing::warn!(
                 target: "steady_kafka::consumer",
@@ -246,40 +255,51 @@ impl Arrival {
         }
     }
 
-    /// Has the partition go on from `committed`, and returns its slot.
-    fn resume<'a>(
+    /// Has the partition go on from `committed`, and returns its assigned.
+    fn resume(
         &self,
         partition: &TopicPartition,
         committed: OffsetAndEpoch,
-        inbox: &'a mut Inbox,
-    ) -> Option<&'a mut Slot> {
+        state: &mut ConsumerState,
+    ) -> PartitionId {
         let offset = Some(committed.offset);
-        let kept = (inbox.slots.named(partition))
-            .filter(|slot| is_still_ahead(slot, offset))
+        let kept = (state.buffer.partitions().named(partition))
+            .filter(|assigned| is_still_ahead(assigned, offset))
             // A pipe's work cannot count in part: its transaction holds the output for all of it.
-            .filter(|slot| !self.terms.is_piped || slot.stored.offset == offset)
-            .map(|slot| slot.id);
+            .filter(|assigned| {
+                self.terms.store != OffsetStore::Transactional
+                    || assigned.committed.offset() == offset
+            })
+            .map(|assigned| assigned.id());
         match kept {
-            Some(id) => inbox.revive(id),
-            None => self.fresh_slot(partition, inbox).cursor.place(committed),
+            Some(id) => {
+                state.buffer.set_ownership(&[id], Ownership::Owned);
+                id
+            }
+            None => self.assign_afresh(partition, state, |assigned| {
+                assigned.position.place(committed)
+            }),
         }
-        inbox.slots.named(partition)
     }
 
-    fn fresh_slot<'a>(&self, partition: &TopicPartition, inbox: &'a mut Inbox) -> &'a mut Slot {
-        if let Some(id) = inbox.slots.named(partition).map(|lost| lost.id) {
-            inbox.remove(id);
-        }
-        let mut cursor = Cursor::unplaced(self.environment.seed());
-        // Even if it is paused from the start, it then notices when its topic is made anew.
-        cursor.topic_id = self.memory.topic_id(partition.topic());
-        inbox.add(partition.clone(), cursor)
+    fn assign_afresh(
+        &self,
+        partition: &TopicPartition,
+        state: &mut ConsumerState,
+        prepare: impl FnOnce(&mut AssignedPartition),
+    ) -> PartitionId {
+        state.buffer.assign(partition.clone(), |assigned| {
+            // Even if it is paused from the start, it then notices when its topic is recreated.
+            assigned.position.topic.id = self.memory.topic_id(partition.topic());
+            prepare(assigned);
+        })
     }
 }
 
 /// Whether nobody has committed past what this member finished before it lost the partition, nor
 /// moved the group back. Its work then still counts.
-fn is_still_ahead(lost: &Slot, committed: Option<i64>) -> bool {
-    lost.finished()
-        .is_some_and(|finished| (lost.stored.offset..=Some(finished.offset)).contains(&committed))
+fn is_still_ahead(lost: &AssignedPartition, committed: Option<i64>) -> bool {
+    lost.finished().is_some_and(|finished| {
+        (lost.committed.offset()..=Some(finished.offset)).contains(&committed)
+    })
 }

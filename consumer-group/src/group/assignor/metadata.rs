@@ -14,7 +14,7 @@ use steady_kafka_protocol::{DecodeError, EncodeError, Room};
 
 use crate::TopicPartition;
 use crate::settings::Assignor;
-use crate::topic_partition::by_topic;
+use steady_kafka_client::internal::by_topic;
 
 const VERSION_0: [u8; 2] = [0, 0];
 
@@ -83,7 +83,7 @@ pub(crate) fn parse_topics(bytes: &[u8]) -> Result<BTreeSet<Arc<str>>, DecodeErr
 }
 
 fn listed(partitions: &BTreeSet<TopicPartition>) -> Vec<TopicPartitions> {
-    by_topic(partitions.iter().map(|at| (at, at.partition())))
+    by_topic(partitions.iter().map(|at| (at.topic(), at.partition())))
         .into_iter()
         .map(|(topic, partitions)| TopicPartitions {
             topic: topic.to_string(),

@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Backoff, CommitSize, SharedName, broker_error};
+use steady_kafka_client::internal::{
+    Annotate, Backoff, CommitSize, SharedName, broker_error, by_topic,
+};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::messages::offset_commit::{RequestPartition, RequestTopic};
 use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
@@ -17,11 +19,10 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::TopicPartition;
-use crate::buffer::{Inbox, Slot, SlotId};
+use crate::buffer::{AssignedPartition, ConsumerState, PartitionId};
 use crate::group::membership::{Failure, Identity};
 use crate::support::Alarm;
 use crate::support::OngoingError;
-use crate::topic_partition::by_topic;
 
 const LAST_BY_NAME: i16 = 9;
 
@@ -33,9 +34,9 @@ pub(crate) struct Committer {
     backoff: Backoff,
     size: CommitSize,
     /// The part of the present commit that has not been sent yet.
-    unsent: VecDeque<SlotId>,
+    unsent: VecDeque<PartitionId>,
     /// What the request under way holds.
-    sent: BTreeMap<TopicPartition, (SlotId, i64)>,
+    sent: BTreeMap<TopicPartition, (PartitionId, i64)>,
     /// The last failure of the present commit, which does not keep its other parts from being sent.
     failure: Option<Error>,
     /// Callers who wait for the present commit.
@@ -47,9 +48,12 @@ pub(crate) struct Committer {
 }
 
 /// The highest version to commit in. By topic id, an old offset cannot land on a topic made anew.
-pub(crate) fn version_limit(inbox: &mut Inbox) -> i16 {
-    let lacks_id = |slot: &mut Slot| slot.cursor.topic_id == TopicId::NONE;
-    if inbox.slots.iter_mut().any(lacks_id) {
+pub(crate) fn version_limit(request: &OffsetCommitRequest) -> i16 {
+    if request
+        .topics
+        .iter()
+        .any(|topic| topic.topic_id == TopicId::NONE)
+    {
         LAST_BY_NAME
     } else {
         i16::MAX
@@ -87,73 +91,103 @@ impl Committer {
     /// The next request, if one is due.
     pub(crate) fn poll(
         &mut self,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
         identity: Option<&Identity>,
         alarm: &mut Alarm,
     ) -> Option<OffsetCommitRequest> {
-        if self.unsent.is_empty() && !self.begin(inbox, alarm) {
+        if self.unsent.is_empty() && !self.begin(state, alarm) {
             return None;
         }
-        let request = identity.and_then(|identity| self.next_request(inbox, identity));
+        let request = identity.and_then(|identity| self.next_request(state, identity));
         if request.is_none() {
             self.unsent.clear();
-            self.conclude(inbox, alarm.now);
+            self.conclude(state, alarm.now);
         }
         request
     }
 
     /// Begins a commit, if it is time for one.
-    fn begin(&mut self, inbox: &mut Inbox, alarm: &mut Alarm) -> bool {
-        let is_first = |slot: &mut Slot| slot.has_fresh_start();
-        let is_urgent = !inbox.commit_requests.is_empty() || inbox.slots.iter_mut().any(is_first);
+    fn begin(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) -> bool {
+        let is_urgent = !state.group.commit_requests.is_empty()
+            || state
+                .buffer
+                .partitions()
+                .active()
+                .any(AssignedPartition::has_fresh_start);
         if !alarm.reached(self.not_before) || !(is_urgent || alarm.reached(self.due)) {
             return false;
         }
         self.due = alarm.now + self.interval;
         alarm.reached(self.due);
-        if !self.is_on_hold && !inbox.slots.iter().any(Slot::is_seeking) {
-            self.waiting.append(&mut inbox.commit_requests);
+        if !self.is_on_hold
+            && !state
+                .buffer
+                .partitions()
+                .active()
+                .any(AssignedPartition::is_seeking)
+        {
+            self.waiting.append(&mut state.group.commit_requests);
         }
         if !self.waiting.is_empty() {
-            (inbox.slots.iter_mut()).for_each(|slot| slot.stored.check_unanswered(alarm.now));
+            for id in state.buffer.partitions().active_ids(|_| true) {
+                state.buffer.update(id, |assigned| {
+                    assigned.committed.check_unanswered(alarm.now)
+                });
+            }
         }
-        self.unsent = inbox.slots.ids(Slot::is_due_for_commit).into();
+        let due = state
+            .buffer
+            .partitions()
+            .active()
+            .filter(|it| it.is_due_for_commit());
+        let mut due: Vec<_> = due.collect();
+        due.sort_by_key(|it| it.name());
+        self.unsent = due.into_iter().map(AssignedPartition::id).collect();
         true
     }
 
     fn next_request(
         &mut self,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
         identity: &Identity,
     ) -> Option<OffsetCommitRequest> {
         let (mut entries, mut ids) = (Vec::new(), BTreeMap::new());
         while entries.len() < self.size.limit()
             && let Some(id) = self.unsent.pop_front()
         {
-            let slot = inbox.slots.get(id).filter(|slot| slot.is_due_for_commit());
-            let Some((mark, slot)) = slot.and_then(|slot| Some((slot.committable()?, slot))) else {
+            let assigned = state
+                .buffer
+                .partitions()
+                .get(id)
+                .filter(|assigned| assigned.is_due_for_commit());
+            let Some((mark, assigned)) =
+                assigned.and_then(|assigned| Some((assigned.committable()?, assigned)))
+            else {
                 continue;
             };
             let entry = RequestPartition {
-                partition_index: slot.partition.partition(),
+                partition_index: assigned.name().partition(),
                 committed_offset: mark.offset,
                 committed_leader_epoch: mark.epoch,
-                committed_metadata: Some(slot.commit_metadata()),
+                committed_metadata: Some(state.group.metadata.text_for(assigned)),
                 ..Default::default()
             };
-            slot.stored.note_sent(mark.offset);
-            self.sent.insert(slot.partition.clone(), (id, mark.offset));
-            ids.insert(slot.partition.name().clone(), slot.cursor.topic_id);
-            entries.push((slot.partition.clone(), entry));
+            self.sent.insert(assigned.name().clone(), (id, mark.offset));
+            ids.insert(assigned.name().name().clone(), assigned.position.topic.id);
+            entries.push((assigned.name().name().clone(), entry));
+            state
+                .buffer
+                .update(id, |assigned| assigned.committed.note_sent(mark.offset));
         }
         self.names = ids.iter().map(|(name, &id)| (id, name.clone())).collect();
-        let topics = by_topic(entries.iter().map(|(at, entry)| (at, entry.clone()))).into_iter();
+        let is_empty = entries.is_empty();
+        let topics = by_topic(entries).into_iter();
         let topics = topics.map(|(name, partitions)| RequestTopic {
             name: name.to_string(),
             topic_id: ids.get(&name).copied().unwrap_or_default(),
             partitions,
         });
-        (!entries.is_empty()).then(|| OffsetCommitRequest {
+        (!is_empty).then(|| OffsetCommitRequest {
             group_id: self.group.to_string(),
             generation_id_or_member_epoch: identity.generation,
             member_id: identity.member_id.clone(),
@@ -166,20 +200,20 @@ impl Committer {
     pub(crate) fn handle(
         &mut self,
         reply: &OffsetCommitResponse,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
         now: Instant,
     ) -> Result<(), Failure> {
         let count = self.sent.len();
-        let refusal = self.apply(reply, inbox);
+        let refusal = self.apply(reply, state);
         let refused: Vec<_> = std::mem::take(&mut self.sent).into_values().collect();
         for &(id, _) in &refused {
-            if let Some(slot) = inbox.slots.get(id) {
-                slot.stored.note_refused();
-            }
+            state
+                .buffer
+                .update(id, |assigned| assigned.committed.note_refused(None));
         }
         let code = refusal.as_ref().map_or(ErrorCode::NONE, |(code, _)| *code);
         if refused.is_empty() {
-            inbox.counters.commits += 1;
+            state.counts.commits += 1;
         } else if self.size.shrink(code, count) {
             (refused.iter().rev()).for_each(|&(id, _)| self.unsent.push_front(id));
         } else {
@@ -190,7 +224,7 @@ impl Committer {
             self.unsent.clear();
         }
         if self.unsent.is_empty() {
-            self.conclude(inbox, now);
+            self.conclude(state, now);
         }
         result
     }
@@ -199,7 +233,7 @@ impl Committer {
     fn apply(
         &mut self,
         reply: &OffsetCommitResponse,
-        inbox: &mut Inbox,
+        state: &mut ConsumerState,
     ) -> Option<(ErrorCode, TopicPartition)> {
         let mut refusal = None;
         for topic in &reply.topics {
@@ -211,14 +245,17 @@ impl Committer {
             for answer in &topic.partitions {
                 let partition = TopicPartition::shared(name.clone(), answer.partition_index);
                 if !answer.error_code.is_ok() {
-                    if let Some(slot) = inbox.slots.named(&partition) {
+                    if let Some(&(id, _)) = self.sent.get(&partition) {
                         let kind = broker_error(answer.error_code).kind();
-                        slot.stored.denials += u32::from(kind == ErrorKind::Denied);
-                        slot.stored.is_topic_unknown = kind == ErrorKind::UnknownTopic;
+                        state
+                            .buffer
+                            .update(id, |assigned| assigned.committed.note_refused(Some(kind)));
                     }
                     refusal = Some((answer.error_code, partition));
                 } else if let Some((id, offset)) = self.sent.remove(&partition) {
-                    inbox.confirm_commit(id, offset);
+                    state
+                        .buffer
+                        .update(id, |assigned| assigned.committed.confirm(offset));
                 }
             }
         }
@@ -246,24 +283,29 @@ impl Committer {
     }
 
     /// The request under way, if there is one, will not be answered.
-    pub(crate) fn handle_interruption(&mut self, error: &Error, inbox: &mut Inbox, now: Instant) {
+    pub(crate) fn handle_interruption(
+        &mut self,
+        error: &Error,
+        state: &mut ConsumerState,
+        now: Instant,
+    ) {
         if self.sent.is_empty() {
             return;
         }
         for (id, _) in std::mem::take(&mut self.sent).into_values() {
-            if let Some(slot) = inbox.slots.get(id) {
-                slot.stored.note_unanswered(now);
-            }
+            state
+                .buffer
+                .update(id, |assigned| assigned.committed.note_unanswered(now));
         }
         self.unsent.clear();
         self.note_failure(error.clone());
-        self.conclude(inbox, now);
+        self.conclude(state, now);
     }
 
     /// Ends the present commit. If any part of it failed, another follows soon.
-    fn conclude(&mut self, inbox: &mut Inbox, now: Instant) {
+    fn conclude(&mut self, state: &mut ConsumerState, now: Instant) {
         if let Some(error) = self.failure.take() {
-            inbox.counters.failed_commits += 1;
+            state.counts.failed_commits += 1;
             self.waiting.retain(|caller| !caller.is_closed());
             OngoingError::note(&mut self.trouble, error, now);
             self.not_before = Some(now + self.backoff.next_delay());
@@ -277,12 +319,12 @@ impl Committer {
     }
 
     /// The partitions are gone, so what callers wait for will not be committed.
-    pub(crate) fn handle_loss(&mut self, inbox: &mut Inbox) {
+    pub(crate) fn handle_loss(&mut self, state: &mut ConsumerState) {
         let message = "the member lost its partitions before their offsets were committed";
         for caller in self
             .waiting
             .drain(..)
-            .chain(inbox.commit_requests.drain(..))
+            .chain(state.group.commit_requests.drain(..))
         {
             let _ = caller.send(Err(Error::new(ErrorKind::Fenced, message)));
         }

@@ -2,9 +2,7 @@
 
 mod committer;
 mod offsets;
-mod stored;
 
-pub(crate) use crate::buffer::commit_metadata::{CommitMetadata, StartAt};
+pub(crate) use crate::buffer::{CommitMetadata, StartAt};
 pub(crate) use committer::{Committer, version_limit};
 pub(crate) use offsets::{Offsets, fetch_group_offsets, fetch_offsets};
-pub(crate) use stored::Stored;

@@ -14,7 +14,7 @@ use super::CommitMetadata;
 use crate::TopicPartition;
 use crate::group::membership::Failure;
 use crate::position::OffsetAndEpoch;
-use crate::topic_partition::by_topic;
+use steady_kafka_client::internal::{SharedName, by_topic};
 
 /// From here a request can ask for every offset of a group.
 const FIRST_THAT_LISTS: i16 = 2;
@@ -159,7 +159,8 @@ async fn fetch(
         .versions()
         .highest_up_to::<OffsetFetchRequest>(LAST_BY_NAME)?;
     let topics = partitions.map(|partitions| {
-        let topics = by_topic(partitions.iter().map(|p| (p, p.partition()))).into_iter();
+        let topics =
+            by_topic(partitions.iter().map(|p| (p.name().clone(), p.partition()))).into_iter();
         let topic = |(name, partition_indexes): (Arc<str>, _)| RequestTopic {
             name: name.to_string(),
             partition_indexes,

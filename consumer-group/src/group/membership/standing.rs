@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use crate::buffer::Identity;
 use crate::settings::{ConsumerSettings, GroupProtocol};
 use steady_kafka_client::internal::{Annotate, Backoff, broker_error};
 use steady_kafka_client::{Error, ErrorKind};
@@ -38,15 +39,6 @@ impl Profile {
             .group_protocol
             .or(is_classic.then_some(GroupProtocol::Classic))
     }
-}
-
-/// What a commit must show.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Identity {
-    pub(crate) member_id: String,
-    pub(crate) instance_id: Option<String>,
-    /// The classic generation, or the member epoch.
-    pub(crate) generation: i32,
 }
 
 /// A reply that the membership cannot deal with by itself.

@@ -228,7 +228,7 @@ async fn one_stuck_partition_is_a_problem_and_no_error() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_idle_topic_a_spare_member_and_a_throttled_one_are_healthy() {
+async fn an_idle_topic_and_a_spare_member_are_healthy_and_a_throttle_is_only_that() {
     let (cluster, handled) = (cluster(), Handled::default());
     cluster.inject(Fault::throttle(Api::FETCH, 100 * SECOND).after(50).times(2));
     let mut workers = Vec::new();
@@ -239,9 +239,20 @@ async fn an_idle_topic_a_spare_member_and_a_throttled_one_are_healthy() {
             &handled,
         ));
     }
-    sleep(3600 * SECOND).await;
+    let mut kinds = std::collections::BTreeSet::new();
+    for _ in 0..3600 {
+        sleep(SECOND).await;
+        for health in workers.iter().map(|worker| worker.control.health()) {
+            kinds.extend(health.problems().iter().map(|problem| problem.kind()));
+        }
+    }
+    assert_eq!(kinds, [ProblemKind::Throttled].into());
+    let started = workers
+        .iter()
+        .map(|it| it.control.metrics().problems_started());
+    assert_eq!(started.sum::<u64>(), 1);
     for worker in workers {
-        assert_eq!(worker.control.metrics().problems_started(), 0);
+        assert!(worker.control.health().is_healthy());
         worker.stop().await;
     }
 }

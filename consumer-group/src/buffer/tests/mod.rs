@@ -1,7 +1,10 @@
-//! The inbox against a model in which each offset is simply acknowledged or not.
+//! The buffer against a model in which each offset is simply acknowledged or not.
+
+mod sharing;
 
 use std::collections::BTreeSet;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -11,16 +14,14 @@ use steady_kafka_protocol::compression::{Codec, Compressor};
 use steady_kafka_protocol::record::{BatchBuilder, BatchHeader, RawBatch};
 use tokio::time::Instant;
 
+use super::decoder::BatchDecoder;
 use super::*;
-use crate::buffer::decoder::Opener;
-use crate::buffer::receiver::Receiver;
-use crate::fetch::Cursor;
 use crate::position::OffsetAndEpoch;
 use crate::settings::ConsumerSettings;
 use crate::{Batch, Delivery, TopicPartition};
 
 const RUN_AHEAD: usize = 12;
-const PER_BATCH: i64 = 5;
+pub(crate) const PER_BATCH: i64 = 5;
 const END: i64 = 8 * PER_BATCH;
 
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +43,7 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-fn raw_batch(base_offset: i64, value: &[u8], codec: Codec) -> RawBatch {
+pub(crate) fn raw_batch(base_offset: i64, value: &[u8], codec: Codec) -> RawBatch {
     let mut builder = BatchBuilder::new(Vec::new());
     for _ in 0..PER_BATCH {
         builder.push(0, None, Some(value), std::iter::empty());
@@ -61,41 +62,41 @@ fn raw_batch(base_offset: i64, value: &[u8], codec: Codec) -> RawBatch {
 
 struct World {
     receiver: Receiver,
-    slot: SlotId,
+    shared: Arc<Shared>,
+    id: PartitionId,
     held: Vec<Batch>,
     acknowledged: BTreeSet<i64>,
 }
 
 impl World {
     fn new() -> Self {
-        Self::of(b"value", Codec::None, Opener::new(usize::MAX, false))
+        Self::of(
+            b"value",
+            Codec::None,
+            BatchDecoder::new(usize::MAX, false),
+            RUN_AHEAD,
+        )
     }
 
-    fn of(value: &[u8], codec: Codec, opener: Opener) -> Self {
-        let shared = Shared::new(Inbox::new(&ConsumerSettings {
-            run_ahead: RUN_AHEAD,
+    fn of(value: &[u8], codec: Codec, decoder: BatchDecoder, run_ahead: usize) -> Self {
+        let shared = Shared::new(&ConsumerSettings {
+            run_ahead,
             ..Default::default()
-        }));
-        let slot = shared.with(|inbox| {
-            let id = inbox
-                .add(TopicPartition::new("t", 0), Cursor::unplaced(1))
-                .id;
-            let slot = inbox.slots.get(id).unwrap();
-            for base in (0..END).step_by(PER_BATCH as usize) {
-                slot.enqueue(
-                    raw_batch(base, value, codec),
-                    OffsetAndEpoch::at(base),
-                    &mut inbox.budget,
-                );
-            }
-            slot.cursor.place(OffsetAndEpoch::at(END));
-            inbox.offer(id);
-            id
         });
-        let receiver = Receiver::new(shared, opener);
+        let id = shared.with(|state| {
+            state
+                .buffer
+                .assign(TopicPartition::new("t", 0), |partition| {
+                    partition.position.place(OffsetAndEpoch::at(0));
+                    for base in (0..END).step_by(PER_BATCH as usize) {
+                        partition.append(raw_batch(base, value, codec), false);
+                    }
+                })
+        });
         Self {
-            receiver,
-            slot,
+            receiver: Receiver::new(shared.clone(), decoder),
+            shared,
+            id,
             held: Vec::new(),
             acknowledged: BTreeSet::new(),
         }
@@ -126,22 +127,19 @@ impl World {
             Step::GiveBack(n) => drop(pick(n).map(|n| self.held.remove(n))),
             Step::EndBackOff => {
                 let later = Instant::now() + Duration::from_secs(60);
-                self.receiver
-                    .shared
-                    .with(|inbox| inbox.handle_retry_timeouts(later));
+                self.shared.with(|state| state.buffer.handle_timeout(later));
             }
         }
         let lowest = (0..).find(|offset| !self.acknowledged.contains(offset));
         let finished = self
-            .receiver
             .shared
-            .with(|inbox| inbox.slots.get(self.slot).unwrap().finished());
+            .with(|state| state.buffer.partitions().get(self.id).unwrap().finished());
         assert_eq!(finished.map(|mark| mark.offset), lowest);
     }
 
     fn receive(&mut self, count: usize) {
         let mut cx = Context::from_waker(Waker::noop());
-        let Poll::Ready(handed) = self.receiver.poll_records(&mut cx, Amount::UpTo(count)) else {
+        let Poll::Ready(handed) = self.receiver.poll_records(&mut cx, count) else {
             return;
         };
         let batch = Batch::new(handed.unwrap().unwrap());
@@ -176,7 +174,7 @@ enum SingleStep {
     Pause(bool),
 }
 
-/// Mostly in order and unobserved, so that streaks last.
+/// Mostly in order and unobserved, so that in-order runs last.
 fn single_step() -> impl Strategy<Value = SingleStep> {
     prop_oneof![
         12 => Just(SingleStep::Receive),
@@ -188,39 +186,55 @@ fn single_step() -> impl Strategy<Value = SingleStep> {
     ]
 }
 
-/// Takes `steps` a record at a time, and tells what was delivered and how the inbox looked.
-fn singly(steps: &[SingleStep], run_ahead: usize, with_streaks: bool) -> Vec<String> {
+/// Takes `steps` a record at a time, and tells what was delivered and how the buffer looked.
+fn singly(steps: &[SingleStep], run_ahead: usize, in_order: bool) -> Vec<String> {
     let World {
-        mut receiver, slot, ..
-    } = World::new();
-    let shared = receiver.shared.clone();
-    shared.with(|inbox| inbox.run_ahead = run_ahead);
+        mut receiver,
+        shared,
+        id,
+        ..
+    } = World::of(
+        b"value",
+        Codec::None,
+        BatchDecoder::new(usize::MAX, false),
+        run_ahead,
+    );
     let (mut held, mut seen) = (Vec::<Delivery>::new(), Vec::new());
     let mut cx = Context::from_waker(Waker::noop());
     for &step in steps.iter().chain(&[SingleStep::Look]) {
         let mut pick = |n: usize| n.checked_rem(held.len()).map(|n| held.remove(n));
         match step {
             SingleStep::Receive => {
-                let polled = match with_streaks {
+                let polled = match in_order {
                     true => receiver.poll_record(&mut cx),
-                    false => (receiver.poll_records(&mut cx, Amount::Record))
-                        .map_ok(|handed| handed.map(Handed::into_message)),
+                    false => (receiver.poll_records(&mut cx, 1))
+                        .map_ok(|handed| handed.map(|it| (it.run.batch, it.run.span, it.number))),
                 };
-                seen.push(format!("{polled:?}"));
-                if let Poll::Ready(record) = polled {
-                    held.push(Delivery::new(record.unwrap().unwrap()));
-                }
+                let polled = polled.map(|record| Delivery::new(record.unwrap().unwrap()));
+                seen.push(format!(
+                    "{:?}",
+                    polled.map(|it| {
+                        held.push(it);
+                        held.last().map(|it| (it.offset(), it.attempt()))
+                    })
+                ));
             }
             SingleStep::Acknowledge(n) => pick(n).map_or((), Delivery::ack),
             SingleStep::GiveBack(n) => drop(pick(n)),
-            SingleStep::Pause(paused) => shared.with(|inbox| inbox.set_paused(None, paused)),
-            SingleStep::Look => shared.with(|inbox| {
-                inbox.handle_retry_timeouts(Instant::now() + Duration::from_secs(60));
-                let (counters, used) = (inbox.counters, inbox.budget.used());
-                let slot = inbox.slots.get(slot).unwrap();
-                let ledger = (slot.finished(), slot.ledger.out(), slot.has_hole());
+            SingleStep::Pause(paused) => shared.with(|state| state.buffer.set_paused(None, paused)),
+            SingleStep::Look => shared.with(|state| {
+                state
+                    .buffer
+                    .handle_timeout(Instant::now() + Duration::from_secs(60));
+                let (counters, used) = (state.buffer.counts(), state.buffer.window.usage().total());
+                let partition = state.buffer.partitions().get(id).unwrap();
+                let acks = (
+                    partition.finished(),
+                    partition.acks().outstanding(),
+                    partition.has_hole(),
+                );
                 let counts = (counters.delivered, counters.acknowledged, counters.retried);
-                seen.push(format!("{ledger:?} {counts:?} {used}"));
+                seen.push(format!("{acks:?} {counts:?} {used}"));
             }),
         }
     }
@@ -228,13 +242,18 @@ fn singly(steps: &[SingleStep], run_ahead: usize, with_streaks: bool) -> Vec<Str
 }
 
 #[test]
-fn a_heavy_batch_is_inflated_on_a_thread_and_outlasts_a_cancelled_receive() {
+fn a_heavy_batch_is_decompressed_on_a_thread_and_outlasts_a_cancelled_receive() {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.max_blocking_threads(1).build().unwrap();
     let _inside = runtime.enter();
     let mut noise = vec![0; 64 << 10];
     fastrand::Rng::with_seed(1).fill(&mut noise);
-    let mut world = World::of(&noise, Codec::Gzip, Opener::new(usize::MAX, true));
+    let mut world = World::of(
+        &noise,
+        Codec::Gzip,
+        BatchDecoder::new(usize::MAX, true),
+        RUN_AHEAD,
+    );
 
     let (release, released) = std::sync::mpsc::channel::<()>();
     runtime.spawn_blocking(move || released.recv());
@@ -257,7 +276,7 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn a_streak_changes_nothing_that_can_be_seen(
+    fn an_in_order_run_changes_nothing_that_can_be_seen(
         steps in prop::collection::vec(single_step(), 0..120),
         run_ahead in 1..8usize,
     ) {
@@ -274,6 +293,6 @@ proptest! {
             [Step::EndBackOff, Step::Receive(3), Step::Acknowledge(0)].into_iter().for_each(|s| world.apply(s));
         }
         prop_assert_eq!(world.acknowledged.len() as i64, END);
-        prop_assert_eq!(world.receiver.shared.with(|inbox| inbox.budget.used()), 0);
+        prop_assert_eq!(world.shared.with(|state| state.buffer.window.usage().total()), 0);
     }
 }

@@ -1,4 +1,4 @@
-//! How many records a batch may hold, so that the caller finishes it in time.
+//! How many records a batch may hold, so that the application finishes it in time.
 
 use std::time::Duration;
 
@@ -6,13 +6,13 @@ use std::time::Duration;
 const GROWTH: usize = 8;
 
 #[derive(Debug)]
-pub(crate) struct Pace {
+pub(crate) struct BatchSizer {
     limit: usize,
     max: usize,
     target: Duration,
 }
 
-impl Pace {
+impl BatchSizer {
     /// A batch should take a quarter of the poll interval, which leaves room for slower records.
     pub(super) fn new(max: usize, max_poll_interval: Duration) -> Self {
         Self {
@@ -22,7 +22,7 @@ impl Pace {
         }
     }
 
-    /// A handover must not wait longer for a batch either, and old brokers allow it less time.
+    /// A revocation must not wait longer for a batch either, and old brokers allow it less time.
     pub(crate) fn fit_into(&mut self, time: Duration) {
         self.target = self.target.min(time / 4);
     }
@@ -34,7 +34,7 @@ impl Pace {
     /// A batch of `records` was settled after `took`, and `failed` of them will come again.
     pub(crate) fn batch_settled(&mut self, records: usize, failed: usize, took: Duration) {
         match records - failed {
-            // It may have failed for its size, as under a timeout of the caller's own.
+            // It may have failed for its size, as under a timeout of the application's own.
             0 => self.limit = self.limit.min(records.div_ceil(2)),
             finished => self.batch_finished(finished, took),
         }
@@ -52,27 +52,27 @@ impl Pace {
 mod tests {
     use super::*;
 
-    fn settled_limit(pace: &mut Pace, per_record: Duration) -> usize {
+    fn settled_limit(sizer: &mut BatchSizer, per_record: Duration) -> usize {
         for _ in 0..10 {
-            pace.batch_finished(pace.limit(), per_record * pace.limit() as u32);
+            sizer.batch_finished(sizer.limit(), per_record * sizer.limit() as u32);
         }
-        pace.limit()
+        sizer.limit()
     }
 
     #[test]
     fn a_batch_that_fails_whole_comes_again_in_smaller_parts() {
-        let mut pace = Pace::new(10_000, Duration::from_secs(300));
-        settled_limit(&mut pace, Duration::ZERO);
-        pace.batch_settled(10_000, 10_000, Duration::from_secs(30));
-        assert_eq!(pace.limit(), 5000);
+        let mut sizer = BatchSizer::new(10_000, Duration::from_secs(300));
+        settled_limit(&mut sizer, Duration::ZERO);
+        sizer.batch_settled(10_000, 10_000, Duration::from_secs(30));
+        assert_eq!(sizer.limit(), 5000);
     }
 
     #[test]
     fn batches_follow_the_speed_of_the_handler() {
-        let mut pace = Pace::new(10_000, Duration::from_secs(300));
-        assert_eq!(pace.limit(), 1);
-        assert_eq!(settled_limit(&mut pace, Duration::ZERO), 10_000);
-        assert_eq!(settled_limit(&mut pace, Duration::from_secs(10)), 7);
-        assert_eq!(settled_limit(&mut pace, Duration::from_secs(400)), 1);
+        let mut sizer = BatchSizer::new(10_000, Duration::from_secs(300));
+        assert_eq!(sizer.limit(), 1);
+        assert_eq!(settled_limit(&mut sizer, Duration::ZERO), 10_000);
+        assert_eq!(settled_limit(&mut sizer, Duration::from_secs(10)), 7);
+        assert_eq!(settled_limit(&mut sizer, Duration::from_secs(400)), 1);
     }
 }

@@ -1,0 +1,445 @@
+//! The records of all partitions between the fetcher and the application.
+//!
+//! Every change of a partition passes through [`FetchBuffer::update`], which works out what follows
+//! from it. So no code path can forget to count memory or to wake somebody, and these always hold:
+//!
+//! - The window's usage is the sum of the partitions'.
+//! - A partition that has something for the receiver is in the ready queue.
+//! - A partition that lacks only memory is looked at again whenever memory is freed.
+//! - A partition whose position or need has changed is listed for the fetcher.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::task::Waker;
+
+use steady_kafka_client::{Error, Result, TopicPartition};
+use tokio::time::Instant;
+
+use super::decoder::DecodeJob;
+use super::delivery_rules::{DeliveryRules, NextStep};
+use super::in_order::InOrderRun;
+use super::partitions::Partitions;
+use super::pauses::Pauses;
+use super::snapshot::Snapshot;
+use super::wakers::Wakers;
+use super::{
+    AssignedPartition, AssignmentId, Attempt, FailingRecord, Ownership, PartitionId, RecordRun,
+};
+use crate::window::FetchWindow;
+
+/// Running totals, for metrics and for telling whether the application makes progress.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct DeliveryCounts {
+    pub(crate) delivered: u64,
+    pub(crate) acknowledged: u64,
+    pub(crate) retried: u64,
+    /// Acknowledgements and returns of any kind, also those that came too late to count.
+    pub(crate) settlements: u64,
+}
+
+/// What the buffer has for the receiver.
+pub(super) enum Taken {
+    Records(Attempt),
+    /// One record, and a run from which to take the next ones without the lock.
+    InOrder(RecordRun, InOrderRun),
+    /// A batch to decode outside the lock. It stays queued meanwhile.
+    Decode(Box<DecodeJob>),
+    /// Why a partition has halted. It comes after the records that were fetched before.
+    Halt(Error),
+}
+
+pub(crate) struct FetchBuffer {
+    partitions: Partitions,
+    pub(crate) window: FetchWindow,
+    pub(crate) wakers: Wakers,
+    rules: DeliveryRules,
+    pauses: Pauses,
+    /// The partitions that may have something for the receiver, in turn.
+    ready: VecDeque<PartitionId>,
+    /// Whether the first of them is in an in-order run, which ends before anything here is used.
+    has_in_order_run: bool,
+    awaiting_memory: Vec<PartitionId>,
+    changed: Vec<PartitionId>,
+    retry_deadlines: BTreeSet<(Instant, PartitionId)>,
+    counts: DeliveryCounts,
+}
+
+impl FetchBuffer {
+    pub(super) fn new(memory_max_bytes: usize, run_ahead: usize) -> Self {
+        Self {
+            partitions: Partitions::default(),
+            window: FetchWindow::new(memory_max_bytes),
+            wakers: Wakers::default(),
+            rules: DeliveryRules::new(memory_max_bytes, run_ahead),
+            pauses: Pauses::default(),
+            ready: VecDeque::new(),
+            has_in_order_run: false,
+            awaiting_memory: Vec::new(),
+            changed: Vec::new(),
+            retry_deadlines: BTreeSet::new(),
+            counts: DeliveryCounts::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn partitions(&self) -> &Partitions {
+        &self.partitions
+    }
+
+    #[inline]
+    pub(crate) fn counts(&self) -> DeliveryCounts {
+        self.counts
+    }
+
+    pub(crate) fn rules(&self) -> &DeliveryRules {
+        &self.rules
+    }
+
+    /// See [`DeliveryRules::read_ahead`].
+    pub(crate) fn read_ahead(&mut self, outstanding_max: usize) {
+        self.rules.read_ahead(outstanding_max, self.window.limit());
+    }
+
+    pub(crate) fn next_step(&self, partition: &AssignedPartition) -> NextStep {
+        (self.rules).next_step(partition, &self.window, self.partitions.len() == 1)
+    }
+
+    /// Changes one partition, if it is still here.
+    #[inline]
+    pub(crate) fn update<T>(
+        &mut self,
+        id: PartitionId,
+        change: impl FnOnce(&mut AssignedPartition) -> T,
+    ) -> Option<T> {
+        let before = Snapshot::of(&self.partitions.entry(id)?.partition);
+        let result = change(&mut self.partitions.entry(id)?.partition);
+        self.follow_change(id, before);
+        Some(result)
+    }
+
+    fn follow_change(&mut self, id: PartitionId, before: Snapshot) -> Option<()> {
+        let is_alone = self.partitions.len() == 1;
+        let entry = self.partitions.entry(id)?;
+        let (partition, window) = (&mut entry.partition, &mut self.window);
+        let memory = partition.memory();
+        if window.handle_usage(before.memory, memory) {
+            self.wakers.wake_driver();
+        }
+
+        let next = self.rules.next_step(partition, window, is_alone);
+        (partition.queue).apply_marks(|| window.high_mark(), !next.is_blocked());
+        if next.is_for_receiver() && !std::mem::replace(&mut entry.is_ready, true) {
+            self.ready.push_back(id);
+            self.wakers.wake_receiver();
+        } else if next == NextStep::AwaitMemory
+            && !std::mem::replace(&mut entry.is_awaiting_memory, true)
+        {
+            self.awaiting_memory.push(id);
+        }
+
+        let after = Snapshot::of(partition);
+        if after.fetch != before.fetch && !std::mem::replace(&mut entry.is_changed, true) {
+            self.changed.push(id);
+        }
+        if after.status != before.status {
+            self.wakers.wake_all();
+        } else if after.fetch.needs_other_requests_than(before.fetch) {
+            self.wakers.wake_driver();
+            // A partition that has reached its stop offset may be the last one.
+            if partition.position.has_stopped() {
+                self.wakers.wake_receiver();
+            }
+        }
+        if partition.ownership != Ownership::Owned {
+            // A revocation waits for the last delivery, and a shutdown for the last hole.
+            self.wakers.wake_receiver();
+            if before.outstanding > 0 && after.outstanding == 0 {
+                self.wakers.wake_driver();
+            }
+        }
+
+        if memory.total() < before.memory.total() || memory.decoded < before.memory.decoded {
+            for id in std::mem::take(&mut self.awaiting_memory) {
+                if let Some(entry) = self.partitions.entry(id) {
+                    entry.is_awaiting_memory = false;
+                    let unchanged = Snapshot::of(&entry.partition);
+                    self.follow_change(id, unchanged);
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Begins to read a partition afresh, from the position that `prepare` gives it.
+    pub(crate) fn assign(
+        &mut self,
+        name: TopicPartition,
+        prepare: impl FnOnce(&mut AssignedPartition),
+    ) -> PartitionId {
+        if let Some(earlier) = self.partitions.named(&name) {
+            self.remove(earlier.id());
+        }
+        let is_paused = self.pauses.contains(&name);
+        let id = (self.partitions).insert(|id| AssignedPartition::new(id, name, is_paused));
+        self.update(id, |partition| {
+            // This lists it for the fetcher even if it has no position yet.
+            partition.position.cancel_requests();
+            prepare(partition);
+        });
+        self.wakers.wake_watchers();
+        id
+    }
+
+    pub(crate) fn remove(&mut self, id: PartitionId) {
+        self.update(id, |partition| partition.set_ownership(Ownership::Lost));
+        self.partitions.remove(id);
+        self.wakers.wake_all();
+    }
+
+    /// Returns the names of those partitions.
+    pub(crate) fn set_ownership(
+        &mut self,
+        ids: &[PartitionId],
+        ownership: Ownership,
+    ) -> Vec<TopicPartition> {
+        let set = |partition: &mut AssignedPartition| {
+            partition.set_ownership(ownership);
+            partition.name().clone()
+        };
+        ids.iter().filter_map(|&id| self.update(id, set)).collect()
+    }
+
+    /// Pauses or resumes one partition, or all of them.
+    pub(crate) fn set_paused(&mut self, name: Option<&TopicPartition>, is_paused: bool) {
+        self.pauses.set(name, is_paused);
+        let ids = match name {
+            Some(name) => Vec::from_iter(self.partitions.named(name).map(|it| it.id())),
+            None => self.partitions.ids(|_| true),
+        };
+        for id in ids {
+            self.update(id, |partition| partition.is_paused = is_paused);
+        }
+    }
+
+    /// Has every offset committed again, whether or not it has moved.
+    pub(crate) fn renew_offsets(&mut self, now: Instant) {
+        for id in self.partitions.ids(|_| true) {
+            self.update(id, |partition| partition.committed.renew(now));
+        }
+    }
+
+    /// Delivers no more new records.
+    pub(super) fn close(&mut self) {
+        self.rules.close();
+        self.wakers.wake_all();
+    }
+
+    /// Up to `max` records of the partition whose turn it is. With `in_order`, the receiver may
+    /// take the following ones without the lock.
+    #[inline]
+    pub(super) fn take(&mut self, max: usize, in_order: bool) -> Option<Taken> {
+        while let Some(&id) = self.ready.front() {
+            if let Some(taken) = self.take_from(id, max, in_order) {
+                return Some(taken);
+            }
+            self.ready.pop_front();
+            if let Some(entry) = self.partitions.entry(id) {
+                entry.is_ready = false;
+                self.update(id, |_| {});
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn take_from(&mut self, id: PartitionId, max: usize, in_order: bool) -> Option<Taken> {
+        let is_alone = self.partitions.len() == 1;
+        let partition = &mut self.partitions.entry(id)?.partition;
+        let allowance = self.rules.allowance(partition);
+        let attempt = match self.rules.next_step(partition, &self.window, is_alone) {
+            NextStep::Redeliver => partition.take_returned(max)?,
+            // A receiver that still holds records would end a run with its next acknowledgement.
+            NextStep::Deliver if in_order && partition.acks.run_ahead() == 0 => {
+                let dense = partition.current().filter(|run| run.is_dense());
+                if let Some((first, run)) = dense.and_then(|it| InOrderRun::begin(it, allowance)) {
+                    self.has_in_order_run = true;
+                    return Some(Taken::InOrder(first, run));
+                }
+                partition.take_new(1)?
+            }
+            NextStep::Deliver => partition.take_new(max.min(allowance))?,
+            NextStep::Decode => return DecodeJob::of(partition).map(Box::new).map(Taken::Decode),
+            NextStep::ReportHalt => return partition.position.report_halt().map(Taken::Halt),
+            NextStep::AwaitRecords | NextStep::AwaitMemory | NextStep::AwaitOthers => return None,
+        };
+        self.counts.delivered += attempt.run.span.len() as u64;
+        if partition.current().is_none() {
+            self.ready.rotate_left(1);
+        }
+        Some(Taken::Records(attempt))
+    }
+
+    /// Enters what an in-order run has done, if there is one.
+    #[inline]
+    pub(super) fn end_in_order_run(&mut self) {
+        if std::mem::take(&mut self.has_in_order_run) {
+            self.enter_in_order_run();
+        }
+    }
+
+    /// Nothing else has changed since the run began, so its partition is still the first ready one.
+    #[inline(never)]
+    fn enter_in_order_run(&mut self) -> Option<()> {
+        let partition = &mut self.partitions.entry(*self.ready.front()?)?.partition;
+        let (assignment, run) = (partition.assignment(), partition.current()?);
+        let (from, outstanding) = (run.from, run.batch.origin.as_ref()?.in_order.end());
+        let finished = (outstanding.start - from) as usize;
+        self.counts.delivered += (outstanding.end - from) as u64;
+        if finished > 0 {
+            partition.take_new(finished);
+        }
+        for _ in outstanding {
+            partition.take_new(1);
+        }
+        if partition.current().is_none() {
+            self.ready.rotate_left(1);
+        }
+        (finished > 0).then(|| self.acknowledge(assignment, from, finished))
+    }
+
+    pub(super) fn park_receiver(&mut self, waker: &Waker) {
+        self.wakers.park_receiver(waker);
+        if self.window.handle_receiver_waiting() {
+            self.wakers.wake_driver();
+        }
+    }
+
+    /// Takes the result of decoding a batch, unless its partition has moved on meanwhile.
+    pub(super) fn handle_decoded(&mut self, job: &DecodeJob, result: Result<RecordRun>) {
+        self.settle(job.assignment, |partition| match result {
+            _ if !job.is_first_in(partition) => {}
+            Ok(records) => partition.accept_decoded(records),
+            Err(error) => {
+                partition.drop_undelivered();
+                partition.position.handle_unreadable(error, Instant::now());
+            }
+        });
+    }
+
+    /// Changes a partition, unless it has been moved or removed since `assignment` began.
+    #[inline]
+    pub(crate) fn settle<T>(
+        &mut self,
+        assignment: AssignmentId,
+        change: impl FnOnce(&mut AssignedPartition) -> T,
+    ) -> Option<T> {
+        self.partitions.assigned(assignment)?;
+        self.update(assignment.partition, change)
+    }
+
+    /// Finishes the `count` records that were delivered together from `offset`.
+    #[inline]
+    pub(crate) fn acknowledge(&mut self, assignment: AssignmentId, offset: i64, count: usize) {
+        self.counts.settlements += 1;
+        self.counts.acknowledged += count as u64;
+        self.settle(assignment, |partition| partition.acknowledge(offset, count));
+    }
+
+    /// Finishes those records of the delivery at `offset` that lie below `next`.
+    pub(crate) fn acknowledge_part(&mut self, assignment: AssignmentId, offset: i64, next: i64) {
+        self.counts.settlements += 1;
+        self.settle(assignment, |it| it.acks.acknowledge_part(offset, next));
+    }
+
+    /// Has what is unfinished of `run` delivered again after a back-off. Returns how much that is.
+    pub(crate) fn give_back(&mut self, assignment: AssignmentId, run: RecordRun) -> usize {
+        let (count, now) = (run.span.len(), Instant::now());
+        let retry = self.settle(assignment, |partition| partition.give_back(run, now));
+        let returned = retry.flatten().map_or(0, |(returned, due)| {
+            self.retry_deadlines.insert((due, assignment.partition));
+            self.wakers.wake_driver();
+            returned
+        });
+        self.counts.settlements += 1;
+        self.counts.retried += returned as u64;
+        self.counts.acknowledged += (count - returned) as u64;
+        returned
+    }
+
+    /// Takes records back as if they had never been delivered. That is neither an attempt nor
+    /// progress, and a revocation does not wait for them.
+    pub(crate) fn put_back(&mut self, assignment: AssignmentId, run: RecordRun) {
+        self.settle(assignment, |partition| {
+            partition.acks.put_back(run.from);
+            partition.retries.push(run);
+        });
+    }
+
+    /// The receiver has failed at the record at `offset`, and keeps it to try again.
+    pub(crate) fn note_failure(&mut self, of: AssignmentId, offset: i64, record: FailingRecord) {
+        self.counts.settlements += 1;
+        self.counts.retried += 1;
+        self.settle(of, |it| it.retries.note_failure(offset, record));
+    }
+
+    /// Ends the back-offs that are due, and says when the next one is.
+    pub(crate) fn handle_timeout(&mut self, now: Instant) -> Option<Instant> {
+        while let Some(&(due, id)) = self.retry_deadlines.first() {
+            if now < due {
+                return Some(due);
+            }
+            self.retry_deadlines.pop_first();
+            self.update(id, |partition| partition.retries.handle_timeout(now));
+        }
+        None
+    }
+
+    /// Gives the next partition its turn, so that a slow handler is shared among them all, and
+    /// stops looking at the partitions that have become idle.
+    pub(crate) fn tick(&mut self) {
+        self.ready.rotate_left(self.ready.len().min(1));
+        self.partitions.retire_idle();
+    }
+
+    /// The partitions whose position or need has changed since the last call, or that are gone.
+    pub(crate) fn take_changed(&mut self) -> Vec<PartitionId> {
+        for &id in &self.changed {
+            if let Some(entry) = self.partitions.entry(id) {
+                entry.is_changed = false;
+            }
+        }
+        std::mem::take(&mut self.changed)
+    }
+
+    /// Whether a partition cannot decode its next batch for lack of memory.
+    pub(crate) fn lacks_memory(&self) -> bool {
+        !self.awaiting_memory.is_empty()
+    }
+
+    /// Frees `bytes` from the longest queues. A partition that can deliver keeps its fair share.
+    pub(crate) fn reclaim(&mut self, bytes: usize) {
+        let goal = self.window.usage().total().saturating_sub(bytes);
+        let holders = self.partitions.active().filter(|it| it.has_records());
+        let mut holders: Vec<_> = holders
+            .map(|partition| {
+                let keep = if self.next_step(partition).is_blocked() {
+                    0
+                } else {
+                    self.window.high_mark()
+                };
+                (
+                    partition.memory().queued.saturating_sub(keep),
+                    keep,
+                    partition.id(),
+                )
+            })
+            .collect();
+        holders.sort_unstable();
+        for (_, keep, id) in holders.into_iter().rev() {
+            let wanted = self.window.usage().total().saturating_sub(goal);
+            self.update(id, |partition| match partition.is_paused {
+                true if wanted > 0 => partition.drop_undelivered(),
+                _ => partition.trim_queue(wanted, keep),
+            });
+        }
+    }
+}

@@ -1,0 +1,321 @@
+//! One partition's records on their way from the broker to a commit.
+//!
+//! They pass from the `position` to the `queue`, are decoded into `current`, and stand in `acks`
+//! until they are acknowledged. The offset to commit is the first one at any of these stages.
+
+use steady_kafka_client::TopicPartition;
+use steady_kafka_protocol::LeaderEpoch;
+use steady_kafka_protocol::record::RawBatch;
+use tokio::time::Instant;
+
+use super::acks::AckTracker;
+use super::charges::Charges;
+use super::committed::CommittedOffset;
+use super::queue::{BatchQueue, QueuedBatch};
+use super::retries::Retries;
+use super::{AssignmentId, Attempt, FetchPosition, PartitionId, Phase, RecordRun};
+use crate::position::{OffsetAndEpoch, Position};
+use crate::window::MemoryUsage;
+
+/// This consumer's right to a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ownership {
+    Owned,
+    /// Being revoked. Only records that would leave a hole below finished ones are delivered.
+    Revoking,
+    /// Gone, with work that was not committed. That work counts if the partition comes back.
+    Lost,
+}
+
+/// What a partition needs of the fetcher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FetchNeed {
+    Nothing,
+    /// The leader must say where the log begins and ends.
+    Offsets,
+    Records,
+    /// Its queue is full. It needs no records yet, but must notice a truncation.
+    RecordsLater,
+}
+
+pub(crate) struct AssignedPartition {
+    assignment: AssignmentId,
+    name: TopicPartition,
+    pub(super) ownership: Ownership,
+    pub(super) is_paused: bool,
+    pub(crate) position: FetchPosition,
+    pub(super) queue: BatchQueue,
+    /// What has not been delivered of the last decoded batch.
+    current: Option<(RecordRun, LeaderEpoch)>,
+    pub(super) acks: AckTracker,
+    pub(super) retries: Retries,
+    charges: Charges,
+    pub(crate) committed: CommittedOffset,
+}
+
+impl AssignedPartition {
+    pub(super) fn new(id: PartitionId, name: TopicPartition, is_paused: bool) -> Self {
+        Self {
+            assignment: AssignmentId {
+                partition: id,
+                generation: 0,
+            },
+            name,
+            ownership: Ownership::Owned,
+            is_paused,
+            position: FetchPosition::default(),
+            queue: BatchQueue::default(),
+            current: None,
+            acks: AckTracker::default(),
+            retries: Retries::default(),
+            charges: Charges::default(),
+            committed: CommittedOffset::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> PartitionId {
+        self.assignment.partition
+    }
+
+    #[inline]
+    pub(crate) fn assignment(&self) -> AssignmentId {
+        self.assignment
+    }
+
+    pub(crate) fn name(&self) -> &TopicPartition {
+        &self.name
+    }
+
+    pub(crate) fn ownership(&self) -> Ownership {
+        self.ownership
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    pub(crate) fn acks(&self) -> &AckTracker {
+        &self.acks
+    }
+
+    pub(crate) fn retries(&self) -> &Retries {
+        &self.retries
+    }
+
+    #[inline]
+    pub(super) fn current(&self) -> Option<&RecordRun> {
+        self.current.as_ref().map(|(run, _)| run)
+    }
+
+    #[inline]
+    pub(crate) fn memory(&self) -> MemoryUsage {
+        MemoryUsage {
+            queued: self.queue.bytes(),
+            decoded: self.charges.bytes(),
+        }
+    }
+
+    /// The offset below which every record is acknowledged.
+    pub(crate) fn finished(&self) -> Option<OffsetAndEpoch> {
+        self.acks.first_unfinished().or_else(|| self.undelivered())
+    }
+
+    /// The first offset that has never been delivered.
+    pub(crate) fn undelivered(&self) -> Option<OffsetAndEpoch> {
+        let current = self.current.as_ref().map(|(run, epoch)| OffsetAndEpoch {
+            offset: run.from,
+            epoch: *epoch,
+        });
+        let queued = self.queue.front().map(|batch| batch.from);
+        current.or(queued).or(self.position.at())
+    }
+
+    /// Whether it holds records that are neither finished nor in the application's hands.
+    #[inline]
+    pub(crate) fn has_records(&self) -> bool {
+        self.current.is_some() || self.queue.bytes() > 0 || self.retries.first_returned().is_some()
+    }
+
+    /// Whether a record that was given back lies below one that is finished.
+    pub(super) fn has_hole(&self) -> bool {
+        (self.retries.first_returned()).is_some_and(|offset| self.acks.is_hole(offset))
+    }
+
+    /// Whether it has nothing to fetch, deliver, acknowledge or commit, until its log grows.
+    pub(crate) fn is_idle(&self) -> bool {
+        let position = &self.position;
+        let is_read = position.is_caught_up() && !position.awaits_a_transaction();
+        self.ownership == Ownership::Owned
+            && matches!(position.phase(), Phase::Reading)
+            && (position.has_stopped() || (is_read && position.is_end_current()))
+            && !self.has_records()
+            && self.acks.first_unfinished().is_none()
+            && !self.is_due_for_commit()
+            && !self.committed.may_be_overwritten()
+    }
+
+    #[inline]
+    pub(crate) fn fetch_need(&self) -> FetchNeed {
+        let is_reading =
+            self.ownership == Ownership::Owned && !self.is_paused && !self.position.has_stopped();
+        match self.position.phase() {
+            // Even while paused or revoked, so that "the end" is the end of now, and is committed.
+            Phase::Locating(_) if self.ownership != Ownership::Lost => FetchNeed::Offsets,
+            Phase::OutOfRange if is_reading => FetchNeed::Offsets,
+            Phase::Reading if is_reading && self.queue.is_full() => FetchNeed::RecordsLater,
+            Phase::Reading if is_reading => FetchNeed::Records,
+            _ => FetchNeed::Nothing,
+        }
+    }
+
+    /// Moves the position past a fetched batch, and queues the batch unless it `is_hidden`.
+    pub(crate) fn append(&mut self, raw: RawBatch, is_hidden: bool) {
+        let Some(from) = self.position.at() else {
+            return;
+        };
+        let follows_a_batch = self.position.follows_a_batch();
+        self.position.advance(OffsetAndEpoch {
+            offset: raw.last_offset().saturating_add(1),
+            epoch: raw.leader_epoch(),
+        });
+        if !is_hidden {
+            self.queue.push(QueuedBatch {
+                raw,
+                from,
+                follows_a_batch,
+            });
+        }
+    }
+
+    /// Replaces the first queued batch with those of its decoded records that are still wanted.
+    pub(super) fn accept_decoded(&mut self, records: RecordRun) {
+        if let Some(QueuedBatch { raw, from, .. }) = self.queue.pop()
+            && let Some(run) = records.starting_at(from.offset)
+        {
+            self.charges.add(&run);
+            self.current = Some((run, raw.leader_epoch()));
+        }
+    }
+
+    /// Up to `max` records of the decoded batch.
+    #[inline]
+    pub(super) fn take_new(&mut self, max: usize) -> Option<Attempt> {
+        let (current, epoch) = self.current.as_mut().map(|(run, epoch)| (run, *epoch))?;
+        let run = (current.split_off_front(max)).or_else(|| Some(self.current.take()?.0))?;
+        let offset = run.from;
+        (self.acks).deliver(OffsetAndEpoch { offset, epoch }, run.span.len());
+        Some(Attempt { run, number: 1 })
+    }
+
+    /// Up to `max` records that were given back.
+    pub(super) fn take_returned(&mut self, max: usize) -> Option<Attempt> {
+        let (run, rest) = self.retries.pop(max)?;
+        let number = self.acks.deliver_again(run.from, run.span.len(), rest);
+        Some(Attempt { run, number })
+    }
+
+    /// Finishes the `count` records that were delivered together from `offset`.
+    #[inline]
+    pub(super) fn acknowledge(&mut self, offset: i64, count: usize) {
+        self.acks.acknowledge(offset);
+        self.retries.note_success(offset);
+        self.charges.finish(offset, count);
+    }
+
+    /// Takes back what is unfinished of `run`. Returns how many records that is, and when they are due.
+    pub(super) fn give_back(&mut self, run: RecordRun, now: Instant) -> Option<(usize, Instant)> {
+        let (offset, count) = (run.from, run.span.len());
+        let unfinished = self.acks.unfinished_in(offset);
+        let Some(rest) = unfinished.and_then(|unfinished| run.starting_at(unfinished)) else {
+            self.acknowledge(offset, count);
+            return None;
+        };
+        let (failures, returned) = (self.acks.give_back(offset, rest.from), rest.span.len());
+        self.charges.finish(offset, count - returned);
+        self.retries.push(rest);
+        Some((returned, self.retries.back_off(failures, now)))
+    }
+
+    /// Drops queued batches from the back, as [`BatchQueue::trim`] does, to fetch them again.
+    pub(super) fn trim_queue(&mut self, wanted: usize, keep: usize) {
+        if let Some(first) = self.queue.trim(wanted, keep) {
+            self.position.rewind(first.from, first.follows_a_batch);
+        }
+    }
+
+    /// Drops every record that has never been delivered, and what is being fetched.
+    pub(crate) fn drop_undelivered(&mut self) {
+        self.trim_queue(usize::MAX, 0);
+        self.queue = BatchQueue::default();
+        if let Some((from, (rest, _))) = self.undelivered().zip(self.current.take()) {
+            self.charges.cut(rest.from, rest.span.len());
+            self.position.rewind(from, false);
+        }
+        self.position.cancel_requests();
+    }
+
+    pub(super) fn set_ownership(&mut self, ownership: Ownership) {
+        self.ownership = ownership;
+        if ownership != Ownership::Owned {
+            self.drop_undelivered();
+        }
+        if ownership == Ownership::Lost {
+            self.charges = Charges::default();
+        }
+    }
+
+    /// Starts again at `position`. Records that were delivered before no longer count.
+    pub(crate) fn seek(&mut self, position: Position) {
+        self.forget_records();
+        self.position.seek(position);
+    }
+
+    /// Delivers everything from `offset` again. Records that were delivered before no longer count.
+    pub(crate) fn rewind(&mut self, offset: OffsetAndEpoch) {
+        self.forget_records();
+        self.position.rewind(offset, false);
+    }
+
+    fn forget_records(&mut self) {
+        self.assignment.generation = self.assignment.generation.wrapping_add(1);
+        (self.queue, self.current, self.charges) = Default::default();
+        (self.acks, self.retries) = Default::default();
+    }
+
+    /// The offset to commit, if any may be. A deleted topic has none, once both the metadata and
+    /// the coordinator say so.
+    pub(crate) fn committable(&self) -> Option<OffsetAndEpoch> {
+        let topic = self.position.topic;
+        let is_gone = topic.is_obsolete || (topic.is_missing && self.committed.is_topic_unknown());
+        (self.finished()).filter(|it| it.offset >= 0 && self.committed.is_tracked() && !is_gone)
+    }
+
+    /// Whether the partition has moved since its last commit.
+    pub(crate) fn has_uncommitted(&self) -> bool {
+        (self.committable()).is_some_and(|it| Some(it.offset) != self.committed.offset())
+    }
+
+    /// Whether the group may have, or be about to get, another offset than the partition's.
+    pub(crate) fn owes_commit(&self) -> bool {
+        (self.committable()).is_some_and(|it| self.committed.may_differ_from(it.offset))
+    }
+
+    /// Whether the next commit should hold this partition.
+    pub(crate) fn is_due_for_commit(&self) -> bool {
+        let renews = self.committed.needs_renewal() && !self.position.topic.is_missing;
+        self.ownership != Ownership::Lost
+            && (self.owes_commit() || (renews && self.committable().is_some()))
+    }
+
+    /// Whether the partition's start is known, and waits to be committed.
+    pub(crate) fn has_fresh_start(&self) -> bool {
+        self.committed.awaits_start() && self.is_due_for_commit()
+    }
+
+    /// Whether a seek has yet to find its offset, which must then replace the committed one.
+    pub(crate) fn is_seeking(&self) -> bool {
+        let is_locating = matches!(self.position.phase(), Phase::Locating(_));
+        is_locating && self.committed.offset().is_some() && self.ownership != Ownership::Lost
+    }
+}

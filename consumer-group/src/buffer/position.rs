@@ -1,0 +1,231 @@
+//! Where one partition's next fetch begins, and what is known of its log.
+//!
+//! The position moves forward by batch headers alone, and jumps only when it is told to: no error
+//! resets it. Each jump begins a new generation, which makes the requests in flight void.
+
+use steady_kafka_client::{Error, ProblemKind};
+use steady_kafka_protocol::{LeaderEpoch, TopicId};
+use tokio::time::Instant;
+
+use crate::position::{OffsetAndEpoch, Position};
+use crate::support::OngoingError;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Phase {
+    /// Waiting to be told where to begin.
+    #[default]
+    Unplaced,
+    /// The leader must say which offset this is.
+    Locating(Position),
+    Reading,
+    /// The leader has no such offset, and must say which offsets it has.
+    OutOfRange,
+    /// Stuck until a seek.
+    Halted {
+        kind: ProblemKind,
+        cause: OngoingError,
+        is_reported: bool,
+    },
+}
+
+/// The end of the log, as a broker last reported it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LogEnd {
+    /// As far as this consumer can read: the last stable offset, if it reads committed records.
+    pub(crate) visible: i64,
+    pub(crate) high_watermark: i64,
+}
+
+/// Which topic of its name a position lies in.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct TopicIdentity {
+    pub(crate) id: TopicId,
+    /// Set when the topic was recreated, so that its old offsets are not committed to the new one.
+    pub(crate) is_obsolete: bool,
+    /// Whether the latest metadata says that the topic does not exist.
+    pub(crate) is_missing: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct FetchPosition {
+    pub(crate) topic: TopicIdentity,
+    phase: Phase,
+    at: Option<OffsetAndEpoch>,
+    generation: u32,
+    end: Option<LogEnd>,
+    /// Whether a fetch has reported the end since the last seek.
+    is_end_current: bool,
+    /// Where reading stops, for a reader that stops at the end.
+    stop_at: Option<i64>,
+    /// Whether `at` is the end of a batch that was fetched.
+    follows_a_batch: bool,
+    /// Set from finding the beginning of the log until the first batch. No gap can lose anything.
+    follows_the_beginning: bool,
+    /// The offset of a batch that could not be read once.
+    unreadable_at: Option<i64>,
+}
+
+impl FetchPosition {
+    pub(crate) fn phase(&self) -> &Phase {
+        &self.phase
+    }
+
+    #[inline]
+    pub(crate) fn at(&self) -> Option<OffsetAndEpoch> {
+        self.at
+    }
+
+    #[inline]
+    pub(crate) fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    pub(crate) fn end(&self) -> Option<LogEnd> {
+        self.end
+    }
+
+    pub(crate) fn is_end_current(&self) -> bool {
+        self.is_end_current
+    }
+
+    pub(crate) fn follows_a_batch(&self) -> bool {
+        self.follows_a_batch
+    }
+
+    pub(crate) fn follows_the_beginning(&self) -> bool {
+        self.follows_the_beginning
+    }
+
+    /// Whether the log is known to hold nothing more for it.
+    #[inline]
+    pub(crate) fn is_caught_up(&self) -> bool {
+        (self.at.zip(self.end)).is_some_and(|(at, end)| at.offset >= end.visible)
+    }
+
+    /// Whether an open transaction hides the records that follow.
+    pub(crate) fn awaits_a_transaction(&self) -> bool {
+        self.is_caught_up() && self.end.is_some_and(|end| end.visible < end.high_watermark)
+    }
+
+    #[inline]
+    pub(crate) fn has_stopped(&self) -> bool {
+        (self.at.zip(self.stop_at)).is_some_and(|(at, stop)| at.offset >= stop)
+    }
+
+    pub(crate) fn topic_checksum(&self) -> Option<u32> {
+        (self.topic.id != TopicId::NONE).then(|| crc32fast::hash(&self.topic.id.0))
+    }
+
+    /// Takes in the id that the metadata gives the topic. Another id than before means a new topic.
+    pub(crate) fn handle_topic_id(&mut self, id: TopicId) {
+        let known = self.topic.id;
+        if self.at.is_some() && known != TopicId::NONE {
+            self.topic.is_obsolete |= id != known && id != TopicId::NONE;
+        } else if id != TopicId::NONE && !self.topic.is_obsolete {
+            self.topic.id = id;
+        }
+    }
+
+    /// Makes the requests in flight void.
+    pub(crate) fn cancel_requests(&mut self) {
+        self.generation = self.generation.wrapping_add(1);
+    }
+
+    pub(super) fn seek(&mut self, position: Position) {
+        if std::mem::take(&mut self.topic.is_obsolete) {
+            (self.topic.id, self.end) = (TopicId::NONE, None);
+        }
+        *self = Self {
+            topic: self.topic,
+            phase: Phase::Locating(position),
+            generation: self.generation.wrapping_add(1),
+            end: self.end,
+            ..Self::default()
+        };
+        if let Position::Offset(offset) = position {
+            self.place(OffsetAndEpoch::at(offset));
+        }
+    }
+
+    /// Goes on reading from `at`.
+    pub(crate) fn place(&mut self, at: OffsetAndEpoch) {
+        self.follows_the_beginning |= matches!(self.phase, Phase::Locating(Position::Beginning));
+        self.follows_a_batch &= self.at == Some(at);
+        (self.phase, self.at) = (Phase::Reading, Some(at));
+        self.cancel_requests();
+    }
+
+    /// Goes back to fetch again what was dropped. Whatever halted it will be met again.
+    pub(super) fn rewind(&mut self, to: OffsetAndEpoch, follows_a_batch: bool) {
+        if !self.topic.is_obsolete {
+            self.phase = Phase::Reading;
+        }
+        (self.at, self.follows_a_batch) = (Some(to), follows_a_batch);
+        self.cancel_requests();
+    }
+
+    /// Moves past a batch.
+    pub(super) fn advance(&mut self, to: OffsetAndEpoch) {
+        self.at = Some(to);
+        (self.follows_a_batch, self.follows_the_beginning) = (true, false);
+    }
+
+    pub(crate) fn handle_out_of_range(&mut self) {
+        self.phase = Phase::OutOfRange;
+    }
+
+    /// A fetch has reported the end of the log, if `end` is set. A position at the end gets no
+    /// leader epoch from a record, so it takes that of the `leader`, by which a truncation shows.
+    pub(crate) fn handle_fetched_end(&mut self, end: Option<LogEnd>, leader: LeaderEpoch) {
+        (self.end, self.is_end_current) = (end.or(self.end), true);
+        if let (Some(at), Some(end)) = (&mut self.at, end)
+            && *at == OffsetAndEpoch::at(end.high_watermark)
+        {
+            at.epoch = leader;
+        }
+    }
+
+    /// ListOffsets has reported the high watermark. The next fetch tells what of it is visible.
+    pub(crate) fn handle_listed_end(&mut self, high_watermark: i64) {
+        self.end = Some(LogEnd {
+            visible: high_watermark,
+            high_watermark,
+        });
+    }
+
+    /// Stops reading at `offset`, unless it has a stop already. Returns whether it had none.
+    pub(crate) fn stop_at(&mut self, offset: i64) -> bool {
+        let is_first = self.stop_at.is_none();
+        self.stop_at.get_or_insert(offset);
+        is_first
+    }
+
+    pub(crate) fn halt(&mut self, kind: ProblemKind, error: Error, now: Instant) {
+        self.phase = Phase::Halted {
+            kind,
+            cause: OngoingError { error, since: now },
+            is_reported: false,
+        };
+        self.cancel_requests();
+    }
+
+    /// Why it has halted, the first time that this is asked.
+    pub(super) fn report_halt(&mut self) -> Option<Error> {
+        let Phase::Halted {
+            cause, is_reported, ..
+        } = &mut self.phase
+        else {
+            return None;
+        };
+        (!std::mem::replace(is_reported, true)).then(|| cause.error.clone())
+    }
+
+    /// The next batch cannot be read. It gets a second fetch, as it may have been hurt on its way.
+    pub(crate) fn handle_unreadable(&mut self, error: Error, now: Instant) {
+        let offset = self.at.map(|at| at.offset);
+        match std::mem::replace(&mut self.unreadable_at, offset) == offset {
+            true => self.halt(ProblemKind::UnreadableBatch, error, now),
+            false => self.cancel_requests(),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The size of the fetches from one broker.
+//!
+//! A reply is small enough to arrive within a few seconds, so that every partition gets its turn
+//! at low bandwidth, and to fit the client's quota. Otherwise it is large enough to fill the link.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{AMPLE_FETCH, FIRST_FETCH, MIB, QUOTA_WINDOW, TOP_RATE};
+
+/// What has been measured of the link from a broker.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LinkEstimate {
+    /// What the link delivers in a few seconds.
+    pub(crate) size: usize,
+    /// Bytes a second.
+    pub(crate) rate: Option<f64>,
+    pub(crate) round_trip: Duration,
+}
+
+impl LinkEstimate {
+    pub(super) fn ample_fetch(self) -> usize {
+        AMPLE_FETCH.max((TOP_RATE * self.round_trip.as_secs_f64()) as usize)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct BrokerWindow {
+    /// `fetch.max.bytes`.
+    max: usize,
+    /// What the broker has been seen to allow. Full replies raise it, and throttling lowers it.
+    allowed: usize,
+    was_ever_throttled: bool,
+    /// The mean size of the batches in the last reply that had any.
+    batch_size: usize,
+    /// The time and the size of the last fetch.
+    last_fetch: Option<(Instant, usize)>,
+}
+
+impl BrokerWindow {
+    pub(crate) fn new(max: usize) -> Self {
+        Self {
+            max,
+            allowed: FIRST_FETCH,
+            was_ever_throttled: false,
+            batch_size: 0,
+            last_fetch: None,
+        }
+    }
+
+    /// The broker that was asked longest ago has the first claim on scarce memory.
+    pub(crate) fn last_fetch(&self) -> Option<Instant> {
+        self.last_fetch.map(|(at, _)| at)
+    }
+
+    /// The size of a whole reply, if memory allows.
+    pub(super) fn size(&self, link: LinkEstimate) -> usize {
+        let for_the_link = link.size.min(link.ample_fetch());
+        for_the_link.min(self.allowed).min(self.max).max(1)
+    }
+
+    pub(super) fn start_fetch(&mut self, size: usize, now: Instant) -> usize {
+        self.last_fetch = Some((now, size));
+        size
+    }
+
+    /// A reply has brought this many whole batches and bytes, and a throttle time.
+    pub(crate) fn handle_reply(&mut self, batches: usize, bytes: usize, throttle: Duration) {
+        let asked = self.last_fetch.map_or(self.allowed, |(_, size)| size);
+        self.batch_size = bytes.checked_div(batches).unwrap_or(self.batch_size);
+        if !throttle.is_zero() {
+            // The throttle time is the excess divided by the quota. So a reply that is smaller by
+            // window / (window + throttle) would just have fitted. Twice the time leaves a margin.
+            let fits = QUOTA_WINDOW.div_duration_f64(QUOTA_WINDOW + 2 * throttle);
+            self.allowed = ((asked as f64 * fits) as usize).max(1);
+            self.was_ever_throttled = true;
+        } else if batches > 0 && bytes + self.batch_size > self.allowed / 4 * 3 {
+            let base = self.allowed.max(bytes);
+            let step = if self.was_ever_throttled {
+                base / 8
+            } else {
+                base
+            };
+            self.allowed = base.saturating_add(step);
+        }
+    }
+
+    /// The `max_bytes` of a fetch of `size`. It is 1, which asks for a single batch, if a round trip
+    /// for each batch costs less than the batch that the broker cuts short at the end of a reply.
+    pub(crate) fn max_bytes(&self, size: usize, link: LinkEstimate) -> usize {
+        let Some(rate) = link.rate.filter(|_| link.size < link.ample_fetch()) else {
+            return size;
+        };
+        let (batch, total) = (self.batch_size as f64, size as f64);
+        let idle = rate * link.round_trip.as_secs_f64();
+        match batch / (batch + idle) > (total - batch / 2.0) / (total + idle) {
+            true => 1,
+            false => size,
+        }
+    }
+
+    /// The `partition_max_bytes` of a partition whose part of a fetch is `share`.
+    ///
+    /// A broker cuts a partition's last batch short, so several batches must fit. Before Fetch v3
+    /// there is no total, so the shares must add up, and a larger message never arrives.
+    pub(crate) fn partition_max_bytes(share: usize, batch_size: usize, has_total: bool) -> usize {
+        match has_total {
+            true => (share.max(batch_size.saturating_mul(4)))
+                .clamp(MIB, 1 << 30)
+                .next_power_of_two(),
+            false => share.max(batch_size).max(1024),
+        }
+    }
+}

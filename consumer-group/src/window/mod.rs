@@ -1,0 +1,203 @@
+//! The consumer's flow controller: how much to fetch, when, and for which partitions.
+//!
+//! [`FetchWindow`] owns the memory budget, and a [`BrokerWindow`] sizes the requests to one broker.
+//! Neither does I/O or reads a clock. Together they keep these true:
+//!
+//! - Queued and decoded batches and the fetches in flight fit the budget, give or take one batch.
+//! - A partition is fetched until its queue reaches a high mark, which is its fair share, and again
+//!   once the queue is below half of that.
+//! - No partition keeps memory that another needs in order to move. Prefetch never takes the last
+//!   of the room, and if the room runs out all the same, the longest queues are dropped.
+//! - A request shrinks for low bandwidth and for a quota, but never for a broker that is slow to
+//!   answer, nor for a pause of this process.
+
+mod broker;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub(crate) use broker::{BrokerWindow, LinkEstimate};
+
+const MIB: usize = 1 << 20;
+/// On a short link, a larger fetch is no faster and only takes more memory and cache.
+const AMPLE_FETCH: usize = 4 * MIB;
+/// The bytes a second that a fetch is sized to sustain across a long round trip.
+const TOP_RATE: f64 = 1e9;
+/// Where requests start. A broker makes a client wait for every byte by which one reply would have
+/// exceeded its quota, so requests only double from one reply to the next.
+const FIRST_FETCH: usize = 256 << 10;
+/// The time over which a broker measures a quota by default (`quota.window.num`).
+const QUOTA_WINDOW: Duration = Duration::from_secs(10);
+/// The least time between two fetches from a broker while the receiver has enough to go on with.
+/// A fast receiver then reads from a few cached buffers, and a slow one has every partition served.
+const FETCH_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a partition waits for memory before other partitions' queues are dropped for it.
+const RECLAIM_AFTER: Duration = Duration::from_millis(250);
+
+/// The bytes that some batches take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct MemoryUsage {
+    /// Batches that are still as they were fetched. They can be dropped and fetched again.
+    pub(crate) queued: usize,
+    /// Decoded batches that have an unfinished record.
+    pub(crate) decoded: usize,
+}
+
+impl MemoryUsage {
+    pub(crate) fn total(self) -> usize {
+        self.queued + self.decoded
+    }
+}
+
+/// What a broker's next fetch competes with.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Contention {
+    /// How many brokers have partitions to fetch.
+    pub(crate) brokers: usize,
+    /// The bytes that the fetches in flight may still bring.
+    pub(crate) reserved: usize,
+    /// Whether the receiver has asked for a record and found none.
+    pub(crate) is_receiver_waiting: bool,
+}
+
+/// Whether a fetch may be sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Admission {
+    /// Now, for this many bytes.
+    Fetch(usize),
+    /// Not before this time, or before the queues have drained.
+    Wait(Instant),
+    /// Not before memory is freed.
+    NoRoom,
+}
+
+/// The memory budget of one consumer, and its division among the partitions.
+#[derive(Debug)]
+pub(crate) struct FetchWindow {
+    limit: usize,
+    usage: MemoryUsage,
+    /// How many partitions have queued batches.
+    queues: usize,
+    /// How many queued bytes keep the links busy. The partitions share them.
+    prefetch: usize,
+    /// Set while a fetch is held back: fewer queued bytes than this are worth another look.
+    refill_below: Option<usize>,
+    out_of_memory_since: Option<Instant>,
+}
+
+impl FetchWindow {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            usage: MemoryUsage::default(),
+            queues: 0,
+            prefetch: 2 * AMPLE_FETCH,
+            refill_below: None,
+            out_of_memory_since: None,
+        }
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub(crate) fn usage(&self) -> MemoryUsage {
+        self.usage
+    }
+
+    /// One partition's usage has changed. Returns whether a fetch that was held back may now go.
+    #[inline]
+    pub(crate) fn handle_usage(&mut self, before: MemoryUsage, after: MemoryUsage) -> bool {
+        self.usage.queued = self.usage.queued + after.queued - before.queued;
+        self.usage.decoded = self.usage.decoded + after.decoded - before.decoded;
+        self.queues = self.queues + usize::from(after.queued > 0) - usize::from(before.queued > 0);
+        let has_drained = after.queued < before.queued || after.decoded < before.decoded;
+        let queued = self.usage.queued;
+        has_drained && self.refill_below.take_if(|mark| queued < *mark).is_some()
+    }
+
+    /// The receiver has run out of records. Returns whether a fetch was being held back.
+    pub(crate) fn handle_receiver_waiting(&mut self) -> bool {
+        self.refill_below.take().is_some()
+    }
+
+    /// The queue length at which a partition is no longer fetched.
+    pub(crate) fn high_mark(&self) -> usize {
+        let share = self.prefetch / self.queues.max(1);
+        share.max(MIB).min(self.limit / 4).max(1)
+    }
+
+    /// Whether a partition may decode its next batch. One that has decoded records already must
+    /// leave the others what lies beyond `share`. A lone batch is admitted whatever its size.
+    #[inline]
+    pub(crate) fn may_decode(&self, share: Option<usize>, is_compressed: bool) -> bool {
+        let decoded = self.usage.decoded;
+        let has_room = !is_compressed || self.usage.total() < self.limit;
+        decoded == 0 || (has_room && share.is_none_or(|share| decoded < share))
+    }
+
+    /// How many more bytes may be fetched.
+    ///
+    /// Queues end at half of the budget, which leaves room to decode them, and one fetch takes half
+    /// of what is left. But while they are nearly empty the receiver is keeping up, and a fetch may
+    /// take most of the budget, as it must to fill a long link.
+    pub(crate) fn room(&self, reserved: usize) -> usize {
+        let (limit, MemoryUsage { queued, decoded }) = (self.limit, self.usage);
+        let free = limit.saturating_sub(queued + decoded + reserved);
+        let while_behind = (limit / 2).saturating_sub(queued + reserved).min(free);
+        let while_keeping_up = (limit - limit / 8).saturating_sub(3 * queued + decoded + reserved);
+        while_keeping_up.max(while_behind.div_ceil(2))
+    }
+
+    /// Decides on the next fetch from one broker.
+    pub(crate) fn admit(
+        &mut self,
+        broker: &mut BrokerWindow,
+        link: LinkEstimate,
+        contention: Contention,
+        now: Instant,
+    ) -> Admission {
+        let brokers = contention.brokers.max(1);
+        self.prefetch = (2 * brokers).saturating_mul(link.ample_fetch());
+        let wanted = broker.size(link).min(self.limit.div_ceil(brokers));
+        let room = self.room(contention.reserved);
+        // This much keeps the fastest receiver busy until the next reply begins.
+        let low_mark = (self.prefetch / 4).min(self.limit / 4).max(1);
+        let is_urgent = contention.is_receiver_waiting || self.usage.queued < low_mark;
+        let due = broker.last_fetch().map(|at| at + FETCH_INTERVAL);
+        let admission = match due.filter(|&due| now < due && !is_urgent) {
+            _ if room == 0 => Admission::NoRoom,
+            Some(due) => Admission::Wait(due),
+            None => return Admission::Fetch(broker.start_fetch(wanted.min(room), now)),
+        };
+        self.refill_below = self.refill_below.max(Some(low_mark));
+        admission
+    }
+
+    /// Takes note of whether anything waits for memory. Once it has waited long enough, returns how
+    /// many queued bytes to drop.
+    pub(crate) fn poll_reclaim(&mut self, is_out_of_memory: bool, now: Instant) -> Option<usize> {
+        if !is_out_of_memory {
+            self.out_of_memory_since = None;
+            return None;
+        }
+        let since = self.out_of_memory_since.get_or_insert(now);
+        if now < *since + RECLAIM_AFTER {
+            return None;
+        }
+        *since = now;
+        let spare = self.limit.div_ceil(16);
+        let over_the_budget = (self.usage.total() + spare).saturating_sub(self.limit);
+        let over_its_half = (self.usage.queued + spare).saturating_sub(self.limit / 2);
+        Some(over_the_budget.max(over_its_half))
+    }
+
+    /// When [`poll_reclaim`](Self::poll_reclaim) is due.
+    pub(crate) fn next_timeout(&self) -> Option<Instant> {
+        self.out_of_memory_since.map(|since| since + RECLAIM_AFTER)
+    }
+}
+
+#[cfg(test)]
+mod tests;
