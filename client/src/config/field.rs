@@ -119,6 +119,7 @@ impl Field {
             Self::MaybeText(place) => *place(settings) = (!value.is_empty()).then(|| value.into()),
             Self::Custom { set, .. } => set(settings, unquoted(value))?,
             Self::Fixed(safe) if safe.contains(&&*unquoted(value).to_ascii_lowercase()) => {}
+            Self::Fixed(_) if value.is_empty() => return Err(format!("give {}", self.values())),
             Self::Fixed(_) => {
                 let safe = self.values();
                 return Err(format!(
