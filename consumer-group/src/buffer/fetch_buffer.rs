@@ -8,7 +8,7 @@
 //! - A partition that lacks only memory is looked at again whenever memory is freed.
 //! - A partition whose position or need has changed is listed for the fetcher.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::task::Waker;
 
 use steady_kafka_client::{Error, Result, TopicPartition};
@@ -19,6 +19,7 @@ use super::delivery_rules::{DeliveryRules, NextStep};
 use super::in_order::InOrderRun;
 use super::partitions::Partitions;
 use super::pauses::Pauses;
+use super::ready::ReadyQueue;
 use super::snapshot::Snapshot;
 use super::wakers::Wakers;
 use super::{
@@ -53,10 +54,7 @@ pub(crate) struct FetchBuffer {
     pub(crate) wakers: Wakers,
     rules: DeliveryRules,
     pauses: Pauses,
-    /// The partitions that may have something for the receiver, in turn.
-    ready: VecDeque<PartitionId>,
-    /// Whether the first of them is in an in-order run, which ends before anything here is used.
-    has_in_order_run: bool,
+    ready: ReadyQueue,
     awaiting_memory: Vec<PartitionId>,
     changed: Vec<PartitionId>,
     retry_deadlines: BTreeSet<(Instant, PartitionId)>,
@@ -71,8 +69,7 @@ impl FetchBuffer {
             wakers: Wakers::default(),
             rules: DeliveryRules::new(memory_max_bytes, run_ahead),
             pauses: Pauses::default(),
-            ready: VecDeque::new(),
-            has_in_order_run: false,
+            ready: ReadyQueue::default(),
             awaiting_memory: Vec::new(),
             changed: Vec::new(),
             retry_deadlines: BTreeSet::new(),
@@ -128,7 +125,7 @@ impl FetchBuffer {
         let next = self.rules.next_step(partition, window, is_alone);
         (partition.queue).apply_marks(|| window.high_mark(), !next.is_blocked());
         if next.is_for_receiver() && !std::mem::replace(&mut entry.is_ready, true) {
-            self.ready.push_back(id);
+            self.ready.push(id);
             self.wakers.wake_receiver();
         } else if next == NextStep::AwaitMemory
             && !std::mem::replace(&mut entry.is_awaiting_memory, true)
@@ -237,11 +234,11 @@ impl FetchBuffer {
     /// take the following ones without the lock.
     #[inline]
     pub(super) fn take(&mut self, max: usize, in_order: bool) -> Option<Taken> {
-        while let Some(&id) = self.ready.front() {
+        while let Some(id) = self.ready.front() {
             if let Some(taken) = self.take_from(id, max, in_order) {
                 return Some(taken);
             }
-            self.ready.pop_front();
+            self.ready.pop();
             if let Some(entry) = self.partitions.entry(id) {
                 entry.is_ready = false;
                 self.update(id, |_| {});
@@ -261,7 +258,7 @@ impl FetchBuffer {
             NextStep::Deliver if in_order && partition.acks.run_ahead() == 0 => {
                 let dense = partition.current().filter(|run| run.is_dense());
                 if let Some((first, run)) = dense.and_then(|it| InOrderRun::begin(it, allowance)) {
-                    self.has_in_order_run = true;
+                    self.ready.begin_in_order_run();
                     return Some(Taken::InOrder(first, run));
                 }
                 partition.take_new(1)?
@@ -272,24 +269,21 @@ impl FetchBuffer {
             NextStep::AwaitRecords | NextStep::AwaitMemory | NextStep::AwaitOthers => return None,
         };
         self.counts.delivered += attempt.run.span.len() as u64;
-        if partition.current().is_none() {
-            self.ready.rotate_left(1);
-        }
+        self.ready.note_served(partition.current().is_none());
         Some(Taken::Records(attempt))
     }
 
     /// Enters what an in-order run has done, if there is one.
     #[inline]
     pub(super) fn end_in_order_run(&mut self) {
-        if std::mem::take(&mut self.has_in_order_run) {
-            self.enter_in_order_run();
+        if let Some(id) = self.ready.take_in_order_run() {
+            self.enter_in_order_run(id);
         }
     }
 
-    /// Nothing else has changed since the run began, so its partition is still the first ready one.
     #[inline(never)]
-    fn enter_in_order_run(&mut self) -> Option<()> {
-        let partition = &mut self.partitions.entry(*self.ready.front()?)?.partition;
+    fn enter_in_order_run(&mut self, id: PartitionId) -> Option<()> {
+        let partition = &mut self.partitions.entry(id)?.partition;
         let (assignment, run) = (partition.assignment(), partition.current()?);
         let (from, outstanding) = (run.from, run.batch.origin.as_ref()?.in_order.end());
         let finished = (outstanding.start - from) as usize;
@@ -300,9 +294,7 @@ impl FetchBuffer {
         for _ in outstanding {
             partition.take_new(1);
         }
-        if partition.current().is_none() {
-            self.ready.rotate_left(1);
-        }
+        self.ready.note_served(partition.current().is_none());
         (finished > 0).then(|| self.acknowledge(assignment, from, finished))
     }
 
@@ -393,10 +385,10 @@ impl FetchBuffer {
         None
     }
 
-    /// Gives the next partition its turn, so that a slow handler is shared among them all, and
-    /// stops looking at the partitions that have become idle.
+    /// Ends the turn of a partition that has delivered, so that a slow handler is shared among them
+    /// all, and stops looking at the partitions that have become idle.
     pub(crate) fn tick(&mut self) {
-        self.ready.rotate_left(self.ready.len().min(1));
+        self.ready.end_turn_if_served();
         self.partitions.retire_idle();
     }
 

@@ -26,6 +26,7 @@ mod partitions;
 mod pauses;
 mod position;
 mod queue;
+mod ready;
 mod receiver;
 mod retries;
 mod run;

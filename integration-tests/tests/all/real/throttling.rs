@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use steady_kafka::admin::{Admin, NewTopic, QuotaEntity};
-use steady_kafka::{Client, ProblemKind, Reader, code};
+use steady_kafka::{Client, ProblemKind, Producer, Reader, Record, code};
 use steady_kafka_client::internal::{self, Lane};
-use steady_kafka_integration_tests::{Cluster, V1_1, V4_4, in_time, soon, unique};
+use steady_kafka_integration_tests::{Cluster, V1_1, V2_3, V4_4, in_time, soon, unique};
 use steady_kafka_protocol::messages::MetadataRequest;
 use tokio::time::Instant;
 
@@ -79,4 +79,25 @@ async fn a_fetch_that_an_old_broker_delays_past_the_request_timeout_arrives() {
     let mut reader = Reader::builder(&client).topic(&topic).open().await.unwrap();
     let message = in_time("the record", reader.recv()).await.unwrap().unwrap();
     assert_eq!(message.value().unwrap().len(), 300_000);
+}
+
+/// Before 2.6 a broker does not cut a fetch down to the quota, and refuses it whole at every attempt.
+#[tokio::test]
+async fn fetches_shrink_until_a_broker_that_refuses_them_whole_serves_them() {
+    let kafka = Cluster::builder(V2_3).property("quota.consumer.default", 100_000);
+    let kafka = kafka.start().await;
+    let topic = kafka.fresh_topic("refused", 1).await;
+    let client = Client::builder().bootstrap(kafka.bootstrap());
+    let client = client.connect().await.unwrap();
+    let producer = Producer::builder(&client).build().unwrap();
+    for _ in 0..60 {
+        let record = Record::to(&topic).value(&[0u8; 50_000]);
+        producer.send(record).await.unwrap();
+    }
+    // Half as much again as one window of the quota holds.
+    let mut reader = Reader::builder(&client).topic(&topic).open().await.unwrap();
+    for offset in 0..30 {
+        let message = in_time("a record", reader.recv()).await.unwrap().unwrap();
+        assert_eq!(message.offset(), offset);
+    }
 }

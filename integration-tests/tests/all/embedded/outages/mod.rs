@@ -1,5 +1,6 @@
 //! The four outages and their kin, at true scale on paused time.
 
+mod flow;
 mod logs;
 mod old_broker;
 mod slow_handler;

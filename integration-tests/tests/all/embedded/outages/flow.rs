@@ -1,0 +1,208 @@
+//! Work that is stuck, slow, throttled or frozen in one place goes on everywhere else, and is named
+//! for its true cause.
+
+use std::time::Duration;
+
+use steady_kafka::{
+    Client, Consumer, Control, Ended, ErrorKind, HandlerError, Message, Order, PartitionState,
+    Pipe, ProblemKind, Reader, Record, Runner, Start,
+};
+use steady_kafka_integration_tests::within;
+use steady_kafka_testkit::{Release, TestCluster, TestProcess};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::consuming::*;
+
+const BUDGET: usize = 4 << 20;
+
+/// Partition 0 of topic "t" has this many records of 1,000 bytes. The other partitions are empty.
+fn backlog(release: Release, partitions: i32, records: usize, per_batch: usize) -> TestCluster {
+    let builder = TestCluster::builder().release(release);
+    let cluster = builder.topic("t", partitions).topic("out", 1).build();
+    fill(&cluster, 0, records, per_batch);
+    cluster
+}
+
+fn fill(cluster: &TestCluster, partition: i32, records: usize, per_batch: usize) {
+    let values = (0..records).map(|n| format!("{n:0>1000}"));
+    (cluster.partition("t", partition)).append_in_batches(per_batch, values);
+}
+
+async fn client(cluster: &TestCluster) -> Client {
+    let builder = cluster.client_builder().client_id("limited");
+    builder.connect().await.unwrap()
+}
+
+async fn member(cluster: &TestCluster) -> Consumer {
+    let member = Consumer::builder(&client(cluster).await, "g", Start::Earliest).topic("t");
+    member.memory_max_bytes(BUDGET).join().await.unwrap()
+}
+
+async fn reader(cluster: &TestCluster) -> Reader {
+    let reader = Reader::builder(&client(cluster).await).topic("t");
+    reader.open().await.unwrap()
+}
+
+fn kinds(control: &Control) -> Vec<ProblemKind> {
+    let health = control.health();
+    health.problems().iter().map(|it| it.kind()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_that_keep_failing_hold_up_only_their_own_partitions() {
+    for order in [Order::Partition, Order::Key] {
+        let cluster = backlog(Release::V4_4, 5, 8000, 100);
+        cluster.broker(0).set_delay(SECOND / 50);
+        let runner = Runner::new(member(&cluster).await)
+            .order(order)
+            .concurrency(8);
+        let (control, handled) = (runner.control(), Handled::default());
+        let seen = handled.clone();
+        tokio::spawn(runner.run(move |message: Message| {
+            let seen = seen.clone();
+            async move {
+                match message.partition() {
+                    4 => Ok(seen.push(text(&message))),
+                    _ => Err(HandlerError::from(std::io::Error::other("it always fails"))),
+                }
+            }
+        }));
+        for partition in 1..4 {
+            sleep(10 * SECOND).await;
+            fill(&cluster, partition, 8000, 100);
+        }
+        sleep(10 * SECOND).await;
+        fill(&cluster, 4, 5000, 100);
+        within(30 * SECOND, "the good partition", async || {
+            handled.count() == 5000
+        })
+        .await;
+        assert_eq!(kinds(&control), [ProblemKind::RepeatedRetries; 4]);
+
+        // What was dropped for lack of room is not fetched again and again.
+        let fetched = control.metrics().bytes_fetched();
+        sleep(60 * SECOND).await;
+        assert_eq!(control.metrics().bytes_fetched(), fetched);
+        assert!(control.metrics().buffered_bytes() <= BUDGET + 110_000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_behind_a_slow_handler_keeps_no_other_partition_waiting() {
+    let (cluster, handled) = (backlog(Release::V4_4, 2, 20_000, 100), Handled::default());
+    cluster.broker(0).set_delay(SECOND / 50);
+    let mut consumer = member(&cluster).await;
+    take(&mut consumer, 8000).await;
+    let worker = Worker::start(consumer, SECOND, &handled);
+    sleep(10 * SECOND).await;
+    cluster.partition("t", 1).append(["news"]);
+    let has_news = async || handled.values().contains(&"news".into());
+    within(5 * SECOND, "the other partition", has_news).await;
+    sleep(600 * SECOND).await;
+    assert!(worker.control.metrics().bytes_fetched() < 8_700_000 + 2 * BUDGET as u64);
+}
+
+#[tokio::test(start_paused = true)]
+async fn fetches_shrink_to_fit_a_quota_and_the_quota_is_named() {
+    const RATE: u64 = 50_000;
+    for release in [Release::V0_11, Release::V2_3, Release::V4_4] {
+        let cluster = backlog(release, 1, 20_000, 16);
+        cluster.quota("limited").set_consumer_byte_rate(Some(RATE));
+        let (mut reader, began) = (reader(&cluster).await, Instant::now());
+        let control = reader.control();
+        let reading = tokio::spawn(async move { read(&mut reader, 10_000).await });
+        let throttle = problem(&control, ProblemKind::Throttled).await;
+        assert_eq!(throttle.cause().broker(), Some(0));
+        while !reading.is_finished() {
+            assert!(
+                kinds(&control)
+                    .iter()
+                    .all(|&it| it == ProblemKind::Throttled)
+            );
+            sleep(SECOND).await;
+        }
+        reading.await.unwrap();
+        let rate = 10_000_000 / began.elapsed().as_secs();
+        assert!(rate >= RATE * 3 / 4, "{rate} bytes a second on {release:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_that_no_batch_fits_is_the_cause_of_the_stall() {
+    let cluster = backlog(Release::V4_4, 1, 900, 900);
+    cluster
+        .quota("limited")
+        .set_consumer_byte_rate(Some(20_000));
+    let mut consumer = member(&cluster).await;
+    let error = consumer.recv().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Stalled);
+    assert!(error.to_string().contains("consumer_byte_rate"), "{error}");
+    let control = consumer.control();
+    let state = control.health().partitions()[0].state();
+    assert_eq!(state, PartitionState::Stuck(ProblemKind::Throttled));
+    assert_eq!(kinds(&control), [ProblemKind::Throttled]);
+    assert_eq!(control.metrics().restarts(), 0);
+
+    cluster.quota("limited").set_consumer_byte_rate(None);
+    take(&mut consumer, 900).await;
+    healthy(&control).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_was_frozen_goes_on_and_blames_nobody() {
+    for release in [Release::V0_10_2, Release::V2_8, Release::V4_4] {
+        for frozen in [70, 400] {
+            let (cluster, process) = (backlog(release, 1, 10, 10), TestProcess::new());
+            let (mut consumer, mut reader) = process
+                .run(async { (member(&cluster).await, reader(&cluster).await) })
+                .await;
+            let controls = [consumer.control(), reader.control()];
+            let reading = process.spawn(async move {
+                for offset in 0..20 {
+                    let (delivery, message) = tokio::join!(consumer.recv(), reader.recv());
+                    let (delivery, message) =
+                        (delivery.unwrap().unwrap(), message.unwrap().unwrap());
+                    assert_eq!([delivery.offset(), message.offset()], [offset; 2]);
+                    delivery.ack();
+                }
+                (consumer, reader)
+            });
+            sleep(5 * SECOND).await;
+            process.freeze_for(frozen * SECOND).await;
+            sleep(30 * SECOND).await;
+            fill(&cluster, 0, 10, 10);
+            let _handles = timeout(DEADLINE, reading).await.unwrap().unwrap();
+            assert_eq!(controls.map(|it| it.metrics().problems_started()), [0, 0]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pipes_transactions_follow_the_rate_at_which_its_output_drains() {
+    let slow_downs: [fn(&TestCluster); 3] = [
+        |cluster| cluster.broker(0).set_rates(Some(30_000), None),
+        |cluster| {
+            cluster
+                .quota("limited")
+                .set_producer_byte_rate(Some(30_000))
+        },
+        |cluster| cluster.broker(0).set_ack_delay(5 * SECOND),
+    ];
+    for slow_down in slow_downs {
+        let cluster = backlog(Release::V4_4, 1, 6000, 100);
+        slow_down(&cluster);
+        let input = Consumer::builder(&client(&cluster).await, "g", Start::Earliest).topic("t");
+        let mut pipe = Pipe::new(input.stop_at_end(), "x").await.unwrap();
+        let copying = async {
+            while let Some(mut transaction) = pipe.begin().await.unwrap() {
+                while let Some(message) = transaction.next().await.unwrap() {
+                    let record: Record<'_> = message.to_record("out");
+                    transaction.enqueue(record).await.unwrap();
+                }
+                assert_eq!(transaction.commit().await.unwrap(), Ended::Committed);
+            }
+        };
+        timeout(Duration::from_secs(400), copying).await.unwrap();
+        assert_eq!(cluster.topic("out").committed_records().len(), 6000);
+    }
+}
