@@ -75,7 +75,9 @@ impl BrokerWindow {
             let fits = QUOTA_WINDOW.div_duration_f64(QUOTA_WINDOW + 2 * throttle);
             self.allowed = ((asked as f64 * fits) as usize).max(1);
             self.was_ever_throttled = true;
-        } else if batches > 0 && bytes + self.batch_size > self.allowed / 4 * 3 {
+        } else if batches > 0
+            && (bytes + self.batch_size > self.allowed / 4 * 3 || self.is_quota_tight())
+        {
             let base = self.allowed.max(bytes);
             let step = if self.was_ever_throttled {
                 base / 8
@@ -86,9 +88,17 @@ impl BrokerWindow {
         }
     }
 
+    /// Whether a quota allows so few batches that one which is cut short would waste much of it.
+    fn is_quota_tight(&self) -> bool {
+        self.was_ever_throttled && self.allowed / 8 < self.batch_size
+    }
+
     /// The `max_bytes` of a fetch of `size`. It is 1, which asks for a single batch, if a round trip
     /// for each batch costs less than the batch that the broker cuts short at the end of a reply.
     pub(crate) fn max_bytes(&self, size: usize, link: LinkEstimate) -> usize {
+        if self.is_quota_tight() {
+            return 1;
+        }
         let Some(rate) = link.rate.filter(|_| link.size < link.ample_fetch()) else {
             return size;
         };

@@ -52,6 +52,18 @@ fn at_low_bandwidth_large_batches_come_singly_and_small_ones_together() {
 }
 
 #[test]
+fn under_a_tight_quota_batches_come_singly_until_it_is_lifted() {
+    let (mut broker, link) = (BrokerWindow::new(LIMIT), link(500 * MIB, 0));
+    broker.handle_reply(1, 16_000, Duration::from_secs(100));
+    assert_eq!(broker.max_bytes(broker.size(link), link), 1);
+    for _ in 0..60 {
+        let batches = (broker.max_bytes(broker.size(link), link) / 16_000).max(1);
+        broker.handle_reply(batches, batches * 16_000, Duration::ZERO);
+    }
+    assert_eq!(broker.max_bytes(broker.size(link), link), AMPLE_FETCH);
+}
+
+#[test]
 fn a_receiver_that_has_enough_is_fetched_for_at_intervals_or_once_it_runs_low() {
     let (mut window, mut broker) = (holding(3 * MIB, 0), BrokerWindow::new(LIMIT));
     let (link, now) = (link(500 * MIB, 0), Instant::now());
