@@ -141,15 +141,15 @@ pub const PLANTS: &[Plant] = &[
         text: "Verdict::OutOfSequence(_) if at > 0 => {}",
         replacement: "Verdict::OutOfSequence(_) if at > 0 => {
             out.push(Settled { settlement: entry.batch.settlement(Ok(None)), bytes: entry.batch.size(), halted: false });
-            (entry.state, self.stored_early) = (State::Stored, self.stored_early + 1);
+            (entry.state, self.stored_early) = (BatchState::Stored, self.stored_early + 1);
         }",
     },
     Plant {
         name: "retry-gets-new-numbers",
         rule: Rule::Once,
         file: "client/src/producer/partition/attempt.rs",
-        text: "if entry.stamp.is_none() && terms.origin.is_some() {",
-        replacement: "if terms.origin.is_some() {",
+        text: "if entry.base.is_none() && limits.first_sequence.is_some() {",
+        replacement: "if limits.first_sequence.is_some() {",
     },
     Plant {
         name: "halves-of-a-batch-change-places",
@@ -162,29 +162,29 @@ pub const PLANTS: &[Plant] = &[
         name: "doubt-is-forgotten",
         rule: Rule::Absent,
         file: "client/src/producer/partition/outcome.rs",
-        text: "if head.in_doubt || in_flight {",
+        text: "if head.outcome_unknown || in_flight {",
         replacement: "if in_flight {",
     },
     Plant {
         name: "commit-does-not-wait-for-records",
         rule: Rule::Transaction,
         file: "client/src/producer/transaction/machine/calls.rs",
-        text: "phase if !books.is_flushed => phase,",
-        replacement: "Phase::Draining if !books.is_flushed => Phase::Draining,",
+        text: "phase if !txn.is_flushed => phase,",
+        replacement: "TxnPhase::Draining if !txn.is_flushed => TxnPhase::Draining,",
     },
     Plant {
         name: "unanswered-commit-is-called-aborted",
         rule: Rule::Transaction,
         file: "client/src/producer/transaction/machine/replies.rs",
         text: "(failure.error, may_pass, failure.written)",
-        replacement: "(failure.error, may_pass && asked_in != Phase::Committing, false)",
+        replacement: "(failure.error, may_pass && asked_in != TxnPhase::Committing, false)",
     },
     Plant {
         name: "producer-ignores-its-budget",
         rule: Rule::Memory,
-        file: "client/src/producer/builder.rs",
-        text: "Budget::new(memory)",
-        replacement: "Budget::new(memory << 8)",
+        file: "client/src/producer/accumulator/mod.rs",
+        text: "BufferPool::new(memory)",
+        replacement: "BufferPool::new(memory << 8)",
     },
     Plant {
         name: "old-broker-is-asked-for-versions",

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::KeyPlacement;
+use super::key_sample::TIME_LIMIT;
 use super::placement::{names, rules_out_chance};
 use crate::error::Result;
-use crate::producer::key_sample::{self, TIME_LIMIT};
 use crate::{Client, Partitioning, TopicPartition};
 
 /// The partitioner that clearly placed a topic's keys. It is displayed as its value of the
@@ -90,7 +90,7 @@ async fn sample(
     crate::cluster::check_topic_name(topic)?;
     let _interest = client.cluster.track(topic.into());
     client.cluster.wait_for_topic(topic).await?;
-    Ok(key_sample::take(&client.cluster, topic, ends, TIME_LIMIT).await)
+    Ok(KeyPlacement::of_tracked(&client.cluster, topic, ends, TIME_LIMIT).await)
 }
 
 impl fmt::Display for KeyRule {

@@ -3,6 +3,7 @@
 mod coordinators;
 mod fetch;
 mod key_rule;
+mod key_sample;
 mod link;
 mod placement;
 mod reach;
@@ -20,9 +21,9 @@ use std::time::Duration;
 
 use steady_kafka_protocol::BrokerId;
 
-pub(crate) use fetch::LAST_BY_NAME;
 pub use key_rule::KeyRule;
 pub use placement::KeyPlacement;
+pub(crate) use placement::check_default_partitioner;
 pub use report::{Check, Report, Status, Step};
 
 use crate::admin::Admin;

@@ -3,21 +3,19 @@
 //! Clients differ in their default hash. A service that changes client without saying which it
 //! needs sends each key to another partition than before, and no error tells it so.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use steady_kafka_protocol::compression::Decompressor;
-use tokio::time::Instant;
 
-use super::fetch::{extents, fetch};
+use super::key_sample::{self, Keys, TIME_LIMIT};
 use super::report::counted;
 use super::{Check, Step, Survey};
 use crate::admin::Admin;
-use crate::cluster::check_topic_name;
+use crate::cluster::{Cluster, check_topic_name};
 use crate::error::{Annotate, Error, ErrorKind, Result};
-use crate::net::Lane;
 use crate::{Client, Partitioning, TopicPartition};
 
 /// Each partitioner, its name as a property and its best-known user.
@@ -31,11 +29,6 @@ const KNOWN: [(Partitioning, &str, &str); 3] = [
     ),
 ];
 
-const MOST_PARTITIONS: usize = 32;
-const RECORDS_PER_PARTITION: i64 = 100;
-/// The larger is for brokers before 0.10.1, which send nothing of a batch that does not fit.
-const FETCH_BYTES: [i32; 2] = [32 << 10, 2 << 20];
-const SAMPLING: Duration = Duration::from_secs(5);
 /// A verdict needs so many keys that chance would give it less often than this.
 const BY_CHANCE: f64 = 1e-3;
 /// The same for a producer's refusal, which nobody has asked for.
@@ -61,19 +54,19 @@ pub struct KeyPlacement {
 }
 
 impl KeyPlacement {
-    /// Reads up to 100 of the newest records from each of up to 32 partitions, for 5 s at most. It
-    /// joins no group.
+    /// Takes the same sample as a producer without a chosen partitioner: up to 256 of the newest
+    /// keys, in 5 s at most. It joins no group.
     ///
     /// # Errors
     ///
-    /// If the topic is missing or may not be read, or a sampled partition stays without a leader.
-    /// [`ErrorKind::Timeout`] if the link is too thin for any key to arrive.
+    /// If the topic is missing, or no key was found and a partition has no leader or may not be read.
+    /// [`ErrorKind::Timeout`] if the link is too slow for any key to arrive.
     ///
     /// # Cancellation
     ///
     /// Dropping the future closes the connections that it opened.
     pub async fn sample(client: &Client, topic: &str) -> Result<Self> {
-        Self::take(client, &Admin::new(client), topic, SAMPLING).await
+        Self::take(client, &Admin::new(client), topic, TIME_LIMIT).await
     }
 
     /// How many different keys were seen.
@@ -117,7 +110,7 @@ impl KeyPlacement {
     /// Guards a producer for which nobody chose a partitioner. Unlike [`require`](Self::require), it
     /// refuses only if another known one clearly accounts for the sample. Topics that grew, mixed
     /// writers and explicit partitions fit none.
-    pub(crate) fn allow_default(&self) -> Result<()> {
+    fn allow_default(&self) -> Result<()> {
         let default = Partitioning::default();
         let is_clear =
             |other| self.misplaced(other) < self.misplaced(default) && self.clearly_follows(other);
@@ -155,7 +148,7 @@ impl KeyPlacement {
         self.keys - found.map_or(0, |(_, matching)| matching)
     }
 
-    pub(crate) fn of(topic: &str, partitions: usize, keys: &BTreeSet<(i32, Vec<u8>)>) -> Self {
+    fn of(topic: &str, partitions: usize, keys: &Keys) -> Self {
         let matching = KNOWN.map(|(known, ..)| {
             let place =
                 |key: &[u8]| Some((known.hash(Some(key))? % partitions.max(1) as u32) as i32);
@@ -175,64 +168,36 @@ impl KeyPlacement {
         check_topic_name(topic)?;
         let view = admin.view(Some(vec![topic.into()])).await?;
         let partitions = view.topic(topic)?.partitions.len();
-        let step = partitions.div_ceil(MOST_PARTITIONS);
-        let chosen = (0..partitions as i32)
-            .step_by(step)
-            .map(|index| TopicPartition::new(topic, index));
-        let chosen: Vec<_> = chosen.collect();
-        let mut extents = extents(admin, &chosen).await?;
-        extents.retain(|(_, range)| !range.is_empty());
-
-        let (pool, deadline) = (client.cluster.pool(Lane::Fetch), Instant::now() + time);
-        let (view, pool) = (&view, &pool);
-        let fetches = extents.into_iter().map(|(at, range)| async move {
-            let connection = pool
-                .connect(view.leader(&at.topic, at.partition)?.0)
-                .await?;
-            let from = range.start.max(range.end - RECORDS_PER_PARTITION);
-            let [small, large] = FETCH_BYTES;
-            let mut fetched = fetch(&connection, &at, from, small, deadline).await?;
-            if fetched.is_whole && fetched.batches.is_empty() {
-                fetched = fetch(&connection, &at, from, large, deadline).await?;
-            }
-            Ok::<_, Error>((at, from, fetched))
-        });
-        let fetches = join_all(Vec::from_iter(fetches)).await;
-
-        let (mut keys, mut is_whole) = (BTreeSet::new(), true);
-        let (mut decompressor, most) = (
-            Decompressor::default(),
-            client
-                .cluster
-                .settings()
-                .consumer
-                .size("inflated.max.bytes"),
-        );
-        for result in fetches {
-            let (at, from, fetched) = result?;
-            is_whole &= fetched.is_whole;
-            for batch in fetched.batches.iter().filter(|batch| !batch.is_control()) {
-                let records = batch.open(&mut decompressor, most).map_err(|why| {
-                    Error::new(ErrorKind::Corrupt, format!("cannot read {at}: {why}"))
-                })?;
-                let newest = records
-                    .iter(records.all())
-                    .filter(|record| record.offset() >= from);
-                // Clients differ in whether an empty key is a key at all.
-                let found = newest
-                    .filter_map(|record| record.key())
-                    .filter(|key| !key.is_empty());
-                keys.extend(found.map(|key| (at.partition, key.to_vec())));
-            }
-        }
-        if keys.is_empty() && !is_whole {
-            return Err(Error::new(
-                ErrorKind::Timeout,
-                format!("no keyed record arrived in {time:?}"),
-            ));
-        }
+        let keys = key_sample::take(&client.cluster, &view, topic, None, time).await?;
         Ok(Self::of(topic, partitions, &keys))
     }
+
+    /// Samples a topic that is in the cluster's view. Whatever goes wrong only makes the sample smaller.
+    pub(super) async fn of_tracked(
+        cluster: &Cluster,
+        topic: &str,
+        ends: Option<&BTreeMap<TopicPartition, i64>>,
+        time: Duration,
+    ) -> Self {
+        let view = cluster.view();
+        let keys = key_sample::take(cluster, &view, topic, ends, time.min(TIME_LIMIT)).await;
+        Self::of(
+            topic,
+            view.partition_count(topic),
+            &keys.unwrap_or_default(),
+        )
+    }
+}
+
+/// Fails if the newest keys of `topic` were clearly placed by another rule than the default.
+pub(crate) async fn check_default_partitioner(
+    cluster: &Cluster,
+    topic: Arc<str>,
+    time: Duration,
+) -> Result<()> {
+    KeyPlacement::of_tracked(cluster, &topic, None, time)
+        .await
+        .allow_default()
 }
 
 /// Whether so many keys fit a partitioner, apart from `strays`, that a refusal may rest on them.

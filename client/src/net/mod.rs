@@ -26,6 +26,7 @@ pub use crate::address::{Address, Broker};
 pub use connection::{Connection, FetchReply};
 pub(crate) use dialer::{DialError, Dialer};
 pub use link::Link;
+pub(crate) use link::Uplink;
 pub use pool::{Lane, Pool};
 pub use reply::RequestError;
 pub use throttle::Throttle;

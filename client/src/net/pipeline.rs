@@ -313,7 +313,10 @@ impl Pipeline {
                 self.throttles.handle_reply(key, throttle, now);
                 if wait.is_zero() && !head.was_delayed && !throttle.delayed_the_reply() {
                     let took = reply.began - head.began;
-                    self.link.request_answered(size, took, head.was_queued);
+                    match key {
+                        ApiKey::PRODUCE => self.link.produce_answered(size, took, head.was_queued),
+                        _ => self.link.request_answered(size, took, head.was_queued),
+                    }
                 }
             };
             deliver(Ok(frame), &mut measure).map_err(malformed)?;

@@ -2,22 +2,17 @@
 //!
 //! A caller that is faster than the brokers would keep the whole budget full, and every byte would
 //! leave the processor's cache before it was sent. So it is paused while the sockets catch up, but
-//! only briefly. What has not left by then is written off, so that a stuck partition slows no other
+//! only briefly. What has not left by then no longer counts, so that a stuck partition slows no other
 //! and an outage can still fill the budget.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::linger::LARGE_BATCH;
+use super::window::tuning::{BYTES_BETWEEN_YIELDS, LARGE_BATCH, LONGEST_PAUSE};
 use crate::task::lock;
-
-/// Bytes that may wait in connections, behind those that their sockets have taken.
-const QUEUED_MAX: usize = 512 << 10;
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Backlog {
     allowed: usize,
@@ -30,17 +25,8 @@ struct Count {
     bytes: usize,
     /// Those that a connection has been given, as they are on the wire.
     queued: usize,
-    /// How often the bytes have been written off.
+    /// How often the bytes have been discounted.
     round: u64,
-}
-
-impl Count {
-    fn new(round: u64) -> Self {
-        Self {
-            round,
-            ..Self::default()
-        }
-    }
 }
 
 /// A batch's share of the backlog, until this is dropped.
@@ -63,14 +49,20 @@ impl Backlog {
         (bytes >= LARGE_BATCH).then(|| {
             let mut count = lock(&self.count);
             count.bytes += bytes;
-            let (backlog, mut share) = (self.clone(), Count::new(count.round));
-            share.bytes = bytes;
+            let (backlog, share) = (
+                self.clone(),
+                Count {
+                    bytes,
+                    queued: 0,
+                    ..*count
+                },
+            );
             Unwritten { backlog, share }
         })
     }
 
     fn allows(&self, count: &Count) -> bool {
-        count.bytes <= self.allowed && count.queued <= QUEUED_MAX
+        count.bytes <= self.allowed && count.queued <= 2 * BYTES_BETWEEN_YIELDS
     }
 
     /// Lets other tasks run, and the sockets catch up if they are about to.
@@ -81,7 +73,7 @@ impl Backlog {
         }
         if timeout(LONGEST_PAUSE, caught_up).await.is_err() {
             let mut count = lock(&self.count);
-            *count = Count::new(count.round + 1);
+            (count.bytes, count.queued, count.round) = (0, 0, count.round + 1);
             self.caught_up.notify_waiters();
         }
     }
@@ -127,6 +119,8 @@ impl Drop for Unwritten {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use tokio::time::Instant;
 
     use super::*;

@@ -2,7 +2,7 @@
 //!
 //! The records never change. Splitting shares their buffer, and a batch is encoded once for each
 //! format that it is sent in, so a retry repeats the same bytes. Once it is compressed only that
-//! form is kept, and the rare batch that has to be split or re-encoded after all is inflated again.
+//! form is kept, and the rare batch that has to be split or re-encoded after all is decompressed again.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -12,26 +12,37 @@ use steady_kafka_protocol::compression::{Codec, Compressor, Decompressor};
 use steady_kafka_protocol::record::{BatchBuilder, BatchSummary, Records, Span, legacy};
 
 use super::backlog::Unwritten;
-use super::budget::Budget;
-use super::ledger::Settlement;
-use super::receipt::{Cell, Fate};
+use super::buffer_pool::Account;
+use super::pending::Settlement;
+use super::receipt::{BatchResult, RunResult};
+use super::window::OpenBatch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::task::lock;
 
 /// What some record formats cannot hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Features {
+pub(super) struct RecordFeatures {
     pub(super) headers: bool,
     /// One that the caller chose.
     pub(super) timestamp: bool,
 }
 
 /// From this index on, records use these features.
-pub(super) type FeatureRun = (u32, Features);
+pub(super) type FeatureRun = (u32, RecordFeatures);
+
+/// What the accumulator has for a partition.
+#[derive(Default)]
+pub(super) struct Buffered {
+    pub(super) batches: Vec<Batch>,
+    /// The batch that stays behind.
+    pub(super) open: Option<OpenBatch>,
+    /// Why the partition takes no records, in gapless mode.
+    pub(super) stopped: Option<Error>,
+}
 
 pub(super) struct Batch {
-    cell: Arc<Cell>,
-    /// Which of the cell's records these are.
+    batch_result: Arc<BatchResult>,
+    /// Which of the result's records these are.
     records: Range<u32>,
     features: Arc<[FeatureRun]>,
     payload: Arc<Payload>,
@@ -41,10 +52,12 @@ pub(super) struct Batch {
 pub(super) struct Payload {
     /// Before compression.
     size: usize,
+    /// Pays for its other encodings.
+    account: Account,
     content: Mutex<Content>,
     /// What was last sent in format 0 or 1.
     legacy: Mutex<Option<Encoded>>,
-    /// Goes with the first attempt.
+    /// Its share of the backlog, which the first attempt takes along.
     unwritten: Mutex<Option<Unwritten>>,
 }
 
@@ -66,18 +79,19 @@ pub(super) struct Encoded {
 
 impl Batch {
     pub(super) fn new(
-        cell: Arc<Cell>,
+        batch_result: Arc<BatchResult>,
         body: Bytes,
         summary: BatchSummary,
         features: Vec<FeatureRun>,
+        account: Account,
         unwritten: Option<Unwritten>,
     ) -> Self {
         let records = 0..summary.count as u32;
-        cell.seal(records.end);
-        let payload = Payload::new(Content::Whole(body, summary, Codec::None));
+        batch_result.seal(records.end);
+        let payload = Payload::new(Content::Whole(body, summary, Codec::None), account);
         *lock(&payload.unwritten) = unwritten;
         Self {
-            cell,
+            batch_result,
             records,
             features: features.into(),
             payload,
@@ -94,7 +108,7 @@ impl Batch {
 
     /// The bytes to send. From now on a broker may have them.
     pub(super) fn send(&self) -> Arc<Payload> {
-        self.cell.mark_sent(self.records.end);
+        self.batch_result.mark_sent(self.records.end);
         self.payload.clone()
     }
 
@@ -102,19 +116,19 @@ impl Batch {
     pub(super) fn first_record(&self) -> Option<Arc<Payload>> {
         let (records, span) = self.payload.parsed().ok()?;
         let (first, _) = records.split_at(span, 1);
-        Some(Payload::new(Content::Part(records, first)))
+        Some(self.payload.part(records, first))
     }
 
-    pub(super) fn settlement(&self, fate: Fate) -> Settlement {
+    pub(super) fn settlement(&self, result: RunResult) -> Settlement {
         Settlement {
-            cell: self.cell.clone(),
+            batch: self.batch_result.clone(),
             records: self.records.clone(),
-            fate,
+            result,
         }
     }
 
     /// The features of the first record, and how many records in a row have the same.
-    pub(super) fn first_run(&self) -> (Features, u32) {
+    pub(super) fn first_run(&self) -> (RecordFeatures, u32) {
         let next = self
             .features
             .partition_point(|(from, _)| *from <= self.records.start);
@@ -127,11 +141,11 @@ impl Batch {
     }
 
     /// How many records come before the first that uses one of `features`.
-    pub(super) fn count_without(&self, features: Features) -> u32 {
-        let uses = |used: Features| {
+    pub(super) fn count_without(&self, features: RecordFeatures) -> u32 {
+        let uses = |used: RecordFeatures| {
             (used.headers && features.headers) || (used.timestamp && features.timestamp)
         };
-        if features == Features::default() {
+        if features == RecordFeatures::default() {
             return self.count();
         }
         if uses(self.first_run().0) {
@@ -171,29 +185,34 @@ impl Batch {
         let (front, back) = records.split_at(span, count as usize);
         let middle = self.records.start + count;
         let rest = Self {
-            cell: self.cell.clone(),
+            batch_result: self.batch_result.clone(),
             records: middle..self.records.end,
             features: self.features.clone(),
-            payload: Payload::new(Content::Part(records.clone(), back)),
+            payload: self.payload.part(records.clone(), back),
         };
         self.records.end = middle;
-        self.payload = Payload::new(Content::Part(records, front));
+        self.payload = self.payload.part(records, front);
         Some(rest)
     }
 }
 
 impl Payload {
-    fn new(content: Content) -> Arc<Self> {
+    fn new(content: Content, account: Account) -> Arc<Self> {
         let size = match &content {
             Content::Whole(body, ..) => body.len(),
             Content::Part(_, span) => span.size(),
         };
         Arc::new(Self {
             size,
+            account,
             content: Mutex::new(content),
             legacy: Mutex::default(),
             unwritten: Mutex::default(),
         })
+    }
+
+    fn part(&self, records: Records, span: Span) -> Arc<Self> {
+        Self::new(Content::Part(records, span), self.account.clone())
     }
 
     /// Before compression.
@@ -201,7 +220,7 @@ impl Payload {
         self.size
     }
 
-    /// Has `body`, which is this payload's encoding, take its place in the backlog.
+    /// Counts `body`, which is this payload's encoding, in the backlog until it is written.
     pub(super) fn until_written(&self, body: Bytes) -> Bytes {
         match lock(&self.unwritten).take() {
             Some(unwritten) => unwritten.attach_to(body),
@@ -209,13 +228,19 @@ impl Payload {
         }
     }
 
+    fn charged_copy(&self, bytes: &[u8]) -> Bytes {
+        let (mut buffer, charge) = self.account.overdraw(bytes.len());
+        buffer.extend_from_slice(bytes);
+        charge.freeze(buffer)
+    }
+
     fn parsed(&self) -> Result<(Records, Span)> {
         let (body, summary) = match lock(&self.content).clone() {
             Content::Part(records, span) => return Ok((records, span)),
             Content::Whole(body, summary, Codec::None) => (body, summary),
             Content::Whole(body, summary, codec) => {
-                let inflated = Decompressor::default().decompress(codec, &body, usize::MAX / 2);
-                (inflated.map_err(unencodable)?, summary)
+                let plain = Decompressor::default().decompress(codec, &body, usize::MAX / 2);
+                (plain.map_err(unencodable)?, summary)
             }
         };
         let records = Records::from_body(body, summary).map_err(unencodable)?;
@@ -224,9 +249,9 @@ impl Payload {
     }
 
     /// The records as a batch of their own, uncompressed and with offsets from 0.
-    fn rebuilt(&self, budget: &Arc<Budget>) -> Result<(Bytes, BatchSummary)> {
+    fn rebuilt(&self) -> Result<(Bytes, BatchSummary)> {
         let (records, span) = self.parsed()?;
-        let (buffer, charge) = budget.overdraw(span.size() + BatchBuilder::SLACK);
+        let (buffer, charge) = self.account.overdraw(span.size() + BatchBuilder::SLACK);
         let mut builder = BatchBuilder::new(buffer);
         for record in records.iter(span) {
             let timestamp = record.timestamp().unwrap_or(-1);
@@ -242,19 +267,17 @@ pub(super) struct Encoder {
     pub(super) codec: Codec,
     compressor: Compressor,
     scratch: Vec<u8>,
-    budget: Arc<Budget>,
 }
 
 impl Encoder {
     /// What the scratch buffer shrinks to after an outsize record.
     const SCRATCH_KEPT: usize = 2 << 20;
 
-    pub(super) fn new(codec: Codec, budget: Arc<Budget>) -> Self {
+    pub(super) fn new(codec: Codec) -> Self {
         Self {
             codec,
             compressor: Compressor::default(),
             scratch: Vec::new(),
-            budget,
         }
     }
 
@@ -272,7 +295,7 @@ impl Encoder {
                 });
             }
             Content::Whole(body, summary, Codec::None) => (body, summary),
-            _ => payload.rebuilt(&self.budget)?,
+            _ => payload.rebuilt()?,
         };
         if self.codec != Codec::None {
             self.scratch.clear();
@@ -280,7 +303,7 @@ impl Encoder {
                 .compressor
                 .compress(self.codec, &body, &mut self.scratch);
             compressed.map_err(unencodable)?;
-            body = self.charged_copy(&self.scratch);
+            body = payload.charged_copy(&self.scratch);
             self.scratch.clear();
             self.scratch.shrink_to(Self::SCRATCH_KEPT);
         }
@@ -297,7 +320,7 @@ impl Encoder {
         if let Some(encoded) = known.as_ref().filter(|encoded| encoded.magic == magic) {
             return Ok(encoded.clone());
         }
-        let (body, summary) = payload.rebuilt(&self.budget)?;
+        let (body, summary) = payload.rebuilt()?;
         let records = Records::from_body(body, summary).map_err(unencodable)?;
         let set = legacy::encode(
             records.iter(records.all()),
@@ -305,7 +328,7 @@ impl Encoder {
             self.codec,
             &mut self.compressor,
         );
-        let body = self.charged_copy(&set.map_err(unencodable)?);
+        let body = payload.charged_copy(&set.map_err(unencodable)?);
         Ok(known
             .insert(Encoded {
                 magic,
@@ -313,12 +336,6 @@ impl Encoder {
                 summary,
             })
             .clone())
-    }
-
-    fn charged_copy(&self, bytes: &[u8]) -> Bytes {
-        let (mut buffer, charge) = self.budget.overdraw(bytes.len());
-        buffer.extend_from_slice(bytes);
-        charge.freeze(buffer)
     }
 }
 

@@ -7,10 +7,13 @@ use std::time::Duration;
 use steady_kafka_protocol::compression::Codec;
 use steady_kafka_protocol::record::BatchHeader;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use super::backlog::Backlog;
-use super::budget::Budget;
-use super::shared::{RECORD_MAX, Shared, Status};
+use super::accumulator::{Accumulator, Placement, RECORD_MAX};
+use super::encoders::Encoders;
+use super::sender::{Sender, SenderSettings};
+use super::shared::{Shared, Status};
+use super::timeouts::Timeouts;
 use super::transaction::Transactions;
 use super::{Guarantee, Partitioner, Producer, driver};
 use crate::Client;
@@ -33,19 +36,18 @@ pub struct ProducerBuilder {
     partitioner: Option<Arc<dyn Partitioner>>,
 }
 
-impl ProducerBuilder {
-    pub(super) fn new(client: &Client) -> Self {
-        let (cluster, settings) = (
-            client.cluster.clone(),
-            client.cluster.settings().producer.clone(),
-        );
-        Self {
-            cluster,
-            settings,
+impl Producer {
+    /// Starts from the client's settings.
+    pub fn builder(client: &Client) -> ProducerBuilder {
+        ProducerBuilder {
+            cluster: client.cluster.clone(),
+            settings: client.cluster.settings().producer.clone(),
             partitioner: None,
         }
     }
+}
 
+impl ProducerBuilder {
     /// The longest that a batch waits for more records. The default is 5 ms.
     ///
     /// A [`send`](Producer::send) does not wait while its broker has nothing else in flight.
@@ -56,7 +58,7 @@ impl ProducerBuilder {
 
     /// The largest batch, before compression. The default is 1,000,000 bytes.
     ///
-    /// Batches are smaller on a thin link, and never over a quarter of the memory budget. A record
+    /// Batches are smaller on a slow link, and never over a quarter of the memory budget. A record
     /// that is larger travels alone.
     pub fn batch_max_bytes(mut self, bytes: usize) -> Self {
         self.settings.batch_max_bytes = bytes;
@@ -72,6 +74,8 @@ impl ProducerBuilder {
     }
 
     /// The budget for records that are not yet settled. The default is 32 MiB.
+    ///
+    /// One partition takes at most eight ninths of it, so that one that is stuck leaves room for others.
     pub fn memory_max_bytes(mut self, bytes: usize) -> Self {
         self.settings.memory_max_bytes = bytes;
         self
@@ -132,43 +136,55 @@ impl ProducerBuilder {
     }
 
     pub(super) fn start(self, transactions: Option<Arc<Transactions>>) -> Result<Producer> {
-        let Self {
-            cluster,
-            settings,
-            partitioner,
-        } = self;
+        let (cluster, settings) = (self.cluster, self.settings);
         let codec = check(&settings)?;
+        let (client, environment) = (&cluster.settings().client, cluster.environment());
+        let timeouts = Timeouts {
+            missing_topic: client.missing_topic_timeout,
+            delivery: settings.delivery_timeout,
+            request: client.request_timeout,
+        };
         let memory = settings.memory_max_bytes.min(usize::MAX / 4);
         let batch_max = settings.batch_max_bytes.saturating_sub(BatchHeader::LEN);
-        let status = Status {
-            board: ProblemBoard::new("producer"),
-            traffic: Default::default(),
-            lacks_identity: false,
-            old_format: Default::default(),
+        let placement = Placement {
+            partitioning: settings.partitioning,
+            partitioner: self.partitioner,
+            batch_max: batch_max.min(memory / 4).min(RECORD_MAX),
+            gapless: settings.gapless,
+            environment: environment.clone(),
         };
+        let encoders = Encoders::new(codec, environment.is_real());
+        let sending = SenderSettings {
+            timeouts,
+            linger: settings.linger,
+            codec,
+            encoders: encoders.threads(),
+            gapless: settings.gapless,
+            require_idempotence: settings.require_idempotence,
+            transactional_id: transactions.as_ref().map(|t| t.id().clone()),
+        };
+        let sender = Sender::new(sending, environment.seed(), Instant::now());
         let shared = Arc::new(Shared {
             pool: cluster.pool(Lane::Produce),
             cluster,
-            codec,
-            batch_max: batch_max.min(memory / 4).min(RECORD_MAX),
-            partitioner,
-            transactions,
-            accumulator: Mutex::default(),
-            budget: Budget::new(memory),
-            backlog: Backlog::new(memory),
-            ledger: Default::default(),
-            status: Mutex::new(status),
-            wake: Notify::new(),
-            changed: Notify::new(),
-            turnstile: Default::default(),
-            ended: OnceLock::new(),
-            task: OnceLock::new(),
             settings,
+            timeouts,
+            accumulator: Accumulator::new(placement, memory, transactions.is_some()),
+            transactions,
+            status: Mutex::new(Status {
+                board: ProblemBoard::new("producer"),
+                traffic: Default::default(),
+                downgrades: Default::default(),
+            }),
+            ended: OnceLock::new(),
+            has_ended: Notify::new(),
+            task: OnceLock::new(),
         });
-        let heir = shared.clone();
-        let task = Task::spawn("producer", driver::run(shared.clone()), move |error| {
-            heir.end(error, true)
-        });
+        let (work, heir) = (
+            driver::run(shared.clone(), sender, encoders),
+            shared.clone(),
+        );
+        let task = Task::spawn("producer", work, move |error| heir.end(error, true));
         let _ = shared.task.set(task);
         Ok(Producer::new(shared))
     }

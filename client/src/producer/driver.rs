@@ -1,4 +1,5 @@
-//! The task that moves requests, replies and time for a [`Sender`].
+//! The producer's task. It turns news, answers and time into events for the [`Sender`], and carries
+//! out the sender's actions. It decides nothing about records.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
@@ -10,184 +11,384 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use steady_kafka_protocol::BrokerId;
-use steady_kafka_protocol::messages::InitProducerIdResponse;
+use steady_kafka_protocol::messages::ApiVersionsRequest;
+use steady_kafka_protocol::{ApiKey, BrokerId};
 use tokio::time::Instant;
 
+use super::PartitionKey;
+use super::accumulator::{Need, TopicTracker};
 use super::encoders::Encoders;
-use super::guarantees::Dialect;
+use super::guarantees::ProduceFeatures;
+use super::partition::Settled;
 use super::request::Reply;
-use super::sender::{Action, Sender};
+use super::sender::{Action, Event, Sender};
 use super::shared::Shared;
-use super::{ProducerMetrics, key_sample};
+use super::timeouts::{GRACE, MEMORY};
+use super::window::Quota;
+use super::window::tuning::TIMER_SLACK;
+use crate::cluster::Cluster;
+use crate::doctor::check_default_partitioner;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::Meter;
-use crate::net::{Broker, Connection, Pool};
+use crate::net::{Broker, Connection, Lane, Pool};
+use crate::pause::PauseDetector;
 use crate::task::lock;
 
-/// After this much encoding the connection gets its turn, while the bytes are still in the cache.
-const YIELD_AFTER: Duration = Duration::from_micros(10);
-/// How long a broker that has no version of Produce for us is left alone.
-const UNUSABLE_PAUSE: Duration = Duration::from_secs(2);
+/// How often waits are checked while the producer has records.
+const TICK: Duration = Duration::from_millis(250);
 
-/// The end of something that a request was waiting for.
-enum Prelude {
-    Dialed(BrokerId, Result<Connection>),
-    Identified(BrokerId, Result<InitProducerIdResponse>),
+/// The end of something that the driver was waiting for.
+enum Done {
+    Event(Event),
+    Dialed(Broker, Result<Connection>),
     KeysChecked(usize, Result<()>),
 }
 
-struct Driver {
-    shared: Arc<Shared>,
+struct Driver<'a> {
+    shared: &'a Shared,
     sender: Sender,
+    topics: TopicTracker<'a>,
     encoders: Encoders,
-    preludes: FuturesUnordered<BoxFuture<'static, Prelude>>,
-    replies: Replies,
-    meter: Meter,
+    connections: BTreeMap<BrokerId, Connection>,
+    /// Each broker's answers, which are taken in the order of their requests.
+    replies: BTreeMap<BrokerId, VecDeque<BoxFuture<'static, Reply>>>,
+    others: FuturesUnordered<BoxFuture<'a, Done>>,
+    /// Connections on which to ask whether a broker is alive.
+    pings: Pool,
+    next_tick: Option<Instant>,
+    close_by: Option<Instant>,
 }
 
-/// Each broker's replies, which are taken in the order of their requests.
-#[derive(Default)]
-struct Replies(BTreeMap<BrokerId, VecDeque<BoxFuture<'static, Reply>>>);
-
-impl Replies {
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<(BrokerId, Reply)> {
-        for (broker, replies) in &mut self.0 {
-            if let Some(Poll::Ready(reply)) = replies.front_mut().map(|next| next.poll_unpin(cx)) {
-                replies.pop_front();
-                return Poll::Ready((*broker, reply));
-            }
-        }
-        Poll::Pending
-    }
-}
-
-pub(super) async fn run(shared: Arc<Shared>) {
-    let client_id = shared.cluster.settings().client.client_id.clone();
+pub(super) async fn run(shared: Arc<Shared>, sender: Sender, encoders: Encoders) {
     let mut driver = Driver {
-        sender: Sender::new(shared.clone(), shared.cluster.view(), Instant::now()),
-        encoders: Encoders::new(&shared),
-        preludes: FuturesUnordered::new(),
-        replies: Replies::default(),
-        meter: Meter::new(vec![("client_id", client_id)]),
-        shared: shared.clone(),
+        shared: &shared,
+        sender,
+        topics: TopicTracker::new(&shared.accumulator, &shared.cluster, shared.timeouts),
+        encoders,
+        connections: BTreeMap::new(),
+        replies: BTreeMap::new(),
+        others: FuturesUnordered::new(),
+        pings: shared.cluster.pool(Lane::General),
+        next_tick: None,
+        close_by: None,
     };
-    let fault = driver.drive().await.err();
-    let error = fault.clone().unwrap_or_else(|| {
-        Error::new(
-            ErrorKind::Closed,
-            "the producer was closed before the record was confirmed",
-        )
-        .fatal()
-    });
-    driver.sender.fail_all(&error, Instant::now());
-    driver.publish();
-    drop(driver);
+    let client_id = shared.cluster.settings().client.client_id.clone();
+    let mut meter = Meter::new(vec![("client_id", client_id)]);
+    let fault = driver.drive(&mut meter).await.err();
+    let message = "the producer was closed before the record was confirmed";
+    let error = (fault.clone()).unwrap_or_else(|| Error::new(ErrorKind::Closed, message).fatal());
+    driver.end(&error, Instant::now());
+    meter.publish(|readings| shared.metrics().read(readings));
     shared.end(error, fault.is_some());
 }
 
-impl Driver {
+impl Driver<'_> {
     /// Returns when the producer is closed, or cannot go on.
-    async fn drive(&mut self) -> Result<()> {
-        let shared = self.shared.clone();
-        let mut views = shared.cluster.watch();
-        let mut timer = pin!(tokio::time::sleep_until(Instant::now()));
+    async fn drive(&mut self, meter: &mut Meter) -> Result<()> {
+        let (shared, mut now) = (self.shared, Instant::now());
+        let (mut views, mut pauses) = (shared.cluster.watch(), PauseDetector::new(now));
+        let (mut timer, mut trim_at) = (pin!(tokio::time::sleep_until(now)), None);
         loop {
-            let now = Instant::now();
-            self.sender.catch_up(now);
-            if self.sender.is_finished(now) {
+            self.catch_up(now);
+            if self.close_by.is_some_and(|deadline| now >= deadline) {
                 return Ok(());
             }
-            let (busy, wake_at) = match self.sender.poll_action(now) {
-                Ok(action) => (self.act(action).await.map(|()| true)?, None),
-                Err(wake_at) => (false, wake_at),
-            };
-            self.publish();
-            if let Some(at) = wake_at.filter(|at| *at != timer.deadline()) {
+            let wake_at = self.act_until_sent(now);
+            if self.close_by.is_some() && shared.accumulator.pending().is_settled() {
+                return Ok(());
+            }
+            if self.sender.is_busy() || self.topics.is_looking() {
+                let period = TICK.min(shared.timeouts.delivery / 8).max(TIMER_SLACK);
+                self.next_tick.get_or_insert(now + period);
+                trim_at = Some(now + MEMORY);
+            } else if trim_at.take_if(|at| now >= *at).is_some() {
+                shared.accumulator.pool().trim();
+            }
+            meter.publish(|readings| shared.metrics().read(readings));
+            self.encoders.give_way().await;
+
+            let times = [
+                wake_at.err().flatten(),
+                self.next_tick,
+                self.close_by,
+                trim_at,
+            ];
+            let timer_at = times.into_iter().flatten().min();
+            if let Some(at) = timer_at.filter(|at| *at != timer.deadline()) {
                 timer.as_mut().reset(at);
             }
-            tokio::select! {
+            let mut done = tokio::select! {
                 biased;
-                view = views.next() => {
-                    if let Some(error) = view.failure.clone().filter(Error::is_fatal) {
-                        return Err(error);
-                    }
-                    self.sender.handle_view(view, Instant::now());
-                }
-                Some(prelude) = self.preludes.next() => match prelude {
-                    Prelude::Dialed(broker, dialed) => self.sender.handle_dialed(broker, dialed),
-                    Prelude::Identified(broker, reply) => self.sender.handle_identity(broker, reply, Instant::now()),
-                    Prelude::KeysChecked(topic, result) => {
-                        lock(&shared.accumulator).handle_key_check(topic, result, &shared);
-                        shared.changed.notify_waiters();
-                    }
+                view = views.next() => match view.failure.clone().filter(Error::is_fatal) {
+                    Some(error) => return Err(error),
+                    None => Some(Done::Event(Event::Metadata(view))),
                 },
-                first = poll_fn(|cx| self.replies.poll_next(cx)) => {
-                    let mut next = Some(first);
-                    while let Some((broker, reply)) = next {
-                        self.sender.handle_reply(broker, reply, Instant::now());
-                        next = poll_fn(|cx| self.replies.poll_next(cx)).now_or_never();
-                    }
-                }
-                () = tokio::task::coop::consume_budget(), if busy => {}
-                () = shared.wake.notified() => {}
-                () = &mut timer, if wake_at.is_some() => {}
+                Some(done) = self.others.next() => Some(done),
+                Some(request) = self.encoders.next() => Some(Done::Event(Event::Encoded(request?))),
+                done = poll_fn(|cx| poll_reply(&mut self.replies, &shared.cluster, cx)) => Some(done),
+                () = tokio::task::coop::consume_budget(), if wake_at.is_ok() => None,
+                () = shared.accumulator.wait_for_news() => None,
+                () = &mut timer, if timer_at.is_some() => None,
+            };
+            now = Instant::now();
+            // Without a tick to wake it, the driver may sleep for any time.
+            let pause = pauses.observe(now);
+            if !pause.is_zero() && self.next_tick.is_some() {
+                self.sender.handle(Event::Paused(pause), now);
+                self.topics.review(pause, now);
+            }
+            while let Some(next) = done {
+                self.handle(next, now);
+                done =
+                    poll_fn(|cx| poll_reply(&mut self.replies, &shared.cluster, cx)).now_or_never();
             }
         }
     }
 
-    fn publish(&mut self) {
-        let Self { meter, shared, .. } = self;
-        meter.publish(|readings| ProducerMetrics::of(shared).read(readings));
+    fn handle(&mut self, done: Done, now: Instant) {
+        let event = match done {
+            Done::KeysChecked(topic, result) => {
+                return self.topics.handle_key_check(topic, result, now);
+            }
+            Done::Dialed(broker, dialed) => {
+                let features = dialed.and_then(|connection| {
+                    let features = ProduceFeatures::of(&connection);
+                    self.connections.insert(broker.id, connection);
+                    features
+                });
+                let uplink = self.shared.cluster.link(broker.id).uplink();
+                Event::Connected(broker, features, uplink)
+            }
+            Done::Event(event) => event,
+        };
+        if let Event::Metadata(view) = &event {
+            self.topics.handle_view(view.clone(), now);
+        }
+        self.sender.handle(event, now);
     }
 
-    async fn act(&mut self, action: Action) -> Result<()> {
+    /// Takes in what callers, connections and time have done.
+    fn catch_up(&mut self, now: Instant) {
+        let shared = self.shared;
+        for (id, _) in (self.connections).extract_if(.., |_, connection| connection.is_closed()) {
+            self.sender.handle(Event::Disconnected(id), now);
+        }
+        let news = shared.accumulator.take_news(self.sender.linger_size());
+        for (topic, need) in news.needs {
+            match need {
+                Need::Metadata => self.topics.look_up(topic, now),
+                Need::KeyCheck => {
+                    let (name, limit) =
+                        (self.topics.name(topic, now), shared.timeouts.delivery / 4);
+                    let check = check_default_partitioner(&shared.cluster, name, limit);
+                    (self.others).push(
+                        check
+                            .map(move |result| Done::KeysChecked(topic, result))
+                            .boxed(),
+                    );
+                }
+            }
+        }
+        self.follow_transaction(now);
+        for key in news.changed {
+            self.collect(key, false, now);
+        }
+        self.close_by = self.close_by.into_iter().chain(news.close_by).min();
+        let events = [
+            news.close_by.map(|_| Event::Close),
+            news.flushed_at.map(Event::Flush),
+            news.is_out_of_memory.then_some(Event::OutOfMemory),
+        ];
+        for event in events.into_iter().flatten() {
+            self.sender.handle(event, now);
+        }
+        if self.next_tick.take_if(|at| now >= *at).is_some() {
+            self.tick(now);
+        }
+    }
+
+    fn tick(&mut self, now: Instant) {
+        let quotas = self.shared.pool.throttles(now).into_iter().map(|throttle| {
+            let (finding, until) = (throttle.finding(), throttle.until());
+            (throttle.broker().id, Quota { finding, until })
+        });
+        self.sender.handle(Event::Tick(quotas.collect()), now);
+        let mut findings = self.topics.review(Duration::ZERO, now);
+        for name in findings.iter().filter_map(|missing| missing.cause.topic()) {
+            self.shared.cluster.refresh_topic(name);
+        }
+        findings.extend(self.sender.diagnosis(now).findings());
+        findings.retain(|finding| now >= finding.since + GRACE);
+        lock(&self.shared.status).board.update(findings, now);
+    }
+
+    fn collect(&mut self, key: PartitionKey, seal: bool, now: Instant) {
+        let (name, buffered) = self.topics.collect(key, seal, None, now);
+        self.follow_transaction(now);
+        self.sender
+            .handle(Event::Buffered(key, name, buffered), now);
+    }
+
+    fn follow_transaction(&mut self, now: Instant) {
+        if let Some(transactions) = &self.shared.transactions {
+            let status = transactions.with(|machine| machine.status());
+            self.sender.handle(Event::Transaction(status), now);
+        }
+    }
+
+    /// Carries out actions until a request has left, so that answers and other tasks get their turn
+    /// between requests. If none is left to do, returns when to ask again.
+    fn act_until_sent(&mut self, now: Instant) -> Result<(), Option<Instant>> {
+        loop {
+            let action = self.sender.poll_action(now)?;
+            let is_send = matches!(action, Action::Send(_));
+            self.act(action, now);
+            if is_send {
+                return Ok(());
+            }
+        }
+    }
+
+    fn act(&mut self, action: Action, now: Instant) {
+        let shared = self.shared;
         match action {
-            Action::Dial(broker) => {
-                let dial = dial(self.shared.pool.clone(), broker.clone());
-                self.preludes.push(
-                    dial.map(move |dialed| Prelude::Dialed(broker.id, dialed))
+            Action::Connect(broker) => self.others.push(dial(&shared.pool, broker).boxed()),
+            Action::Disconnect(id) => {
+                self.connections.remove(&id);
+                self.replies.remove(&id);
+                shared.pool.forget(id);
+                self.pings.forget(id);
+            }
+            Action::InitProducerId(id, request) => {
+                let connection = self.connections.get(&id).cloned().ok_or_else(disconnected);
+                let reply = async move { connection?.call(&request).await };
+                (self.others).push(
+                    reply
+                        .map(move |r| Done::Event(Event::ProducerId(id, r)))
                         .boxed(),
                 );
             }
-            Action::Identify(connection, request) => {
-                let ask = async move {
-                    Prelude::Identified(connection.broker().id, connection.call(&request).await)
-                };
-                self.preludes.push(ask.boxed());
+            Action::Seal(key) => self.collect(key, true, now),
+            Action::Stop(key, error) => {
+                let (_, buffered) = self.topics.collect(key, true, Some(error), now);
+                self.sender.handle(Event::Stopped(key, buffered), now);
             }
-            Action::CheckKeys(topic, name) => {
-                let check = key_sample::check(self.shared.clone(), name);
-                let checked = move |result| Prelude::KeysChecked(topic, result);
-                self.preludes.push(check.map(checked).boxed());
-            }
-            Action::Produce(first) => {
-                let effort = first.effort(self.shared.codec);
-                let threads = self.encoders.threads_for(effort);
-                let requests = self.sender.with_followers(first, threads, Instant::now());
-                for request in self.encoders.encode(requests, effort).await? {
-                    let reply = request.send(self.sender.request_timeout());
-                    let replies = self.replies.0.entry(request.connection.broker().id);
-                    replies.or_default().push_back(reply);
-                    self.sender.handle_sent(&request, Instant::now());
+            Action::AddToTransaction(key, name) => {
+                let transactions = shared.transactions.as_ref();
+                if transactions.is_some_and(|t| t.with(|m| m.admit((name, key.partition), now))) {
+                    self.sender.handle(Event::Admitted(key), now);
                 }
-                if effort >= YIELD_AFTER {
-                    tokio::task::yield_now().await;
+            }
+            Action::Encode(request) => {
+                if let Some(encoded) = self.encoders.encode(request) {
+                    self.sender.handle(Event::Encoded(encoded), now);
+                }
+            }
+            Action::Send(request) => {
+                lock(&shared.status).traffic.count(&request);
+                let connection = self
+                    .connections
+                    .get(&request.broker)
+                    .ok_or_else(disconnected);
+                let reply = request.send(connection, shared.timeouts.request);
+                self.replies
+                    .entry(request.broker)
+                    .or_default()
+                    .push_back(reply);
+            }
+            Action::Settle(settled) => self.settle(settled, now),
+            Action::RefreshTopic(name) => shared.cluster.refresh_topic(&name),
+            Action::Ping(broker) => self.others.push(ping(self.pings.clone(), broker).boxed()),
+            Action::ReportLoss(id, bytes, waited) => {
+                shared.cluster.link(id).request_timed_out(bytes, waited)
+            }
+            Action::Publish(downgrades) => lock(&shared.status).downgrades = downgrades,
+        }
+    }
+
+    fn settle(&mut self, settled: Vec<Settled>, now: Instant) {
+        let accumulator = &self.shared.accumulator;
+        // The transaction hears of a failure before any caller can see it.
+        if let Some((transactions, drain)) = self
+            .shared
+            .transactions
+            .as_ref()
+            .zip(accumulator.drain_estimate())
+        {
+            for Settled {
+                settlement, bytes, ..
+            } in &settled
+            {
+                drain.remove(*bytes, settlement.result.is_ok(), now);
+                if let Err(error) = &settlement.result {
+                    transactions.with(|machine| machine.handle_failed_record(error, now));
+                    self.follow_transaction(now);
                 }
             }
         }
-        Ok(())
+        (accumulator.pending()).settle(settled.into_iter().map(|settled| settled.settlement));
+    }
+
+    /// Fails the records that are left, each with the reason why it was held up.
+    fn end(mut self, error: &Error, now: Instant) {
+        for key in self.sender.active() {
+            self.collect(key, true, now);
+        }
+        self.sender.handle(Event::End(error.clone()), now);
+        while let Ok(action) = self.sender.poll_action(now) {
+            if let Action::Settle(settled) = action {
+                self.settle(settled, now);
+            }
+        }
     }
 }
 
-/// A connection that cannot carry records is let go, or the pool would offer it again at once, and
-/// an upgrade of the broker would go unnoticed.
-async fn dial(pool: Pool, broker: Broker) -> Result<Connection> {
-    let connection = pool.connect(&broker).await?;
-    if let Err(error) = Dialect::of(&connection) {
-        pool.forget(broker.id);
-        tokio::time::sleep(UNUSABLE_PAUSE).await;
-        return Err(error);
+fn poll_reply(
+    replies: &mut BTreeMap<BrokerId, VecDeque<BoxFuture<'static, Reply>>>,
+    cluster: &Cluster,
+    cx: &mut Context<'_>,
+) -> Poll<Done> {
+    for (&id, queue) in replies {
+        if let Some(Poll::Ready(reply)) = queue.front_mut().map(|next| next.poll_unpin(cx)) {
+            queue.pop_front();
+            return Poll::Ready(Done::Event(Event::Response(
+                id,
+                reply,
+                cluster.link(id).uplink(),
+            )));
+        }
     }
-    Ok(connection)
+    Poll::Pending
+}
+
+/// A connection that cannot carry records is let go for a while. Otherwise the pool would offer it
+/// again at once, and an upgrade of the broker would go unnoticed.
+async fn dial(pool: &Pool, broker: Broker) -> Done {
+    let mut dialed = pool.connect(&broker).await;
+    if let Some(error) = (dialed.as_ref().ok()).and_then(|c| ProduceFeatures::of(c).err()) {
+        pool.forget(broker.id);
+        dialed = Err(error);
+        tokio::time::sleep(GRACE).await;
+    }
+    Done::Dialed(broker, dialed)
+}
+
+async fn ping(pool: Pool, broker: Broker) -> Done {
+    let was_answered = match pool.connect(&broker).await {
+        // Kafka 0.9 has no such request, so each ping is the handshake of a new connection.
+        Ok(connection) if connection.versions().range(ApiKey::API_VERSIONS).is_none() => {
+            pool.forget(broker.id);
+            true
+        }
+        Ok(connection) => {
+            let request = ApiVersionsRequest::default();
+            connection.send(&request, 0, Duration::ZERO).await.is_ok()
+        }
+        Err(_) => false,
+    };
+    Done::Event(Event::Ping(broker.id, was_answered))
+}
+
+fn disconnected() -> Error {
+    Error::new(ErrorKind::Network, "the connection has ended")
 }

@@ -1,79 +1,93 @@
-//! Where requests are compressed: in place if that is quick, and otherwise on threads of their own.
+//! Where requests are compressed: in place if that is quick, and otherwise on tokio's blocking pool.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, ready};
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
+use steady_kafka_protocol::compression::Codec;
+use tokio::task::JoinError;
 
 use super::batch::Encoder;
 use super::request::Request;
-use super::shared::Shared;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 
+/// After this much encoding the connection gets its turn, while the bytes are still in the cache.
+const YIELD_AFTER: Duration = Duration::from_micros(10);
 /// More encoding than this would hold up the runtime's other tasks.
 const OFFLOAD_AFTER: Duration = Duration::from_millis(1);
 /// The most requests that are compressed at once.
 const THREADS_MAX: usize = 4;
 
+/// A request that is encoded, with the encoder that it took to another thread.
+type Finished = Result<(Request, Option<Encoder>), JoinError>;
+
+/// Requests come out in the order in which they went in.
 pub(super) struct Encoders {
-    shared: Arc<Shared>,
+    codec: Codec,
+    /// False in a simulation, which no other thread could repeat.
+    may_offload: bool,
     idle: Vec<Encoder>,
-    /// Asked for once it matters, since that reads files.
-    cores: Option<usize>,
+    running: FuturesOrdered<BoxFuture<'static, Finished>>,
+    should_yield: bool,
 }
 
 impl Encoders {
-    pub(super) fn new(shared: &Arc<Shared>) -> Self {
+    pub(super) fn new(codec: Codec, may_offload: bool) -> Self {
         Self {
-            shared: shared.clone(),
+            codec,
+            may_offload,
             idle: Vec::new(),
-            cores: None,
+            running: FuturesOrdered::new(),
+            should_yield: false,
         }
     }
 
-    fn offloads(&self, effort: Duration) -> bool {
-        effort >= OFFLOAD_AFTER && self.shared.cluster.environment().is_real()
+    /// How many requests are best encoded at once.
+    pub(super) fn threads(&self) -> usize {
+        // Asking for the number of cores reads files.
+        let cores = (self.codec != Codec::None).then(std::thread::available_parallelism);
+        THREADS_MAX.min(cores.and_then(Result::ok).map_or(1, usize::from))
     }
 
-    /// How many requests that each take `effort` are best encoded together.
-    pub(super) fn threads_for(&mut self, effort: Duration) -> usize {
-        if !self.offloads(effort) {
-            return 1;
-        }
-        let count = || std::thread::available_parallelism().map_or(1, usize::from);
-        THREADS_MAX.min(*self.cores.get_or_insert_with(count))
-    }
-
-    /// Encodes requests that each take about `effort`, and keeps their order.
-    pub(super) async fn encode(
-        &mut self,
-        mut requests: Vec<Request>,
-        effort: Duration,
-    ) -> Result<Vec<Request>> {
-        if !self.offloads(effort) {
-            let mut encoder = self.take();
-            requests.iter_mut().for_each(|r| r.encode(&mut encoder));
-            self.idle.push(encoder);
-            return Ok(requests);
-        }
-        let work = requests.into_iter().map(|mut request| {
-            let mut encoder = self.take();
-            tokio::task::spawn_blocking(move || {
+    /// Returns the request if it is ready at once. Otherwise [`next`](Self::next) will.
+    pub(super) fn encode(&mut self, mut request: Request) -> Option<Request> {
+        let effort = request.effort(self.codec);
+        let mut encoder = (self.idle.pop()).unwrap_or_else(|| Encoder::new(self.codec));
+        if effort >= OFFLOAD_AFTER && self.may_offload {
+            let work = tokio::task::spawn_blocking(move || {
                 request.encode(&mut encoder);
-                (request, encoder)
-            })
-        });
-        let done = try_join_all(work).await.map_err(|cause| {
+                (request, Some(encoder))
+            });
+            self.running.push_back(work.boxed());
+            return None;
+        }
+        request.encode(&mut encoder);
+        self.idle.push(encoder);
+        self.should_yield |= effort >= YIELD_AFTER;
+        if self.running.is_empty() {
+            return Some(request);
+        }
+        self.running.push_back(ready(Ok((request, None))).boxed());
+        None
+    }
+
+    /// The next request to be finished, or `None` if there is none. Cancelling loses nothing.
+    pub(super) async fn next(&mut self) -> Option<Result<Request>> {
+        let finished = self.running.next().await?.map_err(|cause| {
             let message = format!("the producer could not compress a batch: {cause}");
             Error::new(ErrorKind::Closed, message).fatal()
-        })?;
-        let (requests, encoders): (_, Vec<_>) = done.into_iter().unzip();
-        self.idle.extend(encoders);
-        Ok(requests)
+        });
+        Some(finished.map(|(request, encoder)| {
+            self.idle.extend(encoder);
+            request
+        }))
     }
 
-    fn take(&mut self) -> Encoder {
-        let fresh = || Encoder::new(self.shared.codec, self.shared.budget.clone());
-        self.idle.pop().unwrap_or_else(fresh)
+    /// Lets other tasks run, if a request has just taken a while to encode in place.
+    pub(super) async fn give_way(&mut self) {
+        if std::mem::take(&mut self.should_yield) {
+            tokio::task::yield_now().await;
+        }
     }
 }

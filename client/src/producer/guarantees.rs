@@ -72,7 +72,7 @@ impl Guarantees {
 
 /// How to produce on one connection.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Dialect {
+pub(super) struct ProduceFeatures {
     pub(super) version: i16,
     pub(super) magic: i8,
     /// How many batches of a partition may be in flight, given idempotence.
@@ -80,7 +80,7 @@ pub(super) struct Dialect {
     pub(super) guarantees: Guarantees,
 }
 
-impl Dialect {
+impl ProduceFeatures {
     pub(super) fn of(connection: &Connection) -> Result<Self> {
         let versions = connection.versions();
         let version = versions.highest_up_to::<ProduceRequest>(LAST_VERSION);

@@ -10,17 +10,15 @@ use std::time::Duration;
 use futures::future::{BoxFuture, try_join_all};
 use tokio::time::Instant;
 
-use super::accumulator::{Claim, Declined, Manner, Offer};
-use super::guarantees::Dialect;
+use super::accumulator::{Declined, Mode};
+use super::guarantees::ProduceFeatures;
 use super::receipt::Placed;
 use super::shared::Shared;
-use super::{
-    Guarantees, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored,
-};
-use crate::Client;
+use super::window::Claim;
+use super::{Guarantees, ProducerHealth, ProducerMetrics, Receipt, Record, Stored};
 use crate::TopicPartition;
 use crate::cluster::check_topic_name;
-use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::task::{DEFAULT_SHUTDOWN, FAR, lock};
 
 /// Sends records, each of which ends as stored, not stored or unknown.
@@ -57,32 +55,11 @@ struct Owner(Arc<Shared>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.close_by(Instant::now() + DEFAULT_SHUTDOWN, closed());
-    }
-}
-
-/// A place in the line for memory.
-struct Waiter<'a>(&'a Shared);
-
-impl<'a> Waiter<'a> {
-    fn join(shared: &'a Shared) -> Self {
-        lock(&shared.accumulator).waiting_for_room += 1;
-        Self(shared)
-    }
-}
-
-impl Drop for Waiter<'_> {
-    fn drop(&mut self) {
-        lock(&self.0.accumulator).waiting_for_room -= 1;
+        self.0.close_by(Instant::now() + DEFAULT_SHUTDOWN);
     }
 }
 
 impl Producer {
-    /// Starts from the client's settings.
-    pub fn builder(client: &Client) -> ProducerBuilder {
-        ProducerBuilder::new(client)
-    }
-
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         Self {
             _owner: Arc::new(Owner(shared.clone())),
@@ -97,17 +74,17 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// Those of `enqueue`, a broker's refusal, or [`ErrorKind::Timeout`] once the partition has
-    /// stored nothing for the delivery timeout. [`Error::outcome`] says whether the record may
+    /// Those of `enqueue`, a broker's error, or [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) once the partition has
+    /// stored nothing for the delivery timeout. [`Error::outcome`](crate::Error::outcome) says whether the record may
     /// have been stored all the same.
     ///
     /// # Cancellation
     ///
     /// The record may still be sent. If it then fails, the next flush says so.
     pub async fn send(&self, record: Record<'_>) -> Result<Stored> {
-        let placed = match self.offer(&record, Manner::Send, Claim::Newcomer) {
+        let placed = match self.append(&record, Mode::Send) {
             Ok(placed) => placed,
-            Err(declined) => self.persist(&record, Manner::Send, declined).await?,
+            Err(declined) => self.append_later(&record, Mode::Send, declined).await?,
         };
         Receipt::new(placed).await
     }
@@ -115,14 +92,14 @@ impl Producer {
     /// Copies a record into its partition's batch, and returns the promise of its result.
     ///
     /// It waits for room in the memory budget, and for the metadata and the
-    /// [sample of keys](ProducerBuilder::partitioning) of a topic that is new to it.
+    /// [sample of keys](crate::ProducerBuilder::partitioning) of a topic that is new to it.
     /// Now and then it lets other tasks run, for up to 50 ms if it is megabytes ahead of the brokers.
     ///
     /// # Errors
     ///
     /// The record was not taken: its topic or partition does not exist, it is larger than the
-    /// budget, its partition is [stopped](ProducerBuilder::gapless), its key would
-    /// [move](ProducerBuilder::partitioning), or the producer is closed.
+    /// budget, its partition is [stopped](crate::ProducerBuilder::gapless), its key would
+    /// [move](crate::ProducerBuilder::partitioning), or the producer is closed.
     ///
     /// # Cancellation
     ///
@@ -134,9 +111,9 @@ impl Producer {
     )]
     pub fn enqueue(&self, record: Record<'_>) -> impl Future<Output = Result<Receipt>> + Send {
         async move {
-            let placed = match self.offer(&record, Manner::Enqueue, Claim::Newcomer) {
+            let placed = match self.append(&record, Mode::Enqueue) {
                 Ok(placed) => placed,
-                Err(declined) => self.persist(&record, Manner::Enqueue, declined).await?,
+                Err(declined) => self.append_later(&record, Mode::Enqueue, declined).await?,
             };
             Ok(Receipt::new(placed))
         }
@@ -148,82 +125,28 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Full`] if the memory budget has no room, and those of `enqueue`.
+    /// [`ErrorKind::Full`](crate::ErrorKind::Full) if the memory budget has no room, and those of `enqueue`.
     pub fn try_enqueue(&self, record: Record<'_>) -> Result<Receipt> {
-        self.offer(&record, Manner::Try, Claim::Newcomer)
+        self.append(&record, Mode::Try)
             .map(Receipt::new)
             .map_err(Declined::into_error)
     }
 
-    fn offer(&self, record: &Record<'_>, manner: Manner, claim: Claim) -> Result<Placed, Declined> {
-        if let Some(millis @ ..0) = record.timestamp
-            && !record.is_original_timestamp
-        {
-            let message =
-                format!("the timestamp {millis} is before 1970, which Kafka does not support");
-            return Err(Declined::Failed(Error::new(ErrorKind::Config, message)));
-        }
-        let offer = Offer {
-            claim,
-            ..self.shared.offer(record, manner)
-        };
-        lock(&self.shared.accumulator).offer(&offer, &self.shared)
+    fn append(&self, record: &Record<'_>, mode: Mode) -> Result<Placed, Declined> {
+        self.shared
+            .accumulator
+            .append(record, mode, Claim::Newcomer)
     }
 
     /// Boxed, so that the callers' futures are small and their usual path is short.
     #[cold]
-    fn persist<'a>(
+    fn append_later<'a>(
         &'a self,
         record: &'a Record<'_>,
-        manner: Manner,
+        mode: Mode,
         declined: Declined,
     ) -> BoxFuture<'a, Result<Placed>> {
-        Box::pin(self.offer_again(record, manner, declined))
-    }
-
-    /// Offers a record again whenever what it lacked may have come.
-    async fn offer_again(
-        &self,
-        record: &Record<'_>,
-        manner: Manner,
-        declined: Declined,
-    ) -> Result<Placed> {
-        let shared = &*self.shared;
-        match declined {
-            Declined::Failed(error) => {
-                // A caller that goes on after errors must not starve the task that could end them.
-                tokio::task::coop::consume_budget().await;
-                return Err(error);
-            }
-            Declined::Yield => shared.backlog.give_way().await,
-            Declined::NoRoom | Declined::NoMetadata => {}
-        }
-        let manner = match manner {
-            Manner::Enqueue => Manner::EnqueueAgain,
-            other => other,
-        };
-        let mut place = None;
-        loop {
-            let (changed, freed) = (shared.changed.notified(), shared.budget.freed.notified());
-            let claim = if place.is_some() {
-                Claim::FirstInLine
-            } else {
-                Claim::Newcomer
-            };
-            match self.offer(record, manner, claim) {
-                Ok(placed) => return Ok(placed),
-                Err(Declined::Failed(error)) => return Err(error),
-                Err(Declined::Yield) => {}
-                Err(Declined::NoMetadata) => {
-                    place = None;
-                    changed.await;
-                }
-                Err(Declined::NoRoom) if place.is_some() => freed.await,
-                Err(Declined::NoRoom) => {
-                    place = Some((Waiter::join(shared), shared.turnstile.lock().await))
-                }
-            }
-        }
+        Box::pin(self.shared.accumulator.append_later(record, mode, declined))
     }
 
     /// Sends at once what has been enqueued so far, and waits until all of it is settled.
@@ -237,15 +160,18 @@ impl Producer {
     ///
     /// Sending goes on, and the next flush reports what this one would have.
     pub async fn flush(&self) -> Result<()> {
-        let shared = &*self.shared;
-        let parked = lock(&shared.accumulator).parked();
-        for cell in parked {
-            cell.settled().await;
+        let accumulator = &self.shared.accumulator;
+        // A parked record has to be in a batch before that can be flushed.
+        let mut unsettled = accumulator.pending().unsettled();
+        if unsettled.iter().any(|batch| batch.is_parked()) {
+            for parked in unsettled.iter().filter(|batch| batch.is_parked()) {
+                parked.settled().await;
+            }
+            unsettled = accumulator.pending().unsettled();
         }
-        let unsettled = shared.ledger.unsettled();
-        lock(&shared.accumulator).hurry(shared);
-        for cell in unsettled {
-            cell.settled().await;
+        accumulator.tell(|news| news.flushed_at = Some(Instant::now()));
+        for batch in unsettled {
+            batch.settled().await;
         }
         self.report()
     }
@@ -263,19 +189,18 @@ impl Producer {
     ///
     /// Closing goes on, and the next call reports how it ended.
     pub async fn close(&self, deadline: Duration) -> Result<()> {
-        self.shared
-            .close_by(Instant::now() + deadline.min(FAR), closed());
+        self.shared.close_by(Instant::now() + deadline.min(FAR));
         loop {
-            let changed = self.shared.changed.notified();
+            let has_ended = self.shared.has_ended.notified();
             if self.shared.ended.get().is_some() {
                 return self.report();
             }
-            changed.await;
+            has_ended.await;
         }
     }
 
     fn report(&self) -> Result<()> {
-        self.shared.ledger.report()?;
+        self.shared.accumulator.pending().report()?;
         self.shared
             .ended
             .get()
@@ -284,19 +209,19 @@ impl Producer {
             .map_or(Ok(()), Err)
     }
 
-    /// Lets a partition that [`gapless`](ProducerBuilder::gapless) has stopped take records again,
+    /// Lets a partition that [`gapless`](crate::ProducerBuilder::gapless) has stopped take records again,
     /// and returns whether it was stopped. The records that failed are not sent again.
     pub fn resume(&self, partition: &TopicPartition) -> bool {
-        lock(&self.shared.accumulator)
+        self.shared
+            .accumulator
             .resume(partition.topic(), partition.partition())
-            .is_some()
     }
 
     /// What holds for records sent to `topic`, going by the brokers that lead it now.
     ///
     /// A topic that is kept in an old format, and a principal that may not write idempotently,
     /// show here once a record has been sent. To be sure before that,
-    /// [require](ProducerBuilder::require) the guarantee.
+    /// [require](crate::ProducerBuilder::require) the guarantee.
     ///
     /// # Errors
     ///
@@ -316,8 +241,8 @@ impl Producer {
             dials.extend(seen.insert(leader.id).then(|| shared.pool.connect(leader)));
         }
         let connections = try_join_all(dials).await?;
-        let status = lock(&shared.status);
-        let idempotence = !status.lacks_identity;
+        let downgrades = &lock(&shared.status).downgrades;
+        let idempotence = !downgrades.lacks_producer_id;
         let mut all = Guarantees {
             idempotence,
             headers: true,
@@ -325,9 +250,9 @@ impl Producer {
             zstd: true,
         };
         for connection in &connections {
-            all = all.and(Dialect::of(connection)?.guarantees);
+            all = all.and(ProduceFeatures::of(connection)?.guarantees);
         }
-        Ok(if status.old_format.contains(topic) {
+        Ok(if downgrades.old_format.contains(topic) {
             all.in_old_format()
         } else {
             all
@@ -343,12 +268,8 @@ impl Producer {
 
     /// The counters as they stand. Does no I/O.
     pub fn metrics(&self) -> ProducerMetrics {
-        ProducerMetrics::of(&self.shared)
+        self.shared.metrics()
     }
-}
-
-fn closed() -> Error {
-    Error::new(ErrorKind::Closed, "the producer has been closed").fatal()
 }
 
 impl fmt::Debug for Producer {

@@ -1,17 +1,25 @@
 //! A producer's counters.
 
-use super::ledger::Totals;
-use super::shared::Shared;
+use super::pending::Totals;
+use super::request::Request;
 use crate::health::Readings;
-use crate::task::lock;
 
 /// What has gone to brokers, retries included.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Traffic {
-    pub(super) requests: u64,
-    pub(super) batches: u64,
-    pub(super) retries: u64,
-    pub(super) bytes: u64,
+    requests: u64,
+    batches: u64,
+    retries: u64,
+    bytes: u64,
+}
+
+impl Traffic {
+    pub(super) fn count(&mut self, request: &Request) {
+        self.requests += 1;
+        self.batches += request.parts.len() as u64;
+        self.retries += request.parts.iter().filter(|p| p.attempt.is_retry).count() as u64;
+        self.bytes += request.wire_size() as u64;
+    }
 }
 
 /// A producer's counters at one moment. All but [`buffered_bytes`](Self::buffered_bytes) only grow.
@@ -24,44 +32,28 @@ pub struct ProducerMetrics {
 }
 
 impl ProducerMetrics {
-    pub(super) fn of(shared: &Shared) -> Self {
-        let (records, buffered_bytes) = (shared.ledger.totals(), shared.budget.charged());
-        let status = lock(&shared.status);
-        Self {
-            records,
-            traffic: status.traffic,
-            buffered_bytes,
-            problems_started: status.board.started(),
-        }
-    }
-
     pub(super) fn read(&self, readings: &mut Readings) {
-        let Self {
-            records, traffic, ..
-        } = self;
-        for (name, total) in [
-            ("steady_kafka_producer_records_stored_total", records.stored),
-            (
-                "steady_kafka_producer_records_not_stored_total",
-                records.not_stored,
-            ),
-            (
-                "steady_kafka_producer_records_unknown_total",
-                records.unknown,
-            ),
-            (
-                "steady_kafka_producer_requests_sent_total",
-                traffic.requests,
-            ),
-            ("steady_kafka_producer_batches_sent_total", traffic.batches),
-            (
-                "steady_kafka_producer_batches_retried_total",
-                traffic.retries,
-            ),
-            ("steady_kafka_producer_sent_bytes_total", traffic.bytes),
-        ] {
-            readings.counter(name, total);
-        }
+        let (records, traffic) = (self.records, self.traffic);
+        let mut count = |name, total| readings.counter(name, total);
+        count("steady_kafka_producer_records_stored_total", records.stored);
+        count(
+            "steady_kafka_producer_records_not_stored_total",
+            records.not_stored,
+        );
+        count(
+            "steady_kafka_producer_records_unknown_total",
+            records.unknown,
+        );
+        count(
+            "steady_kafka_producer_requests_sent_total",
+            traffic.requests,
+        );
+        count("steady_kafka_producer_batches_sent_total", traffic.batches);
+        count(
+            "steady_kafka_producer_batches_retried_total",
+            traffic.retries,
+        );
+        count("steady_kafka_producer_sent_bytes_total", traffic.bytes);
         let buffered = self.buffered_bytes as u64;
         readings.gauge("steady_kafka_producer_buffered_bytes", Vec::new(), buffered);
     }

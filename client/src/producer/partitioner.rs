@@ -3,12 +3,17 @@
 //! A key is placed among all of a topic's partitions, with or without a leader, so that an outage
 //! never moves it.
 
-use super::Record;
+use super::record::Record;
 use crate::config::Partitioning;
 
 /// Your own rule for placing records that name no partition.
 ///
-/// It runs while the producer is locked, so it must be quick and must not call the producer.
+/// It runs inside the call that sends the record and under no lock, so a panic in it reaches only
+/// that caller. It may be asked again about a record that has had to wait.
+///
+/// The exception is a record that [`try_enqueue`](crate::Producer::try_enqueue) takes before its
+/// topic's partitions are known. The producer's task asks about that one later, and a panic then
+/// fails that record with [`ErrorKind::Config`](crate::ErrorKind::Config).
 pub trait Partitioner: Send + Sync + 'static {
     /// A partition from 0 to below [`partitions`](PartitionContext::partitions), or `None` to
     /// leave it to the [`Partitioning`].
@@ -86,7 +91,7 @@ fn murmur2(key: &[u8]) -> u32 {
     hash ^ (hash >> 15)
 }
 
-fn fnv1a(key: &[u8]) -> u32 {
+pub(super) fn fnv1a(key: &[u8]) -> u32 {
     let step = |hash: u32, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     key.iter().fold(0x811c_9dc5, step)
 }

@@ -1,7 +1,7 @@
 //! How a record's result reaches its sender.
 //!
-//! The records that were copied into one buffer share a [`Cell`], and a [`Receipt`] is that cell
-//! and an index. A cell is settled run by run, so receipts follow their records through any split.
+//! The records that were copied into one buffer share a [`BatchResult`], and a [`Receipt`] is that
+//! and an index. It is settled run by run, so receipts follow their records through any split.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -35,29 +35,30 @@ impl Stored {
 }
 
 /// What became of a run of records: the offset of its first, if that is known, or why it failed.
-pub(super) type Fate = Result<Option<i64>>;
+pub(super) type RunResult = Result<Option<i64>>;
 
 /// The results of one buffer's records.
-pub(super) struct Cell {
+pub(super) struct BatchResult {
     pub(super) serial: u64,
-    partition: i32,
+    /// `None` for a parked record, which is in no batch yet.
+    partition: Option<i32>,
     /// Set when all were stored at once, which is the usual case and is read without a lock.
     stored_at: OnceLock<Option<i64>>,
     /// How many records there are, or [`OPEN`].
     count: AtomicU32,
     /// Records from this index on have never been handed to a connection.
     unsent_from: AtomicU32,
-    state: Mutex<State>,
+    state: Mutex<Runs>,
 }
 
 const OPEN: u32 = u32::MAX;
 
 #[derive(Default)]
-struct State {
+struct Runs {
     /// By first index.
     runs: BTreeMap<u32, Run>,
     settled: u32,
-    /// For a record that waited for metadata in a cell of its own, where it went.
+    /// For a record that was parked, where it went.
     moved: Option<Receipt>,
     wakers: Vec<Waker>,
     /// How often the wakers have been taken.
@@ -66,22 +67,22 @@ struct State {
 
 struct Run {
     end: u32,
-    fate: Fate,
+    result: RunResult,
     /// How many of its records failed without anybody having been told.
     unseen: u32,
 }
 
 /// Where a waiter left its waker, so that polling again replaces it.
 #[derive(Clone, Copy, Default)]
-struct Seat(Option<(u32, u32)>);
+struct WakerIndex(Option<(u32, u32)>);
 
-impl State {
-    fn wait(&mut self, seat: &mut Seat, waker: &Waker) {
-        let taken = seat.0.filter(|(round, _)| *round == self.round);
+impl Runs {
+    fn wait(&mut self, waker_index: &mut WakerIndex, waker: &Waker) {
+        let taken = waker_index.0.filter(|(round, _)| *round == self.round);
         match taken.and_then(|(_, at)| self.wakers.get_mut(at as usize)) {
             Some(known) => known.clone_from(waker),
             None => {
-                *seat = Seat(Some((self.round, self.wakers.len() as u32)));
+                *waker_index = WakerIndex(Some((self.round, self.wakers.len() as u32)));
                 self.wakers.push(waker.clone());
             }
         }
@@ -98,8 +99,8 @@ impl State {
     }
 }
 
-impl Cell {
-    pub(super) fn new(serial: u64, partition: i32) -> Self {
+impl BatchResult {
+    pub(super) fn new(serial: u64, partition: Option<i32>) -> Self {
         Self {
             serial,
             partition,
@@ -108,6 +109,10 @@ impl Cell {
             unsent_from: AtomicU32::new(0),
             state: Mutex::default(),
         }
+    }
+
+    pub(super) fn is_parked(&self) -> bool {
+        self.partition.is_none()
     }
 
     /// Fixes the number of records. None is settled before this.
@@ -120,18 +125,23 @@ impl Cell {
     }
 
     /// Returns whether every record is now settled. The caller wakes `wakers` once it holds no lock.
-    pub(super) fn settle(&self, records: Range<u32>, fate: Fate, wakers: &mut Vec<Waker>) -> bool {
+    pub(super) fn settle(
+        &self,
+        records: Range<u32>,
+        result: RunResult,
+        wakers: &mut Vec<Waker>,
+    ) -> bool {
         let (mut state, count) = (lock(&self.state), self.count.load(Ordering::Relaxed));
         let len = records.end - records.start;
-        match fate {
+        match result {
             Ok(offset) if len == count => drop(self.stored_at.set(offset)),
-            fate => {
-                let unseen = if fate.is_err() { len } else { 0 };
+            result => {
+                let unseen = if result.is_err() { len } else { 0 };
                 state.runs.insert(
                     records.start,
                     Run {
                         end: records.end,
-                        fate,
+                        result,
                         unseen,
                     },
                 );
@@ -142,7 +152,7 @@ impl Cell {
         state.settled == count
     }
 
-    /// Sends this cell's only receipt on to `receipt`.
+    /// Sends the only receipt of a parked record on to `receipt`.
     pub(super) fn move_to(&self, receipt: Receipt, wakers: &mut Vec<Waker>) {
         let mut state = lock(&self.state);
         (state.moved, state.settled) = (Some(receipt), 1);
@@ -168,7 +178,7 @@ impl Cell {
     /// The failures that nobody has been told of, which count as told from now on.
     pub(super) fn take_unseen(&self, mut each: impl FnMut(u32, &Error)) {
         for run in lock(&self.state).runs.values_mut() {
-            if let (Err(error), unseen @ 1..) = (&run.fate, std::mem::take(&mut run.unseen)) {
+            if let (Err(error), unseen @ 1..) = (&run.result, std::mem::take(&mut run.unseen)) {
                 each(unseen, error);
             }
         }
@@ -176,13 +186,13 @@ impl Cell {
 
     /// Waits until every record is settled.
     pub(super) async fn settled(&self) {
-        let mut seat = Seat::default();
+        let mut waker_index = WakerIndex::default();
         poll_fn(|cx| {
             let mut state = lock(&self.state);
             if state.settled == self.count.load(Ordering::Relaxed) {
                 return Poll::Ready(());
             }
-            state.wait(&mut seat, cx.waker());
+            state.wait(&mut waker_index, cx.waker());
             Poll::Pending
         })
         .await;
@@ -190,36 +200,36 @@ impl Cell {
 }
 
 /// What a [`Receipt`] is made from, in two words that can stay in registers.
-pub(super) struct Placed(pub(super) Arc<Cell>, pub(super) u32);
+pub(super) struct Placed(pub(super) Arc<BatchResult>, pub(super) u32);
 
 /// The result of a record that the producer has taken. Await it, or ask without waiting.
 ///
 /// Dropping it does not unsend the record. If that record fails, the next
 /// [`flush`](crate::Producer::flush) or [`close`](crate::Producer::close) says so.
 pub struct Receipt {
-    cell: Arc<Cell>,
+    batch: Arc<BatchResult>,
     index: u32,
-    seat: Seat,
+    waker_index: WakerIndex,
     seen: bool,
 }
 
 impl Receipt {
     #[inline(always)]
-    pub(super) fn new(Placed(cell, index): Placed) -> Self {
+    pub(super) fn new(Placed(batch, index): Placed) -> Self {
         Self {
-            cell,
+            batch,
             index,
-            seat: Seat::default(),
+            waker_index: WakerIndex::default(),
             seen: false,
         }
     }
 
     /// Whether the result is known.
     pub fn is_settled(&self) -> bool {
-        if self.cell.stored_at.get().is_some() {
+        if self.batch.stored_at.get().is_some() {
             return true;
         }
-        let mut state = lock(&self.cell.state);
+        let mut state = lock(&self.batch.state);
         state.run_of(self.index).is_some() || state.moved.as_ref().is_some_and(Self::is_settled)
     }
 
@@ -230,29 +240,29 @@ impl Receipt {
 
     #[inline]
     fn look(&mut self, waker: Option<&Waker>) -> Option<Result<Stored>> {
-        match self.cell.stored_at.get() {
+        match self.batch.stored_at.get() {
             Some(offset) => Some(Ok(self.stored(0, *offset))),
             None => self.look_closely(waker),
         }
     }
 
     fn look_closely(&mut self, waker: Option<&Waker>) -> Option<Result<Stored>> {
-        let mut state = lock(&self.cell.state);
-        if let Some(offset) = self.cell.stored_at.get() {
+        let mut state = lock(&self.batch.state);
+        if let Some(offset) = self.batch.stored_at.get() {
             return Some(Ok(self.stored(0, *offset)));
         }
         if let Some((first, run)) = state.run_of(self.index) {
             if !std::mem::replace(&mut self.seen, true) {
                 run.unseen = run.unseen.saturating_sub(1);
             }
-            return Some(run.fate.clone().map(|offset| self.stored(first, offset)));
+            return Some(run.result.clone().map(|offset| self.stored(first, offset)));
         }
         if let Some(moved) = state.moved.take() {
             drop(state);
             *self = moved;
             return self.look(waker);
         }
-        state.wait(&mut self.seat, waker?);
+        state.wait(&mut self.waker_index, waker?);
         None
     }
 
@@ -260,7 +270,7 @@ impl Receipt {
     fn stored(&self, first: u32, offset: Option<i64>) -> Stored {
         let offset = offset.and_then(|offset| offset.checked_add((self.index - first).into()));
         Stored {
-            partition: self.cell.partition,
+            partition: self.batch.partition.unwrap_or(-1),
             offset,
         }
     }

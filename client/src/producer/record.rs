@@ -5,6 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use steady_kafka_protocol::record::BatchBuilder;
 
+use crate::error::{Error, ErrorKind, Result};
+
 /// What Kafka stores for a record that has no timestamp.
 const NO_TIMESTAMP: i64 = -1;
 
@@ -30,7 +32,7 @@ pub struct Record<'a> {
     /// `None` leaves it to the producer.
     pub(super) timestamp: Option<i64>,
     /// Whether `timestamp` is that of a stored record, so that a negative one is no mistake.
-    pub(super) is_original_timestamp: bool,
+    is_original_timestamp: bool,
 }
 
 impl<'a> Record<'a> {
@@ -125,6 +127,14 @@ impl<'a> Record<'a> {
         self
     }
 
+    #[inline]
+    pub(super) fn check(&self) -> Result<()> {
+        match self.timestamp {
+            Some(millis @ ..0) if !self.is_original_timestamp => Err(before_1970(millis)),
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the caller gave it a timestamp, which message format 0 could not hold.
     #[inline]
     pub(super) fn has_own_timestamp(&self) -> bool {
@@ -136,6 +146,12 @@ impl<'a> Record<'a> {
     pub(super) fn max_size(&self) -> usize {
         BatchBuilder::max_record_size(self.key, self.value, self.headers.iter().copied())
     }
+}
+
+#[cold]
+fn before_1970(millis: i64) -> Error {
+    let message = format!("the timestamp {millis} is before 1970, which Kafka does not support");
+    Error::new(ErrorKind::Config, message)
 }
 
 /// Gives sizes, since the contents may be secret.

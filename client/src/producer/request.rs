@@ -5,30 +5,30 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use steady_kafka_protocol::TopicId;
 use steady_kafka_protocol::compression::Codec;
 use steady_kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use steady_kafka_protocol::produce_writer::{self, PartitionData, ProduceHead, TopicData};
 use steady_kafka_protocol::record::BatchHeader;
+use steady_kafka_protocol::{BrokerId, TopicId};
 
-use super::Key;
+use super::PartitionKey;
 use super::batch::Encoder;
-use super::guarantees::Dialect;
+use super::guarantees::ProduceFeatures;
 use super::partition::Attempt;
 use crate::error::{Error, Result};
 use crate::net::{Connection, RequestError};
 
-/// Every replica in sync.
+/// `acks=all`: every in-sync replica.
 const ACKS: i16 = -1;
 
 pub(super) type Reply = Result<ProduceResponse, RequestError>;
 
 pub(super) struct Request {
     pub(super) number: u64,
-    pub(super) connection: Connection,
-    pub(super) dialect: Dialect,
+    pub(super) broker: BrokerId,
+    pub(super) features: ProduceFeatures,
     /// Makes every batch part of this transaction.
-    pub(super) transactional_id: Option<Arc<str>>,
+    transactional_id: Option<Arc<str>>,
     /// In the order of their keys.
     pub(super) parts: Vec<Part>,
     /// Why it could not be encoded.
@@ -36,7 +36,7 @@ pub(super) struct Request {
 }
 
 pub(super) struct Part {
-    pub(super) key: Key,
+    pub(super) key: PartitionKey,
     pub(super) topic: Arc<str>,
     pub(super) attempt: Attempt,
     /// Empty until it is encoded. An old format has no header of its own.
@@ -45,7 +45,7 @@ pub(super) struct Part {
 }
 
 impl Part {
-    pub(super) fn new(key: Key, topic: Arc<str>, attempt: Attempt) -> Self {
+    pub(super) fn new(key: PartitionKey, topic: Arc<str>, attempt: Attempt) -> Self {
         Self {
             key,
             topic,
@@ -65,6 +65,26 @@ impl Part {
 }
 
 impl Request {
+    pub(super) fn new(
+        number: u64,
+        broker: BrokerId,
+        features: ProduceFeatures,
+        transactional_id: Option<Arc<str>>,
+    ) -> Self {
+        Self {
+            number,
+            broker,
+            features,
+            transactional_id,
+            parts: Vec::new(),
+            failure: None,
+        }
+    }
+
+    pub(super) fn wire_size(&self) -> usize {
+        self.parts.iter().map(Part::wire_size).sum()
+    }
+
     /// Roughly how long [`encode`](Self::encode) takes.
     pub(super) fn effort(&self, codec: Codec) -> Duration {
         let nanos_per_byte = match codec {
@@ -83,13 +103,13 @@ impl Request {
 
     /// Compresses what has not been sent in this format before, and writes the headers.
     pub(super) fn encode(&mut self, encoder: &mut Encoder) {
-        let (magic, transactional) = (self.dialect.magic, self.transactional_id.is_some());
+        let (magic, transactional) = (self.features.magic, self.transactional_id.is_some());
         let encode = |part: &mut Part| {
             let encoded = encoder.encode(&part.attempt.payload, magic)?;
             let mut header = BatchHeader::new(encoded.summary, encoder.codec);
-            if let Some(stamp) = part.attempt.stamp {
-                (header.producer_id, header.producer_epoch) = (stamp.id, stamp.epoch);
-                (header.base_sequence, header.transactional) = (stamp.sequence, transactional);
+            if let Some(base) = part.attempt.base {
+                (header.producer_id, header.producer_epoch) = (base.id, base.epoch);
+                (header.base_sequence, header.transactional) = (base.sequence, transactional);
             }
             part.header = (magic == 2).then(|| header.encode(&encoded.body));
             part.body = part.attempt.payload.until_written(encoded.body);
@@ -98,11 +118,16 @@ impl Request {
         self.failure = self.parts.iter_mut().try_for_each(encode).err();
     }
 
-    /// Queues it on its connection, which gives up after `timeout` of silence.
-    pub(super) fn send(&self, timeout: Duration) -> BoxFuture<'static, Reply> {
-        if let Some(error) = self.failure.clone() {
-            return std::future::ready(Err(error.into())).boxed();
-        }
+    /// Queues it on `connection`, which gives up after `timeout` of silence.
+    pub(super) fn send(
+        &self,
+        connection: Result<&Connection>,
+        timeout: Duration,
+    ) -> BoxFuture<'static, Reply> {
+        let connection = match self.failure.clone().map_or(connection, Err) {
+            Ok(connection) => connection,
+            Err(error) => return std::future::ready(Err(error.into())).boxed(),
+        };
         let head = ProduceHead {
             transactional_id: self.transactional_id.as_deref(),
             acks: ACKS,
@@ -122,10 +147,9 @@ impl Request {
                     .collect(),
             })
             .collect();
-        let version = self.dialect.version;
-        self.connection
-            .send_chunks::<ProduceRequest, _>(version, |id, client_id| {
-                produce_writer::encode(&head, &topics, version, id, client_id)
-            })
+        let version = self.features.version;
+        connection.send_chunks::<ProduceRequest, _>(version, |id, client_id| {
+            produce_writer::encode(&head, &topics, version, id, client_id)
+        })
     }
 }

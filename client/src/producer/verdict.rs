@@ -4,10 +4,13 @@
 //! A leader that appends and then waits for its replicas can still answer that it timed out, has
 //! too few replicas, no longer leads, has lost its disk, or no longer has the partition.
 
-use steady_kafka_protocol::ErrorCode;
-use steady_kafka_protocol::messages::produce::ResponsePartition;
+use std::collections::BTreeMap;
 
-use crate::error::{Annotate, Error, ErrorKind, broker_error};
+use steady_kafka_protocol::messages::ProduceResponse;
+use steady_kafka_protocol::messages::produce::ResponsePartition;
+use steady_kafka_protocol::{BrokerId, ErrorCode};
+
+use crate::error::{Annotate, Error, ErrorKind};
 use crate::net::RequestError;
 
 #[derive(Clone, Debug)]
@@ -49,7 +52,7 @@ impl Verdict {
     }
 
     /// `locate` adds the place to an error.
-    pub(super) fn answered(reply: &ResponsePartition, locate: impl FnOnce(Error) -> Error) -> Self {
+    fn answered(reply: &ResponsePartition, locate: impl FnOnce(Error) -> Error) -> Self {
         let code = reply.error_code;
         match code {
             ErrorCode::NONE => return Self::Stored(Some(reply.base_offset).filter(|at| *at >= 0)),
@@ -99,6 +102,44 @@ impl Verdict {
     }
 }
 
+/// A response's answers by topic and partition. Two answers for one batch count as none.
+pub(super) struct Answers<'a>(BTreeMap<(&'a str, i32), Option<&'a ResponsePartition>>);
+
+impl<'a> Answers<'a> {
+    pub(super) fn new(response: &'a ProduceResponse) -> Self {
+        let mut answers = BTreeMap::new();
+        for topic in &response.responses {
+            for answer in &topic.partition_responses {
+                let known = answers.entry((topic.name.as_str(), answer.index));
+                known
+                    .and_modify(|known| *known = None)
+                    .or_insert(Some(answer));
+            }
+        }
+        Self(answers)
+    }
+
+    pub(super) fn verdict(&self, broker: BrokerId, topic: &str, index: i32) -> Verdict {
+        let locate = |error: Error| {
+            let error = error.context(format_args!("broker {broker} on {topic} partition {index}"));
+            error.with_broker(broker).with_partition(topic, index)
+        };
+        let unclear = || {
+            Error::new(
+                ErrorKind::Protocol,
+                "its reply has no one answer for the batch",
+            )
+        };
+        match self.0.get(&(topic, index)).copied().flatten() {
+            Some(answer) => Verdict::answered(answer, locate),
+            None => Verdict::Retry {
+                error: locate(unclear()),
+                may_have_landed: true,
+            },
+        }
+    }
+}
+
 fn precedes_append(code: ErrorCode) -> bool {
     matches!(
         code,
@@ -123,18 +164,9 @@ fn precedes_append(code: ErrorCode) -> bool {
 }
 
 fn explain(reply: &ResponsePartition) -> Error {
-    let mut error = broker_error(reply.error_code);
-    let of_record = reply
-        .record_errors
-        .first()
-        .and_then(|r| r.batch_index_error_message.as_ref());
-    if let Some(said) = of_record
-        .or(reply.error_message.as_ref())
-        .filter(|said| !said.is_empty())
-    {
-        let message = format!("{error} ({:?})", said.chars().take(300).collect::<String>());
-        error = error.reworded(message);
-    }
+    let of_record = reply.record_errors.first();
+    let text = of_record.and_then(|record| record.batch_index_error_message.as_deref());
+    let error = Error::from_broker(reply.error_code, text.or(reply.error_message.as_deref()));
     error.advice(match reply.error_code {
         ErrorCode::MESSAGE_TOO_LARGE => "Raise the topic's max.message.bytes, or send less",
         ErrorCode::RECORD_LIST_TOO_LARGE => "Raise the topic's segment.bytes, or send less",

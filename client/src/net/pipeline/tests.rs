@@ -37,7 +37,7 @@ fn on_a_fast_link(now: Instant) -> (Pipeline, usize) {
     let mut pipeline = pipeline();
     produce(&mut pipeline, 9, 0, now);
     feed(&mut pipeline, frame(1, b""), now).unwrap();
-    let size = pipeline.link.upload_size();
+    let size = pipeline.link.uplink().request_size();
     (pipeline, size)
 }
 
@@ -121,7 +121,7 @@ fn a_reply_that_an_old_broker_delayed_for_a_quota_is_not_a_slow_link() {
     let (mut pipeline, size) = on_a_fast_link(start);
     produce(&mut pipeline, 3, 20_000, start);
     feed(&mut pipeline, frame(1, b""), start + 20 * SECOND).unwrap();
-    assert_eq!(pipeline.link.upload_size(), size);
+    assert_eq!(pipeline.link.uplink().request_size(), size);
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn a_pause_of_this_process_is_neither_silence_nor_a_slow_link() {
     pipeline.handle_timeout(start + 99 * SECOND).unwrap();
     assert!(pipeline.next_timeout().unwrap() < start + 101 * SECOND);
     feed(&mut pipeline, frame(1, b""), start + 99 * SECOND).unwrap();
-    assert_eq!(pipeline.link.upload_size(), size);
+    assert_eq!(pipeline.link.uplink().request_size(), size);
 }
 
 #[test]

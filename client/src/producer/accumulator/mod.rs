@@ -1,456 +1,480 @@
-//! Where callers put records, under one lock, and where the sender fetches them.
+//! Where callers put records, and where the driver collects them.
 //!
-//! A record that fits its partition's open batch is copied and that is all. The sender hears of a
-//! partition only when a batch opens, doubles in size, fills, or is first awaited.
+//! A record that fits its partition's open batch costs one lock, that of the partition, and one copy.
+//! The driver is told of a partition only when a batch opens, doubles in size, fills, or is first
+//! awaited. A user's partitioner never runs under a lock.
+//!
+//! Locks nest in one order: a topic's, then a partition's, then any other.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+mod clock;
+mod lookup;
+mod partition;
+mod topic;
+mod tracker;
 
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use self::key_check::KeyCheck;
-use super::batch::Batch;
-use super::budget::{Charge, Credit};
-use super::clock::Clock;
-use super::ledger::Settlement;
-use super::linger::{Linger, Lingering};
-use super::lookup::{Lookup, Lookups};
-use super::receipt::{Cell, Placed, Receipt};
+pub(super) use self::lookup::Need;
+use self::lookup::{Parked, TopicLookup};
+use self::partition::{Growth, PartitionBuffer};
+use self::topic::{TopicBuffer, TopicIndex};
+pub(super) use self::tracker::TopicTracker;
+use super::backlog::Backlog;
+use super::buffer_pool::BufferPool;
+use super::drain::DrainEstimate;
+use super::partition::gap_error;
+use super::pending::PendingBatches;
+use super::receipt::Placed;
 use super::record::OwnedRecord;
-use super::shared::Shared;
-use super::slot::{Slot, Supply};
-use super::{Key, Record};
-use crate::cluster::{Interest, Topic, View, check_topic_name};
+use super::window::Claim;
+use super::window::tuning::BYTES_BETWEEN_YIELDS;
+use super::{PartitionContext, PartitionKey, Partitioner, Record};
+use crate::Partitioning;
+use crate::cluster::check_topic_name;
+use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::task::lock;
 
-/// Callers let other tasks run after about this many bytes, which is 100 to 200 µs of work.
-const BYTES_BETWEEN_YIELDS: usize = 256 << 10;
-/// Records without a key move on after this many bytes, so that partitions fill evenly.
-const STICKY_BYTES: usize = 64 << 10;
-/// What a record that waits for metadata takes beyond its own bytes.
+/// By default a broker closes the connection on a request over 100 MiB.
+pub(super) const RECORD_MAX: usize = 99 << 20;
+/// What a parked record takes beyond its own bytes.
 const PARKED_OVERHEAD: usize = 512;
-
-/// A record, and what can be worked out about it before the lock is taken.
-pub(super) struct Offer<'a> {
-    pub(super) record: &'a Record<'a>,
-    pub(super) size: usize,
-    pub(super) hash: Option<u32>,
-    /// `None` for the time at which it is taken.
-    pub(super) timestamp: Option<i64>,
-    pub(super) manner: Manner,
-    pub(super) claim: Claim,
-}
 
 /// What the caller does with the receipt.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Manner {
-    /// Waits for it.
+pub(super) enum Mode {
+    /// It waits for the receipt.
     Send,
-    /// Goes on to the next record, and has to be told when to yield.
+    /// It goes on to the next record, and has to be told when to yield.
     Enqueue,
     /// The same, in a call that has waited already.
     EnqueueAgain,
-    /// Goes on, and cannot wait for anything.
+    /// It goes on, and cannot wait for anything.
     Try,
-}
-
-/// The caller's right to memory.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Claim {
-    /// None while others wait, or a large record might wait for ever.
-    Newcomer,
-    FirstInLine,
-    /// The record has been accepted already.
-    Owed,
 }
 
 /// Why a record was not taken.
 pub(super) enum Declined {
     Yield,
-    NoRoom,
+    /// There is no memory for this partition.
+    NoRoom(i32),
     /// The topic's partitions are not known yet, or its keys are being checked.
     NoMetadata,
     Failed(Error),
 }
 
-/// What the sender has not yet heard.
+impl From<Error> for Declined {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// What callers have done since the driver last looked.
 #[derive(Default)]
 pub(super) struct News {
-    pub(super) changed: Vec<Key>,
-    pub(super) new_topics: Vec<Arc<str>>,
-    pub(super) lookup_began: bool,
-    /// The topics whose keys are to be checked.
-    pub(super) to_check: Vec<usize>,
-    /// Batches that were open by then are not to linger.
-    pub(super) hurried_at: Option<Instant>,
-    /// A caller found no memory.
-    pub(super) starved: bool,
+    pub(super) changed: Vec<PartitionKey>,
+    /// By the number of the topic.
+    pub(super) needs: BTreeSet<(usize, Need)>,
+    pub(super) flushed_at: Option<Instant>,
+    pub(super) is_out_of_memory: bool,
     pub(super) close_by: Option<Instant>,
 }
 
-#[derive(Default)]
+/// The rules by which records are put in batches.
+pub(super) struct Placement {
+    pub(super) partitioning: Option<Partitioning>,
+    pub(super) partitioner: Option<Arc<dyn Partitioner>>,
+    /// The largest body of a batch with more than one record.
+    pub(super) batch_max: usize,
+    pub(super) gapless: bool,
+    pub(super) environment: Environment,
+}
+
+/// Every record that it has taken belongs to a [`PendingBatches`] entry until it is settled.
 pub(super) struct Accumulator {
-    topics: Vec<TopicSlots>,
-    by_name: BTreeMap<Arc<str>, usize>,
-    last_used: usize,
-    since_yield: usize,
-    clock: Clock,
-    lookups: Lookups,
-    pub(super) news: News,
-    /// A copy of the sender's.
-    pub(super) linger: Linger,
-    /// Why no more records are taken.
-    pub(super) closed: Option<Error>,
-    pub(super) waiting_for_room: usize,
+    placement: Placement,
+    index: TopicIndex,
+    /// By number. Whoever adds to the index holds this lock.
+    topics: Mutex<Vec<Arc<TopicBuffer>>>,
+    pool: Arc<BufferPool>,
+    backlog: Arc<Backlog>,
+    pending: PendingBatches,
+    /// Only kept for transactions.
+    drain: Option<DrainEstimate>,
+    since_yield: AtomicUsize,
+    /// A copy of the size at which the sender's linger ends.
+    linger_size: AtomicUsize,
+    news: Mutex<News>,
+    has_news: Notify,
+    /// Tells callers that a look-up has moved on, or that the producer is closed.
+    routes_changed: Notify,
 }
 
-struct TopicSlots {
-    name: Arc<str>,
-    interest: Option<Interest>,
-    /// The last metadata that listed partitions.
-    metadata: Option<Arc<Topic>>,
-    partitions: u32,
-    /// Never fewer than `partitions`.
-    slots: Vec<Slot>,
-    sticky: u32,
-    sticky_bytes_left: usize,
-    key_check: KeyCheck,
-    parked: VecDeque<Parked>,
-}
-
-/// A record that `try_enqueue` took before the topic's partitions were known, or while its keys
-/// were being checked.
-struct Parked {
-    record: OwnedRecord,
-    timestamp: i64,
-    cell: Arc<Cell>,
-    _charge: Charge,
-}
-
-impl TopicSlots {
-    /// The partition for a record without a key.
-    fn sticky(&mut self, size: usize) -> u32 {
-        if self.sticky_bytes_left == 0 {
-            let (count, current) = (self.partitions, self.sticky);
-            let partitions = self
-                .metadata
-                .as_ref()
-                .map_or(&[][..], |topic| &topic.partitions);
-            let usable = |&index: &u32| {
-                partitions[index as usize].leader.is_some()
-                    && self.slots[index as usize].stopped.is_none()
-            };
-            let mut following = (1..=count).map(|step| (current + step) % count);
-            self.sticky = following.find(usable).unwrap_or((current + 1) % count);
-            self.sticky_bytes_left = STICKY_BYTES;
-        }
-        self.sticky_bytes_left = self.sticky_bytes_left.saturating_sub(size);
-        self.sticky
-    }
+/// A record, and what has been worked out about it.
+struct Offer<'a> {
+    record: &'a Record<'a>,
+    size: usize,
+    /// Set if the record is to be placed by its key.
+    hash: Option<u32>,
+    /// `None` for the time at which it is taken.
+    timestamp: Option<i64>,
+    mode: Mode,
+    claim: Claim,
 }
 
 impl Accumulator {
-    #[inline]
-    pub(super) fn offer(&mut self, offer: &Offer<'_>, shared: &Shared) -> Result<Placed, Declined> {
-        if let Some(error) = &self.closed {
-            return Err(Declined::Failed(error.clone()));
+    pub(super) fn new(placement: Placement, memory: usize, is_transactional: bool) -> Self {
+        Self {
+            placement,
+            index: TopicIndex::default(),
+            topics: Mutex::default(),
+            pool: BufferPool::new(memory),
+            backlog: Backlog::new(memory),
+            pending: PendingBatches::default(),
+            drain: is_transactional.then(DrainEstimate::default),
+            since_yield: AtomicUsize::new(0),
+            linger_size: AtomicUsize::new(usize::MAX),
+            news: Mutex::default(),
+            has_news: Notify::new(),
+            routes_changed: Notify::new(),
         }
-        if offer.manner == Manner::Enqueue {
-            if self.since_yield >= BYTES_BETWEEN_YIELDS {
-                self.since_yield = offer.size;
-                return Err(Declined::Yield);
-            }
-            self.since_yield += offer.size;
-        }
-        let name = offer.record.topic;
-        if self
-            .topics
-            .get(self.last_used)
-            .is_none_or(|topic| *topic.name != *name)
-        {
-            self.last_used = self.find_or_add(name, shared).map_err(Declined::Failed)?;
-        }
-        self.place(self.last_used, offer, shared)
     }
 
+    pub(super) fn pool(&self) -> &BufferPool {
+        &self.pool
+    }
+
+    pub(super) fn pending(&self) -> &PendingBatches {
+        &self.pending
+    }
+
+    pub(super) fn drain_estimate(&self) -> Option<&DrainEstimate> {
+        self.drain.as_ref()
+    }
+
+    /// Takes a record if that needs no waiting.
+    #[inline]
+    pub(super) fn append(
+        &self,
+        record: &Record<'_>,
+        mode: Mode,
+        claim: Claim,
+    ) -> Result<Placed, Declined> {
+        record.check()?;
+        self.pending.check_open()?;
+        let offer = self.offer(record, mode, claim);
+        if mode == Mode::Enqueue {
+            // Threads may lose each other's counts, which only puts a yield off.
+            let bytes = self.since_yield.load(Ordering::Relaxed);
+            if bytes >= BYTES_BETWEEN_YIELDS {
+                self.since_yield.store(offer.size, Ordering::Relaxed);
+                return Err(Declined::Yield);
+            }
+            (self.since_yield).store(bytes + offer.size, Ordering::Relaxed);
+        }
+        let topic = (self.index.find(record.topic)).or_else(|_| self.add_topic(record.topic))?;
+        match topic.shortcut(offer.hash.is_some()) {
+            0 => self.look_up(topic, &offer),
+            partitions => self.place(topic, partitions, &offer),
+        }
+    }
+
+    /// Offers a record that was `declined` again, whenever what it lacked may have come.
+    pub(super) async fn append_later(
+        &self,
+        record: &Record<'_>,
+        mode: Mode,
+        declined: Declined,
+    ) -> Result<Placed> {
+        match declined {
+            Declined::Failed(error) => {
+                // A caller that goes on after errors must not starve the task that could end them.
+                tokio::task::coop::consume_budget().await;
+                return Err(error);
+            }
+            Declined::Yield => self.backlog.give_way().await,
+            Declined::NoRoom(_) | Declined::NoMetadata => {}
+        }
+        let mode = if mode == Mode::Enqueue {
+            Mode::EnqueueAgain
+        } else {
+            mode
+        };
+        let (mut place, mut claim) = (None, Claim::Newcomer);
+        loop {
+            let (routes_changed, freed) = (self.routes_changed.notified(), self.pool.freed());
+            match self.append(record, mode, claim) {
+                Ok(placed) => return Ok(placed),
+                Err(Declined::Failed(error)) => return Err(error),
+                Err(Declined::NoRoom(_)) if place.is_some() => freed.await,
+                Err(Declined::NoRoom(index)) => {
+                    let topic = self.index.find(record.topic).ok();
+                    if let Some(slot) = topic.and_then(|topic| topic.partition(index)) {
+                        let turn = slot.turnstile.lock().await;
+                        let waiter = slot.account.wait_for(record.max_size());
+                        (claim, place) = (waiter.claim(), Some((waiter, turn)));
+                    }
+                }
+                Err(Declined::NoMetadata | Declined::Yield) => {
+                    (place, claim) = (None, Claim::Newcomer);
+                    routes_changed.await;
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn offer<'a>(&self, record: &'a Record<'a>, mode: Mode, claim: Claim) -> Offer<'a> {
+        let key = record.key.filter(|_| record.partition.is_none());
+        Offer {
+            record,
+            size: record.max_size(),
+            hash: self.placement.partitioning.unwrap_or_default().hash(key),
+            timestamp: record.timestamp,
+            mode,
+            claim,
+        }
+    }
+
+    #[cold]
+    fn add_topic(&self, name: &str) -> Result<&TopicBuffer> {
+        check_topic_name(name)?;
+        let (mut topics, rules) = (lock(&self.topics), &self.placement);
+        Ok(self.index.find(name).unwrap_or_else(|place| {
+            let lookup =
+                TopicLookup::new(rules.partitioning.is_none() && rules.partitioner.is_none());
+            let (account, seed) = (self.pool.open_account(), rules.environment.seed());
+            let topic = Arc::new(TopicBuffer::new(name, topics.len(), lookup, account, seed));
+            topics.push(topic.clone());
+            place.fill(topic)
+        }))
+    }
+
+    /// Chooses among a topic's `partitions`, and copies the record there.
     #[inline]
     fn place(
-        &mut self,
-        number: usize,
+        &self,
+        topic: &TopicBuffer,
+        partitions: u32,
         offer: &Offer<'_>,
-        shared: &Shared,
     ) -> Result<Placed, Declined> {
-        let (topic, record) = (&mut self.topics[number], offer.record);
-        let count = topic.partitions;
-        if count == 0 {
-            return self.look_up(
-                Key {
-                    topic: number,
-                    partition: 0,
-                },
-                offer,
-                shared,
-            );
-        }
-        if !matches!(topic.key_check, KeyCheck::Passed) && topic.must_wait_for_key_check(offer)? {
-            return self.wait_for_key_check(number, offer, shared);
-        }
-        let chosen = record.partition.or_else(|| {
-            let partitioner = shared.partitioner.as_ref()?;
-            partitioner.partition(&crate::PartitionContext::new(record, count as i32))
+        let chosen = offer.record.partition.or_else(|| {
+            let partitioner = self.placement.partitioner.as_ref()?;
+            partitioner.partition(&PartitionContext::new(offer.record, partitions as i32))
         });
-        let partition = match (chosen, offer.hash) {
-            (Some(partition), _) => partition,
-            (None, Some(hash)) => (hash % count) as i32,
-            (None, None) => topic.sticky(offer.size) as i32,
+        let (index, is_sticky) = match (chosen, offer.hash) {
+            (Some(index), _) if index as u32 >= partitions => {
+                return Err(self.lacks(topic, index, partitions, offer.mode));
+            }
+            (Some(index), _) => (index, false),
+            (None, Some(hash)) => ((hash % partitions) as i32, false),
+            (None, None) => (topic.sticky(), true),
         };
-        let key = Key {
-            topic: number,
-            partition,
-        };
-        if partition as u32 >= count {
-            return self.look_up(key, offer, shared);
+        match self.push(topic, (index, partitions), is_sticky, offer) {
+            // A record without a key need not wait for a partition that may be stuck.
+            Err(Declined::NoRoom(_)) if is_sticky => {
+                topic.move_sticky(index, true);
+                self.push(topic, (topic.sticky(), partitions), true, offer)
+            }
+            result => result,
         }
-        if !topic.slots[partition as usize].has_room(offer.size) {
-            self.make_room(key, offer, shared)?;
+    }
+
+    #[inline(always)]
+    fn push(
+        &self,
+        topic: &TopicBuffer,
+        (index, partitions): (i32, u32),
+        is_sticky: bool,
+        offer: &Offer<'_>,
+    ) -> Result<Placed, Declined> {
+        let mut buffer = lock(&topic.partition(index).ok_or(Declined::NoMetadata)?.buffer);
+        if !buffer.has_room(offer.size) {
+            self.make_room(topic, (index, partitions), &mut buffer, offer)?;
         }
-        let timestamp = self.timestamp(offer, shared);
-        let slot = self.slot(key);
-        let before = slot.open_size();
-        let placed = slot.push(record, timestamp).ok_or(Declined::NoRoom)?;
-        if let Some(transactions) = &shared.transactions {
-            transactions.drain.add(slot.open_size() - before);
+        let timestamp =
+            (offer.timestamp).unwrap_or_else(|| clock::now(&self.placement.environment));
+        let (placed, bytes) = buffer
+            .push(offer.record, timestamp)
+            .ok_or(Declined::NoRoom(index))?;
+        if let Some(drain) = &self.drain {
+            drain.add(bytes);
         }
-        if offer.manner == Manner::Send && slot.mark_awaited() {
-            self.announce(key, shared);
+        if offer.mode == Mode::Send && buffer.mark_awaited() {
+            self.announce(topic.key(index), &mut buffer);
+        }
+        if is_sticky && buffer.count_sticky(offer.size) {
+            drop(buffer);
+            topic.move_sticky(index, false);
         }
         Ok(placed)
     }
 
-    #[inline(always)]
-    fn timestamp(&mut self, offer: &Offer<'_>, shared: &Shared) -> i64 {
-        (offer.timestamp).unwrap_or_else(|| self.clock.now(shared.cluster.environment()))
-    }
-
-    #[inline]
-    fn slot(&mut self, key: Key) -> &mut Slot {
-        &mut self.topics[key.topic].slots[key.partition as usize]
-    }
-
-    fn find_or_add(&mut self, name: &str, shared: &Shared) -> Result<usize> {
-        if let Some(&number) = self.by_name.get(name) {
-            return Ok(number);
-        }
-        check_topic_name(name)?;
-        let (name, number) = (Arc::<str>::from(name), self.topics.len());
-        self.by_name.insert(name.clone(), number);
-        self.news.new_topics.push(name.clone());
-        self.topics.push(TopicSlots {
-            name,
-            interest: None,
-            metadata: None,
-            partitions: 0,
-            slots: Vec::new(),
-            sticky: (shared.cluster.environment().seed() as u16).into(),
-            sticky_bytes_left: 0,
-            key_check: KeyCheck::initial(shared),
-            parked: VecDeque::new(),
-        });
-        Ok(number)
-    }
-
     #[cold]
-    fn make_room(&mut self, key: Key, offer: &Offer<'_>, shared: &Shared) -> Result<(), Declined> {
-        // A stopped slot has no open batch, so every record for it comes this way.
-        if let Some(error) = &self.slot(key).stopped {
-            return Err(Declined::Failed(error.clone()));
+    fn make_room(
+        &self,
+        topic: &TopicBuffer,
+        (partition, partitions): (i32, u32),
+        buffer: &mut PartitionBuffer,
+        offer: &Offer<'_>,
+    ) -> Result<(), Declined> {
+        // A stopped partition has no open batch, so every record for it comes this way.
+        buffer.stopped().cloned().map_or(Ok(()), Err)?;
+        self.announce(topic.key(partition), buffer);
+        if let Err(error) = self.check_size(offer.size) {
+            let error = error.with_partition(topic.name(), partition);
+            if self.placement.gapless {
+                buffer.stop(gap_error(topic.name(), partition, &error));
+            }
+            return Err(error.into());
         }
-        if offer.size > shared.record_max() {
-            return Err(Declined::Failed(
-                self.refuse_oversized(key, offer.size, shared),
-            ));
-        }
-        let supply = Supply {
-            budget: &shared.budget,
-            ledger: &shared.ledger,
-            credit: if offer.claim == Claim::Owed {
-                Credit::Overdraft
-            } else {
-                Credit::WithinLimit
-            },
-            batch_max: shared.batch_max,
-            linger: self.linger,
-            advance_max: shared.budget.limit() / 4 / self.topics[key.topic].partitions as usize,
+        let growth = Growth {
+            pending: &self.pending,
+            partition,
+            claim: offer.claim,
+            batch_max: self.placement.batch_max,
+            linger_size: self.linger_size.load(Ordering::Relaxed),
+            advance_max: self.pool.limit() / 4 / partitions as usize,
         };
-        if offer.claim == Claim::Newcomer && self.waiting_for_room > 0 {
-            return Err(Declined::NoRoom);
+        if buffer.make_room(offer.size, &growth)? {
+            return Ok(());
         }
-        let granted = self.slot(key).make_room(key.partition, offer.size, &supply);
-        self.announce(key, shared);
-        if !granted {
-            self.news.starved = true;
-            shared.wake.notify_one();
-            return Err(Declined::NoRoom);
-        }
-        Ok(())
+        self.tell(|news| news.is_out_of_memory = true);
+        Err(Declined::NoRoom(partition))
     }
 
-    fn refuse_oversized(&mut self, key: Key, size: usize, shared: &Shared) -> Error {
-        let error = shared
-            .oversized(size)
-            .with_partition(&self.topics[key.topic].name, key.partition);
-        if shared.settings.gapless {
-            self.stop(key, &error);
-            self.announce(key, shared);
-        }
-        error
+    fn check_size(&self, size: usize) -> Result<()> {
+        let message = match self.pool.limit() {
+            budget if size <= budget.min(RECORD_MAX) => return Ok(()),
+            budget @ ..RECORD_MAX => format!(
+                "a record of {size} bytes is larger than the producer's whole memory budget of {budget}. Raise memory.max.bytes, or send less"
+            ),
+            _ => format!("a record of {size} bytes is over the limit of {RECORD_MAX}. Send less"),
+        };
+        Err(Error::new(ErrorKind::TooLarge, message))
     }
 
+    /// For a record whose partition is not among the topic's `partitions`. It may be a new one.
     #[cold]
-    fn look_up(
-        &mut self,
-        key: Key,
-        offer: &Offer<'_>,
-        shared: &Shared,
-    ) -> Result<Placed, Declined> {
-        let topic = &mut self.topics[key.topic];
-        let no_such_partition = || {
-            let (name, index, last) = (&topic.name, key.partition, topic.partitions - 1);
-            let message = format!("topic {name:?} has no partition {index}, only 0 to {last}");
-            Declined::Failed(
-                Error::new(ErrorKind::UnknownPartition, message).with_partition(name, index),
-            )
-        };
-        if topic.partitions > 0 && (key.partition < 0 || offer.manner == Manner::Try) {
-            shared.cluster.refresh();
-            return Err(no_such_partition());
+    fn lacks(&self, topic: &TopicBuffer, index: i32, partitions: u32, mode: Mode) -> Declined {
+        if index >= 0 && mode != Mode::Try {
+            let asked = topic.with_lookup(|lookup| lookup.ask_for(index, Instant::now()));
+            let waiting = asked.map(|need| self.ask(topic, need));
+            return waiting.map_or_else(Declined::Failed, |()| Declined::NoMetadata);
         }
-        topic
-            .interest
-            .get_or_insert_with(|| shared.cluster.track(topic.name.clone()));
-        if !self.lookups.contains(key) {
-            // The first interest in a topic brings a query of its own.
-            if shared.cluster.view().topics.contains_key(&topic.name) {
-                shared.cluster.refresh();
-            }
-            self.news.lookup_began = true;
-            shared.wake.notify_one();
-        }
-        if let Some(refusal) = self.lookups.ask(key, Instant::now()) {
-            return Err(Declined::Failed(refusal));
-        }
-        self.park(key.topic, offer, shared)
+        self.ask(topic, Some(Need::Metadata));
+        let (name, last) = (topic.name(), partitions - 1);
+        let message = format!("topic {name:?} has no partition {index}, only 0 to {last}");
+        (Error::new(ErrorKind::UnknownPartition, message).with_partition(name, index)).into()
     }
 
-    /// Keeps a record whose caller cannot wait, and tells any other caller to offer it again.
-    fn park(
-        &mut self,
-        number: usize,
-        offer: &Offer<'_>,
-        shared: &Shared,
-    ) -> Result<Placed, Declined> {
-        if offer.manner != Manner::Try || offer.claim == Claim::Owed {
-            return Err(Declined::NoMetadata);
-        }
-        if offer.size > shared.record_max() {
-            return Err(Declined::Failed(
-                shared
-                    .oversized(offer.size)
-                    .with_topic(&self.topics[number].name),
-            ));
-        }
-        let bytes = (offer.size + PARKED_OVERHEAD).min(shared.budget.limit());
-        let charge = shared
-            .budget
-            .charge(bytes, Credit::WithinLimit)
-            .ok_or(Declined::NoRoom)?;
-        let cell = shared.ledger.open(-1);
-        cell.seal(1);
-        let timestamp = self.timestamp(offer, shared);
-        self.topics[number].parked.push_back(Parked {
-            record: OwnedRecord::copy_of(offer.record),
-            timestamp,
-            cell: cell.clone(),
-            _charge: charge,
+    /// For a record without a shortcut. If it has to wait and its caller cannot, it is parked.
+    #[cold]
+    fn look_up(&self, topic: &TopicBuffer, offer: &Offer<'_>) -> Result<Placed, Declined> {
+        let (is_keyed, mut partitions) = (offer.hash.is_some(), 0);
+        let parked = topic.with_lookup(|lookup| {
+            match lookup.route(is_keyed, Instant::now())? {
+                Ok(count) => partitions = count,
+                Err(need) => self.ask(topic, need),
+            }
+            if partitions > 0 || offer.mode != Mode::Try {
+                return Err(Declined::NoMetadata);
+            }
+            (self.check_size(offer.size)).map_err(|error| error.with_topic(topic.name()))?;
+            let bytes = (offer.size + PARKED_OVERHEAD).min(self.pool.limit());
+            let charge = topic.account().charge(bytes, Claim::Newcomer);
+            let (_charge, result) = (
+                charge.ok_or(Declined::NoRoom(0))?,
+                self.pending.open(None, false)?,
+            );
+            result.seal(1);
+            lookup.park(Parked {
+                record: OwnedRecord::copy_of(offer.record),
+                timestamp: (offer.timestamp)
+                    .unwrap_or_else(|| clock::now(&self.placement.environment)),
+                is_keyed,
+                result: result.clone(),
+                _charge,
+            });
+            Ok(Placed(result, 0))
         });
-        Ok(Placed(cell, 0))
-    }
-
-    fn announce(&mut self, key: Key, shared: &Shared) {
-        if !std::mem::replace(&mut self.slot(key).is_news, true) {
-            self.news.changed.push(key);
-            if self.news.changed.len() == 1 {
-                shared.wake.notify_one();
-            }
+        match partitions {
+            0 => parked,
+            _ => self.place(topic, partitions, offer),
         }
     }
 
-    /// Ends the linger of every open batch.
-    pub(super) fn hurry(&mut self, shared: &Shared) {
-        self.news.hurried_at = Some(Instant::now());
-        shared.wake.notify_one();
-    }
-
-    /// The cells of the records that wait for metadata.
-    pub(super) fn parked(&self) -> Vec<Arc<Cell>> {
-        let parked = self.topics.iter().flat_map(|topic| &topic.parked);
-        parked.map(|parked| parked.cell.clone()).collect()
-    }
-
-    /// Hands over a partition's full batches, and the open one too if `seal` is set.
-    pub(super) fn drain(
-        &mut self,
-        key: Key,
-        seal: bool,
-        take: impl FnMut(Batch),
-    ) -> Option<Lingering> {
-        let topic = &mut self.topics[key.topic];
-        let slot = &mut topic.slots[key.partition as usize];
-        slot.is_news = false;
-        if seal {
-            slot.seal();
-            if topic.sticky == key.partition as u32 {
-                topic.sticky_bytes_left = 0;
-            }
+    fn ask(&self, topic: &TopicBuffer, need: Option<Need>) {
+        if let Some(need) = need {
+            self.tell(|news| _ = news.needs.insert((topic.number(), need)));
         }
-        slot.drain(take)
     }
 
-    /// Refuses a partition's records from now on, and returns the error for them.
-    pub(super) fn stop(&mut self, key: Key, cause: &Error) -> Error {
-        let (name, index) = (self.topics[key.topic].name.clone(), key.partition);
-        let message = format!(
-            "{name} partition {index} is stopped, so as to leave no gap, until it is resumed. A record failed: {cause}"
-        );
-        let error = Error::new(ErrorKind::Gap, message).with_partition(&name, index);
-        let slot = self.slot(key);
-        slot.seal();
-        slot.stopped.get_or_insert(error).clone()
-    }
-
-    pub(super) fn stopped(&mut self, key: Key) -> Option<Error> {
-        self.slot(key).stopped.clone()
-    }
-
-    pub(super) fn resume(&mut self, topic: &str, partition: i32) -> Option<Error> {
-        let slots = &mut self.topics[*self.by_name.get(topic)?].slots;
-        slots
-            .get_mut(usize::try_from(partition).ok()?)?
-            .stopped
-            .take()
-    }
-
-    /// Drops every record, for the ledger to fail.
-    pub(super) fn clear(&mut self) {
-        for topic in &mut self.topics {
-            topic.parked.clear();
-            for slot in &mut topic.slots {
-                slot.seal();
-                slot.drain(drop);
-            }
+    fn announce(&self, key: PartitionKey, buffer: &mut PartitionBuffer) {
+        if buffer.mark_changed() {
+            self.tell(|news| news.changed.push(key));
         }
+    }
+
+    /// Adds to the news, and wakes the driver.
+    pub(super) fn tell(&self, add: impl FnOnce(&mut News)) {
+        add(&mut lock(&self.news));
+        self.has_news.notify_one();
+    }
+
+    pub(super) async fn wait_for_news(&self) {
+        self.has_news.notified().await;
+    }
+
+    /// Takes the news, and leaves the size at which the sender's linger ends.
+    pub(super) fn take_news(&self, linger_size: usize) -> News {
+        self.linger_size.store(linger_size, Ordering::Relaxed);
+        std::mem::take(&mut lock(&self.news))
+    }
+
+    /// Lets a partition take records again, and returns whether it was stopped.
+    pub(super) fn resume(&self, name: &str, index: i32) -> bool {
+        let topic = self.index.find(name).ok();
+        let slot = topic.and_then(|topic| Some((topic.key(index), topic.partition(index)?)));
+        slot.is_some_and(|(key, slot)| {
+            let mut buffer = lock(&slot.buffer);
+            self.announce(key, &mut buffer);
+            buffer.resume()
+        })
+    }
+
+    /// Refuses records with `error` from now on, and has the driver end by `deadline` at the latest.
+    pub(super) fn close_by(&self, deadline: Instant, error: Error) {
+        self.pending.close(error);
+        self.tell(|news| news.close_by = news.close_by.into_iter().chain([deadline]).min());
+        self.routes_changed.notify_waiters();
+        self.pool.wake_waiters();
+    }
+
+    /// Closes, and fails every record that is left with `error`.
+    pub(super) fn abandon(&self, error: &Error) {
+        self.close_by(Instant::now(), error.clone());
+        for topic in lock(&self.topics).iter() {
+            topic.with_lookup(TopicLookup::drop_parked);
+            (topic.partitions()).for_each(|slot| drop(lock(&slot.buffer).drain(true)));
+        }
+        self.pending.abandon(error);
+        self.pool.trim();
     }
 }
 
-mod key_check;
-mod metadata;
+impl Declined {
+    /// For a caller that cannot wait.
+    pub(super) fn into_error(self) -> Error {
+        let message = "the producer's memory budget is used up. Try again when records have been stored, or use `enqueue`, which waits";
+        match self {
+            Self::Failed(error) => error,
+            _ => Error::new(ErrorKind::Full, message),
+        }
+    }
+}

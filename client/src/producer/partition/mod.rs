@@ -10,36 +10,33 @@ mod sequence;
 mod tests;
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(super) use self::attempt::{Attempt, Terms};
-pub(super) use self::outcome::Settled;
-pub(super) use self::sequence::Stamp;
+pub(super) use self::attempt::{Attempt, BatchLimits};
+pub(super) use self::outcome::{Settled, gap_error};
+pub(super) use self::sequence::BaseSequence;
 use super::batch::Batch;
-use crate::backoff::Backoff;
 use crate::error::Error;
+use crate::retry::RetryState;
 
-const RETRY_MIN: Duration = Duration::from_millis(20);
-const RETRY_MAX: Duration = Duration::from_secs(1);
-
-struct Entry {
+struct QueuedBatch {
     batch: Batch,
     since: Instant,
-    state: State,
-    stamp: Option<Stamp>,
+    state: BatchState,
+    base: Option<BaseSequence>,
     was_sent: bool,
     /// An attempt may have landed, or may yet land.
-    in_doubt: bool,
+    outcome_unknown: bool,
     resend: Resend,
     /// It is not sent again, and fails with this once the batches before it are settled.
-    doom: Option<Error>,
+    failure: Option<Error>,
+    /// Whether that failure is for being behind another, which has stopped the partition.
     halted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum BatchState {
     Waiting,
     /// In the request with this number.
     InFlight(u64),
@@ -63,12 +60,13 @@ enum Resend {
     Pieces,
 }
 
-pub(super) struct Partition {
-    queue: VecDeque<Entry>,
+/// Batches are settled as failed only in order, and at most `window` are in flight.
+pub(super) struct PartitionQueue {
+    queue: VecDeque<QueuedBatch>,
     in_flight: usize,
     stored_early: usize,
     /// The next batch's numbers.
-    next: Option<Stamp>,
+    next: Option<BaseSequence>,
     /// Whether the sequence has or may have a hole, so that no new batch can join it.
     broken: bool,
     /// How many batches may be in flight. It is 1 until a batch has landed, and after any failure.
@@ -76,11 +74,10 @@ pub(super) struct Partition {
     /// What the window opens to.
     depth: usize,
     last_stored: Option<Instant>,
-    retry_at: Option<Instant>,
-    backoff: Backoff,
+    retry: RetryState,
 }
 
-impl Partition {
+impl PartitionQueue {
     pub(super) fn new(seed: u64) -> Self {
         Self {
             queue: VecDeque::new(),
@@ -91,21 +88,20 @@ impl Partition {
             window: 1,
             depth: 1,
             last_stored: None,
-            retry_at: None,
-            backoff: Backoff::new(RETRY_MIN, RETRY_MAX, seed),
+            retry: RetryState::new(seed),
         }
     }
 
     pub(super) fn push(&mut self, batch: Batch, now: Instant) {
-        self.queue.push_back(Entry {
+        self.queue.push_back(QueuedBatch {
             batch,
             since: now,
-            state: State::Waiting,
-            stamp: None,
+            state: BatchState::Waiting,
+            base: None,
             was_sent: false,
-            in_doubt: false,
+            outcome_unknown: false,
             resend: Resend::AnySize,
-            doom: None,
+            failure: None,
             halted: false,
         });
     }
@@ -127,7 +123,8 @@ impl Partition {
 
     /// Whether another batch may be sent, once any back-off is over.
     pub(super) fn is_open(&self) -> bool {
-        let sendable = |entry: &Entry| entry.state == State::Waiting && entry.doom.is_none();
+        let sendable =
+            |entry: &QueuedBatch| entry.state == BatchState::Waiting && entry.failure.is_none();
         self.in_flight < self.window && self.queue.get(self.in_flight).is_none_or(sendable)
     }
 
@@ -139,12 +136,12 @@ impl Partition {
     }
 
     pub(super) fn retry_at(&self) -> Option<Instant> {
-        self.retry_at
+        self.retry.retry_at()
     }
 
     /// Failed attempts since a batch was last stored.
     pub(super) fn failures(&self) -> u32 {
-        self.backoff.failures()
+        self.retry.failures()
     }
 
     /// Since when it has had records and stored none.
@@ -161,11 +158,11 @@ impl Partition {
         let Some(batch) = front.batch.split_off(count) else {
             return false;
         };
-        let stamp = front.stamp.map(|stamp| stamp.after(count));
-        let back = Entry {
+        let base = front.base.map(|base| base.after(count));
+        let back = QueuedBatch {
             batch,
-            stamp,
-            doom: front.doom.clone(),
+            base,
+            failure: front.failure.clone(),
             ..*front
         };
         self.queue.insert(at + 1, back);
@@ -174,6 +171,7 @@ impl Partition {
 
     /// A new leader is worth trying at once, but may not know this producer.
     pub(super) fn handle_new_leader(&mut self) {
-        (self.retry_at, self.window) = (None, 1);
+        self.retry.succeed();
+        self.window = 1;
     }
 }

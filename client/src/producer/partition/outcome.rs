@@ -5,45 +5,53 @@
 
 use tokio::time::Instant;
 
-use super::{Entry, Partition, Resend, State};
-use crate::error::{Annotate, Error, Outcome};
-use crate::producer::ledger::Settlement;
+use super::{BatchState, PartitionQueue, QueuedBatch, Resend};
+use crate::error::{Annotate, Error, ErrorKind, Outcome};
+use crate::producer::pending::Settlement;
 use crate::producer::verdict::Verdict;
 
 /// A settled batch.
-pub(in crate::producer) struct Settled {
-    pub(in crate::producer) settlement: Settlement,
+pub(crate) struct Settled {
+    pub(crate) settlement: Settlement,
     /// The size of its records, before compression.
-    pub(in crate::producer) bytes: usize,
+    pub(crate) bytes: usize,
     /// Whether it was behind a failure that has stopped the partition already.
-    pub(in crate::producer) halted: bool,
+    pub(crate) halted: bool,
 }
 
-impl Entry {
+/// The error for the records behind one that failed with `cause`, in gapless mode.
+pub(crate) fn gap_error(topic: &str, index: i32, cause: &Error) -> Error {
+    let message = format!(
+        "{topic} partition {index} is stopped, so as to leave no gap, until it is resumed. A record failed: {cause}"
+    );
+    Error::new(ErrorKind::Gap, message).with_partition(topic, index)
+}
+
+impl QueuedBatch {
     fn may_have_landed(&mut self) {
-        self.in_doubt = true;
+        self.outcome_unknown = true;
         if matches!(self.resend, Resend::AnySize | Resend::Pieces) {
             self.resend = Resend::WholeOrProbe;
         }
     }
 }
 
-impl Partition {
-    /// Takes the answer to the batch in `request`, unless that was given up meanwhile.
-    pub(in crate::producer) fn handle_verdict(
+impl PartitionQueue {
+    /// Takes the answer to the batch in `request`, unless that has expired or been recalled meanwhile.
+    pub(crate) fn handle_verdict(
         &mut self,
         request: u64,
         verdict: Verdict,
         now: Instant,
         out: &mut Vec<Settled>,
     ) {
-        let in_request = |entry: &Entry| entry.state == State::InFlight(request);
+        let in_request = |entry: &QueuedBatch| entry.state == BatchState::InFlight(request);
         let mut sent = self.queue.iter().take_while(|entry| entry.was_sent);
         let Some(at) = sent.position(in_request) else {
             return;
         };
         self.in_flight -= 1;
-        self.queue[at].state = State::Waiting;
+        self.queue[at].state = BatchState::Waiting;
         self.window = 1;
         if self.queue[at].resend == Resend::Probe {
             match verdict {
@@ -55,7 +63,7 @@ impl Partition {
                 Verdict::Retry { .. } | Verdict::Failed { .. } => {}
                 _ => {
                     self.queue[at].resend = Resend::Whole;
-                    return self.shed(out);
+                    return self.settle_head(out);
                 }
             }
         }
@@ -67,12 +75,12 @@ impl Partition {
                     bytes: entry.batch.size(),
                     halted: false,
                 });
-                entry.state = State::Stored;
+                entry.state = BatchState::Stored;
                 self.stored_early += 1;
                 self.last_stored = Some(now);
                 if at == 0 && !self.broken {
                     self.window = self.depth;
-                    self.backoff.reset();
+                    self.retry.succeed();
                 }
             }
             Verdict::Retry {
@@ -86,8 +94,8 @@ impl Partition {
             // An earlier batch has yet to land, and that is all that is wrong.
             Verdict::OutOfSequence(_) if at > 0 => {}
             Verdict::OutOfSequence(error) => {
-                if entry.in_doubt {
-                    entry.doom.get_or_insert(error);
+                if entry.outcome_unknown {
+                    entry.failure.get_or_insert(error);
                 }
                 if !std::mem::replace(&mut self.broken, true) {
                     self.back_off(at, now);
@@ -96,54 +104,54 @@ impl Partition {
             Verdict::TooLarge(error) => {
                 let half = entry.batch.count_within(entry.batch.size() / 2);
                 if !self.split(at, half) {
-                    self.queue[at].doom = Some(error);
+                    self.queue[at].failure = Some(error);
                 }
             }
-            Verdict::BadRecords { error, indices } => self.condemn(at, &indices, error),
+            Verdict::BadRecords { error, indices } => self.fail_records(at, &indices, error),
             Verdict::Failed {
                 error,
                 may_have_landed,
             } => {
-                entry.in_doubt |= may_have_landed;
-                entry.doom = Some(error);
+                entry.outcome_unknown |= may_have_landed;
+                entry.failure = Some(error);
             }
         }
-        self.shed(out);
+        self.settle_head(out);
     }
 
     fn back_off(&mut self, at: usize, now: Instant) {
         if at == 0 {
-            self.retry_at = Some(now + self.backoff.next_delay());
+            self.retry.back_off(now);
         }
     }
 
-    /// Dooms some records of a batch, and leaves the others to be sent again.
-    fn condemn(&mut self, mut at: usize, indices: &[u32], error: Error) {
+    /// Fails some records of a batch, and leaves the others to be sent again.
+    fn fail_records(&mut self, mut at: usize, indices: &[u32], error: Error) {
         if indices
             .last()
             .is_none_or(|last| *last >= self.queue[at].batch.count())
         {
-            self.queue[at].doom = Some(error);
+            self.queue[at].failure = Some(error);
             return;
         }
         let mut first = 0;
         for run in indices.chunk_by(|a, b| a + 1 == *b) {
             at += usize::from(self.split(at, run[0] - first));
             self.split(at, run.len() as u32);
-            self.queue[at].doom = Some(error.clone());
+            self.queue[at].failure = Some(error.clone());
             (at, first) = (at + 1, run[0] + run.len() as u32);
         }
     }
 
     /// Settles the batches at the head that have nothing left to wait for.
-    pub(super) fn shed(&mut self, out: &mut Vec<Settled>) {
+    pub(super) fn settle_head(&mut self, out: &mut Vec<Settled>) {
         while let Some(head) = self.queue.front() {
-            match (head.state, head.doom.clone()) {
-                (State::Stored, _) => {
+            match (head.state, head.failure.clone()) {
+                (BatchState::Stored, _) => {
                     self.queue.pop_front();
                     self.stored_early -= 1;
                 }
-                (State::Waiting, Some(error)) => self.fail_head(error, out),
+                (BatchState::Waiting, Some(error)) => self.fail_head(error, out),
                 _ => break,
             }
         }
@@ -153,12 +161,12 @@ impl Partition {
         let Some(head) = self.queue.pop_front() else {
             return;
         };
-        let in_flight = matches!(head.state, State::InFlight(_));
+        let in_flight = matches!(head.state, BatchState::InFlight(_));
         self.in_flight -= usize::from(in_flight);
-        if head.stamp.is_some() {
+        if head.base.is_some() {
             (self.broken, self.window) = (true, 1);
         }
-        let outcome = if head.in_doubt || in_flight {
+        let outcome = if head.outcome_unknown || in_flight {
             Outcome::Unknown
         } else {
             Outcome::NotStored
@@ -172,38 +180,33 @@ impl Partition {
     }
 
     /// Fails the batches that have been here since `cutoff` or longer.
-    pub(in crate::producer) fn expire(
-        &mut self,
-        cutoff: Instant,
-        error: &Error,
-        out: &mut Vec<Settled>,
-    ) {
+    pub(crate) fn expire(&mut self, cutoff: Instant, error: &Error, out: &mut Vec<Settled>) {
         while self.queue.front().is_some_and(|head| head.since <= cutoff) {
             self.fail_head(error.clone(), out);
-            self.shed(out);
+            self.settle_head(out);
         }
     }
 
     /// Sends nothing more of what is here. Batches in flight still get their true result.
-    pub(in crate::producer) fn halt(&mut self, error: &Error, out: &mut Vec<Settled>) {
+    pub(crate) fn halt(&mut self, error: &Error, out: &mut Vec<Settled>) {
         for entry in &mut self.queue {
-            entry.doom.get_or_insert_with(|| error.clone());
+            entry.failure.get_or_insert_with(|| error.clone());
             entry.halted = true;
         }
-        self.shed(out);
+        self.settle_head(out);
     }
 
     /// Stops waiting for the answers to the batches in flight.
-    pub(in crate::producer) fn recall(&mut self, out: &mut Vec<Settled>) {
+    pub(crate) fn recall(&mut self, out: &mut Vec<Settled>) {
         for entry in self
             .queue
             .iter_mut()
-            .filter(|e| matches!(e.state, State::InFlight(_)))
+            .filter(|e| matches!(e.state, BatchState::InFlight(_)))
         {
-            entry.state = State::Waiting;
+            entry.state = BatchState::Waiting;
             entry.may_have_landed();
         }
         (self.in_flight, self.window) = (0, 1);
-        self.shed(out);
+        self.settle_head(out);
     }
 }

@@ -1,5 +1,7 @@
 //! A partition against a model of a broker's log, over a network that loses and delays.
 
+use std::time::Duration;
+
 use proptest::prelude::*;
 use steady_kafka_protocol::compression::Codec;
 use steady_kafka_protocol::record::{BatchBuilder, Records};
@@ -10,8 +12,8 @@ use super::*;
 use crate::error::{ErrorKind, Outcome};
 use crate::producer::Receipt;
 use crate::producer::batch::Encoder;
-use crate::producer::budget::Budget;
-use crate::producer::ledger::Ledger;
+use crate::producer::buffer_pool::BufferPool;
+use crate::producer::pending::PendingBatches;
 use crate::producer::receipt::Placed;
 use crate::producer::verdict::Verdict;
 
@@ -45,7 +47,7 @@ enum Step {
 
 struct Sent {
     request: u64,
-    stamp: Option<Stamp>,
+    base: Option<BaseSequence>,
     records: Vec<usize>,
     size: usize,
     verdict: Option<Verdict>,
@@ -54,7 +56,7 @@ struct Sent {
 struct Broker {
     log: Vec<usize>,
     /// The last batches of the last producer id, each with its count and offset.
-    known: VecDeque<(Stamp, u32, i64)>,
+    known: VecDeque<(BaseSequence, u32, i64)>,
     window: usize,
 }
 
@@ -85,23 +87,23 @@ impl Broker {
             };
         }
         let offset = self.log.len() as i64;
-        if let Some(stamp) = sent.stamp {
+        if let Some(base) = sent.base {
             if let Some((.., at)) = self
                 .known
                 .iter()
-                .find(|(s, n, _)| (*s, *n) == (stamp, count))
+                .find(|(s, n, _)| (*s, *n) == (base, count))
             {
                 return Verdict::Stored(Some(*at));
             }
-            match self.known.back().filter(|(last, ..)| last.id == stamp.id) {
+            match self.known.back().filter(|(last, ..)| last.id == base.id) {
                 None => self.known.clear(),
-                Some((last, n, _)) if last.after(*n) == stamp => {}
-                Some((last, ..)) if stamp.epoch > last.epoch && stamp.sequence == 0 => {
+                Some((last, n, _)) if last.after(*n) == base => {}
+                Some((last, ..)) if base.epoch > last.epoch && base.sequence == 0 => {
                     self.known.clear()
                 }
                 Some(_) => return Verdict::OutOfSequence(error()),
             }
-            self.known.push_back((stamp, count, offset));
+            self.known.push_back((base, count, offset));
             if self.known.len() > self.window {
                 self.known.pop_front();
             }
@@ -112,10 +114,10 @@ impl Broker {
 }
 
 struct World {
-    partition: Partition,
+    partition: PartitionQueue,
     broker: Broker,
-    origin: Option<Stamp>,
-    ledger: Ledger,
+    first_sequence: Option<BaseSequence>,
+    pending: PendingBatches,
     encoder: Encoder,
     kinds: Vec<Kind>,
     receipts: Vec<Receipt>,
@@ -125,24 +127,24 @@ struct World {
     now: Instant,
 }
 
-const ORIGIN: Stamp = Stamp {
+const ORIGIN: BaseSequence = BaseSequence {
     id: ProducerId(1),
     epoch: ProducerEpoch(0),
     sequence: 0,
 };
 
 impl World {
-    fn new(window: usize, origin: Option<Stamp>) -> Self {
+    fn new(window: usize, first_sequence: Option<BaseSequence>) -> Self {
         Self {
-            partition: Partition::new(1),
+            partition: PartitionQueue::new(1),
             broker: Broker {
                 log: Vec::new(),
                 known: VecDeque::new(),
                 window,
             },
-            origin,
-            ledger: Ledger::default(),
-            encoder: Encoder::new(Codec::None, Budget::new(1 << 20)),
+            first_sequence,
+            pending: PendingBatches::default(),
+            encoder: Encoder::new(Codec::None),
             kinds: Vec::new(),
             receipts: Vec::new(),
             wire: VecDeque::new(),
@@ -153,7 +155,10 @@ impl World {
     }
 
     fn push(&mut self, kinds: &[Kind]) {
-        let (cell, mut builder) = (self.ledger.open(0), BatchBuilder::new(Vec::new()));
+        let (cell, mut builder) = (
+            self.pending.open(Some(0), false).unwrap(),
+            BatchBuilder::new(Vec::new()),
+        );
         for (index, &kind) in kinds.iter().enumerate() {
             let value = vec![
                 0;
@@ -175,21 +180,28 @@ impl World {
         }
         let (body, summary) = builder.finish();
         self.partition.push(
-            Batch::new(cell, body.into(), summary, Vec::new(), None),
+            Batch::new(
+                cell,
+                body.into(),
+                summary,
+                Vec::new(),
+                BufferPool::new(1 << 20).open_account(),
+                None,
+            ),
             self.now,
         );
     }
 
     fn send(&mut self, batch_max: usize, out: &mut Vec<Settled>) {
-        let terms = Terms {
-            origin: self.origin,
+        let limits = BatchLimits {
+            first_sequence: self.first_sequence,
             depth: self.broker.window,
             batch_max,
             is_measured: true,
             lacks: None,
-            refusal: None,
+            unsupported: None,
         };
-        while let Some(attempt) = self.partition.take(&terms, self.requests, self.now, out) {
+        while let Some(attempt) = self.partition.take(&limits, self.requests, self.now, out) {
             let encoded = self.encoder.encode(&attempt.payload, 2).unwrap();
             let (size, records) = (
                 encoded.body.len(),
@@ -198,10 +210,10 @@ impl World {
             let ids = records
                 .iter(records.all())
                 .map(|r| usize::from_be_bytes(r.key().unwrap().try_into().unwrap()));
-            let (request, stamp) = (self.requests, attempt.stamp);
+            let (request, base) = (self.requests, attempt.base);
             self.wire.push_back(Sent {
                 request,
-                stamp,
+                base,
                 records: ids.collect(),
                 size,
                 verdict: None,
@@ -255,7 +267,7 @@ impl World {
             (Step::Forget, _) if is_quiet => self.broker.known.clear(),
             _ => {}
         }
-        self.ledger
+        self.pending
             .settle(out.into_iter().map(|settled| settled.settlement));
     }
 
@@ -277,7 +289,7 @@ impl World {
             self.round_trip();
             self.step(&Step::Straggler(0));
         }
-        assert!(self.ledger.is_settled());
+        assert!(self.pending.is_settled());
         let log = &self.broker.log;
         let check = |(id, receipt): (usize, &mut Receipt)| match receipt.try_result().unwrap() {
             Ok(stored) => {
@@ -424,7 +436,7 @@ fn a_batch_that_was_overtaken_on_a_forgetful_broker_fails_rather_than_land_late(
 fn sequence_numbers_wrap_to_zero() {
     let mut world = World::new(
         5,
-        Some(Stamp {
+        Some(BaseSequence {
             sequence: i32::MAX - 1,
             ..ORIGIN
         }),
@@ -437,7 +449,7 @@ fn sequence_numbers_wrap_to_zero() {
         .broker
         .known
         .iter()
-        .map(|(stamp, ..)| stamp.sequence)
+        .map(|(base, ..)| base.sequence)
         .collect();
     assert_eq!(sequences, [i32::MAX - 1, 1]);
 }
@@ -446,7 +458,7 @@ fn sequence_numbers_wrap_to_zero() {
 fn the_last_epoch_is_followed_by_a_new_producer_id() {
     let mut world = World::new(
         5,
-        Some(Stamp {
+        Some(BaseSequence {
             epoch: ProducerEpoch(i16::MAX),
             ..ORIGIN
         }),
@@ -456,11 +468,11 @@ fn the_last_epoch_is_followed_by_a_new_producer_id() {
     world.round_trip();
     world.round_trip();
     assert!(world.partition.has_exhausted(ORIGIN.id) && world.broker.log.is_empty());
-    let fresh = Stamp {
+    let fresh = BaseSequence {
         id: ProducerId(2),
         ..ORIGIN
     };
-    world.origin = Some(fresh);
+    world.first_sequence = Some(fresh);
     assert_eq!(world.run(&[]), [Err(Outcome::NotStored), Ok(())]);
     assert_eq!(world.broker.known[0].0, fresh);
 }

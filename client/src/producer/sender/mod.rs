@@ -1,433 +1,622 @@
-//! Which batches go to which broker, and when.
+//! Which batches go to which broker and when, and what becomes of them.
 //!
-//! A partition's sequence lasts as long as the producer, whatever the metadata says. A step costs
-//! what the partitions with records cost, and the idle ones nothing.
+//! The [`Sender`] is a state machine. It holds no connection, takes none of the producer's locks and
+//! reads no clock: the driver gives it each [`Event`] with the time, and carries out each [`Action`].
+//! A step costs what the partitions with records cost, and the idle ones nothing.
 
-mod gather;
-mod patrol;
-mod replies;
-mod transactional;
+mod broker;
+mod diagnosis;
+mod draft;
+mod event;
+mod expiry;
+mod partition;
+mod producer_id;
+mod router;
+#[cfg(test)]
+mod tests;
+mod topic;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
-use steady_kafka_protocol::{BrokerId, TopicId};
+use steady_kafka_protocol::compression::Codec;
+use steady_kafka_protocol::{BrokerId, ErrorCode, RetryClass};
 use tokio::time::Instant;
 
-use super::Key;
-use super::identity::Identity;
-use super::line::Line;
-use super::linger::{Linger, Lingering};
-use super::partition::{Partition, Settled};
-use super::request::Request;
-use super::shared::Shared;
-use crate::cluster::View;
-use crate::error::{Annotate, Error, Result};
-use crate::net::{Broker, Connection};
-use crate::task::lock;
+use self::broker::BrokerQueue;
+use self::diagnosis::Diagnosis;
+use self::draft::Draft;
+pub(super) use self::event::{Action, Downgrades, Event};
+use self::expiry::{Expiry, Stall};
+use self::producer_id::ProducerIdState;
+use self::router::Router;
+use super::PartitionKey;
+use super::batch::Buffered;
+use super::partition::{BatchLimits, PartitionQueue, Settled, gap_error};
+use super::request::{Reply, Request};
+use super::timeouts::{GRACE, Timeouts};
+use super::transaction::TxnStatus;
+use super::verdict::{Answers, Verdict};
+use super::window::{BrokerWindow, Quota, SendWindow};
+use crate::error::{Annotate, Error, ErrorKind};
+use crate::health::ProblemKind;
+use crate::net::Uplink;
 
-/// A topic without a record for this long is left out of requests for metadata.
-const TOPIC_IDLE: Duration = Duration::from_secs(300);
+/// How long an abort waits for the answers to the batches in flight.
+const ABORT_WAIT: Duration = Duration::from_secs(2);
+/// Later versions of Produce add their partitions to the transaction (KIP-890).
+const LAST_OF_TRANSACTION_VERSION_1: i16 = 11;
 
-/// What the driver is to do.
-pub(super) enum Action {
-    Dial(Broker),
-    Identify(Connection, InitProducerIdRequest),
-    /// Samples the keys of the topic with this number and name.
-    CheckKeys(usize, Arc<str>),
-    Produce(Request),
+pub(super) struct SenderSettings {
+    pub(super) timeouts: Timeouts,
+    pub(super) linger: Duration,
+    pub(super) codec: Codec,
+    /// How many requests may be compressed at once.
+    pub(super) encoders: usize,
+    pub(super) gapless: bool,
+    pub(super) require_idempotence: bool,
+    pub(super) transactional_id: Option<Arc<str>>,
 }
 
+/// Every batch that it is given comes out in exactly one [`Action::Settle`]. Actions that events have
+/// caused are handed out before any further batch is put in a request.
 pub(super) struct Sender {
-    shared: Arc<Shared>,
-    view: Arc<View>,
-    topics: Vec<TopicState>,
-    /// The topics whose records wait for a check of keys that has not begun.
-    to_check: Vec<usize>,
-    tracks: BTreeMap<Key, Track>,
-    /// The partitions that have records, or have had trouble lately.
-    active: BTreeSet<Key>,
-    lines: BTreeMap<BrokerId, Line>,
-    identity: Identity,
-    /// How many of the transaction's admissions have been acted on.
-    admissions: u64,
-    next_request: u64,
-    linger: Linger,
-    /// Batches that were open by then do not linger.
-    hurried_at: Option<Instant>,
-    close_by: Option<Instant>,
-    next_patrol: Option<Instant>,
-    last_busy: Instant,
-    warned_of_duplicates: bool,
-    /// Results on their way from a partition to the ledger.
-    settled: Vec<Settled>,
-}
-
-struct TopicState {
-    name: Arc<str>,
-    id: TopicId,
-    /// Lowered when a broker finds a batch too large.
-    batch_max: usize,
-    /// How many bytes of records have lately made one byte on the wire.
-    ratio: f64,
-    /// Why the topic cannot be written to with idempotence, though its broker can.
-    old_format: Option<Error>,
-    missing_since: Option<Instant>,
-    /// When it was last seen to have records.
-    last_used: Instant,
-}
-
-/// A partition, and where it stands in the sender.
-struct Track {
-    partition: Partition,
-    lingering: Option<Lingering>,
-    leader: Option<BrokerId>,
-    /// Where its batches in flight went.
-    sent_to: BrokerId,
-    /// Whether it is listed on its leader's line.
-    waiting: bool,
-    refusal: Option<Refusal>,
-}
-
-/// A broker's error for a partition, until the partition stores something.
-struct Refusal {
-    error: Error,
-    first: Instant,
-    last: Instant,
+    settings: SenderSettings,
+    router: Router,
+    window: SendWindow,
+    producer_id: ProducerIdState,
+    transaction: Option<TxnStatus>,
+    /// Gathering pauses whenever an open batch has to be sealed.
+    draft: Option<Draft>,
+    /// How many requests have been started, and how many of them are being encoded.
+    requests: u64,
+    encoding: usize,
+    actions: VecDeque<Action>,
 }
 
 impl Sender {
-    pub(super) fn new(shared: Arc<Shared>, view: Arc<View>, now: Instant) -> Self {
-        let mut sender = Self {
-            view,
-            topics: Vec::new(),
-            to_check: Vec::new(),
-            tracks: BTreeMap::new(),
-            active: BTreeSet::new(),
-            lines: BTreeMap::new(),
-            identity: Identity::new(shared.cluster.environment().seed(), now),
-            admissions: 0,
-            next_request: 0,
-            linger: Linger::default(),
-            hurried_at: None,
-            close_by: None,
-            next_patrol: None,
-            last_busy: now,
-            warned_of_duplicates: false,
-            settled: Vec::new(),
-            shared,
-        };
-        sender.adapt_linger();
-        sender
-    }
-
-    fn adapt_linger(&mut self) {
-        let setting = match self.close_by {
-            // Records that waited for metadata can still open a batch.
-            Some(_) => Duration::ZERO,
-            None => self.shared.settings.linger,
-        };
-        let round_trips =
-            (self.lines.values()).filter_map(|line| line.connection()?.0.link().round_trip());
-        self.linger = Linger::new(setting, round_trips.max().unwrap_or_default());
-        lock(&self.shared.accumulator).linger = self.linger;
-    }
-
-    /// Takes in what callers have done, and what time has.
-    pub(super) fn catch_up(&mut self, now: Instant) {
-        let news = std::mem::take(&mut lock(&self.shared.accumulator).news);
-        self.topics
-            .extend(news.new_topics.into_iter().map(|name| TopicState {
-                name,
-                id: TopicId::NONE,
-                batch_max: self.shared.batch_max,
-                ratio: 1.0,
-                old_format: None,
-                missing_since: None,
-                last_used: now,
-            }));
-        self.to_check.extend(news.to_check);
-        self.close_by = self.close_by.into_iter().chain(news.close_by).min();
-        if news.close_by.is_some() {
-            self.adapt_linger();
-        }
-        for key in news.changed {
-            self.collect(key, false, now);
-            self.schedule(key, now);
-        }
-        if news.hurried_at.is_some() || (news.starved && !self.will_free_memory()) {
-            // A caller on another thread may have opened its batch after `now` was read.
-            self.hurried_at = self.hurried_at.max(news.hurried_at).max(Some(now));
-            self.lines
-                .values_mut()
-                .filter(|line| line.is_wanted())
-                .for_each(|line| line.due = Some(now));
-        }
-        if news.lookup_began {
-            self.handle_view(self.view.clone(), now);
-        }
-        self.follow_transaction(now);
-        if self.next_patrol.is_some_and(|at| at <= now) {
-            self.adapt_linger();
-            self.patrol(now);
+    pub(super) fn new(settings: SenderSettings, seed: u64, now: Instant) -> Self {
+        Self {
+            router: Router::new(seed),
+            window: SendWindow::new(settings.linger, settings.timeouts.request),
+            producer_id: ProducerIdState::new(settings.require_idempotence, !seed, now),
+            transaction: None,
+            draft: None,
+            requests: 0,
+            encoding: 0,
+            actions: VecDeque::new(),
+            settings,
         }
     }
 
-    /// Whether replies are about to free memory. If not, open batches may hold all of it.
-    fn will_free_memory(&self) -> bool {
-        let lines = || self.lines.values();
-        lines().any(|line| !line.is_free())
-            && !lines().any(|line| line.is_free() && line.is_wanted())
+    /// The partitions that have records, or have had an error lately.
+    pub(super) fn active(&self) -> Vec<PartitionKey> {
+        self.router.active().iter().copied().collect()
     }
 
-    pub(super) fn handle_view(&mut self, view: Arc<View>, now: Instant) {
-        self.view = view;
-        for topic in &mut self.topics {
-            let listed = self
-                .view
-                .topics
-                .get(&topic.name)
-                .filter(|t| !t.partitions.is_empty());
-            topic.missing_since = topic
-                .missing_since
-                .or(Some(now))
-                .filter(|_| listed.is_none());
-            if let Some(listed) =
-                listed.filter(|listed| ![topic.id, TopicId::NONE].contains(&listed.id))
-                && std::mem::replace(&mut topic.id, listed.id) != TopicId::NONE
-            {
-                // It was made anew, with settings of its own.
-                (topic.batch_max, topic.old_format) = (self.shared.batch_max, None);
-                lock(&self.shared.status).old_format.remove(&topic.name);
-            }
-        }
-        self.lines.retain(|id, line| {
-            (line.due, line.awaited) = (None, false);
-            line.waiting.clear();
-            match self.view.brokers.get(id) {
-                Some(broker) => line.broker = broker.clone(),
-                None if line.is_unused() => {
-                    self.shared.pool.forget(*id);
-                    return false;
+    /// Whether there is anything for an [`Event::Tick`] to check.
+    pub(super) fn is_busy(&self) -> bool {
+        let mut brokers = self.router.brokers().keys();
+        !self.router.active().is_empty() || brokers.any(|id| !self.window.is_idle(*id))
+    }
+
+    /// The size past which an open batch does not linger.
+    pub(super) fn linger_size(&self) -> usize {
+        self.window.linger().size()
+    }
+
+    pub(super) fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Metadata(view) => {
+                for key in self.router.handle_metadata(view, now) {
+                    self.schedule(key, now);
                 }
-                None => {}
+                for id in self.router.remove_departed(|id| self.window.is_idle(id)) {
+                    self.window.forget(id);
+                    self.actions.push_back(Action::Disconnect(id));
+                }
+                self.publish();
             }
-            true
-        });
-        for (key, track) in &mut self.tracks {
-            let leader = leader(&self.view, &self.topics[key.topic].name, key.partition);
-            if std::mem::replace(&mut track.leader, leader) != leader {
-                track.partition.handle_new_leader();
+            Event::Buffered(key, name, buffered) => {
+                self.router.activate(key, name, now);
+                self.handle_buffered(key, buffered, None, now);
             }
-            track.waiting = false;
-        }
-        for key in &self.active {
-            self.topics[key.topic].last_used = now;
-        }
-        // Those that stored least recently go first, so that a new view takes nobody's turn.
-        let mut active: Vec<_> = self.active.iter().copied().collect();
-        active.sort_by_key(|key| {
-            self.tracks
-                .get(key)
-                .map(|t| t.partition.stalled_since().or(t.lingering.map(|l| l.since)))
-        });
-        active.into_iter().for_each(|key| self.schedule(key, now));
-
-        let mut accumulator = lock(&self.shared.accumulator);
-        for (number, topic) in self.topics.iter_mut().enumerate() {
-            if now >= topic.last_used + TOPIC_IDLE && !accumulator.retire(number) {
-                topic.last_used = now;
+            Event::Stopped(key, buffered) => {
+                let error = buffered.stopped.clone();
+                self.handle_buffered(key, buffered, error, now);
             }
-        }
-        accumulator.adopt(&self.view, &self.shared);
-        accumulator.review_lookups(&self.view, now, &self.shared, |_, _| {});
-        let looking = accumulator.has_lookups();
-        drop(accumulator);
-        self.shared.changed.notify_waiters();
-        if looking {
-            self.keep_patrolling(now);
+            Event::Flush(at) => self.flush(at, now),
+            Event::OutOfMemory if self.will_free_memory() => {}
+            Event::OutOfMemory => self.flush(now, now),
+            Event::Close => {
+                self.window.close();
+                self.flush(now, now);
+            }
+            Event::Connected(broker, result, uplink) => {
+                if let Some(queue) = self.router.brokers().get(&broker.id)
+                    && result.is_err()
+                {
+                    self.refresh(queue.ready().clone().into());
+                }
+                self.router
+                    .update_broker(broker.id, |queue| queue.handle_connected(&broker, result));
+                self.window.broker_mut(broker.id).set_uplink(uplink);
+                self.window.adapt();
+            }
+            Event::Disconnected(id) => self
+                .router
+                .update_broker(id, BrokerQueue::handle_disconnected),
+            Event::ProducerId(id, reply) => {
+                self.router
+                    .update_broker(id, |queue| queue.set_asked_for_id(false));
+                self.producer_id.handle_response(reply, now);
+                self.publish();
+            }
+            Event::Encoded(request) => {
+                self.encoding -= 1;
+                for part in request.parts.iter().filter(|_| request.failure.is_none()) {
+                    if let Some(topic) = self.router.topic_mut(part.key) {
+                        topic.handle_encoded(part.attempt.payload.size(), part.wire_size());
+                    }
+                }
+                let window = self.window.broker_mut(request.broker);
+                window.handle_sent(request.wire_size(), now);
+                self.actions.push_back(Action::Send(request));
+            }
+            Event::Response(id, reply, uplink) => self.handle_response(id, reply, uplink, now),
+            Event::Ping(id, was_answered) => {
+                self.window.broker_mut(id).handle_ping(was_answered, now)
+            }
+            Event::Transaction(status) => self.handle_transaction(status, now),
+            Event::Admitted(key) => {
+                self.router.partition_mut(key).set_admitted(true);
+                self.schedule(key, now);
+            }
+            Event::Tick(quotas) => self.handle_tick(quotas, now),
+            Event::Paused(pause) => self.handle_pause(pause, now),
+            Event::End(error) => {
+                for key in self.active() {
+                    let cause = self.diagnosis(now).of_stall(key, now).cause;
+                    let error = error
+                        .clone()
+                        .advice(format_args!("It was held up: {cause}"));
+                    self.update(key, now, |queue, out| queue.expire(now, &error, out));
+                }
+            }
         }
     }
 
-    pub(super) fn handle_dialed(&mut self, broker: BrokerId, dialed: Result<Connection>) {
-        if dialed.is_err() {
-            self.shared.cluster.refresh();
+    /// The next thing to do, or else when to ask again if no event comes first.
+    pub(super) fn poll_action(&mut self, now: Instant) -> Result<Action, Option<Instant>> {
+        loop {
+            if let Some(action) = self.actions.pop_front() {
+                return Ok(action);
+            }
+            match self.draft.take() {
+                Some(draft) => self.gather(draft, now),
+                None => self.start_next(now)?,
+            }
         }
-        if let Some(line) = self.lines.get_mut(&broker) {
-            line.handle_dialed(dialed);
-        }
-        self.adapt_linger();
     }
 
-    pub(super) fn handle_identity(
+    pub(super) fn diagnosis(&self, now: Instant) -> Diagnosis<'_> {
+        let other_cause = match &self.transaction {
+            Some(status) => status.error.as_ref().zip(Some(ProblemKind::NoCoordinator)),
+            None => self
+                .producer_id
+                .error()
+                .zip(Some(ProblemKind::PartitionFailing)),
+        };
+        Diagnosis::new(&self.router, &self.window, other_cause, now)
+    }
+
+    /// Takes a partition's batches. They fail with `halt`, or if the transaction is aborted.
+    fn handle_buffered(
         &mut self,
-        broker: BrokerId,
-        reply: Result<InitProducerIdResponse>,
+        key: PartitionKey,
+        buffered: Buffered,
+        halt: Option<Error>,
         now: Instant,
     ) {
-        if let Some(line) = self.lines.get_mut(&broker) {
-            line.asking_for_identity = false;
+        let aborted = self.transaction.as_ref().and_then(|t| t.aborted.as_ref());
+        let halt = halt.or_else(|| Some(aborted?.0.clone()));
+        if halt.is_some() && buffered.open.is_some() {
+            self.actions.push_back(Action::Seal(key));
         }
-        self.identity.handle_reply(reply, now);
-        lock(&self.shared.status).lacks_identity = matches!(self.identity.get(), Some(Err(_)));
-    }
-
-    /// The next thing to do, or else when to ask again.
-    pub(super) fn poll_action(&mut self, now: Instant) -> Result<Action, Option<Instant>> {
-        if let Some(topic) = self.to_check.pop() {
-            return Ok(Action::CheckKeys(topic, self.topics[topic].name.clone()));
-        }
-        loop {
-            let mut wake = self.next_patrol.into_iter().chain(self.close_by).min();
-            let mut wake_by = |at: Option<Instant>| wake = wake.into_iter().chain(at).min();
-            let mut first: Option<(Instant, BrokerId)> = None;
-            for (id, line) in self.lines.iter_mut().filter(|(_, line)| line.is_wanted()) {
-                if line.poll_dial() {
-                    return Ok(Action::Dial(line.broker.clone()));
-                }
-                let Some((connection, dialect)) = line.connection() else {
-                    continue;
-                };
-                let needs_identity =
-                    dialect.guarantees.idempotence && self.shared.transactions.is_none();
-                if needs_identity && !line.asking_for_identity {
-                    if let Some(request) = self.identity.poll_request(now) {
-                        let connection = connection.clone();
-                        line.asking_for_identity = true;
-                        return Ok(Action::Identify(connection, request));
-                    }
-                    wake_by(self.identity.due());
-                }
-                if !needs_identity || self.identity.get().is_some() {
-                    first = first
-                        .into_iter()
-                        .chain(line.next_request(now).map(|at| (at, *id)))
-                        .min();
-                }
-            }
-            match first {
-                Some((due, broker)) if due <= now => {
-                    if let Some(request) = self.gather(broker, now) {
-                        return Ok(Action::Produce(request));
-                    }
-                }
-                _ => {
-                    wake_by(first.map(|(due, _)| due));
-                    return Err(wake);
-                }
-            }
-        }
-    }
-
-    /// Whether the producer has been closed, and has no records or no time left.
-    pub(super) fn is_finished(&self, now: Instant) -> bool {
-        self.close_by
-            .is_some_and(|deadline| now >= deadline || self.shared.ledger.is_settled())
-    }
-
-    /// Moves a partition's full batches here, and the open one too if `seal` is set.
-    fn collect(&mut self, key: Key, seal: bool, now: Instant) {
-        let track = self.tracks.entry(key).or_insert_with(|| Track {
-            partition: Partition::new(self.shared.cluster.environment().seed()),
-            lingering: None,
-            leader: leader(&self.view, &self.topics[key.topic].name, key.partition),
-            sent_to: BrokerId::NONE,
-            waiting: false,
-            refusal: None,
+        self.router.partition_mut(key).push(buffered, now);
+        self.update(key, now, |queue, out| {
+            halt.iter().for_each(|error| queue.halt(error, out))
         });
-        let take = |batch| track.partition.push(batch, now);
-        track.lingering = lock(&self.shared.accumulator).drain(key, seal, take);
-        self.topics[key.topic].last_used = now;
-        self.active.insert(key);
-        self.keep_patrolling(now);
     }
 
-    /// Lists a partition on its leader's line, if it has something that it may send.
-    fn schedule(&mut self, key: Key, now: Instant) {
-        if !self.is_admitted(key, now) {
-            return;
-        }
-        let Some(track) = self.tracks.get_mut(&key).filter(|track| track.may_send()) else {
-            return;
-        };
-        let Some(due) = track.due(self.linger, self.hurried_at, now) else {
-            return;
-        };
-        let Some(broker) = track.leader.and_then(|id| self.view.brokers.get(&id)) else {
-            return;
-        };
-        let line = self
-            .lines
-            .entry(broker.id)
-            .or_insert_with(|| Line::new(broker.clone()));
-        line.due = Some(line.due.map_or(due, |known| known.min(due)));
-        line.awaited |= track.is_awaited(now);
-        if !std::mem::replace(&mut track.waiting, true) {
-            line.waiting.push_back(key);
-        }
+    fn flush(&mut self, at: Instant, now: Instant) {
+        // A caller on another thread may have opened its batch after `now` was read.
+        self.window.flush(at.max(now));
+        self.router
+            .brokers_mut()
+            .for_each(|queue| queue.restart(now));
     }
 
-    /// Passes on what a partition has just settled. In gapless mode a failure first stops the
-    /// partition, so that a caller who has seen the failure can resume it.
-    fn publish(&mut self, key: Key, now: Instant) {
-        if self.settled.is_empty() {
-            return;
+    /// Whether answers are about to free memory. If not, open batches may hold all of it.
+    fn will_free_memory(&self) -> bool {
+        let mut brokers = self.router.brokers().iter();
+        brokers.clone().any(|(id, _)| !self.window.is_idle(*id))
+            && !brokers.any(|(id, queue)| self.window.is_idle(*id) && !queue.ready().is_empty())
+    }
+
+    /// Begins a connection, a request for a producer id or a draft, or else says when one is due.
+    fn start_next(&mut self, now: Instant) -> Result<(), Option<Instant>> {
+        let (mut wake, mut first) = (None, None::<(Instant, _, _)>);
+        let queues = self.router.brokers_mut();
+        for queue in queues.filter(|queue| !queue.ready().is_empty()) {
+            let (id, features) = (queue.broker().id, queue.features());
+            let window = self.window.broker_mut(id);
+            // The old connection's requests end first, which keeps the answers in order.
+            if window.is_idle() && queue.poll_connect() {
+                self.actions
+                    .push_back(Action::Connect(queue.broker().clone()));
+                return Ok(());
+            }
+            let Some(features) = features else {
+                continue;
+            };
+            let needs_id = features.guarantees.idempotence && self.transaction.is_none();
+            if needs_id && !queue.is_setting_up() {
+                if let Some(request) = self.producer_id.poll_request(now) {
+                    queue.set_asked_for_id(true);
+                    self.actions.push_back(Action::InitProducerId(id, request));
+                    return Ok(());
+                }
+                wake = self.producer_id.due();
+            }
+            if (!needs_id || self.producer_id.get().is_some())
+                && window.has_room()
+                && self.encoding < self.settings.encoders
+                && let Some(due) = queue.due(window.is_idle(), now)
+                && first.is_none_or(|(earliest, ..)| due < earliest)
+            {
+                first = Some((due, id, features));
+            }
         }
-        self.report_failures(now);
-        if self.shared.settings.gapless
-            && let Some(cause) = self.new_failure().cloned()
-            && let Some(track) = self.tracks.get_mut(&key)
+        let Some((_, broker, mut features)) = first.filter(|(due, ..)| *due <= now) else {
+            return Err(wake.into_iter().chain(first.map(|(due, ..)| due)).min());
+        };
+        if self.transaction.as_ref().is_some_and(|t| !t.is_version_2) {
+            features.version = features.version.min(LAST_OF_TRANSACTION_VERSION_1);
+        }
+        self.requests += 1;
+        let transactional_id = self.settings.transactional_id.clone();
+        let request = Request::new(self.requests, broker, features, transactional_id);
+        self.draft = Some(Draft::new(request));
+        Ok(())
+    }
+
+    /// Gives the ready partitions their turns, until the request is full or an action is pending.
+    fn gather(&mut self, mut draft: Draft, now: Instant) {
+        let broker = draft.request().broker;
+        while let Some(queue) = self.router.brokers().get(&broker)
+            && let Some(&key) = queue.ready().front()
         {
-            let mut accumulator = lock(&self.shared.accumulator);
-            let error = accumulator.stop(key, &cause);
-            track.lingering =
-                accumulator.drain(key, true, |batch| track.partition.push(batch, now));
-            drop(accumulator);
-            track.partition.halt(&error, &mut self.settled);
+            if !self.actions.is_empty() {
+                self.draft = Some(draft);
+                return;
+            }
+            let partition = self.router.partition(key);
+            let due = partition.due(self.window.linger().half(), now);
+            if due.is_some_and(|(due, is_awaited)| is_awaited || due <= now) {
+                match partition.queue().next_size() {
+                    Some(size) if self.add_batch(&mut draft, key, size, now).is_none() => break,
+                    None if draft.should_seal(key) => {
+                        self.actions.push_back(Action::Seal(key));
+                        continue;
+                    }
+                    _ => {}
+                }
+            }
+            self.router.update_broker(broker, BrokerQueue::pop);
+            draft.visit(key);
         }
-        let name = &self.topics[key.topic].name;
-        self.shared.ledger.settle(self.settled.drain(..).map(
-            |Settled { mut settlement, .. }| {
-                settlement.fate = settlement
-                    .fate
-                    .map_err(|e| e.with_partition(name, key.partition));
-                settlement
-            },
-        ));
+        self.router
+            .update_broker(broker, |queue| queue.restart(now));
+        let (visited, request) = draft.finish();
+        for key in visited {
+            self.router.partition_mut(key).set_listed(false);
+            self.schedule(key, now);
+        }
+        if let Some((request, in_flight)) = request {
+            self.window.broker_mut(broker).push(in_flight);
+            self.encoding += 1;
+            self.actions.push_back(Action::Encode(request));
+        }
     }
 
-    fn new_failure(&self) -> Option<&Error> {
-        let mut fresh = self.settled.iter().filter(|settled| !settled.halted);
-        fresh.find_map(|settled| settled.settlement.fate.as_ref().err())
+    /// Adds a partition's next batch, which has `size` before it is cut to fit. `None` if the
+    /// partition keeps its turn, because the request is full or a producer id is awaited.
+    fn add_batch(
+        &mut self,
+        draft: &mut Draft,
+        key: PartitionKey,
+        size: usize,
+        now: Instant,
+    ) -> Option<()> {
+        let (broker, number) = (draft.request().broker, draft.request().number);
+        let room @ (wire_max, _) = self.window.broker_mut(broker).request_size();
+        let limits = self.limits(key, draft.request(), room)?;
+        if !draft.fits(self.router.topic(key), size.min(limits.batch_max), wire_max) {
+            return None;
+        }
+        let (attempt, settled) = self.router.partition_mut(key).take(&limits, number, now);
+        if let Some(attempt) = attempt {
+            draft.add(key, self.router.topic(key), attempt);
+        }
+        self.settle(key, settled);
+        Some(())
     }
-}
 
-impl Track {
-    /// Batches in flight to two brokers could be answered in any order.
-    fn may_send(&self) -> bool {
-        self.partition.is_open()
-            && (!self.partition.is_in_flight() || self.leader == Some(self.sent_to))
-    }
-
-    /// When its next batch is to go, if it has one.
-    fn due(&self, linger: Linger, hurried_at: Option<Instant>, now: Instant) -> Option<Instant> {
-        let ready = match (self.partition.next_size(), self.lingering) {
-            (Some(_), _) => now,
-            (None, Some(open)) if Some(open.since) <= hurried_at => now,
-            (None, open) => linger.end(open?),
+    /// What a partition may put in `request`, or `None` while a producer id is awaited.
+    fn limits(
+        &mut self,
+        key: PartitionKey,
+        request: &Request,
+        room: (usize, bool),
+    ) -> Option<BatchLimits> {
+        let (topic, features) = (self.router.topic(key), request.features);
+        let broker = self.router.brokers().get(&request.broker)?.broker();
+        let mut limits = topic.limits(broker, features, self.settings.codec, room);
+        let is_too_old = !topic.guarantees(features).idempotence;
+        let obstacle = |what| is_too_old.then(|| topic.too_old(broker, what, "0.11"));
+        let Some(transaction) = &self.transaction else {
+            let (queue, obstacle) = (self.router.partition(key).queue(), obstacle("idempotence"));
+            return self
+                .producer_id
+                .apply(limits, queue, obstacle, topic, broker.id);
         };
-        Some(self.partition.retry_at().map_or(ready, |at| at.max(ready)))
+        let (obstacle, first) = (obstacle("transactions"), transaction.first_sequence);
+        let hole = self.router.partition_mut(key).follow(first).err();
+        limits.unsupported = obstacle.or(limits.unsupported).or(hole);
+        limits.first_sequence = Some(first);
+        Some(limits)
     }
 
-    fn is_awaited(&self, now: Instant) -> bool {
-        self.lingering.is_some_and(|open| open.awaited)
-            && self.partition.retry_at().is_none_or(|at| at <= now)
+    /// Gives every batch of the broker's oldest request one verdict, whatever the reply lists.
+    fn handle_response(&mut self, id: BrokerId, reply: Reply, uplink: Uplink, now: Instant) {
+        let window = self.window.broker_mut(id);
+        // The next request is smaller then, or none might ever cross between two cuts. The
+        // connection has told the link of a timeout itself.
+        if (reply.as_ref()).is_err_and(|failure| failure.error.kind() != ErrorKind::Timeout)
+            && let Some((bytes, waited)) = window.slow_head(now)
+        {
+            self.actions
+                .push_back(Action::ReportLoss(id, bytes, waited));
+        }
+        let Some(request) = window.pop(uplink, now) else {
+            return;
+        };
+        let (answers, mut stored, mut stale) = (reply.as_ref().map(Answers::new), None, Vec::new());
+        for (key, size) in request.batches {
+            let verdict = match &answers {
+                Ok(answers) => {
+                    let verdict = answers.verdict(id, self.router.topic(key).name(), key.partition);
+                    self.learn_from(verdict, key, size, now)
+                }
+                Err(failure) => Verdict::unanswered(failure),
+            };
+            let has_moved = |code| ErrorCode(code).retry_class() == RetryClass::RefreshMetadata;
+            match verdict.error() {
+                None => stored = Some(now),
+                Some(error) if answers.is_err() || error.code().is_some_and(has_moved) => {
+                    stale.push(key)
+                }
+                Some(_) => {}
+            }
+            self.update(key, now, |queue, out| {
+                queue.handle_verdict(request.number, verdict, now, out)
+            });
+        }
+        let failure = answers.err().map(|failure| failure.error.clone());
+        self.router
+            .update_broker(id, |queue| queue.handle_response(failure, stored));
+        self.refresh(stale);
     }
-}
 
-fn leader(view: &View, topic: &str, partition: i32) -> Option<BrokerId> {
-    let leader = view.topics.get(topic)?.partition(partition)?.leader;
-    leader.filter(|id| view.brokers.contains_key(id))
+    /// Notes what a broker's answer to a batch of `size` shows about its topic and its partition.
+    fn learn_from(
+        &mut self,
+        verdict: Verdict,
+        key: PartitionKey,
+        size: usize,
+        now: Instant,
+    ) -> Verdict {
+        let partition = self.router.partition_mut(key);
+        partition.note_answer(&verdict, now);
+        let is_numbered = partition.queue().is_numbered();
+        let old_format = Some(ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT.0);
+        match (&verdict, self.router.topic_mut(key)) {
+            (Verdict::TooLarge(_), Some(topic)) => topic.handle_too_large(size),
+            (Verdict::Failed { error, .. }, Some(topic))
+                if is_numbered && error.code() == old_format =>
+            {
+                topic.handle_old_format();
+                self.publish();
+                return Verdict::Retry {
+                    error: error.clone(),
+                    may_have_landed: false,
+                };
+            }
+            _ => {}
+        }
+        verdict
+    }
+
+    /// Fails the records of a transaction that is aborted, and asks again for the partitions that
+    /// wait to be added when the coordinator has added some.
+    fn handle_transaction(&mut self, status: TxnStatus, now: Instant) {
+        let known = self.transaction.as_ref();
+        let has_added = known.is_some_and(|known| known.additions != status.additions);
+        let aborted =
+            (status.aborted.clone()).filter(|_| known.is_none_or(|known| known.aborted.is_none()));
+        self.transaction = Some(status);
+        if !has_added && aborted.is_none() {
+            return;
+        }
+        for key in self.active() {
+            let (topic, partition) = (self.router.topic(key), self.router.partition(key));
+            if let Some((error, _)) = &aborted {
+                self.actions
+                    .extend(partition.open().map(|_| Action::Seal(key)));
+                self.update(key, now, |queue, out| queue.halt(error, out));
+            } else if partition.is_admitted() == Some(false) {
+                (self.actions).push_back(Action::AddToTransaction(key, topic.name().clone()));
+            }
+        }
+    }
+
+    fn handle_tick(&mut self, mut quotas: BTreeMap<BrokerId, Quota>, now: Instant) {
+        for (id, queue) in self.router.brokers() {
+            if (self.window.broker_mut(*id)).handle_tick(quotas.remove(id), now) {
+                self.actions.push_back(Action::Ping(queue.broker().clone()));
+            }
+        }
+        self.window.adapt();
+        let mut stale = self.active();
+        stale.retain(|key| self.inspect(*key, now) == Some(true));
+        self.refresh(stale);
+    }
+
+    /// Ends whatever wait of a partition has run out. Returns whether its leader is in doubt.
+    fn inspect(&mut self, key: PartitionKey, now: Instant) -> Option<bool> {
+        self.router.retire(key, now);
+        let (topic, partition) = (self.router.topic(key), self.router.partition(key));
+        let (timeouts, since) = (self.settings.timeouts, self.router.stalled_since(key));
+        let window = partition.broker().and_then(|id| self.window.broker(id));
+        // An open batch that cannot be sent is sealed, which starts its clock. A batch expires as
+        // one, so this also keeps much younger records out of it. The usual wait for an
+        // acknowledgement does not count, or a late broker would get ever smaller batches.
+        let slack = window.map_or(Duration::ZERO, BrokerWindow::latency) + timeouts.delivery / 16;
+        if let Some(end) = partition.open().map(|open| self.window.linger().end(open))
+            && now > since.map_or(end, |since| since.max(end) + slack)
+        {
+            self.actions.push_back(Action::Seal(key));
+        }
+        let head = window.and_then(BrokerWindow::head);
+        // A leader can be replaced without a word from the old one.
+        let is_in_doubt =
+            partition.leader().is_none() || head.is_some_and(|head| now >= head.due + GRACE);
+        let stall = Stall {
+            since: since?,
+            no_leader: self.router.no_leader(key).zip(Some(topic.shrunk_at())),
+            head: head.filter(|_| partition.broker_error().is_none()),
+        };
+        let aborted = self.transaction.as_ref().and_then(|t| t.aborted.clone());
+        let expired = match stall.expiry(timeouts, now) {
+            _ if let Some((error, _)) = aborted.filter(|(_, at)| now >= *at + ABORT_WAIT) => {
+                Some((now, error))
+            }
+            Some(Expiry::Missing(error)) => Some((now, error)),
+            Some(Expiry::Undelivered) => {
+                let (name, index, timeout) = (topic.name(), key.partition, timeouts.delivery);
+                let place =
+                    format_args!("{name} partition {index} has stored nothing for {timeout:.0?}");
+                let error = self.diagnosis(now).of_stall(key, now).cause.context(place);
+                Some((now - timeout, error.with_kind(ErrorKind::Timeout)))
+            }
+            None => None,
+        };
+        let has_moved = partition.leader().is_some() && partition.broker() != partition.leader();
+        self.update(key, now, |queue, out| match expired {
+            Some((cutoff, error)) => queue.expire(cutoff, &error, out),
+            None if has_moved => queue.recall(out),
+            None => {}
+        });
+        Some(is_in_doubt)
+    }
+
+    /// Moves every clock forward by the time for which this process did not run.
+    fn handle_pause(&mut self, pause: Duration, now: Instant) {
+        for id in self.router.brokers().keys() {
+            self.window.broker_mut(*id).handle_pause(pause, now);
+        }
+        for topic in self.router.topics_mut() {
+            topic.handle_pause(pause, now);
+        }
+        for key in self.active() {
+            if let Some(since) = self.router.stalled_since(key) {
+                self.router
+                    .partition_mut(key)
+                    .excuse_until(now.min(since + pause));
+            }
+        }
+    }
+
+    /// Changes a partition's sealed batches, passes on those that are settled, and schedules the rest.
+    fn update(
+        &mut self,
+        key: PartitionKey,
+        now: Instant,
+        change: impl FnOnce(&mut PartitionQueue, &mut Vec<Settled>),
+    ) {
+        let settled = self.router.partition_mut(key).update(change);
+        self.settle(key, settled);
+        self.schedule(key, now);
+    }
+
+    /// In gapless mode a failure first stops the partition, so that a caller who has seen the
+    /// failure can resume it.
+    fn settle(&mut self, key: PartitionKey, mut settled: Vec<Settled>) {
+        if settled.is_empty() {
+            return;
+        }
+        let (name, mut gap) = (self.router.topic(key).name(), None);
+        for Settled {
+            settlement, halted, ..
+        } in &mut settled
+        {
+            if let Err(error) = &mut settlement.result {
+                *error = error.clone().with_partition(name, key.partition);
+                if self.settings.gapless && !*halted {
+                    gap.get_or_insert_with(|| gap_error(name, key.partition, error));
+                }
+            }
+        }
+        if let Some(gap) = gap {
+            let partition = self.router.partition_mut(key);
+            settled.extend(partition.update(|queue, out| queue.halt(&gap, out)));
+            self.actions.push_back(Action::Stop(key, gap));
+        }
+        self.actions.push_back(Action::Settle(settled));
+    }
+
+    /// Puts a partition in its leader's queue, once any transaction has admitted it.
+    fn schedule(&mut self, key: PartitionKey, now: Instant) {
+        if let Some(transaction) = &self.transaction {
+            let partition = self.router.partition_mut(key);
+            if transaction.aborted.is_some() {
+                partition.set_admitted(false);
+            } else if partition.has_records() && partition.is_admitted().is_none() {
+                partition.set_admitted(false);
+                let name = self.router.topic(key).name().clone();
+                self.actions.push_back(Action::AddToTransaction(key, name));
+            }
+        }
+        self.router.schedule(key, self.window.linger(), now);
+    }
+
+    /// Asks for the metadata of these partitions' topics, and of no other.
+    fn refresh(&mut self, mut keys: Vec<PartitionKey>) {
+        keys.sort_unstable();
+        keys.dedup_by_key(|key| key.topic);
+        for key in keys {
+            let name = self.router.topic(key).name().clone();
+            self.actions.push_back(Action::RefreshTopic(name));
+        }
+    }
+
+    fn publish(&mut self) {
+        let old = self.router.topics_mut().filter(|t| t.has_old_format());
+        self.actions.push_back(Action::Publish(Downgrades {
+            lacks_producer_id: matches!(self.producer_id.get(), Some(Err(_))),
+            old_format: old.map(|topic| topic.name().clone()).collect(),
+        }));
+    }
 }

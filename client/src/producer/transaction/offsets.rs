@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use steady_kafka_protocol::LeaderEpoch;
 
-use super::call::Place;
+use super::request::TxnPartition;
 use crate::error::{Error, ErrorKind};
 
-/// Offsets for a group that count if a [`Transaction`](super::Transaction) commits.
+/// Offsets for a group that count if a [`Transaction`](crate::Transaction) commits.
 ///
 /// A member of the group gets them from `Delivery::offsets` or `Batch::offsets`. Those name the
 /// member, so the coordinator refuses them once the group has moved on without it (KIP-447).
@@ -17,23 +17,23 @@ use crate::error::{Error, ErrorKind};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct GroupOffsets {
-    pub(super) group: Arc<str>,
-    pub(super) member: Option<Member>,
-    pub(super) offsets: BTreeMap<Place, Entry>,
+    pub(crate) group: Arc<str>,
+    pub(crate) member: Option<GroupMember>,
+    pub(crate) offsets: BTreeMap<TxnPartition, OffsetAndMetadata>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Member {
-    pub(super) id: String,
-    pub(super) generation: i32,
-    pub(super) instance_id: Option<String>,
+pub(crate) struct GroupMember {
+    pub(crate) id: String,
+    pub(crate) generation: i32,
+    pub(crate) instance_id: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Entry {
-    pub(super) next: i64,
-    pub(super) leader_epoch: LeaderEpoch,
-    pub(super) metadata: String,
+pub(crate) struct OffsetAndMetadata {
+    pub(crate) next: i64,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) metadata: String,
 }
 
 impl GroupOffsets {
@@ -51,7 +51,7 @@ impl GroupOffsets {
     /// owned their partitions. This is for a member that another client library runs.
     pub fn member(mut self, id: &str, generation: i32, instance_id: Option<&str>) -> Self {
         // A coordinator checks nothing for an empty id or a negative generation.
-        self.member = (!id.is_empty() && generation >= 0).then(|| Member {
+        self.member = (!id.is_empty() && generation >= 0).then(|| GroupMember {
             id: id.into(),
             generation,
             instance_id: instance_id.map(Into::into),
@@ -87,7 +87,7 @@ impl FromMember for GroupOffsets {
         leader_epoch: Option<i32>,
         metadata: String,
     ) -> Self {
-        let entry = Entry {
+        let entry = OffsetAndMetadata {
             next,
             leader_epoch: leader_epoch.map_or(LeaderEpoch::NONE, LeaderEpoch),
             metadata,
@@ -97,14 +97,14 @@ impl FromMember for GroupOffsets {
     }
 }
 
-pub(super) fn not_a_member() -> Error {
+pub(crate) fn not_a_member() -> Error {
     let message = "the group has members, and these offsets name none, so they could undo a \
                    member's commits. Take them from `Delivery::offsets` or `Batch::offsets`, use a \
                    pipe, or stop the members";
     Error::new(ErrorKind::Config, message)
 }
 
-pub(super) fn cannot_fence() -> Error {
+pub(crate) fn cannot_fence() -> Error {
     let message = "brokers before Kafka 2.5 cannot refuse the offsets of a member that was \
                    replaced, so records can be doubled if the group has more than one member. To \
                    accept that, set allow.unfenced.offsets=true";

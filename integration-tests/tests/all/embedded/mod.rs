@@ -12,6 +12,7 @@ mod pipe;
 mod positions;
 mod producer;
 mod producer_faults;
+mod producer_flow;
 mod producer_links;
 mod reader;
 mod reader_patterns;

@@ -14,6 +14,7 @@ mod outages;
 mod pipe_handover;
 mod positions;
 mod producer;
+mod producer_quota;
 mod relay;
 mod security;
 mod share;

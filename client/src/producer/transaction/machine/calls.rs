@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Machine, Phase};
+use super::{TxnMachine, TxnPhase};
 use crate::error::{Annotate, Error, ErrorKind};
-use crate::producer::transaction::call::{Call, Errand, Holder};
+use crate::producer::transaction::request::{ProducerIdAndEpoch, TxnCall, TxnRequest};
 
 /// Time for the batches in flight to be answered, and for the abort to reach the coordinator.
 const ABORT_TIME: Duration = Duration::from_secs(3);
@@ -14,54 +14,54 @@ const ABORT_TIME: Duration = Duration::from_secs(3);
 /// For how long the coordinator's word that no successor has the id is relied on.
 const VERIFIED_TIME: Duration = Duration::from_secs(3);
 
-impl Machine {
+impl TxnMachine {
     /// Before transaction version 2, a coordinator that aborts a transaction for its timeout also
     /// fences the producer. So the producer aborts a little sooner.
     fn open_max(&self) -> Duration {
-        match self.abilities.version_2 {
+        match self.features.version_2 {
             true => self.timeout,
             false => self.timeout - ABORT_TIME.min(self.timeout / 4),
         }
     }
 
     fn expiry(&self) -> Option<Instant> {
-        let is_open = matches!(self.phase, Phase::Open | Phase::Preparing);
-        Some(self.books.touched_at.filter(|_| is_open)? + self.open_max())
+        let is_open = matches!(self.phase, TxnPhase::Open | TxnPhase::Preparing);
+        Some(self.txn.touched_at.filter(|_| is_open)? + self.open_max())
     }
 
     /// When [`poll`](Self::poll) may next have something.
-    pub(in crate::producer::transaction) fn wake_at(&self) -> Option<Instant> {
-        let times = [self.expiry(), self.not_before, self.close_by];
+    pub(crate) fn wake_at(&self, now: Instant) -> Option<Instant> {
+        let retry_at = self.retry.retry_at().filter(|at| *at > now);
+        let times = [self.expiry(), retry_at, self.close_by];
         times.into_iter().flatten().min()
     }
 
     /// The next call, if one is due.
-    pub(in crate::producer::transaction) fn poll(&mut self, now: Instant) -> Option<Errand> {
+    pub(crate) fn poll(&mut self, now: Instant) -> Option<TxnRequest> {
         if self.expiry().is_some_and(|at| now >= at) {
             self.abort(self.expired(), now);
         }
-        self.not_before.take_if(|at| now >= *at);
         if self.in_flight.is_some() {
             return None;
         }
         self.move_on(now);
-        let call = self.next_call().filter(|_| self.not_before.is_none())?;
-        self.books.touched_at.get_or_insert(now);
+        let call = self.next_call().filter(|_| self.retry.is_due(now))?;
+        self.txn.touched_at.get_or_insert(now);
         self.in_flight = Some((self.phase, call.clone()));
-        Some(Errand {
+        Some(TxnRequest {
             call,
-            holder: match self.phase {
-                Phase::Restarting => Holder::default(),
-                _ => self.holder,
+            producer: match self.phase {
+                TxnPhase::Restarting => ProducerIdAndEpoch::default(),
+                _ => self.producer,
             },
-            abilities: self.abilities,
+            features: self.features,
         })
     }
 
     fn expired(&self) -> Error {
         let timeout = self.timeout;
         let late = format!("it was not committed in time for transaction.timeout.ms ({timeout:?})");
-        match self.trouble {
+        match self.retry.error() {
             Some(_) => self.delay().context(late),
             None => Error::new(ErrorKind::Timeout, late).advice("Commit sooner, or raise that"),
         }
@@ -69,51 +69,51 @@ impl Machine {
 
     /// Takes the steps that need no call.
     fn move_on(&mut self, now: Instant) {
-        let books = &mut self.books;
-        let is_untouched = books.touched_at.is_none();
+        let txn = &mut self.txn;
+        let is_untouched = txn.touched_at.is_none();
         // In transaction version 2 nothing is added from here, and every abort raises the epoch.
-        let has_added = !(books.added.is_empty() && books.added_groups.is_empty());
+        let has_added = !(txn.added.is_empty() && txn.added_groups.is_empty());
         self.phase = match self.phase {
-            phase if !books.is_flushed => phase,
-            Phase::Preparing if !books.offsets.is_empty() => Phase::Preparing,
-            Phase::Preparing if is_untouched => {
-                books.is_committed = true;
-                Phase::Idle
+            phase if !txn.is_flushed => phase,
+            TxnPhase::Preparing if !txn.offsets.is_empty() => TxnPhase::Preparing,
+            TxnPhase::Preparing if is_untouched => {
+                txn.is_committed = true;
+                TxnPhase::Idle
             }
-            Phase::Preparing => Phase::Committing,
-            Phase::Draining if is_untouched => Phase::Idle,
-            Phase::Draining | Phase::Verifying if books.has_stray_writes && has_added => {
-                Phase::Verifying
+            TxnPhase::Preparing => TxnPhase::Committing,
+            TxnPhase::Draining if is_untouched => TxnPhase::Idle,
+            TxnPhase::Draining | TxnPhase::Verifying if txn.has_stray_writes && has_added => {
+                TxnPhase::Verifying
             }
-            Phase::Draining | Phase::Verifying => Phase::Aborting,
-            Phase::Restarting if books.verified_at.is_none_or(|at| now >= at + VERIFIED_TIME) => {
-                Phase::Verifying
+            TxnPhase::Draining | TxnPhase::Verifying => TxnPhase::Aborting,
+            TxnPhase::Restarting if txn.verified_at.is_none_or(|at| now >= at + VERIFIED_TIME) => {
+                TxnPhase::Verifying
             }
             phase => phase,
         };
     }
 
-    fn next_call(&self) -> Option<Call> {
-        let books = &self.books;
+    fn next_call(&self) -> Option<TxnCall> {
+        let txn = &self.txn;
         match self.phase {
-            Phase::Acquiring | Phase::Restarting => Some(Call::Init),
-            Phase::Open | Phase::Preparing if !books.wanted.is_empty() => {
-                Some(Call::AddPartitions(books.wanted.clone()))
+            TxnPhase::Acquiring | TxnPhase::Restarting => Some(TxnCall::Init),
+            TxnPhase::Open | TxnPhase::Preparing if !txn.wanted.is_empty() => {
+                Some(TxnCall::AddPartitions(txn.wanted.clone()))
             }
-            Phase::Preparing => books.offsets.front().map(|offsets| {
+            TxnPhase::Preparing => txn.offsets.front().map(|offsets| {
                 let group = &offsets.group;
-                match self.abilities.version_2 || books.added_groups.contains(group) {
-                    true => Call::StoreOffsets(offsets.clone()),
-                    false => Call::AddGroup(group.clone()),
+                match self.features.version_2 || txn.added_groups.contains(group) {
+                    true => TxnCall::StoreOffsets(offsets.clone()),
+                    false => TxnCall::AddGroup(group.clone()),
                 }
             }),
-            Phase::Verifying => Some(match books.added_groups.first() {
-                Some(group) => Call::AddGroup(group.clone()),
-                None => Call::AddPartitions(books.added.clone()),
+            TxnPhase::Verifying => Some(match txn.added_groups.first() {
+                Some(group) => TxnCall::AddGroup(group.clone()),
+                None => TxnCall::AddPartitions(txn.added.clone()),
             }),
-            Phase::Committing | Phase::Confirming => Some(Call::End { commit: true }),
-            Phase::Aborting => Some(Call::End { commit: false }),
-            Phase::Idle | Phase::Open | Phase::Draining | Phase::Stopped => None,
+            TxnPhase::Committing | TxnPhase::Confirming => Some(TxnCall::End { commit: true }),
+            TxnPhase::Aborting => Some(TxnCall::End { commit: false }),
+            TxnPhase::Idle | TxnPhase::Open | TxnPhase::Draining | TxnPhase::Stopped => None,
         }
     }
 }

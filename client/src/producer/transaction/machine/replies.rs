@@ -3,47 +3,47 @@
 use steady_kafka_protocol::ErrorCode;
 use tokio::time::Instant;
 
-use super::{Machine, Phase};
+use super::{TxnMachine, TxnPhase};
 use crate::error::{Annotate, Error, ErrorKind};
-use crate::producer::transaction::call::{Call, Reply};
+use crate::producer::transaction::request::{TxnCall, TxnResponse};
 
-impl Machine {
+impl TxnMachine {
     /// Takes the reply to the call under way.
-    pub(in crate::producer::transaction) fn handle(&mut self, reply: Reply, now: Instant) {
+    pub(crate) fn handle(&mut self, reply: TxnResponse, now: Instant) {
         let Some((asked_in, call)) = self.in_flight.take() else {
             return;
         };
         // Offsets that arrive after a commit's marker open a transaction that nobody ends, and their
         // group waits for ever. Before version 2 only an abort can raise the marker's epoch.
-        let forbids_commit = matches!(call, Call::StoreOffsets(_))
-            && matches!(&reply, Reply::Unanswered(failure) if failure.written)
-            && !self.abilities.version_2;
+        let forbids_commit = matches!(call, TxnCall::StoreOffsets(_))
+            && matches!(&reply, TxnResponse::Unanswered(failure) if failure.written)
+            && !self.features.version_2;
         let (error, may_pass, may_have_effect) = match reply {
-            _ if self.phase == Phase::Stopped => return,
-            Reply::Done => return self.handle_done(asked_in, call, now),
-            Reply::Granted(holder, abilities) => {
-                (self.holder, self.abilities) = (holder, abilities);
-                self.books.spoils_epoch = false;
+            _ if self.phase == TxnPhase::Stopped => return,
+            TxnResponse::Done => return self.handle_done(asked_in, call, now),
+            TxnResponse::Granted(producer, features) => {
+                (self.producer, self.features) = (producer, features);
+                self.txn.needs_new_epoch = false;
                 return self.handle_done(asked_in, call, now);
             }
             // A deleted topic would be asked for without end, and has no late write to fence.
-            Reply::Refused(error)
-                if asked_in == Phase::Verifying
+            TxnResponse::BrokerError(error)
+                if asked_in == TxnPhase::Verifying
                     && code(&error) == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION =>
             {
-                let added = &mut self.books.added;
+                let added = &mut self.txn.added;
                 return added
                     .retain(|(topic, _)| error.topic().is_some_and(|gone| **topic != *gone));
             }
-            Reply::Refused(error) => {
+            TxnResponse::BrokerError(error) => {
                 let code = code(&error);
                 // Nobody is given an epoch until the abort's markers are written.
-                if asked_in == Phase::Restarting && code == ErrorCode::CONCURRENT_TRANSACTIONS {
-                    self.books.verified_at = Some(now);
+                if asked_in == TxnPhase::Restarting && code == ErrorCode::CONCURRENT_TRANSACTIONS {
+                    self.txn.verified_at = Some(now);
                 }
                 (error, code.is_retriable(), !precedes_the_log(code))
             }
-            Reply::Unanswered(failure) => {
+            TxnResponse::Unanswered(failure) => {
                 let may_pass = !failure.error.is_fatal()
                     && !matches!(
                         failure.error.kind(),
@@ -53,64 +53,63 @@ impl Machine {
             }
         };
         if may_have_effect {
-            self.books.spoils_epoch = true;
-            self.books.has_stray_writes |= matches!(call, Call::StoreOffsets(_));
-            self.books.may_have_ended |= matches!(call, Call::End { .. });
+            self.txn.needs_new_epoch = true;
+            self.txn.has_stray_writes |= matches!(call, TxnCall::StoreOffsets(_));
+            self.txn.may_have_ended |= matches!(call, TxnCall::End { .. });
         }
         if may_pass && !forbids_commit {
-            let since = self.trouble.take().map_or(now, |(_, since)| since);
-            self.trouble = Some((error, since));
-            self.not_before = Some(now + self.backoff.next_delay());
+            self.retry.fail(error, now);
         } else {
-            self.trouble = None;
-            self.handle_refusal(asked_in, error, now);
+            self.retry.succeed();
+            self.handle_permanent_error(asked_in, error, now);
         }
     }
 
-    fn handle_done(&mut self, asked_in: Phase, call: Call, now: Instant) {
-        self.trouble = None;
-        self.backoff.reset();
-        let books = &mut self.books;
+    fn handle_done(&mut self, asked_in: TxnPhase, call: TxnCall, now: Instant) {
+        self.retry.succeed();
+        let txn = &mut self.txn;
         match call {
-            _ if asked_in == Phase::Verifying => {
-                (self.phase, books.verified_at) = (Phase::Restarting, Some(now));
+            _ if asked_in == TxnPhase::Verifying => {
+                (self.phase, txn.verified_at) = (TxnPhase::Restarting, Some(now));
             }
-            Call::Init => self.phase = Phase::Idle,
-            Call::AddPartitions(mut places) => {
-                books.wanted.retain(|place| !places.contains(place));
-                books.added.append(&mut places);
-                self.admissions += 1;
+            TxnCall::Init => self.phase = TxnPhase::Idle,
+            TxnCall::AddPartitions(mut places) => {
+                txn.wanted.retain(|place| !places.contains(place));
+                txn.added.append(&mut places);
+                self.additions += 1;
             }
-            Call::AddGroup(group) => drop(books.added_groups.insert(group)),
-            Call::StoreOffsets(_) => drop(books.offsets.pop_front()),
-            Call::End { commit } => {
-                (books.is_committed, books.may_have_ended) = (commit, true);
-                let is_read_blindly = books.has_offsets && !self.abilities.stable_offsets;
+            TxnCall::AddGroup(group) => drop(txn.added_groups.insert(group)),
+            TxnCall::StoreOffsets(_) => drop(txn.offsets.pop_front()),
+            TxnCall::End { commit } => {
+                (txn.is_committed, txn.may_have_ended) = (commit, true);
+                let is_read_blindly = txn.has_offsets && !self.features.stable_offsets;
                 self.phase = match asked_in {
-                    Phase::Committing if is_read_blindly => Phase::Confirming,
-                    _ if books.spoils_epoch => Phase::Acquiring,
-                    _ => Phase::Idle,
+                    TxnPhase::Committing if is_read_blindly => TxnPhase::Confirming,
+                    _ if txn.needs_new_epoch => TxnPhase::Acquiring,
+                    _ => TxnPhase::Idle,
                 };
             }
         }
     }
 
-    /// An error that asking again would not mend.
-    fn handle_refusal(&mut self, asked_in: Phase, error: Error, now: Instant) {
+    /// An error that asking again would not cure.
+    fn handle_permanent_error(&mut self, asked_in: TxnPhase, error: Error, now: Instant) {
         let is_not_open = code(&error) == ErrorCode::INVALID_TXN_STATE;
         match asked_in {
             // If this is because of a successor, the abort will find that out.
-            Phase::Open | Phase::Preparing => self.abort(error, now),
-            Phase::Verifying => self.phase = Phase::Aborting,
-            Phase::Committing if is_not_open || !self.books.may_have_ended => {
-                self.condemn(error, now);
-                self.phase = Phase::Aborting;
+            TxnPhase::Open | TxnPhase::Preparing => self.abort(error, now),
+            TxnPhase::Verifying => self.phase = TxnPhase::Aborting,
+            TxnPhase::Committing if is_not_open || !self.txn.may_have_ended => {
+                self.mark_aborted(error, now);
+                self.phase = TxnPhase::Aborting;
             }
             // Nothing of it reached the coordinator, which has checked the epoch all the same.
-            Phase::Aborting if is_not_open => {
-                (self.phase, self.books.may_have_ended) = (Phase::Acquiring, true);
+            TxnPhase::Aborting if is_not_open => {
+                (self.phase, self.txn.may_have_ended) = (TxnPhase::Acquiring, true);
             }
-            Phase::Committing | Phase::Aborting if is_fenced(&error) && self.is_overdue(now) => {
+            TxnPhase::Committing | TxnPhase::Aborting
+                if is_fenced(&error) && self.is_overdue(now) =>
+            {
                 let message = format!(
                     "the transaction was open for longer than transaction.timeout.ms ({:?}), and \
                      before Kafka 4.0 a coordinator then fences the producer ({:?}). Start the \
@@ -127,8 +126,7 @@ impl Machine {
     /// Whether the coordinator may have fenced this producer for its transaction's timeout. It gives
     /// the same code as for a successor, so this only chooses the words of the error.
     fn is_overdue(&self, now: Instant) -> bool {
-        !self.abilities.version_2
-            && (self.books.touched_at).is_some_and(|at| now >= at + self.timeout)
+        !self.features.version_2 && (self.txn.touched_at).is_some_and(|at| now >= at + self.timeout)
     }
 }
 
@@ -143,7 +141,7 @@ fn is_fenced(error: &Error) -> bool {
     )
 }
 
-/// A coordinator that writes to its log and then loses its replicas or its office answers with an
+/// A coordinator that writes to its log and then loses its replicas or stops being the coordinator answers with an
 /// error, though the entry may stand.
 fn precedes_the_log(code: ErrorCode) -> bool {
     match code {

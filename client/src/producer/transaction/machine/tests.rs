@@ -6,7 +6,7 @@ use steady_kafka_protocol::{ErrorCode, ProducerEpoch, ProducerId};
 use super::*;
 use crate::error::broker_error;
 use crate::net::RequestError;
-use crate::producer::transaction::call::{Errand, Reply};
+use crate::producer::transaction::request::{TxnRequest, TxnResponse};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -90,16 +90,16 @@ impl Coordinator {
         Ok(())
     }
 
-    fn serve(&mut self, era: Era, errand: &Errand, number: usize) -> Result<bool, ErrorCode> {
-        let (epoch, is_v2) = (errand.holder.epoch.0, era == Era::Kafka4);
-        match errand.call {
-            Call::Init => {
+    fn serve(&mut self, era: Era, request: &TxnRequest, number: usize) -> Result<bool, ErrorCode> {
+        let (epoch, is_v2) = (request.producer.epoch.0, era == Era::Kafka4);
+        match request.call {
+            TxnCall::Init => {
                 let claimed = Some(epoch).filter(|e| *e >= 0 && era != Era::Kafka0_11);
                 return self.init(era, claimed).map(|()| true);
             }
-            Call::AddPartitions(_) | Call::AddGroup(_) => self.write(epoch, None)?,
-            Call::StoreOffsets(_) => self.write(epoch, Some(number))?,
-            Call::End { commit } => {
+            TxnCall::AddPartitions(_) | TxnCall::AddGroup(_) => self.write(epoch, None)?,
+            TxnCall::StoreOffsets(_) => self.write(epoch, Some(number))?,
+            TxnCall::End { commit } => {
                 let is_repeat = is_v2 && self.previous == Some(epoch);
                 if !(is_repeat && self.open.is_none() && self.ended.is_some()) {
                     self.check(epoch)?;
@@ -128,12 +128,12 @@ struct Attempt {
 
 struct World {
     era: Era,
-    machine: Machine,
+    machine: TxnMachine,
     coordinator: Coordinator,
     now: Instant,
     attempts: Vec<Attempt>,
     unsent: Vec<i32>,
-    late: Vec<(Errand, usize)>,
+    late: Vec<(TxnRequest, usize)>,
     /// The epochs that the coordinator has given to this producer.
     granted: Vec<i16>,
     /// Whether it has had to verify an epoch that it may itself have given up.
@@ -144,7 +144,7 @@ impl World {
     fn new(era: Era) -> Self {
         let mut world = Self {
             era,
-            machine: Machine::new(TIMEOUT, 1),
+            machine: TxnMachine::new(TIMEOUT, 1),
             coordinator: Coordinator::default(),
             now: Instant::now(),
             attempts: vec![Attempt::default()],
@@ -175,10 +175,10 @@ impl World {
 
     fn take(&mut self, step: Step) {
         self.now += RETRY_MAX;
-        let (is_open, now) = (self.machine.phase == Phase::Open, self.now);
+        let (is_open, now) = (self.machine.phase == TxnPhase::Open, self.now);
         let attempt = self.attempts.last_mut().unwrap();
         match step {
-            Step::Begin if self.machine.phase == Phase::Idle => {
+            Step::Begin if self.machine.phase == TxnPhase::Idle => {
                 self.machine.begin();
                 self.attempts.push(Attempt::default());
             }
@@ -195,15 +195,15 @@ impl World {
                 attempt.was_asked_to_commit = true;
                 self.machine.commit();
             }
-            Step::Drop => self.machine.give_up("dropped", now),
+            Step::Drop => self.machine.abort_if_open("dropped", now),
             Step::RecordFails(outcome) if is_open => {
                 attempt.records += 1;
                 let error = broker_error(ErrorCode::REQUEST_TIMED_OUT).with_outcome(outcome);
                 self.machine.handle_failed_record(&error, now);
             }
             Step::LateRequestArrives if !self.late.is_empty() => {
-                let (errand, number) = self.late.remove(0);
-                self.serve(&errand, number);
+                let (request, number) = self.late.remove(0);
+                self.serve(&request, number);
             }
             Step::CoordinatorTimesOut if self.coordinator.open.is_some() => {
                 let previous = (self.era == Era::Kafka4).then_some(self.coordinator.epoch);
@@ -219,45 +219,47 @@ impl World {
         }
     }
 
-    fn call(&mut self, fate: Step) {
-        let was_restarting = self.machine.phase == Phase::Restarting;
-        let Some(errand) = self.machine.poll(self.now) else {
+    fn call(&mut self, result: Step) {
+        let was_restarting = self.machine.phase == TxnPhase::Restarting;
+        let Some(request) = self.machine.poll(self.now) else {
             return;
         };
-        self.has_lost_touch |= was_restarting && errand.call != Call::Init;
+        self.has_lost_touch |= was_restarting && request.call != TxnCall::Init;
         let number = self.attempts.len() - 1;
-        let lost = Reply::Unanswered(RequestError {
+        let lost = TxnResponse::Unanswered(RequestError {
             error: Error::new(ErrorKind::Network, "lost"),
             written: true,
         });
-        let reply = match fate {
-            Step::Deliver => self.serve(&errand, number),
-            Step::Busy => Reply::Refused(broker_error(ErrorCode::CONCURRENT_TRANSACTIONS)),
-            Step::LoseReply => (self.serve(&errand, number), lost).1,
-            Step::Delay => (self.late.push((errand, number)), lost).1,
+        let reply = match result {
+            Step::Deliver => self.serve(&request, number),
+            Step::Busy => {
+                TxnResponse::BrokerError(broker_error(ErrorCode::CONCURRENT_TRANSACTIONS))
+            }
+            Step::LoseReply => (self.serve(&request, number), lost).1,
+            Step::Delay => (self.late.push((request, number)), lost).1,
             _ => lost,
         };
         self.machine.handle(reply, self.now);
     }
 
-    fn serve(&mut self, errand: &Errand, number: usize) -> Reply {
-        let is_granted = self.granted.contains(&errand.holder.epoch.0);
+    fn serve(&mut self, request: &TxnRequest, number: usize) -> TxnResponse {
+        let is_granted = self.granted.contains(&request.producer.epoch.0);
         assert!(is_granted, "it used an epoch that it was not given");
-        match self.coordinator.serve(self.era, errand, number) {
-            Ok(false) => Reply::Done,
+        match self.coordinator.serve(self.era, request, number) {
+            Ok(false) => TxnResponse::Done,
             Ok(true) => {
                 self.granted.push(self.coordinator.epoch);
-                let holder = Holder {
+                let producer = ProducerIdAndEpoch {
                     id: ProducerId(7),
                     epoch: ProducerEpoch(self.coordinator.epoch),
                 };
-                let abilities = Abilities {
+                let features = TxnFeatures {
                     version_2: self.era == Era::Kafka4,
                     stable_offsets: self.era != Era::Kafka0_11,
                 };
-                Reply::Granted(holder, abilities)
+                TxnResponse::Granted(producer, features)
             }
-            Err(code) => Reply::Refused(broker_error(code)),
+            Err(code) => TxnResponse::BrokerError(broker_error(code)),
         }
     }
 
@@ -265,8 +267,8 @@ impl World {
     fn send(&mut self) {
         let (number, now) = (self.attempts.len() - 1, self.now);
         for partition in std::mem::take(&mut self.unsent) {
-            let epoch = self.machine.holder().epoch.0;
-            if self.machine.doom().is_some() {
+            let epoch = self.machine.producer.epoch.0;
+            if self.machine.abort_cause().is_some() {
                 continue;
             } else if !self.machine.admit(("out".into(), partition), now) {
                 self.unsent.push(partition);
@@ -447,7 +449,7 @@ fn a_producer_aborts_before_a_coordinator_would_fence_it_for_its_timeout() {
     world.play([Begin, Record(0)]);
     let coordinators_deadline = world.now + TIMEOUT;
     world.play([Deliver]);
-    world.now = world.machine.wake_at().unwrap() - RETRY_MAX;
+    world.now = world.machine.wake_at(world.now).unwrap() - RETRY_MAX;
     world.play([Deliver, Deliver]);
     assert!(world.coordinator.open.is_none() && world.now < coordinators_deadline);
     assert!(matches!(world.machine.readiness(), Some(Ok(()))));
@@ -469,5 +471,5 @@ fn offsets_keep_the_member_that_they_came_with() {
         from(1).offset("in", 0, 10).offset("in", 1, 21),
         from(2).offset("in", 1, 21).offset("in", 2, 30),
     ];
-    assert_eq!(world.machine.books.offsets, expected);
+    assert_eq!(world.machine.txn.offsets, expected);
 }

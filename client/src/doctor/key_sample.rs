@@ -1,12 +1,11 @@
-//! A sample of a topic's keys, taken before the first key is written there.
+//! A sample of a topic's newest keys.
 //!
-//! Records wait for it, so it is brief: one connection to each of a few leaders, one round trip for
-//! the offsets, and one for the records. A broker sends a whole batch however little is asked for, so
-//! keys are read while a batch arrives and the connection is closed once there are enough. Whatever
-//! goes wrong, a denial included, only makes the sample smaller.
+//! A producer's records wait for it, so it is brief: one connection to each of a few leaders, one round
+//! trip for the offsets, and one for the records. A broker sends a whole batch however little is asked
+//! for, so keys are read while a batch arrives and the connection is closed once there are enough.
+//! An error, a denial included, only makes the sample smaller.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,13 +16,15 @@ use steady_kafka_protocol::messages::{FetchRequest, fetch};
 use steady_kafka_protocol::record::leading_keys;
 use tokio::time::{Instant, timeout_at};
 
-use super::shared::Shared;
+use super::fetch::LAST_BY_NAME;
 use crate::TopicPartition;
 use crate::admin::extents_on;
 use crate::cluster::{Cluster, View};
-use crate::doctor::{KeyPlacement, LAST_BY_NAME};
-use crate::error::Result;
+use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
 use crate::net::{Broker, FetchReply, Lane, Pool};
+
+/// Each key, with the partition that has it.
+pub(super) type Keys = BTreeSet<(i32, Vec<u8>)>;
 
 const MOST_LEADERS: usize = 3;
 const PARTITIONS_PER_LEADER: usize = 16;
@@ -37,27 +38,20 @@ const ENOUGH_KEYS: usize = 256;
 const ENOUGH_BYTES: usize = 2 << 20;
 const FETCH_BYTES: i32 = 512 << 10;
 /// For the whole check, with its connections and logins.
-pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(5);
+pub(super) const TIME_LIMIT: Duration = Duration::from_secs(5);
 /// From the first records to the end of the check. This is what a slow link spends on it.
 const TRANSFER_TIME: Duration = Duration::from_millis(1500);
 
-/// Fails if the newest keys of `topic` were clearly placed by another rule than the default.
-pub(super) async fn check(shared: Arc<Shared>, topic: Arc<str>) -> Result<()> {
-    let limit = TIME_LIMIT.min(shared.settings.delivery_timeout / 4);
-    take(&shared.cluster, &topic, None, limit)
-        .await
-        .allow_default()
-}
-
-/// Samples the newest keys of a topic that is in the cluster's view. With `ends`, it takes only the
-/// partitions that have one, and only batches that begin before it.
-pub(crate) async fn take(
+/// Samples the newest keys of a topic that is in `view`. With `ends`, it takes only the partitions
+/// that have one, and only batches that begin before it. It fails only if it has found no key.
+pub(super) async fn take(
     cluster: &Cluster,
+    view: &View,
     topic: &str,
     ends: Option<&BTreeMap<TopicPartition, i64>>,
     limit: Duration,
-) -> KeyPlacement {
-    let (view, pool) = (cluster.view(), cluster.pool(Lane::Fetch));
+) -> Result<Keys> {
+    let pool = cluster.pool(Lane::Fetch);
     let partitions = view.partition_count(topic);
     let end_of = |partition| match ends {
         Some(ends) => ends
@@ -65,7 +59,7 @@ pub(crate) async fn take(
             .map_or(0, |end| *end),
         None => i64::MAX,
     };
-    let leaders = choose_leaders(&view, topic, partitions);
+    let leaders = choose_leaders(view, topic, partitions);
     let mut sample = Sample::of(leaders.iter().map(|(_, led)| led.len()).sum());
     let records_each = NEWEST_RECORDS / leaders.len().max(1);
     let replies = leaders.into_iter().map(|(leader, partitions)| {
@@ -76,21 +70,34 @@ pub(crate) async fn take(
             records_each,
             end_of,
         ));
-        reply
-            .flat_map(|reply| stream::iter(reply.unwrap_or_default()))
-            .flat_map(batches)
-            .boxed()
+        let of_replies = |replies: Result<Vec<_>>| match replies {
+            Ok(replies) => stream::iter(replies).flat_map(batches).left_stream(),
+            Err(error) => stream::iter([Err(error)]).right_stream(),
+        };
+        reply.flat_map(of_replies).boxed()
     });
     let mut batches = stream::select_all(Vec::from_iter(replies));
 
     let mut deadline = Instant::now() + limit;
-    while !sample.is_complete()
-        && let Ok(Some((partition, batch))) = timeout_at(deadline, batches.next()).await
-    {
-        deadline = deadline.min(Instant::now() + TRANSFER_TIME);
-        let base_offset = batch.first_chunk().copied().map(i64::from_be_bytes);
-        if base_offset.is_some_and(|offset| offset < end_of(partition)) {
-            sample.add(partition, &batch);
+    let mut failure = (0..partitions as i32).find_map(|index| view.leader(topic, index).err());
+    while !sample.is_complete() {
+        match timeout_at(deadline, batches.next()).await {
+            Ok(Some(Ok((partition, batch)))) => {
+                deadline = deadline.min(Instant::now() + TRANSFER_TIME);
+                let base_offset = batch.first_chunk().copied().map(i64::from_be_bytes);
+                if base_offset.is_some_and(|offset| offset < end_of(partition)) {
+                    sample.add(partition, &batch);
+                }
+            }
+            Ok(Some(Err(error))) => failure = Some(error.with_topic(topic)),
+            Ok(None) => break,
+            Err(_) => {
+                failure.get_or_insert(Error::new(
+                    ErrorKind::Timeout,
+                    "no keyed record arrived in time",
+                ));
+                break;
+            }
         }
     }
     tracing::debug!(
@@ -100,7 +107,8 @@ pub(crate) async fn take(
         "sampled {} keys of topic {topic:?}",
         sample.keys.len(),
     );
-    KeyPlacement::of(topic, partitions, &sample.keys)
+    let failure = failure.filter(|_| sample.keys.is_empty());
+    failure.map_or(Ok(sample.keys), Err)
 }
 
 fn choose_leaders(
@@ -145,12 +153,17 @@ async fn fetch_newest(
     let version = connection
         .versions()
         .highest_up_to::<FetchRequest>(LAST_BY_NAME)?;
+    // A broker before 0.10.1 cuts a batch off at the limit instead.
+    let partition_max_bytes = match version {
+        ..3 => ENOUGH_BYTES as i32,
+        _ => FETCH_BYTES / extents.len().max(1) as i32,
+    };
     let replies = extents.iter().map(|(at, extent)| {
         let records_each = records.div_ceil(extents.len()) as i64;
         let partition = fetch::RequestPartition {
             partition: at.partition,
             fetch_offset: extent.start.max(extent.end - records_each),
-            partition_max_bytes: FETCH_BYTES / extents.len() as i32,
+            partition_max_bytes,
             ..Default::default()
         };
         let request = FetchRequest {
@@ -168,17 +181,18 @@ async fn fetch_newest(
 }
 
 /// The batches of a reply, and the fronts of those that are still arriving, with their partitions.
-fn batches(mut reply: FetchReply) -> impl Stream<Item = (i32, Bytes)> {
+fn batches(mut reply: FetchReply) -> impl Stream<Item = Result<(i32, Bytes)>> {
     let events = stream::poll_fn(move |cx| reply.poll_events(cx).map(Result::ok));
     let events = events.flat_map(stream::iter).scan(0, |partition, event| {
         let batch = match event {
             FetchEvent::End => return std::future::ready(None),
             FetchEvent::Partition(head) => {
                 *partition = head.partition;
-                None
+                let place = format_args!("cannot fetch from partition {partition}");
+                (!head.error.is_ok()).then(|| Err(broker_error(head.error).context(place)))
             }
-            FetchEvent::Batch(batch) => Some((*partition, batch.bytes().clone())),
-            FetchEvent::Preview(front) => Some((*partition, front)),
+            FetchEvent::Batch(batch) => Some(Ok((*partition, batch.bytes().clone()))),
+            FetchEvent::Preview(front) => Some(Ok((*partition, front))),
             _ => None,
         };
         std::future::ready(Some(batch))
@@ -187,8 +201,7 @@ fn batches(mut reply: FetchReply) -> impl Stream<Item = (i32, Bytes)> {
 }
 
 struct Sample {
-    /// Each key, with the partition that has it.
-    keys: BTreeSet<(i32, Vec<u8>)>,
+    keys: Keys,
     keys_per_partition: usize,
     /// How many of the keys each partition has given.
     given: BTreeMap<i32, usize>,

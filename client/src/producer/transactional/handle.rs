@@ -1,21 +1,20 @@
 //! The producer that writes only inside transactions.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use super::exchange::Exchange;
-use super::offsets::cannot_fence;
-use super::{Machine, Transaction, Transactions, driver};
-use crate::cluster::CoordinatorKey;
+use super::client::TxnClient;
+use super::{Transaction, driver};
 use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::health::ProblemBoard;
+use crate::pause::Stopwatch;
+use crate::producer::transaction::offsets::cannot_fence;
+use crate::producer::transaction::{Transactions, TxnMachine};
 use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, lock};
 use crate::{Producer, ProducerBuilder, ProducerHealth, ProducerMetrics};
-
-/// How long the coordinators' topic is given to say why there is no coordinator.
-const DIAGNOSIS_TIME: Duration = Duration::from_secs(4);
 
 /// Writes records to any partitions so that readers see all of them or none.
 ///
@@ -36,15 +35,16 @@ const DIAGNOSIS_TIME: Duration = Duration::from_secs(4);
 pub struct TransactionalProducer {
     pub(super) producer: Producer,
     pub(super) shared: Arc<Transactions>,
+    board: Arc<Mutex<ProblemBoard>>,
     /// How long a caller waits. A transaction is decided within its timeout, and that takes a request.
-    patience: Duration,
+    wait_timeout: Duration,
 }
 
 impl ProducerBuilder {
     /// How long a transaction may be open, from its first record. The default is 60 s.
     ///
-    /// It is then aborted, before Kafka 4.0 up to 3 s sooner. Readers of its partitions wait this long for one whose producer has died
-    /// and has no successor.
+    /// It is then aborted, before Kafka 4.0 up to 3 s sooner. Readers of its partitions wait this
+    /// long for one whose producer has died and has no successor.
     pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
         self.settings.transaction_timeout = timeout;
         self
@@ -80,33 +80,42 @@ impl ProducerBuilder {
             return Err(Error::new(ErrorKind::Config, message));
         }
         let (cluster, limit) = (self.cluster.clone(), self.settings.transaction_timeout);
-        let machine = Machine::new(limit, cluster.environment().seed());
+        let machine = TxnMachine::new(limit, cluster.environment().seed());
         let shared = Transactions::new(id.clone(), machine);
         // A failure aborts the whole transaction, so there is no gap to guard against.
         let producer = self.gapless(false).start(Some(shared.clone()))?;
-        let exchange = Exchange::new(id.clone(), &producer.shared.settings, cluster.clone());
-        let (work, heir) = (
-            driver::run(shared.clone(), producer.clone(), exchange),
-            shared.clone(),
-        );
+        let board = Arc::new(Mutex::new(ProblemBoard::new(format!(
+            "transactional id {id}"
+        ))));
+        let client = TxnClient::new(id, &producer.shared.settings, cluster.clone());
+        let (coordinator, heir) = (client.coordinator().clone(), shared.clone());
+        let work = driver::run(shared.clone(), board.clone(), producer.clone(), client);
         let task = Task::spawn("transaction", work, move |error| {
             heir.with(|machine| machine.stop(error, Instant::now()));
-            heir.changed.notify_waiters();
+            heir.wake_callers();
         });
         let settings = &cluster.settings().client;
-        let ready = shared.wait_for(|machine| machine.readiness());
-        let Ok(ready) = timeout(settings.connect_timeout, ready).await else {
-            let (key, cause) = (CoordinatorKey::Transaction(id), shared.with(|m| m.delay()));
-            let explained = cluster.explain_coordinator(&key, cause.clone());
-            return Err(timeout(DIAGNOSIS_TIME, explained).await.unwrap_or(cause));
-        };
-        ready?;
-        task.detach();
-        Ok(TransactionalProducer {
+        // From here on, an error or a cancellation closes the producer in good order.
+        let started = TransactionalProducer {
             producer,
             shared,
-            patience: limit + settings.request_timeout,
-        })
+            board,
+            wait_timeout: limit + settings.request_timeout,
+        };
+        let ready = started.shared.wait_for(|machine| machine.readiness());
+        match Stopwatch::start()
+            .timeout(settings.connect_timeout, ready)
+            .await
+        {
+            Some(ready) => ready?,
+            None => {
+                return Err(coordinator
+                    .explain(started.shared.with(|m| m.delay()))
+                    .await);
+            }
+        }
+        task.detach();
+        Ok(started)
     }
 }
 
@@ -124,15 +133,15 @@ impl TransactionalProducer {
     /// Nothing has begun.
     pub async fn begin(&mut self) -> Result<Transaction<'_>> {
         self.shared
-            .with(|machine| machine.give_up("it was leaked", Instant::now()));
-        self.ready(self.patience).await?;
+            .with(|machine| machine.abort_if_open("it was leaked", Instant::now()));
+        self.ready(self.wait_timeout).await?;
         // A record that was taken while the last one was being aborted must not join this one.
         if let Err(error) = self.producer.flush().await
             && let Some(Some(_)) = self.producer.shared.ended.get()
         {
             return Err(error.fatal());
         }
-        self.shared.with(Machine::begin);
+        self.shared.with(TxnMachine::begin);
         Ok(Transaction::new(self))
     }
 
@@ -149,8 +158,8 @@ impl TransactionalProducer {
     /// It changes nothing.
     pub async fn outcome(&self) -> Result<()> {
         let ended = self.shared.wait_for(|machine| machine.outcome());
-        let ended = timeout(self.patience, ended).await;
-        ended.unwrap_or_else(|_| self.outcome_so_far())
+        let ended = Stopwatch::start().timeout(self.wait_timeout, ended).await;
+        ended.unwrap_or_else(|| self.outcome_so_far())
     }
 
     /// As [`outcome`](Self::outcome) without waiting: unknown for a commit that is under way.
@@ -159,15 +168,17 @@ impl TransactionalProducer {
     }
 
     pub(super) async fn idle(&self) -> Result<()> {
-        self.ready(self.patience).await
+        self.ready(self.wait_timeout).await
     }
 
-    async fn ready(&self, patience: Duration) -> Result<()> {
+    async fn ready(&self, wait_timeout: Duration) -> Result<()> {
         let ready = self.shared.wait_for(|machine| machine.readiness());
-        timeout(patience, ready).await.unwrap_or_else(|_| {
-            let cause = self.shared.with(|machine| machine.delay());
-            Err(cause.context("the last transaction has not ended"))
-        })
+        tokio::time::timeout(wait_timeout, ready)
+            .await
+            .unwrap_or_else(|_| {
+                let cause = self.shared.with(|machine| machine.delay());
+                Err(cause.context("the last transaction has not ended"))
+            })
     }
 
     /// Waits, for at most `deadline`, until a commit or abort that is under way has ended.
@@ -206,7 +217,7 @@ impl TransactionalProducer {
 
     /// What has kept transactions or records from moving for more than a few seconds. Does no I/O.
     pub fn health(&self) -> ProducerHealth {
-        let own = lock(&self.shared.board).problems(Instant::now());
+        let own = lock(&self.board).problems(Instant::now());
         let mut health = self.producer.health();
         health.problems.splice(..0, own);
         health
@@ -220,7 +231,7 @@ impl TransactionalProducer {
 
 /// Refuses a producer whose brokers cannot fence a group's member, unless that was allowed.
 pub fn require_member_fencing(producer: &TransactionalProducer) -> Result<()> {
-    let can_fence = producer.shared.with(|m| m.abilities().stable_offsets);
+    let can_fence = producer.shared.with(|m| m.features().stable_offsets);
     let is_allowed = can_fence || producer.producer.shared.settings.allow_unfenced_offsets;
     is_allowed.then_some(()).ok_or_else(cannot_fence)
 }
@@ -228,7 +239,8 @@ pub fn require_member_fencing(producer: &TransactionalProducer) -> Result<()> {
 /// A cautious estimate of how long the records that are buffered or in flight will take to be
 /// acknowledged, from the bytes that were acknowledged in about the last 10 s. It is cheap.
 pub fn producer_drain_time(producer: &TransactionalProducer) -> Duration {
-    producer.shared.drain.time(Instant::now())
+    let estimate = producer.producer.shared.accumulator.drain_estimate();
+    estimate.map_or(Duration::ZERO, |estimate| estimate.time(Instant::now()))
 }
 
 impl Drop for TransactionalProducer {
@@ -236,13 +248,15 @@ impl Drop for TransactionalProducer {
         let now = Instant::now();
         self.shared
             .with(|machine| machine.close_by(now + DEFAULT_SHUTDOWN, now));
+        // No record can follow, and those of a commit that is under way keep their time.
+        self.producer.shared.close_by(now + DEFAULT_SHUTDOWN);
     }
 }
 
 impl fmt::Debug for TransactionalProducer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TransactionalProducer")
-            .field("id", &self.shared.id)
+            .field("id", self.shared.id())
             .finish_non_exhaustive()
     }
 }

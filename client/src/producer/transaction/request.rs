@@ -10,31 +10,31 @@ use crate::error::Error;
 use crate::net::RequestError;
 
 /// A topic and one of its partitions.
-pub(super) type Place = (Arc<str>, i32);
+pub(crate) type TxnPartition = (Arc<str>, i32);
 
 /// The id and epoch under which a producer holds its transactional id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(in crate::producer) struct Holder {
-    pub(in crate::producer) id: ProducerId,
-    pub(in crate::producer) epoch: ProducerEpoch,
+pub(crate) struct ProducerIdAndEpoch {
+    pub(crate) id: ProducerId,
+    pub(crate) epoch: ProducerEpoch,
 }
 
-/// What the cluster could do when the epoch was given out.
+/// The features that were negotiated when the epoch was given out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Abilities {
+pub(crate) struct TxnFeatures {
     /// Transaction version 2 (KIP-890): brokers add partitions to a transaction themselves, and
     /// each transaction has an epoch of its own.
-    pub(super) version_2: bool,
+    pub(crate) version_2: bool,
     /// KIP-447: a reader of offsets can wait for those that a transaction holds, and a coordinator
     /// refuses those of a member that was replaced.
-    pub(super) stable_offsets: bool,
+    pub(crate) stable_offsets: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Call {
+pub(crate) enum TxnCall {
     /// Asks for the next epoch. An open transaction is aborted first.
     Init,
-    AddPartitions(BTreeSet<Place>),
+    AddPartitions(BTreeSet<TxnPartition>),
     AddGroup(Arc<str>),
     StoreOffsets(GroupOffsets),
     End {
@@ -42,21 +42,21 @@ pub(super) enum Call {
     },
 }
 
-/// A call, and who makes it.
+/// A call, with the producer id and epoch that it is made under.
 #[derive(Clone, Debug)]
-pub(super) struct Errand {
-    pub(super) call: Call,
+pub(crate) struct TxnRequest {
+    pub(crate) call: TxnCall,
     /// Its id is `NONE` before the first epoch.
-    pub(super) holder: Holder,
-    pub(super) abilities: Abilities,
+    pub(crate) producer: ProducerIdAndEpoch,
+    pub(crate) features: TxnFeatures,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Reply {
+pub(crate) enum TxnResponse {
     Done,
     /// Done, and this is the epoch from now on.
-    Granted(Holder, Abilities),
+    Granted(ProducerIdAndEpoch, TxnFeatures),
     /// The coordinator answered with an error code, or the offsets would not have been fenced.
-    Refused(Error),
+    BrokerError(Error),
     Unanswered(RequestError),
 }

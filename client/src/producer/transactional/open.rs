@@ -1,11 +1,12 @@
-//! An open transaction in the caller's hands. It commits only if it is told to.
+//! An open transaction. It commits only if it is told to.
 
 use std::fmt;
 
 use tokio::time::Instant;
 
-use super::{GroupOffsets, Machine, TransactionalProducer};
+use super::TransactionalProducer;
 use crate::error::{Error, Result};
+use crate::producer::transaction::{GroupOffsets, TxnMachine};
 use crate::{Receipt, Record, Stored};
 
 /// Records and offsets that take effect together. Dropping it aborts it.
@@ -68,7 +69,11 @@ impl<'a> Transaction<'a> {
     ///
     /// Why it is aborted.
     pub fn check(&self) -> Result<()> {
-        self.with(|machine| machine.doom().map_or(Ok(()), |(why, _)| Err(why.clone())))
+        self.with(|machine| {
+            machine
+                .abort_cause()
+                .map_or(Ok(()), |(why, _)| Err(why.clone()))
+        })
     }
 
     /// Waits until it is aborted by a failed record or its timeout, and says why.
@@ -77,8 +82,9 @@ impl<'a> Transaction<'a> {
     ///
     /// It changes nothing.
     pub async fn aborted(&self) -> Error {
-        let doom = |machine: &mut Machine| machine.doom().map(|(why, _)| why.clone());
-        self.owner.shared.wait_for(doom).await
+        let abort_cause =
+            |machine: &mut TxnMachine| machine.abort_cause().map(|(why, _)| why.clone());
+        self.owner.shared.wait_for(abort_cause).await
     }
 
     /// Waits for every record to be stored, and commits.
@@ -97,7 +103,7 @@ impl<'a> Transaction<'a> {
     ///
     /// The commit begins with this call, and goes on without its future.
     pub fn commit(self) -> impl Future<Output = Result<()>> + Send + use<'a> {
-        self.with(Machine::commit);
+        self.with(TxnMachine::commit);
         self.owner.outcome()
     }
 
@@ -111,7 +117,7 @@ impl<'a> Transaction<'a> {
     ///
     /// The abort begins with this call, and goes on without its future.
     pub fn abort(self) -> impl Future<Output = Result<()>> + Send + use<'a> {
-        self.with(|machine| machine.give_up("that was asked for", Instant::now()));
+        self.with(|machine| machine.abort_if_open("that was asked for", Instant::now()));
         self.owner.idle()
     }
 
@@ -119,7 +125,7 @@ impl<'a> Transaction<'a> {
         self.with(|machine| machine.abort(error.clone(), Instant::now()));
     }
 
-    fn with<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> T {
+    fn with<T>(&self, change: impl FnOnce(&mut TxnMachine) -> T) -> T {
         self.owner.shared.with(change)
     }
 }
@@ -131,7 +137,7 @@ pub fn transaction_drain_time(transaction: &Transaction<'_>) -> std::time::Durat
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        self.with(|machine| machine.give_up("it was dropped", Instant::now()));
+        self.with(|machine| machine.abort_if_open("it was dropped", Instant::now()));
     }
 }
 

@@ -9,16 +9,20 @@ use steady_kafka_protocol::messages::{
     TxnOffsetCommitRequest, TxnOffsetCommitResponse, add_partitions_to_txn, txn_offset_commit,
 };
 use steady_kafka_protocol::{ApiKey, ErrorCode, ProducerEpoch, ProducerId, Request};
+use tokio::time::Instant;
 
-use super::GroupOffsets;
-use super::call::{Abilities, Call, Errand, Holder, Place, Reply};
-use super::offsets::{Entry, cannot_fence, not_a_member};
 use crate::admin::Admin;
-use crate::cluster::{Cluster, CoordinatorKey};
+use crate::cluster::{Cluster, CoordinatorClient, CoordinatorKey};
 use crate::commit_size::CommitSize;
 use crate::config::ProducerSettings;
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
-use crate::net::{Broker, Connection, Lane, Pool, RequestError};
+use crate::net::{Connection, RequestError};
+use crate::producer::transaction::GroupOffsets;
+use crate::producer::transaction::offsets::{OffsetAndMetadata, cannot_fence, not_a_member};
+use crate::producer::transaction::request::{
+    ProducerIdAndEpoch, TxnCall, TxnFeatures, TxnPartition, TxnRequest, TxnResponse,
+};
+use crate::topic_partition::by_topic;
 
 /// From this version InitProducerId names the epoch that it means to follow (KIP-360).
 const FIRST_RESUMING_INIT: i16 = 3;
@@ -27,99 +31,97 @@ const FIRST_WITH_MEMBER: i16 = 3;
 /// For both EndTxn and TxnOffsetCommit, this version chooses transaction version 2.
 const FIRST_OF_VERSION_2: i16 = 5;
 
-pub(super) struct Exchange {
+pub(super) struct TxnClient {
     id: Arc<str>,
     timeout: Duration,
     cluster: Cluster,
-    pool: Pool,
     admin: Admin,
     allows_unfenced_offsets: bool,
     commit_size: CommitSize,
-    /// By group, or under `None` the transaction's own.
-    coordinators: BTreeMap<Option<Arc<str>>, Broker>,
+    coordinator: CoordinatorClient,
+    group_coordinators: BTreeMap<Arc<str>, CoordinatorClient>,
 }
 
-impl Exchange {
+impl TxnClient {
     pub(super) fn new(id: Arc<str>, settings: &ProducerSettings, cluster: Cluster) -> Self {
         Self {
+            coordinator: CoordinatorClient::new(&cluster, CoordinatorKey::Transaction(id.clone())),
             id,
             timeout: settings.transaction_timeout,
             allows_unfenced_offsets: settings.allow_unfenced_offsets,
             commit_size: CommitSize::default(),
             // The machine does the retrying.
             admin: Admin::new(&crate::Client::of(&cluster)).retry_for(Duration::ZERO),
-            pool: cluster.pool(Lane::Coordinator),
             cluster,
-            coordinators: BTreeMap::new(),
+            group_coordinators: BTreeMap::new(),
         }
     }
 
-    pub(super) async fn run(&mut self, errand: Errand) -> Reply {
-        let group = match &errand.call {
-            Call::StoreOffsets(offsets) => Some(offsets.group.clone()),
-            _ => None,
-        };
-        let key = group.clone().map_or_else(
-            || CoordinatorKey::Transaction(self.id.clone()),
-            CoordinatorKey::Group,
-        );
-        let known = self.coordinators.remove(&group);
-        let connection = match self.connect(&key, known).await {
-            Ok(connection) => connection,
-            Err(error) => return Reply::Unanswered(error.context(key).into()),
-        };
-        let reply = match self.ask(&connection, errand).await {
-            Ok(Reply::Refused(error)) => Reply::Refused(error.context(key)),
-            Ok(reply) => reply,
-            Err(RequestError { error, written }) => {
-                let error = error.context(key);
-                return Reply::Unanswered(RequestError { error, written });
+    /// The coordinator of the transactional id.
+    pub(super) fn coordinator(&self) -> &CoordinatorClient {
+        &self.coordinator
+    }
+
+    pub(super) async fn run(&mut self, request: TxnRequest) -> TxnResponse {
+        let coordinator = match &request.call {
+            TxnCall::StoreOffsets(GroupOffsets { group, .. }) => {
+                let new =
+                    || CoordinatorClient::new(&self.cluster, CoordinatorKey::Group(group.clone()));
+                (self
+                    .group_coordinators
+                    .entry(group.clone())
+                    .or_insert_with(new))
+                .clone()
             }
+            _ => self.coordinator.clone(),
         };
-        let has_moved = |error: &Error| {
-            matches!(
-                error.code().map(ErrorCode),
-                Some(ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE)
-            )
+        let key = coordinator.key();
+        let connection = match coordinator.connect().await {
+            Ok(connection) => connection,
+            Err(error) => return TxnResponse::Unanswered(too_old(error).context(key).into()),
         };
-        if !matches!(&reply, Reply::Refused(error) if has_moved(error)) {
-            self.coordinators.insert(group, connection.broker().clone());
+        match self.ask(&connection, request).await {
+            Ok(TxnResponse::BrokerError(error)) => {
+                coordinator.handle_reply(Some(&error), Instant::now());
+                TxnResponse::BrokerError(error.context(key))
+            }
+            Ok(response) => {
+                coordinator.succeed();
+                response
+            }
+            Err(RequestError { error, written }) => {
+                coordinator.fail(error.clone(), Instant::now());
+                let error = error.context(key);
+                TxnResponse::Unanswered(RequestError { error, written })
+            }
         }
-        reply
-    }
-
-    async fn connect(&self, key: &CoordinatorKey, known: Option<Broker>) -> Result<Connection> {
-        let broker = match known {
-            Some(broker) => broker,
-            None => self.cluster.find_coordinator(key).await.map_err(too_old)?,
-        };
-        self.pool.connect(&broker).await
     }
 
     async fn ask(
         &mut self,
         connection: &Connection,
-        errand: Errand,
-    ) -> Result<Reply, RequestError> {
-        let Errand {
+        request: TxnRequest,
+    ) -> Result<TxnResponse, RequestError> {
+        let TxnRequest {
             call,
-            holder,
-            abilities,
-        } = errand;
+            producer,
+            features,
+        } = request;
         let (transactional_id, producer_id, producer_epoch) =
-            (self.id.to_string(), holder.id, holder.epoch);
-        let limit = FIRST_OF_VERSION_2 - i16::from(!abilities.version_2);
+            (self.id.to_string(), producer.id, producer.epoch);
+        let limit = FIRST_OF_VERSION_2 - i16::from(!features.version_2);
         Ok(match call {
-            Call::Init => self.init(connection, holder).await?,
-            Call::AddPartitions(places) => {
-                let topics = by_topic(places.iter().map(|place| (place, place.1)));
+            TxnCall::Init => self.init(connection, producer).await?,
+            TxnCall::AddPartitions(places) => {
+                let topics = by_topic(places.iter().map(|(topic, index)| (topic, *index)));
                 let request = AddPartitionsToTxnRequest {
                     v3_and_below_transactional_id: transactional_id,
                     v3_and_below_producer_id: producer_id,
                     v3_and_below_producer_epoch: producer_epoch,
                     v3_and_below_topics: topics
+                        .into_iter()
                         .map(|(name, partitions)| add_partitions_to_txn::RequestTopic {
-                            name,
+                            name: name.to_string(),
                             partitions,
                         })
                         .collect(),
@@ -131,7 +133,7 @@ impl Exchange {
                 });
                 all_done(answers, places.len())
             }
-            Call::AddGroup(group) => {
+            TxnCall::AddGroup(group) => {
                 let request = AddOffsetsToTxnRequest {
                     transactional_id,
                     producer_id,
@@ -140,8 +142,10 @@ impl Exchange {
                 };
                 done(send(connection, &request, i16::MAX).await?.error_code)
             }
-            Call::StoreOffsets(offsets) => self.store(connection, holder, offsets, limit).await?,
-            Call::End { commit } => {
+            TxnCall::StoreOffsets(offsets) => {
+                self.store(connection, producer, offsets, limit).await?
+            }
+            TxnCall::End { commit } => {
                 let request = EndTxnRequest {
                     transactional_id,
                     producer_id,
@@ -150,8 +154,8 @@ impl Exchange {
                 };
                 let reply = send(connection, &request, limit).await?;
                 match done(reply.error_code) {
-                    Reply::Done if abilities.version_2 => {
-                        granted(reply.producer_id, reply.producer_epoch, abilities)
+                    TxnResponse::Done if features.version_2 => {
+                        granted(reply.producer_id, reply.producer_epoch, features)
                     }
                     other => other,
                 }
@@ -159,40 +163,44 @@ impl Exchange {
         })
     }
 
-    async fn init(&self, connection: &Connection, holder: Holder) -> Result<Reply, RequestError> {
+    async fn init(
+        &self,
+        connection: &Connection,
+        producer: ProducerIdAndEpoch,
+    ) -> Result<TxnResponse, RequestError> {
         let versions = connection.versions();
         let has = |key, version| versions.range(key).is_some_and(|has| has.max >= version);
-        let follows = Some(holder).filter(|_| has(ApiKey::INIT_PRODUCER_ID, FIRST_RESUMING_INIT));
+        let follows = Some(producer).filter(|_| has(ApiKey::INIT_PRODUCER_ID, FIRST_RESUMING_INIT));
         let request = InitProducerIdRequest {
             transactional_id: Some(self.id.to_string()),
             transaction_timeout_ms: self.timeout.as_millis().try_into().unwrap_or(i32::MAX),
             producer_id: follows.unwrap_or_default().id,
             producer_epoch: follows.unwrap_or_default().epoch,
         };
-        let abilities = Abilities {
+        let features = TxnFeatures {
             version_2: versions.feature("transaction.version") >= 2
                 && has(ApiKey::END_TXN, FIRST_OF_VERSION_2),
             stable_offsets: has(ApiKey::TXN_OFFSET_COMMIT, FIRST_WITH_MEMBER),
         };
         let reply = send(connection, &request, i16::MAX).await?;
         Ok(match done(reply.error_code) {
-            Reply::Done => granted(reply.producer_id, reply.producer_epoch, abilities),
-            refusal => refusal,
+            TxnResponse::Done => granted(reply.producer_id, reply.producer_epoch, features),
+            failure => failure,
         })
     }
 
     async fn store(
         &mut self,
         connection: &Connection,
-        holder: Holder,
+        producer: ProducerIdAndEpoch,
         offsets: GroupOffsets,
         limit: i16,
-    ) -> Result<Reply, RequestError> {
+    ) -> Result<TxnResponse, RequestError> {
         let mut request = TxnOffsetCommitRequest {
             transactional_id: self.id.to_string(),
             group_id: offsets.group.to_string(),
-            producer_id: holder.id,
-            producer_epoch: holder.epoch,
+            producer_id: producer.id,
+            producer_epoch: producer.epoch,
             ..Default::default()
         };
         let version = connection.versions().highest::<TxnOffsetCommitRequest>()?;
@@ -201,7 +209,9 @@ impl Exchange {
                 request.generation_id_or_member_epoch = member.generation;
                 (request.member_id, request.group_instance_id) = (member.id, member.instance_id);
             }
-            Some(_) if !self.allows_unfenced_offsets => return Ok(Reply::Refused(cannot_fence())),
+            Some(_) if !self.allows_unfenced_offsets => {
+                return Ok(TxnResponse::BrokerError(cannot_fence()));
+            }
             _ => {}
         }
         let mut unsent = &Vec::from_iter(&offsets.offsets)[..];
@@ -221,12 +231,12 @@ impl Exchange {
                 continue;
             }
             match all_done(answers, part.len()) {
-                Reply::Done => unsent = rest,
-                refusal => return Ok(refusal),
+                TxnResponse::Done => unsent = rest,
+                failure => return Ok(failure),
             }
         }
         match offsets.member {
-            Some(_) => Ok(Reply::Done),
+            Some(_) => Ok(TxnResponse::Done),
             None => self.require_no_members(&offsets.group).await,
         }
     }
@@ -248,12 +258,12 @@ impl Exchange {
     /// A coordinator takes offsets that name no member even if the group has members, since clients
     /// before KIP-447 could name none. This is asked once the offsets are pending, so a member that
     /// joins later waits for them.
-    async fn require_no_members(&self, group: &str) -> Result<Reply, RequestError> {
+    async fn require_no_members(&self, group: &str) -> Result<TxnResponse, RequestError> {
         let not_found = Some(ErrorCode::GROUP_ID_NOT_FOUND.0);
         match self.admin.describe_groups([group]).await.only() {
-            Ok(group) if group.is_live() => Ok(Reply::Refused(not_a_member())),
+            Ok(group) if group.is_live() => Ok(TxnResponse::BrokerError(not_a_member())),
             Err(error) if error.code() != not_found => Err(error.into()),
-            _ => Ok(Reply::Done),
+            _ => Ok(TxnResponse::Done),
         }
     }
 }
@@ -275,15 +285,9 @@ fn too_old(error: Error) -> Error {
     }
 }
 
-fn by_topic<'a, T>(
-    entries: impl Iterator<Item = (&'a Place, T)>,
-) -> impl Iterator<Item = (String, Vec<T>)> {
-    let mut topics = BTreeMap::<&str, Vec<T>>::new();
-    entries.for_each(|(place, entry)| topics.entry(&place.0).or_default().push(entry));
-    topics.into_iter().map(|(name, all)| (name.into(), all))
-}
-
-fn offsets_by_topic(offsets: &[(&Place, &Entry)]) -> Vec<txn_offset_commit::RequestTopic> {
+fn offsets_by_topic(
+    offsets: &[(&TxnPartition, &OffsetAndMetadata)],
+) -> Vec<txn_offset_commit::RequestTopic> {
     let entries = offsets.iter().map(|&(place, entry)| {
         let partition = txn_offset_commit::RequestPartition {
             partition_index: place.1,
@@ -291,27 +295,27 @@ fn offsets_by_topic(offsets: &[(&Place, &Entry)]) -> Vec<txn_offset_commit::Requ
             committed_leader_epoch: entry.leader_epoch,
             committed_metadata: Some(entry.metadata.clone()),
         };
-        (place, partition)
+        (&place.0, partition)
     });
-    let topic = |(name, partitions)| txn_offset_commit::RequestTopic {
-        name,
+    let topic = |(name, partitions): (&Arc<str>, _)| txn_offset_commit::RequestTopic {
+        name: name.to_string(),
         partitions,
         ..Default::default()
     };
-    by_topic(entries).map(topic).collect()
+    by_topic(entries).into_iter().map(topic).collect()
 }
 
-fn done(code: ErrorCode) -> Reply {
+fn done(code: ErrorCode) -> TxnResponse {
     match code {
-        ErrorCode::NONE => Reply::Done,
-        code => Reply::Refused(broker_error(code)),
+        ErrorCode::NONE => TxnResponse::Done,
+        code => TxnResponse::BrokerError(broker_error(code)),
     }
 }
 
-fn granted(id: ProducerId, epoch: ProducerEpoch, abilities: Abilities) -> Reply {
+fn granted(id: ProducerId, epoch: ProducerEpoch, features: TxnFeatures) -> TxnResponse {
     match id.0 >= 0 && epoch.0 >= 0 {
-        true => Reply::Granted(Holder { id, epoch }, abilities),
-        false => senseless("names no producer id"),
+        true => TxnResponse::Granted(ProducerIdAndEpoch { id, epoch }, features),
+        false => malformed("names no producer id"),
     }
 }
 
@@ -319,7 +323,7 @@ fn granted(id: ProducerId, epoch: ProducerEpoch, abilities: Abilities) -> Reply 
 fn all_done<'a>(
     answers: impl Iterator<Item = (&'a str, i32, ErrorCode)>,
     expected: usize,
-) -> Reply {
+) -> TxnResponse {
     let (stored, refused): (Vec<_>, Vec<_>) = answers.partition(|(_, _, code)| code.is_ok());
     let worst = refused.into_iter().min_by_key(|&(_, _, code)| {
         let is_bystander = code == ErrorCode::OPERATION_NOT_ATTEMPTED;
@@ -328,16 +332,16 @@ fn all_done<'a>(
     match worst {
         Some((topic, index, code)) => {
             let error = broker_error(code).context(format_args!("{topic} partition {index}"));
-            Reply::Refused(error.with_partition(topic, index))
+            TxnResponse::BrokerError(error.with_partition(topic, index))
         }
-        None if stored.len() == expected => Reply::Done,
-        None => senseless("leaves out a partition"),
+        None if stored.len() == expected => TxnResponse::Done,
+        None => malformed("leaves out a partition"),
     }
 }
 
-fn senseless(what: &str) -> Reply {
+fn malformed(what: &str) -> TxnResponse {
     let message = format!("the coordinator's reply {what}");
-    Reply::Unanswered(RequestError {
+    TxnResponse::Unanswered(RequestError {
         error: Error::new(ErrorKind::Protocol, message),
         written: true,
     })

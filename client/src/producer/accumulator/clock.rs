@@ -4,14 +4,15 @@
 //! a few more records, unless the system's coarse clock shows that the caller has been away. Only
 //! the first records after a flood can thus be stamped early, and by less than one tick of that clock.
 
+use std::cell::RefCell;
+
 use crate::environment::Environment;
 
 /// This many records in one millisecond are a flood.
 const FLOOD: u32 = 256;
 const REUSES: u32 = 31;
 
-#[derive(Default)]
-pub(super) struct Clock {
+struct Clock {
     millis: i64,
     /// How many readings in a row have given `millis`.
     readings: u32,
@@ -19,11 +20,20 @@ pub(super) struct Clock {
     reuses_left: u32,
 }
 
+/// Milliseconds since the Unix epoch. Each thread has a clock of its own, which needs no lock.
+#[inline(always)]
+pub(super) fn now(environment: &Environment) -> i64 {
+    thread_local!(static CLOCK: RefCell<Clock> = const { RefCell::new(Clock::UNREAD) });
+    CLOCK.with_borrow_mut(|clock| clock.read(|| environment.tick(), || environment.now_millis()))
+}
+
 impl Clock {
-    #[inline(always)]
-    pub(super) fn now(&mut self, environment: &Environment) -> i64 {
-        self.read(|| environment.tick(), || environment.now_millis())
-    }
+    const UNREAD: Self = Self {
+        millis: 0,
+        readings: 0,
+        tick: None,
+        reuses_left: 0,
+    };
 
     #[inline(always)]
     fn read(&mut self, tick: impl Fn() -> Option<i64>, exact: impl Fn() -> i64) -> i64 {
@@ -52,7 +62,7 @@ mod tests {
     #[test]
     fn every_record_is_stamped_exactly_unless_there_is_a_flood_and_a_coarse_clock() {
         for (per_milli, tick) in [(i64::from(FLOOD), Some(0)), (10_000, None)] {
-            let mut clock = Clock::default();
+            let mut clock = Clock::UNREAD;
             for millis in (0..100_000).map(|n| n / per_milli) {
                 assert_eq!(clock.read(|| tick, || millis), millis);
             }
@@ -61,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_flood_shares_readings_until_the_coarse_clock_ticks() {
-        let (mut clock, readings) = (Clock::default(), Cell::new(0));
+        let (mut clock, readings) = (Clock::UNREAD, Cell::new(0));
         for _ in 0..10_000 {
             let exact = || {
                 readings.update(|count| count + 1);

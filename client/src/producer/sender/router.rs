@@ -1,0 +1,161 @@
+//! Which partitions are active, who leads them, and which broker's queue each is in.
+//!
+//! Idle partitions are only stored. Nothing walks over them, and new metadata touches only the active
+//! partitions of the topics that changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use steady_kafka_protocol::BrokerId;
+use tokio::time::Instant;
+
+use super::broker::BrokerQueue;
+use super::partition::PartitionSender;
+use super::topic::TopicSender;
+use crate::cluster::View;
+use crate::error::Error;
+use crate::producer::PartitionKey;
+use crate::producer::window::Linger;
+
+/// An active partition knows its leader in the present view, and is in no other broker's queue.
+pub(super) struct Router {
+    view: Arc<View>,
+    topics: BTreeMap<usize, TopicSender>,
+    partitions: BTreeMap<PartitionKey, PartitionSender>,
+    /// The partitions that have records, or have had an error lately.
+    active: BTreeSet<PartitionKey>,
+    brokers: BTreeMap<BrokerId, BrokerQueue>,
+    rng: fastrand::Rng,
+}
+
+impl Router {
+    pub(super) fn new(seed: u64) -> Self {
+        Self {
+            view: Arc::default(),
+            topics: BTreeMap::new(),
+            partitions: BTreeMap::new(),
+            active: BTreeSet::new(),
+            brokers: BTreeMap::new(),
+            rng: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub(super) fn active(&self) -> &BTreeSet<PartitionKey> {
+        &self.active
+    }
+
+    pub(super) fn topics_mut(&mut self) -> impl Iterator<Item = &mut TopicSender> {
+        self.topics.values_mut()
+    }
+
+    pub(super) fn brokers(&self) -> &BTreeMap<BrokerId, BrokerQueue> {
+        &self.brokers
+    }
+
+    pub(super) fn brokers_mut(&mut self) -> impl Iterator<Item = &mut BrokerQueue> {
+        self.brokers.values_mut()
+    }
+
+    pub(super) fn update_broker(&mut self, id: BrokerId, change: impl FnOnce(&mut BrokerQueue)) {
+        if let Some(queue) = self.brokers.get_mut(&id) {
+            change(queue);
+        }
+    }
+
+    pub(super) fn topic(&self, key: PartitionKey) -> &TopicSender {
+        &self.topics[&key.topic]
+    }
+
+    pub(super) fn topic_mut(&mut self, key: PartitionKey) -> Option<&mut TopicSender> {
+        self.topics.get_mut(&key.topic)
+    }
+
+    pub(super) fn partition(&self, key: PartitionKey) -> &PartitionSender {
+        &self.partitions[&key]
+    }
+
+    pub(super) fn partition_mut(&mut self, key: PartitionKey) -> &mut PartitionSender {
+        let new = || PartitionSender::new(self.rng.u64(..));
+        self.partitions.entry(key).or_insert_with(new)
+    }
+
+    /// A key must have been given to this before it is used with any other method.
+    pub(super) fn activate(&mut self, key: PartitionKey, name: Arc<str>, now: Instant) {
+        if self.active.insert(key) {
+            let new = || TopicSender::new(name, &self.view, now);
+            self.topics.entry(key.topic).or_insert_with(new);
+            self.find_leader(key);
+        }
+    }
+
+    /// Stops watching a partition if it has neither records nor a recent error.
+    pub(super) fn retire(&mut self, key: PartitionKey, now: Instant) {
+        if self.partition_mut(key).retire(now) {
+            self.active.remove(&key);
+        }
+    }
+
+    /// Returns the active partitions whose topics have changed. They have to be scheduled again.
+    pub(super) fn handle_metadata(&mut self, view: Arc<View>, now: Instant) -> Vec<PartitionKey> {
+        let (changed, mut keys) = (view.changed_since(&self.view), Vec::new());
+        for (&topic, sender) in &mut self.topics {
+            if changed.contains(sender.name()) {
+                sender.handle_metadata(&view, now);
+                let [first, last] =
+                    [0, i32::MAX].map(|partition| PartitionKey { topic, partition });
+                keys.extend(self.active.range(first..=last));
+            }
+        }
+        for (id, broker) in &view.brokers {
+            self.update_broker(*id, |queue| queue.handle_metadata(broker));
+        }
+        self.view = view;
+        keys.iter().for_each(|key| self.find_leader(*key));
+        keys
+    }
+
+    /// Forgets the brokers that have left the cluster and that `is_idle`, and returns them.
+    pub(super) fn remove_departed(&mut self, is_idle: impl Fn(BrokerId) -> bool) -> Vec<BrokerId> {
+        let is_gone = |id: &BrokerId, queue: &mut BrokerQueue| {
+            let is_unused = is_idle(*id) && !queue.is_setting_up() && queue.ready().is_empty();
+            is_unused && !self.view.brokers.contains_key(id)
+        };
+        (self.brokers.extract_if(.., is_gone).map(|(id, _)| id)).collect()
+    }
+
+    fn find_leader(&mut self, key: PartitionKey) {
+        let listed = self.view.topics.get(self.topic(key).name());
+        let leader = listed.and_then(|topic| topic.partition(key.partition)?.leader);
+        let leader = leader.filter(|id| self.view.brokers.contains_key(id));
+        if let Some(old) = self.partition_mut(key).set_leader(leader) {
+            self.update_broker(old, |queue| queue.remove(key));
+        }
+    }
+
+    /// Why a partition has no leader.
+    pub(super) fn no_leader(&self, key: PartitionKey) -> Option<Error> {
+        self.view
+            .leader(self.topic(key).name(), key.partition)
+            .err()
+    }
+
+    /// See [`PartitionSender::stalled_since`].
+    pub(super) fn stalled_since(&self, key: PartitionKey) -> Option<Instant> {
+        let partition = self.partition(key);
+        let queue = partition.broker().and_then(|id| self.brokers.get(&id));
+        partition.stalled_since(queue.and_then(BrokerQueue::last_stored))
+    }
+
+    /// Puts a partition in its leader's queue, if it has a batch that it may send.
+    pub(super) fn schedule(&mut self, key: PartitionKey, linger: Linger, now: Instant) {
+        if let Some(partition) = self.partitions.get_mut(&key)
+            && let Some((due, is_awaited)) = partition.due(linger, now)
+            && let Some(broker) = partition.leader().and_then(|id| self.view.brokers.get(&id))
+        {
+            let new = || BrokerQueue::new(broker.clone());
+            let queue = self.brokers.entry(broker.id).or_insert_with(new);
+            let was_listed = partition.set_listed(true);
+            queue.add((!was_listed).then_some(key), due, is_awaited);
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! The requests in flight to one broker: how many bytes that may be, and why an answer is late.
+//!
+//! Only a few seconds' worth of bytes are in flight, so little is lost with a connection. Four causes
+//! of delay are kept apart:
+//!
+//! | Cause | Evidence | Effect |
+//! |---|---|---|
+//! | Bandwidth | The delay follows the request's size | Requests shrink |
+//! | Broker latency | It does not, or the broker answers on another connection | Reported |
+//! | A quota | The broker said so | Reported |
+//! | A pause of this process | The driver woke late | The time does not count |
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::tuning::{LARGE_BATCH, LATE, REQUEST_MAX, SMALL_REQUESTS_IN_FLIGHT};
+use crate::health::Finding;
+use crate::net::Uplink;
+use crate::producer::PartitionKey;
+use crate::producer::timeouts::GRACE;
+
+/// Requests enter, are sent and are answered in one order. There is a head exactly while the oldest
+/// of them has been sent.
+#[derive(Default)]
+pub(crate) struct BrokerWindow {
+    request_timeout: Duration,
+    uplink: Uplink,
+    in_flight: VecDeque<InFlightRequest>,
+    /// How many of those have been sent. The others are still being compressed.
+    sent: usize,
+    bytes: usize,
+    small_requests: usize,
+    head: Option<Head>,
+    quota: Option<Quota>,
+    /// Since when the broker has kept acknowledging late.
+    slow_since: Option<Instant>,
+    ping: Ping,
+}
+
+pub(crate) struct InFlightRequest {
+    pub(crate) number: u64,
+    /// Each with the size of its batch before compression.
+    pub(crate) batches: Vec<(PartitionKey, usize)>,
+    /// An estimate until it has been compressed.
+    pub(crate) wire_bytes: usize,
+}
+
+/// The request that the broker is to answer next.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Head {
+    /// When the request before it was answered, or else when it was sent.
+    pub(crate) since: Instant,
+    /// When its bytes should have reached a broker that reads them.
+    pub(crate) due: Instant,
+}
+
+/// A throttle that the broker has imposed.
+#[derive(Clone, Debug)]
+pub(crate) struct Quota {
+    pub(crate) finding: Finding,
+    pub(crate) until: Instant,
+}
+
+/// Why the head has not been answered, if that is more than the time that its bytes need.
+#[derive(Debug)]
+pub(crate) enum Delay<'a> {
+    Quota(&'a Finding),
+    /// The broker has been late since this time, and takes at least this long.
+    Latency(Instant, Duration),
+    Silence,
+}
+
+/// What the broker has shown on another connection since its last answer on this one.
+#[derive(Default)]
+struct Ping {
+    asked_at: Option<Instant>,
+    /// When the last one ended, and whether it was answered.
+    result: Option<(Instant, bool)>,
+}
+
+impl InFlightRequest {
+    fn is_small(&self) -> bool {
+        self.batches.iter().map(|(_, size)| size).sum::<usize>() < LARGE_BATCH
+    }
+}
+
+impl BrokerWindow {
+    pub(super) fn new(request_timeout: Duration) -> Self {
+        Self {
+            request_timeout,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn set_uplink(&mut self, uplink: Uplink) {
+        self.uplink = uplink;
+    }
+
+    pub(super) fn round_trip(&self) -> Duration {
+        self.uplink.round_trip()
+    }
+
+    /// How long the broker takes to acknowledge a request that has arrived.
+    pub(crate) fn latency(&self) -> Duration {
+        self.uplink.latency()
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    pub(crate) fn head(&self) -> Option<Head> {
+        self.head
+    }
+
+    /// A throttled request measures nothing, so a trial waits until the throttle is over.
+    fn trial_size(&self) -> Option<usize> {
+        self.uplink.trial_size().filter(|_| self.quota.is_none())
+    }
+
+    /// The most bytes on the wire for the next request, and whether the link was measured to need that.
+    pub(crate) fn request_size(&self) -> (usize, bool) {
+        match self.trial_size() {
+            Some(size) => (size, false),
+            None => (self.uplink.request_size(), self.uplink.is_measured()),
+        }
+    }
+
+    /// Whether another request may be gathered.
+    pub(crate) fn has_room(&self) -> bool {
+        let size = self.uplink.request_size();
+        let limit = match self.trial_size() {
+            Some(_) => return self.is_idle(),
+            None if self.uplink.is_hidden() && size < REQUEST_MAX => size / 2,
+            None => size.saturating_add(size / 2),
+        };
+        self.bytes < limit && self.small_requests < SMALL_REQUESTS_IN_FLIGHT
+    }
+
+    pub(crate) fn push(&mut self, request: InFlightRequest) {
+        self.bytes += request.wire_bytes;
+        self.small_requests += usize::from(request.is_small());
+        self.in_flight.push_back(request);
+    }
+
+    /// The oldest request that was being compressed leaves with this size.
+    pub(crate) fn handle_sent(&mut self, wire_bytes: usize, now: Instant) {
+        if let Some(request) = self.in_flight.get_mut(self.sent) {
+            self.bytes += wire_bytes;
+            self.bytes -= std::mem::replace(&mut request.wire_bytes, wire_bytes);
+            self.sent += 1;
+            self.head = self.head.or_else(|| self.next_head(now));
+        }
+    }
+
+    fn next_head(&self, now: Instant) -> Option<Head> {
+        let request = self.in_flight.front().filter(|_| self.sent > 0)?;
+        let read_from = self
+            .quota
+            .as_ref()
+            .map_or(now, |quota| quota.until.max(now));
+        let due = read_from + (self.uplink).allowance(request.wire_bytes, self.request_timeout);
+        Some(Head { since: now, due })
+    }
+
+    /// The head's size and how long it has waited, if losing it now hints at a slow link.
+    pub(crate) fn slow_head(&self, now: Instant) -> Option<(usize, Duration)> {
+        let waited = now - self.head.filter(|_| self.quota.is_none())?.since;
+        (waited >= LATE).then_some((self.in_flight.front()?.wire_bytes, waited))
+    }
+
+    /// Takes out the head, which has been answered or has failed.
+    pub(crate) fn pop(&mut self, uplink: Uplink, now: Instant) -> Option<InFlightRequest> {
+        let (head, request) = (self.head?, self.in_flight.pop_front()?);
+        self.sent -= 1;
+        self.bytes -= request.wire_bytes;
+        self.small_requests -= usize::from(request.is_small());
+        let was_late = self.slow_since.is_some() || now >= head.due + GRACE;
+        // Until a trial has found the cause of a late answer, the report stays as it is.
+        let is_slow = uplink.latency() >= GRACE || (was_late && uplink.trial_size().is_some());
+        self.slow_since = is_slow.then(|| self.slow_since.unwrap_or(head.since));
+        (self.uplink, self.ping) = (uplink, Ping::default());
+        self.head = self.next_head(now);
+        Some(request)
+    }
+
+    /// Takes the present throttle. Returns whether to ask now if the broker is alive.
+    pub(crate) fn handle_tick(&mut self, quota: Option<Quota>, now: Instant) -> bool {
+        self.quota = quota;
+        let (Some(head), Some(afresh)) = (self.head, self.next_head(now)) else {
+            self.slow_since = None;
+            return false;
+        };
+        if self.quota.as_ref().is_some_and(|quota| now < quota.until) {
+            let due = afresh.due;
+            self.head = Some(Head { due, ..head });
+            return false;
+        }
+        let ping_at = (self.ping.result).map_or(head.due + LATE, |(at, _)| at + 2 * LATE);
+        let is_due = self.ping.asked_at.is_none() && now >= ping_at;
+        self.ping.asked_at = self.ping.asked_at.or(is_due.then_some(now));
+        is_due
+    }
+
+    pub(crate) fn handle_ping(&mut self, was_answered: bool, now: Instant) {
+        if self.ping.asked_at.take().is_some() {
+            self.ping.result = Some((now, was_answered));
+        }
+    }
+
+    /// This process did not run for `pause`.
+    pub(crate) fn handle_pause(&mut self, pause: Duration, now: Instant) {
+        self.head = self.head.map(|head| Head {
+            since: now.min(head.since + pause),
+            due: head.due + pause,
+        });
+        self.ping = Ping::default();
+    }
+
+    pub(crate) fn delay(&self, now: Instant) -> Option<Delay<'_>> {
+        let head = self.head?;
+        // A new connection takes up to four round trips before it can ask.
+        let is_overdue = |at| now >= at + 2 * LATE + 4 * self.round_trip();
+        let took = self.uplink.latency().max(now - head.since);
+        match (&self.quota, self.ping.result, self.slow_since) {
+            (Some(quota), ..) => Some(Delay::Quota(&quota.finding)),
+            (_, Some((_, false)), _) => Some(Delay::Silence),
+            _ if self.ping.asked_at.is_some_and(is_overdue) => Some(Delay::Silence),
+            (.., Some(since)) => Some(Delay::Latency(since, took)),
+            (_, Some((_, true)), _) => Some(Delay::Latency(head.since, took)),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::{Error, ErrorKind};
+    use crate::health::ProblemKind;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn send(window: &mut BrokerWindow, bytes: usize, now: Instant) {
+        let (topic, partition) = (0, 0);
+        window.push(InFlightRequest {
+            number: 0,
+            batches: vec![(PartitionKey { topic, partition }, bytes)],
+            wire_bytes: bytes,
+        });
+        window.handle_sent(bytes, now);
+    }
+
+    /// A window on a fast link, with one request sent at the time that is returned.
+    fn waiting() -> (BrokerWindow, Instant) {
+        let (mut window, now) = (BrokerWindow::new(30 * SECOND), Instant::now());
+        window
+            .uplink
+            .produce_answered(1 << 20, Duration::ZERO, false);
+        send(&mut window, 1000, now);
+        (window, now)
+    }
+
+    #[test]
+    fn a_late_answer_is_silence_only_if_the_broker_ignores_another_connection_too() {
+        let (mut window, sent) = waiting();
+        assert!(!window.handle_tick(None, sent + SECOND / 2));
+        assert!(window.handle_tick(None, sent + 2 * SECOND));
+        assert!(window.delay(sent + 3 * SECOND).is_none());
+        window.handle_ping(true, sent + 3 * SECOND);
+        let delay = window.delay(sent + 4 * SECOND);
+        assert!(matches!(delay, Some(Delay::Latency(since, _)) if since == sent));
+        assert!(window.handle_tick(None, sent + 5 * SECOND));
+        assert!(matches!(
+            window.delay(sent + 7 * SECOND),
+            Some(Delay::Silence)
+        ));
+    }
+
+    #[test]
+    fn neither_a_throttle_nor_a_pause_of_this_process_makes_an_answer_late() {
+        let (mut window, sent) = waiting();
+        let finding = Finding {
+            kind: ProblemKind::Throttled,
+            cause: Error::new(ErrorKind::Broker, "over its quota"),
+            since: sent,
+        };
+        let until = sent + 60 * SECOND;
+        assert!(!window.handle_tick(Some(Quota { finding, until }), sent + 50 * SECOND));
+        assert!(matches!(window.delay(until), Some(Delay::Quota(_))));
+        assert!(window.slow_head(until).is_none());
+        assert!(!window.handle_tick(None, until));
+
+        let (mut window, sent) = waiting();
+        let woke = sent + 70 * SECOND;
+        window.handle_pause(70 * SECOND, woke);
+        assert!(!window.handle_tick(None, woke));
+        assert!(window.delay(woke).is_none() && window.slow_head(woke).is_none());
+    }
+
+    #[test]
+    fn the_window_closes_by_bytes_by_small_requests_and_for_a_trial() {
+        let capacity = |mut window: BrokerWindow, bytes| {
+            while window.has_room() {
+                send(&mut window, bytes, Instant::now());
+            }
+            window.in_flight.len()
+        };
+        assert_eq!(capacity(waiting().0, 1000), SMALL_REQUESTS_IN_FLIGHT);
+        assert_eq!(capacity(BrokerWindow::new(SECOND), 16 << 10), 2);
+        let mut doubting = BrokerWindow::new(SECOND);
+        doubting.uplink.produce_answered(1 << 20, 5 * SECOND, false);
+        assert_eq!(capacity(doubting, 1000), 1);
+    }
+}

@@ -1,0 +1,28 @@
+//! Every constant that shapes the flow of records.
+
+use std::time::Duration;
+
+/// A partition may take more memory only while it holds at most this many times what stays free.
+pub(crate) const HELD_PER_FREE_BYTE: usize = 8;
+/// A batch or a request of this size costs only a little more for each byte than the largest.
+pub(crate) const LARGE_BATCH: usize = 96 << 10;
+/// A request takes no further batch past this many bytes of records. A larger one would save
+/// nothing, and a link that slows must still carry the requests that are in flight.
+pub(crate) const REQUEST_MAX: usize = 1 << 20;
+/// A broker takes a connection's requests one at a time, so more small ones would only queue there
+/// when they could have grown here.
+pub(crate) const SMALL_REQUESTS_IN_FLIGHT: usize = 8;
+/// With a linger and a round trip of at most this, a large batch leaves at once, while it is still
+/// in the processor's cache. A longer linger asks for full batches, and a longer round trip needs
+/// them, since only five of a partition can be in flight.
+pub(crate) const SHORT_LINGER: Duration = Duration::from_millis(5);
+/// Tokio's timers fire up to this late, and the linger is meant as the longest wait.
+pub(crate) const TIMER_SLACK: Duration = Duration::from_millis(1);
+/// `enqueue` lets other tasks run after about this many bytes, which is 100 to 200 µs of work. It
+/// also pauses if twice as many wait behind full sockets.
+pub(crate) const BYTES_BETWEEN_YIELDS: usize = 256 << 10;
+/// The longest that `enqueue` pauses for the sockets to catch up.
+pub(crate) const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+/// When an acknowledgement is this late, the broker is asked on another connection whether it is
+/// alive. It has twice as long to answer, and is asked again after twice as long.
+pub(crate) const LATE: Duration = Duration::from_secs(1);
