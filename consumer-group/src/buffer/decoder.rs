@@ -144,5 +144,7 @@ pub(crate) fn unreadable(
         "{partition} cannot be read at offset {from}: {error}. \
          Nothing was skipped; to give up that batch, seek {past}"
     );
-    Error::new(kind, message).with_partition(partition.topic(), partition.partition())
+    Error::new(kind, message)
+        .with_partition(partition.topic(), partition.partition())
+        .with_source(error.clone())
 }

@@ -82,7 +82,8 @@ where
             return AttemptResult::Again { attempt, error };
         }
         let Some(dead_letter) = &self.dead_letter else {
-            return AttemptResult::Stuck(failure.about(&message).advice(
+            let error = failure.about(&message).with_source(error.into_cause());
+            return AttemptResult::Stuck(error.advice(
                 "Nothing was skipped. Mend the handler, or give such records a dead-letter topic",
             ));
         };

@@ -29,6 +29,10 @@ impl HandlerError {
         self.is_permanent
     }
 
+    pub(super) fn into_cause(self) -> Box<dyn Error + Send + Sync> {
+        self.cause
+    }
+
     /// Its text and that of its sources, cut to a bound.
     pub(super) fn summary(&self) -> String {
         let mut text = Bounded(String::new());
@@ -54,8 +58,15 @@ impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for HandlerError {
 impl fmt::Display for HandlerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.cause)?;
-        std::iter::successors(self.cause.source(), |&error| error.source())
-            .try_for_each(|source| write!(f, ": {source}"))
+        // The message of this client's own error already includes its source.
+        let first: &(dyn Error + 'static) = &*self.cause;
+        std::iter::successors(Some(first), |&error| {
+            error
+                .source()
+                .filter(|_| !error.is::<steady_kafka_client::Error>())
+        })
+        .skip(1)
+        .try_for_each(|source| write!(f, ": {source}"))
     }
 }
 
@@ -102,6 +113,14 @@ mod tests {
     fn a_summary_names_the_sources() {
         let error = HandlerError::from(Outer(std::io::Error::other("refused")));
         assert_eq!(error.summary(), "no charge: refused");
+    }
+
+    #[test]
+    fn a_summary_does_not_repeat_the_source_of_a_kafka_error() {
+        use steady_kafka_client::internal::Annotate;
+        let kind = steady_kafka_client::ErrorKind::Network;
+        let error = steady_kafka_client::Error::new(kind, "broker 1: reset").with_source("reset");
+        assert_eq!(HandlerError::from(error).summary(), "broker 1: reset");
     }
 
     #[test]

@@ -208,6 +208,7 @@ async fn a_corrupt_batch_is_reported_and_not_skipped_until_a_seek() {
         (ErrorKind::Corrupt, Some(0))
     );
     assert!(error.to_string().contains("seek to offset 30"), "{error}");
+    assert!(std::error::Error::source(&error).is_some());
     problem(&reader.control(), ProblemKind::UnreadableBatch).await;
     assert_eq!(reader.recv().await.unwrap_err().kind(), ErrorKind::Stalled);
     reader.control().seek(&t0(), 30).unwrap();

@@ -374,6 +374,8 @@ async fn without_a_dead_letter_it_commits_the_rest_and_stops() {
         (error.kind(), error.partition()),
         (ErrorKind::Handler, Some(0))
     );
+    let source = std::error::Error::source(&error).unwrap();
+    assert_eq!(source.to_string(), "poison");
     assert_eq!(cluster.group("g").committed("t")[0], Some(3));
     assert_eq!(committed(&cluster), done.all().len() as i64);
     assert!(cluster.group("g").members().is_empty());
