@@ -1,4 +1,8 @@
 //! How many records a batch may hold, so that the application finishes it in time.
+//!
+//! Batches follow the speed at which earlier ones were settled. Until the first is, they follow how
+//! much the application is willing to hold, so one that collects many before it acknowledges any is
+//! not served record by record, and one with a few handlers still starts each with a few records.
 
 use std::time::Duration;
 
@@ -10,6 +14,8 @@ pub(crate) struct BatchSizer {
     limit: usize,
     max: usize,
     target: Duration,
+    /// How many records have been delivered, until a batch is settled.
+    held: Option<usize>,
 }
 
 impl BatchSizer {
@@ -19,6 +25,7 @@ impl BatchSizer {
             limit: 1,
             max: max.max(1),
             target: max_poll_interval / 4,
+            held: Some(0),
         }
     }
 
@@ -31,8 +38,16 @@ impl BatchSizer {
         self.limit
     }
 
+    pub(super) fn batch_delivered(&mut self, records: usize) {
+        if let Some(held) = &mut self.held {
+            *held += records;
+            self.limit = (*held / 4).clamp(1, self.max);
+        }
+    }
+
     /// A batch of `records` was settled after `took`, and `failed` of them will come again.
     pub(crate) fn batch_settled(&mut self, records: usize, failed: usize, took: Duration) {
+        self.held = None;
         match records - failed {
             // It may have failed for its size, as under a timeout of the application's own.
             0 => self.limit = self.limit.min(records.div_ceil(2)),
@@ -65,6 +80,22 @@ mod tests {
         settled_limit(&mut sizer, Duration::ZERO);
         sizer.batch_settled(10_000, 10_000, Duration::from_secs(30));
         assert_eq!(sizer.limit(), 5000);
+    }
+
+    #[test]
+    fn batches_grow_slowly_for_an_application_that_holds_them_all() {
+        let mut sizer = BatchSizer::new(10_000, Duration::from_secs(300));
+        let mut deliver = |_| {
+            let limit = sizer.limit();
+            sizer.batch_delivered(limit);
+            limit
+        };
+        let sizes: Vec<_> = (0..50).map(&mut deliver).collect();
+        assert_eq!((&sizes[..8], sizes[49]), (&[1; 8][..], 10_000));
+
+        sizer.batch_settled(1, 0, Duration::from_secs(25));
+        sizer.batch_delivered(3);
+        assert_eq!(sizer.limit(), 3);
     }
 
     #[test]

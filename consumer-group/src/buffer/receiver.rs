@@ -76,7 +76,11 @@ impl Receiver {
     /// The next event, or as many records as the application can finish in time.
     pub(crate) fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Received>>> {
         self.poll(cx, true, |state| {
-            state.buffer.take(state.batch_sizer.limit(), false)
+            let taken = state.buffer.take(state.batch_sizer.limit(), false);
+            if let Some(Taken::Records(attempt)) = &taken {
+                state.batch_sizer.batch_delivered(attempt.run.span.len());
+            }
+            taken
         })
     }
 

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use steady_kafka::{
-    Client, Consumer, Control, Ended, ErrorKind, HandlerError, Message, Order, PartitionState,
-    Pipe, ProblemKind, Reader, Record, Runner, Start,
+    Client, Consumer, Control, Ended, ErrorKind, Event, HandlerError, Message, Order,
+    PartitionState, Pipe, ProblemKind, Reader, Record, Runner, Start,
 };
 use steady_kafka_integration_tests::within;
 use steady_kafka_testkit::{Release, TestCluster, TestProcess};
@@ -100,6 +100,19 @@ async fn a_backlog_behind_a_slow_handler_keeps_no_other_partition_waiting() {
     within(5 * SECOND, "the other partition", has_news).await;
     sleep(600 * SECOND).await;
     assert!(worker.control.metrics().bytes_fetched() < 8_700_000 + 2 * BUDGET as u64);
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_grow_for_a_sink_that_acknowledges_only_when_it_flushes() {
+    let cluster = backlog(Release::V4_4, 1, 2000, 500);
+    let (mut consumer, mut held, mut records) = (member(&cluster).await, Vec::new(), 0);
+    while records < 2000 {
+        if let Some(Event::Batch(batch)) = consumer.next_event().await.unwrap() {
+            records += batch.len();
+            held.push(batch);
+        }
+    }
+    assert!(held.len() < 50, "{} batches", held.len());
 }
 
 #[tokio::test(start_paused = true)]
