@@ -15,12 +15,17 @@ const SHORTEST_CLOSE: Duration = Duration::from_secs(1);
 
 impl Source for ShareConsumer {
     type Item = ShareDelivery;
+    type Receipt = ShareDelivery;
 
     async fn next(&mut self) -> steady_kafka::Result<Option<ShareDelivery>> {
         self.recv().await
     }
 
     fn message(delivery: &ShareDelivery) -> &Message {
+        delivery
+    }
+
+    fn receipt(delivery: ShareDelivery) -> ShareDelivery {
         delivery
     }
 
