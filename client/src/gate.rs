@@ -1,6 +1,6 @@
 //! Lets a test stop all tasks of one program while the runtime goes on, as SIGSTOP stops a process.
 //!
-//! Every task that the client spawns goes through [`inherit_gate`], so it runs only while the task
+//! Every task that the client spawns goes through [`inherit`], so it runs only while the task
 //! that spawned it may run. Outside tests no task has a gate.
 
 use std::future::poll_fn;
@@ -27,8 +27,8 @@ pub fn behind_gate<F: Future>(gate: Gate, work: F) -> Pin<Box<impl Future<Output
     Box::pin(GATE.scope(inherited, gated))
 }
 
-/// Puts a future that is about to be spawned behind the gate of the current task, if it has one.
-pub fn inherit_gate<F: Future>(work: F) -> impl Future<Output = F::Output> {
+/// Puts `work` behind the gate of the current task, if it has one.
+pub(crate) fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> {
     match GATE.try_with(Gate::clone) {
         Ok(gate) => Either::Left(behind_gate(gate, work)),
         Err(_) => Either::Right(work),

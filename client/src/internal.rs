@@ -35,11 +35,10 @@ pub use crate::health::{Finding, Meter, ProblemBoard, Readings};
 // Background tasks, and the state that they share with their handles.
 pub use crate::latest::Latest;
 pub use crate::pause::{PauseDetector, Stopwatch};
-pub use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, lock, sleep_until_some};
+pub use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, inherit_gate, lock, sleep_until_some};
 
-// Where a consumer meets a producer: pipes, dead letters, and the sends of a handler.
+// Where a consumer meets a producer: the commits and transactions of a pipe.
 pub use crate::commit_size::CommitSize;
-pub use crate::gate::{Gate, behind_gate, inherit_gate};
 pub use crate::producer::{
     FromMember, producer_drain_time, require_member_fencing, transaction_drain_time,
 };

@@ -13,6 +13,7 @@ pub mod doctor;
 mod environment;
 mod error;
 mod file;
+#[cfg(feature = "simulation")]
 mod gate;
 mod health;
 mod latest;

@@ -1,5 +1,5 @@
-//! Hooks that replace a client's network, wall clock and random seed, for the testkit and the
-//! simulation.
+//! Hooks that replace a client's network, wall clock and random seed, or freeze its tasks, for the
+//! testkit and the simulation.
 //!
 //! Only the `simulation` feature compiles them, and no feature of `steady-kafka` turns it on.
 
@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 pub use crate::address::Address;
 pub use crate::environment::{Connector, Environment, Stream};
+pub use crate::gate::{Gate, behind_gate};
 
 use crate::ClientBuilder;
 

@@ -24,7 +24,7 @@ impl Task {
             name,
             notify: Some(on_failure),
         };
-        let handle = tokio::spawn(crate::gate::inherit_gate(async move {
+        let handle = tokio::spawn(inherit_gate(async move {
             work.await;
             guard.disarm();
         }));
@@ -84,5 +84,14 @@ pub async fn sleep_until_some(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline).await,
         None => std::future::pending().await,
+    }
+}
+
+/// Wraps a future that is about to be spawned, so that a test which freezes the current task freezes
+/// the new one too. Without the `simulation` feature this is `work` itself.
+pub fn inherit_gate<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    cfg_select! {
+        feature = "simulation" => crate::gate::inherit(work),
+        _ => work,
     }
 }

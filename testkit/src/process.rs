@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{behind_gate, lock};
+use steady_kafka_client::internal::lock;
+use steady_kafka_client::simulation::behind_gate;
 use tokio::task::JoinHandle;
 
 /// The tasks of one program, which can be stopped together as SIGSTOP or a paused container stops them.

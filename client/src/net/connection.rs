@@ -59,7 +59,7 @@ impl Connection {
         let status = Arc::new(ConnectionStatus::new(broker));
         let (requests, receiver) = mpsc::unbounded_channel();
         let driver = ConnectionDriver::new(stream, receiver, pipeline, status.clone());
-        tokio::spawn(crate::gate::inherit_gate(driver.run()));
+        tokio::spawn(crate::task::inherit_gate(driver.run()));
         let endpoint = Endpoint {
             status,
             client_id: settings.client_id.clone(),
