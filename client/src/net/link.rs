@@ -73,7 +73,7 @@ impl Rate {
 /// A relay or a proxy can swallow a write at once, so the client sees only the sum of the two delays.
 /// What tells them apart is that only the transfer depends on the request's size. So a slow answer
 /// lowers the rate at once, which is the safe guess, and calls for a *trial*: one request of a very
-/// different size, alone on its connection. The part of the delay that both requests share is the
+/// different size. The part of the delay that both requests share is the
 /// broker's latency, and if that is all of it, the rate is restored.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Uplink {
@@ -101,7 +101,8 @@ struct Sample {
 struct Trial {
     /// The slow request that the trial is compared with.
     slow: Sample,
-    /// A smaller request is tried first. A larger one follows if the records are too large for that.
+    /// A smaller request is tried first. If the records are too large for that, a larger one is
+    /// awaited, for as long as it takes until there are enough records.
     is_larger: bool,
 }
 
@@ -112,10 +113,15 @@ impl Uplink {
         self.rate.size(TRANSFER_TARGET + self.latency)
     }
 
-    /// The size for a request that is to go alone, if a trial is due.
+    /// Whether a small request is due, which has to go alone to show the broker's latency.
+    pub(crate) fn needs_lone_request(&self) -> bool {
+        self.trial.is_some_and(|trial| !trial.is_larger)
+    }
+
+    /// The size for the next request, if a trial is due.
     pub(crate) fn trial_size(&self) -> Option<usize> {
         self.trial.map(|trial| match trial.is_larger {
-            true => 3 * trial.slow.bytes,
+            true => self.request_size().max(3 * trial.slow.bytes),
             false => PACKET,
         })
     }
@@ -157,7 +163,7 @@ impl Uplink {
         if took < self.latency / 2 {
             self.latency = took / 2;
         }
-        if let Some(trial) = self.trial.filter(|_| !was_queued) {
+        if let Some(trial) = self.trial.filter(|trial| trial.is_larger || !was_queued) {
             self.judge(trial, sample);
         } else if bytes < 2 * PACKET {
             let rate = self.rate.0.unwrap_or(ASSUMED_RATE).min(ASSUMED_RATE);
@@ -202,13 +208,10 @@ impl Uplink {
             if !self.measure(large) {
                 self.rate.raise_to(self.peak_rate);
             }
-        } else {
-            self.measure(large);
-            if !trial.is_larger {
-                let (slow, is_larger) = (sample, true);
-                self.trial = Some(Trial { slow, is_larger });
-                return;
-            }
+        } else if self.measure(sample) {
+            let (slow, is_larger) = (sample, true);
+            self.trial = Some(Trial { slow, is_larger });
+            return;
         }
         (self.trial, self.until_trial) = (None, REQUESTS_BETWEEN_TRIALS);
         self.peak_rate = self.rate.0.unwrap_or_default();
@@ -354,7 +357,7 @@ mod tests {
         let send = |_| {
             let size = up.trial_size().unwrap_or(up.request_size()).min(1 << 20);
             let bytes = (size / record).max(1) * record;
-            let is_queued = up.is_measured() && up.trial.is_none() && !up.is_hidden();
+            let is_queued = up.is_measured() && !up.needs_lone_request() && !up.is_hidden();
             let took = match (is_queued, bytes as f64 / rate) {
                 (true, transfer) => transfer.max(latency),
                 (false, transfer) => transfer + latency,
@@ -375,6 +378,16 @@ mod tests {
         assert_eq!((up.rate.0, up.latency().as_secs_f64().round()), (rate, 5.0));
         produce(&mut up, (100e6, 0.0), 1024, 1);
         assert!(up.latency() < NOTICEABLE);
+    }
+
+    #[test]
+    fn a_backlog_behind_single_large_records_finds_the_latency_at_once() {
+        let mut up = Uplink::default();
+        for _ in 0..10 {
+            up.produce_answered(10_000, 5 * SECOND, false);
+        }
+        let sizes = produce(&mut up, (100e6, 5.0), 10_000, 4);
+        assert!(sizes[3] >= 1_000_000, "{sizes:?}");
     }
 
     #[test]

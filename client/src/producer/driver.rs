@@ -194,12 +194,12 @@ impl Driver<'_> {
             self.collect(key, false, now);
         }
         self.close_by = self.close_by.into_iter().chain(news.close_by).min();
-        let events = [
+        let (close, flush) = (
             news.close_by.map(|_| Event::Close),
             news.flushed_at.map(Event::Flush),
-            news.is_out_of_memory.then_some(Event::OutOfMemory),
-        ];
-        for event in events.into_iter().flatten() {
+        );
+        let out_of_memory = news.out_of_memory.into_iter().map(Event::OutOfMemory);
+        for event in close.into_iter().chain(flush).chain(out_of_memory) {
             self.sender.handle(event, now);
         }
         if self.next_tick.take_if(|at| now >= *at).is_some() {

@@ -81,7 +81,7 @@ pub(super) struct News {
     /// By the number of the topic.
     pub(super) needs: BTreeSet<(usize, Need)>,
     pub(super) flushed_at: Option<Instant>,
-    pub(super) is_out_of_memory: bool,
+    pub(super) out_of_memory: BTreeSet<PartitionKey>,
     pub(super) close_by: Option<Instant>,
 }
 
@@ -344,7 +344,7 @@ impl Accumulator {
         if buffer.make_room(offer.size, &growth)? {
             return Ok(());
         }
-        self.tell(|news| news.is_out_of_memory = true);
+        self.tell(|news| _ = news.out_of_memory.insert(topic.key(partition)));
         Err(Declined::NoRoom(partition))
     }
 

@@ -27,8 +27,8 @@ pub(crate) enum Event {
     Stopped(PartitionKey, Buffered),
     /// The batches that were open at this time are not to linger.
     Flush(Instant),
-    /// A caller found no memory.
-    OutOfMemory,
+    /// A caller found no memory for this partition.
+    OutOfMemory(PartitionKey),
     /// The producer takes no more records, so nothing is to linger.
     Close,
     Connected(Broker, Result<ProduceFeatures>, Uplink),

@@ -127,8 +127,8 @@ impl Sender {
                 self.handle_buffered(key, buffered, error, now);
             }
             Event::Flush(at) => self.flush(at, now),
-            Event::OutOfMemory if self.will_free_memory() => {}
-            Event::OutOfMemory => self.flush(now, now),
+            Event::OutOfMemory(key) if self.will_free_memory(key) => {}
+            Event::OutOfMemory(_) => self.flush(now, now),
             Event::Close => {
                 self.window.close();
                 self.flush(now, now);
@@ -166,7 +166,11 @@ impl Sender {
             }
             Event::Response(id, reply, uplink) => self.handle_response(id, reply, uplink, now),
             Event::Ping(id, was_answered) => {
-                self.window.broker_mut(id).handle_ping(was_answered, now)
+                self.window.broker_mut(id).handle_ping(was_answered, now);
+                if was_answered {
+                    self.router
+                        .update_broker(id, |queue| queue.handle_response(None, None));
+                }
             }
             Event::Transaction(status) => self.handle_transaction(status, now),
             Event::Admitted(key) => {
@@ -238,8 +242,11 @@ impl Sender {
             .for_each(|queue| queue.restart(now));
     }
 
-    /// Whether answers are about to free memory. If not, open batches may hold all of it.
-    fn will_free_memory(&self) -> bool {
+    /// Whether answers will free memory for a partition. If not, open batches may hold all of it.
+    fn will_free_memory(&self, key: PartitionKey) -> bool {
+        if !self.router.partition(key).queue().is_empty() {
+            return true;
+        }
         let mut brokers = self.router.brokers().iter();
         brokers.clone().any(|(id, _)| !self.window.is_idle(*id))
             && !brokers.any(|(id, queue)| self.window.is_idle(*id) && !queue.ready().is_empty())
@@ -480,12 +487,12 @@ impl Sender {
         }
         self.window.adapt();
         let mut stale = self.active();
-        stale.retain(|key| self.inspect(*key, now) == Some(true));
+        stale.retain(|key| self.inspect(*key, now));
         self.refresh(stale);
     }
 
     /// Ends whatever wait of a partition has run out. Returns whether its leader is in doubt.
-    fn inspect(&mut self, key: PartitionKey, now: Instant) -> Option<bool> {
+    fn inspect(&mut self, key: PartitionKey, now: Instant) -> bool {
         self.router.retire(key, now);
         let (topic, partition) = (self.router.topic(key), self.router.partition(key));
         let (timeouts, since) = (self.settings.timeouts, self.router.stalled_since(key));
@@ -503,9 +510,17 @@ impl Sender {
         // A leader can be replaced without a word from the old one.
         let is_in_doubt =
             partition.leader().is_none() || head.is_some_and(|head| now >= head.due + GRACE);
+        let Some(since) = since else {
+            return partition.has_records() && is_in_doubt;
+        };
+        // Metadata from before the stall may describe a topic that has been created again since.
+        let no_leader = self
+            .router
+            .no_leader(key)
+            .filter(|_| self.router.refreshed_at() >= Some(since));
         let stall = Stall {
-            since: since?,
-            no_leader: self.router.no_leader(key).zip(Some(topic.shrunk_at())),
+            since,
+            no_leader: no_leader.zip(Some(topic.shrunk_at())),
             head: head.filter(|_| partition.broker_error().is_none()),
         };
         let aborted = self.transaction.as_ref().and_then(|t| t.aborted.clone());
@@ -526,10 +541,11 @@ impl Sender {
         let has_moved = partition.leader().is_some() && partition.broker() != partition.leader();
         self.update(key, now, |queue, out| match expired {
             Some((cutoff, error)) => queue.expire(cutoff, &error, out),
-            None if has_moved => queue.recall(out),
+            // An answer that is on its way is worth a wait, since a retry may make a duplicate.
+            None if has_moved && now >= since + GRACE => queue.recall(out),
             None => {}
         });
-        Some(is_in_doubt)
+        is_in_doubt
     }
 
     /// Moves every clock forward by the time for which this process did not run.

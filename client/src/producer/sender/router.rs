@@ -20,6 +20,8 @@ use crate::producer::window::Linger;
 /// An active partition knows its leader in the present view, and is in no other broker's queue.
 pub(super) struct Router {
     view: Arc<View>,
+    /// When a refresh of the metadata last succeeded.
+    refreshed_at: Option<Instant>,
     topics: BTreeMap<usize, TopicSender>,
     partitions: BTreeMap<PartitionKey, PartitionSender>,
     /// The partitions that have records, or have had an error lately.
@@ -32,12 +34,17 @@ impl Router {
     pub(super) fn new(seed: u64) -> Self {
         Self {
             view: Arc::default(),
+            refreshed_at: None,
             topics: BTreeMap::new(),
             partitions: BTreeMap::new(),
             active: BTreeSet::new(),
             brokers: BTreeMap::new(),
             rng: fastrand::Rng::with_seed(seed),
         }
+    }
+
+    pub(super) fn refreshed_at(&self) -> Option<Instant> {
+        self.refreshed_at
     }
 
     pub(super) fn active(&self) -> &BTreeSet<PartitionKey> {
@@ -90,7 +97,13 @@ impl Router {
 
     /// Stops watching a partition if it has neither records nor a recent error.
     pub(super) fn retire(&mut self, key: PartitionKey, now: Instant) {
-        if self.partition_mut(key).retire(now) {
+        let partition = self.partition_mut(key);
+        if partition.retire(now) {
+            if let Some(leader) = partition.leader()
+                && partition.set_listed(false)
+            {
+                self.update_broker(leader, |queue| queue.remove(key));
+            }
             self.active.remove(&key);
         }
     }
@@ -108,6 +121,9 @@ impl Router {
         }
         for (id, broker) in &view.brokers {
             self.update_broker(*id, |queue| queue.handle_metadata(broker));
+        }
+        if view.failure.is_none() {
+            self.refreshed_at = Some(now);
         }
         self.view = view;
         keys.iter().for_each(|key| self.find_leader(*key));

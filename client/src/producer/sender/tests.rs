@@ -49,6 +49,7 @@ struct World {
     encoding: VecDeque<Request>,
     wires: [VecDeque<Request>; 2],
     logs: BTreeMap<PartitionKey, Vec<BaseSequence>>,
+    can_connect: bool,
     refreshed: Vec<Arc<str>>,
     asked_to_add: Vec<PartitionKey>,
 }
@@ -80,6 +81,7 @@ impl World {
             encoding: VecDeque::new(),
             wires: Default::default(),
             logs: BTreeMap::new(),
+            can_connect: true,
             refreshed: Vec::new(),
             asked_to_add: Vec::new(),
         };
@@ -124,6 +126,7 @@ impl World {
 
     fn act(&mut self, action: Action) -> Option<Event> {
         match action {
+            Action::Connect(_) if !self.can_connect => {}
             Action::Connect(broker) => {
                 return Some(Event::Connected(broker, Ok(FEATURES), Uplink::default()));
             }
@@ -384,6 +387,69 @@ fn a_transaction_writes_only_to_the_partitions_that_it_has_been_given_since_they
     world.transaction(1, Some(Error::new(ErrorKind::Closed, "aborted")));
     let aborted = Err((ErrorKind::Closed, Outcome::NotStored));
     assert_eq!(world.results(key(0, 0)), [Some(Ok(0)), Some(aborted)]);
+}
+
+#[test]
+fn an_answer_from_a_leader_that_has_just_been_replaced_is_waited_for() {
+    let mut world = World::new(|_| ());
+    world.push(key(0, 0));
+    world.finish_encoding();
+    let response = world.serve(0, None).unwrap();
+    world.leaders[0][0] = 1;
+    world.publish_metadata();
+    world.wait(1);
+    world.give(Event::Response(
+        BrokerId(0),
+        Ok(response),
+        Uplink::default(),
+    ));
+    assert_eq!(
+        (world.results(key(0, 0)), world.encoding.len()),
+        (vec![Some(Ok(0))], 0)
+    );
+}
+
+#[test]
+fn a_record_is_failed_for_a_missing_topic_only_on_metadata_that_is_newer_than_it() {
+    let mut world = World::new(|_| ());
+    world.push(key(0, 0));
+    world.heal();
+    world.leaders[0].clear();
+    world.publish_metadata();
+    world.wait(30);
+    world.push(key(0, 0));
+    world.wait(1);
+    assert_eq!(
+        (world.results(key(0, 0))[1], &*world.refreshed[0]),
+        (None, "a")
+    );
+    world.leaders[0].push(0);
+    world.heal();
+    assert_eq!(world.results(key(0, 0))[1], Some(Ok(1)));
+}
+
+#[test]
+fn a_stuck_partition_that_wants_memory_does_not_end_the_linger_of_others() {
+    let mut world = World::new(|settings| settings.linger = 60 * SECOND);
+    (0..2).for_each(|_| world.push(key(0, 0)));
+    world.push(key(0, 1));
+    world.give(Event::OutOfMemory(key(0, 0)));
+    assert!(world.open.contains_key(&key(0, 1)));
+    world.give(Event::OutOfMemory(key(0, 1)));
+    assert!(!world.open.contains_key(&key(0, 1)));
+}
+
+#[test]
+fn a_broker_is_no_longer_dialled_once_its_records_have_expired() {
+    let mut world = World::new(|_| ());
+    world.can_connect = false;
+    world.push(key(0, 0));
+    world.wait(122);
+    let broker = Broker::advertised(BrokerId(0), "localhost", 9092, None).unwrap();
+    let failed = Err(Error::new(ErrorKind::Network, "refused"));
+    let event = Event::Connected(broker, failed, Uplink::default());
+    world.sender.handle(event, world.now);
+    assert!(matches!(world.sender.poll_action(world.now), Err(None)));
 }
 
 #[derive(Clone, Debug)]

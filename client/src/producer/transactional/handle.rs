@@ -173,9 +173,10 @@ impl TransactionalProducer {
 
     async fn ready(&self, wait_timeout: Duration) -> Result<()> {
         let ready = self.shared.wait_for(|machine| machine.readiness());
-        tokio::time::timeout(wait_timeout, ready)
+        Stopwatch::start()
+            .timeout(wait_timeout, ready)
             .await
-            .unwrap_or_else(|_| {
+            .unwrap_or_else(|| {
                 let cause = self.shared.with(|machine| machine.delay());
                 Err(cause.context("the last transaction has not ended"))
             })

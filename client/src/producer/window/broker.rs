@@ -131,10 +131,12 @@ impl BrokerWindow {
     /// Whether another request may be gathered.
     pub(crate) fn has_room(&self) -> bool {
         let size = self.uplink.request_size();
-        let limit = match self.trial_size() {
-            Some(_) => return self.is_idle(),
-            None if self.uplink.is_hidden() && size < REQUEST_MAX => size / 2,
-            None => size.saturating_add(size / 2),
+        if self.uplink.needs_lone_request() && self.quota.is_none() {
+            return self.is_idle();
+        }
+        let limit = match self.uplink.is_hidden() && size < REQUEST_MAX {
+            true => size / 2,
+            false => size.saturating_add(size / 2),
         };
         self.bytes < limit && self.small_requests < SMALL_REQUESTS_IN_FLIGHT
     }
