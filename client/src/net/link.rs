@@ -97,6 +97,14 @@ struct Sample {
     was_queued: bool,
 }
 
+impl Sample {
+    /// Whether it took about as long as `other`, though one is at least twice the size.
+    fn ignores_size(self, other: Self) -> bool {
+        self.bytes.max(other.bytes) >= 2 * self.bytes.min(other.bytes)
+            && self.took.abs_diff(other.took) <= self.took / 8
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Trial {
     /// The slow request that the trial is compared with.
@@ -163,7 +171,10 @@ impl Uplink {
         if took < self.latency / 2 {
             self.latency = took / 2;
         }
-        if let Some(trial) = self.trial.filter(|trial| trial.is_larger || !was_queued) {
+        // A request that was already in flight can make the trial unnecessary.
+        let decides =
+            |trial: &Trial| trial.is_larger || !was_queued || sample.ignores_size(trial.slow);
+        if let Some(trial) = self.trial.filter(decides) {
             self.judge(trial, sample);
         } else if bytes < 2 * PACKET {
             let rate = self.rate.0.unwrap_or(ASSUMED_RATE).min(ASSUMED_RATE);
@@ -388,6 +399,16 @@ mod tests {
         }
         let sizes = produce(&mut up, (100e6, 5.0), 10_000, 4);
         assert!(sizes[3] >= 1_000_000, "{sizes:?}");
+    }
+
+    #[test]
+    fn requests_in_flight_spare_the_trial_only_if_their_delay_ignores_their_size() {
+        for (seconds, is_needed) in [(5, false), (10, true)] {
+            let mut up = Uplink::default();
+            up.produce_answered(100_000, 5 * SECOND, false);
+            up.produce_answered(200_000, seconds * SECOND, true);
+            assert_eq!(up.needs_lone_request(), is_needed);
+        }
     }
 
     #[test]
