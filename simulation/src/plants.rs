@@ -32,9 +32,9 @@ pub const PLANTS: &[Plant] = &[
         name: "runner-ignores-order",
         rule: Rule::Delivery,
         file: "consumer-group/src/runner/driver.rs",
-        text: "let out_max = match plan.order {",
+        text: "let control = source.control();",
         replacement: "let plan = Plan { order: Order::None, ..plan };
-        let out_max = match plan.order {",
+        let control = source.control();",
     },
     Plant {
         name: "runner-acknowledges-a-failure",

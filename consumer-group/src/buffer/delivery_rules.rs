@@ -47,7 +47,7 @@ pub(crate) struct DeliveryRules {
     run_ahead: usize,
     /// The most deliveries of one partition that the receiver holds at a time.
     outstanding_max: usize,
-    /// From this many decoded bytes on, only partitions that have none may decode.
+    /// From this many decoded bytes on, only partitions that have few may decode more.
     decoded_share: usize,
     reads_ahead: bool,
     is_closed: bool,
@@ -114,12 +114,16 @@ impl DeliveryRules {
         if partition.current().is_some() {
             return NextStep::Deliver;
         }
-        let must_share = partition.memory().decoded > 0 && (self.reads_ahead || !is_alone);
-        let share = must_share.then_some(self.decoded_share);
+        let must_share = self.reads_ahead || !is_alone;
+        let unrestricted = if must_share {
+            self.decoded_share
+        } else {
+            usize::MAX
+        };
+        let own = partition.memory().decoded;
+        let may_decode = |is_compressed| window.may_decode(own, unrestricted, is_compressed);
         match (first, partition.position.phase()) {
-            (Some(batch), _) if window.may_decode(share, batch.raw.is_compressed()) => {
-                NextStep::Decode
-            }
+            (Some(batch), _) if may_decode(batch.raw.is_compressed()) => NextStep::Decode,
             (Some(_), _) => NextStep::AwaitMemory,
             (
                 None,
@@ -127,7 +131,7 @@ impl DeliveryRules {
                     is_reported: false, ..
                 },
             ) => NextStep::ReportHalt,
-            (None, _) if is_full && !window.may_decode(share, true) => NextStep::AwaitMemory,
+            (None, _) if is_full && !may_decode(true) => NextStep::AwaitMemory,
             (None, _) => NextStep::AwaitRecords,
         }
     }

@@ -94,6 +94,9 @@ impl FetchBuffer {
     /// See [`DeliveryRules::read_ahead`].
     pub(crate) fn read_ahead(&mut self, outstanding_max: usize) {
         self.rules.read_ahead(outstanding_max, self.window.limit());
+        for id in self.partitions.active_ids(|_| true) {
+            self.update(id, |_| {});
+        }
     }
 
     pub(crate) fn next_step(&self, partition: &AssignedPartition) -> NextStep {
@@ -123,7 +126,7 @@ impl FetchBuffer {
         }
 
         let next = self.rules.next_step(partition, window, is_alone);
-        (partition.queue).apply_marks(|| window.high_mark(), !next.is_blocked());
+        (partition.queue).apply_marks(|| window.high_mark(), next);
         if next.is_for_receiver() && !std::mem::replace(&mut entry.is_ready, true) {
             self.ready.push(id);
             self.wakers.wake_receiver();
@@ -402,36 +405,12 @@ impl FetchBuffer {
         std::mem::take(&mut self.changed)
     }
 
-    /// Whether a partition cannot decode its next batch for lack of memory.
+    /// Whether a partition has no records to work on, and lacks the memory to decode any.
     pub(crate) fn lacks_memory(&self) -> bool {
-        !self.awaiting_memory.is_empty()
-    }
-
-    /// Frees `bytes` from the longest queues. A partition that can deliver keeps its fair share.
-    pub(crate) fn reclaim(&mut self, bytes: usize) {
-        let goal = self.window.usage().total().saturating_sub(bytes);
-        let holders = self.partitions.active().filter(|it| it.has_records());
-        let mut holders: Vec<_> = holders
-            .map(|partition| {
-                let keep = if self.next_step(partition).is_blocked() {
-                    0
-                } else {
-                    self.window.high_mark()
-                };
-                (
-                    partition.memory().queued.saturating_sub(keep),
-                    keep,
-                    partition.id(),
-                )
-            })
-            .collect();
-        holders.sort_unstable();
-        for (_, keep, id) in holders.into_iter().rev() {
-            let wanted = self.window.usage().total().saturating_sub(goal);
-            self.update(id, |partition| match partition.is_paused {
-                true if wanted > 0 => partition.drop_undelivered(),
-                _ => partition.trim_queue(wanted, keep),
-            });
-        }
+        let mut waiting = self
+            .awaiting_memory
+            .iter()
+            .filter_map(|&id| self.partitions.get(id));
+        waiting.any(|partition| partition.memory().decoded == 0)
     }
 }

@@ -1,13 +1,15 @@
 //! The batches of one partition that have been fetched and not yet decoded.
 //!
-//! The queue is full from when it reaches the high mark, or loses a batch for lack of memory, until
-//! it is below half of that mark and its partition can deliver. A full queue is not fetched for, so
-//! a partition that is stuck never fetches again what it has had to drop.
+//! A queue that is full is not fetched for. It is full from when it reaches the high mark until it
+//! is below half of that and its partition can deliver. One that had to drop batches for lack of
+//! memory is full until its partition has nothing left. So what is dropped is fetched again only
+//! after real progress, and never while the partition is stuck.
 
 use std::collections::VecDeque;
 
 use steady_kafka_protocol::record::RawBatch;
 
+use super::NextStep;
 use crate::position::OffsetAndEpoch;
 
 pub(super) struct QueuedBatch {
@@ -22,7 +24,15 @@ pub(super) struct QueuedBatch {
 pub(super) struct BatchQueue {
     batches: VecDeque<QueuedBatch>,
     bytes: usize,
-    is_full: bool,
+    level: Level,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Level {
+    #[default]
+    Filling,
+    Full,
+    Trimmed,
 }
 
 impl BatchQueue {
@@ -38,7 +48,7 @@ impl BatchQueue {
 
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.is_full
+        self.level != Level::Filling
     }
 
     pub(super) fn push(&mut self, batch: QueuedBatch) {
@@ -60,19 +70,20 @@ impl BatchQueue {
             && let Some(last) = (self.batches).pop_back_if(|b| self.bytes - b.raw.size() >= keep)
         {
             self.bytes -= last.raw.size();
-            (self.is_full, first) = (true, Some(last));
+            (self.level, first) = (Level::Trimmed, Some(last));
         }
         first
     }
 
     #[inline]
-    pub(super) fn apply_marks(&mut self, high_mark: impl FnOnce() -> usize, can_deliver: bool) {
-        if self.is_full || self.bytes > 0 {
-            let high_mark = high_mark();
-            self.is_full = match self.is_full {
-                true => self.bytes >= high_mark.div_ceil(2) || !can_deliver,
-                false => self.bytes >= high_mark,
-            };
-        }
+    pub(super) fn apply_marks(&mut self, high_mark: impl Fn() -> usize, next: NextStep) {
+        self.level = match self.level {
+            Level::Filling if self.bytes > 0 && self.bytes >= high_mark() => Level::Full,
+            Level::Full if !next.is_blocked() && self.bytes < high_mark().div_ceil(2) => {
+                Level::Filling
+            }
+            Level::Trimmed if next == NextStep::AwaitRecords => Level::Filling,
+            level => level,
+        };
     }
 }

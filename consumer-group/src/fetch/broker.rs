@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{
-    Backoff, Broker, Connection, FetchReply, Pool, RetryState, broker_error,
+    Backoff, Broker, Connection, FetchReply, Pool, RetryState, Throttle, broker_error,
 };
 use steady_kafka_client::{Error, Isolation, Result, TopicPartition};
 use steady_kafka_protocol::ErrorCode;
@@ -17,7 +17,7 @@ use super::session::{FetchSession, Wanted};
 use crate::buffer::Shared;
 use crate::settings::ConsumerSettings;
 use crate::support::{Alarm, Pending};
-use crate::window::{Admission, BrokerWindow, Contention, LinkEstimate};
+use crate::window::{Admission, BrokerWindow, Contention, LONGEST_REQUEST_THROTTLE, LinkEstimate};
 
 const FIRST_WITH_TOTAL: i16 = 3;
 /// The shortest pause after a fetch that failed or came back at once with nothing, and the
@@ -32,7 +32,7 @@ pub(crate) struct Activity {
     pub(crate) replies: u64,
     /// When a reply last brought a batch or a part of one, or a quota last explained that none did.
     pub(crate) busy_at: Option<Instant>,
-    /// How many replies since the last batch had a throttle time in place of records.
+    /// How many replies since the last batch were refused for exceeding a quota on bytes.
     pub(crate) refusals: u32,
 }
 
@@ -274,7 +274,8 @@ impl BrokerFetcher {
         if batches > 0 {
             (self.activity.busy_at, self.activity.refusals) = (Some(now), 0);
         }
-        self.activity.refusals += u32::from(batches == 0 && !throttle.is_zero());
+        let is_refused = batches == 0 && throttle > LONGEST_REQUEST_THROTTLE;
+        self.activity.refusals += u32::from(is_refused);
         let refusal = || fetch.connection.locate(broker_error(error));
         let failure = failure.or_else(|| (error != ErrorCode::NONE).then(refusal));
         match failure {
@@ -288,6 +289,9 @@ impl BrokerFetcher {
         match batches > 0 || fetch.waited_by.is_some_and(|at| now >= at) {
             true => self.pause.succeed(),
             false => self.pause.back_off(now),
+        }
+        if let Some(throttle) = fetch.connection.throttle(now).filter(|_| is_refused) {
+            self.handle_refusal(&throttle, router, now);
         }
         let failed = fetch.ingest.into_failed();
         if failure.is_none() {
@@ -303,12 +307,26 @@ impl BrokerFetcher {
         failed.into_iter().collect()
     }
 
+    /// A reply has been refused for its size. If a smaller one is too, its first batch alone exceeds
+    /// the quota, and would keep every other partition out for good.
+    fn handle_refusal(&mut self, throttle: &Throttle, router: &mut Router, now: Instant) {
+        // Only in a full request does the broker take the partitions in the order that we know.
+        self.session.handle_failure(0);
+        if self.activity.refusals > 1
+            && self.session.len() > 1
+            && let Some(id) = self.session.first_behind()
+        {
+            let until = throttle.until() + 3 * (throttle.until() - now);
+            router.update(id, |it| it.set_aside(throttle.error(), now, until));
+        }
+    }
+
     /// Blames the broker for all its partitions, and returns those.
     fn fail(&mut self, error: &Error, router: &mut Router, now: Instant) -> Vec<TopicPartition> {
         self.session.handle_failure(0);
         self.pause.back_off(now);
         let blame = |(name, id): (&TopicPartition, _)| {
-            router.note_error(id, error.clone(), now);
+            router.update(id, |it| it.note_error(error.clone(), now));
             name.clone()
         };
         self.session.partitions().map(blame).collect()

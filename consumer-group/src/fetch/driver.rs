@@ -22,7 +22,8 @@ use super::ends::EndWatch;
 use super::ingest::IngestContext;
 use super::lookup::{self, Answer, Lookup, Resolved};
 use super::router::{Router, Routes};
-use crate::buffer::{FetchNeed, PartitionId, Shared};
+use super::state::{FetchState, Request};
+use crate::buffer::{FetchNeed, PartitionId, Shared, reclaim};
 use crate::position::OnGap;
 use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
@@ -122,7 +123,7 @@ impl Fetcher {
             let buffer = &mut state.buffer;
             let is_out_of_memory = lacks_room || buffer.lacks_memory();
             if let Some(bytes) = buffer.window.poll_reclaim(is_out_of_memory, alarm.now) {
-                buffer.reclaim(bytes);
+                reclaim(buffer, bytes);
             }
             buffer.window.next_timeout()
         });
@@ -203,12 +204,13 @@ impl Fetcher {
                     continue;
                 };
                 let is_validated = matches!(resolved, Ok(Resolved::Validated));
-                (self.router).handle_lookup(id, is_validated.then_some(lookup.leader_epoch));
+                let validated_for = is_validated.then_some(lookup.leader_epoch);
+                self.router.update(id, |it| it.handle_lookup(validated_for));
                 match resolved {
-                    Ok(Resolved::Placed) => self.router.handle_success(id),
+                    Ok(Resolved::Placed) => self.router.update(id, FetchState::handle_success),
                     Ok(_) => {}
                     Err(error) => {
-                        self.router.handle_failure(id, error, now);
+                        self.router.update(id, |it| it.handle_failure(error, now));
                         failed.push(lookup.partition);
                     }
                 }
@@ -241,7 +243,13 @@ impl Fetcher {
             let asking = active
                 .filter(|it| !self.lookups.is_empty() && it.fetch_need() != FetchNeed::Nothing);
             for partition in asking {
-                if let Some((broker, Some(since))) = self.router.broker(partition.id())
+                if let Some(Request::Lookup {
+                    leader: broker,
+                    since,
+                }) = self
+                    .router
+                    .state(partition.id())
+                    .and_then(FetchState::request)
                     && been_silent(since)
                     && self.cluster.general().throttle(broker, now).is_none()
                 {
@@ -256,7 +264,7 @@ impl Fetcher {
                 let message =
                     format!("{broker} does not answer. Check that broker and the network to it");
                 let error = Error::new(ErrorKind::Timeout, message).with_broker(broker.id);
-                self.router.note_error(*id, error, *since);
+                self.router.update(*id, |it| it.note_error(error, *since));
             }
         }
         self.refresh(waiting.iter().map(|(name, ..)| name));
@@ -278,10 +286,15 @@ impl Fetcher {
     }
 
     pub(crate) fn status(&self, id: PartitionId) -> FetchStatus<'_> {
-        let broker = self.router.broker(id).map(|(broker, _)| broker);
+        let state = self.router.state(id);
+        let broker = state
+            .and_then(FetchState::request)
+            .map(|request| match request {
+                Request::Lookup { leader: broker, .. } | Request::Fetch(broker) => broker,
+            });
         let fetcher = broker.and_then(|broker| self.brokers.get(&broker));
         FetchStatus {
-            error: self.router.error(id),
+            error: state.and_then(FetchState::error),
             broker,
             activity: fetcher.map(BrokerFetcher::activity).unwrap_or_default(),
         }

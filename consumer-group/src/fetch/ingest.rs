@@ -99,7 +99,7 @@ impl Ingest {
                     }) = self.current.take()
                         && let Some(size) = fragment.and_then(|it| it.declared).or(batch_size)
                     {
-                        router.handle_records(ticket.partition, size, None);
+                        router.update(ticket.partition, |it| it.handle_batch_size(size));
                     }
                 }
                 FetchEvent::Preview(_) => {}
@@ -123,7 +123,7 @@ impl Ingest {
         let (ticket, id) = (asked.ticket, asked.ticket.partition);
         // This also ignores a second mention of a partition, once the first has moved it.
         (ticket.partition_in(buffer)?.position.at()).filter(|at| at.offset == asked.offset)?;
-        let is_follower = router.reads_from_a_follower(id);
+        let is_follower = router.state(id)?.reads_from_a_follower();
         if !head.error.is_ok() {
             if head.error == ErrorCode::OFFSET_OUT_OF_RANGE && !is_follower {
                 buffer.update(id, |partition| partition.position.handle_out_of_range());
@@ -132,13 +132,13 @@ impl Ingest {
                 .context(format_args!("{broker} does not serve {name}"))
                 .with_broker(broker.id)
                 .with_partition(name.topic(), name.partition());
-            router.handle_failure(id, error, now);
+            router.update(id, |it| it.handle_failure(error, now));
             self.failed.insert(name);
             return None;
         }
         if let Some(replica) = head.preferred_read_replica.filter(|&it| it != broker.id) {
             match router.view().brokers.contains_key(&replica) {
-                true => router.handle_redirect(id, replica, now),
+                true => router.update(id, |it| it.handle_redirect(replica, now)),
                 false => drop(self.failed.insert(name)),
             }
             return None;
@@ -163,7 +163,7 @@ impl Ingest {
             }
         });
         if asked.needs_end {
-            router.reconsider(id);
+            router.update(id, |_| {});
         }
         let aborted = if is_committed_only {
             head.aborted
@@ -201,8 +201,7 @@ impl Ingest {
             Some(Ok(true)) => {
                 if current.batch_size.replace(size).is_none() {
                     // The connection may be cut before the partition's part of the reply ends.
-                    router.handle_records(ticket.partition, size, Some(now));
-                    router.handle_success(ticket.partition);
+                    router.update(ticket.partition, |it| it.handle_records(size, now));
                 }
                 self.summary.batches += 1;
                 self.summary.bytes += size;

@@ -16,6 +16,7 @@ mod offsets;
 mod open_transaction;
 mod router;
 mod session;
+mod state;
 
 pub(crate) use driver::{FetchStatus, Fetcher};
 pub(crate) use ends::log_ranges;

@@ -6,21 +6,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use steady_kafka_client::internal::{Broker, OngoingError, RetryState, SharedName, View};
-use steady_kafka_client::{Error, TopicPartition};
-use steady_kafka_protocol::{BrokerId, LeaderEpoch};
+use steady_kafka_client::TopicPartition;
+use steady_kafka_client::internal::{Broker, SharedName, View};
+use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
 
 use super::gap::{self, Gap};
-use super::lookup::{Lookup, Question};
+use super::lookup::Lookup;
 use super::session::{FetchTicket, Wanted};
+use super::state::{FetchState, Step};
 use crate::buffer::{AssignedPartition, FetchBuffer, FetchNeed, PartitionId};
 use crate::position::OnGap;
-
-/// How long to read from a follower before asking the leader again.
-const FOLLOWER_LEASE: Duration = Duration::from_secs(300);
 
 /// What the driver is to do after a look at the partitions that have changed.
 #[derive(Default)]
@@ -31,31 +28,6 @@ pub(super) struct Routes {
     pub(super) fetches: BTreeMap<BrokerId, (Broker, Vec<(TopicPartition, Wanted)>)>,
     pub(super) lookups: BTreeMap<BrokerId, (Broker, Vec<Lookup>)>,
     pub(super) stale_topics: BTreeSet<Arc<str>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Request {
-    Lookup { leader: BrokerId, since: Instant },
-    Fetch(BrokerId),
-}
-
-/// What only the driver knows of a partition.
-struct FetchState {
-    name: TopicPartition,
-    /// The generation of the position that the rest of this is about.
-    generation: u32,
-    request: Option<Request>,
-    /// The latest request, whose answer may still be on its way.
-    last_request: Option<Request>,
-    retry: RetryState,
-    /// A replica that the leader said to read from (KIP-392), and until when.
-    follower: Option<(BrokerId, Instant)>,
-    /// The leader epoch under which the log is known to still lead up to the position (KIP-320).
-    validated_for: LeaderEpoch,
-    /// The size of the next batch if a fragment showed it, or else of the last.
-    batch_size: usize,
-    /// When a fetch last brought records, by which partitions take turns.
-    served_at: Option<Instant>,
 }
 
 pub(super) struct Router {
@@ -115,133 +87,52 @@ impl Router {
     }
 
     fn route(&mut self, id: PartitionId, buffer: &mut FetchBuffer, out: &mut Routes, now: Instant) {
-        let on_gap = self.on_gap;
-        buffer.update(id, |partition| {
-            follow_topic(partition, &self.view, on_gap, now);
+        let state = self.states.entry(id);
+        let routed = buffer.update(id, |partition| {
+            follow_topic(partition, &self.view, self.on_gap, now);
+            let state = state.or_insert_with(|| FetchState::new(partition, self.rng.u64(..)));
+            let (earlier, step) = (
+                state.fetches_from(),
+                state.route(partition, &self.view, now),
+            );
+            let name = partition.name();
+            if let Some(broker) = earlier.filter(|_| state.fetches_from() != earlier) {
+                let is_full = partition.fetch_need() == FetchNeed::RecordsLater;
+                out.leaving.push((broker, name.clone(), is_full));
+            }
+            match step {
+                Some(Step::Fetch(broker, wanted)) => {
+                    list_for(&mut out.fetches, broker).push((name.clone(), wanted))
+                }
+                Some(Step::LookUp(broker, lookup)) => {
+                    list_for(&mut out.lookups, broker).push(lookup)
+                }
+                Some(Step::RefreshMetadata) => drop(out.stale_topics.insert(name.name().clone())),
+                None => {}
+            }
+            state.error().is_some()
         });
-        let Some(partition) = buffer.partitions().get(id) else {
-            if let Some(state) = self.states.remove(&id)
-                && let Some(Request::Fetch(broker)) = state.request
-            {
-                out.leaving.push((broker, state.name, false));
-            }
-            self.failing.remove(&id);
-            return;
-        };
-        let state = (self.states.entry(id))
-            .or_insert_with(|| FetchState::new(partition.name().clone(), self.rng.u64(..)));
-        let need = partition.fetch_need();
-        let earlier = state.follow_generation(partition.position.generation());
-        let target = match need {
-            FetchNeed::Nothing => None,
-            _ => state.target(partition, &self.view, now).map_or_else(
-                |error| {
-                    out.stale_topics.insert(state.name.name().clone());
-                    state.retry.note(error, now);
-                    None
-                },
-                Some,
-            ),
-        };
-        let is_waiting =
-            |target: &Target<'_>| need == FetchNeed::RecordsLater && target.2.is_none();
-        if need == FetchNeed::Nothing || target.as_ref().is_some_and(is_waiting) {
-            state.retry.succeed();
-        }
-        match state.retry.ongoing() {
-            Some(_) => self.failing.insert(id),
-            None => self.failing.remove(&id),
-        };
-        let target = target.filter(|target| state.retry.is_due(now) && !is_waiting(target));
-
-        state.request = target.map(|(broker, _, question)| match (question, earlier) {
-            (None, _) => Request::Fetch(broker.id),
-            (_, Some(same @ Request::Lookup { leader, .. })) if leader == broker.id => same,
-            (Some(_), _) => Request::Lookup {
-                leader: broker.id,
-                since: now,
-            },
-        });
-        if let Some(Request::Fetch(broker)) = earlier.filter(|_| state.request != earlier) {
-            let is_full = need == FetchNeed::RecordsLater;
-            out.leaving.push((broker, state.name.clone(), is_full));
-        }
-        // A full partition still takes the reply that is on its way. For any other change of the
-        // request, the answer to the old one must not cross the answer to the new.
-        if (state.request.is_some() || need != FetchNeed::RecordsLater)
-            && std::mem::replace(&mut state.last_request, state.request)
-                .is_some_and(|it| Some(it) != state.request)
+        if routed.is_none()
+            && let Some(gone) = self.states.remove(&id)
+            && let Some(broker) = gone.fetches_from()
         {
-            buffer.update(id, |partition| partition.position.cancel_requests());
-            state.generation = state.generation.wrapping_add(1);
+            out.leaving.push((broker, gone.name().clone(), false));
         }
-        let (Some((broker, leader_epoch, question)), Some(partition)) =
-            (target, buffer.partitions().get(id))
-        else {
-            return;
+        match routed {
+            Some(true) => self.failing.insert(id),
+            _ => self.failing.remove(&id),
         };
-        let (position, name) = (&partition.position, state.name.clone());
-        let ticket = FetchTicket {
-            partition: id,
-            generation: state.generation,
-        };
-        match (question, position.at()) {
-            (Some(question), _) if state.request != earlier => {
-                list_for(&mut out.lookups, broker).push(Lookup {
-                    ticket,
-                    partition: name,
-                    leader_epoch,
-                    question,
-                });
-            }
-            (None, Some(at)) => {
-                let wanted = Wanted {
-                    ticket,
-                    topic_id: position.topic.id,
-                    offset: at.offset,
-                    leader_epoch,
-                    is_behind: !position.is_caught_up(),
-                    needs_end: !position.is_end_current(),
-                    batch_size: state.batch_size,
-                    served_at: state.served_at,
-                };
-                list_for(&mut out.fetches, broker).push((name, wanted));
-            }
-            _ => {}
-        }
     }
 
-    /// The look-up for a partition has ended. If the leader has confirmed the position, that is
-    /// its epoch.
-    pub(super) fn handle_lookup(&mut self, id: PartitionId, validated_for: Option<LeaderEpoch>) {
-        if let Some(state) = self.state(id) {
-            state
-                .request
-                .take_if(|it| matches!(it, Request::Lookup { .. }));
-            state.validated_for = validated_for.unwrap_or(state.validated_for);
-        }
-    }
-
-    /// A reply has brought records of a partition, or shown the size of its next batch.
-    pub(super) fn handle_records(&mut self, id: PartitionId, size: usize, at: Option<Instant>) {
-        if let Some(state) = self.state(id) {
-            (state.batch_size, state.served_at) = (size, at.or(state.served_at));
-        }
-    }
-
-    /// The leader has said to read from `replica`.
-    pub(super) fn handle_redirect(&mut self, id: PartitionId, replica: BrokerId, now: Instant) {
-        self.deadlines.insert((now + FOLLOWER_LEASE, id));
-        if let Some(state) = self.state(id) {
-            state.follower = Some((replica, now + FOLLOWER_LEASE));
-        }
-    }
-
-    pub(super) fn handle_success(&mut self, id: PartitionId) {
-        if self.failing.remove(&id)
-            && let Some(state) = self.state(id)
-        {
-            state.retry.succeed();
+    /// Tells a partition's state of something, and has the partition looked at again.
+    pub(super) fn update(&mut self, id: PartitionId, change: impl FnOnce(&mut FetchState)) {
+        if let Some(state) = self.states.get_mut(&id) {
+            let before = state.next_timeout();
+            change(state);
+            let deadline = state.next_timeout().filter(|&at| Some(at) != before);
+            self.deadlines.extend(deadline.map(|at| (at, id)));
+            self.failing.extend(state.error().map(|_| id));
+            self.dirty.insert(id);
         }
     }
 
@@ -252,113 +143,23 @@ impl Router {
         broker: BrokerId,
         served: impl Fn(&TopicPartition, FetchTicket) -> bool,
     ) {
-        let has_recovered = |&partition: &PartitionId| {
-            self.states.get(&partition).is_some_and(|state| {
-                let generation = state.generation;
-                let ticket = FetchTicket {
-                    partition,
-                    generation,
-                };
-                state.request == Some(Request::Fetch(broker)) && served(&state.name, ticket)
-            })
+        let has_recovered = |&id: &PartitionId| {
+            let state = self
+                .state(id)
+                .filter(|it| it.fetches_from() == Some(broker));
+            state.is_some_and(|it| served(it.name(), it.ticket()))
         };
         for id in self.failing().filter(has_recovered).collect::<Vec<_>>() {
-            self.handle_success(id);
+            self.update(id, FetchState::handle_success);
         }
-    }
-
-    /// A request for one partition has failed. It backs off, and then asks the leader again.
-    pub(super) fn handle_failure(&mut self, id: PartitionId, error: Error, now: Instant) {
-        self.note_error(id, error, now);
-        if let Some(state) = self.state(id) {
-            state.retry.back_off(now);
-            let deadline = state.retry.retry_at().map(|at| (at, id));
-            self.deadlines.extend(deadline);
-        }
-    }
-
-    /// A partition's broker has been failing or silent since `since`. The broker backs off itself.
-    pub(super) fn note_error(&mut self, id: PartitionId, error: Error, since: Instant) {
-        if let Some(state) = self.state(id) {
-            state.retry.note(error, since);
-            state.follower = None;
-            self.failing.insert(id);
-        }
-    }
-
-    /// Has a partition looked at again.
-    pub(super) fn reconsider(&mut self, id: PartitionId) {
-        self.dirty.insert(id);
-    }
-
-    /// The state of a partition that is about to change.
-    fn state(&mut self, id: PartitionId) -> Option<&mut FetchState> {
-        self.dirty.insert(id);
-        self.states.get_mut(&id)
     }
 
     pub(super) fn failing(&self) -> impl Iterator<Item = PartitionId> {
         self.failing.iter().copied()
     }
 
-    pub(super) fn error(&self, id: PartitionId) -> Option<&OngoingError> {
-        self.states.get(&id)?.retry.ongoing()
-    }
-
-    pub(super) fn reads_from_a_follower(&self, id: PartitionId) -> bool {
-        (self.states.get(&id)).is_some_and(|state| state.follower.is_some())
-    }
-
-    /// The broker that is being asked about a partition, and since when if it is a look-up.
-    pub(super) fn broker(&self, id: PartitionId) -> Option<(BrokerId, Option<Instant>)> {
-        Some(match self.states.get(&id)?.request? {
-            Request::Lookup { leader, since } => (leader, Some(since)),
-            Request::Fetch(broker) => (broker, None),
-        })
-    }
-}
-
-/// Whom to ask, the leader epoch to name, and what must be looked up before a fetch.
-type Target<'a> = (&'a Broker, LeaderEpoch, Option<Question>);
-
-impl FetchState {
-    fn new(name: TopicPartition, seed: u64) -> Self {
-        Self {
-            name,
-            generation: 0,
-            request: None,
-            last_request: None,
-            retry: RetryState::new(seed),
-            follower: None,
-            validated_for: LeaderEpoch::NONE,
-            batch_size: 0,
-            served_at: None,
-        }
-    }
-
-    /// Forgets what was about an earlier position, and returns the request that still stands.
-    fn follow_generation(&mut self, generation: u32) -> Option<Request> {
-        if std::mem::replace(&mut self.generation, generation) != generation {
-            (self.follower, self.validated_for) = (None, LeaderEpoch::NONE);
-            self.request
-                .take_if(|it| matches!(it, Request::Lookup { .. }));
-        }
-        self.request
-    }
-
-    fn target<'a>(
-        &mut self,
-        partition: &AssignedPartition,
-        view: &'a View,
-        now: Instant,
-    ) -> Result<Target<'a>, Error> {
-        let (leader, found) = view.leader(self.name.topic(), self.name.partition())?;
-        let unconfirmed = Some(found.epoch).filter(|&epoch| epoch != self.validated_for);
-        let question = Question::before_fetching(&partition.position, unconfirmed);
-        self.follower.take_if(|(_, until)| *until <= now);
-        let follower = self.follower.and_then(|(id, _)| view.brokers.get(&id));
-        let broker = follower.filter(|_| question.is_none()).unwrap_or(leader);
-        Ok((broker, found.epoch, question))
+    pub(super) fn state(&self, id: PartitionId) -> Option<&FetchState> {
+        self.states.get(&id)
     }
 }
 

@@ -25,6 +25,13 @@ pub(super) struct FetchTicket {
 }
 
 impl FetchTicket {
+    pub(super) fn of(partition: &AssignedPartition) -> Self {
+        Self {
+            partition: partition.id(),
+            generation: partition.position.generation(),
+        }
+    }
+
     /// The partition, if the answer still counts.
     pub(super) fn partition_in(self, buffer: &FetchBuffer) -> Option<&AssignedPartition> {
         let partition = buffer.partitions().get(self.partition)?;
@@ -101,6 +108,17 @@ impl FetchSession {
 
     pub(super) fn partitions(&self) -> impl Iterator<Item = (&TopicPartition, PartitionId)> {
         (self.wanted.iter()).map(|(name, wanted)| (name, wanted.ticket.partition))
+    }
+
+    /// The partition whose batch a broker puts first into the reply to a full request.
+    pub(super) fn first_behind(&self) -> Option<PartitionId> {
+        let behind = self.wanted.values().filter(|wanted| wanted.is_behind);
+        Some(
+            behind
+                .min_by_key(|wanted| wanted.served_at)?
+                .ticket
+                .partition,
+        )
     }
 
     /// What the last request asked of a partition.

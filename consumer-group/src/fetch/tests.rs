@@ -83,7 +83,7 @@ fn a_new_leader_is_asked_to_confirm_the_position_and_other_topics_are_left_alone
     assert_eq!(sizes(&poll(&mut router, &shared, now)), (2, 0, 2));
     assert_eq!(sizes(&poll(&mut router, &shared, now)), (0, 0, 0));
 
-    router.handle_lookup(ids[0], Some(LeaderEpoch(2)));
+    router.update(ids[0], |it| it.handle_lookup(Some(LeaderEpoch(2))));
     let routes = poll(&mut router, &shared, now);
     assert_eq!(sizes(&routes), (0, 1, 0));
     assert!(routes.fetches.contains_key(&BrokerId(2)));
@@ -103,7 +103,9 @@ fn a_partition_that_fails_backs_off_alone_and_ignores_the_rest_of_that_reply() {
         })
     };
     let before = generation();
-    router.handle_failure(ids[3], Error::new(ErrorKind::Broker, "not the leader"), now);
+    router.update(ids[3], |it| {
+        it.handle_failure(Error::new(ErrorKind::Broker, "not the leader"), now)
+    });
     assert_eq!(sizes(&poll(&mut router, &shared, now)), (1, 0, 0));
     assert_ne!(generation(), before);
 
@@ -112,7 +114,7 @@ fn a_partition_that_fails_backs_off_alone_and_ignores_the_rest_of_that_reply() {
     assert_eq!(sizes(&poll(&mut router, &shared, due)), (0, 1, 0));
     assert_eq!(router.failing().collect::<Vec<_>>(), [ids[3]]);
     router.handle_whole_reply(BrokerId(1), |_, _| true);
-    assert!(router.error(ids[3]).is_none());
+    assert!(router.state(ids[3]).unwrap().error().is_none());
 }
 
 proptest! {

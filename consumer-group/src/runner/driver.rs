@@ -23,8 +23,8 @@ use crate::consumer::Delivery;
 use crate::control::Control;
 use crate::message::Message;
 
-/// The most records that wait in a runner. The memory budget counts their bytes, and this bounds
-/// their bookkeeping.
+/// Once this many records wait in a runner, it takes more only from partitions that have fewer in
+/// it than there are handlers. The memory budget counts their bytes, and this bounds their bookkeeping.
 const WAITING_MAX: usize = 100_000;
 /// How long handlers that are cut off get to be dropped. Only one that blocks its thread needs more.
 const DROP_TIME: Duration = Duration::from_millis(250);
@@ -37,6 +37,8 @@ pub(super) struct Driver<H> {
     plan: Plan,
     work: Arc<Work<H>>,
     rng: fastrand::Rng,
+    /// How many records of one partition the buffer has been told to hand over at a time.
+    outstanding_max: usize,
     finished: u64,
     /// Whether the source has said that there is no more. Records that go back change that.
     is_dry: bool,
@@ -52,13 +54,6 @@ where
 {
     pub(super) fn new(source: Source, plan: Plan, work: Arc<Work<H>>) -> Self {
         let control = source.control();
-        let out_max = match plan.order {
-            Order::Partition => 1,
-            Order::Key | Order::None => usize::MAX,
-        };
-        control
-            .shared
-            .with(|state| state.buffer.read_ahead(out_max));
         Self {
             attempts: JoinSet::new(),
             scheduler: Scheduler::new(plan.concurrency),
@@ -67,6 +62,7 @@ where
             control,
             plan,
             work,
+            outstanding_max: 0,
             finished: 0,
             is_dry: false,
             shutdown_by: None,
@@ -97,6 +93,7 @@ where
                 self.handle_change();
             }
             self.dispatch();
+            self.limit_read_ahead();
             if self.is_over() {
                 break;
             }
@@ -124,11 +121,26 @@ where
         self.error.map_or(Ok(()), Err)
     }
 
+    fn limit_read_ahead(&mut self) {
+        let waiting = self.scheduler.len() - self.scheduler.running();
+        let was_crowded = self.outstanding_max == self.plan.concurrency;
+        let max = match self.plan.order {
+            Order::Partition => 1,
+            _ if waiting >= WAITING_MAX || (was_crowded && waiting >= WAITING_MAX / 2) => {
+                self.plan.concurrency
+            }
+            Order::Key | Order::None => usize::MAX,
+        };
+        if std::mem::replace(&mut self.outstanding_max, max) != max {
+            self.control
+                .shared
+                .with(|state| state.buffer.read_ahead(max));
+        }
+    }
+
     fn wants_more(&self) -> bool {
-        let (held, running) = (self.scheduler.len(), self.scheduler.running());
-        running < self.plan.concurrency
-            && held - running < WAITING_MAX
-            && self.finished + (held as u64) < self.plan.stop_after
+        self.scheduler.running() < self.plan.concurrency
+            && self.finished + (self.scheduler.len() as u64) < self.plan.stop_after
             && !self.is_dry
             && self.shutdown_by.is_none()
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{AMPLE_FETCH, FIRST_FETCH, MIB, QUOTA_WINDOW, TOP_RATE};
+use super::{AMPLE_FETCH, FIRST_FETCH, LONGEST_REQUEST_THROTTLE, MIB, QUOTA_WINDOW, TOP_RATE};
 
 /// What has been measured of the link from a broker.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,9 @@ pub(crate) struct BrokerWindow {
     max: usize,
     /// What the broker has been seen to allow. Full replies raise it, and throttling lowers it.
     allowed: usize,
-    was_ever_throttled: bool,
+    has_byte_quota: bool,
+    /// The sum of the throttle times of the replies in a row that had one, since `allowed` fell.
+    throttled_for: Duration,
     /// The mean size of the batches in the last reply that had any.
     batch_size: usize,
     /// The time and the size of the last fetch.
@@ -43,7 +45,8 @@ impl BrokerWindow {
         Self {
             max,
             allowed: FIRST_FETCH,
-            was_ever_throttled: false,
+            has_byte_quota: false,
+            throttled_for: Duration::ZERO,
             batch_size: 0,
             last_fetch: None,
         }
@@ -69,28 +72,30 @@ impl BrokerWindow {
     pub(crate) fn handle_reply(&mut self, batches: usize, bytes: usize, throttle: Duration) {
         let asked = self.last_fetch.map_or(self.allowed, |(_, size)| size);
         self.batch_size = bytes.checked_div(batches).unwrap_or(self.batch_size);
-        if !throttle.is_zero() {
+        self.throttled_for = match throttle {
+            Duration::ZERO => Duration::ZERO,
+            _ => self.throttled_for + throttle,
+        };
+        // A reply that is a little too large for the quota gets short throttle times, without end.
+        if throttle > LONGEST_REQUEST_THROTTLE || self.throttled_for > 2 * QUOTA_WINDOW {
             // The throttle time is the excess divided by the quota. So a reply that is smaller by
             // window / (window + throttle) would just have fitted. Twice the time leaves a margin.
-            let fits = QUOTA_WINDOW.div_duration_f64(QUOTA_WINDOW + 2 * throttle);
+            let excess = 2 * throttle.max(LONGEST_REQUEST_THROTTLE);
+            let fits = QUOTA_WINDOW.div_duration_f64(QUOTA_WINDOW + excess);
             self.allowed = ((asked as f64 * fits) as usize).max(1);
-            self.was_ever_throttled = true;
+            (self.has_byte_quota, self.throttled_for) = (true, Duration::ZERO);
         } else if batches > 0
             && (bytes + self.batch_size > self.allowed / 4 * 3 || self.is_quota_tight())
         {
             let base = self.allowed.max(bytes);
-            let step = if self.was_ever_throttled {
-                base / 8
-            } else {
-                base
-            };
+            let step = if self.has_byte_quota { base / 8 } else { base };
             self.allowed = base.saturating_add(step);
         }
     }
 
     /// Whether a quota allows so few batches that one which is cut short would waste much of it.
     fn is_quota_tight(&self) -> bool {
-        self.was_ever_throttled && self.allowed / 8 < self.batch_size
+        self.has_byte_quota && self.allowed / 8 < self.batch_size
     }
 
     /// The `max_bytes` of a fetch of `size`. It is 1, which asks for a single batch, if a round trip

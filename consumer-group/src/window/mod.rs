@@ -29,6 +29,9 @@ const TOP_RATE: f64 = 1e9;
 const FIRST_FETCH: usize = 256 << 10;
 /// The time over which a broker measures a quota by default (`quota.window.num`).
 const QUOTA_WINDOW: Duration = Duration::from_secs(10);
+/// The longest throttle time that `request_percentage` gives (`quota.window.size.seconds`). Smaller
+/// fetches would only exceed that quota further.
+pub(crate) const LONGEST_REQUEST_THROTTLE: Duration = Duration::from_secs(1);
 /// The least time between two fetches from a broker while the receiver has enough to go on with.
 /// A fast receiver then reads from a few cached buffers, and a slow one has every partition served.
 const FETCH_INTERVAL: Duration = Duration::from_millis(50);
@@ -128,13 +131,15 @@ impl FetchWindow {
         share.max(MIB).min(self.limit / 4).max(1)
     }
 
-    /// Whether a partition may decode its next batch. One that has decoded records already must
-    /// leave the others what lies beyond `share`. A lone batch is admitted whatever its size.
+    /// Whether a partition that has `own` decoded bytes may decode its next batch. Once all have
+    /// `unrestricted` bytes together, each gets only a small part of what is left. A lone batch is
+    /// admitted whatever its size.
     #[inline]
-    pub(crate) fn may_decode(&self, share: Option<usize>, is_compressed: bool) -> bool {
+    pub(crate) fn may_decode(&self, own: usize, unrestricted: usize, is_compressed: bool) -> bool {
         let decoded = self.usage.decoded;
         let has_room = !is_compressed || self.usage.total() < self.limit;
-        decoded == 0 || (has_room && share.is_none_or(|share| decoded < share))
+        let is_fair = decoded < unrestricted || own <= self.limit.saturating_sub(decoded) / 16;
+        decoded == 0 || (has_room && is_fair)
     }
 
     /// How many more bytes may be fetched.
@@ -190,7 +195,11 @@ impl FetchWindow {
         let spare = self.limit.div_ceil(16);
         let over_the_budget = (self.usage.total() + spare).saturating_sub(self.limit);
         let over_its_half = (self.usage.queued + spare).saturating_sub(self.limit / 2);
-        Some(over_the_budget.max(over_its_half))
+        Some(if self.room(0) == 0 {
+            over_the_budget.max(over_its_half)
+        } else {
+            0
+        })
     }
 
     /// When [`poll_reclaim`](Self::poll_reclaim) is due.

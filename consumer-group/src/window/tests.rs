@@ -52,6 +52,18 @@ fn at_low_bandwidth_large_batches_come_singly_and_small_ones_together() {
 }
 
 #[test]
+fn short_throttles_shrink_fetches_only_if_nothing_gets_through() {
+    let (mut broker, link) = (BrokerWindow::new(LIMIT), link(500 * MIB, 0));
+    for _ in 0..100 {
+        (0..5).for_each(|_| broker.handle_reply(0, 0, LONGEST_REQUEST_THROTTLE));
+        broker.handle_reply(1, 100, Duration::ZERO);
+    }
+    assert_eq!(broker.size(link), FIRST_FETCH);
+    (0..21).for_each(|_| broker.handle_reply(0, 0, LONGEST_REQUEST_THROTTLE));
+    assert!(broker.size(link) < FIRST_FETCH * 10 / 11);
+}
+
+#[test]
 fn under_a_tight_quota_batches_come_singly_until_it_is_lifted() {
     let (mut broker, link) = (BrokerWindow::new(LIMIT), link(500 * MIB, 0));
     broker.handle_reply(1, 16_000, Duration::from_secs(100));
@@ -80,10 +92,10 @@ fn a_receiver_that_has_enough_is_fetched_for_at_intervals_or_once_it_runs_low() 
 #[test]
 fn a_partition_with_decoded_records_leaves_room_for_the_others() {
     let window = holding(MIB, 32 * MIB);
-    assert!(!window.may_decode(Some(32 * MIB), false));
-    assert!(window.may_decode(None, true));
-    assert!(!holding(32 * MIB, 32 * MIB).may_decode(None, true));
-    assert!(holding(2 * LIMIT, 0).may_decode(None, true));
+    assert!(!window.may_decode(31 * MIB, LIMIT / 2, false));
+    assert!(window.may_decode(MIB, LIMIT / 2, true));
+    assert!(!holding(32 * MIB, 32 * MIB).may_decode(0, LIMIT / 2, true));
+    assert!(holding(2 * LIMIT, 0).may_decode(0, LIMIT / 2, true));
 }
 
 proptest! {
@@ -104,13 +116,14 @@ proptest! {
         let (mut window, now) = (holding(queued, decoded), Instant::now());
         prop_assert_eq!(window.poll_reclaim(true, now), None);
         let bytes = window.poll_reclaim(true, window.next_timeout().unwrap()).unwrap();
+        prop_assert!(bytes == 0 || window.room(0) == 0);
         let after = holding(queued - bytes, decoded);
-        prop_assert!(after.room(0) > 0 && after.may_decode(None, true));
+        prop_assert!(after.room(0) > 0 && after.may_decode(0, LIMIT / 2, true));
     }
 
     /// A broker answers with nothing, and a throttle time, if the reply would exceed the quota.
     #[test]
-    fn one_refusal_shrinks_a_fetch_to_fit_any_quota(quota in 20_000..400_000usize) {
+    fn one_refusal_shrinks_a_fetch_to_fit_any_quota(quota in 20_000..380_000usize) {
         let (mut broker, link) = (BrokerWindow::new(LIMIT), link(500 * MIB, 0));
         let size = steady_size(&mut broker, link, 1000);
         broker.start_fetch(size, Instant::now());

@@ -66,7 +66,7 @@ impl Crowd {
             }
             let is_out_of_memory = (is_wanted && room == 0) || buffer.lacks_memory();
             if let Some(bytes) = buffer.window.poll_reclaim(is_out_of_memory, self.now) {
-                buffer.reclaim(bytes);
+                reclaim(buffer, bytes);
             }
             buffer.tick();
             let sum: usize = buffer

@@ -62,9 +62,10 @@ async fn records_that_keep_failing_hold_up_only_their_own_partitions() {
             let seen = seen.clone();
             async move {
                 match message.partition() {
-                    4 => Ok(seen.push(text(&message))),
-                    _ => Err(HandlerError::from(std::io::Error::other("it always fails"))),
+                    4 => seen.push(text(&message)),
+                    _ => return Err(HandlerError::from(std::io::Error::other("it always fails"))),
                 }
+                Ok(())
             }
         }));
         for partition in 1..4 {
@@ -88,6 +89,28 @@ async fn records_that_keep_failing_hold_up_only_their_own_partitions() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_runner_that_is_crowded_behind_failing_keys_still_serves_other_partitions() {
+    let cluster = backlog(Release::V4_4, 3, 0, 1);
+    for partition in 0..2 {
+        (cluster.partition("t", partition)).append_in_batches(5000, vec!["bad"; 51_000]);
+    }
+    let consumer = Consumer::builder(&client(&cluster).await, "g", Start::Earliest).topic("t");
+    let runner = Runner::new(consumer.join().await.unwrap()).order(Order::Key);
+    let control = runner.control();
+    tokio::spawn(runner.concurrency(4).run(|message: Message| async move {
+        match message.partition() {
+            2 => Ok(()),
+            _ => Err(HandlerError::from(std::io::Error::other("it always fails"))),
+        }
+    }));
+    sleep(10 * SECOND).await;
+    assert_eq!(control.metrics().records_delivered(), 100_000);
+    fill(&cluster, 2, 20, 20);
+    sleep(5 * SECOND).await;
+    assert_eq!(control.metrics().records_acknowledged(), 20);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backlog_behind_a_slow_handler_keeps_no_other_partition_waiting() {
     let (cluster, handled) = (backlog(Release::V4_4, 2, 20_000, 100), Handled::default());
     cluster.broker(0).set_delay(SECOND / 50);
@@ -100,6 +123,38 @@ async fn a_backlog_behind_a_slow_handler_keeps_no_other_partition_waiting() {
     within(5 * SECOND, "the other partition", has_news).await;
     sleep(600 * SECOND).await;
     assert!(worker.control.metrics().bytes_fetched() < 8_700_000 + 2 * BUDGET as u64);
+}
+
+#[tokio::test(start_paused = true)]
+async fn more_slow_partitions_than_the_budget_holds_are_not_fetched_again_and_again() {
+    let cluster = backlog(Release::V4_4, 60, 0, 100);
+    (0..60).for_each(|partition| fill(&cluster, partition, 300, 100));
+    let runner = Runner::new(member(&cluster).await).order(Order::Partition);
+    let control = runner.control();
+    tokio::spawn(runner.concurrency(60).run(|_| async {
+        sleep(SECOND / 2).await;
+        Ok(())
+    }));
+    sleep(120 * SECOND).await;
+    let metrics = control.metrics();
+    assert!(metrics.records_acknowledged() > 5000, "{metrics:?}");
+    let needed = metrics.records_acknowledged() * 1000 + BUDGET as u64;
+    assert!(metrics.bytes_fetched() < 2 * needed, "{metrics:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_on_requests_does_not_make_fetches_smaller() {
+    let cluster = backlog(Release::V4_4, 1, 5000, 1);
+    cluster.quota("limited").set_request_rate(Some(2));
+    let mut reader = reader(&cluster).await;
+    // An idle reader's long polls alone exceed this quota.
+    read(&mut reader, 5000).await;
+    sleep(300 * SECOND).await;
+    let before = reader.control().metrics().fetches();
+    fill(&cluster, 0, 5000, 1);
+    read(&mut reader, 5000).await;
+    assert!(cluster.quota("limited").throttled_requests() > 0);
+    assert!(reader.control().metrics().fetches() - before < 50);
 }
 
 #[tokio::test(start_paused = true)]
@@ -159,6 +214,31 @@ async fn a_quota_that_no_batch_fits_is_the_cause_of_the_stall() {
     cluster.quota("limited").set_consumer_byte_rate(None);
     take(&mut consumer, 900).await;
     healthy(&control).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_fits_no_quota_holds_up_only_its_own_partition() {
+    let cluster = backlog(Release::V4_4, 2, 900, 900);
+    fill(&cluster, 1, 500, 10);
+    cluster
+        .quota("limited")
+        .set_consumer_byte_rate(Some(20_000));
+    let mut reader = reader(&cluster).await;
+    read(&mut reader, 500).await;
+    let health = reader.control().health();
+    assert_eq!(
+        health.partitions()[0].state(),
+        PartitionState::Stuck(ProblemKind::Throttled)
+    );
+    assert!(
+        health
+            .problems()
+            .iter()
+            .any(|it| it.cause().partition() == Some(0))
+    );
+
+    cluster.quota("limited").set_consumer_byte_rate(None);
+    read(&mut reader, 900).await;
 }
 
 #[tokio::test(start_paused = true)]
