@@ -196,8 +196,8 @@ impl ConsumerState {
             partition.ownership() == Ownership::Revoking
                 && (partition.acks().outstanding() > 0 || (partition.has_hole() && has_receiver))
         };
-        !(self.events.holds_up_revocation() && has_receiver)
-            && !self.buffer.partitions().active().any(is_busy)
+        let is_unheard = self.events.holds_up_revocation() && has_receiver;
+        !is_unheard && !self.buffer.partitions().active().any(is_busy)
     }
 
     /// Gives up partitions. They still take acknowledgements that come late. If they `are_lost`,

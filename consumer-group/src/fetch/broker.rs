@@ -290,11 +290,10 @@ impl BrokerFetcher {
             true => self.pause.succeed(),
             false => self.pause.back_off(now),
         }
+        let failed = fetch.ingest.into_failed();
         if let Some(throttle) = fetch.connection.throttle(now).filter(|_| is_refused) {
             self.handle_refusal(&throttle, router, now);
-        }
-        let failed = fetch.ingest.into_failed();
-        if failure.is_none() {
+        } else if failure.is_none() {
             self.activity.replies += u64::from(throttle.is_zero());
             router.handle_whole_reply(self.broker.id, |name, ticket| {
                 let was_asked = self

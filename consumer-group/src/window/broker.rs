@@ -32,8 +32,8 @@ pub(crate) struct BrokerWindow {
     /// What the broker has been seen to allow. Full replies raise it, and throttling lowers it.
     allowed: usize,
     has_byte_quota: bool,
-    /// The sum of the throttle times of the replies in a row that had one, since `allowed` fell.
-    throttled_for: Duration,
+    /// The sum of the throttle times of the replies in a row that were refused, since `allowed` fell.
+    refused_for: Duration,
     /// The mean size of the batches in the last reply that had any.
     batch_size: usize,
     /// The time and the size of the last fetch.
@@ -46,7 +46,7 @@ impl BrokerWindow {
             max,
             allowed: FIRST_FETCH,
             has_byte_quota: false,
-            throttled_for: Duration::ZERO,
+            refused_for: Duration::ZERO,
             batch_size: 0,
             last_fetch: None,
         }
@@ -72,19 +72,26 @@ impl BrokerWindow {
     pub(crate) fn handle_reply(&mut self, batches: usize, bytes: usize, throttle: Duration) {
         let asked = self.last_fetch.map_or(self.allowed, |(_, size)| size);
         self.batch_size = bytes.checked_div(batches).unwrap_or(self.batch_size);
-        self.throttled_for = match throttle {
-            Duration::ZERO => Duration::ZERO,
-            _ => self.throttled_for + throttle,
+        // Before Kafka 2.0 a throttled reply is only late. Smaller ones would be no sooner, and
+        // would leave the quota to whoever shares it.
+        let is_refused = batches == 0 && !throttle.is_zero();
+        self.refused_for = if is_refused {
+            self.refused_for + throttle
+        } else {
+            Duration::ZERO
         };
         // A reply that is a little too large for the quota gets short throttle times, without end.
-        if throttle > LONGEST_REQUEST_THROTTLE || self.throttled_for > 2 * QUOTA_WINDOW {
+        if (is_refused && throttle > LONGEST_REQUEST_THROTTLE)
+            || self.refused_for > 2 * QUOTA_WINDOW
+        {
             // The throttle time is the excess divided by the quota. So a reply that is smaller by
             // window / (window + throttle) would just have fitted. Twice the time leaves a margin.
             let excess = 2 * throttle.max(LONGEST_REQUEST_THROTTLE);
             let fits = QUOTA_WINDOW.div_duration_f64(QUOTA_WINDOW + excess);
             self.allowed = ((asked as f64 * fits) as usize).max(1);
-            (self.has_byte_quota, self.throttled_for) = (true, Duration::ZERO);
+            (self.has_byte_quota, self.refused_for) = (true, Duration::ZERO);
         } else if batches > 0
+            && throttle <= LONGEST_REQUEST_THROTTLE
             && (bytes + self.batch_size > self.allowed / 4 * 3 || self.is_quota_tight())
         {
             let base = self.allowed.max(bytes);

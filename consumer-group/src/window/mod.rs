@@ -4,10 +4,11 @@
 //! Neither does I/O or reads a clock. Together they keep these true:
 //!
 //! - Queued and decoded batches and the fetches in flight fit the budget, give or take one batch.
-//! - A partition is fetched until its queue reaches a high mark, which is its fair share, and again
-//!   once the queue is below half of that.
-//! - No partition keeps memory that another needs in order to move. Prefetch never takes the last
-//!   of the room, and if the room runs out all the same, the longest queues are dropped.
+//! - A partition is fetched until its queue reaches a high mark, and again once the queue is below
+//!   half of that. The mark is an equal share of the prefetch, and at least about one large batch.
+//! - Beyond the one decoded batch that it is working on, no partition keeps memory that another
+//!   needs in order to move. Neither fetching nor decoding takes the last of the room, and if the
+//!   room runs out all the same, the longest queues are dropped.
 //! - A request shrinks for low bandwidth and for a quota, but never for a broker that is slow to
 //!   answer, nor for a pause of this process.
 
@@ -142,11 +143,14 @@ impl FetchWindow {
         decoded == 0 || (has_room && is_fair)
     }
 
-    /// How many more bytes may be fetched.
+    /// How many more bytes may be fetched, beside the `reserved` ones that are on their way.
     ///
-    /// Queues end at half of the budget, which leaves room to decode them, and one fetch takes half
-    /// of what is left. But while they are nearly empty the receiver is keeping up, and a fetch may
-    /// take most of the budget, as it must to fill a long link.
+    /// While the receiver is behind, queues end at half of the budget, which leaves the other half
+    /// to decode them into. One fetch takes half of what is left, so the next partition finds room.
+    ///
+    /// While the receiver keeps up, one fetch may take all but an eighth of the budget, as it must
+    /// to fill a long link. That allowance falls three times as fast as the queues grow, and is gone
+    /// before they have a third of the budget.
     pub(crate) fn room(&self, reserved: usize) -> usize {
         let (limit, MemoryUsage { queued, decoded }) = (self.limit, self.usage);
         let free = limit.saturating_sub(queued + decoded + reserved);

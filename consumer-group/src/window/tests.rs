@@ -67,6 +67,8 @@ fn short_throttles_shrink_fetches_only_if_nothing_gets_through() {
 fn under_a_tight_quota_batches_come_singly_until_it_is_lifted() {
     let (mut broker, link) = (BrokerWindow::new(LIMIT), link(500 * MIB, 0));
     broker.handle_reply(1, 16_000, Duration::from_secs(100));
+    assert_eq!(broker.size(link), FIRST_FETCH);
+    broker.handle_reply(0, 0, Duration::from_secs(100));
     assert_eq!(broker.max_bytes(broker.size(link), link), 1);
     for _ in 0..60 {
         let batches = (broker.max_bytes(broker.size(link), link) / 16_000).max(1);
