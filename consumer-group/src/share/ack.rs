@@ -1,11 +1,12 @@
 //! Acknowledgements, as they are sent to a broker.
 
-use super::{Part, RecordId};
+use super::{PartitionId, RecordId};
 
-/// What an acknowledgement says, numbered as on the wire.
+/// KIP-932's acknowledge types, numbered as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
-    NoRecord = 0,
+pub(super) enum AckType {
+    /// The offset holds no record.
+    Gap = 0,
     Accept = 1,
     /// Hands the record back to the group. `ShareDelivery::release` does not send this.
     Release = 2,
@@ -13,38 +14,40 @@ pub(super) enum Verdict {
     Renew = 4,
 }
 
-impl Verdict {
-    /// Whether the record comes again against the application's will if this is lost.
+impl AckType {
+    /// Whether the application has finished with the record, so that losing this means a duplicate.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Accept | Self::Reject)
     }
 }
 
-/// A verdict on a run of offsets.
+/// An acknowledgement on a run of offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Ack {
-    pub part: Part,
+pub(super) struct AckRange {
+    pub partition: PartitionId,
     pub first: i64,
     pub last: i64,
-    pub verdict: Verdict,
+    pub ack_type: AckType,
 }
 
-/// Adds a verdict to `acks`, as part of the last run if it continues that run.
+/// Adds an acknowledgement to `acks`, as part of the last run if it continues that run.
 pub(super) fn extend_runs(
-    acks: &mut Vec<Ack>,
-    (part, first): RecordId,
+    acks: &mut Vec<AckRange>,
+    (partition, first): RecordId,
     last: i64,
-    verdict: Verdict,
+    ack_type: AckType,
 ) {
     match acks.last_mut() {
-        Some(run) if (run.part, run.verdict) == (part, verdict) && run.last + 1 == first => {
+        Some(run)
+            if (run.partition, run.ack_type) == (partition, ack_type) && run.last + 1 == first =>
+        {
             run.last = last
         }
-        _ => acks.push(Ack {
-            part,
+        _ => acks.push(AckRange {
+            partition,
             first,
             last,
-            verdict,
+            ack_type,
         }),
     }
 }

@@ -1,23 +1,24 @@
 //! The settings of a share consumer, and joining its group.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::admin::Admin;
-use steady_kafka_client::internal::{self, Annotate, Task, lock};
+use steady_kafka_client::internal::{self, Annotate, Stopwatch, Task};
 use steady_kafka_client::{Client, Error, ErrorKind, Result};
 use steady_kafka_protocol::TopicId;
 use steady_kafka_protocol::messages::ShareGroupHeartbeatRequest;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
 
 use super::ShareConsumer;
-use super::consumer::CloseOnDrop;
+
 use super::delivery_limit::DeliveryLimit;
-use super::driver::{Driver, Shared, share_version};
-use super::membership::NEEDS;
+use super::driver::{ShareDriver, share_version};
+use super::member::ShareMember;
+use super::membership::UNSUPPORTED_ADVICE;
 use super::setup::{GroupSetup, group_settings};
-use super::state::State;
+use super::shared::SharedMember;
 use crate::Start;
 use crate::options::Options;
 
@@ -122,11 +123,11 @@ impl ShareConsumerBuilder {
         let version = cluster.ask_any(async |connection| Ok(share_version(&connection)));
         let version = version
             .await?
-            .map_err(|error| self.refused(error.advice(NEEDS)))?;
+            .map_err(|error| self.cannot_join(error.advice(UNSUPPORTED_ADVICE)))?;
 
         let interests = cluster.follow(topics).await?;
-        let patience = cluster.settings().client.connect_timeout;
-        let admin = Admin::new(&internal::client(cluster)).retry_for(patience);
+        let timeout = cluster.settings().client.connect_timeout;
+        let admin = Admin::new(&internal::client(cluster)).retry_for(timeout);
         let setup = GroupSetup {
             admin: &admin,
             options: &self.options,
@@ -135,20 +136,19 @@ impl ShareConsumerBuilder {
             keeps_config: self.keeps_group_config,
             version,
         };
-        let limit = setup.run().await.map_err(|error| self.refused(error))?;
+        let limit = setup.run().await.map_err(|error| self.cannot_join(error))?;
 
-        let consumer = self.spawn(interests, limit);
-        let joined = consumer.shared.until(|state| {
-            let failure = state
-                .failure
-                .as_ref()
-                .map(|failure| Err(failure.error.clone()));
-            failure.or_else(|| state.membership.has_joined.then_some(Ok(())))
+        let shared = self.spawn(interests, limit);
+        let consumer = ShareConsumer::new(cluster.clone(), self.group.clone(), shared.clone());
+        let joined = shared.until(|member| match member.shutdown().failure() {
+            Some(failure) => Some(Err(failure.error.clone())),
+            None => member.membership().has_joined().then_some(Ok(())),
         });
-        timeout(patience, joined).await.unwrap_or_else(|_| {
-            let trouble = lock(&consumer.shared.state).membership.trouble.clone();
+        let joined = Stopwatch::start().timeout(timeout, joined).await;
+        joined.unwrap_or_else(|| {
+            let ongoing = shared.lock().membership().error().cloned();
             let silence = || Error::new(ErrorKind::Timeout, "its coordinator has not answered");
-            Err(self.refused(trouble.map_or_else(silence, |trouble| trouble.error)))
+            Err(self.cannot_join(ongoing.map_or_else(silence, |ongoing| ongoing.error)))
         })?;
         Ok(consumer)
     }
@@ -165,11 +165,11 @@ impl ShareConsumerBuilder {
         self.options.validate()
     }
 
-    fn refused(&self, error: Error) -> Error {
+    fn cannot_join(&self, error: Error) -> Error {
         error.context(format_args!("cannot join share group {:?}", self.group))
     }
 
-    fn spawn(&self, interests: Vec<internal::Interest>, limit: DeliveryLimit) -> ShareConsumer {
+    fn spawn(&self, interests: Vec<internal::Interest>, limit: DeliveryLimit) -> Arc<SharedMember> {
         let Options {
             cluster,
             settings,
@@ -188,16 +188,13 @@ impl ShareConsumerBuilder {
             subscribed_topic_names: Some(topics.iter().map(ToString::to_string).collect()),
         };
         let (settings, seed) = (settings.clone(), environment.seed());
-        let mut state = State::new(joining, settings, self.max_acquired, seed, Instant::now());
-        state.set_delivery_limit(limit);
-        let shared = Arc::new(Shared {
-            state: Mutex::new(state),
-            work: Notify::new(),
-            news: Notify::new(),
-        });
+        let mut member =
+            ShareMember::new(joining, settings, self.max_acquired, seed, Instant::now());
+        member.set_delivery_limit(limit);
+        let shared = SharedMember::new(member, environment.is_real().then(Handle::current));
 
-        let driver = Driver::new(cluster.clone(), self.group.clone(), member_id);
-        let (run, bereaved) = (driver.run(shared.clone()), shared.clone());
+        let driver = ShareDriver::new(cluster.clone(), self.group.clone(), member_id);
+        let (run, on_death) = (driver.run(shared.clone()), shared.clone());
         let (client, group) = (internal::client(cluster), self.group.clone());
         let follow = follow_limit(client, group, limit, shared.clone());
         let work = async move {
@@ -208,34 +205,30 @@ impl ShareConsumerBuilder {
                 () = follow => {}
             }
         };
-        Task::spawn("share consumer", work, move |error| {
-            lock(&bereaved.state).abort(error, Instant::now());
-            bereaved.news.notify_waiters();
-        })
-        .detach();
-        ShareConsumer {
-            cluster: cluster.clone(),
-            group: self.group.clone(),
-            _close_on_drop: Arc::new(CloseOnDrop(shared.clone())),
-            shared,
-            stream: Default::default(),
-        }
+        Task::spawn("share consumer", work, move |error| on_death.abort(error)).detach();
+        shared
     }
 }
 
 /// Keeps the delivery limit up to date, and never ends.
-async fn follow_limit(client: Client, group: Arc<str>, first: DeliveryLimit, shared: Arc<Shared>) {
-    if first.0.is_none() {
-        // Asking again without the right to would only fill the brokers' audit log.
+async fn follow_limit(
+    client: Client,
+    group: Arc<str>,
+    first: DeliveryLimit,
+    shared: Arc<SharedMember>,
+) {
+    if !first.is_known() {
+        // The client lacks the right to read it. Asking again would only fill the audit log.
         return std::future::pending().await;
     }
     loop {
         sleep(LIMIT_REFRESH).await;
         let admin = Admin::new(&client);
         if let Ok(settings) = group_settings(&admin, &group).await
-            && let limit @ DeliveryLimit(Some(_)) = DeliveryLimit::read(&admin, &settings).await
+            && let limit = DeliveryLimit::read(&admin, &settings).await
+            && limit.is_known()
         {
-            lock(&shared.state).set_delivery_limit(limit);
+            shared.lock().set_delivery_limit(limit);
         }
     }
 }

@@ -7,11 +7,12 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::Stream;
-use steady_kafka_client::internal::{Cluster, lock};
+use steady_kafka_client::internal::{Cluster, FAR};
 use steady_kafka_client::{Client, Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout};
 
-use super::driver::Shared;
+use super::member::ShareMember;
+use super::shared::SharedMember;
 use super::{ShareConsumerBuilder, ShareDelivery};
 use crate::Health;
 
@@ -43,24 +44,34 @@ use crate::Health;
 /// needs the runtime to live on, so call `close` before `main` returns.
 #[derive(Clone)]
 pub struct ShareConsumer {
-    pub(super) cluster: Cluster,
-    pub(super) group: Arc<str>,
-    pub(super) shared: Arc<Shared>,
-    pub(super) _close_on_drop: Arc<CloseOnDrop>,
-    pub(super) stream: Streaming,
+    cluster: Cluster,
+    group: Arc<str>,
+    shared: Arc<SharedMember>,
+    _close_on_drop: Arc<CloseOnDrop>,
+    stream: Streaming,
 }
 
-/// Shared by a consumer's clones, and not by its deliveries or its task.
-pub(super) struct CloseOnDrop(pub Arc<Shared>);
+/// SharedMember by a consumer's clones, and not by its deliveries or its task.
+struct CloseOnDrop(Arc<SharedMember>);
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {
-        lock(&self.0.state).close_unattended(Instant::now());
-        self.0.work.notify_one();
+        self.0.lock().close_detached(Instant::now());
+        self.0.wake_driver();
     }
 }
 
 impl ShareConsumer {
+    pub(super) fn new(cluster: Cluster, group: Arc<str>, shared: Arc<SharedMember>) -> Self {
+        Self {
+            cluster,
+            group,
+            _close_on_drop: Arc::new(CloseOnDrop(shared.clone())),
+            shared,
+            stream: Streaming::default(),
+        }
+    }
+
     /// Starts from the client's consumer settings.
     pub fn builder(client: &Client, group: impl AsRef<str>) -> ShareConsumerBuilder {
         ShareConsumerBuilder::new(client, group.as_ref().into())
@@ -75,7 +86,8 @@ impl ShareConsumer {
         receive(&self.shared).await
     }
 
-    /// Waits until the brokers have answered every verdict given so far. Cancelling it does nothing.
+    /// Waits until the brokers have answered every acknowledgement given so far. Cancelling it
+    /// does nothing.
     ///
     /// # Errors
     /// [`ErrorKind::Discarded`] if a record was handed back on its last delivery since the last
@@ -83,46 +95,36 @@ impl ShareConsumer {
     /// its connection broke; those records may come again. Either way the consumer goes on.
     pub async fn flush(&self) -> Result<()> {
         let began = Instant::now();
-        self.shared
-            .until(|state| {
-                let owed = state.sessions.values().any(|s| s.owes_answer_from(began));
-                (!owed).then(|| state.losses.report())
-            })
-            .await
+        let flushed =
+            |member: &mut ShareMember| member.is_flushed(began).then(|| member.take_losses());
+        self.shared.until(flushed).await
     }
 
-    /// Hands back the records that wait for a delivery or a retry, sends every verdict and leaves
-    /// the group, within `deadline`. It closes every clone.
+    /// Hands back the records that wait for a delivery or a retry, sends every acknowledgement and
+    /// leaves the group, within `deadline`. It closes every clone.
     ///
     /// Deliveries that are still held are waited for during four fifths of that time, and then
     /// handed back. If this is cancelled, closing goes on in the background.
     ///
     /// # Errors
-    /// As [`flush`](Self::flush), including for verdicts that had no answer by the deadline.
+    /// As [`flush`](Self::flush), including for acknowledgements that had no answer by the deadline.
     pub async fn close(&self, deadline: Duration) -> Result<()> {
-        const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
-        let deadline = deadline.min(LONGEST);
-        lock(&self.shared.state).close(Instant::now() + deadline * 4 / 5);
-        self.shared.work.notify_one();
-        let ended = timeout(
-            deadline,
-            self.shared.until(|state| state.ended.then_some(())),
-        )
-        .await;
-        let mut state = lock(&self.shared.state);
-        if ended.is_err() {
+        let deadline = deadline.min(FAR);
+        self.shared.lock().close(Instant::now() + deadline * 4 / 5);
+        self.shared.wake_driver();
+        let ended = (self.shared).until(|member| member.shutdown().has_ended().then_some(()));
+        if timeout(deadline, ended).await.is_err() {
             let message = format!("closing took more than {deadline:?}");
-            state.abort(Error::new(ErrorKind::Timeout, message), Instant::now());
-            self.shared.work.notify_one();
+            self.shared.abort(Error::new(ErrorKind::Timeout, message));
         }
-        state.losses.report()
+        self.shared.lock().take_losses()
     }
 
     /// What keeps records from moving, if anything does. Does no I/O.
     ///
     /// It lists no partitions, since a member has no position of its own in any.
     pub fn health(&self) -> Health {
-        let problems = lock(&self.shared.state).problems(Instant::now());
+        let problems = self.shared.lock().problems(Instant::now());
         Health {
             problems,
             partitions: Vec::new(),
@@ -131,36 +133,17 @@ impl ShareConsumer {
     }
 }
 
-async fn receive(shared: &Arc<Shared>) -> Result<Option<ShareDelivery>> {
-    tokio::task::coop::consume_budget().await;
-    let taken = shared.until(|state| {
-        if let Some(failure) = &state.failure {
-            return Some(Err(failure.error.clone()));
-        } else if state.closing.is_some() {
-            return Some(Ok(None));
-        }
-        let had_demand = state.has_demand();
-        let taken = state.take(Instant::now()).transpose();
-        if state.has_demand() && !had_demand {
-            shared.work.notify_one();
-        }
-        taken.map(|taken| taken.map(Some))
-    });
-    Ok(taken.await?.map(|(message, broker, ticket)| ShareDelivery {
-        message,
-        shared: shared.clone(),
-        broker,
-        ticket,
-        verdict: None,
-    }))
+async fn receive(shared: &Arc<SharedMember>) -> Result<Option<ShareDelivery>> {
+    let taken = shared.receive().await?;
+    Ok(taken.map(|taken| ShareDelivery::new(taken, shared.clone())))
 }
 
 type Receiving = Pin<Box<dyn Future<Output = Result<Option<ShareDelivery>>> + Send + Sync>>;
 
-/// Where one clone stands as a stream.
+/// The state of one clone's [`Stream`].
 #[derive(Default)]
-pub(super) struct Streaming {
-    /// It holds no record while it is pending, so it may be left behind.
+struct Streaming {
+    /// This future holds no record while it is pending, so it may be dropped at any time.
     receiving: Option<Receiving>,
     has_failed: bool,
 }

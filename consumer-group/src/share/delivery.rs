@@ -4,13 +4,13 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use steady_kafka_client::internal::lock;
 use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
 
-use super::ack::Verdict;
-use super::driver::Shared;
-use super::ledger::Ticket;
+use super::ack::AckType;
+use super::acquired::DeliveryId;
+use super::member::Taken;
+use super::shared::SharedMember;
 use crate::message::Message;
 
 /// One record that is locked for this member. It dereferences to its [`Message`].
@@ -18,22 +18,32 @@ use crate::message::Message;
 /// Its lock is renewed while it is held, up to the maximum poll interval. It may be moved to any
 /// task or thread. Dropping it, by a `?`, a `continue` or a panic, [releases](Self::release) it.
 ///
-/// A verdict is sent in the background. [`flush`](super::ShareConsumer::flush) tells whether it
-/// got through.
+/// An acknowledgement is sent in the background. [`flush`](super::ShareConsumer::flush) tells
+/// whether it got through.
 #[must_use = "a delivery that is dropped is released, and comes again"]
 pub struct ShareDelivery {
-    pub(super) message: Message,
-    pub(super) shared: Arc<Shared>,
-    pub(super) broker: BrokerId,
-    pub(super) ticket: Ticket,
+    message: Message,
+    shared: Arc<SharedMember>,
+    broker: BrokerId,
+    id: DeliveryId,
     /// `None` releases the record, which sends nothing to the broker.
-    pub(super) verdict: Option<Verdict>,
+    ack_type: Option<AckType>,
 }
 
 impl ShareDelivery {
+    pub(super) fn new((message, broker, id): Taken, shared: Arc<SharedMember>) -> Self {
+        Self {
+            message,
+            shared,
+            broker,
+            id,
+            ack_type: None,
+        }
+    }
+
     /// Marks the record as finished.
     pub fn accept(mut self) {
-        self.verdict = Some(Verdict::Accept);
+        self.ack_type = Some(AckType::Accept);
     }
 
     /// Has this member deliver the record again, after a back-off that grows from 0.1 to 10 s.
@@ -66,37 +76,37 @@ impl ShareDelivery {
     /// # }
     /// ```
     pub fn hand_back(mut self) {
-        self.verdict = Some(Verdict::Release);
+        self.ack_type = Some(AckType::Release);
     }
 
     /// Marks the record as one that cannot be handled. It is not delivered again.
     pub fn reject(mut self) {
-        self.verdict = Some(Verdict::Reject);
+        self.ack_type = Some(AckType::Reject);
     }
 
     /// Says that work on the record is going on, so that its lock is renewed for another maximum
     /// poll interval from now.
     pub fn keep_alive(&self) {
-        if let Some(session) = lock(&self.shared.state).sessions.get_mut(&self.broker) {
-            session.ledger.keep_alive(self.ticket, Instant::now());
-        }
+        self.shared
+            .lock()
+            .keep_alive(self.broker, self.id, Instant::now());
     }
 
     /// How many times members of the group have acquired the record, counting this time. A
     /// [`release`](Self::release) does not raise it.
     pub fn delivery_count(&self) -> u32 {
-        self.ticket.delivery_count.max(1).unsigned_abs().into()
+        self.id.delivery_count.max(1).unsigned_abs().into()
     }
 
     /// How many times this member has delivered the record since it acquired it, counting this time.
     pub fn attempt(&self) -> u32 {
-        self.ticket.attempt
+        self.id.attempt
     }
 
     /// Whether the [delivery count](Self::delivery_count) has reached the group's limit, so that no
     /// other member will get the record. Without the right to read the limit, it is taken to be 5.
     pub fn is_last_delivery(&self) -> bool {
-        self.ticket.is_last_delivery
+        self.id.is_last_delivery
     }
 
     /// The record, which can be cloned and kept after the delivery is settled.
@@ -107,13 +117,13 @@ impl ShareDelivery {
 
 impl Drop for ShareDelivery {
     fn drop(&mut self) {
-        let (mut state, now) = (lock(&self.shared.state), Instant::now());
-        let has_work = match self.verdict {
-            Some(verdict) => state.settle(self.broker, self.ticket, verdict, now),
-            None => state.release(self.broker, self.ticket, now),
+        let (mut member, now) = (self.shared.lock(), Instant::now());
+        let has_work = match self.ack_type {
+            Some(ack_type) => member.settle(self.broker, self.id, ack_type, now),
+            None => member.release(self.broker, self.id, now),
         };
         if has_work {
-            self.shared.work.notify_one();
+            self.shared.wake_driver();
         }
     }
 }

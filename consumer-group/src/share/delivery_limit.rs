@@ -1,4 +1,5 @@
-//! How often the group delivers a record. No share request tells, so it is read from the settings.
+//! How often the group delivers a record. No share response has this limit, so it is read from the
+//! group's configuration.
 
 use std::fmt;
 
@@ -10,7 +11,7 @@ const KAFKA_DEFAULT: i16 = 5;
 
 /// The limit, or `None` if it could not be read. Kafka's default is then assumed.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct DeliveryLimit(pub Option<i16>);
+pub(super) struct DeliveryLimit(Option<i16>);
 
 impl DeliveryLimit {
     /// The limit among a group's `settings`. A broker whose groups have no limits of their own is
@@ -29,6 +30,15 @@ impl DeliveryLimit {
             None => of_broker().await,
             found => found,
         })
+    }
+
+    #[cfg(test)]
+    pub fn of(limit: i16) -> Self {
+        Self(Some(limit))
+    }
+
+    pub fn is_known(self) -> bool {
+        self.0.is_some()
     }
 
     /// Whether the broker discards a record that is not finished on this delivery.

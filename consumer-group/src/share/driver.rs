@@ -1,7 +1,7 @@
 //! The task of a share consumer. It carries requests and time, and decides nothing.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -9,61 +9,41 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use steady_kafka_client::Result;
 use steady_kafka_client::internal::{
-    Annotate, Broker, Cluster, Connection, CoordinatorKey, Lane, Pool, RequestError, lock,
+    Annotate, Cluster, Connection, CoordinatorClient, CoordinatorKey, Finding, Lane, PauseDetector,
+    Pool, RequestError,
 };
 use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::messages::{
-    ShareAcknowledgeRequest, ShareFetchRequest, ShareGroupHeartbeatResponse,
+    ShareAcknowledgeRequest, ShareFetchRequest, ShareGroupHeartbeatRequest,
+    ShareGroupHeartbeatResponse,
 };
-use tokio::sync::Notify;
+
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::membership::Heartbeat;
-use super::session::{Call, Reply, refusal};
-use super::state::{Action, Event, State};
+use super::batch::VerifiedFetch;
+use super::member::{ShareAction, ShareEvent};
+use super::session::{SessionReply, SessionRequest, check};
+use super::shared::SharedMember;
 
-/// Nothing that depends on time is more urgent than this. The shortest lock lasts a second.
+/// The longest that the task sleeps. The most urgent deadline is a lock, which lasts 1 s at least.
 const TICK: Duration = Duration::from_millis(200);
 
-/// What the task and the handles share.
-pub(super) struct Shared {
-    pub state: Mutex<State>,
-    /// Wakes the task.
-    pub work: Notify,
-    /// Wakes every waiting caller.
-    pub news: Notify,
-}
-
-impl Shared {
-    /// Calls `check` now, and after each change until it gives something.
-    pub async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
-        loop {
-            let news = self.news.notified();
-            if let Some(found) = check(&mut lock(&self.state)) {
-                return found;
-            }
-            news.await;
-        }
-    }
-}
-
-pub(super) struct Driver {
+pub(super) struct ShareDriver {
     cluster: Cluster,
-    group: CoordinatorKey,
+    coordinator: CoordinatorClient,
     member_id: String,
-    coordinators: Pool,
     leaders: Pool,
     /// Each session's connection. Taking it from the pool each time could swap it unnoticed.
     connections: BTreeMap<BrokerId, Connection>,
-    pending: FuturesUnordered<BoxFuture<'static, (Event, Option<Connection>)>>,
+    pending: FuturesUnordered<BoxFuture<'static, (ShareEvent, Option<Connection>)>>,
 }
 
-impl Driver {
+impl ShareDriver {
     pub fn new(cluster: Cluster, group: Arc<str>, member_id: String) -> Self {
         Self {
-            group: CoordinatorKey::Group(group),
+            coordinator: CoordinatorClient::new(&cluster, CoordinatorKey::Group(group)),
             member_id,
-            coordinators: cluster.pool(Lane::Coordinator),
+
             leaders: cluster.pool(Lane::Fetch),
             connections: BTreeMap::new(),
             pending: FuturesUnordered::new(),
@@ -71,58 +51,74 @@ impl Driver {
         }
     }
 
-    pub async fn run(mut self, shared: Arc<Shared>) {
+    pub async fn run(mut self, shared: Arc<SharedMember>) {
         let mut views = self.cluster.watch();
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut pauses = PauseDetector::new(Instant::now());
         loop {
             let (mut event, mut is_tick) = (None, false);
             tokio::select! {
                 biased;
                 _ = ticks.tick() => is_tick = true,
-                view = views.next() => event = Some(Event::View(view)),
+                view = views.next() => event = Some(ShareEvent::View(view)),
                 Some((done, opened)) = self.pending.next() => {
                     self.connections.extend(opened.map(|c| (c.broker().id, c)));
                     event = Some(done);
                 }
-                () = shared.work.notified() => {}
+                () = shared.driver_woken() => {}
             }
-            let actions = {
-                let (mut state, now) = (lock(&shared.state), Instant::now());
-                if let Some(event) = event {
-                    state.handle(event, now);
-                }
-                let actions = (!state.ended).then(|| state.poll(now));
-                if is_tick && !state.ended {
-                    state.review(now);
-                }
-                actions.filter(|_| !state.ended)
-            };
-            shared.news.notify_waiters();
-            let Some(actions) = actions else { return };
+            let (mut member, now) = (shared.lock(), Instant::now());
+            let pause = pauses.observe(now);
+            if !pause.is_zero() {
+                member.handle_pause(pause, now);
+            }
+            if let Some(event) = event {
+                member.handle_event(event, now);
+            }
+            let actions = member.poll_actions(now);
+            let has_ended = member.shutdown().has_ended();
+            if is_tick && !has_ended {
+                member.handle_tick(self.throttles(now), now);
+            }
+            drop(member);
+            shared.wake_callers();
+            if has_ended {
+                return;
+            }
             actions.into_iter().for_each(|action| self.start(action));
         }
     }
 
-    fn start(&mut self, action: Action) {
+    fn throttles(&self, now: Instant) -> Vec<Finding> {
+        let throttles = self.leaders.throttles(now).into_iter();
+        throttles
+            .chain(self.coordinator.throttles(now))
+            .map(Finding::from)
+            .collect()
+    }
+
+    fn start(&mut self, action: ShareAction) {
         match action {
-            Action::RefreshMetadata => self.cluster.refresh(),
-            Action::Disconnect(broker) => self.disconnect(broker),
-            Action::Heartbeat(heartbeat) => {
-                let (cluster, pool) = (self.cluster.clone(), self.coordinators.clone());
-                let reply = beat(cluster, pool, self.group.clone(), heartbeat);
-                (self.pending).push(reply.map(|reply| (Event::Heartbeat(reply), None)).boxed());
+            ShareAction::RefreshTopic(name) => self.cluster.refresh_topic(&name),
+            ShareAction::Disconnect(broker) => self.disconnect(broker),
+            ShareAction::Heartbeat(request) => {
+                let reply = heartbeat(self.coordinator.clone(), request);
+                let event = reply.map(|reply| (ShareEvent::Heartbeat(reply), None));
+                self.pending.push(event.boxed());
             }
-            Action::Call(id, Call::Connect(broker)) => {
+            ShareAction::Send(id, SessionRequest::Connect(broker)) => {
                 self.disconnect(id);
                 let opened = self.leaders.connect(&broker).map(move |opened| {
                     let version = opened.clone().and_then(|opened| share_version(&opened));
-                    let reply = version.map(Reply::Connected).map_err(RequestError::from);
-                    (Event::Reply(id, reply), opened.ok())
+                    let reply = version
+                        .map(SessionReply::Connected)
+                        .map_err(RequestError::from);
+                    (ShareEvent::Reply(id, reply), opened.ok())
                 });
                 self.pending.push(opened.boxed());
             }
-            Action::Call(id, Call::Fetch(mut request, version)) => {
+            ShareAction::Send(id, SessionRequest::Fetch(mut request, version)) => {
                 let Some(connection) = self.connections.get(&id) else {
                     return;
                 };
@@ -130,15 +126,17 @@ impl Driver {
                 let fits = i32::try_from(connection.link().download_size()).unwrap_or(i32::MAX);
                 request.max_bytes = request.max_bytes.min(fits);
                 let wait = Duration::from_millis(request.max_wait_ms.max(1) as u64);
-                self.expect(id, connection.send(&request, version, wait), Reply::Fetched);
+                self.expect(id, connection.send(&request, version, wait), |reply| {
+                    SessionReply::Fetched(VerifiedFetch::new(reply))
+                });
             }
-            Action::Call(id, Call::Acknowledge(mut request, version)) => {
+            ShareAction::Send(id, SessionRequest::Acknowledge(mut request, version)) => {
                 let Some(connection) = self.connections.get(&id) else {
                     return;
                 };
                 (request.group_id, request.member_id) = self.identity();
                 let reply = connection.send(&request, version, Duration::ZERO);
-                self.expect(id, reply, Reply::Acknowledged);
+                self.expect(id, reply, SessionReply::Acknowledged);
             }
         }
     }
@@ -147,14 +145,17 @@ impl Driver {
         &self,
         broker: BrokerId,
         reply: impl Future<Output = Result<T, RequestError>> + Send + 'static,
-        wrap: fn(T) -> Reply,
+        wrap: fn(T) -> SessionReply,
     ) {
-        let event = reply.map(move |reply| (Event::Reply(broker, reply.map(wrap)), None));
+        let event = reply.map(move |reply| (ShareEvent::Reply(broker, reply.map(wrap)), None));
         self.pending.push(event.boxed());
     }
 
     fn identity(&self) -> (Option<String>, Option<String>) {
-        (Some(self.group.id().into()), Some(self.member_id.clone()))
+        (
+            Some(self.coordinator.key().id().into()),
+            Some(self.member_id.clone()),
+        )
     }
 
     fn disconnect(&mut self, broker: BrokerId) {
@@ -171,31 +172,24 @@ pub(super) fn share_version(connection: &Connection) -> Result<i16> {
         .map_err(|error| connection.locate(error))
 }
 
-async fn beat(
-    cluster: Cluster,
-    pool: Pool,
-    group: CoordinatorKey,
-    Heartbeat {
-        coordinator,
-        request,
-    }: Heartbeat,
-) -> Result<(Broker, ShareGroupHeartbeatResponse)> {
-    let was_known = coordinator.is_some();
-    let attempt = async {
-        let coordinator = match coordinator {
-            Some(known) => known,
-            None => cluster.find_coordinator(&group).await?,
-        };
-        let reply = pool.connect(&coordinator).await?.call(&request).await?;
-        refusal(reply.error_code, &reply.error_message)
-            .map_err(|error| error.context(&coordinator).with_broker(coordinator.id))?;
-        Ok((coordinator, reply))
-    };
-    let result: Result<_> = attempt.await;
-    match result {
-        Err(error) if error.is_retriable() && !was_known => {
-            Err(cluster.explain_coordinator(&group, error).await)
-        }
-        other => other,
-    }
+async fn heartbeat(
+    coordinator: CoordinatorClient,
+    request: ShareGroupHeartbeatRequest,
+) -> Result<ShareGroupHeartbeatResponse> {
+    let reply = coordinator.call(&request).await.and_then(|reply| {
+        let result =
+            check(reply.error_code, &reply.error_message).map_err(|error| {
+                match coordinator.broker() {
+                    Some(broker) => error.context(&broker).with_broker(broker.id),
+                    None => error,
+                }
+            });
+        coordinator.handle_reply(result.as_ref().err(), Instant::now());
+        result.map(|()| reply)
+    });
+    // The client's version of the error says what the offsets topic shows of its cause.
+    reply.map_err(|error| match coordinator.ongoing_error() {
+        Some(explained) if error.is_retriable() => explained.error,
+        _ => error,
+    })
 }

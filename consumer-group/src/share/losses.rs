@@ -1,28 +1,24 @@
-//! The verdicts that did not get through, and the records that the broker has discarded.
+//! The acknowledgements that did not get through, and the records that the broker has discarded.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Error, ErrorKind, Outcome, Result};
+use steady_kafka_client::internal::{Annotate, Finding, OngoingError};
+use steady_kafka_client::{Error, ErrorKind, Outcome, ProblemKind, Result};
 use steady_kafka_protocol::TopicId;
 use tokio::time::Instant;
 
-use super::ack::Ack;
-use super::ledger::Ledger;
-use super::{Part, RecordId};
+use super::ack::AckRange;
+use super::acquired::AcquiredRecords;
+use super::{PROBLEM_MEMORY, PartitionId, RecordId};
 use crate::TopicPartition;
-use crate::support::OngoingError;
 
-/// How long a loss counts as a problem when no success follows it.
-const LOSS_MEMORY: Duration = Duration::from_secs(60);
-
-/// Records that will come again though they were finished, or never again though they were not.
+/// Finished records that will be delivered again, and unfinished ones that never will be. Each is
+/// returned by one call of [`report`](Self::report).
 #[derive(Debug, Default)]
 pub(super) struct Losses {
     /// The names of every topic that was ever assigned.
-    pub names: BTreeMap<TopicId, Arc<str>>,
+    names: BTreeMap<TopicId, Arc<str>>,
     /// The first failure that nobody has been told of, and how many records they all concern.
     unreported: Option<(Error, i64)>,
     /// Losses with no success since, and when the last was.
@@ -34,24 +30,28 @@ pub(super) struct Losses {
 }
 
 impl Losses {
-    pub fn name(&self, (id, index): Part) -> TopicPartition {
+    pub fn learn_names(&mut self, names: BTreeMap<TopicId, Arc<str>>) {
+        self.names.extend(names);
+    }
+
+    pub fn name(&self, (id, index): PartitionId) -> TopicPartition {
         let name = self.names.get(&id).cloned();
         TopicPartition::new(name.unwrap_or_else(|| id.to_string().into()), index)
     }
 
     /// An error about one record. `what` follows the record's name.
-    pub fn about(&self, (part, offset): RecordId, kind: ErrorKind, what: &str) -> Error {
-        let at = self.name(part);
+    pub fn about(&self, (partition, offset): RecordId, kind: ErrorKind, what: &str) -> Error {
+        let at = self.name(partition);
         Error::new(kind, format!("{at} offset {offset} {what}"))
             .with_partition(at.topic(), at.partition())
     }
 
-    /// Logs each record that `ledger` has handed back on its last delivery.
-    pub fn collect_discards(&mut self, ledger: &mut Ledger, now: Instant) {
-        for id in ledger.take_discarded() {
+    /// Logs each record that `records` has handed back on its last delivery.
+    pub fn collect_discards(&mut self, records: &mut AcquiredRecords, now: Instant) {
+        for id in records.take_discarded() {
             let what = format!(
                 "has used its last delivery unfinished ({}), so the group discards it",
-                ledger.delivery_limit
+                records.delivery_limit()
             );
             let error = self.about(id, ErrorKind::Discarded, &what);
             tracing::error!(
@@ -62,26 +62,21 @@ impl Losses {
                 "{error}",
             );
             self.unreported_discards.get_or_insert((error.clone(), 0)).1 += 1;
-            let earlier = self.recent_discards(now).cloned();
+            let earlier = recent(&self.discards, now).cloned();
             self.discards = Some((OngoingError::after(earlier, error, now), now));
         }
     }
 
-    pub fn recent_discards(&self, now: Instant) -> Option<&OngoingError> {
-        let (trouble, last) = self.discards.as_ref()?;
-        (now < *last + LOSS_MEMORY).then_some(trouble)
-    }
-
-    pub fn confirmed(&mut self, acks: &[Ack]) {
-        if acks.iter().any(|ack| ack.verdict.is_final()) {
+    pub fn confirmed(&mut self, acks: &[AckRange]) {
+        if acks.iter().any(|ack| ack.ack_type.is_final()) {
             self.ongoing = None;
         }
     }
 
-    pub fn failed(&mut self, acks: &[Ack], cause: &Error, now: Instant) {
-        let mut lost = acks.iter().filter(|ack| ack.verdict.is_final()).peekable();
+    pub fn failed(&mut self, acks: &[AckRange], cause: &Error, now: Instant) {
+        let mut lost = acks.iter().filter(|ack| ack.ack_type.is_final()).peekable();
         let Some(first) = lost.peek() else { return };
-        let (at, offset) = (self.name(first.part), first.first);
+        let (at, offset) = (self.name(first.partition), first.first);
         let error = (cause.clone().with_partition(at.topic(), at.partition())).context(
             format_args!("the acknowledgement of {at} offset {offset} failed"),
         );
@@ -93,7 +88,7 @@ impl Losses {
         self.note(error, now);
     }
 
-    pub fn locks_gone(&mut self, acks: &[Ack], undelivered: usize, now: Instant) {
+    pub fn locks_gone(&mut self, acks: &[AckRange], undelivered: usize, now: Instant) {
         const ADVICE: &str = "If that recurs, raise the group's share.record.lock.duration.ms";
         let timeout = |message: String| Error::new(ErrorKind::Timeout, message).advice(ADVICE);
         if undelivered > 0 {
@@ -107,14 +102,16 @@ impl Losses {
     }
 
     fn note(&mut self, error: Error, now: Instant) {
-        let earlier = self.ongoing.take().map(|(trouble, _)| trouble);
+        let earlier = self.ongoing.take().map(|(ongoing, _)| ongoing);
         self.ongoing = Some((OngoingError::after(earlier, error, now), now));
     }
 
     /// The losses that are still a problem.
-    pub fn recent(&self, now: Instant) -> Option<&OngoingError> {
-        let (trouble, last) = self.ongoing.as_ref()?;
-        (now < *last + LOSS_MEMORY).then_some(trouble)
+    pub fn findings(&self, now: Instant) -> impl Iterator<Item = Finding> {
+        let failed = recent(&self.ongoing, now).map(|it| it.finding(ProblemKind::CommitFailing));
+        let discarded =
+            recent(&self.discards, now).map(|it| it.finding(ProblemKind::RecordDiscarded));
+        failed.into_iter().chain(discarded)
     }
 
     /// The discards and failures since this was last called.
@@ -134,7 +131,7 @@ impl Losses {
         })
     }
 
-    /// The verdicts that have failed since this was last called.
+    /// The acknowledgements that have failed since this was last called.
     pub fn report_failures(&mut self) -> Result<()> {
         match self.unreported.take() {
             None => Ok(()),
@@ -144,4 +141,9 @@ impl Losses {
             ))),
         }
     }
+}
+
+fn recent(losses: &Option<(OngoingError, Instant)>, now: Instant) -> Option<&OngoingError> {
+    let (ongoing, last) = losses.as_ref()?;
+    (now < *last + PROBLEM_MEMORY).then_some(ongoing)
 }

@@ -1,128 +1,133 @@
-//! The member's place in its group, kept by heartbeats.
+//! The member's place in its share group, which ShareGroupHeartbeat requests keep.
 //!
-//! Partitions are shared, so an assignment needs no handover: it only says where to fetch.
+//! Partitions are shared, so nothing is revoked: an assignment only says where to fetch. At most
+//! one heartbeat is in flight, and a member that the group has dropped joins again.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Backoff, Broker};
+use steady_kafka_client::internal::{Annotate, OngoingError, RetryState};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse};
 use tokio::time::Instant;
 
-use super::Part;
-use crate::support::OngoingError;
+use super::PartitionId;
 
-const JOINING: i32 = 0;
-const LEAVING: i32 = -1;
+const JOIN_EPOCH: i32 = 0;
+const LEAVE_EPOCH: i32 = -1;
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A heartbeat to send.
-#[derive(Debug)]
-pub(super) struct Heartbeat {
-    /// `None` if it must be looked up.
-    pub coordinator: Option<Broker>,
-    pub request: ShareGroupHeartbeatRequest,
-}
+pub(super) const UNSUPPORTED_ADVICE: &str = "Share groups need Kafka 4.2, or 4.1 with the feature \
+    share.version turned on. A consumer group works with any broker";
 
 #[derive(Debug)]
-pub(super) struct Membership {
-    pub assignment: BTreeSet<Part>,
-    /// Since when the member has been in the group with no partitions.
-    pub idle_since: Option<Instant>,
-    pub trouble: Option<OngoingError>,
-    pub has_joined: bool,
+pub(super) struct ShareMembership {
     /// Sent whole each time, so that each reply has the assignment and a lost one does no harm.
     request: ShareGroupHeartbeatRequest,
-    coordinator: Option<Broker>,
-    /// `None` while one is in flight.
+    assignment: BTreeSet<PartitionId>,
+    unassigned_since: Option<Instant>,
+    has_joined: bool,
+    /// When the next heartbeat is due, or `None` while one is in flight.
     due: Option<Instant>,
-    backoff: Backoff,
+    retry: RetryState,
 }
 
-impl Membership {
+impl ShareMembership {
     pub fn new(request: ShareGroupHeartbeatRequest, seed: u64, now: Instant) -> Self {
         Self {
-            assignment: BTreeSet::new(),
-            idle_since: None,
-            trouble: None,
-            has_joined: false,
             request,
-            coordinator: None,
+            assignment: BTreeSet::new(),
+            unassigned_since: None,
+            has_joined: false,
             due: Some(now),
-            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(2), seed),
+            retry: RetryState::new(seed),
         }
     }
 
-    pub fn poll(&mut self, now: Instant) -> Option<Heartbeat> {
-        self.due.take_if(|due| *due <= now)?;
-        Some(Heartbeat {
-            coordinator: self.coordinator.take(),
-            request: self.request.clone(),
-        })
+    pub fn assignment(&self) -> &BTreeSet<PartitionId> {
+        &self.assignment
     }
 
-    /// Makes the next heartbeat the last, and returns whether that is done. It is tried once: the
-    /// group loses nothing by waiting for the session to time out.
+    /// Since when the member has been in the group with no partitions.
+    pub fn unassigned_since(&self) -> Option<Instant> {
+        self.unassigned_since
+    }
+
+    /// Whether the coordinator has ever accepted a heartbeat.
+    pub fn has_joined(&self) -> bool {
+        self.has_joined
+    }
+
+    pub fn error(&self) -> Option<&OngoingError> {
+        self.retry.ongoing()
+    }
+
+    pub fn poll_heartbeat(&mut self, now: Instant) -> Option<ShareGroupHeartbeatRequest> {
+        self.due.take_if(|due| *due <= now)?;
+        Some(self.request.clone())
+    }
+
+    /// Makes the next heartbeat leave the group, and returns whether leaving is over. It is tried
+    /// once, and only if the last heartbeat worked: the group loses nothing if the session expires.
     pub fn leave(&mut self, now: Instant) -> bool {
         if self.due.is_none() {
             return false;
         }
         self.due = Some(now);
-        let left = std::mem::replace(&mut self.request.member_epoch, LEAVING) == LEAVING;
-        left || self.coordinator.is_none()
+        let was_sent =
+            std::mem::replace(&mut self.request.member_epoch, LEAVE_EPOCH) == LEAVE_EPOCH;
+        was_sent || !self.has_joined || self.error().is_some()
     }
 
-    /// An error is fatal.
-    pub fn handle(
+    /// An error that this returns is fatal.
+    pub fn handle_reply(
         &mut self,
-        reply: Result<(Broker, ShareGroupHeartbeatResponse)>,
+        reply: Result<ShareGroupHeartbeatResponse>,
         now: Instant,
     ) -> Result<()> {
-        self.due = Some(now + self.backoff.next_delay());
+        self.due = Some(now);
         match reply {
-            _ if self.request.member_epoch == LEAVING => {}
-            Ok((coordinator, reply)) => {
-                (self.coordinator, self.trouble) = (Some(coordinator), None);
-                self.accepted(reply, now);
+            _ if self.request.member_epoch == LEAVE_EPOCH => Ok(()),
+            Ok(reply) => {
+                self.handle_success(reply, now);
+                Ok(())
             }
             Err(error) => {
-                let error = self.refused(error)?;
-                OngoingError::note(&mut self.trouble, error, now);
+                self.retry.fail(error.clone(), now);
+                self.due = Some(now + self.retry.remaining(now));
+                self.handle_error(error)
             }
         }
-        Ok(())
     }
 
-    fn accepted(&mut self, reply: ShareGroupHeartbeatResponse, now: Instant) {
+    fn handle_success(&mut self, reply: ShareGroupHeartbeatResponse, now: Instant) {
+        self.retry.succeed();
         (self.request.member_epoch, self.has_joined) = (reply.member_epoch, true);
         if let Some(assignment) = reply.assignment {
-            self.assignment = (assignment.topic_partitions.iter())
-                .flat_map(|topic| {
-                    topic
-                        .partitions
-                        .iter()
-                        .map(|&index| (topic.topic_id, index))
-                })
-                .collect();
+            self.assignment.clear();
+            for topic in assignment.topic_partitions {
+                let partitions = topic.partitions.iter();
+                (self.assignment).extend(partitions.map(|&index| (topic.topic_id, index)));
+            }
         }
-        let interval = Duration::from_millis(reply.heartbeat_interval_ms.max(100) as u64);
+        let mut interval = Duration::from_millis(reply.heartbeat_interval_ms.max(0) as u64);
         if self.assignment.is_empty() {
             // A new group has partitions only once their state is set up, which takes a moment.
-            // So the back-off stands in for the interval.
-            self.idle_since.get_or_insert(now);
-            self.due = self.due.min(Some(now + interval));
+            // So the heartbeats start close together, and slow down as the wait grows.
+            let waited = now - *self.unassigned_since.get_or_insert(now);
+            interval = interval.min(waited / 2);
         } else {
-            self.backoff.reset();
-            (self.idle_since, self.due) = (None, Some(now + interval));
+            self.unassigned_since = None;
         }
+        self.due = Some(now + interval.max(MIN_INTERVAL));
     }
 
-    /// Returns the error as `Ok` if trying again may help.
-    fn refused(&mut self, error: Error) -> Result<Error> {
-        let joining = self.request.member_epoch == JOINING;
+    /// Returns the error unless another heartbeat may succeed.
+    fn handle_error(&mut self, error: Error) -> Result<()> {
+        let is_joining = self.request.member_epoch == JOIN_EPOCH;
         let error = match error.code().map(ErrorCode) {
-            Some(ErrorCode::GROUP_ID_NOT_FOUND) if joining => error
+            Some(ErrorCode::GROUP_ID_NOT_FOUND) if is_joining => error
                 .with_kind(ErrorKind::Config)
                 .advice("A group of another kind has this name. Choose a new one"),
             Some(
@@ -130,15 +135,13 @@ impl Membership {
                 | ErrorCode::FENCED_MEMBER_EPOCH
                 | ErrorCode::GROUP_ID_NOT_FOUND,
             ) => {
-                self.request.member_epoch = JOINING;
+                self.request.member_epoch = JOIN_EPOCH;
                 self.assignment.clear();
-                return Ok(error);
+                return Ok(());
             }
-            _ if error.kind() == ErrorKind::Unsupported => error.advice(NEEDS),
-            // A right that is withdrawn, or a full group, is a problem that can pass.
-            _ if error.is_retriable() || (self.has_joined && !error.is_fatal()) => {
-                return Ok(error);
-            }
+            _ if error.kind() == ErrorKind::Unsupported => error.advice(UNSUPPORTED_ADVICE),
+            // A running member waits for a withdrawn right to return, or for room in a full group.
+            _ if error.is_retriable() || (self.has_joined && !error.is_fatal()) => return Ok(()),
             _ => error,
         };
         let group = &self.request.group_id;
@@ -147,6 +150,3 @@ impl Membership {
             .fatal())
     }
 }
-
-pub(super) const NEEDS: &str = "Share groups need Kafka 4.2, or 4.1 with the feature \
-    share.version turned on. A consumer group works with any broker";

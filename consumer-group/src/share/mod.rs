@@ -1,27 +1,34 @@
 //! Share groups (KIP-932), whose members take single records from the same partitions.
 //!
-//! The broker locks each record for the member that acquired it, and keeps the count of
-//! deliveries. [`state::State`] decides everything; the driver only carries its requests.
+//! The broker locks each record for the member that acquired it, and counts its deliveries.
+//! [`member::ShareMember`] makes every decision, behind one mutex. The driver sends its requests,
+//! and the callers of `recv` decode its batches. Both do that outside the mutex.
 
 mod ack;
+mod acquired;
+mod batch;
 mod builder;
 mod consumer;
 mod delivery;
 mod delivery_limit;
 mod driver;
-mod entry;
-mod findings;
-mod ledger;
+mod health;
 mod losses;
+mod member;
 mod membership;
+mod memory;
+mod record;
 mod retries;
+mod routing;
 mod session;
 mod setup;
-mod shelf;
-mod state;
+mod shared;
+mod shutdown;
 #[cfg(test)]
 mod tests;
 mod window;
+
+use std::time::Duration;
 
 use steady_kafka_protocol::TopicId;
 
@@ -30,6 +37,9 @@ pub use consumer::ShareConsumer;
 pub use delivery::ShareDelivery;
 
 /// A partition, as share requests name it.
-type Part = (TopicId, i32);
+type PartitionId = (TopicId, i32);
 /// A partition and an offset.
-type RecordId = (Part, i64);
+type RecordId = (PartitionId, i64);
+
+/// How long a failure that is over still counts as a problem, unless a success follows it.
+const PROBLEM_MEMORY: Duration = Duration::from_secs(60);

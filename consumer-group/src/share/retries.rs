@@ -6,28 +6,29 @@ use std::time::Duration;
 use steady_kafka_client::internal::Backoff;
 use tokio::time::Instant;
 
-use super::RecordId;
+use super::{PROBLEM_MEMORY, RecordId};
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 /// This many failures, of one record or of any records in a row, are a problem.
 const REPEATED: u32 = 3;
-/// How long failures in a row count as a problem when no delivery follows them.
-const FAILURE_MEMORY: Duration = Duration::from_secs(60);
+/// Nothing is fetched while this many records are failing. That bounds the load that retries put on
+/// a dependency which is down, and the number of records that lose a delivery to a restart.
+pub(super) const MAX_RETRYING: usize = 500;
 
 #[derive(Debug)]
-struct Retry {
+struct ScheduledRetry {
     backoff: Backoff,
     first_failed: Instant,
     /// `None` while the application has the record.
     due: Option<Instant>,
-    was_hastened: bool,
+    was_cut_short: bool,
 }
 
 /// The unsettled records from one broker that the application has released at least once.
 #[derive(Debug)]
 pub(super) struct RetrySchedule {
-    retries: BTreeMap<RecordId, Retry>,
+    retries: BTreeMap<RecordId, ScheduledRetry>,
     rng: fastrand::Rng,
 }
 
@@ -52,11 +53,11 @@ impl RetrySchedule {
     }
 
     pub fn failed(&mut self, id: RecordId, now: Instant) {
-        let retry = self.retries.entry(id).or_insert_with(|| Retry {
+        let retry = self.retries.entry(id).or_insert_with(|| ScheduledRetry {
             backoff: Backoff::new(FIRST_DELAY, LONGEST_DELAY, self.rng.u64(..)),
             first_failed: now,
             due: None,
-            was_hastened: false,
+            was_cut_short: false,
         });
         retry.due = Some(now + retry.backoff.next_delay());
     }
@@ -65,7 +66,7 @@ impl RetrySchedule {
         self.retries.remove(&id);
     }
 
-    /// The next record's turn, which may still be to come.
+    /// The earliest retry and when it is due, which may be in the future.
     pub fn next(&self) -> Option<(Instant, RecordId)> {
         let turns = (self.retries.iter()).filter_map(|(&id, retry)| Some((retry.due?, id)));
         turns.min()
@@ -81,9 +82,9 @@ impl RetrySchedule {
 
     /// Ends the back-offs, because an outage is over. That is done only once for each record, or
     /// records that always fail would be tried again after every success of another.
-    pub fn hasten(&mut self, now: Instant) {
-        for retry in self.retries.values_mut().filter(|r| !r.was_hastened) {
-            (retry.due, retry.was_hastened) = (retry.due.map(|due| due.min(now)), true);
+    pub fn end_back_offs(&mut self, now: Instant) {
+        for retry in self.retries.values_mut().filter(|r| !r.was_cut_short) {
+            (retry.due, retry.was_cut_short) = (retry.due.map(|due| due.min(now)), true);
         }
     }
 
@@ -96,24 +97,21 @@ impl RetrySchedule {
 }
 
 /// The deliveries that were released or handed back since one was last accepted or rejected.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug, Default)]
 pub(super) struct FailuresInARow {
-    pub count: u32,
-    pub first: Instant,
-    last: Instant,
+    count: u32,
+    first_and_last: Option<(Instant, Instant)>,
 }
 
 impl FailuresInARow {
-    pub fn note(failures: &mut Option<Self>, now: Instant) {
-        let (count, first) = failures.map_or((0, now), |known| (known.count, known.first));
-        *failures = Some(Self {
-            count: count.saturating_add(1),
-            first,
-            last: now,
-        });
+    pub fn add(&mut self, now: Instant) {
+        self.count = self.count.saturating_add(1);
+        self.first_and_last.get_or_insert((now, now)).1 = now;
     }
 
-    pub fn is_outage(&self, now: Instant) -> bool {
-        self.count >= REPEATED && now < self.last + FAILURE_MEMORY
+    /// How many deliveries have failed and since when, if the handler is failing as a whole.
+    pub fn outage(&self, now: Instant) -> Option<(u32, Instant)> {
+        let (first, last) = self.first_and_last?;
+        (self.count >= REPEATED && now < last + PROBLEM_MEMORY).then_some((self.count, first))
     }
 }

@@ -12,11 +12,11 @@ use futures::future::join_all;
 use steady_kafka_client::admin::{
     Admin, ConfigChanges, ConfigEntry, ConfigResource, GroupKind, OffsetAt,
 };
-use steady_kafka_client::internal::{self, Annotate, Broker, Cluster, Lane};
+use steady_kafka_client::internal::{self, Annotate, Broker, Cluster, Lane, Stopwatch};
 use steady_kafka_client::{Error, ErrorKind, Isolation, Result};
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{DescribeConfigsRequest, describe_configs};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::delivery_limit::DeliveryLimit;
 use crate::options::Options;
@@ -214,7 +214,8 @@ impl GroupSetup<'_> {
         let brokers: Vec<_> = cluster.view().brokers.values().cloned().collect();
         let waits = brokers.iter().map(|broker| async move {
             let wait = await_settings(cluster, broker, self.group, settings);
-            (timeout(cluster.settings().client.connect_timeout, wait).await).map_err(|_| {
+            let timeout = cluster.settings().client.connect_timeout;
+            (Stopwatch::start().timeout(timeout, wait).await).ok_or_else(|| {
                 let message = format!("{broker} has not shown the group's new settings in time");
                 Error::new(ErrorKind::Timeout, message).with_broker(broker.id)
             })

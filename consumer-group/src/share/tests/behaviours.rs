@@ -20,10 +20,10 @@ fn a_slow_handler_holds_one_record_and_a_fast_one_many() {
     for (pause, expected) in [(SECOND, 1), (Duration::ZERO, 100)] {
         let (mut world, mut most) = (world(500), 0);
         for _ in 0..200 {
-            let ticket = world.next();
+            let delivery = world.next();
             most = most.max(world.locked());
             world.pass(pause);
-            world.settle(ticket, Verdict::Accept);
+            world.settle(delivery, AckType::Accept);
         }
         assert_eq!(most, expected);
     }
@@ -44,11 +44,10 @@ fn a_lock_is_renewed_until_the_handler_counts_as_stuck() {
 #[test]
 fn a_handler_that_shows_life_keeps_its_record() {
     let mut world = world(1);
-    let ticket = world.next();
+    let delivery = world.next();
     for _ in 0..4 {
         world.pass(200 * SECOND);
-        let session = world.state.sessions.get_mut(&LEADER).unwrap();
-        session.ledger.keep_alive(ticket, world.now);
+        world.member.keep_alive(LEADER, delivery, world.now);
     }
     assert_eq!((world.locked(), world.problems()), (1, vec![]));
 }
@@ -57,28 +56,28 @@ fn a_handler_that_shows_life_keeps_its_record() {
 fn without_renewal_a_late_accept_is_reported_and_not_sent() {
     let mut world = world(1);
     world.version = 1;
-    let ticket = world.next();
+    let delivery = world.next();
     world.pass(LOCK);
-    world.settle(ticket, Verdict::Accept);
+    world.settle(delivery, AckType::Accept);
     world.pass(SECOND);
     assert_eq!(world.problems(), [ProblemKind::CommitFailing]);
-    let error = world.state.losses.report().unwrap_err();
+    let error = world.member.take_losses().unwrap_err();
     assert!(
         error.to_string().contains("t partition 0 offset 0"),
         "{error}"
     );
-    assert!(world.state.losses.report().is_ok());
+    assert!(world.member.take_losses().is_ok());
 }
 
 #[test]
 fn a_record_that_comes_back_while_it_is_held_is_not_delivered_twice() {
     let mut world = world(1);
-    let ticket = world.next();
+    let delivery = world.next();
     world.is_down = true;
     world.pass(LOCK);
     world.is_down = false;
     assert!(world.recv().unwrap().is_none());
-    world.settle(ticket, Verdict::Accept);
+    world.settle(delivery, AckType::Accept);
     world.exchange();
     assert_eq!(world.log[&0].done, Some(1));
 }
@@ -118,29 +117,30 @@ fn a_batch_that_cannot_be_inflated_does_not_hold_up_the_close() {
     world.log.insert(0, old_compressed_set(1));
     assert_eq!(world.recv().unwrap_err().kind(), ErrorKind::TooLarge);
     world.pass(2 * SECOND);
-    assert!(world.state.ended && world.has_left);
+    assert!(world.member.shutdown().has_ended() && world.has_left);
     assert_eq!((world.locked(), world.log[&0].done), (0, None));
 }
 
 #[test]
 fn a_record_whose_renewal_is_answered_late_is_still_delivered() {
     let mut world = world(1);
-    assert!(world.state.take(world.now).unwrap().is_none());
+    assert!(world.take().unwrap().is_none());
     world.exchange();
     world.now += LOCK - SECOND;
-    let renewal = world
-        .state
-        .poll(world.now)
-        .into_iter()
-        .find_map(|action| match action {
-            Action::Call(_, call) => Some(world.answer(call)),
-            _ => None,
-        });
+    let renewal =
+        world
+            .member
+            .poll_actions(world.now)
+            .into_iter()
+            .find_map(|action| match action {
+                ShareAction::Send(_, call) => Some(world.answer(call)),
+                _ => None,
+            });
     world.now += 2 * SECOND;
-    assert!(world.state.take(world.now).unwrap().is_none());
+    assert!(world.take().unwrap().is_none());
     world
-        .state
-        .handle(Event::Reply(LEADER, renewal.unwrap()), world.now);
+        .member
+        .handle_event(ShareEvent::Reply(LEADER, renewal.unwrap()), world.now);
     assert_eq!(world.next().delivery_count, 1);
 }
 
@@ -156,8 +156,8 @@ fn held_records_that_fill_the_budget_stop_fetching_and_say_so() {
     world.pass(61 * SECOND);
     assert_eq!(world.problems(), [ProblemKind::HeldRecords]);
     assert_eq!(world.recv().unwrap_err().kind(), ErrorKind::Stalled);
-    for ticket in held {
-        world.settle(ticket, Verdict::Accept);
+    for delivery in held {
+        world.settle(delivery, AckType::Accept);
     }
     assert_eq!(world.next().offset, 4);
 }
@@ -180,18 +180,17 @@ fn an_idle_topic_is_healthy_and_a_dead_broker_is_a_stall_that_passes() {
 }
 
 #[test]
-fn a_corrupt_batch_is_fatal_and_earlier_verdicts_still_count() {
+fn a_corrupt_batch_is_fatal_and_earlier_acknowledgements_still_count() {
     let mut world = world(2);
     world.log.get_mut(&1).unwrap().batch.as_mut().unwrap()[100] ^= 1;
-    let ticket = world.next();
-    assert!(world.recv().unwrap().is_none());
-    let failure = world.state.failure.clone().unwrap().error;
+    let delivery = world.next();
+    let failure = world.recv().unwrap_err();
     assert_eq!(
         (failure.kind(), failure.is_fatal()),
         (ErrorKind::Corrupt, true)
     );
     assert_eq!(world.problems(), [ProblemKind::Stopped]);
-    world.settle(ticket, Verdict::Accept);
+    world.settle(delivery, AckType::Accept);
     world.exchange();
     assert_eq!((world.log[&0].done, world.log[&1].done), (Some(1), None));
 }
@@ -200,28 +199,28 @@ fn a_corrupt_batch_is_fatal_and_earlier_verdicts_still_count() {
 fn closing_waits_for_a_held_record_only_so_long() {
     let mut world = world(1);
     world.next();
-    world.state.close(world.now + 20 * SECOND);
+    world.member.close(world.now + 20 * SECOND);
     world.pass(19 * SECOND);
-    assert!(!world.state.ended);
+    assert!(!world.member.shutdown().has_ended());
     world.pass(SECOND);
-    assert!(world.state.ended && world.has_left);
+    assert!(world.member.shutdown().has_ended() && world.has_left);
     assert_eq!((world.locked(), world.log[&0].done), (0, None));
 }
 
 #[derive(Clone, Debug)]
 enum Step {
     Recv,
-    Settle(prop::sample::Index, Verdict),
+    Settle(prop::sample::Index, AckType),
     Release(prop::sample::Index),
     Pass(u32),
     Outage(bool),
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let verdict = prop::sample::select(&[Verdict::Accept, Verdict::Release, Verdict::Reject][..]);
+    let ack_type = prop::sample::select(&[AckType::Accept, AckType::Release, AckType::Reject][..]);
     let step = prop_oneof![
         6 => Just(Step::Recv),
-        5 => (any::<prop::sample::Index>(), verdict).prop_map(|(which, v)| Step::Settle(which, v)),
+        5 => (any::<prop::sample::Index>(), ack_type).prop_map(|(which, v)| Step::Settle(which, v)),
         3 => any::<prop::sample::Index>().prop_map(Step::Release),
         2 => (0..40u32).prop_map(Step::Pass),
         1 => any::<bool>().prop_map(Step::Outage),
@@ -244,10 +243,10 @@ proptest! {
         for step in steps {
             match step {
                 Step::Recv => held.extend(world.recv().unwrap_or_default()),
-                Step::Settle(which, verdict) if !held.is_empty() => {
-                    let ticket: Ticket = held.swap_remove(which.index(held.len()));
-                    world.settle(ticket, verdict);
-                    finished.extend(verdict.is_final().then_some(ticket.offset));
+                Step::Settle(which, ack_type) if !held.is_empty() => {
+                    let delivery: DeliveryId = held.swap_remove(which.index(held.len()));
+                    world.settle(delivery, ack_type);
+                    finished.extend(ack_type.is_final().then_some(delivery.offset));
                 }
                 Step::Release(which) if !held.is_empty() => {
                     world.release(held.swap_remove(which.index(held.len())));
@@ -257,16 +256,16 @@ proptest! {
                 Step::Outage(is_down) => world.is_down = is_down,
             }
         }
-        world.state.close(world.now);
+        world.member.close(world.now);
         world.pass(2 * SECOND);
-        prop_assert!(world.state.ended);
+        prop_assert!(world.member.shutdown().has_ended());
         prop_assert_eq!(world.locked(), 0);
-        prop_assert_eq!(world.state.shelf.room(), world.state.settings.memory_max_bytes);
+        prop_assert_eq!(world.member.memory().available(), ConsumerSettings::default().memory_max_bytes);
 
         let done = world.log.iter().filter(|(_, record)| record.done.is_some());
         let done: BTreeSet<_> = done.map(|(&offset, _)| offset).collect();
         prop_assert!(done.is_subset(&finished));
-        let report = world.state.losses.report().map_err(|error| error.kind());
+        let report = world.member.take_losses().map_err(|error| error.kind());
         prop_assert!(done == finished || report.is_err());
         let is_any_discarded = world.discarded().iter().any(|offset| !finished.contains(offset));
         prop_assert!(!is_any_discarded || report == Err(ErrorKind::Discarded));

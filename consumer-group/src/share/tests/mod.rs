@@ -1,13 +1,15 @@
 //! The state machine against a model of one partition on one broker.
 
 mod behaviours;
+mod decoding;
+mod health;
 mod retries;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Broker, Partition, RequestError, Topic, View};
+use steady_kafka_client::internal::{Broker, Finding, Partition, RequestError, Topic, View};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind};
 use steady_kafka_protocol::compression::{Codec, Compressor};
 use steady_kafka_protocol::messages::*;
@@ -15,17 +17,18 @@ use steady_kafka_protocol::record::{BatchBuilder, BatchHeader, Records, legacy};
 use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
-use super::ack::Verdict;
-use super::ledger::Ticket;
-use super::session::{Call, Reply};
-use super::state::{Action, Event, State};
+use super::ack::AckType;
+use super::acquired::DeliveryId;
+use super::batch::VerifiedFetch;
+use super::member::{Next, ShareAction, ShareEvent, ShareMember};
+use super::session::{SessionReply, SessionRequest};
 use crate::settings::ConsumerSettings;
 
-const ID: TopicId = TopicId([7; 16]);
-const LEADER: BrokerId = BrokerId(0);
+pub(super) const ID: TopicId = TopicId([7; 16]);
+pub(super) const LEADER: BrokerId = BrokerId(0);
 const LOCK: Duration = Duration::from_secs(30);
 const DELIVERY_LIMIT: i16 = 5;
-const SECOND: Duration = Duration::from_secs(1);
+pub(super) const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Record {
@@ -43,7 +46,7 @@ impl Record {
 }
 
 struct World {
-    state: State,
+    member: ShareMember,
     now: Instant,
     log: BTreeMap<i64, Record>,
     version: i16,
@@ -51,6 +54,9 @@ struct World {
     is_down: bool,
     forbids_renewal: bool,
     has_left: bool,
+    is_member: bool,
+    throttles: Vec<Finding>,
+    outage: ErrorKind,
 }
 
 fn record(offset: i64) -> Record {
@@ -85,32 +91,37 @@ fn broker() -> Broker {
     Broker::advertised(LEADER, "localhost", 1, None).unwrap()
 }
 
+pub(super) fn view() -> Arc<View> {
+    let partition = Partition {
+        leader: Some(LEADER),
+        epoch: LeaderEpoch::NONE,
+        replicas: vec![LEADER],
+        in_sync: vec![LEADER],
+    };
+    let topic = Topic {
+        name: "t".into(),
+        id: ID,
+        internal: false,
+        error: ErrorCode::NONE,
+        partitions: vec![partition],
+    };
+    let mut view = View::default();
+    view.brokers.insert(LEADER, broker());
+    view.topics.insert("t".into(), Arc::new(topic));
+    Arc::new(view)
+}
+
 impl World {
     fn new(records: i64, settings: ConsumerSettings) -> Self {
         let joining = ShareGroupHeartbeatRequest {
             subscribed_topic_names: Some(vec!["t".into()]),
             ..Default::default()
         };
-        let partition = Partition {
-            leader: Some(LEADER),
-            epoch: LeaderEpoch::NONE,
-            replicas: vec![LEADER],
-            in_sync: vec![LEADER],
-        };
-        let topic = Topic {
-            name: "t".into(),
-            id: ID,
-            internal: false,
-            error: ErrorCode::NONE,
-            partitions: vec![partition],
-        };
-        let (mut view, now) = (View::default(), Instant::now());
-        view.brokers.insert(LEADER, broker());
-        view.topics.insert("t".into(), Arc::new(topic));
-        let mut state = State::new(joining, settings, 100, 1, now);
-        state.handle(Event::View(Arc::new(view)), now);
+        let now = Instant::now();
+        let mut member = ShareMember::new(joining, settings, 100, 1, now);
+        member.handle_event(ShareEvent::View(view()), now);
         Self {
-            state,
+            member,
             now,
             log: (0..records)
                 .map(|offset| (offset, record(offset)))
@@ -120,54 +131,71 @@ impl World {
             is_down: false,
             forbids_renewal: false,
             has_left: false,
+            is_member: false,
+            throttles: Vec::new(),
+            outage: ErrorKind::Network,
         }
     }
 
     /// Answers the requests that are due, for a few round trips.
     fn exchange(&mut self) {
         for _ in 0..5 {
-            for action in self.state.poll(self.now) {
-                let event = match action {
-                    _ if self.state.ended => return,
-                    Action::Heartbeat(beat) => {
-                        Event::Heartbeat(Ok((broker(), self.beat(&beat.request))))
-                    }
-                    Action::Call(id, call) => Event::Reply(id, self.answer(call)),
-                    Action::Disconnect(_) | Action::RefreshMetadata => continue,
-                };
-                self.state.handle(event, self.now);
-            }
+            let actions = self.member.poll_actions(self.now);
+            self.perform(actions);
         }
     }
 
-    fn beat(&mut self, request: &ShareGroupHeartbeatRequest) -> ShareGroupHeartbeatResponse {
+    fn perform(&mut self, actions: Vec<ShareAction>) {
+        for action in actions {
+            let event = match action {
+                _ if self.member.shutdown().has_ended() => return,
+                ShareAction::Heartbeat(beat) => ShareEvent::Heartbeat(self.beat(&beat)),
+                ShareAction::Send(id, call) => ShareEvent::Reply(id, self.answer(call)),
+                ShareAction::Disconnect(_) | ShareAction::RefreshTopic(_) => continue,
+            };
+            self.member.handle_event(event, self.now);
+        }
+    }
+
+    fn beat(
+        &mut self,
+        request: &ShareGroupHeartbeatRequest,
+    ) -> Result<ShareGroupHeartbeatResponse, Error> {
         self.has_left = request.member_epoch == -1;
+        self.is_member |= request.member_epoch == 0;
+        if !self.is_member {
+            return Err(Error::from_broker(ErrorCode::UNKNOWN_MEMBER_ID, None));
+        }
         let topic_partitions = vec![share_group_heartbeat::TopicPartitions {
             topic_id: ID,
             partitions: vec![0],
         }];
-        ShareGroupHeartbeatResponse {
+        Ok(ShareGroupHeartbeatResponse {
             member_epoch: 1,
             heartbeat_interval_ms: 5000,
             assignment: Some(share_group_heartbeat::Assignment { topic_partitions }),
             ..Default::default()
-        }
+        })
     }
 
-    fn answer(&mut self, call: Call) -> Result<Reply, RequestError> {
+    fn answer(&mut self, call: SessionRequest) -> Result<SessionReply, RequestError> {
         if self.is_down {
             self.log
                 .values_mut()
                 .for_each(|record| record.locked_until = None);
-            return Err(Error::new(ErrorKind::Network, "the broker is down").into());
+            return Err(Error::new(self.outage, "the broker is down").into());
         }
         Ok(match call {
-            Call::Connect(_) => {
+            SessionRequest::Connect(_) => {
                 self.epoch = 0;
-                return Ok(Reply::Connected(self.version));
+                return Ok(SessionReply::Connected(self.version));
             }
-            Call::Fetch(request, _) => Reply::Fetched(self.fetch(&request)),
-            Call::Acknowledge(request, _) => Reply::Acknowledged(self.acknowledge(&request)),
+            SessionRequest::Fetch(request, _) => {
+                SessionReply::Fetched(VerifiedFetch::new(self.fetch(&request)))
+            }
+            SessionRequest::Acknowledge(request, _) => {
+                SessionReply::Acknowledged(self.acknowledge(&request))
+            }
         })
     }
 
@@ -246,32 +274,42 @@ impl World {
         for _ in 0..time.as_secs() {
             self.now += SECOND;
             self.exchange();
-            self.state.review(self.now);
+            self.member.handle_tick(self.throttles.clone(), self.now);
         }
     }
 
-    fn recv(&mut self) -> Result<Option<Ticket>, Error> {
-        let mut taken = self.state.take(self.now)?;
-        if taken.is_none() {
-            self.exchange();
-            taken = self.state.take(self.now)?;
+    /// Asks for a record once, and decodes its batch if it has to.
+    fn take(&mut self) -> Result<Option<DeliveryId>, Error> {
+        loop {
+            match self.member.take(self.now)? {
+                Some(Next::Decode(job)) => self.member.handle_decoded(job.run(), self.now),
+                Some(Next::Record((message, _, delivery))) => {
+                    assert_eq!(message.offset(), delivery.offset);
+                    return Ok(Some(delivery));
+                }
+                Some(Next::Closed) | None => return Ok(None),
+            }
         }
-        Ok(taken.map(|(message, _, ticket)| {
-            assert_eq!(message.offset(), ticket.offset);
-            ticket
-        }))
     }
 
-    fn next(&mut self) -> Ticket {
+    fn recv(&mut self) -> Result<Option<DeliveryId>, Error> {
+        if let Some(delivery) = self.take()? {
+            return Ok(Some(delivery));
+        }
+        self.exchange();
+        self.take()
+    }
+
+    fn next(&mut self) -> DeliveryId {
         self.recv().unwrap().unwrap()
     }
 
-    fn settle(&mut self, ticket: Ticket, verdict: Verdict) {
-        self.state.settle(LEADER, ticket, verdict, self.now);
+    fn settle(&mut self, delivery: DeliveryId, ack_type: AckType) {
+        self.member.settle(LEADER, delivery, ack_type, self.now);
     }
 
-    fn release(&mut self, ticket: Ticket) {
-        self.state.release(LEADER, ticket, self.now);
+    fn release(&mut self, delivery: DeliveryId) {
+        self.member.release(LEADER, delivery, self.now);
     }
 
     /// The offsets that the broker has given up on.
@@ -287,7 +325,7 @@ impl World {
     }
 
     fn problems(&self) -> Vec<ProblemKind> {
-        self.state
+        self.member
             .problems(self.now)
             .iter()
             .map(|p| p.kind())

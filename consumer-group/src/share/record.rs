@@ -4,40 +4,37 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::Result;
-use steady_kafka_protocol::messages::share_fetch::ResponsePartition;
-use steady_kafka_protocol::record::{BatchError, RawBatch};
+use steady_kafka_protocol::messages::share_fetch::AcquiredRecords as AcquiredRange;
+use steady_kafka_protocol::record::BatchError;
 use tokio::time::Instant;
 
-use super::ack::Verdict;
-use super::shelf::{Charge, Stored, unreadable};
+use super::ack::AckType;
+use super::batch::{Batches, DecodedRecord, FetchedBatch, unreadable};
+use super::memory::Reservation;
 use crate::TopicPartition;
-use crate::message::Message;
 
-/// Far more than a broker locks, and little enough that a false claim cannot exhaust memory.
-const MOST_ENTRIES: usize = 1 << 20;
-
-/// A decoded record, and the charge for the memory that it keeps alive.
-pub(super) type Decoded = (Message, Arc<Charge>);
+/// Far more than a broker locks, and few enough that a false reply cannot exhaust memory.
+const MAX_ACQUIRED: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(super) enum Stage {
     /// It has not been delivered yet.
-    Waiting(Arc<Stored>),
+    Waiting(Arc<FetchedBatch>),
     /// The application has it.
     Held {
         serial: u64,
-        record: Decoded,
+        record: DecodedRecord,
     },
     /// The application has released it, and gets it again after a back-off.
-    Retrying(Decoded),
-    Settled(Verdict),
+    Retrying(DecodedRecord),
+    Settled(AckType),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lock {
-    /// The broker began the lock's term no earlier than this.
+    /// The broker granted or renewed the lock no earlier than this.
     Since(Instant),
-    /// Its term has passed without a renewal.
+    /// The lock duration has passed without a renewal.
     Expired,
     /// It has ended with the share session, or with the broker's leadership.
     Lost,
@@ -55,8 +52,8 @@ impl Lock {
 }
 
 #[derive(Debug)]
-pub(super) struct Entry {
-    /// Only offsets without records are kept as a run.
+pub(super) struct AcquiredRecord {
+    /// The last offset. Only a gap covers more than one.
     pub last: i64,
     pub delivery_count: i16,
     pub stage: Stage,
@@ -66,7 +63,7 @@ pub(super) struct Entry {
     pub renewal_refused: bool,
 }
 
-impl Entry {
+impl AcquiredRecord {
     pub fn is_settled(&self) -> bool {
         matches!(self.stage, Stage::Settled(_))
     }
@@ -76,53 +73,53 @@ impl Entry {
     }
 }
 
-/// The entries, with their offsets, for what a fetch sent at `asked` has acquired in a partition.
+/// The entries, with their offsets, for what a fetch sent at `sent_at` has acquired in a partition.
 /// The member already has `known` entries.
 pub(super) fn acquired(
     partition: &TopicPartition,
-    mut reply: ResponsePartition,
-    charge: &Arc<Charge>,
-    asked: Instant,
+    mut ranges: Vec<AcquiredRange>,
+    batches: Batches,
+    memory: &Arc<Reservation>,
+    sent_at: Instant,
     known: usize,
-) -> Result<Vec<(i64, Entry)>> {
-    let (mut entries, mut batch) = (Vec::new(), None::<Arc<Stored>>);
-    reply.acquired_records.sort_by_key(|run| run.first_offset);
-    for run in &reply.acquired_records {
+) -> Result<Vec<(i64, AcquiredRecord)>> {
+    let (mut entries, mut batch) = (Vec::new(), None::<Arc<FetchedBatch>>);
+    let mut batches = batches.into_iter();
+    ranges.sort_by_key(|run| run.first_offset);
+    for run in &ranges {
         let mut offset = run.first_offset;
         while offset <= run.last_offset {
             while batch.as_ref().is_none_or(|b| b.raw.last_offset() < offset) {
-                let next = RawBatch::split(&mut reply.records);
+                let next = batches.next().transpose();
                 let next = next.map_err(|error| unreadable(partition, offset, &error))?;
-                // Offsets past the last whole batch may have records, so they get no verdict.
+                // Offsets past the last whole batch may have records, so they get no acknowledgement.
                 let Some(raw) = next else { return Ok(entries) };
-                // Its header is about to be trusted to say which offsets have no record.
-                (raw.verify()).map_err(|error| unreadable(partition, offset, &error))?;
-                let (partition, reply) = (partition.clone(), charge.clone());
-                batch = Some(Arc::new(Stored {
+                let (partition, reply) = (partition.clone(), memory.clone());
+                batch = Some(Arc::new(FetchedBatch {
                     raw,
                     partition,
                     reply,
                 }));
             }
-            let Some(stored) = &batch else { break };
-            if known + entries.len() >= MOST_ENTRIES {
+            let Some(fetched) = &batch else { break };
+            if known + entries.len() >= MAX_ACQUIRED {
                 let error = BatchError::Corrupt("it claims over a million acquired offsets");
                 return Err(unreadable(partition, offset, &error));
             }
-            let no_record = Stage::Settled(Verdict::NoRecord);
-            // A compressed set of format 0 or 1 hides its first offset until it is inflated.
-            let states_base = stored.raw.magic() >= 2 || !stored.raw.is_compressed();
-            let (last, stage) = match stored.raw.base_offset() {
-                base if states_base && offset < base => (run.last_offset.min(base - 1), no_record),
-                _ if stored.raw.is_control() => (offset, no_record),
-                _ => (offset, Stage::Waiting(stored.clone())),
+            let gap = Stage::Settled(AckType::Gap);
+            // A compressed set of format 0 or 1 hides its first offset until it is decompressed.
+            let states_base = fetched.raw.magic() >= 2 || !fetched.raw.is_compressed();
+            let (last, stage) = match fetched.raw.base_offset() {
+                base if states_base && offset < base => (run.last_offset.min(base - 1), gap),
+                _ if fetched.raw.is_control() => (offset, gap),
+                _ => (offset, Stage::Waiting(fetched.clone())),
             };
-            let entry = Entry {
+            let entry = AcquiredRecord {
                 last,
                 delivery_count: run.delivery_count,
                 stage,
-                since: asked,
-                lock: Lock::Since(asked),
+                since: sent_at,
+                lock: Lock::Since(sent_at),
                 renewal_refused: false,
             };
             entries.push((offset, entry));

@@ -1,0 +1,478 @@
+//! One member of a share group, as a state machine without I/O.
+//!
+//! The member acquires records only once the application has asked for one and no new one is left.
+//! Each acquisition keeps a record from the other members, and uses up one of its deliveries. For
+//! the same reason the member retries a released record itself, under the lock that it has.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use steady_kafka_client::internal::{DEFAULT_SHUTDOWN, Finding, RequestError, View};
+use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind, Result};
+
+use steady_kafka_protocol::BrokerId;
+use steady_kafka_protocol::messages::{
+    ShareFetchRequest, ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse,
+};
+use tokio::time::Instant;
+
+use super::ack::{AckRange, AckType};
+use super::acquired::{AcquiredRecords, DeliveryId};
+use super::batch::{BatchDecoder, DecodeJob, DecodeResult};
+use super::delivery_limit::DeliveryLimit;
+use super::health::{Diagnosis, HealthMonitor};
+use super::losses::Losses;
+use super::membership::ShareMembership;
+use super::memory::MemoryBudget;
+use super::retries::{FailuresInARow, MAX_RETRYING};
+use super::routing::Router;
+use super::session::{SessionReply, SessionRequest, ShareSession};
+use super::shutdown::Shutdown;
+use super::window::AcquireWindow;
+use crate::message::Message;
+use crate::settings::ConsumerSettings;
+
+/// The acquire mode in which a broker keeps to `max_records` (KIP-1206).
+const RECORD_LIMIT_MODE: i8 = 1;
+
+/// A record for the application, and the broker that it came from.
+pub(super) type Taken = (Message, BrokerId, DeliveryId);
+
+/// The answer to a caller who asks for a record.
+pub(super) enum Next {
+    Record(Taken),
+    /// The caller runs this job outside the mutex, hands in its result, and asks again.
+    Decode(DecodeJob),
+    Closed,
+}
+
+/// What the driver is to do.
+#[derive(Debug)]
+pub(super) enum ShareAction {
+    Heartbeat(ShareGroupHeartbeatRequest),
+    Send(BrokerId, SessionRequest),
+    Disconnect(BrokerId),
+    RefreshTopic(Arc<str>),
+}
+
+/// What the driver has seen.
+#[derive(Debug)]
+pub(super) enum ShareEvent {
+    Heartbeat(Result<ShareGroupHeartbeatResponse>),
+    Reply(BrokerId, Result<SessionReply, RequestError>),
+    View(Arc<View>),
+}
+
+pub(super) struct ShareMember {
+    settings: ConsumerSettings,
+    membership: ShareMembership,
+    router: Router,
+    sessions: BTreeMap<BrokerId, ShareSession>,
+    window: AcquireWindow,
+    memory: MemoryBudget,
+    decoder: BatchDecoder,
+    failures: FailuresInARow,
+    losses: Losses,
+    health: HealthMonitor,
+    shutdown: Shutdown,
+    delivery_limit: DeliveryLimit,
+    /// Retries and new records take turns, so that neither can starve the other.
+    last_was_retry: bool,
+    needs_metadata: bool,
+    rng: fastrand::Rng,
+}
+
+impl ShareMember {
+    pub fn new(
+        joining: ShareGroupHeartbeatRequest,
+        settings: ConsumerSettings,
+        max_acquired: usize,
+        seed: u64,
+        now: Instant,
+    ) -> Self {
+        let topics = joining.subscribed_topic_names.iter().flatten();
+        Self {
+            router: Router::new(topics.map(|topic| topic.as_str().into()).collect()),
+            health: HealthMonitor::new(&joining.group_id, settings.stall_timeout, now),
+            membership: ShareMembership::new(joining, seed, now),
+            sessions: BTreeMap::new(),
+            window: AcquireWindow::new(max_acquired),
+            memory: MemoryBudget::new(settings.memory_max_bytes),
+            decoder: BatchDecoder::new(settings.inflated_max_bytes),
+            failures: FailuresInARow::default(),
+            losses: Losses::default(),
+            shutdown: Shutdown::default(),
+            delivery_limit: DeliveryLimit::default(),
+            last_was_retry: false,
+            needs_metadata: false,
+            rng: fastrand::Rng::with_seed(seed),
+            settings,
+        }
+    }
+
+    pub fn membership(&self) -> &ShareMembership {
+        &self.membership
+    }
+
+    pub fn shutdown(&self) -> &Shutdown {
+        &self.shutdown
+    }
+
+    #[cfg(test)]
+    pub fn memory(&self) -> &MemoryBudget {
+        &self.memory
+    }
+
+    pub fn problems(&self, now: Instant) -> Vec<Problem> {
+        self.health.problems(now)
+    }
+
+    /// Whether every acknowledgement that the application had given by `time` has been answered.
+    pub fn is_flushed(&self, time: Instant) -> bool {
+        !self
+            .sessions
+            .values()
+            .any(|session| session.owes_answer_from(time))
+    }
+
+    /// The failed acknowledgements and discarded records since the last call, as one error.
+    pub fn take_losses(&mut self) -> Result<()> {
+        self.losses.report()
+    }
+
+    fn records(&self) -> impl Iterator<Item = &AcquiredRecords> {
+        self.sessions.values().map(ShareSession::records)
+    }
+
+    fn each_records(&mut self, change: impl FnMut(&mut AcquiredRecords)) {
+        self.sessions
+            .values_mut()
+            .map(ShareSession::records_mut)
+            .for_each(change);
+    }
+
+    /// How many unsettled records have been released at least once.
+    fn retrying(&self) -> usize {
+        self.records().map(|records| records.retries().len()).sum()
+    }
+
+    /// Whether the application has asked for a new record, and none is left.
+    pub fn has_demand(&self) -> bool {
+        self.window.waiting_since().is_some() && !self.records().any(AcquiredRecords::has_waiting)
+    }
+
+    pub fn set_delivery_limit(&mut self, limit: DeliveryLimit) {
+        self.delivery_limit = limit;
+        self.each_records(|records| records.set_delivery_limit(limit));
+    }
+
+    /// `None` means that the caller must wait for a change.
+    pub fn take(&mut self, now: Instant) -> Result<Option<Next>> {
+        if let Some(failure) = self.shutdown.failure() {
+            return Err(failure.error.clone());
+        } else if self.shutdown.has_begun() {
+            return Ok(Some(Next::Closed));
+        }
+        self.each_records(|records| records.handle_poll(now));
+        let next = match self.last_was_retry {
+            true => self.take_new(now).or_else(|| self.take_retry(now)),
+            false => self.take_retry(now).or_else(|| self.take_new(now)),
+        };
+        match next {
+            Some(next) => Ok(Some(next)),
+            None => self.health.take_stall(now).map_or(Ok(None), Err),
+        }
+    }
+
+    fn take_retry(&mut self, now: Instant) -> Option<Next> {
+        let turns = (self.sessions.iter())
+            .filter_map(|(&broker, session)| Some((session.records().retries().next()?, broker)));
+        let ((_, id), broker) = turns.min().filter(|&((due, _), _)| due <= now)?;
+        let records = self.sessions.get_mut(&broker)?.records_mut();
+        let (message, delivery) = records.take_retry(id, now)?;
+        self.last_was_retry = true;
+        Some(Next::Record((message, broker, delivery)))
+    }
+
+    /// The next record that has not been delivered yet, or the job that decodes its batch.
+    fn take_new(&mut self, now: Instant) -> Option<Next> {
+        if self.decoder.is_busy() {
+            return None;
+        }
+        for (&broker, session) in &mut self.sessions {
+            if let Some((message, delivery)) = session.records_mut().take(&mut self.decoder, now) {
+                self.window.took_one(now);
+                self.health.restart(now);
+                self.last_was_retry = false;
+                if delivery.is_last_delivery {
+                    // If the record makes the process crash, nothing else will name it.
+                    tracing::warn!(
+                        "{} offset {} is on its last delivery ({})",
+                        self.losses.name(delivery.partition),
+                        delivery.offset,
+                        self.delivery_limit,
+                    );
+                }
+                return Some(Next::Record((message, broker, delivery)));
+            }
+        }
+        self.decoder.clear();
+        // With the budget spent, decompression waits, unless no record could ever free any memory.
+        let must_wait = self.memory.available() == 0
+            && (self.retrying() > 0 || self.records().any(|records| records.held() > 0));
+        let batch = (self.sessions.values_mut())
+            .filter_map(|session| session.records_mut().next_waiting(now))
+            .find(|(_, batch)| !(must_wait && batch.raw.is_compressed()));
+        let Some((_, batch)) = batch else {
+            self.window.found_none(now);
+            return None;
+        };
+        self.decoder.start(batch).map(Next::Decode)
+    }
+
+    pub fn handle_decoded(&mut self, result: DecodeResult, now: Instant) {
+        if let Err(error) = self.decoder.finish(result, &self.memory) {
+            self.fail(error, now);
+        }
+        if self.shutdown.has_begun() {
+            self.decoder.clear();
+        }
+    }
+
+    pub fn keep_alive(&mut self, broker: BrokerId, delivery: DeliveryId, now: Instant) {
+        if let Some(session) = self.sessions.get_mut(&broker) {
+            session.records_mut().keep_alive(delivery, now);
+        }
+    }
+
+    /// Keeps a record for a retry, or hands it back if the member is closing. Returns whether the
+    /// driver needs waking.
+    pub fn release(&mut self, broker: BrokerId, delivery: DeliveryId, now: Instant) -> bool {
+        if self.shutdown.has_begun() {
+            return self.settle(broker, delivery, AckType::Release, now);
+        }
+        self.failures.add(now);
+        if let Some(session) = self.sessions.get_mut(&broker) {
+            session.records_mut().retry(delivery, now);
+        }
+        false
+    }
+
+    /// Returns whether the driver needs waking.
+    pub fn settle(
+        &mut self,
+        broker: BrokerId,
+        delivery: DeliveryId,
+        ack_type: AckType,
+        now: Instant,
+    ) -> bool {
+        if ack_type.is_final() {
+            let was_outage = std::mem::take(&mut self.failures).outage(now).is_some();
+            if was_outage && ack_type == AckType::Accept {
+                self.each_records(|records| records.end_back_offs(now));
+            }
+        } else if !self.shutdown.has_begun() {
+            self.failures.add(now);
+        }
+        if let Some(records) = self
+            .sessions
+            .get_mut(&broker)
+            .map(ShareSession::records_mut)
+        {
+            let was_woken = records.has_unsent_acks();
+            if records.settle(delivery, ack_type, now) {
+                self.losses.collect_discards(records, now);
+                return !was_woken;
+            }
+        }
+        let (partition, first, last) = (delivery.partition, delivery.offset, delivery.offset);
+        let ack = AckRange {
+            partition,
+            first,
+            last,
+            ack_type,
+        };
+        self.losses.locks_gone(&[ack], 0, now);
+        false
+    }
+
+    /// Takes no more records, and waits for those that the application holds until `grace_until`.
+    pub fn close(&mut self, grace_until: Instant) {
+        self.shutdown.begin(grace_until);
+        self.sessions.values_mut().for_each(ShareSession::unassign);
+        self.each_records(AcquiredRecords::hand_back_waiting);
+        self.decoder.clear();
+    }
+
+    /// Closes a consumer that was dropped, for which no caller waits.
+    pub fn close_detached(&mut self, now: Instant) {
+        self.shutdown.detach(now + DEFAULT_SHUTDOWN);
+        self.close(now + DEFAULT_SHUTDOWN * 4 / 5);
+    }
+
+    /// Closes because of a fatal error. Delivered records can still be acknowledged.
+    fn fail(&mut self, error: Error, now: Instant) {
+        if self.shutdown.fail(error, now) {
+            self.close(now + self.settings.max_poll_interval);
+            self.handle_tick(Vec::new(), now);
+        }
+    }
+
+    /// Ends at once. The acknowledgements that have no answer yet count as lost.
+    pub fn abort(&mut self, error: Error, now: Instant) {
+        for mut session in std::mem::take(&mut self.sessions).into_values() {
+            session.abandon(&error, &mut self.losses, now);
+        }
+        self.fail(error, now);
+        self.end();
+    }
+
+    fn end(&mut self) {
+        self.shutdown.end();
+        if self.shutdown.is_detached()
+            && let Err(error) = self.losses.report_failures()
+        {
+            tracing::warn!("a share consumer was dropped, and {error}");
+        }
+    }
+
+    pub fn poll_actions(&mut self, now: Instant) -> Vec<ShareAction> {
+        let mut actions = Vec::new();
+        if self.shutdown.has_ended() {
+            return actions;
+        } else if self.shutdown.is_overdue(now) {
+            let message = format!("closing took more than {DEFAULT_SHUTDOWN:?}");
+            self.abort(Error::new(ErrorKind::Timeout, message), now);
+            return actions;
+        } else if self.shutdown.is_grace_over(now) {
+            self.each_records(AcquiredRecords::hand_back_all);
+        }
+        if std::mem::take(&mut self.needs_metadata) {
+            actions.extend(
+                self.router
+                    .topics()
+                    .iter()
+                    .cloned()
+                    .map(ShareAction::RefreshTopic),
+            );
+        }
+        let fetch = self.fetch_limits();
+        self.sessions.retain(|&broker, session| {
+            let request = session.poll_request(fetch.as_ref(), &mut self.losses, now);
+            actions.extend(request.map(|request| ShareAction::Send(broker, request)));
+            actions.extend(session.is_over().then_some(ShareAction::Disconnect(broker)));
+            !session.is_over()
+        });
+        if self.shutdown.has_begun() && self.sessions.is_empty() && self.membership.leave(now) {
+            self.end();
+        }
+        actions.extend(
+            self.membership
+                .poll_heartbeat(now)
+                .map(ShareAction::Heartbeat),
+        );
+        actions
+    }
+
+    fn fetch_limits(&self) -> Option<ShareFetchRequest> {
+        let records = match self.retrying() {
+            0 => self.window.size(),
+            retrying => (self.window.size()).min(MAX_RETRYING.saturating_sub(retrying)),
+        };
+        let bytes = self.memory.available().div_ceil(self.sessions.len().max(1));
+        let int = |number: usize| i32::try_from(number).unwrap_or(i32::MAX);
+        (self.has_demand() && bytes > 0 && records > 0).then(|| ShareFetchRequest {
+            max_wait_ms: int(self.settings.fetch_max_wait.as_millis() as usize),
+            min_bytes: int(self.settings.fetch_min_bytes),
+            max_bytes: int(bytes.min(self.settings.fetch_max_bytes)),
+            max_records: int(records),
+            batch_size: int(records),
+            share_acquire_mode: RECORD_LIMIT_MODE,
+            ..Default::default()
+        })
+    }
+
+    pub fn handle_event(&mut self, event: ShareEvent, now: Instant) {
+        let result = match event {
+            ShareEvent::Heartbeat(reply) => {
+                let result = self.membership.handle_reply(reply, now);
+                result.map(|()| self.route(now))
+            }
+            ShareEvent::View(view) => {
+                let failure = view.failure.clone().filter(Error::is_fatal);
+                self.router.handle_view(view);
+                self.route(now);
+                failure.map_or(Ok(()), Err)
+            }
+            ShareEvent::Reply(broker, reply) => {
+                let Some(session) = self.sessions.get_mut(&broker) else {
+                    return;
+                };
+                let is_stale = session.handle_reply(reply, &self.memory, &mut self.losses, now);
+                if self.shutdown.has_begun() {
+                    session.records_mut().hand_back_waiting();
+                }
+                is_stale.map(|is_stale| self.needs_metadata |= is_stale)
+            }
+        };
+        if let Err(error) = result {
+            self.fail(error, now);
+        }
+    }
+
+    /// Gives each assigned partition to the session with its leader.
+    fn route(&mut self, now: Instant) {
+        if self.shutdown.has_begun() {
+            return;
+        }
+        self.sessions.values_mut().for_each(ShareSession::unassign);
+        for (id, (leader, partitions)) in self.router.route(self.membership.assignment(), now) {
+            let session = self.sessions.entry(id).or_insert_with(|| {
+                let (interval, seed) = (self.settings.max_poll_interval, self.rng.u64(..));
+                let records = AcquiredRecords::new(interval, self.delivery_limit, seed, now);
+                ShareSession::new(leader.clone(), records, seed)
+            });
+            session.assign(leader, partitions);
+        }
+        self.losses.learn_names(self.router.names());
+        self.needs_metadata |= self.router.errors().len() > 0;
+    }
+
+    /// The process did not run for `pause`. Locks and sessions have aged on the brokers all the
+    /// same, but that time counts against neither the brokers nor the application's handlers.
+    pub fn handle_pause(&mut self, pause: Duration, now: Instant) {
+        self.health.handle_pause(pause, now);
+        self.each_records(|records| records.handle_pause(pause, now));
+    }
+
+    /// Brings health up to date. `throttles` are the quotas that brokers enforce at present.
+    pub fn handle_tick(&mut self, throttles: Vec<Finding>, now: Instant) {
+        if let Some(failure) = self.shutdown.failure() {
+            // A failure to join is reported to the caller of `join` alone.
+            let stopped = self.membership.has_joined().then(|| Finding {
+                kind: ProblemKind::Stopped,
+                cause: failure.error.clone(),
+                since: failure.since,
+            });
+            return self.health.update(Vec::from_iter(stopped), None, now);
+        }
+        let diagnosis = Diagnosis {
+            membership: &self.membership,
+            router: &self.router,
+            sessions: &self.sessions,
+            losses: &self.losses,
+            failures: &self.failures,
+            waiting_since: self.window.waiting_since(),
+            is_memory_full: self.memory.available() == 0,
+            now,
+        };
+        // A member that fetches nothing because its handler fails is not stalled. An error from
+        // `recv` would end the process, and each restart uses up a delivery.
+        let fetched_at = self.sessions.values().filter_map(ShareSession::fetched_at);
+        let waiting_since = diagnosis.waiting_since.filter(|_| self.retrying() == 0);
+        let waiting_since = waiting_since.map(|since| fetched_at.fold(since, Instant::max));
+        self.health
+            .update(diagnosis.findings(throttles), waiting_since, now);
+    }
+}
