@@ -13,8 +13,8 @@ use tokio::time::Instant;
 
 use super::ack::{AckRange, AckType, extend_runs};
 use super::batch::{BatchDecoder, DecodedRecord, FetchedBatch};
-use super::delivery_limit::DeliveryLimit;
-use super::record::{AcquiredRecord, Lock, Stage};
+
+use super::record::{AcquiredRecord, Lock, LockPolicy, Stage};
 use super::retries::RetrySchedule;
 use super::{PartitionId, RecordId};
 use crate::message::Message;
@@ -54,12 +54,7 @@ pub(super) struct AcquiredRecords {
     retries: RetrySchedule,
     /// The records that were given up on their last delivery, and have yet to be reported.
     discarded: Vec<RecordId>,
-    lock_duration: Duration,
-    delivery_limit: DeliveryLimit,
-    /// How long a record's lock is renewed for without a sign of life from the application.
-    max_poll_interval: Duration,
-    /// When the application last asked for a record.
-    polled_at: Instant,
+    policy: LockPolicy,
     deliveries: u64,
     held: usize,
     /// Whether a record has been settled since the last [`take_acks`](Self::take_acks).
@@ -67,29 +62,17 @@ pub(super) struct AcquiredRecords {
 }
 
 impl AcquiredRecords {
-    pub fn new(
-        max_poll_interval: Duration,
-        delivery_limit: DeliveryLimit,
-        seed: u64,
-        now: Instant,
-    ) -> Self {
+    pub fn new(policy: LockPolicy, seed: u64) -> Self {
         Self {
             entries: BTreeMap::new(),
             queue: VecDeque::new(),
             retries: RetrySchedule::new(seed),
             discarded: Vec::new(),
-            lock_duration: Duration::from_secs(30),
-            delivery_limit,
-            max_poll_interval,
-            polled_at: now,
+            policy,
             deliveries: 0,
             held: 0,
             has_unsent_acks: false,
         }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
     }
 
     /// How many records the application has.
@@ -117,30 +100,17 @@ impl AcquiredRecords {
         self.retries.end_back_offs(now);
     }
 
-    pub fn lock_duration(&self) -> Duration {
-        self.lock_duration
+    pub fn policy(&self) -> &LockPolicy {
+        &self.policy
     }
 
-    pub fn set_lock_duration(&mut self, duration: Duration) {
-        self.lock_duration = duration;
-    }
-
-    pub fn delivery_limit(&self) -> DeliveryLimit {
-        self.delivery_limit
-    }
-
-    pub fn set_delivery_limit(&mut self, limit: DeliveryLimit) {
-        self.delivery_limit = limit;
-    }
-
-    /// The application has asked for a record, which shows that it is alive.
-    pub fn handle_poll(&mut self, now: Instant) {
-        self.polled_at = now;
+    pub fn policy_mut(&mut self) -> &mut LockPolicy {
+        &mut self.policy
     }
 
     /// Gives the application back the time in which the process did not run.
     pub fn handle_pause(&mut self, pause: Duration, now: Instant) {
-        self.polled_at = now.min(self.polled_at + pause);
+        self.policy.polled_at = now.min(self.policy.polled_at + pause);
         for entry in self.entries.values_mut().filter(|entry| entry.is_held()) {
             entry.since = now.min(entry.since + pause);
         }
@@ -152,7 +122,7 @@ impl AcquiredRecords {
         if let Some(known) = self.entries.get_mut(&id) {
             let carries_on = match known.stage {
                 Stage::Waiting(_) => false,
-                Stage::Held { .. } => entry.since < known.since + self.max_poll_interval,
+                Stage::Held { .. } => entry.since < known.since + self.policy.max_poll_interval,
                 Stage::Retrying(_) => true,
                 Stage::Settled(ack_type) => ack_type.is_final(),
             };
@@ -176,10 +146,11 @@ impl AcquiredRecords {
         while let Some(&id) = self.queue.front() {
             if let Some(entry) = self.entries.get(&id)
                 && let Stage::Waiting(batch) = &entry.stage
-                && (!entry.lock.is_gone() || self.delivery_limit.is_reached(entry.delivery_count))
+                && (!entry.lock.is_gone()
+                    || self.policy.delivery_limit.is_reached(entry.delivery_count))
             {
                 // An overdue record keeps its place, since the answer to a renewal may be on its way.
-                let is_overdue = entry.lock.has_run_for(self.lock_duration, now);
+                let is_overdue = entry.lock.has_run_for(self.policy.lock_duration, now);
                 return (!is_overdue).then(|| (id, batch.clone()));
             }
             self.queue.pop_front();
@@ -228,7 +199,7 @@ impl AcquiredRecords {
             partition: id.0,
             offset: id.1,
             delivery_count: entry.delivery_count,
-            is_last_delivery: self.delivery_limit.is_reached(entry.delivery_count),
+            is_last_delivery: self.policy.delivery_limit.is_reached(entry.delivery_count),
             attempt: self.retries.begin(id).saturating_add(1),
             serial,
         };
@@ -269,20 +240,11 @@ impl AcquiredRecords {
         true
     }
 
-    /// Hands back what the application does not have at the moment.
-    pub fn hand_back_waiting(&mut self) {
+    /// Hands back the unsettled records. Those that the application has go only if `even_held`.
+    pub fn hand_back(&mut self, even_held: bool) {
         self.queue.clear();
-        self.hand_back(|entry| !entry.is_held());
-    }
-
-    /// Hands back every unsettled record, also those that the application has.
-    pub fn hand_back_all(&mut self) {
-        self.queue.clear();
-        self.hand_back(|_| true);
-    }
-
-    fn hand_back(&mut self, which: impl Fn(&AcquiredRecord) -> bool) {
-        let chosen = (self.entries.iter()).filter(|(_, entry)| !entry.is_settled() && which(entry));
+        let chosen = (self.entries.iter())
+            .filter(|(_, entry)| !entry.is_settled() && (even_held || !entry.is_held()));
         for id in chosen.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.conclude(id, AckType::Release);
         }
@@ -292,7 +254,9 @@ impl AcquiredRecords {
         let Some(entry) = self.entries.get_mut(&id) else {
             return;
         };
-        if ack_type == AckType::Release && self.delivery_limit.is_reached(entry.delivery_count) {
+        if ack_type == AckType::Release
+            && self.policy.delivery_limit.is_reached(entry.delivery_count)
+        {
             self.discarded.push(id);
         }
         self.held -= usize::from(entry.is_held());
@@ -313,7 +277,7 @@ impl AcquiredRecords {
     pub fn expire(&mut self, now: Instant) -> (Vec<AckRange>, usize) {
         let (mut lost, mut undelivered, mut probed) = (Vec::new(), 0, BTreeSet::new());
         self.entries.retain(|&id @ (partition, _), entry| {
-            if entry.lock.has_run_for(self.lock_duration, now) {
+            if entry.lock.has_run_for(self.policy.lock_duration, now) {
                 entry.lock = Lock::Expired;
             }
             let has_expired = entry.lock == Lock::Expired;
@@ -321,7 +285,7 @@ impl AcquiredRecords {
             match entry.stage {
                 _ if !entry.lock.is_gone() || entry.is_held() || is_probe => return true,
                 Stage::Settled(ack_type) => extend_runs(&mut lost, id, entry.last, ack_type),
-                _ if self.delivery_limit.is_reached(entry.delivery_count) => return true,
+                _ if self.policy.delivery_limit.is_reached(entry.delivery_count) => return true,
                 Stage::Waiting(_) => undelivered += usize::from(has_expired),
                 _ => self.retries.forget(id),
             }
@@ -336,7 +300,10 @@ impl AcquiredRecords {
     /// deliveries. The pause begins with a third of the duration left, which outlasts any long poll.
     pub fn paused(&self, now: Instant) -> BTreeSet<PartitionId> {
         let is_expiring = |entry: &AcquiredRecord| {
-            entry.lock == Lock::Expired || entry.lock.has_run_for(self.lock_duration * 2 / 3, now)
+            entry.lock == Lock::Expired
+                || entry
+                    .lock
+                    .has_run_for(self.policy.lock_duration * 2 / 3, now)
         };
         (self.retries.records())
             .filter(|id| self.entries.get(id).is_some_and(is_expiring))
@@ -364,14 +331,15 @@ impl AcquiredRecords {
             let alive_at = match entry.stage {
                 Stage::Settled(_) => return false,
                 Stage::Held { .. } => entry.since,
-                Stage::Waiting(_) | Stage::Retrying(_) => entry.since.max(self.polled_at),
+                Stage::Waiting(_) | Stage::Retrying(_) => entry.since.max(self.policy.polled_at),
             };
             !entry.lock.is_gone()
                 && !entry.renewal_refused
-                && now < alive_at + self.max_poll_interval
+                && now < alive_at + self.policy.max_poll_interval
         });
         let mut acks = Vec::new();
-        if (renewable.clone()).any(|(_, entry)| entry.lock.has_run_for(self.lock_duration / 3, now))
+        if (renewable.clone())
+            .any(|(_, entry)| entry.lock.has_run_for(self.policy.lock_duration / 3, now))
         {
             renewable.for_each(|(&id, _)| extend_runs(&mut acks, id, id.1, AckType::Renew));
         }
@@ -404,14 +372,14 @@ impl AcquiredRecords {
     pub fn stuck(&self, now: Instant) -> Option<(Instant, RecordId)> {
         let held = self.entries.iter().filter(|(_, entry)| entry.is_held());
         let oldest = held.map(|(&id, entry)| (entry.since, id)).min();
-        oldest.filter(|&(since, _)| now >= since + self.max_poll_interval)
+        oldest.filter(|&(since, _)| now >= since + self.policy.max_poll_interval)
     }
 
     /// The unsettled records that lost their lock on their last delivery.
     pub fn only_copies(&self) -> impl Iterator<Item = (Instant, RecordId)> {
         (self.entries.iter())
             .filter(|(_, entry)| entry.lock.is_gone() && !entry.is_settled())
-            .filter(|(_, entry)| self.delivery_limit.is_reached(entry.delivery_count))
+            .filter(|(_, entry)| self.policy.delivery_limit.is_reached(entry.delivery_count))
             .map(|(&id, entry)| (entry.since, id))
     }
 }

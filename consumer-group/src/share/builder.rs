@@ -190,7 +190,7 @@ impl ShareConsumerBuilder {
         let (settings, seed) = (settings.clone(), environment.seed());
         let mut member =
             ShareMember::new(joining, settings, self.max_acquired, seed, Instant::now());
-        member.set_delivery_limit(limit);
+        member.sessions().set_delivery_limit(limit);
         let shared = SharedMember::new(member, environment.is_real().then(Handle::current));
 
         let driver = ShareDriver::new(cluster.clone(), self.group.clone(), member_id);
@@ -228,7 +228,7 @@ async fn follow_limit(
             && let limit = DeliveryLimit::read(&admin, &settings).await
             && limit.is_known()
         {
-            shared.lock().set_delivery_limit(limit);
+            shared.lock().sessions().set_delivery_limit(limit);
         }
     }
 }

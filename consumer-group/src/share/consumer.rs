@@ -95,8 +95,13 @@ impl ShareConsumer {
     /// its connection broke; those records may come again. Either way the consumer goes on.
     pub async fn flush(&self) -> Result<()> {
         let began = Instant::now();
-        let flushed =
-            |member: &mut ShareMember| member.is_flushed(began).then(|| member.take_losses());
+        let flushed = |member: &mut ShareMember| {
+            let is_owed = member
+                .sessions()
+                .iter()
+                .any(|it| it.owes_answer_from(began));
+            (!is_owed).then(|| member.take_losses())
+        };
         self.shared.until(flushed).await
     }
 

@@ -87,9 +87,9 @@ impl ShareDelivery {
     /// Says that work on the record is going on, so that its lock is renewed for another maximum
     /// poll interval from now.
     pub fn keep_alive(&self) {
-        self.shared
-            .lock()
-            .keep_alive(self.broker, self.id, Instant::now());
+        if let Some(session) = self.shared.lock().sessions().get_mut(self.broker) {
+            session.records_mut().keep_alive(self.id, Instant::now());
+        }
     }
 
     /// How many times members of the group have acquired the record, counting this time. A

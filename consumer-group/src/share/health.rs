@@ -3,12 +3,11 @@
 //! A stall needs both a named cause and a stall timeout in which the application waited and no
 //! fetch succeeded. Time in which the process did not run is not counted.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, Finding, OngoingError, ProblemBoard};
 use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind};
-use steady_kafka_protocol::BrokerId;
+
 use tokio::time::Instant;
 
 use super::acquired::AcquiredRecords;
@@ -17,6 +16,7 @@ use super::membership::ShareMembership;
 use super::retries::{FailuresInARow, MAX_RETRYING};
 use super::routing::Router;
 use super::session::ShareSession;
+use super::sessions::ShareSessions;
 
 /// An error that ends sooner than this is not reported.
 const GRACE: Duration = Duration::from_secs(3);
@@ -88,7 +88,7 @@ impl HealthMonitor {
 pub(super) struct Diagnosis<'a> {
     pub membership: &'a ShareMembership,
     pub router: &'a Router,
-    pub sessions: &'a BTreeMap<BrokerId, ShareSession>,
+    pub sessions: &'a ShareSessions,
     pub losses: &'a Losses,
     pub failures: &'a FailuresInARow,
     pub waiting_since: Option<Instant>,
@@ -104,18 +104,11 @@ impl Diagnosis<'_> {
         found.retain(|finding| self.now >= finding.since + GRACE);
         found.extend(self.losses.findings(self.now));
         found.extend(self.missing_assignment());
-        self.records()
+        self.sessions
+            .records()
             .for_each(|records| self.find_unsettled(records, &mut found));
         found.extend(self.retries());
         found
-    }
-
-    fn records(&self) -> impl Iterator<Item = &AcquiredRecords> {
-        self.sessions.values().map(ShareSession::records)
-    }
-
-    fn retrying(&self) -> usize {
-        self.records().map(|records| records.retries().len()).sum()
     }
 
     fn request_errors(&self) -> impl Iterator<Item = Finding> {
@@ -125,7 +118,7 @@ impl Diagnosis<'_> {
                 false => ProblemKind::RebalanceStuck,
             })
         });
-        let fetches = self.sessions.values().flat_map(ShareSession::errors);
+        let fetches = self.sessions.iter().flat_map(ShareSession::errors);
         let classify = |ongoing: &OngoingError| ongoing.finding(ProblemKind::of(&ongoing.error));
         heartbeat
             .into_iter()
@@ -133,8 +126,8 @@ impl Diagnosis<'_> {
     }
 
     fn held_records(&self) -> Option<Finding> {
-        let holds_any = self.records().any(|records| records.held() > 0);
-        let is_blocked = self.is_memory_full && holds_any && self.retrying() == 0;
+        let is_blocked =
+            self.is_memory_full && self.sessions.is_any_held() && self.sessions.retrying() == 0;
         let since = self.waiting_since.filter(|_| is_blocked)?;
         let message = "unsettled records fill the memory budget. Settle some, or raise the budget";
         let cause = Error::new(ErrorKind::Stalled, message);
@@ -161,7 +154,7 @@ impl Diagnosis<'_> {
             let what = format!(
                 "has lost its lock on its last delivery ({}), so the group discards it. This \
                  member goes on delivering its own copy",
-                records.delivery_limit()
+                records.policy().delivery_limit
             );
             let cause = self.losses.about(id, ErrorKind::Discarded, &what);
             found.push(Finding {
@@ -185,8 +178,8 @@ impl Diagnosis<'_> {
     /// Names the first record that keeps failing in each partition, or else the failures in a row.
     fn retries(&self) -> Vec<Finding> {
         let (kind, mut found) = (ProblemKind::RepeatedRetries, Vec::new());
-        let is_full = self.retrying() >= MAX_RETRYING || self.is_memory_full;
-        for records in self.records() {
+        let is_full = self.sessions.retrying() >= MAX_RETRYING || self.is_memory_full;
+        for records in self.sessions.records() {
             let (paused, mut previous) = (records.paused(self.now), None);
             for (id @ (partition, _), failures, since) in records.retries().repeated() {
                 if previous.replace(partition) == Some(partition) {

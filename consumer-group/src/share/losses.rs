@@ -51,7 +51,7 @@ impl Losses {
         for id in records.take_discarded() {
             let what = format!(
                 "has used its last delivery unfinished ({}), so the group discards it",
-                records.delivery_limit()
+                records.policy().delivery_limit
             );
             let error = self.about(id, ErrorKind::Discarded, &what);
             tracing::error!(

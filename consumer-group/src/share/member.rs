@@ -20,14 +20,16 @@ use tokio::time::Instant;
 use super::ack::{AckRange, AckType};
 use super::acquired::{AcquiredRecords, DeliveryId};
 use super::batch::{BatchDecoder, DecodeJob, DecodeResult};
-use super::delivery_limit::DeliveryLimit;
+
 use super::health::{Diagnosis, HealthMonitor};
 use super::losses::Losses;
 use super::membership::ShareMembership;
 use super::memory::MemoryBudget;
+use super::record::LockPolicy;
 use super::retries::{FailuresInARow, MAX_RETRYING};
 use super::routing::Router;
 use super::session::{SessionReply, SessionRequest, ShareSession};
+use super::sessions::ShareSessions;
 use super::shutdown::Shutdown;
 use super::window::AcquireWindow;
 use crate::message::Message;
@@ -68,7 +70,7 @@ pub(super) struct ShareMember {
     settings: ConsumerSettings,
     membership: ShareMembership,
     router: Router,
-    sessions: BTreeMap<BrokerId, ShareSession>,
+    sessions: ShareSessions,
     window: AcquireWindow,
     memory: MemoryBudget,
     decoder: BatchDecoder,
@@ -76,11 +78,9 @@ pub(super) struct ShareMember {
     losses: Losses,
     health: HealthMonitor,
     shutdown: Shutdown,
-    delivery_limit: DeliveryLimit,
     /// Retries and new records take turns, so that neither can starve the other.
     last_was_retry: bool,
     needs_metadata: bool,
-    rng: fastrand::Rng,
 }
 
 impl ShareMember {
@@ -96,17 +96,15 @@ impl ShareMember {
             router: Router::new(topics.map(|topic| topic.as_str().into()).collect()),
             health: HealthMonitor::new(&joining.group_id, settings.stall_timeout, now),
             membership: ShareMembership::new(joining, seed, now),
-            sessions: BTreeMap::new(),
+            sessions: ShareSessions::new(LockPolicy::new(settings.max_poll_interval, now), seed),
             window: AcquireWindow::new(max_acquired),
             memory: MemoryBudget::new(settings.memory_max_bytes),
             decoder: BatchDecoder::new(settings.inflated_max_bytes),
             failures: FailuresInARow::default(),
             losses: Losses::default(),
             shutdown: Shutdown::default(),
-            delivery_limit: DeliveryLimit::default(),
             last_was_retry: false,
             needs_metadata: false,
-            rng: fastrand::Rng::with_seed(seed),
             settings,
         }
     }
@@ -128,12 +126,8 @@ impl ShareMember {
         self.health.problems(now)
     }
 
-    /// Whether every acknowledgement that the application had given by `time` has been answered.
-    pub fn is_flushed(&self, time: Instant) -> bool {
-        !self
-            .sessions
-            .values()
-            .any(|session| session.owes_answer_from(time))
+    pub fn sessions(&mut self) -> &mut ShareSessions {
+        &mut self.sessions
     }
 
     /// The failed acknowledgements and discarded records since the last call, as one error.
@@ -141,30 +135,10 @@ impl ShareMember {
         self.losses.report()
     }
 
-    fn records(&self) -> impl Iterator<Item = &AcquiredRecords> {
-        self.sessions.values().map(ShareSession::records)
-    }
-
-    fn each_records(&mut self, change: impl FnMut(&mut AcquiredRecords)) {
-        self.sessions
-            .values_mut()
-            .map(ShareSession::records_mut)
-            .for_each(change);
-    }
-
-    /// How many unsettled records have been released at least once.
-    fn retrying(&self) -> usize {
-        self.records().map(|records| records.retries().len()).sum()
-    }
-
     /// Whether the application has asked for a new record, and none is left.
     pub fn has_demand(&self) -> bool {
-        self.window.waiting_since().is_some() && !self.records().any(AcquiredRecords::has_waiting)
-    }
-
-    pub fn set_delivery_limit(&mut self, limit: DeliveryLimit) {
-        self.delivery_limit = limit;
-        self.each_records(|records| records.set_delivery_limit(limit));
+        self.window.waiting_since().is_some()
+            && !self.sessions.records().any(AcquiredRecords::has_waiting)
     }
 
     /// `None` means that the caller must wait for a change.
@@ -174,7 +148,8 @@ impl ShareMember {
         } else if self.shutdown.has_begun() {
             return Ok(Some(Next::Closed));
         }
-        self.each_records(|records| records.handle_poll(now));
+        self.sessions
+            .for_each(|records| records.policy_mut().polled_at = now);
         let next = match self.last_was_retry {
             true => self.take_new(now).or_else(|| self.take_retry(now)),
             false => self.take_retry(now).or_else(|| self.take_new(now)),
@@ -186,10 +161,10 @@ impl ShareMember {
     }
 
     fn take_retry(&mut self, now: Instant) -> Option<Next> {
-        let turns = (self.sessions.iter())
-            .filter_map(|(&broker, session)| Some((session.records().retries().next()?, broker)));
-        let ((_, id), broker) = turns.min().filter(|&((due, _), _)| due <= now)?;
-        let records = self.sessions.get_mut(&broker)?.records_mut();
+        let turns = (self.sessions.records_mut())
+            .filter_map(|(broker, records)| Some((records.retries().next()?, broker, records)));
+        let due = turns.filter(|&((due, _), ..)| due <= now);
+        let ((_, id), broker, records) = due.min_by_key(|&(turn, ..)| turn)?;
         let (message, delivery) = records.take_retry(id, now)?;
         self.last_was_retry = true;
         Some(Next::Record((message, broker, delivery)))
@@ -200,8 +175,8 @@ impl ShareMember {
         if self.decoder.is_busy() {
             return None;
         }
-        for (&broker, session) in &mut self.sessions {
-            if let Some((message, delivery)) = session.records_mut().take(&mut self.decoder, now) {
+        for (broker, records) in self.sessions.records_mut() {
+            if let Some((message, delivery)) = records.take(&mut self.decoder, now) {
                 self.window.took_one(now);
                 self.health.restart(now);
                 self.last_was_retry = false;
@@ -211,7 +186,7 @@ impl ShareMember {
                         "{} offset {} is on its last delivery ({})",
                         self.losses.name(delivery.partition),
                         delivery.offset,
-                        self.delivery_limit,
+                        records.policy().delivery_limit,
                     );
                 }
                 return Some(Next::Record((message, broker, delivery)));
@@ -220,9 +195,9 @@ impl ShareMember {
         self.decoder.clear();
         // With the budget spent, decompression waits, unless no record could ever free any memory.
         let must_wait = self.memory.available() == 0
-            && (self.retrying() > 0 || self.records().any(|records| records.held() > 0));
-        let batch = (self.sessions.values_mut())
-            .filter_map(|session| session.records_mut().next_waiting(now))
+            && (self.sessions.retrying() > 0 || self.sessions.is_any_held());
+        let batch = (self.sessions.records_mut())
+            .filter_map(|(_, records)| records.next_waiting(now))
             .find(|(_, batch)| !(must_wait && batch.raw.is_compressed()));
         let Some((_, batch)) = batch else {
             self.window.found_none(now);
@@ -240,12 +215,6 @@ impl ShareMember {
         }
     }
 
-    pub fn keep_alive(&mut self, broker: BrokerId, delivery: DeliveryId, now: Instant) {
-        if let Some(session) = self.sessions.get_mut(&broker) {
-            session.records_mut().keep_alive(delivery, now);
-        }
-    }
-
     /// Keeps a record for a retry, or hands it back if the member is closing. Returns whether the
     /// driver needs waking.
     pub fn release(&mut self, broker: BrokerId, delivery: DeliveryId, now: Instant) -> bool {
@@ -253,7 +222,7 @@ impl ShareMember {
             return self.settle(broker, delivery, AckType::Release, now);
         }
         self.failures.add(now);
-        if let Some(session) = self.sessions.get_mut(&broker) {
+        if let Some(session) = self.sessions.get_mut(broker) {
             session.records_mut().retry(delivery, now);
         }
         false
@@ -270,16 +239,12 @@ impl ShareMember {
         if ack_type.is_final() {
             let was_outage = std::mem::take(&mut self.failures).outage(now).is_some();
             if was_outage && ack_type == AckType::Accept {
-                self.each_records(|records| records.end_back_offs(now));
+                self.sessions.for_each(|records| records.end_back_offs(now));
             }
         } else if !self.shutdown.has_begun() {
             self.failures.add(now);
         }
-        if let Some(records) = self
-            .sessions
-            .get_mut(&broker)
-            .map(ShareSession::records_mut)
-        {
+        if let Some(records) = self.sessions.get_mut(broker).map(ShareSession::records_mut) {
             let was_woken = records.has_unsent_acks();
             if records.settle(delivery, ack_type, now) {
                 self.losses.collect_discards(records, now);
@@ -300,8 +265,8 @@ impl ShareMember {
     /// Takes no more records, and waits for those that the application holds until `grace_until`.
     pub fn close(&mut self, grace_until: Instant) {
         self.shutdown.begin(grace_until);
-        self.sessions.values_mut().for_each(ShareSession::unassign);
-        self.each_records(AcquiredRecords::hand_back_waiting);
+        self.sessions.assign(BTreeMap::new());
+        self.sessions.for_each(|records| records.hand_back(false));
         self.decoder.clear();
     }
 
@@ -321,9 +286,7 @@ impl ShareMember {
 
     /// Ends at once. The acknowledgements that have no answer yet count as lost.
     pub fn abort(&mut self, error: Error, now: Instant) {
-        for mut session in std::mem::take(&mut self.sessions).into_values() {
-            session.abandon(&error, &mut self.losses, now);
-        }
+        self.sessions.abandon(&error, &mut self.losses, now);
         self.fail(error, now);
         self.end();
     }
@@ -346,7 +309,7 @@ impl ShareMember {
             self.abort(Error::new(ErrorKind::Timeout, message), now);
             return actions;
         } else if self.shutdown.is_grace_over(now) {
-            self.each_records(AcquiredRecords::hand_back_all);
+            self.sessions.for_each(|records| records.hand_back(true));
         }
         if std::mem::take(&mut self.needs_metadata) {
             actions.extend(
@@ -358,13 +321,19 @@ impl ShareMember {
             );
         }
         let fetch = self.fetch_limits();
-        self.sessions.retain(|&broker, session| {
-            let request = session.poll_request(fetch.as_ref(), &mut self.losses, now);
-            actions.extend(request.map(|request| ShareAction::Send(broker, request)));
-            actions.extend(session.is_over().then_some(ShareAction::Disconnect(broker)));
-            !session.is_over()
-        });
-        if self.shutdown.has_begun() && self.sessions.is_empty() && self.membership.leave(now) {
+        for (broker, request) in self
+            .sessions
+            .poll_requests(fetch.as_ref(), &mut self.losses, now)
+        {
+            actions.push(match request {
+                Some(request) => ShareAction::Send(broker, request),
+                None => ShareAction::Disconnect(broker),
+            });
+        }
+        if self.shutdown.has_begun()
+            && self.sessions.iter().len() == 0
+            && self.membership.leave(now)
+        {
             self.end();
         }
         actions.extend(
@@ -376,11 +345,14 @@ impl ShareMember {
     }
 
     fn fetch_limits(&self) -> Option<ShareFetchRequest> {
-        let records = match self.retrying() {
+        let records = match self.sessions.retrying() {
             0 => self.window.size(),
             retrying => (self.window.size()).min(MAX_RETRYING.saturating_sub(retrying)),
         };
-        let bytes = self.memory.available().div_ceil(self.sessions.len().max(1));
+        let bytes = self
+            .memory
+            .available()
+            .div_ceil(self.sessions.iter().len().max(1));
         let int = |number: usize| i32::try_from(number).unwrap_or(i32::MAX);
         (self.has_demand() && bytes > 0 && records > 0).then(|| ShareFetchRequest {
             max_wait_ms: int(self.settings.fetch_max_wait.as_millis() as usize),
@@ -406,12 +378,12 @@ impl ShareMember {
                 failure.map_or(Ok(()), Err)
             }
             ShareEvent::Reply(broker, reply) => {
-                let Some(session) = self.sessions.get_mut(&broker) else {
+                let Some(session) = self.sessions.get_mut(broker) else {
                     return;
                 };
                 let is_stale = session.handle_reply(reply, &self.memory, &mut self.losses, now);
                 if self.shutdown.has_begun() {
-                    session.records_mut().hand_back_waiting();
+                    session.records_mut().hand_back(false);
                 }
                 is_stale.map(|is_stale| self.needs_metadata |= is_stale)
             }
@@ -426,15 +398,8 @@ impl ShareMember {
         if self.shutdown.has_begun() {
             return;
         }
-        self.sessions.values_mut().for_each(ShareSession::unassign);
-        for (id, (leader, partitions)) in self.router.route(self.membership.assignment(), now) {
-            let session = self.sessions.entry(id).or_insert_with(|| {
-                let (interval, seed) = (self.settings.max_poll_interval, self.rng.u64(..));
-                let records = AcquiredRecords::new(interval, self.delivery_limit, seed, now);
-                ShareSession::new(leader.clone(), records, seed)
-            });
-            session.assign(leader, partitions);
-        }
+        self.sessions
+            .assign(self.router.route(self.membership.assignment(), now));
         self.losses.learn_names(self.router.names());
         self.needs_metadata |= self.router.errors().len() > 0;
     }
@@ -443,7 +408,8 @@ impl ShareMember {
     /// same, but that time counts against neither the brokers nor the application's handlers.
     pub fn handle_pause(&mut self, pause: Duration, now: Instant) {
         self.health.handle_pause(pause, now);
-        self.each_records(|records| records.handle_pause(pause, now));
+        self.sessions
+            .for_each(|records| records.handle_pause(pause, now));
     }
 
     /// Brings health up to date. `throttles` are the quotas that brokers enforce at present.
@@ -469,8 +435,10 @@ impl ShareMember {
         };
         // A member that fetches nothing because its handler fails is not stalled. An error from
         // `recv` would end the process, and each restart uses up a delivery.
-        let fetched_at = self.sessions.values().filter_map(ShareSession::fetched_at);
-        let waiting_since = diagnosis.waiting_since.filter(|_| self.retrying() == 0);
+        let fetched_at = self.sessions.iter().filter_map(ShareSession::fetched_at);
+        let waiting_since = diagnosis
+            .waiting_since
+            .filter(|_| self.sessions.retrying() == 0);
         let waiting_since = waiting_since.map(|since| fetched_at.fold(since, Instant::max));
         self.health
             .update(diagnosis.findings(throttles), waiting_since, now);

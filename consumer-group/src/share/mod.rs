@@ -21,6 +21,7 @@ mod record;
 mod retries;
 mod routing;
 mod session;
+mod sessions;
 mod setup;
 mod shared;
 mod shutdown;

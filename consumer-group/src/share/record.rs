@@ -10,11 +10,36 @@ use tokio::time::Instant;
 
 use super::ack::AckType;
 use super::batch::{Batches, DecodedRecord, FetchedBatch, unreadable};
+use super::delivery_limit::DeliveryLimit;
 use super::memory::Reservation;
 use crate::TopicPartition;
 
 /// Far more than a broker locks, and few enough that a false reply cannot exhaust memory.
 const MAX_ACQUIRED: usize = 1 << 20;
+
+/// What decides how long a record's lock lasts and is renewed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LockPolicy {
+    /// The broker states this in every reply.
+    pub lock_duration: Duration,
+    pub delivery_limit: DeliveryLimit,
+    /// How long a lock is renewed for without a sign of life from the application.
+    pub max_poll_interval: Duration,
+    /// When the application last asked for a record.
+    pub polled_at: Instant,
+}
+
+impl LockPolicy {
+    /// Assumes Kafka's defaults for the group.
+    pub fn new(max_poll_interval: Duration, now: Instant) -> Self {
+        Self {
+            lock_duration: Duration::from_secs(30),
+            delivery_limit: DeliveryLimit::default(),
+            max_poll_interval,
+            polled_at: now,
+        }
+    }
+}
 
 #[derive(Debug)]
 pub(super) enum Stage {

@@ -128,7 +128,7 @@ impl ShareSession {
     /// Whether nothing is left of the session, here or on the broker.
     pub fn is_over(&self) -> bool {
         let is_closed = self.in_flight.is_none() && self.epoch == OPENING_EPOCH;
-        is_closed && self.assigned.is_empty() && self.records.is_empty()
+        is_closed && self.assigned.is_empty() && self.records.len() == 0
     }
 
     /// Whether the broker has yet to answer an acknowledgement that was given by `time`.
@@ -178,7 +178,7 @@ impl ShareSession {
             SessionRequest::Acknowledge(self.acknowledgement(&in_flight.acks), version)
         } else if let Some(limits) = fetch {
             SessionRequest::Fetch(self.fetch(limits, &paused), version)
-        } else if self.assigned.is_empty() && self.records.is_empty() && self.epoch != OPENING_EPOCH
+        } else if self.assigned.is_empty() && self.records.len() == 0 && self.epoch != OPENING_EPOCH
         {
             self.epoch = CLOSING_EPOCH;
             SessionRequest::Acknowledge(self.acknowledgement(&[]), version)
@@ -206,7 +206,7 @@ impl ShareSession {
             partitions,
         });
         // Acknowledgements and renewals wait behind a long poll.
-        let longest_wait = (self.records.lock_duration() / 4).as_millis() as i32;
+        let longest_wait = (self.records.policy().lock_duration / 4).as_millis() as i32;
         ShareFetchRequest {
             share_session_epoch: self.epoch,
             max_wait_ms: limits.max_wait_ms.min(longest_wait),
@@ -262,8 +262,7 @@ impl ShareSession {
             _ => (ErrorCode::NONE, &None, 0),
         };
         if let Ok(millis @ 1..) = u64::try_from(lock_duration_ms) {
-            self.records
-                .set_lock_duration(Duration::from_millis(millis));
+            self.records.policy_mut().lock_duration = Duration::from_millis(millis);
         }
         let refused = check(code, message).map_err(|error| self.locate(error).into());
         let stale = match refused.and(reply) {
@@ -407,7 +406,7 @@ impl ShareSession {
         if let Some(SentRequest { acks, .. }) = self.in_flight.take() {
             losses.failed(&acks, &cause.clone().with_outcome(Outcome::Unknown), now);
         }
-        self.records.hand_back_all();
+        self.records.hand_back(true);
         losses.collect_discards(&mut self.records, now);
         losses.failed(&self.records.take_acks(), cause, now);
     }

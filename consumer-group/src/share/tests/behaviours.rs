@@ -47,7 +47,8 @@ fn a_handler_that_shows_life_keeps_its_record() {
     let delivery = world.next();
     for _ in 0..4 {
         world.pass(200 * SECOND);
-        world.member.keep_alive(LEADER, delivery, world.now);
+        let session = world.member.sessions().get_mut(LEADER).unwrap();
+        session.records_mut().keep_alive(delivery, world.now);
     }
     assert_eq!((world.locked(), world.problems()), (1, vec![]));
 }

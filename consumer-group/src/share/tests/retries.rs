@@ -161,7 +161,10 @@ fn a_record_that_is_handed_back_for_the_last_time_is_reported() {
 fn a_limit_that_is_raised_applies_to_the_records_in_hand() {
     let mut world = World::on_last_delivery(1);
     let delivery = world.next();
-    world.member.set_delivery_limit(DeliveryLimit::of(10));
+    world
+        .member
+        .sessions()
+        .set_delivery_limit(DeliveryLimit::of(10));
     world.settle(delivery, AckType::Release);
     assert!(world.member.take_losses().is_ok());
 }

@@ -1,0 +1,113 @@
+//! The share sessions of one member, one for each broker.
+//!
+//! A session exists for as long as its broker leads an assigned partition, or has anything of this
+//! member's left to acknowledge or close.
+
+use std::collections::BTreeMap;
+
+use steady_kafka_client::Error;
+use steady_kafka_protocol::BrokerId;
+use steady_kafka_protocol::messages::ShareFetchRequest;
+use tokio::time::Instant;
+
+use super::acquired::AcquiredRecords;
+use super::delivery_limit::DeliveryLimit;
+use super::losses::Losses;
+use super::record::LockPolicy;
+use super::routing::Route;
+use super::session::{SessionRequest, ShareSession};
+
+pub(super) struct ShareSessions {
+    by_broker: BTreeMap<BrokerId, ShareSession>,
+    /// What a new session starts with.
+    policy: LockPolicy,
+    rng: fastrand::Rng,
+}
+
+impl ShareSessions {
+    pub fn new(policy: LockPolicy, seed: u64) -> Self {
+        Self {
+            by_broker: BTreeMap::new(),
+            policy,
+            rng: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &ShareSession> {
+        self.by_broker.values()
+    }
+
+    pub fn get_mut(&mut self, broker: BrokerId) -> Option<&mut ShareSession> {
+        self.by_broker.get_mut(&broker)
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &AcquiredRecords> {
+        self.iter().map(ShareSession::records)
+    }
+
+    pub fn records_mut(&mut self) -> impl Iterator<Item = (BrokerId, &mut AcquiredRecords)> {
+        (self.by_broker.iter_mut()).map(|(&broker, session)| (broker, session.records_mut()))
+    }
+
+    pub fn for_each(&mut self, change: impl FnMut(&mut AcquiredRecords)) {
+        self.records_mut()
+            .map(|(_, records)| records)
+            .for_each(change);
+    }
+
+    /// How many unsettled records have been released at least once.
+    pub fn retrying(&self) -> usize {
+        self.records().map(|records| records.retries().len()).sum()
+    }
+
+    /// Whether the application has any record.
+    pub fn is_any_held(&self) -> bool {
+        self.records().any(|records| records.held() > 0)
+    }
+
+    pub fn set_delivery_limit(&mut self, limit: DeliveryLimit) {
+        self.policy.delivery_limit = limit;
+        self.for_each(|records| records.policy_mut().delivery_limit = limit);
+    }
+
+    /// Fetches these partitions from now on, and no others.
+    pub fn assign(&mut self, routes: BTreeMap<BrokerId, Route>) {
+        self.by_broker.values_mut().for_each(ShareSession::unassign);
+        for (id, (leader, partitions)) in routes {
+            let session = self.by_broker.entry(id).or_insert_with(|| {
+                let seed = self.rng.u64(..);
+                ShareSession::new(
+                    leader.clone(),
+                    AcquiredRecords::new(self.policy, seed),
+                    seed,
+                )
+            });
+            session.assign(leader, partitions);
+        }
+    }
+
+    /// The requests that are due. A broker without a request has had its session removed.
+    pub fn poll_requests(
+        &mut self,
+        fetch: Option<&ShareFetchRequest>,
+        losses: &mut Losses,
+        now: Instant,
+    ) -> Vec<(BrokerId, Option<SessionRequest>)> {
+        let mut requests = Vec::new();
+        self.by_broker.retain(|&broker, session| {
+            let request = session.poll_request(fetch, losses, now);
+            if request.is_some() || session.is_over() {
+                requests.push((broker, request));
+            }
+            !session.is_over()
+        });
+        requests
+    }
+
+    /// Removes every session, and counts the acknowledgements that have no answer as lost.
+    pub fn abandon(&mut self, cause: &Error, losses: &mut Losses, now: Instant) {
+        for mut session in std::mem::take(&mut self.by_broker).into_values() {
+            session.abandon(cause, losses, now);
+        }
+    }
+}
