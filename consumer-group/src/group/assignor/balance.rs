@@ -1,9 +1,10 @@
-//! Evens out the members' loads, starting from what they hold.
+//! Evens out the members' partition counts, starting from the partitions that they own.
 //!
-//! The member with the least takes one partition at a time: a free one, or else one of a member
-//! that has at least two more. If its subscription offers neither, it may take from a peer that
-//! makes up for it in the same way. A member that no such chain can help is finished. So the result
-//! is as even as the subscriptions allow, and if the claims fit such a result, all are honoured.
+//! The least loaded member takes one partition at a time: a free one, or else one from a member that
+//! has at least two more. If its subscription offers neither, it may take from a peer, which then
+//! takes a replacement in the same way. That is a chain. A member that no chain can help is finished.
+//! The result is as even as the subscriptions allow. If the members' claims fit such a result, every
+//! claim is honoured.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
@@ -11,18 +12,18 @@ use std::ops::Range;
 
 use super::layout::{Layout, Owners};
 
-/// How many partitions are looked at for one in the taker's rack. Trades fix the rest.
+/// How many partitions are looked at for one in the taker's rack. Swaps in `locality` fix the rest.
 const RACK_LOOKAHEAD: usize = 16;
 
 /// The partitions of all topics that have the same subscribers. Any one is as good as another.
 pub(super) struct Pool<'a> {
     subscribers: &'a [usize],
     free: Vec<usize>,
-    /// By member, what it had before. No list is empty.
+    /// For each member, the partitions that it owned before. No list is empty.
     kept: BTreeMap<usize, Vec<usize>>,
-    /// By member, what is new to it and so costs nothing to pass on. No list is empty.
+    /// For each member, its new partitions, which cost nothing to pass on. No list is empty.
     fresh: BTreeMap<usize, Vec<usize>>,
-    /// The widest search that went through here in vain. None as narrow need come again.
+    /// The widest search that found nothing in this pool. Searches no wider than that skip it.
     exhausted: Option<Reach>,
     last_search: usize,
 }
@@ -36,35 +37,35 @@ enum Reach {
 
 /// One partition of a pool goes to `taker`.
 #[derive(Clone, Copy)]
-struct Step {
+struct Transfer {
     pool: usize,
     taker: usize,
 }
 
 #[derive(Clone, Default)]
-struct Member {
+struct MemberLoad {
     load: usize,
-    /// The pools that it subscribes to.
+    /// The pools that the member subscribes to.
     pools: Vec<usize>,
-    /// How many of those, from the first, are known to have nothing free.
+    /// How many of `pools`, from the first, are known to have no free partition.
     drained: usize,
-    /// For each reach, how many of them, from the first, are known to be exhausted.
+    /// For each reach, how many of `pools`, from the first, are known to be exhausted.
     searched: [usize; 2],
-    /// The members that kept something that it could take, once it has had to ask.
+    /// The members that keep a partition which this member could take. Computed on first use.
     donors: Option<Vec<usize>>,
-    /// The pools that it still keeps partitions of, in ascending order.
+    /// The pools in which the member still keeps partitions, in ascending order.
     kept_in: Vec<usize>,
     last_search: usize,
-    /// Where a partition of its own goes if the last search leads through it.
-    gives: Option<Step>,
+    /// The partition that this member gives up if the chain of the last search includes it.
+    gives: Option<Transfer>,
 }
 
 pub(super) struct Balance<'a> {
     layout: &'a Layout<'a>,
     pools: Vec<Pool<'a>>,
-    members: Vec<Member>,
+    members: Vec<MemberLoad>,
     /// By load, the members that have taken nothing. An entry whose load has changed is void.
-    richest: BinaryHeap<(usize, usize)>,
+    most_loaded: BinaryHeap<(usize, usize)>,
     searches: usize,
 }
 
@@ -93,8 +94,8 @@ impl<'a> Pool<'a> {
     }
 }
 
-impl Member {
-    /// The first of its pools that has a free partition.
+impl MemberLoad {
+    /// The member's first pool that has a free partition.
     fn free_pool(&mut self, pools: &[Pool<'_>]) -> Option<usize> {
         while pools[*self.pools.get(self.drained)?].free.is_empty() {
             self.drained += 1;
@@ -102,7 +103,7 @@ impl Member {
         Some(self.pools[self.drained])
     }
 
-    /// The places of those of its pools that a search may still find something in.
+    /// The indexes into `self.pools` at which a search may still find something.
     fn unsearched(&mut self, pools: &[Pool<'_>], reach: Reach) -> Range<usize> {
         let first = &mut self.searched[reach as usize];
         let is_exhausted = |&&pool: &&usize| pools[pool].exhausted >= Some(reach);
@@ -114,7 +115,7 @@ impl Member {
 impl<'a> Balance<'a> {
     /// Earlier pools are used up first, so those with few subscribers should lead.
     pub fn new(layout: &'a Layout<'a>, pools: Vec<Pool<'a>>) -> Self {
-        let mut members = vec![Member::default(); layout.members];
+        let mut members = vec![MemberLoad::default(); layout.members];
         for (number, pool) in pools.iter().enumerate() {
             for &member in pool.subscribers {
                 members[member].pools.push(number);
@@ -127,7 +128,7 @@ impl<'a> Balance<'a> {
         Self {
             layout,
             pools,
-            richest: members.iter().map(|member| member.load).zip(0..).collect(),
+            most_loaded: members.iter().map(|member| member.load).zip(0..).collect(),
             members,
             searches: 0,
         }
@@ -141,9 +142,9 @@ impl<'a> Balance<'a> {
                 continue;
             }
             let free = self.members[taker].free_pool(&self.pools);
-            let source = (free.map(|pool| (None, Step { pool, taker })))
+            let source = (free.map(|pool| (None, Transfer { pool, taker })))
                 .or_else(|| self.chain(taker, Reach::Fresh))
-                .or_else(|| self.richest_donor(taker))
+                .or_else(|| self.most_loaded_donor(taker))
                 .or_else(|| self.chain(taker, Reach::Anything));
             let Some((donor, step)) = source else {
                 continue;
@@ -154,7 +155,7 @@ impl<'a> Balance<'a> {
             if let Some(donor) = donor {
                 self.members[donor].load -= 1;
                 queue.push(Reverse((self.members[donor].load, donor)));
-                self.richest.push((self.members[donor].load, donor));
+                self.most_loaded.push((self.members[donor].load, donor));
             }
         }
 
@@ -165,13 +166,15 @@ impl<'a> Balance<'a> {
         owners
     }
 
-    /// Taking from the richest means that no donor falls so low that it must take in turn.
-    fn richest_donor(&mut self, taker: usize) -> Option<(Option<usize>, Step)> {
+    /// Taking from the most loaded member means that no donor falls so low that it must take too.
+    fn most_loaded_donor(&mut self, taker: usize) -> Option<(Option<usize>, Transfer)> {
         let enough = self.members[taker].load + 2;
-        // Where subscriptions overlap widely the richest of all will do, and that needs no search.
-        let (_, richest) = self.richest_of_all().filter(|&(load, _)| load >= enough)?;
-        if let Some(pool) = self.offer(richest, taker) {
-            return Some((Some(richest), Step { pool, taker }));
+        // Where subscriptions overlap widely, the most loaded member will do without a search.
+        let (_, most_loaded) = self
+            .most_loaded_member()
+            .filter(|&(load, _)| load >= enough)?;
+        if let Some(pool) = self.offer(most_loaded, taker) {
+            return Some((Some(most_loaded), Transfer { pool, taker }));
         }
         let known = self.members[taker].donors.take();
         let offer = |donor: usize| self.offer(donor, taker);
@@ -187,7 +190,7 @@ impl<'a> Balance<'a> {
             if load(donor) < enough {
                 donors.clear();
             } else if let Some(pool) = offer(donor) {
-                found = Some((Some(donor), Step { pool, taker }));
+                found = Some((Some(donor), Transfer { pool, taker }));
                 break;
             } else {
                 donors.swap_remove(at);
@@ -197,14 +200,14 @@ impl<'a> Balance<'a> {
         found
     }
 
-    /// Those that have taken are left out: they have at most one more than the poorest.
-    fn richest_of_all(&mut self) -> Option<(usize, usize)> {
+    /// Members that have taken a partition are left out: they have at most one more than any other.
+    fn most_loaded_member(&mut self) -> Option<(usize, usize)> {
         loop {
-            let &(load, member) = self.richest.peek()?;
+            let &(load, member) = self.most_loaded.peek()?;
             if load == self.members[member].load {
                 return Some((load, member));
             }
-            self.richest.pop();
+            self.most_loaded.pop();
         }
     }
 
@@ -215,7 +218,7 @@ impl<'a> Balance<'a> {
     }
 
     /// Searches breadth first, and returns the far end of the chain.
-    fn chain(&mut self, first: usize, reach: Reach) -> Option<(Option<usize>, Step)> {
+    fn chain(&mut self, first: usize, reach: Reach) -> Option<(Option<usize>, Transfer)> {
         self.searches += 1;
         let search = self.searches;
         let enough = self.members[first].load + 2;
@@ -232,7 +235,7 @@ impl<'a> Balance<'a> {
                 seen.push(number);
                 let (pool, step) = (
                     &self.pools[number],
-                    Step {
+                    Transfer {
                         pool: number,
                         taker,
                     },
@@ -247,7 +250,7 @@ impl<'a> Balance<'a> {
                     if let Some(pool) = member.free_pool(&self.pools) {
                         return Some((
                             None,
-                            Step {
+                            Transfer {
                                 pool,
                                 taker: holder,
                             },
@@ -266,9 +269,9 @@ impl<'a> Balance<'a> {
     }
 
     /// Moves one partition over each link of a chain, from its far end to `last`.
-    fn pass_along(&mut self, mut giver: Option<usize>, mut step: Step, last: usize) {
+    fn pass_along(&mut self, mut giver: Option<usize>, mut step: Transfer, last: usize) {
         loop {
-            self.hand_over(giver, step);
+            self.transfer(giver, step);
             match self.members[step.taker].gives {
                 Some(next) if step.taker != last => (giver, step) = (Some(step.taker), next),
                 _ => return,
@@ -276,11 +279,11 @@ impl<'a> Balance<'a> {
         }
     }
 
-    fn hand_over(&mut self, giver: Option<usize>, Step { pool, taker }: Step) {
+    fn transfer(&mut self, giver: Option<usize>, Transfer { pool, taker }: Transfer) {
         let pick = |slots: &mut Vec<usize>| {
             let local = self.layout.racks.as_ref().and_then(|racks| {
                 let mut near = (0..slots.len()).rev().take(RACK_LOOKAHEAD);
-                near.find(|&at| racks.is_local(racks.seat(slots[at], taker)))
+                near.find(|&at| racks.is_local(racks.placement(slots[at], taker)))
             });
             local.map(|at| slots.remove(at)).or_else(|| slots.pop())
         };

@@ -1,7 +1,7 @@
 //! The members, partitions and racks of one rebalance, numbered so that assignors need no names.
 //!
-//! A member's number is its place in the leader's order. Partitions are numbered through, topic
-//! after topic, and such a number is called a slot.
+//! A member's number is its place in the leader's order. The partitions of all topics are numbered
+//! consecutively, and such a number is called a slot.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -18,7 +18,7 @@ pub(super) type Owners = Vec<Option<usize>>;
 #[derive(Debug)]
 pub(super) struct Layout<'a> {
     /// The topics that have both partitions and subscribers, by name.
-    pub topics: Vec<Topic<'a>>,
+    pub topics: Vec<TopicSlots<'a>>,
     pub slots: usize,
     pub members: usize,
     /// `None` unless some member shares a rack with some replica.
@@ -26,7 +26,7 @@ pub(super) struct Layout<'a> {
 }
 
 #[derive(Debug)]
-pub(super) struct Topic<'a> {
+pub(super) struct TopicSlots<'a> {
     pub name: &'a str,
     pub slots: Range<usize>,
     /// In ascending order, and never empty.
@@ -54,7 +54,7 @@ impl<'a> Layout<'a> {
             if let Some(topic) = view.topics.get(name).filter(|t| !t.partitions.is_empty()) {
                 let first = partitions.len();
                 partitions.extend(&topic.partitions);
-                topics.push(Topic {
+                topics.push(TopicSlots {
                     name,
                     slots: first..partitions.len(),
                     subscribers,

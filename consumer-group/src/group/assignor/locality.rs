@@ -1,6 +1,6 @@
 //! Brings partitions to members in a rack that holds a replica (KIP-881).
 //!
-//! It only ever lets two members trade one partition for another, so no member's share changes.
+//! The only move is that two members swap one partition each, so no member's count changes.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use steady_kafka_client::internal::{Partition, View};
 
 use super::metadata::Member;
 
-/// A rack that some member is in. Members that name none share one, which has no replicas.
+/// The number of a rack that some member is in. Members without a rack share one with no replicas.
 type Rack = usize;
 
 #[derive(Debug)]
@@ -19,12 +19,12 @@ pub(super) struct Racks {
 
 /// A partition, by the racks of its replicas, and the member that has it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Seat<'a> {
+pub(super) struct Placement<'a> {
     pub member: usize,
     pub replicas: &'a [Rack],
 }
 
-/// What a trading partner must be like.
+/// The properties by which a partner for a swap is looked up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Partner {
     member_in: Rack,
@@ -56,12 +56,12 @@ impl Racks {
         })
     }
 
-    pub fn seat(&self, slot: usize, member: usize) -> Seat<'_> {
+    pub fn placement(&self, slot: usize, member: usize) -> Placement<'_> {
         let replicas = &self.of_slot[slot];
-        Seat { member, replicas }
+        Placement { member, replicas }
     }
 
-    /// The racks that have a replica of each of these.
+    /// The racks that have a replica of every one of `slots`.
     pub fn common_to(&self, mut slots: impl Iterator<Item = usize>) -> Vec<Rack> {
         let first = slots.next().map(|slot| self.of_slot[slot].clone());
         let mut common = first.unwrap_or_default();
@@ -69,40 +69,45 @@ impl Racks {
         common
     }
 
-    pub fn is_local(&self, seat: Seat<'_>) -> bool {
-        seat.replicas.contains(&self.of_member[seat.member])
+    pub fn is_local(&self, placement: Placement<'_>) -> bool {
+        placement
+            .replicas
+            .contains(&self.of_member[placement.member])
     }
 
-    /// Trades until no trade would make more seats local. Later seats are offered first.
-    pub fn improve(&self, seats: &mut [Seat<'_>]) {
-        while !seats.iter().all(|&seat| self.is_local(seat)) && self.trade_once_each(seats) {}
+    /// Swaps partitions until no swap would put more of them in their member's rack. Later
+    /// placements are tried first.
+    pub fn improve(&self, placements: &mut [Placement<'_>]) {
+        while !placements.iter().all(|&placement| self.is_local(placement))
+            && self.swap_once_each(placements)
+        {}
     }
 
-    fn trade_once_each(&self, seats: &mut [Seat<'_>]) -> bool {
+    fn swap_once_each(&self, placements: &mut [Placement<'_>]) -> bool {
         let mut partners = BTreeMap::<Partner, Vec<usize>>::new();
-        for (at, &seat) in seats.iter().enumerate() {
-            for replica_in in seat.replicas.iter().copied().map(Some).chain([None]) {
+        for (at, &placement) in placements.iter().enumerate() {
+            for replica_in in placement.replicas.iter().copied().map(Some).chain([None]) {
                 let partner = Partner {
-                    member_in: self.of_member[seat.member],
-                    local: self.is_local(seat),
+                    member_in: self.of_member[placement.member],
+                    local: self.is_local(placement),
                     replica_in,
                 };
                 partners.entry(partner).or_default().push(at);
             }
         }
 
-        let mut traded = vec![false; seats.len()];
-        for at in (0..seats.len()).rev() {
-            let seat = seats[at];
-            if traded[at] || self.is_local(seat) {
+        let mut swapped = vec![false; placements.len()];
+        for at in (0..placements.len()).rev() {
+            let placement = placements[at];
+            if swapped[at] || self.is_local(placement) {
                 continue;
             }
-            // Best is a partner that gains too, then one with nothing to lose, then one that
-            // stays local.
-            let here = Some(self.of_member[seat.member]);
+            // The best partner gets a local partition too. Next comes one whose partition is not
+            // local anyway, and last one whose partition is local both before and after.
+            let here = Some(self.of_member[placement.member]);
             let kinds = [(false, here), (false, None), (true, here)];
             let mut wanted = kinds.into_iter().flat_map(|(local, replica_in)| {
-                seat.replicas.iter().map(move |&member_in| Partner {
+                placement.replicas.iter().map(move |&member_in| Partner {
                     member_in,
                     local,
                     replica_in,
@@ -110,13 +115,14 @@ impl Racks {
             });
             let found = wanted.find_map(|partner| {
                 let waiting = partners.get_mut(&partner)?;
-                std::iter::from_fn(|| waiting.pop()).find(|&other| !traded[other])
+                std::iter::from_fn(|| waiting.pop()).find(|&other| !swapped[other])
             });
             if let Some(other) = found {
-                seats[at].member = std::mem::replace(&mut seats[other].member, seat.member);
-                (traded[at], traded[other]) = (true, true);
+                placements[at].member =
+                    std::mem::replace(&mut placements[other].member, placement.member);
+                (swapped[at], swapped[other]) = (true, true);
             }
         }
-        traded.contains(&true)
+        swapped.contains(&true)
     }
 }

@@ -1,4 +1,5 @@
-//! The bytes that members and their leader exchange, and the habits of other clients in them.
+//! The ConsumerProtocol subscriptions and assignments that members and their leader exchange, with
+//! the variations that other clients write.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ const VERSION_0: [u8; 2] = [0, 0];
 pub struct Offer<'a> {
     /// The topics that it subscribes to.
     pub topics: &'a BTreeSet<Arc<str>>,
-    /// What it holds right now.
+    /// The partitions that it owns now.
     pub owned: &'a BTreeSet<TopicPartition>,
     /// Its last assignment.
     pub previous: &'a BTreeSet<TopicPartition>,
@@ -43,13 +44,13 @@ pub fn subscription(assignor: Assignor, offer: &Offer<'_>) -> Result<Bytes, Enco
     };
     let mut owned_partitions = listed(offer.owned);
     if assignor == Assignor::Sticky && owned_partitions.is_empty() {
-        // A topic without partitions claims nothing, and shows `may_be_sarama` that this is not.
+        // A topic without partitions claims nothing, and tells `may_be_sarama` that this is not sarama.
         owned_partitions.extend(offer.topics.first().map(|topic| TopicPartitions {
             topic: topic.to_string(),
             partitions: Vec::new(),
         }));
     }
-    // The lowest version that says it all, since some leaders refuse one newer than their own.
+    // Some leaders refuse a version newer than their own, so use the lowest that has every field.
     let version = match assignor {
         _ if offer.rack.is_some() => 3,
         Assignor::CooperativeSticky => 2,
@@ -108,7 +109,7 @@ fn sticky_user_data(
 pub(super) struct Member {
     id: String,
     pub topics: Vec<String>,
-    /// What it says that it had in `generation`.
+    /// The partitions that the member says it owned in `generation`.
     pub claims: Vec<TopicPartitions>,
     pub generation: i32,
     pub rack: Option<String>,

@@ -27,7 +27,7 @@ use crate::settings::Assignor;
 pub(crate) use metadata::parse_topics;
 pub use metadata::{Offer, parse_assignment, subscription};
 
-/// What a member offers unless told otherwise, best first. With these it fits into any live group.
+/// The default assignors, best first. With these a member can join a group of any common client.
 pub const DEFAULTS: [Assignor; 4] = [
     Assignor::CooperativeSticky,
     Assignor::Range,
@@ -127,7 +127,7 @@ impl Members {
             Assignor::RoundRobin => round_robin::assign(&layout),
             _ => range::assign(&layout),
         };
-        // The leader is not told the new generation. This is above every claim, which is enough.
+        // The leader is not told the new generation. Any number above every claim serves.
         let latest = self.members.iter().map(|member| member.generation).max();
         let generation = latest.unwrap_or(-1).saturating_add(1);
         (self.members.iter().zip(layout.by_member(&owners)))

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::iter::repeat_n;
 
 use super::layout::{Layout, Owners};
-use super::locality::Seat;
+use super::locality::Placement;
 
 pub(super) fn assign(layout: &Layout<'_>) -> Owners {
     let mut families = BTreeMap::<_, Vec<usize>>::new();
@@ -27,11 +27,14 @@ pub(super) fn assign(layout: &Layout<'_>) -> Owners {
             let common: Vec<_> = (0..count)
                 .map(|index| racks.common_to(first_slots.iter().map(|first| first + index)))
                 .collect();
-            let mut seats: Vec<_> = (by_index.iter().zip(&common))
-                .map(|(&member, replicas)| Seat { member, replicas })
+            let mut placements: Vec<_> = (by_index.iter().zip(&common))
+                .map(|(&member, replicas)| Placement { member, replicas })
                 .collect();
-            racks.improve(&mut seats);
-            by_index = seats.iter().map(|seat| seat.member).collect();
+            racks.improve(&mut placements);
+            by_index = placements
+                .iter()
+                .map(|placement| placement.member)
+                .collect();
         }
 
         for first in first_slots {

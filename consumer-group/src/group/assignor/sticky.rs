@@ -1,7 +1,7 @@
 //! The sticky assignors: an even division first, then racks, then as little movement as they allow.
 //!
-//! Of two claims to a partition, the later generation's holds. Two from the same generation
-//! cancel each other.
+//! If two members claim a partition, the claim from the later generation wins. Two claims from the
+//! same generation cancel each other.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use super::metadata::Member;
 #[derive(Clone, Copy)]
 struct Claim {
     generation: i32,
-    /// `None` if it is disputed.
+    /// `None` if two members of that generation claim the partition.
     member: Option<usize>,
 }
 
@@ -21,7 +21,7 @@ pub(super) fn assign(layout: &Layout<'_>, members: &[Member]) -> Owners {
     divide(layout, &settle_claims(layout, members))
 }
 
-/// Gives a partition that changes hands to nobody. Its holder then lets go and rejoins, and the
+/// Leaves a partition that changes owners unassigned. Its owner then revokes it and rejoins, and the
 /// next generation finds it free (KIP-429).
 pub(super) fn assign_cooperatively(layout: &Layout<'_>, members: &[Member]) -> Owners {
     let claims = settle_claims(layout, members);
@@ -72,22 +72,22 @@ fn divide(layout: &Layout<'_>, claims: &[Option<Claim>]) -> Owners {
         for slots in by_audience.into_values() {
             let (mut kept, moved): (Vec<_>, Vec<_>) =
                 (slots.into_iter()).partition(|&slot| owners[slot] == claimant(slot));
-            trade(racks, &moved, &mut owners);
+            swap(racks, &moved, &mut owners);
             if may_take_away {
                 kept.extend(moved);
-                trade(racks, &kept, &mut owners);
+                swap(racks, &kept, &mut owners);
             }
         }
     }
     owners
 }
 
-fn trade(racks: &Racks, slots: &[usize], owners: &mut Owners) {
-    let (slots, mut seats): (Vec<_>, Vec<_>) = (slots.iter())
-        .filter_map(|&slot| Some((slot, racks.seat(slot, owners[slot]?))))
+fn swap(racks: &Racks, slots: &[usize], owners: &mut Owners) {
+    let (slots, mut placements): (Vec<_>, Vec<_>) = (slots.iter())
+        .filter_map(|&slot| Some((slot, racks.placement(slot, owners[slot]?))))
         .unzip();
-    racks.improve(&mut seats);
-    for (slot, seat) in slots.into_iter().zip(seats) {
-        owners[slot] = Some(seat.member);
+    racks.improve(&mut placements);
+    for (slot, placement) in slots.into_iter().zip(placements) {
+        owners[slot] = Some(placement.member);
     }
 }
