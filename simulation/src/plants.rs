@@ -81,9 +81,9 @@ pub const PLANTS: &[Plant] = &[
     Plant {
         name: "idle-offsets-are-not-renewed",
         rule: Rule::Replay,
-        file: "consumer-group/src/group/driver.rs",
-        text: "now >= self.renewed_at + RENEWAL",
-        replacement: "now >= self.renewed_at + RENEWAL * 1000",
+        file: "consumer-group/src/group/commit/schedule.rs",
+        text: "now >= self.renewed_at + RENEWAL_INTERVAL",
+        replacement: "now >= self.renewed_at + RENEWAL_INTERVAL * 1000",
     },
     Plant {
         name: "idle-pipe-renews-nothing",
@@ -95,16 +95,16 @@ pub const PLANTS: &[Plant] = &[
     Plant {
         name: "uncommitted-partition-starts-at-the-end",
         rule: Rule::Commit,
-        file: "consumer-group/src/group/arrival/starts.rs",
+        file: "consumer-group/src/group/positions/start_rule.rs",
         text: "if !self.start.is_latest() || self.is_group_new {",
         replacement: "if self.start.is_latest() || self.is_group_new {",
     },
     Plant {
         name: "uncommitted-partition-is-taken-for-added",
         rule: Rule::Replay,
-        file: "consumer-group/src/group/arrival/starts.rs",
-        text: "if self.history.is_added(partition) {",
-        replacement: "if self.history.is_added(partition) || !self.is_group_new {",
+        file: "consumer-group/src/group/positions/start_rule.rs",
+        text: "if history.is_added(partition) {",
+        replacement: "if history.is_added(partition) || !self.is_group_new {",
     },
     Plant {
         name: "delivery-precedes-the-first-commit",
@@ -117,18 +117,21 @@ pub const PLANTS: &[Plant] = &[
         name: "foreign-epoch-proves-a-truncation",
         rule: Rule::Sanity,
         file: "consumer-group/src/group/commit/offsets.rs",
-        text: "metadata.map_or(LeaderEpoch::NONE, |_| found.committed_leader_epoch)",
-        replacement: "found.committed_leader_epoch",
+        text: "metadata.map_or(LeaderEpoch::NONE, |_| found.leader_epoch)",
+        replacement: "found.leader_epoch",
     },
     Plant {
         name: "partitions-are-kept-through-a-fall-back",
         rule: Rule::Replay,
         file: "consumer-group/src/group/membership/classic/mod.rs",
-        text: "return Ok(Call::Probe(probe::request(request, situation.versions)));
+        text: "return Ok(MemberRequest::Probe(probe::request(
+                    request,
+                    context.versions,
+                )));
             }
             _ => {}
         }
-        self.claimed.clone_from(situation.owned);",
+        self.claimed.clone_from(context.owned);",
         replacement: "}
             _ => {}
         }

@@ -146,14 +146,19 @@ impl CoordinatorClient {
         discovery.diagnosis = None;
     }
 
-    /// A request failed in a way that casts doubt on the coordinator or on the connection to it.
-    pub fn fail(&self, error: Error, now: Instant) {
-        let mut discovery = lock(&self.discovery);
-        // A request that the owner has abandoned may still block either connection.
-        if let Some(coordinator) = discovery.coordinator.take() {
+    /// Forgets the coordinator and closes both connections, which an abandoned request may still
+    /// block. This alone records no failure.
+    pub fn disconnect(&self) {
+        if let Some(coordinator) = lock(&self.discovery).coordinator.take() {
             self.pool.forget(coordinator.id);
             self.rebalance_pool.forget(coordinator.id);
         }
+    }
+
+    /// A request failed in a way that casts doubt on the coordinator or on the connection to it.
+    pub fn fail(&self, error: Error, now: Instant) {
+        self.disconnect();
+        let mut discovery = lock(&self.discovery);
         if discovery.retry.ongoing().is_some() {
             self.cluster.distrust_last_answer();
         }

@@ -3,17 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Cluster, Connection, CoordinatorKey};
 use steady_kafka_client::{Client, Error, ErrorKind, Isolation, Result};
-use steady_kafka_protocol::messages::ListOffsetsRequest;
-use tokio::time::Instant;
 
 use super::Consumer;
 use crate::driver;
 use crate::fetch::FetchPolicy;
-use crate::group::commit::fetch_group_offsets;
-use crate::group::membership::Profile;
-use crate::group::{Arrival, Coordinator, Group, Subscription, Terms};
+use crate::group::{Group, GroupOptions, Subscription};
 use crate::options::pattern::Patterns;
 use crate::options::{Options, common_options};
 use crate::position::{OffsetStore, Start};
@@ -26,12 +21,12 @@ pub struct ConsumerBuilder {
     options: Options,
     group: Arc<str>,
     patterns: Vec<String>,
-    terms: Terms,
+    group_options: GroupOptions,
 }
 
 impl ConsumerBuilder {
     pub(crate) fn new(client: &Client, group: Arc<str>, start: Start) -> Self {
-        let terms = Terms {
+        let group_options = GroupOptions {
             start,
             store: OffsetStore::Group,
             stop_at_end: false,
@@ -40,7 +35,7 @@ impl ConsumerBuilder {
             options: Options::new(client),
             group,
             patterns: Vec::new(),
-            terms,
+            group_options,
         }
     }
 
@@ -57,14 +52,14 @@ impl ConsumerBuilder {
     /// Shuts down once the group's offsets have reached the end that every partition of its topics
     /// had when this member started.
     pub fn stop_at_end(mut self) -> Self {
-        self.terms.stop_at_end = true;
+        self.group_options.stop_at_end = true;
         self
     }
 
     /// Leaves the keeping of offsets to the caller: none is read from Kafka or committed to it.
     /// Each partition waits for [`Assigned::resume_from`](crate::Assigned::resume_from) or a seek.
     pub fn external_offsets(mut self) -> Self {
-        self.terms.store = OffsetStore::External;
+        self.group_options.store = OffsetStore::External;
         self
     }
 
@@ -145,29 +140,18 @@ impl ConsumerBuilder {
                 },
             group,
             patterns,
-            terms,
+            group_options,
         } = self;
         let patterns = Patterns::compile(&patterns, exceptions)?;
         let subscription = Subscription::open(&cluster, topics, patterns).await?;
-        let coordinator =
-            Coordinator::reach(&cluster, CoordinatorKey::Group(group.clone())).await?;
-        let connection = coordinator.connection.as_ref();
-        let arrival = first_look(&cluster, connection, &group, &subscription, terms).await?;
-        let rack = cluster.settings().client.rack.clone();
-        let profile = Profile {
-            group: group.clone(),
-            settings: settings.clone(),
-            rack,
-            seed: cluster.environment().seed(),
-        };
-        let member = Group::new(
-            cluster.clone(),
-            profile,
-            terms,
+        let member = Group::open(
+            &cluster,
+            group.clone(),
+            &settings,
+            group_options,
             subscription,
-            coordinator,
-            arrival,
-        );
+        )
+        .await?;
         let policy = FetchPolicy {
             on_gap,
             stop_at_end: false,
@@ -183,12 +167,12 @@ impl ConsumerBuilder {
 
     /// Leaves every commit to a pipe.
     pub(crate) fn piped(mut self) -> Result<Self> {
-        if self.terms.store == OffsetStore::External {
+        if self.group_options.store == OffsetStore::External {
             let message =
                 "a pipe commits its offsets in its transactions, so it cannot have external ones";
             return Err(Error::new(ErrorKind::Config, message));
         }
-        self.terms.store = OffsetStore::Transactional;
+        self.group_options.store = OffsetStore::Transactional;
         self.validate().map(|()| self)
     }
 
@@ -205,9 +189,11 @@ impl ConsumerBuilder {
             "a group id must have 1 to 32,767 bytes"
         } else if self.options.topics.is_empty() && self.patterns.is_empty() {
             "a consumer needs a topic or a pattern"
-        } else if self.terms.store == OffsetStore::External && self.terms.stop_at_end {
+        } else if self.group_options.store == OffsetStore::External
+            && self.group_options.stop_at_end
+        {
             "stopping at the end goes by the group's offsets, so it cannot be used with external ones"
-        } else if self.terms.store == OffsetStore::Transactional
+        } else if self.group_options.store == OffsetStore::Transactional
             && self.settings().isolation != Isolation::ReadCommitted
         {
             "a pipe must read only committed records. Leave isolation.level at read_committed"
@@ -216,34 +202,4 @@ impl ConsumerBuilder {
         };
         Err(Error::new(ErrorKind::Config, mistake))
     }
-}
-
-/// Learns whether the group is new, if the start depends on that. If the coordinator cannot tell
-/// yet, it is asked again when partitions are assigned.
-async fn first_look(
-    cluster: &Cluster,
-    connection: Option<&Connection>,
-    group: &str,
-    subscription: &Subscription,
-    terms: Terms,
-) -> Result<Arrival> {
-    let version = connection.and_then(|it| it.versions().highest::<ListOffsetsRequest>().ok());
-    let mut arrival = Arrival::new(terms, cluster, subscription, version >= Some(1));
-    let is_strict = terms.start == Start::Committed;
-    let partitions = subscription.partitions(&cluster.view());
-    if let Some(connection) = connection
-        && (is_strict || terms.start.is_latest())
-        && terms.store != OffsetStore::External
-        && let Ok(offsets) = fetch_group_offsets(connection, group, &partitions).await
-    {
-        if is_strict && offsets.missing().count() == partitions.len() {
-            let message = format!(
-                "group {group:?} has no offsets for these topics. Check its name; if it is new \
-                 or its offsets have expired, choose where it starts"
-            );
-            return Err(Error::new(ErrorKind::NoOffset, message));
-        }
-        arrival.learn(&offsets, subscription, Instant::now());
-    }
-    Ok(arrival)
 }

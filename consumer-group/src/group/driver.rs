@@ -1,139 +1,165 @@
-//! The order in which a member's state machines take their turns.
+//! The order in which the parts of a member take their turns.
+//!
+//! A step takes the consumer's lock twice: to bring the owned partitions in line with the
+//! assignment, and to collect the offsets to commit. The protocol, the assignors and the encoding
+//! of requests run outside it. A step and a tick look only at the active partitions.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use steady_kafka_client::Result;
-use steady_kafka_client::internal::View;
+use steady_kafka_client::internal::{self, Annotate, Cluster, DEFAULT_SHUTDOWN, View};
+use steady_kafka_client::{Error, Result};
 use tokio::time::Instant;
 
-use super::Group;
-use super::coordinator::silence;
-use super::handover::Deadlines;
-use crate::buffer::{AssignedPartition, ConsumerState, Ownership, Shared};
+use super::commit::{CommitBatch, Committer, FetchedOffsets};
+use super::error::GroupError;
+use super::health::GroupDiagnosis;
+use super::intent::{IntentInputs, MemberIntent};
+use super::lookups::{LookupReply, Lookups};
+use super::membership::{GroupContext, Intent, MemberConfig, Membership, MissingMetadata};
+use super::poll_timer::{Activity, PollTimer};
+use super::positions::{GroupHistory, PositionInitializer, StartRule};
+use super::reconciler::Reconciler;
+use super::requests::{CoordinatorReply, CoordinatorRequests};
+use super::revocation::{RevocationDeadlines, RevocationStep};
+use super::stop_at_end::StopAtEnd;
+use super::subscription::Subscription;
+use crate::Start;
+use crate::buffer::{ConsumerState, Shared};
 use crate::driver::Assignment;
-use crate::group::membership::{Failure, Intent};
 use crate::health::Report;
 use crate::position::OffsetStore;
+use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
 
-/// How often offsets that have not moved are committed again. Under the consumer protocol, and on
-/// brokers before 2.1, they expire counting from their last commit, after as little as a minute.
-const RENEWAL: Duration = Duration::from_secs(20);
+/// What a consumer's builder chose about its group, beyond the settings.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GroupOptions {
+    pub(crate) start: Start,
+    pub(crate) store: OffsetStore,
+    pub(crate) stop_at_end: bool,
+}
 
-impl Assignment for Group {
-    fn group(&self) -> Option<(&str, OffsetStore)> {
-        Some((&self.name, self.terms.store))
-    }
-
-    fn handle_view(&mut self, view: &Arc<View>, _: &Shared, now: Instant) {
-        self.subscription.handle_view(view, now);
-        self.arrival.handle_view(view, &self.subscription);
-        self.view = view.clone();
-    }
-
-    fn tick(&mut self, shared: &Shared, report: &mut Report<'_>) {
-        shared.with(|state| {
-            self.maintain(state, report);
-            self.inspect(report, state);
-        });
-    }
-
-    fn step(&mut self, shared: &Shared, alarm: &mut Alarm) -> Option<Result<()>> {
-        shared.with(|state| self.take_turns(state, alarm))
-    }
-
-    fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()> {
-        self.poll_replies(cx, shared)
-    }
+/// One member of a consumer group.
+pub(crate) struct Group {
+    name: Arc<str>,
+    store: OffsetStore,
+    cluster: Cluster,
+    subscription: Subscription,
+    membership: Membership,
+    poll_timer: PollTimer,
+    intent: MemberIntent,
+    reconciler: Reconciler,
+    positions: PositionInitializer,
+    committer: Committer,
+    stop_at_end: Option<StopAtEnd>,
+    requests: CoordinatorRequests,
+    lookups: Lookups,
 }
 
 impl Group {
-    /// Looks at the caller's progress, renews offsets, and forgets lost partitions that hold no work.
-    fn maintain(&mut self, state: &mut ConsumerState, report: &Report<'_>) {
-        let now = report.now;
-        self.progress.observe(&state.buffer, report);
-        (state.batch_sizer).fit_into(self.membership.standing.rebalance_timeout);
-        self.arrival.update_metadata(state);
-        if now >= self.renewed_at + RENEWAL {
-            self.renewed_at = now;
-            state.buffer.renew_offsets(now);
-            self.committer.hurry(now);
-        }
-        let holds_work = |assigned: &AssignedPartition| {
-            assigned.acks().outstanding() > 0 || assigned.has_uncommitted()
-        };
-        let is_spent = |assigned: &AssignedPartition| {
-            assigned.ownership() == Ownership::Lost
-                && (self.terms.store == OffsetStore::External || !holds_work(assigned))
-        };
-        for id in state.buffer.partitions().active_ids(is_spent) {
-            state.buffer.remove(id);
-        }
-        if self.membership.standing.wants_metadata
-            || !self.subscription.missing.is_empty()
-            || self.committer.wants_metadata()
+    /// Reaches the coordinator, and learns whether the group is new if the start depends on that.
+    /// The member joins once it is driven.
+    pub(crate) async fn open(
+        cluster: &Cluster,
+        name: Arc<str>,
+        settings: &ConsumerSettings,
+        options: GroupOptions,
+        subscription: Subscription,
+    ) -> Result<Self> {
+        let requests = CoordinatorRequests::connect(cluster, name.clone()).await?;
+        let (environment, store) = (cluster.environment(), options.store);
+        let history = GroupHistory::new(&subscription, internal::client(cluster).cluster_id());
+        let rule = StartRule::new(options.start, requests.has_time_index());
+        let seed = environment.seed();
+        let mut positions = PositionInitializer::new(store, rule, history, seed, Instant::now());
+        positions.handle_view(&subscription);
+        // If the coordinator cannot tell yet, it is asked again when partitions are assigned.
+        if positions.needs_offsets_before_joining()
+            && let Some(offsets) = requests.peek_at_offsets(&subscription.partitions()).await
         {
-            self.cluster.refresh();
+            positions.check_committed_start(&name, &offsets, &subscription)?;
+            let (now, wall_millis) = (Instant::now(), environment.now_millis());
+            positions.handle_offsets(&offsets, &subscription, now, wall_millis);
         }
+        let config = MemberConfig {
+            group: name.clone(),
+            settings: settings.clone(),
+            rack: cluster.settings().client.rack.clone(),
+            seed: environment.seed(),
+        };
+        let now = Instant::now();
+        Ok(Self {
+            committer: Committer::new(name.clone(), settings.commit_interval, config.seed, now),
+            membership: Membership::new(config, now),
+            poll_timer: PollTimer::new(settings.max_poll_interval, now),
+            intent: MemberIntent::default(),
+            reconciler: Reconciler::default(),
+            stop_at_end: options.stop_at_end.then(StopAtEnd::default),
+            lookups: Lookups::new(cluster.clone(), settings.isolation),
+            cluster: cluster.clone(),
+            name,
+            store,
+            subscription,
+            positions,
+            requests,
+        })
     }
 
-    /// Starts whatever is due. Returns how the consumer ended, once it has.
-    fn take_turns(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) -> Option<Result<()>> {
-        if self.membership.handle_timeout(alarm) {
-            self.fail(Failure::Coordinator(silence()), state, alarm.now);
+    /// How many lost partitions hold finished work that the member may yet be able to commit.
+    fn count_orphans(&mut self, state: &ConsumerState, alarm: &mut Alarm) -> usize {
+        if self.store != OffsetStore::Group || self.intent.get() == Intent::Close {
+            return 0;
         }
-        self.follow_intent(state, alarm);
-        self.hand_over(state, alarm);
-        self.coordinator.step(alarm);
-        if let Some(connection) = self.coordinator.connection.clone() {
-            let asked = self.ask_about_membership(&connection, alarm);
-            if let Err(failure) =
-                asked.and_then(|()| self.ask_about_offsets(&connection, state, alarm))
-            {
-                self.fail(failure, state, alarm.now);
+        let is_member = self.membership.state().identity().is_some();
+        self.reconciler.count_orphans(is_member, state, alarm)
+    }
+
+    fn has_left(&self) -> bool {
+        self.reconciler.is_reconciled()
+            && self.membership.has_left()
+            && self.requests.can_send_heartbeat()
+    }
+
+    fn follow_intent(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) {
+        if self.stop_at_end.as_ref().is_some_and(StopAtEnd::is_reached)
+            && state.lifecycle.shutdown_by().is_none()
+        {
+            state.shut_down(alarm.now + DEFAULT_SHUTDOWN);
+        }
+        let orphans = self.count_orphans(state, alarm);
+        let inputs = IntentInputs {
+            shutdown_by: state.lifecycle.shutdown_by(),
+            has_orphans: orphans > 0,
+            is_stuck: self.poll_timer.exceeded().is_some(),
+            has_left: self.has_left(),
+        };
+        if let Some(deadlines) = self.intent.poll_revocation(inputs, alarm) {
+            if self.intent.get() == Intent::Close {
+                self.reconciler.abandon_orphans(orphans);
             }
+            self.reconciler
+                .set_target(BTreeSet::new(), deadlines, state);
         }
-        if self.membership.standing.new_target.is_some() {
-            state.buffer.wakers.wake_driver();
-        }
-        state
-            .group
-            .set_member(&self.name, self.membership.standing.identity.as_ref());
-        if self.terms.store == OffsetStore::Transactional {
-            let (standing, handover) = (&self.membership.standing, &self.handover);
-            let is_settled = self.intent == Intent::Stay
-                && standing.unsettled_since.is_none()
-                && standing.new_target.is_none()
-                && handover.is_settled()
-                && handover.arriving.is_empty();
-            state.group.transactional.is_assignment_final = is_settled && state.group.is_member();
-            state.buffer.wakers.wake_watchers();
-        }
-        self.outcome(alarm)
     }
 
-    fn hand_over(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) {
-        let standing = &mut self.membership.standing;
-        if std::mem::take(&mut standing.is_lost) && !self.handover.owned.is_empty() {
+    fn reconcile(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) {
+        let (now, stays) = (alarm.now, self.intent.get() == Intent::Stay);
+        if self.membership.take_loss() && !self.reconciler.owned().is_empty() {
             tracing::warn!(
                 target: "steady_kafka::consumer",
                 event = "partitions_lost",
                 group = &*self.name,
-                partitions = self.handover.owned.len(),
+                partitions = self.reconciler.owned().len(),
                 "group {:?} may have given this member's partitions to others, so they are lost. It will join again",
                 self.name,
             );
-            let lost = self.handover.lose(state, alarm.now);
-            self.arrival.remember(&lost, true, state);
+            let lost = self.reconciler.lose_all(state, now);
+            self.positions.handle_release(&lost, true, state);
             self.committer.handle_loss(state);
         }
-        if let Some(target) = standing
-            .new_target
-            .take()
-            .filter(|_| self.intent == Intent::Stay)
-        {
+        if let Some(target) = self.membership.take_target().filter(|_| stays) {
             tracing::info!(
                 target: "steady_kafka::consumer",
                 event = "assignment_changed",
@@ -143,18 +169,296 @@ impl Group {
                 self.name,
                 target.len(),
             );
-            let by = Deadlines::ending_at(alarm.now + standing.handover_time, alarm.now);
-            self.handover.pursue(target, by, state);
+            let end = now + self.membership.state().timeouts().revocation;
+            (self.reconciler).set_target(target, RevocationDeadlines::ending_at(end, now), state);
         }
-        let commits =
-            self.terms.store != OffsetStore::External && !state.group.transactional.have_ended;
-        let released = (self.handover).step(commits, &mut self.committer, state, alarm);
-        (self.arrival).remember(&released, self.intent != Intent::Stay, state);
-        if self.handover.arriving.is_empty() {
-            self.arrival.trouble = None;
-        } else if self.terms.store == OffsetStore::External {
-            self.arrival
-                .admit_unplaced(&mut self.handover.arriving, state);
+        let is_external = self.store == OffsetStore::External;
+        let commits = !is_external && !state.group.transactional.have_ended;
+        match self.reconciler.step(commits, state, alarm) {
+            RevocationStep::AwaitApplication => {}
+            RevocationStep::AwaitCommit => self.committer.commit_soon(now),
+            RevocationStep::Released(ids) => self.positions.handle_release(&ids, !stays, state),
         }
+        let uninitialized = self.reconciler.uninitialized();
+        if uninitialized.is_empty() {
+            self.positions.clear_error();
+        } else if is_external {
+            let started = self.positions.initialize_external(uninitialized, state);
+            self.reconciler.handle_initialized(started, state);
+        }
+        state
+            .group
+            .set_member(&self.name, self.membership.state().identity());
+    }
+
+    fn send_member_requests(&mut self, alarm: &mut Alarm) -> Result<(), GroupError> {
+        let Some(connection) = self.requests.connection().cloned() else {
+            return Ok(());
+        };
+        let context = GroupContext {
+            topics: self.subscription.topics(),
+            owned: self.reconciler.owned(),
+            is_reconciled: self.reconciler.is_reconciled(),
+            intent: self.intent.get(),
+            view: self.subscription.view(),
+            versions: connection.versions(),
+        };
+        if self.requests.can_send_heartbeat()
+            && let Some(request) = self.membership.poll_heartbeat(&context, alarm)
+        {
+            self.requests
+                .send_heartbeat(&connection, request, alarm.now);
+        }
+        if self.membership.has_left() {
+            self.requests.cancel_rebalance();
+        }
+        if self.requests.can_send_rebalance()
+            && let Some(request) = self.membership.poll_rebalance(&context, alarm)?
+        {
+            let timeouts = self.membership.state().timeouts();
+            let wait = timeouts.rebalance.max(timeouts.session);
+            self.requests.send_rebalance(&connection, request, wait);
+        }
+        Ok(())
+    }
+
+    fn send_offset_requests(
+        &mut self,
+        shared: &Shared,
+        alarm: &mut Alarm,
+    ) -> Result<(), GroupError> {
+        let connection = self.requests.connection().cloned();
+        let may_send = connection.is_some()
+            && self.store != OffsetStore::External
+            && self.requests.can_send_offsets();
+        let uninitialized = self.reconciler.uninitialized();
+        let fetches = may_send
+            && self
+                .positions
+                .needs_offsets(!uninitialized.is_empty(), alarm);
+        let commits = may_send && !fetches && self.store == OffsetStore::Group;
+        let (end_request, commit) = shared.with(|state| {
+            self.publish_membership(state);
+            let stop_at_end = self.stop_at_end.as_mut().filter(|_| connection.is_some());
+            let end_request = stop_at_end.and_then(|it| it.poll_request(&state.buffer, alarm));
+            if end_request
+                .as_ref()
+                .is_some_and(|it| it.is_worth_a_commit())
+            {
+                self.committer.commit_soon(alarm.now);
+            }
+            (
+                end_request,
+                commits.then(|| self.poll_commit(state, alarm)).flatten(),
+            )
+        });
+        let Some(connection) = connection else {
+            return Ok(());
+        };
+        if let Some(request) = end_request {
+            (self.lookups).check_end(request, &self.subscription, &connection, self.name.clone());
+        }
+        if fetches {
+            // The other partitions' commits tell where a partition without an offset starts.
+            let partitions = &self.subscription.partitions() | self.reconciler.uninitialized();
+            let (round, whole_group) =
+                (self.reconciler.round(), self.positions.needs_whole_group());
+            (self.requests).fetch_offsets(connection, partitions, whole_group, round);
+        } else if let Some((batch, identity)) = commit.zip(self.membership.state().identity()) {
+            self.requests
+                .commit(&connection, &batch.to_request(&self.name, identity))?;
+        }
+        Ok(())
+    }
+
+    fn poll_commit(
+        &mut self,
+        state: &mut ConsumerState,
+        alarm: &mut Alarm,
+    ) -> Option<Arc<CommitBatch>> {
+        // This count and the commit share one hold of the lock, so no acknowledgement falls between.
+        let has_orphans = self.count_orphans(state, alarm) > 0;
+        let is_member = self.membership.state().identity().is_some();
+        self.committer
+            .poll_batch(is_member, has_orphans, state, alarm)
+    }
+
+    /// Tells the handles what the protocol's turn has changed.
+    fn publish_membership(&self, state: &mut ConsumerState) {
+        let member = self.membership.state();
+        state.group.set_member(&self.name, member.identity());
+        if member.has_new_target() {
+            state.buffer.wakers.wake_driver();
+        }
+        if self.store == OffsetStore::Transactional {
+            state.group.transactional.is_assignment_final = self.intent.get() == Intent::Stay
+                && member.identity().is_some()
+                && member.rebalancing_since().is_none()
+                && !member.has_new_target()
+                && self.reconciler.is_reconciled()
+                && self.reconciler.uninitialized().is_empty();
+            state.buffer.wakers.wake_watchers();
+        }
+    }
+
+    fn handle_reply(
+        &mut self,
+        reply: CoordinatorReply,
+        shared: &Shared,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        let expiry = self.membership.state().session_expiry();
+        match reply {
+            // A reply that waited while the process did not run must not renew an expired session.
+            CoordinatorReply::Member(_) if expiry.is_some_and(|at| now >= at) => {}
+            CoordinatorReply::Member(reply) => self.membership.handle_reply(reply, now)?,
+            CoordinatorReply::Committed(reply) => shared.with(|state| {
+                let result = self.committer.handle_reply(&reply, state, now);
+                result.map(|()| self.positions.update_commit_metadata(state))
+            })?,
+            CoordinatorReply::Offsets(round, offsets) if round == self.reconciler.round() => {
+                self.handle_offsets(offsets, shared, now);
+            }
+            CoordinatorReply::Offsets(..) => {}
+        }
+        Ok(())
+    }
+
+    fn handle_offsets(&mut self, mut offsets: FetchedOffsets, shared: &Shared, now: Instant) {
+        let wall_millis = self.cluster.environment().now_millis();
+        // A pipe's commit must not fall between reading its last steps and placing the partitions.
+        shared.with(|state| {
+            offsets.catch_up(&state.group.transactional.last_steps);
+            (self.positions).handle_offsets(&offsets, &self.subscription, now, wall_millis);
+            let uninitialized = self.reconciler.uninitialized();
+            if !uninitialized.is_empty() {
+                let started =
+                    (self.positions).initialize(uninitialized, &offsets, state, now, wall_millis);
+                self.reconciler.handle_initialized(started, state);
+                // This commit renews their offsets, and has any work that was finished while they
+                // were lost.
+                self.committer.commit_soon(now);
+            }
+            self.positions.recheck_unstarted(state);
+        });
+        if let Some(limits) = self.positions.poll_timestamp_lookup() {
+            self.lookups.read_last_records(limits);
+        }
+    }
+
+    fn handle_error(&mut self, error: GroupError, shared: &Shared, now: Instant) {
+        match error {
+            GroupError::Fatal(error) => {
+                let error = error.context(format_args!("group {:?}", self.name));
+                self.intent.fail(error.fatal());
+            }
+            GroupError::Coordinator(error) => {
+                self.requests.handle_failure(error.clone(), now);
+                self.handle_interruption(&error, shared, now);
+            }
+        }
+    }
+
+    /// The requests that were in flight will not be answered.
+    fn handle_interruption(&mut self, error: &Error, shared: &Shared, now: Instant) {
+        self.membership.handle_interruption();
+        shared.with(|state| {
+            self.committer.handle_interruption(error, state, now);
+            state.buffer.wakers.wake_driver();
+        });
+    }
+
+    fn refresh_metadata(&self) {
+        let unassignable = match self.membership.state().missing_metadata() {
+            MissingMetadata::None => &[][..],
+            MissingMetadata::Topics(names) => names,
+            MissingMetadata::TopicId => return self.cluster.refresh(),
+        };
+        let missing = self.subscription.missing().keys();
+        for name in missing
+            .chain(unassignable)
+            .chain(self.committer.unknown_topics())
+        {
+            self.cluster.refresh_topic(name);
+        }
+    }
+}
+
+impl Assignment for Group {
+    fn group(&self) -> Option<(&str, OffsetStore)> {
+        Some((&self.name, self.store))
+    }
+
+    fn handle_view(&mut self, view: &Arc<View>, _: &Shared, now: Instant) {
+        self.subscription.handle_view(view.clone(), now);
+        self.positions.handle_view(&self.subscription);
+        self.membership.handle_view();
+    }
+
+    fn tick(&mut self, shared: &Shared, report: &mut Report<'_>) {
+        self.requests.check_silence(report);
+        self.refresh_metadata();
+        let (coordinator, throttles) = self.requests.problems(report.now);
+        shared.with(|state| {
+            let activity = Activity::of(&state.buffer, report.now);
+            (self.poll_timer).handle_activity(activity, report.clock(), report.now);
+            (state.batch_sizer).fit_into(self.membership.state().timeouts().rebalance);
+            self.positions.update_commit_metadata(state);
+            self.committer.handle_tick(self.store, state, report.now);
+            Reconciler::forget_lost(self.store, state);
+            let diagnosis = GroupDiagnosis {
+                name: &self.name,
+                store: self.store,
+                subscription: &self.subscription,
+                member: self.membership.state(),
+                poll_timer: &self.poll_timer,
+                reconciler: &self.reconciler,
+                coordinator_error: coordinator.as_ref(),
+                commit_error: self.committer.error(),
+                position_error: self.positions.error(),
+                throttles: &throttles,
+            };
+            diagnosis.report(state, report);
+        });
+    }
+
+    fn step(&mut self, shared: &Shared, alarm: &mut Alarm) -> Option<Result<()>> {
+        let now = alarm.now;
+        let was_paused = self.requests.observe_pause(now);
+        if self.membership.handle_timeout(alarm) {
+            let error = self.requests.handle_session_expiry(was_paused, now);
+            self.handle_interruption(&error, shared, now);
+        }
+        shared.with(|state| {
+            self.follow_intent(state, alarm);
+            self.reconcile(state, alarm);
+        });
+        let sent = self.send_member_requests(alarm);
+        if let Err(error) = sent.and_then(|()| self.send_offset_requests(shared, alarm)) {
+            self.handle_error(error, shared, now);
+        }
+        let cause = || (self.requests.problems(now).0).or_else(|| self.committer.error().cloned());
+        let (has_left, uncommitted) = (self.has_left(), self.reconciler.uncommitted());
+        self.intent
+            .poll_outcome(has_left, uncommitted, cause, alarm)
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()> {
+        if let Poll::Ready(reply) = self.lookups.poll(cx) {
+            match (reply, &mut self.stop_at_end) {
+                (LookupReply::LastRecords(found), _) => self.positions.handle_last_records(found),
+                (LookupReply::End(reply), Some(stop_at_end)) => stop_at_end.handle_reply(reply),
+                (LookupReply::End(_), None) => {}
+            }
+            return Poll::Ready(());
+        }
+        if let Some(reply) = std::task::ready!(self.requests.poll(cx)) {
+            let now = Instant::now();
+            match reply.and_then(|reply| self.handle_reply(reply, shared, now)) {
+                Ok(()) => self.requests.handle_success(),
+                Err(error) => self.handle_error(error, shared, now),
+            }
+        }
+        Poll::Ready(())
     }
 }

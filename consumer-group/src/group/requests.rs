@@ -1,227 +1,286 @@
-//! What a member asks of its coordinator, and what it does with the replies.
+//! A member's connections to its coordinator, and the requests in flight on them.
 //!
-//! At most three requests are under way: a quick one, a slow one, and one about offsets.
+//! At most three requests are in flight: a heartbeat or another that is answered at once, a request
+//! of a rebalance, and one about offsets. OffsetFetch and OffsetCommit take turns, so a fetch never
+//! misses this member's own last commit. A failure abandons all three, so no stale reply arrives.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Cluster, Connection};
-use steady_kafka_client::{Error, Result};
+use steady_kafka_client::internal::{
+    Cluster, Connection, CoordinatorClient, CoordinatorKey, Finding, Interest, OngoingError,
+    PauseDetector,
+};
+use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::Request;
-use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use steady_kafka_protocol::messages::{
+    ListOffsetsRequest, OffsetCommitRequest, OffsetCommitResponse,
+};
 use tokio::time::Instant;
 
-use super::Group;
-use crate::buffer::{ConsumerState, Shared};
-use crate::group::commit::{Offsets, fetch_group_offsets, fetch_offsets, version_limit};
-use crate::group::membership::{Call, Failure, Reply, Situation};
-use crate::position::OffsetStore;
-use crate::support::Alarm;
+use super::commit::{FetchedOffsets, fetch_group_offsets, fetch_offsets, max_commit_version};
+use super::error::GroupError;
+use super::membership::{MemberReply, MemberRequest};
+use crate::TopicPartition;
+use crate::health::Report;
+use crate::support::Pending;
 
-pub(super) enum OffsetsReply {
-    Fetched(u64, Offsets),
+pub(super) enum CoordinatorReply {
+    Member(MemberReply),
+    /// With the reconciler's round in which they were asked for.
+    Offsets(u64, FetchedOffsets),
     Committed(OffsetCommitResponse),
 }
 
-impl Group {
-    pub(super) fn ask_about_membership(
+type InFlight = Pending<Result<CoordinatorReply, GroupError>>;
+
+pub(super) struct CoordinatorRequests {
+    cluster: Cluster,
+    client: CoordinatorClient,
+    /// Either this is set, or `connecting` is running.
+    connection: Option<Connection>,
+    connecting: Pending<Result<Connection>>,
+    heartbeat: InFlight,
+    heartbeat_sent_at: Instant,
+    rebalance: InFlight,
+    offsets: InFlight,
+    /// Keeps the other members' topics in the view of a leader.
+    watched: Vec<Interest>,
+    pauses: PauseDetector,
+}
+
+impl CoordinatorRequests {
+    /// Waits until the coordinator is reached, for at most the connect timeout.
+    pub(super) async fn connect(cluster: &Cluster, group: Arc<str>) -> Result<Self> {
+        let client = CoordinatorClient::new(cluster, CoordinatorKey::Group(group));
+        Ok(Self {
+            connection: Some(client.wait_until_connected().await?),
+            cluster: cluster.clone(),
+            client,
+            connecting: Pending::default(),
+            heartbeat: Pending::default(),
+            heartbeat_sent_at: Instant::now(),
+            rebalance: Pending::default(),
+            offsets: Pending::default(),
+            watched: Vec::new(),
+            pauses: PauseDetector::new(Instant::now()),
+        })
+    }
+
+    pub(super) fn connection(&self) -> Option<&Connection> {
+        self.connection.as_ref()
+    }
+
+    /// Whether the brokers can find an offset by time, which needs Kafka 0.10.1.
+    pub(super) fn has_time_index(&self) -> bool {
+        let version = self
+            .connection()
+            .and_then(|it| it.highest_version::<ListOffsetsRequest>().ok());
+        version >= Some(1)
+    }
+
+    /// Reads the group's offsets before the member is driven. A failure is not recorded.
+    pub(super) fn peek_at_offsets(
+        &self,
+        partitions: &BTreeSet<TopicPartition>,
+    ) -> impl Future<Output = Option<FetchedOffsets>> {
+        let (connection, group) = (self.connection(), self.client.key().id());
+        async move {
+            fetch_group_offsets(connection?, group, partitions)
+                .await
+                .ok()
+        }
+    }
+
+    pub(super) fn can_send_heartbeat(&self) -> bool {
+        self.heartbeat.is_idle()
+    }
+
+    pub(super) fn can_send_rebalance(&self) -> bool {
+        self.rebalance.is_idle()
+    }
+
+    pub(super) fn can_send_offsets(&self) -> bool {
+        self.offsets.is_idle()
+    }
+
+    pub(super) fn send_heartbeat(
         &mut self,
         connection: &Connection,
-        alarm: &mut Alarm,
-    ) -> Result<(), Failure> {
-        let situation = Situation {
-            topics: &self.subscription.topics,
-            owned: &self.handover.owned,
-            is_settled: self.handover.is_settled(),
-            intent: self.intent,
-            view: &self.view,
-            versions: connection.versions(),
-        };
-        let membership = &mut self.membership;
-        let quick = self
-            .quick
-            .is_idle()
-            .then(|| membership.poll_quick(&situation, alarm))
-            .flatten();
-        if membership.has_left() {
-            self.slow.cancel();
-        }
-        let slow = if self.slow.is_idle() {
-            membership.poll_slow(&situation, alarm)?
-        } else {
-            None
-        };
-        if let Some(call) = quick {
-            let connection = std::future::ready(Ok(connection.clone()));
-            self.quick.start(perform(
-                call,
-                connection,
-                self.cluster.clone(),
-                Duration::ZERO,
-            ));
-            self.asked_at = Some(alarm.now);
-        }
-        if let Some(call) = slow {
-            if let Call::Watch(topics) = &call {
-                self.watched = topics
-                    .iter()
-                    .map(|topic| self.cluster.track(topic.clone()))
-                    .collect();
-            }
-            let wait = membership
-                .standing
-                .rebalance_timeout
-                .max(membership.standing.session_timeout);
-            let connecting = self.coordinator.slow.connect(connection.broker());
-            self.slow
-                .start(perform(call, connecting, self.cluster.clone(), wait));
-        }
-        Ok(())
-    }
-
-    pub(super) fn ask_about_offsets(
-        &mut self,
-        connection: &Connection,
-        state: &mut ConsumerState,
-        alarm: &mut Alarm,
-    ) -> Result<(), Failure> {
-        if let Some(ending) = &mut self.ending
-            && ending.step(connection, &self.subscription, &self.view, state, alarm)
-        {
-            self.committer.hurry(alarm.now);
-        }
-        if self.terms.store == OffsetStore::External || !self.offsets.is_idle() {
-            return Ok(());
-        }
-        let connection = connection.clone();
-        let (identity, arriving) = (&self.membership.standing.identity, &self.handover.arriving);
-        if self.arrival.wants_offsets(!arriving.is_empty(), alarm) {
-            // The other partitions' commits tell where one without an offset starts.
-            let partitions = &self.subscription.partitions(&self.view) | arriving;
-            let (group, round) = (self.name.clone(), self.handover.round);
-            let needs_all = self.terms.start.depends_on_group();
-            self.offsets.start(async move {
-                let offsets = match needs_all {
-                    true => fetch_group_offsets(&connection, &group, &partitions).await,
-                    false => fetch_offsets(&connection, &group, &partitions).await,
-                };
-                Ok(OffsetsReply::Fetched(round, offsets?))
-            });
-        } else if self.terms.store != OffsetStore::Transactional
-            && let Some(request) = self.committer.poll(state, identity.as_ref(), alarm)
-        {
-            let version = (connection.versions())
-                .highest_up_to::<OffsetCommitRequest>(version_limit(&request))?;
-            let reply = connection.send(&request, version, Duration::ZERO);
-            self.offsets
-                .start(async { Ok(OffsetsReply::Committed(reply.await.map_err(Error::from)?)) });
-        }
-        Ok(())
-    }
-
-    /// Applies the replies that have come. Ready if there were any.
-    pub(super) fn poll_replies(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()> {
-        if self.coordinator.poll(cx).is_ready()
-            || self.arrival.poll(cx).is_ready()
-            || self.ending.as_mut().is_some_and(|e| e.poll(cx).is_ready())
-        {
-            return Poll::Ready(());
-        }
-        let quick = self.quick.poll(cx);
-        self.asked_at.take_if(|_| quick.is_ready());
-        let handled = if let Poll::Ready(reply) = if quick.is_ready() {
-            quick
-        } else {
-            self.slow.poll(cx)
-        } {
-            reply.and_then(|reply| self.membership.handle(reply, Instant::now()))
-        } else {
-            let reply = std::task::ready!(self.offsets.poll(cx));
-            reply.and_then(|reply| {
-                shared.with(|state| self.handle_offsets(reply, state, Instant::now()))
-            })
-        };
-        match handled {
-            Ok(()) => self.coordinator.succeed(),
-            Err(failure) => shared.with(|state| self.fail(failure, state, Instant::now())),
-        }
-        Poll::Ready(())
-    }
-
-    fn handle_offsets(
-        &mut self,
-        reply: OffsetsReply,
-        state: &mut ConsumerState,
+        request: MemberRequest,
         now: Instant,
-    ) -> Result<(), Failure> {
-        match reply {
-            OffsetsReply::Committed(reply) => {
-                self.committer.handle(&reply, state, now)?;
-                self.arrival.update_metadata(state);
-            }
-            OffsetsReply::Fetched(round, mut offsets) if round == self.handover.round => {
-                offsets.catch_up(&state.group.transactional.last_steps);
-                self.arrival.learn(&offsets, &self.subscription, now);
-                if !self.handover.arriving.is_empty() {
-                    (self.arrival).admit(&mut self.handover.arriving, &offsets, state, now);
-                    // This renews the offsets, and holds work that was finished while they were away.
-                    self.committer.hurry(now);
-                    self.handover.uncommitted = 0;
-                }
-            }
-            OffsetsReply::Fetched(..) => {}
+    ) {
+        let (connected, cluster) = (
+            std::future::ready(Ok(connection.clone())),
+            self.cluster.clone(),
+        );
+        (self.heartbeat).start(send_member_request(
+            request,
+            connected,
+            cluster,
+            Duration::ZERO,
+        ));
+        self.heartbeat_sent_at = now;
+    }
+
+    /// The coordinator may rightly hold the request for `wait`.
+    pub(super) fn send_rebalance(
+        &mut self,
+        connection: &Connection,
+        request: MemberRequest,
+        wait: Duration,
+    ) {
+        if let MemberRequest::Watch(topics) = &request {
+            self.watched = topics
+                .iter()
+                .map(|topic| self.cluster.track(topic.clone()))
+                .collect();
         }
+        let connecting = self.client.connect_for_rebalance(connection.broker());
+        (self.rebalance).start(send_member_request(
+            request,
+            connecting,
+            self.cluster.clone(),
+            wait,
+        ));
+    }
+
+    pub(super) fn cancel_rebalance(&mut self) {
+        self.rebalance.cancel();
+    }
+
+    pub(super) fn fetch_offsets(
+        &mut self,
+        connection: Connection,
+        partitions: BTreeSet<TopicPartition>,
+        whole_group: bool,
+        round: u64,
+    ) {
+        let key = self.client.key().clone();
+        self.offsets.start(async move {
+            let offsets = match whole_group {
+                true => fetch_group_offsets(&connection, key.id(), &partitions).await,
+                false => fetch_offsets(&connection, key.id(), &partitions).await,
+            };
+            Ok(CoordinatorReply::Offsets(round, offsets?))
+        });
+    }
+
+    pub(super) fn commit(
+        &mut self,
+        connection: &Connection,
+        request: &OffsetCommitRequest,
+    ) -> Result<()> {
+        let limit = max_commit_version(request);
+        let version = (connection.versions()).highest_up_to::<OffsetCommitRequest>(limit)?;
+        let reply = connection.send(request, version, Duration::ZERO);
+        (self.offsets).start(async {
+            Ok(CoordinatorReply::Committed(
+                reply.await.map_err(Error::from)?,
+            ))
+        });
         Ok(())
     }
 
-    pub(super) fn fail(&mut self, failure: Failure, state: &mut ConsumerState, now: Instant) {
-        match failure {
-            Failure::Fatal(error) => {
-                self.fatal = Some(error.context(format_args!("group {:?}", self.name)).fatal())
+    /// Ready with `None` when an attempt to connect has ended, in either way.
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<CoordinatorReply, GroupError>>> {
+        if let Poll::Ready(connected) = self.connecting.poll(cx) {
+            match connected {
+                Ok(connection) => self.connection = Some(connection),
+                Err(_) => self.connecting.start(self.client.connect()),
             }
-            Failure::Coordinator(error) => {
-                self.quick.cancel();
-                self.slow.cancel();
-                self.offsets.cancel();
-                self.asked_at = None;
-                self.membership.handle_interruption();
-                self.committer.handle_interruption(&error, state, now);
-                self.coordinator.fail(error, now);
-                state.buffer.wakers.wake_driver();
-            }
+            return Poll::Ready(None);
         }
+        let requests = [&mut self.heartbeat, &mut self.rebalance, &mut self.offsets];
+        let reply = requests
+            .into_iter()
+            .map(|it| it.poll(cx))
+            .find(Poll::is_ready);
+        reply.unwrap_or(Poll::Pending).map(Some)
+    }
+
+    pub(super) fn handle_success(&self) {
+        self.client.succeed();
+    }
+
+    pub(super) fn handle_failure(&mut self, error: Error, now: Instant) {
+        self.client.fail(error, now);
+        self.reconnect();
+    }
+
+    /// Whether the process did not run for a while since the last call.
+    pub(super) fn observe_pause(&mut self, now: Instant) -> bool {
+        !self.pauses.observe(now).is_zero()
+    }
+
+    /// Starts again with new connections, and returns why the session has expired. That counts
+    /// against the coordinator only if this process was running.
+    pub(super) fn handle_session_expiry(&mut self, was_paused: bool, now: Instant) -> Error {
+        if was_paused {
+            self.client.disconnect();
+            self.reconnect();
+            let message = "the session expired while this process did not run";
+            return Error::new(ErrorKind::Timeout, message);
+        }
+        let throttle = self.client.throttles(now).pop();
+        let error = throttle.map_or_else(CoordinatorClient::no_answer, |it| it.error());
+        self.handle_failure(error.clone(), now);
+        error
+    }
+
+    fn reconnect(&mut self) {
+        (self.heartbeat, self.rebalance, self.offsets) = Default::default();
+        self.connection = None;
+        self.connecting.start(self.client.connect());
+    }
+
+    /// Records an error if the heartbeat in flight is overdue, before its connection times out.
+    pub(super) fn check_silence(&self, report: &Report<'_>) {
+        let since = self.heartbeat_sent_at;
+        if !self.heartbeat.is_idle() && report.has_lasted(since, report.timeouts.silence) {
+            self.client.suspect(since, report.now);
+        }
+    }
+
+    /// Why the coordinator cannot be used, and the quotas that it enforces. While it throttles this
+    /// client, the quota is the reason.
+    pub(super) fn problems(&self, now: Instant) -> (Option<OngoingError>, Vec<Finding>) {
+        let throttles = Vec::from_iter(self.client.throttles(now).into_iter().map(Finding::from));
+        let mut ongoing = self.client.ongoing_error();
+        if let Some((ongoing, throttle)) = ongoing.as_mut().zip(throttles.first()) {
+            ongoing.error = throttle.cause.clone();
+        }
+        (ongoing, throttles)
     }
 }
 
-/// Makes one call of the membership protocol. The coordinator may rightly keep it for `wait`.
-async fn perform(
-    call: Call,
+async fn send_member_request(
+    request: MemberRequest,
     connecting: impl Future<Output = Result<Connection>>,
     cluster: Cluster,
     wait: Duration,
-) -> Result<Reply, Failure> {
-    async fn send<R: Request>(
-        connection: &Connection,
-        request: R,
-        wait: Duration,
-    ) -> Result<R::Response> {
-        let version = connection
-            .versions()
-            .highest::<R>()
-            .map_err(|e| connection.locate(e))?;
-        Ok(connection.send(&request, version, wait).await?)
+) -> Result<CoordinatorReply, GroupError> {
+    async fn send<R: Request>(to: &Connection, request: R, wait: Duration) -> Result<R::Response> {
+        Ok(to.send(&request, to.highest_version::<R>()?, wait).await?)
     }
-    let connection = &connecting.await?;
-    Ok(match call {
-        Call::Watch(_) => Reply::Watching(cluster.refreshed().await),
-        Call::Describe(request) => {
-            Reply::Described(send(connection, request, Duration::ZERO).await?)
+    let to = &connecting.await?;
+    Ok(CoordinatorReply::Member(match request {
+        MemberRequest::Watch(_) => MemberReply::Watching(cluster.refreshed().await),
+        MemberRequest::Describe(request) => MemberReply::Described(to.call(&request).await?),
+        MemberRequest::Probe(request) => MemberReply::Probed(to.call(&request).await?),
+        MemberRequest::Join(request) => MemberReply::Joined(send(to, request, wait).await?),
+        MemberRequest::Sync(request) => MemberReply::Synced(send(to, request, wait).await?),
+        MemberRequest::Heartbeat(request) => MemberReply::Heartbeat(to.call(&request).await?),
+        MemberRequest::ConsumerHeartbeat(request) => {
+            MemberReply::ConsumerHeartbeat(to.call(&request).await?)
         }
-        Call::Probe(request) => Reply::Probed(send(connection, request, Duration::ZERO).await?),
-        Call::Join(request) => Reply::Joined(send(connection, request, wait).await?),
-        Call::Sync(request) => Reply::Synced(send(connection, request, wait).await?),
-        Call::Heartbeat(request) => Reply::Heartbeat(send(connection, request, wait).await?),
-        Call::Reconcile(request) => Reply::Reconciled(send(connection, request, wait).await?),
-        Call::Leave(request) => send(connection, request, wait).await.map(|_| Reply::Left)?,
-    })
+        MemberRequest::Leave(request) => {
+            send(to, request, wait).await.map(|_| MemberReply::Left)?
+        }
+    }))
 }

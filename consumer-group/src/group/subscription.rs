@@ -1,23 +1,27 @@
-//! The topics that a member reads: those it named, and those that match its patterns.
+//! The topics that a member reads: those that it named, and those that match its patterns.
+//!
+//! The topics and the view always belong together.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use steady_kafka_client::Result;
-use steady_kafka_client::internal::{Annotate, Cluster, Interest, View};
+use steady_kafka_client::internal::{Annotate, Cluster, Interest, OngoingError, View};
 use tokio::time::Instant;
 
 use crate::TopicPartition;
 use crate::options::pattern::{Patterns, no_match};
-use crate::support::OngoingError;
+
+/// An unchanged subscription keeps its allocation, so that comparing it costs nothing.
+pub(super) type Topics = Arc<BTreeSet<Arc<str>>>;
 
 pub(crate) struct Subscription {
     named: BTreeSet<Arc<str>>,
     patterns: Patterns,
-    pub(super) topics: BTreeSet<Arc<str>>,
-    /// The named topics that have no partitions.
-    pub(super) missing: BTreeMap<Arc<str>, OngoingError>,
-    pub(super) unmatched: Option<OngoingError>,
+    view: Arc<View>,
+    topics: Topics,
+    missing: BTreeMap<Arc<str>, OngoingError>,
+    unmatched: Option<OngoingError>,
     _interests: Vec<Interest>,
 }
 
@@ -35,24 +39,58 @@ impl Subscription {
             return Err(failure.clone().context("cannot list the topics to match"));
         }
         interests.extend(all);
+        Ok(Self::new(named, patterns, interests, view))
+    }
+
+    #[cfg(test)]
+    pub(super) fn of_topic(name: &str, view: Arc<View>) -> Self {
+        let patterns = Patterns::compile(&[], BTreeSet::new()).unwrap();
+        Self::new([name.into()].into(), patterns, Vec::new(), view)
+    }
+
+    fn new(
+        named: BTreeSet<Arc<str>>,
+        patterns: Patterns,
+        interests: Vec<Interest>,
+        view: Arc<View>,
+    ) -> Self {
         let mut subscription = Self {
-            topics: named.clone(),
             named,
             patterns,
+            view: view.clone(),
+            topics: Topics::default(),
             missing: BTreeMap::new(),
             unmatched: None,
             _interests: interests,
         };
-        subscription.handle_view(&view, Instant::now());
-        Ok(subscription)
+        subscription.handle_view(view, Instant::now());
+        subscription
     }
 
-    pub(super) fn handle_view(&mut self, view: &View, now: Instant) {
-        self.topics = (self.patterns.matching(view))
-            .map(|topic| &topic.name)
-            .chain(&self.named)
-            .cloned()
-            .collect();
+    pub(super) fn view(&self) -> &View {
+        &self.view
+    }
+
+    pub(super) fn topics(&self) -> &Topics {
+        &self.topics
+    }
+
+    /// The named topics that have no partitions.
+    pub(super) fn missing(&self) -> &BTreeMap<Arc<str>, OngoingError> {
+        &self.missing
+    }
+
+    /// Set while there are only patterns, and they match no topic.
+    pub(super) fn unmatched(&self) -> Option<&OngoingError> {
+        self.unmatched.as_ref()
+    }
+
+    pub(super) fn handle_view(&mut self, view: Arc<View>, now: Instant) {
+        let matching = self.patterns.matching(&view).map(|topic| &topic.name);
+        let topics: BTreeSet<_> = matching.chain(&self.named).cloned().collect();
+        if topics != *self.topics {
+            self.topics = Arc::new(topics);
+        }
         let before = std::mem::take(&mut self.missing);
         for name in &self.named {
             if let Err(error) = view.topic(name) {
@@ -66,6 +104,7 @@ impl Subscription {
         } else {
             self.unmatched = None;
         }
+        self.view = view;
     }
 
     /// The topics that only a pattern has brought in.
@@ -84,7 +123,25 @@ impl Subscription {
         crc32fast::hash(Vec::from_iter(texts).join("\n").as_bytes())
     }
 
-    pub(crate) fn partitions(&self, view: &View) -> BTreeSet<TopicPartition> {
-        view.partitions(&self.topics)
+    pub(super) fn partitions(&self) -> BTreeSet<TopicPartition> {
+        self.view.partitions(self.topics.iter())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::group::tests::{SECOND, view};
+
+    #[test]
+    fn a_named_topic_stays_subscribed_while_it_is_missing() {
+        let (mut subscription, now) = (Subscription::of_topic("t", view(2)), Instant::now());
+        let topics = subscription.topics().clone();
+        subscription.handle_view(view(0), now);
+        subscription.handle_view(view(0), now + SECOND);
+        assert_eq!(subscription.missing()["t"].since, now);
+        subscription.handle_view(view(3), now + SECOND);
+        assert!(subscription.missing().is_empty() && subscription.partitions().len() == 3);
+        assert!(Arc::ptr_eq(&topics, subscription.topics()));
     }
 }

@@ -1,337 +1,315 @@
-//! When to commit, and what came of it.
+//! Commits the finished offsets, and tells the buffer and the waiting callers what came of that.
 //!
-//! One request is under way at a time, so they land in order, and each holds only what was finished
-//! in partitions that the member held when it was made. A commit that is too large for the broker
-//! takes several requests.
+//! One request is in flight at a time, so commits land in order. Each has only offsets that were
+//! finished in partitions which the member owned when the request was made. A commit that is too
+//! large for the coordinator takes several requests.
+//!
+//! A renewal reads the offsets of idle partitions without making them active. Only if it fails or
+//! is cut short are they marked in the buffer, and they are then due like any others.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{
-    Annotate, Backoff, CommitSize, SharedName, broker_error, by_topic,
-};
+use steady_kafka_client::internal::{Annotate, CommitSize, OngoingError, SharedName, broker_error};
 use steady_kafka_client::{Error, ErrorKind, Result};
-use steady_kafka_protocol::messages::offset_commit::{RequestPartition, RequestTopic};
-use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
-use steady_kafka_protocol::{ErrorCode, TopicId};
+use steady_kafka_protocol::ErrorCode;
+use steady_kafka_protocol::messages::OffsetCommitResponse;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::batch::{CommitBatch, SentOffset};
+use super::schedule::{CommitSchedule, CommitScope};
 use crate::TopicPartition;
-use crate::buffer::{AssignedPartition, ConsumerState, PartitionId};
-use crate::group::membership::{Failure, Identity};
+use crate::buffer::{AssignedPartition, ConsumerState, Ownership, PartitionId};
+use crate::group::error::GroupError;
+use crate::position::OffsetStore;
 use crate::support::Alarm;
-use crate::support::OngoingError;
 
-const LAST_BY_NAME: i16 = 9;
-
-pub(crate) struct Committer {
+pub(in crate::group) struct Committer {
     group: Arc<str>,
-    interval: Duration,
-    due: Instant,
-    not_before: Option<Instant>,
-    backoff: Backoff,
+    schedule: CommitSchedule,
     size: CommitSize,
-    /// The part of the present commit that has not been sent yet.
+    scope: CommitScope,
+    /// The partitions of the present commit that have not been sent yet, in order.
     unsent: VecDeque<PartitionId>,
-    /// What the request under way holds.
-    sent: BTreeMap<TopicPartition, (PartitionId, i64)>,
+    in_flight: Option<Arc<CommitBatch>>,
     /// The last failure of the present commit, which does not keep its other parts from being sent.
     failure: Option<Error>,
-    /// Callers who wait for the present commit.
+    /// The callers who wait for the present commit.
     waiting: Vec<oneshot::Sender<Result<()>>>,
-    /// Set while acknowledged work waits for its partitions to come back, so callers must too.
-    pub(crate) is_on_hold: bool,
-    names: BTreeMap<TopicId, Arc<str>>,
-    pub(crate) trouble: Option<OngoingError>,
-}
-
-/// The highest version to commit in. By topic id, an old offset cannot land on a topic made anew.
-pub(crate) fn version_limit(request: &OffsetCommitRequest) -> i16 {
-    if request
-        .topics
-        .iter()
-        .any(|topic| topic.topic_id == TopicId::NONE)
-    {
-        LAST_BY_NAME
-    } else {
-        i16::MAX
-    }
+    unknown_topics: BTreeSet<Arc<str>>,
 }
 
 impl Committer {
-    pub(crate) fn new(group: Arc<str>, interval: Duration, seed: u64, now: Instant) -> Self {
+    pub(in crate::group) fn new(
+        group: Arc<str>,
+        interval: Duration,
+        seed: u64,
+        now: Instant,
+    ) -> Self {
         Self {
             group,
-            interval,
-            due: now + interval,
-            not_before: None,
-            backoff: Backoff::new(Duration::from_millis(20), Duration::from_secs(1), seed),
+            schedule: CommitSchedule::new(interval, seed, now),
             size: CommitSize::default(),
+            scope: CommitScope::Due,
             unsent: VecDeque::new(),
-            sent: BTreeMap::new(),
+            in_flight: None,
             failure: None,
             waiting: Vec::new(),
-            is_on_hold: false,
-            names: BTreeMap::new(),
-            trouble: None,
+            unknown_topics: BTreeSet::new(),
         }
     }
 
-    pub(crate) fn hurry(&mut self, now: Instant) {
-        self.due = now;
+    pub(in crate::group) fn error(&self) -> Option<&OngoingError> {
+        self.schedule.error()
     }
 
-    /// Whether the coordinator knows no such topic, which fresh metadata may confirm.
-    pub(crate) fn wants_metadata(&self) -> bool {
-        (self.trouble.as_ref()).is_some_and(|it| it.error.kind() == ErrorKind::UnknownTopic)
+    /// The topics that the coordinator does not know. New metadata may confirm that they are gone.
+    pub(in crate::group) fn unknown_topics(&self) -> &BTreeSet<Arc<str>> {
+        &self.unknown_topics
     }
 
-    /// The next request, if one is due.
-    pub(crate) fn poll(
+    pub(in crate::group) fn commit_soon(&mut self, now: Instant) {
+        self.schedule.commit_soon(now);
+    }
+
+    /// Begins the renewal of all offsets, when that is due.
+    pub(in crate::group) fn handle_tick(
         &mut self,
+        store: OffsetStore,
         state: &mut ConsumerState,
-        identity: Option<&Identity>,
-        alarm: &mut Alarm,
-    ) -> Option<OffsetCommitRequest> {
-        if self.unsent.is_empty() && !self.begin(state, alarm) {
-            return None;
+        now: Instant,
+    ) {
+        match (self.schedule.handle_tick(now), store) {
+            (true, OffsetStore::Group) => {
+                let active = state.buffer.partitions().active_ids(|_| true);
+                mark_for_renewal(active, state, now);
+            }
+            // A pipe commits the offsets that the buffer lists as due.
+            (true, OffsetStore::Transactional) => state.buffer.renew_offsets(now),
+            (true, OffsetStore::External) | (false, _) => {}
         }
-        let request = identity.and_then(|identity| self.next_request(state, identity));
-        if request.is_none() {
-            self.unsent.clear();
+    }
+
+    /// The offsets to send now, if any. While the member `has_orphans`, callers of `commit` wait,
+    /// because some of their work can be committed only when its partitions come back.
+    pub(in crate::group) fn poll_batch(
+        &mut self,
+        is_member: bool,
+        has_orphans: bool,
+        state: &mut ConsumerState,
+        alarm: &mut Alarm,
+    ) -> Option<Arc<CommitBatch>> {
+        if self.unsent.is_empty() {
+            let is_urgent = || {
+                let mut active = state.buffer.partitions().active();
+                !state.group.commit_requests.is_empty()
+                    || active.any(AssignedPartition::has_fresh_start)
+            };
+            self.scope = self.schedule.poll_commit(is_urgent, alarm)?;
+            self.begin(has_orphans, state, alarm.now);
+        }
+        let batch = is_member.then(|| self.next_batch(state, alarm.now));
+        self.in_flight = batch.filter(|batch| batch.len() > 0).map(Arc::new);
+        if self.in_flight.is_none() {
             self.conclude(state, alarm.now);
         }
-        request
+        self.in_flight.clone()
     }
 
-    /// Begins a commit, if it is time for one.
-    fn begin(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) -> bool {
-        let is_urgent = !state.group.commit_requests.is_empty()
-            || state
-                .buffer
-                .partitions()
-                .active()
-                .any(AssignedPartition::has_fresh_start);
-        if !alarm.reached(self.not_before) || !(is_urgent || alarm.reached(self.due)) {
-            return false;
-        }
-        self.due = alarm.now + self.interval;
-        alarm.reached(self.due);
-        if !self.is_on_hold
-            && !state
-                .buffer
-                .partitions()
-                .active()
-                .any(AssignedPartition::is_seeking)
+    fn begin(&mut self, has_orphans: bool, state: &mut ConsumerState, now: Instant) {
+        if !has_orphans && !(state.buffer.partitions().active()).any(AssignedPartition::is_seeking)
         {
             self.waiting.append(&mut state.group.commit_requests);
         }
         if !self.waiting.is_empty() {
             for id in state.buffer.partitions().active_ids(|_| true) {
-                state.buffer.update(id, |assigned| {
-                    assigned.committed.check_unanswered(alarm.now)
-                });
+                state
+                    .buffer
+                    .update(id, |it| it.committed.check_unanswered(now));
             }
         }
-        let due = state
-            .buffer
-            .partitions()
-            .active()
-            .filter(|it| it.is_due_for_commit());
-        let mut due: Vec<_> = due.collect();
-        due.sort_by_key(|it| it.name());
-        self.unsent = due.into_iter().map(AssignedPartition::id).collect();
-        true
+        let partitions = state.buffer.partitions();
+        self.unsent = match self.scope {
+            CommitScope::All => partitions.ids(|_| true).into(),
+            CommitScope::Due => {
+                let mut due =
+                    Vec::from_iter(partitions.active().filter(|it| it.is_due_for_commit()));
+                due.sort_by_key(|it| it.name());
+                due.into_iter().map(AssignedPartition::id).collect()
+            }
+        };
     }
 
-    fn next_request(
-        &mut self,
-        state: &mut ConsumerState,
-        identity: &Identity,
-    ) -> Option<OffsetCommitRequest> {
-        let (mut entries, mut ids) = (Vec::new(), BTreeMap::new());
-        while entries.len() < self.size.limit()
+    fn next_batch(&mut self, state: &mut ConsumerState, now: Instant) -> CommitBatch {
+        let (mut batch, renews) = (CommitBatch::default(), self.scope == CommitScope::All);
+        while batch.len() < self.size.limit()
             && let Some(id) = self.unsent.pop_front()
         {
-            let assigned = state
-                .buffer
-                .partitions()
-                .get(id)
-                .filter(|assigned| assigned.is_due_for_commit());
-            let Some((mark, assigned)) =
-                assigned.and_then(|assigned| Some((assigned.committable()?, assigned)))
-            else {
+            let Some(partition) = state.buffer.partitions().get(id) else {
                 continue;
             };
-            let entry = RequestPartition {
-                partition_index: assigned.name().partition(),
-                committed_offset: mark.offset,
-                committed_leader_epoch: mark.epoch,
-                committed_metadata: Some(state.group.metadata.text_for(assigned)),
-                ..Default::default()
-            };
-            self.sent.insert(assigned.name().clone(), (id, mark.offset));
-            ids.insert(assigned.name().name().clone(), assigned.position.topic.id);
-            entries.push((assigned.name().name().clone(), entry));
-            state
-                .buffer
-                .update(id, |assigned| assigned.committed.note_sent(mark.offset));
+            let is_due = partition.is_due_for_commit();
+            let may_renew =
+                partition.ownership() != Ownership::Lost && !partition.position.topic.is_missing;
+            match partition
+                .committable()
+                .filter(|_| is_due || (renews && may_renew))
+            {
+                Some(at) if !batch.push(partition, at, !is_due, &state.group.metadata) => {
+                    self.unsent.push_front(id);
+                    break;
+                }
+                Some(at) if is_due => drop(
+                    state
+                        .buffer
+                        .update(id, |it| it.committed.note_sent(at.offset)),
+                ),
+                None if renews => mark_for_renewal([id], state, now),
+                Some(_) | None => {}
+            }
         }
-        self.names = ids.iter().map(|(name, &id)| (id, name.clone())).collect();
-        let is_empty = entries.is_empty();
-        let topics = by_topic(entries).into_iter();
-        let topics = topics.map(|(name, partitions)| RequestTopic {
-            name: name.to_string(),
-            topic_id: ids.get(&name).copied().unwrap_or_default(),
-            partitions,
-        });
-        (!is_empty).then(|| OffsetCommitRequest {
-            group_id: self.group.to_string(),
-            generation_id_or_member_epoch: identity.generation,
-            member_id: identity.member_id.clone(),
-            group_instance_id: identity.instance_id.clone(),
-            topics: topics.collect(),
-            ..Default::default()
-        })
+        batch
     }
 
-    pub(crate) fn handle(
+    pub(in crate::group) fn handle_reply(
         &mut self,
         reply: &OffsetCommitResponse,
         state: &mut ConsumerState,
         now: Instant,
-    ) -> Result<(), Failure> {
-        let count = self.sent.len();
-        let refusal = self.apply(reply, state);
-        let refused: Vec<_> = std::mem::take(&mut self.sent).into_values().collect();
-        for &(id, _) in &refused {
-            state
-                .buffer
-                .update(id, |assigned| assigned.committed.note_refused(None));
+    ) -> Result<(), GroupError> {
+        let Some(batch) = self.in_flight.take() else {
+            return Ok(());
+        };
+        let (mut failed, mut last_error) = (Vec::new(), None);
+        for ((topic, sent), code) in batch.offsets().zip(batch.codes(reply)) {
+            if code == Some(ErrorCode::NONE) {
+                if !sent.is_idle {
+                    state
+                        .buffer
+                        .update(sent.id, |it| it.committed.confirm(sent.at.offset));
+                }
+                continue;
+            }
+            let kind = code.map(|code| broker_error(code).kind());
+            update_failed(sent, state, now, |it| it.committed.note_refused(kind));
+            if kind == Some(ErrorKind::UnknownTopic) {
+                self.unknown_topics.insert(topic.clone());
+            }
+            failed.push(sent.id);
+            last_error = code.map(|code| (code, topic, sent.index)).or(last_error);
         }
-        let code = refusal.as_ref().map_or(ErrorCode::NONE, |(code, _)| *code);
-        if refused.is_empty() {
+        let code = last_error.map_or(ErrorCode::NONE, |(code, ..)| code);
+        if failed.is_empty() {
             state.counts.commits += 1;
-        } else if self.size.shrink(code, count) {
-            (refused.iter().rev()).for_each(|&(id, _)| self.unsent.push_front(id));
+        } else if self.size.shrink(code, batch.len()) {
+            (failed.into_iter().rev()).for_each(|id| self.unsent.push_front(id));
         } else {
-            self.note_refusal(refusal);
+            let partition =
+                last_error.map(|(_, topic, index)| TopicPartition::shared(topic.clone(), index));
+            self.handle_broker_error(code, partition);
         }
-        let result = Failure::check_coordinator(code);
-        if result.is_err() || is_about_membership(code) {
-            self.unsent.clear();
-        }
-        if self.unsent.is_empty() {
+        let result = GroupError::check_coordinator(code);
+        if self.unsent.is_empty() || result.is_err() || is_about_membership(code) {
             self.conclude(state, now);
         }
         result
     }
 
-    /// Takes what the coordinator has stored out of `sent`, and returns the last refusal.
-    fn apply(
-        &mut self,
-        reply: &OffsetCommitResponse,
-        state: &mut ConsumerState,
-    ) -> Option<(ErrorCode, TopicPartition)> {
-        let mut refusal = None;
-        for topic in &reply.topics {
-            let by_id = self
-                .names
-                .get(&topic.topic_id)
-                .filter(|_| topic.name.is_empty());
-            let name = by_id.cloned().unwrap_or_else(|| topic.name.as_str().into());
-            for answer in &topic.partitions {
-                let partition = TopicPartition::shared(name.clone(), answer.partition_index);
-                if !answer.error_code.is_ok() {
-                    if let Some(&(id, _)) = self.sent.get(&partition) {
-                        let kind = broker_error(answer.error_code).kind();
-                        state
-                            .buffer
-                            .update(id, |assigned| assigned.committed.note_refused(Some(kind)));
-                    }
-                    refusal = Some((answer.error_code, partition));
-                } else if let Some((id, offset)) = self.sent.remove(&partition) {
-                    state
-                        .buffer
-                        .update(id, |assigned| assigned.committed.confirm(offset));
-                }
-            }
-        }
-        refusal
-    }
-
-    fn note_refusal(&mut self, refusal: Option<(ErrorCode, TopicPartition)>) {
-        let Some((code, partition)) = refusal else {
+    fn handle_broker_error(&mut self, code: ErrorCode, partition: Option<TopicPartition>) {
+        let Some(partition) = partition else {
             let message = "the coordinator's reply leaves out a partition";
-            return self.note_failure(Error::new(ErrorKind::Protocol, message));
+            self.note_failure(Error::new(ErrorKind::Protocol, message));
+            return;
         };
-        let error = broker_error(code)
-            .context(&partition)
+        let error = (broker_error(code).context(&partition))
             .with_partition(partition.topic(), partition.partition());
-        self.note_failure(error);
+        let error = self.note_failure(error);
         if !(code.is_retriable() || is_about_membership(code)) {
-            for caller in self.waiting.drain(..) {
-                let _ = caller.send(self.failure.clone().map_or(Ok(()), Err));
-            }
+            self.answer_callers(Err(error));
         }
     }
 
-    fn note_failure(&mut self, error: Error) {
-        self.failure = Some(error.context(format_args!("group {:?} cannot commit", self.group)));
-    }
-
-    /// The request under way, if there is one, will not be answered.
-    pub(crate) fn handle_interruption(
+    /// The request in flight, if there is one, will not be answered.
+    pub(in crate::group) fn handle_interruption(
         &mut self,
         error: &Error,
         state: &mut ConsumerState,
         now: Instant,
     ) {
-        if self.sent.is_empty() {
-            return;
+        if let Some(batch) = self.in_flight.take() {
+            for (_, sent) in batch.offsets() {
+                update_failed(sent, state, now, |it| it.committed.note_unanswered(now));
+            }
+            self.note_failure(error.clone());
+            self.conclude(state, now);
         }
-        for (id, _) in std::mem::take(&mut self.sent).into_values() {
-            state
-                .buffer
-                .update(id, |assigned| assigned.committed.note_unanswered(now));
-        }
-        self.unsent.clear();
-        self.note_failure(error.clone());
-        self.conclude(state, now);
     }
 
-    /// Ends the present commit. If any part of it failed, another follows soon.
+    /// The partitions are gone, so the work that callers wait for will not be committed.
+    pub(in crate::group) fn handle_loss(&mut self, state: &mut ConsumerState) {
+        let message = "the member lost its partitions before their offsets were committed";
+        self.waiting.append(&mut state.group.commit_requests);
+        self.answer_callers(Err(Error::new(ErrorKind::Fenced, message)));
+    }
+
+    fn note_failure(&mut self, error: Error) -> Error {
+        let error = error.context(format_args!("group {:?} cannot commit", self.group));
+        self.failure.insert(error).clone()
+    }
+
+    fn answer_callers(&mut self, result: Result<()>) {
+        for caller in self.waiting.drain(..) {
+            let _ = caller.send(result.clone());
+        }
+    }
+
+    /// Ends the present commit, whatever is unsent. If any part of it failed, another follows soon.
     fn conclude(&mut self, state: &mut ConsumerState, now: Instant) {
+        let unsent = std::mem::take(&mut self.unsent);
+        if self.scope == CommitScope::All {
+            mark_for_renewal(unsent, state, now);
+        }
         if let Some(error) = self.failure.take() {
             state.counts.failed_commits += 1;
             self.waiting.retain(|caller| !caller.is_closed());
-            OngoingError::note(&mut self.trouble, error, now);
-            self.not_before = Some(now + self.backoff.next_delay());
-            return self.hurry(now);
-        }
-        self.trouble = None;
-        self.backoff.reset();
-        for caller in self.waiting.drain(..) {
-            let _ = caller.send(Ok(()));
-        }
-    }
-
-    /// The partitions are gone, so what callers wait for will not be committed.
-    pub(crate) fn handle_loss(&mut self, state: &mut ConsumerState) {
-        let message = "the member lost its partitions before their offsets were committed";
-        for caller in self
-            .waiting
-            .drain(..)
-            .chain(state.group.commit_requests.drain(..))
-        {
-            let _ = caller.send(Err(Error::new(ErrorKind::Fenced, message)));
+            self.schedule.handle_failure(error, now);
+        } else {
+            self.unknown_topics.clear();
+            self.schedule.handle_success();
+            self.answer_callers(Ok(()));
         }
     }
 }
 
-/// A commit that crossed a rebalance. The heartbeats will settle what the member is now.
+fn mark_for_renewal(
+    ids: impl IntoIterator<Item = PartitionId>,
+    state: &mut ConsumerState,
+    now: Instant,
+) {
+    for id in ids {
+        state.buffer.update(id, |it| it.committed.renew(now));
+    }
+}
+
+/// Applies the failure of a commit. An idle partition first learns that it was being renewed.
+fn update_failed(
+    sent: &SentOffset,
+    state: &mut ConsumerState,
+    now: Instant,
+    fail: impl FnOnce(&mut AssignedPartition),
+) {
+    state.buffer.update(sent.id, |partition| {
+        if sent.is_idle {
+            partition.committed.renew(now);
+            partition.committed.note_sent(sent.at.offset);
+        }
+        fail(partition);
+    });
+}
+
+/// Whether the commit crossed a rebalance. The heartbeats will find out what the member is now.
 fn is_about_membership(code: ErrorCode) -> bool {
     matches!(
         code,
@@ -342,3 +320,6 @@ fn is_about_membership(code: ErrorCode) -> bool {
             | ErrorCode::FENCED_MEMBER_EPOCH
     )
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,12 +1,13 @@
 //! The consumer group protocol (KIP-848), in which heartbeats carry everything.
 //!
-//! The member reports a partition as its own from when it is assigned until it has been given up.
-//! The coordinator takes one that a heartbeat leaves out as free to move at once, with no handover.
+//! The member reports a partition as owned from when it is assigned until it has been revoked. The
+//! coordinator gives a partition that a heartbeat leaves out to another member at once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use steady_kafka_client::Error;
 use steady_kafka_client::internal::{Annotate, SharedName, View};
 use steady_kafka_protocol::messages::consumer_group_heartbeat::TopicPartitions;
 use steady_kafka_protocol::messages::{
@@ -15,133 +16,156 @@ use steady_kafka_protocol::messages::{
 use steady_kafka_protocol::{ErrorCode, TopicId};
 use tokio::time::Instant;
 
-use super::standing::{DEFAULT_SESSION, fenced, millis};
-use super::{Call, Failure, Identity, Intent, Profile, Reply, Situation, Standing, refusal};
+use super::config::DEFAULT_SESSION_TIMEOUT;
+use super::state::{fenced, millis};
+use super::{
+    GroupContext, Intent, MemberConfig, MemberReply, MemberRequest, MemberState, MissingMetadata,
+};
 use crate::TopicPartition;
+use crate::buffer::Identity;
+use crate::group::error::GroupError;
+use crate::group::subscription::Topics;
 use crate::support::Alarm;
 
-const JOIN: i32 = 0;
-const LEAVE: i32 = -1;
-const LEAVE_KEEPING_PLACE: i32 = -2;
+const JOIN_EPOCH: i32 = 0;
+const LEAVE_EPOCH: i32 = -1;
+const STATIC_LEAVE_EPOCH: i32 = -2;
 /// After a change, heartbeats begin this far apart and double up to the broker's interval, since
 /// an assignment often comes in several steps.
 const FIRST_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A heartbeat that went unanswered may arrive at any later time, and its lost reply may be the only
-/// one with a new assignment. From then on, one heartbeat after this many says everything, which has
-/// the coordinator repeat the assignment.
-const MOST_TERSE: u32 = 5;
+/// one with a new assignment. From then on, a full heartbeat follows this many partial ones, because
+/// the coordinator answers a full heartbeat with the assignment.
+const MAX_PARTIAL_HEARTBEATS: u32 = 5;
 
-type Assignment = BTreeMap<TopicId, Vec<i32>>;
+/// Equal assignments share their allocation, so that comparing them costs nothing.
+type Assignment = Arc<BTreeMap<TopicId, Vec<i32>>>;
 
-pub(super) struct Consumer {
-    profile: Profile,
+pub(super) struct ConsumerProtocol {
+    config: MemberConfig,
     member_id: String,
     epoch: i32,
-    is_in: bool,
-    /// What the coordinator wants this member to hold.
+    is_member: bool,
+    /// The partitions that the coordinator wants this member to own.
     assigned: Assignment,
-    /// The part of it whose topics have names, which the handover works towards.
-    pursued: Assignment,
-    /// What the last finished handover left it with.
-    held: Assignment,
-    /// What the coordinator has been told: the subscription, and the partitions held.
-    told: Option<(BTreeSet<Arc<str>>, Assignment)>,
-    /// Heartbeats since the last that said everything, once one has been interrupted.
-    terse: Option<u32>,
+    /// The part of `assigned` whose topics have names, which the reconciler works towards.
+    target: Assignment,
+    /// Whether `target` has been derived from the present `assigned` and view.
+    is_resolved: bool,
+    /// The last target that the reconciler has reached.
+    owned: Assignment,
+    /// The subscription and the owned partitions that the coordinator has been told of.
+    reported: Option<(Topics, Assignment)>,
+    /// The heartbeats since the last full one. They are counted only after one has gone unanswered.
+    partial_heartbeats: Option<u32>,
     next_heartbeat: Option<Instant>,
     interval: Duration,
 }
 
-impl Consumer {
-    pub(super) fn new(profile: Profile) -> Self {
-        let mut rng = fastrand::Rng::with_seed(profile.seed);
+impl ConsumerProtocol {
+    pub(super) fn new(config: MemberConfig) -> Self {
+        let mut rng = fastrand::Rng::with_seed(config.seed);
         Self {
             member_id: std::iter::repeat_with(|| rng.alphanumeric())
                 .take(22)
                 .collect(),
-            profile,
-            epoch: JOIN,
-            is_in: false,
-            assigned: Assignment::new(),
-            pursued: Assignment::new(),
-            held: Assignment::new(),
-            told: None,
-            terse: None,
+            config,
+            epoch: JOIN_EPOCH,
+            is_member: false,
+            assigned: Assignment::default(),
+            target: Assignment::default(),
+            is_resolved: true,
+            owned: Assignment::default(),
+            reported: None,
+            partial_heartbeats: None,
             next_heartbeat: None,
             interval: FIRST_INTERVAL,
         }
     }
 
     pub(super) fn has_left(&self) -> bool {
-        !self.is_in
+        !self.is_member
+    }
+
+    pub(super) fn handle_view(&mut self) {
+        self.is_resolved = false;
     }
 
     pub(super) fn rejoin(&mut self) {
-        self.epoch = JOIN;
-        (self.assigned, self.pursued, self.held) = Default::default();
+        self.epoch = JOIN_EPOCH;
+        (self.assigned, self.target, self.owned) = Default::default();
         self.handle_interruption();
     }
 
-    /// It is not known what the coordinator heard, so the next heartbeat says everything.
+    /// It is not known what the coordinator heard, so the next heartbeat is a full one.
     pub(super) fn handle_interruption(&mut self) {
-        (self.told, self.terse, self.next_heartbeat) = (None, Some(0), None);
+        (self.reported, self.partial_heartbeats, self.next_heartbeat) = (None, Some(0), None);
     }
 
-    pub(super) fn poll(
+    pub(super) fn poll_heartbeat(
         &mut self,
-        standing: &mut Standing,
-        situation: &Situation<'_>,
+        member: &mut MemberState,
+        context: &GroupContext<'_>,
         alarm: &mut Alarm,
-    ) -> Option<Call> {
-        let mut request = ConsumerGroupHeartbeatRequest {
-            group_id: self.profile.group.to_string(),
-            member_id: self.member_id.clone(),
-            member_epoch: self.epoch,
-            instance_id: self.profile.settings.instance_id.clone(),
-            ..Default::default()
-        };
-        if situation.intent == Intent::Stay {
-            self.reconcile(standing, situation, alarm.now);
-        } else if situation.is_settled {
-            let keeps_place = request.instance_id.is_some() && situation.intent == Intent::Close;
-            request.member_epoch = if keeps_place {
-                LEAVE_KEEPING_PLACE
+    ) -> Option<MemberRequest> {
+        if context.intent == Intent::Stay {
+            self.reconcile(member, context, alarm.now);
+        } else if context.is_reconciled {
+            let keeps_place =
+                self.config.settings.instance_id.is_some() && context.intent == Intent::Close;
+            let epoch = if keeps_place {
+                STATIC_LEAVE_EPOCH
             } else {
-                LEAVE
+                LEAVE_EPOCH
             };
             self.rejoin();
-            standing.leave();
-            return std::mem::take(&mut self.is_in).then_some(Call::Reconcile(request));
+            member.leave();
+            return std::mem::take(&mut self.is_member)
+                .then(|| MemberRequest::ConsumerHeartbeat(self.partial_heartbeat(epoch)));
         }
-        let is_told = self
-            .told
+        let is_reported = self
+            .reported
             .as_ref()
-            .is_some_and(|(t, held)| t == situation.topics && *held == self.held);
-        if !alarm.reached(standing.not_before) || (is_told && !alarm.reached(self.next_heartbeat)) {
+            .is_some_and(|(t, owned)| t == context.topics && *owned == self.owned);
+        if !alarm.reached(member.retry_at()) || (is_reported && !alarm.reached(self.next_heartbeat))
+        {
             return None;
         }
-        let is_full = !is_told || self.terse >= Some(MOST_TERSE);
-        self.terse = self.terse.map(|count| if is_full { 0 } else { count + 1 });
+        let mut request = self.partial_heartbeat(self.epoch);
+        let is_full = !is_reported || self.partial_heartbeats >= Some(MAX_PARTIAL_HEARTBEATS);
+        self.partial_heartbeats = self
+            .partial_heartbeats
+            .map(|count| if is_full { 0 } else { count + 1 });
         if is_full {
-            request.rack_id = self.profile.rack.clone();
-            request.rebalance_timeout_ms = millis(self.profile.settings.max_poll_interval);
+            request.rack_id = self.config.rack.clone();
+            request.rebalance_timeout_ms = millis(self.config.settings.max_poll_interval);
             request.subscribed_topic_names =
-                Some(situation.topics.iter().map(|t| t.to_string()).collect());
+                Some(context.topics.iter().map(|t| t.to_string()).collect());
             request.topic_partitions = Some(self.claimed());
-            self.told = Some((situation.topics.clone(), self.held.clone()));
+            self.reported = Some((context.topics.clone(), self.owned.clone()));
         }
-        if !is_told {
+        if !is_reported {
             self.interval = FIRST_INTERVAL;
         }
-        self.is_in = true;
-        Some(Call::Reconcile(request))
+        self.is_member = true;
+        Some(MemberRequest::ConsumerHeartbeat(request))
     }
 
-    /// What it holds, and what it may take up before the next reply.
+    fn partial_heartbeat(&self, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
+        ConsumerGroupHeartbeatRequest {
+            group_id: self.config.group.to_string(),
+            member_id: self.member_id.clone(),
+            member_epoch,
+            instance_id: self.config.settings.instance_id.clone(),
+            ..Default::default()
+        }
+    }
+
+    /// The partitions that the member owns, and those that it may start before the next reply.
     fn claimed(&self) -> Vec<TopicPartitions> {
         let mut claimed = BTreeMap::<TopicId, BTreeSet<i32>>::new();
-        for (&id, partitions) in [&self.held, &self.pursued, &self.assigned]
+        for (&id, partitions) in [&*self.owned, &*self.target, &*self.assigned]
             .into_iter()
             .flatten()
         {
@@ -154,83 +178,87 @@ impl Consumer {
         claimed.into_iter().map(topic).collect()
     }
 
-    fn reconcile(&mut self, standing: &mut Standing, situation: &Situation<'_>, now: Instant) {
-        if situation.is_settled && standing.new_target.is_none() && self.held != self.pursued {
-            self.held = self.pursued.clone();
+    fn reconcile(&mut self, member: &mut MemberState, context: &GroupContext<'_>, now: Instant) {
+        if context.is_reconciled && member.new_target.is_none() {
+            self.owned = self.target.clone();
         }
-        if self.pursued != self.assigned {
-            let (pursued, target) = self.resolve(situation.view);
-            if pursued != self.pursued {
-                (self.pursued, standing.new_target) = (pursued, Some(target));
+        if !std::mem::replace(&mut self.is_resolved, true) && self.target != self.assigned {
+            let (target, partitions) = self.resolve(context.view);
+            if target != self.target {
+                (self.target, member.new_target) = (target, Some(partitions));
             }
         }
-        standing.wants_metadata = self.pursued != self.assigned;
-        if standing.wants_metadata || self.epoch == JOIN {
-            standing.unsettled_since.get_or_insert(now);
-        } else if standing.trouble.is_none() {
-            // Settling ends the back-off, which must go on growing while heartbeats are refused.
-            standing.settle();
+        let lacks_names = self.target != self.assigned;
+        member.missing_metadata = match lacks_names {
+            true => MissingMetadata::TopicId,
+            false => MissingMetadata::None,
+        };
+        if lacks_names || self.epoch == JOIN_EPOCH {
+            member.begin_rebalance(now);
+        } else if member.error().is_none() {
+            // This resets the back-off, which must go on growing while heartbeats are refused.
+            member.end_rebalance();
         }
     }
 
     /// The part of the assignment whose topics the view can name, by id and by name.
     fn resolve(&self, view: &View) -> (Assignment, BTreeSet<TopicPartition>) {
-        let (mut by_id, mut by_name) = (Assignment::new(), BTreeSet::new());
+        let (mut by_id, mut by_name) = (BTreeMap::new(), BTreeSet::new());
         for topic in view.topics.values() {
             if let Some(partitions) = self.assigned.get(&topic.id) {
                 by_id.insert(topic.id, partitions.clone());
-                by_name.extend(
-                    partitions
-                        .iter()
-                        .map(|&p| TopicPartition::shared(topic.name.clone(), p)),
-                );
+                let named = |&index| TopicPartition::shared(topic.name.clone(), index);
+                by_name.extend(partitions.iter().map(named));
             }
         }
-        (by_id, by_name)
+        match by_id.len() == self.assigned.len() {
+            true => (self.assigned.clone(), by_name),
+            false => (Arc::new(by_id), by_name),
+        }
     }
 
-    pub(super) fn handle(
+    pub(super) fn handle_reply(
         &mut self,
-        standing: &mut Standing,
-        reply: Reply,
+        member: &mut MemberState,
+        reply: MemberReply,
         now: Instant,
-    ) -> Result<(), Failure> {
-        let Reply::Reconciled(reply) = reply else {
+    ) -> Result<(), GroupError> {
+        let MemberReply::ConsumerHeartbeat(reply) = reply else {
             return Ok(());
         };
-        if !self.is_in {
+        if !self.is_member {
             return Ok(());
         }
         if reply.error_code.is_ok() {
-            self.accept(standing, reply, now);
+            self.accept(member, reply, now);
             return Ok(());
         }
         self.handle_interruption();
-        Failure::check_coordinator(reply.error_code)?;
-        let error = refusal(reply.error_code, reply.error_message.as_deref());
+        GroupError::check_coordinator(reply.error_code)?;
+        let error = Error::from_broker(reply.error_code, reply.error_message.as_deref());
         match reply.error_code {
             ErrorCode::FENCED_MEMBER_EPOCH | ErrorCode::UNKNOWN_MEMBER_ID => {
                 self.rejoin();
-                standing.lose(now);
-                standing.back_off(now);
+                member.lose(now);
+                member.back_off(now);
             }
             ErrorCode::FENCED_INSTANCE_ID => return Err(fenced(error)),
             ErrorCode::INVALID_REQUEST | ErrorCode::INVALID_GROUP_ID => {
-                return Err(Failure::Fatal(error));
+                return Err(GroupError::Fatal(error));
             }
-            code if is_refused_outright(code) => {
-                return Err(Failure::Fatal(
+            code if is_protocol_unavailable(code) => {
+                return Err(GroupError::Fatal(
                     error.advice("Leave group.protocol unset, or set it to classic"),
                 ));
             }
-            _ => standing.refuse(error, now),
+            _ => member.fail(error, now),
         }
         Ok(())
     }
 
     fn accept(
         &mut self,
-        standing: &mut Standing,
+        member: &mut MemberState,
         reply: ConsumerGroupHeartbeatResponse,
         now: Instant,
     ) {
@@ -243,35 +271,41 @@ impl Consumer {
                 .topic_partitions
                 .into_iter()
                 .filter(|t| !t.partitions.is_empty());
-            let mut assigned: Assignment = topics
+            let mut assigned: BTreeMap<_, _> = topics
                 .map(|topic| (topic.topic_id, topic.partitions))
                 .collect();
             assigned
                 .values_mut()
                 .for_each(|partitions| partitions.sort_unstable());
-            // The coordinator waits to hear of a revocation even if it was never taken up.
-            self.told.take_if(|_| assigned != self.assigned);
-            self.assigned = assigned;
+            if assigned != *self.assigned {
+                // The coordinator waits to hear of a revocation even if the partition was never started.
+                (self.reported, self.is_resolved) = (None, false);
+                self.assigned = if assigned == *self.target {
+                    self.target.clone()
+                } else {
+                    Arc::new(assigned)
+                };
+            }
         }
         let interval = Duration::from_millis(reply.heartbeat_interval_ms.max(100) as u64);
         self.next_heartbeat = Some(now + self.interval.min(interval));
         self.interval = (self.interval * 2).min(interval);
-        // The broker keeps its session timeout to itself. By default it is nine intervals.
-        standing.session_timeout = (interval * 9)
-            .min(DEFAULT_SESSION)
+        // No reply has the session timeout. By default it is nine intervals.
+        member.timeouts.session = (interval * 9)
+            .min(DEFAULT_SESSION_TIMEOUT)
             .max(interval * 2)
             .max(Duration::from_secs(6));
-        standing.accept(now);
-        standing.identity = Some(Identity {
+        member.accept(now);
+        member.identity = Some(Identity {
             member_id: self.member_id.clone(),
-            instance_id: self.profile.settings.instance_id.clone(),
+            instance_id: self.config.settings.instance_id.clone(),
             generation: self.epoch,
         });
     }
 }
 
 /// Whether the protocol is switched off, or the group is a classic one that cannot be converted.
-pub(super) fn is_refused_outright(code: ErrorCode) -> bool {
+pub(super) fn is_protocol_unavailable(code: ErrorCode) -> bool {
     matches!(
         code,
         ErrorCode::UNSUPPORTED_VERSION | ErrorCode::GROUP_ID_NOT_FOUND

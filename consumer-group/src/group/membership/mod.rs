@@ -1,19 +1,17 @@
-//! Being a member of a group, under either protocol.
+//! Membership of a group, under the classic protocol or that of KIP-848.
 //!
-//! Each protocol is a state machine that makes [`Call`]s, takes [`Reply`]s, and keeps a
-//! [`Standing`] for the rest of the consumer to act on. Neither knows of records.
+//! Each protocol is a state machine that makes [`MemberRequest`]s, takes [`MemberReply`]s, and keeps
+//! a [`MemberState`] for the rest of the consumer to act on. Neither knows of records or does I/O.
+//! While nothing changes, neither looks at a single topic or partition.
 
 mod classic;
+mod config;
 mod consumer;
-mod standing;
+mod state;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use classic::Classic;
-use consumer::Consumer;
-pub(crate) use standing::{Failure, Identity, Profile, Standing};
-use steady_kafka_client::Error;
 use steady_kafka_client::internal::{Versions, View};
 use steady_kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, DescribeGroupsRequest,
@@ -23,52 +21,60 @@ use steady_kafka_protocol::messages::{
 use steady_kafka_protocol::{ErrorCode, Request};
 use tokio::time::Instant;
 
+use self::classic::ClassicProtocol;
+pub(super) use self::config::MemberConfig;
+use self::consumer::ConsumerProtocol;
+pub(super) use self::state::{MemberState, MissingMetadata};
+use super::error::GroupError;
+use super::subscription::Topics;
 use crate::TopicPartition;
 use crate::settings::GroupProtocol;
 use crate::support::Alarm;
 
 /// A request to the coordinator, or for fresh metadata.
 #[derive(Debug)]
-pub(crate) enum Call {
+pub(super) enum MemberRequest {
     Describe(DescribeGroupsRequest),
-    /// A join that is meant to be refused, for the sake of the reason.
+    /// A JoinGroup that is certain to fail. Its error code tells what the other members offer.
     Probe(JoinGroupRequest),
     Join(JoinGroupRequest),
-    /// Track these topics, and answer with a view that is newer than now.
+    /// Tracks these topics, and answers with metadata that was asked for after this request.
     Watch(BTreeSet<Arc<str>>),
     Sync(SyncGroupRequest),
     Heartbeat(HeartbeatRequest),
-    Reconcile(ConsumerGroupHeartbeatRequest),
+    ConsumerHeartbeat(ConsumerGroupHeartbeatRequest),
     Leave(LeaveGroupRequest),
 }
 
 #[derive(Debug)]
-pub(crate) enum Reply {
+pub(super) enum MemberReply {
     Described(DescribeGroupsResponse),
     Probed(JoinGroupResponse),
     Joined(JoinGroupResponse),
     Watching(Arc<View>),
     Synced(SyncGroupResponse),
     Heartbeat(HeartbeatResponse),
-    Reconciled(ConsumerGroupHeartbeatResponse),
+    ConsumerHeartbeat(ConsumerGroupHeartbeatResponse),
     Left,
 }
 
 /// What the rest of the consumer tells the protocol.
-pub(crate) struct Situation<'a> {
-    pub(crate) topics: &'a BTreeSet<Arc<str>>,
-    pub(crate) owned: &'a BTreeSet<TopicPartition>,
-    /// Whether everything that had to be given up has been.
-    pub(crate) is_settled: bool,
-    pub(crate) intent: Intent,
-    pub(crate) view: &'a View,
-    pub(crate) versions: &'a Versions,
+pub(super) struct GroupContext<'a> {
+    pub(super) topics: &'a Topics,
+    pub(super) owned: &'a BTreeSet<TopicPartition>,
+    /// Whether every partition that had to be revoked has been.
+    pub(super) is_reconciled: bool,
+    pub(super) intent: Intent,
+    pub(super) view: &'a View,
+    pub(super) versions: &'a Versions,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Intent {
+/// Whether the member wants to be in its group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Intent {
+    #[default]
     Stay,
-    /// Leave, so that another member can try.
+    /// Leave until the application makes progress again, so that another member can try.
     StepAside,
     /// Leave, except that a static member keeps its place for its next start.
     Close,
@@ -76,51 +82,77 @@ pub(crate) enum Intent {
 
 enum Protocol {
     Undecided,
-    Classic(Box<Classic>),
-    Consumer(Box<Consumer>),
+    Classic(Box<ClassicProtocol>),
+    Consumer(Box<ConsumerProtocol>),
 }
 
-pub(crate) struct Membership {
-    pub(crate) standing: Standing,
-    profile: Profile,
+/// Chooses the protocol, and passes everything on to it.
+pub(super) struct Membership {
+    state: MemberState,
+    config: MemberConfig,
     protocol: Protocol,
 }
 
 impl Membership {
-    pub(crate) fn new(profile: Profile, now: Instant) -> Self {
-        let standing = Standing::new(&profile, now);
+    pub(super) fn new(config: MemberConfig, now: Instant) -> Self {
+        let state = MemberState::new(&config, now);
         let mut membership = Self {
-            standing,
-            profile,
+            state,
+            config,
             protocol: Protocol::Undecided,
         };
-        if let Some(protocol) = membership.profile.required_protocol() {
+        if let Some(protocol) = membership.config.required_protocol() {
             membership.adopt(protocol);
         }
         membership
     }
 
+    pub(super) fn state(&self) -> &MemberState {
+        &self.state
+    }
+
+    /// Whether the member has lost its partitions since the last call.
+    pub(super) fn take_loss(&mut self) -> bool {
+        std::mem::take(&mut self.state.is_lost)
+    }
+
+    /// The assignment that the member has been given since the last call.
+    pub(super) fn take_target(&mut self) -> Option<BTreeSet<TopicPartition>> {
+        self.state.new_target.take()
+    }
+
+    /// The view has changed, and the subscription may have.
+    pub(super) fn handle_view(&mut self) {
+        match &mut self.protocol {
+            Protocol::Classic(classic) => classic.handle_view(),
+            Protocol::Consumer(consumer) => consumer.handle_view(),
+            Protocol::Undecided => {}
+        }
+    }
+
     fn adopt(&mut self, protocol: GroupProtocol) {
-        let profile = self.profile.clone();
+        let config = self.config.clone();
         self.protocol = match protocol {
-            GroupProtocol::Consumer => Protocol::Consumer(Box::new(Consumer::new(profile))),
-            _ => Protocol::Classic(Box::new(Classic::new(profile))),
+            GroupProtocol::Consumer => Protocol::Consumer(Box::new(ConsumerProtocol::new(config))),
+            _ => Protocol::Classic(Box::new(ClassicProtocol::new(config))),
         };
     }
 
-    /// The next request that the coordinator answers at once. One may be under way at a time.
-    pub(crate) fn poll_quick(
+    /// The next request that the coordinator answers at once. Only one may be in flight.
+    pub(super) fn poll_heartbeat(
         &mut self,
-        situation: &Situation<'_>,
+        context: &GroupContext<'_>,
         alarm: &mut Alarm,
-    ) -> Option<Call> {
+    ) -> Option<MemberRequest> {
         match &mut self.protocol {
-            Protocol::Classic(classic) => classic.poll_quick(&mut self.standing, situation, alarm),
-            Protocol::Consumer(consumer) => consumer.poll(&mut self.standing, situation, alarm),
-            Protocol::Undecided if situation.intent != Intent::Stay => None,
-            Protocol::Undecided if has_consumer_protocol(situation.versions) => {
-                let groups = vec![self.profile.group.to_string()];
-                Some(Call::Describe(DescribeGroupsRequest {
+            Protocol::Classic(classic) => classic.poll_heartbeat(&mut self.state, context, alarm),
+            Protocol::Consumer(consumer) => {
+                consumer.poll_heartbeat(&mut self.state, context, alarm)
+            }
+            Protocol::Undecided if context.intent != Intent::Stay => None,
+            Protocol::Undecided if has_consumer_protocol(context.versions) => {
+                let groups = vec![self.config.group.to_string()];
+                Some(MemberRequest::Describe(DescribeGroupsRequest {
                     groups,
                     ..Default::default()
                 }))
@@ -132,26 +164,30 @@ impl Membership {
         }
     }
 
-    /// The next request that may wait for other members. One may be under way at a time.
-    pub(crate) fn poll_slow(
+    /// The next request that may wait for other members. Only one may be in flight.
+    pub(super) fn poll_rebalance(
         &mut self,
-        situation: &Situation<'_>,
+        context: &GroupContext<'_>,
         alarm: &mut Alarm,
-    ) -> Result<Option<Call>, Failure> {
+    ) -> Result<Option<MemberRequest>, GroupError> {
         match &mut self.protocol {
-            Protocol::Classic(classic) => classic.poll_slow(&mut self.standing, situation, alarm),
+            Protocol::Classic(classic) => classic.poll_rebalance(&mut self.state, context, alarm),
             _ => Ok(None),
         }
     }
 
-    pub(crate) fn handle(&mut self, reply: Reply, now: Instant) -> Result<(), Failure> {
-        let may_fall_back = self.profile.required_protocol().is_none();
+    pub(super) fn handle_reply(
+        &mut self,
+        reply: MemberReply,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        let may_fall_back = self.config.required_protocol().is_none();
         match (&mut self.protocol, reply) {
-            (Protocol::Undecided, Reply::Described(reply)) => {
+            (Protocol::Undecided, MemberReply::Described(reply)) => {
                 let group = reply.groups.first();
-                Failure::check_coordinator(group.map_or(ErrorCode::NONE, |g| g.error_code))?;
-                // This request describes classic groups only. One that has offsets, and has never
-                // had a member, has no protocol type.
+                GroupError::check_coordinator(group.map_or(ErrorCode::NONE, |g| g.error_code))?;
+                // DescribeGroups covers classic groups only. A group that has offsets but has never
+                // had a member has no protocol type.
                 self.adopt(
                     match group.is_some_and(|group| !group.protocol_type.is_empty()) {
                         true => GroupProtocol::Classic,
@@ -159,25 +195,25 @@ impl Membership {
                     },
                 );
             }
-            (Protocol::Consumer(_), Reply::Reconciled(reply))
-                if may_fall_back && consumer::is_refused_outright(reply.error_code) =>
+            (Protocol::Consumer(_), MemberReply::ConsumerHeartbeat(reply))
+                if may_fall_back && consumer::is_protocol_unavailable(reply.error_code) =>
             {
-                self.standing.lose(now);
+                self.state.lose(now);
                 self.adopt(GroupProtocol::Classic);
             }
             (Protocol::Consumer(consumer), reply) => {
-                consumer.handle(&mut self.standing, reply, now)?
+                consumer.handle_reply(&mut self.state, reply, now)?
             }
             (Protocol::Classic(classic), reply) => {
-                classic.handle(&mut self.standing, reply, now)?
+                classic.handle_reply(&mut self.state, reply, now)?
             }
             (Protocol::Undecided, _) => {}
         }
         Ok(())
     }
 
-    /// The requests under way will not be answered.
-    pub(crate) fn handle_interruption(&mut self) {
+    /// The requests in flight will not be answered.
+    pub(super) fn handle_interruption(&mut self) {
         match &mut self.protocol {
             Protocol::Classic(classic) => classic.handle_interruption(),
             Protocol::Consumer(consumer) => consumer.handle_interruption(),
@@ -185,17 +221,16 @@ impl Membership {
         }
     }
 
-    /// Gives up the partitions once the coordinator must be taken to have done so.
-    /// Returns whether that has just happened.
-    pub(crate) fn handle_timeout(&mut self, alarm: &mut Alarm) -> bool {
-        let expiry = self
-            .standing
-            .confirmed_at
-            .map(|at| at + self.standing.session_timeout);
-        if !expiry.is_some_and(|at| alarm.reached(at)) {
+    /// Gives up the partitions if the session has expired, and returns whether it just has.
+    pub(super) fn handle_timeout(&mut self, alarm: &mut Alarm) -> bool {
+        if !self
+            .state
+            .session_expiry()
+            .is_some_and(|at| alarm.reached(at))
+        {
             return false;
         }
-        self.standing.lose(alarm.now);
+        self.state.lose(alarm.now);
         match &mut self.protocol {
             Protocol::Classic(classic) => classic.rejoin(),
             Protocol::Consumer(consumer) => consumer.rejoin(),
@@ -205,7 +240,7 @@ impl Membership {
     }
 
     /// Whether the coordinator has been told of the intent to leave, or need not be.
-    pub(crate) fn has_left(&self) -> bool {
+    pub(super) fn has_left(&self) -> bool {
         match &self.protocol {
             Protocol::Classic(classic) => classic.has_left(),
             Protocol::Consumer(consumer) => consumer.has_left(),
@@ -220,15 +255,6 @@ fn has_consumer_protocol(versions: &Versions) -> bool {
         .range(ConsumerGroupHeartbeatRequest::KEY)
         .is_some_and(|range| range.max >= 1)
         && versions.feature("group.version") >= 1
-}
-
-/// The error for a refusal, with the broker's own words if it gave any.
-fn refusal(code: ErrorCode, words: Option<&str>) -> Error {
-    use steady_kafka_client::internal::{Annotate, broker_error};
-    match words.filter(|words| !words.is_empty()) {
-        Some(words) => broker_error(code).advice(words.escape_debug()),
-        None => broker_error(code),
-    }
 }
 
 #[cfg(test)]

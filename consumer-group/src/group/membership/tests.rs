@@ -29,7 +29,7 @@ const CODES: [ErrorCode; 9] = [
 struct Turn {
     code: ErrorCode,
     assigned: BTreeSet<i32>,
-    finishes_handover: bool,
+    finishes_revocation: bool,
     seconds: u64,
 }
 
@@ -42,10 +42,10 @@ fn turn() -> impl Strategy<Value = Turn> {
         any::<bool>(),
         seconds,
     )
-        .prop_map(|(code, assigned, finishes_handover, seconds)| Turn {
+        .prop_map(|(code, assigned, finishes_revocation, seconds)| Turn {
             code,
             assigned,
-            finishes_handover,
+            finishes_revocation,
             seconds,
         })
 }
@@ -53,7 +53,7 @@ fn turn() -> impl Strategy<Value = Turn> {
 struct World {
     membership: Membership,
     assignor: Option<Assignor>,
-    topics: BTreeSet<Arc<str>>,
+    topics: Topics,
     view: View,
     owned: BTreeSet<TopicPartition>,
     target: Option<BTreeSet<TopicPartition>>,
@@ -77,8 +77,8 @@ impl World {
         };
         let mut view = View::default();
         view.topics.insert(topic.name.clone(), topic.into());
-        let (profile, now) = (
-            Profile {
+        let (config, now) = (
+            MemberConfig {
                 group: "g".into(),
                 settings,
                 rack: None,
@@ -86,11 +86,11 @@ impl World {
             },
             Instant::now(),
         );
-        let membership = Membership::new(profile, now);
+        let membership = Membership::new(config, now);
         Self {
             membership,
             assignor,
-            topics: ["t".into()].into(),
+            topics: Arc::new(["t".into()].into()),
             view,
             owned: BTreeSet::new(),
             target: None,
@@ -102,48 +102,54 @@ impl World {
         self.now += Duration::from_secs(turn.seconds);
         let mut alarm = Alarm::new(self.now);
         self.membership.handle_timeout(&mut alarm);
-        let standing = &mut self.membership.standing;
-        if std::mem::take(&mut standing.is_lost) {
+        let member = &mut self.membership.state;
+        if std::mem::take(&mut member.is_lost) {
             (self.owned, self.target) = Default::default();
         }
-        self.target = standing.new_target.take().or(self.target.take());
-        if let Some(target) = self.target.take_if(|_| turn.finishes_handover) {
+        self.target = member.new_target.take().or(self.target.take());
+        if let Some(target) = self.target.take_if(|_| turn.finishes_revocation) {
             self.owned = target;
         }
         assert!(
-            self.owned.is_empty() || standing.identity.is_some(),
+            self.owned.is_empty() || member.identity.is_some(),
             "only a member holds partitions"
         );
-        let situation = Situation {
+        let context = GroupContext {
             topics: &self.topics,
             owned: &self.owned,
-            is_settled: self.target.is_none(),
+            is_reconciled: self.target.is_none(),
             intent: Intent::Stay,
             view: &self.view,
             versions: &Versions::kafka_0_9(),
         };
-        let quick = self.membership.poll_quick(&situation, &mut alarm);
-        let slow = self.membership.poll_slow(&situation, &mut alarm).unwrap();
+        let quick = self.membership.poll_heartbeat(&context, &mut alarm);
+        let slow = self
+            .membership
+            .poll_rebalance(&context, &mut alarm)
+            .unwrap();
         for call in quick.into_iter().chain(slow) {
-            match self.membership.handle(self.answer(call, turn), self.now) {
+            match self
+                .membership
+                .handle_reply(self.answer(call, turn), self.now)
+            {
                 Ok(()) => {}
-                Err(Failure::Coordinator(_)) => return self.membership.handle_interruption(),
-                Err(Failure::Fatal(error)) => panic!("{error}"),
+                Err(GroupError::Coordinator(_)) => return self.membership.handle_interruption(),
+                Err(GroupError::Fatal(error)) => panic!("{error}"),
             }
         }
     }
 
-    fn answer(&self, call: Call, turn: &Turn) -> Reply {
+    fn answer(&self, call: MemberRequest, turn: &Turn) -> MemberReply {
         let (error_code, partitions) = (turn.code, turn.assigned.iter().copied().collect());
         match call {
-            Call::Join(request) => {
+            MemberRequest::Join(request) => {
                 let is_eager = self.assignor == Some(Assignor::Range);
-                assert!(self.target.is_none(), "it joins only after its handover");
+                assert!(self.target.is_none(), "it joins only after its revocation");
                 assert!(
                     !is_eager || self.owned.is_empty(),
                     "an eager member joins with nothing"
                 );
-                Reply::Joined(JoinGroupResponse {
+                MemberReply::Joined(JoinGroupResponse {
                     error_code,
                     generation_id: 1,
                     protocol_name: Some(request.protocols[0].name.clone()),
@@ -151,7 +157,7 @@ impl World {
                     ..Default::default()
                 })
             }
-            Call::Sync(_) => {
+            MemberRequest::Sync(_) => {
                 let assigned_partitions = vec![TopicPartitions {
                     topic: "t".into(),
                     partitions,
@@ -162,17 +168,17 @@ impl World {
                 }
                 .to_bytes(0)
                 .unwrap();
-                Reply::Synced(SyncGroupResponse {
+                MemberReply::Synced(SyncGroupResponse {
                     error_code,
                     assignment,
                     ..Default::default()
                 })
             }
-            Call::Heartbeat(_) => Reply::Heartbeat(HeartbeatResponse {
+            MemberRequest::Heartbeat(_) => MemberReply::Heartbeat(HeartbeatResponse {
                 error_code,
                 ..Default::default()
             }),
-            Call::Reconcile(request) => {
+            MemberRequest::ConsumerHeartbeat(request) => {
                 if let Some(told) = &request.topic_partitions {
                     let is_told = |p: &TopicPartition| {
                         told.iter().any(|t| t.partitions.contains(&p.partition()))
@@ -183,7 +189,7 @@ impl World {
                     );
                     let target = self
                         .membership
-                        .standing
+                        .state
                         .new_target
                         .as_ref()
                         .or(self.target.as_ref());
@@ -196,7 +202,7 @@ impl World {
                     topic_id: ID,
                     partitions,
                 }];
-                Reply::Reconciled(ConsumerGroupHeartbeatResponse {
+                MemberReply::ConsumerHeartbeat(ConsumerGroupHeartbeatResponse {
                     error_code,
                     member_epoch: 1,
                     heartbeat_interval_ms: 5000,
@@ -219,10 +225,10 @@ proptest! {
     ) {
         let mut world = World::new(assignor);
         turns.iter().for_each(|turn| world.take(turn));
-        let calm = Turn { code: ErrorCode::NONE, assigned: [7].into(), finishes_handover: true, seconds: 3 };
+        let calm = Turn { code: ErrorCode::NONE, assigned: [7].into(), finishes_revocation: true, seconds: 3 };
         world.take(&Turn { code: ErrorCode::REBALANCE_IN_PROGRESS, ..calm.clone() });
         (0..10).for_each(|_| world.take(&calm));
         prop_assert_eq!(world.owned, [TopicPartition::new("t", 7)].into());
-        prop_assert!(world.membership.standing.unsettled_since.is_none());
+        prop_assert!(world.membership.state.rebalancing_since().is_none());
     }
 }

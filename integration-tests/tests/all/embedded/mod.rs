@@ -3,6 +3,7 @@ mod acknowledgement;
 mod admin;
 mod classic;
 mod connections;
+mod coordinator;
 mod fencing;
 mod hazards;
 mod key_check;

@@ -1,193 +1,185 @@
-//! The classic group protocol: join, assign if leader, sync, and heartbeat.
+//! The classic group protocol: JoinGroup, the assignor if this member leads, SyncGroup, Heartbeat.
 //!
-//! A member joins only once it has given up what the group's assignor requires: everything under
-//! an eager one, and under a cooperative one what the last assignment took away. It keeps the rest
-//! only if the `probe` shows that the group will not turn eager.
+//! A member joins only after it has revoked what the group's assignor requires. An eager assignor
+//! requires everything, and a cooperative one what the last assignment took away. The member keeps
+//! its other partitions only if the [`probe`] shows that the group will not turn eager.
 
 mod probe;
-mod replies;
-mod returning;
+mod snapshot;
+mod static_member;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, View, broker_error};
 use steady_kafka_client::{Error, ErrorKind};
 use steady_kafka_protocol::messages::{
-    DescribeGroupsRequest, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest,
-    describe_groups, leave_group, sync_group,
+    DescribeGroupsRequest, DescribeGroupsResponse, HeartbeatRequest, JoinGroupRequest,
+    JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest, SyncGroupResponse, describe_groups,
+    leave_group, sync_group,
 };
 use steady_kafka_protocol::{EncodeError, ErrorCode};
 use tokio::time::Instant;
 
-use super::standing::{DEFAULT_SESSION, millis};
-use super::{Call, Failure, Intent, Profile, Situation, Standing};
+use self::snapshot::MetadataSnapshot;
+use super::state::{fenced, millis};
+use super::{
+    GroupContext, Intent, MemberConfig, MemberReply, MemberRequest, MemberState, MissingMetadata,
+};
 use crate::TopicPartition;
+use crate::buffer::Identity;
 use crate::group::assignor::{self, Members, Offer};
-use crate::settings::Assignor;
+use crate::group::error::GroupError;
+
 use crate::support::Alarm;
 
 const PROTOCOL_TYPE: &str = "consumer";
-const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(3);
-/// A broker does not say which session timeouts it allows. 0.9 stops at 30 s.
-const OTHER_SESSION_SECONDS: [u64; 8] = [30, 20, 15, 10, 6, 60, 120, 300];
 /// The first LeaveGroup that takes a list of members.
 const FIRST_BATCHED_LEAVE: i16 = 3;
 
-enum State {
-    /// Not known to the coordinator.
-    Out,
-    /// A member that must join again.
+enum ClassicState {
+    /// The coordinator does not know the member.
+    Unjoined,
+    /// The member must join again.
     Rejoining,
-    /// It has asked the coordinator something that it must know before it joins.
-    Asking,
-    /// A static member that has been told of the group which it returns to.
-    Returning(describe_groups::Group),
-    /// It has its answer, and may join.
-    Cleared,
+    /// A request that must come before the JoinGroup is in flight.
+    Preparing,
+    /// A restarted static member has the description of its group.
+    Described(describe_groups::Group),
+    /// Nothing more needs to come before the JoinGroup.
+    Prepared,
     Joining,
-    /// The leader, which needs the metadata of everybody's topics.
+    /// The member leads, and waits for the metadata of every member's topics.
     Assigning(Members),
     Syncing(Vec<sync_group::MemberAssignment>),
     Stable,
 }
 
-pub(super) struct Classic {
-    profile: Profile,
-    state: State,
+pub(super) struct ClassicProtocol {
+    config: MemberConfig,
+    state: ClassicState,
     member_id: String,
     generation: i32,
     refused_sessions: usize,
-    /// The assignor that the group chose last.
-    assignor: Option<Assignor>,
-    /// The name that the group chose it by.
+    /// The name of the assignor that the group chose last.
     protocol_name: Option<String>,
-    /// The last assignment, and the last generation in which that held.
+    /// The last assignment, and the last generation in which the member had it.
     assigned: (BTreeSet<TopicPartition>, i32),
-    /// The partitions that it kept while it last joined.
+    /// The partitions that the member kept during its last JoinGroup.
     claimed: BTreeSet<TopicPartition>,
-    subscribed: BTreeSet<Arc<str>>,
-    /// The partition counts that the assignment was made from, if this member may be the leader.
-    counts: BTreeMap<Arc<str>, usize>,
+    snapshot: MetadataSnapshot,
+    /// Whether `snapshot` has been compared with the present view.
+    is_snapshot_checked: bool,
     next_heartbeat: Option<Instant>,
-    /// A heartbeat that overlaps a join shows that the coordinator lives, and nothing more.
+    /// A heartbeat that overlaps a join shows only that the coordinator is alive.
     is_heartbeat_binding: bool,
 }
 
-impl Classic {
-    pub(super) fn new(profile: Profile) -> Self {
+impl ClassicProtocol {
+    pub(super) fn new(config: MemberConfig) -> Self {
         Self {
-            profile,
-            state: State::Out,
+            config,
+            state: ClassicState::Unjoined,
             member_id: String::new(),
             generation: -1,
             refused_sessions: 0,
-            assignor: None,
+
             protocol_name: None,
             assigned: (BTreeSet::new(), -1),
             claimed: BTreeSet::new(),
-            subscribed: BTreeSet::new(),
-            counts: BTreeMap::new(),
+            snapshot: MetadataSnapshot::default(),
+            is_snapshot_checked: false,
             next_heartbeat: None,
             is_heartbeat_binding: false,
         }
     }
 
-    fn session_timeout(&self) -> Option<Duration> {
-        match (self.profile.settings.session_timeout, self.refused_sessions) {
-            (chosen, 0) => chosen.or(Some(DEFAULT_SESSION)),
-            (Some(_), _) => None,
-            (None, n) => OTHER_SESSION_SECONDS
-                .get(n - 1)
-                .map(|&s| Duration::from_secs(s)),
-        }
+    fn heartbeat_interval(&self, member: &MemberState) -> Duration {
+        (self.config).heartbeat_interval(member.timeouts.session.min(member.timeouts.rebalance))
     }
 
-    fn heartbeat_interval(&self, standing: &Standing) -> Duration {
-        let chosen = self
-            .profile
-            .settings
-            .heartbeat_interval
-            .unwrap_or(DEFAULT_HEARTBEAT);
-        chosen
-            .min(standing.session_timeout / 3)
-            .min(standing.rebalance_timeout / 3)
+    pub(super) fn handle_view(&mut self) {
+        self.is_snapshot_checked = false;
     }
 
     fn is_cooperative(&self) -> bool {
-        self.assignor.is_some_and(assignor::is_cooperative)
+        let chosen = self.protocol_name.as_deref().and_then(assignor::by_name);
+        chosen.is_some_and(assignor::is_cooperative)
     }
 
     pub(super) fn has_left(&self) -> bool {
-        matches!(self.state, State::Out)
+        matches!(self.state, ClassicState::Unjoined)
     }
 
     pub(super) fn rejoin(&mut self) {
-        self.state = State::Rejoining;
+        self.state = ClassicState::Rejoining;
     }
 
     pub(super) fn handle_interruption(&mut self) {
         self.next_heartbeat = None;
-        if !matches!(self.state, State::Out | State::Stable) {
+        if !matches!(self.state, ClassicState::Unjoined | ClassicState::Stable) {
             self.rejoin();
         }
     }
 
-    fn begin_rebalance(&mut self, standing: &mut Standing, now: Instant) {
+    fn begin_rebalance(&mut self, member: &mut MemberState, now: Instant) {
         self.rejoin();
-        standing.unsettled_since.get_or_insert(now);
+        member.begin_rebalance(now);
         if !self.is_cooperative() {
-            standing.new_target = Some(BTreeSet::new());
+            member.new_target = Some(BTreeSet::new());
         }
     }
 
-    pub(super) fn poll_quick(
+    pub(super) fn poll_heartbeat(
         &mut self,
-        standing: &mut Standing,
-        situation: &Situation<'_>,
+        member: &mut MemberState,
+        context: &GroupContext<'_>,
         alarm: &mut Alarm,
-    ) -> Option<Call> {
+    ) -> Option<MemberRequest> {
         if self.has_left() {
             return None;
         }
-        if situation.intent != Intent::Stay && situation.is_settled {
-            return self.leave(standing, situation);
+        if context.intent != Intent::Stay && context.is_reconciled {
+            return self.leave(member, context);
         }
         if !alarm.reached(self.next_heartbeat) {
             return None;
         }
-        self.next_heartbeat = Some(alarm.now + self.heartbeat_interval(standing));
-        self.is_heartbeat_binding = standing.identity.is_some()
+        self.next_heartbeat = Some(alarm.now + self.heartbeat_interval(member));
+        self.is_heartbeat_binding = member.identity.is_some()
             && !matches!(
                 self.state,
-                State::Joining | State::Assigning(_) | State::Syncing(_)
+                ClassicState::Joining | ClassicState::Assigning(_) | ClassicState::Syncing(_)
             );
-        Some(Call::Heartbeat(HeartbeatRequest {
-            group_id: self.profile.group.to_string(),
+        Some(MemberRequest::Heartbeat(HeartbeatRequest {
+            group_id: self.config.group.to_string(),
             generation_id: self.generation,
             member_id: self.member_id.clone(),
-            group_instance_id: self.profile.settings.instance_id.clone(),
+            group_instance_id: self.config.settings.instance_id.clone(),
         }))
     }
 
-    fn leave(&mut self, standing: &mut Standing, situation: &Situation<'_>) -> Option<Call> {
-        let is_static = self.profile.settings.instance_id.is_some();
+    fn leave(
+        &mut self,
+        member: &mut MemberState,
+        context: &GroupContext<'_>,
+    ) -> Option<MemberRequest> {
+        let is_static = self.config.settings.instance_id.is_some();
         let member_id = std::mem::take(&mut self.member_id);
-        self.state = State::Out;
-        standing.leave();
-        let keeps_place = is_static && situation.intent == Intent::Close;
-        (!member_id.is_empty() && !keeps_place).then(|| self.removal(member_id, situation))
+        self.state = ClassicState::Unjoined;
+        member.leave();
+        let keeps_place = is_static && context.intent == Intent::Close;
+        (!member_id.is_empty() && !keeps_place).then(|| self.removal(member_id, context))
     }
 
-    /// Has the coordinator forget a member id that stands for this member.
-    fn removal(&self, member_id: String, situation: &Situation<'_>) -> Call {
-        let group_instance_id = self.profile.settings.instance_id.clone();
+    /// The LeaveGroup for this member's id, or for that of its predecessor if it is static.
+    fn removal(&self, member_id: String, context: &GroupContext<'_>) -> MemberRequest {
+        let group_instance_id = self.config.settings.instance_id.clone();
         let mut request = LeaveGroupRequest {
-            group_id: self.profile.group.to_string(),
+            group_id: self.config.group.to_string(),
             ..Default::default()
         };
-        match situation.versions.highest::<LeaveGroupRequest>() {
+        match context.versions.highest::<LeaveGroupRequest>() {
             Ok(FIRST_BATCHED_LEAVE..) => {
                 request.members = vec![leave_group::RequestMember {
                     member_id,
@@ -197,38 +189,45 @@ impl Classic {
             }
             _ => request.member_id = member_id,
         }
-        Call::Leave(request)
+        MemberRequest::Leave(request)
     }
 
-    pub(super) fn poll_slow(
+    pub(super) fn poll_rebalance(
         &mut self,
-        standing: &mut Standing,
-        situation: &Situation<'_>,
+        member: &mut MemberState,
+        context: &GroupContext<'_>,
         alarm: &mut Alarm,
-    ) -> Result<Option<Call>, Failure> {
+    ) -> Result<Option<MemberRequest>, GroupError> {
         Ok(match &mut self.state {
-            State::Stable => {
-                if self.is_outdated(standing, situation) {
-                    self.begin_rebalance(standing, alarm.now);
-                    standing.back_off(alarm.now);
-                    alarm.reached(standing.not_before);
+            ClassicState::Stable => {
+                if std::mem::replace(&mut self.is_snapshot_checked, true) {
+                    return Ok(None);
+                }
+                member.missing_metadata = MissingMetadata::Topics(self.snapshot.missing());
+                if self.snapshot.is_outdated(context.topics, context.view) {
+                    self.begin_rebalance(member, alarm.now);
+                    member.back_off(alarm.now);
+                    alarm.reached(member.retry_at());
                 }
                 None
             }
-            State::Out | State::Rejoining | State::Returning(_) | State::Cleared => {
-                let may_join = situation.intent == Intent::Stay && situation.is_settled;
-                match may_join && alarm.reached(standing.not_before) {
-                    true => Some(self.approach(standing, situation, alarm.now)?),
+            ClassicState::Unjoined
+            | ClassicState::Rejoining
+            | ClassicState::Described(_)
+            | ClassicState::Prepared => {
+                let may_join = context.intent == Intent::Stay && context.is_reconciled;
+                match may_join && alarm.reached(member.retry_at()) {
+                    true => Some(self.prepare_or_join(member, context, alarm.now)?),
                     false => None,
                 }
             }
-            State::Asking | State::Joining => None,
-            State::Assigning(members) => Some(Call::Watch(members.topics())),
-            State::Syncing(assignments) => Some(Call::Sync(SyncGroupRequest {
-                group_id: self.profile.group.to_string(),
+            ClassicState::Preparing | ClassicState::Joining => None,
+            ClassicState::Assigning(members) => Some(MemberRequest::Watch(members.topics())),
+            ClassicState::Syncing(assignments) => Some(MemberRequest::Sync(SyncGroupRequest {
+                group_id: self.config.group.to_string(),
                 generation_id: self.generation,
                 member_id: self.member_id.clone(),
-                group_instance_id: self.profile.settings.instance_id.clone(),
+                group_instance_id: self.config.settings.instance_id.clone(),
                 protocol_type: Some(PROTOCOL_TYPE.into()),
                 protocol_name: self.protocol_name.clone(),
                 assignments: std::mem::take(assignments),
@@ -236,100 +235,87 @@ impl Classic {
         })
     }
 
-    /// The join, or what must come before it.
-    fn approach(
+    /// The JoinGroup, or a request that must come before it.
+    fn prepare_or_join(
         &mut self,
-        standing: &mut Standing,
-        situation: &Situation<'_>,
+        member: &mut MemberState,
+        context: &GroupContext<'_>,
         now: Instant,
-    ) -> Result<Call, Failure> {
-        let request = self.join_request(standing, situation)?;
-        standing.unsettled_since.get_or_insert(now);
+    ) -> Result<MemberRequest, GroupError> {
+        let request = self.join_request(member, context)?;
+        member.begin_rebalance(now);
         self.next_heartbeat
-            .get_or_insert(now + self.heartbeat_interval(standing));
-        let instance_id = self.profile.settings.instance_id.as_deref();
-        let mut counts = BTreeMap::new();
+            .get_or_insert(now + self.heartbeat_interval(member));
+        let instance_id = self.config.settings.instance_id.as_deref();
+        let mut snapshot = MetadataSnapshot::new(context.topics.clone());
         match (
-            std::mem::replace(&mut self.state, State::Asking),
+            std::mem::replace(&mut self.state, ClassicState::Preparing),
             instance_id,
         ) {
-            (State::Cleared, _) => {}
-            (State::Returning(group), Some(instance_id)) => {
+            (ClassicState::Prepared, _) => {}
+            (ClassicState::Described(group), Some(instance_id)) => {
                 if let Some(before) =
-                    returning::predecessor(&group, instance_id, situation.versions)
+                    static_member::predecessor(&group, instance_id, context.versions)
                 {
-                    if !returning::is_up_to_date(&group, before, situation) {
-                        return Ok(self.removal(before.member_id.clone(), situation));
+                    if !static_member::is_up_to_date(&group, before, context) {
+                        return Ok(self.removal(before.member_id.clone(), context));
                     }
-                    // Brokers before 3.2 do not tell a returning leader that it leads.
-                    counts = partition_counts(situation.topics, situation.view);
+                    // Brokers before 3.2 do not tell a restarted static leader that it leads.
+                    snapshot.watch(context.topics, context.view);
                 }
             }
             (_, Some(_)) if self.member_id.is_empty() => {
-                return Ok(Call::Describe(DescribeGroupsRequest {
-                    groups: vec![self.profile.group.to_string()],
+                return Ok(MemberRequest::Describe(DescribeGroupsRequest {
+                    groups: vec![self.config.group.to_string()],
                     ..Default::default()
                 }));
             }
-            _ if !situation.owned.is_empty() && probe::may_turn_eager(self.offered()) => {
-                return Ok(Call::Probe(probe::request(request, situation.versions)));
+            _ if !context.owned.is_empty() && probe::may_turn_eager(self.config.assignors()) => {
+                return Ok(MemberRequest::Probe(probe::request(
+                    request,
+                    context.versions,
+                )));
             }
             _ => {}
         }
-        self.claimed.clone_from(situation.owned);
-        (self.state, self.subscribed) = (State::Joining, situation.topics.clone());
-        (self.is_heartbeat_binding, self.counts) = (false, counts);
-        Ok(Call::Join(request))
-    }
-
-    /// Whether the subscription, or a topic that the leader assigned from, has changed.
-    fn is_outdated(&self, standing: &mut Standing, situation: &Situation<'_>) -> bool {
-        standing.wants_metadata = self.counts.values().any(|&count| count == 0);
-        let has_changed = |(name, &count): (&Arc<str>, &usize)| {
-            situation
-                .view
-                .topic(name)
-                .is_ok_and(|topic| topic.partitions.len() != count)
-        };
-        self.subscribed != *situation.topics || self.counts.iter().any(has_changed)
-    }
-
-    fn offered(&self) -> &[Assignor] {
-        match &self.profile.settings.assignors[..] {
-            [] => &assignor::DEFAULTS,
-            chosen => chosen,
-        }
+        self.claimed.clone_from(context.owned);
+        (self.state, self.is_heartbeat_binding) = (ClassicState::Joining, false);
+        (self.snapshot, self.is_snapshot_checked) = (snapshot, false);
+        Ok(MemberRequest::Join(request))
     }
 
     fn join_request(
         &self,
-        standing: &mut Standing,
-        situation: &Situation<'_>,
-    ) -> Result<JoinGroupRequest, Failure> {
-        let settings = &self.profile.settings;
-        standing.session_timeout = self.session_timeout().ok_or_else(|| {
-            let advice = "Set session.timeout.ms between the broker's \
+        member: &mut MemberState,
+        context: &GroupContext<'_>,
+    ) -> Result<JoinGroupRequest, GroupError> {
+        let settings = &self.config.settings;
+        member.timeouts.session = self
+            .config
+            .session_timeout(self.refused_sessions)
+            .ok_or_else(|| {
+                let advice = "Set session.timeout.ms between the broker's \
                           group.min.session.timeout.ms and group.max.session.timeout.ms";
-            Failure::Fatal(broker_error(ErrorCode::INVALID_SESSION_TIMEOUT).advice(advice))
-        })?;
-        // Version 0 has no rebalance timeout, and the session timeout serves.
-        standing.rebalance_timeout = match situation.versions.highest::<JoinGroupRequest>()? {
-            0 => standing.session_timeout,
+                GroupError::Fatal(broker_error(ErrorCode::INVALID_SESSION_TIMEOUT).advice(advice))
+            })?;
+        // Version 0 has no rebalance timeout, so the coordinator uses the session timeout.
+        member.timeouts.rebalance = match context.versions.highest::<JoinGroupRequest>()? {
+            0 => member.timeouts.session,
             _ => settings.max_poll_interval,
         };
         // A heartbeat may tell of a rebalance a whole interval after it began.
-        standing.handover_time = standing.rebalance_timeout - self.heartbeat_interval(standing);
+        member.timeouts.revocation = member.timeouts.rebalance - self.heartbeat_interval(member);
         let offer = Offer {
-            topics: situation.topics,
-            owned: situation.owned,
+            topics: context.topics,
+            owned: context.owned,
             previous: &self.assigned.0,
             generation: self.assigned.1,
-            rack: self.profile.rack.as_deref(),
+            rack: self.config.rack.as_deref(),
         };
-        let offered = self.offered();
+        let offered = self.config.assignors();
         let mut request = JoinGroupRequest {
-            group_id: self.profile.group.to_string(),
-            session_timeout_ms: millis(standing.session_timeout),
+            group_id: self.config.group.to_string(),
+            session_timeout_ms: millis(member.timeouts.session),
             rebalance_timeout_ms: millis(settings.max_poll_interval),
             member_id: self.member_id.clone(),
             group_instance_id: settings.instance_id.clone(),
@@ -340,15 +326,241 @@ impl Classic {
         request.protocols.extend(probe::declaration(offered));
         Ok(request)
     }
+
+    pub(super) fn handle_reply(
+        &mut self,
+        member: &mut MemberState,
+        reply: MemberReply,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        match (reply, &self.state) {
+            (_, ClassicState::Unjoined) => Ok(()),
+            (MemberReply::Described(reply), ClassicState::Preparing) => {
+                self.handle_description(reply)
+            }
+            (MemberReply::Left, ClassicState::Preparing) => {
+                self.state = ClassicState::Prepared;
+                Ok(())
+            }
+            (MemberReply::Probed(reply), ClassicState::Preparing) => {
+                self.handle_probe(member, reply.error_code)
+            }
+            (MemberReply::Joined(reply), ClassicState::Joining) => {
+                self.handle_join(member, reply, now)
+            }
+            (MemberReply::Watching(view), ClassicState::Assigning(_)) => {
+                self.assign(member, &view, now)
+            }
+            (MemberReply::Synced(reply), ClassicState::Syncing(_)) => {
+                self.handle_sync(member, &reply, now)
+            }
+            (MemberReply::Heartbeat(reply), _) => {
+                self.handle_heartbeat(member, reply.error_code, now)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn handle_description(&mut self, mut reply: DescribeGroupsResponse) -> Result<(), GroupError> {
+        let group = reply.groups.pop().unwrap_or_default();
+        GroupError::check_coordinator(group.error_code)?;
+        self.state = ClassicState::Described(group);
+        Ok(())
+    }
+
+    fn handle_probe(
+        &mut self,
+        member: &mut MemberState,
+        code: ErrorCode,
+    ) -> Result<(), GroupError> {
+        GroupError::check_coordinator(code)?;
+        if !probe::all_vote_cooperative(code) {
+            member.new_target = Some(BTreeSet::new());
+        }
+        self.state = ClassicState::Prepared;
+        Ok(())
+    }
+
+    fn handle_join(
+        &mut self,
+        member: &mut MemberState,
+        reply: JoinGroupResponse,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        self.rejoin();
+        match reply.error_code {
+            ErrorCode::NONE => {}
+            ErrorCode::MEMBER_ID_REQUIRED if reply.member_id != self.member_id => {
+                self.member_id = reply.member_id;
+                return Ok(());
+            }
+            ErrorCode::INVALID_SESSION_TIMEOUT => {
+                self.refused_sessions += 1;
+                return Ok(());
+            }
+            code => return self.handle_error(member, code, now),
+        }
+        let chosen = reply
+            .protocol_name
+            .as_deref()
+            .and_then(assignor::by_name)
+            .ok_or_else(|| {
+                GroupError::Fatal(Error::new(
+                    ErrorKind::Protocol,
+                    "the coordinator chose an assignor that was not offered",
+                ))
+            })?;
+        // Under an eager assignor, or in a generation that this member missed, the leader may have
+        // given its partitions away. A group that has moved to the consumer protocol has no leader.
+        let has_missed = reply.generation_id > self.generation + 1 && !reply.leader.is_empty();
+        let has_claims = !self.claimed.is_empty();
+        if has_claims && (has_missed || !assignor::is_cooperative(chosen)) {
+            member.lose(now);
+        } else if has_claims {
+            // A leader disregards claims from an older generation than other members' claims.
+            self.assigned.1 = reply.generation_id;
+        }
+        (self.member_id, self.generation) = (reply.member_id, reply.generation_id);
+        self.protocol_name = reply.protocol_name;
+        member.accept(now);
+        member.identity = Some(Identity {
+            member_id: self.member_id.clone(),
+            instance_id: self.config.settings.instance_id.clone(),
+            generation: self.generation,
+        });
+        self.state = match reply.leader == self.member_id {
+            true => ClassicState::Assigning(Members::parse(chosen, &reply.members)),
+            false => ClassicState::Syncing(Vec::new()),
+        };
+        Ok(())
+    }
+
+    /// A static leader that returns to a stable group (KIP-814) assigns too. The coordinator
+    /// ignores that, and the leader learns the partition counts to watch.
+    fn assign(
+        &mut self,
+        member: &mut MemberState,
+        view: &View,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        let ClassicState::Assigning(members) =
+            std::mem::replace(&mut self.state, ClassicState::Rejoining)
+        else {
+            return Ok(());
+        };
+        if let Some(failure) = &view.failure {
+            member.fail(
+                failure
+                    .clone()
+                    .context("its leader has no metadata to assign from"),
+                now,
+            );
+            return Ok(());
+        }
+        self.snapshot.watch(&members.topics(), view);
+        self.state = ClassicState::Syncing(members.assign(view).map_err(unwritable)?);
+        Ok(())
+    }
+
+    fn handle_sync(
+        &mut self,
+        member: &mut MemberState,
+        reply: &SyncGroupResponse,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        if !reply.error_code.is_ok() {
+            self.begin_rebalance(member, now);
+            return self.handle_error(member, reply.error_code, now);
+        }
+        let mut assigned = match assignor::parse_assignment(&reply.assignment) {
+            Ok(assigned) => assigned,
+            Err(error) => {
+                let message = format!("its leader sent an assignment that cannot be read: {error}");
+                member.fail(Error::new(ErrorKind::Protocol, message), now);
+                self.begin_rebalance(member, now);
+                return Ok(());
+            }
+        };
+        let is_foreign =
+            |partition: &TopicPartition| !self.snapshot.is_subscribed(partition.topic());
+        if let Some(partition) = assigned.extract_if(.., is_foreign).last() {
+            tracing::warn!(
+                target: "steady_kafka::consumer",
+                event = "assignment_ignored",
+                group = &*self.config.group,
+                topic = partition.topic(),
+                "the leader of group {:?} has assigned {partition} to this member, which does not \
+                 subscribe to that topic, so nobody reads it. Give all members the same topics",
+                self.config.group,
+            );
+        }
+        // What is taken from a cooperative member reaches its new owner in the next round.
+        let has_shrunk = self.is_cooperative() && !self.claimed.is_subset(&assigned);
+        self.state = ClassicState::Stable;
+        self.next_heartbeat = Some(now + self.heartbeat_interval(member));
+        member.accept(now);
+        member.new_target = Some(assigned.clone());
+        self.assigned = (assigned, self.generation);
+        if has_shrunk {
+            self.begin_rebalance(member, now);
+        }
+        Ok(())
+    }
+
+    fn handle_heartbeat(
+        &mut self,
+        member: &mut MemberState,
+        code: ErrorCode,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        GroupError::check_coordinator(code)?;
+        let is_alive = matches!(code, ErrorCode::NONE | ErrorCode::REBALANCE_IN_PROGRESS);
+        if is_alive && member.identity.is_some() {
+            member.confirm(now);
+        }
+        match (code, &self.state) {
+            _ if !self.is_heartbeat_binding => {}
+            (ErrorCode::NONE, ClassicState::Stable) => member.end_rebalance(),
+            (ErrorCode::REBALANCE_IN_PROGRESS, ClassicState::Stable) => {
+                self.begin_rebalance(member, now)
+            }
+            _ if is_alive => {}
+            _ => self.handle_error(member, code, now)?,
+        }
+        Ok(())
+    }
+
+    fn handle_error(
+        &mut self,
+        member: &mut MemberState,
+        code: ErrorCode,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        GroupError::check_coordinator(code)?;
+        let error = broker_error(code);
+        match code {
+            ErrorCode::FENCED_INSTANCE_ID => return Err(fenced(error)),
+            ErrorCode::INVALID_GROUP_ID => return Err(GroupError::Fatal(error)),
+            ErrorCode::REBALANCE_IN_PROGRESS => member.back_off(now),
+            ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::ILLEGAL_GENERATION => {
+                if code == ErrorCode::UNKNOWN_MEMBER_ID {
+                    self.member_id.clear();
+                }
+                self.rejoin();
+                member.lose(now);
+                member.back_off(now);
+            }
+            ErrorCode::INCONSISTENT_GROUP_PROTOCOL => {
+                let advice = "Its members share no assignor with this one, or are not consumers. \
+                              Check partition.assignment.strategy and the group id";
+                member.fail(error.advice(advice), now);
+            }
+            _ => member.fail(error, now),
+        }
+        Ok(())
+    }
 }
 
-fn partition_counts(topics: &BTreeSet<Arc<str>>, view: &View) -> BTreeMap<Arc<str>, usize> {
-    topics
-        .iter()
-        .map(|name| (name.clone(), view.partition_count(name)))
-        .collect()
-}
-
-fn unwritable(error: EncodeError) -> Failure {
-    Failure::Fatal(Error::new(ErrorKind::Config, error.to_string()))
+fn unwritable(error: EncodeError) -> GroupError {
+    GroupError::Fatal(Error::new(ErrorKind::Config, error.to_string()))
 }

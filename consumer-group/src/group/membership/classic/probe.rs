@@ -1,11 +1,13 @@
 //! Whether a cooperative member may keep its partitions while it joins again.
 //!
-//! It offers eager assignors too, so that older clients can enter its group. If one of those is
-//! chosen, the leader gives every partition away at once. That cannot happen among members that all
-//! vote for a cooperative assignor, and such members say so by listing one more protocol, which is
-//! never chosen. A coordinator checks a join's protocols before its member id. So a join with that
-//! protocol alone, from a member that does not exist, changes nothing, and is refused as unknown
-//! only if every member lists it.
+//! The member offers eager assignors too, so that older clients can enter its group. If the group
+//! chooses one of those, the leader reassigns every partition at once. That cannot happen if all
+//! members vote for a cooperative assignor. Such members list one more protocol, which is never
+//! chosen.
+//!
+//! A coordinator checks a JoinGroup's protocols before its member id. The probe is a JoinGroup with
+//! only that protocol, from a member that does not exist. It changes nothing, and its error is
+//! UNKNOWN_MEMBER_ID only if every member lists the protocol.
 
 use steady_kafka_client::internal::Versions;
 use steady_kafka_protocol::ErrorCode;
@@ -46,6 +48,6 @@ pub(super) fn request(join: JoinGroupRequest, versions: &Versions) -> JoinGroupR
     }
 }
 
-pub(super) fn all_vote_cooperative(refusal: ErrorCode) -> bool {
-    refusal == ErrorCode::UNKNOWN_MEMBER_ID
+pub(super) fn all_vote_cooperative(code: ErrorCode) -> bool {
+    code == ErrorCode::UNKNOWN_MEMBER_ID
 }

@@ -1,6 +1,6 @@
 //! Whether a static member that restarts may keep the assignment of its predecessor.
 //!
-//! The coordinator hands it that assignment without a rebalance, whatever has changed meanwhile.
+//! The coordinator gives it that assignment without a rebalance, whatever has changed meanwhile.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use steady_kafka_protocol::messages::DescribeGroupsRequest;
 use steady_kafka_protocol::messages::describe_groups::{Group, Member};
 
 use crate::group::assignor;
-use crate::group::membership::Situation;
+use crate::group::membership::GroupContext;
 
 const FIRST_WITH_INSTANCE_ID: i16 = 4;
 /// The length of the hyphen and the UUID that end a member id.
@@ -35,14 +35,22 @@ pub(super) fn predecessor<'a>(
 }
 
 /// Whether `predecessor` subscribed to the same topics, and each of their partitions has an owner.
-/// A group in the middle of a rebalance does not tell.
-pub(super) fn is_up_to_date(group: &Group, predecessor: &Member, now: &Situation<'_>) -> bool {
+/// That cannot be told while the group is rebalancing.
+pub(super) fn is_up_to_date(
+    group: &Group,
+    predecessor: &Member,
+    context: &GroupContext<'_>,
+) -> bool {
     let assignments = group.members.iter();
     let owned: BTreeSet<_> = assignments
         .filter_map(|member| assignor::parse_assignment(&member.member_assignment).ok())
         .flatten()
         .collect();
     group.group_state == "Stable"
-        && assignor::parse_topics(&predecessor.member_metadata).is_ok_and(|was| was == *now.topics)
-        && now.view.partitions(now.topics).is_subset(&owned)
+        && assignor::parse_topics(&predecessor.member_metadata)
+            .is_ok_and(|was| was == **context.topics)
+        && context
+            .view
+            .partitions(context.topics.iter())
+            .is_subset(&owned)
 }

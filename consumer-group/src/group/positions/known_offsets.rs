@@ -11,27 +11,27 @@ use steady_kafka_protocol::TopicId;
 
 use crate::TopicPartition;
 use crate::buffer::AssignedPartition;
-use crate::group::commit::Offsets;
+use crate::group::commit::FetchedOffsets;
 use crate::position::OffsetAndEpoch;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Remembered {
-    pub(super) mark: OffsetAndEpoch,
+pub(super) struct KnownOffset {
+    pub(super) at: OffsetAndEpoch,
     /// Whether no other member is known to have had the partition since.
-    pub(super) was_held_last: bool,
+    pub(super) was_last_owner: bool,
     /// Whether the offset lies in a topic that has been deleted since.
     pub(super) is_obsolete: bool,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Memory {
-    offsets: BTreeMap<TopicPartition, Remembered>,
+pub(super) struct KnownOffsets {
+    offsets: BTreeMap<TopicPartition, KnownOffset>,
     /// The id and the partition count of each topic that was subscribed to.
     topics: BTreeMap<Arc<str>, (TopicId, i32)>,
 }
 
-impl Memory {
-    pub(super) fn recall(&self, partition: &TopicPartition) -> Option<Remembered> {
+impl KnownOffsets {
+    pub(super) fn get(&self, partition: &TopicPartition) -> Option<KnownOffset> {
         self.offsets.get(partition).copied()
     }
 
@@ -42,14 +42,14 @@ impl Memory {
     /// The offsets in topics that still exist, as far as is known.
     pub(super) fn offsets(&self) -> impl Iterator<Item = (&TopicPartition, i64)> {
         let current = self.offsets.iter().filter(|(_, known)| !known.is_obsolete);
-        current.map(|(partition, known)| (partition, known.mark.offset))
+        current.map(|(partition, known)| (partition, known.at.offset))
     }
 
-    pub(super) fn learn(&mut self, offsets: &Offsets) {
+    pub(super) fn handle_offsets(&mut self, offsets: &FetchedOffsets) {
         for (partition, committed) in offsets.commits() {
-            let seen = Remembered {
-                mark: committed.mark,
-                was_held_last: false,
+            let seen = KnownOffset {
+                at: committed.at,
+                was_last_owner: false,
                 is_obsolete: false,
             };
             self.offsets.insert(partition.clone(), seen);
@@ -57,33 +57,39 @@ impl Memory {
     }
 
     /// Keeps the offset of a partition that the member no longer holds.
-    pub(super) fn remember(&mut self, assigned: &AssignedPartition, was_held_last: bool) {
+    pub(super) fn remember(&mut self, assigned: &AssignedPartition, was_last_owner: bool) {
         let Some(offset) = assigned.committed.offset() else {
             return;
         };
-        let with_epoch = assigned.finished().filter(|mark| mark.offset == offset);
+        let with_epoch = assigned.finished().filter(|it| it.offset == offset);
         let topic = assigned.position.topic;
         let is_deleted = topic.is_missing && topic.id == TopicId::NONE;
-        let own = Remembered {
-            mark: with_epoch.unwrap_or(OffsetAndEpoch::at(offset)),
-            was_held_last,
+        let own = KnownOffset {
+            at: with_epoch.unwrap_or(OffsetAndEpoch::at(offset)),
+            was_last_owner,
             is_obsolete: topic.is_obsolete || is_deleted,
         };
         self.offsets.insert(assigned.name().clone(), own);
     }
 
-    /// Returns the topics that have another id than when they were subscribed to.
+    /// Returns the topics that have been recreated, as a new topic id shows.
     pub(super) fn handle_view(
         &mut self,
         view: &View,
         subscribed: &BTreeSet<Arc<str>>,
     ) -> Vec<Arc<str>> {
-        // A broker that has just started lacks every topic. So where topics have no ids, this counts
-        // only if the coordinator turns out to have dropped the offset too.
-        for (partition, known) in &mut self.offsets {
-            let has_no_id = |&(id, _): &(TopicId, i32)| id == TopicId::NONE;
-            known.is_obsolete |= self.topics.get(partition.topic()).is_some_and(has_no_id)
-                && view.lacks(partition.topic());
+        // A broker that has just started lacks every topic. So for a topic without an id, this takes
+        // effect only if the coordinator turns out to have dropped the offset too.
+        for (name, _) in
+            (self.topics.iter()).filter(|(name, (id, _))| *id == TopicId::NONE && view.lacks(name))
+        {
+            let partition = |index| TopicPartition::shared(name.clone(), index);
+            for (_, known) in self
+                .offsets
+                .range_mut(partition(i32::MIN)..=partition(i32::MAX))
+            {
+                known.is_obsolete = true;
+            }
         }
         let is_replaced = |name: &Arc<str>, &mut (id, _): &mut (TopicId, i32)| {
             let now = view.topics.get(name).map_or(id, |topic| topic.id);
@@ -92,9 +98,9 @@ impl Memory {
         let mut replaced = Vec::new();
         for (name, (_, count)) in self.topics.extract_if(.., is_replaced) {
             for index in 0..count {
-                let unread = Remembered {
-                    mark: OffsetAndEpoch::at(0),
-                    was_held_last: false,
+                let unread = KnownOffset {
+                    at: OffsetAndEpoch::at(0),
+                    was_last_owner: false,
                     is_obsolete: true,
                 };
                 let partition = TopicPartition::shared(name.clone(), index);

@@ -1,34 +1,37 @@
 //! How the group began to read its topics, which its members tell each other in commit metadata.
+//!
+//! If members disagree, the earliest time and the lowest partition count win, since those skip the
+//! fewest records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use steady_kafka_client::internal::{SharedName, View};
+use steady_kafka_client::internal::SharedName;
 
-use super::memory::Memory;
+use super::known_offsets::KnownOffsets;
 use crate::TopicPartition;
-use crate::buffer::{AssignedPartition, MetadataTemplate};
-use crate::group::Subscription;
-use crate::group::commit::{CommitMetadata, Offsets, StartAt};
+use crate::buffer::{AssignedPartition, CommitMetadata, MetadataTemplate, StartAt};
+use crate::group::commit::FetchedOffsets;
+use crate::group::subscription::Subscription;
 
 #[derive(Debug)]
-pub(super) struct History {
+pub(in crate::group) struct GroupHistory {
     /// How many partitions each topic had when the group began to read it, as far as is known.
     /// A topic that is not listed has appeared since.
     began_with: Arc<BTreeMap<Arc<str>, i32>>,
-    pub(super) began_at: Option<i64>,
-    pub(super) start_at: Option<StartAt>,
+    began_at: Option<i64>,
+    start_at: Option<StartAt>,
     /// The subscribed partitions that have never had an offset, and were not added later.
-    pub(super) unstarted: BTreeSet<TopicPartition>,
+    unstarted: BTreeSet<TopicPartition>,
     subscription: u32,
     has_patterns: bool,
     cluster: Option<u32>,
 }
 
-impl History {
-    pub(super) fn new(subscription: &Subscription, view: &View, cluster_id: Option<&str>) -> Self {
-        let count = |name: &str| view.partition_count(name) as i32;
-        let topics = subscription.topics.iter();
+impl GroupHistory {
+    pub(in crate::group) fn new(subscription: &Subscription, cluster_id: Option<&str>) -> Self {
+        let count = |name: &str| subscription.view().partition_count(name) as i32;
+        let topics = subscription.topics().iter();
         Self {
             began_with: Arc::new(topics.map(|name| (name.clone(), count(name))).collect()),
             began_at: None,
@@ -40,6 +43,33 @@ impl History {
         }
     }
 
+    /// When the group had no offsets yet, in milliseconds since the Unix epoch.
+    pub(super) fn began_at(&self) -> Option<i64> {
+        self.began_at
+    }
+
+    /// The time from which the unstarted partitions must be read, once that is fixed.
+    pub(super) fn start_at(&self) -> Option<StartAt> {
+        self.start_at
+    }
+
+    pub(super) fn unstarted(&self) -> &BTreeSet<TopicPartition> {
+        &self.unstarted
+    }
+
+    /// The group has no offsets at `millis`. Returns the earliest such time that is known.
+    pub(super) fn note_new_group(&mut self, millis: i64) -> i64 {
+        *self.began_at.get_or_insert(millis)
+    }
+
+    pub(super) fn set_start_at(&mut self, start_at: Option<StartAt>) {
+        self.start_at = start_at;
+    }
+
+    pub(super) fn note_started(&mut self, partition: &TopicPartition) {
+        self.unstarted.remove(partition);
+    }
+
     fn began_with(&self, topic: &str) -> i32 {
         self.began_with.get(topic).copied().unwrap_or(0)
     }
@@ -49,17 +79,17 @@ impl History {
         partition.partition() >= self.began_with(partition.topic())
     }
 
-    /// Takes all of a topic to have been added later.
+    /// Counts every partition of the topic as added later.
     pub(super) fn note_new_topic(&mut self, topic: &str) {
         Arc::make_mut(&mut self.began_with).remove(topic);
     }
 
-    /// Takes in what the group's commits say. `memory` has been told of them already.
-    pub(super) fn learn(
+    /// Takes in what the group's commits say. `known` must have taken them in already.
+    pub(super) fn handle_offsets(
         &mut self,
-        offsets: &Offsets,
+        offsets: &FetchedOffsets,
         subscription: &Subscription,
-        memory: &Memory,
+        known: &KnownOffsets,
     ) {
         let mut had_all_offsets = false;
         for (partition, committed) in offsets.commits() {
@@ -74,11 +104,11 @@ impl History {
             }
         }
         if had_all_offsets {
-            let read: BTreeSet<_> = memory.offsets().map(|(at, _)| at.name()).collect();
+            let read: BTreeSet<_> = known.offsets().map(|(at, _)| at.name()).collect();
             let unread = subscription.matched().filter(|name| !read.contains(name));
             unread.for_each(|name| self.note_new_topic(name));
         }
-        let is_unstarted = |at: &&TopicPartition| !self.is_added(at) && memory.recall(at).is_none();
+        let is_unstarted = |at: &&TopicPartition| !self.is_added(at) && known.get(at).is_none();
         self.unstarted = offsets.lacking().filter(is_unstarted).cloned().collect();
     }
 
@@ -97,7 +127,7 @@ impl History {
         MetadataTemplate { common, began_with }
     }
 
-    /// Whether a commit was meant for an earlier topic of the same name than the slot's.
+    /// Whether a commit was meant for an earlier topic of the same name than the partition's.
     pub(super) fn is_obsolete(&self, stated: CommitMetadata, assigned: &AssignedPartition) -> bool {
         let topics = stated.topic.zip(assigned.position.topic_checksum());
         stated.cluster == self.cluster && topics.is_some_and(|(then, now)| then != now)

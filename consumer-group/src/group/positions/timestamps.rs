@@ -11,28 +11,28 @@ use crate::fetch::log_ranges;
 use crate::{Position, Reader, TopicPartition};
 
 /// How long brokers that do not answer are waited for.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many offsets are searched for a record at first, and by what factor that grows. Transaction
 /// markers take up offsets too, and compaction leaves gaps.
 const LOOK_BACK: i64 = 8;
 
 /// The last record of a partition below some offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum LastRecord {
-    /// The log holds none.
+pub(in crate::group) enum LastRecord {
+    /// The log has no record below that offset.
     Absent,
     /// Its timestamp, in milliseconds since the Unix epoch.
-    Stamped(i64),
+    At(i64),
     /// It has no timestamp, or cannot be read.
-    Unstamped,
+    NoTimestamp,
 }
 
 /// For each partition an offset, or `None` for the end of its log.
-pub(super) type Limits = BTreeMap<TopicPartition, Option<i64>>;
-pub(super) type LastRecords = BTreeMap<TopicPartition, LastRecord>;
+pub(in crate::group) type Limits = BTreeMap<TopicPartition, Option<i64>>;
+pub(in crate::group) type LastRecords = BTreeMap<TopicPartition, LastRecord>;
 
 /// A partition whose leader does not answer is left out.
-pub(super) async fn last_records(cluster: Cluster, limits: Limits) -> LastRecords {
+pub(in crate::group) async fn last_records(cluster: Cluster, limits: Limits) -> LastRecords {
     let topics: BTreeSet<_> = limits.keys().map(|at| at.name().clone()).collect();
     let _interests: Vec<_> = topics.into_iter().map(|t| cluster.track(t)).collect();
     let view = cluster.refreshed().await;
@@ -77,7 +77,7 @@ async fn search(
 ) -> Result<()> {
     let builder = Reader::builder(&internal::client(cluster))
         .isolation(Isolation::ReadUncommitted)
-        .stall_timeout(PATIENCE)
+        .stall_timeout(LOOKUP_TIMEOUT)
         .stop_at_end();
     let builder = ranges.iter().fold(builder, |builder, (at, range)| {
         builder.partition_from(at.topic(), at.partition(), range.start)
@@ -99,7 +99,7 @@ async fn search(
         };
         if record.as_ref().is_none_or(|record| record.offset() < end) {
             let millis = record.as_ref().and_then(|record| record.timestamp_millis());
-            let last = millis.map_or(LastRecord::Unstamped, LastRecord::Stamped);
+            let last = millis.map_or(LastRecord::NoTimestamp, LastRecord::At);
             found.insert(partition.clone(), last);
         }
         if record.is_none_or(|record| record.offset() >= end - 1) {

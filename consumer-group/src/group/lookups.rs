@@ -1,0 +1,104 @@
+//! A member's occasional questions about the logs of its topics.
+//!
+//! At most one look-up of timestamps and one check for the end are in flight. Each has a reply
+//! whatever fails, and no failure counts against the coordinator.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use steady_kafka_client::Isolation;
+use steady_kafka_client::internal::{Cluster, Connection};
+
+use super::commit::fetch_offsets;
+use super::positions::{LastRecords, Limits, last_records};
+use super::stop_at_end::{EndReply, EndRequest, Logs};
+use super::subscription::Subscription;
+use crate::TopicPartition;
+use crate::fetch::{log_ranges, warn_if_hiding};
+use crate::support::Pending;
+
+pub(super) enum LookupReply {
+    LastRecords(LastRecords),
+    End(EndReply),
+}
+
+pub(super) struct Lookups {
+    cluster: Cluster,
+    isolation: Isolation,
+    last_records: Pending<LastRecords>,
+    end: Pending<EndReply>,
+}
+
+impl Lookups {
+    pub(super) fn new(cluster: Cluster, isolation: Isolation) -> Self {
+        Self {
+            cluster,
+            isolation,
+            last_records: Pending::default(),
+            end: Pending::default(),
+        }
+    }
+
+    pub(super) fn read_last_records(&mut self, limits: Limits) {
+        self.last_records
+            .start(last_records(self.cluster.clone(), limits));
+    }
+
+    pub(super) fn check_end(
+        &mut self,
+        request: EndRequest,
+        subscription: &Subscription,
+        coordinator: &Connection,
+        group: Arc<str>,
+    ) {
+        match request {
+            EndRequest::ListOffsets if !subscription.missing().is_empty() => {
+                self.end.start(async { EndReply::Failed });
+            }
+            EndRequest::ListOffsets => {
+                let logs = list_logs(
+                    self.cluster.clone(),
+                    subscription.partitions(),
+                    self.isolation,
+                );
+                (self.end).start(async { logs.await.map_or(EndReply::Failed, EndReply::Logs) });
+            }
+            EndRequest::FetchOffsets(logs) => {
+                let coordinator = coordinator.clone();
+                self.end.start(async move {
+                    let partitions = logs.keys().cloned().collect();
+                    let offsets = fetch_offsets(&coordinator, &group, &partitions).await;
+                    offsets.map_or(EndReply::Failed, EndReply::Offsets)
+                });
+            }
+        }
+    }
+
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<LookupReply> {
+        match self.last_records.poll(cx) {
+            Poll::Ready(found) => Poll::Ready(LookupReply::LastRecords(found)),
+            Poll::Pending => self.end.poll(cx).map(LookupReply::End),
+        }
+    }
+}
+
+/// The readable range of every one of `partitions`, or `None` if a leader does not answer.
+async fn list_logs(
+    cluster: Cluster,
+    partitions: BTreeSet<TopicPartition>,
+    isolation: Isolation,
+) -> Option<Logs> {
+    // The high watermarks come first, so that records which arrive meanwhile do not look hidden.
+    let whole = log_ranges(&cluster, partitions.iter(), Isolation::ReadUncommitted).await;
+    if isolation == Isolation::ReadUncommitted {
+        return (whole.len() == partitions.len()).then_some(whole);
+    }
+    let logs = log_ranges(&cluster, whole.keys(), isolation).await;
+    (logs.len() == partitions.len()).then(|| {
+        for ((partition, log), whole) in logs.iter().zip(whole.values()) {
+            warn_if_hiding(partition, log.end, whole.end);
+        }
+        logs
+    })
+}

@@ -1,0 +1,63 @@
+//! A member's fixed settings, and the protocol, timeouts and assignors that follow from them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::group::assignor;
+use crate::settings::{Assignor, ConsumerSettings, GroupProtocol};
+
+pub(super) const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(45);
+const DEFAULT_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
+/// The session timeouts to try after the default is refused. A broker does not say which ones it
+/// allows, and Kafka 0.9 allows at most 30 s.
+const OTHER_SESSION_SECONDS: [u64; 8] = [30, 20, 15, 10, 6, 60, 120, 300];
+
+#[derive(Clone, Debug)]
+pub(in crate::group) struct MemberConfig {
+    pub(in crate::group) group: Arc<str>,
+    pub(in crate::group) settings: ConsumerSettings,
+    pub(in crate::group) rack: Option<String>,
+    pub(in crate::group) seed: u64,
+}
+
+impl MemberConfig {
+    /// A setting that only the classic protocol has chooses that protocol.
+    pub(super) fn required_protocol(&self) -> Option<GroupProtocol> {
+        let ConsumerSettings {
+            session_timeout,
+            heartbeat_interval,
+            assignors,
+            ..
+        } = &self.settings;
+        let is_classic = session_timeout.or(*heartbeat_interval).is_some() || !assignors.is_empty();
+        (self.settings.group_protocol).or(is_classic.then_some(GroupProtocol::Classic))
+    }
+
+    /// The session timeout to ask for after the coordinator has refused `refused` others. A timeout
+    /// that the user chose is never replaced.
+    pub(super) fn session_timeout(&self, refused: usize) -> Option<Duration> {
+        match (self.settings.session_timeout, refused) {
+            (chosen, 0) => chosen.or(Some(DEFAULT_SESSION_TIMEOUT)),
+            (Some(_), _) => None,
+            (None, n) => OTHER_SESSION_SECONDS
+                .get(n - 1)
+                .map(|&s| Duration::from_secs(s)),
+        }
+    }
+
+    /// The classic heartbeat interval. At least three heartbeats fit into `timeout`.
+    pub(super) fn heartbeat_interval(&self, timeout: Duration) -> Duration {
+        let chosen = self.settings.heartbeat_interval;
+        chosen
+            .unwrap_or(DEFAULT_HEARTBEAT_INTERVAL)
+            .min(timeout / 3)
+    }
+
+    /// The assignors to offer, best first.
+    pub(super) fn assignors(&self) -> &[Assignor] {
+        match &self.settings.assignors[..] {
+            [] => &assignor::DEFAULTS,
+            chosen => chosen,
+        }
+    }
+}

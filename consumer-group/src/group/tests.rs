@@ -1,0 +1,62 @@
+//! What the unit tests of a member's parts share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use steady_kafka_client::internal::{Partition, Topic, View};
+use steady_kafka_protocol::{ErrorCode, LeaderEpoch, TopicId};
+
+use crate::TopicPartition;
+use crate::buffer::{ConsumerState, LogEnd, PartitionId, Shared};
+use crate::position::OffsetAndEpoch;
+use crate::settings::ConsumerSettings;
+
+pub(super) const SECOND: Duration = Duration::from_secs(1);
+
+pub(super) fn at(index: i32) -> TopicPartition {
+    TopicPartition::new("t", index)
+}
+
+/// A cluster whose only topic is `t`.
+pub(super) fn view(partitions: usize) -> Arc<View> {
+    let partition = Partition {
+        leader: None,
+        epoch: LeaderEpoch::NONE,
+        replicas: Vec::new(),
+        in_sync: Vec::new(),
+    };
+    let topic = Topic {
+        name: "t".into(),
+        id: TopicId([1; 16]),
+        internal: false,
+        error: ErrorCode::NONE,
+        partitions: vec![partition; partitions],
+    };
+    let mut view = View::default();
+    view.topics.insert(topic.name.clone(), topic.into());
+    Arc::new(view)
+}
+
+pub(super) fn with_state(test: impl FnOnce(&mut ConsumerState)) {
+    Shared::new(&ConsumerSettings::default()).with(test);
+}
+
+/// Adds a partition that has been read to its end at `offset`, and is committed there.
+pub(super) fn add_idle(state: &mut ConsumerState, index: i32, offset: i64) -> PartitionId {
+    state.buffer.assign(at(index), |partition| {
+        let end = LogEnd {
+            visible: offset,
+            high_watermark: offset,
+        };
+        partition.position.place(OffsetAndEpoch::at(offset));
+        partition
+            .position
+            .handle_fetched_end(Some(end), LeaderEpoch::NONE);
+        partition.committed.confirm(offset);
+    })
+}
+
+/// Has a partition finished up to `offset`.
+pub(super) fn finish(state: &mut ConsumerState, id: PartitionId, offset: i64) {
+    (state.buffer).update(id, |it| it.position.place(OffsetAndEpoch::at(offset)));
+}
