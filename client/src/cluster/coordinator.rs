@@ -10,14 +10,15 @@ use steady_kafka_protocol::{ErrorCode, Request, RetryClass};
 use tokio::time::{Instant, sleep};
 
 use super::{Cluster, CoordinatorKey, Interest};
+use crate::backoff::Backoff;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::net::{Broker, Connection, Lane, Pool, Throttle};
 use crate::pause::Stopwatch;
 use crate::retry::{OngoingError, RetryState};
 use crate::task::lock;
 
-/// How long an error lasts before the coordinators' topic is examined for its cause, and how long
-/// that examination may delay an error that is about to be returned.
+/// How long an error lasts before the coordinators' topic is examined for its cause, and between
+/// examinations. One may also delay an error that is about to be returned by this much.
 const DIAGNOSIS_TIME: Duration = Duration::from_secs(3);
 
 /// Finds a coordinator, keeps it, and forgets it after a failure. Clones share all of that.
@@ -38,16 +39,22 @@ pub struct CoordinatorClient {
 struct Discovery {
     coordinator: Option<Broker>,
     retry: RetryState,
-    /// Keeps the coordinators' topic in the view while an error lasts.
-    diagnosis: Option<Interest>,
+    /// Keeps the coordinators' topic in the view while an error lasts, with its last refresh.
+    diagnosis: Option<(Interest, Instant)>,
 }
 
 impl CoordinatorClient {
     /// Does no I/O.
     pub fn new(cluster: &Cluster, key: CoordinatorKey) -> Self {
+        // The delay grows to twice the standard one, since each attempt opens a new connection.
+        let backoff = Backoff::new(
+            Duration::from_millis(20),
+            Duration::from_secs(2),
+            cluster.environment().seed(),
+        );
         let discovery = Discovery {
             coordinator: None,
-            retry: RetryState::new(cluster.environment().seed()),
+            retry: RetryState::with_backoff(backoff),
             diagnosis: None,
         };
         Self {
@@ -177,10 +184,11 @@ impl CoordinatorClient {
     }
 
     fn diagnose(&self, discovery: &mut Discovery, now: Instant) {
-        let ongoing = discovery.retry.ongoing();
-        if ongoing.is_some_and(|ongoing| now >= ongoing.since + DIAGNOSIS_TIME) {
+        let refreshed_at = discovery.diagnosis.as_ref().map(|(_, at)| *at);
+        let since = refreshed_at.or(discovery.retry.ongoing().map(|ongoing| ongoing.since));
+        if since.is_some_and(|since| now >= since + DIAGNOSIS_TIME) {
             let topic = self.key.topic();
-            (discovery.diagnosis).get_or_insert_with(|| self.cluster.track(topic.into()));
+            discovery.diagnosis = Some((self.cluster.track(topic.into()), now));
             self.cluster.refresh_topic(topic);
         }
     }

@@ -9,8 +9,8 @@ use tokio::time::sleep;
 use crate::consuming::*;
 
 const PROTOCOLS: [(GroupProtocol, Api); 2] = [
-    (GroupProtocol::Classic, Api::Heartbeat),
-    (GroupProtocol::Consumer, Api::ConsumerGroupHeartbeat),
+    (GroupProtocol::Classic, Api::HEARTBEAT),
+    (GroupProtocol::Consumer, Api::CONSUMER_GROUP_HEARTBEAT),
 ];
 
 fn cluster() -> TestCluster {
@@ -118,7 +118,7 @@ async fn stopping_at_the_end_lists_the_last_stable_offsets_only_if_they_matter()
         let mut consumer = builder.stop_at_end().join().await.unwrap();
         take(&mut consumer, 1).await;
         assert!(consumer.recv().await.unwrap().is_none());
-        lookups.push(count(&cluster, Api::ListOffsets));
+        lookups.push(count(&cluster, Api::LIST_OFFSETS));
     }
     assert!(lookups[0] < lookups[1], "{lookups:?}");
 }
