@@ -84,12 +84,8 @@ impl AcquiredRecords {
         !self.queue.is_empty()
     }
 
-    pub fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    pub fn has_unsent_acks(&self) -> bool {
-        self.has_unsent_acks
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (RecordId, &AcquiredRecord)> + Clone {
+        self.entries.iter().map(|(&id, entry)| (id, entry))
     }
 
     pub fn retries(&self) -> &RetrySchedule {
@@ -230,14 +226,18 @@ impl AcquiredRecords {
         }
     }
 
-    /// Returns `false` if a later delivery of the record has replaced this one.
-    pub fn settle(&mut self, delivery: DeliveryId, ack_type: AckType, now: Instant) -> bool {
-        let Some(entry) = self.held_under(delivery) else {
-            return false;
-        };
-        entry.since = now;
+    /// Returns whether this is the first unsent acknowledgement, or `None` if a later delivery of the
+    /// record has replaced this one.
+    pub fn settle(
+        &mut self,
+        delivery: DeliveryId,
+        ack_type: AckType,
+        now: Instant,
+    ) -> Option<bool> {
+        self.held_under(delivery)?.since = now;
+        let is_first = !self.has_unsent_acks;
         self.conclude(delivery.id(), ack_type);
-        true
+        Some(is_first)
     }
 
     /// Hands back the unsettled records. Those that the application has go only if `even_held`.
@@ -325,27 +325,6 @@ impl AcquiredRecords {
         acks
     }
 
-    /// Every lock that is worth renewing, once any of them has run a third of its duration.
-    pub fn renewals(&self, now: Instant) -> Vec<AckRange> {
-        let renewable = self.entries.iter().filter(|(_, entry)| {
-            let alive_at = match entry.stage {
-                Stage::Settled(_) => return false,
-                Stage::Held { .. } => entry.since,
-                Stage::Waiting(_) | Stage::Retrying(_) => entry.since.max(self.policy.polled_at),
-            };
-            !entry.lock.is_gone()
-                && !entry.renewal_refused
-                && now < alive_at + self.policy.max_poll_interval
-        });
-        let mut acks = Vec::new();
-        if (renewable.clone())
-            .any(|(_, entry)| entry.lock.has_run_for(self.policy.lock_duration / 3, now))
-        {
-            renewable.for_each(|(&id, _)| extend_runs(&mut acks, id, id.1, AckType::Renew));
-        }
-        acks
-    }
-
     pub fn renewed(&mut self, run: &AckRange, renewal: Renewal) {
         let ids = (run.partition, run.first)..=(run.partition, run.last);
         for (_, entry) in self.entries.range_mut(ids) {
@@ -359,27 +338,5 @@ impl AcquiredRecords {
 
     pub fn lose_all_locks(&mut self) {
         (self.entries.values_mut()).for_each(|entry| entry.lock = Lock::Lost);
-    }
-
-    /// When the earliest acknowledgement that is still here was given.
-    pub fn oldest_ack(&self) -> Option<Instant> {
-        let settled = self.entries.values().filter(|entry| entry.is_settled());
-        settled.map(|entry| entry.since).min()
-    }
-
-    /// The record that the application has had the longest, and since when, if that is longer than
-    /// the maximum poll interval.
-    pub fn stuck(&self, now: Instant) -> Option<(Instant, RecordId)> {
-        let held = self.entries.iter().filter(|(_, entry)| entry.is_held());
-        let oldest = held.map(|(&id, entry)| (entry.since, id)).min();
-        oldest.filter(|&(since, _)| now >= since + self.policy.max_poll_interval)
-    }
-
-    /// The unsettled records that lost their lock on their last delivery.
-    pub fn only_copies(&self) -> impl Iterator<Item = (Instant, RecordId)> {
-        (self.entries.iter())
-            .filter(|(_, entry)| entry.lock.is_gone() && !entry.is_settled())
-            .filter(|(_, entry)| self.policy.delivery_limit.is_reached(entry.delivery_count))
-            .map(|(&id, entry)| (entry.since, id))
     }
 }

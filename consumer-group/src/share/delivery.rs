@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::ack::AckType;
 use super::acquired::DeliveryId;
-use super::member::Taken;
+use super::sessions::Taken;
 use super::shared::SharedMember;
 use crate::message::Message;
 

@@ -150,28 +150,36 @@ impl Diagnosis<'_> {
     }
 
     fn find_unsettled(&self, records: &AcquiredRecords, found: &mut Vec<Finding>) {
-        for (since, id) in records.only_copies() {
-            let what = format!(
-                "has lost its lock on its last delivery ({}), so the group discards it. This \
-                 member goes on delivering its own copy",
-                records.policy().delivery_limit
-            );
-            let cause = self.losses.about(id, ErrorKind::Discarded, &what);
-            found.push(Finding {
-                kind: ProblemKind::RecordDiscarded,
-                cause,
-                since,
-            });
+        let policy = records.policy();
+        let mut add = |kind, error, (since, id), what: &str| {
+            let cause = self.losses.about(id, error, what);
+            found.push(Finding { kind, cause, since });
+        };
+        for (id, record) in records
+            .iter()
+            .filter(|(_, it)| it.lock.is_gone() && !it.is_settled())
+        {
+            if policy.delivery_limit.is_reached(record.delivery_count) {
+                let what = format!(
+                    "has lost its lock on its last delivery ({}), so the group discards it. This \
+                     member goes on delivering its own copy",
+                    policy.delivery_limit
+                );
+                add(
+                    ProblemKind::RecordDiscarded,
+                    ErrorKind::Discarded,
+                    (record.since, id),
+                    &what,
+                );
+            }
         }
-        if let Some((since, id)) = records.stuck(self.now) {
+        let held = records.iter().filter(|(_, it)| it.is_held());
+        if let Some(oldest) = held.map(|(id, it)| (it.since, id)).min()
+            && self.now >= oldest.0 + policy.max_poll_interval
+        {
             let what = "is still unsettled, so its lock is no longer renewed. \
                         Check its handler, or raise max.poll.interval.ms";
-            let cause = self.losses.about(id, ErrorKind::Stalled, what);
-            found.push(Finding {
-                kind: ProblemKind::HandlerStuck,
-                cause,
-                since,
-            });
+            add(ProblemKind::HandlerStuck, ErrorKind::Stalled, oldest, what);
         }
     }
 

@@ -29,17 +29,14 @@ use super::record::LockPolicy;
 use super::retries::{FailuresInARow, MAX_RETRYING};
 use super::routing::Router;
 use super::session::{SessionReply, SessionRequest, ShareSession};
-use super::sessions::ShareSessions;
+use super::sessions::{ShareSessions, Taken};
 use super::shutdown::Shutdown;
 use super::window::AcquireWindow;
-use crate::message::Message;
+
 use crate::settings::ConsumerSettings;
 
 /// The acquire mode in which a broker keeps to `max_records` (KIP-1206).
 const RECORD_LIMIT_MODE: i8 = 1;
-
-/// A record for the application, and the broker that it came from.
-pub(super) type Taken = (Message, BrokerId, DeliveryId);
 
 /// The answer to a caller who asks for a record.
 pub(super) enum Next {
@@ -150,24 +147,19 @@ impl ShareMember {
         }
         self.sessions
             .for_each(|records| records.policy_mut().polled_at = now);
-        let next = match self.last_was_retry {
-            true => self.take_new(now).or_else(|| self.take_retry(now)),
-            false => self.take_retry(now).or_else(|| self.take_new(now)),
-        };
-        match next {
+        if self.last_was_retry
+            && let Some(next) = self.take_new(now)
+        {
+            return Ok(Some(next));
+        }
+        if let Some(taken) = self.sessions.take_retry(now) {
+            self.last_was_retry = true;
+            return Ok(Some(Next::Record(taken)));
+        }
+        match self.take_new(now) {
             Some(next) => Ok(Some(next)),
             None => self.health.take_stall(now).map_or(Ok(None), Err),
         }
-    }
-
-    fn take_retry(&mut self, now: Instant) -> Option<Next> {
-        let turns = (self.sessions.records_mut())
-            .filter_map(|(broker, records)| Some((records.retries().next()?, broker, records)));
-        let due = turns.filter(|&((due, _), ..)| due <= now);
-        let ((_, id), broker, records) = due.min_by_key(|&(turn, ..)| turn)?;
-        let (message, delivery) = records.take_retry(id, now)?;
-        self.last_was_retry = true;
-        Some(Next::Record((message, broker, delivery)))
     }
 
     /// The next record that has not been delivered yet, or the job that decodes its batch.
@@ -244,12 +236,11 @@ impl ShareMember {
         } else if !self.shutdown.has_begun() {
             self.failures.add(now);
         }
-        if let Some(records) = self.sessions.get_mut(broker).map(ShareSession::records_mut) {
-            let was_woken = records.has_unsent_acks();
-            if records.settle(delivery, ack_type, now) {
-                self.losses.collect_discards(records, now);
-                return !was_woken;
-            }
+        if let Some(records) = self.sessions.get_mut(broker).map(ShareSession::records_mut)
+            && let Some(is_first) = records.settle(delivery, ack_type, now)
+        {
+            self.losses.collect_discards(records, now);
+            return is_first;
         }
         let (partition, first, last) = (delivery.partition, delivery.offset, delivery.offset);
         let ack = AckRange {

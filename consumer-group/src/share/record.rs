@@ -93,6 +93,16 @@ impl AcquiredRecord {
         matches!(self.stage, Stage::Settled(_))
     }
 
+    /// Whether the lock still holds, and the application has shown life within the poll interval.
+    pub fn is_renewable(&self, policy: &LockPolicy, now: Instant) -> bool {
+        let alive_at = match self.stage {
+            Stage::Settled(_) => return false,
+            Stage::Held { .. } => self.since,
+            Stage::Waiting(_) | Stage::Retrying(_) => self.since.max(policy.polled_at),
+        };
+        !self.lock.is_gone() && !self.renewal_refused && now < alive_at + policy.max_poll_interval
+    }
+
     pub fn is_held(&self) -> bool {
         matches!(self.stage, Stage::Held { .. })
     }

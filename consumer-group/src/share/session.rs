@@ -21,7 +21,7 @@ use steady_kafka_protocol::messages::{
 use tokio::time::Instant;
 
 use super::PartitionId;
-use super::ack::{AckRange, AckType};
+use super::ack::{AckRange, AckType, extend_runs};
 use super::acquired::{AcquiredRecords, Renewal};
 use super::batch::VerifiedFetch;
 use super::losses::Losses;
@@ -128,13 +128,29 @@ impl ShareSession {
     /// Whether nothing is left of the session, here or on the broker.
     pub fn is_over(&self) -> bool {
         let is_closed = self.in_flight.is_none() && self.epoch == OPENING_EPOCH;
-        is_closed && self.assigned.is_empty() && self.records.len() == 0
+        is_closed && self.assigned.is_empty() && self.records.iter().len() == 0
     }
 
     /// Whether the broker has yet to answer an acknowledgement that was given by `time`.
     pub fn owes_answer_from(&self, time: Instant) -> bool {
         let sent = self.in_flight.as_ref().and_then(|f| f.oldest_ack);
-        (sent.into_iter().chain(self.records.oldest_ack())).any(|given| given <= time)
+        (sent.into_iter().chain(self.oldest_ack())).any(|given| given <= time)
+    }
+
+    /// When the earliest unsent acknowledgement was given.
+    fn oldest_ack(&self) -> Option<Instant> {
+        let settled = self.records.iter().filter(|(_, it)| it.is_settled());
+        settled.map(|(_, it)| it.since).min()
+    }
+
+    /// Every renewable lock, once any of them has run for a third of its duration.
+    fn renewals(&self, now: Instant) -> Vec<AckRange> {
+        let (policy, mut acks) = (self.records.policy(), Vec::new());
+        let renewable = (self.records.iter()).filter(|(_, it)| it.is_renewable(policy, now));
+        if (renewable.clone()).any(|(_, it)| it.lock.has_run_for(policy.lock_duration / 3, now)) {
+            renewable.for_each(|(id, _)| extend_runs(&mut acks, id, id.1, AckType::Renew));
+        }
+        acks
     }
 
     /// The next request. `fetch` has the limits of a fetch, if records are assigned.
@@ -168,17 +184,19 @@ impl ShareSession {
         };
         // Renewals travel alone, so that a broker which refuses them fails nothing else.
         if version >= FIRST_WITH_RENEWAL {
-            in_flight.acks = self.records.renewals(now);
+            in_flight.acks = self.renewals(now);
         }
         if in_flight.acks.is_empty() && (fetch.is_none() || !self.fetch_is_next) {
-            in_flight.oldest_ack = self.records.oldest_ack();
+            in_flight.oldest_ack = self.oldest_ack();
             in_flight.acks = self.records.take_acks();
         }
         let call = if !in_flight.acks.is_empty() {
             SessionRequest::Acknowledge(self.acknowledgement(&in_flight.acks), version)
         } else if let Some(limits) = fetch {
             SessionRequest::Fetch(self.fetch(limits, &paused), version)
-        } else if self.assigned.is_empty() && self.records.len() == 0 && self.epoch != OPENING_EPOCH
+        } else if self.assigned.is_empty()
+            && self.records.iter().len() == 0
+            && self.epoch != OPENING_EPOCH
         {
             self.epoch = CLOSING_EPOCH;
             SessionRequest::Acknowledge(self.acknowledgement(&[]), version)
@@ -303,7 +321,7 @@ impl ShareSession {
                 };
                 match check(reply.error_code, &reply.error_message) {
                     Ok(()) => {
-                        let (ranges, known) = (reply.acquired_records, self.records.len());
+                        let (ranges, known) = (reply.acquired_records, self.records.iter().len());
                         let batches = batches.remove(&partition).unwrap_or_default();
                         for (offset, record) in
                             acquired(name, ranges, batches, &memory, sent, known)?

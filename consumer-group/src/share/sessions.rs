@@ -10,12 +10,16 @@ use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::messages::ShareFetchRequest;
 use tokio::time::Instant;
 
-use super::acquired::AcquiredRecords;
+use super::acquired::{AcquiredRecords, DeliveryId};
 use super::delivery_limit::DeliveryLimit;
 use super::losses::Losses;
 use super::record::LockPolicy;
 use super::routing::Route;
 use super::session::{SessionRequest, ShareSession};
+use crate::message::Message;
+
+/// A record for the application, and the broker that it came from.
+pub(super) type Taken = (Message, BrokerId, DeliveryId);
 
 pub(super) struct ShareSessions {
     by_broker: BTreeMap<BrokerId, ShareSession>,
@@ -63,6 +67,16 @@ impl ShareSessions {
     /// Whether the application has any record.
     pub fn is_any_held(&self) -> bool {
         self.records().any(|records| records.held() > 0)
+    }
+
+    /// The released record whose retry has been due for the longest.
+    pub fn take_retry(&mut self, now: Instant) -> Option<Taken> {
+        let turns = (self.records_mut())
+            .filter_map(|(broker, it)| Some((it.retries().next()?, broker, it)));
+        let due = turns.filter(|&((due, _), ..)| due <= now);
+        let ((_, id), broker, records) = due.min_by_key(|&(turn, ..)| turn)?;
+        let (message, delivery) = records.take_retry(id, now)?;
+        Some((message, broker, delivery))
     }
 
     pub fn set_delivery_limit(&mut self, limit: DeliveryLimit) {

@@ -12,7 +12,8 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::batch::DecodeJob;
-use super::member::{Next, ShareMember, Taken};
+use super::member::{Next, ShareMember};
+use super::sessions::Taken;
 
 pub(super) struct SharedMember {
     member: Mutex<ShareMember>,
