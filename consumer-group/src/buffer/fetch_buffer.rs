@@ -302,8 +302,11 @@ impl FetchBuffer {
     }
 
     pub(super) fn park_receiver(&mut self, waker: &Waker) {
+        // A pipe polls again after every step of the driver. If that woke the driver too, the two
+        // would spin for as long as a fetch has no room.
+        let was_waiting = self.wakers.is_receiver_waiting();
         self.wakers.park_receiver(waker);
-        if self.window.handle_receiver_waiting() {
+        if !was_waiting && self.window.handle_receiver_waiting() {
             self.wakers.wake_driver();
         }
     }
