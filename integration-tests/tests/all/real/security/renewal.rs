@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use steady_kafka::{Consumer, GroupProtocol, Start};
+use steady_kafka::{Consumer, GroupProtocol, Problem, ProblemKind, ShareConsumer, Start};
 use steady_kafka_client::internal::{self, Connection, Lane};
 use steady_kafka_client::{Client, Credentials, ErrorKind, Oidc, Producer, Record, Sasl};
 use steady_kafka_integration_tests::{SecureBroker, in_time, soon, unique};
@@ -272,4 +272,43 @@ async fn a_password_that_goes_bad_is_reported_and_rarely_tried_until_it_is_mende
         broker.kafka.kcat().values(&topic).await,
         ["before", "after"]
     );
+}
+
+#[tokio::test]
+async fn a_refused_login_is_the_same_problem_for_every_handle() {
+    let (broker, vault) = (SecureBroker::shared().await, Vault::new());
+    let topic = broker.kafka.fresh_topic("refused", 1).await;
+    let client = brief(broker, Sasl::plain(vault.credentials())).await;
+    let producer = Producer::builder(&client).build().unwrap();
+    let record = || Record::to(&topic).value("x");
+    producer.send(record()).await.unwrap();
+    let consumer = Consumer::builder(&client, unique("group"), Start::Earliest).topic(&topic);
+    let consumer = consumer.join().await.unwrap();
+    let share = ShareConsumer::builder(&client, unique("share")).topic(&topic);
+    let share = share.join().await.unwrap();
+
+    vault.set((USER, WRONG));
+    let is_denied = |problems: &[Problem]| {
+        let refused = |problem: &&Problem| problem.cause().kind() == ErrorKind::Authentication;
+        let kinds = Vec::from_iter(problems.iter().filter(refused).map(Problem::kind));
+        assert!(
+            kinds.iter().all(|&kind| kind == ProblemKind::Denied),
+            "{problems:?}"
+        );
+        !kinds.is_empty()
+    };
+    soon("the producer to report it", async || {
+        drop(producer.try_enqueue(record()));
+        is_denied(producer.health().problems())
+    })
+    .await;
+    let control = consumer.control();
+    soon("the consumer to report it", async || {
+        is_denied(control.health().problems())
+    })
+    .await;
+    soon("the share consumer to report it", async || {
+        is_denied(share.health().problems())
+    })
+    .await;
 }
