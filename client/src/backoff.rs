@@ -28,9 +28,13 @@ impl Backoff {
         Self::new(Duration::from_millis(20), Duration::from_secs(1), seed)
     }
 
-    /// The same delays with another cap.
-    pub fn up_to(self, max: Duration) -> Self {
-        Self { max, ..self }
+    /// The delays for an attempt that opens a connection, which costs a broker more: up to 2 s.
+    pub fn for_connecting(seed: u64) -> Self {
+        let standard = Self::standard(seed);
+        Self {
+            max: 2 * standard.max,
+            ..standard
+        }
     }
 
     /// Counts a failure and returns the wait before the next attempt.

@@ -46,12 +46,7 @@ struct Discovery {
 impl CoordinatorClient {
     /// Does no I/O.
     pub fn new(cluster: &Cluster, key: CoordinatorKey) -> Self {
-        // The delay grows to twice the standard one, since each attempt opens a new connection.
-        let backoff = Backoff::new(
-            Duration::from_millis(20),
-            Duration::from_secs(2),
-            cluster.environment().seed(),
-        );
+        let backoff = Backoff::for_connecting(cluster.environment().seed());
         let discovery = Discovery {
             coordinator: None,
             retry: RetryState::with_backoff(backoff),

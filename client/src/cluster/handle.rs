@@ -254,14 +254,8 @@ impl Cluster {
             .await?
     }
 
-    /// Looks at the coordinators' topic to say why `cause` happened, and what to do.
-    pub async fn explain_coordinator(&self, key: &CoordinatorKey, cause: Error) -> Error {
-        let view = self.describe(Some(&[key.topic().into()])).await;
-        key.explain(cause, &view.unwrap_or_default())
-    }
-
     /// Sends the next request to another broker, since the last one may be out of date.
-    pub fn distrust_last_answer(&self) {
+    pub(super) fn distrust_last_answer(&self) {
         self.shared.any_broker.rotate();
     }
 

@@ -19,9 +19,6 @@ use crate::backoff::Backoff;
 use crate::error::Result;
 use crate::task::lock;
 
-/// The longest gap between attempts to connect, which cost a broker more than requests do.
-const REDIAL_MAX: Duration = Duration::from_secs(2);
-
 /// What a pool's connections carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -73,7 +70,7 @@ impl Pool {
             .filter(|s| s.broker.address == broker.address)
         else {
             let dial = self.dial(broker, Duration::ZERO);
-            let backoff = Backoff::standard(self.dialer.environment.seed()).up_to(REDIAL_MAX);
+            let backoff = Backoff::for_connecting(self.dialer.environment.seed());
             entries.insert(
                 broker.id,
                 PooledConnection {
