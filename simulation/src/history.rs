@@ -4,11 +4,12 @@
 //! cluster shows must have its cause earlier in the history.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use steady_kafka_client::internal::lock;
-use steady_kafka_client::{Error, ErrorKind};
+use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind};
 use tokio::time::Instant;
 
 /// Names a record or a transaction. Ids are given out in ascending order, and never twice.
@@ -148,6 +149,65 @@ pub enum Answer {
     Unknown,
 }
 
+/// The end of a [`Cause`] that lasts for the rest of the run.
+pub const FOR_EVER: Duration = Duration::MAX;
+
+/// What is really wrong, as known by whoever disturbs the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Any broker, link or request may fail, or has failed so lately that a client may still say so.
+    Storm,
+    /// Clients have quotas under which all their work can be done.
+    Quota,
+    /// The same, on a cluster in which some brokers throttle by delaying their replies.
+    QuotaOfOldBrokers,
+    /// The next batch of this partition never fits the members' quota.
+    ShutOut(Partition),
+    /// This broker acknowledges writes late.
+    SlowAcks(i32),
+    /// The members fail on this record every time.
+    Poison(Place),
+    /// This partition has no leader.
+    NoLeader(Partition),
+    /// This group has no coordinator.
+    NoCoordinator(Group),
+}
+
+/// A problem that a process has listed in its health, and the place that it names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// Its class.
+    pub kind: ProblemKind,
+    /// The broker that it names.
+    pub broker: Option<i32>,
+    /// The topic that it names, if that is one of the workload's.
+    pub topic: Option<Topic>,
+    /// The partition of that topic.
+    pub partition: Option<i32>,
+    /// Its message.
+    pub text: String,
+}
+
+impl From<&Problem> for Report {
+    fn from(problem: &Problem) -> Self {
+        let cause = problem.cause();
+        let topic = cause.topic().and_then(Topic::named);
+        Self {
+            kind: problem.kind(),
+            broker: cause.broker(),
+            topic,
+            partition: topic.and(cause.partition()),
+            text: problem.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.kind.as_str(), self.text)
+    }
+}
+
 /// One step of a history.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each variant explains its fields")]
@@ -193,6 +253,10 @@ pub enum Event {
     Overwritten(Place),
     /// The actor holds more bytes than ever before, of this budget.
     Holding { bytes: usize, allowed: usize },
+    /// The faults have stopped, and a producer begins to send to this partition until it succeeds.
+    Probing(Partition),
+    /// It has succeeded.
+    Probed(Partition),
     /// A writer has had a record stored in every partition, or a transaction committed, since the
     /// faults stopped.
     Recovered,
@@ -202,8 +266,14 @@ pub enum Event {
         is_fatal: bool,
         text: String,
     },
+    /// An error names this broker for a timeout, a stall or a failure of the network.
+    Blamed(i32, String),
+    /// What the actor said to be wrong at this moment.
+    Reported(Report),
     /// What the actor said to be wrong when the run ended.
-    Problem(String),
+    Problem(Report),
+    /// What is really wrong during this time.
+    Cause(Cause, Range<Duration>),
     /// An unclean election took these records out of the log.
     Truncated(Vec<(Place, Id)>),
     /// A fault, by its kind and in detail.
@@ -280,6 +350,11 @@ impl History {
             long_ago.is_none_or(|entry| entry.at < at),
             "{actor:?} spins while no time passes"
         );
+    }
+
+    /// Writes down a cause that begins now and never ends.
+    pub fn begin_lasting(&self, cause: Cause) {
+        self.record(Actor::NEMESIS, Event::Cause(cause, self.now()..FOR_EVER));
     }
 
     /// Looks at the entries so far. Nobody can add one meanwhile.

@@ -54,9 +54,6 @@ fn run_all(seeds: Range<u64>, out: &mut impl Write) -> io::Result<bool> {
         for violation in violations {
             writeln!(out, "seed {seed} fails {violation}")?;
         }
-        if let Some(work) = run.verdict.excused.first() {
-            writeln!(out, "seed {seed} is excused: {work}")?;
-        }
         tally.merge(run.tally);
         if seed % 1000 == 999 {
             eprintln!("done up to seed {seed}");

@@ -29,6 +29,7 @@ impl Tally {
                 } => ("transactions", "committed"),
                 Event::Decided { .. } => ("transactions", "aborted"),
                 Event::Fault(kind, _) => ("faults", *kind),
+                Event::Reported(report) => ("problems", report.kind.as_str()),
                 Event::Truncated(lost) => {
                     tally.add("records", "truncated", lost.len() as u64);
                     ("faults", "truncate")

@@ -1,10 +1,13 @@
 //! A history and its aftermath, indexed for the rules.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use super::Aftermath;
-use crate::history::{Actor, Answer, Entry, Event, Group, Id, Partition, Place, Role, Topic};
+use crate::history::{
+    Actor, Answer, Cause, Entry, Event, FOR_EVER, Group, Id, Partition, Place, Role, Topic,
+};
 
 pub(super) struct Record {
     pub(super) writer: Actor,
@@ -31,6 +34,7 @@ pub(super) struct Facts<'a> {
     pub(super) finished: BTreeMap<(Group, Place), Duration>,
     /// Where a group's work in a partition begins, unless that is at 0.
     beginnings: BTreeMap<(Group, Partition), Option<i64>>,
+    causes: Vec<(Cause, Range<Duration>)>,
 }
 
 impl<'a> Facts<'a> {
@@ -43,6 +47,7 @@ impl<'a> Facts<'a> {
             roles: BTreeSet::new(),
             finished: BTreeMap::new(),
             beginnings: BTreeMap::new(),
+            causes: Vec::new(),
         };
         history.iter().for_each(|entry| facts.take_in(entry));
         facts.find_open_beginnings();
@@ -97,6 +102,7 @@ impl<'a> Facts<'a> {
             Event::Begins(group, partition, offset) => {
                 self.beginnings.insert((group, partition), offset);
             }
+            Event::Cause(cause, ref during) => self.causes.push((cause, during.clone())),
             Event::Truncated(ref lost) => {
                 for &(place, id) in lost {
                     self.edit(id, |record| record.truncated.push(place));
@@ -128,6 +134,22 @@ impl<'a> Facts<'a> {
     pub(super) fn beginning(&self, group: Group, partition: Partition) -> i64 {
         let known = self.beginnings.get(&(group, partition));
         known.copied().flatten().unwrap_or(0)
+    }
+
+    pub(super) fn causes_at(&self, at: Duration) -> impl Iterator<Item = Cause> {
+        let current = self
+            .causes
+            .iter()
+            .filter(move |(_, during)| during.contains(&at));
+        current.map(|&(cause, _)| cause)
+    }
+
+    pub(super) fn lasting_causes(&self) -> impl Iterator<Item = Cause> {
+        let lasting = self
+            .causes
+            .iter()
+            .filter(|(_, during)| during.end == FOR_EVER);
+        lasting.map(|&(cause, _)| cause)
     }
 
     fn edit(&mut self, id: Id, change: impl FnOnce(&mut Record)) {

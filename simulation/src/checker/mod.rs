@@ -4,6 +4,7 @@
 //! exactly those that the history lists as [truncated](crate::history::Event::Truncated), and still
 //! demands that the group handles whatever took their place.
 
+mod causes;
 mod facts;
 mod progress;
 mod reading;
@@ -19,7 +20,7 @@ use std::fmt;
 use std::time::Duration;
 
 use self::facts::Facts;
-use crate::history::{Entry, Group, Id, Partition, Place, Role};
+use crate::history::{Actor, Entry, Group, Id, Partition, Place, Report, Role};
 use crate::payload;
 
 /// What the cluster holds, read without the client under test.
@@ -29,6 +30,8 @@ pub struct Aftermath {
     pub log: BTreeMap<Place, Option<Id>>,
     /// Every commit that is known to have taken effect, the last of each partition among them.
     pub commits: Vec<Commit>,
+    /// The leader of each partition that has one. Only a problem that names a broker needs it.
+    pub leaders: BTreeMap<Partition, i32>,
 }
 
 impl Aftermath {
@@ -74,15 +77,17 @@ pub enum Rule {
     Pipe,
     /// Nobody holds more than the budget allows.
     Memory,
-    /// Once the faults stop, all work is finished.
+    /// Once the faults stop, the work in each partition is finished, or a problem names what holds it up.
     Progress,
+    /// What a problem or an error says about the cluster is true.
+    Diagnosis,
     /// Nothing panics, reports a fault that did not occur, or sends what a broker cannot read.
     Sanity,
 }
 
 impl Rule {
     /// Every rule.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Stored,
         Self::Once,
         Self::Order,
@@ -94,6 +99,7 @@ impl Rule {
         Self::Pipe,
         Self::Memory,
         Self::Progress,
+        Self::Diagnosis,
         Self::Sanity,
     ];
 }
@@ -113,13 +119,41 @@ impl fmt::Display for Violation {
     }
 }
 
+/// Something that a writer or a group has yet to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Work {
+    role: Role,
+    /// The writer's number. Any member of a group may do the group's work.
+    index: Option<usize>,
+    /// `None` for a writer that has not come as far as any one partition.
+    partition: Option<Partition>,
+    offset: Option<i64>,
+    lacks: &'static str,
+}
+
+impl Work {
+    fn is_owed_by(&self, actor: Actor) -> bool {
+        actor.role == self.role && self.index.is_none_or(|index| index == actor.index)
+    }
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.index {
+            Some(index) => write!(f, "{:?}-{index} has not {}", self.role, self.lacks)?,
+            None => write!(f, "no {:?} has {}", self.role, self.lacks)?,
+        }
+        (self.offset).map_or(Ok(()), |offset| write!(f, " offset {offset}"))?;
+        (self.partition).map_or(Ok(()), |partition| write!(f, " in {partition:?}"))
+    }
+}
+
 /// What the checker makes of a run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
     /// The promises that were broken.
     pub violations: Vec<Violation>,
-    /// Work that was not finished, by those who said so. That breaks no promise, but a run that
-    /// often ends this way proves little.
+    /// Work that a lasting cause held up, with the problem that named the cause. That breaks no promise.
     pub excused: Vec<String>,
 }
 
@@ -137,10 +171,18 @@ pub fn check(history: &[Entry], aftermath: &Aftermath) -> Verdict {
     reading::check(&facts, &mut verdict);
     replay::check(&facts, &mut verdict);
     progress::check(&facts, &mut verdict);
+    causes::check(&facts, &mut verdict);
     verdict
 }
 
-/// The work that remains, and whose it is. A run can end when there is none.
-pub fn unfinished(history: &[Entry], aftermath: &Aftermath) -> Vec<(Role, String)> {
-    progress::unfinished(&Facts::gather(history, aftermath))
+/// The work that remains and that none of these problems excuses. A run can end when there is none.
+pub fn unexcused(
+    history: &[Entry],
+    aftermath: &Aftermath,
+    problems: &[(Actor, Report)],
+) -> Vec<Work> {
+    let facts = Facts::gather(history, aftermath);
+    let mut left = progress::unfinished(&facts);
+    left.retain(|work| progress::excuse(&facts, problems, work).is_none());
+    left
 }

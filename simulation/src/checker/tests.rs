@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use steady_kafka_client::ErrorKind;
+use steady_kafka_client::{ErrorKind, ProblemKind};
 
 use super::*;
 use crate::history::Topic::{Copies, Mixed, Plain};
-use crate::history::{Actor, Answer, Event, Topic};
+use crate::history::{Answer, Cause, Event, FOR_EVER, Topic};
 
 fn at(topic: Topic, offset: i64) -> Place {
     ((topic, 0), offset)
@@ -427,15 +427,218 @@ fn every_kind_of_work_must_be_finished() {
     assert_eq!(crashed, []);
 }
 
+fn report(kind: ProblemKind, broker: Option<i32>, partition: Option<Partition>) -> Report {
+    Report {
+        kind,
+        broker,
+        topic: partition.map(|(topic, _)| topic),
+        partition: partition.map(|(_, index)| index),
+        text: String::new(),
+    }
+}
+
+/// Four more records wait for the members, one in each of these partitions, which brokers 0, 1, 1
+/// and 0 lead.
+const WAITING: [Partition; 4] = [(Plain, 1), (Plain, 2), (Plain, 3), (Mixed, 1)];
+
+/// The waiting partitions that are excused when `role` reports a problem and `cause` lasts.
+fn excused(cause: Cause, role: Role, report: Report) -> Vec<Partition> {
+    let mut story = Story::sound();
+    for ((partition, leader), id) in WAITING.into_iter().zip([0, 1, 1, 0]).zip(20..) {
+        story.write(Role::Producer, id, None, (partition, 0));
+        story.tell(Role::Producer, Event::Settled(id, Answer::Unknown));
+        story.aftermath.leaders.insert(partition, leader);
+    }
+    story.tell(Role::Nemesis, Event::Cause(cause, Duration::ZERO..FOR_EVER));
+    let problems = [(
+        Actor {
+            role,
+            ..Actor::NEMESIS
+        },
+        report.clone(),
+    )];
+    let left = unexcused(&story.history, &story.aftermath, &problems);
+    story.tell(role, Event::Problem(report));
+
+    let verdict = check(&story.history, &story.aftermath);
+    assert_eq!(verdict.violations.len(), left.len());
+    // The pipes wait for the last partition too.
+    assert_eq!(verdict.excused.len() + left.len(), WAITING.len() + 1);
+    let is_left = |partition| {
+        (left.iter()).any(|work| (work.role, work.partition) == (Role::Member, Some(partition)))
+    };
+    WAITING.into_iter().filter(|&p| !is_left(p)).collect()
+}
+
+#[test]
+fn a_problem_excuses_only_the_partition_that_it_names() {
+    let poison = Cause::Poison((WAITING[0], 0));
+    let retries = |partition| report(ProblemKind::RepeatedRetries, None, Some(partition));
+    assert_eq!(
+        excused(poison, Role::Member, retries(WAITING[0])),
+        [WAITING[0]]
+    );
+    assert_eq!(excused(poison, Role::Member, retries(WAITING[1])), []);
+}
+
 #[test]
 fn a_problem_excuses_only_the_work_of_whoever_reports_it() {
-    let reported_by = |role| {
+    let problem = || report(ProblemKind::NoLeader, None, Some(WAITING[1]));
+    let cause = Cause::NoLeader(WAITING[1]);
+    assert_eq!(excused(cause, Role::Member, problem()), [WAITING[1]]);
+    assert_eq!(excused(cause, Role::Producer, problem()), []);
+}
+
+#[test]
+fn a_record_that_keeps_failing_does_not_excuse_those_before_it() {
+    let retries = report(ProblemKind::RepeatedRetries, None, Some(WAITING[0]));
+    assert_eq!(
+        excused(Cause::Poison((WAITING[0], 1)), Role::Member, retries),
+        []
+    );
+}
+
+#[test]
+fn a_problem_of_a_broker_a_topic_or_the_group_covers_its_partitions() {
+    let shut_out = |report| excused(Cause::ShutOut(WAITING[0]), Role::Member, report);
+    let throttled = |broker| report(ProblemKind::Throttled, Some(broker), None);
+    assert_eq!(shut_out(throttled(0)), [WAITING[0], WAITING[3]]);
+    assert_eq!(shut_out(throttled(1)), []);
+    let topic = Some(Plain);
+    assert_eq!(
+        shut_out(Report {
+            topic,
+            ..throttled(0)
+        }),
+        [WAITING[0]]
+    );
+
+    let lost = report(ProblemKind::NoCoordinator, Some(1), None);
+    let of = |group| excused(Cause::NoCoordinator(group), Role::Member, lost.clone());
+    assert_eq!(of(Group::Members), WAITING);
+    assert_eq!(of(Group::Pipes), []);
+}
+
+#[test]
+fn only_the_true_cause_is_an_excuse() {
+    use ProblemKind::*;
+    let causes = [
+        Cause::ShutOut(WAITING[0]),
+        Cause::Poison((WAITING[0], 0)),
+        Cause::NoLeader(WAITING[0]),
+    ];
+    for (cause, truth) in causes
+        .into_iter()
+        .zip([Throttled, RepeatedRetries, NoLeader])
+    {
+        for kind in [
+            Throttled,
+            RepeatedRetries,
+            NoLeader,
+            BrokerUnreachable,
+            HeldRecords,
+            NotAdvancing,
+        ] {
+            let excused = excused(cause, Role::Member, report(kind, Some(0), Some(WAITING[0])));
+            assert_eq!(
+                excused.len(),
+                usize::from(kind == truth),
+                "{cause:?}, {kind:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_only_slows_the_work_down_is_no_excuse() {
+    for (cause, kind) in [
+        (Cause::Quota, ProblemKind::Throttled),
+        (Cause::SlowAcks(0), ProblemKind::SlowAcknowledgements),
+        (Cause::Storm, ProblemKind::BrokerUnreachable),
+        (Cause::Storm, ProblemKind::NotAdvancing),
+    ] {
+        assert_eq!(
+            excused(cause, Role::Member, report(kind, Some(0), None)),
+            []
+        );
+    }
+}
+
+#[test]
+fn a_writer_is_excused_only_for_the_partition_without_a_leader() {
+    let judged = |owed: &[Partition]| {
         let mut story = Story::sound();
-        story.aftermath.commits.pop();
-        story.tell(role, Event::Problem("no coordinator".into()));
+        story.forget(|event| *event == Event::Recovered);
+        story.tell(Role::Transactor, Event::Recovered);
+        let cause = Cause::NoLeader(WAITING[0]);
+        story.tell(Role::Nemesis, Event::Cause(cause, Duration::ZERO..FOR_EVER));
+        for partition in WAITING {
+            story.tell(Role::Producer, Event::Probing(partition));
+            if !owed.contains(&partition) {
+                story.tell(Role::Producer, Event::Probed(partition));
+            }
+        }
+        let problem = report(ProblemKind::NoLeader, None, Some(WAITING[0]));
+        story.tell(Role::Producer, Event::Problem(problem));
         let verdict = check(&story.history, &story.aftermath);
-        (verdict.violations.len(), verdict.excused.len())
+        (verdict.excused.len(), verdict.violations.len())
     };
-    assert_eq!(reported_by(Role::Member), (0, 1));
-    assert_eq!(reported_by(Role::Producer), (1, 0));
+    assert_eq!(judged(&WAITING[..1]), (1, 0));
+    assert_eq!(judged(&WAITING[..2]), (1, 1));
+}
+
+/// Whether a producer may say this while `cause` is in force for as long as `until`.
+fn may_say(cause: Option<Cause>, until: Duration, said: Event) -> bool {
+    let broken = broken(|story| {
+        if let Some(cause) = cause {
+            story.tell(Role::Nemesis, Event::Cause(cause, Duration::ZERO..until));
+        }
+        story.tell(Role::Producer, said);
+    });
+    assert!(broken.iter().all(|&rule| rule == Rule::Diagnosis));
+    broken.is_empty()
+}
+
+#[test]
+fn a_broker_that_only_throttles_or_is_slow_must_be_called_that() {
+    use ProblemKind::*;
+    let true_kinds = |cause, broker| {
+        let said = |kind| Event::Reported(report(kind, Some(broker), None));
+        let kinds = [
+            BrokerUnreachable,
+            Throttled,
+            SlowAcknowledgements,
+            NotAdvancing,
+        ];
+        Vec::from_iter(
+            kinds
+                .into_iter()
+                .filter(|&kind| may_say(cause, FOR_EVER, said(kind))),
+        )
+    };
+    assert_eq!(true_kinds(None, 0), []);
+    assert_eq!(true_kinds(Some(Cause::Quota), 0), [Throttled]);
+    assert_eq!(
+        true_kinds(Some(Cause::SlowAcks(0)), 0),
+        [SlowAcknowledgements]
+    );
+    assert_eq!(true_kinds(Some(Cause::SlowAcks(0)), 1), []);
+    for cause in [Cause::Storm, Cause::QuotaOfOldBrokers] {
+        let all_but_not_advancing = [BrokerUnreachable, Throttled, SlowAcknowledgements];
+        assert_eq!(true_kinds(Some(cause), 0), all_but_not_advancing);
+    }
+}
+
+#[test]
+fn a_healthy_broker_must_not_be_blamed() {
+    let blame = || Event::Blamed(1, String::new());
+    assert!(!may_say(None, FOR_EVER, blame()));
+    assert!(!may_say(Some(Cause::SlowAcks(0)), FOR_EVER, blame()));
+    assert!(may_say(Some(Cause::SlowAcks(1)), FOR_EVER, blame()));
+    assert!(may_say(Some(Cause::Storm), FOR_EVER, blame()));
+    assert!(!may_say(
+        Some(Cause::Storm),
+        Duration::from_secs(1),
+        blame()
+    ));
 }

@@ -95,19 +95,8 @@ impl<'a> Foreigners<'a> {
         }
     }
 
-    fn write(&self, (topic, index): Partition, count: usize, age: Duration) {
-        let partition = self.cluster.partition(topic.name(), index);
-        let timestamp = self.cluster.now_millis() - age.as_millis() as i64;
-        for _ in 0..count {
-            let (id, offset) = (self.history.fresh_id(), partition.end_offset());
-            self.record(Event::Sending {
-                id,
-                topic,
-                transaction: None,
-            });
-            partition.append([TestRecord::new(payload::of(id)).with_timestamp_millis(timestamp)]);
-            self.record(Event::Settled(id, Answer::Stored(index, Some(offset))));
-        }
+    fn write(&self, partition: Partition, count: usize, age: Duration) {
+        append(self.cluster, self.history, partition, count, 1, age);
     }
 
     /// The other client began at the end of a day-old log, read what came two hours ago, and
@@ -231,6 +220,34 @@ impl<'a> Foreigners<'a> {
             self.record(Event::Passed(Group::Members, ((topic, index), to)));
         }
     }
+}
+
+/// Has another client write `count` records to a partition, which were made `age` ago.
+pub(super) fn append(
+    cluster: &TestCluster,
+    history: &History,
+    (topic, index): Partition,
+    count: usize,
+    per_batch: usize,
+    age: Duration,
+) {
+    let log = cluster.partition(topic.name(), index);
+    let timestamp = cluster.now_millis() - age.as_millis() as i64;
+    let records = (log.end_offset()..).take(count).map(|offset| {
+        let (id, transaction) = (history.fresh_id(), None);
+        history.record(
+            Actor::NEMESIS,
+            Event::Sending {
+                id,
+                topic,
+                transaction,
+            },
+        );
+        let answer = Answer::Stored(index, Some(offset));
+        history.record(Actor::NEMESIS, Event::Settled(id, answer));
+        TestRecord::new(payload::of(id)).with_timestamp_millis(timestamp)
+    });
+    log.append_in_batches(per_batch, records);
 }
 
 fn is_foreign(member: &GroupMember) -> bool {

@@ -1,6 +1,7 @@
 //! One run on the embedded cluster, on paused time. Its seed decides everything that happens.
 
 mod foreign;
+mod hardship;
 mod logs;
 mod nemesis;
 mod panics;
@@ -17,17 +18,20 @@ use steady_kafka_testkit::TestCluster;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::foreign::Foreigners;
+use self::hardship::Hardship;
 use self::nemesis::Nemesis;
 use self::scenario::Scenario;
 use self::situation::{RETENTION, Situation};
 use crate::checker::{self, Aftermath, Commit, Rule, Verdict};
-use crate::history::{Actor, Entry, Event, Group, History, Topic};
+use crate::history::{Actor, Cause, Entry, Event, Group, History, Topic};
 use crate::tally::Tally;
 use crate::workload::Workload;
 
 /// How long the work may take once the faults have stopped. In the consumer protocol, a member
 /// that has crashed keeps its partitions for 45 s of that.
 const PATIENCE: Duration = Duration::from_secs(180);
+/// The same for a run with long timeouts, in which a quota or a slow broker sets the pace.
+const PATIENCE_IN_TIMEOUTS: u32 = 100;
 
 /// All that is known of one run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,43 +92,95 @@ struct Simulation {
 impl Simulation {
     /// Starts the workload, disturbs it, and waits for its work. Says whether that was finished.
     async fn storm(&self, foreigners: &mut Foreigners<'_>, rng: Rng) -> (Workload, bool) {
-        let (cluster, plan) = (self.cluster.clone(), self.scenario.plan.clone());
-        let workload =
-            Workload::start(plan, self.history.clone(), move || cluster.client_builder());
+        let (cluster, hardship) = (self.cluster.clone(), self.scenario.hardship);
+        let client = move |actor| {
+            hardship.inspect(|hardship| hardship.set_quotas(&cluster, actor));
+            cluster.client_builder()
+        };
+        let workload = Workload::start(self.scenario.plan.clone(), self.history.clone(), client);
         let storm = async {
-            let nemesis = Nemesis::new(&self.cluster, &self.scenario, &self.history, rng);
-            let is_quiet_at = nemesis.rage().await;
-            workload.calm();
-            sleep_until(is_quiet_at).await;
-            self.finishes(&workload).await
+            self.disturb(&workload, rng).await;
+            self.finishes(&workload).await && self.goes_on_under_hardship(&workload).await
         };
         let is_finished = tokio::select! {
             biased;
             is_finished = storm => is_finished,
             never = foreigners.take_part() => match never {},
+            never = workload.probe_health() => match never {},
         };
         (workload, is_finished)
     }
 
+    /// Returns when the last fault has ended and the last process has thawed.
+    async fn disturb(&self, workload: &Workload, rng: Rng) {
+        let Self {
+            cluster,
+            scenario,
+            history,
+        } = self;
+        let began = history.now();
+        let is_quiet_at = Nemesis::new(cluster, scenario, history, rng).rage().await;
+        (scenario.hardship).inspect(|hardship| hardship.after_storm(cluster, history));
+        workload.calm();
+        sleep_until(is_quiet_at).await;
+        cluster.wait_until("a thaw", || !workload.is_frozen()).await;
+        if scenario.is_stormy() {
+            // An error may tell of a fault that is as old as the longest timeout of the workload.
+            let forgotten_at = history.now() + scenario.plan.timeout * 10;
+            history.record(
+                Actor::NEMESIS,
+                Event::Cause(Cause::Storm, began..forgotten_at),
+            );
+        }
+    }
+
+    /// Once a hardship has had its full effect, new records must still get through wherever they can.
+    async fn goes_on_under_hardship(&self, workload: &Workload) -> bool {
+        let Some(hardship) = self.scenario.hardship else {
+            return true;
+        };
+        hardship.after_catching_up(&self.cluster, &self.history);
+        sleep(self.scenario.plan.timeout * 2).await;
+        for partition in self
+            .scenario
+            .partitions()
+            .filter(|(topic, _)| *topic != Topic::Copies)
+        {
+            foreign::append(
+                &self.cluster,
+                &self.history,
+                partition,
+                6,
+                2,
+                Duration::ZERO,
+            );
+        }
+        self.finishes(workload).await
+    }
+
+    /// Whether the time comes when all work is either finished or excused.
     async fn finishes(&self, workload: &Workload) -> bool {
         let Self {
             cluster,
             scenario,
             history,
         } = self;
-        let (give_up, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(200));
-        let mut last_seen = None;
+        let give_up = Instant::now() + PATIENCE.max(scenario.plan.timeout * PATIENCE_IN_TIMEOUTS);
+        let (mut pause, mut last_seen) = (Duration::from_millis(200), None);
         while Instant::now() < give_up {
             sleep(pause).await;
             pause = (pause + pause / 4).min(Duration::from_secs(2));
-            if !workload.is_written() || !looks_settled(cluster, scenario) {
+            // A producer never closes while one of its partitions has no leader.
+            let is_written =
+                workload.is_written() || matches!(scenario.hardship, Some(Hardship::NoLeader(_)));
+            if !is_written || !looks_settled(cluster, scenario) {
                 continue;
             }
             // Reading every log is dear, and of no use while nothing happens.
             let state = Some((history.read(<[_]>::len), cluster.commits().len()));
             if std::mem::replace(&mut last_seen, state) != state {
-                let aftermath = read(cluster, scenario);
-                if history.read(|entries| checker::unfinished(entries, &aftermath).is_empty()) {
+                let (aftermath, problems) = (read(cluster, scenario), workload.problems());
+                if history.read(|all| checker::unexcused(all, &aftermath, &problems).is_empty()) {
                     return true;
                 }
             }
@@ -170,6 +226,7 @@ async fn simulate(seed: u64, history: History) -> Run {
         history,
     } = &simulation;
     let mut foreigners = Foreigners::prepare(cluster, scenario, history, rng.fork());
+    (scenario.hardship).inspect(|hardship| hardship.prepare(cluster, scenario, history));
     let (mut workload, mut is_finished) = simulation.storm(&mut foreigners, rng.fork()).await;
     if let Situation::Expiry { ends_in_a_crash } = scenario.situation
         && is_finished
@@ -181,10 +238,11 @@ async fn simulate(seed: u64, history: History) -> Run {
         (workload, is_finished) = simulation.storm(&mut foreigners, rng).await;
     }
     // Closing commits, which must not make up for a member that had stopped committing.
-    let left = (!is_finished).then(|| read(cluster, scenario));
+    let left = (!is_finished).then(|| (read(cluster, scenario), workload.problems()));
     let ended_at = history.now();
     // Delays add up on an abandoned connection, and what landed now would be work that nobody does.
     cluster.brokers().for_each(|broker| broker.cut());
+    history.begin_lasting(Cause::Storm);
     workload.stop().await;
 
     if tracing::enabled!(tracing::Level::DEBUG) {
@@ -192,8 +250,9 @@ async fn simulate(seed: u64, history: History) -> Run {
     }
     let (history, aftermath) = (history.take(), read(cluster, scenario));
     let mut verdict = checker::check(&history, &aftermath);
-    if let Some(left) = left.filter(|_| verdict == Verdict::default()) {
-        let work = checker::unfinished(&history, &left);
+    if let Some((left, problems)) = left.filter(|_| verdict.violations.is_empty()) {
+        let work = checker::unexcused(&history, &left, &problems);
+        let work = Vec::from_iter(work.iter().map(ToString::to_string));
         let detail = format!("the work did not end until it was closed: {work:?}");
         verdict.breach(Rule::Progress, detail);
     }
@@ -206,6 +265,14 @@ async fn simulate(seed: u64, history: History) -> Run {
     }
     tally.add("clusters", scenario.ages(), 1);
     tally.add("situations", scenario.situation.name(), 1);
+    if let Some(hardship) = scenario.hardship {
+        tally.add("hardships", hardship.name(), 1);
+        tally.add(
+            "excused",
+            hardship.name(),
+            (!verdict.excused.is_empty()).into(),
+        );
+    }
     let has_group = scenario.plan.members + scenario.plan.pipes > 0;
     tally.add(
         "protocols",
@@ -217,7 +284,6 @@ async fn simulate(seed: u64, history: History) -> Run {
     tally.add("runs", "simulated_seconds", ended_at.as_secs());
     tally.add("runs", "seeds", 1);
     tally.add("runs", "failed", (!verdict.violations.is_empty()).into());
-    tally.add("runs", "excused", (!verdict.excused.is_empty()).into());
     Run {
         scenario: format!("{scenario:?}"),
         history,
@@ -238,7 +304,9 @@ fn looks_settled(cluster: &TestCluster, scenario: &Scenario) -> bool {
 fn read(cluster: &TestCluster, scenario: &Scenario) -> Aftermath {
     let mut aftermath = Aftermath::default();
     for (topic, index) in scenario.partitions() {
-        for record in cluster.partition(topic.name(), index).committed_records() {
+        let log = cluster.partition(topic.name(), index);
+        (aftermath.leaders).extend(log.leader().map(|leader| ((topic, index), leader)));
+        for record in log.committed_records() {
             let value = record.value().unwrap_or_default();
             aftermath.add(((topic, index), record.offset()), value);
         }

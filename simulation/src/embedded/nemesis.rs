@@ -7,6 +7,7 @@ use fastrand::Rng;
 use steady_kafka_testkit::{Api, PartitionControl, TestCluster};
 use tokio::time::{Instant, sleep_until};
 
+use super::hardship::Hardship;
 use super::requests;
 use super::scenario::{Scenario, pick};
 use crate::history::{Actor, Event, Group, History, Topic};
@@ -19,6 +20,7 @@ pub(super) enum Kind {
     Cut,
     Stall,
     Thin,
+    SlowAcks,
     Restart,
     MoveLeader,
     MoveCoordinator,
@@ -29,10 +31,11 @@ pub(super) enum Kind {
 
 impl Kind {
     /// Those that any cluster can suffer, and that lose nothing.
-    pub(super) const OF_THE_CLUSTER: [Self; 8] = [
+    pub(super) const OF_THE_CLUSTER: [Self; 9] = [
         Self::Cut,
         Self::Stall,
         Self::Thin,
+        Self::SlowAcks,
         Self::Restart,
         Self::MoveLeader,
         Self::MoveCoordinator,
@@ -47,6 +50,7 @@ enum Damage {
     Stopped(i32),
     Stalled(i32),
     Thin(i32),
+    SlowAcks(i32),
     Leaderless(&'static str, i32),
 }
 
@@ -85,8 +89,9 @@ impl<'a> Nemesis<'a> {
             let now = Instant::now();
             self.mend(now);
             if now >= next {
-                let kind = pick(&mut self.rng, &self.scenario.kinds);
-                self.strike(kind);
+                if let Some(&kind) = self.rng.choice(&self.scenario.kinds) {
+                    self.strike(kind);
+                }
                 next = now + self.scenario.fault_every.mul_f64(2.0 * self.rng.f64());
             }
             sleep_until(self.damage.values().fold(next.min(end), |a, &b| a.min(b))).await;
@@ -148,6 +153,11 @@ impl<'a> Nemesis<'a> {
                 self.note("thin_link", format!("{id}: {up:?} up, {down:?} down"));
                 broker.set_rates(up, down);
                 broker.set_delay(Duration::from_millis(pick(&mut self.rng, &[1, 20, 100])));
+            }
+            Kind::SlowAcks if is_used && self.spoil(Damage::SlowAcks(id)) => {
+                let delay = self.longest_delay().mul_f64(self.rng.f64());
+                self.note("slow_acks", format!("{id}: {delay:.3?}"));
+                broker.set_ack_delay(delay);
             }
             Kind::Restart if self.spoil(Damage::Stopped(id)) => {
                 self.note("restart_broker", id.to_string());
@@ -240,6 +250,13 @@ impl<'a> Nemesis<'a> {
                 Damage::Thin(id) => {
                     self.cluster.broker(id).set_rate(None);
                     self.cluster.broker(id).set_delay(self.scenario.delay);
+                }
+                Damage::SlowAcks(id) => {
+                    let lasting = match self.scenario.hardship {
+                        Some(Hardship::SlowAcks(slow, delay)) if slow == id => delay,
+                        _ => Duration::ZERO,
+                    };
+                    self.cluster.broker(id).set_ack_delay(lasting);
                 }
                 Damage::Leaderless(topic, index) => {
                     self.appoint(self.cluster.partition(topic, index), damage)

@@ -9,10 +9,11 @@ use fastrand::Rng;
 use steady_kafka_consumer_group::{GroupProtocol, Start};
 use steady_kafka_testkit::{Release, TestCluster};
 
+use super::hardship::Hardship;
 use super::nemesis::Kind;
 use super::situation::{RETENTION_MINUTES, Situation};
 use crate::history::{Group, Partition, Topic};
-use crate::workload::Plan;
+use crate::workload::{Mishap, Plan};
 
 #[derive(Debug)]
 pub(super) struct Scenario {
@@ -21,6 +22,7 @@ pub(super) struct Scenario {
     pub(super) replicas: i32,
     pub(super) plan: Plan,
     pub(super) situation: Situation,
+    pub(super) hardship: Option<Hardship>,
     pub(super) kinds: Vec<Kind>,
     pub(super) storm: Duration,
     /// The mean time between faults.
@@ -37,7 +39,7 @@ impl Scenario {
     pub(super) fn draw(rng: &mut Rng) -> Self {
         use Release::*;
         let millis = Duration::from_millis;
-        let (oldest, newest) = match rng.u8(..20) {
+        let (oldest, newest) = match rng.u8(..22) {
             0 => (V0_9, V0_9),
             1 => (V0_9, V0_10_2),
             2 => (V0_10_2, V0_11),
@@ -45,6 +47,7 @@ impl Scenario {
             5..7 => (V0_11, V2_8),
             7..11 => (V2_8, V2_8),
             11..13 => (V2_8, V4_4),
+            13..15 => (V2_3, V2_3),
             _ => (V4_4, V4_4),
         };
         let brokers = pick(rng, &[2, 2, 3]);
@@ -83,19 +86,29 @@ impl Scenario {
             pause: millis(pick(rng, &[300, 600])),
             handling: Duration::ZERO,
             mishap_every: pick(rng, &[None, Some(millis(2500)), Some(millis(6000))]),
+            mishaps: Mishap::ALL,
+            largest_budget: usize::MAX,
+            has_tiny_batches: true,
+            poison: None,
             timeout: millis(pick(rng, &[500, 1000])),
         };
         let situation = Situation::draw(rng, &mut plan, oldest);
+        let hardship =
+            Hardship::draw(rng, &plan, &releases).filter(|_| situation == Situation::Ordinary);
         // Only from 2.4 can a consumer tell that a log which has grown back was truncated.
-        let may_truncate = oldest >= V2_8 && situation.allows_truncation() && rng.u8(..3) == 0;
+        let may_truncate = oldest >= V2_8
+            && situation.allows_truncation()
+            && hardship.is_none()
+            && rng.u8(..3) == 0;
         let mut kinds = vec![Kind::Request; rng.usize(1..8)];
         kinds.extend(Kind::OF_THE_CLUSTER.into_iter().filter(|_| rng.bool()));
         kinds.extend(may_truncate.then_some(Kind::Truncate));
-        Self {
+        let mut scenario = Self {
             releases,
             replicas: pick(rng, &[1, 2, 2, brokers as i32]),
             plan,
             situation,
+            hardship,
             kinds,
             storm: match situation {
                 // A fall back takes three rebalances to come about.
@@ -104,7 +117,53 @@ impl Scenario {
             },
             fault_every: millis(pick(rng, &[80, 200, 500])),
             delay: millis(pick(rng, &[0, 1, 1, 10])),
+        };
+        if let Some(hardship) = hardship {
+            scenario.adapt_to(hardship, rng);
         }
+        scenario
+    }
+
+    fn adapt_to(&mut self, hardship: Hardship, rng: &mut Rng) {
+        let plan = &mut self.plan;
+        // In a storm almost any complaint is true, so half of the seeds have none.
+        if hardship == Hardship::Freezes || rng.bool() {
+            self.kinds.clear();
+            plan.mishaps = &[Mishap::Freeze];
+            // Replacing a broker is a fault too.
+            if plan.idempotence_varies {
+                self.releases.fill(Release::V0_11);
+                plan.idempotence_varies = false;
+            }
+        }
+        if rng.u8(..4) > 0 {
+            plan.largest_budget = 4 << 10;
+        }
+        match hardship {
+            Hardship::Poison(place) => {
+                (plan.poison, plan.largest_budget) = (Some(place), pick(rng, &[4 << 10, 16 << 10]));
+                // The other partitions must share a budget with the stuck one, and their records
+                // must take long enough to come that it could take their room meanwhile.
+                plan.members = plan.members.min(pick(rng, &[1, 1, 2]));
+                self.delay = Duration::from_millis(pick(rng, &[1, 20, 20]));
+            }
+            Hardship::Freezes => plan.mishap_every = Some(self.storm / 2),
+            // With one request in several seconds, tiny batches would carry next to nothing.
+            Hardship::SlowAcks(..) => plan.has_tiny_batches = false,
+            _ => {}
+        }
+        if hardship.needs_long_timeouts() {
+            plan.timeout = Duration::from_secs(8);
+            plan.pause *= 3;
+            plan.mishap_every = plan.mishap_every.map(|mean| mean * 4);
+            self.storm *= 4;
+            self.fault_every *= 8;
+        }
+    }
+
+    /// Whether anything happens that can make a request or a connection fail.
+    pub(super) fn is_stormy(&self) -> bool {
+        !self.kinds.is_empty()
     }
 
     pub(super) fn cluster(&self, seed: u64) -> TestCluster {

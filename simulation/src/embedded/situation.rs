@@ -40,7 +40,7 @@ impl Situation {
     pub(super) fn draw(rng: &mut Rng, plan: &mut Plan, oldest: Release) -> Self {
         let is_classic = plan.protocol == GroupProtocol::Classic;
         // From Kafka 2.1, a classic group keeps its offsets for as long as it has members.
-        let expires_from_commit = !is_classic || oldest < Release::V2_8;
+        let expires_from_commit = !is_classic || oldest < Release::V2_3;
         let situation = match rng.u8(..10) {
             _ if plan.members + plan.pipes == 0 => Self::Ordinary,
             // Without timestamps, a start that a crash has left uncommitted is rightly an error.

@@ -15,7 +15,7 @@ use steady_kafka_consumer_group::{
 use tokio::time::{sleep, timeout};
 
 use super::process::{Process, identify};
-use crate::history::{Event, Group};
+use crate::history::{Event, Group, Place};
 
 /// How long a member waits for more before it finishes what it holds.
 const DAWDLE: Duration = Duration::from_millis(30);
@@ -125,11 +125,19 @@ impl Member<'_> {
         consumer.close(deadline).await
     }
 
-    fn finish(&mut self, delivery: Delivery) {
-        if self.process.misbehaves(25) {
-            return self.process.fault("give_back");
+    fn fails_on(&mut self, place: Place) -> bool {
+        let fails = self.process.plan().poison == Some(place) || self.process.misbehaves(25);
+        if fails {
+            self.process.fault("give_back");
         }
+        fails
+    }
+
+    fn finish(&mut self, delivery: Delivery) {
         let (place, id) = identify(&delivery.borrowed());
+        if self.fails_on(place) {
+            return;
+        }
         self.process.record(Event::Finished(place, id));
         delivery.ack();
     }
@@ -155,8 +163,7 @@ impl Member<'_> {
                 id,
                 in_turn: false,
             });
-            if self.process.misbehaves(25) {
-                self.process.fault("give_back");
+            if self.fails_on(place) {
                 return Ok(());
             }
             self.misbehave().await?;
@@ -177,6 +184,7 @@ impl Member<'_> {
         let (history, actor) = (process.history().clone(), process.actor);
         let (rng, is_stormy) = (Mutex::new(process.rng.fork()), process.storm_watch());
         let (limit, usual) = (process.plan().timeout, process.plan().handling);
+        let poison = process.plan().poison;
         let runner = Runner::new(consumer)
             .order(order)
             .concurrency(concurrency)
@@ -192,12 +200,12 @@ impl Member<'_> {
             };
             let luck = if is_stormy() { luck } else { u8::MAX };
             async move {
+                if (1..8).contains(&luck) || poison == Some(place) {
+                    history.record(actor, Event::Fault("give_back", String::new()));
+                    return Err(HandlerError::from("the handler failed"));
+                }
                 match luck {
                     0 => sleep(limit.mul_f64(4.0 * share)).await,
-                    1..8 => {
-                        history.record(actor, Event::Fault("give_back", String::new()));
-                        return Err(HandlerError::from("the handler failed"));
-                    }
                     8..40 => sleep(DAWDLE.mul_f64(share)).await,
                     40..200 if !usual.is_zero() => sleep(usual.mul_f64(share)).await,
                     _ => {}

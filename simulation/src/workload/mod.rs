@@ -1,14 +1,14 @@
 //! Programs that use the client as a service would, on any cluster and any clock.
 //!
-//! A run has three stages. In the storm, processes crash, are cut off and restart, cancel their
-//! futures and give records back. After [`Workload::calm`] they behave, and only a fatal error
+//! A run has three stages. In the storm, processes crash, freeze, are cut off and restart, cancel
+//! their futures and give records back. After [`Workload::calm`] they behave, and only a fatal error
 //! restarts one. [`Workload::stop`] closes them.
 //!
 //! ```text
-//! let workload = Workload::start(plan, history.clone(), || Client::builder().bootstrap(..));
+//! let workload = Workload::start(plan, history.clone(), |_| Client::builder().bootstrap(..));
 //! // Disturb the cluster, then mend it.
 //! workload.calm();
-//! // Wait, up to a deadline, until `workload.is_written()` and `checker::unfinished(..)` is empty.
+//! // Wait, up to a deadline, until `workload.is_written()` and `checker::unexcused(..)` is empty.
 //! workload.stop().await;
 //! let verdict = checker::check(&history.take(), &aftermath);
 //! ```
@@ -22,6 +22,7 @@ mod supervisor;
 mod transactor;
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -29,9 +30,16 @@ use steady_kafka_client::ClientBuilder;
 use steady_kafka_client::internal::{Latest, lock};
 use steady_kafka_consumer_group::{GroupProtocol, Start};
 use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
 
 use self::process::Witness;
-use crate::history::{Actor, Event, History, Role};
+pub use self::supervisor::Mishap;
+use crate::history::{Actor, Event, History, Place, Report, Role};
+
+/// How often [`Workload::probe_health`] asks each process what is wrong.
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+/// A problem that lasts is written down again this often.
+const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What to run. Each process draws its own settings from the seed.
 #[derive(Clone, Debug)]
@@ -66,6 +74,14 @@ pub struct Plan {
     pub handling: Duration,
     /// The mean time between the mishaps of one process, if there are to be any.
     pub mishap_every: Option<Duration>,
+    /// What a mishap can be. Each entry is as likely as any other.
+    pub mishaps: &'static [Mishap],
+    /// No memory budget of a producer or a consumer is larger. The smallest is 4 KiB.
+    pub largest_budget: usize,
+    /// Whether some producers keep their batches to two or three records.
+    pub has_tiny_batches: bool,
+    /// A record on which the members fail every time.
+    pub poison: Option<Place>,
     /// The request timeout. Delivery and transaction timeouts are drawn from one to eight times it.
     pub timeout: Duration,
 }
@@ -81,7 +97,7 @@ enum Stage {
 struct World {
     plan: Plan,
     history: History,
-    client: Box<dyn Fn() -> ClientBuilder + Send + Sync>,
+    client: Box<dyn Fn(Actor) -> ClientBuilder + Send + Sync>,
     stage: Latest<Stage>,
     witnesses: Mutex<BTreeMap<Actor, Witness>>,
 }
@@ -99,12 +115,12 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Starts every process. `client` gives a builder that is pointed at the cluster. If the
-    /// history has an earlier workload, these processes are its successors.
+    /// Starts every process. `client` gives each a builder that is pointed at the cluster. If
+    /// the history has an earlier workload, these processes are its successors.
     pub fn start(
         plan: Plan,
         history: History,
-        client: impl Fn() -> ClientBuilder + Send + Sync + 'static,
+        client: impl Fn(Actor) -> ClientBuilder + Send + Sync + 'static,
     ) -> Self {
         let counts = [
             (Role::Producer, plan.producers),
@@ -142,12 +158,46 @@ impl Workload {
         writers.all(|(_, supervisor)| supervisor.is_finished())
     }
 
+    /// Whether any process is frozen. A freeze may outlast the storm.
+    pub fn is_frozen(&self) -> bool {
+        lock(&self.world.witnesses).values().any(Witness::is_frozen)
+    }
+
+    /// What the processes that are running say to be wrong.
+    pub fn problems(&self) -> Vec<(Actor, Report)> {
+        let witnesses = lock(&self.world.witnesses);
+        let of = |(&actor, witness): (&Actor, &Witness)| {
+            (witness.problems().into_iter()).map(move |problem| (actor, Report::from(&problem)))
+        };
+        witnesses.iter().flat_map(of).collect()
+    }
+
+    /// Keeps asking for [`problems`](Self::problems), as a liveness probe would, and writes them down.
+    pub async fn probe_health(&self) -> Infallible {
+        let mut written_at = BTreeMap::new();
+        loop {
+            sleep(PROBE_INTERVAL).await;
+            for (actor, report) in self.problems() {
+                let key = (
+                    actor,
+                    report.kind,
+                    report.broker,
+                    report.topic,
+                    report.partition,
+                );
+                let is_due = |at: &Instant| at.elapsed() >= REPORT_INTERVAL;
+                if written_at.get(&key).is_none_or(is_due) {
+                    written_at.insert(key, Instant::now());
+                    self.world.history.record(actor, Event::Reported(report));
+                }
+            }
+        }
+    }
+
     /// Writes down what each process says to be wrong, and closes them all.
     pub async fn stop(mut self) {
-        for (&actor, witness) in lock(&self.world.witnesses).iter() {
-            for problem in witness.problems() {
-                self.world.history.record(actor, Event::Problem(problem));
-            }
+        for (actor, report) in self.problems() {
+            self.world.history.record(actor, Event::Problem(report));
         }
         self.world.stage.set(Stage::Stop);
         for (_, supervisor) in &mut self.supervisors {

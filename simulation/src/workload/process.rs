@@ -6,40 +6,42 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use steady_kafka_client::internal::{Latest, lock};
-use steady_kafka_client::{Client, Compression, Error, Problem, Producer, ProducerBuilder, Result};
+use steady_kafka_client::{
+    Client, Compression, Error, ErrorKind, Outcome, Problem, Producer, ProducerBuilder, Result,
+    Stored,
+};
 use steady_kafka_consumer_group::{
     Assignor, Consumer, ConsumerBuilder, Control, GroupProtocol, MessageRef,
 };
-use tokio::time::{Instant, sleep, timeout};
+use steady_kafka_testkit::TestProcess;
+use tokio::time::{sleep, timeout};
 
 use super::plug::Plug;
 use super::{Plan, Stage, World};
-use crate::history::{Actor, Event, Group, History, Id, Place, Topic};
+use crate::history::{Actor, Answer, Event, Group, History, Id, Place, Topic};
 use crate::payload;
 
 /// No batch is larger, before or after compression: the producers' limit, and one record more.
 const LARGEST_BATCH: usize = BATCH_LIMIT + payload::LONGEST + 200;
 const BATCH_LIMIT: usize = 1500;
-/// An error counts as the report of a problem for this long.
-const REPORT_LASTS: Duration = Duration::from_secs(30);
 
 type Health = Box<dyn Fn() -> Vec<Problem> + Send>;
 
 /// How to ask a process what is wrong.
-#[derive(Default)]
 pub(super) struct Witness {
+    tasks: TestProcess,
     health: Option<Health>,
-    last_error: Option<(Instant, String)>,
 }
 
 impl Witness {
-    pub(super) fn problems(&self) -> Vec<String> {
-        let health = self.health.iter().flat_map(|health| health());
-        let error = self.last_error.iter();
-        let recent = error.filter(|(at, _)| at.elapsed() < REPORT_LASTS);
-        (health.map(|problem| problem.to_string()))
-            .chain(recent.map(|(_, text)| text.clone()))
-            .collect()
+    pub(super) fn is_frozen(&self) -> bool {
+        self.tasks.is_frozen()
+    }
+
+    /// A frozen process answers no question.
+    pub(super) fn problems(&self) -> Vec<Problem> {
+        let health = self.health.as_ref().filter(|_| !self.is_frozen());
+        health.map_or_else(Vec::new, |health| health())
     }
 }
 
@@ -68,11 +70,18 @@ impl Process {
         world: Arc<World>,
         actor: Actor,
         plug: Plug,
+        tasks: TestProcess,
         leave: Latest<bool>,
         rng: Rng,
     ) -> Self {
         world.history.record(actor, Event::Started(String::new()));
-        lock(&world.witnesses).insert(actor, Witness::default());
+        lock(&world.witnesses).insert(
+            actor,
+            Witness {
+                tasks,
+                health: None,
+            },
+        );
         Self {
             rng,
             actor,
@@ -98,8 +107,26 @@ impl Process {
 
     pub(super) fn note(&self, error: &Error) {
         self.record(Event::failed(error));
-        if let Some(witness) = lock(&self.world.witnesses).get_mut(&self.actor) {
-            witness.last_error = Some((Instant::now(), error.to_string()));
+        self.note_blame(error);
+    }
+
+    fn note_blame(&self, error: &Error) {
+        use ErrorKind::{Network, Stalled, Timeout};
+        if let (Network | Stalled | Timeout, Some(broker)) = (error.kind(), error.broker()) {
+            self.record(Event::Blamed(broker, error.to_string()));
+        }
+    }
+
+    /// Writes down what a producer has said of a record.
+    pub(super) fn settle(&self, id: Id, result: &Result<Stored>) {
+        let answer = match result.as_ref().map_err(Error::outcome) {
+            Ok(stored) => Answer::Stored(stored.partition(), stored.offset()),
+            Err(Outcome::NotStored) => Answer::NotStored,
+            Err(Outcome::Unknown) => Answer::Unknown,
+        };
+        self.record(Event::Settled(id, answer));
+        if let Err(error) = result {
+            self.note_blame(error);
         }
     }
 
@@ -186,6 +213,10 @@ impl Process {
         choices[self.rng.usize(..N)]
     }
 
+    fn budget(&mut self, choices: [usize; 3]) -> usize {
+        self.pick(choices).min(self.plan().largest_budget)
+    }
+
     /// How long closing may take.
     pub(super) fn deadline(&mut self) -> Duration {
         let is_hasty = self.misbehaves(3);
@@ -194,7 +225,7 @@ impl Process {
 
     pub(super) async fn connect(&mut self) -> Result<Client> {
         let limit = self.plan().timeout;
-        let builder = self.plug.fit((self.world.client)());
+        let builder = self.plug.fit((self.world.client)(self.actor));
         builder
             .client_id(self.actor.to_string())
             .request_timeout(limit)
@@ -215,8 +246,13 @@ impl Process {
             6..8 => Lz4,
             _ => None,
         };
-        let budget = self.pick([4 << 10, 16 << 10, 1 << 20]);
-        let (batch, linger) = (self.pick([300, BATCH_LIMIT]), self.pick([0, 5, 50]));
+        let budget = self.budget([4 << 10, 16 << 10, 1 << 20]);
+        let smallest = if self.plan().has_tiny_batches {
+            300
+        } else {
+            BATCH_LIMIT
+        };
+        let (batch, linger) = (self.pick([smallest, BATCH_LIMIT]), self.pick([0, 5, 50]));
         let (delivery, transaction) = (self.pick([1, 3, 8]), self.pick([2, 4, 8]));
         self.record(Event::Started(format!(
             "{compression:?}, budget {budget}, batch {batch}, linger {linger}, \
@@ -241,7 +277,7 @@ impl Process {
     /// is inflated whatever the room.
     pub(super) fn consumer(&mut self, client: &Client, group: Group) -> (ConsumerBuilder, usize) {
         let plan = self.plan().clone();
-        let budget = self.pick([4 << 10, 4 << 10, 1 << 20]);
+        let budget = self.budget([4 << 10, 4 << 10, 1 << 20]);
         let (run_ahead, commit) = (self.pick([3, 20, 50_000]), self.pick([50, 300, 1000]));
         // What the whole group has to agree on follows from the plan's seed.
         let mut shared = Rng::with_seed(plan.seed ^ group as u64);

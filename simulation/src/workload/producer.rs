@@ -1,22 +1,15 @@
 //! A process that sends bursts of records, in every way that a producer takes them.
 
+use futures::future::join_all;
 use steady_kafka_client::{
-    Compression, Error, Guarantee, Outcome, Producer, Receipt, Record, Result, Stored,
-    TopicPartition,
+    Compression, Guarantee, Producer, Receipt, Record, Result, TopicPartition,
 };
+use tokio::time::sleep;
 
 use super::process::{Outfit, Process};
-use crate::history::{Answer, Event, Id, Topic};
+use crate::history::{Answer, Event, Id, Partition, Topic};
 
 const TOPICS: [Topic; 2] = [Topic::Plain, Topic::Mixed];
-
-pub(super) fn answer(result: &Result<Stored>) -> Answer {
-    match result.as_ref().map_err(Error::outcome) {
-        Ok(stored) => Answer::Stored(stored.partition(), stored.offset()),
-        Err(Outcome::NotStored) => Answer::NotStored,
-        Err(Outcome::Unknown) => Answer::Unknown,
-    }
-}
 
 struct Writer<'a> {
     process: &'a mut Process,
@@ -114,16 +107,17 @@ impl Writer<'_> {
         };
         let taken = match process.rng.u8(..16) {
             0 => {
-                let sent = process.fickle(producer.send(record)).await;
-                let answer = sent.as_ref().map_or(Answer::Unknown, answer);
-                return process.record(Event::Settled(id, answer));
+                return match process.fickle(producer.send(record)).await {
+                    Some(sent) => process.settle(id, &sent),
+                    None => process.record(Event::Settled(id, Answer::Unknown)),
+                };
             }
             1..4 => Some(producer.try_enqueue(record)),
             _ => process.fickle(producer.enqueue(record)).await,
         };
         match taken {
             Some(Ok(receipt)) => self.receipts.push((id, value.len(), receipt)),
-            Some(Err(error)) => process.record(Event::Settled(id, answer(&Err(error)))),
+            Some(Err(error)) => process.settle(id, &Err(error)),
             None => process.record(Event::Withdrawn(id)),
         }
     }
@@ -133,7 +127,7 @@ impl Writer<'_> {
             let Some(result) = receipt.try_result() else {
                 return true;
             };
-            self.process.record(Event::Settled(*id, answer(&result)));
+            self.process.settle(*id, &result);
             false
         });
     }
@@ -150,23 +144,44 @@ impl Writer<'_> {
         }
     }
 
-    /// Sends to each partition until a record is stored there.
+    /// Sends to all partitions side by side, so that one which is stuck keeps no other waiting.
     async fn recover(&mut self) {
-        for (topic, index) in self.partitions() {
-            loop {
-                if self.process.is_leaving() {
-                    return;
-                }
-                self.resume();
-                let (id, value) = self.process.sending(topic, None);
-                let record = Record::to(topic.name()).partition(index).value(&value);
-                let sent = self.producer.send(record).await;
-                self.process.record(Event::Settled(id, answer(&sent)));
-                let Err(error) = sent else { break };
-                self.process.note(&error);
-                self.process.pause().await;
-            }
+        let probes = self.partitions().map(|partition| self.probe(partition));
+        if join_all(probes)
+            .await
+            .into_iter()
+            .all(|is_stored| is_stored)
+        {
+            self.process.recover();
         }
-        self.process.recover();
+    }
+
+    /// Sends to a partition until a record is stored there, or the process is asked to close.
+    async fn probe(&self, partition @ (topic, index): Partition) -> bool {
+        let process = &*self.process;
+        if !process.is_leaving() {
+            process.record(Event::Probing(partition));
+        }
+        while !process.is_leaving() {
+            (self.producer).resume(&TopicPartition::new(topic.name(), index));
+            let (id, value) = process.sending(topic, None);
+            let record = Record::to(topic.name()).partition(index).value(&value);
+            let sent = tokio::select! {
+                biased;
+                sent = self.producer.send(record) => sent,
+                () = process.leaving() => {
+                    process.record(Event::Settled(id, Answer::Unknown));
+                    break;
+                }
+            };
+            process.settle(id, &sent);
+            let Err(error) = sent else {
+                process.record(Event::Probed(partition));
+                return true;
+            };
+            process.note(&error);
+            sleep(process.plan().pause / 10).await;
+        }
+        false
     }
 }

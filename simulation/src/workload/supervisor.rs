@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use steady_kafka_client::internal::Latest;
+use steady_kafka_testkit::TestProcess;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
@@ -14,11 +15,44 @@ use super::process::Process;
 use super::{Stage, World, member, pipe, producer, transactor};
 use crate::history::{Actor, Event, Role};
 
+/// Longer than a session of either group protocol.
+const LONGEST_FREEZE: Duration = Duration::from_secs(70);
+
+/// Something that happens to one process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    /// It ends at once, without a word to the brokers.
+    Crash,
+    /// Its network is gone for a time.
+    CutOff,
+    /// It closes in good order, and a successor starts.
+    Restart,
+    /// Its handles are dropped without being closed.
+    Drop,
+    /// It is cut off and replaced, and later comes back beside its successor.
+    Zombie,
+    /// None of its tasks runs for a time.
+    Freeze,
+}
+
+impl Mishap {
+    /// Every mishap, each as often as it is to happen.
+    pub const ALL: &[Self] = {
+        use Mishap::*;
+        &[
+            Freeze, Crash, Crash, CutOff, CutOff, CutOff, Restart, Restart, Restart, Drop, Zombie,
+        ]
+    };
+    /// Those that end with the storm, which a freeze does not.
+    pub const BRIEF: &[Self] = Self::ALL.split_at(1).1;
+}
+
 /// A process that is running. Dropping this crashes it, unless it has ended.
 struct Life {
     world: Arc<World>,
     actor: Actor,
     plug: Plug,
+    tasks: TestProcess,
     leave: Latest<bool>,
     /// Says whether the process has done all its work.
     task: JoinHandle<bool>,
@@ -27,8 +61,16 @@ struct Life {
 impl Life {
     fn begin(world: &Arc<World>, actor: Actor, rng: Rng) -> Self {
         let (plug, leave) = (Plug::default(), Latest::new(false));
-        let mut process = Process::new(world.clone(), actor, plug.clone(), leave.clone(), rng);
-        let task = tokio::spawn(async move {
+        let tasks = TestProcess::new();
+        let mut process = Process::new(
+            world.clone(),
+            actor,
+            plug.clone(),
+            tasks.clone(),
+            leave.clone(),
+            rng,
+        );
+        let task = tasks.spawn(async move {
             let result = match actor.role {
                 Role::Producer => producer::run(&mut process).await,
                 Role::Transactor => transactor::run(&mut process).await,
@@ -45,6 +87,7 @@ impl Life {
             world: world.clone(),
             actor,
             plug,
+            tasks,
             leave,
             task,
         }
@@ -104,28 +147,35 @@ pub(super) async fn run(world: Arc<World>, role: Role, index: usize, mut rng: Rn
                 () = mishap => {}
             }
             let while_ = plan.timeout.mul_f64(10.0 * rng.f64().powi(2));
-            match rng.u8(..10) {
-                0..2 => life.suffer("crash"),
-                2..5 => {
+            match plan.mishaps[rng.usize(..plan.mishaps.len())] {
+                Mishap::Freeze => {
+                    let time = LONGEST_FREEZE.mul_f64(rng.f64().powi(2));
+                    let fault = Event::Fault("freeze", format!("for {time:.3?}"));
+                    world.history.record(life.actor, fault);
+                    life.tasks.freeze_for(time).await;
+                    continue;
+                }
+                Mishap::Crash => life.suffer("crash"),
+                Mishap::CutOff => {
                     life.suffer("cut_off");
                     life.plug.pull();
                     during_storm(&world, while_).await;
                     life.plug.restore();
                     continue;
                 }
-                5..8 => {
+                Mishap::Restart => {
                     life.suffer("close_and_restart");
                     life.leave.set(true);
                     if timeout(plan.timeout * 10, life.ended()).await == Ok(true) {
                         return;
                     }
                 }
-                8 => {
+                Mishap::Drop => {
                     life.suffer("drop_without_close");
                     life.vanish();
                     ghosts.push(Ghost(tokio::spawn(linger(life, Duration::ZERO))));
                 }
-                _ => {
+                Mishap::Zombie => {
                     life.suffer("zombie");
                     life.plug.pull();
                     ghosts.push(Ghost(tokio::spawn(linger(life, while_))));

@@ -4,7 +4,6 @@ use steady_kafka_client::{Outcome, Receipt, Record, Result, Transaction, Transac
 use tokio::time::sleep;
 
 use super::process::Process;
-use super::producer::answer;
 use crate::history::{Event, Id, Topic};
 
 pub(super) async fn run(process: &mut Process) -> Result<()> {
@@ -61,7 +60,7 @@ async fn transact(process: &mut Process, producer: &mut TransactionalProducer) -
     }
     for (id, mut receipt) in receipts {
         if let Some(result) = receipt.try_result() {
-            process.record(Event::Settled(id, answer(&result)));
+            process.settle(id, &result);
         }
     }
     Ok(process.survive(outcome)?.is_some())
@@ -80,11 +79,11 @@ async fn fill(
         let record = record.partition(process.rng.i32(0..partitions));
         if process.rng.u8(..4) == 0 {
             let sent = open.send(record).await;
-            process.record(Event::Settled(id, answer(&sent)));
+            process.settle(id, &sent);
         } else {
             match process.fickle(open.enqueue(record)).await {
                 Some(Ok(receipt)) => receipts.push((id, receipt)),
-                Some(Err(error)) => process.record(Event::Settled(id, answer(&Err(error)))),
+                Some(Err(error)) => process.settle(id, &Err(error)),
                 None => process.record(Event::Withdrawn(id)),
             }
         }

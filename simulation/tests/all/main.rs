@@ -33,7 +33,16 @@ const MUST_OCCUR: &[(&str, &str)] = &[
         "records",
         "stored not_stored unknown withdrawn acknowledged piped truncated",
     ),
-    ("faults", "fall_back_to_eager"),
+    ("faults", "fall_back_to_eager freeze slow_acks"),
+    (
+        "hardships",
+        "poison quotas shut_out slow_acks no_leader no_coordinator freezes",
+    ),
+    ("excused", "poison shut_out no_leader no_coordinator"),
+    (
+        "problems",
+        "throttled slow_acknowledgements repeated_retries",
+    ),
     (
         "situations",
         "ordinary start_at_end expiry takeover foreign_leader eager_visitor",
@@ -41,7 +50,7 @@ const MUST_OCCUR: &[(&str, &str)] = &[
     ("transactions", "committed aborted"),
     (
         "clusters",
-        "V0_9 V0_9+V0_10_2 V0_10_2+V0_11 V0_11 V0_11+V2_8 V2_8 V2_8+V4_4 V4_4",
+        "V0_9 V0_9+V0_10_2 V0_10_2+V0_11 V0_11 V0_11+V2_8 V2_3 V2_8 V2_8+V4_4 V4_4",
     ),
     ("protocols", "Classic Consumer"),
     ("runs", "commits_judged"),
@@ -52,7 +61,6 @@ fn passing(seed: u64) -> Run {
     let run = embedded::run(seed).unwrap();
     let replay = format!("replay it with `cargo run -p steady-kafka-simulation -- {seed}`");
     assert_eq!(run.verdict.violations, [], "{replay}");
-    assert_eq!(run.verdict.excused, [""; 0], "{replay}");
     run
 }
 

@@ -16,12 +16,12 @@ async fn a_frozen_member_sends_nothing_and_loses_its_partitions_to_one_that_runs
     let join = async |name: &str| {
         let client = cluster.client_builder().client_id(name).connect().await;
         let builder = Consumer::builder(&client.unwrap(), "g", Start::Earliest);
-        let mut consumer = builder.topic("t").join().await.unwrap();
-        async move { while consumer.recv().await.is_ok() {} }
+        builder.topic("t").join().await.unwrap()
     };
+    let receive = async |mut consumer: Consumer| while consumer.recv().await.is_ok() {};
     let process = TestProcess::new();
-    process.spawn(process.run(join("frozen")).await);
-    tokio::spawn(join("running").await);
+    process.spawn(receive(process.run(join("frozen")).await));
+    tokio::spawn(receive(join("running").await));
     sleep(MINUTE).await;
     assert_eq!(cluster.group("g").members().len(), 2);
 
