@@ -87,6 +87,9 @@ pub(crate) struct FetchWindow {
     prefetch: usize,
     /// Set while a fetch is held back: fewer queued bytes than this are worth another look.
     refill_below: Option<usize>,
+    /// Whether a fetch that is held back could go if the receiver ran out of records: it only waits
+    /// for its time, or memory has been freed. Otherwise the two tasks would wake each other for ever.
+    may_admit: bool,
     out_of_memory_since: Option<Instant>,
 }
 
@@ -98,6 +101,7 @@ impl FetchWindow {
             queues: 0,
             prefetch: 2 * AMPLE_FETCH,
             refill_below: None,
+            may_admit: false,
             out_of_memory_since: None,
         }
     }
@@ -118,12 +122,13 @@ impl FetchWindow {
         self.queues = self.queues + usize::from(after.queued > 0) - usize::from(before.queued > 0);
         let has_drained = after.queued < before.queued || after.decoded < before.decoded;
         let queued = self.usage.queued;
+        self.may_admit |= has_drained;
         has_drained && self.refill_below.take_if(|mark| queued < *mark).is_some()
     }
 
-    /// The receiver has run out of records. Returns whether a fetch was being held back.
+    /// The receiver has run out of records. Returns whether a fetch that was held back may now go.
     pub(crate) fn handle_receiver_waiting(&mut self) -> bool {
-        self.refill_below.take().is_some()
+        std::mem::take(&mut self.may_admit) && self.refill_below.take().is_some()
     }
 
     /// The queue length at which a partition is no longer fetched.
@@ -180,6 +185,7 @@ impl FetchWindow {
             Some(due) => Admission::Wait(due),
             None => return Admission::Fetch(broker.start_fetch(wanted.min(room), now)),
         };
+        self.may_admit |= admission != Admission::NoRoom;
         self.refill_below = self.refill_below.max(Some(low_mark));
         admission
     }

@@ -33,6 +33,18 @@ fn steady_size(broker: &mut BrokerWindow, link: LinkEstimate, batch: usize) -> u
 }
 
 #[test]
+fn a_waiting_receiver_wakes_a_fetch_that_lacks_room_only_once_memory_is_freed() {
+    let (mut window, mut broker) = (holding(LIMIT, 0), BrokerWindow::new(MIB));
+    let admission = window.admit(&mut broker, link(MIB, 0), ALONE, Instant::now());
+    assert_eq!(admission, Admission::NoRoom);
+    assert!(!window.handle_receiver_waiting());
+
+    let queued = LIMIT / 3;
+    assert!(!window.handle_usage(window.usage(), MemoryUsage { queued, decoded: 0 }));
+    assert!(window.handle_receiver_waiting());
+}
+
+#[test]
 fn a_long_round_trip_makes_fetches_larger() {
     let size = |link| steady_size(&mut BrokerWindow::new(32 * MIB), link, 1000);
     assert_eq!(size(link(500 * MIB, 0)), AMPLE_FETCH);
