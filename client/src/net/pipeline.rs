@@ -216,6 +216,9 @@ impl Pipeline {
         }
         while self.begin_reply(buffer, now)? && self.finish_reply(buffer, now)? {
             self.delivered += 1;
+            // The broker has read this request, so an earlier throttle is over. After a pause of
+            // this process, that throttle may have been read only just now.
+            self.muted_until = None;
             self.start_head(now, true);
         }
         Ok(())

@@ -116,6 +116,17 @@ fn nothing_is_written_and_nothing_expires_while_the_broker_throttles() {
 }
 
 #[test]
+fn a_reply_ends_the_throttle_of_the_reply_before_it() {
+    let (mut pipeline, now) = (pipeline(), Instant::now());
+    let _replies = [(1, 40_000), (2, 0)].map(|(id, millis)| ask(&mut pipeline, id, millis, now));
+    pipeline.handle_written(40, now);
+    feed(&mut pipeline, frame(1, b""), now).unwrap();
+    feed(&mut pipeline, frame(2, b""), now).unwrap();
+    ask(&mut pipeline, 3, 0, now);
+    assert_eq!(pipeline.unwritten().count(), 2);
+}
+
+#[test]
 fn a_reply_that_an_old_broker_delayed_for_a_quota_is_not_a_slow_link() {
     let start = Instant::now();
     let (mut pipeline, size) = on_a_fast_link(start);
