@@ -50,9 +50,11 @@ impl<'a> Diagnosis<'a> {
                 Some(since) if self.now < since + GRACE => return None,
                 Some(since) => self.of_stall(key, since),
             };
-            // Waiting for a turn is no problem while the broker has a request to answer.
+            // Waiting for a turn is no problem while the broker has a request to answer, or when
+            // the turn is about to come, as for batches just recalled from a former leader.
             let is_idle = partition.broker().is_none_or(|id| self.window.is_idle(id));
-            (finding.kind != ProblemKind::NotAdvancing || is_idle).then_some(finding)
+            let is_forgotten = is_idle && !partition.is_listed();
+            (finding.kind != ProblemKind::NotAdvancing || is_forgotten).then_some(finding)
         });
         brokers.chain(partitions).collect()
     }

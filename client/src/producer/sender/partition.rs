@@ -102,6 +102,10 @@ impl PartitionSender {
         old.filter(|_| self.set_listed(false))
     }
 
+    pub(super) fn is_listed(&self) -> bool {
+        self.is_listed
+    }
+
     /// Returns whether it was listed before.
     pub(super) fn set_listed(&mut self, is_listed: bool) -> bool {
         std::mem::replace(&mut self.is_listed, is_listed)

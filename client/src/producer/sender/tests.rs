@@ -410,6 +410,26 @@ fn an_answer_from_a_leader_that_has_just_been_replaced_is_waited_for() {
 }
 
 #[test]
+fn a_partition_that_is_about_to_go_to_its_new_leader_is_no_problem() {
+    let mut world = World::new(|_| ());
+    world.push(key(0, 0));
+    world.finish_encoding();
+    world.wait(4);
+    world.leaders[0][0] = 1;
+    world.publish_metadata();
+    // The driver asks for the findings before it carries out what a tick has made due.
+    world.sender.handle(Event::Tick(BTreeMap::new()), world.now);
+    let findings = world.sender.diagnosis(world.now).findings();
+    assert!(
+        findings
+            .iter()
+            .all(|it| it.kind != ProblemKind::NotAdvancing)
+    );
+    world.wait(1);
+    assert_eq!(world.encoding.len(), 1);
+}
+
+#[test]
 fn a_record_is_failed_for_a_missing_topic_only_on_metadata_that_is_newer_than_it() {
     let mut world = World::new(|_| ());
     world.push(key(0, 0));
