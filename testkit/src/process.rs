@@ -8,6 +8,9 @@ use std::time::Duration;
 use steady_kafka_client::internal::lock;
 use steady_kafka_client::simulation::behind_gate;
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use crate::cluster::or_fail;
 
 /// The tasks of one program, which can be stopped together as SIGSTOP or a paused container stops them.
 ///
@@ -38,12 +41,47 @@ use tokio::task::JoinHandle;
 pub struct TestProcess {
     /// While the process is frozen, the tasks that were due to run, in the order in which they fell due.
     waiting: Arc<Mutex<Option<Vec<Waker>>>>,
+    poll_limit: Option<Arc<Mutex<PollLimit>>>,
+}
+
+/// Counts the polls since the clock last moved.
+struct PollLimit {
+    limit: u64,
+    at: Option<Instant>,
+    polls: u64,
+}
+
+impl PollLimit {
+    fn count(&mut self, now: Instant) -> Result<(), String> {
+        if self.at.replace(now) != Some(now) {
+            self.polls = 0;
+        }
+        self.polls += 1;
+        match self.polls > self.limit {
+            true => Err(format!(
+                "a process spins: over {} polls while no time passes",
+                self.limit
+            )),
+            false => Ok(()),
+        }
+    }
 }
 
 impl TestProcess {
     /// A process that is running and has no tasks yet. Clones are the same process.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A process whose tasks panic once they have been polled `limit` times in all while no time
+    /// passes. A paused clock stands still while any task runs, so a busy loop would otherwise hang
+    /// the test, and no timeout could end it.
+    pub fn with_poll_limit(limit: u64) -> Self {
+        let (at, polls) = (None, 0);
+        Self {
+            poll_limit: Some(Arc::new(Mutex::new(PollLimit { limit, at, polls }))),
+            ..Self::default()
+        }
     }
 
     /// Makes `work` a part of this process, to be awaited on the current task.
@@ -90,6 +128,9 @@ impl TestProcess {
     }
 
     fn poll_running(&self, cx: &Context<'_>) -> Poll<()> {
+        if let Some(limit) = &self.poll_limit {
+            or_fail(lock(limit).count(Instant::now()));
+        }
         let mut state = lock(&self.waiting);
         let Some(waiting) = &mut *state else {
             return Poll::Ready(());

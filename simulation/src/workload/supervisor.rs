@@ -18,6 +18,9 @@ use crate::history::{Actor, Event, Role};
 /// Longer than a session of either group protocol.
 const LONGEST_FREEZE: Duration = Duration::from_secs(70);
 
+/// Far more than the tasks of any process have reason to run at one instant.
+const MAX_POLLS_AT_ONCE: u64 = 200_000;
+
 /// Something that happens to one process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
@@ -61,7 +64,7 @@ struct Life {
 impl Life {
     fn begin(world: &Arc<World>, actor: Actor, rng: Rng) -> Self {
         let (plug, leave) = (Plug::default(), Latest::new(false));
-        let tasks = TestProcess::new();
+        let tasks = TestProcess::with_poll_limit(MAX_POLLS_AT_ONCE);
         let mut process = Process::new(
             world.clone(),
             actor,

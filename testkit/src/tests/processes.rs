@@ -82,3 +82,20 @@ async fn the_handlers_of_a_runner_freeze_with_it() {
     assert_eq!(count(), before);
     cluster.wait_until("the handler", || count() > before).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_poll_limit_ends_a_busy_loop_and_spares_a_task_that_waits() {
+    let process = TestProcess::with_poll_limit(100);
+    let waiting = process.spawn(async {
+        for _ in 0..1000 {
+            sleep(MINUTE).await;
+        }
+    });
+    waiting.await.unwrap();
+    let spinning = process.spawn(async {
+        loop {
+            tokio::task::yield_now().await;
+        }
+    });
+    assert!(spinning.await.unwrap_err().is_panic());
+}
