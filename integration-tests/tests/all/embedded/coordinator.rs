@@ -66,8 +66,11 @@ async fn a_reply_that_waited_for_a_frozen_process_does_not_renew_its_session() {
         take(&mut consumer, 1).await;
         sleep(30 * SECOND).await;
         let before = count(&cluster, heartbeat);
-        cluster.inject(Fault::delay_reply(heartbeat, SECOND));
-        (cluster.wait_until("a heartbeat", || count(&cluster, heartbeat) > before)).await;
+        // The reply falls due before the consumer's next tick, so it is read first after the thaw.
+        cluster.inject(Fault::delay_reply(heartbeat, SECOND / 200));
+        while count(&cluster, heartbeat) == before {
+            sleep(SECOND / 1000).await;
+        }
 
         process.freeze_for(70 * SECOND).await;
         assert!(cluster.group("g").members().is_empty());
