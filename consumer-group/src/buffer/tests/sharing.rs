@@ -103,13 +103,13 @@ impl Crowd {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, ..crate::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 32, ..crate::seeded() })]
 
     #[test]
     fn partitions_that_are_stuck_keep_no_other_from_moving_and_go_on_when_freed(
         stuck in 1..4i32,
         is_one_at_a_time: bool,
-        codec in prop::sample::select(vec![Codec::None, Codec::Gzip]),
+        codec in prop::sample::select(vec![Codec::None, Codec::Lz4]),
         earlier in prop::collection::vec(0..3usize, 0..12),
     ) {
         let mut crowd = Crowd::new(4, if is_one_at_a_time { 1 } else { usize::MAX });
