@@ -141,8 +141,22 @@ pub(super) struct ThrottleTracker {
 #[derive(Clone, Debug, Default)]
 struct History {
     latest: Option<Throttle>,
-    /// How long a broker from before KIP-219 may delay the next reply.
-    reply_delay: Duration,
+    /// How long a broker from before KIP-219 may delay a reply, and until when to expect that.
+    /// A small request may pass at once between two that are delayed, so that proves nothing.
+    reply_delay: Option<(Duration, Instant)>,
+}
+
+impl History {
+    fn reply_delay(&self, now: Instant) -> Duration {
+        let current = self.reply_delay.filter(|&(_, expires)| now < expires);
+        current.map_or(Duration::ZERO, |(delay, _)| delay)
+    }
+
+    fn expect_reply_delay(&mut self, delay: Duration, now: Instant) {
+        if delay >= self.reply_delay(now) {
+            self.reply_delay = Some((delay, now + delay + MAX_WAIT));
+        }
+    }
 }
 
 impl ThrottleTracker {
@@ -172,25 +186,31 @@ impl ThrottleTracker {
     pub(super) fn expected_delay(&self, now: Instant) -> Duration {
         let history = lock(&self.history);
         let remaining = history.latest.as_ref().map(|throttle| throttle.until - now);
-        remaining.unwrap_or_default().max(history.reply_delay)
+        remaining.unwrap_or_default().max(history.reply_delay(now))
     }
 
     pub(super) fn handle_reply(&self, api: ApiKey, reported: ThrottleTime, now: Instant) {
         let mut history = lock(&self.history);
         history.latest.take_if(|throttle| throttle.expires <= now);
-        history.reply_delay = Duration::ZERO;
         let wait = reported.time.min(MAX_WAIT);
         if wait.is_zero() {
             if let Some(throttle) = &mut history.latest {
                 throttle.until = throttle.until.min(now);
-                throttle.expires = throttle.expires.min(now + LINGER);
+                // An older broker may be delaying the next reply again, and only that will tell.
+                let is_delaying = throttle.reported.delayed_the_reply();
+                let next = if is_delaying {
+                    2 * throttle.time()
+                } else {
+                    Duration::ZERO
+                };
+                throttle.expires = throttle.expires.min(now + next + LINGER);
             }
             return;
         }
         let (mut since, mut expires) = (now, now + wait + LINGER);
         if reported.delayed_the_reply() {
             // The next reply is likely to be delayed too, by a time that only it will tell.
-            history.reply_delay = wait;
+            history.expect_reply_delay(wait, now);
             since = now.checked_sub(wait).unwrap_or(now);
             expires += self.request_timeout;
         }
@@ -208,8 +228,8 @@ impl ThrottleTracker {
     /// for longer than that, and would do so at every attempt. So the next attempt waits longer.
     pub(super) fn handle_overdue_reply(&self, waited: Duration, now: Instant) {
         let (mut history, delay) = (lock(&self.history), waited.min(MAX_WAIT));
-        let was_delaying = !std::mem::replace(&mut history.reply_delay, delay).is_zero();
-        if let Some(throttle) = history.latest.as_mut().filter(|_| was_delaying) {
+        history.expect_reply_delay(delay, now);
+        if let Some(throttle) = history.latest.as_mut().filter(|it| now < it.expires) {
             throttle.expires = now + delay + self.request_timeout + LINGER;
         }
     }
@@ -271,8 +291,21 @@ pub(super) mod tests {
         let later = start + 25 * SECOND;
         assert_eq!(tracker.current(later).unwrap().muted_until(), None);
         tracker.handle_reply(ApiKey::FETCH, ThrottleTime::new(0, false), later);
-        assert!(tracker.current(later + LINGER).is_none());
-        assert_eq!(tracker.expected_delay(later), Duration::ZERO);
+        assert!(tracker.current(later + 2 * SECOND + LINGER).is_none());
+        assert_eq!(tracker.expected_delay(later + MAX_WAIT), Duration::ZERO);
+    }
+
+    #[test]
+    fn a_small_request_that_passes_does_not_shorten_the_wait_for_a_large_one() {
+        let (tracker, start) = (tracker(), Instant::now());
+        tracker.handle_overdue_reply(30 * SECOND, start);
+        tracker.handle_reply(ApiKey::PRODUCE, ThrottleTime::new(0, false), start + SECOND);
+        tracker.handle_reply(
+            ApiKey::PRODUCE,
+            ThrottleTime::new(500, false),
+            start + 2 * SECOND,
+        );
+        assert_eq!(tracker.expected_delay(start + 3 * SECOND), 30 * SECOND);
     }
 
     #[test]
