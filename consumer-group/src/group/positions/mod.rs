@@ -351,9 +351,11 @@ impl PositionInitializer {
 }
 
 /// Whether the work that this member finished before it lost the partition still counts. It does
-/// unless somebody has committed past it, or has moved the group back.
+/// unless somebody has committed past it, or has moved the group back. A start that was never
+/// committed is no work, since nothing is delivered before that commit.
 fn is_still_ahead(lost: &AssignedPartition, committed: Option<i64>) -> bool {
     lost.finished().is_some_and(|finished| {
-        (lost.committed.offset()..=Some(finished.offset)).contains(&committed)
+        let from = lost.committed.offset().unwrap_or(finished.offset);
+        committed.is_some_and(|committed| (from..=finished.offset).contains(&committed))
     })
 }
