@@ -33,6 +33,9 @@ pub(super) struct Input {
     ends_at: Instant,
     /// By when its output should have been acknowledged.
     drained_by: Instant,
+    /// The factor on the producer's estimate of its drain time. It doubles when a transaction is
+    /// late and fails, and halves when one commits in time, so a wrong estimate cannot fail them all.
+    drain_factor: u32,
     /// The count of revocations when it began. Another one ends it.
     revocations: u64,
     /// The offsets in a commit whose outcome is not known yet.
@@ -59,6 +62,7 @@ impl Input {
             taken: Taken::new(),
             ends_at: Instant::now(),
             drained_by: Instant::now(),
+            drain_factor: 1,
             revocations: 0,
             committing: None,
             suspect: None,
@@ -163,7 +167,7 @@ impl Input {
     async fn receive(&mut self, drain_time: Duration) -> Option<Delivery> {
         let (revocations, ends_at) = (self.revocations, self.ends_at);
         let is_wanted = move |state: &mut ConsumerState| state.events.revocations() != revocations;
-        let now = Instant::now();
+        let (now, drain_time) = (Instant::now(), drain_time.saturating_mul(self.drain_factor));
         if now >= ends_at || drain_time > self.drained_by - now || self.shared().with(is_wanted) {
             return None;
         }
@@ -228,7 +232,11 @@ impl Input {
 
     /// Moves the input to where the transaction's outcome leaves it, if that is known.
     pub(super) fn conclude(&mut self, outcome: Result<()>) -> Result<Ended> {
+        let is_late = Instant::now() > self.drained_by;
         let Err(error) = outcome else {
+            if !is_late {
+                self.drain_factor = self.drain_factor.div_ceil(2);
+            }
             let committing = self.committing.take().unwrap_or_default();
             self.shared()
                 .with(|state| offsets::note_committed(state, committing));
@@ -248,6 +256,9 @@ impl Input {
             return Err(error);
         }
         self.committing = None;
+        if is_late {
+            self.drain_factor = self.drain_factor.saturating_mul(2);
+        }
         self.retry.back_off(Instant::now());
         self.rewind();
         if !heals(&error) {
