@@ -162,7 +162,8 @@ impl Watch {
                 let finding = || Finding { since, ..throttle.finding() };
                 report.has_lasted(since, timeouts.failure).then(finding)
             }
-            _ if is_unserved && waiting_since.as_ref().is_some_and(is_old) => {
+            // An error that is too young to report is still a reason.
+            _ if is_unserved && status.error.is_none() && waiting_since.as_ref().is_some_and(is_old) => {
                 let what = "is not advancing, for no reason that a broker has given. Its fetching has been restarted";
                 Some(finding(ProblemKind::NotAdvancing, partition, what, waiting_since?))
             }
