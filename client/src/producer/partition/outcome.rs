@@ -48,6 +48,11 @@ impl PartitionQueue {
         let in_request = |entry: &QueuedBatch| entry.state == BatchState::InFlight(request);
         let mut sent = self.queue.iter().take_while(|entry| entry.was_sent);
         let Some(at) = sent.position(in_request) else {
+            // The partition works again. Otherwise, behind a slow broker, each batch could expire
+            // while it waits for the answers to those that expired before it.
+            if matches!(verdict, Verdict::Stored(_)) {
+                self.retry.succeed();
+            }
             return;
         };
         self.in_flight -= 1;

@@ -430,6 +430,27 @@ fn a_partition_that_is_about_to_go_to_its_new_leader_is_no_problem() {
 }
 
 #[test]
+fn a_batch_that_is_stored_after_it_has_expired_ends_its_partitions_run_of_failures() {
+    let mut world = World::new(|_| ());
+    let failures = |world: &World| world.sender.router.partition(key(0, 0)).queue().failures();
+    let answer = |response| Event::Response(BrokerId(0), Ok(response), Uplink::default());
+    world.push(key(0, 0));
+    for _ in 0..4 {
+        world.finish_encoding();
+        let refusal = world.serve(0, Some(ErrorCode::NOT_ENOUGH_REPLICAS));
+        world.give(answer(refusal.unwrap()));
+        world.wait(5);
+    }
+    world.finish_encoding();
+    let late = world.serve(0, None).unwrap();
+    world.wait(120);
+    assert!(matches!(world.results(key(0, 0))[..], [Some(Err(_))]));
+    assert_eq!(failures(&world), 4);
+    world.give(answer(late));
+    assert_eq!(failures(&world), 0);
+}
+
+#[test]
 fn a_record_is_failed_for_a_missing_topic_only_on_metadata_that_is_newer_than_it() {
     let mut world = World::new(|_| ());
     world.push(key(0, 0));
