@@ -147,9 +147,9 @@ pub const PLANTS: &[Plant] = &[
     Plant {
         name: "stuck-partition-takes-all-memory",
         rule: Rule::Progress,
-        file: "consumer-group/src/buffer/delivery_rules.rs",
-        text: "must_share.then_some(self.decoded_share)",
-        replacement: "must_share.then_some(usize::MAX)",
+        file: "consumer-group/src/window/mod.rs",
+        text: "decoded == 0 || (has_room && is_fair)",
+        replacement: "decoded == 0 || (has_room && (is_fair || true))",
     },
     Plant {
         name: "fetches-do-not-shrink-for-a-quota",

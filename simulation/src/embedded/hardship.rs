@@ -61,8 +61,7 @@ impl Hardship {
                 let delay = Duration::from_millis(pick(rng, &[1000, 3500, 5000]));
                 Self::SlowAcks(rng.i32(0..releases.len() as i32), delay)
             }
-            // A producer cannot learn the guarantees of a topic that has no leader at all.
-            9 if plan.partitions > 1 => Self::NoLeader(partition),
+            9 => Self::NoLeader(partition),
             10 if has_members && plan.pipes == 0 => Self::NoCoordinator,
             11..13 => Self::Freezes,
             _ => return None,

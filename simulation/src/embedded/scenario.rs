@@ -147,6 +147,13 @@ impl Scenario {
                 plan.members = plan.members.min(pick(rng, &[1, 1, 2]));
                 self.delay = Duration::from_millis(pick(rng, &[1, 20, 20]));
             }
+            // Only on this release is it up to the client to make a fetch fit the quota.
+            Hardship::Quotas { fetch: Some(_), .. }
+                if plan.protocol == GroupProtocol::Classic && plan.pipes < 2 && rng.bool() =>
+            {
+                self.releases.fill(Release::V2_3);
+                (plan.idempotence_varies, plan.largest_budget) = (false, usize::MAX);
+            }
             Hardship::Freezes => plan.mishap_every = Some(self.storm / 2),
             // With one request in several seconds, tiny batches would carry next to nothing.
             Hardship::SlowAcks(..) => plan.has_tiny_batches = false,

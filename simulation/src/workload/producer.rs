@@ -35,7 +35,7 @@ pub(super) async fn run(process: &mut Process) -> Result<()> {
         builder = builder.require(Guarantee::Idempotence);
     }
     let producer = builder.gapless(process.rng.u8(..5) == 0).build()?;
-    if insists || (!varies && is_idempotent(&producer).await?) {
+    if insists || (!varies && is_idempotent(process, &producer).await?) {
         process.record(Event::Idempotent);
     }
     let witness = producer.clone();
@@ -59,10 +59,14 @@ pub(super) async fn run(process: &mut Process) -> Result<()> {
     closed
 }
 
-async fn is_idempotent(producer: &Producer) -> Result<bool> {
+async fn is_idempotent(process: &Process, producer: &Producer) -> Result<bool> {
     let mut all = true;
     for topic in TOPICS {
-        all &= producer.guarantees(topic.name()).await?.idempotence();
+        all &= match producer.guarantees(topic.name()).await {
+            // While a partition has no leader for good, no successor would learn more.
+            Err(_) if !process.is_stormy() => false,
+            guarantees => guarantees?.idempotence(),
+        };
     }
     Ok(all)
 }

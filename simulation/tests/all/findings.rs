@@ -1,8 +1,9 @@
 //! Bugs that seeds have found, each told without a seed, since any change may move those.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use steady_kafka_client::{Record, Result};
+use steady_kafka_client::{ProblemKind, Producer, Record, Result};
 use steady_kafka_consumer_group::{Assignor, Consumer, Ended, Event, Pipe, Start};
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster, code};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -135,5 +136,87 @@ async fn records_that_wait_for_the_first_commit_are_not_fetched_over_and_over() 
         let delivery = timeout(MINUTE, member.recv()).await.expect("a record")?;
         delivery.expect("an open consumer").ack();
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_that_was_never_committed_yields_to_the_one_that_was() -> Result<()> {
+    let cluster = TestCluster::builder().topic("t", 1).build();
+    cluster.partition("t", 0).append(["old", "owed"]);
+    let loading = Fault::error(Api::OFFSET_COMMIT, code::COORDINATOR_LOAD_IN_PROGRESS);
+    cluster.inject(loading.always());
+    let builder = Consumer::builder(&cluster.client().await, "g", Start::Latest).topic("t");
+    let mut member = builder.join().await?;
+    assert!(timeout(5 * SECOND, member.recv()).await.is_err());
+
+    // Another member has had the partition meanwhile, and has chosen an earlier start.
+    let group = cluster.group("g");
+    group.expel(group.members()[0].id());
+    group.commit("t", 0, 1);
+    cluster.clear_faults();
+    let delivery = timeout(MINUTE, member.recv()).await.expect("a record")?;
+    assert_eq!(delivery.expect("an open consumer").offset(), 1);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pipe_whose_output_is_slower_than_any_estimate_still_commits() -> Result<()> {
+    let cluster = TestCluster::builder()
+        .topic("in", 1)
+        .topic("out", 1)
+        .build();
+    cluster
+        .partition("in", 0)
+        .append(vec![vec![b'x'; 100]; 200]);
+    cluster.quota("pipe").set_producer_byte_rate(Some(200));
+    let client = cluster.client_builder().client_id("pipe").connect().await?;
+    let output = Producer::builder(&client).batch_max_bytes(300);
+    let output = output.transaction_timeout(16 * SECOND).transactional("p");
+    let input = Consumer::builder(&client, "g", Start::Earliest).topic("in");
+    let mut pipe = Pipe::with_producer(input, output.await?).await?;
+    let copy = async {
+        while cluster.group("g").backlog("in") > 0 {
+            let mut transaction = pipe.begin().await?.expect("an open pipe");
+            while let Some(message) = transaction.next().await? {
+                let record = Record::to("out").nullable_value(message.value());
+                transaction.enqueue(record).await?;
+            }
+            transaction.commit().await?;
+        }
+        Result::<()>::Ok(())
+    };
+    timeout(15 * MINUTE, copy).await.expect("a whole copy")?;
+    assert_eq!(cluster.topic("out").committed_values().len(), 200);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn partitions_that_a_quota_shuts_out_are_never_said_to_be_stuck_for_no_reason() -> Result<()>
+{
+    let cluster = TestCluster::builder().topic("t", 4).build();
+    for index in 0..4 {
+        cluster.partition("t", index).append([vec![0; 60_000]]);
+    }
+    cluster.quota("member").set_consumer_byte_rate(Some(2000));
+    let client = cluster
+        .client_builder()
+        .client_id("member")
+        .connect()
+        .await?;
+    let builder = Consumer::builder(&client, "g", Start::Earliest).topic("t");
+    let member = builder.join().await?;
+    let mut kinds = BTreeSet::new();
+    for _ in 0..3000 {
+        sleep(SECOND / 10).await;
+        kinds.extend(
+            member
+                .control()
+                .health()
+                .problems()
+                .iter()
+                .map(|it| it.kind()),
+        );
+    }
+    assert_eq!(Vec::from_iter(kinds), [ProblemKind::Throttled]);
     Ok(())
 }
