@@ -406,6 +406,11 @@ impl Assignment for Group {
             self.positions.update_commit_metadata(state);
             self.committer.handle_tick(self.store, state, report.now);
             Reconciler::forget_lost(self.store, state);
+            // A pipe that is assigned nothing makes no further commit that could end its error.
+            let is_settled = self.membership.state().rebalancing_since().is_none();
+            if is_settled && self.reconciler.owned().is_empty() {
+                state.group.transactional.error = None;
+            }
             let diagnosis = GroupDiagnosis {
                 name: &self.name,
                 store: self.store,

@@ -220,3 +220,22 @@ async fn partitions_that_a_quota_shuts_out_are_never_said_to_be_stuck_for_no_rea
     assert_eq!(Vec::from_iter(kinds), [ProblemKind::Throttled]);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pipe_that_is_left_without_partitions_forgets_its_failed_commit() -> Result<()> {
+    let cluster = TestCluster::builder().topic("in", 1).build();
+    let client = cluster.client().await;
+    let input = || Consumer::builder(&client, "g", Start::Earliest).topic("in");
+    cluster.partition("in", 0).append(["one"]);
+    let mut pipe = Pipe::new(input(), "p").await?;
+    let mut transaction = pipe.begin().await?.expect("an open pipe");
+    transaction.next().await?;
+
+    let group = cluster.group("g");
+    group.expel(group.members()[0].id());
+    let _successor = input().join().await?;
+    assert_eq!(transaction.commit().await?, Ended::Rewound);
+    assert!(timeout(3 * MINUTE, pipe.begin()).await.is_err());
+    assert!(pipe.control().health().problems().is_empty());
+    Ok(())
+}
