@@ -16,7 +16,7 @@ pub use crate::net::{
 
 // ListOffsets and OffsetFetch, which consumers and the admin client both send.
 pub use crate::offsets::{
-    CommittedOffset, CommittedOffsets, EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, PerPartition,
+    CommittedOffset, EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, PerPartition,
     can_list_committed_offsets, fetch_committed_offsets, left_out, list_offsets,
 };
 
@@ -39,9 +39,7 @@ pub use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, inherit_gate, lock, sleep_unt
 
 // Where a consumer meets a producer: the commits and transactions of a pipe.
 pub use crate::commit_size::CommitSize;
-pub use crate::producer::{
-    FromMember, producer_drain_time, require_member_fencing, transaction_drain_time,
-};
+pub use crate::producer::{FromMember, producer_drain_time, producer_of, require_member_fencing};
 
 use crate::admin::{Admin, OffsetAt, Results};
 use crate::{Client, Isolation, ProducerBuilder, Result, TopicPartition};

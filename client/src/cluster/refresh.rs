@@ -190,6 +190,9 @@ impl Refresher {
                 }
             }
         }
+        let asked = view.topics.keys().map(|name| (name.clone(), query.began));
+        let earlier = query.is_partial.then(|| old.asked_at.clone());
+        view.asked_at = earlier.into_iter().flatten().chain(asked).collect();
         if query.is_partial {
             let answered = std::mem::replace(&mut view.topics, old.topics.clone());
             view.topics.extend(answered);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use steady_kafka_protocol::messages::{MetadataResponse, metadata};
 use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
+use tokio::time::Instant;
 
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
 use crate::net::Broker;
@@ -24,6 +25,8 @@ pub struct View {
     pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
     /// Why the last refresh failed, if it did. The rest is then as it was before.
     pub failure: Option<Error>,
+    /// When each topic was last asked about in a refresh that succeeded.
+    pub(crate) asked_at: BTreeMap<Arc<str>, Instant>,
     /// The number of the refresh that this came from.
     pub(super) refresh: u64,
 }
@@ -75,6 +78,7 @@ impl View {
                 .map(|t| (t.name.clone(), Arc::new(t)))
                 .collect(),
             failure: None,
+            asked_at: BTreeMap::new(),
             refresh: 0,
         }
     }

@@ -33,7 +33,8 @@ pub enum ProblemKind {
     BrokerUnreachable,
     /// A broker slows this client down, because the client is over a quota.
     Throttled,
-    /// Produce requests reach a broker quickly, and the broker takes long to acknowledge them.
+    /// A broker is alive, and its acknowledgements are late. The message says whether the broker is
+    /// known to be the cause.
     SlowAcknowledgements,
     /// A broker keeps refusing requests for a partition.
     PartitionFailing,

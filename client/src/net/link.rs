@@ -26,7 +26,7 @@ const LEAST_SIZE: usize = 4 << 10;
 /// Bytes a second that an uplink is taken to have until it is measured.
 const ASSUMED_RATE: f64 = 4000.0;
 /// While the link limits requests, the broker's latency is measured again after this many.
-const REQUESTS_BETWEEN_TRIALS: u8 = 16;
+const REQUESTS_BETWEEN_COMPARISONS: u8 = 16;
 
 /// See the module's documentation.
 #[derive(Clone, Debug, Default)]
@@ -72,7 +72,7 @@ impl Rate {
 ///
 /// A relay or a proxy can swallow a write at once, so the client sees only the sum of the two delays.
 /// What tells them apart is that only the transfer depends on the request's size. So a slow answer
-/// lowers the rate at once, which is the safe guess, and calls for a *trial*: one request of a very
+/// lowers the rate at once, which is the safe guess, and calls for a *comparison* with one request of a very
 /// different size. The part of the delay that both requests share is the
 /// broker's latency, and if that is all of it, the rate is restored.
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,12 +80,12 @@ pub(crate) struct Uplink {
     rate: Rate,
     round_trip: Option<Duration>,
     latency: Duration,
-    /// Whether the last transfer was too short to be seen beside a noticeable latency.
-    is_hidden: bool,
-    trial: Option<Trial>,
-    /// The highest rate since the last trial.
+    /// Whether the last transfer was too short to measure beside a noticeable latency.
+    is_latency_bound: bool,
+    comparison: Option<SizeComparison>,
+    /// The highest rate since the last comparison.
     peak_rate: f64,
-    until_trial: u8,
+    until_comparison: u8,
 }
 
 /// One answered Produce request. Its time is without the round trip.
@@ -106,12 +106,14 @@ impl Sample {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Trial {
-    /// The slow request that the trial is compared with.
+struct SizeComparison {
+    /// The slow request that the comparison is compared with.
     slow: Sample,
     /// A smaller request is tried first. If the records are too large for that, a larger one is
     /// awaited, for as long as it takes until there are enough records.
     is_larger: bool,
+    /// Whether a larger one was allowed too, and yet one of about the same size went alone.
+    is_inconclusive: bool,
 }
 
 impl Uplink {
@@ -123,15 +125,23 @@ impl Uplink {
 
     /// Whether a small request is due, which has to go alone to show the broker's latency.
     pub(crate) fn needs_lone_request(&self) -> bool {
-        self.trial.is_some_and(|trial| !trial.is_larger)
+        self.comparison
+            .is_some_and(|comparison| !comparison.is_larger)
     }
 
-    /// The size for the next request, if a trial is due.
-    pub(crate) fn trial_size(&self) -> Option<usize> {
-        self.trial.map(|trial| match trial.is_larger {
-            true => self.request_size().max(3 * trial.slow.bytes),
-            false => PACKET,
-        })
+    /// The size for the next request, if a comparison is due.
+    pub(crate) fn comparison_size(&self) -> Option<usize> {
+        self.comparison
+            .map(|comparison| match comparison.is_larger {
+                true => self.request_size().max(3 * comparison.slow.bytes),
+                false => PACKET,
+            })
+    }
+
+    /// Whether requests are slow and all of one size, so that the rate may be the broker's latency.
+    pub(crate) fn is_inconclusive(&self) -> bool {
+        self.comparison
+            .is_some_and(|comparison| comparison.is_inconclusive)
     }
 
     /// Whether the rate is more than a first guess.
@@ -139,10 +149,10 @@ impl Uplink {
         self.rate.0.is_some()
     }
 
-    /// Whether the broker's latency hides how fast the link is. Only a request that does not wait
+    /// Whether the broker's latency, and not the link, set the last request's time. Only a request that does not wait
     /// behind another can then show that larger ones would cross in time.
-    pub(crate) fn is_hidden(&self) -> bool {
-        self.is_hidden
+    pub(crate) fn is_latency_bound(&self) -> bool {
+        self.is_latency_bound
     }
 
     /// How long the broker takes to acknowledge a Produce request that has arrived.
@@ -171,19 +181,23 @@ impl Uplink {
         if took < self.latency / 2 {
             self.latency = took / 2;
         }
-        // A request that was already in flight can make the trial unnecessary.
-        let decides =
-            |trial: &Trial| trial.is_larger || !was_queued || sample.ignores_size(trial.slow);
-        if let Some(trial) = self.trial.filter(decides) {
-            self.judge(trial, sample);
+        // A request that was already in flight can make the comparison unnecessary.
+        let decides = |comparison: &SizeComparison| {
+            comparison.is_larger || !was_queued || sample.ignores_size(comparison.slow)
+        };
+        if let Some(comparison) = self.comparison.filter(decides) {
+            self.compare(comparison, sample);
         } else if bytes < 2 * PACKET {
             let rate = self.rate.0.unwrap_or(ASSUMED_RATE).min(ASSUMED_RATE);
             self.latency = took.saturating_sub(Duration::from_secs_f64(bytes as f64 / rate));
         } else if self.measure(sample) {
-            self.until_trial = self.until_trial.saturating_sub(1);
-            if self.until_trial == 0 || self.rate.0 < Some(self.peak_rate / 2.0) {
-                let (slow, is_larger) = (sample, false);
-                self.trial = Some(Trial { slow, is_larger });
+            self.until_comparison = self.until_comparison.saturating_sub(1);
+            if self.until_comparison == 0 || self.rate.0 < Some(self.peak_rate / 2.0) {
+                self.comparison = Some(SizeComparison {
+                    slow: sample,
+                    is_larger: false,
+                    is_inconclusive: false,
+                });
             }
         }
     }
@@ -201,15 +215,15 @@ impl Uplink {
             true => self.rate.observe(sample.bytes, transfer),
             false => self.rate.raise_to(Rate::of(sample.bytes, transfer)),
         }
-        self.is_hidden = !is_limited && self.latency >= NOTICEABLE;
+        self.is_latency_bound = !is_limited && self.latency >= NOTICEABLE;
         self.peak_rate = self.peak_rate.max(self.rate.0.unwrap_or_default());
         is_limited
     }
 
-    fn judge(&mut self, trial: Trial, sample: Sample) {
-        let (small, large) = match sample.bytes < trial.slow.bytes {
-            true => (sample, trial.slow),
-            false => (trial.slow, sample),
+    fn compare(&mut self, comparison: SizeComparison, sample: Sample) {
+        let (small, large) = match sample.bytes < comparison.slow.bytes {
+            true => (sample, comparison.slow),
+            false => (comparison.slow, sample),
         };
         if large.bytes >= 2 * small.bytes {
             // The latency is where the line through both samples meets a size of zero.
@@ -220,11 +234,15 @@ impl Uplink {
                 self.rate.raise_to(self.peak_rate);
             }
         } else if self.measure(sample) {
-            let (slow, is_larger) = (sample, true);
-            self.trial = Some(Trial { slow, is_larger });
+            let is_inconclusive = comparison.is_larger && !sample.was_queued;
+            self.comparison = Some(SizeComparison {
+                slow: sample,
+                is_larger: true,
+                is_inconclusive,
+            });
             return;
         }
-        (self.trial, self.until_trial) = (None, REQUESTS_BETWEEN_TRIALS);
+        (self.comparison, self.until_comparison) = (None, REQUESTS_BETWEEN_COMPARISONS);
         self.peak_rate = self.rate.0.unwrap_or_default();
     }
 }
@@ -366,9 +384,12 @@ mod tests {
     fn produce(up: &mut Uplink, path: (f64, f64), record: usize, count: usize) -> Vec<usize> {
         let (rate, latency) = path;
         let send = |_| {
-            let size = up.trial_size().unwrap_or(up.request_size()).min(1 << 20);
+            let size = up
+                .comparison_size()
+                .unwrap_or(up.request_size())
+                .min(1 << 20);
             let bytes = (size / record).max(1) * record;
-            let is_queued = up.is_measured() && !up.needs_lone_request() && !up.is_hidden();
+            let is_queued = up.is_measured() && !up.needs_lone_request() && !up.is_latency_bound();
             let took = match (is_queued, bytes as f64 / rate) {
                 (true, transfer) => transfer.max(latency),
                 (false, transfer) => transfer + latency,
@@ -402,7 +423,7 @@ mod tests {
     }
 
     #[test]
-    fn requests_in_flight_spare_the_trial_only_if_their_delay_ignores_their_size() {
+    fn requests_in_flight_spare_the_comparison_only_if_their_delay_ignores_their_size() {
         for (seconds, is_needed) in [(5, false), (10, true)] {
             let mut up = Uplink::default();
             up.produce_answered(100_000, 5 * SECOND, false);

@@ -112,7 +112,7 @@ impl Throttle {
     }
 
     /// When the client may write again, if it is the client that has to wait.
-    pub(super) fn muted_until(&self) -> Option<Instant> {
+    pub(crate) fn muted_until(&self) -> Option<Instant> {
         self.reported.client_waits.then_some(self.until)
     }
 

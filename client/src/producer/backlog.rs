@@ -5,6 +5,7 @@
 //! only briefly. What has not left by then no longer counts, so that a stuck partition slows no other
 //! and an outage can still fill the budget.
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -13,6 +14,11 @@ use tokio::time::timeout;
 
 use super::window::tuning::{BYTES_BETWEEN_YIELDS, LARGE_BATCH, LONGEST_PAUSE};
 use crate::task::lock;
+
+thread_local! {
+    /// The bytes that this thread has enqueued since it last let other tasks run.
+    static SINCE_YIELD: Cell<usize> = const { Cell::new(0) };
+}
 
 pub(super) struct Backlog {
     allowed: usize,
@@ -37,11 +43,22 @@ pub(super) struct Unwritten {
 
 impl Backlog {
     pub(super) fn new(budget: usize) -> Arc<Self> {
+        // A seeded run must not depend on what its thread did before.
+        SINCE_YIELD.set(0);
         Arc::new(Self {
             allowed: budget / 8,
             count: Mutex::default(),
             caught_up: Notify::new(),
         })
+    }
+
+    /// Counts a record of `size`, and returns whether its caller should [`give_way`](Self::give_way).
+    #[inline]
+    pub(super) fn is_yield_due(size: usize) -> bool {
+        let bytes = SINCE_YIELD.get();
+        let is_due = bytes >= BYTES_BETWEEN_YIELDS;
+        SINCE_YIELD.set(if is_due { size } else { bytes + size });
+        is_due
     }
 
     /// A small batch is not counted, since a backlog makes it larger and so cheaper.
@@ -126,6 +143,14 @@ mod tests {
     use super::*;
 
     const MIB: usize = 1 << 20;
+
+    #[test]
+    fn each_thread_yields_after_its_own_bytes() {
+        assert!(!Backlog::is_yield_due(BYTES_BETWEEN_YIELDS));
+        let elsewhere = std::thread::spawn(|| Backlog::is_yield_due(1));
+        assert!(!elsewhere.join().unwrap());
+        assert_eq!([1, 1].map(Backlog::is_yield_due), [true, false]);
+    }
 
     async fn pause(backlog: &Backlog) -> Duration {
         let began = Instant::now();

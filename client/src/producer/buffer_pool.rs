@@ -101,6 +101,11 @@ impl BufferPool {
         lock(&self.buffers).budget.charged()
     }
 
+    /// A copy of the budget, in which many accounts can be compared for the price of one lock.
+    pub(super) fn snapshot(&self) -> MemoryBudget {
+        lock(&self.buffers).budget.clone()
+    }
+
     /// Completes when a caller that was refused memory should ask again.
     pub(super) fn freed(&self) -> Notified<'_> {
         self.freed.notified()
@@ -126,6 +131,10 @@ impl BufferPool {
 impl Account {
     pub(super) fn held(&self) -> usize {
         lock(&self.pool.buffers).budget.held(self.id)
+    }
+
+    pub(super) fn held_in(&self, snapshot: &MemoryBudget) -> usize {
+        snapshot.held(self.id)
     }
 
     /// Begins to wait for a buffer of `bytes`. Only one caller of an account may wait at a time.

@@ -2,7 +2,9 @@
 //!
 //! The estimate rests only on the bytes that brokers have really acknowledged lately, so it does not
 //! matter whether the link, a quota or slow replicas set the pace. A burst counts as if it had taken
-//! the whole window, since a quota lets one burst through before it throttles.
+//! the whole window, since a quota lets one burst through before it throttles. A quota charges for a
+//! request after it has been acknowledged, so a throttle time counts both as time that those bytes
+//! took and as time that the next ones have to wait.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -29,13 +31,21 @@ struct Acknowledged {
     since: Instant,
     bytes: f64,
     earlier_rate: f64,
+    throttled_until: Instant,
 }
 
 impl Acknowledged {
     fn rate(&self, now: Instant) -> f64 {
-        let elapsed = now.saturating_duration_since(self.since);
+        let elapsed = now.max(self.throttled_until) - self.since;
         let earlier = self.earlier_rate * WINDOW.saturating_sub(elapsed).as_secs_f64();
         (earlier + self.bytes) / elapsed.max(WINDOW).as_secs_f64()
+    }
+
+    /// Begins the next part, once this one is long enough and its bytes have been paid for.
+    fn advance(&mut self, now: Instant) {
+        if now >= self.throttled_until.max(self.since + WINDOW) {
+            (self.earlier_rate, self.since, self.bytes) = (self.rate(now), now, 0.0);
+        }
     }
 }
 
@@ -44,28 +54,35 @@ impl DrainEstimate {
         self.pending.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    pub(super) fn remove(&self, bytes: usize, is_stored: bool, now: Instant) {
+    /// Removes bytes that have failed.
+    pub(super) fn remove(&self, bytes: usize) {
         self.pending.fetch_sub(bytes, Ordering::Relaxed);
-        if !is_stored {
-            return;
-        }
-        let starting = |earlier_rate| Acknowledged {
+    }
+
+    /// Removes bytes that are stored. A broker may read nothing more until `throttled_until`.
+    pub(super) fn acknowledge(&self, bytes: usize, throttled_until: Option<Instant>, now: Instant) {
+        self.remove(bytes);
+        let mut acknowledged = lock(&self.acknowledged);
+        let window = acknowledged.get_or_insert(Acknowledged {
             since: now,
             bytes: 0.0,
-            earlier_rate,
-        };
-        let mut acknowledged = lock(&self.acknowledged);
-        let window = acknowledged.get_or_insert_with(|| starting(0.0));
-        window.bytes += bytes as f64;
-        if now >= window.since + WINDOW {
-            *window = starting(window.rate(now));
+            earlier_rate: 0.0,
+            throttled_until: now,
+        });
+        if throttled_until > Some(now) {
+            window.advance(now);
         }
+        window.throttled_until = throttled_until.unwrap_or(now);
+        window.bytes += bytes as f64;
+        window.advance(now);
     }
 
     pub(super) fn time(&self, now: Instant) -> Duration {
-        let measured = (lock(&self.acknowledged).as_ref()).map_or(0.0, |window| window.rate(now));
-        let rate = measured.max(ASSUMED_BYTES / WINDOW.as_secs_f64());
-        Duration::from_secs_f64(self.pending.load(Ordering::Relaxed) as f64 / rate)
+        let (measured, wait) = (lock(&self.acknowledged).as_ref())
+            .map(|window| (window.rate(now), window.throttled_until - now))
+            .unwrap_or_default();
+        let rate = f64::max(measured, ASSUMED_BYTES / WINDOW.as_secs_f64());
+        wait + Duration::from_secs_f64(self.pending.load(Ordering::Relaxed) as f64 / rate)
     }
 }
 
@@ -80,8 +97,19 @@ mod tests {
         for _ in 0..time / gap {
             *now += gap * SECOND;
             drain.add(bytes);
-            drain.remove(bytes, true, *now);
+            drain.acknowledge(bytes, None, *now);
         }
+    }
+
+    #[test]
+    fn a_throttle_is_time_that_its_bytes_took_and_time_to_wait() {
+        let (drain, now) = (DrainEstimate::default(), Instant::now());
+        drain.add(1_200_000);
+        for _batch in 0..4 {
+            drain.acknowledge(200_000, Some(now + 40 * SECOND), now);
+        }
+        assert_eq!(drain.time(now), (40 + 20) * SECOND);
+        assert_eq!(drain.time(now + 40 * SECOND), 20 * SECOND);
     }
 
     #[test]
@@ -90,7 +118,7 @@ mod tests {
         assert_eq!(drain.time(now), Duration::ZERO);
         drain.add(2_000_000);
         assert!(drain.time(now) > 1000 * SECOND);
-        drain.remove(1_000_000, true, now);
+        drain.acknowledge(1_000_000, None, now);
         assert_eq!(drain.time(now), WINDOW);
     }
 
@@ -109,7 +137,7 @@ mod tests {
     fn failed_records_leave_the_backlog_and_prove_no_rate() {
         let (drain, now) = (DrainEstimate::default(), Instant::now());
         drain.add(1_016_384);
-        drain.remove(1_000_000, false, now);
+        drain.remove(1_000_000);
         assert_eq!(drain.time(now), WINDOW);
     }
 }

@@ -30,7 +30,7 @@ use crate::cluster::Cluster;
 use crate::doctor::check_default_partitioner;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::Meter;
-use crate::net::{Broker, Connection, Lane, Pool};
+use crate::net::{Broker, Connection, Lane, Pool, Throttle};
 use crate::pause::PauseDetector;
 use crate::task::lock;
 
@@ -54,7 +54,7 @@ struct Driver<'a> {
     replies: BTreeMap<BrokerId, VecDeque<BoxFuture<'static, Reply>>>,
     others: FuturesUnordered<BoxFuture<'a, Done>>,
     /// Connections on which to ask whether a broker is alive.
-    pings: Pool,
+    liveness_pool: Pool,
     next_tick: Option<Instant>,
     close_by: Option<Instant>,
 }
@@ -68,7 +68,7 @@ pub(super) async fn run(shared: Arc<Shared>, sender: Sender, encoders: Encoders)
         connections: BTreeMap::new(),
         replies: BTreeMap::new(),
         others: FuturesUnordered::new(),
-        pings: shared.cluster.pool(Lane::General),
+        liveness_pool: shared.cluster.pool(Lane::General),
         next_tick: None,
         close_by: None,
     };
@@ -93,11 +93,11 @@ impl Driver<'_> {
             if self.close_by.is_some_and(|deadline| now >= deadline) {
                 return Ok(());
             }
-            let wake_at = self.act_until_sent(now);
+            let has_sent = self.act_until_sent(now);
             if self.close_by.is_some() && shared.accumulator.pending().is_settled() {
                 return Ok(());
             }
-            if self.sender.is_busy() || self.topics.is_looking() {
+            if self.sender.is_busy() || self.topics.is_looking() || self.close_by.is_some() {
                 let period = TICK.min(shared.timeouts.delivery / 8).max(TIMER_SLACK);
                 self.next_tick.get_or_insert(now + period);
                 trim_at = Some(now + MEMORY);
@@ -108,7 +108,7 @@ impl Driver<'_> {
             self.encoders.give_way().await;
 
             let times = [
-                wake_at.err().flatten(),
+                self.sender.next_timeout().filter(|_| !has_sent),
                 self.next_tick,
                 self.close_by,
                 trim_at,
@@ -126,7 +126,7 @@ impl Driver<'_> {
                 Some(done) = self.others.next() => Some(done),
                 Some(request) = self.encoders.next() => Some(Done::Event(Event::Encoded(request?))),
                 done = poll_fn(|cx| poll_reply(&mut self.replies, &shared.cluster, cx)) => Some(done),
-                () = tokio::task::coop::consume_budget(), if wake_at.is_ok() => None,
+                () = tokio::task::coop::consume_budget(), if has_sent => None,
                 () = shared.accumulator.wait_for_news() => None,
                 () = &mut timer, if timer_at.is_some() => None,
             };
@@ -136,6 +136,7 @@ impl Driver<'_> {
             if !pause.is_zero() && self.next_tick.is_some() {
                 self.sender.handle(Event::Paused(pause), now);
                 self.topics.review(pause, now);
+                self.close_by = self.close_by.map(|deadline| deadline + pause);
             }
             while let Some(next) = done {
                 self.handle(next, now);
@@ -193,13 +194,17 @@ impl Driver<'_> {
         for key in news.changed {
             self.collect(key, false, now);
         }
-        self.close_by = self.close_by.into_iter().chain(news.close_by).min();
-        let (close, flush) = (
-            news.close_by.map(|_| Event::Close),
-            news.flushed_at.map(Event::Flush),
-        );
+        if let Some(limit) = news.close_within {
+            self.close_by = self.close_by.into_iter().chain([now + limit]).min();
+            self.sender.handle(Event::Close, now);
+        }
         let out_of_memory = news.out_of_memory.into_iter().map(Event::OutOfMemory);
-        for event in close.into_iter().chain(flush).chain(out_of_memory) {
+        for event in news
+            .flushed_at
+            .map(Event::Flush)
+            .into_iter()
+            .chain(out_of_memory)
+        {
             self.sender.handle(event, now);
         }
         if self.next_tick.take_if(|at| now >= *at).is_some() {
@@ -237,16 +242,16 @@ impl Driver<'_> {
     }
 
     /// Carries out actions until a request has left, so that answers and other tasks get their turn
-    /// between requests. If none is left to do, returns when to ask again.
-    fn act_until_sent(&mut self, now: Instant) -> Result<(), Option<Instant>> {
-        loop {
-            let action = self.sender.poll_action(now)?;
+    /// between requests. Returns whether one has left.
+    fn act_until_sent(&mut self, now: Instant) -> bool {
+        while let Some(action) = self.sender.poll_action(now) {
             let is_send = matches!(action, Action::Send(_));
             self.act(action, now);
             if is_send {
-                return Ok(());
+                return true;
             }
         }
+        false
     }
 
     fn act(&mut self, action: Action, now: Instant) {
@@ -257,7 +262,7 @@ impl Driver<'_> {
                 self.connections.remove(&id);
                 self.replies.remove(&id);
                 shared.pool.forget(id);
-                self.pings.forget(id);
+                self.liveness_pool.forget(id);
             }
             Action::InitProducerId(id, request) => {
                 let connection = self.connections.get(&id).cloned().ok_or_else(disconnected);
@@ -298,7 +303,9 @@ impl Driver<'_> {
             }
             Action::Settle(settled) => self.settle(settled, now),
             Action::RefreshTopic(name) => shared.cluster.refresh_topic(&name),
-            Action::Ping(broker) => self.others.push(ping(self.pings.clone(), broker).boxed()),
+            Action::CheckLiveness(broker) => self
+                .others
+                .push(check_liveness(self.liveness_pool.clone(), broker).boxed()),
             Action::ReportLoss(id, bytes, waited) => {
                 shared.cluster.link(id).request_timed_out(bytes, waited)
             }
@@ -315,14 +322,18 @@ impl Driver<'_> {
             .as_ref()
             .zip(accumulator.drain_estimate())
         {
+            let throttles = self.shared.pool.throttles(now);
+            let throttled_until = throttles.iter().filter_map(Throttle::muted_until).max();
             for Settled {
                 settlement, bytes, ..
             } in &settled
             {
-                drain.remove(*bytes, settlement.result.is_ok(), now);
                 if let Err(error) = &settlement.result {
+                    drain.remove(*bytes);
                     transactions.with(|machine| machine.handle_failed_record(error, now));
                     self.follow_transaction(now);
+                } else {
+                    drain.acknowledge(*bytes, throttled_until, now);
                 }
             }
         }
@@ -335,7 +346,7 @@ impl Driver<'_> {
             self.collect(key, true, now);
         }
         self.sender.handle(Event::End(error.clone()), now);
-        while let Ok(action) = self.sender.poll_action(now) {
+        while let Some(action) = self.sender.poll_action(now) {
             if let Action::Settle(settled) = action {
                 self.settle(settled, now);
             }
@@ -373,9 +384,9 @@ async fn dial(pool: &Pool, broker: Broker) -> Done {
     Done::Dialed(broker, dialed)
 }
 
-async fn ping(pool: Pool, broker: Broker) -> Done {
+async fn check_liveness(pool: Pool, broker: Broker) -> Done {
     let was_answered = match pool.connect(&broker).await {
-        // Kafka 0.9 has no such request, so each ping is the handshake of a new connection.
+        // Kafka 0.9 has no such request, so each check is the handshake of a new connection.
         Ok(connection) if connection.versions().range(ApiKey::API_VERSIONS).is_none() => {
             pool.forget(broker.id);
             true
@@ -386,7 +397,7 @@ async fn ping(pool: Pool, broker: Broker) -> Done {
         }
         Err(_) => false,
     };
-    Done::Event(Event::Ping(broker.id, was_answered))
+    Done::Event(Event::Liveness(broker.id, was_answered))
 }
 
 fn disconnected() -> Error {

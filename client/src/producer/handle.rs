@@ -55,7 +55,7 @@ struct Owner(Arc<Shared>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.close_by(Instant::now() + DEFAULT_SHUTDOWN);
+        self.0.close_within(DEFAULT_SHUTDOWN);
     }
 }
 
@@ -189,7 +189,7 @@ impl Producer {
     ///
     /// Closing goes on, and the next call reports how it ended.
     pub async fn close(&self, deadline: Duration) -> Result<()> {
-        self.shared.close_by(Instant::now() + deadline.min(FAR));
+        self.shared.close_within(deadline.min(FAR));
         loop {
             let has_ended = self.shared.has_ended.notified();
             if self.shared.ended.get().is_some() {

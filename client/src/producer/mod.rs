@@ -42,8 +42,7 @@ pub use receipt::{Receipt, Stored};
 pub use record::Record;
 pub use transaction::{FromMember, GroupOffsets};
 pub use transactional::{
-    Transaction, TransactionalProducer, producer_drain_time, require_member_fencing,
-    transaction_drain_time,
+    Transaction, TransactionalProducer, producer_drain_time, producer_of, require_member_fencing,
 };
 
 /// A partition of a topic that this producer has been given a record for.

@@ -17,6 +17,7 @@ use super::guarantees::ProduceFeatures;
 use super::partition::Attempt;
 use crate::error::{Error, Result};
 use crate::net::{Connection, RequestError};
+use crate::topic_partition::by_topic;
 
 /// `acks=all`: every in-sync replica.
 const ACKS: i16 = -1;
@@ -134,19 +135,24 @@ impl Request {
             // The broker gives up on its replicas first, and says so.
             timeout_ms: (timeout * 5 / 6).as_millis().try_into().unwrap_or(i32::MAX),
         };
-        let topics: Vec<_> = (self.parts.chunk_by(|a, b| a.key.topic == b.key.topic))
-            .map(|parts| TopicData {
-                name: &parts[0].topic,
-                id: TopicId::NONE,
-                partitions: (parts.iter())
-                    .map(|part| PartitionData {
-                        index: part.key.partition,
-                        header: part.header(),
-                        body: part.body.clone(),
-                    })
-                    .collect(),
-            })
-            .collect();
+        let partitions = self.parts.iter().map(|part| {
+            let (index, header, body) = (part.key.partition, part.header(), part.body.clone());
+            (
+                &*part.topic,
+                PartitionData {
+                    index,
+                    header,
+                    body,
+                },
+            )
+        });
+        let id = TopicId::NONE;
+        let topic = |(name, partitions)| TopicData {
+            name,
+            id,
+            partitions,
+        };
+        let topics: Vec<_> = by_topic(partitions).into_iter().map(topic).collect();
         let version = self.features.version;
         connection.send_chunks::<ProduceRequest, _>(version, |id, client_id| {
             produce_writer::encode(&head, &topics, version, id, client_id)

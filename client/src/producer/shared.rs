@@ -1,6 +1,7 @@
 //! What a producer's handles and its task share.
 
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -52,10 +53,10 @@ impl Shared {
         }
     }
 
-    /// Takes no more records, and has the task end by `deadline` at the latest.
-    pub(super) fn close_by(&self, deadline: Instant) {
+    /// Takes no more records, and has the task end within `limit`, not counting pauses of this process.
+    pub(super) fn close_within(&self, limit: Duration) {
         let closed = Error::new(ErrorKind::Closed, "the producer has been closed");
-        self.accumulator.close_by(deadline, closed.fatal());
+        self.accumulator.close_within(limit, closed.fatal());
     }
 
     /// Fails whatever is left with `error`. That is a `fault` unless the producer was closed.

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use steady_kafka_client::internal::Finding;
 use steady_kafka_client::{GroupOffsets, Result, TopicPartition};
 use tokio::sync::oneshot;
 
@@ -53,6 +54,8 @@ pub(crate) struct TransactionalCommits {
     pub(crate) is_assignment_final: bool,
     /// Why no transaction has committed lately.
     pub(crate) error: Option<OngoingError>,
+    /// Why the commit that is under way has not ended.
+    pub(crate) delay: Option<Finding>,
     /// From which offset to which the last commit of each partition moved the group.
     pub(crate) last_steps: BTreeMap<TopicPartition, (Option<i64>, i64)>,
     /// Set once no transaction will follow, so that there is no commit to wait for.

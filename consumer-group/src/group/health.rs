@@ -56,12 +56,13 @@ impl GroupDiagnosis<'_> {
         if let Some(error) = self.coordinator_error.filter(is_lasting) {
             return report.add(error.finding(ProblemKind::NoCoordinator), true);
         }
-        for throttle in self
+        for delay in (self
             .throttles
             .iter()
-            .filter(|it| ran_since(it.since) >= grace)
+            .chain(&state.group.transactional.delay))
+        .filter(|it| ran_since(it.since) >= grace)
         {
-            report.add(throttle.clone(), false);
+            report.add(delay.clone(), false);
         }
         let commit_error = self
             .commit_error

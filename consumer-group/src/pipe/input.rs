@@ -1,9 +1,13 @@
 //! The consumer's side of a pipe: what the open transaction has taken, and what becomes of that.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use steady_kafka_client::internal::RetryState;
-use steady_kafka_client::{Error, ErrorKind, GroupOffsets, Outcome, Result, TopicPartition};
+use steady_kafka_client::internal::{Annotate, Finding, RetryState, producer_drain_time};
+use steady_kafka_client::{
+    Error, ErrorKind, GroupOffsets, Outcome, ProblemKind, Result, TopicPartition,
+    TransactionalProducer,
+};
 use steady_kafka_protocol::ErrorCode;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -14,6 +18,9 @@ use crate::consumer::{Consumer, Delivery};
 use crate::control::Control;
 use crate::message::Message;
 use crate::support::OngoingError;
+
+/// How often a commit that is under way looks at what it is waiting for.
+const COMMIT_CHECK: Duration = Duration::from_secs(1);
 
 /// What a pipe between transactions has to do next.
 pub(super) enum Work {
@@ -207,7 +214,7 @@ impl Input {
     ///
     /// A handler that outlasts the maximum poll interval costs the member its place. It rejoins
     /// now, and if nobody has moved its offsets meanwhile, the work still counts.
-    pub(super) async fn claim(&mut self, drain_time: Duration) -> Result<GroupOffsets> {
+    pub(super) async fn claim(&mut self) -> Result<GroupOffsets> {
         self.seal();
         let taken = &self.taken;
         let claim = self.shared().wait_for(|state| offsets::claim(state, taken));
@@ -218,21 +225,34 @@ impl Input {
             return Err(Error::new(ErrorKind::Timeout, message));
         };
         self.committing = Some(committing);
-        let message =
-            "a transaction's commit has not ended. Check the brokers and the output topics";
-        let waiting = OngoingError {
-            error: Error::new(ErrorKind::Timeout, message),
-            since: Instant::now() + drain_time.min(self.drained_by - Instant::now()),
-        };
-        self.shared().with(|state| {
-            state.group.transactional.error.get_or_insert(waiting);
-        });
         Ok(offsets)
+    }
+
+    /// Waits for a `commit`, and meanwhile tells health why it has not ended. That is the
+    /// producer's own problem if it has one, and nothing while its output drains.
+    pub(super) async fn watch_commit(
+        &self,
+        producer: &TransactionalProducer,
+        commit: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let (mut commit, mut drained_at) = (pin!(commit), Instant::now());
+        loop {
+            if let Ok(outcome) = timeout(COMMIT_CHECK, &mut commit).await {
+                return outcome;
+            }
+            let now = Instant::now();
+            if !producer_drain_time(producer).is_zero() {
+                drained_at = now;
+            }
+            let delay = commit_delay(producer, drained_at, now);
+            (self.shared()).with(|state| state.group.transactional.delay = Some(delay));
+        }
     }
 
     /// Moves the input to where the transaction's outcome leaves it, if that is known.
     pub(super) fn conclude(&mut self, outcome: Result<()>) -> Result<Ended> {
         let is_late = Instant::now() > self.drained_by;
+        let delay = (self.shared()).with(|state| state.group.transactional.delay.take());
         let Err(error) = outcome else {
             if !is_late {
                 self.drain_factor = self.drain_factor.div_ceil(2);
@@ -246,10 +266,11 @@ impl Input {
         };
         self.shared().with(|state| {
             state.counts.failed_commits += 1;
+            let failing = delay.filter(|delay| delay.kind == ProblemKind::CommitFailing);
             OngoingError::note(
                 &mut state.group.transactional.error,
                 error.clone(),
-                Instant::now(),
+                failing.map_or_else(Instant::now, |delay| delay.since),
             );
         });
         if error.outcome() == Outcome::Unknown {
@@ -288,6 +309,27 @@ impl Drop for Input {
     fn drop(&mut self) {
         self.shared()
             .with(|state| state.group.transactional.have_ended = true);
+    }
+}
+
+/// Why a commit has not ended. Its output was last seen draining at `drained_at`.
+fn commit_delay(producer: &TransactionalProducer, drained_at: Instant, now: Instant) -> Finding {
+    let (health, what) = (producer.health(), "a transaction's commit has not ended");
+    let Some(problem) = health.problems().first() else {
+        let message = format!("{what}. Check the brokers and the output topics");
+        return Finding {
+            kind: ProblemKind::CommitFailing,
+            cause: Error::new(ErrorKind::Timeout, message),
+            since: drained_at,
+        };
+    };
+    Finding {
+        kind: match problem.kind() {
+            slow @ (ProblemKind::Throttled | ProblemKind::SlowAcknowledgements) => slow,
+            _ => ProblemKind::CommitFailing,
+        },
+        cause: problem.cause().clone().context(what),
+        since: now - problem.age(),
     }
 }
 

@@ -143,7 +143,8 @@ impl Pipe {
     /// The input may not be read on before it is known where it stands.
     async fn join_commit(&mut self) -> Result<()> {
         if self.input.is_committing() {
-            let outcome = self.producer.outcome().await;
+            let outcome = self.producer.outcome();
+            let outcome = self.input.watch_commit(&self.producer, outcome).await;
             self.input.conclude(outcome)?;
         }
         Ok(())

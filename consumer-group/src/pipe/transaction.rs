@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use steady_kafka_client::internal::transaction_drain_time;
+use steady_kafka_client::internal::{producer_drain_time, producer_of};
 use steady_kafka_client::{Error, Record, Result, Transaction};
 
 use super::input::{Input, heals};
@@ -57,7 +57,7 @@ impl<'a> PipeTransaction<'a> {
             Ok(()) => Ok(self
                 .input
                 .0
-                .next(transaction_drain_time(&self.output))
+                .next(producer_drain_time(producer_of(&self.output)))
                 .await),
             Err(error) => unless_it_heals(error).map(|()| None),
         }
@@ -94,12 +94,13 @@ impl<'a> PipeTransaction<'a> {
         let claim = tokio::select! {
             biased;
             error = output.aborted() => Err(error),
-            claim = input.0.claim(transaction_drain_time(&output)) => claim,
+            claim = input.0.claim() => claim,
         };
         let outcome = match claim {
             Ok(offsets) => {
                 output.add_offsets(offsets);
-                output.commit().await
+                let producer = producer_of(&output);
+                input.0.watch_commit(producer, output.commit()).await
             }
             Err(error) => Err(error),
         };

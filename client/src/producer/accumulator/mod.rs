@@ -15,6 +15,7 @@ mod tracker;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -32,7 +33,6 @@ use super::pending::PendingBatches;
 use super::receipt::Placed;
 use super::record::OwnedRecord;
 use super::window::Claim;
-use super::window::tuning::BYTES_BETWEEN_YIELDS;
 use super::{PartitionContext, PartitionKey, Partitioner, Record};
 use crate::Partitioning;
 use crate::cluster::check_topic_name;
@@ -82,7 +82,7 @@ pub(super) struct News {
     pub(super) needs: BTreeSet<(usize, Need)>,
     pub(super) flushed_at: Option<Instant>,
     pub(super) out_of_memory: BTreeSet<PartitionKey>,
-    pub(super) close_by: Option<Instant>,
+    pub(super) close_within: Option<Duration>,
 }
 
 /// The rules by which records are put in batches.
@@ -106,7 +106,6 @@ pub(super) struct Accumulator {
     pending: PendingBatches,
     /// Only kept for transactions.
     drain: Option<DrainEstimate>,
-    since_yield: AtomicUsize,
     /// A copy of the size at which the sender's linger ends.
     linger_size: AtomicUsize,
     news: Mutex<News>,
@@ -137,7 +136,6 @@ impl Accumulator {
             backlog: Backlog::new(memory),
             pending: PendingBatches::default(),
             drain: is_transactional.then(DrainEstimate::default),
-            since_yield: AtomicUsize::new(0),
             linger_size: AtomicUsize::new(usize::MAX),
             news: Mutex::default(),
             has_news: Notify::new(),
@@ -168,14 +166,8 @@ impl Accumulator {
         record.check()?;
         self.pending.check_open()?;
         let offer = self.offer(record, mode, claim);
-        if mode == Mode::Enqueue {
-            // Threads may lose each other's counts, which only puts a yield off.
-            let bytes = self.since_yield.load(Ordering::Relaxed);
-            if bytes >= BYTES_BETWEEN_YIELDS {
-                self.since_yield.store(offer.size, Ordering::Relaxed);
-                return Err(Declined::Yield);
-            }
-            (self.since_yield).store(bytes + offer.size, Ordering::Relaxed);
+        if mode == Mode::Enqueue && Backlog::is_yield_due(offer.size) {
+            return Err(Declined::Yield);
         }
         let topic = (self.index.find(record.topic)).or_else(|_| self.add_topic(record.topic))?;
         match topic.shortcut(offer.hash.is_some()) {
@@ -278,7 +270,7 @@ impl Accumulator {
         match self.push(topic, (index, partitions), is_sticky, offer) {
             // A record without a key need not wait for a partition that may be stuck.
             Err(Declined::NoRoom(_)) if is_sticky => {
-                topic.move_sticky(index, true);
+                topic.move_sticky(index, Some(&self.pool.snapshot()));
                 self.push(topic, (topic.sticky(), partitions), true, offer)
             }
             result => result,
@@ -310,7 +302,7 @@ impl Accumulator {
         }
         if is_sticky && buffer.count_sticky(offer.size) {
             drop(buffer);
-            topic.move_sticky(index, false);
+            topic.move_sticky(index, None);
         }
         Ok(placed)
     }
@@ -448,17 +440,17 @@ impl Accumulator {
         })
     }
 
-    /// Refuses records with `error` from now on, and has the driver end by `deadline` at the latest.
-    pub(super) fn close_by(&self, deadline: Instant, error: Error) {
+    /// Refuses records with `error` from now on, and has the driver end within `limit`.
+    pub(super) fn close_within(&self, limit: Duration, error: Error) {
         self.pending.close(error);
-        self.tell(|news| news.close_by = news.close_by.into_iter().chain([deadline]).min());
+        self.tell(|news| news.close_within = news.close_within.into_iter().chain([limit]).min());
         self.routes_changed.notify_waiters();
         self.pool.wake_waiters();
     }
 
     /// Closes, and fails every record that is left with `error`.
     pub(super) fn abandon(&self, error: &Error) {
-        self.close_by(Instant::now(), error.clone());
+        self.close_within(Duration::ZERO, error.clone());
         for topic in lock(&self.topics).iter() {
             topic.with_lookup(TopicLookup::drop_parked);
             (topic.partitions()).for_each(|slot| drop(lock(&slot.buffer).drain(true)));

@@ -12,6 +12,7 @@ use crate::producer::PartitionKey;
 use crate::producer::backlog::Backlog;
 use crate::producer::buffer_pool::{Account, BufferPool};
 use crate::producer::partitioner::fnv1a;
+use crate::producer::window::MemoryBudget;
 use crate::task::lock;
 
 /// A tree of topics, in which the bits of a name's hash choose the way.
@@ -155,7 +156,7 @@ impl TopicBuffer {
             (last.0).get_or_init(|| Box::new((slots.collect(), Partitions::default())));
         }
         if lock(&self.snapshot).replace(topic.clone()).as_ref() != Some(topic) {
-            self.move_sticky(self.sticky(), false);
+            self.move_sticky(self.sticky(), None);
         }
         self.with_lookup(|lookup| lookup.set_partitions(topic.partitions.len() as u32));
     }
@@ -166,8 +167,8 @@ impl TopicBuffer {
     }
 
     /// If records without a key go to `from`, sends them to the next partition that has a leader and
-    /// is not stopped, or with `to_emptiest` to the one of those that holds the least memory.
-    pub(super) fn move_sticky(&self, from: i32, to_emptiest: bool) {
+    /// is not stopped, or with a `budget` to the one of those that holds the least of it.
+    pub(super) fn move_sticky(&self, from: i32, budget: Option<&MemoryBudget>) {
         if self.sticky() != from {
             return;
         }
@@ -176,21 +177,20 @@ impl TopicBuffer {
             return;
         };
         let count = partitions.len() as i32;
-        let mut usable = (1..=count).filter_map(|step| {
-            let index = (from + step) % count;
-            let slot = partitions[index as usize]
-                .leader
-                .and(self.partition(index))?;
-            lock(&slot.buffer)
-                .stopped()
-                .is_none()
-                .then_some((index, slot))
-        });
-        let next = match to_emptiest {
-            true => usable.min_by_key(|(_, slot)| slot.account.held()),
-            false => usable.next(),
-        };
-        let next = next.map_or((from + 1) % count, |(index, _)| index);
+        let (mut next, mut least) = ((from + 1) % count, usize::MAX);
+        for index in (1..=count).map(|step| (from + step) % count) {
+            // Only a partition that would be the best so far is locked.
+            if let Some(slot) = partitions[index as usize].leader.and(self.partition(index))
+                && let held = budget.map_or(0, |budget| slot.account.held_in(budget))
+                && held < least
+                && lock(&slot.buffer).stopped().is_none()
+            {
+                (next, least) = (index, held);
+            }
+            if least == 0 {
+                break;
+            }
+        }
         self.sticky.store(next as u32, Ordering::Relaxed);
     }
 }
@@ -201,6 +201,23 @@ mod tests {
 
     use super::*;
     use crate::cluster::Partition;
+    use crate::producer::window::Claim;
+
+    fn metadata(count: usize) -> Arc<Topic> {
+        let partition = Partition {
+            leader: Some(BrokerId(0)),
+            epoch: LeaderEpoch::NONE,
+            replicas: Vec::new(),
+            in_sync: Vec::new(),
+        };
+        Arc::new(Topic {
+            name: "t".into(),
+            id: TopicId::NONE,
+            internal: false,
+            error: ErrorCode::NONE,
+            partitions: vec![partition; count],
+        })
+    }
 
     fn buffer(name: &str, number: usize, pool: &Arc<BufferPool>) -> TopicBuffer {
         TopicBuffer::new(
@@ -210,6 +227,20 @@ mod tests {
             pool.open_account(),
             9,
         )
+    }
+
+    #[test]
+    fn the_emptiest_partition_is_found_without_locking_the_fuller_ones() {
+        let pool = BufferPool::new(1000);
+        let topic = buffer("t", 0, &pool);
+        topic.adopt(&metadata(4), &pool, &Backlog::new(1));
+        let from = topic.sticky();
+        let slot = |step| topic.partition((from + step) % 4).unwrap();
+        let _charges = [(1, 20), (2, 30), (3, 10), (4, 40)]
+            .map(|(step, bytes)| slot(step).account.charge(bytes, Claim::Newcomer));
+        let _busy = [2, 4].map(|step| lock(&slot(step).buffer));
+        topic.move_sticky(from, Some(&pool.snapshot()));
+        assert_eq!(topic.sticky(), (from + 3) % 4);
     }
 
     #[test]
@@ -230,20 +261,7 @@ mod tests {
         let (pool, backlog) = (BufferPool::new(1), Backlog::new(1));
         let topic = buffer("t", 0, &pool);
         for (count, buffers) in [(4, 4), (6, 6), (2, 6), (7, 7)] {
-            let partition = Partition {
-                leader: Some(BrokerId(0)),
-                epoch: LeaderEpoch::NONE,
-                replicas: Vec::new(),
-                in_sync: Vec::new(),
-            };
-            let metadata = Arc::new(Topic {
-                name: "t".into(),
-                id: TopicId::NONE,
-                internal: false,
-                error: ErrorCode::NONE,
-                partitions: vec![partition; count],
-            });
-            topic.adopt(&metadata, &pool, &backlog);
+            topic.adopt(&metadata(count), &pool, &backlog);
             assert_eq!(topic.partitions().count(), buffers);
             assert_eq!(topic.shortcut(true) as usize, count);
             assert!((topic.sticky() as usize) < count);

@@ -95,7 +95,7 @@ impl<'a> TopicTracker<'a> {
         });
         let buffered = buffered.unwrap_or_default();
         if seal || buffered.stopped.is_some() {
-            topic.move_sticky(key.partition, false);
+            topic.move_sticky(key.partition, None);
         }
         (topic.name().clone(), buffered)
     }

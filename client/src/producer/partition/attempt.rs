@@ -1,7 +1,7 @@
 //! Which of a partition's batches goes next, and in what shape.
 //!
 //! A broker would not know the pieces of a batch that it has, so one whose outcome is unknown is sent again whole.
-//! If the link has become too slow for that, its first record goes alone, as a probe. The broker
+//! If the link has become too slow for that, its first record goes alone, as a duplicate check. The broker
 //! takes that only if the whole has not landed, and then the whole never can.
 
 use std::sync::Arc;
@@ -75,31 +75,31 @@ impl PartitionQueue {
         entry.state = BatchState::InFlight(request);
         self.in_flight += 1;
         let is_retry = std::mem::replace(&mut entry.was_sent, true);
-        let probe = (entry.resend == Resend::Probe).then(|| entry.batch.first_record());
+        let first = (entry.resend == Resend::DuplicateCheck).then(|| entry.batch.first_record());
         Some(Attempt {
-            payload: probe.flatten().unwrap_or_else(|| entry.batch.send()),
+            payload: first.flatten().unwrap_or_else(|| entry.batch.send()),
             base: entry.base,
             is_retry,
         })
     }
 
-    /// Decides whether to probe. `None` if the batch has to wait for those in flight.
+    /// Decides whether to check for a duplicate. `None` if the batch has to wait for those in flight.
     fn choose_shape(&mut self, at: usize, limits: &BatchLimits) -> Option<()> {
         let entry = &mut self.queue[at];
         if entry.base.is_none() {
             entry.resend = Resend::AnySize;
         }
-        let wants_probe = entry.resend == Resend::WholeOrProbe
+        let wants_check = entry.resend == Resend::WholeOrCheck
             && limits.is_measured
             && entry.batch.size() / 2 > limits.batch_max
             && entry.batch.count() > 1
             && !self.broken;
-        if at > 0 && (wants_probe || entry.resend == Resend::Pieces) {
+        if at > 0 && (wants_check || entry.resend == Resend::Pieces) {
             self.window = at;
             return None;
         }
-        if wants_probe {
-            (entry.resend, self.window) = (Resend::Probe, 1);
+        if wants_check {
+            (entry.resend, self.window) = (Resend::DuplicateCheck, 1);
         }
         Some(())
     }

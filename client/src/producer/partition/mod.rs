@@ -50,12 +50,12 @@ enum Resend {
     /// No attempt can land under its numbers, or it has none.
     AnySize,
     /// An attempt may have landed under its numbers.
-    WholeOrProbe,
+    WholeOrCheck,
     /// Its first record alone, until the broker has answered for that.
-    Probe,
-    /// The broker refused the probe.
+    DuplicateCheck,
+    /// The broker refused the duplicate check.
     Whole,
-    /// The broker took the probe. Each piece waits for the one before, since old attempts of later
+    /// The broker took the duplicate check. Each piece waits for the one before, since old attempts of later
     /// batches may yet land behind them, and push them out of the broker's window.
     Pieces,
 }
@@ -115,10 +115,10 @@ impl PartitionQueue {
     }
 
     /// Whether only the first record of the oldest batch is being sent.
-    pub(super) fn is_probing(&self) -> bool {
+    pub(super) fn is_checking_for_duplicate(&self) -> bool {
         self.queue
             .front()
-            .is_some_and(|head| head.resend == Resend::Probe)
+            .is_some_and(|head| head.resend == Resend::DuplicateCheck)
     }
 
     /// Whether another batch may be sent, once any back-off is over.

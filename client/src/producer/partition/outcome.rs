@@ -31,7 +31,7 @@ impl QueuedBatch {
     fn may_have_landed(&mut self) {
         self.outcome_unknown = true;
         if matches!(self.resend, Resend::AnySize | Resend::Pieces) {
-            self.resend = Resend::WholeOrProbe;
+            self.resend = Resend::WholeOrCheck;
         }
     }
 }
@@ -58,7 +58,7 @@ impl PartitionQueue {
         self.in_flight -= 1;
         self.queue[at].state = BatchState::Waiting;
         self.window = 1;
-        if self.queue[at].resend == Resend::Probe {
+        if self.queue[at].resend == Resend::DuplicateCheck {
             match verdict {
                 // Without an offset, it may have been taken for a part of the whole.
                 Verdict::Stored(Some(_)) => {

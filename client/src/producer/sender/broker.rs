@@ -110,8 +110,8 @@ impl BrokerQueue {
         self.ready.pop_front();
     }
 
-    pub(super) fn remove(&mut self, key: PartitionKey) {
-        self.ready.retain(|ready| *ready != key);
+    pub(super) fn retain(&mut self, keep: impl FnMut(&PartitionKey) -> bool) {
+        self.ready.retain(keep);
     }
 
     /// Makes the partitions that are in the queue due, and forgets the times of those that have left.

@@ -59,7 +59,7 @@ impl<'a> Diagnosis<'a> {
         brokers.chain(partitions).collect()
     }
 
-    /// The most telling reason why a partition has stored nothing `since` then.
+    /// The most specific reason why a partition has stored nothing `since` then.
     pub(super) fn of_stall(&self, key: PartitionKey, since: Instant) -> Finding {
         let found = |kind, cause| Finding { kind, cause, since };
         let known = |error: &Error, kind| found(ProblemKind::of_or(error, kind), error.clone());
@@ -102,10 +102,16 @@ fn of_delay(broker: &Broker, delay: Delay<'_>, since: Instant) -> Finding {
         Delay::Quota(finding) => return finding.clone(),
         Delay::Latency(since, took) => {
             let message = format!(
-                "{broker} is reachable, but its acknowledgements are slow: a Produce request takes {:.0} s or more. Check its disk and the in-sync replicas of its partitions, and then the bandwidth to it",
+                "{broker} is reachable, but its acknowledgements are slow: a Produce request takes {:.0} s, however small it is. Check its disk and the in-sync replicas of its partitions",
                 took.as_secs_f64()
             );
             (ProblemKind::SlowAcknowledgements, since, message)
+        }
+        Delay::Unexplained(late_since) => {
+            let message = format!(
+                "{broker} is alive, but has not acknowledged a Produce request yet. The link to it, the broker itself or (before Kafka 2.0) a quota may be why"
+            );
+            (ProblemKind::SlowAcknowledgements, late_since, message)
         }
         Delay::Silence => {
             let message =

@@ -38,8 +38,8 @@ pub(crate) enum Event {
     Encoded(Request),
     /// The end of the oldest request that was sent to this broker.
     Response(BrokerId, Reply, Uplink),
-    /// Whether the broker answered an [`Action::Ping`].
-    Ping(BrokerId, bool),
+    /// Whether the broker answered an [`Action::CheckLiveness`].
+    Liveness(BrokerId, bool),
     /// Must be read after any batches that follow it were collected.
     Transaction(TxnStatus),
     /// The transaction allows writes to this partition.
@@ -67,7 +67,7 @@ pub(crate) enum Action {
     Settle(Vec<Settled>),
     RefreshTopic(Arc<str>),
     /// Asks the broker anything on another connection.
-    Ping(Broker),
+    CheckLiveness(Broker),
     /// Tells the link that a request of this size was lost after this time on its way.
     ReportLoss(BrokerId, usize, Duration),
     Publish(Downgrades),

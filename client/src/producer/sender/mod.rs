@@ -72,6 +72,7 @@ pub(super) struct Sender {
     /// How many requests have been started, and how many of them are being encoded.
     requests: u64,
     encoding: usize,
+    next_timeout: Option<Instant>,
     actions: VecDeque<Action>,
 }
 
@@ -85,6 +86,7 @@ impl Sender {
             draft: None,
             requests: 0,
             encoding: 0,
+            next_timeout: None,
             actions: VecDeque::new(),
             settings,
         }
@@ -165,8 +167,10 @@ impl Sender {
                 self.actions.push_back(Action::Send(request));
             }
             Event::Response(id, reply, uplink) => self.handle_response(id, reply, uplink, now),
-            Event::Ping(id, was_answered) => {
-                self.window.broker_mut(id).handle_ping(was_answered, now);
+            Event::Liveness(id, was_answered) => {
+                self.window
+                    .broker_mut(id)
+                    .handle_liveness(was_answered, now);
                 if was_answered {
                     self.router
                         .update_broker(id, |queue| queue.handle_response(None, None));
@@ -191,17 +195,22 @@ impl Sender {
         }
     }
 
-    /// The next thing to do, or else when to ask again if no event comes first.
-    pub(super) fn poll_action(&mut self, now: Instant) -> Result<Action, Option<Instant>> {
+    /// The next thing to do.
+    pub(super) fn poll_action(&mut self, now: Instant) -> Option<Action> {
         loop {
             if let Some(action) = self.actions.pop_front() {
-                return Ok(action);
+                return Some(action);
             }
             match self.draft.take() {
                 Some(draft) => self.gather(draft, now),
                 None => self.start_next(now)?,
             }
         }
+    }
+
+    /// When to poll again if no event comes first, once a poll has found nothing to do.
+    pub(super) fn next_timeout(&self) -> Option<Instant> {
+        self.next_timeout
     }
 
     pub(super) fn diagnosis(&self, now: Instant) -> Diagnosis<'_> {
@@ -252,8 +261,8 @@ impl Sender {
             && !brokers.any(|(id, queue)| self.window.is_idle(*id) && !queue.ready().is_empty())
     }
 
-    /// Begins a connection, a request for a producer id or a draft, or else says when one is due.
-    fn start_next(&mut self, now: Instant) -> Result<(), Option<Instant>> {
+    /// Begins a connection, a request for a producer id or a draft, or else notes when one is due.
+    fn start_next(&mut self, now: Instant) -> Option<()> {
         let (mut wake, mut first) = (None, None::<(Instant, _, _)>);
         let queues = self.router.brokers_mut();
         for queue in queues.filter(|queue| !queue.ready().is_empty()) {
@@ -263,7 +272,7 @@ impl Sender {
             if window.is_idle() && queue.poll_connect() {
                 self.actions
                     .push_back(Action::Connect(queue.broker().clone()));
-                return Ok(());
+                return Some(());
             }
             let Some(features) = features else {
                 continue;
@@ -273,7 +282,7 @@ impl Sender {
                 if let Some(request) = self.producer_id.poll_request(now) {
                     queue.set_asked_for_id(true);
                     self.actions.push_back(Action::InitProducerId(id, request));
-                    return Ok(());
+                    return Some(());
                 }
                 wake = self.producer_id.due();
             }
@@ -287,7 +296,8 @@ impl Sender {
             }
         }
         let Some((_, broker, mut features)) = first.filter(|(due, ..)| *due <= now) else {
-            return Err(wake.into_iter().chain(first.map(|(due, ..)| due)).min());
+            self.next_timeout = wake.into_iter().chain(first.map(|(due, ..)| due)).min();
+            return None;
         };
         if self.transaction.as_ref().is_some_and(|t| !t.is_version_2) {
             features.version = features.version.min(LAST_OF_TRANSACTION_VERSION_1);
@@ -296,7 +306,7 @@ impl Sender {
         let transactional_id = self.settings.transactional_id.clone();
         let request = Request::new(self.requests, broker, features, transactional_id);
         self.draft = Some(Draft::new(request));
-        Ok(())
+        Some(())
     }
 
     /// Gives the ready partitions their turns, until the request is full or an action is pending.
@@ -482,10 +492,12 @@ impl Sender {
     fn handle_tick(&mut self, mut quotas: BTreeMap<BrokerId, Quota>, now: Instant) {
         for (id, queue) in self.router.brokers() {
             if (self.window.broker_mut(*id)).handle_tick(quotas.remove(id), now) {
-                self.actions.push_back(Action::Ping(queue.broker().clone()));
+                self.actions
+                    .push_back(Action::CheckLiveness(queue.broker().clone()));
             }
         }
         self.window.adapt();
+        self.router.retire(now);
         let mut stale = self.active();
         stale.retain(|key| self.inspect(*key, now));
         self.refresh(stale);
@@ -493,7 +505,6 @@ impl Sender {
 
     /// Ends whatever wait of a partition has run out. Returns whether its leader is in doubt.
     fn inspect(&mut self, key: PartitionKey, now: Instant) -> bool {
-        self.router.retire(key, now);
         let (topic, partition) = (self.router.topic(key), self.router.partition(key));
         let (timeouts, since) = (self.settings.timeouts, self.router.stalled_since(key));
         let window = partition.broker().and_then(|id| self.window.broker(id));
@@ -517,7 +528,7 @@ impl Sender {
         let no_leader = self
             .router
             .no_leader(key)
-            .filter(|_| self.router.refreshed_at() >= Some(since));
+            .filter(|_| self.router.refreshed_at(key) >= Some(since));
         let stall = Stall {
             since,
             no_leader: no_leader.zip(Some(topic.shrunk_at())),
@@ -560,7 +571,7 @@ impl Sender {
             if let Some(since) = self.router.stalled_since(key) {
                 self.router
                     .partition_mut(key)
-                    .excuse_until(now.min(since + pause));
+                    .set_earliest_stall(now.min(since + pause));
             }
         }
     }

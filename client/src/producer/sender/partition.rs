@@ -13,7 +13,7 @@ use crate::producer::window::{Linger, OpenBatch};
 use crate::retry::OngoingError;
 
 /// After this many failed attempts in a row, a partition is no longer merely waiting its turn.
-const UNLUCKY_ATTEMPTS: u32 = 4;
+const FAILURES_BEFORE_STALL: u32 = 4;
 
 /// Its batches in flight are all at one broker, since two could answer in any order. It lasts as
 /// long as the producer, whatever the metadata says, because its sequence numbers must.
@@ -31,7 +31,7 @@ pub(super) struct PartitionSender {
     broker_error: Option<(OngoingError, Instant)>,
     stopped: Option<OngoingError>,
     /// A stall counts from this time at the earliest, because this process was paused.
-    excused_until: Option<Instant>,
+    earliest_stall: Option<Instant>,
 }
 
 impl PartitionSender {
@@ -45,7 +45,7 @@ impl PartitionSender {
             is_admitted: None,
             broker_error: None,
             stopped: None,
-            excused_until: None,
+            earliest_stall: None,
         }
     }
 
@@ -92,14 +92,12 @@ impl PartitionSender {
             .or(self.leader)
     }
 
-    /// Returns the broker from whose queue it has to be removed, if any.
-    pub(super) fn set_leader(&mut self, leader: Option<BrokerId>) -> Option<BrokerId> {
-        let old = std::mem::replace(&mut self.leader, leader);
-        if old == leader {
-            return None;
+    /// A partition with a new leader is no longer listed.
+    pub(super) fn set_leader(&mut self, leader: Option<BrokerId>) {
+        if std::mem::replace(&mut self.leader, leader) != leader {
+            self.queue.handle_new_leader();
+            self.is_listed = false;
         }
-        self.queue.handle_new_leader();
-        old.filter(|_| self.set_listed(false))
     }
 
     pub(super) fn is_listed(&self) -> bool {
@@ -168,8 +166,8 @@ impl PartitionSender {
         let is_out_of_sequence = matches!(verdict, Verdict::OutOfSequence(_));
         let error = match verdict.error() {
             None => return self.broker_error = None,
-            // This is one of the two answers that a probe expects.
-            Some(_) if is_out_of_sequence && self.queue.is_probing() => return,
+            // This is one of the two answers that a duplicate check expects.
+            Some(_) if is_out_of_sequence && self.queue.is_checking_for_duplicate() => return,
             Some(error) => error.clone(),
         };
         tracing::debug!(target: "steady_kafka::producer", event = "batch_refused", "{error}");
@@ -201,21 +199,23 @@ impl PartitionSender {
     /// time at which its broker `last_stored` any other batch counts as progress.
     pub(super) fn stalled_since(&self, last_stored: Option<Instant>) -> Option<Instant> {
         let waits_its_turn =
-            self.broker_error.is_none() && self.queue.failures() < UNLUCKY_ATTEMPTS;
-        let own = Some(self.queue.stalled_since()?).max(self.excused_until);
+            self.broker_error.is_none() && self.queue.failures() < FAILURES_BEFORE_STALL;
+        let own = Some(self.queue.stalled_since()?).max(self.earliest_stall);
         own.max(last_stored.filter(|_| waits_its_turn))
     }
 
-    pub(super) fn excuse_until(&mut self, until: Instant) {
-        self.excused_until = Some(until);
+    pub(super) fn set_earliest_stall(&mut self, at: Instant) {
+        self.earliest_stall = Some(at);
     }
 
-    /// Forgets an old error, and returns whether there is then nothing left to watch.
+    /// Forgets an old error, and returns whether there is then nothing left to watch or to list.
     pub(super) fn retire(&mut self, now: Instant) -> bool {
         if self.queue.is_empty() {
             self.broker_error.take_if(|(_, last)| now >= *last + MEMORY);
         }
-        !self.has_records() && self.broker_error.is_none() && self.stopped.is_none()
+        let is_idle = !self.has_records() && self.broker_error.is_none() && self.stopped.is_none();
+        self.is_listed &= !is_idle;
+        is_idle
     }
 
     /// Without sealed batches, it is a problem only while it is stopped or keeps being refused.

@@ -20,8 +20,6 @@ use crate::producer::window::Linger;
 /// An active partition knows its leader in the present view, and is in no other broker's queue.
 pub(super) struct Router {
     view: Arc<View>,
-    /// When a refresh of the metadata last succeeded.
-    refreshed_at: Option<Instant>,
     topics: BTreeMap<usize, TopicSender>,
     partitions: BTreeMap<PartitionKey, PartitionSender>,
     /// The partitions that have records, or have had an error lately.
@@ -34,7 +32,6 @@ impl Router {
     pub(super) fn new(seed: u64) -> Self {
         Self {
             view: Arc::default(),
-            refreshed_at: None,
             topics: BTreeMap::new(),
             partitions: BTreeMap::new(),
             active: BTreeSet::new(),
@@ -43,8 +40,9 @@ impl Router {
         }
     }
 
-    pub(super) fn refreshed_at(&self) -> Option<Instant> {
-        self.refreshed_at
+    /// When brokers were last asked about a partition's topic, and answered.
+    pub(super) fn refreshed_at(&self, key: PartitionKey) -> Option<Instant> {
+        self.view.asked_at.get(self.topic(key).name()).copied()
     }
 
     pub(super) fn active(&self) -> &BTreeSet<PartitionKey> {
@@ -95,16 +93,20 @@ impl Router {
         }
     }
 
-    /// Stops watching a partition if it has neither records nor a recent error.
-    pub(super) fn retire(&mut self, key: PartitionKey, now: Instant) {
-        let partition = self.partition_mut(key);
-        if partition.retire(now) {
-            if let Some(leader) = partition.leader()
-                && partition.set_listed(false)
-            {
-                self.update_broker(leader, |queue| queue.remove(key));
-            }
-            self.active.remove(&key);
+    /// Stops watching the partitions that have neither records nor a recent error.
+    pub(super) fn retire(&mut self, now: Instant) {
+        (self.active).retain(|key| {
+            self.partitions
+                .get_mut(key)
+                .is_some_and(|it| !it.retire(now))
+        });
+        self.drop_unlisted();
+    }
+
+    /// Takes the partitions that are no longer listed out of the brokers' queues, in one pass.
+    fn drop_unlisted(&mut self) {
+        for queue in self.brokers.values_mut() {
+            queue.retain(|key| self.partitions[key].is_listed());
         }
     }
 
@@ -122,11 +124,9 @@ impl Router {
         for (id, broker) in &view.brokers {
             self.update_broker(*id, |queue| queue.handle_metadata(broker));
         }
-        if view.failure.is_none() {
-            self.refreshed_at = Some(now);
-        }
         self.view = view;
         keys.iter().for_each(|key| self.find_leader(*key));
+        self.drop_unlisted();
         keys
     }
 
@@ -143,9 +143,7 @@ impl Router {
         let listed = self.view.topics.get(self.topic(key).name());
         let leader = listed.and_then(|topic| topic.partition(key.partition)?.leader);
         let leader = leader.filter(|id| self.view.brokers.contains_key(id));
-        if let Some(old) = self.partition_mut(key).set_leader(leader) {
-            self.update_broker(old, |queue| queue.remove(key));
-        }
+        self.partition_mut(key).set_leader(leader);
     }
 
     /// Why a partition has no leader.

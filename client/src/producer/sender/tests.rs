@@ -90,6 +90,10 @@ impl World {
     }
 
     fn publish_metadata(&mut self) {
+        self.publish_refresh_of(&NAMES);
+    }
+
+    fn publish_refresh_of(&mut self, asked: &[&str]) {
         let mut view = View::default();
         for id in [0, 1].map(BrokerId) {
             let broker = Broker::advertised(id, "localhost", 9092 + id.0, None);
@@ -111,13 +115,14 @@ impl World {
             };
             view.topics.insert(name.into(), Arc::new(topic));
         }
+        view.asked_at = asked.iter().map(|&name| (name.into(), self.now)).collect();
         self.give(Event::Metadata(Arc::new(view)));
     }
 
     /// Gives the sender an event, and carries out every action that follows.
     fn give(&mut self, event: Event) {
         self.sender.handle(event, self.now);
-        while let Ok(action) = self.sender.poll_action(self.now) {
+        while let Some(action) = self.sender.poll_action(self.now) {
             if let Some(event) = self.act(action) {
                 self.sender.handle(event, self.now);
             }
@@ -144,7 +149,7 @@ impl World {
             Action::Stop(key, error) => {
                 return Some(Event::Stopped(key, self.buffered(key, Some(error))));
             }
-            Action::Ping(broker) => return Some(Event::Ping(broker.id, true)),
+            Action::CheckLiveness(broker) => return Some(Event::Liveness(broker.id, true)),
             Action::AddToTransaction(key, _) => self.asked_to_add.push(key),
             Action::Encode(request) => self.encoding.push_back(request),
             Action::Send(request) => self.wires[request.broker.0 as usize].push_back(request),
@@ -353,7 +358,8 @@ fn partitions_without_records_are_not_watched() {
     world.heal();
     world.wait(1);
     assert!(!world.sender.is_busy());
-    assert!(matches!(world.sender.poll_action(world.now), Err(None)));
+    assert!(world.sender.poll_action(world.now).is_none());
+    assert_eq!(world.sender.next_timeout(), None);
 }
 
 #[test]
@@ -370,6 +376,13 @@ fn a_late_broker_is_named_and_a_pause_of_this_process_is_not_held_against_it() {
     );
     world.wait(4);
     assert_eq!(world.problems(), [ProblemKind::SlowAcknowledgements]);
+    let message = world.sender.diagnosis(world.now).findings()[0]
+        .cause
+        .to_string();
+    assert!(
+        message.contains("may be why") && !message.contains("disk"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -460,6 +473,8 @@ fn a_record_is_failed_for_a_missing_topic_only_on_metadata_that_is_newer_than_it
     world.wait(30);
     world.push(key(0, 0));
     world.wait(1);
+    world.publish_refresh_of(&["b"]);
+    world.wait(1);
     assert_eq!(
         (world.results(key(0, 0))[1], &*world.refreshed[0]),
         (None, "a")
@@ -490,7 +505,20 @@ fn a_broker_is_no_longer_dialled_once_its_records_have_expired() {
     let failed = Err(Error::new(ErrorKind::Network, "refused"));
     let event = Event::Connected(broker, failed, Uplink::default());
     world.sender.handle(event, world.now);
-    assert!(matches!(world.sender.poll_action(world.now), Err(None)));
+    assert!(world.sender.poll_action(world.now).is_none());
+    assert_eq!(world.sender.next_timeout(), None);
+}
+
+#[test]
+fn partitions_whose_leader_changes_all_move_to_its_queue() {
+    let mut world = World::new(|_| ());
+    (world.can_connect, world.leaders[0]) = (false, vec![0; 1000]);
+    world.publish_metadata();
+    (0..1000).for_each(|partition| world.push(key(0, partition)));
+    world.leaders[0][1..].fill(1);
+    world.publish_metadata();
+    let queues = world.sender.router.brokers().values();
+    assert_eq!(Vec::from_iter(queues.map(|it| it.ready().len())), [1, 999]);
 }
 
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ use crate::producer::guarantees::{Guarantees, ProduceFeatures};
 use crate::producer::partition::BatchLimits;
 
 /// A smaller batch says little about how well a topic's records compress.
-const TELLING_SIZE: usize = 2 << 10;
+const MIN_RATIO_SAMPLE: usize = 2 << 10;
 
 /// What brokers have said of the topic holds until it is recreated under another id.
 pub(super) struct TopicSender {
@@ -78,7 +78,7 @@ impl TopicSender {
     }
 
     pub(super) fn handle_encoded(&mut self, size: usize, wire_size: usize) {
-        if size >= TELLING_SIZE {
+        if size >= MIN_RATIO_SAMPLE {
             self.ratio = size as f64 / wire_size as f64;
         }
     }

@@ -220,7 +220,7 @@ impl TxnClient {
             request.topics = offsets_by_topic(part);
             let mut reply = send(connection, &request, limit).await?;
             if offsets.member.is_some() {
-                self.excuse_deleted_topics(&mut reply).await;
+                self.ignore_deleted_topics(&mut reply).await;
             }
             let answers = reply.topics.iter().flat_map(|topic| {
                 let results = topic.partitions.iter();
@@ -243,7 +243,7 @@ impl TxnClient {
 
     /// A member has read the topics of its offsets. If both the coordinator and fresh metadata lack
     /// one, it has been deleted, and its offsets no longer matter.
-    async fn excuse_deleted_topics(&self, reply: &mut TxnOffsetCommitResponse) {
+    async fn ignore_deleted_topics(&self, reply: &mut TxnOffsetCommitResponse) {
         let is_unknown = |code| code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
         for topic in &mut reply.topics {
             if topic.partitions.iter().any(|p| is_unknown(p.error_code))

@@ -1,6 +1,7 @@
 //! The task that makes the machine's requests and flushes, and keeps its time.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, FusedFuture};
@@ -30,9 +31,12 @@ pub(super) async fn run(
     let mut pauses = PauseDetector::new(Instant::now());
     // Since when the coordinator has failed or not answered, without the pauses of this process.
     let mut waiting_since: Option<Instant> = None;
+    let mut check_at = None;
     loop {
         let now = Instant::now();
-        let pause = pauses.observe(now);
+        // Without a check to wake it, the task may sleep for any time.
+        let pause = check_at.and(Some(pauses.observe(now))).unwrap_or_default();
+        let is_closing = shared.with(|machine| machine.postpone_close(pause));
         waiting_since = waiting_since.map(|since| now.min(since + pause));
         let request = shared.with(|machine| machine.poll(now));
         if shared.with(|machine| machine.is_finished(now)) {
@@ -60,7 +64,7 @@ pub(super) async fn run(
         shared.wake_callers();
         producer.shared.accumulator.tell(|_| ());
 
-        let check_at = waiting_since.map(|_| pauses.next_check());
+        check_at = (is_closing || waiting_since.is_some()).then(|| pauses.next_check());
         tokio::select! {
             biased;
             (free, response) = &mut calling => {
@@ -77,7 +81,7 @@ pub(super) async fn run(
         }
     }
     shared.wake_callers();
-    producer.shared.close_by(Instant::now());
+    producer.shared.close_within(Duration::ZERO);
 }
 
 fn finding(

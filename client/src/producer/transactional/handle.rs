@@ -250,7 +250,7 @@ impl Drop for TransactionalProducer {
         self.shared
             .with(|machine| machine.close_by(now + DEFAULT_SHUTDOWN, now));
         // No record can follow, and those of a commit that is under way keep their time.
-        self.producer.shared.close_by(now + DEFAULT_SHUTDOWN);
+        self.producer.shared.close_within(DEFAULT_SHUTDOWN);
     }
 }
 

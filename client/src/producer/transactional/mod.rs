@@ -10,4 +10,4 @@ mod handle;
 mod open;
 
 pub use handle::{TransactionalProducer, producer_drain_time, require_member_fencing};
-pub use open::{Transaction, transaction_drain_time};
+pub use open::{Transaction, producer_of};

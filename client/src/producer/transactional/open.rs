@@ -130,9 +130,9 @@ impl<'a> Transaction<'a> {
     }
 }
 
-/// [`producer_drain_time`](super::producer_drain_time), while a transaction borrows the producer.
-pub fn transaction_drain_time(transaction: &Transaction<'_>) -> std::time::Duration {
-    super::producer_drain_time(transaction.owner)
+/// The producer that a transaction borrows, which a pipe watches while the transaction commits.
+pub fn producer_of<'a>(transaction: &Transaction<'a>) -> &'a TransactionalProducer {
+    transaction.owner
 }
 
 impl Drop for Transaction<'_> {

@@ -6,9 +6,11 @@
 //! | Cause | Evidence | Effect |
 //! |---|---|---|
 //! | Bandwidth | The delay follows the request's size | Requests shrink |
-//! | Broker latency | It does not, or the broker answers on another connection | Reported |
+//! | Broker latency | It does not | Reported |
 //! | A quota | The broker said so | Reported |
 //! | A pause of this process | The driver woke late | The time does not count |
+//!
+//! An answer on another connection shows only that the broker is alive, so it names no cause.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -36,7 +38,7 @@ pub(crate) struct BrokerWindow {
     quota: Option<Quota>,
     /// Since when the broker has kept acknowledging late.
     slow_since: Option<Instant>,
-    ping: Ping,
+    liveness: LivenessCheck,
 }
 
 pub(crate) struct InFlightRequest {
@@ -67,14 +69,16 @@ pub(crate) struct Quota {
 #[derive(Debug)]
 pub(crate) enum Delay<'a> {
     Quota(&'a Finding),
-    /// The broker has been late since this time, and takes at least this long.
+    /// The broker has been late since this time, and takes this long whatever a request's size.
     Latency(Instant, Duration),
+    /// The broker is alive, answers have been late since this time, and nothing shows why yet.
+    Unexplained(Instant),
     Silence,
 }
 
 /// What the broker has shown on another connection since its last answer on this one.
 #[derive(Default)]
-struct Ping {
+struct LivenessCheck {
     asked_at: Option<Instant>,
     /// When the last one ended, and whether it was answered.
     result: Option<(Instant, bool)>,
@@ -115,14 +119,16 @@ impl BrokerWindow {
         self.head
     }
 
-    /// A throttled request measures nothing, so a trial waits until the throttle is over.
-    fn trial_size(&self) -> Option<usize> {
-        self.uplink.trial_size().filter(|_| self.quota.is_none())
+    /// A throttled request measures nothing, so a comparison waits until the throttle is over.
+    fn comparison_size(&self) -> Option<usize> {
+        self.uplink
+            .comparison_size()
+            .filter(|_| self.quota.is_none())
     }
 
     /// The most bytes on the wire for the next request, and whether the link was measured to need that.
     pub(crate) fn request_size(&self) -> (usize, bool) {
-        match self.trial_size() {
+        match self.comparison_size() {
             Some(size) => (size, false),
             None => (self.uplink.request_size(), self.uplink.is_measured()),
         }
@@ -134,7 +140,7 @@ impl BrokerWindow {
         if self.uplink.needs_lone_request() && self.quota.is_none() {
             return self.is_idle();
         }
-        let limit = match self.uplink.is_hidden() && size < REQUEST_MAX {
+        let limit = match self.uplink.is_latency_bound() && size < REQUEST_MAX {
             true => size / 2,
             false => size.saturating_add(size / 2),
         };
@@ -173,17 +179,26 @@ impl BrokerWindow {
         (waited >= LATE).then_some((self.in_flight.front()?.wire_bytes, waited))
     }
 
+    /// A rate that may really be the broker's latency explains no delay.
+    fn late_from(&self, head: Head) -> Instant {
+        match self.uplink.is_inconclusive() {
+            true => head.since,
+            false => head.due,
+        }
+    }
+
     /// Takes out the head, which has been answered or has failed.
     pub(crate) fn pop(&mut self, uplink: Uplink, now: Instant) -> Option<InFlightRequest> {
         let (head, request) = (self.head?, self.in_flight.pop_front()?);
         self.sent -= 1;
         self.bytes -= request.wire_bytes;
         self.small_requests -= usize::from(request.is_small());
-        let was_late = self.slow_since.is_some() || now >= head.due + GRACE;
-        // Until a trial has found the cause of a late answer, the report stays as it is.
-        let is_slow = uplink.latency() >= GRACE || (was_late && uplink.trial_size().is_some());
+        let was_late = now >= self.late_from(head) + GRACE
+            || (self.slow_since.is_some() && !self.uplink.is_inconclusive());
+        // Until a comparison has found the cause of a late answer, the report stays as it is.
+        let is_slow = uplink.latency() >= GRACE || (was_late && uplink.comparison_size().is_some());
         self.slow_since = is_slow.then(|| self.slow_since.unwrap_or(head.since));
-        (self.uplink, self.ping) = (uplink, Ping::default());
+        (self.uplink, self.liveness) = (uplink, LivenessCheck::default());
         self.head = self.next_head(now);
         Some(request)
     }
@@ -200,15 +215,16 @@ impl BrokerWindow {
             self.head = Some(Head { due, ..head });
             return false;
         }
-        let ping_at = (self.ping.result).map_or(head.due + LATE, |(at, _)| at + 2 * LATE);
-        let is_due = self.ping.asked_at.is_none() && now >= ping_at;
-        self.ping.asked_at = self.ping.asked_at.or(is_due.then_some(now));
+        let check_at =
+            (self.liveness.result).map_or(self.late_from(head) + LATE, |(at, _)| at + 2 * LATE);
+        let is_due = self.liveness.asked_at.is_none() && now >= check_at;
+        self.liveness.asked_at = self.liveness.asked_at.or(is_due.then_some(now));
         is_due
     }
 
-    pub(crate) fn handle_ping(&mut self, was_answered: bool, now: Instant) {
-        if self.ping.asked_at.take().is_some() {
-            self.ping.result = Some((now, was_answered));
+    pub(crate) fn handle_liveness(&mut self, was_answered: bool, now: Instant) {
+        if self.liveness.asked_at.take().is_some() {
+            self.liveness.result = Some((now, was_answered));
         }
     }
 
@@ -218,20 +234,23 @@ impl BrokerWindow {
             since: now.min(head.since + pause),
             due: head.due + pause,
         });
-        self.ping = Ping::default();
+        self.liveness = LivenessCheck::default();
     }
 
     pub(crate) fn delay(&self, now: Instant) -> Option<Delay<'_>> {
         let head = self.head?;
         // A new connection takes up to four round trips before it can ask.
         let is_overdue = |at| now >= at + 2 * LATE + 4 * self.round_trip();
-        let took = self.uplink.latency().max(now - head.since);
-        match (&self.quota, self.ping.result, self.slow_since) {
+        let late = |since| match self.uplink.latency() {
+            latency if latency >= GRACE => Delay::Latency(since, latency),
+            _ => Delay::Unexplained(since),
+        };
+        match (&self.quota, self.liveness.result, self.slow_since) {
             (Some(quota), ..) => Some(Delay::Quota(&quota.finding)),
             (_, Some((_, false)), _) => Some(Delay::Silence),
-            _ if self.ping.asked_at.is_some_and(is_overdue) => Some(Delay::Silence),
-            (.., Some(since)) => Some(Delay::Latency(since, took)),
-            (_, Some((_, true)), _) => Some(Delay::Latency(head.since, took)),
+            _ if self.liveness.asked_at.is_some_and(is_overdue) => Some(Delay::Silence),
+            (.., Some(since)) => Some(late(since)),
+            (_, Some((_, true)), _) => Some(late(head.since)),
             _ => None,
         }
     }
@@ -266,14 +285,37 @@ mod tests {
     }
 
     #[test]
+    fn late_requests_of_one_size_are_reported_and_only_another_size_blames_the_broker() {
+        for bytes in [3000, 16_000, 500_000] {
+            let (mut window, mut now) = (BrokerWindow::new(30 * SECOND), Instant::now());
+            let mut exchange = |bytes| {
+                send(&mut window, bytes, now);
+                if window.handle_tick(None, now + 2 * SECOND) {
+                    window.handle_liveness(true, now + 2 * SECOND);
+                }
+                let blames_broker = (window.delay(now + 4 * SECOND))
+                    .map(|delay| matches!(delay, Delay::Latency(..)));
+                let mut uplink = window.uplink;
+                uplink.produce_answered(bytes, 6 * SECOND, false);
+                window.pop(uplink, now + 6 * SECOND);
+                now += 20 * SECOND;
+                window.handle_tick(None, now);
+                blames_broker
+            };
+            assert_eq!([bytes; 6].map(&mut exchange)[3..], [Some(false); 3]);
+            assert_eq!([100; 2].map(&mut exchange)[1], Some(true));
+        }
+    }
+
+    #[test]
     fn a_late_answer_is_silence_only_if_the_broker_ignores_another_connection_too() {
         let (mut window, sent) = waiting();
         assert!(!window.handle_tick(None, sent + SECOND / 2));
         assert!(window.handle_tick(None, sent + 2 * SECOND));
         assert!(window.delay(sent + 3 * SECOND).is_none());
-        window.handle_ping(true, sent + 3 * SECOND);
+        window.handle_liveness(true, sent + 3 * SECOND);
         let delay = window.delay(sent + 4 * SECOND);
-        assert!(matches!(delay, Some(Delay::Latency(since, _)) if since == sent));
+        assert!(matches!(delay, Some(Delay::Unexplained(since)) if since == sent));
         assert!(window.handle_tick(None, sent + 5 * SECOND));
         assert!(matches!(
             window.delay(sent + 7 * SECOND),
@@ -303,7 +345,7 @@ mod tests {
     }
 
     #[test]
-    fn the_window_closes_by_bytes_by_small_requests_and_for_a_trial() {
+    fn the_window_closes_by_bytes_by_small_requests_and_for_a_comparison() {
         let capacity = |mut window: BrokerWindow, bytes| {
             while window.has_room() {
                 send(&mut window, bytes, Instant::now());

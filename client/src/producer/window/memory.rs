@@ -1,11 +1,12 @@
 //! Who may take memory, and who has to wait.
 //!
-//! Each partition has an account. An account may grow only while it holds at most eight times what
-//! then stays free. So one partition can use nearly the whole budget, and yet a partition that is
-//! stuck leaves room for the others.
+//! Each partition has an account. Any account may grow until eight ninths of the budget are taken.
+//! The rest is a reserve, from which an account may take one buffer if it holds nothing, and
+//! otherwise only a small share. So one partition can use nearly the whole budget, and yet stuck
+//! partitions leave room for the others, however many they are.
 //!
 //! The caller that has waited longest is served first, or small records could starve a large one.
-//! Other partitions may pass it, but only with their share of the memory that it does not need.
+//! Other partitions may pass it, but only with memory that it does not need.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +26,7 @@ pub(crate) enum Claim {
 }
 
 /// The total of the accounts passes the limit only by an overdraft.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct MemoryBudget {
     limit: usize,
     charged: usize,
@@ -60,17 +61,22 @@ impl MemoryBudget {
     }
 
     pub(crate) fn held(&self, account: AccountId) -> usize {
-        self.accounts[account.0].held
+        self.accounts.get(account.0).map_or(0, |usage| usage.held)
     }
 
     pub(crate) fn admits(&self, account: AccountId, more: usize, claim: Claim) -> bool {
         let Usage { held, has_waiter } = self.accounts[account.0];
-        let left = self.limit.checked_sub(self.charged + more);
-        let fits = left.is_some_and(|left| held / HELD_PER_FREE_BYTE <= left);
+        let Some(left) = self.limit.checked_sub(self.charged + more) else {
+            return claim == Claim::Overdraft;
+        };
+        let others = self.holders.saturating_sub(1).max(1);
+        let fits = self.charged / HELD_PER_FREE_BYTE <= left
+            || held == 0
+            || held + more <= left / (2 * others);
         match (claim, self.waiters.first_key_value()) {
             (Claim::Overdraft, _) => true,
             (Claim::Newcomer, _) if has_waiter => false,
-            (_, Some((&first, &(_, needed)))) if claim != Claim::Waiter(first) => {
+            (_, Some((&first, &(_, needed)))) if claim != Claim::Waiter(first) && needed > left => {
                 fits && held + more <= self.limit.saturating_sub(needed) / (self.holders + 1)
             }
             _ => fits,
@@ -121,13 +127,37 @@ mod tests {
     }
 
     #[test]
+    fn many_stuck_partitions_leave_room_for_a_large_record_in_whatever_order_they_fill() {
+        for (count, take_turns) in [(30, true), (30, false), (1000, true)] {
+            let mut budget = MemoryBudget::new(32 << 20);
+            let stuck: Vec<_> = (0..count).map(|_| budget.open_account()).collect();
+            let mut turns = stuck.iter().cycle();
+            while let Some(&next) = turns.next()
+                && take_turns
+                && budget.admits(next, 1024, Claim::Newcomer)
+            {
+                budget.adjust(next, 1024, 0);
+            }
+            for &account in &stuck {
+                fill(&mut budget, account, 1024);
+                budget.add_waiter(account, 1024);
+            }
+            let healthy = budget.open_account();
+            assert!(
+                budget.admits(healthy, 256 << 10, Claim::Newcomer),
+                "{count}"
+            );
+        }
+    }
+
+    #[test]
     fn a_stuck_partition_and_its_waiter_leave_room_for_the_others() {
         let mut budget = MemoryBudget::new(LIMIT);
         let [stuck, other] = [(); 2].map(|()| budget.open_account());
         assert_eq!(fill(&mut budget, stuck, 1000), 80_000);
         budget.add_waiter(stuck, 1000);
         assert!(!budget.admits(stuck, 1, Claim::Newcomer));
-        assert_eq!(fill(&mut budget, other, 1000), 9000);
+        assert_eq!(fill(&mut budget, other, 1000), 3000);
     }
 
     #[test]

@@ -1,8 +1,9 @@
-//! Every constant that shapes the flow of records.
+//! The constants of the send window, the memory budget and the backlog. Those by which a link is
+//! measured, and requests are sized to it, are in `net::link`, which consumers use too.
 
 use std::time::Duration;
 
-/// A partition may take more memory only while it holds at most this many times what stays free.
+/// Memory is given to any partition while at most this many times what stays free is taken.
 pub(crate) const HELD_PER_FREE_BYTE: usize = 8;
 /// A batch or a request of this size costs only a little more for each byte than the largest.
 pub(crate) const LARGE_BATCH: usize = 96 << 10;

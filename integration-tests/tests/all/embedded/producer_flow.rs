@@ -94,6 +94,63 @@ async fn single_records_that_are_acknowledged_late_are_named_until_the_broker_re
 }
 
 #[tokio::test(start_paused = true)]
+async fn large_single_records_that_are_acknowledged_late_are_reported_without_a_guess() {
+    let cluster = one_partition();
+    cluster.broker(0).set_ack_delay(6 * SECOND);
+    let producer = producer(&cluster).await;
+    let (sending, value) = (producer.clone(), "x".repeat(16_000));
+    tokio::spawn(async move { while sending.send(to_t(&value)).await.is_ok() {} });
+    sleep(30 * SECOND).await;
+    let (kinds, messages) = watch(&producer, 30).await;
+    assert_eq!(kinds, [ProblemKind::SlowAcknowledgements]);
+    assert!(
+        messages.contains("may be why") && !messages.contains("disk"),
+        "{messages}"
+    );
+    cluster.broker(0).set_ack_delay(Duration::ZERO);
+    cluster.broker(0).set_delay(SECOND / 20);
+    sleep(7 * SECOND).await;
+    assert_eq!(watch(&producer, 2).await.0, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_that_has_just_slowed_is_not_blamed_on_the_broker() {
+    let cluster = one_partition();
+    let (producer, values) = (producer(&cluster).await, vec!["x".repeat(1000); 200]);
+    enqueue_all(&producer, &values).await;
+    producer.flush().await.unwrap();
+    cluster.broker(0).set_rate(Some(10_000));
+    enqueue_all(&producer, &values).await;
+    let (_, messages) = watch(&producer, 60).await;
+    assert!(!messages.contains("disk"), "{messages}");
+    producer.flush().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_freeze_does_not_count_against_closing() {
+    let (cluster, process) = (one_partition(), TestProcess::new());
+    cluster.broker(0).set_delay(Duration::from_millis(200));
+    let freeze = || async {
+        sleep(SECOND / 10).await;
+        process.freeze_for(40 * SECOND).await;
+    };
+    let producer = process.run(producer(&cluster)).await;
+    enqueue_all(&producer, &numbers(0..10)).await;
+    tokio::join!(producer.close(25 * SECOND), freeze())
+        .0
+        .unwrap();
+
+    let starting = async { builder(&cluster).await.transactional("x").await };
+    let mut producer = process.run(starting).await.unwrap();
+    let transaction = producer.begin().await.unwrap();
+    transaction.enqueue(to_t("last")).await.unwrap();
+    drop(transaction.commit());
+    let closing = process.run(producer.close(25 * SECOND));
+    tokio::join!(closing, freeze()).0.unwrap();
+    assert_eq!(cluster.topic("t").committed_records().len(), 11);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_slow_link_to_a_late_broker_is_kept_busy_with_requests_that_fit_it() {
     let cluster = one_partition();
     cluster.broker(0).set_rate(Some(8000));

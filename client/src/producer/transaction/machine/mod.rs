@@ -277,6 +277,12 @@ impl TxnMachine {
         self.fatal.as_ref()
     }
 
+    /// Leaves a pause of this process out of the time for closing. Returns whether it is closing.
+    pub(crate) fn postpone_close(&mut self, pause: Duration) -> bool {
+        self.close_by = self.close_by.map(|deadline| deadline + pause);
+        self.close_by.is_some()
+    }
+
     pub(crate) fn is_finished(&self, now: Instant) -> bool {
         self.close_by
             .is_some_and(|deadline| now >= deadline || self.readiness().is_some())

@@ -1,7 +1,7 @@
 //! Work that is stuck, slow, throttled or frozen in one place goes on everywhere else, and is named
 //! for its true cause.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use steady_kafka::{
     Client, Consumer, Control, Ended, ErrorKind, Event, HandlerError, Message, Order,
@@ -272,30 +272,49 @@ async fn a_process_that_was_frozen_goes_on_and_blames_nobody() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pipes_transactions_follow_the_rate_at_which_its_output_drains() {
-    let slow_downs: [fn(&TestCluster); 3] = [
-        |cluster| cluster.broker(0).set_rates(Some(30_000), None),
-        |cluster| {
-            cluster
-                .quota("limited")
-                .set_producer_byte_rate(Some(30_000))
-        },
-        |cluster| cluster.broker(0).set_ack_delay(5 * SECOND),
+    fn quota(cluster: &TestCluster, rate: u64) {
+        cluster.quota("limited").set_producer_byte_rate(Some(rate));
+    }
+    type SlowDown = fn(&TestCluster);
+    let slow_downs: [(SlowDown, u32, &[ProblemKind]); 4] = [
+        (|it| it.broker(0).set_rates(Some(30_000), None), 400, &[]),
+        (|it| quota(it, 30_000), 400, &[ProblemKind::Throttled]),
+        (|it| quota(it, 10_000), 800, &[ProblemKind::Throttled]),
+        (
+            |it| it.broker(0).set_ack_delay(5 * SECOND),
+            400,
+            &[ProblemKind::SlowAcknowledgements],
+        ),
     ];
-    for slow_down in slow_downs {
+    for (slow_down, seconds, expected) in slow_downs {
         let cluster = backlog(Release::V4_4, 1, 6000, 100);
         slow_down(&cluster);
         let input = Consumer::builder(&client(&cluster).await, "g", Start::Earliest).topic("t");
         let mut pipe = Pipe::new(input.stop_at_end(), "x").await.unwrap();
+        let (control, mut reported) = (pipe.control(), BTreeSet::new());
+        let watching = async {
+            loop {
+                sleep(SECOND / 4).await;
+                reported.extend(kinds(&control));
+            }
+        };
         let copying = async {
             while let Some(mut transaction) = pipe.begin().await.unwrap() {
+                let began = Instant::now();
                 while let Some(message) = transaction.next().await.unwrap() {
                     let record: Record<'_> = message.to_record("out");
                     transaction.enqueue(record).await.unwrap();
                 }
                 assert_eq!(transaction.commit().await.unwrap(), Ended::Committed);
+                let took = began.elapsed();
+                assert!(took <= 30 * SECOND, "{took:?} with {expected:?}");
             }
         };
-        timeout(Duration::from_secs(400), copying).await.unwrap();
+        tokio::select! {
+            copied = timeout(seconds * SECOND, copying) => copied.unwrap(),
+            () = watching => {}
+        }
+        assert_eq!(Vec::from_iter(reported), expected);
         assert_eq!(cluster.topic("out").committed_records().len(), 6000);
     }
 }
