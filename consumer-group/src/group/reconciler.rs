@@ -2,6 +2,9 @@
 //!
 //! No partition is added before every one that must go has been released. An owned partition is
 //! either uninitialized, or in the buffer and announced to the application.
+//!
+//! A loss or a new target withdraws `is_assignment_final` under the same hold of the lock. A pipe
+//! would otherwise abort a transaction whose partitions may yet come back.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -75,6 +78,7 @@ impl Reconciler {
             revocation.shorten(deadlines);
         }
         self.target = Some(target);
+        state.group.transactional.is_assignment_final = false;
     }
 
     /// Advances the revocation, and takes up the target when that is over.
@@ -141,6 +145,7 @@ impl Reconciler {
         };
         let lost = partitions.ids(is_held);
         state.release(&lost, true);
+        state.group.transactional.is_assignment_final = false;
         lost
     }
 
@@ -231,6 +236,19 @@ mod tests {
                 (reconciler.round(), reconciler.uncommitted()),
                 (round + 1, 0)
             );
+        });
+    }
+
+    #[test]
+    fn a_pipe_never_sees_a_loss_or_a_revocation_beside_a_final_assignment() {
+        with_work(|mut reconciler, _, state, alarm| {
+            state.group.transactional.is_assignment_final = true;
+            assign(&mut reconciler, 1, state, alarm);
+            assert!(!state.group.transactional.is_assignment_final);
+
+            state.group.transactional.is_assignment_final = true;
+            reconciler.lose_all(state, alarm.now);
+            assert!(!state.group.transactional.is_assignment_final);
         });
     }
 
