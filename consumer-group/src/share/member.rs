@@ -195,6 +195,9 @@ impl ShareMember {
             self.window.found_none(now);
             return None;
         };
+        // The wait for a fetch is over, so the time spent decoding cannot count as a stall.
+        self.window.end_wait();
+        self.health.restart(now);
         self.decoder.start(batch).map(Next::Decode)
     }
 

@@ -43,6 +43,11 @@ impl AcquireWindow {
 
     pub fn took_one(&mut self, now: Instant) {
         self.run.get_or_insert((now, 0)).1 += 1;
+        self.end_wait();
+    }
+
+    /// A new record is at hand, though its batch may have to be decoded first.
+    pub fn end_wait(&mut self) {
         self.waiting_since = None;
     }
 

@@ -48,6 +48,41 @@ fn acknowledgements_and_renewals_go_on_while_one_caller_decodes() {
 }
 
 #[test]
+fn a_stall_that_has_just_ended_is_not_returned_while_its_records_are_decoded() {
+    let mut world = World::new(1, ConsumerSettings::default());
+    world.is_down = true;
+    assert!(world.recv().unwrap().is_none());
+    world.pass(70 * SECOND);
+    world.is_down = false;
+    world.now += 2 * SECOND;
+    world.exchange();
+    let Some(Next::Decode(job)) = world.member.take(world.now).unwrap() else {
+        panic!("no record was fetched");
+    };
+    assert!(world.member.take(world.now).unwrap().is_none());
+    world.member.handle_decoded(job.run(), world.now);
+    assert_eq!(world.next().offset, 0);
+}
+
+#[test]
+fn a_record_whose_lock_expires_while_it_is_decoded_is_acquired_again_before_its_delivery() {
+    let (mut world, held) = before_a_heavy_batch();
+    world.settle(held, AckType::Accept);
+    world.forbids_renewal = true;
+    let Some(Next::Decode(job)) = world.member.take(world.now).unwrap() else {
+        panic!("the member decoded the batch itself");
+    };
+    world.pass(2 * LOCK);
+    world.member.handle_decoded(job.run(), world.now);
+    let again = world.next();
+    assert_eq!((again.offset, again.delivery_count), (1, 2));
+    world.settle(again, AckType::Accept);
+    assert!(world.recv().unwrap().is_none());
+    let budget = ConsumerSettings::default().memory_max_bytes;
+    assert_eq!(world.member.memory().available(), budget);
+}
+
+#[test]
 fn a_heavy_batch_is_decoded_on_a_thread_and_survives_a_cancelled_receive() {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.max_blocking_threads(1).build().unwrap();
