@@ -8,22 +8,25 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use steady_kafka_client::internal::{self, Annotate, Cluster, DEFAULT_SHUTDOWN, View};
+use steady_kafka_client::internal::{
+    self, Annotate, Cluster, CoordinatorClient, CoordinatorKey, DEFAULT_SHUTDOWN, View,
+};
 use steady_kafka_client::{Error, Result};
+use steady_kafka_protocol::messages::ListOffsetsRequest;
 use tokio::time::Instant;
 
-use super::commit::{CommitBatch, Committer, FetchedOffsets};
+use super::commit::{Committer, FetchedOffsets, fetch_offsets};
 use super::error::GroupError;
 use super::health::GroupDiagnosis;
 use super::intent::{IntentInputs, MemberIntent};
-use super::lookups::{LookupReply, Lookups};
+use super::lookups::Lookups;
 use super::membership::{GroupContext, Intent, MemberConfig, Membership, MissingMetadata};
 use super::poll_timer::{Activity, PollTimer};
 use super::positions::{GroupHistory, PositionInitializer, StartRule};
 use super::reconciler::Reconciler;
 use super::requests::{CoordinatorReply, CoordinatorRequests};
 use super::revocation::{RevocationDeadlines, RevocationStep};
-use super::stop_at_end::StopAtEnd;
+use super::stop_at_end::{EndRequest, StopAtEnd};
 use super::subscription::Subscription;
 use crate::Start;
 use crate::buffer::{ConsumerState, Shared};
@@ -68,16 +71,20 @@ impl Group {
         options: GroupOptions,
         subscription: Subscription,
     ) -> Result<Self> {
-        let requests = CoordinatorRequests::connect(cluster, name.clone()).await?;
+        let coordinator = CoordinatorClient::new(cluster, CoordinatorKey::Group(name.clone()));
+        let connection = coordinator.wait_until_connected().await?;
         let (environment, store) = (cluster.environment(), options.store);
         let history = GroupHistory::new(&subscription, internal::client(cluster).cluster_id());
-        let rule = StartRule::new(options.start, requests.has_time_index());
+        // ListOffsets finds an offset by time from version 1, in Kafka 0.10.1.
+        let has_time_index = connection.highest_version::<ListOffsetsRequest>().ok() >= Some(1);
+        let rule = StartRule::new(options.start, has_time_index);
         let seed = environment.seed();
         let mut positions = PositionInitializer::new(store, rule, history, seed, Instant::now());
         positions.handle_view(&subscription);
         // If the coordinator cannot tell yet, it is asked again when partitions are assigned.
         if positions.needs_offsets_before_joining()
-            && let Some(offsets) = requests.peek_at_offsets(&subscription.partitions()).await
+            && let Ok(offsets) =
+                fetch_offsets(&connection, &name, &subscription.partitions(), true).await
         {
             positions.check_committed_start(&name, &offsets, &subscription)?;
             let (now, wall_millis) = (Instant::now(), environment.now_millis());
@@ -98,12 +105,12 @@ impl Group {
             reconciler: Reconciler::default(),
             stop_at_end: options.stop_at_end.then(StopAtEnd::default),
             lookups: Lookups::new(cluster.clone(), settings.isolation),
+            requests: CoordinatorRequests::new(cluster, coordinator, connection),
             cluster: cluster.clone(),
             name,
             store,
             subscription,
             positions,
-            requests,
         })
     }
 
@@ -203,23 +210,7 @@ impl Group {
             view: self.subscription.view(),
             versions: connection.versions(),
         };
-        if self.requests.can_send_heartbeat()
-            && let Some(request) = self.membership.poll_heartbeat(&context, alarm)
-        {
-            self.requests
-                .send_heartbeat(&connection, request, alarm.now);
-        }
-        if self.membership.has_left() {
-            self.requests.cancel_rebalance();
-        }
-        if self.requests.can_send_rebalance()
-            && let Some(request) = self.membership.poll_rebalance(&context, alarm)?
-        {
-            let timeouts = self.membership.state().timeouts();
-            let wait = timeouts.rebalance.max(timeouts.session);
-            self.requests.send_rebalance(&connection, request, wait);
-        }
-        Ok(())
+        (self.requests).send_member_requests(&connection, &mut self.membership, &context, alarm)
     }
 
     fn send_offset_requests(
@@ -231,26 +222,24 @@ impl Group {
         let may_send = connection.is_some()
             && self.store != OffsetStore::External
             && self.requests.can_send_offsets();
-        let uninitialized = self.reconciler.uninitialized();
-        let fetches = may_send
-            && self
-                .positions
-                .needs_offsets(!uninitialized.is_empty(), alarm);
+        let has_uninitialized = !self.reconciler.uninitialized().is_empty();
+        let fetches = may_send && self.positions.needs_offsets(has_uninitialized, alarm);
         let commits = may_send && !fetches && self.store == OffsetStore::Group;
-        let (end_request, commit) = shared.with(|state| {
+        let end_request = shared.with(|state| {
             self.publish_membership(state);
             let stop_at_end = self.stop_at_end.as_mut().filter(|_| connection.is_some());
             let end_request = stop_at_end.and_then(|it| it.poll_request(&state.buffer, alarm));
-            if end_request
-                .as_ref()
-                .is_some_and(|it| it.is_worth_a_commit())
-            {
+            if let Some(EndRequest::FetchOffsets(_)) = end_request {
+                // This member has finished its own partitions, and the others wait to see that.
                 self.committer.commit_soon(alarm.now);
             }
-            (
-                end_request,
-                commits.then(|| self.poll_commit(state, alarm)).flatten(),
-            )
+            if commits {
+                // Counted again, since an acknowledgement may have come while the lock was free.
+                let has_orphans = self.count_orphans(state, alarm) > 0;
+                let is_member = self.membership.state().identity().is_some();
+                self.committer.collect(is_member, has_orphans, state, alarm);
+            }
+            end_request
         });
         let Some(connection) = connection else {
             return Ok(());
@@ -264,26 +253,15 @@ impl Group {
             let (round, whole_group) =
                 (self.reconciler.round(), self.positions.needs_whole_group());
             (self.requests).fetch_offsets(connection, partitions, whole_group, round);
-        } else if let Some((batch, identity)) = commit.zip(self.membership.state().identity()) {
-            self.requests
-                .commit(&connection, &batch.to_request(&self.name, identity))?;
+        } else if let Some(identity) = self.membership.state().identity().filter(|_| commits)
+            && let Some(request) = self.committer.request(identity)
+        {
+            self.requests.commit(&connection, &request)?;
         }
         Ok(())
     }
 
-    fn poll_commit(
-        &mut self,
-        state: &mut ConsumerState,
-        alarm: &mut Alarm,
-    ) -> Option<Arc<CommitBatch>> {
-        // This count and the commit share one hold of the lock, so no acknowledgement falls between.
-        let has_orphans = self.count_orphans(state, alarm) > 0;
-        let is_member = self.membership.state().identity().is_some();
-        self.committer
-            .poll_batch(is_member, has_orphans, state, alarm)
-    }
-
-    /// Tells the handles what the protocol's turn has changed.
+    /// Publishes what sending the member's requests has changed, such as having left the group.
     fn publish_membership(&self, state: &mut ConsumerState) {
         let member = self.membership.state();
         state.group.set_member(&self.name, member.identity());
@@ -332,17 +310,16 @@ impl Group {
             (self.positions).handle_offsets(&offsets, &self.subscription, now, wall_millis);
             let uninitialized = self.reconciler.uninitialized();
             if !uninitialized.is_empty() {
-                let started =
-                    (self.positions).initialize(uninitialized, &offsets, state, now, wall_millis);
+                let started = (self.positions).initialize(uninitialized, &offsets, state);
                 self.reconciler.handle_initialized(started, state);
-                // This commit renews their offsets, and has any work that was finished while they
-                // were lost.
+                // The commit renews the new partitions' offsets, and includes any work that was
+                // finished while they were lost.
                 self.committer.commit_soon(now);
             }
             self.positions.recheck_unstarted(state);
         });
-        if let Some(limits) = self.positions.poll_timestamp_lookup() {
-            self.lookups.read_last_records(limits);
+        if let Some(limits) = self.positions.wanted_timestamps() {
+            self.lookups.read_last_records(limits.clone());
         }
     }
 
@@ -449,12 +426,8 @@ impl Assignment for Group {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()> {
-        if let Poll::Ready(reply) = self.lookups.poll(cx) {
-            match (reply, &mut self.stop_at_end) {
-                (LookupReply::LastRecords(found), _) => self.positions.handle_last_records(found),
-                (LookupReply::End(reply), Some(stop_at_end)) => stop_at_end.handle_reply(reply),
-                (LookupReply::End(_), None) => {}
-            }
+        let stop_at_end = self.stop_at_end.as_mut();
+        if (self.lookups.poll(cx, &mut self.positions, stop_at_end)).is_ready() {
             return Poll::Ready(());
         }
         if let Some(reply) = std::task::ready!(self.requests.poll(cx)) {

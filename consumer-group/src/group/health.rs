@@ -1,4 +1,4 @@
-//! The problems of a member as a whole, as against those of one partition.
+//! The problems of a member as a whole, as opposed to those of one partition.
 //!
 //! A cause hides its consequences: a member that has stepped aside or has no coordinator reports
 //! nothing about commits, positions or rebalances.
@@ -48,20 +48,17 @@ impl GroupDiagnosis<'_> {
             report.add(error.finding(ProblemKind::TopicMissing), false);
         }
         if let Some((timeout, since)) = self.poll_timer.exceeded() {
-            // An application that asks again has ended `NotReceiving`, and needs no error about it.
-            // Nor does a runner, which waits for its handlers.
+            // A stall error helps only an application that holds records and asks for more. Asking
+            // ends `NotReceiving`, and a runner waits for its handlers.
             let blocks = timeout == PollTimeout::Holding && !state.buffer.rules().reads_ahead();
             return report.add(self.poll_timeout(timeout, since, state), blocks);
         }
         if let Some(error) = self.coordinator_error.filter(is_lasting) {
             return report.add(error.finding(ProblemKind::NoCoordinator), true);
         }
-        for delay in (self
-            .throttles
-            .iter()
-            .chain(&state.group.transactional.delay))
-        .filter(|it| ran_since(it.since) >= grace)
-        {
+        let pipe_delay = &state.group.transactional.delay;
+        let delays = self.throttles.iter().chain(pipe_delay);
+        for delay in delays.filter(|it| ran_since(it.since) >= grace) {
             report.add(delay.clone(), false);
         }
         let commit_error = self

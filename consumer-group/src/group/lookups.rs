@@ -5,23 +5,18 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use steady_kafka_client::Isolation;
 use steady_kafka_client::internal::{Cluster, Connection};
 
 use super::commit::fetch_offsets;
-use super::positions::{LastRecords, Limits, last_records};
-use super::stop_at_end::{EndReply, EndRequest, Logs};
+use super::positions::{LastRecords, Limits, PositionInitializer, last_records};
+use super::stop_at_end::{EndReply, EndRequest, Logs, StopAtEnd};
 use super::subscription::Subscription;
 use crate::TopicPartition;
 use crate::fetch::{log_ranges, warn_if_hiding};
 use crate::support::Pending;
-
-pub(super) enum LookupReply {
-    LastRecords(LastRecords),
-    End(EndReply),
-}
 
 pub(super) struct Lookups {
     cluster: Cluster,
@@ -57,29 +52,34 @@ impl Lookups {
                 self.end.start(async { EndReply::Failed });
             }
             EndRequest::ListOffsets => {
-                let logs = list_logs(
-                    self.cluster.clone(),
-                    subscription.partitions(),
-                    self.isolation,
-                );
+                let partitions = subscription.partitions();
+                let logs = list_logs(self.cluster.clone(), partitions, self.isolation);
                 (self.end).start(async { logs.await.map_or(EndReply::Failed, EndReply::Logs) });
             }
             EndRequest::FetchOffsets(logs) => {
                 let coordinator = coordinator.clone();
                 self.end.start(async move {
                     let partitions = logs.keys().cloned().collect();
-                    let offsets = fetch_offsets(&coordinator, &group, &partitions).await;
+                    let offsets = fetch_offsets(&coordinator, &group, &partitions, false).await;
                     offsets.map_or(EndReply::Failed, EndReply::Offsets)
                 });
             }
         }
     }
 
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<LookupReply> {
-        match self.last_records.poll(cx) {
-            Poll::Ready(found) => Poll::Ready(LookupReply::LastRecords(found)),
-            Poll::Pending => self.end.poll(cx).map(LookupReply::End),
+    /// Hands a reply to the part that asked for it.
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        positions: &mut PositionInitializer,
+        stop_at_end: Option<&mut StopAtEnd>,
+    ) -> Poll<()> {
+        match (self.last_records.poll(cx), stop_at_end) {
+            (Poll::Ready(found), _) => positions.handle_last_records(found),
+            (_, Some(stop_at_end)) => stop_at_end.handle_reply(ready!(self.end.poll(cx))),
+            (_, None) => return Poll::Pending,
         }
+        Poll::Ready(())
     }
 }
 

@@ -175,7 +175,7 @@ impl Reconciler {
         self.uncommitted = self.uncommitted.max(count);
     }
 
-    /// Removes the lost partitions from the buffer that hold no work which could still count.
+    /// Removes each lost partition from the buffer, once it has no work that could be committed.
     pub(super) fn forget_lost(store: OffsetStore, state: &mut ConsumerState) {
         let is_spent = |it: &AssignedPartition| {
             let holds_work = || it.acks().outstanding() > 0 || it.has_uncommitted();

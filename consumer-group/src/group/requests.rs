@@ -5,27 +5,23 @@
 //! misses this member's own last commit. A failure abandons all three, so no stale reply arrives.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{
-    Cluster, Connection, CoordinatorClient, CoordinatorKey, Finding, Interest, OngoingError,
-    PauseDetector,
+    Cluster, Connection, CoordinatorClient, Finding, Interest, OngoingError, PauseDetector,
 };
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::Request;
-use steady_kafka_protocol::messages::{
-    ListOffsetsRequest, OffsetCommitRequest, OffsetCommitResponse,
-};
+use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use tokio::time::Instant;
 
-use super::commit::{FetchedOffsets, fetch_group_offsets, fetch_offsets, max_commit_version};
+use super::commit::{FetchedOffsets, fetch_offsets, max_commit_version};
 use super::error::GroupError;
-use super::membership::{MemberReply, MemberRequest};
+use super::membership::{GroupContext, MemberReply, MemberRequest, Membership};
 use crate::TopicPartition;
 use crate::health::Report;
-use crate::support::Pending;
+use crate::support::{Alarm, Pending};
 
 pub(super) enum CoordinatorReply {
     Member(MemberReply),
@@ -52,11 +48,9 @@ pub(super) struct CoordinatorRequests {
 }
 
 impl CoordinatorRequests {
-    /// Waits until the coordinator is reached, for at most the connect timeout.
-    pub(super) async fn connect(cluster: &Cluster, group: Arc<str>) -> Result<Self> {
-        let client = CoordinatorClient::new(cluster, CoordinatorKey::Group(group));
-        Ok(Self {
-            connection: Some(client.wait_until_connected().await?),
+    pub(super) fn new(cluster: &Cluster, client: CoordinatorClient, open: Connection) -> Self {
+        Self {
+            connection: Some(open),
             cluster: cluster.clone(),
             client,
             connecting: Pending::default(),
@@ -66,89 +60,54 @@ impl CoordinatorRequests {
             offsets: Pending::default(),
             watched: Vec::new(),
             pauses: PauseDetector::new(Instant::now()),
-        })
+        }
     }
 
     pub(super) fn connection(&self) -> Option<&Connection> {
         self.connection.as_ref()
     }
 
-    /// Whether the brokers can find an offset by time, which needs Kafka 0.10.1.
-    pub(super) fn has_time_index(&self) -> bool {
-        let version = self
-            .connection()
-            .and_then(|it| it.highest_version::<ListOffsetsRequest>().ok());
-        version >= Some(1)
-    }
-
-    /// Reads the group's offsets before the member is driven. A failure is not recorded.
-    pub(super) fn peek_at_offsets(
-        &self,
-        partitions: &BTreeSet<TopicPartition>,
-    ) -> impl Future<Output = Option<FetchedOffsets>> {
-        let (connection, group) = (self.connection(), self.client.key().id());
-        async move {
-            fetch_group_offsets(connection?, group, partitions)
-                .await
-                .ok()
-        }
-    }
-
     pub(super) fn can_send_heartbeat(&self) -> bool {
         self.heartbeat.is_idle()
-    }
-
-    pub(super) fn can_send_rebalance(&self) -> bool {
-        self.rebalance.is_idle()
     }
 
     pub(super) fn can_send_offsets(&self) -> bool {
         self.offsets.is_idle()
     }
 
-    pub(super) fn send_heartbeat(
+    /// Sends the heartbeat and the request of a rebalance that `membership` has due.
+    pub(super) fn send_member_requests(
         &mut self,
         connection: &Connection,
-        request: MemberRequest,
-        now: Instant,
-    ) {
-        let (connected, cluster) = (
-            std::future::ready(Ok(connection.clone())),
-            self.cluster.clone(),
-        );
-        (self.heartbeat).start(send_member_request(
-            request,
-            connected,
-            cluster,
-            Duration::ZERO,
-        ));
-        self.heartbeat_sent_at = now;
-    }
-
-    /// The coordinator may rightly hold the request for `wait`.
-    pub(super) fn send_rebalance(
-        &mut self,
-        connection: &Connection,
-        request: MemberRequest,
-        wait: Duration,
-    ) {
-        if let MemberRequest::Watch(topics) = &request {
-            self.watched = topics
-                .iter()
-                .map(|topic| self.cluster.track(topic.clone()))
-                .collect();
+        membership: &mut Membership,
+        context: &GroupContext<'_>,
+        alarm: &mut Alarm,
+    ) -> Result<(), GroupError> {
+        if self.heartbeat.is_idle()
+            && let Some(request) = membership.poll_heartbeat(context, alarm)
+        {
+            let connected = std::future::ready(Ok(connection.clone()));
+            let reply = exchange(request, connected, self.cluster.clone(), Duration::ZERO);
+            self.heartbeat.start(reply);
+            self.heartbeat_sent_at = alarm.now;
         }
-        let connecting = self.client.connect_for_rebalance(connection.broker());
-        (self.rebalance).start(send_member_request(
-            request,
-            connecting,
-            self.cluster.clone(),
-            wait,
-        ));
-    }
-
-    pub(super) fn cancel_rebalance(&mut self) {
-        self.rebalance.cancel();
+        if membership.has_left() {
+            self.rebalance.cancel();
+        }
+        if self.rebalance.is_idle()
+            && let Some(request) = membership.poll_rebalance(context, alarm)?
+        {
+            if let MemberRequest::Watch(topics) = &request {
+                let track = |topic| self.cluster.track(topic);
+                self.watched = topics.iter().cloned().map(track).collect();
+            }
+            let timeouts = membership.state().timeouts();
+            let wait = timeouts.rebalance.max(timeouts.session);
+            let connecting = self.client.connect_for_rebalance(connection.broker());
+            let reply = exchange(request, connecting, self.cluster.clone(), wait);
+            self.rebalance.start(reply);
+        }
+        Ok(())
     }
 
     pub(super) fn fetch_offsets(
@@ -160,10 +119,7 @@ impl CoordinatorRequests {
     ) {
         let key = self.client.key().clone();
         self.offsets.start(async move {
-            let offsets = match whole_group {
-                true => fetch_group_offsets(&connection, key.id(), &partitions).await,
-                false => fetch_offsets(&connection, key.id(), &partitions).await,
-            };
+            let offsets = fetch_offsets(&connection, key.id(), &partitions, whole_group).await;
             Ok(CoordinatorReply::Offsets(round, offsets?))
         });
     }
@@ -176,15 +132,16 @@ impl CoordinatorRequests {
         let limit = max_commit_version(request);
         let version = (connection.versions()).highest_up_to::<OffsetCommitRequest>(limit)?;
         let reply = connection.send(request, version, Duration::ZERO);
-        (self.offsets).start(async {
+        let reply = async {
             Ok(CoordinatorReply::Committed(
                 reply.await.map_err(Error::from)?,
             ))
-        });
+        };
+        self.offsets.start(reply);
         Ok(())
     }
 
-    /// Ready with `None` when an attempt to connect has ended, in either way.
+    /// Ready with `None` when an attempt to connect has succeeded or failed.
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
@@ -218,8 +175,8 @@ impl CoordinatorRequests {
         !self.pauses.observe(now).is_zero()
     }
 
-    /// Starts again with new connections, and returns why the session has expired. That counts
-    /// against the coordinator only if this process was running.
+    /// Starts again with new connections, and returns why the session has expired. The expiry
+    /// counts as a failure of the coordinator only if this process was running.
     pub(super) fn handle_session_expiry(&mut self, was_paused: bool, now: Instant) -> Error {
         if was_paused {
             self.client.disconnect();
@@ -259,7 +216,8 @@ impl CoordinatorRequests {
     }
 }
 
-async fn send_member_request(
+/// Sends one request of the group protocol. The coordinator may rightly hold it for `wait`.
+async fn exchange(
     request: MemberRequest,
     connecting: impl Future<Output = Result<Connection>>,
     cluster: Cluster,

@@ -93,12 +93,8 @@ impl Revocation {
         if awaits_commit && !alarm.reached(self.deadlines.commit) {
             return RevocationStep::AwaitCommit;
         }
-        let (unsettled, uncommitted) = (
-            revoking(state)
-                .map(|it| it.acks().outstanding())
-                .sum::<usize>(),
-            *uncommitted,
-        );
+        let unsettled: usize = revoking(state).map(|it| it.acks().outstanding()).sum();
+        let uncommitted = *uncommitted;
         if unsettled + uncommitted > 0 {
             tracing::warn!(
                 target: "steady_kafka::consumer",

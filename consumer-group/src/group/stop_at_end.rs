@@ -1,7 +1,7 @@
 //! For a consumer that stops at the end: whether its whole group has got there.
 //!
-//! The ends are those of the first successful look, so a busy topic has an end too. Only the group's
-//! committed offsets decide, and they are asked for only once this member has finished its own part.
+//! The log ends are listed once, so a busy topic has an end too. Only the group's committed offsets
+//! decide, and they are asked for only once this member has finished its own partitions.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -24,13 +24,6 @@ pub(super) enum EndRequest {
     ListOffsets,
     /// What has the group committed in these partitions?
     FetchOffsets(Arc<Logs>),
-}
-
-impl EndRequest {
-    /// Whether this member has finished its own part, which the others are waiting to see.
-    pub(super) fn is_worth_a_commit(&self) -> bool {
-        matches!(self, Self::FetchOffsets(_))
-    }
 }
 
 pub(super) enum EndReply {
@@ -119,7 +112,7 @@ mod tests {
                 [(3, None, false), (4, Some(6), false), (5, Some(7), true)]
             {
                 let request = stop.poll_request(&state.buffer, &mut after(seconds));
-                assert!(request.unwrap().is_worth_a_commit());
+                assert!(matches!(request, Some(EndRequest::FetchOffsets(_))));
                 stop.handle_reply(EndReply::Offsets(FetchedOffsets::of(&[
                     Some(5),
                     others,

@@ -13,7 +13,6 @@ use tokio::time::Instant;
 
 use super::ack::{AckRange, AckType, extend_runs};
 use super::batch::{BatchDecoder, DecodedRecord, FetchedBatch};
-
 use super::record::{AcquiredRecord, Lock, LockPolicy, Stage};
 use super::retries::RetrySchedule;
 use super::{PartitionId, RecordId};
@@ -299,12 +298,9 @@ impl AcquiredRecords {
     /// A fetch would acquire that record again each time its lock expires, and so use up its
     /// deliveries. The pause begins with a third of the duration left, which outlasts any long poll.
     pub fn paused(&self, now: Instant) -> BTreeSet<PartitionId> {
-        let is_expiring = |entry: &AcquiredRecord| {
-            entry.lock == Lock::Expired
-                || entry
-                    .lock
-                    .has_run_for(self.policy.lock_duration * 2 / 3, now)
-        };
+        let two_thirds = self.policy.lock_duration * 2 / 3;
+        let is_expiring =
+            |it: &AcquiredRecord| it.lock == Lock::Expired || it.lock.has_run_for(two_thirds, now);
         (self.retries.records())
             .filter(|id| self.entries.get(id).is_some_and(is_expiring))
             .map(|(partition, _)| partition)

@@ -141,16 +141,12 @@ impl BatchDecoder {
     pub fn finish(&mut self, result: DecodeResult, budget: &MemoryBudget) -> Result<()> {
         self.decompressor = Some(result.job.decompressor);
         let source = result.job.batch;
-        let FetchedBatch {
-            raw,
-            partition,
-            reply,
-        } = &*source;
+        let (raw, partition) = (&source.raw, &source.partition);
         let records =
             (result.records).map_err(|error| unreadable(partition, raw.base_offset(), &error))?;
         let allocated = records.size() * usize::from(raw.is_compressed());
         self.current = Some(CurrentBatch {
-            memory: budget.reserve(allocated, Some(reply.clone())),
+            memory: budget.reserve(allocated, Some(source.reply.clone())),
             rest: records.all(),
             next_offset: i64::MIN,
             decoded: Arc::new(DecodedBatch {

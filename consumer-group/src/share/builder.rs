@@ -12,7 +12,6 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
 use super::ShareConsumer;
-
 use super::delivery_limit::DeliveryLimit;
 use super::driver::{ShareDriver, share_version};
 use super::member::ShareMember;

@@ -11,7 +11,6 @@ use steady_kafka_client::internal::{Cluster, FAR};
 use steady_kafka_client::{Client, Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout};
 
-use super::member::ShareMember;
 use super::shared::SharedMember;
 use super::{ShareConsumerBuilder, ShareDelivery};
 use crate::Health;
@@ -51,7 +50,7 @@ pub struct ShareConsumer {
     stream: Streaming,
 }
 
-/// SharedMember by a consumer's clones, and not by its deliveries or its task.
+/// Shared by a consumer's clones, and not by its deliveries or its task.
 struct CloseOnDrop(Arc<SharedMember>);
 
 impl Drop for CloseOnDrop {
@@ -83,7 +82,7 @@ impl ShareConsumer {
     /// [`ErrorKind::Stalled`] after nothing could be fetched for the stall timeout; calling again
     /// goes on. Any other error is fatal, such as a batch that cannot be read.
     pub async fn recv(&self) -> Result<Option<ShareDelivery>> {
-        receive(&self.shared).await
+        ShareDelivery::receive(self.shared.clone()).await
     }
 
     /// Waits until the brokers have answered every acknowledgement given so far. Cancelling it
@@ -95,14 +94,7 @@ impl ShareConsumer {
     /// its connection broke; those records may come again. Either way the consumer goes on.
     pub async fn flush(&self) -> Result<()> {
         let began = Instant::now();
-        let flushed = |member: &mut ShareMember| {
-            let is_owed = member
-                .sessions()
-                .iter()
-                .any(|it| it.owes_answer_from(began));
-            (!is_owed).then(|| member.take_losses())
-        };
-        self.shared.until(flushed).await
+        self.shared.until(|member| member.poll_flush(began)).await
     }
 
     /// Hands back the records that wait for a delivery or a retry, sends every acknowledgement and
@@ -138,11 +130,6 @@ impl ShareConsumer {
     }
 }
 
-async fn receive(shared: &Arc<SharedMember>) -> Result<Option<ShareDelivery>> {
-    let taken = shared.receive().await?;
-    Ok(taken.map(|taken| ShareDelivery::new(taken, shared.clone())))
-}
-
 type Receiving = Pin<Box<dyn Future<Output = Result<Option<ShareDelivery>>> + Send + Sync>>;
 
 /// The state of one clone's [`Stream`].
@@ -168,10 +155,8 @@ impl Stream for ShareConsumer {
         if stream.has_failed {
             return Poll::Ready(None);
         }
-        let receiving = stream.receiving.get_or_insert_with(|| {
-            let shared = shared.clone();
-            Box::pin(async move { receive(&shared).await })
-        });
+        let receive = || Box::pin(ShareDelivery::receive(shared.clone())) as Receiving;
+        let receiving = stream.receiving.get_or_insert_with(receive);
         let received = ready!(receiving.as_mut().poll(cx));
         stream.receiving = None;
         stream.has_failed = received

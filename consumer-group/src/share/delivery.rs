@@ -4,12 +4,12 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use steady_kafka_client::Result;
 use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
 
 use super::ack::AckType;
 use super::acquired::DeliveryId;
-use super::sessions::Taken;
 use super::shared::SharedMember;
 use crate::message::Message;
 
@@ -31,14 +31,16 @@ pub struct ShareDelivery {
 }
 
 impl ShareDelivery {
-    pub(super) fn new((message, broker, id): Taken, shared: Arc<SharedMember>) -> Self {
-        Self {
+    /// The member's next record, or `None` once it is closing.
+    pub(super) async fn receive(shared: Arc<SharedMember>) -> Result<Option<Self>> {
+        let taken = shared.receive().await?;
+        Ok(taken.map(|(message, broker, id)| Self {
             message,
             shared,
             broker,
             id,
             ack_type: None,
-        }
+        }))
     }
 
     /// Marks the record as finished.

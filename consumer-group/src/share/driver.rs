@@ -7,17 +7,16 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use steady_kafka_client::Result;
 use steady_kafka_client::internal::{
     Annotate, Cluster, Connection, CoordinatorClient, CoordinatorKey, Finding, Lane, PauseDetector,
     Pool, RequestError,
 };
+use steady_kafka_client::{Error, Result};
 use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::messages::{
     ShareAcknowledgeRequest, ShareFetchRequest, ShareGroupHeartbeatRequest,
     ShareGroupHeartbeatResponse,
 };
-
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::batch::VerifiedFetch;
@@ -25,7 +24,7 @@ use super::member::{ShareAction, ShareEvent};
 use super::session::{SessionReply, SessionRequest, check};
 use super::shared::SharedMember;
 
-/// The longest that the task sleeps. The most urgent deadline is a lock, which lasts 1 s at least.
+/// The longest that the task sleeps. The nearest deadline is that of a lock, which lasts at least 1 s.
 const TICK: Duration = Duration::from_millis(200);
 
 pub(super) struct ShareDriver {
@@ -43,7 +42,6 @@ impl ShareDriver {
         Self {
             coordinator: CoordinatorClient::new(&cluster, CoordinatorKey::Group(group)),
             member_id,
-
             leaders: cluster.pool(Lane::Fetch),
             connections: BTreeMap::new(),
             pending: FuturesUnordered::new(),
@@ -101,7 +99,7 @@ impl ShareDriver {
     fn start(&mut self, action: ShareAction) {
         match action {
             ShareAction::RefreshTopic(name) => self.cluster.refresh_topic(&name),
-            ShareAction::Disconnect(broker) => self.disconnect(broker),
+            ShareAction::Send(id, SessionRequest::Disconnect) => self.disconnect(id),
             ShareAction::Heartbeat(request) => {
                 let reply = heartbeat(self.coordinator.clone(), request);
                 let event = reply.map(|reply| (ShareEvent::Heartbeat(reply), None));
@@ -152,10 +150,8 @@ impl ShareDriver {
     }
 
     fn identity(&self) -> (Option<String>, Option<String>) {
-        (
-            Some(self.coordinator.key().id().into()),
-            Some(self.member_id.clone()),
-        )
+        let group = self.coordinator.key().id();
+        (Some(group.into()), Some(self.member_id.clone()))
     }
 
     fn disconnect(&mut self, broker: BrokerId) {
@@ -176,18 +172,16 @@ async fn heartbeat(
     coordinator: CoordinatorClient,
     request: ShareGroupHeartbeatRequest,
 ) -> Result<ShareGroupHeartbeatResponse> {
+    let locate = |error: Error| match coordinator.broker() {
+        Some(broker) => error.context(&broker).with_broker(broker.id),
+        None => error,
+    };
     let reply = coordinator.call(&request).await.and_then(|reply| {
-        let result =
-            check(reply.error_code, &reply.error_message).map_err(|error| {
-                match coordinator.broker() {
-                    Some(broker) => error.context(&broker).with_broker(broker.id),
-                    None => error,
-                }
-            });
+        let result = check(reply.error_code, &reply.error_message).map_err(locate);
         coordinator.handle_reply(result.as_ref().err(), Instant::now());
         result.map(|()| reply)
     });
-    // The client's version of the error says what the offsets topic shows of its cause.
+    // The ongoing error adds what the metadata of __consumer_offsets shows of the cause.
     reply.map_err(|error| match coordinator.ongoing_error() {
         Some(explained) if error.is_retriable() => explained.error,
         _ => error,

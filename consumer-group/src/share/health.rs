@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, Finding, OngoingError, ProblemBoard};
 use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind};
-
 use tokio::time::Instant;
 
 use super::acquired::AcquiredRecords;
@@ -34,9 +33,8 @@ pub(super) struct HealthMonitor {
 
 impl HealthMonitor {
     pub fn new(group: &str, stall_timeout: Duration, now: Instant) -> Self {
-        let board = ProblemBoard::new(format!("share group {group:?}"));
         Self {
-            board,
+            board: ProblemBoard::new(format!("share group {group:?}")),
             stall_timeout,
             counts_from: now,
             stall: None,
@@ -155,22 +153,15 @@ impl Diagnosis<'_> {
             let cause = self.losses.about(id, error, what);
             found.push(Finding { kind, cause, since });
         };
-        for (id, record) in records
-            .iter()
-            .filter(|(_, it)| it.lock.is_gone() && !it.is_settled())
-        {
-            if policy.delivery_limit.is_reached(record.delivery_count) {
+        let limit = policy.delivery_limit;
+        for (id, it) in records.iter() {
+            if it.lock.is_gone() && !it.is_settled() && limit.is_reached(it.delivery_count) {
                 let what = format!(
-                    "has lost its lock on its last delivery ({}), so the group discards it. This \
-                     member goes on delivering its own copy",
-                    policy.delivery_limit
+                    "has lost its lock on its last delivery ({limit}), so the group discards it. \
+                     This member goes on delivering its own copy"
                 );
-                add(
-                    ProblemKind::RecordDiscarded,
-                    ErrorKind::Discarded,
-                    (record.since, id),
-                    &what,
-                );
+                let kind = ProblemKind::RecordDiscarded;
+                add(kind, ErrorKind::Discarded, (it.since, id), &what);
             }
         }
         let held = records.iter().filter(|(_, it)| it.is_held());

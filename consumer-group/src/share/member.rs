@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use steady_kafka_client::internal::{DEFAULT_SHUTDOWN, Finding, RequestError, View};
 use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind, Result};
-
 use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::messages::{
     ShareFetchRequest, ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse,
@@ -20,7 +19,6 @@ use tokio::time::Instant;
 use super::ack::{AckRange, AckType};
 use super::acquired::{AcquiredRecords, DeliveryId};
 use super::batch::{BatchDecoder, DecodeJob, DecodeResult};
-
 use super::health::{Diagnosis, HealthMonitor};
 use super::losses::Losses;
 use super::membership::ShareMembership;
@@ -32,7 +30,6 @@ use super::session::{SessionReply, SessionRequest, ShareSession};
 use super::sessions::{ShareSessions, Taken};
 use super::shutdown::Shutdown;
 use super::window::AcquireWindow;
-
 use crate::settings::ConsumerSettings;
 
 /// The acquire mode in which a broker keeps to `max_records` (KIP-1206).
@@ -51,7 +48,6 @@ pub(super) enum Next {
 pub(super) enum ShareAction {
     Heartbeat(ShareGroupHeartbeatRequest),
     Send(BrokerId, SessionRequest),
-    Disconnect(BrokerId),
     RefreshTopic(Arc<str>),
 }
 
@@ -127,6 +123,12 @@ impl ShareMember {
         &mut self.sessions
     }
 
+    /// What `flush` returns, once every acknowledgement that was given by `began` has its answer.
+    pub fn poll_flush(&mut self, began: Instant) -> Option<Result<()>> {
+        let is_owed = self.sessions.iter().any(|it| it.owes_answer_from(began));
+        (!is_owed).then(|| self.losses.report())
+    }
+
     /// The failed acknowledgements and discarded records since the last call, as one error.
     pub fn take_losses(&mut self) -> Result<()> {
         self.losses.report()
@@ -185,7 +187,8 @@ impl ShareMember {
             }
         }
         self.decoder.clear();
-        // With the budget spent, decompression waits, unless no record could ever free any memory.
+        // With the budget spent, decompression waits for the application to settle a record. If it
+        // has none, no memory would ever be freed, so the budget is exceeded instead.
         let must_wait = self.memory.available() == 0
             && (self.sessions.retrying() > 0 || self.sessions.is_any_held());
         let batch = (self.sessions.records_mut())
@@ -306,23 +309,13 @@ impl ShareMember {
             self.sessions.for_each(|records| records.hand_back(true));
         }
         if std::mem::take(&mut self.needs_metadata) {
-            actions.extend(
-                self.router
-                    .topics()
-                    .iter()
-                    .cloned()
-                    .map(ShareAction::RefreshTopic),
-            );
+            let topics = self.router.topics().iter().cloned();
+            actions.extend(topics.map(ShareAction::RefreshTopic));
         }
         let fetch = self.fetch_limits();
-        for (broker, request) in self
-            .sessions
-            .poll_requests(fetch.as_ref(), &mut self.losses, now)
-        {
-            actions.push(match request {
-                Some(request) => ShareAction::Send(broker, request),
-                None => ShareAction::Disconnect(broker),
-            });
+        let requests = (self.sessions).poll_requests(fetch.as_ref(), &mut self.losses, now);
+        for (broker, request) in requests {
+            actions.push(ShareAction::Send(broker, request));
         }
         if self.shutdown.has_begun()
             && self.sessions.iter().len() == 0
@@ -330,11 +323,8 @@ impl ShareMember {
         {
             self.end();
         }
-        actions.extend(
-            self.membership
-                .poll_heartbeat(now)
-                .map(ShareAction::Heartbeat),
-        );
+        let heartbeat = self.membership.poll_heartbeat(now);
+        actions.extend(heartbeat.map(ShareAction::Heartbeat));
         actions
     }
 
@@ -343,10 +333,8 @@ impl ShareMember {
             0 => self.window.size(),
             retrying => (self.window.size()).min(MAX_RETRYING.saturating_sub(retrying)),
         };
-        let bytes = self
-            .memory
-            .available()
-            .div_ceil(self.sessions.iter().len().max(1));
+        let sessions = self.sessions.iter().len().max(1);
+        let bytes = self.memory.available().div_ceil(sessions);
         let int = |number: usize| i32::try_from(number).unwrap_or(i32::MAX);
         (self.has_demand() && bytes > 0 && records > 0).then(|| ShareFetchRequest {
             max_wait_ms: int(self.settings.fetch_max_wait.as_millis() as usize),

@@ -70,10 +70,8 @@ impl Router {
         for &(id, index) in assignment {
             let Some(name) = names.get(&id) else {
                 let message = format!("no subscribed topic has the assigned id {id}");
-                fail(
-                    TopicPartition::new(id.to_string(), index),
-                    Error::new(ErrorKind::UnknownTopic, message),
-                );
+                let error = Error::new(ErrorKind::UnknownTopic, message);
+                fail(TopicPartition::new(id.to_string(), index), error);
                 continue;
             };
             let at = TopicPartition::shared(name.clone(), index);
@@ -81,11 +79,8 @@ impl Router {
                 Err(error) => fail(at, error),
                 Ok((leader, _)) => {
                     let new = || (leader.clone(), BTreeMap::new());
-                    routes
-                        .entry(leader.id)
-                        .or_insert_with(new)
-                        .1
-                        .insert((id, index), at);
+                    let (_, partitions) = routes.entry(leader.id).or_insert_with(new);
+                    partitions.insert((id, index), at);
                 }
             }
         }

@@ -41,6 +41,8 @@ pub(super) enum SessionRequest {
     Connect(Broker),
     Fetch(ShareFetchRequest, i16),
     Acknowledge(ShareAcknowledgeRequest, i16),
+    /// Closes the connection, since the session is over.
+    Disconnect,
 }
 
 #[derive(Debug)]
@@ -85,7 +87,6 @@ impl ShareSession {
             broker,
             assigned: BTreeMap::new(),
             records,
-
             failing: BTreeMap::new(),
             fetched_at: None,
             version: None,
@@ -153,7 +154,7 @@ impl ShareSession {
         acks
     }
 
-    /// The next request. `fetch` has the limits of a fetch, if records are assigned.
+    /// The next request. `fetch` has the limits of a fetch, if the member wants records.
     pub fn poll_request(
         &mut self,
         fetch: Option<&ShareFetchRequest>,
@@ -168,10 +169,7 @@ impl ShareSession {
         losses.locks_gone(&lost, undelivered, now);
 
         let paused = self.records.paused(now);
-        let is_any_fetchable = self
-            .assigned
-            .keys()
-            .any(|partition| !paused.contains(partition));
+        let is_any_fetchable = self.assigned.keys().any(|id| !paused.contains(id));
         let fetch = fetch.filter(|_| is_any_fetchable && self.retry.is_due(now));
         let mut in_flight = SentRequest {
             sent: now,
@@ -223,16 +221,13 @@ impl ShareSession {
             topic_id,
             partitions,
         });
-        // Acknowledgements and renewals wait behind a long poll.
+        // Acknowledgements and renewals cannot be sent during a long poll, so it must end in time.
         let longest_wait = (self.records.policy().lock_duration / 4).as_millis() as i32;
+        let partitions = self.registered.keys().map(|&id| (id, Vec::new()));
         ShareFetchRequest {
             share_session_epoch: self.epoch,
             max_wait_ms: limits.max_wait_ms.min(longest_wait),
-            topics: topics(
-                self.registered
-                    .keys()
-                    .map(|&partition| (partition, Vec::new())),
-            ),
+            topics: topics(partitions),
             forgotten_topics_data: forgotten.collect(),
             ..limits.clone()
         }
@@ -296,24 +291,19 @@ impl ShareSession {
         };
         // After the closing epoch comes the opening one, and after the highest comes 1.
         self.epoch = self.epoch.checked_add(1).unwrap_or(1);
-
         stale
     }
 
     fn fetched(
         &mut self,
-        VerifiedFetch {
-            reply,
-            mut batches,
-            bytes,
-        }: VerifiedFetch,
+        mut fetch: VerifiedFetch,
         memory: &MemoryBudget,
         sent: Instant,
         now: Instant,
     ) -> Result<bool> {
-        let memory = memory.reserve(bytes, None);
+        let memory = memory.reserve(fetch.bytes, None);
         let mut failed_before = std::mem::take(&mut self.failing);
-        for topic in reply.responses {
+        for topic in fetch.reply.responses {
             for reply in topic.partitions {
                 let partition = (topic.topic_id, reply.partition_index);
                 let Some(name) = self.registered.get(&partition) else {
@@ -322,7 +312,7 @@ impl ShareSession {
                 match check(reply.error_code, &reply.error_message) {
                     Ok(()) => {
                         let (ranges, known) = (reply.acquired_records, self.records.iter().len());
-                        let batches = batches.remove(&partition).unwrap_or_default();
+                        let batches = fetch.batches.remove(&partition).unwrap_or_default();
                         for (offset, record) in
                             acquired(name, ranges, batches, &memory, sent, known)?
                         {
@@ -343,7 +333,7 @@ impl ShareSession {
             self.fetched_at = Some(now);
         }
         // A broker answers at once when a partition has an error, so the client has to wait instead.
-        match self.failing.values().next().filter(|_| bytes == 0) {
+        match self.failing.values().next().filter(|_| fetch.bytes == 0) {
             Some(first) => self.retry.fail(first.error.clone(), now),
             None => self.retry.succeed(),
         }
@@ -358,13 +348,11 @@ impl ShareSession {
         sent: Instant,
         now: Instant,
     ) -> bool {
-        let results: BTreeMap<_, _> = (reply.responses.iter())
-            .flat_map(|t| {
-                t.partitions
-                    .iter()
-                    .map(|p| ((t.topic_id, p.partition_index), p))
-            })
-            .collect();
+        let mut results = BTreeMap::new();
+        for topic in &reply.responses {
+            let partitions = topic.partitions.iter();
+            results.extend(partitions.map(|it| ((topic.topic_id, it.partition_index), it)));
+        }
         let mut any_failed = false;
         for run in acks.chunk_by(|a, b| a.partition == b.partition) {
             let result = match results.get(&run[0].partition) {
@@ -446,13 +434,11 @@ fn topics(
     partitions: impl Iterator<Item = (PartitionId, Vec<AcknowledgementBatch>)>,
 ) -> Vec<RequestTopic> {
     let partitions = partitions.map(|((topic_id, partition_index), acknowledgement_batches)| {
-        (
-            topic_id,
-            RequestPartition {
-                partition_index,
-                acknowledgement_batches,
-            },
-        )
+        let partition = RequestPartition {
+            partition_index,
+            acknowledgement_batches,
+        };
+        (topic_id, partition)
     });
     let topic = |(topic_id, partitions)| RequestTopic {
         topic_id,

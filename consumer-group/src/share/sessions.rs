@@ -90,30 +90,27 @@ impl ShareSessions {
         for (id, (leader, partitions)) in routes {
             let session = self.by_broker.entry(id).or_insert_with(|| {
                 let seed = self.rng.u64(..);
-                ShareSession::new(
-                    leader.clone(),
-                    AcquiredRecords::new(self.policy, seed),
-                    seed,
-                )
+                let records = AcquiredRecords::new(self.policy, seed);
+                ShareSession::new(leader.clone(), records, seed)
             });
             session.assign(leader, partitions);
         }
     }
 
-    /// The requests that are due. A broker without a request has had its session removed.
+    /// The requests that are due. The sessions that are over are removed.
     pub fn poll_requests(
         &mut self,
         fetch: Option<&ShareFetchRequest>,
         losses: &mut Losses,
         now: Instant,
-    ) -> Vec<(BrokerId, Option<SessionRequest>)> {
+    ) -> Vec<(BrokerId, SessionRequest)> {
         let mut requests = Vec::new();
         self.by_broker.retain(|&broker, session| {
             let request = session.poll_request(fetch, losses, now);
-            if request.is_some() || session.is_over() {
-                requests.push((broker, request));
-            }
-            !session.is_over()
+            let is_over = session.is_over();
+            let request = request.or(is_over.then_some(SessionRequest::Disconnect));
+            requests.extend(request.map(|request| (broker, request)));
+            !is_over
         });
         requests
     }

@@ -115,10 +115,8 @@ impl AbortUnlessDecoded {
 impl Drop for AbortUnlessDecoded {
     fn drop(&mut self) {
         if let Some(shared) = self.0.take() {
-            shared.abort(Error::new(
-                ErrorKind::Closed,
-                "the decoding of a batch was interrupted",
-            ));
+            let message = "the decoding of a batch was interrupted";
+            shared.abort(Error::new(ErrorKind::Closed, message));
         }
     }
 }

@@ -1,6 +1,6 @@
-//! How far a share consumer has come on its way from running, through closing, to ended.
+//! Whether a share consumer is running, closing or ended.
 //!
-//! It never goes back, and its deadlines only get earlier. An error counts as the reason for the
+//! Closing is final, and its deadlines only get earlier. An error counts as the reason for the
 //! shutdown only if it came while the member was running.
 
 use steady_kafka_client::Error;
@@ -19,10 +19,8 @@ pub(super) struct Shutdown {
 
 impl Shutdown {
     pub fn begin(&mut self, grace_until: Instant) {
-        self.grace_until = Some(
-            self.grace_until
-                .map_or(grace_until, |at| at.min(grace_until)),
-        );
+        let until = self.grace_until.get_or_insert(grace_until);
+        *until = grace_until.min(*until);
     }
 
     pub fn has_begun(&self) -> bool {

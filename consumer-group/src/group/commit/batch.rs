@@ -35,7 +35,7 @@ struct TopicOffsets {
 }
 
 #[derive(Debug, Default)]
-pub(in crate::group) struct CommitBatch {
+pub(super) struct CommitBatch {
     topics: Vec<TopicOffsets>,
     len: usize,
 }
@@ -80,11 +80,7 @@ impl CommitBatch {
             .flat_map(|topic| topic.offsets.iter().map(|offset| (&topic.name, offset)))
     }
 
-    pub(in crate::group) fn to_request(
-        &self,
-        group: &str,
-        member: &Identity,
-    ) -> OffsetCommitRequest {
+    pub(super) fn to_request(&self, group: &str, member: &Identity) -> OffsetCommitRequest {
         let topic = |topic: &TopicOffsets| {
             let partition = |offset: &SentOffset| RequestPartition {
                 partition_index: offset.index,
@@ -137,8 +133,8 @@ impl CommitBatch {
     }
 }
 
-/// The highest version to send `request` in. By topic id, an old offset cannot land on a topic that
-/// has been recreated.
+/// The highest version to send `request` in. Topic ids are used wherever they are known, because
+/// they keep an old offset from landing on a topic that has been recreated.
 pub(in crate::group) fn max_commit_version(request: &OffsetCommitRequest) -> i16 {
     match request.topics.iter().any(|it| it.topic_id == TopicId::NONE) {
         true => LAST_BY_NAME,

@@ -14,14 +14,14 @@ use std::time::Duration;
 use steady_kafka_client::internal::{Annotate, CommitSize, OngoingError, SharedName, broker_error};
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::ErrorCode;
-use steady_kafka_protocol::messages::OffsetCommitResponse;
+use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::batch::{CommitBatch, SentOffset};
 use super::schedule::{CommitSchedule, CommitScope};
 use crate::TopicPartition;
-use crate::buffer::{AssignedPartition, ConsumerState, Ownership, PartitionId};
+use crate::buffer::{AssignedPartition, ConsumerState, Identity, Ownership, PartitionId};
 use crate::group::error::GroupError;
 use crate::position::OffsetStore;
 use crate::support::Alarm;
@@ -33,7 +33,7 @@ pub(in crate::group) struct Committer {
     scope: CommitScope,
     /// The partitions of the present commit that have not been sent yet, in order.
     unsent: VecDeque<PartitionId>,
-    in_flight: Option<Arc<CommitBatch>>,
+    in_flight: Option<CommitBatch>,
     /// The last failure of the present commit, which does not keep its other parts from being sent.
     failure: Option<Error>,
     /// The callers who wait for the present commit.
@@ -92,30 +92,38 @@ impl Committer {
         }
     }
 
-    /// The offsets to send now, if any. While the member `has_orphans`, callers of `commit` wait,
-    /// because some of their work can be committed only when its partitions come back.
-    pub(in crate::group) fn poll_batch(
+    /// Collects the offsets for the next [`request`](Self::request), if one is due. None may be in
+    /// flight. While the member `has_orphans`, callers of `commit` wait, because some of their work
+    /// can be committed only when its partitions come back.
+    pub(in crate::group) fn collect(
         &mut self,
         is_member: bool,
         has_orphans: bool,
         state: &mut ConsumerState,
         alarm: &mut Alarm,
-    ) -> Option<Arc<CommitBatch>> {
+    ) {
         if self.unsent.is_empty() {
             let is_urgent = || {
                 let mut active = state.buffer.partitions().active();
                 !state.group.commit_requests.is_empty()
                     || active.any(AssignedPartition::has_fresh_start)
             };
-            self.scope = self.schedule.poll_commit(is_urgent, alarm)?;
+            let Some(scope) = self.schedule.poll_commit(is_urgent, alarm) else {
+                return;
+            };
+            self.scope = scope;
             self.begin(has_orphans, state, alarm.now);
         }
         let batch = is_member.then(|| self.next_batch(state, alarm.now));
-        self.in_flight = batch.filter(|batch| batch.len() > 0).map(Arc::new);
+        self.in_flight = batch.filter(|batch| batch.len() > 0);
         if self.in_flight.is_none() {
             self.conclude(state, alarm.now);
         }
-        self.in_flight.clone()
+    }
+
+    /// The request for the offsets that were collected. Making it needs no lock.
+    pub(in crate::group) fn request(&self, member: &Identity) -> Option<OffsetCommitRequest> {
+        Some(self.in_flight.as_ref()?.to_request(&self.group, member))
     }
 
     fn begin(&mut self, has_orphans: bool, state: &mut ConsumerState, now: Instant) {
@@ -161,11 +169,9 @@ impl Committer {
                     self.unsent.push_front(id);
                     break;
                 }
-                Some(at) if is_due => drop(
-                    state
-                        .buffer
-                        .update(id, |it| it.committed.note_sent(at.offset)),
-                ),
+                Some(at) if is_due => {
+                    (state.buffer).update(id, |it| it.committed.note_sent(at.offset));
+                }
                 None if renews => mark_for_renewal([id], state, now),
                 Some(_) | None => {}
             }
@@ -205,30 +211,22 @@ impl Committer {
             state.counts.commits += 1;
         } else if self.size.shrink(code, batch.len()) {
             (failed.into_iter().rev()).for_each(|id| self.unsent.push_front(id));
+        } else if let Some((_, topic, index)) = last_error {
+            let partition = TopicPartition::shared(topic.clone(), index);
+            let error = broker_error(code).context(&partition);
+            let error = self.note_failure(error.with_partition(partition.topic(), index));
+            if !(code.is_retriable() || is_about_membership(code)) {
+                self.answer_callers(Err(error));
+            }
         } else {
-            let partition =
-                last_error.map(|(_, topic, index)| TopicPartition::shared(topic.clone(), index));
-            self.handle_broker_error(code, partition);
+            let message = "the coordinator's reply leaves out a partition";
+            self.note_failure(Error::new(ErrorKind::Protocol, message));
         }
         let result = GroupError::check_coordinator(code);
         if self.unsent.is_empty() || result.is_err() || is_about_membership(code) {
             self.conclude(state, now);
         }
         result
-    }
-
-    fn handle_broker_error(&mut self, code: ErrorCode, partition: Option<TopicPartition>) {
-        let Some(partition) = partition else {
-            let message = "the coordinator's reply leaves out a partition";
-            self.note_failure(Error::new(ErrorKind::Protocol, message));
-            return;
-        };
-        let error = (broker_error(code).context(&partition))
-            .with_partition(partition.topic(), partition.partition());
-        let error = self.note_failure(error);
-        if !(code.is_retriable() || is_about_membership(code)) {
-            self.answer_callers(Err(error));
-        }
     }
 
     /// The request in flight, if there is one, will not be answered.
@@ -293,7 +291,8 @@ fn mark_for_renewal(
     }
 }
 
-/// Applies the failure of a commit. An idle partition first learns that it was being renewed.
+/// Applies the failure of a commit. An idle partition is first marked as renewed and sent, which
+/// was left out when its offset was collected.
 fn update_failed(
     sent: &SentOffset,
     state: &mut ConsumerState,

@@ -5,6 +5,6 @@ mod committer;
 mod offsets;
 mod schedule;
 
-pub(super) use self::batch::{CommitBatch, max_commit_version};
+pub(super) use self::batch::max_commit_version;
 pub(super) use self::committer::Committer;
-pub(super) use self::offsets::{FetchedOffsets, fetch_group_offsets, fetch_offsets};
+pub(super) use self::offsets::{FetchedOffsets, fetch_offsets};

@@ -45,7 +45,7 @@ pub(in crate::group) struct FetchedOffsets {
     /// What else the group has: in other topics, and from before a transaction that is still open.
     others: BTreeMap<TopicPartition, StoredOffset>,
     error: Option<Error>,
-    /// Whether the coordinator waited for the offsets that transactions held.
+    /// Whether the coordinator withheld the offsets that open transactions may change (KIP-447).
     is_stable: bool,
 }
 
@@ -70,11 +70,10 @@ impl FetchedOffsets {
 
     /// `None` only if the coordinator said for certain that there is no offset.
     pub(in crate::group) fn get(&self, partition: &TopicPartition) -> Result<Option<StoredOffset>> {
-        let answer = self
-            .error
-            .clone()
-            .map(Err)
-            .or_else(|| self.partitions.get(partition).cloned());
+        let answer = match &self.error {
+            Some(error) => Some(Err(error.clone())),
+            None => self.partitions.get(partition).cloned(),
+        };
         answer.unwrap_or_else(|| Err(left_out())).map_err(|error| {
             error
                 .context(format_args!(
@@ -126,7 +125,7 @@ impl FetchedOffsets {
         self.missing().chain(unsure.map(|(partition, _)| partition))
     }
 
-    /// Why the group may have more offsets than the reply has, as while a transaction holds some.
+    /// Why the reply may lack some of the group's offsets, such as those in an open transaction.
     pub(in crate::group) fn uncertainty(&self) -> Option<Error> {
         let unsure = self.errors().find(|(_, error)| may_hide_an_offset(error));
         self.error.clone().or_else(|| self.get(unsure?.0).err())
@@ -142,25 +141,19 @@ fn may_hide_an_offset(error: &Error) -> bool {
     !matches!(error.kind(), ErrorKind::Denied | ErrorKind::UnknownTopic)
 }
 
-/// The offsets of `partitions`.
+/// The offsets of `partitions`. With `whole_group`, and if one of them has no stable offset, also
+/// whatever else the group has.
 pub(in crate::group) async fn fetch_offsets(
     connection: &Connection,
     group: &str,
     partitions: &BTreeSet<TopicPartition>,
+    whole_group: bool,
 ) -> Result<FetchedOffsets, GroupError> {
-    fetch(connection, group, Some(partitions)).await
-}
-
-/// The offsets of `partitions` and, if one of them has no stable one, whatever else the group has.
-pub(in crate::group) async fn fetch_group_offsets(
-    connection: &Connection,
-    group: &str,
-    partitions: &BTreeSet<TopicPartition>,
-) -> Result<FetchedOffsets, GroupError> {
-    let mut offsets = fetch_offsets(connection, group, partitions).await?;
+    let mut offsets = fetch(connection, group, Some(partitions)).await?;
     let is_unstable =
         |(_, error): (_, &Error)| error.code() == Some(ErrorCode::UNSTABLE_OFFSET_COMMIT.0);
-    if (offsets.missing().next().is_some() || offsets.errors().any(is_unstable))
+    if whole_group
+        && (offsets.missing().next().is_some() || offsets.errors().any(is_unstable))
         && can_list_committed_offsets(connection)
     {
         // This list leaves out offsets that only a transaction holds, so it cannot replace the first.

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use steady_kafka_protocol::messages::DescribeGroupsRequest;
+
+use super::MemberRequest;
+use crate::buffer::Identity;
 use crate::group::assignor;
 use crate::settings::{Assignor, ConsumerSettings, GroupProtocol};
 
@@ -23,14 +27,13 @@ pub(in crate::group) struct MemberConfig {
 impl MemberConfig {
     /// A setting that only the classic protocol has chooses that protocol.
     pub(super) fn required_protocol(&self) -> Option<GroupProtocol> {
-        let ConsumerSettings {
-            session_timeout,
-            heartbeat_interval,
-            assignors,
-            ..
-        } = &self.settings;
-        let is_classic = session_timeout.or(*heartbeat_interval).is_some() || !assignors.is_empty();
-        (self.settings.group_protocol).or(is_classic.then_some(GroupProtocol::Classic))
+        let settings = &self.settings;
+        let has_timing = settings
+            .session_timeout
+            .or(settings.heartbeat_interval)
+            .is_some();
+        let is_classic = has_timing || !settings.assignors.is_empty();
+        (settings.group_protocol).or(is_classic.then_some(GroupProtocol::Classic))
     }
 
     /// The session timeout to ask for after the coordinator has refused `refused` others. A timeout
@@ -51,6 +54,21 @@ impl MemberConfig {
         chosen
             .unwrap_or(DEFAULT_HEARTBEAT_INTERVAL)
             .min(timeout / 3)
+    }
+
+    pub(super) fn identity(&self, member_id: &str, generation: i32) -> Identity {
+        Identity {
+            member_id: member_id.into(),
+            instance_id: self.settings.instance_id.clone(),
+            generation,
+        }
+    }
+
+    pub(super) fn describe_group(&self) -> MemberRequest {
+        MemberRequest::Describe(DescribeGroupsRequest {
+            groups: vec![self.group.to_string()],
+            ..Default::default()
+        })
     }
 
     /// The assignors to offer, best first.

@@ -22,7 +22,6 @@ use super::{
     GroupContext, Intent, MemberConfig, MemberReply, MemberRequest, MemberState, MissingMetadata,
 };
 use crate::TopicPartition;
-use crate::buffer::Identity;
 use crate::group::error::GroupError;
 use crate::group::subscription::Topics;
 use crate::support::Alarm;
@@ -196,7 +195,7 @@ impl ConsumerProtocol {
         if lacks_names || self.epoch == JOIN_EPOCH {
             member.begin_rebalance(now);
         } else if member.error().is_none() {
-            // This resets the back-off, which must go on growing while heartbeats are refused.
+            // Ending a rebalance resets the back-off, so it waits until a heartbeat is accepted.
             member.end_rebalance();
         }
     }
@@ -267,16 +266,12 @@ impl ConsumerProtocol {
         }
         self.epoch = reply.member_epoch;
         if let Some(assignment) = reply.assignment {
-            let topics = assignment
-                .topic_partitions
-                .into_iter()
-                .filter(|t| !t.partitions.is_empty());
-            let mut assigned: BTreeMap<_, _> = topics
-                .map(|topic| (topic.topic_id, topic.partitions))
-                .collect();
-            assigned
-                .values_mut()
-                .for_each(|partitions| partitions.sort_unstable());
+            let mut assigned = BTreeMap::new();
+            for mut topic in assignment.topic_partitions {
+                topic.partitions.sort_unstable();
+                assigned.insert(topic.topic_id, topic.partitions);
+            }
+            assigned.retain(|_, partitions| !partitions.is_empty());
             if assigned != *self.assigned {
                 // The coordinator waits to hear of a revocation even if the partition was never started.
                 (self.reported, self.is_resolved) = (None, false);
@@ -296,11 +291,7 @@ impl ConsumerProtocol {
             .max(interval * 2)
             .max(Duration::from_secs(6));
         member.accept(now);
-        member.identity = Some(Identity {
-            member_id: self.member_id.clone(),
-            instance_id: self.config.settings.instance_id.clone(),
-            generation: self.epoch,
-        });
+        member.identity = Some(self.config.identity(&self.member_id, self.epoch));
     }
 }
 

@@ -151,11 +151,7 @@ impl Membership {
             }
             Protocol::Undecided if context.intent != Intent::Stay => None,
             Protocol::Undecided if has_consumer_protocol(context.versions) => {
-                let groups = vec![self.config.group.to_string()];
-                Some(MemberRequest::Describe(DescribeGroupsRequest {
-                    groups,
-                    ..Default::default()
-                }))
+                Some(self.config.describe_group())
             }
             Protocol::Undecided => {
                 self.adopt(GroupProtocol::Classic);
@@ -223,11 +219,8 @@ impl Membership {
 
     /// Gives up the partitions if the session has expired, and returns whether it just has.
     pub(super) fn handle_timeout(&mut self, alarm: &mut Alarm) -> bool {
-        if !self
-            .state
-            .session_expiry()
-            .is_some_and(|at| alarm.reached(at))
-        {
+        let expiry = self.state.session_expiry();
+        if !expiry.is_some_and(|at| alarm.reached(at)) {
             return false;
         }
         self.state.lose(alarm.now);

@@ -1,4 +1,4 @@
-//! What the group has made of this member, in the same terms for both protocols.
+//! This member's identity, assignment and session, in the same terms for both protocols.
 //!
 //! Only the protocols write it. A member that has lost its place has neither an identity nor a
 //! target assignment, and its session can expire only after the coordinator has confirmed it.

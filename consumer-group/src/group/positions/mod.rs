@@ -107,7 +107,7 @@ impl PositionInitializer {
 
     /// Whether it is time to read the group's offsets.
     pub(super) fn needs_offsets(&self, has_uninitialized: bool, alarm: &mut Alarm) -> bool {
-        !self.rule.awaits_timestamps()
+        self.wanted_timestamps().is_none()
             && match has_uninitialized {
                 true => alarm.reached(self.retry.retry_at()),
                 false => {
@@ -152,8 +152,8 @@ impl PositionInitializer {
     }
 
     /// The timestamps to look up, if [`initialize`](Self::initialize) has found that it needs some.
-    pub(super) fn poll_timestamp_lookup(&mut self) -> Option<Limits> {
-        self.rule.poll_timestamp_lookup()
+    pub(super) fn wanted_timestamps(&self) -> Option<&Limits> {
+        self.rule.wanted_timestamps()
     }
 
     pub(super) fn handle_last_records(&mut self, found: LastRecords) {
@@ -172,8 +172,8 @@ impl PositionInitializer {
         state.group.metadata = self.history.metadata();
     }
 
-    /// After new offsets: a partition that has an offset here has started, even if it is idle and
-    /// the coordinator has lost that offset.
+    /// Follows an OffsetFetch. A partition for which this member has committed an offset has
+    /// started, even if it is idle and the coordinator has since lost that offset.
     pub(super) fn recheck_unstarted(&mut self, state: &mut ConsumerState) {
         let unstarted = self.history.unstarted().iter();
         let held = unstarted.filter_map(|name| state.buffer.partitions().named(name));
@@ -196,23 +196,16 @@ impl PositionInitializer {
     }
 
     /// Adds the partitions whose start is known by now to the buffer, and returns them. The offsets
-    /// of the others are asked for again after a back-off.
+    /// of the others are asked for again after a back-off. This follows
+    /// [`handle_offsets`](Self::handle_offsets) with the same `offsets`.
     pub(super) fn initialize(
         &mut self,
         partitions: &BTreeSet<TopicPartition>,
         offsets: &FetchedOffsets,
         state: &mut ConsumerState,
-        now: Instant,
-        wall_millis: i64,
     ) -> Vec<TopicPartition> {
-        let prepared = (self.rule).prepare(
-            partitions,
-            offsets,
-            &self.known,
-            &mut self.history,
-            now,
-            wall_millis,
-        );
+        let (now, history) = (self.fetched_at, &mut self.history);
+        let prepared = (self.rule).prepare(partitions, offsets, &self.known, history, now);
         let mut started = Vec::new();
         for partition in partitions {
             match (prepared.clone()).and_then(|()| self.place(partition, offsets, state, now)) {

@@ -1,11 +1,10 @@
 //! The rule for a partition that has never had an offset.
 //!
-//! "The end" is the end of now only in a group that has no offsets at all. In any other group it
-//! is the time of the group's last committed record. The first member to find such a partition
-//! fixes that time before it delivers anything, and tells the others in its commits.
+//! `Start::Latest` means the present end of the log only in a group that has no offsets at all. In
+//! any other group it means the time of the group's last committed record. The first member to find
+//! such a partition fixes that time before it delivers anything, and tells the others in its commits.
 
 use std::collections::BTreeSet;
-
 use std::time::{Duration, UNIX_EPOCH};
 
 use steady_kafka_client::{Error, ErrorKind, Result};
@@ -33,12 +32,13 @@ pub(in crate::group) struct StartRule {
     has_time_index: bool,
     /// Whether the group had no offsets when they were last read.
     is_group_new: bool,
+    /// When that was, in milliseconds since the Unix epoch.
+    read_at: i64,
     /// Whether this member has seen the group without offsets, and some partitions still have none.
     saw_group_new: bool,
     records: LastRecords,
-    /// The timestamps that are needed, until the driver takes them to look them up.
+    /// The timestamps that are needed, until their look-up has ended.
     wanted: Option<Limits>,
-    awaits_timestamps: bool,
     first_lookup_at: Option<Instant>,
 }
 
@@ -48,10 +48,10 @@ impl StartRule {
             start,
             has_time_index,
             is_group_new: false,
+            read_at: 0,
             saw_group_new: false,
             records: LastRecords::new(),
             wanted: None,
-            awaits_timestamps: false,
             first_lookup_at: None,
         }
     }
@@ -60,7 +60,7 @@ impl StartRule {
         self.start
     }
 
-    /// A user who gets the error of [`Start::Committed`] may yet choose to start at the end.
+    /// This includes [`Start::Committed`], since a user who gets its error may then choose the end.
     pub(super) fn may_start_at_a_time(&self) -> bool {
         self.start.is_latest() || self.start == Start::Committed
     }
@@ -73,11 +73,12 @@ impl StartRule {
         history: &mut GroupHistory,
         wall_millis: i64,
     ) {
+        self.read_at = wall_millis;
         self.is_group_new = self.start.depends_on_group()
             && known.offsets().next().is_none()
             && offsets.uncertainty().is_none();
         if self.is_group_new {
-            // A record of this very millisecond may as well have been written before.
+            // A record with this very timestamp may be older than the group, so it is left out.
             let began_at = history.note_new_group(wall_millis + 1);
             if self.start.is_latest() && history.start_at().is_none() {
                 history.set_start_at(Some(StartAt::Time(began_at)));
@@ -106,7 +107,6 @@ impl StartRule {
         known: &KnownOffsets,
         history: &mut GroupHistory,
         now: Instant,
-        wall_millis: i64,
     ) -> Result<()> {
         if self.is_group_new || !self.may_start_at_a_time() || history.unstarted().is_empty() {
             return Ok(());
@@ -119,7 +119,7 @@ impl StartRule {
                 return Err(error);
             }
             let is_overdue = now >= *self.first_lookup_at.get_or_insert(now) + LOOKUP_TIMEOUT;
-            let time = self.last_committed_time(known, history, is_overdue, wall_millis);
+            let time = self.last_committed_time(known, history, is_overdue);
             history.set_start_at(time);
         }
         let is_fixed = history.start_at().is_some();
@@ -136,9 +136,7 @@ impl StartRule {
             .filter(|(at, _)| !self.records.contains_key(at))
             .map(|(at, limit)| (at.clone(), limit))
             .collect();
-        if !limits.is_empty() {
-            (self.wanted, self.awaits_timestamps) = (Some(limits), true);
-        }
+        self.wanted = (!limits.is_empty()).then_some(limits);
         is_fixed.then_some(()).ok_or_else(timestamps_unread)
     }
 
@@ -149,13 +147,12 @@ impl StartRule {
         known: &KnownOffsets,
         history: &GroupHistory,
         is_overdue: bool,
-        now: i64,
     ) -> Option<StartAt> {
         let (mut latest, mut is_complete) = (None, true);
         for (partition, _) in known.offsets().filter(|&(_, offset)| offset > 0) {
             match self.records.get(partition) {
-                Some(&LastRecord::At(time)) if time <= now + MAX_CLOCK_SKEW_MS => {
-                    latest = latest.max(Some(time.min(now)));
+                Some(&LastRecord::At(time)) if time <= self.read_at + MAX_CLOCK_SKEW_MS => {
+                    latest = latest.max(Some(time.min(self.read_at)));
                 }
                 Some(_) => {}
                 None => is_complete = false,
@@ -205,17 +202,13 @@ impl StartRule {
         })
     }
 
-    pub(super) fn awaits_timestamps(&self) -> bool {
-        self.awaits_timestamps
-    }
-
-    pub(super) fn poll_timestamp_lookup(&mut self) -> Option<Limits> {
-        self.wanted.take()
+    pub(super) fn wanted_timestamps(&self) -> Option<&Limits> {
+        self.wanted.as_ref()
     }
 
     pub(super) fn handle_last_records(&mut self, found: LastRecords) {
         self.records.extend(found);
-        self.awaits_timestamps = false;
+        self.wanted = None;
     }
 }
 

@@ -44,13 +44,7 @@ impl World<'_> {
     fn assign(&mut self, index: i32, committed: &[Option<i64>]) -> Outcome {
         let (offsets, now) = (FetchedOffsets::of(committed), Instant::now());
         (self.positions).handle_offsets(&offsets, &self.subscription, now, WALL_MILLIS);
-        let started = (self.positions).initialize(
-            &[at(index)].into(),
-            &offsets,
-            self.state,
-            now,
-            WALL_MILLIS,
-        );
+        let started = (self.positions).initialize(&[at(index)].into(), &offsets, self.state);
         let Some(name) = started.first() else {
             return Outcome::Waits;
         };
@@ -119,7 +113,7 @@ fn a_partition_that_the_reply_leaves_out_waits() {
 fn in_a_group_with_offsets_the_end_is_the_time_of_its_last_committed_record() {
     with_world(Start::Latest, OffsetStore::Group, |world| {
         assert_eq!(world.assign(1, &[Some(3), None]), Outcome::Waits);
-        let limits = world.positions.poll_timestamp_lookup().unwrap();
+        let limits = world.positions.wanted_timestamps().unwrap().clone();
         assert_eq!(limits, [(at(0), Some(3)), (at(1), None)].into());
         let found = [(at(0), LastRecord::At(500)), (at(1), LastRecord::At(900))];
         world.positions.handle_last_records(found.into());

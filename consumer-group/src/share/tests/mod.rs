@@ -150,8 +150,10 @@ impl World {
             let event = match action {
                 _ if self.member.shutdown().has_ended() => return,
                 ShareAction::Heartbeat(beat) => ShareEvent::Heartbeat(self.beat(&beat)),
+                ShareAction::Send(_, SessionRequest::Disconnect) | ShareAction::RefreshTopic(_) => {
+                    continue;
+                }
                 ShareAction::Send(id, call) => ShareEvent::Reply(id, self.answer(call)),
-                ShareAction::Disconnect(_) | ShareAction::RefreshTopic(_) => continue,
             };
             self.member.handle_event(event, self.now);
         }
@@ -186,6 +188,7 @@ impl World {
             return Err(Error::new(self.outage, "the broker is down").into());
         }
         Ok(match call {
+            SessionRequest::Disconnect => unreachable!("it has no reply"),
             SessionRequest::Connect(_) => {
                 self.epoch = 0;
                 return Ok(SessionReply::Connected(self.version));

@@ -4,7 +4,6 @@ use proptest::prelude::*;
 use steady_kafka_protocol::messages::offset_commit::{ResponsePartition, ResponseTopic};
 
 use super::*;
-use crate::buffer::Identity;
 use crate::group::tests::{SECOND, add_idle, finish, with_state};
 
 struct World<'a> {
@@ -45,12 +44,10 @@ impl World<'_> {
             generation: 1,
             instance_id: None,
         };
-        let batch = self
-            .committer
-            .poll_batch(true, false, self.state, &mut Alarm::new(self.now));
-        let topics = batch
-            .into_iter()
-            .flat_map(|it| it.to_request("g", &member).topics);
+        let mut alarm = Alarm::new(self.now);
+        self.committer.collect(true, false, self.state, &mut alarm);
+        let request = self.committer.request(&member);
+        let topics = request.into_iter().flat_map(|it| it.topics);
         let partitions = topics.flat_map(|topic| topic.partitions);
         partitions
             .map(|it| (it.partition_index, it.committed_offset))

@@ -14,9 +14,8 @@ use std::time::Duration;
 use steady_kafka_client::internal::{Annotate, View, broker_error};
 use steady_kafka_client::{Error, ErrorKind};
 use steady_kafka_protocol::messages::{
-    DescribeGroupsRequest, DescribeGroupsResponse, HeartbeatRequest, JoinGroupRequest,
-    JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest, SyncGroupResponse, describe_groups,
-    leave_group, sync_group,
+    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
+    SyncGroupResponse, describe_groups, leave_group, sync_group,
 };
 use steady_kafka_protocol::{EncodeError, ErrorCode};
 use tokio::time::Instant;
@@ -27,10 +26,8 @@ use super::{
     GroupContext, Intent, MemberConfig, MemberReply, MemberRequest, MemberState, MissingMetadata,
 };
 use crate::TopicPartition;
-use crate::buffer::Identity;
 use crate::group::assignor::{self, Members, Offer};
 use crate::group::error::GroupError;
-
 use crate::support::Alarm;
 
 const PROTOCOL_TYPE: &str = "consumer";
@@ -71,7 +68,8 @@ pub(super) struct ClassicProtocol {
     /// Whether `snapshot` has been compared with the present view.
     is_snapshot_checked: bool,
     next_heartbeat: Option<Instant>,
-    /// A heartbeat that overlaps a join shows only that the coordinator is alive.
+    /// Whether the error code of the heartbeat in flight counts. If the heartbeat overlaps a join,
+    /// its code may be about an earlier generation.
     is_heartbeat_binding: bool,
 }
 
@@ -83,7 +81,6 @@ impl ClassicProtocol {
             member_id: String::new(),
             generation: -1,
             refused_sessions: 0,
-
             protocol_name: None,
             assigned: (BTreeSet::new(), -1),
             claimed: BTreeSet::new(),
@@ -265,10 +262,7 @@ impl ClassicProtocol {
                 }
             }
             (_, Some(_)) if self.member_id.is_empty() => {
-                return Ok(MemberRequest::Describe(DescribeGroupsRequest {
-                    groups: vec![self.config.group.to_string()],
-                    ..Default::default()
-                }));
+                return Ok(self.config.describe_group());
             }
             _ if !context.owned.is_empty() && probe::may_turn_eager(self.config.assignors()) => {
                 return Ok(MemberRequest::Probe(probe::request(
@@ -290,14 +284,13 @@ impl ClassicProtocol {
         context: &GroupContext<'_>,
     ) -> Result<JoinGroupRequest, GroupError> {
         let settings = &self.config.settings;
-        member.timeouts.session = self
-            .config
-            .session_timeout(self.refused_sessions)
-            .ok_or_else(|| {
-                let advice = "Set session.timeout.ms between the broker's \
+        let Some(session) = self.config.session_timeout(self.refused_sessions) else {
+            let advice = "Set session.timeout.ms between the broker's \
                           group.min.session.timeout.ms and group.max.session.timeout.ms";
-                GroupError::Fatal(broker_error(ErrorCode::INVALID_SESSION_TIMEOUT).advice(advice))
-            })?;
+            let error = broker_error(ErrorCode::INVALID_SESSION_TIMEOUT);
+            return Err(GroupError::Fatal(error.advice(advice)));
+        };
+        member.timeouts.session = session;
         // Version 0 has no rebalance timeout, so the coordinator uses the session timeout.
         member.timeouts.rebalance = match context.versions.highest::<JoinGroupRequest>()? {
             0 => member.timeouts.session,
@@ -335,15 +328,23 @@ impl ClassicProtocol {
     ) -> Result<(), GroupError> {
         match (reply, &self.state) {
             (_, ClassicState::Unjoined) => Ok(()),
-            (MemberReply::Described(reply), ClassicState::Preparing) => {
-                self.handle_description(reply)
+            (MemberReply::Described(mut reply), ClassicState::Preparing) => {
+                let group = reply.groups.pop().unwrap_or_default();
+                GroupError::check_coordinator(group.error_code)?;
+                self.state = ClassicState::Described(group);
+                Ok(())
             }
             (MemberReply::Left, ClassicState::Preparing) => {
                 self.state = ClassicState::Prepared;
                 Ok(())
             }
             (MemberReply::Probed(reply), ClassicState::Preparing) => {
-                self.handle_probe(member, reply.error_code)
+                GroupError::check_coordinator(reply.error_code)?;
+                if !probe::all_vote_cooperative(reply.error_code) {
+                    member.new_target = Some(BTreeSet::new());
+                }
+                self.state = ClassicState::Prepared;
+                Ok(())
             }
             (MemberReply::Joined(reply), ClassicState::Joining) => {
                 self.handle_join(member, reply, now)
@@ -359,26 +360,6 @@ impl ClassicProtocol {
             }
             _ => Ok(()),
         }
-    }
-
-    fn handle_description(&mut self, mut reply: DescribeGroupsResponse) -> Result<(), GroupError> {
-        let group = reply.groups.pop().unwrap_or_default();
-        GroupError::check_coordinator(group.error_code)?;
-        self.state = ClassicState::Described(group);
-        Ok(())
-    }
-
-    fn handle_probe(
-        &mut self,
-        member: &mut MemberState,
-        code: ErrorCode,
-    ) -> Result<(), GroupError> {
-        GroupError::check_coordinator(code)?;
-        if !probe::all_vote_cooperative(code) {
-            member.new_target = Some(BTreeSet::new());
-        }
-        self.state = ClassicState::Prepared;
-        Ok(())
     }
 
     fn handle_join(
@@ -400,16 +381,10 @@ impl ClassicProtocol {
             }
             code => return self.handle_error(member, code, now),
         }
-        let chosen = reply
-            .protocol_name
-            .as_deref()
-            .and_then(assignor::by_name)
-            .ok_or_else(|| {
-                GroupError::Fatal(Error::new(
-                    ErrorKind::Protocol,
-                    "the coordinator chose an assignor that was not offered",
-                ))
-            })?;
+        let Some(chosen) = reply.protocol_name.as_deref().and_then(assignor::by_name) else {
+            let message = "the coordinator chose an assignor that was not offered";
+            return Err(GroupError::Fatal(Error::new(ErrorKind::Protocol, message)));
+        };
         // Under an eager assignor, or in a generation that this member missed, the leader may have
         // given its partitions away. A group that has moved to the consumer protocol has no leader.
         let has_missed = reply.generation_id > self.generation + 1 && !reply.leader.is_empty();
@@ -423,11 +398,7 @@ impl ClassicProtocol {
         (self.member_id, self.generation) = (reply.member_id, reply.generation_id);
         self.protocol_name = reply.protocol_name;
         member.accept(now);
-        member.identity = Some(Identity {
-            member_id: self.member_id.clone(),
-            instance_id: self.config.settings.instance_id.clone(),
-            generation: self.generation,
-        });
+        member.identity = Some(self.config.identity(&self.member_id, self.generation));
         self.state = match reply.leader == self.member_id {
             true => ClassicState::Assigning(Members::parse(chosen, &reply.members)),
             false => ClassicState::Syncing(Vec::new()),
@@ -449,12 +420,8 @@ impl ClassicProtocol {
             return Ok(());
         };
         if let Some(failure) = &view.failure {
-            member.fail(
-                failure
-                    .clone()
-                    .context("its leader has no metadata to assign from"),
-                now,
-            );
+            let context = "its leader has no metadata to assign from";
+            member.fail(failure.clone().context(context), now);
             return Ok(());
         }
         self.snapshot.watch(&members.topics(), view);
