@@ -23,7 +23,7 @@ pub(crate) struct CommitMetadata {
     pub(crate) subscription: Option<u32>,
     /// A checksum of the cluster's id, since offsets are copied to other clusters with this text.
     pub(crate) cluster: Option<u32>,
-    /// A checksum of the topic's id, since a commit by name can land on a topic made anew.
+    /// A checksum of the topic's id, since a commit by name can land on a topic recreated.
     pub(crate) topic: Option<u32>,
 }
 

@@ -74,7 +74,7 @@ macro_rules! common_options {
             self
         }
 
-        /// The budget for records that are fetched and not yet settled, inflated bytes included.
+        /// The budget for records that are fetched and not yet settled, decompressed bytes included.
         /// One batch is admitted whatever its size. The default is 64 MiB.
         pub fn memory_max_bytes(mut self, bytes: usize) -> Self {
             self.options.settings.memory_max_bytes = bytes;

@@ -11,8 +11,8 @@ use super::scheduler::{DRAIN_RETRIES, DispatchMode, Id, Place, Scheduler};
 const PARTITIONS: usize = 3;
 
 /// A partition, and how many seeks it has had.
-type Tenure = (usize, u32);
-type Held = (Tenure, i64);
+type Assignment = (usize, u32);
+type Held = (Assignment, i64);
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -36,7 +36,7 @@ struct Log {
 }
 
 struct World {
-    scheduler: Scheduler<Tenure, Held>,
+    scheduler: Scheduler<Assignment, Held>,
     order: Order,
     concurrency: usize,
     keys: Vec<u64>,
@@ -77,7 +77,7 @@ impl World {
         }
     }
 
-    fn log(&mut self, (partition, seeks): Tenure) -> Option<&mut Log> {
+    fn log(&mut self, (partition, seeks): Assignment) -> Option<&mut Log> {
         Some(&mut self.logs[partition]).filter(|log| log.seeks == seeks)
     }
 
@@ -132,7 +132,7 @@ impl World {
     }
 
     fn announce(&mut self) {
-        let mode = |(partition, seeks): Tenure| match &self.logs[partition] {
+        let mode = |(partition, seeks): Assignment| match &self.logs[partition] {
             log if log.seeks == seeks => log.mode,
             _ => DispatchMode::Void,
         };
@@ -154,7 +154,7 @@ impl World {
         }
     }
 
-    fn check_start(&self, held @ (tenure @ (partition, seeks), offset): Held) {
+    fn check_start(&self, held @ (assignment @ (partition, seeks), offset): Held) {
         let log = &self.logs[partition];
         assert!(
             log.seeks == seeks && log.mode != DispatchMode::Stop,
@@ -165,12 +165,12 @@ impl World {
         if log.mode == DispatchMode::Drain {
             let begun = running
                 .clone()
-                .filter(|held| held.0 == tenure)
+                .filter(|held| held.0 == assignment)
                 .map(|held| held.1);
             let highest = begun.chain(log.finished.last().copied()).max();
             assert!(
                 Some(offset) < highest,
-                "begun above the highest in a handover"
+                "begun above the highest in a revocation"
             );
         }
         if let lane @ Some(_) = self.lane(partition, offset) {
