@@ -187,29 +187,24 @@ impl Cluster {
 
     /// Asks for new metadata of every topic in use. Demands are merged and paced.
     pub fn refresh(&self) {
-        self.demand();
+        self.demand(None);
     }
 
     /// Asks for new metadata of one topic in use, and of no other. Demands are merged and paced.
     pub fn refresh_topic(&self, name: &str) {
-        self.demand_topic(name);
+        self.demand(Some(name));
     }
 
-    fn demand_topic(&self, name: &str) -> u64 {
-        let number = lock(&self.shared.refresher).demand_topic(name);
-        self.shared.wake.notify_one();
-        number
-    }
-
-    fn demand(&self) -> u64 {
-        let number = lock(&self.shared.refresher).demand();
+    /// Asks for a refresh of one topic or of all in use, and returns the number of that refresh.
+    fn demand(&self, topic: Option<&str>) -> u64 {
+        let number = lock(&self.shared.refresher).demand(topic);
         self.shared.wake.notify_one();
         number
     }
 
     /// The view from a refresh that began after this call, whether or not it succeeded.
     pub async fn refreshed(&self) -> Arc<View> {
-        self.view_after(self.demand()).await
+        self.view_after(self.demand(None)).await
     }
 
     async fn view_after(&self, number: u64) -> Arc<View> {
@@ -236,7 +231,7 @@ impl Cluster {
                 return Err(error);
             }
             view = stopwatch
-                .run(self.view_after(self.demand_topic(name)))
+                .run(self.view_after(self.demand(Some(name))))
                 .await;
         }
     }

@@ -94,17 +94,11 @@ impl Refresher {
         }
     }
 
-    /// Asks for a refresh of every topic in use. Returns the number of the query that will do it.
-    pub(super) fn demand(&mut self) -> u64 {
-        self.demand.is_full = true;
-        self.started + 1
-    }
-
-    /// Asks for a refresh of one topic. Returns the number of the query that will do it.
-    pub(super) fn demand_topic(&mut self, name: &str) -> u64 {
-        if !self.demand.topics.contains(name) {
-            self.demand.topics.insert(name.into());
-        }
+    /// Asks for a refresh of one topic, or of all in use. Returns the number of the query for it.
+    pub(super) fn demand(&mut self, topic: Option<&str>) -> u64 {
+        self.demand.is_full |= topic.is_none();
+        let new = topic.filter(|name| !self.demand.topics.contains(*name));
+        self.demand.topics.extend(new.map(Arc::from));
         self.started + 1
     }
 
@@ -309,7 +303,7 @@ mod tests {
 
     /// Demands "t", and gives `answer` to the query that follows.
     fn refresh_t(state: &mut Refresher, answer: Result<View>, old: &View) -> View {
-        state.demand_topic("t");
+        state.demand(Some("t"));
         let now = state.due();
         let query = state.poll_query(now).unwrap();
         assert_eq!((&*query.topics.join(" "), query.all_topics), ("t", false));
@@ -317,9 +311,21 @@ mod tests {
     }
 
     #[test]
+    fn a_refresh_dates_only_the_topics_that_it_was_answered_for() {
+        let (mut state, old) = settled(Instant::now());
+        let failed = refresh_t(&mut state, Err(Error::new(ErrorKind::Network, "cut")), &old);
+        assert_eq!(failed.asked_at, old.asked_at);
+        let new = refresh_t(&mut state, Ok(answer(1, 1)), &failed);
+        assert!(new.asked_at.len() > 1);
+        for (name, at) in &new.asked_at {
+            assert_eq!(*at > old.asked_at[name], &**name == "t");
+        }
+    }
+
+    #[test]
     fn a_demand_for_one_topic_asks_about_no_other_even_after_a_failure() {
         let (mut state, old) = settled(Instant::now());
-        state.demand_topic("not in use");
+        state.demand(Some("not in use"));
         let failure = Error::new(ErrorKind::Network, "cut");
         let failed = refresh_t(&mut state, Err(failure), &old);
         assert!(failed.changed_since(&old).is_empty());
@@ -353,7 +359,7 @@ mod tests {
         let start = Instant::now();
         let (mut state, mut requests) = (Refresher::new(MAX_AGE, 1, start), 0);
         for now in (0..10_000).map(|ms| start + Duration::from_millis(ms)) {
-            state.demand();
+            state.demand(None);
             if let Some(query) = state.poll_query(now) {
                 state.handle_answer(&query, Ok(View::default()), &View::default(), now);
                 requests += 1;

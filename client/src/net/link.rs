@@ -72,9 +72,9 @@ impl Rate {
 ///
 /// A relay or a proxy can swallow a write at once, so the client sees only the sum of the two delays.
 /// What tells them apart is that only the transfer depends on the request's size. So a slow answer
-/// lowers the rate at once, which is the safe guess, and calls for a *comparison* with one request of a very
-/// different size. The part of the delay that both requests share is the
-/// broker's latency, and if that is all of it, the rate is restored.
+/// lowers the rate at once, which is the safe guess, and calls for a comparison with one request of a
+/// very different size. The part of the delay that both requests share is the broker's
+/// latency, and if that is all of it, the rate is restored.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Uplink {
     rate: Rate,
@@ -107,7 +107,7 @@ impl Sample {
 
 #[derive(Clone, Copy, Debug)]
 struct SizeComparison {
-    /// The slow request that the comparison is compared with.
+    /// The slow request that the next one is compared with.
     slow: Sample,
     /// A smaller request is tried first. If the records are too large for that, a larger one is
     /// awaited, for as long as it takes until there are enough records.
@@ -164,7 +164,8 @@ impl Uplink {
         self.round_trip.unwrap_or_default()
     }
 
-    /// How long `bytes` may take to reach the broker. On an unmeasured link it is at most `cap`.
+    /// How long `bytes` may take to reach the broker after the last of them was written, as they
+    /// may still sit in kernel buffers or a relay. On an unmeasured link it is at most `cap`.
     pub(crate) fn allowance(&self, bytes: usize, cap: Duration) -> Duration {
         let at = |rate: f64| Duration::from_secs_f64(2.0 * bytes as f64 / rate);
         (self.rate.0).map_or_else(|| at(ASSUMED_RATE).min(cap), at)
@@ -268,12 +269,6 @@ impl Link {
         lock(&self.0).up.round_trip
     }
 
-    /// How long `bytes` may take to reach the broker after the last of them was written, as they
-    /// may still sit in kernel buffers or a relay. On an unmeasured link it is at most `cap`.
-    pub fn upload_allowance(&self, bytes: usize, cap: Duration) -> Duration {
-        lock(&self.0).up.allowance(bytes, cap)
-    }
-
     /// A whole reply of `bytes` arrived, `took` after its first packet.
     pub(super) fn reply_arrived(&self, bytes: usize, took: Duration) {
         if bytes >= 2 * PACKET {
@@ -374,9 +369,9 @@ mod tests {
     fn a_timeout_buys_the_next_attempt_more_time() {
         let link = Link::default();
         link.produce_answered(1 << 20, Duration::ZERO, false);
-        assert!(link.upload_allowance(1 << 20, SECOND) < SECOND);
+        assert!(link.uplink().allowance(1 << 20, SECOND) < SECOND);
         link.request_timed_out(1 << 20, 30 * SECOND);
-        assert!(link.upload_allowance(1 << 20, SECOND) > 131 * SECOND);
+        assert!(link.uplink().allowance(1 << 20, SECOND) > 131 * SECOND);
     }
 
     /// Sends `count` requests of whole records, each as large as `up` allows and at most 1 MiB, and

@@ -132,7 +132,7 @@ impl Pipeline {
         let muted_until = throttle.as_ref().and_then(|t| t.muted_until());
         self.muted_until = self.muted_until.max(muted_until);
         self.head = self.in_flight.front().map(|request| {
-            let upload = self.link.upload_allowance(request.size, self.timeout);
+            let upload = self.link.uplink().allowance(request.size, self.timeout);
             let delay = request.wait + upload + self.throttles.expected_delay(now);
             Head {
                 began: now,
@@ -163,7 +163,7 @@ impl Pipeline {
         self.in_flight.front()?;
         let waits: Duration = self.in_flight.iter().map(|request| request.wait).sum();
         let bytes = self.in_flight.iter().map(|request| request.size).sum();
-        Some(waits + self.link.upload_allowance(bytes, self.timeout))
+        Some(waits + self.link.uplink().allowance(bytes, self.timeout))
     }
 
     /// What to write now. Nothing while the broker throttles, since it would not read it.

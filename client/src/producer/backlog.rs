@@ -66,14 +66,12 @@ impl Backlog {
         (bytes >= LARGE_BATCH).then(|| {
             let mut count = lock(&self.count);
             count.bytes += bytes;
-            let (backlog, share) = (
-                self.clone(),
-                Count {
-                    bytes,
-                    queued: 0,
-                    ..*count
-                },
-            );
+            let (backlog, queued, round) = (self.clone(), 0, count.round);
+            let share = Count {
+                bytes,
+                queued,
+                round,
+            };
             Unwritten { backlog, share }
         })
     }

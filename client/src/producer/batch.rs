@@ -55,8 +55,8 @@ pub(super) struct Payload {
     /// Pays for its other encodings.
     account: Account,
     content: Mutex<Content>,
-    /// What was last sent in format 0 or 1.
-    legacy: Mutex<Option<Encoded>>,
+    /// What was last sent in format 0 or 1, and in which.
+    legacy: Mutex<Option<(i8, Encoded)>>,
     /// Its share of the backlog, which the first attempt takes along.
     unwritten: Mutex<Option<Unwritten>>,
 }
@@ -70,12 +70,7 @@ enum Content {
 }
 
 /// The body of a batch in format 2, or a whole message set in an older one.
-#[derive(Clone)]
-pub(super) struct Encoded {
-    pub(super) magic: i8,
-    pub(super) body: Bytes,
-    pub(super) summary: BatchSummary,
-}
+pub(super) type Encoded = (Bytes, BatchSummary);
 
 impl Batch {
     pub(super) fn new(
@@ -249,7 +244,7 @@ impl Payload {
     }
 
     /// The records as a batch of their own, uncompressed and with offsets from 0.
-    fn rebuilt(&self) -> Result<(Bytes, BatchSummary)> {
+    fn rebuilt(&self) -> Result<Encoded> {
         let (records, span) = self.parsed()?;
         let (buffer, charge) = self.account.overdraw(span.size() + BatchBuilder::SLACK);
         let mut builder = BatchBuilder::new(buffer);
@@ -288,11 +283,7 @@ impl Encoder {
         let content = lock(&payload.content).clone();
         let (mut body, summary) = match content {
             Content::Whole(body, summary, codec) if codec == self.codec => {
-                return Ok(Encoded {
-                    magic,
-                    body,
-                    summary,
-                });
+                return Ok((body, summary));
             }
             Content::Whole(body, summary, Codec::None) => (body, summary),
             _ => payload.rebuilt()?,
@@ -308,16 +299,12 @@ impl Encoder {
             self.scratch.shrink_to(Self::SCRATCH_KEPT);
         }
         *lock(&payload.content) = Content::Whole(body.clone(), summary, self.codec);
-        Ok(Encoded {
-            magic,
-            body,
-            summary,
-        })
+        Ok((body, summary))
     }
 
     fn encode_legacy(&mut self, payload: &Payload, magic: i8) -> Result<Encoded> {
         let mut known = lock(&payload.legacy);
-        if let Some(encoded) = known.as_ref().filter(|encoded| encoded.magic == magic) {
+        if let Some((_, encoded)) = known.as_ref().filter(|(format, _)| *format == magic) {
             return Ok(encoded.clone());
         }
         let (body, summary) = payload.rebuilt()?;
@@ -329,13 +316,8 @@ impl Encoder {
             &mut self.compressor,
         );
         let body = payload.charged_copy(&set.map_err(unencodable)?);
-        Ok(known
-            .insert(Encoded {
-                magic,
-                body,
-                summary,
-            })
-            .clone())
+        *known = Some((magic, (body.clone(), summary)));
+        Ok((body, summary))
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use steady_kafka_protocol::compression::Codec;
 use steady_kafka_protocol::record::BatchHeader;
-use tokio::sync::Notify;
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::accumulator::{Accumulator, Placement, RECORD_MAX};
@@ -176,8 +176,7 @@ impl ProducerBuilder {
                 traffic: Default::default(),
                 downgrades: Default::default(),
             }),
-            ended: OnceLock::new(),
-            has_ended: Notify::new(),
+            ended: SetOnce::new(),
             task: OnceLock::new(),
         });
         let (work, heir) = (

@@ -127,7 +127,7 @@ impl Driver<'_> {
                 Some(request) = self.encoders.next() => Some(Done::Event(Event::Encoded(request?))),
                 done = poll_fn(|cx| poll_reply(&mut self.replies, &shared.cluster, cx)) => Some(done),
                 () = tokio::task::coop::consume_budget(), if has_sent => None,
-                () = shared.accumulator.wait_for_news() => None,
+                () = shared.accumulator.mailbox().wait() => None,
                 () = &mut timer, if timer_at.is_some() => None,
             };
             now = Instant::now();
@@ -174,19 +174,16 @@ impl Driver<'_> {
         for (id, _) in (self.connections).extract_if(.., |_, connection| connection.is_closed()) {
             self.sender.handle(Event::Disconnected(id), now);
         }
-        let news = shared.accumulator.take_news(self.sender.linger_size());
+        let news = shared.accumulator.mailbox().take(self.sender.linger_size());
         for (topic, need) in news.needs {
             match need {
                 Need::Metadata => self.topics.look_up(topic, now),
                 Need::KeyCheck => {
-                    let (name, limit) =
-                        (self.topics.name(topic, now), shared.timeouts.delivery / 4);
+                    let name = self.topics.name(topic, now);
+                    let limit = shared.timeouts.delivery / 4;
                     let check = check_default_partitioner(&shared.cluster, name, limit);
-                    (self.others).push(
-                        check
-                            .map(move |result| Done::KeysChecked(topic, result))
-                            .boxed(),
-                    );
+                    let done = check.map(move |result| Done::KeysChecked(topic, result));
+                    self.others.push(done.boxed());
                 }
             }
         }
@@ -267,11 +264,8 @@ impl Driver<'_> {
             Action::InitProducerId(id, request) => {
                 let connection = self.connections.get(&id).cloned().ok_or_else(disconnected);
                 let reply = async move { connection?.call(&request).await };
-                (self.others).push(
-                    reply
-                        .map(move |r| Done::Event(Event::ProducerId(id, r)))
-                        .boxed(),
-                );
+                let done = reply.map(move |reply| Done::Event(Event::ProducerId(id, reply)));
+                self.others.push(done.boxed());
             }
             Action::Seal(key) => self.collect(key, true, now),
             Action::Stop(key, error) => {
@@ -291,15 +285,10 @@ impl Driver<'_> {
             }
             Action::Send(request) => {
                 lock(&shared.status).traffic.count(&request);
-                let connection = self
-                    .connections
-                    .get(&request.broker)
-                    .ok_or_else(disconnected);
+                let id = request.broker;
+                let connection = self.connections.get(&id).ok_or_else(disconnected);
                 let reply = request.send(connection, shared.timeouts.request);
-                self.replies
-                    .entry(request.broker)
-                    .or_default()
-                    .push_back(reply);
+                self.replies.entry(id).or_default().push_back(reply);
             }
             Action::Settle(settled) => self.settle(settled, now),
             Action::RefreshTopic(name) => shared.cluster.refresh_topic(&name),
@@ -316,24 +305,18 @@ impl Driver<'_> {
     fn settle(&mut self, settled: Vec<Settled>, now: Instant) {
         let accumulator = &self.shared.accumulator;
         // The transaction hears of a failure before any caller can see it.
-        if let Some((transactions, drain)) = self
-            .shared
-            .transactions
-            .as_ref()
-            .zip(accumulator.drain_estimate())
+        if let Some(transactions) = &self.shared.transactions
+            && let Some(drain) = accumulator.drain_estimate()
         {
             let throttles = self.shared.pool.throttles(now);
             let throttled_until = throttles.iter().filter_map(Throttle::muted_until).max();
-            for Settled {
-                settlement, bytes, ..
-            } in &settled
-            {
-                if let Err(error) = &settlement.result {
-                    drain.remove(*bytes);
+            for batch in &settled {
+                if let Err(error) = &batch.settlement.result {
+                    drain.remove(batch.bytes);
                     transactions.with(|machine| machine.handle_failed_record(error, now));
                     self.follow_transaction(now);
                 } else {
-                    drain.acknowledge(*bytes, throttled_until, now);
+                    drain.acknowledge(batch.bytes, throttled_until, now);
                 }
             }
         }
@@ -362,11 +345,8 @@ fn poll_reply(
     for (&id, queue) in replies {
         if let Some(Poll::Ready(reply)) = queue.front_mut().map(|next| next.poll_unpin(cx)) {
             queue.pop_front();
-            return Poll::Ready(Done::Event(Event::Response(
-                id,
-                reply,
-                cluster.link(id).uplink(),
-            )));
+            let uplink = cluster.link(id).uplink();
+            return Poll::Ready(Done::Event(Event::Response(id, reply, uplink)));
         }
     }
     Poll::Pending

@@ -169,7 +169,9 @@ impl Producer {
             }
             unsettled = accumulator.pending().unsettled();
         }
-        accumulator.tell(|news| news.flushed_at = Some(Instant::now()));
+        accumulator
+            .mailbox()
+            .tell(|news| news.flushed_at = Some(Instant::now()));
         for batch in unsettled {
             batch.settled().await;
         }
@@ -190,23 +192,14 @@ impl Producer {
     /// Closing goes on, and the next call reports how it ended.
     pub async fn close(&self, deadline: Duration) -> Result<()> {
         self.shared.close_within(deadline.min(FAR));
-        loop {
-            let has_ended = self.shared.has_ended.notified();
-            if self.shared.ended.get().is_some() {
-                return self.report();
-            }
-            has_ended.await;
-        }
+        self.shared.ended.wait().await;
+        self.report()
     }
 
     fn report(&self) -> Result<()> {
         self.shared.accumulator.pending().report()?;
-        self.shared
-            .ended
-            .get()
-            .cloned()
-            .flatten()
-            .map_or(Ok(()), Err)
+        let fault = self.shared.ended.get().cloned().flatten();
+        fault.map_or(Ok(()), Err)
     }
 
     /// Lets a partition that [`gapless`](crate::ProducerBuilder::gapless) has stopped take records again,

@@ -106,14 +106,14 @@ impl Request {
     pub(super) fn encode(&mut self, encoder: &mut Encoder) {
         let (magic, transactional) = (self.features.magic, self.transactional_id.is_some());
         let encode = |part: &mut Part| {
-            let encoded = encoder.encode(&part.attempt.payload, magic)?;
-            let mut header = BatchHeader::new(encoded.summary, encoder.codec);
+            let (body, summary) = encoder.encode(&part.attempt.payload, magic)?;
+            let mut header = BatchHeader::new(summary, encoder.codec);
             if let Some(base) = part.attempt.base {
                 (header.producer_id, header.producer_epoch) = (base.id, base.epoch);
                 (header.base_sequence, header.transactional) = (base.sequence, transactional);
             }
-            part.header = (magic == 2).then(|| header.encode(&encoded.body));
-            part.body = part.attempt.payload.until_written(encoded.body);
+            part.header = (magic == 2).then(|| header.encode(&body));
+            part.body = part.attempt.payload.until_written(body);
             Ok(())
         };
         self.failure = self.parts.iter_mut().try_for_each(encode).err();

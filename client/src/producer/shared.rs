@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::accumulator::Accumulator;
@@ -28,8 +28,7 @@ pub(super) struct Shared {
     pub(super) accumulator: Accumulator,
     pub(super) status: Mutex<Status>,
     /// Set when the task has ended, with the reason unless it was closed.
-    pub(super) ended: OnceLock<Option<Error>>,
-    pub(super) has_ended: Notify,
+    pub(super) ended: SetOnce<Option<Error>>,
     /// Kept here, so that the task outlives the handles for as long as it has records.
     pub(super) task: OnceLock<Task>,
 }
@@ -70,7 +69,6 @@ impl Shared {
         let stopped = fault.clone().map(|cause| Finding { kind, cause, since });
         lock(&self.status).board.update(stopped, now);
         let _ = self.ended.set(fault);
-        self.has_ended.notify_waiters();
     }
 }
 

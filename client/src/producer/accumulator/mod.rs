@@ -1,4 +1,4 @@
-//! Where callers put records, and where the driver collects them.
+//! Puts each caller's record in an open batch of its partition, from where the driver collects it.
 //!
 //! A record that fits its partition's open batch costs one lock, that of the partition, and one copy.
 //! The driver is told of a partition only when a batch opens, doubles in size, fills, or is first
@@ -8,12 +8,12 @@
 
 mod clock;
 mod lookup;
+mod mailbox;
+mod offer;
 mod partition;
 mod topic;
 mod tracker;
 
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -22,6 +22,9 @@ use tokio::time::Instant;
 
 pub(super) use self::lookup::Need;
 use self::lookup::{Parked, TopicLookup};
+use self::mailbox::Mailbox;
+use self::offer::Offer;
+pub(super) use self::offer::{Declined, Mode, Placement, RECORD_MAX};
 use self::partition::{Growth, PartitionBuffer};
 use self::topic::{TopicBuffer, TopicIndex};
 pub(super) use self::tracker::TopicTracker;
@@ -33,67 +36,13 @@ use super::pending::PendingBatches;
 use super::receipt::Placed;
 use super::record::OwnedRecord;
 use super::window::Claim;
-use super::{PartitionContext, PartitionKey, Partitioner, Record};
-use crate::Partitioning;
+use super::{PartitionContext, PartitionKey, Record};
 use crate::cluster::check_topic_name;
-use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::task::lock;
 
-/// By default a broker closes the connection on a request over 100 MiB.
-pub(super) const RECORD_MAX: usize = 99 << 20;
 /// What a parked record takes beyond its own bytes.
 const PARKED_OVERHEAD: usize = 512;
-
-/// What the caller does with the receipt.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
-    /// It waits for the receipt.
-    Send,
-    /// It goes on to the next record, and has to be told when to yield.
-    Enqueue,
-    /// The same, in a call that has waited already.
-    EnqueueAgain,
-    /// It goes on, and cannot wait for anything.
-    Try,
-}
-
-/// Why a record was not taken.
-pub(super) enum Declined {
-    Yield,
-    /// There is no memory for this partition.
-    NoRoom(i32),
-    /// The topic's partitions are not known yet, or its keys are being checked.
-    NoMetadata,
-    Failed(Error),
-}
-
-impl From<Error> for Declined {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-/// What callers have done since the driver last looked.
-#[derive(Default)]
-pub(super) struct News {
-    pub(super) changed: Vec<PartitionKey>,
-    /// By the number of the topic.
-    pub(super) needs: BTreeSet<(usize, Need)>,
-    pub(super) flushed_at: Option<Instant>,
-    pub(super) out_of_memory: BTreeSet<PartitionKey>,
-    pub(super) close_within: Option<Duration>,
-}
-
-/// The rules by which records are put in batches.
-pub(super) struct Placement {
-    pub(super) partitioning: Option<Partitioning>,
-    pub(super) partitioner: Option<Arc<dyn Partitioner>>,
-    /// The largest body of a batch with more than one record.
-    pub(super) batch_max: usize,
-    pub(super) gapless: bool,
-    pub(super) environment: Environment,
-}
 
 /// Every record that it has taken belongs to a [`PendingBatches`] entry until it is settled.
 pub(super) struct Accumulator {
@@ -106,24 +55,9 @@ pub(super) struct Accumulator {
     pending: PendingBatches,
     /// Only kept for transactions.
     drain: Option<DrainEstimate>,
-    /// A copy of the size at which the sender's linger ends.
-    linger_size: AtomicUsize,
-    news: Mutex<News>,
-    has_news: Notify,
+    mailbox: Mailbox,
     /// Tells callers that a look-up has moved on, or that the producer is closed.
     routes_changed: Notify,
-}
-
-/// A record, and what has been worked out about it.
-struct Offer<'a> {
-    record: &'a Record<'a>,
-    size: usize,
-    /// Set if the record is to be placed by its key.
-    hash: Option<u32>,
-    /// `None` for the time at which it is taken.
-    timestamp: Option<i64>,
-    mode: Mode,
-    claim: Claim,
 }
 
 impl Accumulator {
@@ -136,15 +70,17 @@ impl Accumulator {
             backlog: Backlog::new(memory),
             pending: PendingBatches::default(),
             drain: is_transactional.then(DrainEstimate::default),
-            linger_size: AtomicUsize::new(usize::MAX),
-            news: Mutex::default(),
-            has_news: Notify::new(),
+            mailbox: Mailbox::new(),
             routes_changed: Notify::new(),
         }
     }
 
     pub(super) fn pool(&self) -> &BufferPool {
         &self.pool
+    }
+
+    pub(super) fn mailbox(&self) -> &Mailbox {
+        &self.mailbox
     }
 
     pub(super) fn pending(&self) -> &PendingBatches {
@@ -165,7 +101,7 @@ impl Accumulator {
     ) -> Result<Placed, Declined> {
         record.check()?;
         self.pending.check_open()?;
-        let offer = self.offer(record, mode, claim);
+        let offer = Offer::new(record, &self.placement, mode, claim);
         if mode == Mode::Enqueue && Backlog::is_yield_due(offer.size) {
             return Err(Declined::Yield);
         }
@@ -217,19 +153,6 @@ impl Accumulator {
                     routes_changed.await;
                 }
             }
-        }
-    }
-
-    #[inline(always)]
-    fn offer<'a>(&self, record: &'a Record<'a>, mode: Mode, claim: Claim) -> Offer<'a> {
-        let key = record.key.filter(|_| record.partition.is_none());
-        Offer {
-            record,
-            size: record.max_size(),
-            hash: self.placement.partitioning.unwrap_or_default().hash(key),
-            timestamp: record.timestamp,
-            mode,
-            claim,
         }
     }
 
@@ -289,10 +212,8 @@ impl Accumulator {
         if !buffer.has_room(offer.size) {
             self.make_room(topic, (index, partitions), &mut buffer, offer)?;
         }
-        let timestamp =
-            (offer.timestamp).unwrap_or_else(|| clock::now(&self.placement.environment));
         let (placed, bytes) = buffer
-            .push(offer.record, timestamp)
+            .push(offer.record, offer.timestamp(&self.placement))
             .ok_or(Declined::NoRoom(index))?;
         if let Some(drain) = &self.drain {
             drain.add(bytes);
@@ -318,7 +239,7 @@ impl Accumulator {
         // A stopped partition has no open batch, so every record for it comes this way.
         buffer.stopped().cloned().map_or(Ok(()), Err)?;
         self.announce(topic.key(partition), buffer);
-        if let Err(error) = self.check_size(offer.size) {
+        if let Err(error) = offer.check_size(self.pool.limit()) {
             let error = error.with_partition(topic.name(), partition);
             if self.placement.gapless {
                 buffer.stop(gap_error(topic.name(), partition, &error));
@@ -330,25 +251,15 @@ impl Accumulator {
             partition,
             claim: offer.claim,
             batch_max: self.placement.batch_max,
-            linger_size: self.linger_size.load(Ordering::Relaxed),
+            linger_size: self.mailbox.linger_size(),
             advance_max: self.pool.limit() / 4 / partitions as usize,
         };
         if buffer.make_room(offer.size, &growth)? {
             return Ok(());
         }
-        self.tell(|news| _ = news.out_of_memory.insert(topic.key(partition)));
+        self.mailbox
+            .tell(|news| _ = news.out_of_memory.insert(topic.key(partition)));
         Err(Declined::NoRoom(partition))
-    }
-
-    fn check_size(&self, size: usize) -> Result<()> {
-        let message = match self.pool.limit() {
-            budget if size <= budget.min(RECORD_MAX) => return Ok(()),
-            budget @ ..RECORD_MAX => format!(
-                "a record of {size} bytes is larger than the producer's whole memory budget of {budget}. Raise memory.max.bytes, or send less"
-            ),
-            _ => format!("a record of {size} bytes is over the limit of {RECORD_MAX}. Send less"),
-        };
-        Err(Error::new(ErrorKind::TooLarge, message))
     }
 
     /// For a record whose partition is not among the topic's `partitions`. It may be a new one.
@@ -356,10 +267,10 @@ impl Accumulator {
     fn lacks(&self, topic: &TopicBuffer, index: i32, partitions: u32, mode: Mode) -> Declined {
         if index >= 0 && mode != Mode::Try {
             let asked = topic.with_lookup(|lookup| lookup.ask_for(index, Instant::now()));
-            let waiting = asked.map(|need| self.ask(topic, need));
+            let waiting = asked.map(|need| self.mailbox.ask(topic.number(), need));
             return waiting.map_or_else(Declined::Failed, |()| Declined::NoMetadata);
         }
-        self.ask(topic, Some(Need::Metadata));
+        self.mailbox.ask(topic.number(), Some(Need::Metadata));
         let (name, last) = (topic.name(), partitions - 1);
         let message = format!("topic {name:?} has no partition {index}, only 0 to {last}");
         (Error::new(ErrorKind::UnknownPartition, message).with_partition(name, index)).into()
@@ -372,23 +283,21 @@ impl Accumulator {
         let parked = topic.with_lookup(|lookup| {
             match lookup.route(is_keyed, Instant::now())? {
                 Ok(count) => partitions = count,
-                Err(need) => self.ask(topic, need),
+                Err(need) => self.mailbox.ask(topic.number(), need),
             }
             if partitions > 0 || offer.mode != Mode::Try {
                 return Err(Declined::NoMetadata);
             }
-            (self.check_size(offer.size)).map_err(|error| error.with_topic(topic.name()))?;
+            (offer.check_size(self.pool.limit()))
+                .map_err(|error| error.with_topic(topic.name()))?;
             let bytes = (offer.size + PARKED_OVERHEAD).min(self.pool.limit());
             let charge = topic.account().charge(bytes, Claim::Newcomer);
-            let (_charge, result) = (
-                charge.ok_or(Declined::NoRoom(0))?,
-                self.pending.open(None, false)?,
-            );
+            let _charge = charge.ok_or(Declined::NoRoom(0))?;
+            let result = self.pending.open(None, false)?;
             result.seal(1);
             lookup.park(Parked {
                 record: OwnedRecord::copy_of(offer.record),
-                timestamp: (offer.timestamp)
-                    .unwrap_or_else(|| clock::now(&self.placement.environment)),
+                timestamp: offer.timestamp(&self.placement),
                 is_keyed,
                 result: result.clone(),
                 _charge,
@@ -401,32 +310,10 @@ impl Accumulator {
         }
     }
 
-    fn ask(&self, topic: &TopicBuffer, need: Option<Need>) {
-        if let Some(need) = need {
-            self.tell(|news| _ = news.needs.insert((topic.number(), need)));
-        }
-    }
-
     fn announce(&self, key: PartitionKey, buffer: &mut PartitionBuffer) {
         if buffer.mark_changed() {
-            self.tell(|news| news.changed.push(key));
+            self.mailbox.tell(|news| news.changed.push(key));
         }
-    }
-
-    /// Adds to the news, and wakes the driver.
-    pub(super) fn tell(&self, add: impl FnOnce(&mut News)) {
-        add(&mut lock(&self.news));
-        self.has_news.notify_one();
-    }
-
-    pub(super) async fn wait_for_news(&self) {
-        self.has_news.notified().await;
-    }
-
-    /// Takes the news, and leaves the size at which the sender's linger ends.
-    pub(super) fn take_news(&self, linger_size: usize) -> News {
-        self.linger_size.store(linger_size, Ordering::Relaxed);
-        std::mem::take(&mut lock(&self.news))
     }
 
     /// Lets a partition take records again, and returns whether it was stopped.
@@ -443,7 +330,8 @@ impl Accumulator {
     /// Refuses records with `error` from now on, and has the driver end within `limit`.
     pub(super) fn close_within(&self, limit: Duration, error: Error) {
         self.pending.close(error);
-        self.tell(|news| news.close_within = news.close_within.into_iter().chain([limit]).min());
+        self.mailbox
+            .tell(|news| news.close_within = news.close_within.into_iter().chain([limit]).min());
         self.routes_changed.notify_waiters();
         self.pool.wake_waiters();
     }
@@ -457,16 +345,5 @@ impl Accumulator {
         }
         self.pending.abandon(error);
         self.pool.trim();
-    }
-}
-
-impl Declined {
-    /// For a caller that cannot wait.
-    pub(super) fn into_error(self) -> Error {
-        let message = "the producer's memory budget is used up. Try again when records have been stored, or use `enqueue`, which waits";
-        match self {
-            Self::Failed(error) => error,
-            _ => Error::new(ErrorKind::Full, message),
-        }
     }
 }

@@ -115,20 +115,15 @@ impl<'a> TopicTracker<'a> {
     pub(crate) fn handle_view(&mut self, view: Arc<View>, now: Instant) {
         let changed = view.changed_since(&self.view);
         self.view = view;
-        self.tracked.retain(
-            |_,
-             Tracked {
-                 topic, last_used, ..
-             }| {
-                if now < *last_used + TOPIC_IDLE {
-                    return true;
-                }
-                *last_used = now;
-                let is_used = (topic.partitions())
-                    .any(|slot| slot.account.held() > 0 || lock(&slot.buffer).stopped().is_some());
-                is_used || !topic.with_lookup(TopicLookup::retire)
-            },
-        );
+        self.tracked.retain(|_, tracked| {
+            if now < tracked.last_used + TOPIC_IDLE {
+                return true;
+            }
+            tracked.last_used = now;
+            let is_used = (tracked.topic.partitions())
+                .any(|slot| slot.account.held() > 0 || lock(&slot.buffer).stopped().is_some());
+            is_used || !tracked.topic.with_lookup(TopicLookup::retire)
+        });
         for Tracked { topic, .. } in self.tracked.values() {
             if changed.contains(topic.name()) {
                 self.adopt(topic);
@@ -178,11 +173,13 @@ impl<'a> TopicTracker<'a> {
     fn place_parked(&self, topic: &TopicBuffer) {
         let accumulator = self.accumulator;
         let unpark = || topic.with_lookup(TopicLookup::unpark);
-        while let Ok((parked, partitions)) = unpark().map_err(|need| accumulator.ask(topic, need)) {
+        while let Ok((parked, partitions)) =
+            unpark().map_err(|need| accumulator.mailbox.ask(topic.number(), need))
+        {
             let record = parked.record.to(topic.name());
             let offer = Offer {
                 timestamp: Some(parked.timestamp),
-                ..accumulator.offer(&record, Mode::Try, Claim::Overdraft)
+                ..Offer::new(&record, &accumulator.placement, Mode::Try, Claim::Overdraft)
             };
             let placed = partitions.and_then(|partitions| {
                 let place = AssertUnwindSafe(|| accumulator.place(topic, partitions, &offer));

@@ -1,8 +1,8 @@
 //! Which of a partition's batches goes next, and in what shape.
 //!
 //! A broker would not know the pieces of a batch that it has, so one whose outcome is unknown is sent again whole.
-//! If the link has become too slow for that, its first record goes alone, as a duplicate check. The broker
-//! takes that only if the whole has not landed, and then the whole never can.
+//! If the link has become too slow for that, its first record goes alone, as a duplicate check.
+//! The broker takes that only if the whole has not landed, and then the whole never can.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -55,8 +55,8 @@ enum Resend {
     DuplicateCheck,
     /// The broker refused the duplicate check.
     Whole,
-    /// The broker took the duplicate check. Each piece waits for the one before, since old attempts of later
-    /// batches may yet land behind them, and push them out of the broker's window.
+    /// The broker took the duplicate check. Each piece waits for the one before, since old attempts
+    /// of later batches may yet land behind them, and push them out of the broker's window.
     Pieces,
 }
 

@@ -202,11 +202,8 @@ impl World {
             unsupported: None,
         };
         while let Some(attempt) = self.partition.take(&limits, self.requests, self.now, out) {
-            let encoded = self.encoder.encode(&attempt.payload, 2).unwrap();
-            let (size, records) = (
-                encoded.body.len(),
-                Records::from_body(encoded.body, encoded.summary).unwrap(),
-            );
+            let (body, summary) = self.encoder.encode(&attempt.payload, 2).unwrap();
+            let (size, records) = (body.len(), Records::from_body(body, summary).unwrap());
             let ids = records
                 .iter(records.all())
                 .map(|r| usize::from_be_bytes(r.key().unwrap().try_into().unwrap()));

@@ -4,18 +4,20 @@
 
 use tokio::time::Instant;
 
+use super::router::Router;
 use crate::error::Error;
+use crate::producer::PartitionKey;
 use crate::producer::timeouts::Timeouts;
 use crate::producer::window::Head;
 
 /// A partition that has sealed batches.
 pub(super) struct Stall {
     /// When it last made progress.
-    pub(super) since: Instant,
+    since: Instant,
     /// Why the metadata gives it no leader, and when its topic last lost partitions.
-    pub(super) no_leader: Option<(Error, Instant)>,
+    no_leader: Option<(Error, Instant)>,
     /// The request that its broker is to answer next, unless the broker has refused the partition.
-    pub(super) head: Option<Head>,
+    head: Option<Head>,
 }
 
 pub(super) enum Expiry {
@@ -26,6 +28,22 @@ pub(super) enum Expiry {
 }
 
 impl Stall {
+    pub(super) fn of(
+        router: &Router,
+        key: PartitionKey,
+        since: Instant,
+        head: Option<Head>,
+    ) -> Self {
+        // Metadata from before the stall may describe a topic that has been created again since.
+        let is_current = router.refreshed_at(key) >= Some(since);
+        let no_leader = router.no_leader(key).filter(|_| is_current);
+        Self {
+            since,
+            no_leader: no_leader.zip(Some(router.topic(key).shrunk_at())),
+            head: head.filter(|_| router.partition(key).broker_error().is_none()),
+        }
+    }
+
     pub(super) fn expiry(self, timeouts: Timeouts, now: Instant) -> Option<Expiry> {
         if let Some((cause, since)) = self.no_leader
             && (timeouts.for_missing(&cause)).is_some_and(|timeout| now >= since + timeout)

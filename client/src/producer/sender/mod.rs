@@ -1,4 +1,5 @@
-//! Which batches go to which broker and when, and what becomes of them.
+//! What each event means for the batches that the producer holds. The `gather` module makes
+//! requests of them.
 //!
 //! The [`Sender`] is a state machine. It holds no connection, takes none of the producer's locks and
 //! reads no clock: the driver gives it each [`Event`] with the time, and carries out each [`Action`].
@@ -6,9 +7,9 @@
 
 mod broker;
 mod diagnosis;
-mod draft;
 mod event;
 mod expiry;
+mod gather;
 mod partition;
 mod producer_id;
 mod router;
@@ -26,15 +27,15 @@ use tokio::time::Instant;
 
 use self::broker::BrokerQueue;
 use self::diagnosis::Diagnosis;
-use self::draft::Draft;
 pub(super) use self::event::{Action, Downgrades, Event};
 use self::expiry::{Expiry, Stall};
+use self::gather::{GatherStep, Gatherer, Sources};
 use self::producer_id::ProducerIdState;
 use self::router::Router;
 use super::PartitionKey;
 use super::batch::Buffered;
-use super::partition::{BatchLimits, PartitionQueue, Settled, gap_error};
-use super::request::{Reply, Request};
+use super::partition::{PartitionQueue, Settled, gap_error};
+use super::request::Reply;
 use super::timeouts::{GRACE, Timeouts};
 use super::transaction::TxnStatus;
 use super::verdict::{Answers, Verdict};
@@ -45,8 +46,6 @@ use crate::net::Uplink;
 
 /// How long an abort waits for the answers to the batches in flight.
 const ABORT_WAIT: Duration = Duration::from_secs(2);
-/// Later versions of Produce add their partitions to the transaction (KIP-890).
-const LAST_OF_TRANSACTION_VERSION_1: i16 = 11;
 
 pub(super) struct SenderSettings {
     pub(super) timeouts: Timeouts,
@@ -62,17 +61,13 @@ pub(super) struct SenderSettings {
 /// Every batch that it is given comes out in exactly one [`Action::Settle`]. Actions that events have
 /// caused are handed out before any further batch is put in a request.
 pub(super) struct Sender {
-    settings: SenderSettings,
+    timeouts: Timeouts,
+    gapless: bool,
     router: Router,
     window: SendWindow,
     producer_id: ProducerIdState,
     transaction: Option<TxnStatus>,
-    /// Gathering pauses whenever an open batch has to be sealed.
-    draft: Option<Draft>,
-    /// How many requests have been started, and how many of them are being encoded.
-    requests: u64,
-    encoding: usize,
-    next_timeout: Option<Instant>,
+    gatherer: Gatherer,
     actions: VecDeque<Action>,
 }
 
@@ -83,12 +78,10 @@ impl Sender {
             window: SendWindow::new(settings.linger, settings.timeouts.request),
             producer_id: ProducerIdState::new(settings.require_idempotence, !seed, now),
             transaction: None,
-            draft: None,
-            requests: 0,
-            encoding: 0,
-            next_timeout: None,
+            gatherer: Gatherer::new(settings.codec, settings.encoders, settings.transactional_id),
             actions: VecDeque::new(),
-            settings,
+            timeouts: settings.timeouts,
+            gapless: settings.gapless,
         }
     }
 
@@ -99,8 +92,7 @@ impl Sender {
 
     /// Whether there is anything for an [`Event::Tick`] to check.
     pub(super) fn is_busy(&self) -> bool {
-        let mut brokers = self.router.brokers().keys();
-        !self.router.active().is_empty() || brokers.any(|id| !self.window.is_idle(*id))
+        !self.router.active().is_empty() || self.window.has_requests()
     }
 
     /// The size past which an open batch does not linger.
@@ -156,7 +148,7 @@ impl Sender {
                 self.publish();
             }
             Event::Encoded(request) => {
-                self.encoding -= 1;
+                self.gatherer.handle_encoded();
                 for part in request.parts.iter().filter(|_| request.failure.is_none()) {
                     if let Some(topic) = self.router.topic_mut(part.key) {
                         topic.handle_encoded(part.attempt.payload.size(), part.wire_size());
@@ -182,7 +174,10 @@ impl Sender {
                 self.schedule(key, now);
             }
             Event::Tick(quotas) => self.handle_tick(quotas, now),
-            Event::Paused(pause) => self.handle_pause(pause, now),
+            Event::Paused(pause) => {
+                self.window.handle_pause(pause, now);
+                self.router.handle_pause(pause, now);
+            }
             Event::End(error) => {
                 for key in self.active() {
                     let cause = self.diagnosis(now).of_stall(key, now).cause;
@@ -201,16 +196,29 @@ impl Sender {
             if let Some(action) = self.actions.pop_front() {
                 return Some(action);
             }
-            match self.draft.take() {
-                Some(draft) => self.gather(draft, now),
-                None => self.start_next(now)?,
+            let mut sources = Sources {
+                router: &mut self.router,
+                window: &mut self.window,
+                producer_id: &mut self.producer_id,
+                transaction: self.transaction.as_ref(),
+            };
+            match self.gatherer.poll(&mut sources, now)? {
+                GatherStep::Act(action) => return Some(action),
+                GatherStep::Settle(key, settled) => self.settle(key, settled),
+                GatherStep::Finish(visited, request) => {
+                    for key in visited {
+                        self.router.partition_mut(key).set_listed(false);
+                        self.schedule(key, now);
+                    }
+                    self.actions.extend(request.map(Action::Encode));
+                }
             }
         }
     }
 
     /// When to poll again if no event comes first, once a poll has found nothing to do.
     pub(super) fn next_timeout(&self) -> Option<Instant> {
-        self.next_timeout
+        self.gatherer.next_timeout()
     }
 
     pub(super) fn diagnosis(&self, now: Instant) -> Diagnosis<'_> {
@@ -257,143 +265,8 @@ impl Sender {
             return true;
         }
         let mut brokers = self.router.brokers().iter();
-        brokers.clone().any(|(id, _)| !self.window.is_idle(*id))
+        self.window.has_requests()
             && !brokers.any(|(id, queue)| self.window.is_idle(*id) && !queue.ready().is_empty())
-    }
-
-    /// Begins a connection, a request for a producer id or a draft, or else notes when one is due.
-    fn start_next(&mut self, now: Instant) -> Option<()> {
-        let (mut wake, mut first) = (None, None::<(Instant, _, _)>);
-        let queues = self.router.brokers_mut();
-        for queue in queues.filter(|queue| !queue.ready().is_empty()) {
-            let (id, features) = (queue.broker().id, queue.features());
-            let window = self.window.broker_mut(id);
-            // The old connection's requests end first, which keeps the answers in order.
-            if window.is_idle() && queue.poll_connect() {
-                self.actions
-                    .push_back(Action::Connect(queue.broker().clone()));
-                return Some(());
-            }
-            let Some(features) = features else {
-                continue;
-            };
-            let needs_id = features.guarantees.idempotence && self.transaction.is_none();
-            if needs_id && !queue.is_setting_up() {
-                if let Some(request) = self.producer_id.poll_request(now) {
-                    queue.set_asked_for_id(true);
-                    self.actions.push_back(Action::InitProducerId(id, request));
-                    return Some(());
-                }
-                wake = self.producer_id.due();
-            }
-            if (!needs_id || self.producer_id.get().is_some())
-                && window.has_room()
-                && self.encoding < self.settings.encoders
-                && let Some(due) = queue.due(window.is_idle(), now)
-                && first.is_none_or(|(earliest, ..)| due < earliest)
-            {
-                first = Some((due, id, features));
-            }
-        }
-        let Some((_, broker, mut features)) = first.filter(|(due, ..)| *due <= now) else {
-            self.next_timeout = wake.into_iter().chain(first.map(|(due, ..)| due)).min();
-            return None;
-        };
-        if self.transaction.as_ref().is_some_and(|t| !t.is_version_2) {
-            features.version = features.version.min(LAST_OF_TRANSACTION_VERSION_1);
-        }
-        self.requests += 1;
-        let transactional_id = self.settings.transactional_id.clone();
-        let request = Request::new(self.requests, broker, features, transactional_id);
-        self.draft = Some(Draft::new(request));
-        Some(())
-    }
-
-    /// Gives the ready partitions their turns, until the request is full or an action is pending.
-    fn gather(&mut self, mut draft: Draft, now: Instant) {
-        let broker = draft.request().broker;
-        while let Some(queue) = self.router.brokers().get(&broker)
-            && let Some(&key) = queue.ready().front()
-        {
-            if !self.actions.is_empty() {
-                self.draft = Some(draft);
-                return;
-            }
-            let partition = self.router.partition(key);
-            let due = partition.due(self.window.linger().half(), now);
-            if due.is_some_and(|(due, is_awaited)| is_awaited || due <= now) {
-                match partition.queue().next_size() {
-                    Some(size) if self.add_batch(&mut draft, key, size, now).is_none() => break,
-                    None if draft.should_seal(key) => {
-                        self.actions.push_back(Action::Seal(key));
-                        continue;
-                    }
-                    _ => {}
-                }
-            }
-            self.router.update_broker(broker, BrokerQueue::pop);
-            draft.visit(key);
-        }
-        self.router
-            .update_broker(broker, |queue| queue.restart(now));
-        let (visited, request) = draft.finish();
-        for key in visited {
-            self.router.partition_mut(key).set_listed(false);
-            self.schedule(key, now);
-        }
-        if let Some((request, in_flight)) = request {
-            self.window.broker_mut(broker).push(in_flight);
-            self.encoding += 1;
-            self.actions.push_back(Action::Encode(request));
-        }
-    }
-
-    /// Adds a partition's next batch, which has `size` before it is cut to fit. `None` if the
-    /// partition keeps its turn, because the request is full or a producer id is awaited.
-    fn add_batch(
-        &mut self,
-        draft: &mut Draft,
-        key: PartitionKey,
-        size: usize,
-        now: Instant,
-    ) -> Option<()> {
-        let (broker, number) = (draft.request().broker, draft.request().number);
-        let room @ (wire_max, _) = self.window.broker_mut(broker).request_size();
-        let limits = self.limits(key, draft.request(), room)?;
-        if !draft.fits(self.router.topic(key), size.min(limits.batch_max), wire_max) {
-            return None;
-        }
-        let (attempt, settled) = self.router.partition_mut(key).take(&limits, number, now);
-        if let Some(attempt) = attempt {
-            draft.add(key, self.router.topic(key), attempt);
-        }
-        self.settle(key, settled);
-        Some(())
-    }
-
-    /// What a partition may put in `request`, or `None` while a producer id is awaited.
-    fn limits(
-        &mut self,
-        key: PartitionKey,
-        request: &Request,
-        room: (usize, bool),
-    ) -> Option<BatchLimits> {
-        let (topic, features) = (self.router.topic(key), request.features);
-        let broker = self.router.brokers().get(&request.broker)?.broker();
-        let mut limits = topic.limits(broker, features, self.settings.codec, room);
-        let is_too_old = !topic.guarantees(features).idempotence;
-        let obstacle = |what| is_too_old.then(|| topic.too_old(broker, what, "0.11"));
-        let Some(transaction) = &self.transaction else {
-            let (queue, obstacle) = (self.router.partition(key).queue(), obstacle("idempotence"));
-            return self
-                .producer_id
-                .apply(limits, queue, obstacle, topic, broker.id);
-        };
-        let (obstacle, first) = (obstacle("transactions"), transaction.first_sequence);
-        let hole = self.router.partition_mut(key).follow(first).err();
-        limits.unsupported = obstacle.or(limits.unsupported).or(hole);
-        limits.first_sequence = Some(first);
-        Some(limits)
     }
 
     /// Gives every batch of the broker's oldest request one verdict, whatever the reply lists.
@@ -415,7 +288,12 @@ impl Sender {
             let verdict = match &answers {
                 Ok(answers) => {
                     let verdict = answers.verdict(id, self.router.topic(key).name(), key.partition);
-                    self.learn_from(verdict, key, size, now)
+                    let had_old_format = self.router.topic(key).has_old_format();
+                    let verdict = self.router.learn_from(verdict, key, size, now);
+                    if self.router.topic(key).has_old_format() != had_old_format {
+                        self.publish();
+                    }
+                    verdict
                 }
                 Err(failure) => Verdict::unanswered(failure),
             };
@@ -435,35 +313,6 @@ impl Sender {
         self.router
             .update_broker(id, |queue| queue.handle_response(failure, stored));
         self.refresh(stale);
-    }
-
-    /// Notes what a broker's answer to a batch of `size` shows about its topic and its partition.
-    fn learn_from(
-        &mut self,
-        verdict: Verdict,
-        key: PartitionKey,
-        size: usize,
-        now: Instant,
-    ) -> Verdict {
-        let partition = self.router.partition_mut(key);
-        partition.note_answer(&verdict, now);
-        let is_numbered = partition.queue().is_numbered();
-        let old_format = Some(ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT.0);
-        match (&verdict, self.router.topic_mut(key)) {
-            (Verdict::TooLarge(_), Some(topic)) => topic.handle_too_large(size),
-            (Verdict::Failed { error, .. }, Some(topic))
-                if is_numbered && error.code() == old_format =>
-            {
-                topic.handle_old_format();
-                self.publish();
-                return Verdict::Retry {
-                    error: error.clone(),
-                    may_have_landed: false,
-                };
-            }
-            _ => {}
-        }
-        verdict
     }
 
     /// Fails the records of a transaction that is aborted, and asks again for the partitions that
@@ -506,7 +355,7 @@ impl Sender {
     /// Ends whatever wait of a partition has run out. Returns whether its leader is in doubt.
     fn inspect(&mut self, key: PartitionKey, now: Instant) -> bool {
         let (topic, partition) = (self.router.topic(key), self.router.partition(key));
-        let (timeouts, since) = (self.settings.timeouts, self.router.stalled_since(key));
+        let (timeouts, since) = (self.timeouts, self.router.stalled_since(key));
         let window = partition.broker().and_then(|id| self.window.broker(id));
         // An open batch that cannot be sent is sealed, which starts its clock. A batch expires as
         // one, so this also keeps much younger records out of it. The usual wait for an
@@ -524,16 +373,7 @@ impl Sender {
         let Some(since) = since else {
             return partition.has_records() && is_in_doubt;
         };
-        // Metadata from before the stall may describe a topic that has been created again since.
-        let no_leader = self
-            .router
-            .no_leader(key)
-            .filter(|_| self.router.refreshed_at(key) >= Some(since));
-        let stall = Stall {
-            since,
-            no_leader: no_leader.zip(Some(topic.shrunk_at())),
-            head: head.filter(|_| partition.broker_error().is_none()),
-        };
+        let stall = Stall::of(&self.router, key, since, head);
         let aborted = self.transaction.as_ref().and_then(|t| t.aborted.clone());
         let expired = match stall.expiry(timeouts, now) {
             _ if let Some((error, _)) = aborted.filter(|(_, at)| now >= *at + ABORT_WAIT) => {
@@ -559,23 +399,6 @@ impl Sender {
         is_in_doubt
     }
 
-    /// Moves every clock forward by the time for which this process did not run.
-    fn handle_pause(&mut self, pause: Duration, now: Instant) {
-        for id in self.router.brokers().keys() {
-            self.window.broker_mut(*id).handle_pause(pause, now);
-        }
-        for topic in self.router.topics_mut() {
-            topic.handle_pause(pause, now);
-        }
-        for key in self.active() {
-            if let Some(since) = self.router.stalled_since(key) {
-                self.router
-                    .partition_mut(key)
-                    .set_earliest_stall(now.min(since + pause));
-            }
-        }
-    }
-
     /// Changes a partition's sealed batches, passes on those that are settled, and schedules the rest.
     fn update(
         &mut self,
@@ -595,13 +418,10 @@ impl Sender {
             return;
         }
         let (name, mut gap) = (self.router.topic(key).name(), None);
-        for Settled {
-            settlement, halted, ..
-        } in &mut settled
-        {
-            if let Err(error) = &mut settlement.result {
+        for batch in &mut settled {
+            if let Err(error) = &mut batch.settlement.result {
                 *error = error.clone().with_partition(name, key.partition);
-                if self.settings.gapless && !*halted {
+                if self.gapless && !batch.halted {
                     gap.get_or_insert_with(|| gap_error(name, key.partition, error));
                 }
             }
@@ -640,7 +460,7 @@ impl Sender {
     }
 
     fn publish(&mut self) {
-        let old = self.router.topics_mut().filter(|t| t.has_old_format());
+        let old = self.router.topics().filter(|t| t.has_old_format());
         self.actions.push_back(Action::Publish(Downgrades {
             lacks_producer_id: matches!(self.producer_id.get(), Some(Err(_))),
             old_format: old.map(|topic| topic.name().clone()).collect(),

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
@@ -15,6 +16,7 @@ use super::topic::TopicSender;
 use crate::cluster::View;
 use crate::error::Error;
 use crate::producer::PartitionKey;
+use crate::producer::verdict::Verdict;
 use crate::producer::window::Linger;
 
 /// An active partition knows its leader in the present view, and is in no other broker's queue.
@@ -49,8 +51,8 @@ impl Router {
         &self.active
     }
 
-    pub(super) fn topics_mut(&mut self) -> impl Iterator<Item = &mut TopicSender> {
-        self.topics.values_mut()
+    pub(super) fn topics(&self) -> impl Iterator<Item = &TopicSender> {
+        self.topics.values()
     }
 
     pub(super) fn brokers(&self) -> &BTreeMap<BrokerId, BrokerQueue> {
@@ -144,6 +146,35 @@ impl Router {
         let leader = listed.and_then(|topic| topic.partition(key.partition)?.leader);
         let leader = leader.filter(|id| self.view.brokers.contains_key(id));
         self.partition_mut(key).set_leader(leader);
+    }
+
+    /// Notes what a broker's answer to a batch of `size` shows about its partition and its topic.
+    pub(super) fn learn_from(
+        &mut self,
+        verdict: Verdict,
+        key: PartitionKey,
+        size: usize,
+        now: Instant,
+    ) -> Verdict {
+        let partition = self.partition_mut(key);
+        partition.note_answer(&verdict, now);
+        let is_numbered = partition.queue().is_numbered();
+        match self.topic_mut(key) {
+            Some(topic) => topic.learn_from(verdict, size, is_numbered),
+            None => verdict,
+        }
+    }
+
+    /// Moves every clock forward by the time for which this process did not run.
+    pub(super) fn handle_pause(&mut self, pause: Duration, now: Instant) {
+        for topic in self.topics.values_mut() {
+            topic.handle_pause(pause, now);
+        }
+        for key in self.active.clone() {
+            if let Some(since) = self.stalled_since(key) {
+                (self.partition_mut(key)).set_earliest_stall(now.min(since + pause));
+            }
+        }
     }
 
     /// Why a partition has no leader.

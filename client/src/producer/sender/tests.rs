@@ -16,7 +16,7 @@ use crate::producer::guarantees::{Guarantees, ProduceFeatures};
 use crate::producer::partition::BaseSequence;
 use crate::producer::pending::PendingBatches;
 use crate::producer::receipt::Placed;
-use crate::producer::request::Part;
+use crate::producer::request::{Part, Request};
 use crate::producer::window::OpenBatch;
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_protocol::TopicId;
 use steady_kafka_protocol::compression::Codec;
+use steady_kafka_protocol::{ErrorCode, TopicId};
 use tokio::time::Instant;
 
 use crate::cluster::View;
@@ -13,6 +13,7 @@ use crate::net::Broker;
 use crate::producer::batch::RecordFeatures;
 use crate::producer::guarantees::{Guarantees, ProduceFeatures};
 use crate::producer::partition::BatchLimits;
+use crate::producer::verdict::Verdict;
 
 /// A smaller batch says little about how well a topic's records compress.
 const MIN_RATIO_SAMPLE: usize = 2 << 10;
@@ -83,12 +84,26 @@ impl TopicSender {
         }
     }
 
-    pub(super) fn handle_too_large(&mut self, size: usize) {
-        self.batch_max = self.batch_max.min(size / 2);
-    }
-
-    pub(super) fn handle_old_format(&mut self) {
-        self.has_old_format = true;
+    /// A batch with sequence numbers that an old format refuses is retried without them.
+    pub(super) fn learn_from(
+        &mut self,
+        verdict: Verdict,
+        size: usize,
+        is_numbered: bool,
+    ) -> Verdict {
+        let old_format = Some(ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT.0);
+        match verdict {
+            Verdict::TooLarge(_) => self.batch_max = self.batch_max.min(size / 2),
+            Verdict::Failed { error, .. } if is_numbered && error.code() == old_format => {
+                self.has_old_format = true;
+                return Verdict::Retry {
+                    error,
+                    may_have_landed: false,
+                };
+            }
+            _ => {}
+        }
+        verdict
     }
 
     /// What `size` bytes of records are likely to take on the wire.

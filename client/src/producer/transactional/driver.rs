@@ -62,7 +62,7 @@ pub(super) async fn run(
         }
         lock(&board).update(finding, now);
         shared.wake_callers();
-        producer.shared.accumulator.tell(|_| ());
+        producer.shared.accumulator.mailbox().tell(|_| ());
 
         check_at = (is_closing || waiting_since.is_some()).then(|| pauses.next_check());
         tokio::select! {

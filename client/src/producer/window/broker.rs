@@ -32,8 +32,6 @@ pub(crate) struct BrokerWindow {
     in_flight: VecDeque<InFlightRequest>,
     /// How many of those have been sent. The others are still being compressed.
     sent: usize,
-    bytes: usize,
-    small_requests: usize,
     head: Option<Head>,
     quota: Option<Quota>,
     /// Since when the broker has kept acknowledging late.
@@ -45,6 +43,8 @@ pub(crate) struct InFlightRequest {
     pub(crate) number: u64,
     /// Each with the size of its batch before compression.
     pub(crate) batches: Vec<(PartitionKey, usize)>,
+    /// The sum of those sizes.
+    pub(crate) size: usize,
     /// An estimate until it has been compressed.
     pub(crate) wire_bytes: usize,
 }
@@ -84,12 +84,6 @@ struct LivenessCheck {
     result: Option<(Instant, bool)>,
 }
 
-impl InFlightRequest {
-    fn is_small(&self) -> bool {
-        self.batches.iter().map(|(_, size)| size).sum::<usize>() < LARGE_BATCH
-    }
-}
-
 impl BrokerWindow {
     pub(super) fn new(request_timeout: Duration) -> Self {
         Self {
@@ -119,16 +113,10 @@ impl BrokerWindow {
         self.head
     }
 
-    /// A throttled request measures nothing, so a comparison waits until the throttle is over.
-    fn comparison_size(&self) -> Option<usize> {
-        self.uplink
-            .comparison_size()
-            .filter(|_| self.quota.is_none())
-    }
-
     /// The most bytes on the wire for the next request, and whether the link was measured to need that.
     pub(crate) fn request_size(&self) -> (usize, bool) {
-        match self.comparison_size() {
+        // A throttled request measures nothing, so a comparison waits until the throttle is over.
+        match (self.uplink.comparison_size()).filter(|_| self.quota.is_none()) {
             Some(size) => (size, false),
             None => (self.uplink.request_size(), self.uplink.is_measured()),
         }
@@ -144,20 +132,19 @@ impl BrokerWindow {
             true => size / 2,
             false => size.saturating_add(size / 2),
         };
-        self.bytes < limit && self.small_requests < SMALL_REQUESTS_IN_FLIGHT
+        let bytes: usize = self.in_flight.iter().map(|it| it.wire_bytes).sum();
+        let small = self.in_flight.iter().filter(|it| it.size < LARGE_BATCH);
+        bytes < limit && small.count() < SMALL_REQUESTS_IN_FLIGHT
     }
 
     pub(crate) fn push(&mut self, request: InFlightRequest) {
-        self.bytes += request.wire_bytes;
-        self.small_requests += usize::from(request.is_small());
         self.in_flight.push_back(request);
     }
 
     /// The oldest request that was being compressed leaves with this size.
     pub(crate) fn handle_sent(&mut self, wire_bytes: usize, now: Instant) {
         if let Some(request) = self.in_flight.get_mut(self.sent) {
-            self.bytes += wire_bytes;
-            self.bytes -= std::mem::replace(&mut request.wire_bytes, wire_bytes);
+            request.wire_bytes = wire_bytes;
             self.sent += 1;
             self.head = self.head.or_else(|| self.next_head(now));
         }
@@ -191,8 +178,6 @@ impl BrokerWindow {
     pub(crate) fn pop(&mut self, uplink: Uplink, now: Instant) -> Option<InFlightRequest> {
         let (head, request) = (self.head?, self.in_flight.pop_front()?);
         self.sent -= 1;
-        self.bytes -= request.wire_bytes;
-        self.small_requests -= usize::from(request.is_small());
         let was_late = now >= self.late_from(head) + GRACE
             || (self.slow_since.is_some() && !self.uplink.is_inconclusive());
         // Until a comparison has found the cause of a late answer, the report stays as it is.
@@ -269,6 +254,7 @@ mod tests {
         window.push(InFlightRequest {
             number: 0,
             batches: vec![(PartitionKey { topic, partition }, bytes)],
+            size: bytes,
             wire_bytes: bytes,
         });
         window.handle_sent(bytes, now);

@@ -73,6 +73,17 @@ impl SendWindow {
         self.broker(id).is_none_or(BrokerWindow::is_idle)
     }
 
+    /// Whether a request to any broker is in flight.
+    pub(super) fn has_requests(&self) -> bool {
+        !self.brokers.values().all(BrokerWindow::is_idle)
+    }
+
+    pub(super) fn handle_pause(&mut self, pause: Duration, now: Instant) {
+        for broker in self.brokers.values_mut() {
+            broker.handle_pause(pause, now);
+        }
+    }
+
     pub(super) fn forget(&mut self, id: BrokerId) {
         self.brokers.remove(&id);
     }

@@ -1,0 +1,108 @@
+//! A record as a caller offers it, the rules by which it is placed, and why it may be declined.
+
+use std::sync::Arc;
+
+use super::clock;
+use crate::Partitioning;
+use crate::environment::Environment;
+use crate::error::{Error, ErrorKind, Result};
+use crate::producer::window::Claim;
+use crate::producer::{Partitioner, Record};
+
+/// By default a broker closes the connection on a request over 100 MiB.
+pub(crate) const RECORD_MAX: usize = 99 << 20;
+
+/// The rules by which records are put in batches.
+pub(crate) struct Placement {
+    pub(crate) partitioning: Option<Partitioning>,
+    pub(crate) partitioner: Option<Arc<dyn Partitioner>>,
+    /// The largest body of a batch with more than one record.
+    pub(crate) batch_max: usize,
+    pub(crate) gapless: bool,
+    pub(crate) environment: Environment,
+}
+
+/// What the caller does with the receipt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// It waits for the receipt.
+    Send,
+    /// It goes on to the next record, and has to be told when to yield.
+    Enqueue,
+    /// The same, in a call that has waited already.
+    EnqueueAgain,
+    /// It goes on, and cannot wait for anything.
+    Try,
+}
+
+/// Why a record was not taken.
+pub(crate) enum Declined {
+    Yield,
+    /// There is no memory for this partition.
+    NoRoom(i32),
+    /// The topic's partitions are not known yet, or its keys are being checked.
+    NoMetadata,
+    Failed(Error),
+}
+
+impl From<Error> for Declined {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Declined {
+    /// For a caller that cannot wait.
+    pub(crate) fn into_error(self) -> Error {
+        let message = "the producer's memory budget is used up. Try again when records have been stored, or use `enqueue`, which waits";
+        match self {
+            Self::Failed(error) => error,
+            _ => Error::new(ErrorKind::Full, message),
+        }
+    }
+}
+
+/// A record, and what has been worked out about it.
+pub(super) struct Offer<'a> {
+    pub(super) record: &'a Record<'a>,
+    pub(super) size: usize,
+    /// Set if the record is to be placed by its key.
+    pub(super) hash: Option<u32>,
+    /// `None` for the time at which it is taken.
+    pub(super) timestamp: Option<i64>,
+    pub(super) mode: Mode,
+    pub(super) claim: Claim,
+}
+
+impl<'a> Offer<'a> {
+    #[inline(always)]
+    pub(super) fn new(record: &'a Record<'a>, rules: &Placement, mode: Mode, claim: Claim) -> Self {
+        let key = record.key.filter(|_| record.partition.is_none());
+        Self {
+            record,
+            size: record.max_size(),
+            hash: rules.partitioning.unwrap_or_default().hash(key),
+            timestamp: record.timestamp,
+            mode,
+            claim,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn timestamp(&self, rules: &Placement) -> i64 {
+        (self.timestamp).unwrap_or_else(|| clock::now(&rules.environment))
+    }
+
+    /// Refuses a record that could never be sent with a memory budget of `limit`.
+    pub(super) fn check_size(&self, limit: usize) -> Result<()> {
+        let size = self.size;
+        let message = match limit {
+            budget if size <= budget.min(RECORD_MAX) => return Ok(()),
+            budget @ ..RECORD_MAX => format!(
+                "a record of {size} bytes is larger than the producer's whole memory budget of {budget}. Raise memory.max.bytes, or send less"
+            ),
+            _ => format!("a record of {size} bytes is over the limit of {RECORD_MAX}. Send less"),
+        };
+        Err(Error::new(ErrorKind::TooLarge, message))
+    }
+}
