@@ -75,7 +75,7 @@ impl ProducerBuilder {
 
     /// The budget for records that are not yet settled. The default is 32 MiB.
     ///
-    /// One partition takes at most eight ninths of it, so that one that is stuck leaves room for others.
+    /// A ninth of it is a reserve, so that partitions that are stuck leave room for the others.
     pub fn memory_max_bytes(mut self, bytes: usize) -> Self {
         self.settings.memory_max_bytes = bytes;
         self
