@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::ingest::{Ingest, IngestContext, ReplySummary};
 use super::router::Router;
 use super::session::{FetchSession, Wanted};
+use super::state::FetchState;
 use crate::buffer::Shared;
 use crate::settings::ConsumerSettings;
 use crate::support::{Alarm, Pending};
@@ -309,6 +310,9 @@ impl BrokerFetcher {
     /// A reply has been refused for its size. If a smaller one is too, its first batch alone exceeds
     /// the quota, and would keep every other partition out for good.
     fn handle_refusal(&mut self, throttle: &Throttle, router: &mut Router, now: Instant) {
+        for (_, id) in self.session.partitions() {
+            router.update(id, FetchState::handle_refusal);
+        }
         // Only in a full request does the broker take the partitions in the order that we know.
         self.session.handle_failure(0);
         if self.activity.refusals > 1

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, Broker, OngoingError, RetryState, View};
-use steady_kafka_client::{Error, TopicPartition};
+use steady_kafka_client::{Error, ProblemKind, TopicPartition};
 use steady_kafka_protocol::{BrokerId, LeaderEpoch};
 use tokio::time::Instant;
 
@@ -230,6 +230,14 @@ impl FetchState {
     pub(super) fn handle_failure(&mut self, error: Error, now: Instant) {
         self.note_error(error, now);
         self.retry.back_off(now);
+    }
+
+    /// Its broker has refused a fetch for a quota, and so is no longer unreachable.
+    pub(super) fn handle_refusal(&mut self) {
+        let kind = self.error().map(|ongoing| ProblemKind::of(&ongoing.error));
+        if kind == Some(ProblemKind::BrokerUnreachable) {
+            self.retry.succeed();
+        }
     }
 
     /// Leaves the quota to the broker's other partitions for a while.

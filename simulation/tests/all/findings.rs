@@ -239,3 +239,24 @@ async fn a_pipe_that_is_left_without_partitions_forgets_its_failed_commit() -> R
     assert!(pipe.control().health().problems().is_empty());
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_refuses_a_fetch_for_a_quota_is_no_longer_unreachable() -> Result<()> {
+    let cluster = TestCluster::builder().topic("t", 1).build();
+    cluster.partition("t", 0).append([vec![0; 60_000]]);
+    cluster.quota("member").set_consumer_byte_rate(Some(2000));
+    let client = cluster
+        .client_builder()
+        .client_id("member")
+        .connect()
+        .await?;
+    let builder = Consumer::builder(&client, "g", Start::Earliest).topic("t");
+    let member = builder.join().await?;
+    sleep(10 * SECOND).await;
+    cluster.broker(0).cut();
+    sleep(3 * MINUTE).await;
+    let health = member.control().health();
+    let kinds = BTreeSet::from_iter(health.problems().iter().map(|it| it.kind()));
+    assert_eq!(Vec::from_iter(kinds), [ProblemKind::Throttled]);
+    Ok(())
+}
