@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Cluster, DEFAULT_SHUTDOWN, FAR, lock};
+use steady_kafka_client::internal::{Annotate, Cluster, DEFAULT_SHUTDOWN, FAR, Stopwatch, lock};
 use steady_kafka_client::{Error, ErrorKind, Outcome, Result, TopicPartition};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -121,10 +121,13 @@ impl Control {
                 state.buffer.wakers.wake_driver();
             }
         });
-        match tokio::time::timeout(self.timeouts.stall, committed).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(_)) => self.ended().await,
-            Err(_) => {
+        match Stopwatch::start()
+            .timeout(self.timeouts.stall, committed)
+            .await
+        {
+            Some(Ok(result)) => result,
+            Some(Err(_)) => self.ended().await,
+            None => {
                 let message = "the commit was not confirmed in time. It is still being tried, and health says why";
                 Err(Error::new(ErrorKind::Timeout, message).with_outcome(Outcome::Unknown))
             }

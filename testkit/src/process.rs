@@ -7,17 +7,16 @@ use std::time::Duration;
 
 use steady_kafka_client::internal::lock;
 use steady_kafka_client::simulation::behind_gate;
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::cluster::or_fail;
 
 /// The tasks of one program, which can be stopped together as SIGSTOP or a paused container stops them.
 ///
-/// A process holds the futures that are given to [`run`](Self::run) and [`spawn`](Self::spawn), and
+/// A process holds the futures that are given to [`run`](Self::run), and
 /// every task that steady-kafka starts on their behalf: connections, producers, consumers and a
 /// runner's handlers. So connect the client inside the process. A task that your own code starts
-/// with `tokio::spawn` is outside it.
+/// with `tokio::spawn` is outside it, unless its future is from `run`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -31,7 +30,7 @@ use crate::cluster::or_fail;
 /// let start = async { Producer::builder(&cluster.client().await).build().unwrap() };
 /// let producer = process.run(start).await;
 ///
-/// let sending = process.spawn(async move { producer.send(Record::to("orders").value("x")).await });
+/// let sending = tokio::spawn(process.run(async move { producer.send(Record::to("orders").value("x")).await }));
 /// process.freeze_for(Duration::from_secs(70)).await;
 /// assert_eq!(cluster.topic("orders").end_offsets(), [0]);
 /// sending.await.unwrap().unwrap();
@@ -84,22 +83,10 @@ impl TestProcess {
         }
     }
 
-    /// Makes `work` a part of this process, to be awaited on the current task.
+    /// Makes `work` a part of this process, to be awaited or spawned.
     pub fn run<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         let process = self.clone();
         behind_gate(Arc::new(move |cx| process.poll_running(cx)), work)
-    }
-
-    /// Starts `work` as a task of this process.
-    ///
-    /// # Panics
-    /// Outside a Tokio runtime.
-    pub fn spawn<F>(&self, work: F) -> JoinHandle<F::Output>
-    where
-        F: Future + Send + 'static,
-        F::Output: Send,
-    {
-        tokio::spawn(self.run(work))
     }
 
     /// Stops all of its tasks at their next await. Time goes on and their connections stay open, so

@@ -5,7 +5,7 @@
 //! only briefly. What has not left by then no longer counts, so that a stuck partition slows no other
 //! and an outage can still fill the budget.
 
-use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -15,15 +15,13 @@ use tokio::time::timeout;
 use super::window::tuning::{BYTES_BETWEEN_YIELDS, LARGE_BATCH, LONGEST_PAUSE};
 use crate::task::lock;
 
-thread_local! {
-    /// The bytes that this thread has enqueued since it last let other tasks run.
-    static SINCE_YIELD: Cell<usize> = const { Cell::new(0) };
-}
-
 pub(super) struct Backlog {
     allowed: usize,
     count: Mutex<Count>,
     caught_up: Notify,
+    /// The bytes enqueued since a caller last let other tasks run. Callers may lose each other's
+    /// updates, which costs less than counting exactly.
+    since_yield: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -43,21 +41,21 @@ pub(super) struct Unwritten {
 
 impl Backlog {
     pub(super) fn new(budget: usize) -> Arc<Self> {
-        // A seeded run must not depend on what its thread did before.
-        SINCE_YIELD.set(0);
         Arc::new(Self {
             allowed: budget / 8,
             count: Mutex::default(),
             caught_up: Notify::new(),
+            since_yield: AtomicUsize::new(0),
         })
     }
 
     /// Counts a record of `size`, and returns whether its caller should [`give_way`](Self::give_way).
     #[inline]
-    pub(super) fn is_yield_due(size: usize) -> bool {
-        let bytes = SINCE_YIELD.get();
+    pub(super) fn is_yield_due(&self, size: usize) -> bool {
+        let bytes = self.since_yield.load(Relaxed);
         let is_due = bytes >= BYTES_BETWEEN_YIELDS;
-        SINCE_YIELD.set(if is_due { size } else { bytes + size });
+        let bytes = if is_due { size } else { bytes + size };
+        self.since_yield.store(bytes, Relaxed);
         is_due
     }
 
@@ -143,11 +141,13 @@ mod tests {
     const MIB: usize = 1 << 20;
 
     #[test]
-    fn each_thread_yields_after_its_own_bytes() {
-        assert!(!Backlog::is_yield_due(BYTES_BETWEEN_YIELDS));
-        let elsewhere = std::thread::spawn(|| Backlog::is_yield_due(1));
-        assert!(!elsewhere.join().unwrap());
-        assert_eq!([1, 1].map(Backlog::is_yield_due), [true, false]);
+    fn a_yield_is_due_once_for_each_stretch_of_bytes() {
+        let backlog = Backlog::new(1 << 20);
+        let sizes = [BYTES_BETWEEN_YIELDS, 1, 1];
+        assert_eq!(
+            sizes.map(|size| backlog.is_yield_due(size)),
+            [false, true, false]
+        );
     }
 
     async fn pause(backlog: &Backlog) -> Duration {

@@ -20,7 +20,7 @@ async fn a_frozen_member_sends_nothing_and_loses_its_partitions_to_one_that_runs
     };
     let receive = async |mut consumer: Consumer| while consumer.recv().await.is_ok() {};
     let process = TestProcess::new();
-    process.spawn(receive(process.run(join("frozen")).await));
+    tokio::spawn(process.run(receive(process.run(join("frozen")).await)));
     tokio::spawn(receive(join("running").await));
     sleep(MINUTE).await;
     assert_eq!(cluster.group("g").members().len(), 2);
@@ -61,7 +61,7 @@ async fn the_handlers_of_a_runner_freeze_with_it() {
     cluster.partition("t", 0).append(["x"]);
     let ticks = Arc::new(AtomicU32::new(0));
     let (client, counter) = (cluster.client_builder(), ticks.clone());
-    process.spawn(async move {
+    tokio::spawn(process.run(async move {
         let builder = Consumer::builder(&client.connect().await?, "g", Start::Earliest);
         let runner = Runner::new(builder.topic("t").join().await?);
         let handler = move |_| {
@@ -74,7 +74,7 @@ async fn the_handlers_of_a_runner_freeze_with_it() {
             }
         };
         runner.run(handler).await
-    });
+    }));
     let count = || ticks.load(Ordering::Relaxed);
     cluster.wait_until("the handler", || count() > 0).await;
     let before = count();
@@ -86,16 +86,16 @@ async fn the_handlers_of_a_runner_freeze_with_it() {
 #[tokio::test(start_paused = true)]
 async fn a_poll_limit_ends_a_busy_loop_and_spares_a_task_that_waits() {
     let process = TestProcess::with_poll_limit(100);
-    let waiting = process.spawn(async {
+    let waiting = tokio::spawn(process.run(async {
         for _ in 0..1000 {
             sleep(MINUTE).await;
         }
-    });
+    }));
     waiting.await.unwrap();
-    let spinning = process.spawn(async {
+    let spinning = tokio::spawn(process.run(async {
         loop {
             tokio::task::yield_now().await;
         }
-    });
+    }));
     assert!(spinning.await.unwrap_err().is_panic());
 }

@@ -4,7 +4,7 @@
 //! a few more records, unless the system's coarse clock shows that the caller has been away. Only
 //! the first records after a flood can thus be stamped early, and by less than one tick of that clock.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 
 use crate::environment::Environment;
 
@@ -12,6 +12,7 @@ use crate::environment::Environment;
 const FLOOD: u32 = 256;
 const REUSES: u32 = 31;
 
+#[derive(Clone, Copy)]
 struct Clock {
     millis: i64,
     /// How many readings in a row have given `millis`.
@@ -23,8 +24,11 @@ struct Clock {
 /// Milliseconds since the Unix epoch. Each thread has a clock of its own, which needs no lock.
 #[inline(always)]
 pub(super) fn now(environment: &Environment) -> i64 {
-    thread_local!(static CLOCK: RefCell<Clock> = const { RefCell::new(Clock::UNREAD) });
-    CLOCK.with_borrow_mut(|clock| clock.read(|| environment.tick(), || environment.now_millis()))
+    thread_local!(static CLOCK: Cell<Clock> = const { Cell::new(Clock::UNREAD) });
+    let mut clock = CLOCK.get();
+    let millis = clock.read(|| environment.tick(), || environment.now_millis());
+    CLOCK.set(clock);
+    millis
 }
 
 impl Clock {
@@ -55,8 +59,6 @@ impl Clock {
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
-
     use super::*;
 
     #[test]

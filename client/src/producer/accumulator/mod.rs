@@ -102,7 +102,7 @@ impl Accumulator {
         record.check()?;
         self.pending.check_open()?;
         let offer = Offer::new(record, &self.placement, mode, claim);
-        if mode == Mode::Enqueue && Backlog::is_yield_due(offer.size) {
+        if mode == Mode::Enqueue && self.backlog.is_yield_due(offer.size) {
             return Err(Declined::Yield);
         }
         let topic = (self.index.find(record.topic)).or_else(|_| self.add_topic(record.topic))?;

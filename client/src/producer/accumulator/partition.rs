@@ -126,7 +126,7 @@ impl PartitionBuffer {
     }
 
     /// Copies `record` into the open batch, if there is one, and returns the bytes that it added.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, record: &Record<'_>, timestamp: i64) -> Option<(Placed, usize)> {
         let batch = self.filling.as_mut()?;
         let (index, before) = (batch.builder.count() as u32, batch.builder.len());

@@ -40,7 +40,7 @@ async fn a_request_in_flight_does_not_time_out_for_a_pause_of_the_process() {
     let (cluster, process) = (one_broker(), TestProcess::new());
     let client = process.run(cluster.client()).await;
     cluster.inject(Fault::delay_reply(Api::LIST_OFFSETS, FREEZE + 10 * SECOND));
-    let call = process.spawn(end_of_t(Admin::new(&client).retry_for(Duration::ZERO)));
+    let call = tokio::spawn(process.run(end_of_t(Admin::new(&client).retry_for(Duration::ZERO))));
     sleep(SECOND).await;
     process.freeze_for(FREEZE).await;
     assert_eq!(call.await.unwrap().unwrap(), 0);
@@ -52,7 +52,7 @@ async fn a_broker_that_stays_silent_after_a_pause_still_times_out() {
     let (cluster, process) = (one_broker(), TestProcess::new());
     let client = process.run(cluster.client()).await;
     cluster.inject(Fault::delay_reply(Api::LIST_OFFSETS, 3600 * SECOND));
-    let call = process.spawn(end_of_t(Admin::new(&client).retry_for(Duration::ZERO)));
+    let call = tokio::spawn(process.run(end_of_t(Admin::new(&client).retry_for(Duration::ZERO))));
     sleep(SECOND).await;
     process.freeze_for(FREEZE).await;
     let thawed = Instant::now();
@@ -71,19 +71,19 @@ async fn waits_for_a_broker_a_topic_and_a_leader_leave_out_a_pause_of_the_proces
     };
 
     cluster.broker(0).stop();
-    let connecting = process.spawn(cluster.client_builder().connect());
+    let connecting = tokio::spawn(process.run(cluster.client_builder().connect()));
     freeze().await;
     cluster.broker(0).start();
     let client = connecting.await.unwrap().unwrap();
 
     let asking = client.clone();
-    let counting = process.spawn(async move { asking.partition_count("new").await });
+    let counting = tokio::spawn(process.run(async move { asking.partition_count("new").await }));
     freeze().await;
     cluster.topic("new").create(2);
     assert_eq!(counting.await.unwrap().unwrap(), 2);
 
     cluster.partition("t", 0).remove_leader();
-    let listing = process.spawn(end_of_t(Admin::new(&client)));
+    let listing = tokio::spawn(process.run(end_of_t(Admin::new(&client))));
     freeze().await;
     cluster.partition("t", 0).move_leader(0);
     assert_eq!(listing.await.unwrap().unwrap(), 0);

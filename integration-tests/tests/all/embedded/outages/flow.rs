@@ -250,7 +250,7 @@ async fn a_process_that_was_frozen_goes_on_and_blames_nobody() {
                 .run(async { (member(&cluster).await, reader(&cluster).await) })
                 .await;
             let controls = [consumer.control(), reader.control()];
-            let reading = process.spawn(async move {
+            let reading = tokio::spawn(process.run(async move {
                 for offset in 0..20 {
                     let (delivery, message) = tokio::join!(consumer.recv(), reader.recv());
                     let (delivery, message) =
@@ -259,7 +259,7 @@ async fn a_process_that_was_frozen_goes_on_and_blames_nobody() {
                     delivery.ack();
                 }
                 (consumer, reader)
-            });
+            }));
             sleep(5 * SECOND).await;
             process.freeze_for(frozen * SECOND).await;
             sleep(30 * SECOND).await;
