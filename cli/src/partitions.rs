@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use futures::FutureExt;
+use steady_kafka::admin::Admin;
 use steady_kafka::{Client, Message, Record, Result};
 
 use crate::json::Origin;
@@ -55,6 +56,8 @@ pub struct Placement {
     target: String,
     /// `None` with `--keep-partitions`, which keeps them whatever the target is like.
     check: Option<SplitKeyCheck>,
+    /// For a source's count and a lower known count of the target, whether the target has caught up.
+    has_grown: BTreeMap<(i32, i32), bool>,
     has_warned: bool,
     /// The highest partition that was kept although its topic's count was not known.
     highest_unchecked: Option<i32>,
@@ -71,6 +74,7 @@ impl Placement {
             counts: PartitionCounts::new(client),
             target: target.into(),
             check: (!always_keeps).then(|| SplitKeyCheck::new(client, target, source)),
+            has_grown: BTreeMap::new(),
             has_warned: false,
             highest_unchecked: None,
         }
@@ -98,7 +102,10 @@ impl Placement {
         if let (Some(check), Some(key)) = (&mut self.check, key)
             && !check.has_ended()
         {
-            let count = self.counts.get(&self.target).await?;
+            let count = match origin.partition_count {
+                Some(count) => count,
+                None => self.counts.get(&self.target).await?,
+            };
             Box::pin(check.allow(key, origin.partition, count)).await?;
         }
         Ok(record.partition(origin.partition))
@@ -114,6 +121,9 @@ impl Placement {
         if source_count == target_count {
             return Ok(true);
         }
+        if target_count < source_count && self.has_grown(source_count, target_count).await? {
+            return Ok(true);
+        }
         if !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!(
                 "the source has {source_count} partitions and topic {:?} has {target_count}, so \
@@ -122,6 +132,20 @@ impl Placement {
             );
         }
         Ok(false)
+    }
+
+    /// Topics are refreshed one by one, so the source's growth may be known before the target's.
+    async fn has_grown(&mut self, wanted: i32, known: i32) -> Result<bool> {
+        if let Some(&has_grown) = self.has_grown.get(&(wanted, known)) {
+            return Ok(has_grown);
+        }
+        let admin = Admin::new(&self.counts.client);
+        let topics = Box::pin(admin.describe_topics([&self.target]))
+            .await
+            .all()?;
+        let has_grown = (topics.values()).all(|topic| topic.partitions().len() == wanted as usize);
+        self.has_grown.insert((wanted, known), has_grown);
+        Ok(has_grown)
     }
 
     /// At the end of the input, warns if the target may have more partitions than the source had.
