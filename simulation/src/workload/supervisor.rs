@@ -73,7 +73,7 @@ impl Life {
             leave.clone(),
             rng,
         );
-        let task = tasks.spawn(async move {
+        let task = tokio::spawn(tasks.run(async move {
             let result = match actor.role {
                 Role::Producer => producer::run(&mut process).await,
                 Role::Transactor => transactor::run(&mut process).await,
@@ -85,7 +85,7 @@ impl Life {
                 process.note(&error);
             }
             process.has_recovered
-        });
+        }));
         Self {
             world: world.clone(),
             actor,
