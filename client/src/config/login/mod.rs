@@ -1,0 +1,91 @@
+//! Turns the SASL properties, in Java's form or librdkafka's, into a login.
+//!
+//! This module chooses the mechanism. Each family of mechanisms reads its own properties, in a
+//! module of its own.
+
+mod oauth;
+mod password;
+
+use super::SecurityProperties;
+use super::field::unquoted;
+use super::jaas::{self, Jaas};
+use super::load::PropertyValue;
+use crate::error::Result;
+use crate::sasl::Sasl;
+
+pub(super) const JAAS: &str = "sasl.jaas.config";
+
+/// The properties that show that a login is meant.
+pub(super) const CREDENTIALS: &[&str] = &[
+    JAAS,
+    "sasl.username",
+    "sasl.password",
+    oauth::ENDPOINT,
+    oauth::CLIENT_SECRET,
+];
+
+const MECHANISMS: &str = "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
+
+/// The properties of a login, together with the options of `sasl.jaas.config`.
+struct LoginProperties<'a> {
+    properties: &'a SecurityProperties,
+    jaas: Jaas,
+    /// The property that a missing one is blamed on.
+    cause: &'a PropertyValue,
+}
+
+/// `protocol` is the property that asked for SASL.
+pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue) -> Result<Sasl> {
+    let parse = |given: &PropertyValue| {
+        let jaas = jaas::parse(unquoted(&given.value)).and_then(oauth::with_apache_names);
+        jaas.map_err(|why| given.refuse(why))
+    };
+    let jaas = properties
+        .filled(JAAS)
+        .map(parse)
+        .transpose()?
+        .unwrap_or_default();
+    let named = properties.filled("sasl.mechanism");
+    let cause = named.or(properties.filled(JAAS)).unwrap_or(protocol);
+    let mechanism = match (named, &*jaas.module) {
+        (Some(named), _) => unquoted(&named.value)
+            .to_ascii_uppercase()
+            .replace('_', "-"),
+        (None, "PlainLoginModule") => "PLAIN".into(),
+        (None, "OAuthBearerLoginModule") => "OAUTHBEARER".into(),
+        (None, _) => String::new(),
+    };
+    let login = LoginProperties {
+        properties,
+        jaas,
+        cause,
+    };
+    match (&*mechanism, &*login.jaas.module) {
+        ("GSSAPI", _) | (_, "Krb5LoginModule") => Err(cause.refuse(format_args!(
+            "Kerberos (GSSAPI) is not supported. {MECHANISMS}"
+        ))),
+        ("AWS-MSK-IAM", _) | (_, "IAMLoginModule") => Err(cause.refuse(
+            "MSK IAM is not supported. Use the cluster's SCRAM-SHA-512 or mutual TLS port",
+        )),
+        ("PLAIN", _) => password::credentials(&login).map(Sasl::plain),
+        ("SCRAM-SHA-256", _) => password::credentials(&login).map(Sasl::scram_sha_256),
+        ("SCRAM-SHA-512", _) => password::credentials(&login).map(Sasl::scram_sha_512),
+        ("OAUTHBEARER", _) => oauth::resolve(&login),
+        ("", _) => Err(cause.refuse(format_args!("sasl.mechanism is not set. {MECHANISMS}"))),
+        _ => Err(cause.refuse(format_args!("there is no such mechanism. {MECHANISMS}"))),
+    }
+}
+
+impl LoginProperties<'_> {
+    /// A value that may be a property of its own or a JAAS option. The property wins.
+    fn optional(&self, property: &str, option: &str) -> Option<&str> {
+        let own = self.properties.filled(property).map(|given| &given.value);
+        let value = own.or(self.jaas.options.get(option));
+        value.map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    fn required(&self, property: &str, option: &str) -> Result<&str> {
+        let missing = || format!("it needs {property}, or {option}=\"...\" in {JAAS}");
+        (self.optional(property, option)).ok_or_else(|| self.cause.refuse(missing()))
+    }
+}

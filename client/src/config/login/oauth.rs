@@ -1,0 +1,121 @@
+//! OAUTHBEARER, with tokens from a token endpoint or from a file.
+
+use std::path::PathBuf;
+
+use super::LoginProperties;
+use crate::config::field::unquoted;
+use crate::config::jaas::Jaas;
+use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::file;
+use crate::sasl::{BearerToken, Oidc, Sasl};
+use crate::tls::{Source, Tls};
+
+pub(super) const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
+const CLIENT_ID: &str = "sasl.oauthbearer.client.credentials.client.id";
+pub(super) const CLIENT_SECRET: &str = "sasl.oauthbearer.client.credentials.client.secret";
+
+/// A broker takes no larger login by default.
+const MAX_TOKEN_BYTES: usize = 512 << 10;
+
+/// Strimzi's handler has `oauth.*` names for the options of the same flow.
+pub(super) fn with_apache_names(mut jaas: Jaas) -> Result<Jaas, &'static str> {
+    for (name, value) in std::mem::take(&mut jaas.options) {
+        let name = match name.strip_prefix("oauth.") {
+            None | Some("token.endpoint.uri") => name,
+            Some("client.id") => "clientId".into(),
+            Some("client.secret") => "clientSecret".into(),
+            Some(rest) if rest == "scope" || rest.starts_with("ssl.truststore.") => rest.into(),
+            Some("username.claim" | "connect.timeout.seconds" | "read.timeout.seconds") => continue,
+            Some(_) => {
+                return Err(
+                    "of Strimzi's oauth.* options, only token.endpoint.uri, client.id, \
+                     client.secret, scope and ssl.truststore.* are supported",
+                );
+            }
+        };
+        jaas.options.insert(name, value);
+    }
+    Ok(jaas)
+}
+
+pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
+    let Some(endpoint) = login.optional(ENDPOINT, "oauth.token.endpoint.uri") else {
+        let why = format!("it needs {ENDPOINT}, or a token provider given to Sasl::oauth_bearer");
+        return Err(login.cause.refuse(why));
+    };
+    let (url, extensions) = (unquoted(endpoint), extensions(login)?);
+    if let Some(path) = url.strip_prefix("file:") {
+        return Ok(token_file(
+            path.strip_prefix("//").unwrap_or(path).into(),
+            extensions,
+        ));
+    }
+    let id = login.required(CLIENT_ID, "clientId")?;
+    let mut oidc = Oidc::new(url, id, login.required(CLIENT_SECRET, "clientSecret")?);
+    oidc.encode_header = login
+        .properties
+        .is_true("sasl.oauthbearer.header.urlencode")?;
+    if let Some(scope) = login.optional("sasl.oauthbearer.scope", "scope") {
+        oidc = oidc.scope(scope);
+    }
+    for (name, value) in extensions {
+        oidc = oidc.extension(name, value);
+    }
+    Ok(Sasl::oidc(oidc.tls(endpoint_tls(login)?)))
+}
+
+fn extensions(login: &LoginProperties) -> Result<Vec<(String, String)>> {
+    let mut all: Vec<(String, String)> = (login.jaas.options.iter())
+        .filter_map(|(name, value)| Some((name.strip_prefix("extension_")?.into(), value.into())))
+        .collect();
+    if let Some(given) = login.properties.filled("sasl.oauthbearer.extensions") {
+        for pair in unquoted(&given.value).split(',') {
+            let malformed = || given.refuse("it must be name=value, separated by commas");
+            let (name, value) = pair.split_once('=').ok_or_else(malformed)?;
+            all.push((name.trim().into(), value.trim().into()));
+        }
+    }
+    Ok(all)
+}
+
+/// Java takes the token endpoint's stores as JAAS options.
+fn endpoint_tls(login: &LoginProperties) -> Result<Tls> {
+    let option = |name: &str| login.jaas.options.get(name);
+    let secret = |name| option(name).map(crate::secret::Secret::new);
+    let inline = |name| secret(name).map(Source::Inline);
+    let file = |name| option(name).map(Source::file);
+    let mut tls = Tls::new();
+    tls.trust = (login
+        .properties
+        .source("https.ca.location", "https.ca.pem")?)
+    .or(file("ssl.truststore.location"))
+    .or(inline("ssl.truststore.certificates"));
+    tls.trust_password = secret("ssl.truststore.password");
+    tls.certificate = inline("ssl.keystore.certificate.chain");
+    tls.key = file("ssl.keystore.location").or(inline("ssl.keystore.key"));
+    tls.key_password = secret("ssl.keystore.password").or(secret("ssl.key.password"));
+    Ok(tls)
+}
+
+/// Reads the file for each login, since whoever wrote it will replace it.
+fn token_file(path: PathBuf, extensions: Vec<(String, String)>) -> Sasl {
+    let read = move || -> Result<BearerToken> {
+        let bytes = file::read(&path, MAX_TOKEN_BYTES).map_err(|why| {
+            Error::new(
+                ErrorKind::Credentials,
+                format!("cannot read {path:?}: {why}"),
+            )
+            .with_source(why)
+        })?;
+        let token = BearerToken::new(&**file::text(&bytes));
+        Ok((extensions.iter()).fold(token, |token, (name, value)| token.extension(name, value)))
+    };
+    Sasl::oauth_bearer(move || {
+        let reading = tokio::task::spawn_blocking(read.clone());
+        async {
+            let lost =
+                |why: tokio::task::JoinError| Error::new(ErrorKind::Credentials, why.to_string());
+            reading.await.map_err(lost)?
+        }
+    })
+}
