@@ -28,7 +28,7 @@
 pub use steady_kafka_client::rustls;
 pub use steady_kafka_client::{
     BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind, Isolation,
-    LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property, Result, Sasl,
+    LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property, Result, Role, Sasl,
     SaslExchange, SaslMechanism, Tls, TopicPartition,
 };
 pub use steady_kafka_client::{BoxFuture, admin, code, doctor};

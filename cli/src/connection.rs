@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use steady_kafka::{Client, ClientBuilder, Property};
+use steady_kafka::{Client, ClientBuilder, Property, Role};
 
 use crate::exit::{Failure, Result};
 use crate::stdout;
@@ -72,7 +72,13 @@ impl Connection {
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        Ok(self.builder()?.connect().await?)
+        self.connect_for(&[]).await
+    }
+
+    /// Reports an error in the properties of `roles` without waiting for a broker.
+    pub async fn connect_for(&self, roles: &[Role]) -> Result<Client> {
+        let builder = (roles.iter().copied()).fold(self.builder()?, ClientBuilder::check_for);
+        Ok(builder.connect().await?)
     }
 }
 

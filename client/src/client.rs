@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::address::Address;
 use crate::cluster::{Cluster, check_topic_name};
-use crate::config::{Loader, SecurityProperties, Settings};
+use crate::config::{Loader, Role, SecurityProperties, Settings};
 use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::LinkHealth;
@@ -77,6 +77,9 @@ impl fmt::Debug for Client {
 ///
 /// Properties take Java's names and librdkafka's; [`Property::all`](crate::Property::all) lists
 /// them. Each call overrides the ones before it.
+///
+/// An error in a property that only producers read, such as `acks=0`, stops no other client. It is
+/// returned when a producer is built. The same goes for the consumers' properties.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ClientBuilder {
@@ -84,6 +87,7 @@ pub struct ClientBuilder {
     pub(crate) security: SecurityProperties,
     pub(crate) environment: Environment,
     pub(crate) mistake: Option<Error>,
+    roles: Vec<Role>,
 }
 
 impl ClientBuilder {
@@ -151,8 +155,8 @@ impl ClientBuilder {
     /// # Errors
     ///
     /// [`ErrorKind::Config`], with the file, the line and the cause, for
-    /// a bad value, a key that would weaken a guarantee, or an unknown key about security. Also if
-    /// the file cannot be read or is over 1 MiB. No message shows a secret.
+    /// a bad value of a property that every client reads, or an unknown key about security. Also
+    /// if the file cannot be read or is over 1 MiB. No message shows a secret.
     pub fn properties_file(self, path: impl AsRef<Path>) -> Result<Self> {
         let source = format!("{:?}", path.as_ref());
         let bytes = file::read(path.as_ref(), MAX_PROPERTIES_BYTES).map_err(|why| {
@@ -194,6 +198,13 @@ impl ClientBuilder {
         self.load(|loader| loader.variables(prefix.as_ref(), std::env::vars_os()))
     }
 
+    /// Makes [`connect`](Self::connect) return an error in the properties of this kind of client,
+    /// before it contacts a broker. Otherwise that error waits until such a client is built.
+    pub fn check_for(mut self, role: Role) -> Self {
+        self.roles.push(role);
+        self
+    }
+
     /// Connects to the cluster, and returns once a broker has answered.
     ///
     /// # Errors
@@ -231,6 +242,9 @@ impl ClientBuilder {
     /// Settles what depends on several keys, now that no more can come, and checks the whole.
     pub(crate) fn resolve(&mut self) -> Result<()> {
         self.security.apply(&mut self.settings.client)?;
+        for &role in &self.roles {
+            self.settings.mistakes(role).check()?;
+        }
         self.settings.validate()
     }
 }

@@ -38,7 +38,7 @@ pub mod internal;
 pub mod simulation;
 
 pub use client::{Client, ClientBuilder};
-pub use config::{Compression, Isolation, Partitioning, Property};
+pub use config::{Compression, Isolation, Partitioning, Property, Role};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use health::{LinkHealth, Problem, ProblemKind};
 pub use producer::{

@@ -1,16 +1,16 @@
 //! The consumers' properties, which a client checks and keeps but does not interpret.
 //!
 //! One file configures a client, its producers and its consumers, and a mistake must be reported
-//! with its line as the file is read. So the names, ranges and defaults of the consumers'
+//! with its line, which only the loader knows. So the names, ranges and defaults of the consumers'
 //! properties are rows of this crate's table. The consumer crate turns them into its own settings.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::Property;
 use super::field::{Field, Unit, choose, unquoted};
 use super::property::out_of_range;
+use super::{Mistakes, Property};
 use crate::error::Result;
 
 /// The assignors' names on the wire, which are also librdkafka's, and Java's classes for them.
@@ -84,12 +84,16 @@ fn assignors(list: &str) -> Result<String, String> {
 /// It has an entry for every such property. A value is valid and in its canonical spelling, or
 /// empty if the property is not set and has no default.
 #[derive(Clone, Debug)]
-pub struct ConsumerProperties(BTreeMap<&'static str, String>);
+pub struct ConsumerProperties {
+    values: BTreeMap<&'static str, String>,
+    /// The errors in the values that were not taken.
+    pub mistakes: Mistakes,
+}
 
 impl ConsumerProperties {
     /// The value of a property, if it has one.
     pub fn text(&self, name: &str) -> Option<&str> {
-        let value = self.0.get(name);
+        let value = self.values.get(name);
         debug_assert!(value.is_some(), "{name} is not a consumer's property");
         value.map(String::as_str).filter(|value| !value.is_empty())
     }
@@ -108,7 +112,7 @@ impl ConsumerProperties {
     /// Sets a property. The error says which values it takes, and does not repeat `value`.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         let (name, syntax) = row(name)?;
-        self.0.insert(name, syntax.canonical(value)?);
+        self.values.insert(name, syntax.canonical(value)?);
         Ok(())
     }
 
@@ -130,7 +134,10 @@ impl ConsumerProperties {
 impl Default for ConsumerProperties {
     fn default() -> Self {
         let defaults = rows().map(|(name, _, default)| (name, default.into()));
-        Self(defaults.collect())
+        Self {
+            values: defaults.collect(),
+            mistakes: Mistakes::default(),
+        }
     }
 }
 

@@ -145,17 +145,20 @@ impl<'a> Loader<'a> {
     ) -> Result<()> {
         match table::find(key) {
             Meaning::Known(key, property) => {
-                let value = value.map_err(|why| {
-                    let why = why.explain(|value| may_show(property, value));
-                    mistake(format!("{origin}{key}: {why}"))
-                })?;
-                let value = value.trim_matches(is_blank).into();
-                self.set(PropertyValue {
-                    property,
-                    key,
-                    origin,
-                    value,
-                })?;
+                let given = match value {
+                    Ok(value) => Ok(PropertyValue {
+                        property,
+                        key,
+                        origin,
+                        value: value.trim_matches(is_blank).into(),
+                    }),
+                    Err(why) => {
+                        let why = why.explain(|value| may_show(property, value));
+                        Err(mistake(format!("{origin}{key}: {why}")))
+                    }
+                };
+                let outcome = given.and_then(|given| self.set(given));
+                self.settle(property, outcome)?;
             }
             Meaning::NoEffect(key, why) => {
                 self.warnings
@@ -175,6 +178,19 @@ impl<'a> Loader<'a> {
                 }
                 self.warnings.push(format!("{origin}{what}. It is ignored"));
             }
+        }
+        Ok(())
+    }
+
+    /// Returns an error that concerns every client, and keeps one that concerns only one kind.
+    fn settle(&mut self, property: &Property, outcome: Result<()>) -> Result<()> {
+        let Some(role) = table::role(property) else {
+            return outcome;
+        };
+        let mistakes = self.settings.mistakes(role);
+        match outcome {
+            Ok(()) => mistakes.forget(property.name()),
+            Err(error) => mistakes.keep(property.name(), error),
         }
         Ok(())
     }

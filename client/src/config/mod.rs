@@ -5,6 +5,7 @@ mod field;
 mod jaas;
 mod load;
 mod login;
+mod mistakes;
 mod property;
 mod security;
 mod settings;
@@ -16,6 +17,7 @@ mod tests;
 
 pub use consumer::ConsumerProperties;
 pub(crate) use load::Loader;
+pub use mistakes::{Mistakes, Role};
 pub use property::Property;
 pub(crate) use security::SecurityProperties;
 pub use settings::{

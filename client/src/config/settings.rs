@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::ConsumerProperties;
+use super::{ConsumerProperties, Mistakes, Role};
 use crate::address::Address;
 use crate::{Sasl, Tls};
 
@@ -18,6 +18,16 @@ pub struct Settings {
     pub producer: ProducerSettings,
     /// What this client's consumers and readers start from.
     pub consumer: ConsumerProperties,
+}
+
+impl Settings {
+    /// The errors that wait for a client of this kind to be built.
+    pub(crate) fn mistakes(&mut self, role: Role) -> &mut Mistakes {
+        match role {
+            Role::Producer => &mut self.producer.mistakes,
+            Role::Consumer => &mut self.consumer.mistakes,
+        }
+    }
 }
 
 /// Settings for connections and metadata.
@@ -118,6 +128,8 @@ pub struct ProducerSettings {
     pub transaction_timeout: Duration,
     /// Whether a member's offsets may go to a broker that cannot check the member.
     pub allow_unfenced_offsets: bool,
+    /// The errors in the producers' properties.
+    pub mistakes: Mistakes,
 }
 
 impl Default for ProducerSettings {
@@ -133,6 +145,7 @@ impl Default for ProducerSettings {
             require_idempotence: false,
             transaction_timeout: Duration::from_secs(60),
             allow_unfenced_offsets: false,
+            mistakes: Mistakes::default(),
         }
     }
 }

@@ -93,6 +93,7 @@ impl ProducerBuilder {
     /// before its first keyed record. If another client's rule clearly placed the keys there, keyed
     /// records for that topic fail with [`ErrorKind::Config`].
     pub fn partitioning(mut self, partitioning: Partitioning) -> Self {
+        self.settings.mistakes.forget("partitioner");
         self.settings.partitioning = Some(partitioning);
         self
     }
@@ -105,6 +106,7 @@ impl ProducerBuilder {
 
     /// Places records by a rule of your own.
     pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
+        self.settings.mistakes.forget("partitioner");
         self.partitioner = Some(Arc::new(partitioner));
         self
     }
@@ -129,7 +131,8 @@ impl ProducerBuilder {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`] for a setting that is out of range, or outside a runtime.
+    /// [`ErrorKind::Config`] for a setting that is out of range, for an error in the client's
+    /// properties for producers, or outside a runtime.
     /// [`ErrorKind::Unsupported`] for a codec that this build lacks.
     pub fn build(self) -> Result<Producer> {
         self.start(None)
@@ -194,6 +197,7 @@ fn check(settings: &ProducerSettings) -> Result<Codec> {
     if tokio::runtime::Handle::try_current().is_err() {
         return mistake("a producer must be built inside a tokio runtime");
     }
+    settings.mistakes.check()?;
     Settings {
         producer: settings.clone(),
         ..Default::default()

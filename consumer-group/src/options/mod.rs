@@ -35,6 +35,7 @@ impl Options {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
+        self.cluster.settings().consumer.mistakes.check()?;
         self.topics
             .iter()
             .try_for_each(|topic| check_topic_name(topic))?;

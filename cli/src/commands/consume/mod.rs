@@ -13,7 +13,7 @@ mod share_exec;
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use steady_kafka::{Client, Consumer, OnGap, Position, Reader, Runner, Start};
+use steady_kafka::{Client, Consumer, OnGap, Position, Reader, Role, Runner, Start};
 
 use self::format::Format;
 use self::goal::Goal;
@@ -174,7 +174,7 @@ impl Args {
     }
 
     async fn connect(&self, patterns: &[Pattern]) -> Result<Client> {
-        let client = self.connection.connect().await?;
+        let client = self.connection.connect_for(&[Role::Consumer]).await?;
         if self.exit_at_end {
             pattern::require_matches(&client, patterns, self.exec.dead_letter.as_deref()).await?;
         }

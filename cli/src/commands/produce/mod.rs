@@ -9,7 +9,7 @@ mod transaction;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use steady_kafka::{Compression, Error, ErrorKind, Producer};
+use steady_kafka::{Compression, Error, ErrorKind, Producer, Role};
 use tokio::sync::mpsc;
 
 use self::outcomes::{Outcomes, Sent};
@@ -99,7 +99,10 @@ impl From<Codec> for Compression {
 
 impl Args {
     pub async fn run(mut self, stop: &Stop) -> Result {
-        let Some(client) = stop.or(self.connection.connect()).await.transpose()? else {
+        // The flag takes the place of a `transactional.id` property, which the check would refuse.
+        let role = self.transactional_id.is_none().then_some(Role::Producer);
+        let connecting = self.connection.connect_for(role.as_slice());
+        let Some(client) = stop.or(connecting).await.transpose()? else {
             return Err(stop.cut_short(how_far(0)));
         };
         let mut placement = Placement::new(

@@ -1,7 +1,7 @@
 //! Properties for connections and metadata.
 
 use crate::address::Address;
-use crate::config::field::Field::{Budget, Custom, Fixed, MaybeText, Millis, Text};
+use crate::config::field::Field::{Budget, Custom, MaybeText, Millis, Text};
 use crate::config::{Property, Settings};
 
 pub(super) const ROWS: &[Property] = &[
@@ -61,11 +61,6 @@ pub(super) const ROWS: &[Property] = &[
             default: "",
             set: memory,
         },
-    ),
-    Property::new(
-        "allow.auto.create.topics",
-        "A topic is never created by using it.",
-        Fixed(&["false"]),
     ),
 ];
 

@@ -109,6 +109,11 @@ pub(super) const ROWS: &[Property] = &[
         "Every batch's checksum is checked.",
         Fixed(&["true"]),
     ),
+    Property::new(
+        "allow.auto.create.topics",
+        "A topic is never created by using it.",
+        Fixed(&["false"]),
+    ),
 ];
 
 fn kibibytes(settings: &mut Settings, value: &str) -> Result<(), String> {

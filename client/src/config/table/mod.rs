@@ -8,8 +8,8 @@ mod producer;
 mod security;
 mod unused;
 
-use super::Property;
 use super::field::unquoted;
+use super::{Property, Role};
 
 pub(super) use unused::{NO_EFFECT, REFUSED};
 
@@ -20,6 +20,13 @@ pub(super) const SECTIONS: &[(&str, &[Property])] = &[
     ("Producers", producer::ROWS),
     ("Consumers", consumer::ROWS),
 ];
+
+/// The only kind of client that reads a property, unless all do.
+pub(super) fn role(property: &Property) -> Option<Role> {
+    let is_among = |rows: &[Property]| rows.iter().any(|row| row.name() == property.name());
+    (is_among(producer::ROWS).then_some(Role::Producer))
+        .or(is_among(consumer::ROWS).then_some(Role::Consumer))
+}
 
 /// What a key stands for. Each variant starts with the table's spelling of it.
 pub(super) enum Meaning {

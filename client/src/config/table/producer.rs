@@ -64,6 +64,15 @@ pub(super) const ROWS: &[Property] = &[
         Switch(|s| &mut s.producer.require_idempotence),
     ),
     Property::new(
+        "transactional.id",
+        "A property does not start transactions. With one, only a transactional producer can be built.",
+        Custom {
+            values: "nothing",
+            default: "",
+            set: transactional_id,
+        },
+    ),
+    Property::new(
         "transaction.timeout.ms",
         "How long a transaction may be open, from its first record, before it is aborted.",
         Millis(1, |s| &mut s.producer.transaction_timeout),
@@ -118,6 +127,12 @@ fn partitioning(settings: &mut Settings, value: &str) -> Result<(), String> {
     ];
     settings.producer.partitioning = Some(choose(name, &choices)?);
     Ok(())
+}
+
+fn transactional_id(_: &mut Settings, value: &str) -> Result<(), String> {
+    let why = "a property does not start transactions, and records would be sent outside one. \
+               Use ProducerBuilder::transactional, or --transactional-id";
+    value.is_empty().then_some(()).ok_or_else(|| why.into())
 }
 
 fn kibibytes(settings: &mut Settings, value: &str) -> Result<(), String> {

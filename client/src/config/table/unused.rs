@@ -78,6 +78,18 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
         "enable.partition.eof",
     ),
     (
+        "only a broker reads it",
+        "ssl.client.auth ssl.principal.mapping.rules ssl.allow.dn.changes ssl.allow.san.changes \
+         security.inter.broker.protocol sasl.enabled.mechanisms \
+         sasl.mechanism.inter.broker.protocol sasl.mechanism.controller.protocol \
+         sasl.server.callback.handler.class sasl.server.max.receive.size \
+         sasl.kerberos.principal.to.local.rules sasl.oauthbearer.expected.audience \
+         sasl.oauthbearer.expected.issuer sasl.oauthbearer.clock.skew.seconds \
+         sasl.oauthbearer.jwks.endpoint.url sasl.oauthbearer.jwks.endpoint.refresh.ms \
+         sasl.oauthbearer.jwks.endpoint.retry.backoff.ms \
+         sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms",
+    ),
+    (
         "TLS is rustls, with TLS 1.2 and 1.3 and only forward-secret AEAD ciphers",
         "ssl.protocol ssl.cipher.suites ssl.curves.list ssl.sigalgs.list ssl.provider \
          ssl.providers ssl.keymanager.algorithm ssl.trustmanager.algorithm \
@@ -103,14 +115,7 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
 ];
 
 /// Keys that promise something which leaving them without effect would break.
-pub(in crate::config) const REFUSED: &[(&str, &str)] = &[
-    (
-        "a property does not start transactions, and records would be sent outside one. Use \
-     ProducerBuilder::transactional, or --transactional-id",
-        "transactional.id",
-    ),
-    (
-        "revocation lists are not read. A program can give its own rustls configuration",
-        "ssl.crl.location",
-    ),
-];
+pub(in crate::config) const REFUSED: &[(&str, &str)] = &[(
+    "revocation lists are not read. A program can give its own rustls configuration",
+    "ssl.crl.location",
+)];

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use crate::config::load::Loader;
-use crate::config::{Compression, Property, SecurityProperties, Settings};
+use crate::config::{Compression, Property, Role, SecurityProperties, Settings};
 use crate::{Client, ClientBuilder, ErrorKind, Result};
 
 /// The settings and the warnings.
@@ -23,7 +23,8 @@ fn load(text: &str) -> (Settings, Vec<String>) {
 
 /// Why a client with these properties cannot be built.
 fn refusal(text: &str) -> String {
-    let built = Client::builder().properties(text);
+    let builder = Client::builder().check_for(Role::Producer);
+    let built = builder.check_for(Role::Consumer).properties(text);
     let error = built.and_then(|mut builder| builder.resolve()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Config);
     error.to_string()
@@ -129,6 +130,50 @@ fn a_bad_value_names_its_line_and_what_to_give() {
 }
 
 #[test]
+fn an_error_stops_only_the_kind_of_client_that_reads_the_property() {
+    use Role::{Consumer, Producer};
+    for (line, stopped) in [
+        ("acks=0", Some(Producer)),
+        ("transactional.id=x", Some(Producer)),
+        ("enable.idempotence=false", Some(Producer)),
+        ("partitioner.class=com.example.Mine", Some(Producer)),
+        (r"linger.ms=\x", Some(Producer)),
+        ("check.crcs=false", Some(Consumer)),
+        ("allow.auto.create.topics=true", Some(Consumer)),
+        ("session.timeout.ms=soon", Some(Consumer)),
+        ("ssl.client.auth=none", None),
+        ("sasl.enabled.mechanisms=PLAIN", None),
+    ] {
+        let mut builder = Client::builder().properties(format!("\n{line}")).unwrap();
+        builder.resolve().unwrap();
+        for role in [Producer, Consumer] {
+            let error = builder.clone().check_for(role).resolve().err();
+            assert_eq!(error.is_some(), stopped == Some(role), "{line}");
+            assert!(error.is_none_or(|e| e.to_string().contains("line 2")));
+        }
+    }
+}
+
+#[test]
+fn a_later_value_takes_the_place_of_a_wrong_one() {
+    let builder = Client::builder().check_for(Role::Producer);
+    let builder = builder.properties("acks=0\nlinger.ms=soon").unwrap();
+    let mut builder = builder.property("request.required.acks", "all").unwrap();
+    assert!(
+        builder
+            .resolve()
+            .unwrap_err()
+            .to_string()
+            .contains("line 2")
+    );
+    builder
+        .property("linger.ms", "1")
+        .unwrap()
+        .resolve()
+        .unwrap();
+}
+
+#[test]
 fn a_value_with_two_readings_is_refused_with_both_and_the_way_to_choose() {
     for (line, readings, remedy) in [
         (
@@ -221,7 +266,7 @@ fn no_message_shows_a_secret() {
         "bootstrap.servers=me:hunter2@a:1",
     ] {
         let warned = read(|loader| loader.text("f", text)).map(|(_, warnings)| warnings);
-        let built = Client::builder().properties(text);
+        let built = Client::builder().check_for(Role::Producer).properties(text);
         let resolved = built.clone().and_then(|mut builder| builder.resolve());
         let said = format!("{warned:?} {built:?} {resolved:?}");
         assert!(
@@ -312,7 +357,11 @@ proptest! {
         value in "-?[0-9]{0,21}(\\.[0-9])?|\\PC{0,12}",
     ) {
         match read(|loader| loader.property(property.name(), &value)) {
-            Ok((settings, _)) => prop_assert!(settings.validate().is_ok()),
+            Ok((settings, _)) => {
+                prop_assert!(settings.validate().is_ok());
+                let kept = settings.producer.mistakes.check().and(settings.consumer.mistakes.check());
+                prop_assert!(kept.err().is_none_or(|e| e.to_string().starts_with(property.name())));
+            }
             Err(error) => prop_assert!(error.to_string().starts_with(property.name())),
         }
     }

@@ -73,12 +73,13 @@ impl ProducerBuilder {
     /// # Cancellation
     ///
     /// The earlier producer may have been fenced.
-    pub async fn transactional(self, id: impl AsRef<str>) -> Result<TransactionalProducer> {
+    pub async fn transactional(mut self, id: impl AsRef<str>) -> Result<TransactionalProducer> {
         let id = Arc::<str>::from(id.as_ref());
         if id.is_empty() || id.len() > i16::MAX as usize {
             let message = "a transactional id must have 1 to 32,767 bytes";
             return Err(Error::new(ErrorKind::Config, message));
         }
+        self.settings.mistakes.forget("transactional.id");
         let (cluster, limit) = (self.cluster.clone(), self.settings.transaction_timeout);
         let machine = TxnMachine::new(limit, cluster.environment().seed());
         let shared = Transactions::new(id.clone(), machine);
