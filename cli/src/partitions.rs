@@ -50,14 +50,23 @@ impl PartitionCounts {
     }
 }
 
+/// How many partitions the source and the target have.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Sizes {
+    source: i32,
+    target: i32,
+}
+
 /// Chooses partitions in one target topic.
 pub struct Placement {
     counts: PartitionCounts,
     target: String,
     /// `None` with `--keep-partitions`, which keeps them whatever the target is like.
     check: Option<SplitKeyCheck>,
-    /// For a source's count and a lower known count of the target, whether the target has caught up.
-    has_grown: BTreeMap<(i32, i32), bool>,
+    /// The topic that a copy reads. A restore takes the source's count from its input.
+    source: Option<String>,
+    /// What a broker answered when it was asked about known counts that differed.
+    rechecked: BTreeMap<Sizes, Sizes>,
     has_warned: bool,
     /// The highest partition that was kept although its topic's count was not known.
     highest_unchecked: Option<i32>,
@@ -73,8 +82,9 @@ impl Placement {
         Self {
             counts: PartitionCounts::new(client),
             target: target.into(),
+            source: source.as_ref().map(|source| source.topic.clone()),
             check: (!always_keeps).then(|| SplitKeyCheck::new(client, target, source)),
-            has_grown: BTreeMap::new(),
+            rechecked: BTreeMap::new(),
             has_warned: false,
             highest_unchecked: None,
         }
@@ -96,56 +106,60 @@ impl Placement {
         key: Option<&[u8]>,
         origin: Origin,
     ) -> Result<Record<'a>> {
-        if self.check.is_some() && !self.has_same_size(origin).await? {
-            return Ok(record);
+        if self.check.is_none() {
+            return Ok(record.partition(origin.partition));
         }
+        let target = self.counts.get(&self.target).await?;
+        let count = match origin.partition_count {
+            Some(source) => match self.common_size(Sizes { source, target }).await? {
+                Some(count) => count,
+                None => return Ok(record),
+            },
+            None => {
+                self.highest_unchecked = self.highest_unchecked.max(Some(origin.partition));
+                target
+            }
+        };
         if let (Some(check), Some(key)) = (&mut self.check, key)
             && !check.has_ended()
         {
-            let count = match origin.partition_count {
-                Some(count) => count,
-                None => self.counts.get(&self.target).await?,
-            };
             Box::pin(check.allow(key, origin.partition, count)).await?;
         }
         Ok(record.partition(origin.partition))
     }
 
-    /// Whether the target has as many partitions as the source, as far as that is known.
-    async fn has_same_size(&mut self, origin: Origin) -> Result<bool> {
-        let Some(source_count) = origin.partition_count else {
-            self.highest_unchecked = self.highest_unchecked.max(Some(origin.partition));
-            return Ok(true);
+    /// The number of partitions, if the source and the target have the same.
+    async fn common_size(&mut self, known: Sizes) -> Result<Option<i32>> {
+        let Sizes { source, target } = match known.source == known.target {
+            true => known,
+            false => self.recheck(known).await?,
         };
-        let target_count = self.counts.get(&self.target).await?;
-        if source_count == target_count {
-            return Ok(true);
-        }
-        if target_count < source_count && self.has_grown(source_count, target_count).await? {
-            return Ok(true);
-        }
-        if !std::mem::replace(&mut self.has_warned, true) {
+        if source != target && !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!(
-                "the source has {source_count} partitions and topic {:?} has {target_count}, so \
-                 records are placed by key. With --by-key there is no such warning",
+                "the source has {source} partitions and topic {:?} has {target}, so records are \
+                 placed by key. With --by-key there is no such warning",
                 self.target
             );
         }
-        Ok(false)
+        Ok((source == target).then_some(source))
     }
 
-    /// Topics are refreshed one by one, so the source's growth may be known before the target's.
-    async fn has_grown(&mut self, wanted: i32, known: i32) -> Result<bool> {
-        if let Some(&has_grown) = self.has_grown.get(&(wanted, known)) {
-            return Ok(has_grown);
+    /// Topics are refreshed one by one, so either may have grown without the client knowing. This
+    /// takes both counts from one new answer.
+    async fn recheck(&mut self, known: Sizes) -> Result<Sizes> {
+        if let Some(&sizes) = self.rechecked.get(&known) {
+            return Ok(sizes);
         }
         let admin = Admin::new(&self.counts.client);
-        let topics = Box::pin(admin.describe_topics([&self.target]))
-            .await
-            .all()?;
-        let has_grown = (topics.values()).all(|topic| topic.partitions().len() == wanted as usize);
-        self.has_grown.insert((wanted, known), has_grown);
-        Ok(has_grown)
+        let names = self.source.iter().chain([&self.target]);
+        let topics = Box::pin(admin.describe_topics(names)).await.all()?;
+        let count = |name: &String| topics.get(name).map(|it| it.partitions().len() as i32);
+        let sizes = Sizes {
+            source: (self.source.as_ref().and_then(count)).unwrap_or(known.source),
+            target: count(&self.target).unwrap_or(known.target),
+        };
+        self.rechecked.insert(known, sizes);
+        Ok(sizes)
     }
 
     /// At the end of the input, warns if the target may have more partitions than the source had.

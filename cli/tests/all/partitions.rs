@@ -95,6 +95,20 @@ async fn a_running_copy_keeps_partitions_after_both_topics_have_grown() {
     assert_eq!(cluster.partition("out", 2).committed_records().len(), 30);
 }
 
+#[tokio::test]
+async fn a_running_copy_keeps_partitions_before_it_has_heard_that_its_source_has_grown() {
+    let cluster = cluster(2);
+    let (out, group) = (cluster.topic("out"), cluster.group("g"));
+    out.create(3);
+    let _copy = on(&cluster, "copy -G g --to out --transactional-id x");
+    soon("the start", async || group.committed("t") == [Some(0); 2]).await;
+    cluster.topic("t").grow_to(3);
+    let record = |n: i32| TestRecord::new(n.to_string()).with_key(n.to_string());
+    cluster.partition("t", 1).append((0..30).map(record));
+    soon("the copy", async || out.committed_records().len() == 30).await;
+    assert_eq!(cluster.partition("out", 1).committed_records().len(), 30);
+}
+
 /// What kcat sees, without offsets, since a transaction's marker takes one.
 async fn seen(kafka: &Cluster, topic: &str) -> Vec<KcatRecord> {
     let records = kafka.kcat().consume(topic).await.into_iter();
