@@ -39,9 +39,20 @@ impl Backoff {
 
     /// Counts a failure and returns the wait before the next attempt.
     pub fn next_delay(&mut self) -> Duration {
-        let ceiling = self.min.saturating_mul(1 << self.failures.min(20));
         self.failures = self.failures.saturating_add(1);
-        ceiling.min(self.max).mul_f64(0.7 + 0.3 * self.rng.f64())
+        let ceiling = Self::ceiling(self.min, self.max, self.failures);
+        Self::spread(ceiling, &mut self.rng)
+    }
+
+    /// The longest wait after this many `failures`, for a caller that counts them itself.
+    pub fn ceiling(min: Duration, max: Duration, failures: u32) -> Duration {
+        let factor = 2_u32.saturating_pow(failures.saturating_sub(1));
+        min.saturating_mul(factor).min(max)
+    }
+
+    /// A wait that is up to 30% shorter than `ceiling`.
+    pub fn spread(ceiling: Duration, rng: &mut fastrand::Rng) -> Duration {
+        ceiling.mul_f64(0.7 + 0.3 * rng.f64())
     }
 
     /// Failures since the last [`reset`](Self::reset).

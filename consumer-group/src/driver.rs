@@ -36,8 +36,9 @@ pub(crate) trait Assignment: Send + 'static {
     /// Does what is due a few times a second, and adds what is wrong to `report`.
     fn tick(&mut self, shared: &Shared, report: &mut Report<'_>);
 
-    /// Starts whatever is due. Returns how the consumer ended, once it has.
-    fn step(&mut self, shared: &Shared, alarm: &mut Alarm) -> Option<Result<()>>;
+    /// Starts whatever is due. Returns how the consumer ended, once it has. `was_paused` says that
+    /// the process did not run for a while since the last step.
+    fn step(&mut self, shared: &Shared, was_paused: bool, alarm: &mut Alarm) -> Option<Result<()>>;
 
     /// Applies the replies that have come. Ready if there were any.
     fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) -> Poll<()>;
@@ -116,6 +117,7 @@ impl<A: Assignment> Driver<A> {
         let mut timer = pin!(tokio::time::sleep(TICK));
         loop {
             let mut alarm = Alarm::new(Instant::now());
+            let was_paused = self.running.observe(alarm.now);
             if let Some(view) = view
                 .take()
                 .or_else(|| views.has_changed().then(|| views.take()))
@@ -126,7 +128,7 @@ impl<A: Assignment> Driver<A> {
                 next_tick = alarm.now + TICK;
                 self.tick(alarm.now);
             }
-            if let Some(result) = self.assignment.step(&shared, &mut alarm) {
+            if let Some(result) = self.assignment.step(&shared, was_paused, &mut alarm) {
                 if let Some(by) = shared.with(|state| state.lifecycle.shutdown_by()) {
                     let by = by.min(alarm.now + TICK);
                     let _ = tokio::time::timeout_at(by, self.fetcher.close()).await;
@@ -169,7 +171,6 @@ impl<A: Assignment> Driver<A> {
     }
 
     fn tick(&mut self, now: Instant) {
-        self.running.observe(now);
         let (shared, timeouts) = (&self.control.shared, self.control.timeouts);
         let mut report = Report::new(timeouts, &self.running, now);
         self.assignment.tick(shared, &mut report);

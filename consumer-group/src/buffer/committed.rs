@@ -12,7 +12,7 @@ use tokio::time::Instant;
 const LONGEST_DELAY: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, Default)]
-pub(crate) struct CommittedOffset {
+pub(crate) struct CommitState {
     /// Whether Kafka stores this partition's offset at all.
     is_tracked: bool,
     /// The last offset that the coordinator is known to have had.
@@ -38,7 +38,7 @@ struct Unanswered {
     until: Instant,
 }
 
-impl CommittedOffset {
+impl CommitState {
     pub(crate) fn offset(&self) -> Option<i64> {
         self.offset
     }
@@ -146,7 +146,7 @@ mod tests {
         fn an_offset_is_unknown_exactly_when_the_coordinator_may_have_another(
             commits in prop::collection::vec((0..3i64, 0..3), 0..8),
         ) {
-            let (mut committed, now) = (CommittedOffset::default(), Instant::now());
+            let (mut committed, now) = (CommitState::default(), Instant::now());
             committed.assign(Some(0));
             let (mut possible, mut on_their_way) = (vec![0], Vec::new());
             for (offset, fate) in commits {

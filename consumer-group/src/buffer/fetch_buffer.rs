@@ -99,6 +99,7 @@ impl FetchBuffer {
         }
     }
 
+    #[inline]
     pub(crate) fn next_step(&self, partition: &AssignedPartition) -> NextStep {
         (self.rules).next_step(partition, &self.window, self.partitions.len() == 1)
     }
@@ -117,16 +118,16 @@ impl FetchBuffer {
     }
 
     fn follow_change(&mut self, id: PartitionId, before: Snapshot) -> Option<()> {
-        let is_alone = self.partitions.len() == 1;
-        let entry = self.partitions.entry(id)?;
-        let (partition, window) = (&mut entry.partition, &mut self.window);
-        let memory = partition.memory();
-        if window.handle_usage(before.memory, memory) {
+        let changed = self.partitions.get(id)?;
+        let memory = changed.memory();
+        if self.window.handle_usage(before.memory, memory) {
             self.wakers.wake_driver();
         }
 
-        let next = self.rules.next_step(partition, window, is_alone);
-        (partition.queue).apply_marks(|| window.high_mark(), next);
+        let next = self.next_step(changed);
+        let entry = self.partitions.entry(id)?;
+        let partition = &mut entry.partition;
+        (partition.queue).apply_marks(|| self.window.high_mark(), next);
         if next.is_for_receiver() && !std::mem::replace(&mut entry.is_ready, true) {
             self.ready.push(id);
             self.wakers.wake_receiver();
@@ -252,10 +253,10 @@ impl FetchBuffer {
 
     #[inline]
     fn take_from(&mut self, id: PartitionId, max: usize, in_order: bool) -> Option<Taken> {
-        let is_alone = self.partitions.len() == 1;
+        let next = self.next_step(self.partitions.get(id)?);
         let partition = &mut self.partitions.entry(id)?.partition;
         let allowance = self.rules.allowance(partition);
-        let attempt = match self.rules.next_step(partition, &self.window, is_alone) {
+        let attempt = match next {
             NextStep::Redeliver => partition.take_returned(max)?,
             // A receiver that still holds records would end a run with its next acknowledgement.
             NextStep::Deliver if in_order && partition.acks.run_ahead() == 0 => {

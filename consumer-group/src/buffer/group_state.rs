@@ -7,12 +7,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use steady_kafka_client::internal::Finding;
+use steady_kafka_client::internal::{Finding, OngoingError};
 use steady_kafka_client::{GroupOffsets, Result, TopicPartition};
 use tokio::sync::oneshot;
 
 use super::{AssignedPartition, CommitMetadata};
-use crate::support::OngoingError;
 
 /// A member's place in its group.
 #[derive(Clone, Debug, PartialEq, Eq)]

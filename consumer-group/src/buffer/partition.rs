@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::acks::AckTracker;
 use super::charges::Charges;
-use super::committed::CommittedOffset;
+use super::committed::CommitState;
 use super::queue::{BatchQueue, QueuedBatch};
 use super::retries::Retries;
 use super::{AssignmentId, Attempt, FetchPosition, PartitionId, Phase, RecordRun};
@@ -50,7 +50,7 @@ pub(crate) struct AssignedPartition {
     pub(super) acks: AckTracker,
     pub(super) retries: Retries,
     charges: Charges,
-    pub(crate) committed: CommittedOffset,
+    pub(crate) committed: CommitState,
 }
 
 impl AssignedPartition {
@@ -69,7 +69,7 @@ impl AssignedPartition {
             acks: AckTracker::default(),
             retries: Retries::default(),
             charges: Charges::default(),
-            committed: CommittedOffset::default(),
+            committed: CommitState::default(),
         }
     }
 

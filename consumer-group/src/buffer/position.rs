@@ -3,12 +3,12 @@
 //! The position moves forward by batch headers alone, and jumps only when it is told to: no error
 //! resets it. Each jump begins a new generation, which makes the requests in flight void.
 
+use steady_kafka_client::internal::OngoingError;
 use steady_kafka_client::{Error, ProblemKind};
 use steady_kafka_protocol::{LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
 use crate::position::{OffsetAndEpoch, Position};
-use crate::support::OngoingError;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Phase {

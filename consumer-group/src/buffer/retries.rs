@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use steady_kafka_client::Error;
+use steady_kafka_client::internal::Backoff;
 use tokio::time::Instant;
 
 use super::RecordRun;
@@ -62,8 +63,7 @@ impl Retries {
 
     /// Delays the returned records after this many `failures`, and says until when.
     pub(super) fn back_off(&mut self, failures: u32, now: Instant) -> Instant {
-        let delay = BACKOFF_MIN.saturating_mul(1 << (failures - 1).min(10));
-        let until = now + delay.min(BACKOFF_MAX);
+        let until = now + Backoff::ceiling(BACKOFF_MIN, BACKOFF_MAX, failures);
         *self
             .not_before
             .insert(self.not_before.map_or(until, |known| known.max(until)))

@@ -12,13 +12,13 @@ use steady_kafka_protocol::messages::FetchRequest;
 use tokio::time::Instant;
 
 use super::ingest::{Ingest, IngestContext, ReplySummary};
-use super::router::Router;
+use super::router::FetchRouter;
 use super::session::{FetchSession, Wanted};
 use super::state::FetchState;
 use crate::buffer::Shared;
 use crate::settings::ConsumerSettings;
 use crate::support::{Alarm, Pending};
-use crate::window::{Admission, BrokerWindow, Contention, LONGEST_REQUEST_THROTTLE, LinkEstimate};
+use crate::window::{Admission, Contention, FetchSizer, LONGEST_REQUEST_THROTTLE, LinkEstimate};
 
 const FIRST_WITH_TOTAL: i16 = 3;
 /// The shortest pause after a fetch that failed or came back at once with nothing, and the
@@ -28,7 +28,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// What has lately come from a broker, by which health judges its partitions.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Activity {
+pub(crate) struct BrokerActivity {
     /// Fetches that were answered to the end.
     pub(crate) replies: u64,
     /// When a reply last brought a batch or a part of one, or a quota last explained that none did.
@@ -51,7 +51,7 @@ struct InFlightFetch {
 pub(super) struct BrokerFetcher {
     broker: Broker,
     session: FetchSession,
-    window: BrokerWindow,
+    window: FetchSizer,
     dial: Pending<Result<Connection>>,
     in_flight: Option<InFlightFetch>,
     pause: RetryState,
@@ -59,7 +59,7 @@ pub(super) struct BrokerFetcher {
     filled_at: Option<Instant>,
     /// When the broker last showed life, or was first waited for.
     heard_at: Instant,
-    activity: Activity,
+    activity: BrokerActivity,
 }
 
 impl BrokerFetcher {
@@ -67,13 +67,13 @@ impl BrokerFetcher {
         Self {
             broker,
             session: FetchSession::default(),
-            window: BrokerWindow::new(fetch_max_bytes),
+            window: FetchSizer::new(fetch_max_bytes),
             dial: Pending::default(),
             in_flight: None,
             pause: RetryState::with_backoff(Backoff::new(SHORTEST_WAIT, LONGEST_PAUSE, seed)),
             filled_at: None,
             heard_at: now,
-            activity: Activity::default(),
+            activity: BrokerActivity::default(),
         }
     }
 
@@ -85,7 +85,7 @@ impl BrokerFetcher {
         &self.session
     }
 
-    pub(super) fn activity(&self) -> Activity {
+    pub(super) fn activity(&self) -> BrokerActivity {
         self.activity
     }
 
@@ -195,7 +195,7 @@ impl BrokerFetcher {
             // The size for a partition that is caught up does not depend on how the others do.
             let share = size / if wanted.is_behind { behind } else { all };
             let has_total = highest >= FIRST_WITH_TOTAL;
-            let own = BrokerWindow::partition_max_bytes(share, wanted.batch_size, has_total);
+            let own = FetchSizer::partition_max_bytes(share, wanted.batch_size, has_total);
             if has_total {
                 return Some(int(own.min(settings.partition_fetch_max_bytes)));
             }
@@ -230,7 +230,7 @@ impl BrokerFetcher {
         cx: &mut Context<'_>,
         shared: &Shared,
         ingest: &mut IngestContext,
-        router: &mut Router,
+        router: &mut FetchRouter,
     ) -> Poll<Vec<TopicPartition>> {
         if let Poll::Ready(dialed) = self.dial.poll(cx) {
             let stale = dialed.err().map(|e| self.fail(&e, router, Instant::now()));
@@ -260,7 +260,7 @@ impl BrokerFetcher {
         &mut self,
         fetch: InFlightFetch,
         failure: Option<Error>,
-        router: &mut Router,
+        router: &mut FetchRouter,
         now: Instant,
     ) -> Vec<TopicPartition> {
         let ReplySummary {
@@ -309,7 +309,7 @@ impl BrokerFetcher {
 
     /// A reply has been refused for its size. If a smaller one is too, its first batch alone exceeds
     /// the quota, and would keep every other partition out for good.
-    fn handle_refusal(&mut self, throttle: &Throttle, router: &mut Router, now: Instant) {
+    fn handle_refusal(&mut self, throttle: &Throttle, router: &mut FetchRouter, now: Instant) {
         for (_, id) in self.session.partitions() {
             router.update(id, FetchState::handle_refusal);
         }
@@ -325,7 +325,12 @@ impl BrokerFetcher {
     }
 
     /// Blames the broker for all its partitions, and returns those.
-    fn fail(&mut self, error: &Error, router: &mut Router, now: Instant) -> Vec<TopicPartition> {
+    fn fail(
+        &mut self,
+        error: &Error,
+        router: &mut FetchRouter,
+        now: Instant,
+    ) -> Vec<TopicPartition> {
         self.session.handle_failure(0);
         self.pause.back_off(now);
         let blame = |(name, id): (&TopicPartition, _)| {
@@ -357,7 +362,7 @@ impl BrokerFetcher {
 pub(super) struct FetchContext<'a> {
     pub(super) shared: &'a Shared,
     pub(super) pool: &'a Pool,
-    pub(super) router: &'a mut Router,
+    pub(super) router: &'a mut FetchRouter,
     pub(super) settings: &'a ConsumerSettings,
     pub(super) rack: &'a str,
 }

@@ -17,14 +17,13 @@ use steady_kafka_protocol::compression::Decompressor;
 use tokio::time::Instant;
 
 use super::FetchPolicy;
-use super::broker::{Activity, BrokerFetcher, FetchContext};
+use super::broker::{BrokerActivity, BrokerFetcher, FetchContext};
 use super::ends::EndWatch;
 use super::ingest::IngestContext;
 use super::lookup::{self, Answer, Lookup, Resolved};
-use super::router::{Router, Routes};
+use super::router::{FetchRouter, Routes};
 use super::state::{FetchState, Request};
 use crate::buffer::{FetchNeed, PartitionId, Shared, reclaim};
-use crate::position::OnGap;
 use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
 
@@ -35,7 +34,7 @@ pub(crate) struct FetchStatus<'a> {
     pub(crate) error: Option<&'a OngoingError>,
     /// The broker that is being asked about it.
     pub(crate) broker: Option<BrokerId>,
-    pub(crate) activity: Activity,
+    pub(crate) activity: BrokerActivity,
 }
 
 pub(crate) struct Fetcher {
@@ -43,8 +42,7 @@ pub(crate) struct Fetcher {
     cluster: Cluster,
     pool: Pool,
     settings: ConsumerSettings,
-    on_gap: OnGap,
-    router: Router,
+    router: FetchRouter,
     brokers: BTreeMap<BrokerId, BrokerFetcher>,
     ingest: IngestContext,
     lookups: FuturesUnordered<BoxFuture<'static, Answers>>,
@@ -62,8 +60,7 @@ impl Fetcher {
             shared,
             pool: cluster.pool(Lane::Fetch),
             settings: settings.clone(),
-            on_gap: policy.on_gap,
-            router: Router::new(cluster.view(), policy.on_gap, cluster.environment().seed()),
+            router: FetchRouter::new(cluster.view(), policy.on_gap, cluster.environment().seed()),
             brokers: BTreeMap::new(),
             ingest: IngestContext {
                 isolation: settings.isolation,
@@ -195,7 +192,7 @@ impl Fetcher {
 
     /// Returns the partitions whose look-up has failed.
     fn handle_answers(&mut self, (lookups, answers): Answers) -> Vec<TopicPartition> {
-        let (now, on_gap, mut failed) = (Instant::now(), self.on_gap, Vec::new());
+        let (now, on_gap, mut failed) = (Instant::now(), self.router.on_gap(), Vec::new());
         self.shared.with(|state| {
             for (lookup, answer) in lookups.into_iter().zip(answers) {
                 let id = lookup.ticket.partition;
@@ -227,15 +224,20 @@ impl Fetcher {
             .for_each(|it| self.cluster.refresh_topic(it));
     }
 
+    fn refresh_topics_of(&self, ids: impl Iterator<Item = PartitionId>) {
+        self.refresh(ids.filter_map(|id| self.router.state(id).map(FetchState::name)));
+    }
+
     /// Blames the brokers that have `been_silent` for too long, well before their connections time
     /// out, and keeps the ends of the logs current.
     pub(crate) fn tick(&mut self, been_silent: impl Fn(Instant) -> bool, now: Instant) {
-        let mut waiting = Vec::new();
+        // The partitions that wait for each silent broker, and since when.
+        let mut waiting = BTreeMap::<BrokerId, Vec<(PartitionId, Instant)>>::new();
         for (&broker, fetcher) in &mut self.brokers {
             let since = fetcher.silent_since(self.pool.throttle(broker, now).is_some(), now);
             if let Some(since) = since.filter(|&since| been_silent(since)) {
                 let partitions = fetcher.session().partitions();
-                waiting.extend(partitions.map(|(name, id)| (name.clone(), id, broker, since)));
+                waiting.insert(broker, partitions.map(|(_, id)| (id, since)).collect());
             }
         }
         let is_out_of_memory = self.shared.with(|state| {
@@ -253,21 +255,23 @@ impl Fetcher {
                     && been_silent(since)
                     && self.cluster.general().throttle(broker, now).is_none()
                 {
-                    waiting.push((partition.name().clone(), partition.id(), broker, since));
+                    (waiting.entry(broker).or_default()).push((partition.id(), since));
                 }
             }
             state.buffer.window.next_timeout().is_some()
         });
-        let view = self.router.view().clone();
-        for (_, id, broker, since) in &waiting {
-            if let Some(broker) = view.brokers.get(broker) {
-                let message =
-                    format!("{broker} does not answer. Check that broker and the network to it");
-                let error = Error::new(ErrorKind::Timeout, message).with_broker(broker.id);
-                self.router.update(*id, |it| it.note_error(error, *since));
+        for (broker, partitions) in &waiting {
+            let Some(broker) = self.router.view().brokers.get(broker) else {
+                continue;
+            };
+            let message =
+                format!("{broker} does not answer. Check that broker and the network to it");
+            let error = Error::new(ErrorKind::Timeout, message).with_broker(broker.id);
+            for &(id, since) in partitions {
+                (self.router).update(id, |it| it.note_error(error.clone(), since));
             }
         }
-        self.refresh(waiting.iter().map(|(name, ..)| name));
+        self.refresh_topics_of(waiting.values().flatten().map(|&(id, _)| id));
         let is_held_back = is_out_of_memory || !self.pool.throttles(now).is_empty();
         self.ends
             .tick(&self.cluster, &self.shared, is_held_back, now);
@@ -300,21 +304,20 @@ impl Fetcher {
         }
     }
 
-    /// Starts afresh with a partition's metadata, requests and connection.
-    pub(crate) fn restart(&mut self, id: PartitionId) {
-        if let Some(fetcher) = self
-            .status(id)
-            .broker
-            .and_then(|it| self.brokers.get_mut(&it))
-        {
-            fetcher.reconnect(fetcher.broker().clone(), &self.pool);
+    /// Starts afresh with the metadata, requests and connections of these partitions.
+    pub(crate) fn restart(&mut self, ids: &[PartitionId]) {
+        let brokers = ids.iter().filter_map(|&id| self.status(id).broker);
+        for broker in brokers.collect::<BTreeSet<_>>() {
+            if let Some(fetcher) = self.brokers.get_mut(&broker) {
+                fetcher.reconnect(fetcher.broker().clone(), &self.pool);
+            }
         }
+        self.refresh_topics_of(ids.iter().copied());
         self.shared.with(|state| {
-            state.counts.restarts += 1;
-            state.buffer.update(id, |partition| {
-                self.cluster.refresh_topic(partition.name().topic());
-                partition.position.cancel_requests();
-            });
+            state.counts.restarts += ids.len() as u64;
+            for &id in ids {
+                (state.buffer).update(id, |partition| partition.position.cancel_requests());
+            }
         });
     }
 

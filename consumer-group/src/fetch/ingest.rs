@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::isolation::Aborted;
 use super::open_transaction::warn_if_hiding;
-use super::router::Router;
+use super::router::FetchRouter;
 use super::session::{FetchSession, FetchTicket};
 use crate::buffer::decoder::unreadable;
 use crate::buffer::{AssignedPartition, ConsumerState, FetchBuffer, LogEnd};
@@ -72,7 +72,7 @@ impl Ingest {
         events: Vec<FetchEvent>,
         source: (&Broker, &FetchSession),
         state: &mut ConsumerState,
-        router: &mut Router,
+        router: &mut FetchRouter,
         context: &mut IngestContext,
     ) {
         let (buffer, bytes_before, now) = (&mut state.buffer, self.summary.bytes, Instant::now());
@@ -114,7 +114,7 @@ impl Ingest {
         head: PartitionHead,
         (broker, session): (&Broker, &FetchSession),
         buffer: &mut FetchBuffer,
-        router: &mut Router,
+        router: &mut FetchRouter,
         context: &IngestContext,
         now: Instant,
     ) -> Option<Current> {
@@ -181,7 +181,7 @@ impl Ingest {
         &mut self,
         raw: RawBatch,
         buffer: &mut FetchBuffer,
-        router: &mut Router,
+        router: &mut FetchRouter,
         context: &mut IngestContext,
         now: Instant,
     ) {

@@ -30,7 +30,7 @@ pub(super) struct Routes {
     pub(super) stale_topics: BTreeSet<Arc<str>>,
 }
 
-pub(super) struct Router {
+pub(super) struct FetchRouter {
     states: BTreeMap<PartitionId, FetchState>,
     dirty: BTreeSet<PartitionId>,
     deadlines: BTreeSet<(Instant, PartitionId)>,
@@ -41,7 +41,7 @@ pub(super) struct Router {
     rng: fastrand::Rng,
 }
 
-impl Router {
+impl FetchRouter {
     pub(super) fn new(view: Arc<View>, on_gap: OnGap, seed: u64) -> Self {
         Self {
             states: BTreeMap::new(),
@@ -56,6 +56,10 @@ impl Router {
 
     pub(super) fn view(&self) -> &Arc<View> {
         &self.view
+    }
+
+    pub(super) fn on_gap(&self) -> OnGap {
+        self.on_gap
     }
 
     pub(super) fn handle_view(&mut self, view: Arc<View>, buffer: &FetchBuffer) {

@@ -5,48 +5,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use steady_kafka_client::internal::{Broker, Partition, Topic, View};
+use steady_kafka_client::internal::View;
 use steady_kafka_client::{Error, ErrorKind, TopicPartition};
 use steady_kafka_protocol::messages::FetchRequest;
-use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
+use steady_kafka_protocol::{BrokerId, LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
-use super::router::{Router, Routes};
+use super::router::{FetchRouter, Routes};
 use super::session::{FetchSession, FetchTicket, Wanted};
 use crate::buffer::{PartitionId, Shared};
 use crate::position::{OffsetAndEpoch, OnGap};
 use crate::settings::ConsumerSettings;
+use crate::support::fixture;
 
 /// Two topics of two partitions. `leader` leads topic "a" in the leader epoch of the same number.
 fn view(leader: i32) -> Arc<View> {
-    let mut view = View::default();
-    for id in [1, 2].map(BrokerId) {
-        view.brokers.insert(
-            id,
-            Broker::advertised(id, "localhost", 9090 + id.0, None).unwrap(),
-        );
-    }
-    for (name, leader) in [("a", leader), ("b", 1)] {
-        let partition = Partition {
-            leader: Some(BrokerId(leader)),
-            epoch: LeaderEpoch(leader),
-            replicas: Vec::new(),
-            in_sync: Vec::new(),
-        };
-        let topic = Topic {
-            name: name.into(),
-            id: TopicId::NONE,
-            internal: false,
-            error: ErrorCode::NONE,
-            partitions: vec![partition; 2],
-        };
-        view.topics.insert(name.into(), Arc::new(topic));
-    }
-    Arc::new(view)
+    let topic = |(name, leader)| fixture::topic(name, TopicId::NONE, 2, BrokerId(leader));
+    fixture::view([("a", leader), ("b", 1)].map(topic))
 }
 
 /// A consumer that has read all four partitions up to offset 5, in leader epoch 1.
-fn reading() -> (Arc<Shared>, Vec<PartitionId>, Router) {
+fn reading() -> (Arc<Shared>, Vec<PartitionId>, FetchRouter) {
     let shared = Shared::new(&ConsumerSettings::default());
     let at = OffsetAndEpoch {
         offset: 5,
@@ -56,7 +35,7 @@ fn reading() -> (Arc<Shared>, Vec<PartitionId>, Router) {
         let name = TopicPartition::new(topic, index);
         shared.with(|state| state.buffer.assign(name, |it| it.position.place(at)))
     });
-    let mut router = Router::new(view(1), OnGap::Stop, 1);
+    let mut router = FetchRouter::new(view(1), OnGap::Stop, 1);
     assert_eq!(
         sizes(&poll(&mut router, &shared, Instant::now())),
         (0, 4, 0)
@@ -64,7 +43,7 @@ fn reading() -> (Arc<Shared>, Vec<PartitionId>, Router) {
     (shared, ids.into(), router)
 }
 
-fn poll(router: &mut Router, shared: &Shared, now: Instant) -> Routes {
+fn poll(router: &mut FetchRouter, shared: &Shared, now: Instant) -> Routes {
     shared.with(|state| router.poll(&mut state.buffer, now))
 }
 

@@ -404,9 +404,8 @@ impl Assignment for Group {
         });
     }
 
-    fn step(&mut self, shared: &Shared, alarm: &mut Alarm) -> Option<Result<()>> {
+    fn step(&mut self, shared: &Shared, was_paused: bool, alarm: &mut Alarm) -> Option<Result<()>> {
         let now = alarm.now;
-        let was_paused = self.requests.observe_pause(now);
         if self.membership.handle_timeout(alarm) {
             let error = self.requests.handle_session_expiry(was_paused, now);
             self.handle_interruption(&error, shared, now);

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{
-    Cluster, Connection, CoordinatorClient, Finding, Interest, OngoingError, PauseDetector,
+    Cluster, Connection, CoordinatorClient, Finding, Interest, OngoingError,
 };
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::Request;
@@ -44,7 +44,6 @@ pub(super) struct CoordinatorRequests {
     offsets: InFlight,
     /// Keeps the other members' topics in the view of a leader.
     watched: Vec<Interest>,
-    pauses: PauseDetector,
 }
 
 impl CoordinatorRequests {
@@ -59,7 +58,6 @@ impl CoordinatorRequests {
             rebalance: Pending::default(),
             offsets: Pending::default(),
             watched: Vec::new(),
-            pauses: PauseDetector::new(Instant::now()),
         }
     }
 
@@ -168,11 +166,6 @@ impl CoordinatorRequests {
     pub(super) fn handle_failure(&mut self, error: Error, now: Instant) {
         self.client.fail(error, now);
         self.reconnect();
-    }
-
-    /// Whether the process did not run for a while since the last call.
-    pub(super) fn observe_pause(&mut self, now: Instant) -> bool {
-        !self.pauses.observe(now).is_zero()
     }
 
     /// Starts again with new connections, and returns why the session has expired. The expiry

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Partition, Topic, View};
-use steady_kafka_protocol::{ErrorCode, LeaderEpoch, TopicId};
+use steady_kafka_client::internal::View;
+use steady_kafka_protocol::{BrokerId, LeaderEpoch, TopicId};
 
 use crate::TopicPartition;
 use crate::buffer::{ConsumerState, LogEnd, PartitionId, Shared};
 use crate::position::OffsetAndEpoch;
 use crate::settings::ConsumerSettings;
+use crate::support::fixture;
 
 pub(super) const SECOND: Duration = Duration::from_secs(1);
 
@@ -19,22 +20,12 @@ pub(super) fn at(index: i32) -> TopicPartition {
 
 /// A cluster whose only topic is `t`.
 pub(super) fn view(partitions: usize) -> Arc<View> {
-    let partition = Partition {
-        leader: None,
-        epoch: LeaderEpoch::NONE,
-        replicas: Vec::new(),
-        in_sync: Vec::new(),
-    };
-    let topic = Topic {
-        name: "t".into(),
-        id: TopicId([1; 16]),
-        internal: false,
-        error: ErrorCode::NONE,
-        partitions: vec![partition; partitions],
-    };
-    let mut view = View::default();
-    view.topics.insert(topic.name.clone(), topic.into());
-    Arc::new(view)
+    fixture::view([fixture::topic(
+        "t",
+        TopicId([1; 16]),
+        partitions,
+        BrokerId(0),
+    )])
 }
 
 pub(super) fn with_state(test: impl FnOnce(&mut ConsumerState)) {

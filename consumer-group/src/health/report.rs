@@ -59,13 +59,14 @@ impl RunningTime {
         Self { detector, pauses }
     }
 
-    /// The driver is awake. It must be at least once a second.
-    pub(crate) fn observe(&mut self, now: Instant) {
+    /// The driver is awake, as it must be at least once a second. Returns whether a pause has just ended.
+    pub(crate) fn observe(&mut self, now: Instant) -> bool {
         let pause = self.detector.observe(now);
         if !pause.is_zero() {
             self.pauses.truncate(PAUSES_KEPT - 1);
             self.pauses.push_front((now, pause));
         }
+        !pause.is_zero()
     }
 
     /// For how long the process ran from `since` to `now`.
@@ -157,7 +158,8 @@ mod tests {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let mut running = RunningTime::new(start);
-        (1..=5).chain(75..=80).for_each(|s| running.observe(at(s)));
+        let resumed = (1..=5).chain(75..=80).filter(|&s| running.observe(at(s)));
+        assert!(resumed.eq([75]));
         let ran = |since| running.between(at(since), at(80)).as_secs();
         assert_eq!([ran(0), ran(40), ran(77)], [10, 5, 3]);
     }

@@ -36,7 +36,9 @@ impl Watchdog {
             }
         }
         let restarts = shared.with(|state| self.judge(report, &state.buffer, fetcher, &throttles));
-        restarts.into_iter().for_each(|id| fetcher.restart(id));
+        if !restarts.is_empty() {
+            fetcher.restart(&restarts);
+        }
     }
 
     /// Returns the partitions to restart.

@@ -3,7 +3,9 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Finding, RetryState, producer_drain_time};
+use steady_kafka_client::internal::{
+    Annotate, Finding, OngoingError, RetryState, producer_drain_time,
+};
 use steady_kafka_client::{
     Error, ErrorKind, GroupOffsets, Outcome, ProblemKind, Result, TopicPartition,
     TransactionalProducer,
@@ -17,7 +19,6 @@ use crate::buffer::{ConsumerState, Shared};
 use crate::consumer::{Consumer, Delivery};
 use crate::control::Control;
 use crate::message::Message;
-use crate::support::OngoingError;
 
 /// How often a commit that is under way looks at what it is waiting for.
 const COMMIT_CHECK: Duration = Duration::from_secs(1);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use steady_kafka_client::internal::{Annotate, Cluster, Interest, SharedName, View};
+use steady_kafka_client::internal::{Annotate, Cluster, Interest, OngoingError, SharedName, View};
 use steady_kafka_client::{ErrorKind, ProblemKind, Result, TopicPartition};
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use crate::driver::Assignment;
 use crate::health::Report;
 use crate::options::pattern::{self, Patterns};
 use crate::position::{OffsetStore, Position};
-use crate::support::{Alarm, OngoingError};
+use crate::support::Alarm;
 
 pub(super) struct ManualAssignment {
     cluster: Cluster,
@@ -197,7 +197,7 @@ impl Assignment for ManualAssignment {
         }
     }
 
-    fn step(&mut self, shared: &Shared, _: &mut Alarm) -> Option<Result<()>> {
+    fn step(&mut self, shared: &Shared, _: bool, _: &mut Alarm) -> Option<Result<()>> {
         shared.with(|state| state.lifecycle.shutdown_by().map(|_| Ok(())))
     }
 

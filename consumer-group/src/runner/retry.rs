@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use steady_kafka_client::internal::{Backoff, FAR};
 use steady_kafka_client::{Error, ErrorKind, Result};
-
-use steady_kafka_client::internal::FAR;
 
 /// When a [`Runner`](crate::Runner) tries a failed record again, and how often.
 ///
@@ -53,11 +52,7 @@ impl Retry {
 
     /// The wait after `attempt`, which counts from 1.
     pub(super) fn delay(&self, attempt: u32, rng: &mut fastrand::Rng) -> Duration {
-        let doubled = self.min.saturating_mul(2_u32.saturating_pow(attempt - 1));
-        doubled
-            .min(self.max)
-            .min(FAR)
-            .mul_f64(0.7 + 0.3 * rng.f64())
+        Backoff::spread(Backoff::ceiling(self.min, self.max.min(FAR), attempt), rng)
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::ack::{AckRange, AckType, extend_runs};
-use super::batch::{BatchDecoder, DecodedRecord, FetchedBatch};
+use super::batch::{DecodedRecord, FetchedBatch, ShareDecoder};
 use super::record::{AcquiredRecord, Lock, LockPolicy, Stage};
 use super::retries::RetrySchedule;
 use super::{PartitionId, RecordId};
@@ -156,7 +156,7 @@ impl AcquiredRecords {
     /// Delivers the next waiting record, if it is in the batch that `decoder` has decoded.
     pub fn take(
         &mut self,
-        decoder: &mut BatchDecoder,
+        decoder: &mut ShareDecoder,
         now: Instant,
     ) -> Option<(Message, DeliveryId)> {
         loop {

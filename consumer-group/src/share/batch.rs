@@ -1,7 +1,7 @@
 //! Fetched batches, and their decoding.
 //!
 //! A batch stays compressed until one of its records is asked for. The work that grows with a
-//! batch's size is in [`VerifiedFetch::new`] and [`DecodeJob::run`], which need no lock.
+//! batch's size is in [`VerifiedFetch::new`] and [`ShareDecodeJob::run`], which need no lock.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -64,19 +64,19 @@ pub(super) struct FetchedBatch {
 /// A decoded record, and the reservation for the memory that it keeps alive.
 pub(super) type DecodedRecord = (Message, Arc<Reservation>);
 
-/// One batch to decode. Its result must go to [`BatchDecoder::finish`].
-pub(super) struct DecodeJob {
+/// One batch to decode. Its result must go to [`ShareDecoder::finish`].
+pub(super) struct ShareDecodeJob {
     batch: Arc<FetchedBatch>,
     decompressor: Decompressor,
     max_bytes: usize,
 }
 
 pub(super) struct DecodeResult {
-    job: DecodeJob,
+    job: ShareDecodeJob,
     records: Result<Records, BatchError>,
 }
 
-impl DecodeJob {
+impl ShareDecodeJob {
     /// Whether the job would hold up the other tasks of an async runtime.
     pub fn is_heavy(&self) -> bool {
         decoder::is_heavy(&self.batch.raw)
@@ -99,14 +99,14 @@ struct CurrentBatch {
 }
 
 /// Has at most one batch decoded or being decoded, so concurrent callers cannot multiply the memory.
-pub(super) struct BatchDecoder {
+pub(super) struct ShareDecoder {
     max_bytes: usize,
     /// `None` while a job has it.
     decompressor: Option<Decompressor>,
     current: Option<CurrentBatch>,
 }
 
-impl BatchDecoder {
+impl ShareDecoder {
     /// `max_bytes` limits the size of one batch after decompression.
     pub fn new(max_bytes: usize) -> Self {
         Self {
@@ -130,8 +130,8 @@ impl BatchDecoder {
     }
 
     /// The job that decodes `batch`, unless another job is running.
-    pub fn start(&mut self, batch: Arc<FetchedBatch>) -> Option<DecodeJob> {
-        Some(DecodeJob {
+    pub fn start(&mut self, batch: Arc<FetchedBatch>) -> Option<ShareDecodeJob> {
+        Some(ShareDecodeJob {
             batch,
             decompressor: self.decompressor.take()?,
             max_bytes: self.max_bytes,

@@ -13,7 +13,7 @@ use super::acquired::AcquiredRecords;
 use super::losses::Losses;
 use super::membership::ShareMembership;
 use super::retries::{FailuresInARow, MAX_RETRYING};
-use super::routing::Router;
+use super::routing::ShareRouter;
 use super::session::ShareSession;
 use super::sessions::ShareSessions;
 
@@ -85,7 +85,7 @@ impl HealthMonitor {
 /// A read-only look at the parts of a member, from which its problems are derived.
 pub(super) struct Diagnosis<'a> {
     pub membership: &'a ShareMembership,
-    pub router: &'a Router,
+    pub router: &'a ShareRouter,
     pub sessions: &'a ShareSessions,
     pub losses: &'a Losses,
     pub failures: &'a FailuresInARow,

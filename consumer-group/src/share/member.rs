@@ -18,14 +18,14 @@ use tokio::time::Instant;
 
 use super::ack::{AckRange, AckType};
 use super::acquired::{AcquiredRecords, DeliveryId};
-use super::batch::{BatchDecoder, DecodeJob, DecodeResult};
+use super::batch::{DecodeResult, ShareDecodeJob, ShareDecoder};
 use super::health::{Diagnosis, HealthMonitor};
 use super::losses::Losses;
 use super::membership::ShareMembership;
 use super::memory::MemoryBudget;
 use super::record::LockPolicy;
 use super::retries::{FailuresInARow, MAX_RETRYING};
-use super::routing::Router;
+use super::routing::ShareRouter;
 use super::session::{SessionReply, SessionRequest, ShareSession};
 use super::sessions::{ShareSessions, Taken};
 use super::shutdown::Shutdown;
@@ -39,7 +39,7 @@ const RECORD_LIMIT_MODE: i8 = 1;
 pub(super) enum Next {
     Record(Taken),
     /// The caller runs this job outside the mutex, hands in its result, and asks again.
-    Decode(DecodeJob),
+    Decode(ShareDecodeJob),
     Closed,
 }
 
@@ -62,11 +62,11 @@ pub(super) enum ShareEvent {
 pub(super) struct ShareMember {
     settings: ConsumerSettings,
     membership: ShareMembership,
-    router: Router,
+    router: ShareRouter,
     sessions: ShareSessions,
     window: AcquireWindow,
     memory: MemoryBudget,
-    decoder: BatchDecoder,
+    decoder: ShareDecoder,
     failures: FailuresInARow,
     losses: Losses,
     health: HealthMonitor,
@@ -86,13 +86,13 @@ impl ShareMember {
     ) -> Self {
         let topics = joining.subscribed_topic_names.iter().flatten();
         Self {
-            router: Router::new(topics.map(|topic| topic.as_str().into()).collect()),
+            router: ShareRouter::new(topics.map(|topic| topic.as_str().into()).collect()),
             health: HealthMonitor::new(&joining.group_id, settings.stall_timeout, now),
             membership: ShareMembership::new(joining, seed, now),
             sessions: ShareSessions::new(LockPolicy::new(settings.max_poll_interval, now), seed),
             window: AcquireWindow::new(max_acquired),
             memory: MemoryBudget::new(settings.memory_max_bytes),
-            decoder: BatchDecoder::new(settings.inflated_max_bytes),
+            decoder: ShareDecoder::new(settings.inflated_max_bytes),
             failures: FailuresInARow::default(),
             losses: Losses::default(),
             shutdown: Shutdown::default(),

@@ -1,6 +1,6 @@
 //! Which broker each assigned partition is fetched from.
 //!
-//! After [`Router::route`], every assigned partition has either a leader or an error that says why
+//! After [`ShareRouter::route`], every assigned partition has either a leader or an error that says why
 //! it has none, and so has every subscribed topic that is missing.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,14 +18,14 @@ use crate::TopicPartition;
 pub(super) type Route = (Broker, BTreeMap<PartitionId, TopicPartition>);
 
 #[derive(Debug)]
-pub(super) struct Router {
+pub(super) struct ShareRouter {
     topics: Vec<Arc<str>>,
     view: Arc<View>,
     /// A missing topic is listed with partition -1.
     unrouted: BTreeMap<TopicPartition, OngoingError>,
 }
 
-impl Router {
+impl ShareRouter {
     pub fn new(topics: Vec<Arc<str>>) -> Self {
         Self {
             topics,
@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn a_partition_has_a_leader_or_an_error_that_dates_from_its_first_failure() {
-        let (mut router, now) = (Router::new(vec!["t".into()]), Instant::now());
+        let (mut router, now) = (ShareRouter::new(vec!["t".into()]), Instant::now());
         router.handle_view(view());
         let assignment = [(ID, 0), (ID, 1), (TopicId([9; 16]), 0)].into();
         router.route(&assignment, now);

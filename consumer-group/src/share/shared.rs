@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::batch::DecodeJob;
+use super::batch::ShareDecodeJob;
 use super::member::{Next, ShareMember};
 use super::sessions::Taken;
 
@@ -88,7 +88,7 @@ impl SharedMember {
         }
     }
 
-    fn decode(self: &Arc<Self>, job: DecodeJob) {
+    fn decode(self: &Arc<Self>, job: ShareDecodeJob) {
         let runtime = self.runtime.as_ref().filter(|_| job.is_heavy());
         let guard = AbortUnlessDecoded(Some(self.clone()));
         match runtime {
@@ -103,7 +103,7 @@ impl SharedMember {
 struct AbortUnlessDecoded(Option<Arc<SharedMember>>);
 
 impl AbortUnlessDecoded {
-    fn run(mut self, job: DecodeJob) {
+    fn run(mut self, job: ShareDecodeJob) {
         let result = job.run();
         if let Some(shared) = self.0.take() {
             shared.lock().handle_decoded(result, Instant::now());

@@ -26,7 +26,7 @@ impl LinkEstimate {
 }
 
 #[derive(Debug)]
-pub(crate) struct BrokerWindow {
+pub(crate) struct FetchSizer {
     /// `fetch.max.bytes`.
     max: usize,
     /// What the broker has been seen to allow. Full replies raise it, and throttling lowers it.
@@ -40,7 +40,7 @@ pub(crate) struct BrokerWindow {
     last_fetch: Option<(Instant, usize)>,
 }
 
-impl BrokerWindow {
+impl FetchSizer {
     pub(crate) fn new(max: usize) -> Self {
         Self {
             max,

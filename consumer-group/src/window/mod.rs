@@ -1,6 +1,6 @@
 //! The consumer's flow controller: how much to fetch, when, and for which partitions.
 //!
-//! [`FetchWindow`] owns the memory budget, and a [`BrokerWindow`] sizes the requests to one broker.
+//! [`FetchWindow`] owns the memory budget, and a [`FetchSizer`] sizes the requests to one broker.
 //! Neither does I/O or reads a clock. Together they keep these true:
 //!
 //! - Queued and decoded batches and the fetches in flight fit the budget, give or take one batch.
@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(crate) use broker::{BrokerWindow, LinkEstimate};
+pub(crate) use broker::{FetchSizer, LinkEstimate};
 
 const MIB: usize = 1 << 20;
 /// On a short link, a larger fetch is no faster and only takes more memory and cache.
@@ -167,7 +167,7 @@ impl FetchWindow {
     /// Decides on the next fetch from one broker.
     pub(crate) fn admit(
         &mut self,
-        broker: &mut BrokerWindow,
+        broker: &mut FetchSizer,
         link: LinkEstimate,
         contention: Contention,
         now: Instant,

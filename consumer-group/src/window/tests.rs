@@ -24,7 +24,7 @@ fn holding(queued: usize, decoded: usize) -> FetchWindow {
 }
 
 /// The size that fetches reach when every reply is full.
-fn steady_size(broker: &mut BrokerWindow, link: LinkEstimate, batch: usize) -> usize {
+fn steady_size(broker: &mut FetchSizer, link: LinkEstimate, batch: usize) -> usize {
     for _ in 0..10 {
         let batches = (broker.size(link) / batch).max(1);
         broker.handle_reply(batches, batches * batch, Duration::ZERO);
@@ -34,7 +34,7 @@ fn steady_size(broker: &mut BrokerWindow, link: LinkEstimate, batch: usize) -> u
 
 #[test]
 fn a_waiting_receiver_wakes_a_fetch_that_lacks_room_only_once_memory_is_freed() {
-    let (mut window, mut broker) = (holding(LIMIT, 0), BrokerWindow::new(MIB));
+    let (mut window, mut broker) = (holding(LIMIT, 0), FetchSizer::new(MIB));
     let admission = window.admit(&mut broker, link(MIB, 0), ALONE, Instant::now());
     assert_eq!(admission, Admission::NoRoom);
     assert!(!window.handle_receiver_waiting());
@@ -46,7 +46,7 @@ fn a_waiting_receiver_wakes_a_fetch_that_lacks_room_only_once_memory_is_freed() 
 
 #[test]
 fn a_long_round_trip_makes_fetches_larger() {
-    let size = |link| steady_size(&mut BrokerWindow::new(32 * MIB), link, 1000);
+    let size = |link| steady_size(&mut FetchSizer::new(32 * MIB), link, 1000);
     assert_eq!(size(link(500 * MIB, 0)), AMPLE_FETCH);
     assert_eq!(size(link(500 * MIB, 100)), 32 * MIB);
 }
@@ -54,7 +54,7 @@ fn a_long_round_trip_makes_fetches_larger() {
 #[test]
 fn at_low_bandwidth_large_batches_come_singly_and_small_ones_together() {
     let max_bytes = |link, batch| {
-        let mut broker = BrokerWindow::new(32 * MIB);
+        let mut broker = FetchSizer::new(32 * MIB);
         let size = steady_size(&mut broker, link, batch);
         broker.max_bytes(size, link)
     };
@@ -65,7 +65,7 @@ fn at_low_bandwidth_large_batches_come_singly_and_small_ones_together() {
 
 #[test]
 fn short_throttles_shrink_fetches_only_if_nothing_gets_through() {
-    let (mut broker, link) = (BrokerWindow::new(LIMIT), link(500 * MIB, 0));
+    let (mut broker, link) = (FetchSizer::new(LIMIT), link(500 * MIB, 0));
     for _ in 0..100 {
         (0..5).for_each(|_| broker.handle_reply(0, 0, LONGEST_REQUEST_THROTTLE));
         broker.handle_reply(1, 100, Duration::ZERO);
@@ -77,7 +77,7 @@ fn short_throttles_shrink_fetches_only_if_nothing_gets_through() {
 
 #[test]
 fn under_a_tight_quota_batches_come_singly_until_it_is_lifted() {
-    let (mut broker, link) = (BrokerWindow::new(LIMIT), link(500 * MIB, 0));
+    let (mut broker, link) = (FetchSizer::new(LIMIT), link(500 * MIB, 0));
     broker.handle_reply(1, 16_000, Duration::from_secs(100));
     assert_eq!(broker.size(link), FIRST_FETCH);
     broker.handle_reply(0, 0, Duration::from_secs(100));
@@ -91,7 +91,7 @@ fn under_a_tight_quota_batches_come_singly_until_it_is_lifted() {
 
 #[test]
 fn a_receiver_that_has_enough_is_fetched_for_at_intervals_or_once_it_runs_low() {
-    let (mut window, mut broker) = (holding(3 * MIB, 0), BrokerWindow::new(LIMIT));
+    let (mut window, mut broker) = (holding(3 * MIB, 0), FetchSizer::new(LIMIT));
     let (link, now) = (link(500 * MIB, 0), Instant::now());
     let mut admit = |window: &mut FetchWindow| window.admit(&mut broker, link, ALONE, now);
     assert_eq!(admit(&mut window), Admission::Fetch(FIRST_FETCH));
@@ -138,7 +138,7 @@ proptest! {
     /// A broker answers with nothing, and a throttle time, if the reply would exceed the quota.
     #[test]
     fn one_refusal_shrinks_a_fetch_to_fit_any_quota(quota in 20_000..380_000usize) {
-        let (mut broker, link) = (BrokerWindow::new(LIMIT), link(500 * MIB, 0));
+        let (mut broker, link) = (FetchSizer::new(LIMIT), link(500 * MIB, 0));
         let size = steady_size(&mut broker, link, 1000);
         broker.start_fetch(size, Instant::now());
         let allowance = quota * QUOTA_WINDOW.as_secs() as usize;

@@ -9,12 +9,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Broker, Finding, Partition, RequestError, Topic, View};
+use steady_kafka_client::internal::{Finding, RequestError, View};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind};
 use steady_kafka_protocol::compression::{Codec, Compressor};
 use steady_kafka_protocol::messages::*;
 use steady_kafka_protocol::record::{BatchBuilder, BatchHeader, Records, legacy};
-use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
+use steady_kafka_protocol::{BrokerId, ErrorCode, TopicId};
 use tokio::time::Instant;
 
 use super::ack::AckType;
@@ -23,6 +23,7 @@ use super::batch::VerifiedFetch;
 use super::member::{Next, ShareAction, ShareEvent, ShareMember};
 use super::session::{SessionReply, SessionRequest};
 use crate::settings::ConsumerSettings;
+use crate::support::fixture;
 
 pub(super) const ID: TopicId = TopicId([7; 16]);
 pub(super) const LEADER: BrokerId = BrokerId(0);
@@ -87,28 +88,8 @@ fn old_compressed_set(count: i64) -> Record {
     }
 }
 
-fn broker() -> Broker {
-    Broker::advertised(LEADER, "localhost", 1, None).unwrap()
-}
-
 pub(super) fn view() -> Arc<View> {
-    let partition = Partition {
-        leader: Some(LEADER),
-        epoch: LeaderEpoch::NONE,
-        replicas: vec![LEADER],
-        in_sync: vec![LEADER],
-    };
-    let topic = Topic {
-        name: "t".into(),
-        id: ID,
-        internal: false,
-        error: ErrorCode::NONE,
-        partitions: vec![partition],
-    };
-    let mut view = View::default();
-    view.brokers.insert(LEADER, broker());
-    view.topics.insert("t".into(), Arc::new(topic));
-    Arc::new(view)
+    fixture::view([fixture::topic("t", ID, 1, LEADER)])
 }
 
 impl World {
