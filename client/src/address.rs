@@ -40,8 +40,11 @@ impl Address {
     }
 
     /// Like other clients, ignores a listener name such as `PLAINTEXT://` and assumes port 9092.
+    /// Like librdkafka, takes `:9092` for `localhost:9092`.
     fn parse(text: &str) -> Result<Self, &'static str> {
-        let text = text.split_once("://").map_or(text, |(_, rest)| rest);
+        let text = text
+            .split_once("://")
+            .map_or(text, |(_, rest)| rest.trim_end_matches('/'));
         let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
         let (host, port) = match text.strip_prefix('[') {
             Some(rest) => {
@@ -57,10 +60,10 @@ impl Address {
             None if text.matches(':').count() > 1 => return Err("IPv6 needs brackets"),
             None => {
                 let (host, port) = text.split_at(text.find(':').unwrap_or(text.len()));
-                if host.is_empty() || !host.chars().all(allowed) {
+                if text.is_empty() || !host.chars().all(allowed) {
                     return Err("the host name is not valid");
                 }
-                (host, port)
+                (if host.is_empty() { "localhost" } else { host }, port)
             }
         };
         let port = match port {
@@ -136,17 +139,17 @@ mod tests {
 
     #[test]
     fn addresses_are_read_as_people_write_them() {
-        let list = Address::parse_list(" a:1, SASL_SSL://b.example:9093,[::1]:7 c,").unwrap();
+        let list = Address::parse_list(" a:1, SASL_SSL://b.example:9093/,[::1]:7 c,:8").unwrap();
         assert_eq!(
             format!("{list:?}"),
-            "[a:1, b.example:9093, [::1]:7, c:9092]"
+            "[a:1, b.example:9093, [::1]:7, c:9092, localhost:8]"
         );
     }
 
     #[test]
     fn a_bad_address_is_named() {
         for bad in [
-            "a:", ":9092", "a:0", "a:70000", "a:x", "::1", "[::1", "[x]:1", "a/b:1",
+            "a:", ":", "a://", "a:0", "a:70000", "a:x", "::1", "[::1", "[x]:1", "a/b:1",
         ] {
             let error = Address::parse_list(bad).unwrap_err();
             assert!(error.to_string().contains(bad), "{error}");

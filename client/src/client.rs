@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::address::Address;
 use crate::cluster::{Cluster, check_topic_name};
-use crate::config::{Loader, Role, SecurityProperties, Settings};
+use crate::config::{Loader, Role, SecurityProperties, Settings, Unresolved};
 use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::LinkHealth;
@@ -87,12 +87,14 @@ pub struct ClientBuilder {
     pub(crate) security: SecurityProperties,
     pub(crate) environment: Environment,
     pub(crate) mistake: Option<Error>,
+    unresolved: Unresolved,
     roles: Vec<Role>,
 }
 
 impl ClientBuilder {
     /// The brokers to contact first, as `host:port[,host:port...]`.
     pub fn bootstrap(mut self, addresses: impl AsRef<str>) -> Self {
+        self.unresolved.forget("bootstrap.servers");
         match Address::parse_list(addresses.as_ref()) {
             Ok(list) => self.settings.client.bootstrap = list,
             Err(error) => self.mistake = self.mistake.or(Some(error)),
@@ -102,6 +104,7 @@ impl ClientBuilder {
 
     /// The name that brokers see in their logs and quotas. The default is `steady-kafka`.
     pub fn client_id(mut self, id: impl Into<String>) -> Self {
+        self.unresolved.forget("client.id");
         self.settings.client.client_id = id.into();
         self
     }
@@ -110,12 +113,14 @@ impl ClientBuilder {
     ///
     /// This is no limit on a whole request: it starts again whenever bytes arrive.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.unresolved.forget("request.timeout.ms");
         self.settings.client.request_timeout = timeout;
         self
     }
 
     /// How long to try for a first broker, and for a group's coordinator. The default is 30 s.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.unresolved.forget("connect.timeout.ms");
         self.settings.client.connect_timeout = timeout;
         self
     }
@@ -207,9 +212,11 @@ impl ClientBuilder {
 
     /// Connects to the cluster, and returns once a broker has answered.
     ///
+    /// It first resolves the placeholders of `config.providers`, and blocks while it reads their files.
+    ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`] for a bad setting. Otherwise why no bootstrap broker could be used:
+    /// [`ErrorKind::Config`] for a bad setting or placeholder. Otherwise why no bootstrap broker could be used:
     /// at once if trying again cannot help, else after the connect timeout. A port with
     /// another security protocol often just closes the connection, as a proxy without a backend
     /// does. That is retried, and the error names the protocol that the port probably has.
@@ -231,7 +238,7 @@ impl ClientBuilder {
     }
 
     fn load(mut self, read: impl FnOnce(&mut Loader<'_>) -> Result<()>) -> Result<Self> {
-        let mut loader = Loader::new(&mut self.settings, &mut self.security);
+        let mut loader = self.loader();
         read(&mut loader)?;
         for warning in loader.warnings {
             tracing::warn!("{warning}");
@@ -239,8 +246,13 @@ impl ClientBuilder {
         Ok(self)
     }
 
+    fn loader(&mut self) -> Loader<'_> {
+        Loader::new(&mut self.settings, &mut self.security, &mut self.unresolved)
+    }
+
     /// Settles what depends on several keys, now that no more can come, and checks the whole.
     pub(crate) fn resolve(&mut self) -> Result<()> {
+        self.loader().resolve_placeholders()?;
         self.security.apply(&mut self.settings.client)?;
         for &role in &self.roles {
             self.settings.mistakes(role).check()?;

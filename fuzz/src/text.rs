@@ -128,7 +128,8 @@ fn properties(file: &[u8]) {
     }
 }
 
-/// Any password, quoted for JAAS and then escaped for the file, reaches the broker as it was.
+/// Any password, quoted for JAAS and then escaped for the file, reaches the broker as it was,
+/// unless it is refused for a placeholder.
 fn password(password: &str) {
     let quoted = password.chars().map(|c| match c {
         '"' | '\\' => format!("\\{c}"),
@@ -149,6 +150,9 @@ fn password(password: &str) {
     });
     match sent {
         Ok(sent) => assert_eq!(sent, Some(format!("\0u\0{password}").into())),
+        Err(error) if password.contains("${") => {
+            assert_eq!(error.kind(), steady_kafka_client::ErrorKind::Config)
+        }
         Err(error) => assert!(password.is_empty() || password.contains('\0'), "{error}"),
     }
 }

@@ -24,16 +24,19 @@ impl Unit {
     /// The protocol's strings have a 16-bit length.
     pub const MAX_TEXT: usize = i16::MAX as usize;
 
-    /// librdkafka allows a fraction of a millisecond, which is rounded up.
+    /// librdkafka allows hexadecimal, and a fraction of a millisecond, which is rounded up.
     pub fn parse(self, value: &str) -> Result<u64, String> {
         let value = unquoted(value);
         let fraction = || match (self, value.split_once('.')?) {
-            // Three digits after the point are refused, since "30.000" may mean thirty thousand.
-            (Self::Millis(_), (_, digits)) if digits.len() < 3 => value.parse::<f64>().ok(),
+            // "30.000" is refused, since it may mean thirty thousand.
+            (Self::Millis(_), (whole, digits)) if whole == "0" || digits.len() != 3 => {
+                value.parse::<f64>().ok()
+            }
             _ => None,
         };
         let rounded = || fraction().filter(|n| *n >= 0.0).map(|n| n.ceil() as u64);
-        (value.parse().ok().or_else(rounded))
+        let hexadecimal = || u64::from_str_radix(value.strip_prefix("0x")?, 16).ok();
+        (value.parse().ok().or_else(rounded).or_else(hexadecimal))
             .filter(|&number| self.allows(number.into()))
             .ok_or_else(|| format!("give {}", self.values()))
     }
@@ -57,7 +60,8 @@ impl Unit {
         match self {
             Self::Millis(min) => (min, Self::MAX),
             Self::Count => (1, Self::MAX),
-            Self::Bytes => (1, (1 << 40).min(usize::MAX as u64 >> 3)),
+            // librdkafka's largest budget is 2 TiB.
+            Self::Bytes => (1, (1 << 41).min(usize::MAX as u64 >> 3)),
         }
     }
 }
@@ -118,7 +122,7 @@ impl Field {
             Self::Text(place) => *place(settings) = value.into(),
             Self::MaybeText(place) => *place(settings) = (!value.is_empty()).then(|| value.into()),
             Self::Custom { set, .. } => set(settings, unquoted(value))?,
-            Self::Fixed(safe) if safe.contains(&&*unquoted(value).to_ascii_lowercase()) => {}
+            Self::Fixed(safe) if safe.iter().any(|word| spells(value, word)) => {}
             Self::Fixed(_) if value.is_empty() => return Err(format!("give {}", self.values())),
             Self::Fixed(_) => {
                 let safe = self.values();
@@ -183,13 +187,19 @@ pub(super) fn unquoted(value: &str) -> &str {
     inside('"').or_else(|| inside('\'')).unwrap_or(value)
 }
 
-/// Looks `value` up among `choices`, in any letter case.
+/// Whether `value` is `word`, in any letter case. librdkafka has short forms of two words.
+fn spells(value: &str, word: &str) -> bool {
+    let is = |form: &str| form.eq_ignore_ascii_case(unquoted(value));
+    match word {
+        "true" => ["true", "t", "1"].into_iter().any(is),
+        "false" => ["false", "f", "0"].into_iter().any(is),
+        _ => is(word),
+    }
+}
+
+/// Looks `value` up among `choices`.
 pub(super) fn choose<T: Clone>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let value = unquoted(value);
-    match choices
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(value))
-    {
+    match choices.iter().find(|(name, _)| spells(value, name)) {
         Some((_, choice)) => Ok(choice.clone()),
         None => {
             let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();

@@ -9,9 +9,10 @@ use std::ffi::OsString;
 use std::fmt;
 
 use super::field::{Field, unquoted};
+use super::provider::{self, Declarations};
 use super::syntax::{self, Unreadable, is_blank};
 use super::table::{self, Meaning};
-use super::{Property, SecurityProperties, Settings, login};
+use super::{Property, SecurityProperties, Settings, login, placeholder};
 use crate::error::{Error, ErrorKind, Result};
 
 const PROTOCOL: &str = "security.protocol";
@@ -25,6 +26,8 @@ pub(super) struct PropertyValue {
     /// What a message starts with: "file, line 3: ", or nothing.
     origin: String,
     pub value: String,
+    /// Whether a config provider has supplied some of the value, which makes it a secret.
+    is_provided: bool,
 }
 
 impl PropertyValue {
@@ -37,7 +40,7 @@ impl PropertyValue {
 impl fmt::Debug for PropertyValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.origin, self.key)?;
-        if may_show(self.property, &self.value) {
+        if !self.is_provided && may_show(self.property, &self.value) {
             write!(f, "={}", self.value)?;
         }
         Ok(())
@@ -50,10 +53,26 @@ fn may_show(property: &Property, value: &str) -> bool {
     !property.secret && value.len() <= 100 && value.chars().all(is_plain)
 }
 
+/// The values that have placeholders. They wait until no more sources can come, because a provider
+/// may be declared or restricted after its first use.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Unresolved {
+    declarations: Declarations,
+    values: Vec<PropertyValue>,
+}
+
+impl Unresolved {
+    /// Drops the value of the property whose first name is `name`, since a later one overrides it.
+    pub(crate) fn forget(&mut self, name: &str) {
+        self.values.retain(|given| given.property.name() != name);
+    }
+}
+
 /// Reads one source into a builder's settings.
 pub(crate) struct Loader<'a> {
     settings: &'a mut Settings,
     security: &'a mut SecurityProperties,
+    unresolved: &'a mut Unresolved,
     /// What this source has set so far.
     seen: BTreeMap<&'static str, String>,
     /// Whether this source names its protocol, so that one under a prefix is another client's.
@@ -62,10 +81,15 @@ pub(crate) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(settings: &'a mut Settings, security: &'a mut SecurityProperties) -> Self {
+    pub fn new(
+        settings: &'a mut Settings,
+        security: &'a mut SecurityProperties,
+        unresolved: &'a mut Unresolved,
+    ) -> Self {
         Self {
             settings,
             security,
+            unresolved,
             seen: BTreeMap::new(),
             has_protocol: false,
             warnings: Vec::new(),
@@ -131,9 +155,36 @@ impl<'a> Loader<'a> {
     pub fn property(&mut self, key: &str, value: &str) -> Result<()> {
         let key = key.trim_matches(is_blank);
         match table::find(key) {
-            Meaning::Unknown => Err(mistake(unknown(key, true))),
+            Meaning::Unknown if !provider::is_about_providers(key) => {
+                Err(mistake(unknown(key, true)))
+            }
             _ => self.apply(String::new(), key, Ok(value.into())),
         }
+    }
+
+    /// Sets the values that have placeholders, with what their providers give now.
+    pub fn resolve_placeholders(&mut self) -> Result<()> {
+        let providers = self.unresolved.declarations.providers()?;
+        for mut given in std::mem::take(&mut self.unresolved.values) {
+            let (property, client) = (given.property, &self.settings.client);
+            let is_under = |prefix| property.name().starts_with(prefix);
+            if is_under("sasl.") && client.sasl.is_some()
+                || is_under("ssl.") && client.tls.is_some()
+            {
+                continue;
+            }
+            // A line end inside a JAAS option's quotes is an error, to Java too.
+            let is_one_line = property.name() == login::JAAS;
+            let outcome = match providers.resolve(&given.value, property.secret, is_one_line) {
+                Ok(value) => {
+                    (given.value, given.is_provided) = (value.trim_matches(is_blank).into(), true);
+                    self.set(given)
+                }
+                Err(why) => Err(given.refuse(why)),
+            };
+            self.settle(property, outcome)?;
+        }
+        Ok(())
     }
 
     /// Sets one property from a source that other programs may read too.
@@ -151,21 +202,29 @@ impl<'a> Loader<'a> {
                         key,
                         origin,
                         value: value.trim_matches(is_blank).into(),
+                        is_provided: false,
                     }),
                     Err(why) => {
                         let why = why.explain(|value| may_show(property, value));
                         Err(mistake(format!("{origin}{key}: {why}")))
                     }
                 };
-                let outcome = given.and_then(|given| self.set(given));
+                let outcome = given.and_then(|given| self.take(given));
                 self.settle(property, outcome)?;
             }
             Meaning::NoEffect(key, why) => {
                 self.warnings
                     .push(format!("{origin}{key} has no effect: {why}"));
             }
+            // Templates leave a property empty when they have no value.
+            Meaning::Refused(..) if value.as_ref().is_ok_and(|value| value.is_empty()) => {}
             Meaning::Refused(key, why) => {
                 return Err(mistake(format!("{origin}{key} cannot be used: {why}")));
+            }
+            Meaning::Unknown if provider::is_about_providers(key) => {
+                let value =
+                    value.map_err(|why| mistake(format!("{origin}{}", why.explain(|_| false))))?;
+                (self.unresolved.declarations).insert(origin, key, value.trim_matches(is_blank));
             }
             Meaning::Unknown => {
                 let what = unknown(key, !value.is_ok_and(|value| value.is_empty()));
@@ -195,14 +254,9 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    fn set(&mut self, given: PropertyValue) -> Result<()> {
-        let (name, field) = (given.property.name(), given.property.field);
-        (given.property)
-            .set(self.settings, &given.value)
-            .map_err(|why| match given.value.contains(" #") {
-                true => given.refuse(format!("{why}. A comment needs a line of its own")),
-                false => given.refuse(why),
-            })?;
+    /// Sets a value, or holds it back if it has a placeholder.
+    fn take(&mut self, given: PropertyValue) -> Result<()> {
+        let name = given.property.name();
         let earlier = self.seen.insert(name, given.value.clone());
         if earlier.is_some_and(|earlier| earlier != given.value) {
             let origin = &given.origin;
@@ -210,6 +264,22 @@ impl<'a> Loader<'a> {
                 "{origin}{name} is set again, and this later value wins"
             ));
         }
+        self.unresolved.forget(name);
+        match placeholder::split(&given.value, given.property.secret) {
+            Some(_) => self.unresolved.values.push(given),
+            None => self.set(given)?,
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, given: PropertyValue) -> Result<()> {
+        let (name, field) = (given.property.name(), given.property.field);
+        (given.property)
+            .set(self.settings, table::ordinary(given.key, &given.value))
+            .map_err(|why| match given.value.contains(" #") {
+                true => given.refuse(format!("{why}. A comment needs a line of its own")),
+                false => given.refuse(why),
+            })?;
         if let Field::Security { .. } = field {
             self.security.insert(name, given);
         }

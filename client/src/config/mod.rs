@@ -6,7 +6,9 @@ mod jaas;
 mod load;
 mod login;
 mod mistakes;
+mod placeholder;
 mod property;
+mod provider;
 mod security;
 mod settings;
 mod syntax;
@@ -16,7 +18,7 @@ mod table;
 mod tests;
 
 pub use consumer::ConsumerProperties;
-pub(crate) use load::Loader;
+pub(crate) use load::{Loader, Unresolved};
 pub use mistakes::{Mistakes, Role};
 pub use property::Property;
 pub(crate) use security::SecurityProperties;

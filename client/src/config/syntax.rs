@@ -20,6 +20,10 @@ enum Backslash {
     InPath,
     /// Java's escape. Only Java has the key, or no valid value has a backslash in it.
     Escape,
+    /// The same, but `\,` and `\\` are left for [`list`], as librdkafka leaves them.
+    InList,
+    /// Java's escape, even where Java drops the backslash. Only Java reads the whole file.
+    Java,
 }
 
 impl Backslash {
@@ -32,6 +36,7 @@ impl Backslash {
             | "sasl.oauthbearer.client.id"
             | "ssl.key.password"
             | "ssl.keystore.password" => Self::Ambiguous,
+            "sasl.oauthbearer.extensions" => Self::InList,
             key if key.ends_with(".location") => Self::InPath,
             _ => Self::Escape,
         }
@@ -42,7 +47,8 @@ impl Backslash {
         match self {
             Self::Literal | Self::Ambiguous => false,
             Self::InPath => r"\:=#! ".contains(c),
-            Self::Escape => !c.is_alphanumeric() || "tnrf".contains(c),
+            Self::Escape | Self::InList => !c.is_alphanumeric() || "tnrf".contains(c),
+            Self::Java => true,
         }
     }
 }
@@ -136,6 +142,30 @@ pub(super) fn split(line: &str) -> (&str, &str) {
 
 /// Every entry of `text`, in order.
 pub(super) fn parse(text: &str) -> Vec<Entry<'_>> {
+    entries(text, Backslash::in_value_of)
+}
+
+/// The same for a config provider's file, whose keys are not properties.
+pub(super) fn parse_as_java(text: &str) -> Vec<Entry<'_>> {
+    entries(text, |_| Backslash::Java)
+}
+
+/// The items of one of librdkafka's lists, in which `\,` is a comma and `\\` a backslash.
+pub(super) fn list(value: &str) -> Vec<String> {
+    let (mut items, mut item, mut chars) = (Vec::new(), String::new(), value.chars());
+    while let Some(c) = chars.next() {
+        match c {
+            ',' => items.push(std::mem::take(&mut item)),
+            '\\' => item.extend(chars.next()),
+            _ => item.push(c),
+        }
+    }
+    items.push(item);
+    items.retain(|item| !item.trim().is_empty());
+    items
+}
+
+fn entries(text: &str, rule_for: fn(&str) -> Backslash) -> Vec<Entry<'_>> {
     let lines = text
         .lines()
         .flat_map(|line| line.split('\r'))
@@ -146,7 +176,7 @@ pub(super) fn parse(text: &str) -> Vec<Entry<'_>> {
             continue;
         }
         let (mut whole, mut continuations) = (String::new(), Vec::new());
-        let is_literal = Backslash::in_value_of(split(part).0) == Backslash::Literal;
+        let is_literal = rule_for(split(part).0) == Backslash::Literal;
         while let Some(start) = continued(part).filter(|_| !is_literal) {
             whole.push_str(start);
             part = lines.next().map_or("", |(_, next)| next);
@@ -157,7 +187,7 @@ pub(super) fn parse(text: &str) -> Vec<Entry<'_>> {
         entries.push(Entry {
             line,
             key: key.to_owned(),
-            value: read(key, value, !continuations.is_empty()),
+            value: read(rule_for(key), value, !continuations.is_empty()),
             continuations,
         });
     }
@@ -170,20 +200,19 @@ fn continued(line: &str) -> Option<&str> {
     line.strip_suffix('\\').filter(|_| backslashes % 2 == 1)
 }
 
-/// The value of `key`, from its text with any continuation lines joined.
-fn read(key: &str, text: &str, is_continued: bool) -> Result<String, Unreadable> {
+/// A value, from its text with any continuation lines joined.
+fn read(rule: Backslash, text: &str, is_continued: bool) -> Result<String, Unreadable> {
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(Unreadable::NotUtf8);
     }
     let trimmed = |value: &str| value.trim_matches(is_blank).to_owned();
-    let rule = Backslash::in_value_of(key);
     match rule {
         Backslash::Literal => return Ok(trimmed(text)),
         Backslash::Ambiguous if is_continued => return Err(Unreadable::Continued),
         _ => {}
     }
     let two_readings = || Unreadable::TwoReadings {
-        java: unescape(text, |_| true).map(|value| trimmed(&value)),
+        java: unescape(text, Backslash::Java).map(|value| trimmed(&value)),
         librdkafka: trimmed(text),
         backslash: match rule {
             Backslash::Ambiguous => r"\u005c",
@@ -191,18 +220,22 @@ fn read(key: &str, text: &str, is_continued: bool) -> Result<String, Unreadable>
             _ => r"\\",
         },
     };
-    let value = unescape(text, |c| rule.escapes(c)).ok_or_else(two_readings)?;
+    let value = unescape(text, rule).ok_or_else(two_readings)?;
     Ok(trimmed(&value))
 }
 
-/// Java's reading. `None` for a broken `\uXXXX`, or a backslash before what is not `allowed`.
-fn unescape(text: &str, allowed: impl Fn(char) -> bool) -> Option<String> {
+/// Java's reading. `None` for a broken `\uXXXX`, or a backslash that `rule` does not allow.
+fn unescape(text: &str, rule: Backslash) -> Option<String> {
     let (mut value, mut chars) = (String::new(), text.chars());
     while let Some(c) = chars.next() {
-        value.push(match c {
+        let meant = match c {
             '\\' => match chars.next()? {
                 'u' => unicode(&mut chars)?,
-                c if !allowed(c) => return None,
+                c if !rule.escapes(c) => return None,
+                c @ (',' | '\\') if rule == Backslash::InList => {
+                    value.push('\\');
+                    c
+                }
                 't' => '\t',
                 'n' => '\n',
                 'r' => '\r',
@@ -210,7 +243,8 @@ fn unescape(text: &str, allowed: impl Fn(char) -> bool) -> Option<String> {
                 c => c,
             },
             _ => c,
-        });
+        };
+        value.push(meant);
     }
     Some(value)
 }
@@ -273,7 +307,7 @@ mod tests {
             r"\udc00\udc00",
         ] {
             assert!(
-                read("a", value, false)
+                read(Backslash::Escape, value, false)
                     .unwrap_err()
                     .explain(|_| true)
                     .contains("backslash"),
@@ -309,6 +343,12 @@ mod tests {
         ] {
             assert_eq!(pairs(line)[0].2, value);
         }
+    }
+
+    #[test]
+    fn an_escaped_comma_stays_in_its_item() {
+        let value = &pairs("sasl.oauthbearer.extensions=a\\=1\\,2,\\\n b=\\\\,c=3,")[0].2;
+        assert_eq!(list(value), ["a=1,2", "b=\\", "c=3"]);
     }
 
     fn names() -> Vec<&'static str> {

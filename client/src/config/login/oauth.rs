@@ -69,7 +69,7 @@ fn extensions(login: &LoginProperties) -> Result<Vec<(String, String)>> {
         .filter_map(|(name, value)| Some((name.strip_prefix("extension_")?.into(), value.into())))
         .collect();
     if let Some(given) = login.properties.filled("sasl.oauthbearer.extensions") {
-        for pair in unquoted(&given.value).split(',') {
+        for pair in crate::config::syntax::list(unquoted(&given.value)) {
             let malformed = || given.refuse("it must be name=value, separated by commas");
             let (name, value) = pair.split_once('=').ok_or_else(malformed)?;
             all.push((name.trim().into(), value.trim().into()));

@@ -6,11 +6,15 @@ mod connection;
 mod consumer;
 mod producer;
 mod security;
+mod special;
 mod unused;
 
 use super::field::unquoted;
 use super::{Property, Role};
 
+#[cfg(test)]
+pub(super) use special::SPECIAL;
+pub(super) use special::ordinary;
 pub(super) use unused::{NO_EFFECT, REFUSED};
 
 /// The properties that have an effect, under the headings of the reference.

@@ -100,6 +100,10 @@ pub(super) const ROWS: &[Property] = &[
 ];
 
 fn compression(settings: &mut Settings, value: &str) -> Result<(), String> {
+    // librdkafka's word for leaving a topic with the producer's codec.
+    if value.eq_ignore_ascii_case("inherit") {
+        return Ok(());
+    }
     let choices = [
         ("none", Compression::None),
         ("gzip", Compression::Gzip),
@@ -112,6 +116,10 @@ fn compression(settings: &mut Settings, value: &str) -> Result<(), String> {
 }
 
 fn partitioning(settings: &mut Settings, value: &str) -> Result<(), String> {
+    if value.is_empty() {
+        settings.producer.partitioning = None;
+        return Ok(());
+    }
     // librdkafka's `_random` is about records without a key, which we always spread.
     let name = match value.to_ascii_lowercase().as_str() {
         "murmur2_random" | "org.apache.kafka.clients.producer.internals.defaultpartitioner" => {

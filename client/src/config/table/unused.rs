@@ -7,6 +7,10 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
         "group.id",
     ),
     (
+        "a group of the consumer protocol uses the broker's default assignor",
+        "group.remote.assignor",
+    ),
+    (
         "where to start is an argument of Consumer::builder, or -o, and a gap is an error unless \
          on_gap or --on-gap says otherwise",
         "auto.offset.reset",
@@ -25,7 +29,8 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
         "the client chooses its own pauses between attempts",
         "retry.backoff.ms retry.backoff.max.ms reconnect.backoff.ms reconnect.backoff.max.ms \
          reconnect.backoff.jitter.ms fetch.error.backoff.ms fetch.queue.backoff.ms \
-         coordinator.query.interval.ms topic.metadata.refresh.fast.interval.ms",
+         coordinator.query.interval.ms topic.metadata.refresh.fast.interval.ms \
+         topic.metadata.refresh.fast.cnt",
     ),
     (
         "waits are bounded by request.timeout.ms and connect.timeout.ms",
@@ -52,7 +57,8 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
          send.buffer.bytes receive.buffer.bytes socket.send.buffer.bytes \
          socket.receive.buffer.bytes socket.keepalive.enable socket.nagle.disable \
          socket.max.fails metadata.max.idle.ms metadata.recovery.strategy \
-         topic.metadata.refresh.sparse",
+         topic.metadata.refresh.sparse metadata.recovery.rebootstrap.trigger.ms \
+         socket.blocking.max.ms",
     ),
     (
         "records without a key fill one batch at a time",
@@ -71,7 +77,8 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
     (
         "logs go through tracing, or -v, and metrics are read by a call",
         "debug log.level log.connection.close statistics.interval.ms metric.reporters \
-         metrics.num.samples metrics.recording.level metrics.sample.window.ms enable.metrics.push",
+         metrics.num.samples metrics.recording.level metrics.sample.window.ms enable.metrics.push \
+         log.queue log.thread.name auto.include.jmx.reporter",
     ),
     (
         "a reader or consumer stops at the end with stop_at_end, or -e",
@@ -93,7 +100,16 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
         "TLS is rustls, with TLS 1.2 and 1.3 and only forward-secret AEAD ciphers",
         "ssl.protocol ssl.cipher.suites ssl.curves.list ssl.sigalgs.list ssl.provider \
          ssl.providers ssl.keymanager.algorithm ssl.trustmanager.algorithm \
-         ssl.secure.random.implementation",
+         ssl.secure.random.implementation ssl.engine.id security.providers",
+    ),
+    (
+        "without a trust store, the system's CAs are trusted",
+        "ssl.ca.certificate.stores",
+    ),
+    (
+        "it is about librdkafka's own interface",
+        "builtin.features enabled.events enable.random.seed internal.termination.signal \
+         delivery.report.only.error produce.offset.report consume.callback.max.messages",
     ),
     (
         "the client chooses when to renew a token, and how long to wait for one",
@@ -115,7 +131,13 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
 ];
 
 /// Keys that promise something which leaving them without effect would break.
-pub(in crate::config) const REFUSED: &[(&str, &str)] = &[(
-    "revocation lists are not read. A program can give its own rustls configuration",
-    "ssl.crl.location",
-)];
+pub(in crate::config) const REFUSED: &[(&str, &str)] = &[
+    (
+        "revocation lists are not read. A program can give its own rustls configuration",
+        "ssl.crl.location",
+    ),
+    (
+        "no plug-ins are loaded. A program can give its own rustls configuration",
+        "ssl.engine.location ssl.engine.factory.class",
+    ),
+];

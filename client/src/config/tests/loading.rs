@@ -11,7 +11,8 @@ use crate::{Client, ClientBuilder, ErrorKind, Result};
 /// The settings and the warnings.
 fn read(source: impl FnOnce(&mut Loader<'_>) -> Result<()>) -> Result<(Settings, Vec<String>)> {
     let (mut settings, mut security) = (Settings::default(), SecurityProperties::default());
-    let mut loader = Loader::new(&mut settings, &mut security);
+    let mut unresolved = Default::default();
+    let mut loader = Loader::new(&mut settings, &mut security, &mut unresolved);
     source(&mut loader)?;
     let warnings = loader.warnings;
     Ok((settings, warnings))
@@ -63,6 +64,67 @@ fn java_and_librdkafka_spellings_give_the_same_settings() {
 }
 
 #[test]
+fn special_values_give_the_settings_of_ordinary_ones() {
+    for (special, ordinary) in [
+        (
+            "topic.message.timeout.ms=0",
+            "delivery.timeout.ms=2147483647",
+        ),
+        (
+            "topic.metadata.refresh.interval.ms=-1",
+            "metadata.max.age.ms=2147483647",
+        ),
+        (
+            "metadata.max.age.ms=9223372036854775807",
+            "metadata.max.age.ms=2147483647",
+        ),
+        (
+            "queue.buffering.max.kbytes=2147483647",
+            "buffer.memory=2199023254528",
+        ),
+        ("fetch.max.bytes=0", "fetch.max.bytes=1"),
+        ("batch.size=0x100", "batch.size=256"),
+        ("linger.ms=0.125", "linger.ms=1"),
+        (
+            "gapless=T\nenable.idempotence=1\nallow.auto.create.topics=0",
+            "gapless=true",
+        ),
+        (
+            "compression.type=lz4\ntopic.compression.codec=inherit",
+            "compression.type=lz4",
+        ),
+        (
+            "bootstrap.servers=:9093",
+            "bootstrap.servers=localhost:9093",
+        ),
+        ("partitioner.class=\nssl.crl.location=", ""),
+    ] {
+        let settings = |text| format!("{:?}", load(text).0);
+        assert_eq!(settings(special), settings(ordinary));
+        assert!(!settings(special).contains("Config"), "{special}");
+    }
+}
+
+#[test]
+fn every_special_value_is_accepted() {
+    for (keys, numbers, ..) in crate::config::table::SPECIAL {
+        for (key, number) in keys
+            .split(' ')
+            .flat_map(|key| [(key, numbers.start()), (key, numbers.end())])
+        {
+            let builder = Client::builder()
+                .check_for(Role::Producer)
+                .check_for(Role::Consumer);
+            builder
+                .property(key, number.to_string())
+                .unwrap()
+                .resolve()
+                .unwrap();
+        }
+    }
+}
+
+#[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let text = "\u{feff}client.id = é\r\n# Zürich\r\nLinger.Ms=9";
     let utf16 = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
@@ -103,7 +165,7 @@ fn a_bad_value_names_its_line_and_what_to_give() {
         ),
         ("linger.ms=2147483648", "linger.ms=2147483648: give 0 to"),
         ("linger.ms=30.000", "linger.ms=30.000: give 0 to"),
-        ("batch.size=0", "batch.size=0: give a number from 1 to"),
+        ("batch.size=-1", "batch.size=-1: give a number from 1 to"),
         (
             "compression.type=xz",
             "compression.type=xz: give one of none, gzip",

@@ -1,3 +1,4 @@
 mod loading;
+mod providers;
 mod reference;
 mod security;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::config::table::{NO_EFFECT, REFUSED, SECTIONS};
+use crate::config::table::{NO_EFFECT, REFUSED, SECTIONS, SPECIAL};
 
 const MARK: &str =
     "<!-- The rest is generated: UPDATE_DOCS=1 cargo test -p steady-kafka-client reference -->\n";
@@ -32,6 +32,16 @@ fn generate() -> String {
             )
             .unwrap();
         }
+    }
+    page += "\n## Special values\n\n| Keys | Value | Is taken as | It means |\n|---|---|---|---|\n";
+    for (names, numbers, taken, meaning) in SPECIAL {
+        let numbers = match numbers.clone().into_inner() {
+            (first, i64::MAX) => format!("from {first}"),
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first} to {last}"),
+        };
+        let names = quoted(names.split(' '), ", ");
+        writeln!(page, "| {names} | {numbers} | {taken} | {meaning} |").unwrap();
     }
     for (title, groups) in [
         ("Keys without effect", NO_EFFECT),

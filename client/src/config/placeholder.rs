@@ -1,0 +1,63 @@
+//! Finds the `${provider:path:key}` placeholders in a value, as Java's `ConfigTransformer` does.
+
+/// One `${...}`. It has no `Debug`, because a password may only look like one.
+#[derive(Clone, Copy)]
+pub(super) enum Placeholder<'a> {
+    /// `${provider:key}`, whose path is empty, or `${provider:path:key}`.
+    Provider {
+        name: &'a str,
+        path: &'a str,
+        key: &'a str,
+    },
+    /// `${NAME}`, which a shell or a template should have replaced.
+    Template,
+}
+
+/// The text before the first placeholder, the placeholder, and the text after it.
+///
+/// `${NAME}` counts only if the value `is_secret`, since elsewhere it does no harm.
+pub(super) fn split(value: &str, is_secret: bool) -> Option<(&str, Placeholder<'_>, &str)> {
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let end = value.rfind('}')?;
+    value[..end].match_indices("${").find_map(|(start, _)| {
+        let inside = &value[start + 2..];
+        let (name, rest) = inside.split_at(inside.find(|c| !is_in_name(c))?);
+        let (placeholder, after) = match rest.split_at_checked(1).filter(|_| !name.is_empty())? {
+            ("}", after) if is_secret => (Placeholder::Template, after),
+            (":", rest) => {
+                let (reference, after) = rest.split_once('}')?;
+                let (path, key) = reference.split_once(':').unwrap_or(("", reference));
+                (Placeholder::Provider { name, path, key }, after)
+            }
+            _ => return None,
+        };
+        Some((&value[..start], placeholder, after))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// `ConfigTransformer.DEFAULT_PATTERN`, for the names that a provider can have here.
+    const JAVAS_RULE: &str = r"\$\{([\w.-]+):(?:([^}:]*):)?([^}]*)\}";
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_value_is_split_where_java_splits_it(value in r"(\$\{a|\$\{|[:}}aé/]){0,12}") {
+            let expected = regex_lite::Regex::new(JAVAS_RULE).unwrap().captures(&value).map(|found| {
+                let (whole, part) = (found.get(0).unwrap(), |n| found.get(n).map_or("", |m| m.as_str()));
+                [&value[..whole.start()], part(1), part(2), part(3), &value[whole.end()..]]
+            });
+            let found = split(&value, false).map(|parts| match parts {
+                (before, Placeholder::Provider { name, path, key }, after) => [before, name, path, key, after],
+                (_, Placeholder::Template, _) => unreachable!(),
+            });
+            prop_assert_eq!(found, expected);
+        }
+    }
+}
