@@ -1,5 +1,6 @@
 //! Settings, their defaults, and the one loader for files, text and the environment.
 
+mod compression;
 mod consumer;
 mod field;
 mod jaas;

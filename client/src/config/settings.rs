@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::compression::CompressionLevels;
 use super::{ConsumerProperties, Mistakes, Role};
 use crate::address::Address;
 use crate::{Sasl, Tls};
@@ -118,6 +119,8 @@ pub struct ProducerSettings {
     pub memory_max_bytes: usize,
     /// How batches are compressed.
     pub compression: Compression,
+    /// How hard each codec tries.
+    pub compression_levels: CompressionLevels,
     /// How keys are placed, if that was chosen.
     pub partitioning: Option<Partitioning>,
     /// Whether a record that fails stops its partition.
@@ -140,6 +143,7 @@ impl Default for ProducerSettings {
             delivery_timeout: Duration::from_secs(120),
             memory_max_bytes: 32 * MIB,
             compression: Compression::None,
+            compression_levels: CompressionLevels::default(),
             partitioning: None,
             gapless: false,
             require_idempotence: false,

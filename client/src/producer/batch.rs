@@ -276,6 +276,11 @@ impl Encoder {
         }
     }
 
+    pub(super) fn at_level(mut self, level: Option<i32>) -> Self {
+        self.compressor = Compressor::at_level(level);
+        self
+    }
+
     pub(super) fn encode(&mut self, payload: &Payload, magic: i8) -> Result<Encoded> {
         if magic < 2 {
             return self.encode_legacy(payload, magic);

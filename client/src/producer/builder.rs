@@ -87,6 +87,14 @@ impl ProducerBuilder {
         self
     }
 
+    /// How hard the codec tries: 0 to 9 for gzip, and -131,072 to 22 for zstd. Both default to 3.
+    ///
+    /// lz4 and snappy have no levels here. With them this has no effect, and a warning is logged.
+    pub fn compression_level(mut self, level: i32) -> Self {
+        self.settings.compression_levels.from_builder = Some(level);
+        self
+    }
+
     /// How keys are placed. The default agrees with Apache's Java client.
     ///
     /// Unless this or a [`partitioner`](Self::partitioner) is set, the producer samples each topic
@@ -156,7 +164,8 @@ impl ProducerBuilder {
             gapless: settings.gapless,
             environment: environment.clone(),
         };
-        let encoders = Encoders::new(codec, environment.is_real());
+        let level = settings.compression_levels.of(codec)?;
+        let encoders = Encoders::new(codec, level, environment.is_real());
         let sending = SenderSettings {
             timeouts,
             linger: settings.linger,

@@ -25,6 +25,7 @@ type Finished = Result<(Request, Option<Encoder>), JoinError>;
 /// Requests come out in the order in which they went in.
 pub(super) struct Encoders {
     codec: Codec,
+    level: Option<i32>,
     /// False in a simulation, which no other thread could repeat.
     may_offload: bool,
     idle: Vec<Encoder>,
@@ -33,9 +34,10 @@ pub(super) struct Encoders {
 }
 
 impl Encoders {
-    pub(super) fn new(codec: Codec, may_offload: bool) -> Self {
+    pub(super) fn new(codec: Codec, level: Option<i32>, may_offload: bool) -> Self {
         Self {
             codec,
+            level,
             may_offload,
             idle: Vec::new(),
             running: FuturesOrdered::new(),
@@ -52,8 +54,9 @@ impl Encoders {
 
     /// Returns the request if it is ready at once. Otherwise [`next`](Self::next) will.
     pub(super) fn encode(&mut self, mut request: Request) -> Option<Request> {
-        let effort = request.effort(self.codec);
-        let mut encoder = (self.idle.pop()).unwrap_or_else(|| Encoder::new(self.codec));
+        let effort = request.effort(self.codec) * slowdown(self.level);
+        let mut encoder =
+            (self.idle.pop()).unwrap_or_else(|| Encoder::new(self.codec).at_level(self.level));
         if effort >= OFFLOAD_AFTER && self.may_offload {
             let work = tokio::task::spawn_blocking(move || {
                 request.encode(&mut encoder);
@@ -89,5 +92,15 @@ impl Encoders {
         if std::mem::take(&mut self.should_yield) {
             tokio::task::yield_now().await;
         }
+    }
+}
+
+/// Roughly how many times longer than the default a level takes, at the most.
+fn slowdown(level: Option<i32>) -> u32 {
+    match level {
+        None | Some(..=3) => 1,
+        Some(4..=6) => 3,
+        Some(7..=12) => 12,
+        Some(13..) => 150,
     }
 }

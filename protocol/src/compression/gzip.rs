@@ -10,19 +10,18 @@ use crate::EncodeError;
 use crate::error::BatchError;
 
 /// On JSON, the usual level of 6 takes half as much CPU again to save 2% of the bytes.
-const LEVEL: u32 = 3;
+const DEFAULT_LEVEL: i32 = 3;
 /// The format's two identifying bytes, and its only method.
 const MEMBER_MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
 
 pub(super) struct Encoder(Compress);
 
-impl Default for Encoder {
-    fn default() -> Self {
-        Self(Compress::new_gzip(Compression::new(LEVEL), 15))
-    }
-}
-
 impl Encoder {
+    pub fn new(level: Option<i32>) -> Self {
+        let level = level.unwrap_or(DEFAULT_LEVEL).clamp(0, 9) as u32;
+        Self(Compress::new_gzip(Compression::new(level), 15))
+    }
+
     pub fn compress(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(), EncodeError> {
         self.0.reset();
         loop {

@@ -26,6 +26,7 @@ mod zstd;
 mod zstd_decode;
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
@@ -39,13 +40,13 @@ pub enum Codec {
     /// Not at all.
     #[default]
     None = 0,
-    /// Written at level 3.
+    /// Written at level 3 by default.
     Gzip = 1,
     /// Written in xerial's framing; read in that or raw.
     Snappy = 2,
     /// The LZ4 frame format.
     Lz4 = 3,
-    /// Written at level 3. Needs record format 2 and Kafka 2.1.
+    /// Written at level 3 by default. Needs record format 2 and Kafka 2.1.
     Zstd = 4,
 }
 
@@ -61,6 +62,15 @@ impl Codec {
             Self::Snappy => cfg!(feature = "snappy"),
             Self::Lz4 => cfg!(feature = "lz4"),
             Self::Zstd => cfg!(feature = "zstd"),
+        }
+    }
+
+    /// The levels that it can be written at, if it has any. `lz4_flex` has only LZ4's fast mode.
+    pub const fn levels(self) -> Option<RangeInclusive<i32>> {
+        match self {
+            Self::Gzip => Some(0..=9),
+            Self::Zstd => Some(-131_072..=22),
+            Self::None | Self::Snappy | Self::Lz4 => None,
         }
     }
 
@@ -100,6 +110,7 @@ impl fmt::Display for Codec {
 /// Compresses batches, one after another, with any codec.
 #[derive(Default)]
 pub struct Compressor {
+    level: Option<i32>,
     #[cfg(feature = "gzip")]
     gzip: Option<gzip::Encoder>,
     #[cfg(feature = "snappy")]
@@ -111,6 +122,14 @@ pub struct Compressor {
 }
 
 impl Compressor {
+    /// Compresses at `level`, or at the nearest that a codec has. `None` is the codec's default.
+    pub fn at_level(level: Option<i32>) -> Self {
+        Self {
+            level,
+            ..Self::default()
+        }
+    }
+
     /// Appends `input`, compressed, to `out`.
     ///
     /// # Errors
@@ -138,13 +157,16 @@ impl Compressor {
                 Ok(())
             }
             #[cfg(feature = "gzip")]
-            Codec::Gzip => self.gzip.get_or_insert_default().compress(input, out),
+            Codec::Gzip => (self
+                .gzip
+                .get_or_insert_with(|| gzip::Encoder::new(self.level)))
+            .compress(input, out),
             #[cfg(feature = "snappy")]
             Codec::Snappy => self.snappy.get_or_insert_default().compress(input, out),
             #[cfg(feature = "lz4")]
             Codec::Lz4 => self.lz4.get_or_insert_default().compress(magic, input, out),
             #[cfg(feature = "zstd")]
-            Codec::Zstd => self.zstd.compress(input, out),
+            Codec::Zstd => self.zstd.compress(self.level, input, out),
             #[allow(unreachable_patterns, reason = "reached when a feature is off")]
             _ => Err(EncodeError::CodecUnavailable(codec)),
         }

@@ -8,7 +8,7 @@ use super::{Codec, Sink};
 use crate::EncodeError;
 use crate::error::BatchError;
 
-const LEVEL: i32 = 3;
+const DEFAULT_LEVEL: i32 = 3;
 
 const MALFORMED: BatchError = BatchError::Corrupt("its zstd data is malformed");
 
@@ -16,16 +16,21 @@ const MALFORMED: BatchError = BatchError::Corrupt("its zstd data is malformed");
 pub(super) struct Encoder(Option<CCtx<'static>>);
 
 impl Encoder {
-    pub fn compress(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(), EncodeError> {
+    pub fn compress(
+        &mut self,
+        level: Option<i32>,
+        input: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<(), EncodeError> {
         out.reserve(zstd_safe::compress_bound(input.len()));
         let end = out.len() as u64;
         let mut out = Cursor::new(out);
         out.set_position(end);
-        match self
-            .0
-            .get_or_insert_default()
-            .compress(&mut out, input, LEVEL)
-        {
+        match self.0.get_or_insert_default().compress(
+            &mut out,
+            input,
+            level.unwrap_or(DEFAULT_LEVEL),
+        ) {
             Ok(_) => Ok(()),
             Err(code) => Err(Codec::Zstd.failed(zstd_safe::get_error_name(code))),
         }

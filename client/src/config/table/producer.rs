@@ -31,6 +31,42 @@ pub(super) const ROWS: &[Property] = &[
         },
     ),
     Property::new(
+        "compression.level",
+        "Sets the next three, as librdkafka does. -1 is the default, and gzip takes more than 9 as 9.",
+        Custom {
+            values: "-1 to 12",
+            default: "",
+            set: |s, value| s.producer.compression_levels.set_all(value),
+        },
+    ),
+    Property::new(
+        "compression.gzip.level",
+        "How hard gzip tries. Unset or -1: 3.",
+        Custom {
+            values: "-1 to 9",
+            default: "",
+            set: |s, value| s.producer.compression_levels.set_gzip(value),
+        },
+    ),
+    Property::new(
+        "compression.zstd.level",
+        "How hard zstd tries. Unset or 0: 3.",
+        Custom {
+            values: "-131072 to 22",
+            default: "",
+            set: |s, value| s.producer.compression_levels.set_zstd(value),
+        },
+    ),
+    Property::new(
+        "compression.lz4.level",
+        "No effect: lz4 is always written in its fast mode, and snappy has no levels either.",
+        Custom {
+            values: "1 to 17",
+            default: "",
+            set: |s, value| s.producer.compression_levels.set_lz4(value),
+        },
+    ),
+    Property::new(
         "producer.memory.max.bytes buffer.memory",
         "A producer's budget for records that are not yet settled.",
         Budget(|s| &mut s.producer.memory_max_bytes),

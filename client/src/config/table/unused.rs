@@ -66,10 +66,6 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
          partitioner.availability.timeout.ms",
     ),
     (
-        "gzip and zstd run at level 3",
-        "compression.level compression.gzip.level compression.lz4.level compression.zstd.level",
-    ),
-    (
         "keys and values are bytes, and no plug-ins are loaded",
         "key.serializer value.serializer key.deserializer value.deserializer interceptor.classes \
          plugin.library.paths",
