@@ -88,6 +88,8 @@ mod manual {
     struct Runner;
     #[doc = include_str!("../docs/security.md")]
     struct Security;
+    #[doc = include_str!("../docs/services.md")]
+    struct Services;
     #[doc = include_str!("../docs/share-groups.md")]
     struct ShareGroups;
     #[doc = include_str!("../docs/testing.md")]

@@ -2,3 +2,4 @@ mod loading;
 mod providers;
 mod reference;
 mod security;
+mod services;
