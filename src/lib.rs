@@ -19,6 +19,7 @@
 //! | `gzip`, `snappy`, `lz4`, `zstd` | yes | The codecs. `zstd` compiles C |
 //! | `tls` | yes | TLS on rustls with ring, which compiles C |
 //! | `pkcs12`, `scram`, `oidc` | yes | Key stores, SCRAM, and OAuth's client-credentials flow |
+//! | `socks5` | yes | Connections through a SOCKS5 proxy |
 //! | `zstd-decode` | | Reads zstd without C |
 //! | `tls-no-provider` | | TLS with the rustls provider that the program installs |
 //! | `pure-rust` | | The defaults, with those two in the place of `zstd` and `tls` |
@@ -31,7 +32,7 @@ pub use steady_kafka_client::{
     LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property, Result, Role, Sasl,
     SaslExchange, SaslMechanism, Tls, TopicPartition,
 };
-pub use steady_kafka_client::{BoxFuture, admin, code, doctor};
+pub use steady_kafka_client::{BoxFuture, Connector, Transport, admin, code, doctor};
 pub use steady_kafka_client::{
     GroupOffsets, Guarantee, Guarantees, PartitionContext, Partitioner, Partitioning, Producer,
     ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored, Transaction,

@@ -30,7 +30,7 @@ impl Address {
         text.split(|c: char| c == ',' || c.is_whitespace())
             .filter(|item| !item.is_empty())
             .map(|item| {
-                Self::parse(item).map_err(|why| {
+                Self::parse(item, DEFAULT_PORT).map_err(|why| {
                     let message =
                         format!("{item:?} is not a broker address: {why}. Give it as host:port");
                     Error::new(ErrorKind::Config, message)
@@ -39,9 +39,18 @@ impl Address {
             .collect()
     }
 
-    /// Like other clients, ignores a listener name such as `PLAINTEXT://` and assumes port 9092.
-    /// Like librdkafka, takes `:9092` for `localhost:9092`.
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    /// The error does not repeat `text`.
+    pub(crate) fn parse(text: &str, default_port: u16) -> Result<Self, &'static str> {
+        let (host, port) = Self::split(text)?;
+        Ok(Self {
+            host: host.into(),
+            port: port.unwrap_or(default_port),
+        })
+    }
+
+    /// The host, and the port if there is one. Like other clients, ignores a listener name such as
+    /// `PLAINTEXT://`. Like librdkafka, takes `:9092` for `localhost:9092`.
+    pub(crate) fn split(text: &str) -> Result<(&str, Option<u16>), &'static str> {
         let text = text
             .split_once("://")
             .map_or(text, |(_, rest)| rest.trim_end_matches('/'));
@@ -66,18 +75,16 @@ impl Address {
                 (if host.is_empty() { "localhost" } else { host }, port)
             }
         };
-        let port = match port {
-            "" => DEFAULT_PORT,
-            _ => (port
-                .strip_prefix(':')
-                .and_then(|digits| digits.parse().ok()))
-            .filter(|&port| port != 0)
-            .ok_or("the port is not a number from 1 to 65535")?,
-        };
-        Ok(Self {
-            host: host.into(),
-            port,
-        })
+        if port.is_empty() {
+            return Ok((host, None));
+        }
+        match port
+            .strip_prefix(':')
+            .and_then(|digits| digits.parse().ok())
+        {
+            None | Some(0) => Err("the port is not a number from 1 to 65535"),
+            port => Ok((host, port)),
+        }
     }
 }
 

@@ -2,14 +2,18 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::address::Address;
 use crate::cluster::{Cluster, check_topic_name};
 use crate::config::{Loader, Role, SecurityProperties, Settings, Unresolved};
+use crate::connector::{Adapted, Connector};
 use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::LinkHealth;
+use crate::route::Rewrite;
+use crate::secret::Secret;
 use crate::{Sasl, Tls, file};
 
 const MAX_PROPERTIES_BYTES: usize = 1 << 20;
@@ -122,6 +126,60 @@ impl ClientBuilder {
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.unresolved.forget("connect.timeout.ms");
         self.settings.client.connect_timeout = timeout;
+        self
+    }
+
+    /// Connects to `to` wherever a broker's address, or a bootstrap address, is `from`. This is
+    /// for port forwards, containers and private links. TLS and SASL still use the name in `from`.
+    ///
+    /// Each side is `host:port`. Without a port, `from` matches any, and `to` keeps it. A host in
+    /// `from` may start with `*`. Each call adds a rule, and the most specific rule applies.
+    /// The rules of `broker.address.rewrite` count too.
+    ///
+    /// ```
+    /// # use steady_kafka_client::Client;
+    /// let settings = Client::builder()
+    ///     .bootstrap("kafka-0.kafka:9092")
+    ///     .rewrite_address("kafka-0.kafka:9092", "localhost:19092")
+    ///     .rewrite_address("kafka-1.kafka:9092", "localhost:19093");
+    /// ```
+    pub fn rewrite_address(mut self, from: impl AsRef<str>, to: impl AsRef<str>) -> Self {
+        match Rewrite::new(from.as_ref(), to.as_ref()) {
+            Ok(rule) => self.settings.client.route.rewrites.push(rule),
+            Err(why) => self.note_mistake("an address to rewrite", why),
+        }
+        self
+    }
+
+    /// Reaches every broker through the SOCKS5 proxy at `host:port`, which resolves their names.
+    /// Addresses are [rewritten](Self::rewrite_address) first. Token endpoints are not reached this way.
+    pub fn socks5_proxy(mut self, address: impl AsRef<str>) -> Self {
+        self.unresolved.forget("socks5.proxy");
+        if let Err(why) = self.settings.client.route.set_proxy(address.as_ref()) {
+            self.note_mistake("the SOCKS5 proxy's address", why);
+        }
+        self
+    }
+
+    /// The login for that proxy. SOCKS5 sends it unencrypted.
+    pub fn socks5_login(
+        mut self,
+        username: impl Into<String>,
+        password: impl Into<String>,
+    ) -> Self {
+        self.unresolved.forget("socks5.username");
+        self.unresolved.forget("socks5.password");
+        let route = &mut self.settings.client.route;
+        (route.proxy_username, route.proxy_password) =
+            (Secret::new(username), Secret::new(password));
+        self
+    }
+
+    /// Opens streams to brokers with `connector`, in place of TCP. It is given the
+    /// [rewritten](Self::rewrite_address) address, or that of the [proxy](Self::socks5_proxy).
+    pub fn connector(mut self, connector: impl Connector) -> Self {
+        self.environment.connector = Arc::new(Adapted(Arc::new(connector)));
+        self.environment.uses_resolver = false;
         self
     }
 
@@ -246,6 +304,11 @@ impl ClientBuilder {
         Ok(self)
     }
 
+    fn note_mistake(&mut self, what: &str, why: &str) {
+        let error = Error::new(ErrorKind::Config, format!("{what} is not valid: {why}"));
+        self.mistake.get_or_insert(error);
+    }
+
     fn loader(&mut self) -> Loader<'_> {
         Loader::new(&mut self.settings, &mut self.security, &mut self.unresolved)
     }
@@ -254,6 +317,7 @@ impl ClientBuilder {
     pub(crate) fn resolve(&mut self) -> Result<()> {
         self.loader().resolve_placeholders()?;
         self.security.apply(&mut self.settings.client)?;
+        self.settings.client.route.validate()?;
         for &role in &self.roles {
             self.settings.mistakes(role).check()?;
         }

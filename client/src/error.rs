@@ -299,7 +299,12 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// The error for a setting that needs a Cargo feature which is off.
-#[cfg(not(all(feature = "pkcs12", feature = "scram", feature = "oidc")))]
+#[cfg(not(all(
+    feature = "pkcs12",
+    feature = "scram",
+    feature = "oidc",
+    feature = "socks5"
+)))]
 pub(crate) fn left_out(what: &str, feature: &str) -> Error {
     let message =
         format!("{what} needs steady-kafka's {feature:?} feature, which this build lacks");

@@ -9,6 +9,7 @@ mod client;
 mod cluster;
 mod commit_size;
 mod config;
+mod connector;
 pub mod doctor;
 mod environment;
 mod error;
@@ -22,6 +23,7 @@ mod offsets;
 mod pause;
 mod producer;
 mod retry;
+mod route;
 mod sasl;
 mod secret;
 mod task;
@@ -39,6 +41,7 @@ pub mod simulation;
 
 pub use client::{Client, ClientBuilder};
 pub use config::{Compression, Isolation, Partitioning, Property, Role};
+pub use connector::{Connector, Transport};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use health::{LinkHealth, Problem, ProblemKind};
 pub use producer::{

@@ -191,16 +191,25 @@ impl CoordinatorClient {
     /// Why the coordinator cannot be used, with what its topic's metadata shows of the cause.
     pub fn ongoing_error(&self) -> Option<OngoingError> {
         let OngoingError { error, since } = lock(&self.discovery).retry.ongoing()?.clone();
-        let error = self.key.explain(error, &self.cluster.view());
+        let error = self.key.explain(self.locate(error), &self.cluster.view());
         Some(OngoingError { error, since })
     }
 
     /// Asks about the coordinators' topic, for a few seconds at most, to say why `cause` happened.
     pub async fn explain(&self, cause: Error) -> Error {
-        let topic = [self.key.topic().into()];
+        let (cause, topic) = (self.locate(cause), [self.key.topic().into()]);
         let describing = self.cluster.describe(Some(&topic));
         let view = Stopwatch::start().timeout(DIAGNOSIS_TIME, describing).await;
         (self.key).explain(cause, &view.and_then(Result::ok).unwrap_or_default())
+    }
+
+    /// Puts silence down to the coordinator, whose address may be one that has never worked.
+    fn locate(&self, error: Error) -> Error {
+        let is_silence = error.kind() == ErrorKind::Timeout && error.broker().is_none();
+        match self.broker().filter(|_| is_silence) {
+            Some(broker) => (self.cluster).with_address_hint(&broker, error.with_broker(broker.id)),
+            None => error,
+        }
     }
 
     /// The current throttles on the connections to the coordinator.

@@ -124,6 +124,11 @@ impl Cluster {
         self.shared.dialer.cluster_id()
     }
 
+    /// Adds to an error about a silent `broker` that its advertised address has never worked, if so.
+    pub fn with_address_hint(&self, broker: &Broker, error: Error) -> Error {
+        self.shared.dialer.with_address_hint(broker, error)
+    }
+
     /// The measured link to one broker.
     pub fn link(&self, broker: BrokerId) -> Link {
         self.shared.dialer.link(broker)

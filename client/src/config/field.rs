@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Settings;
 use super::consumer::Syntax;
+use crate::secret::Secret;
 
 /// What a number counts, which gives it its range.
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +92,8 @@ pub(super) enum Field {
     Text(Place<String>),
     /// The same, where empty means none.
     MaybeText(Place<Option<String>>),
+    /// Text that is never printed.
+    Hidden(Place<Secret>),
     /// Anything else. The error of `set` is a sentence that does not repeat the value.
     Custom {
         values: &'static str,
@@ -121,6 +124,7 @@ impl Field {
             }
             Self::Text(place) => *place(settings) = value.into(),
             Self::MaybeText(place) => *place(settings) = (!value.is_empty()).then(|| value.into()),
+            Self::Hidden(place) => *place(settings) = Secret::new(value),
             Self::Custom { set, .. } => set(settings, unquoted(value))?,
             Self::Fixed(safe) if safe.iter().any(|word| spells(value, word)) => {}
             Self::Fixed(_) if value.is_empty() => return Err(format!("give {}", self.values())),
@@ -159,6 +163,7 @@ impl Field {
             Self::Text(_) | Self::MaybeText(_) => Syntax::Text.values(),
             Self::Consumer(syntax, _) => syntax.values(),
             Self::Custom { values, .. } | Self::Security { values, .. } => values.into(),
+            Self::Hidden(_) => "text".into(),
             Self::Switch(_) => "true or false".into(),
             Self::Fixed(safe) => safe.join(" or "),
         }
@@ -172,7 +177,7 @@ impl Field {
             Self::Count(place) | Self::Budget(place) => place(settings).to_string(),
             Self::Switch(place) => place(settings).to_string(),
             Self::Text(place) => place(settings).clone(),
-            Self::MaybeText(_) => String::new(),
+            Self::MaybeText(_) | Self::Hidden(_) => String::new(),
             Self::Custom { default, .. }
             | Self::Security { default, .. }
             | Self::Consumer(_, default) => default.into(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::compression::CompressionLevels;
 use super::{ConsumerProperties, Mistakes, Role};
 use crate::address::Address;
+use crate::route::Route;
 use crate::{Sasl, Tls};
 
 const MIB: usize = 1 << 20;
@@ -50,6 +51,8 @@ pub struct ClientSettings {
     pub metadata_max_age: Duration,
     /// Whether every broker is promised to be 0.10 or later, which saves the opening probe.
     pub skip_probe: bool,
+    /// How brokers are reached.
+    pub route: Route,
     /// How connections are encrypted, if they are.
     pub tls: Option<Tls>,
     /// How the client logs in, if it does.
@@ -67,6 +70,7 @@ impl Default for ClientSettings {
             missing_topic_timeout: Duration::from_secs(10),
             metadata_max_age: Duration::from_secs(60),
             skip_probe: false,
+            route: Route::default(),
             tls: None,
             sasl: None,
         }

@@ -147,7 +147,15 @@ impl Doctor {
 
 /// Runs every step, in the order in which a client would meet them.
 async fn examine(mut survey: Survey) -> Vec<Check> {
-    let mut checks = Vec::new();
+    let settings = survey.cluster().settings();
+    let kept = [
+        ("producer", &settings.producer.mistakes),
+        ("consumer", &settings.consumer.mistakes),
+    ];
+    let mut checks = Vec::from_iter(kept.iter().filter_map(|(role, mistakes)| {
+        let message = format!("a {role} would refuse {}", mistakes.check().err()?);
+        Some(Check::warning(Step::Settings, message))
+    }));
     if !reach::check(&mut survey, &mut checks).await {
         return checks;
     }

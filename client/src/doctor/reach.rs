@@ -54,16 +54,12 @@ pub(super) async fn check(survey: &mut Survey, checks: &mut Vec<Check>) -> bool 
 
     let mut attempts = try_all(survey, survey.view.brokers.values().cloned().collect()).await;
     for attempt in &mut attempts {
-        let is_bootstrap = bootstrap
-            .iter()
-            .any(|b| b.broker.address == attempt.broker.address);
         match &mut attempt.end {
             Ok(connection) => drop(survey.reached.insert(attempt.broker.id, connection.clone())),
-            Err((Step::Dns | Step::Tcp, error)) if !is_bootstrap => {
-                *error = error.clone().advice(
-                    "The bootstrap address works, but clients go on to the one that the \
-                     broker advertises: check its advertised.listeners",
-                );
+            Err((Step::Dns | Step::Tcp, error)) => {
+                *error = survey
+                    .cluster()
+                    .with_address_hint(&attempt.broker, error.clone());
             }
             Err(_) => {}
         }
@@ -83,6 +79,7 @@ pub(super) async fn check(survey: &mut Survey, checks: &mut Vec<Check>) -> bool 
         .filter_map(|attempt| attempt.end.as_ref().ok())
         .collect();
     checks.extend(versions::check(&connections));
+    checks.extend(shared_target(survey));
     attempts.extend(bootstrap);
     checks.extend(summary(&attempts, Status::Warning));
     let id = survey
@@ -101,6 +98,27 @@ pub(super) async fn check(survey: &mut Survey, checks: &mut Vec<Check>) -> bool 
         ),
     });
     true
+}
+
+/// Warns if the rewrite rules send two brokers to one address. With TLS a proxy there can tell
+/// them apart by the server name.
+fn shared_target(survey: &Survey) -> Option<Check> {
+    let (settings, mut targets) = (&survey.cluster().settings().client, BTreeMap::new());
+    let mut brokers = survey
+        .view
+        .brokers
+        .values()
+        .filter(|_| settings.tls.is_none());
+    brokers.find_map(|broker| {
+        let target = settings.route.target(&broker.address);
+        let other = targets.insert(target.clone(), broker)?;
+        let message = format!(
+            "{other} and {broker} are both reached at {target}, so one would get the other's \
+             requests. Give each broker an address of its own, in its advertised.listeners or in \
+             broker.address.rewrite"
+        );
+        Some(Check::warning(Step::Tcp, message))
+    })
 }
 
 /// A list of all topics leaves out one that is denied, so those `wanted` are asked for by name.
@@ -123,9 +141,10 @@ async fn try_all(survey: &Survey, brokers: Vec<Broker>) -> Vec<Attempt> {
 
 async fn try_address(survey: &Survey, broker: Broker) -> Attempt {
     let (mut passed, mut step) = (Vec::new(), Step::Dns);
+    let route = &survey.cluster().settings().client.route;
     let end = match tokio::time::timeout(survey.step_timeout, connect_by_steps(survey, &broker, &mut passed, &mut step)).await {
         Ok(end) => end,
-        Err(_) => Err(super::too_late(survey.step_timeout).context(&broker).advice(match step {
+        Err(_) => Err(super::too_late(survey.step_timeout).context(route.describe(&broker)).advice(match step {
             Step::Dns => "Check this machine's resolver",
             Step::Tcp => "A firewall may be dropping the packets",
             _ => "The port accepts connections: check that it is Kafka's, and that the broker is not hung",
@@ -151,10 +170,12 @@ async fn connect_by_steps(
         &survey.cluster().settings().client,
         survey.cluster().environment(),
     );
-    let address = &broker.address;
-    let network = |why: std::io::Error| Error::new(ErrorKind::Network, format!("{broker}: {why}"));
-    // A simulated network has names of its own, which no resolver knows.
-    if environment.is_real() && address.host.parse::<IpAddr>().is_err() {
+    let (route, way) = (&settings.route, settings.route.describe(broker));
+    let open = || route.open(&*environment.connector, broker);
+    let network = |why: std::io::Error| Error::new(ErrorKind::Network, format!("{way}: {why}"));
+    let address = route.first_hop(&broker.address);
+    // Another connector may have names of its own, which no resolver knows.
+    if environment.uses_resolver && address.host.parse::<IpAddr>().is_err() {
         let found = tokio::net::lookup_host((&*address.host, address.port)).await;
         drop(
             found.map_err(|why| {
@@ -164,9 +185,12 @@ async fn connect_by_steps(
         passed.push(Step::Dns);
     }
     *step = Step::Tcp;
-    let stream = environment.connector.connect(address).await;
-    let stream = stream
-        .map_err(|why| network(why).advice("Check the port, and that a broker is running there"))?;
+    let stream = open().await.map_err(|error| match error.kind() {
+        ErrorKind::Network => error
+            .context(&way)
+            .advice("Check the port, and that a server is running there"),
+        _ => error.context(&way),
+    })?;
     passed.push(Step::Tcp);
     *step = Step::Tls;
     let has_tls = match settings.tls {
@@ -181,7 +205,7 @@ async fn connect_by_steps(
     let mut result = survey.cluster().general().connect(broker).await;
     if matches!(&result, Err(error) if error.kind() == ErrorKind::Network) {
         let lasted = began.elapsed();
-        let mut stream = (environment.connector.connect(address).await).map_err(network)?;
+        let mut stream = open().await.map_err(|error| error.context(&way))?;
         if has_tls == Some(true) {
             stream = encrypt(survey, stream, broker).await?;
         }

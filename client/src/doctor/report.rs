@@ -9,6 +9,8 @@ use crate::error::{Annotate, Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Step {
+    /// The properties allow both producers and consumers to be built.
+    Settings,
     /// A broker's name has an address.
     Dns,
     /// Its port accepts a connection.

@@ -34,6 +34,8 @@ pub struct Environment {
     wall_clock: Arc<dyn Fn() -> i64 + Send + Sync>,
     rng: Arc<Mutex<fastrand::Rng>>,
     is_real: bool,
+    /// Whether the connector looks names up in the system's resolver.
+    pub(crate) uses_resolver: bool,
 }
 
 impl Environment {
@@ -48,6 +50,7 @@ impl Environment {
             wall_clock: Arc::new(wall_clock),
             rng: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
             is_real: false,
+            uses_resolver: false,
         }
     }
 
@@ -89,6 +92,7 @@ impl Default for Environment {
         let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
         Self {
             is_real: true,
+            uses_resolver: true,
             ..Self::new(TcpConnector, wall_clock, seed)
         }
     }

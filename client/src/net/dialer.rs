@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::login::Login;
 use super::refusals::Refusals;
-use super::{Broker, Connection, Lane, Link, handshake};
+use super::{Address, Broker, Connection, Lane, Link, handshake};
 use crate::config::Settings;
 use crate::environment::{Environment, Stream};
 use crate::error::{Annotate, Error, ErrorKind, Result};
@@ -36,6 +36,8 @@ pub(crate) struct Dialer {
     cluster_id: OnceLock<String>,
     /// Once any connection has worked, the security protocol is right and errors get no hint.
     has_connected: AtomicBool,
+    /// Where each broker was when a connection to it last worked.
+    reached: Mutex<BTreeMap<BrokerId, Address>>,
     refusals: Mutex<Refusals>,
     links: Mutex<BTreeMap<BrokerId, Link>>,
 }
@@ -63,6 +65,7 @@ impl Dialer {
             environment,
             cluster_id: OnceLock::new(),
             has_connected: AtomicBool::new(false),
+            reached: Mutex::default(),
             refusals: Mutex::default(),
             links: Mutex::default(),
         }
@@ -87,8 +90,10 @@ impl Dialer {
     pub(super) async fn dial(&self, broker: &Broker, lane: Lane) -> Result<Connection> {
         lock(&self.refusals).check(&broker.address, Instant::now())?;
         let outcome = self.attempt(broker).await.map_err(|e| self.with_hint(e));
+        let outcome = outcome.map_err(|error| self.with_address_hint(broker, error));
         let connection = outcome.inspect_err(|error| self.note_refusal(broker, error))?;
         self.has_connected.store(true, Ordering::Relaxed);
+        lock(&self.reached).insert(broker.id, broker.address.clone());
         lock(&self.refusals).handle_success(&broker.address);
         tracing::debug!(
             target: "steady_kafka::net",
@@ -131,18 +136,17 @@ impl Dialer {
     }
 
     async fn open(&self, broker: &Broker) -> Result<Box<dyn Stream>> {
-        let connecting = self.environment.connector.connect(&broker.address);
-        let limit = self.settings.client.request_timeout;
-        let error = match Stopwatch::start().timeout(limit, connecting).await {
-            Some(Ok(stream)) => return Ok(stream),
-            Some(Err(error)) => {
-                Error::new(ErrorKind::Network, error.to_string()).with_source(error)
-            }
-            None => Error::new(ErrorKind::Timeout, "it does not answer"),
-        };
-        Err(error
-            .context(format_args!("cannot connect to {broker}"))
-            .with_broker(broker.id))
+        let (route, limit) = (
+            &self.settings.client.route,
+            self.settings.client.request_timeout,
+        );
+        let connecting = route.open(&*self.environment.connector, broker);
+        let silence =
+            || Error::new(ErrorKind::Timeout, "it does not answer").with_broker(broker.id);
+        let opened = Stopwatch::start().timeout(limit, connecting).await;
+        (opened.unwrap_or_else(|| Err(silence()))).map_err(|error| {
+            error.context(format_args!("cannot connect to {}", route.describe(broker)))
+        })
     }
 
     async fn encrypt(
@@ -181,6 +185,24 @@ impl Dialer {
                 "If that keeps happening, {mismatch}. `steady doctor` can confirm it"
             )),
             None => error,
+        }
+    }
+
+    /// Names `advertised.listeners` if `error` is a failure to reach `broker` at an address that
+    /// only the cluster has given. Where a connection has worked before, the address is right.
+    pub(crate) fn with_address_hint(&self, broker: &Broker, error: Error) -> Error {
+        use ErrorKind::{Network, Timeout, WrongCluster};
+        let is_unreached = matches!(error.kind(), Network | Timeout | WrongCluster)
+            && error.broker() == Some(broker.id.0);
+        let is_new = !self.settings.client.bootstrap.contains(&broker.address)
+            && lock(&self.reached).get(&broker.id) != Some(&broker.address);
+        match is_unreached && is_new {
+            true => error.advice(
+                "A bootstrap address has worked, but never this one, which is from the broker's \
+                 advertised.listeners. If the broker is running, correct that setting, or map \
+                 the address with broker.address.rewrite",
+            ),
+            false => error,
         }
     }
 

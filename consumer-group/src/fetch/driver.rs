@@ -267,6 +267,7 @@ impl Fetcher {
             let message =
                 format!("{broker} does not answer. Check that broker and the network to it");
             let error = Error::new(ErrorKind::Timeout, message).with_broker(broker.id);
+            let error = self.cluster.with_address_hint(broker, error);
             for &(id, since) in partitions {
                 (self.router).update(id, |it| it.note_error(error.clone(), since));
             }

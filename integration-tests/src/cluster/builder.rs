@@ -1,5 +1,6 @@
 //! What a cluster shall look like, and its first start.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -19,6 +20,8 @@ pub struct ClusterBuilder {
     pub(super) separate_controller: bool,
     pub(super) properties: Vec<(String, String)>,
     pub(super) listeners: Vec<(String, String)>,
+    /// The listeners that advertise another address than their own.
+    pub(super) advertised: BTreeMap<String, String>,
     pub(super) format_flags: Vec<String>,
     pub(super) jvm_flags: Vec<String>,
     pub(super) log_level: &'static str,
@@ -35,6 +38,7 @@ impl ClusterBuilder {
             separate_controller: false,
             properties: Vec::new(),
             listeners: Vec::new(),
+            advertised: BTreeMap::new(),
             format_flags: Vec::new(),
             jvm_flags: Vec::new(),
             log_level: "WARN",
@@ -82,6 +86,12 @@ impl ClusterBuilder {
     pub fn listener(mut self, name: &str, security_protocol: &str) -> Self {
         self.listeners
             .push((name.to_owned(), security_protocol.to_owned()));
+        self
+    }
+
+    /// Makes a [listener](Self::listener) advertise `address`, where it does not listen.
+    pub fn advertise(mut self, listener: &str, address: &str) -> Self {
+        self.advertised.insert(listener.into(), address.into());
         self
     }
 

@@ -63,7 +63,9 @@ impl Cluster {
             p.set("inter.broker.listener.name", "INNER");
         }
         for ((name, protocol), &port) in self.settings.listeners.iter().zip(&broker.extra_ports) {
-            p.listen(name, protocol, port, &format!("localhost:{port}"));
+            let own = format!("localhost:{port}");
+            let advertised = self.settings.advertised.get(name).unwrap_or(&own);
+            p.listen(name, protocol, port, advertised);
         }
 
         if self.settings.version.uses_kraft() {

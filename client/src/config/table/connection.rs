@@ -1,8 +1,9 @@
 //! Properties for connections and metadata.
 
 use crate::address::Address;
-use crate::config::field::Field::{Budget, Custom, MaybeText, Millis, Text};
+use crate::config::field::Field::{Budget, Custom, Hidden, MaybeText, Millis, Text};
 use crate::config::{Property, Settings};
+use crate::route::Rewrite;
 
 pub(super) const ROWS: &[Property] = &[
     Property::new(
@@ -54,6 +55,36 @@ pub(super) const ROWS: &[Property] = &[
         },
     ),
     Property::new(
+        "broker.address.rewrite",
+        "Where to connect in place of a broker's address. TLS and SASL still use the broker's name.",
+        Custom {
+            values: "host:port=host:port, separated by commas",
+            default: "",
+            set: rewrites,
+        },
+    ),
+    Property::new(
+        "socks5.proxy",
+        "A SOCKS5 proxy through which brokers are reached. It resolves their names.",
+        Custom {
+            values: "host:port",
+            default: "",
+            set: |s, value| Ok(s.client.route.set_proxy(value)?),
+        },
+    ),
+    Property::new(
+        "socks5.username",
+        "The user at that proxy.",
+        Hidden(|s| &mut s.client.route.proxy_username),
+    )
+    .secret(),
+    Property::new(
+        "socks5.password",
+        "That user's password.",
+        Hidden(|s| &mut s.client.route.proxy_password),
+    )
+    .secret(),
+    Property::new(
         "memory.max.bytes",
         "Sets both producer.memory.max.bytes and consumer.memory.max.bytes.",
         Custom {
@@ -70,6 +101,11 @@ fn bootstrap(settings: &mut Settings, value: &str) -> Result<(), String> {
         .ok()
         .filter(|list| !list.is_empty());
     settings.client.bootstrap = list.ok_or("give host:port, or several separated by commas")?;
+    Ok(())
+}
+
+fn rewrites(settings: &mut Settings, value: &str) -> Result<(), String> {
+    settings.client.route.listed_rewrites = Rewrite::parse_list(value)?;
     Ok(())
 }
 

@@ -70,9 +70,16 @@ pub(super) fn nearest(key: &str) -> Option<&'static str> {
 /// Whether ignoring an unknown key could leave a connection less safe than was meant.
 pub(super) fn bears_on_security(key: &str) -> bool {
     let about = |key: &str| {
-        ["security.", "ssl.", "sasl.", "enable.ssl.", "enable.sasl."]
-            .iter()
-            .any(|start| key.starts_with(start))
+        [
+            "security.",
+            "ssl.",
+            "sasl.",
+            "socks5.",
+            "enable.ssl.",
+            "enable.sasl.",
+        ]
+        .iter()
+        .any(|start| key.starts_with(start))
     };
     let key = normal(key);
     about(&key) || nearest(&key).is_some_and(about)

@@ -84,7 +84,12 @@ impl<'a> Diagnosis<'a> {
             (.., Some((error, kind))) => known(error, kind),
             (Some(queue), Some(delay), _) => of_delay(queue.broker(), delay, since),
             (Some(queue), ..) if queue.is_setting_up() => {
-                of_delay(queue.broker(), Delay::Silence, since)
+                let mut finding = of_delay(queue.broker(), Delay::Silence, since);
+                if queue.features().is_none() && queue.last_stored().is_none() {
+                    finding.cause =
+                        (finding.cause).advice("The address is from its advertised.listeners");
+                }
+                finding
             }
             _ => {
                 let (topic, index) = (self.router.topic(key).name(), key.partition);

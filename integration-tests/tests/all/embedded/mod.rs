@@ -1,6 +1,7 @@
 //! Tests against the embedded cluster, mostly on paused time.
 mod acknowledgement;
 mod admin;
+mod advertised;
 mod classic;
 mod connections;
 mod coordinator;
@@ -15,6 +16,7 @@ mod producer;
 mod producer_faults;
 mod producer_flow;
 mod producer_links;
+mod properties;
 mod reader;
 mod reader_patterns;
 mod rebalance;

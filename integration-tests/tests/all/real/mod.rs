@@ -9,6 +9,7 @@ mod fidelity;
 mod groups;
 mod harness;
 mod logs;
+mod networks;
 mod other_clients;
 mod outages;
 mod pipe_handover;
