@@ -18,11 +18,12 @@
 //! |---|---|---|
 //! | `gzip`, `snappy`, `lz4`, `zstd` | yes | The codecs. `zstd` compiles C |
 //! | `tls` | yes | TLS on rustls with ring, which compiles C |
+//! | `p521`, `jks`, `legacy-keys` | yes | P-521 and ECDSA with SHA-512, Java's own stores, and keys encrypted before PBES2 |
 //! | `pkcs12`, `scram`, `oidc` | yes | Key stores, SCRAM, and OAuth's client-credentials flow |
 //! | `socks5` | yes | Connections through a SOCKS5 proxy |
 //! | `zstd-decode` | | Reads zstd without C |
 //! | `tls-no-provider` | | TLS with the rustls provider that the program installs |
-//! | `pure-rust` | | The defaults, with those two in the place of `zstd` and `tls` |
+//! | `pure-rust` | | The defaults, with those two in the place of `zstd`, `tls` and `p521` |
 //! | `metrics` | | Publishes counters and gauges to the `metrics` crate |
 
 #[cfg(feature = "tls-no-provider")]

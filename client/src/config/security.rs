@@ -82,11 +82,10 @@ fn tls(properties: &SecurityProperties) -> Result<Tls> {
             return Err(store.refuse("a key is given as well. Keep one of the two"));
         }
         tls.key = Some(Source::file(unquoted(&store.value)));
-        tls.key_password = properties
-            .secret("ssl.keystore.password")
-            .or(tls.key_password);
+        tls.store_password = properties.secret("ssl.keystore.password");
     }
 
+    tls.match_common_name = properties.is_true("ssl.match.common.name")?;
     tls.skip_name_check = properties.is_true("ssl.unsafe.skip.name.check")?;
     if let Some(given) = properties.0.get("ssl.endpoint.identification.algorithm") {
         let checks = choose(
@@ -96,7 +95,8 @@ fn tls(properties: &SecurityProperties) -> Result<Tls> {
         if !checks.map_err(|_| given.refuse("it must be https"))? && !tls.skip_name_check {
             return Err(given.refuse(
                 "this would let anyone with a certificate from the same CA pose as a broker. \
-                 Remove it, or add ssl.unsafe.skip.name.check=true",
+                 Remove it, and set ssl.match.common.name=true if the brokers' names are only \
+                 common names. To check no name, add ssl.unsafe.skip.name.check=true",
             ));
         }
     }

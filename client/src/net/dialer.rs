@@ -25,8 +25,8 @@ use crate::pause::Stopwatch;
 use crate::task::lock;
 use crate::tls::{Prepared, TlsConnector};
 
-const PORT_LACKS_TLS: &str = "the port probably has no TLS. \
-    Use one that has, or set security.protocol to PLAINTEXT or SASL_PLAINTEXT";
+const PORT_LACKS_TLS: &str = "the port probably has no TLS, or shares no TLS version or \
+    cipher with this client. Check that security.protocol is that of the broker's listener";
 
 #[derive(Debug)]
 pub(crate) struct Dialer {
@@ -117,10 +117,7 @@ impl Dialer {
 
         let mut stream = self.open(broker).await?;
         if let Some(tls) = tls {
-            stream = (self.encrypt(stream, broker, &tls).await).map_err(|error| DialError {
-                mismatch: (error.kind() == ErrorKind::Network).then_some(PORT_LACKS_TLS),
-                error,
-            })?;
+            stream = self.encrypt(stream, broker, &tls).await?;
         }
         let connection = Connection::start(stream, broker.clone(), self.link(broker.id), settings);
         let result = handshake::run(&connection, settings.skip_probe, login, &self.cluster_id);
@@ -154,13 +151,17 @@ impl Dialer {
         stream: Box<dyn Stream>,
         broker: &Broker,
         tls: &Prepared,
-    ) -> Result<Box<dyn Stream>> {
-        let handshake = tls.wrap(stream, &broker.address.host);
+    ) -> Result<Box<dyn Stream>, DialError> {
+        let handshake = tls.handshake(stream, &broker.address.host);
         let limit = self.settings.client.request_timeout;
-        let result = Stopwatch::start().timeout(limit, handshake).await;
         let message = "it does not finish the TLS handshake. Check that the port has TLS";
-        let result = result.unwrap_or_else(|| Err(Error::new(ErrorKind::Timeout, message)));
-        result.map_err(|error| error.context(broker).with_broker(broker.id))
+        let (error, mismatch) = match Stopwatch::start().timeout(limit, handshake).await {
+            Some(Ok(stream)) => return Ok(stream),
+            Some(Err(it)) => (it.error, it.closed_in_silence.then_some(PORT_LACKS_TLS)),
+            None => (Error::new(ErrorKind::Timeout, message), None),
+        };
+        let error = error.context(broker).with_broker(broker.id);
+        Err(DialError { error, mismatch })
     }
 
     /// What a listener may need that these settings lack. `None` if they have both TLS and SASL.

@@ -4,16 +4,17 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::ClientConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, InconsistentKeys};
 use zeroize::Zeroizing;
 
-use super::formats::{self, Contents};
+use super::contents::{Contents, KeyEntry, Request};
+use super::identity::{self, Identities, Unusable};
+use super::provider::provider;
 use super::verifier::Verifier;
-use super::{Source, Tls, ec_key};
-use crate::error::{Annotate, Error, ErrorKind, Result};
+use super::{Source, Tls, formats, mistake};
+use crate::error::{Annotate, Error, Result, printable};
 use crate::file;
 use crate::secret::Secret;
 
@@ -33,31 +34,39 @@ pub(super) struct TlsFiles {
 struct Input {
     /// What errors call it.
     name: String,
-    path: Option<Box<Path>>,
     bytes: Zeroizing<Vec<u8>>,
 }
 
 impl Input {
     fn read(role: &str, source: &Source) -> Result<Self> {
-        let (name, path, bytes) = match source {
+        let (name, bytes) = match source {
             Source::Inline(text) => (
                 format!("the inline {role}"),
-                None,
                 Zeroizing::new(text.expose().into()),
             ),
             Source::File(path) => {
                 let name = format!("the {role} {path:?}");
                 let bytes = file::read(path, MAX_FILE_BYTES)
                     .map_err(|e| mistake(format!("cannot read {name}: {e}")).with_source(e))?;
-                (name, Some(path.as_path().into()), bytes)
+                (name, bytes)
             }
         };
-        Ok(Self { name, path, bytes })
+        Ok(Self { name, bytes })
     }
 
-    fn parse(&self, password: Option<&Secret>, wants_key: bool) -> Result<Contents> {
-        let (password, path) = (password.map(Secret::expose), self.path.as_deref());
-        formats::parse(&self.bytes, password, wants_key, path).map_err(|e| e.context(&self.name))
+    fn parse(&self, request: Request<'_>) -> Result<Contents> {
+        formats::parse(&self.bytes, request).map_err(|e| e.context(&self.name))
+    }
+
+    /// At least one.
+    fn certificates(&self, password: Option<&Secret>) -> Result<Vec<CertificateDer<'static>>> {
+        let contents = self.parse(Request {
+            wants_keys: false,
+            store_password: password.map(Secret::expose),
+            key_password: None,
+        })?;
+        (Some(contents.certificates).filter(|all| !all.is_empty()))
+            .ok_or_else(|| self.lacks("certificate"))
     }
 
     fn lacks(&self, what: &str) -> Error {
@@ -75,11 +84,8 @@ fn read_directory(path: &Path) -> Result<Vec<Input>> {
     files.sort();
     let inputs: Vec<_> = (files.into_iter())
         .filter_map(|path| Input::read("CA file", &Source::File(path)).ok())
-        .filter(|input| {
-            input
-                .parse(None, false)
-                .is_ok_and(|c| !c.certificates.is_empty())
-        })
+        // A Java store opens without its password, but lying here does not make it trusted.
+        .filter(|input| !formats::is_java_store(&input.bytes) && input.certificates(None).is_ok())
         .collect();
     if inputs.is_empty() {
         return Err(mistake(format!(
@@ -106,7 +112,8 @@ impl TlsFiles {
 
     pub(super) fn configure(&self, settings: &Tls) -> Result<Arc<ClientConfig>> {
         if let Some(custom) = &settings.custom {
-            if !self.trust.is_empty() || self.key.is_some() || settings.skip_name_check {
+            let changes_name_check = settings.skip_name_check || settings.match_common_name;
+            if !self.trust.is_empty() || self.key.is_some() || changes_name_check {
                 return Err(mistake(
                     "a rustls configuration cannot be combined with other TLS settings",
                 ));
@@ -114,8 +121,8 @@ impl TlsFiles {
             return Ok(custom.0.clone());
         }
         let provider = provider()?;
-        let verifier = Verifier::new(self.roots(settings)?, &provider, !settings.skip_name_check)?;
-        let identity = self.identity(settings, &provider)?;
+        let verifier = Verifier::new(self.roots(settings)?, &provider, settings)?;
+        let identities = self.identities(settings, &provider)?;
         let versions = match settings.only_1_3 {
             true => &[&rustls::version::TLS13],
             false => rustls::DEFAULT_VERSIONS,
@@ -125,8 +132,8 @@ impl TlsFiles {
             .map_err(|error| mistake(error.to_string()))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        Ok(Arc::new(match identity {
-            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+        Ok(Arc::new(match identities {
+            Some(identities) => builder.with_client_cert_resolver(Arc::new(identities)),
             None => builder.with_no_client_auth(),
         }))
     }
@@ -144,69 +151,54 @@ impl TlsFiles {
         }
         let mut roots = Vec::new();
         for input in &self.trust {
-            let found = input
-                .parse(settings.trust_password.as_ref(), false)?
-                .certificates;
-            if found.is_empty() {
-                return Err(input.lacks("certificate"));
-            }
-            roots.extend(found);
+            roots.extend(input.certificates(settings.trust_password.as_ref())?);
         }
         Ok(roots)
     }
 
-    fn identity(&self, settings: &Tls, provider: &CryptoProvider) -> Result<Option<CertifiedKey>> {
+    fn identities(&self, settings: &Tls, provider: &CryptoProvider) -> Result<Option<Identities>> {
         // One PEM file often holds both.
         let Some(key_input) = self.key.as_ref().or(self.certificate.as_ref()) else {
             return Ok(None);
         };
-        let password = settings.key_password.as_ref();
-        let Contents {
-            mut certificates,
-            key,
-        } = key_input.parse(password, true)?;
-        let key = key.ok_or_else(|| key_input.lacks("private key"))?;
-        let chain_input = self.certificate.as_ref().unwrap_or(key_input);
-        if self.certificate.is_some() {
-            certificates = chain_input.parse(password, false)?.certificates;
-        }
-        let own = certificates.first();
-        let own = own.ok_or_else(|| chain_input.lacks("certificate"))?;
-        let key = ec_key::with_public_key(&key, own).unwrap_or(key);
-        let key = provider.key_provider.load_private_key(key).map_err(|_| {
-            key_input.lacks("usable key: RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
+        let (store_password, key_password) = (&settings.store_password, &settings.key_password);
+        let contents = key_input.parse(Request {
+            wants_keys: true,
+            store_password: store_password.as_ref().map(Secret::expose),
+            key_password: key_password.as_ref().map(Secret::expose),
         })?;
-        let identity = CertifiedKey::new(certificates, key);
-        // Any other failure is a certificate that rustls cannot parse, such as X.509 version 1.
-        // Brokers take those.
-        if identity.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
-            return Err(mistake(format!(
-                "{} does not belong to the first certificate in {}",
-                key_input.name, chain_input.name
-            )));
-        }
-        Ok(Some(identity))
-    }
-}
+        let password = store_password.as_ref().or(key_password.as_ref());
+        let given_chain = self
+            .certificate
+            .as_ref()
+            .map(|it| it.certificates(password));
+        let given_chain = given_chain.transpose()?;
+        let chain_input = self.certificate.as_ref().unwrap_or(key_input);
 
-/// The process's provider, or else ring: of rustls's own two it needs the least to build.
-pub(super) fn provider() -> Result<Arc<CryptoProvider>> {
-    if let Some(installed) = CryptoProvider::get_default() {
-        return Ok(installed.clone());
-    }
-    cfg_select! {
-        feature = "tls" => {
-            #[allow(deprecated, reason = "rustls marks ring for its lack of post-quantum key exchange")]
-            let ring = rustls::crypto::ring::default_provider();
-            Ok(Arc::new(ring))
+        let (mut usable, mut errors) = (Vec::new(), Vec::new());
+        for KeyEntry { alias, key, chain } in contents.keys {
+            let alias = alias.map(|alias| format!("the entry {:?} of ", printable(&alias)));
+            let name = alias.unwrap_or_default() + &key_input.name;
+            match identity::load(key, given_chain.clone().unwrap_or(chain), provider) {
+                Ok(identity) => usable.push(identity),
+                Err(Unusable::NoCertificate) => errors.push(chain_input.lacks("certificate")),
+                Err(Unusable::KindOfKey) => errors.push(mistake(format!(
+                    "{name} holds no usable key for its certificate: RSA of 2048 to 4096 bits, \
+                     P-256, P-384, Ed25519, or P-521 with the \"p521\" feature and no other provider"
+                ))),
+                Err(Unusable::Mismatch) => errors.push(mistake(format!(
+                    "{name} does not belong to the first certificate in {}",
+                    chain_input.name
+                ))),
+            }
         }
-        _ => Err(mistake(
-            "TLS needs a crypto provider, and this build has none. Turn on steady-kafka's \"tls\" \
-             feature, or call `install_default` on a rustls provider before connecting",
-        )),
+        if usable.is_empty() {
+            let first = errors.into_iter().next();
+            return Err(first.unwrap_or_else(|| key_input.lacks("private key")));
+        }
+        for error in errors {
+            tracing::warn!(target: "steady_kafka::tls", event = "key_skipped", "one key is left out: {error}");
+        }
+        Ok(Some(Identities(usable)))
     }
-}
-
-pub(super) fn mistake(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, message)
 }

@@ -6,12 +6,11 @@
 use std::sync::{Arc, Mutex};
 
 use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
 
 use super::config::TlsFiles;
-use super::{Tls, explain};
+use super::{HandshakeError, Tls, handshake};
 use crate::environment::Stream;
-use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::task::lock;
 
 pub(crate) struct TlsConnector(Arc<Loader>);
@@ -94,20 +93,20 @@ impl Loader {
 }
 
 impl Prepared {
+    pub(crate) async fn handshake(
+        &self,
+        stream: Box<dyn Stream>,
+        host: &str,
+    ) -> Result<Box<dyn Stream>, HandshakeError> {
+        handshake::run(self.0.clone(), stream, host).await
+    }
+
+    /// The handshake, for a caller that needs only the error.
     pub(crate) async fn wrap(
         &self,
         stream: Box<dyn Stream>,
         host: &str,
     ) -> Result<Box<dyn Stream>> {
-        let without_zone = host.split('%').next().unwrap_or(host);
-        let name = ServerName::try_from(without_zone.to_owned()).map_err(|_| {
-            let message = format!("{host:?} is not a name that a certificate can hold");
-            Error::new(ErrorKind::Tls, message)
-        })?;
-        let connector = tokio_rustls::TlsConnector::from(self.0.clone());
-        match connector.connect(name, stream).await {
-            Ok(stream) => Ok(Box::new(stream)),
-            Err(error) => Err(explain::failed_handshake(&error, host).with_source(error)),
-        }
+        self.handshake(stream, host).await.map_err(|it| it.error)
     }
 }

@@ -7,15 +7,21 @@ use std::io;
 use rustls::AlertDescription::{self as Alert};
 use rustls::CertificateError::{self, *};
 use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage, PeerIncompatible};
+use rustls::InvalidMessage::{InvalidContentType, UnknownProtocolVersion};
 
+use super::refusal::{Refusal, unsupported_algorithm};
 use crate::error::{Error, ErrorKind, printable};
 
-pub(super) fn failed_handshake(error: &io::Error, host: &str) -> Error {
+/// `answered` says whether the peer had sent anything.
+pub(super) fn failed_handshake(error: &io::Error, host: &str, answered: bool) -> Error {
     let message = match cause(error) {
-        Some(cause @ InvalidCertificate(fault)) => bad_certificate(cause, fault, host),
-        Some(InvalidMessage(_)) => {
+        Some(InvalidCertificate(fault)) => {
+            format!("its TLS certificate {}", bad_certificate(fault, host))
+        }
+        Some(InvalidMessage(InvalidContentType | UnknownProtocolVersion)) => {
             "it does not speak TLS. Check the port, and security.protocol".to_owned()
         }
+        Some(InvalidMessage(_)) => format!("its TLS handshake cannot be read: {error}"),
         Some(
             PeerIncompatible(_)
             | AlertReceived(Alert::ProtocolVersion | Alert::InsufficientSecurity),
@@ -23,14 +29,19 @@ pub(super) fn failed_handshake(error: &io::Error, host: &str) -> Error {
             format!("it shares no TLS version or cipher with this client ({error}). {NEEDS}")
         }
         _ => {
-            let message = format!("the TLS handshake broke off: {error}");
+            let mut message = format!("the TLS handshake broke off: {error}");
+            if answered {
+                message += ". The broker had begun to answer, and its log may have the reason";
+            }
             return rejection(error).unwrap_or_else(|| Error::new(ErrorKind::Network, message));
         }
     };
     Error::new(ErrorKind::Tls, message)
 }
 
-const NEEDS: &str = "It needs TLS 1.3, or 1.2 with ECDHE and AES-GCM or ChaCha20";
+const NEEDS: &str = "This client needs TLS 1.3, or 1.2 with ECDHE and AES-GCM or ChaCha20, \
+                     and a broker whose key is RSA, Ed25519 or ECDSA (P-521 with the \"p521\" \
+                     feature), not DSA";
 
 /// The peer's refusal of this client. In TLS 1.3 it comes after the handshake seemed to succeed.
 pub(crate) fn rejection(error: &io::Error) -> Option<Error> {
@@ -40,7 +51,7 @@ pub(crate) fn rejection(error: &io::Error) -> Option<Error> {
     let message = match alert {
         Alert::HandshakeFailure => format!(
             "it refused the TLS handshake. It may want a client certificate, \
-             or share no cipher with this client. {NEEDS}"
+             or share no cipher or kind of key with this client. {NEEDS}"
         ),
         Alert::CertificateRequired
         | Alert::BadCertificate
@@ -58,33 +69,37 @@ pub(crate) fn rejection(error: &io::Error) -> Option<Error> {
     Some(Error::new(ErrorKind::Tls, message))
 }
 
-fn bad_certificate(cause: &rustls::Error, fault: &CertificateError, host: &str) -> String {
-    const UNTRUSTED: &str = "is not signed by a trusted CA. \
-                             Name the right one in ssl.ca.location or ssl.truststore.location";
-    let what = match (fault, webpki_error(cause)) {
-        (NotValidForNameContext { presented, .. }, _) if presented.is_empty() => format!(
-            "has no subject alternative name, and its common name does not count. \
-             Have it issued again for {host:?}"
-        ),
-        (NotValidForNameContext { presented, .. }, _) => format!(
+fn bad_certificate(fault: &CertificateError, host: &str) -> String {
+    match fault {
+        NotValidForNameContext { presented, .. } if presented.is_empty() => {
+            format!("has no subject alternative name. Have it issued again for {host:?}")
+        }
+        NotValidForNameContext { presented, .. } => format!(
             "is not for {host:?} but for {}. Connect by a name that it holds, or have it issued again",
             names(presented)
         ),
-        (UnknownIssuer | BadSignature, _) | (_, Some(webpki::Error::CaUsedAsEndEntity)) => {
-            UNTRUSTED.to_owned()
+        UnknownIssuer => "does not lead to a trusted CA. Check which CAs are trusted, and that \
+                          the broker sends the intermediate ones"
+            .into(),
+        BadSignature => "has a signature in its chain that the issuer's key did not make. \
+                         If a CA was made again under the same name, trust the new one"
+            .into(),
+        Expired | ExpiredContext { .. } => "has expired, or one in its chain has. \
+                                            Renew it, or check this machine's clock"
+            .into(),
+        NotValidYet | NotValidYetContext { .. } => {
+            "is not valid yet, or one in its chain is not. Check this machine's clock".into()
         }
-        (Expired | ExpiredContext { .. }, _) => {
-            "has expired. Renew it, or check this machine's clock".to_owned()
+        InvalidPurpose | InvalidPurposeContext { .. } => {
+            "is not for servers: its extended key usage, or an issuer's, lacks serverAuth. \
+             Have it issued again"
+                .into()
         }
-        (NotValidYet | NotValidYetContext { .. }, _) => {
-            "is not valid yet. Check this machine's clock".to_owned()
-        }
-        (_, Some(webpki::Error::UnsupportedCertVersion)) => {
-            "is X.509 version 1. Have it issued again with a subject alternative name".to_owned()
-        }
-        _ => format!("is not acceptable: {fault}"),
-    };
-    format!("its TLS certificate {what}")
+        BadEncoding => "is not well-formed X.509, or one in its chain is not".into(),
+        Other(other) if other.0.is::<Refusal>() => other.to_string(),
+        Other(other) => format!("is not acceptable: {}", printable(&other.to_string())),
+        _ => unsupported_algorithm(fault).unwrap_or_else(|| format!("is not acceptable: {fault}")),
+    }
 }
 
 /// rustls gives each as `DnsName("host")`.
@@ -97,12 +112,4 @@ fn names(presented: &[String]) -> String {
 
 fn cause(error: &io::Error) -> Option<&rustls::Error> {
     error.get_ref()?.downcast_ref()
-}
-
-/// A fault that rustls has no name of its own for.
-pub(super) fn webpki_error(error: &rustls::Error) -> Option<&webpki::Error> {
-    match error {
-        InvalidCertificate(Other(other)) => other.0.downcast_ref(),
-        _ => None,
-    }
 }

@@ -2,51 +2,44 @@
 //!
 //! No error quotes the input, which may be a key.
 
-use std::path::Path;
+use der::asn1::AnyRef;
+use der::{Decode, Reader, SliceReader, Tag, Tagged};
+use rustls::pki_types::PrivateKeyDer;
 
-use pkcs8::EncryptedPrivateKeyInfoRef;
-use pkcs8::der::asn1::AnyRef;
-use pkcs8::der::{Reader, SliceReader, Tag, Tagged};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-
-use super::config::mistake;
+use super::contents::{Contents, Request};
+use super::encrypted_key::EncryptedKey;
+use super::mistake;
 use super::pem::{Damaged, Encryption, Pem};
 use crate::error::Result;
 use crate::file;
 
-/// The first bytes of Java's own key stores.
-const JAVA_STORES: [(&str, [u8; 4]); 2] = [
-    ("JKS", [0xfe, 0xed, 0xfe, 0xed]),
-    ("JCEKS", [0xce, 0xce, 0xce, 0xce]),
-];
+/// The first bytes of a JKS store and of a JCEKS store.
+const JAVA_STORES: [[u8; 4]; 2] = [[0xfe, 0xed, 0xfe, 0xed], [0xce, 0xce, 0xce, 0xce]];
 
-#[derive(Default)]
-pub(super) struct Contents {
-    /// A key's own certificate comes first.
-    pub(super) certificates: Vec<CertificateDer<'static>>,
-    pub(super) key: Option<PrivateKeyDer<'static>>,
+pub(super) fn is_java_store(bytes: &[u8]) -> bool {
+    JAVA_STORES.iter().any(|magic| bytes.starts_with(magic))
 }
 
-/// Reads `bytes`, which came from `path` if from a file. Keys are skipped unless they are wanted.
-pub(super) fn parse(
-    bytes: &[u8],
-    password: Option<&str>,
-    wants_key: bool,
-    path: Option<&Path>,
-) -> Result<Contents> {
-    if let Some((format, _)) = (JAVA_STORES.iter()).find(|(_, magic)| bytes.starts_with(magic)) {
-        return Err(mistake(conversion(format, path)));
+pub(super) fn parse(bytes: &[u8], request: Request<'_>) -> Result<Contents> {
+    if is_java_store(bytes) {
+        return cfg_select! {
+            feature = "jks" => super::jks::parse(bytes, request),
+            _ => Err(crate::error::left_out("A JKS or JCEKS store", "jks")),
+        };
     }
     if let Some(pem) = Pem::find(&file::text(bytes)) {
-        return from_pem(&pem, password, wants_key);
+        return from_pem(&pem, request);
     }
     match first_field(bytes) {
         // A PKCS#12 store opens with its version, 3 (RFC 7292). No key has that version.
-        Some(version) if version.decode_as() == Ok(3_u8) => pkcs12(bytes, password, wants_key),
-        Some(_) => from_der(bytes, password, wants_key),
+        Some(version) if version.decode_as() == Ok(3_u8) => cfg_select! {
+            feature = "pkcs12" => super::pkcs12::parse(bytes, request),
+            _ => Err(crate::error::left_out("A PKCS#12 store", "pkcs12")),
+        },
+        Some(_) => from_der(bytes, request),
         None => Err(mistake(
-            "it is not PEM, DER or PKCS#12, or is cut short. PEM must be UTF-8, or UTF-16 with a \
-             byte order mark",
+            "it is not PEM, DER, PKCS#12 or JKS, or is cut short. PEM must be UTF-8, or UTF-16 \
+             with a byte order mark",
         )),
     }
 }
@@ -61,135 +54,75 @@ fn first_field(bytes: &[u8]) -> Option<AnyRef<'_>> {
 #[cfg(feature = "fuzzing")]
 type Der = Vec<u8>;
 
-/// The certificates and the key in a file.
+/// The certificates and the first key in a file.
 #[cfg(feature = "fuzzing")]
 pub fn read_store(
     bytes: &[u8],
     password: Option<&str>,
-    wants_key: bool,
+    wants_keys: bool,
 ) -> Result<(Vec<Der>, Option<Der>)> {
-    let Contents { certificates, key } = parse(bytes, password, wants_key, None)?;
-    let completed = |key| super::ec_key::with_public_key(key, certificates.first()?);
-    let key = key.as_ref().and_then(completed).or(key);
-    let certificates = certificates.iter().map(|it| it.to_vec()).collect();
-    Ok((certificates, key.map(|key| key.secret_der().to_vec())))
-}
-
-/// The advice for a store in one of Java's own formats.
-fn conversion(format: &str, path: Option<&Path>) -> String {
-    let from = path.unwrap_or(Path::new("store"));
-    let mut to = from.with_extension("p12");
-    if to == from {
-        to.set_extension("new.p12");
-    }
-    let [from, to] = [from, &to].map(|path| {
-        let text = path.display().to_string().replace(char::is_control, "?");
-        if text
-            .chars()
-            .all(|c| c.is_alphanumeric() || "/._-".contains(c))
-        {
-            return text;
-        }
-        format!("'{}'", text.replace('\'', r"'\''"))
+    let request = Request {
+        wants_keys,
+        store_password: None,
+        key_password: password,
+    };
+    let Contents { certificates, keys } = parse(bytes, request)?;
+    let key = keys.first().map(|entry| {
+        let own = (entry.chain.first()).and_then(|der| super::certificate::Certificate::parse(der));
+        let completed = own.and_then(|own| super::ec_key::with_public_key(&entry.key, &own));
+        completed
+            .as_ref()
+            .unwrap_or(&entry.key)
+            .secret_der()
+            .to_vec()
     });
-    format!(
-        "it is in Java's {format} format. Convert it, and name the new file instead: \
-         keytool -importkeystore -srckeystore {from} -srcstoretype {format} \
-         -destkeystore {to} -deststoretype PKCS12"
-    )
+    Ok((certificates.iter().map(|it| it.to_vec()).collect(), key))
 }
 
-fn from_der(bytes: &[u8], password: Option<&str>, wants_key: bool) -> Result<Contents> {
-    let mut contents = Contents::default();
-    if !wants_key {
-        contents.certificates.push(bytes.to_vec().into());
-    } else if EncryptedPrivateKeyInfoRef::try_from(bytes).is_ok() {
-        contents.key = Some(decrypt(bytes, password)?);
-    } else {
-        contents.key = PrivateKeyDer::try_from(bytes.to_vec()).ok();
+fn from_der(bytes: &[u8], request: Request<'_>) -> Result<Contents> {
+    if !request.wants_keys {
+        return Ok(Contents::plain(vec![bytes.to_vec().into()], None));
     }
-    Ok(contents)
+    let key = match EncryptedKey::from_der(bytes) {
+        Ok(encrypted) => Some(decrypt(&encrypted, request)?),
+        Err(_) => PrivateKeyDer::try_from(bytes.to_vec()).ok(),
+    };
+    Ok(Contents::plain(Vec::new(), key))
 }
 
-fn from_pem(pem: &Pem, password: Option<&str>, wants_key: bool) -> Result<Contents> {
+fn from_pem(pem: &Pem, request: Request<'_>) -> Result<Contents> {
     let damaged = |Damaged| mistake("one of its PEM sections is cut short or damaged");
     let certificates = pem.sections().map_err(damaged)?;
     let keys: Vec<PrivateKeyDer<'static>> = pem.sections().map_err(damaged)?;
-    let key = match (keys.into_iter().find(|_| wants_key), pem.encryption()) {
-        (Some(key), Some(Encryption::Pkcs8)) => Some(decrypt(key.secret_der(), password)?),
-        (Some(_), Some(Encryption::Traditional)) => return Err(outdated_encryption()),
+    let key = match (
+        keys.into_iter().find(|_| request.wants_keys),
+        pem.encryption(),
+    ) {
+        (Some(key), Some(Encryption::Pkcs8)) => {
+            let encrypted = EncryptedKey::from_der(key.secret_der());
+            Some(decrypt(&encrypted.map_err(|_| damaged(Damaged))?, request)?)
+        }
+        #[cfg(feature = "legacy-keys")]
+        (Some(key), Some(Encryption::Traditional { cipher, iv })) => {
+            let (data, password) = (key.secret_der(), request.password_of_key()?);
+            let key = super::legacy_key::decrypt_traditional(cipher, iv, data, password)?;
+            PrivateKeyDer::try_from(key.to_vec()).ok()
+        }
+        #[cfg(not(feature = "legacy-keys"))]
+        (Some(_), Some(Encryption::Traditional { .. })) => {
+            return Err(crate::error::left_out(
+                "A key in OpenSSL's traditional encryption",
+                "legacy-keys",
+            ));
+        }
         (key, _) => key,
     };
-    Ok(Contents { certificates, key })
+    Ok(Contents::plain(certificates, key))
 }
 
-fn decrypt(der: &[u8], password: Option<&str>) -> Result<PrivateKeyDer<'static>> {
-    let encrypted = EncryptedPrivateKeyInfoRef::try_from(der).ok();
-    let encrypted = encrypted.filter(|key| key.encryption_algorithm.pbes2().is_some());
-    let encrypted = encrypted.ok_or_else(outdated_encryption)?;
-    let password = password.ok_or_else(|| mistake("it is encrypted. Set ssl.key.password"))?;
-    let key = (encrypted.decrypt(password))
-        .map_err(|_| mistake("the password does not open it. Check ssl.key.password"))?;
-    Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()))
-}
-
-fn outdated_encryption() -> crate::Error {
-    mistake(
-        "its key is encrypted in a way older than PBES2. Convert it: \
-         openssl pkcs8 -topk8 -v2 aes-256-cbc -in OLD.key -out NEW.key",
-    )
-}
-
-#[cfg(feature = "pkcs12")]
-fn pkcs12(bytes: &[u8], password: Option<&str>, wants_key: bool) -> Result<Contents> {
-    use p12_keystore::error::Error::{MacError, Pkcs5Error, UnpadError};
-
-    let archive = p12_keystore::Pkcs12Archive::from_pkcs12(bytes, password.unwrap_or_default());
-    let archive = archive.map_err(|error| match (error, password) {
-        (MacError(_), None) => mistake("it needs a password"),
-        (MacError(_), Some(_)) => mistake("the password does not open it"),
-        (Pkcs5Error(_) | UnpadError, _) => {
-            mistake("the password does not open its key, which must have the same one as the store")
-        }
-        (other, _) => mistake(format!("it cannot be read as PKCS#12: {other}")),
-    })?;
-    let owned = |bag: &p12_keystore::CertificateBag| bag.cert.as_der().to_vec().into();
-    let key = match &archive.keys[..] {
-        [key] if wants_key => key,
-        [_, _, ..] if wants_key => {
-            return Err(mistake("it holds several keys. Keep only the client's"));
-        }
-        _ => {
-            let certificates = archive.certs.iter().map(owned).collect();
-            return Ok(Contents {
-                certificates,
-                key: None,
-            });
-        }
-    };
-
-    // Bags have no order, and a Java store also holds trusted certificates of other chains.
-    let id = key.local_key_id.as_ref().map(AsRef::as_ref);
-    let own = archive
-        .certs
-        .iter()
-        .find(|bag| bag.local_key_id.as_deref() == id);
-    let chain = std::iter::successors(own.or(archive.certs.first()), |bag| {
-        let issuer = Some(bag.cert.issuer()).filter(|&issuer| issuer != bag.cert.subject())?;
-        archive
-            .certs
-            .iter()
-            .find(|other| other.cert.subject() == issuer)
-    });
-    Ok(Contents {
-        certificates: chain.take(archive.certs.len()).map(owned).collect(),
-        key: Some(PrivateKeyDer::Pkcs8(key.key.as_der().to_vec().into())),
-    })
-}
-
-#[cfg(not(feature = "pkcs12"))]
-fn pkcs12(_bytes: &[u8], _password: Option<&str>, _wants_key: bool) -> Result<Contents> {
-    Err(crate::error::left_out("A PKCS#12 store", "pkcs12"))
+fn decrypt(encrypted: &EncryptedKey<'_>, request: Request<'_>) -> Result<PrivateKeyDer<'static>> {
+    let key = encrypted.decrypt(request.password_of_key()?)?;
+    Ok(PrivateKeyDer::Pkcs8(key.to_vec().into()))
 }
 
 #[cfg(test)]
@@ -197,6 +130,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    const KEYS: Request<'_> = Request {
+        wants_keys: true,
+        store_password: None,
+        key_password: Some("password"),
+    };
 
     const CLEAN: &str = "-----BEGIN CERTIFICATE-----\nAQID\nBAUG\n-----END CERTIFICATE-----\n\
                          -----BEGIN PRIVATE KEY-----\nBwgJ\n-----END PRIVATE KEY-----\n";
@@ -218,48 +157,42 @@ mod tests {
             format!("\u{feff}Bag Attributes\n    friendlyName: é\n{CLEAN}"),
         ];
         for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
-            let contents = parse(&bytes, None, true, None).unwrap();
+            let contents = parse(&bytes, KEYS).unwrap();
             assert_eq!(contents.certificates, [vec![1, 2, 3, 4, 5, 6].into()]);
-            assert_eq!(contents.key.unwrap().secret_der(), [7, 8, 9]);
+            assert_eq!(contents.keys[0].key.secret_der(), [7, 8, 9]);
         }
     }
 
     #[test]
     fn a_section_without_an_end_is_not_joined_to_the_next() {
         let text = format!("-----BEGIN CERTIFICATE-----\nAQID\n{CLEAN}");
-        let error = parse(text.as_bytes(), None, false, None).err().unwrap();
+        let error = parse(text.as_bytes(), KEYS).err().unwrap();
         assert!(error.to_string().contains("cut short"), "{error}");
     }
 
     #[test]
     fn a_der_key_of_under_128_bytes_is_read() {
         let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
-        let contents = parse(key.serialized_der(), None, true, None).unwrap();
-        assert_eq!(contents.key.unwrap().secret_der(), key.serialized_der());
+        let contents = parse(key.serialized_der(), KEYS).unwrap();
+        assert_eq!(contents.keys[0].key.secret_der(), key.serialized_der());
     }
 
     #[test]
     fn a_certificate_is_found_beside_a_key_that_cannot_be_opened() {
-        let headers = "KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-256-CBC,00\n\nBwgJ";
+        let headers = "KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: RC4,00\n\nBwgJ";
         let text = CLEAN.replace("KEY-----\nBwgJ", headers);
-        let read = |wants_key| parse(text.as_bytes(), None, wants_key, None);
-        assert_eq!(read(false).unwrap().certificates.len(), 1);
-        assert!(
-            read(true)
-                .err()
+        let certificates = Request {
+            wants_keys: false,
+            ..KEYS
+        };
+        assert_eq!(
+            parse(text.as_bytes(), certificates)
                 .unwrap()
-                .to_string()
-                .contains("openssl pkcs8")
+                .certificates
+                .len(),
+            1
         );
-    }
-
-    #[test]
-    fn a_path_in_the_keytool_command_stays_one_word() {
-        let command = conversion("JKS", Some(Path::new("my $(keys)'.jks")));
-        assert!(
-            command.contains(r"-srckeystore 'my $(keys)'\''.jks' "),
-            "{command}"
-        );
+        assert!(parse(text.as_bytes(), KEYS).is_err());
     }
 
     proptest! {
@@ -267,8 +200,8 @@ mod tests {
 
         #[test]
         fn pem_that_is_cut_short_never_gives_part_of_a_key(length in 0..CLEAN.len()) {
-            match parse(&CLEAN.as_bytes()[..length], None, true, None) {
-                Ok(contents) => prop_assert!(contents.key.is_none_or(|key| key.secret_der() == [7, 8, 9])),
+            match parse(&CLEAN.as_bytes()[..length], KEYS) {
+                Ok(contents) => prop_assert!(contents.keys.iter().all(|it| it.key.secret_der() == [7, 8, 9])),
                 Err(error) => prop_assert!(!error.to_string().contains("Bwg")),
             }
         }
@@ -276,7 +209,7 @@ mod tests {
         #[test]
         fn noise_is_no_key_store(noise in prop::collection::vec(any::<u8>(), 0..200)) {
             let bytes = [&[0x30, 0x81, noise.len() as u8 + 3, 2, 1, 3], &noise[..]].concat();
-            prop_assert!(parse(&bytes, Some("password"), true, None).is_err());
+            prop_assert!(parse(&bytes, KEYS).is_err());
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::Tls;
+use super::{HandshakeError, Tls};
 use crate::environment::Stream;
 use crate::error::{Error, Result, left_out};
 
@@ -22,6 +22,14 @@ impl TlsConnector {
 }
 
 impl Prepared {
+    pub(crate) async fn handshake(
+        &self,
+        _: Box<dyn Stream>,
+        _host: &str,
+    ) -> Result<Box<dyn Stream>, HandshakeError> {
+        match *self {}
+    }
+
     pub(crate) async fn wrap(&self, _: Box<dyn Stream>, _host: &str) -> Result<Box<dyn Stream>> {
         match *self {}
     }

@@ -18,12 +18,12 @@ pub(super) struct Pem {
 }
 
 /// How the private key in a PEM text is encrypted.
-#[derive(Clone, Copy)]
 pub(super) enum Encryption {
     /// The section holds an `EncryptedPrivateKeyInfo` (RFC 5958).
     Pkcs8,
-    /// OpenSSL's traditional format, with the headers of RFC 1421.
-    Traditional,
+    /// OpenSSL's traditional format, with the two parts of its `DEK-Info` header (RFC 1421).
+    #[cfg_attr(not(feature = "legacy-keys"), expect(dead_code))]
+    Traditional { cipher: String, iv: String },
 }
 
 /// A section has no end, or is not Base64.
@@ -45,18 +45,21 @@ impl Pem {
                 let boundary = piece.replace("ENCRYPTED PRIVATE KEY", "PRIVATE KEY");
                 encryption = encryption.or((boundary != piece).then_some(Encryption::Pkcs8));
                 text.extend(["\n", DASHES, &boundary, DASHES, "\n"]);
-            } else if piece.trim_start().starts_with("Proc-Type:") {
-                encryption = encryption.or(Some(Encryption::Traditional));
             } else {
+                let start = text.len();
                 let lines = piece.split("\\n").flat_map(|line| line.split("\\r"));
                 text.extend(lines.flat_map(str::split_whitespace));
+                if let Some((found, length)) = traditional_headers(&text[start..]) {
+                    encryption = encryption.or(Some(found));
+                    text.drain(start..start + length);
+                }
             }
         }
         Self { text, encryption }
     }
 
-    pub(super) fn encryption(&self) -> Option<Encryption> {
-        self.encryption
+    pub(super) fn encryption(&self) -> Option<&Encryption> {
+        self.encryption.as_ref()
     }
 
     /// Every section of the kind `T`, in order.
@@ -68,4 +71,18 @@ impl Pem {
         let sections = T::pem_slice_iter(self.text.as_bytes());
         sections.collect::<Result<_, _>>().map_err(|_| Damaged)
     }
+}
+
+/// The headers that `section` begins with, and their length. It has no white space any more, so
+/// the end of the IV is known only from the cipher's block size.
+fn traditional_headers(section: &str) -> Option<(Encryption, usize)> {
+    let info = section.strip_prefix("Proc-Type:4,ENCRYPTEDDEK-Info:")?;
+    let (cipher, rest) = info.split_once(',').unwrap_or((info, ""));
+    let digits = if cipher.starts_with("AES") { 32 } else { 16 };
+    let (iv, body) = rest.split_at_checked(digits).unwrap_or((rest, ""));
+    let (cipher, iv) = (cipher.to_owned(), iv.to_owned());
+    Some((
+        Encryption::Traditional { cipher, iv },
+        section.len() - body.len(),
+    ))
 }

@@ -24,7 +24,9 @@ pub struct Tls {
     pub(crate) certificate: Option<Source>,
     /// If there is no `certificate`, this holds the chain too.
     pub(crate) key: Option<Source>,
+    pub(crate) store_password: Option<Secret>,
     pub(crate) key_password: Option<Secret>,
+    pub(crate) match_common_name: bool,
     pub(crate) skip_name_check: bool,
     pub(crate) only_1_3: bool,
     #[cfg(feature = "tls-no-provider")]
@@ -77,7 +79,8 @@ impl Tls {
         self
     }
 
-    /// Trusts only the certificates in a PKCS#12 store. Needs the `pkcs12` feature.
+    /// Trusts only the certificates in a PKCS#12, JKS or JCEKS store. Needs the `pkcs12` or `jks`
+    /// feature.
     pub fn trust_store(mut self, path: impl Into<PathBuf>, password: impl Into<String>) -> Self {
         self.trust_password = Some(Secret::new(password));
         self.ca_file(path)
@@ -96,15 +99,27 @@ impl Tls {
         self
     }
 
-    /// Presents the client certificate in a PKCS#12 store. Needs the `pkcs12` feature.
+    /// Presents a client certificate from a PKCS#12, JKS or JCEKS store. Needs the `pkcs12` or `jks`
+    /// feature. Of several, it presents one whose issuer and kind of key the broker asks for.
     pub fn key_store(mut self, path: impl Into<PathBuf>, password: impl Into<String>) -> Self {
         (self.certificate, self.key) = (None, Some(Source::file(path)));
-        self.key_password(password)
+        self.store_password = Some(Secret::new(password));
+        self
     }
 
-    /// The password of an encrypted PKCS#8 key.
+    /// The password of an encrypted key, or of a key in a JKS or JCEKS store if it is not the store's.
     pub fn key_password(mut self, password: impl Into<String>) -> Self {
         self.key_password = Some(Secret::new(password));
+        self
+    }
+
+    /// Matches a broker's host name with its certificate's common name, if the certificate has no
+    /// DNS name among its alternative names. Java and librdkafka always do that.
+    ///
+    /// A CA often puts a user's name there, so use this only if nobody but a broker can get a
+    /// certificate whose common name is that broker's host name.
+    pub fn match_common_name(mut self) -> Self {
+        self.match_common_name = true;
         self
     }
 

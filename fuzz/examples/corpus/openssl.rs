@@ -13,6 +13,8 @@ openssl ec -in sec1.pem -no_public | openssl pkcs8 -topk8 -nocrypt | cat cert.pe
 openssl pkcs8 -topk8 -in sec1.pem -nocrypt -outform der -out key.der
 openssl pkcs8 -topk8 -in sec1.pem -iter 1 -passout env:PASSWORD -out locked.pem
 openssl pkcs8 -topk8 -in sec1.pem -iter 1 -passout env:PASSWORD -outform der -out locked.der
+openssl pkcs8 -topk8 -in sec1.pem -iter 1 -v1 PBE-SHA1-3DES -passout env:PASSWORD -out pbes1.pem
+openssl ec -in sec1.pem -aes128 -passout env:PASSWORD -out traditional.pem
 openssl pkcs12 -export -in cert.pem -inkey sec1.pem -iter 1 -passout env:PASSWORD -out locked.p12
 openssl pkcs12 -export -in cert.pem -inkey sec1.pem -iter 1 -passout env:PASSWORD -nomac -certpbe NONE -out open.p12
 ";

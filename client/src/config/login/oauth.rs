@@ -93,7 +93,8 @@ fn endpoint_tls(login: &LoginProperties) -> Result<Tls> {
     tls.trust_password = secret("ssl.truststore.password");
     tls.certificate = inline("ssl.keystore.certificate.chain");
     tls.key = file("ssl.keystore.location").or(inline("ssl.keystore.key"));
-    tls.key_password = secret("ssl.keystore.password").or(secret("ssl.key.password"));
+    tls.store_password = secret("ssl.keystore.password");
+    tls.key_password = secret("ssl.key.password");
     Ok(tls)
 }
 

@@ -19,11 +19,14 @@ const SWITCH: Field = Security {
     default: "false",
 };
 const STORE_TYPE: Field = Custom {
-    values: "pem, pkcs12, jks",
+    values: "pem, pkcs12, jks, jceks",
     default: "",
     set: |_, value| match value {
         "" => Ok(()),
-        _ => choose(value, &[("pem", ()), ("pkcs12", ()), ("jks", ())]),
+        _ => choose(
+            value,
+            &[("pem", ()), ("pkcs12", ()), ("jks", ()), ("jceks", ())],
+        ),
     },
 };
 const KNOWN_CLASS: Field = Custom {
@@ -48,7 +51,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "ssl.truststore.location ssl.ca.location",
-        "The CAs to trust in place of the system's: PEM, DER, PKCS#12 or a directory.",
+        "The CAs to trust in place of the system's: PEM, DER, PKCS#12, JKS or a directory.",
         PATH,
     ),
     Property::new(
@@ -59,7 +62,7 @@ pub(super) const ROWS: &[Property] = &[
     .secret(),
     Property::new(
         "ssl.truststore.password",
-        "The password of a PKCS#12 trust store.",
+        "The password of the trust store.",
         TEXT,
     )
     .secret(),
@@ -70,12 +73,12 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "ssl.keystore.location",
-        "The client's key and certificate in one file: PKCS#12 or PEM.",
+        "The client's key and certificate in one file: PKCS#12, JKS or PEM.",
         PATH,
     ),
     Property::new(
         "ssl.keystore.password",
-        "The password of a PKCS#12 key store.",
+        "The password of the key store.",
         TEXT,
     )
     .secret(),
@@ -99,7 +102,7 @@ pub(super) const ROWS: &[Property] = &[
     Property::new("ssl.keystore.key ssl.key.pem", "The same, inline.", PEM).secret(),
     Property::new(
         "ssl.key.password",
-        "The password of an encrypted key.",
+        "The password of an encrypted key, if it is not the key store's.",
         TEXT,
     )
     .secret(),
@@ -118,6 +121,11 @@ pub(super) const ROWS: &[Property] = &[
             values: "https, none",
             default: "https",
         },
+    ),
+    Property::new(
+        "ssl.match.common.name",
+        "Matches the common name of a certificate that has no DNS name as an alternative name.",
+        SWITCH,
     ),
     Property::new(
         "ssl.unsafe.skip.name.check",

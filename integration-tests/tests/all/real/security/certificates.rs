@@ -1,6 +1,5 @@
 //! Keys and stores as OpenSSL and keytool write them.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use steady_kafka_client::internal::{self, Lane};
@@ -9,69 +8,8 @@ use steady_kafka_integration_tests::{Authority, SecureBroker};
 use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
+use super::files::{Files, admitted};
 use super::{WRONG, patient, refused, trusting};
-
-/// A directory with `ca.pem`, `client.key`, and `client.pem`, whose chain has an intermediate CA.
-struct Files(tempfile::TempDir);
-
-impl Files {
-    fn new(broker: &SecureBroker) -> Self {
-        let files = Self(tempfile::tempdir().unwrap());
-        let intermediate = broker.ca.delegate("intermediate");
-        let (certificate, key) = intermediate.issue("client");
-        files.write("ca.pem", &broker.ca.pem());
-        files.write("client.pem", &(certificate + &intermediate.pem()));
-        files.write("client.key", &key);
-        files
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        std::fs::write(self.path(name), text).unwrap();
-    }
-
-    fn read(&self, name: &str) -> String {
-        std::fs::read_to_string(self.path(name)).unwrap()
-    }
-
-    async fn run(&self, line: &str) {
-        let (program, args) = line.split_once(' ').unwrap();
-        let in_jdk =
-            std::env::var_os("JAVA_HOME").map(|home| PathBuf::from(home).join("bin").join(program));
-        let program = in_jdk
-            .filter(|path| path.exists())
-            .unwrap_or(program.into());
-        let mut command = tokio::process::Command::new(program);
-        command.env(
-            "JAVA_TOOL_OPTIONS",
-            "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-        );
-        let output = command
-            .args(args.split_whitespace())
-            .current_dir(&self.0)
-            .output();
-        let output = output.await.unwrap();
-        assert!(output.status.success(), "{line}: {output:?}");
-    }
-
-    /// Connects with properties that are separated by spaces, and where `@` is this directory.
-    async fn admit(&self, broker: &SecureBroker, listener: &str, properties: &str) {
-        let text = properties
-            .replace(' ', "\n")
-            .replace('@', &format!("{}/", self.0.path().display()));
-        let builder = patient(&broker.address(listener));
-        let builder = builder
-            .properties(format!("security.protocol=SSL\n{text}"))
-            .unwrap();
-        builder
-            .connect()
-            .await
-            .unwrap_or_else(|error| panic!("{properties}: {error}"));
-    }
-}
 
 const EXPORT: &str =
     "openssl pkcs12 -export -in client.pem -inkey client.key -passout pass:changeit";
@@ -221,21 +159,136 @@ async fn an_elliptic_curve_key_that_keytool_made_is_accepted() {
 }
 
 #[tokio::test]
-async fn a_jks_store_is_refused_with_a_command_that_works() {
+async fn a_key_in_an_old_encryption_is_opened_by_its_password_alone() {
     let broker = SecureBroker::shared().await;
     let files = Files::new(broker);
-    files.run("keytool -importcert -noprompt -file ca.pem -storepass changeit -storetype JKS -keystore trust.jks").await;
-    let builder = |name| {
-        patient(&broker.address("TLS")).tls(Tls::new().trust_store(files.path(name), "changeit"))
-    };
-    let message = refused(builder("trust.jks"), "JKS").await.to_string();
-    let command = &message[message.find("keytool").unwrap()..];
+    let traditional = "des des3 aes128 aes192 aes256".split(' ');
+    let pbes1 =
+        "MD5-DES SHA1-DES MD5-RC2-64 SHA1-RC2-64 SHA1-3DES SHA1-2DES SHA1-RC2-128 SHA1-RC2-40";
+    let commands = (traditional.map(|cipher| format!("pkey -traditional -{cipher}")))
+        .chain(
+            pbes1
+                .split(' ')
+                .map(|scheme| format!("pkcs8 -topk8 -v1 PBE-{scheme}")),
+        )
+        .chain(["pkcs8 -topk8 -v2 des".into()]);
+    for command in commands {
+        let line = format!(
+            "openssl {command} -provider legacy -provider default -in client.key \
+             -passout pass:sésame -out old.key"
+        );
+        files.run(&line).await;
+        // A properties file leaves no trace of the line breaks.
+        for key in [
+            files.read("old.key"),
+            files.read("old.key").replace('\n', ""),
+        ] {
+            let tls = trusting(broker).identity_pem(files.read("client.pem"), key);
+            let with = |password| {
+                patient(&broker.address("MUTUAL")).tls(tls.clone().key_password(password))
+            };
+            admitted(with("sésame"), &command).await;
+            refused(with(WRONG), "does not open").await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn java_stores_are_read_as_keytool_writes_them() {
+    let broker = SecureBroker::shared().await;
+    let files = Files::new(broker);
     files
-        .run(&format!(
-            "{command} -srcstorepass changeit -deststorepass changeit"
-        ))
+        .run(&format!("{EXPORT} -name me -out client.p12"))
         .await;
-    builder("trust.p12").connect().await.unwrap();
+    // JCEKS takes only ASCII for a key's password.
+    for (kind, key_password) in [("JKS", "clé-secrète"), ("JCEKS", "own-password")] {
+        let lines = [
+            format!(
+                "keytool -importcert -noprompt -file ca.pem -storepass sésame -storetype {kind} -keystore {kind}"
+            ),
+            format!(
+                "keytool -importkeystore -srckeystore client.p12 -srcstorepass changeit -srcalias me \
+                 -destkeystore {kind} -deststoretype {kind} -deststorepass sésame -destkeypass {key_password}"
+            ),
+        ];
+        for line in lines {
+            files.run(&line).await;
+        }
+        let properties = format!(
+            "ssl.truststore.type={kind} ssl.truststore.location=@{kind} ssl.keystore.type={kind} \
+             ssl.keystore.location=@{kind} ssl.keystore.password=sésame ssl.key.password={key_password}"
+        );
+        files.admit(broker, "MUTUAL", &properties).await;
+
+        let path = files.path(kind);
+        let client = |tls| patient(&broker.address("MUTUAL")).tls(tls);
+        let tls = Tls::new()
+            .trust_store(&path, "sésame")
+            .key_store(&path, "sésame");
+        admitted(client(tls.clone().key_password(key_password)), kind).await;
+        refused(
+            client(tls),
+            "its key \"me\": the password does not open it. Check ssl.key.password",
+        )
+        .await;
+        refused(
+            client(Tls::new().trust_store(&path, WRONG)),
+            "does not open",
+        )
+        .await;
+    }
+
+    files.write("ca.pem", &Authority::new("stranger").pem());
+    refused(
+        files.client(&broker.address("TLS"), "ssl.ca.location=@"),
+        "trusted CA",
+    )
+    .await;
+
+    files.run("keytool -genseckey -alias aes -keyalg AES -keysize 128 -keypass changeit -storepass sésame -storetype JCEKS -keystore JCEKS").await;
+    let client = files.client(&broker.address("TLS"), "ssl.truststore.location=@JCEKS");
+    refused(client, "secret key \"aes\"").await;
+}
+
+#[tokio::test]
+async fn of_several_keys_the_one_that_the_broker_takes_is_shown() {
+    let broker = SecureBroker::shared().await;
+    let files = Files::new(broker);
+    let store = "-storetype PKCS12 -storepass changeit -keystore many.p12";
+    // The broker takes neither, and they come first.
+    for (alias, options) in [
+        ("dsa", "-keyalg DSA -dname CN=dsa"),
+        (
+            "stranger",
+            "-keyalg EC -groupname secp256r1 -dname CN=stranger",
+        ),
+    ] {
+        files
+            .run(&format!(
+                "keytool -genkeypair -alias {alias} {options} {store}"
+            ))
+            .await;
+    }
+    let client = |listener| {
+        files.client(&broker.address(listener), "ssl.ca.location=@ca.pem ssl.keystore.location=@many.p12 ssl.keystore.password=changeit")
+    };
+    refused(client("MUTUAL"), "client certificate").await;
+
+    files
+        .run(&format!("{EXPORT} -name me -out client.p12"))
+        .await;
+    for line in [
+        "keytool -importkeystore -srckeystore client.p12 -srcstorepass changeit -destkeystore many.p12 -deststorepass changeit",
+        "keytool -importkeystore -srckeystore many.p12 -srcstorepass changeit -destkeystore many.jks -deststorepass changeit -deststoretype JKS",
+    ] {
+        files.run(line).await;
+    }
+    for (listener, kind) in [("MUTUAL", "p12"), ("MUTUAL12", "p12"), ("MUTUAL", "jks")] {
+        let properties = format!(
+            "ssl.ca.location=@ca.pem ssl.keystore.location=@many.{kind} ssl.keystore.password=changeit"
+        );
+        files.admit(broker, listener, &properties).await;
+    }
 }
 
 #[tokio::test]
@@ -253,6 +306,11 @@ async fn a_file_that_cannot_be_used_is_named() {
             "openssl pkey -traditional -aes256 {encrypt} -out old.key"
         ))
         .await;
+    files
+        .run(&format!(
+            "openssl pkcs8 -topk8 -v2 camellia128 {encrypt} -out camellia.key"
+        ))
+        .await;
     files.run(&format!("{EXPORT} -out client.p12")).await;
     files.write("other.key", &broker.ca.issue("other").1);
     let with_key =
@@ -263,7 +321,12 @@ async fn a_file_that_cannot_be_used_is_named() {
         (with_key("other.key"), "does not belong"),
         (with_key("aes.key"), "Set ssl.key.password"),
         (with_key("aes.key").key_password(WRONG), "does not open"),
-        (with_key("old.key").key_password(WRONG), "openssl pkcs8"),
+        (with_key("old.key"), "Set ssl.key.password"),
+        (with_key("old.key").key_password(WRONG), "does not open"),
+        (
+            with_key("camellia.key").key_password("changeit"),
+            "openssl pkcs8",
+        ),
         (
             trusting(broker).key_store(files.path("client.p12"), WRONG),
             "does not open",

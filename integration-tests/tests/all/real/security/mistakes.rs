@@ -101,13 +101,13 @@ async fn a_certificate_that_either_side_refuses_is_named() {
         ),
         (
             at("TLS").tls(distrusting.clone()),
-            "not signed by a trusted CA",
+            "does not lead to a trusted CA",
         ),
         (
             at("TLS").tls(distrusting.unsafe_skip_name_check()),
-            "not signed by a trusted CA",
+            "does not lead to a trusted CA",
         ),
-        (at("TLS").tls(Tls::new()), "not signed by a trusted CA"),
+        (at("TLS").tls(Tls::new()), "does not lead to a trusted CA"),
         (at("MUTUAL").tls(trusting(broker)), "client certificate"),
         (at("MUTUAL").tls(foreign.clone()), "client certificate"),
         (at("MUTUAL12").tls(trusting(broker)), "client certificate"),

@@ -1,8 +1,10 @@
 //! TLS and SASL against real brokers.
 
 mod certificates;
+mod files;
 mod logins;
 mod mistakes;
+mod recipes;
 mod renewal;
 mod token_server;
 
