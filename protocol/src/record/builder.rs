@@ -59,7 +59,7 @@ impl BatchBuilder {
     }
 
     /// Appends a record. It allocates only if the buffer lacks the room.
-    #[inline]
+    #[inline(always)]
     pub fn push<'a>(
         &mut self,
         timestamp: i64,
@@ -71,7 +71,7 @@ impl BatchBuilder {
     }
 
     /// As [`push`](Self::push), for a compacted batch, whose offsets have gaps.
-    #[inline]
+    #[inline(always)]
     pub fn push_at<'a>(
         &mut self,
         offset_delta: i32,

@@ -172,6 +172,10 @@ impl PartitionBuffer {
             self.usual_size = body.len().max(self.usual_size - self.usual_size / 4);
             let (unwritten, body) = (self.backlog.add(body.len()), batch.charge.freeze(body));
             let (result, runs, account) = (batch.result, batch.feature_runs, self.account.clone());
+            // There is seldom a second, and room for four would be too large for malloc's fast path.
+            if self.full.is_empty() {
+                self.full.reserve_exact(1);
+            }
             (self.full).push(Batch::new(result, body, summary, runs, account, unwritten));
         }
     }

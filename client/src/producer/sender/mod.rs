@@ -13,6 +13,7 @@ mod gather;
 mod partition;
 mod producer_id;
 mod router;
+mod table;
 #[cfg(test)]
 mod tests;
 mod topic;

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::broker::BrokerQueue;
 use super::partition::PartitionSender;
+use super::table::PartitionTable;
 use super::topic::TopicSender;
 use crate::cluster::View;
 use crate::error::Error;
@@ -23,7 +24,7 @@ use crate::producer::window::Linger;
 pub(super) struct Router {
     view: Arc<View>,
     topics: BTreeMap<usize, TopicSender>,
-    partitions: BTreeMap<PartitionKey, PartitionSender>,
+    partitions: PartitionTable,
     /// The partitions that have records, or have had an error lately.
     active: BTreeSet<PartitionKey>,
     brokers: BTreeMap<BrokerId, BrokerQueue>,
@@ -35,7 +36,7 @@ impl Router {
         Self {
             view: Arc::default(),
             topics: BTreeMap::new(),
-            partitions: BTreeMap::new(),
+            partitions: PartitionTable::default(),
             active: BTreeSet::new(),
             brokers: BTreeMap::new(),
             rng: fastrand::Rng::with_seed(seed),
@@ -78,17 +79,22 @@ impl Router {
     }
 
     pub(super) fn partition(&self, key: PartitionKey) -> &PartitionSender {
-        &self.partitions[&key]
+        &self.partitions[key]
     }
 
     pub(super) fn partition_mut(&mut self, key: PartitionKey) -> &mut PartitionSender {
         let new = || PartitionSender::new(self.rng.u64(..));
-        self.partitions.entry(key).or_insert_with(new)
+        self.partitions.get_or_insert_with(key, new)
     }
 
     /// A key must have been given to this before it is used with any other method.
     pub(super) fn activate(&mut self, key: PartitionKey, name: Arc<str>, now: Instant) {
-        if self.active.insert(key) {
+        // A partition that has records is active, which saves most searches of that set.
+        let has_records = self
+            .partitions
+            .get_mut(key)
+            .is_some_and(|it| it.has_records());
+        if !has_records && self.active.insert(key) {
             let new = || TopicSender::new(name, &self.view, now);
             self.topics.entry(key.topic).or_insert_with(new);
             self.find_leader(key);
@@ -99,7 +105,7 @@ impl Router {
     pub(super) fn retire(&mut self, now: Instant) {
         (self.active).retain(|key| {
             self.partitions
-                .get_mut(key)
+                .get_mut(*key)
                 .is_some_and(|it| !it.retire(now))
         });
         self.drop_unlisted();
@@ -108,7 +114,7 @@ impl Router {
     /// Takes the partitions that are no longer listed out of the brokers' queues, in one pass.
     fn drop_unlisted(&mut self) {
         for queue in self.brokers.values_mut() {
-            queue.retain(|key| self.partitions[key].is_listed());
+            queue.retain(|key| self.partitions[*key].is_listed());
         }
     }
 
@@ -193,7 +199,7 @@ impl Router {
 
     /// Puts a partition in its leader's queue, if it has a batch that it may send.
     pub(super) fn schedule(&mut self, key: PartitionKey, linger: Linger, now: Instant) {
-        if let Some(partition) = self.partitions.get_mut(&key)
+        if let Some(partition) = self.partitions.get_mut(key)
             && let Some((due, is_awaited)) = partition.due(linger, now)
             && let Some(broker) = partition.leader().and_then(|id| self.view.brokers.get(&id))
         {
