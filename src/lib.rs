@@ -29,7 +29,7 @@
 #[cfg(feature = "tls-no-provider")]
 pub use steady_kafka_client::rustls;
 pub use steady_kafka_client::{
-    BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind, Isolation,
+    Acks, BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind, Isolation,
     LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property, Result, Role, Sasl,
     SaslExchange, SaslMechanism, Tls, TopicPartition,
 };

@@ -40,7 +40,7 @@ pub mod internal;
 pub mod simulation;
 
 pub use client::{Client, ClientBuilder};
-pub use config::{Compression, Isolation, Partitioning, Property, Role};
+pub use config::{Acks, Compression, Isolation, Partitioning, Property, Role};
 pub use connector::{Connector, Transport};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use health::{LinkHealth, Problem, ProblemKind};

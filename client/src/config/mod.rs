@@ -24,5 +24,5 @@ pub use mistakes::{Mistakes, Role};
 pub use property::Property;
 pub(crate) use security::SecurityProperties;
 pub use settings::{
-    ClientSettings, Compression, Isolation, Partitioning, ProducerSettings, Settings,
+    Acks, ClientSettings, Compression, Isolation, Partitioning, ProducerSettings, Settings,
 };

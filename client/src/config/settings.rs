@@ -110,6 +110,17 @@ pub enum Compression {
     Zstd,
 }
 
+/// Which replicas must have a record before it counts as stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Acks {
+    /// Every in-sync replica (`acks=all`).
+    #[default]
+    All,
+    /// The leader alone (`acks=1`). The record is lost if the leader fails before a follower has it.
+    Leader,
+}
+
 /// Settings for a producer.
 #[derive(Clone, Debug)]
 pub struct ProducerSettings {
@@ -117,6 +128,12 @@ pub struct ProducerSettings {
     pub linger: Duration,
     /// The largest batch, before compression. Batches start smaller and follow the bandwidth.
     pub batch_max_bytes: usize,
+    /// The largest request, before compression, if one was set.
+    pub request_max_bytes: Option<usize>,
+    /// Which replicas must have a record.
+    pub acks: Acks,
+    /// Whether the user has accepted that [`Acks::Leader`] can lose records.
+    pub allow_leader_only_acks: bool,
     /// How long a partition may store nothing before its records fail.
     pub delivery_timeout: Duration,
     /// The budget for records that are not yet settled.
@@ -144,6 +161,9 @@ impl Default for ProducerSettings {
         Self {
             linger: Duration::from_millis(5),
             batch_max_bytes: 1_000_000,
+            request_max_bytes: None,
+            acks: Acks::All,
+            allow_leader_only_acks: false,
             delivery_timeout: Duration::from_secs(120),
             memory_max_bytes: 32 * MIB,
             compression: Compression::None,

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use steady_kafka_protocol::compression::Codec;
-use steady_kafka_protocol::record::BatchHeader;
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
-use super::accumulator::{Accumulator, Placement, RECORD_MAX};
+use super::accumulator::{Accumulator, Placement};
 use super::encoders::Encoders;
+use super::limits::SizeLimits;
 use super::sender::{Sender, SenderSettings};
 use super::shared::{Shared, Status};
 use super::timeouts::Timeouts;
@@ -19,7 +19,7 @@ use super::{Guarantee, Partitioner, Producer, driver};
 use crate::Client;
 use crate::Partitioning;
 use crate::cluster::Cluster;
-use crate::config::{Compression, ProducerSettings, Settings};
+use crate::config::{Acks, Compression, ProducerSettings, Settings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::health::ProblemBoard;
 use crate::net::Lane;
@@ -58,10 +58,32 @@ impl ProducerBuilder {
 
     /// The largest batch, before compression. The default is 1,000,000 bytes.
     ///
-    /// Batches are smaller on a slow link, and never over a quarter of the memory budget. A record
-    /// that is larger travels alone.
+    /// Batches are smaller on a slow link, and never over a quarter of the memory budget or larger
+    /// than [a request](Self::request_max_bytes). A record that is larger travels alone.
     pub fn batch_max_bytes(mut self, bytes: usize) -> Self {
         self.settings.batch_max_bytes = bytes;
+        self
+    }
+
+    /// The largest request, before compression. A record that does not fit in one is refused at once
+    /// with [`ErrorKind::TooLarge`].
+    ///
+    /// By default a request stays within 1,046,528 bytes, which every service takes, unless one record
+    /// needs more. That record is then tried in a request of its own.
+    pub fn request_max_bytes(mut self, bytes: usize) -> Self {
+        self.settings.request_max_bytes = Some(bytes);
+        self
+    }
+
+    /// Whether a record counts as stored once the leader alone has it (`acks=1`). By default every
+    /// in-sync replica must have it.
+    ///
+    /// **A stored record is then lost if its leader fails before a follower has copied it**, and
+    /// `min.insync.replicas` is not checked. [`Stored::acks`](crate::Stored::acks) says so of each
+    /// record. Transactions always wait for every in-sync replica.
+    pub fn unsafe_leader_only_acks(mut self, is_on: bool) -> Self {
+        self.settings.acks = if is_on { Acks::Leader } else { Acks::All };
+        self.settings.allow_leader_only_acks = is_on;
         self
     }
 
@@ -147,7 +169,10 @@ impl ProducerBuilder {
     }
 
     pub(super) fn start(self, transactions: Option<Arc<Transactions>>) -> Result<Producer> {
-        let (cluster, settings) = (self.cluster, self.settings);
+        let (cluster, mut settings) = (self.cluster, self.settings);
+        if transactions.is_some() {
+            settings.acks = Acks::All;
+        }
         let codec = check(&settings)?;
         let (client, environment) = (&cluster.settings().client, cluster.environment());
         let timeouts = Timeouts {
@@ -155,12 +180,13 @@ impl ProducerBuilder {
             delivery: settings.delivery_timeout,
             request: client.request_timeout,
         };
-        let memory = settings.memory_max_bytes.min(usize::MAX / 4);
-        let batch_max = settings.batch_max_bytes.saturating_sub(BatchHeader::LEN);
+        let transactional_id = transactions.as_ref().map(|t| t.id().clone());
+        let id_bytes = client.client_id.len() + transactional_id.as_deref().map_or(0, str::len);
+        let limits = SizeLimits::new(&settings, id_bytes);
         let placement = Placement {
             partitioning: settings.partitioning,
             partitioner: self.partitioner,
-            batch_max: batch_max.min(memory / 4).min(RECORD_MAX),
+            limits,
             gapless: settings.gapless,
             environment: environment.clone(),
         };
@@ -170,18 +196,19 @@ impl ProducerBuilder {
             timeouts,
             linger: settings.linger,
             codec,
+            request_max: limits.request_max(),
             encoders: encoders.threads(),
             gapless: settings.gapless,
             require_idempotence: settings.require_idempotence,
-            transactional_id: transactions.as_ref().map(|t| t.id().clone()),
+            transactional_id,
         };
         let sender = Sender::new(sending, environment.seed(), Instant::now());
         let shared = Arc::new(Shared {
             pool: cluster.pool(Lane::Produce),
             cluster,
+            accumulator: Accumulator::new(placement, settings.acks, transactions.is_some()),
             settings,
             timeouts,
-            accumulator: Accumulator::new(placement, memory, transactions.is_some()),
             transactions,
             status: Mutex::new(Status {
                 board: ProblemBoard::new("producer"),
@@ -216,6 +243,11 @@ fn check(settings: &ProducerSettings) -> Result<Codec> {
         return mistake(&format!(
             "a producer's memory (memory.max.bytes) must be at least {LEAST_MEMORY} bytes"
         ));
+    }
+    if settings.acks == Acks::Leader && !settings.allow_leader_only_acks {
+        return mistake(
+            "with acks=1 a stored record is lost if its leader fails. Use acks=all, or accept that with acks.unsafe.allow.leader.only=true",
+        );
     }
     let codec = match settings.compression {
         Compression::None => Codec::None,

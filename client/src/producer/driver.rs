@@ -287,7 +287,7 @@ impl Driver<'_> {
                 lock(&shared.status).traffic.count(&request);
                 let id = request.broker;
                 let connection = self.connections.get(&id).ok_or_else(disconnected);
-                let reply = request.send(connection, shared.timeouts.request);
+                let reply = request.send(connection, shared.settings.acks, shared.timeouts.request);
                 self.replies.entry(id).or_default().push_back(reply);
             }
             Action::Settle(settled) => self.settle(settled, now),

@@ -24,7 +24,7 @@ use crate::task::{DEFAULT_SHUTDOWN, FAR, lock};
 /// Sends records, each of which ends as stored, not stored or unknown.
 ///
 /// Records for one partition are stored in the order in which the producer took them, once each,
-/// on every replica that is in sync. Clones are cheap and share everything, so make one producer
+/// by default on every replica that is in sync. Clones are cheap and share everything, so make one producer
 /// and clone it.
 ///
 /// [`close`](Self::close) it before the program ends. Dropping the last clone never blocks: what is
@@ -98,7 +98,7 @@ impl Producer {
     /// # Errors
     ///
     /// The record was not taken: its topic or partition does not exist, it is larger than the
-    /// budget, its partition is [stopped](crate::ProducerBuilder::gapless), its key would
+    /// budget or than [a request](crate::ProducerBuilder::request_max_bytes), its partition is [stopped](crate::ProducerBuilder::gapless), its key would
     /// [move](crate::ProducerBuilder::partitioning), or the producer is closed.
     ///
     /// # Cancellation

@@ -17,6 +17,7 @@ mod encoders;
 mod guarantees;
 mod handle;
 mod health;
+mod limits;
 mod metrics;
 mod partition;
 mod partitioner;

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 
 use super::receipt::{BatchResult, Receipt, RunResult};
+use crate::config::Acks;
 use crate::error::{Annotate, Error, Outcome, Result};
 use crate::task::lock;
 
@@ -42,6 +43,7 @@ pub(super) struct PendingBatches {
     pending: Mutex<Pending>,
     /// Why no more records are taken.
     closed: OnceLock<Error>,
+    acks: Acks,
 }
 
 #[derive(Default)]
@@ -107,6 +109,13 @@ impl Pending {
 }
 
 impl PendingBatches {
+    pub(super) fn new(acks: Acks) -> Self {
+        Self {
+            acks,
+            ..Self::default()
+        }
+    }
+
     #[inline]
     pub(super) fn check_open(&self) -> Result<()> {
         self.closed.get().cloned().map_or(Ok(()), Err)
@@ -123,7 +132,7 @@ impl PendingBatches {
         if !was_taken {
             self.check_open()?;
         }
-        let batch = Arc::new(BatchResult::new(pending.next_serial, partition));
+        let batch = Arc::new(BatchResult::new(pending.next_serial, partition, self.acks));
         pending.next_serial += 1;
         pending.unsettled.insert(batch.serial, batch.clone());
         Ok(batch)

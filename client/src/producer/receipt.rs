@@ -12,14 +12,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 
+use crate::config::Acks;
 use crate::error::{Annotate, Error, Outcome, Result};
 use crate::task::lock;
 
-/// Where a record is, now that every replica in sync has it.
+/// Where a record is, now that every replica in sync has it, unless [`acks`](Self::acks) says less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stored {
     partition: i32,
     offset: Option<i64>,
+    acks: Acks,
 }
 
 impl Stored {
@@ -32,6 +34,11 @@ impl Stored {
     pub fn offset(&self) -> Option<i64> {
         self.offset
     }
+
+    /// Which replicas had the record when the broker answered.
+    pub fn acks(&self) -> Acks {
+        self.acks
+    }
 }
 
 /// What became of a run of records: the offset of its first, if that is known, or why it failed.
@@ -42,6 +49,7 @@ pub(super) struct BatchResult {
     pub(super) serial: u64,
     /// `None` for a parked record, which is in no batch yet.
     partition: Option<i32>,
+    acks: Acks,
     /// Set when all were stored at once, which is the usual case and is read without a lock.
     stored_at: OnceLock<Option<i64>>,
     /// How many records there are, or [`OPEN`].
@@ -100,10 +108,11 @@ impl Runs {
 }
 
 impl BatchResult {
-    pub(super) fn new(serial: u64, partition: Option<i32>) -> Self {
+    pub(super) fn new(serial: u64, partition: Option<i32>, acks: Acks) -> Self {
         Self {
             serial,
             partition,
+            acks,
             stored_at: OnceLock::new(),
             count: AtomicU32::new(OPEN),
             unsent_from: AtomicU32::new(0),
@@ -272,6 +281,7 @@ impl Receipt {
         Stored {
             partition: self.batch.partition.unwrap_or(-1),
             offset,
+            acks: self.batch.acks,
         }
     }
 }

@@ -15,12 +15,10 @@ use super::PartitionKey;
 use super::batch::Encoder;
 use super::guarantees::ProduceFeatures;
 use super::partition::Attempt;
+use crate::config::Acks;
 use crate::error::{Error, Result};
 use crate::net::{Connection, RequestError};
 use crate::topic_partition::by_topic;
-
-/// `acks=all`: every in-sync replica.
-const ACKS: i16 = -1;
 
 pub(super) type Reply = Result<ProduceResponse, RequestError>;
 
@@ -123,6 +121,7 @@ impl Request {
     pub(super) fn send(
         &self,
         connection: Result<&Connection>,
+        acks: Acks,
         timeout: Duration,
     ) -> BoxFuture<'static, Reply> {
         let connection = match self.failure.clone().map_or(connection, Err) {
@@ -131,7 +130,10 @@ impl Request {
         };
         let head = ProduceHead {
             transactional_id: self.transactional_id.as_deref(),
-            acks: ACKS,
+            acks: match acks {
+                Acks::All => -1,
+                Acks::Leader => 1,
+            },
             // The broker gives up on its replicas first, and says so.
             timeout_ms: (timeout * 5 / 6).as_millis().try_into().unwrap_or(i32::MAX),
         };

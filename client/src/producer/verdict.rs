@@ -24,6 +24,8 @@ pub(super) enum Verdict {
     /// Its sequence number is not the one that the broker expects.
     OutOfSequence(Error),
     TooLarge(Error),
+    /// The broker does not take its codec or its format. The error has no advice yet.
+    Unsupported(Error),
     /// These records, in ascending order, made the broker refuse the batch.
     BadRecords {
         error: Error,
@@ -51,6 +53,17 @@ impl Verdict {
         }
     }
 
+    /// For a request of `bytes` on which the broker keeps closing the connection.
+    pub(super) fn hung_up(failure: &RequestError, bytes: usize) -> Self {
+        let error = failure.error.clone().with_kind(ErrorKind::TooLarge).advice(format_args!(
+            "That happens each time that it is sent a request of {bytes} bytes, which may be over its limit. Send less, or raise its socket.request.max.bytes. With max.request.size, such a record is refused before it is sent"
+        ));
+        Self::Failed {
+            error,
+            may_have_landed: failure.written,
+        }
+    }
+
     /// `locate` adds the place to an error.
     fn answered(reply: &ResponsePartition, locate: impl FnOnce(Error) -> Error) -> Self {
         let code = reply.error_code;
@@ -73,13 +86,17 @@ impl Verdict {
             ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE => {
                 Self::TooLarge(error)
             }
+            ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT | ErrorCode::UNSUPPORTED_COMPRESSION_TYPE => {
+                Self::Unsupported(error)
+            }
             _ if !may_have_landed && !indices.is_empty() => Self::BadRecords { error, indices },
             // Before 2.4 this is also the answer to a record without a key on a compacted topic.
             ErrorCode::CORRUPT_MESSAGE => Self::Failed {
                 error,
                 may_have_landed,
             },
-            _ if code.is_retriable() => Self::Retry {
+            // Apache Kafka never gives this code for a batch. Redpanda does while its disk is full.
+            _ if code.is_retriable() || code == ErrorCode::BROKER_NOT_AVAILABLE => Self::Retry {
                 error,
                 may_have_landed,
             },
@@ -95,6 +112,7 @@ impl Verdict {
             Self::Stored(_) => None,
             Self::OutOfSequence(error)
             | Self::TooLarge(error)
+            | Self::Unsupported(error)
             | Self::Retry { error, .. }
             | Self::BadRecords { error, .. }
             | Self::Failed { error, .. } => Some(error),
@@ -144,6 +162,7 @@ fn precedes_append(code: ErrorCode) -> bool {
     matches!(
         code,
         ErrorCode::CORRUPT_MESSAGE
+            | ErrorCode::BROKER_NOT_AVAILABLE
             | ErrorCode::MESSAGE_TOO_LARGE
             | ErrorCode::RECORD_LIST_TOO_LARGE
             | ErrorCode::INVALID_TOPIC_EXCEPTION
@@ -167,7 +186,13 @@ fn explain(reply: &ResponsePartition) -> Error {
     let of_record = reply.record_errors.first();
     let text = of_record.and_then(|record| record.batch_index_error_message.as_deref());
     let error = Error::from_broker(reply.error_code, text.or(reply.error_message.as_deref()));
-    error.advice(match reply.error_code {
+    let advice = match reply.error_code {
+        ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT | ErrorCode::UNSUPPORTED_COMPRESSION_TYPE => {
+            return error;
+        }
+        ErrorCode::BROKER_NOT_AVAILABLE => {
+            "Redpanda answers so while a disk is nearly full. Check the free space"
+        }
         ErrorCode::MESSAGE_TOO_LARGE => "Raise the topic's max.message.bytes, or send less",
         ErrorCode::RECORD_LIST_TOO_LARGE => "Raise the topic's segment.bytes, or send less",
         ErrorCode::NOT_ENOUGH_REPLICAS | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND => {
@@ -182,5 +207,6 @@ fn explain(reply: &ResponsePartition) -> Error {
             "Check the record against the topic's settings"
         }
         _ => "If this lasts, look in that broker's log",
-    })
+    };
+    error.advice(advice)
 }

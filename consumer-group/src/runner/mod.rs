@@ -149,7 +149,8 @@ impl Runner {
         self
     }
 
-    /// The settings, and the client, that dead letters are sent with. By default the consumer's.
+    /// The settings, and the client, that dead letters are sent with. By default the consumer's,
+    /// but always with `acks=all`.
     pub fn dead_letter_producer(mut self, producer: ProducerBuilder) -> Self {
         self.producer = Some(producer);
         self
@@ -217,10 +218,11 @@ impl Runner {
             (None, None) => return Ok(None),
             (None, Some(_)) => return mistake("a dead-letter producer needs a dead-letter topic"),
             (Some(topic), Some(producer)) => (topic, producer),
-            (Some(topic), None) => (
-                topic,
-                Producer::builder(&internal::client(&control.cluster)),
-            ),
+            // The original is acknowledged once its copy is stored, so that copy must not be lost.
+            (Some(topic), None) => {
+                let producer = Producer::builder(&internal::client(&control.cluster));
+                (topic, producer.unsafe_leader_only_acks(false))
+            }
         };
         DeadLetter::open(topic, producer, self.source.group())
             .await

@@ -24,7 +24,7 @@ pub(super) use self::lookup::Need;
 use self::lookup::{Parked, TopicLookup};
 use self::mailbox::Mailbox;
 use self::offer::Offer;
-pub(super) use self::offer::{Declined, Mode, Placement, RECORD_MAX};
+pub(super) use self::offer::{Declined, Mode, Placement};
 use self::partition::{Growth, PartitionBuffer};
 use self::topic::{TopicBuffer, TopicIndex};
 pub(super) use self::tracker::TopicTracker;
@@ -38,6 +38,7 @@ use super::record::OwnedRecord;
 use super::window::Claim;
 use super::{PartitionContext, PartitionKey, Record};
 use crate::cluster::check_topic_name;
+use crate::config::Acks;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::task::lock;
 
@@ -61,14 +62,15 @@ pub(super) struct Accumulator {
 }
 
 impl Accumulator {
-    pub(super) fn new(placement: Placement, memory: usize, is_transactional: bool) -> Self {
+    pub(super) fn new(placement: Placement, acks: Acks, is_transactional: bool) -> Self {
+        let memory = placement.limits.memory();
         Self {
             placement,
             index: TopicIndex::default(),
             topics: Mutex::default(),
             pool: BufferPool::new(memory),
             backlog: Backlog::new(memory),
-            pending: PendingBatches::default(),
+            pending: PendingBatches::new(acks),
             drain: is_transactional.then(DrainEstimate::default),
             mailbox: Mailbox::new(),
             routes_changed: Notify::new(),
@@ -239,7 +241,7 @@ impl Accumulator {
         // A stopped partition has no open batch, so every record for it comes this way.
         buffer.stopped().cloned().map_or(Ok(()), Err)?;
         self.announce(topic.key(partition), buffer);
-        if let Err(error) = offer.check_size(self.pool.limit()) {
+        if let Err(error) = self.placement.limits.check_record(topic.name(), offer.size) {
             let error = error.with_partition(topic.name(), partition);
             if self.placement.gapless {
                 buffer.stop(gap_error(topic.name(), partition, &error));
@@ -250,7 +252,7 @@ impl Accumulator {
             pending: &self.pending,
             partition,
             claim: offer.claim,
-            batch_max: self.placement.batch_max,
+            batch_max: self.placement.limits.batch_max(),
             linger_size: self.mailbox.linger_size(),
             advance_max: self.pool.limit() / 4 / partitions as usize,
         };
@@ -288,7 +290,7 @@ impl Accumulator {
             if partitions > 0 || offer.mode != Mode::Try {
                 return Err(Declined::NoMetadata);
             }
-            (offer.check_size(self.pool.limit()))
+            (self.placement.limits.check_record(topic.name(), offer.size))
                 .map_err(|error| error.with_topic(topic.name()))?;
             let bytes = (offer.size + PARKED_OVERHEAD).min(self.pool.limit());
             let charge = topic.account().charge(bytes, Claim::Newcomer);

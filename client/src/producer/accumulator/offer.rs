@@ -5,19 +5,16 @@ use std::sync::Arc;
 use super::clock;
 use crate::Partitioning;
 use crate::environment::Environment;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind};
+use crate::producer::limits::SizeLimits;
 use crate::producer::window::Claim;
 use crate::producer::{Partitioner, Record};
-
-/// By default a broker closes the connection on a request over 100 MiB.
-pub(crate) const RECORD_MAX: usize = 99 << 20;
 
 /// The rules by which records are put in batches.
 pub(crate) struct Placement {
     pub(crate) partitioning: Option<Partitioning>,
     pub(crate) partitioner: Option<Arc<dyn Partitioner>>,
-    /// The largest body of a batch with more than one record.
-    pub(crate) batch_max: usize,
+    pub(crate) limits: SizeLimits,
     pub(crate) gapless: bool,
     pub(crate) environment: Environment,
 }
@@ -91,18 +88,5 @@ impl<'a> Offer<'a> {
     #[inline(always)]
     pub(super) fn timestamp(&self, rules: &Placement) -> i64 {
         (self.timestamp).unwrap_or_else(|| clock::now(&rules.environment))
-    }
-
-    /// Refuses a record that could never be sent with a memory budget of `limit`.
-    pub(super) fn check_size(&self, limit: usize) -> Result<()> {
-        let size = self.size;
-        let message = match limit {
-            budget if size <= budget.min(RECORD_MAX) => return Ok(()),
-            budget @ ..RECORD_MAX => format!(
-                "a record of {size} bytes is larger than the producer's whole memory budget of {budget}. Raise memory.max.bytes, or send less"
-            ),
-            _ => format!("a record of {size} bytes is over the limit of {RECORD_MAX}. Send less"),
-        };
-        Err(Error::new(ErrorKind::TooLarge, message))
     }
 }

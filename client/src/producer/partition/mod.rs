@@ -121,6 +121,11 @@ impl PartitionQueue {
             .is_some_and(|head| head.resend == Resend::DuplicateCheck)
     }
 
+    /// Whether an attempt of the oldest batch may have landed.
+    pub(super) fn may_have_landed(&self) -> bool {
+        self.queue.front().is_some_and(|head| head.outcome_unknown)
+    }
+
     /// Whether another batch may be sent, once any back-off is over.
     pub(super) fn is_open(&self) -> bool {
         let sendable =

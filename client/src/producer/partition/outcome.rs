@@ -65,7 +65,7 @@ impl PartitionQueue {
                     self.queue[at].resend = Resend::Pieces;
                     self.split(at, 1);
                 }
-                Verdict::Retry { .. } | Verdict::Failed { .. } => {}
+                Verdict::Retry { .. } | Verdict::Unsupported(_) | Verdict::Failed { .. } => {}
                 _ => {
                     self.queue[at].resend = Resend::Whole;
                     return self.settle_head(out);
@@ -112,6 +112,7 @@ impl PartitionQueue {
                     self.queue[at].failure = Some(error);
                 }
             }
+            Verdict::Unsupported(error) => entry.failure = Some(error),
             Verdict::BadRecords { error, indices } => self.fail_records(at, &indices, error),
             Verdict::Failed {
                 error,

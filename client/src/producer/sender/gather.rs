@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use steady_kafka_protocol::compression::Codec;
 use tokio::time::Instant;
 
 use super::broker::BrokerQueue;
@@ -13,20 +12,18 @@ use super::event::Action;
 use super::producer_id::ProducerIdState;
 use super::router::Router;
 use crate::producer::PartitionKey;
+use crate::producer::limits::batch_overhead;
 use crate::producer::partition::{BatchLimits, Settled};
 use crate::producer::request::{Part, Request};
 use crate::producer::transaction::TxnStatus;
-use crate::producer::window::tuning::REQUEST_MAX;
 use crate::producer::window::{InFlightRequest, SendWindow};
 
-/// A batch's header and its place in the request.
-const BATCH_OVERHEAD: usize = 72;
 /// Later versions of Produce add their partitions to the transaction (KIP-890).
 const LAST_OF_TRANSACTION_VERSION_1: i16 = 11;
 
 /// It gathers one request at a time, and begins none while every encoder is busy.
 pub(super) struct Gatherer {
-    codec: Codec,
+    request_max: usize,
     transactional_id: Option<Arc<str>>,
     idle_encoders: usize,
     requests: u64,
@@ -59,12 +56,18 @@ struct Draft {
     sealed: Option<PartitionKey>,
     size: usize,
     wire_size: usize,
+    /// What is left of the largest request, which is measured before compression.
+    room: usize,
 }
 
 impl Gatherer {
-    pub(super) fn new(codec: Codec, encoders: usize, transactional_id: Option<Arc<str>>) -> Self {
+    pub(super) fn new(
+        request_max: usize,
+        encoders: usize,
+        transactional_id: Option<Arc<str>>,
+    ) -> Self {
         Self {
-            codec,
+            request_max,
             transactional_id,
             idle_encoders: encoders,
             requests: 0,
@@ -136,6 +139,7 @@ impl Gatherer {
             sealed: None,
             size: 0,
             wire_size: 0,
+            room: self.request_max,
         };
         Some(self.gather(draft, from, now))
     }
@@ -150,7 +154,7 @@ impl Gatherer {
             let due = partition.due(from.window.linger().half(), now);
             if due.is_some_and(|(due, is_awaited)| is_awaited || due <= now) {
                 if let Some(size) = partition.queue().next_size() {
-                    let Some(settled) = draft.add(key, size, self.codec, from, now) else {
+                    let Some(settled) = draft.add(key, size, from, now) else {
                         break;
                     };
                     failed = settled;
@@ -192,15 +196,16 @@ impl Draft {
         &mut self,
         key: PartitionKey,
         size: usize,
-        codec: Codec,
         from: &mut Sources<'_>,
         now: Instant,
     ) -> Option<Vec<Settled>> {
         let room @ (wire_max, _) = from.window.broker_mut(self.request.broker).request_size();
-        let limits = self.limits(key, codec, room, from)?;
-        let size = size.min(limits.batch_max);
-        let wire_size = self.wire_size + from.router.topic(key).wire_size(size) + BATCH_OVERHEAD;
-        let is_full = self.size + size > REQUEST_MAX || wire_size > wire_max;
+        let limits = self.limits(key, room, from)?;
+        let topic = from.router.topic(key);
+        let overhead = batch_overhead(topic.name());
+        let wire_size = self.wire_size + topic.wire_size(size.min(limits.batch_max)) + overhead;
+        // A batch cannot always be cut, so the limit that must hold goes by its whole size.
+        let is_full = size + overhead > self.room || wire_size > wire_max;
         if is_full && !self.request.parts.is_empty() {
             return None;
         }
@@ -209,7 +214,8 @@ impl Draft {
         if let Some(attempt) = attempt {
             let topic = from.router.topic(key);
             self.size += attempt.payload.size();
-            self.wire_size += topic.wire_size(attempt.payload.size()) + BATCH_OVERHEAD;
+            self.room = self.room.saturating_sub(attempt.payload.size() + overhead);
+            self.wire_size += topic.wire_size(attempt.payload.size()) + overhead;
             let part = Part::new(key, topic.name().clone(), attempt);
             self.request.parts.push(part);
         }
@@ -220,13 +226,12 @@ impl Draft {
     fn limits(
         &self,
         key: PartitionKey,
-        codec: Codec,
         room: (usize, bool),
         from: &mut Sources<'_>,
     ) -> Option<BatchLimits> {
         let (topic, features) = (from.router.topic(key), self.request.features);
         let broker = from.router.brokers().get(&self.request.broker)?.broker();
-        let mut limits = topic.limits(broker, features, codec, room);
+        let mut limits = topic.limits(broker, features, room);
         let is_too_old = !topic.guarantees(features).idempotence;
         let obstacle = |what| is_too_old.then(|| topic.too_old(broker, what, "0.11"));
         let Some(transaction) = from.transaction else {

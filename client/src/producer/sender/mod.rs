@@ -52,6 +52,8 @@ pub(super) struct SenderSettings {
     pub(super) timeouts: Timeouts,
     pub(super) linger: Duration,
     pub(super) codec: Codec,
+    /// The most that several batches may take in one request.
+    pub(super) request_max: usize,
     /// How many requests may be compressed at once.
     pub(super) encoders: usize,
     pub(super) gapless: bool,
@@ -75,11 +77,15 @@ pub(super) struct Sender {
 impl Sender {
     pub(super) fn new(settings: SenderSettings, seed: u64, now: Instant) -> Self {
         Self {
-            router: Router::new(seed),
+            router: Router::new(settings.codec, seed),
             window: SendWindow::new(settings.linger, settings.timeouts.request),
             producer_id: ProducerIdState::new(settings.require_idempotence, !seed, now),
             transaction: None,
-            gatherer: Gatherer::new(settings.codec, settings.encoders, settings.transactional_id),
+            gatherer: Gatherer::new(
+                settings.request_max,
+                settings.encoders,
+                settings.transactional_id,
+            ),
             actions: VecDeque::new(),
             timeouts: settings.timeouts,
             gapless: settings.gapless,
@@ -273,14 +279,16 @@ impl Sender {
     /// Gives every batch of the broker's oldest request one verdict, whatever the reply lists.
     fn handle_response(&mut self, id: BrokerId, reply: Reply, uplink: Uplink, now: Instant) {
         let window = self.window.broker_mut(id);
+        let failure = reply.as_ref().err().map(|failure| failure.error.kind());
         // The next request is smaller then, or none might ever cross between two cuts. The
         // connection has told the link of a timeout itself.
-        if (reply.as_ref()).is_err_and(|failure| failure.error.kind() != ErrorKind::Timeout)
+        if failure.is_some_and(|kind| kind != ErrorKind::Timeout)
             && let Some((bytes, waited)) = window.slow_head(now)
         {
             self.actions
                 .push_back(Action::ReportLoss(id, bytes, waited));
         }
+        let is_size_refused = window.refuses_size(failure, now);
         let Some(request) = window.pop(uplink, now) else {
             return;
         };
@@ -296,6 +304,7 @@ impl Sender {
                     }
                     verdict
                 }
+                Err(failure) if is_size_refused => Verdict::hung_up(failure, request.wire_bytes),
                 Err(failure) => Verdict::unanswered(failure),
             };
             let has_moved = |code| ErrorCode(code).retry_class() == RetryClass::RefreshMetadata;

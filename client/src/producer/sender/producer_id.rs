@@ -112,7 +112,11 @@ impl ProducerIdState {
         };
         if self.is_required {
             limits.unsupported = Some(obstacle.context("idempotence is required"));
-        } else if limits.unsupported.is_none() && !std::mem::replace(&mut self.has_warned, true) {
+        } else if limits.unsupported.is_none()
+            // A first attempt can make no duplicate, and may show that nothing has to be done without.
+            && (queue.may_have_landed() || !topic.is_format_in_doubt())
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
             tracing::warn!(
                 target: "steady_kafka::producer",
                 event = "idempotence_unavailable",

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_protocol::BrokerId;
+use steady_kafka_protocol::compression::Codec;
 use tokio::time::Instant;
 
 use super::broker::BrokerQueue;
@@ -28,17 +29,19 @@ pub(super) struct Router {
     /// The partitions that have records, or have had an error lately.
     active: BTreeSet<PartitionKey>,
     brokers: BTreeMap<BrokerId, BrokerQueue>,
+    codec: Codec,
     rng: fastrand::Rng,
 }
 
 impl Router {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(super) fn new(codec: Codec, seed: u64) -> Self {
         Self {
             view: Arc::default(),
             topics: BTreeMap::new(),
             partitions: PartitionTable::default(),
             active: BTreeSet::new(),
             brokers: BTreeMap::new(),
+            codec,
             rng: fastrand::Rng::with_seed(seed),
         }
     }
@@ -95,7 +98,7 @@ impl Router {
             .get_mut(key)
             .is_some_and(|it| it.has_records());
         if !has_records && self.active.insert(key) {
-            let new = || TopicSender::new(name, &self.view, now);
+            let new = || TopicSender::new(name, self.codec, &self.view, now);
             self.topics.entry(key.topic).or_insert_with(new);
             self.find_leader(key);
         }

@@ -64,6 +64,7 @@ impl World {
             },
             linger: Duration::ZERO,
             codec: Codec::None,
+            request_max: 1 << 20,
             encoders: 2,
             gapless: false,
             require_idempotence: false,

@@ -29,12 +29,24 @@ pub(super) struct TopicSender {
     batch_max: usize,
     /// How many bytes of records have lately made one byte on the wire.
     ratio: f64,
-    /// Whether its log is in format 0 or 1, though its broker knows format 2.
-    has_old_format: bool,
+    codec: Codec,
+    format: LogFormat,
+}
+
+/// What UNSUPPORTED_FOR_MESSAGE_FORMAT has meant for a topic. Apache Kafka gives that error for sequence
+/// numbers in a log of format 0 or 1, and Azure Event Hubs for a codec that it does not take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum LogFormat {
+    Current,
+    /// A compressed batch was refused. The answer to one without sequence numbers will show why.
+    InDoubt,
+    Old,
+    /// Batches were refused without sequence numbers too, so they have them again.
+    RefusesCodec,
 }
 
 impl TopicSender {
-    pub(super) fn new(name: Arc<str>, view: &View, now: Instant) -> Self {
+    pub(super) fn new(name: Arc<str>, codec: Codec, view: &View, now: Instant) -> Self {
         let mut topic = Self {
             name,
             id: TopicId::NONE,
@@ -42,7 +54,8 @@ impl TopicSender {
             shrunk_at: now,
             batch_max: usize::MAX,
             ratio: 1.0,
-            has_old_format: false,
+            codec,
+            format: LogFormat::Current,
         };
         topic.handle_metadata(view, now);
         topic
@@ -52,8 +65,14 @@ impl TopicSender {
         &self.name
     }
 
+    /// Whether its log is taken to be in format 0 or 1, though its broker knows format 2.
     pub(super) fn has_old_format(&self) -> bool {
-        self.has_old_format
+        matches!(self.format, LogFormat::InDoubt | LogFormat::Old)
+    }
+
+    /// Whether the next batch may show that the log's format is not old after all.
+    pub(super) fn is_format_in_doubt(&self) -> bool {
+        self.format == LogFormat::InDoubt
     }
 
     /// Since when a partition that the metadata does not list has been missing, at the least.
@@ -70,7 +89,7 @@ impl TopicSender {
         if let Some(listed) = listed.filter(|t| ![self.id, TopicId::NONE].contains(&t.id))
             && std::mem::replace(&mut self.id, listed.id) != TopicId::NONE
         {
-            (self.batch_max, self.has_old_format) = (usize::MAX, false);
+            (self.batch_max, self.format) = (usize::MAX, LogFormat::Current);
         }
     }
 
@@ -91,19 +110,42 @@ impl TopicSender {
         size: usize,
         is_numbered: bool,
     ) -> Verdict {
-        let old_format = Some(ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT.0);
-        match verdict {
-            Verdict::TooLarge(_) => self.batch_max = self.batch_max.min(size / 2),
-            Verdict::Failed { error, .. } if is_numbered && error.code() == old_format => {
-                self.has_old_format = true;
-                return Verdict::Retry {
-                    error,
-                    may_have_landed: false,
-                };
+        match (verdict, self.format) {
+            (Verdict::Unsupported(error), _) => self.learn_from_refusal(error, is_numbered),
+            (verdict @ Verdict::TooLarge(_), _) => {
+                self.batch_max = self.batch_max.min(size / 2);
+                verdict
             }
-            _ => {}
+            (verdict @ Verdict::Stored(_), LogFormat::InDoubt) => {
+                self.format = LogFormat::Old;
+                verdict
+            }
+            (verdict, _) => verdict,
         }
-        verdict
+    }
+
+    fn learn_from_refusal(&mut self, error: Error, is_numbered: bool) -> Verdict {
+        let is_for_format = error.code() == Some(ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT.0);
+        let (codec, may_have_landed) = (self.codec, false);
+        if is_for_format && is_numbered && self.format != LogFormat::RefusesCodec {
+            self.format = match (codec, self.format) {
+                (Codec::None, _) | (_, LogFormat::Old) => LogFormat::Old,
+                _ => LogFormat::InDoubt,
+            };
+            return Verdict::Retry {
+                error,
+                may_have_landed,
+            };
+        }
+        if codec == Codec::None {
+            return Verdict::Unsupported(error.advice("Look in that broker's log"));
+        }
+        if is_for_format {
+            self.format = LogFormat::RefusesCodec;
+        }
+        Verdict::Unsupported(error.advice(format_args!(
+            "It refuses batches that are compressed with {codec}. Choose another compression.type, or none"
+        )))
     }
 
     /// What `size` bytes of records are likely to take on the wire.
@@ -112,7 +154,7 @@ impl TopicSender {
     }
 
     pub(super) fn guarantees(&self, features: ProduceFeatures) -> Guarantees {
-        match self.has_old_format {
+        match self.has_old_format() {
             true => features.guarantees.in_old_format(),
             false => features.guarantees,
         }
@@ -123,7 +165,6 @@ impl TopicSender {
         &self,
         broker: &Broker,
         features: ProduceFeatures,
-        codec: Codec,
         (request_size, is_measured): (usize, bool),
     ) -> BatchLimits {
         let can = self.guarantees(features);
@@ -136,7 +177,7 @@ impl TopicSender {
         } else {
             "headers and timestamps"
         };
-        let lacks_codec = codec == Codec::Zstd && !can.zstd;
+        let lacks_codec = self.codec == Codec::Zstd && !can.zstd;
         BatchLimits {
             first_sequence: None,
             depth: features.depth,
@@ -149,14 +190,15 @@ impl TopicSender {
 
     /// The error for needing `what`, which came with the release `kafka`.
     pub(super) fn too_old(&self, broker: &Broker, what: &str, kafka: &str) -> Error {
-        let message = match self.has_old_format {
-            true => format!(
-                "topic {:?} is kept in an old format, without {what}. Raise its message.format.version to {kafka} or later",
-                self.name
+        let (name, codec) = (&self.name, self.codec);
+        let message = match self.format {
+            LogFormat::Old => format!(
+                "topic {name:?} is kept in an old format, without {what}. Raise its message.format.version to {kafka} or later"
             ),
-            false => {
-                format!("{broker} is too old for {what}. Upgrade it to Kafka {kafka} or later")
-            }
+            LogFormat::InDoubt => format!(
+                "{broker} has refused a batch for topic {name:?}. Either it does not take {codec} compression, or the topic is kept in an old format, without {what}. Choose another compression.type, or raise the topic's message.format.version to {kafka} or later"
+            ),
+            _ => format!("{broker} is too old for {what}. Upgrade it to Kafka {kafka} or later"),
         };
         Error::new(ErrorKind::Unsupported, message).with_broker(broker.id)
     }

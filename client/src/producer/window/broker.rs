@@ -17,7 +17,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::outsize::OutsizeRequests;
 use super::tuning::{LARGE_BATCH, LATE, REQUEST_MAX, SMALL_REQUESTS_IN_FLIGHT};
+use crate::error::ErrorKind;
 use crate::health::Finding;
 use crate::net::Uplink;
 use crate::producer::PartitionKey;
@@ -37,6 +39,7 @@ pub(crate) struct BrokerWindow {
     /// Since when the broker has kept acknowledging late.
     slow_since: Option<Instant>,
     liveness: LivenessCheck,
+    outsize: OutsizeRequests,
 }
 
 pub(crate) struct InFlightRequest {
@@ -125,7 +128,15 @@ impl BrokerWindow {
     /// Whether another request may be gathered.
     pub(crate) fn has_room(&self) -> bool {
         let size = self.uplink.request_size();
-        if self.uplink.needs_lone_request() && self.quota.is_none() {
+        let is_last_untried = self.in_flight.back().is_some_and(|last| {
+            let is_compressed = self.sent == self.in_flight.len();
+            (self.outsize).is_untried(last.wire_bytes.max(if is_compressed {
+                0
+            } else {
+                last.size
+            }))
+        });
+        if is_last_untried || (self.uplink.needs_lone_request() && self.quota.is_none()) {
             return self.is_idle();
         }
         let limit = match self.uplink.is_latency_bound() && size < REQUEST_MAX {
@@ -164,6 +175,19 @@ impl BrokerWindow {
     pub(crate) fn slow_head(&self, now: Instant) -> Option<(usize, Duration)> {
         let waited = now - self.head.filter(|_| self.quota.is_none())?.since;
         (waited >= LATE).then_some((self.in_flight.front()?.wire_bytes, waited))
+    }
+
+    /// Notes how the head has ended, and returns whether the broker keeps hanging up on its size.
+    pub(crate) fn refuses_size(&mut self, failure: Option<ErrorKind>, now: Instant) -> bool {
+        let Some(bytes) = self.in_flight.front().map(|head| head.wire_bytes) else {
+            return false;
+        };
+        let Some(kind) = failure else {
+            self.outsize.handle_answer(bytes);
+            return false;
+        };
+        let is_hang_up = kind == ErrorKind::Network && self.slow_head(now).is_none();
+        self.outsize.handle_failure(bytes, is_hang_up)
     }
 
     /// A rate that may really be the broker's latency explains no delay.
@@ -244,7 +268,7 @@ impl BrokerWindow {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::{Error, ErrorKind};
+    use crate::error::Error;
     use crate::health::ProblemKind;
 
     const SECOND: Duration = Duration::from_secs(1);

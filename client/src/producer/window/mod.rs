@@ -7,6 +7,7 @@
 mod broker;
 mod linger;
 mod memory;
+mod outsize;
 pub(super) mod tuning;
 
 use std::collections::BTreeMap;

@@ -7,9 +7,11 @@ use std::time::Duration;
 pub(crate) const HELD_PER_FREE_BYTE: usize = 8;
 /// A batch or a request of this size costs only a little more for each byte than the largest.
 pub(crate) const LARGE_BATCH: usize = 96 << 10;
-/// A request takes no further batch past this many bytes of records. A larger one would save
-/// nothing, and a link that slows must still carry the requests that are in flight.
-pub(crate) const REQUEST_MAX: usize = 1 << 20;
+/// The largest request that Azure Event Hubs takes, and the largest that has several batches. A larger
+/// one would save nothing, and a link that slows must still carry the requests that are in flight.
+pub(crate) const REQUEST_MAX: usize = 1_046_528;
+/// A larger request fails when a broker has closed this many connections in a row on it.
+pub(crate) const HANG_UPS_BEFORE_REFUSAL: u32 = 3;
 /// A broker takes a connection's requests one at a time, so more small ones would only queue there
 /// when they could have grown here.
 pub(crate) const SMALL_REQUESTS_IN_FLIGHT: usize = 8;
