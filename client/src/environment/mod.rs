@@ -66,7 +66,7 @@ impl Environment {
     }
 
     /// A number that changes every few milliseconds, where there is one that is cheap to read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tick(&self) -> Option<i64> {
         #[cfg(target_os = "linux")]
         if self.is_real {

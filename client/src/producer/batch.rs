@@ -88,7 +88,11 @@ impl Batch {
         Self {
             batch_result,
             records,
-            features: features.into(),
+            // The usual, empty list needs no allocation this way.
+            features: match features.is_empty() {
+                true => Arc::default(),
+                false => features.into(),
+            },
             payload,
         }
     }

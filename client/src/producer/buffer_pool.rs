@@ -67,8 +67,9 @@ impl Buffers {
 
     fn evict_past(&mut self, limit: usize) {
         let charged = self.budget.charged();
-        for class in 0..self.spare.len() {
-            while charged + self.spare_bytes > limit && self.take_spare(class).is_some() {}
+        let mut class = 0;
+        while charged + self.spare_bytes > limit && class < self.spare.len() {
+            class += usize::from(self.take_spare(class).is_none());
         }
     }
 }

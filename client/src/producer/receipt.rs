@@ -69,8 +69,8 @@ struct Runs {
     /// For a record that was parked, where it went.
     moved: Option<Receipt>,
     wakers: Vec<Waker>,
-    /// How often the wakers have been taken.
-    round: u32,
+    /// How many wakers were taken before the first of these.
+    woken: u32,
 }
 
 struct Run {
@@ -80,17 +80,23 @@ struct Run {
     unseen: u32,
 }
 
-/// Where a waiter left its waker, so that polling again replaces it.
-#[derive(Clone, Copy, Default)]
-struct WakerIndex(Option<(u32, u32)>);
+/// Which of all the wakers that a batch has ever had is a waiter's, so that polling again replaces it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct WakerIndex(u32);
+
+impl WakerIndex {
+    const NONE: Self = Self(u32::MAX);
+    /// The receipt has been read, and needs no waker again.
+    const SEEN: Self = Self(u32::MAX - 1);
+}
 
 impl Runs {
     fn wait(&mut self, waker_index: &mut WakerIndex, waker: &Waker) {
-        let taken = waker_index.0.filter(|(round, _)| *round == self.round);
-        match taken.and_then(|(_, at)| self.wakers.get_mut(at as usize)) {
+        let at = waker_index.0.checked_sub(self.woken);
+        match at.and_then(|at| self.wakers.get_mut(at as usize)) {
             Some(known) => known.clone_from(waker),
             None => {
-                *waker_index = WakerIndex(Some((self.round, self.wakers.len() as u32)));
+                *waker_index = WakerIndex(self.woken + self.wakers.len() as u32);
                 self.wakers.push(waker.clone());
             }
         }
@@ -102,7 +108,7 @@ impl Runs {
     }
 
     fn take_wakers(&mut self, wakers: &mut Vec<Waker>) {
-        self.round += 1;
+        self.woken += self.wakers.len() as u32;
         wakers.append(&mut self.wakers);
     }
 }
@@ -195,7 +201,7 @@ impl BatchResult {
 
     /// Waits until every record is settled.
     pub(super) async fn settled(&self) {
-        let mut waker_index = WakerIndex::default();
+        let mut waker_index = WakerIndex::NONE;
         poll_fn(|cx| {
             let mut state = lock(&self.state);
             if state.settled == self.count.load(Ordering::Relaxed) {
@@ -209,7 +215,7 @@ impl BatchResult {
 }
 
 /// What a [`Receipt`] is made from, in two words that can stay in registers.
-pub(super) struct Placed(pub(super) Arc<BatchResult>, pub(super) u32);
+pub(super) struct Placed(pub(super) Arc<BatchResult>, pub(super) usize);
 
 /// The result of a record that the producer has taken. Await it, or ask without waiting.
 ///
@@ -219,7 +225,6 @@ pub struct Receipt {
     batch: Arc<BatchResult>,
     index: u32,
     waker_index: WakerIndex,
-    seen: bool,
 }
 
 impl Receipt {
@@ -227,9 +232,8 @@ impl Receipt {
     pub(super) fn new(Placed(batch, index): Placed) -> Self {
         Self {
             batch,
-            index,
-            waker_index: WakerIndex::default(),
-            seen: false,
+            index: index as u32,
+            waker_index: WakerIndex::NONE,
         }
     }
 
@@ -261,7 +265,7 @@ impl Receipt {
             return Some(Ok(self.stored(0, *offset)));
         }
         if let Some((first, run)) = state.run_of(self.index) {
-            if !std::mem::replace(&mut self.seen, true) {
+            if std::mem::replace(&mut self.waker_index, WakerIndex::SEEN) != WakerIndex::SEEN {
                 run.unseen = run.unseen.saturating_sub(1);
             }
             return Some(run.result.clone().map(|offset| self.stored(first, offset)));

@@ -4,8 +4,6 @@
 //! A leader that appends and then waits for its replicas can still answer that it timed out, has
 //! too few replicas, no longer leads, has lost its disk, or no longer has the partition.
 
-use std::collections::BTreeMap;
-
 use steady_kafka_protocol::messages::ProduceResponse;
 use steady_kafka_protocol::messages::produce::ResponsePartition;
 use steady_kafka_protocol::{BrokerId, ErrorCode};
@@ -121,19 +119,16 @@ impl Verdict {
 }
 
 /// A response's answers by topic and partition. Two answers for one batch count as none.
-pub(super) struct Answers<'a>(BTreeMap<(&'a str, i32), Option<&'a ResponsePartition>>);
+pub(super) struct Answers<'a>(Vec<((i32, &'a str), &'a ResponsePartition)>);
 
 impl<'a> Answers<'a> {
     pub(super) fn new(response: &'a ProduceResponse) -> Self {
-        let mut answers = BTreeMap::new();
+        let mut answers = Vec::new();
         for topic in &response.responses {
-            for answer in &topic.partition_responses {
-                let known = answers.entry((topic.name.as_str(), answer.index));
-                known
-                    .and_modify(|known| *known = None)
-                    .or_insert(Some(answer));
-            }
+            let partitions = topic.partition_responses.iter();
+            answers.extend(partitions.map(|answer| ((answer.index, topic.name.as_str()), answer)));
         }
+        answers.sort_unstable_by_key(|(place, _)| *place);
         Self(answers)
     }
 
@@ -148,9 +143,11 @@ impl<'a> Answers<'a> {
                 "its reply has no one answer for the batch",
             )
         };
-        match self.0.get(&(topic, index)).copied().flatten() {
-            Some(answer) => Verdict::answered(answer, locate),
-            None => Verdict::Retry {
+        let first = self.0.partition_point(|(place, _)| *place < (index, topic));
+        let mut found = (self.0[first..].iter()).take_while(|(place, _)| *place == (index, topic));
+        match (found.next(), found.next()) {
+            (Some((_, answer)), None) => Verdict::answered(answer, locate),
+            _ => Verdict::Retry {
                 error: locate(unclear()),
                 may_have_landed: true,
             },

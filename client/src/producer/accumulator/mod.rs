@@ -144,7 +144,7 @@ impl Accumulator {
                 Err(Declined::NoRoom(_)) if place.is_some() => freed.await,
                 Err(Declined::NoRoom(index)) => {
                     let topic = self.index.find(record.topic).ok();
-                    if let Some(slot) = topic.and_then(|topic| topic.partition(index)) {
+                    if let Some(slot) = topic.and_then(|topic| topic.partition(index as i32)) {
                         let turn = slot.turnstile.lock().await;
                         let waiter = slot.account.wait_for(record.max_size());
                         (claim, place) = (waiter.claim(), Some((waiter, turn)));
@@ -173,7 +173,7 @@ impl Accumulator {
     }
 
     /// Chooses among a topic's `partitions`, and copies the record there.
-    #[inline]
+    #[inline(always)]
     fn place(
         &self,
         topic: &TopicBuffer,
@@ -193,13 +193,23 @@ impl Accumulator {
             (None, None) => (topic.sticky(), true),
         };
         match self.push(topic, (index, partitions), is_sticky, offer) {
-            // A record without a key need not wait for a partition that may be stuck.
             Err(Declined::NoRoom(_)) if is_sticky => {
-                topic.move_sticky(index, Some(&self.pool.snapshot()));
-                self.push(topic, (topic.sticky(), partitions), true, offer)
+                self.push_elsewhere(topic, (index, partitions), offer)
             }
             result => result,
         }
+    }
+
+    /// A record without a key need not wait for a partition that may be stuck.
+    #[cold]
+    fn push_elsewhere(
+        &self,
+        topic: &TopicBuffer,
+        (full, partitions): (i32, u32),
+        offer: &Offer<'_>,
+    ) -> Result<Placed, Declined> {
+        topic.move_sticky(full, Some(&self.pool.snapshot()));
+        self.push(topic, (topic.sticky(), partitions), true, offer)
     }
 
     #[inline(always)]
@@ -216,7 +226,7 @@ impl Accumulator {
         }
         let (placed, bytes) = buffer
             .push(offer.record, offer.timestamp(&self.placement))
-            .ok_or(Declined::NoRoom(index))?;
+            .ok_or(Declined::NoRoom(index as usize))?;
         if let Some(drain) = &self.drain {
             drain.add(bytes);
         }
@@ -261,7 +271,7 @@ impl Accumulator {
         }
         self.mailbox
             .tell(|news| _ = news.out_of_memory.insert(topic.key(partition)));
-        Err(Declined::NoRoom(partition))
+        Err(Declined::NoRoom(partition as usize))
     }
 
     /// For a record whose partition is not among the topic's `partitions`. It may be a new one.

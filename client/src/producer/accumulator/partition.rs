@@ -129,14 +129,14 @@ impl PartitionBuffer {
     #[inline(always)]
     pub(super) fn push(&mut self, record: &Record<'_>, timestamp: i64) -> Option<(Placed, usize)> {
         let batch = self.filling.as_mut()?;
-        let (index, before) = (batch.builder.count() as u32, batch.builder.len());
+        let (index, before) = (batch.builder.count(), batch.builder.len());
         let features = RecordFeatures {
             headers: !record.headers.is_empty(),
             timestamp: record.has_own_timestamp(),
         };
         if features != batch.features {
             batch.features = features;
-            batch.feature_runs.push((index, features));
+            batch.feature_runs.push((index as u32, features));
         }
         let headers = record.headers.iter().copied();
         (batch.builder).push(timestamp, record.key, record.value, headers);

@@ -18,6 +18,8 @@ use crate::producer::request::{Part, Request};
 use crate::producer::transaction::TxnStatus;
 use crate::producer::window::{InFlightRequest, SendWindow};
 
+/// A draft has room for up to this many partitions from the start.
+const USUAL_PARTS: usize = 64;
 /// Later versions of Produce add their partitions to the transaction (KIP-890).
 const LAST_OF_TRANSACTION_VERSION_1: i16 = 11;
 
@@ -128,7 +130,7 @@ impl Gatherer {
             features.version = features.version.min(LAST_OF_TRANSACTION_VERSION_1);
         }
         self.requests += 1;
-        let draft = Draft {
+        let mut draft = Draft {
             request: Request::new(
                 self.requests,
                 broker,
@@ -141,6 +143,12 @@ impl Gatherer {
             wire_size: 0,
             room: self.request_max,
         };
+        let ready = from.router.brokers()[&broker]
+            .ready()
+            .len()
+            .min(USUAL_PARTS);
+        draft.request.parts.reserve(ready);
+        draft.visited.reserve(ready);
         Some(self.gather(draft, from, now))
     }
 

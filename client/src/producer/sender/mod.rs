@@ -72,6 +72,8 @@ pub(super) struct Sender {
     transaction: Option<TxnStatus>,
     gatherer: Gatherer,
     actions: VecDeque<Action>,
+    /// These are handed out together, after the actions.
+    settled: Vec<Settled>,
 }
 
 impl Sender {
@@ -87,6 +89,7 @@ impl Sender {
                 settings.transactional_id,
             ),
             actions: VecDeque::new(),
+            settled: Vec::new(),
             timeouts: settings.timeouts,
             gapless: settings.gapless,
         }
@@ -203,6 +206,9 @@ impl Sender {
             if let Some(action) = self.actions.pop_front() {
                 return Some(action);
             }
+            if !self.settled.is_empty() {
+                return Some(Action::Settle(std::mem::take(&mut self.settled)));
+            }
             let mut sources = Sources {
                 router: &mut self.router,
                 window: &mut self.window,
@@ -211,7 +217,10 @@ impl Sender {
             };
             match self.gatherer.poll(&mut sources, now)? {
                 GatherStep::Act(action) => return Some(action),
-                GatherStep::Settle(key, settled) => self.settle(key, settled),
+                GatherStep::Settle(key, settled) => {
+                    self.settled = settled;
+                    self.review_settled(key, 0);
+                }
                 GatherStep::Finish(visited, request) => {
                     for key in visited {
                         self.router.partition_mut(key).set_listed(false);
@@ -416,20 +425,20 @@ impl Sender {
         now: Instant,
         change: impl FnOnce(&mut PartitionQueue, &mut Vec<Settled>),
     ) {
-        let settled = self.router.partition_mut(key).update(change);
-        self.settle(key, settled);
+        let first = self.settled.len();
+        (self.router.partition_mut(key)).update(|queue| change(queue, &mut self.settled));
+        self.review_settled(key, first);
         self.schedule(key, now);
     }
 
+    /// Names the partition in the errors of its batches, which are the settled ones from `first` on.
     /// In gapless mode a failure first stops the partition, so that a caller who has seen the
     /// failure can resume it.
-    fn settle(&mut self, key: PartitionKey, mut settled: Vec<Settled>) {
-        if settled.is_empty() {
-            return;
-        }
-        let (name, mut gap) = (self.router.topic(key).name(), None);
-        for batch in &mut settled {
+    fn review_settled(&mut self, key: PartitionKey, first: usize) {
+        let mut gap = None;
+        for batch in &mut self.settled[first..] {
             if let Err(error) = &mut batch.settlement.result {
+                let name = self.router.topic(key).name();
                 *error = error.clone().with_partition(name, key.partition);
                 if self.gapless && !batch.halted {
                     gap.get_or_insert_with(|| gap_error(name, key.partition, error));
@@ -438,10 +447,9 @@ impl Sender {
         }
         if let Some(gap) = gap {
             let partition = self.router.partition_mut(key);
-            settled.extend(partition.update(|queue, out| queue.halt(&gap, out)));
+            partition.update(|queue| queue.halt(&gap, &mut self.settled));
             self.actions.push_back(Action::Stop(key, gap));
         }
-        self.actions.push_back(Action::Settle(settled));
     }
 
     /// Puts a partition in its leader's queue, once any transaction has admitted it.

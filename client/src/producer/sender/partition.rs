@@ -53,15 +53,11 @@ impl PartitionSender {
         &self.queue
     }
 
-    /// Runs `change` on the sealed batches, and returns those that it settled.
-    pub(super) fn update(
-        &mut self,
-        change: impl FnOnce(&mut PartitionQueue, &mut Vec<Settled>),
-    ) -> Vec<Settled> {
-        let mut settled = Vec::new();
-        change(&mut self.queue, &mut settled);
+    /// Runs `change` on the sealed batches.
+    pub(super) fn update<T>(&mut self, change: impl FnOnce(&mut PartitionQueue) -> T) -> T {
+        let result = change(&mut self.queue);
         self.is_admitted = self.is_admitted.filter(|_| self.has_records());
-        settled
+        result
     }
 
     pub(super) fn push(&mut self, buffered: Buffered, now: Instant) {
@@ -149,9 +145,9 @@ impl PartitionSender {
         request: u64,
         now: Instant,
     ) -> (Option<Attempt>, Vec<Settled>) {
-        let mut attempt = None;
+        let mut settled = Vec::new();
         self.sent_to = self.leader.unwrap_or(BrokerId::NONE);
-        let settled = self.update(|queue, out| attempt = queue.take(limits, request, now, out));
+        let attempt = self.update(|queue| queue.take(limits, request, now, &mut settled));
         (attempt, settled)
     }
 

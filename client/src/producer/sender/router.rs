@@ -86,18 +86,14 @@ impl Router {
     }
 
     pub(super) fn partition_mut(&mut self, key: PartitionKey) -> &mut PartitionSender {
-        let new = || PartitionSender::new(self.rng.u64(..));
-        self.partitions.get_or_insert_with(key, new)
+        &mut self.partitions[key]
     }
 
     /// A key must have been given to this before it is used with any other method.
     pub(super) fn activate(&mut self, key: PartitionKey, name: Arc<str>, now: Instant) {
         // A partition that has records is active, which saves most searches of that set.
-        let has_records = self
-            .partitions
-            .get_mut(key)
-            .is_some_and(|it| it.has_records());
-        if !has_records && self.active.insert(key) {
+        let new = || PartitionSender::new(self.rng.u64(..));
+        if !self.partitions.get_or_insert_with(key, new).has_records() && self.active.insert(key) {
             let new = || TopicSender::new(name, self.codec, &self.view, now);
             self.topics.entry(key.topic).or_insert_with(new);
             self.find_leader(key);
@@ -106,11 +102,7 @@ impl Router {
 
     /// Stops watching the partitions that have neither records nor a recent error.
     pub(super) fn retire(&mut self, now: Instant) {
-        (self.active).retain(|key| {
-            self.partitions
-                .get_mut(*key)
-                .is_some_and(|it| !it.retire(now))
-        });
+        (self.active).retain(|key| !self.partitions[*key].retire(now));
         self.drop_unlisted();
     }
 
@@ -202,8 +194,8 @@ impl Router {
 
     /// Puts a partition in its leader's queue, if it has a batch that it may send.
     pub(super) fn schedule(&mut self, key: PartitionKey, linger: Linger, now: Instant) {
-        if let Some(partition) = self.partitions.get_mut(key)
-            && let Some((due, is_awaited)) = partition.due(linger, now)
+        let partition = &mut self.partitions[key];
+        if let Some((due, is_awaited)) = partition.due(linger, now)
             && let Some(broker) = partition.leader().and_then(|id| self.view.brokers.get(&id))
         {
             let new = || BrokerQueue::new(broker.clone());

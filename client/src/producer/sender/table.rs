@@ -3,7 +3,7 @@
 //! Each batch looks its partition up about ten times, so that is two indexings and no search. A
 //! partition that has never had a record takes one word.
 
-use std::ops::Index;
+use std::ops::{Index, IndexMut};
 
 use super::partition::PartitionSender;
 use crate::producer::PartitionKey;
@@ -12,11 +12,6 @@ use crate::producer::PartitionKey;
 pub(super) struct PartitionTable(Vec<Vec<Option<Box<PartitionSender>>>>);
 
 impl PartitionTable {
-    pub(super) fn get_mut(&mut self, key: PartitionKey) -> Option<&mut PartitionSender> {
-        let topic = self.0.get_mut(key.topic)?;
-        topic.get_mut(key.partition as usize)?.as_deref_mut()
-    }
-
     pub(super) fn get_or_insert_with(
         &mut self,
         key: PartitionKey,
@@ -33,6 +28,12 @@ impl Index<PartitionKey> for PartitionTable {
 
     fn index(&self, key: PartitionKey) -> &PartitionSender {
         &self.0[key.topic][key.partition as usize].as_slice()[0]
+    }
+}
+
+impl IndexMut<PartitionKey> for PartitionTable {
+    fn index_mut(&mut self, key: PartitionKey) -> &mut PartitionSender {
+        &mut self.0[key.topic][key.partition as usize].as_mut_slice()[0]
     }
 }
 

@@ -144,7 +144,7 @@ impl BrokerWindow {
             false => size.saturating_add(size / 2),
         };
         let bytes: usize = self.in_flight.iter().map(|it| it.wire_bytes).sum();
-        let small = self.in_flight.iter().filter(|it| it.size < LARGE_BATCH);
+        let small = (self.in_flight.iter()).filter(|it| it.size < it.batches.len() * LARGE_BATCH);
         bytes < limit && small.count() < SMALL_REQUESTS_IN_FLIGHT
     }
 

@@ -12,8 +12,8 @@ pub(crate) const LARGE_BATCH: usize = 96 << 10;
 pub(crate) const REQUEST_MAX: usize = 1_046_528;
 /// A larger request fails when a broker has closed this many connections in a row on it.
 pub(crate) const HANG_UPS_BEFORE_REFUSAL: u32 = 3;
-/// A broker takes a connection's requests one at a time, so more small ones would only queue there
-/// when they could have grown here.
+/// A broker takes a connection's requests one at a time, so more requests of small batches would only
+/// queue there when their batches could have grown here.
 pub(crate) const SMALL_REQUESTS_IN_FLIGHT: usize = 8;
 /// With a linger and a round trip of at most this, a large batch leaves at once, while it is still
 /// in the processor's cache. A longer linger asks for full batches, and a longer round trip needs
