@@ -29,9 +29,9 @@
 #[cfg(feature = "tls-no-provider")]
 pub use steady_kafka_client::rustls;
 pub use steady_kafka_client::{
-    Acks, BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind, Isolation,
-    LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property, Result, Role, Sasl,
-    SaslExchange, SaslMechanism, Tls, TopicPartition,
+    Acks, BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind,
+    Isolation, LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property, Result,
+    Role, Sasl, SaslExchange, SaslMechanism, Tls, TopicPartition,
 };
 pub use steady_kafka_client::{BoxFuture, Connector, Transport, admin, code, doctor};
 pub use steady_kafka_client::{

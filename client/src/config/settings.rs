@@ -156,6 +156,18 @@ pub struct ProducerSettings {
     pub mistakes: Mistakes,
 }
 
+impl ProducerSettings {
+    /// Refuses `acks=1` unless its risk has been accepted.
+    pub(crate) fn check_acks(&self) -> Result<(), &'static str> {
+        match self.acks == Acks::All || self.allow_leader_only_acks {
+            true => Ok(()),
+            false => Err(
+                "this would weaken a guarantee: a stored record is lost if its leader fails. Give all, or accept that with acks.unsafe.allow.leader.only=true",
+            ),
+        }
+    }
+}
+
 impl Default for ProducerSettings {
     fn default() -> Self {
         Self {

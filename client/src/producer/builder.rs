@@ -84,6 +84,7 @@ impl ProducerBuilder {
     pub fn unsafe_leader_only_acks(mut self, is_on: bool) -> Self {
         self.settings.acks = if is_on { Acks::Leader } else { Acks::All };
         self.settings.allow_leader_only_acks = is_on;
+        self.settings.mistakes.forget("acks");
         self
     }
 
@@ -244,10 +245,8 @@ fn check(settings: &ProducerSettings) -> Result<Codec> {
             "a producer's memory (memory.max.bytes) must be at least {LEAST_MEMORY} bytes"
         ));
     }
-    if settings.acks == Acks::Leader && !settings.allow_leader_only_acks {
-        return mistake(
-            "with acks=1 a stored record is lost if its leader fails. Use acks=all, or accept that with acks.unsafe.allow.leader.only=true",
-        );
+    if let Err(why) = settings.check_acks() {
+        return mistake(&format!("acks=1: {why}"));
     }
     let codec = match settings.compression {
         Compression::None => Codec::None,

@@ -93,6 +93,12 @@ impl<'a> BrokerControl<'a> {
         self.change(|broker| broker.ack_delay = delay);
     }
 
+    /// Makes it close the connection as soon as it reads the length of a larger request, as
+    /// `socket.request.max.bytes` does. Azure Event Hubs does so above 1,046,528 bytes.
+    pub fn set_request_max_bytes(&self, bytes: Option<usize>) {
+        self.change(|broker| broker.request_max = bytes);
+    }
+
     /// Makes its link accept connections and pass nothing, while the cluster still counts on it.
     pub fn stall(&self) {
         self.change(|broker| broker.link.stalled = true);

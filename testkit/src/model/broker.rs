@@ -19,6 +19,8 @@ pub(crate) struct Broker {
     pub(crate) sessions: Sessions,
     /// How long after storing a Produce request it answers.
     pub(crate) ack_delay: Duration,
+    /// It closes the connection on a larger request.
+    pub(crate) request_max: Option<usize>,
 }
 
 impl Broker {
@@ -33,6 +35,7 @@ impl Broker {
             link: Link::default(),
             sessions: Sessions::default(),
             ack_delay: Duration::ZERO,
+            request_max: None,
         }
     }
 

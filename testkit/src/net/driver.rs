@@ -110,6 +110,10 @@ impl Connection {
                             .look(|model| model.journal.complain(self.broker, why));
                         return None;
                     }
+                    let limit = (self.shared).look(|model| model.broker(self.broker).request_max);
+                    if limit.is_some_and(|limit| length > limit) {
+                        return None;
+                    }
                     let Some(rest) = crossed.checked_sub(4 + length) else {
                         break;
                     };

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use steady_kafka::{Error, Outcome, Receipt, Stored};
+use steady_kafka::{Acks, Error, Outcome, Receipt, Stored};
 use tokio::sync::mpsc;
 
 use crate::exit::{Failure, Result};
@@ -96,8 +96,13 @@ impl<'a> Outcomes<'a> {
         self.progress.set(self.stored);
         if let Some(report) = &mut self.report {
             let (partition, offset) = (stored.partition(), stored.offset().unwrap_or(-1));
+            let caveat = if stored.acks() == Acks::All {
+                ""
+            } else {
+                " leader-only"
+            };
             // Writing to a vector cannot fail.
-            let _ = writeln!(report.buffer, "stored {partition} {offset}");
+            let _ = writeln!(report.buffer, "stored {partition} {offset}{caveat}");
         }
     }
 

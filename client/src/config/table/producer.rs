@@ -2,8 +2,8 @@
 
 use crate::Partitioning;
 use crate::config::field::Field::{Budget, Count, Custom, Fixed, Millis, Switch};
-use crate::config::field::{choose, from_kibibytes};
-use crate::config::{Compression, Property, Settings};
+use crate::config::field::{Unit, choose, from_kibibytes};
+use crate::config::{Acks, Compression, Property, Settings};
 
 pub(super) const ROWS: &[Property] = &[
     Property::new(
@@ -15,6 +15,18 @@ pub(super) const ROWS: &[Property] = &[
         "batch.size",
         "The largest batch in bytes, before compression. Batches follow the bandwidth up to it.",
         Count(|s| &mut s.producer.batch_max_bytes),
+    ),
+    Property::new(
+        "max.request.size message.max.bytes",
+        "The largest request, before compression. A record that does not fit is refused. Unset, only a request with one large record passes 1,046,528 bytes.",
+        Custom {
+            values: "a number from 1 to 2147483647",
+            default: "",
+            set: |s, value| {
+                s.producer.request_max_bytes = Some(Unit::Count.parse(value)? as usize);
+                Ok(())
+            },
+        },
     ),
     Property::new(
         "delivery.timeout.ms message.timeout.ms",
@@ -120,8 +132,21 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "acks request.required.acks",
-        "A record counts as stored only when every in-sync replica has it.",
-        Fixed(&["all", "-1"]),
+        "Which replicas must have a record before it counts as stored. 1 needs the next property.",
+        Custom {
+            values: "all, -1 or 1",
+            default: "all",
+            set: acks,
+        },
+    ),
+    Property::new(
+        "acks.unsafe.allow.leader.only",
+        "Allows acks=1, with which a stored record is lost if its leader fails before a follower has it.",
+        Custom {
+            values: "true or false",
+            default: "false",
+            set: allow_leader_only_acks,
+        },
     ),
     Property::new(
         "enable.idempotence",
@@ -134,6 +159,24 @@ pub(super) const ROWS: &[Property] = &[
         Fixed(&["false"]),
     ),
 ];
+
+fn acks(settings: &mut Settings, value: &str) -> Result<(), String> {
+    settings.producer.acks = Acks::All;
+    if value == "0" {
+        return Err("without an answer from the broker, no result could be true. Give all".into());
+    }
+    let choices = [("all", Acks::All), ("-1", Acks::All), ("1", Acks::Leader)];
+    settings.producer.acks = choose(value, &choices)?;
+    Ok(settings.producer.check_acks()?)
+}
+
+fn allow_leader_only_acks(settings: &mut Settings, value: &str) -> Result<(), String> {
+    Switch(|s| &mut s.producer.allow_leader_only_acks).set(settings, value)?;
+    if settings.producer.acks == Acks::Leader && settings.producer.check_acks().is_ok() {
+        settings.producer.mistakes.forget("acks");
+    }
+    Ok(())
+}
 
 fn compression(settings: &mut Settings, value: &str) -> Result<(), String> {
     // librdkafka's word for leaving a topic with the producer's codec.

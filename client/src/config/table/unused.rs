@@ -43,10 +43,6 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
          queued.min.messages receive.message.max.bytes message.copy.max.bytes",
     ),
     (
-        "the topic's own limit decides how large a record may be",
-        "max.request.size message.max.bytes",
-    ),
-    (
         "versions are negotiated with each broker",
         "api.version.request api.version.request.timeout.ms api.version.fallback.ms \
          broker.version.fallback",

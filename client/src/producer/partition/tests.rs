@@ -175,7 +175,7 @@ impl World {
                 std::iter::empty(),
             );
             self.receipts
-                .push(Receipt::new(Placed(cell.clone(), index as u32)));
+                .push(Receipt::new(Placed(cell.clone(), index)));
             self.kinds.push(kind);
         }
         let (body, summary) = builder.finish();

@@ -15,6 +15,7 @@ mod positions;
 mod producer;
 mod producer_faults;
 mod producer_flow;
+mod producer_limits;
 mod producer_links;
 mod properties;
 mod reader;

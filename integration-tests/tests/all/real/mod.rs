@@ -15,6 +15,7 @@ mod outages;
 mod pipe_handover;
 mod positions;
 mod producer;
+mod producer_limits;
 mod producer_quota;
 mod relay;
 mod security;
