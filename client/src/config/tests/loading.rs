@@ -174,7 +174,7 @@ fn a_bad_value_names_its_line_and_what_to_give() {
             "broker.version.min=0.8.2",
             "broker.version.min=0.8.2: give a Kafka version",
         ),
-        ("acks=", "acks=: give all, -1 or 1"),
+        ("acks=", "acks=: give one of all, -1, 1"),
         ("acks=1", "acks=1: this would weaken a guarantee"),
         (
             "enable.idempotence=false",
