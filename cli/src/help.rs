@@ -29,6 +29,10 @@ steady quotas alter -b localhost:9092 --user billing --set producer_byte_rate=10
 steady users list -F admin.properties
 steady users set -F admin.properties billing < password.txt
 steady users delete -F admin.properties billing
+steady tokens create -F orders.properties --renewer User:scheduler --show-hmac
+steady tokens list -F orders.properties
+steady tokens renew -F orders.properties 5pTkYJ0nQx2bHc7WvLr3Zg --period-ms 3600000
+steady tokens expire -F orders.properties 5pTkYJ0nQx2bHc7WvLr3Zg
 steady log-dirs list -b localhost:9092
 steady log-dirs replicas -b localhost:9092
 steady log-dirs move -b localhost:9092 -t orders --broker 1 --to /data/disk2

@@ -271,6 +271,7 @@ pub fn broker_error(code: ErrorCode) -> Error {
         ErrorCode::TOPIC_AUTHORIZATION_FAILED
         | ErrorCode::GROUP_AUTHORIZATION_FAILED
         | ErrorCode::CLUSTER_AUTHORIZATION_FAILED
+        | ErrorCode::DELEGATION_TOKEN_AUTHORIZATION_FAILED
         | ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => ErrorKind::Denied,
         ErrorCode::SASL_AUTHENTICATION_FAILED => ErrorKind::Authentication,
         ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE => ErrorKind::TooLarge,

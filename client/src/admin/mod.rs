@@ -23,6 +23,8 @@ mod results;
 mod retry;
 mod route;
 mod share_offsets;
+#[cfg(feature = "scram")]
+mod tokens;
 mod topics;
 mod transactions;
 mod users;
@@ -42,6 +44,8 @@ pub use producers::ProducerInfo;
 pub use quotas::QuotaEntity;
 pub use reassignments::Reassignment;
 pub use results::Results;
+#[cfg(feature = "scram")]
+pub use tokens::{DelegationToken, NewToken, TokenHmac};
 pub use topics::{NewTopic, PartitionInfo, TopicInfo};
 pub use transactions::TransactionInfo;
 pub use users::{Scram, UserInfo};

@@ -6,7 +6,10 @@ use crate::secret::Secret;
 
 /// A user name and password for PLAIN or SCRAM.
 #[derive(Clone, Debug)]
-pub struct Credentials(Source);
+pub struct Credentials {
+    source: Source,
+    pub(super) is_token: bool,
+}
 
 #[derive(Clone, Debug)]
 enum Source {
@@ -17,7 +20,7 @@ enum Source {
 impl Credentials {
     /// Credentials that never change.
     pub fn new(username: impl Into<String>, password: impl Into<String>) -> Self {
-        Self(Source::Fixed(username.into(), Secret::new(password)))
+        Self::of(Source::Fixed(username.into(), Secret::new(password)))
     }
 
     /// Credentials that rotate. `provider` gives the user name and the password, and is called for
@@ -39,11 +42,30 @@ impl Credentials {
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
         let provider = Provider::new("the credentials provider", provider);
-        Self(Source::Rotating(provider))
+        Self::of(Source::Rotating(provider))
+    }
+
+    /// Marks the user name as the id of a delegation token, and the password as its HMAC in
+    /// base 64. A token logs in with either SCRAM mechanism, and not with PLAIN.
+    ///
+    /// ```
+    /// # use steady_kafka_client::{Credentials, Sasl};
+    /// # let (id, hmac) = ("", "");
+    /// let sasl = Sasl::scram_sha_512(Credentials::new(id, hmac).delegation_token());
+    /// ```
+    #[must_use]
+    pub fn delegation_token(mut self) -> Self {
+        self.is_token = true;
+        self
+    }
+
+    fn of(source: Source) -> Self {
+        let is_token = false;
+        Self { source, is_token }
     }
 
     pub(super) async fn current(&self) -> Result<(String, Secret)> {
-        let (username, password) = match &self.0 {
+        let (username, password) = match &self.source {
             Source::Fixed(username, password) => (username.clone(), password.clone()),
             Source::Rotating(provider) => {
                 let (username, password) = provider.get().await?;

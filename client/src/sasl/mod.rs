@@ -42,6 +42,11 @@ pub struct Sasl(Result<Arc<dyn SaslMechanism>>);
 impl Sasl {
     /// PLAIN. It sends the password as it is, so use it over TLS.
     pub fn plain(credentials: Credentials) -> Self {
+        if credentials.is_token {
+            let message =
+                "a delegation token logs in with SCRAM-SHA-256 or SCRAM-SHA-512, not PLAIN";
+            return Self(Err(Error::new(ErrorKind::Config, message)));
+        }
         Self::custom(plain::Plain(credentials))
     }
 

@@ -66,7 +66,11 @@ impl SaslMechanism for Scram {
             getrandom::fill(&mut nonce).map_err(|error| {
                 Error::new(ErrorKind::Credentials, format!("no random nonce: {error}"))
             })?;
-            let exchange = Exchange::new(self.0, &username, password, BASE64.encode(nonce));
+            let mut exchange = Exchange::new(self.0, &username, password, BASE64.encode(nonce));
+            if self.1.is_token {
+                // KIP-48: the broker then looks the name up among its delegation tokens.
+                exchange.first += ",tokenauth=true";
+            }
             Ok(Box::new(exchange) as _)
         })
     }

@@ -112,6 +112,7 @@ impl SecureBroker {
             .property("ssl.keystore.location", key_store.display())
             .property("ssl.truststore.type", "PEM")
             .property("ssl.truststore.location", ca_file.display())
+            .property("delegation.token.secret.key", "made up for the tests")
             .property("listener.name.mutual.ssl.client.auth", "required")
             .property("listener.name.mutual12.ssl.client.auth", "required")
             .property("listener.name.mutual12.ssl.enabled.protocols", "TLSv1.2")

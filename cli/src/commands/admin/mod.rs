@@ -10,6 +10,7 @@ mod quotas;
 mod reassignments;
 mod reset;
 mod secret;
+mod tokens;
 mod topics;
 mod transactions;
 mod undo;
@@ -45,6 +46,9 @@ pub enum Command {
     /// List SCRAM users, and set or delete their passwords
     #[command(subcommand)]
     Users(users::Action),
+    /// Create, list, renew and expire delegation tokens
+    #[command(subcommand)]
+    Tokens(tokens::Action),
     /// See what the brokers' disks hold, and move replicas between them
     #[command(subcommand)]
     LogDirs(cluster::LogDirs),
@@ -95,6 +99,7 @@ impl Command {
                 Self::Acls(action) => action.run().await,
                 Self::Quotas(action) => action.run().await,
                 Self::Users(action) => action.run().await,
+                Self::Tokens(action) => action.run().await,
                 Self::LogDirs(action) => action.run().await,
                 Self::Reassignments(action) => action.run().await,
                 Self::Elect(args) => args.run().await,

@@ -145,6 +145,11 @@ pub(super) const ROWS: &[Property] = &[
     Property::new("sasl.username", "The user, for PLAIN and SCRAM.", TEXT).secret(),
     Property::new("sasl.password", "That user's password.", TEXT).secret(),
     Property::new(
+        "sasl.tokenauth",
+        "Whether those two are the id and HMAC of a delegation token.",
+        SWITCH,
+    ),
+    Property::new(
         "sasl.jaas.config",
         "A login as Java's clients take it. A key of its own wins over an option in here.",
         security("a login module and its options"),

@@ -80,7 +80,7 @@ fn each_mistake_is_named_and_shows_no_secret() {
         ),
         (
             "sasl.jaas.config=a.PlainLoginModule required tokenauth=true;",
-            "delegation",
+            "sasl.username",
         ),
     ];
     let tls = [

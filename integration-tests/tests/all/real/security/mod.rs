@@ -1,6 +1,7 @@
 //! TLS and SASL against real brokers.
 
 mod certificates;
+mod delegation;
 mod files;
 mod logins;
 mod mistakes;

@@ -1,0 +1,144 @@
+//! `steady tokens`.
+//!
+//! A token is named by its id, and its HMAC is looked up, so the secret is never on a command line.
+
+use std::time::Duration;
+
+use steady_kafka::admin::{Admin, DelegationToken, NewToken};
+
+use super::Common;
+use super::listing::{Listing, row};
+use crate::exit::{Failure, Result};
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// List the tokens that you own, may renew or may see
+    #[command(alias = "describe")]
+    List(Output),
+    /// Create a token
+    Create {
+        /// Whose rights it gives, if not your own
+        #[arg(long, value_name = "User:NAME")]
+        owner: Option<String>,
+        /// Who else may renew and expire it; repeat for more
+        #[arg(long = "renewer", value_name = "User:NAME")]
+        renewers: Vec<String>,
+        /// How long renewals can keep it alive, if less than the broker allows
+        #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..))]
+        max_lifetime_ms: Option<u64>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Put off a token's expiry
+    Renew {
+        /// The new expiry, counted from now, if not the broker's default
+        #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..))]
+        period_ms: Option<u64>,
+        #[command(flatten)]
+        token: Token,
+    },
+    /// Delete a token
+    Expire(Token),
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print the HMAC too, which is the token's password
+    #[arg(long)]
+    show_hmac: bool,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Token {
+    /// The token's id
+    id: String,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Output {
+    async fn print(&self, tokens: &[DelegationToken]) -> Result {
+        let mut rows = Listing::new("id owner requester renewers issued expires max_expiry hmac");
+        for token in tokens {
+            row!(
+                rows,
+                token.id(),
+                token.owner(),
+                token.requester(),
+                token.renewers(),
+                token.issue_millis(),
+                token.expiry_millis(),
+                token.max_expiry_millis(),
+                self.show_hmac.then(|| token.hmac().expose()),
+            );
+        }
+        rows.print(self.common.json).await
+    }
+}
+
+impl Token {
+    async fn find(&self, admin: &Admin) -> Result<DelegationToken> {
+        let mut tokens = admin.describe_delegation_tokens().await?.into_iter();
+        // The argument is not repeated, since Kafka's own tool takes the HMAC in this place.
+        let missing = "you can see no token with that id. Give an id from `steady tokens list`";
+        (tokens.find(|token| token.id() == self.id)).ok_or_else(|| Failure::failed(missing))
+    }
+}
+
+impl Action {
+    pub async fn run(self) -> Result {
+        match self {
+            Self::List(output) => {
+                let admin = output.common.admin().await?;
+                output
+                    .print(&admin.describe_delegation_tokens().await?)
+                    .await
+            }
+            Self::Create {
+                owner,
+                renewers,
+                max_lifetime_ms,
+                output,
+            } => {
+                let mut new = renewers.iter().fold(NewToken::new(), NewToken::renewer);
+                if let Some(owner) = owner {
+                    new = new.owner(owner);
+                }
+                if let Some(millis) = max_lifetime_ms {
+                    new = new.max_lifetime(Duration::from_millis(millis));
+                }
+                let admin = output.common.admin().await?;
+                output
+                    .print(&[admin.create_delegation_token(new).await?])
+                    .await
+            }
+            Self::Renew { period_ms, token } => {
+                let renew = async |admin: &Admin| {
+                    let (found, period) = (
+                        token.find(admin).await?,
+                        period_ms.map(Duration::from_millis),
+                    );
+                    let expiry = admin.renew_delegation_token(found.hmac(), period).await?;
+                    let mut rows = Listing::new("id expires");
+                    row!(rows, found.id(), expiry);
+                    Ok(rows)
+                };
+                token.common.show(renew).await
+            }
+            Self::Expire(token) => {
+                let expire = async |admin: &Admin| {
+                    let found = token.find(admin).await?;
+                    admin.expire_delegation_token(found.hmac()).await?;
+                    let mut rows = Listing::new("id result");
+                    row!(rows, found.id(), "expired");
+                    Ok(rows)
+                };
+                token.common.show(expire).await
+            }
+        }
+    }
+}
