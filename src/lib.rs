@@ -25,13 +25,14 @@
 //! | `tls-no-provider` | | TLS with the rustls provider that the program installs |
 //! | `pure-rust` | | The defaults, with those two in the place of `zstd`, `tls` and `p521` |
 //! | `metrics` | | Publishes counters and gauges to the `metrics` crate |
+//! | `kerberos` | | Kerberos, with MIT's `kinit` and `kvno` at run time |
 
 #[cfg(feature = "tls-no-provider")]
 pub use steady_kafka_client::rustls;
 pub use steady_kafka_client::{
     Acks, BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind,
-    Isolation, LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property, Result,
-    Role, Sasl, SaslExchange, SaslMechanism, Tls, TopicPartition,
+    Isolation, Kerberos, LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property,
+    Result, Role, Sasl, SaslExchange, SaslMechanism, Tls, TopicPartition,
 };
 pub use steady_kafka_client::{BoxFuture, Connector, Transport, admin, code, doctor};
 pub use steady_kafka_client::{

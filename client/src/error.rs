@@ -302,6 +302,7 @@ pub(crate) fn printable(text: &str) -> String {
 /// The error for a setting that needs a Cargo feature which is off.
 #[cfg(not(all(
     feature = "pkcs12",
+    feature = "kerberos",
     feature = "jks",
     feature = "scram",
     feature = "oidc",

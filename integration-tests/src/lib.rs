@@ -22,6 +22,7 @@ mod console;
 pub mod jars;
 pub mod java;
 mod kcat;
+mod kdc;
 mod peer;
 mod ports;
 mod process;
@@ -36,6 +37,7 @@ pub use cluster::{Authority, Cluster, ClusterBuilder, GroupState, NewTopic, Secu
 pub use compose::Composed;
 pub use console::Console;
 pub use kcat::{Kcat, KcatRecord};
+pub use kdc::Kdc;
 pub use peer::{Library, Peer};
 pub use relay::{Fault, Held, Relay, Request};
 pub use socks::SocksProxy;

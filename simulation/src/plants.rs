@@ -228,7 +228,7 @@ pub const PLANTS: &[Plant] = &[
         name: "old-broker-is-asked-for-versions",
         rule: Rule::Sanity,
         file: "client/src/net/handshake.rs",
-        text: "if !skip_probe && login.is_none()",
-        replacement: "if skip_probe && login.is_none()",
+        text: "if opening != Opening::ApiVersions &&",
+        replacement: "if opening == Opening::ApiVersions &&",
     },
 ];

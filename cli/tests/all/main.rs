@@ -8,6 +8,7 @@ mod bench;
 mod consume;
 mod demo;
 mod exec;
+mod logins;
 mod mock;
 mod partitions;
 mod patterns;

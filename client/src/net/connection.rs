@@ -215,10 +215,14 @@ impl Connection {
 
     /// Sends a SASL token with only its length before it, as follows SaslHandshake v0.
     pub(super) async fn send_bare(&self, token: Bytes) -> Result<Bytes, RequestError> {
-        let length = Bytes::copy_from_slice(&(token.len() as u32).to_be_bytes());
-        let chunks = Ok((None, vec![length, token]));
+        let chunks = Ok((None, with_length(token)));
         self.exchange(ApiKey::SASL_HANDSHAKE, 0, Duration::ZERO, chunks, keep)
             .await
+    }
+
+    /// Sends a bare SASL token that gets no reply. If that fails, so does the next request.
+    pub(super) fn send_last_bare(&self, token: Bytes) {
+        let _ = self.requests.send(Command::Write(with_length(token)));
     }
 
     /// Sends a Fetch, whose reply is handed over batch by batch.
@@ -357,6 +361,11 @@ impl FetchReply {
 
 /// A correlation id and the frame that carries it.
 type Encoded = Result<(Option<i32>, Vec<Bytes>), EncodeError>;
+
+fn with_length(token: Bytes) -> Vec<Bytes> {
+    let length = (token.len() as u32).to_be_bytes();
+    vec![Bytes::copy_from_slice(&length), token]
+}
 
 fn keep(frame: Bytes) -> Result<(Bytes, ThrottleTime), DecodeError> {
     Ok((frame, ThrottleTime::default()))

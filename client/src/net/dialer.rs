@@ -1,7 +1,8 @@
 //! Opens a client's connections: TCP, then TLS, then the Kafka handshake with its login.
 //!
 //! The dialer owns what those connections share: the settings, the pinned cluster id, the
-//! measurements of each link and the back-off after a refused login. One dial opens one socket.
+//! measurements of each link and the back-off after a refused login. One dial opens one socket,
+//! or with Kerberos one for each `opening` that it tries.
 //!
 //! A listener with another `security.protocol` closes the connection without a reply, and so does
 //! a proxy that has no backend yet. The dialer cannot tell the two apart, so the error stays
@@ -15,6 +16,7 @@ use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
 
 use super::login::Login;
+use super::opening::Opening;
 use super::refusals::Refusals;
 use super::{Address, Broker, Connection, Lane, Link, handshake};
 use crate::config::Settings;
@@ -115,21 +117,38 @@ impl Dialer {
             None => None,
         };
 
-        let mut stream = self.open(broker).await?;
-        if let Some(tls) = tls {
-            stream = self.encrypt(stream, broker, &tls).await?;
-        }
-        let connection = Connection::start(stream, broker.clone(), self.link(broker.id), settings);
-        let result = handshake::run(&connection, settings.skip_probe, login, &self.cluster_id);
-        result.await.map_err(|error| {
+        let mut opening = Opening::first(broker, settings.skip_probe, login.as_ref());
+        loop {
+            let mut stream = self.open(broker).await?;
+            if let Some(tls) = &tls {
+                stream = self.encrypt(stream, broker, tls).await?;
+            }
+            let connection =
+                Connection::start(stream, broker.clone(), self.link(broker.id), settings);
+            let result = handshake::run(&connection, opening, login.clone(), &self.cluster_id);
+            let error = match result.await {
+                Ok(connection) => return Ok(connection),
+                Err(error) => error,
+            };
             // A SASL listener answers ApiVersions before the login, and nothing else.
             let answered_anyway = u64::from(settings.skip_probe && settings.sasl.is_none());
             let was_turned_away = error.kind() == ErrorKind::Network
                 && connection.is_closed()
                 && connection.replies() <= answered_anyway;
-            let mismatch = self.missing_security().filter(|_| was_turned_away);
-            DialError { error, mismatch }
-        })
+            if !was_turned_away {
+                return Err(error.into());
+            }
+            let Some(next) = opening.next(settings.skip_probe, login.as_ref()) else {
+                let is_first_contact = !self.has_connected.load(Ordering::Relaxed);
+                let error = match opening.why_0_9_closes(login.as_ref()) {
+                    Some(why) if is_first_contact && !settings.skip_probe => error.advice(why),
+                    _ => error,
+                };
+                let mismatch = self.missing_security();
+                return Err(DialError { error, mismatch });
+            };
+            opening = next;
+        }
     }
 
     async fn open(&self, broker: &Broker) -> Result<Box<dyn Stream>> {

@@ -6,7 +6,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 use futures::future::BoxFuture;
 use steady_kafka_protocol::ApiKey;
 use tokio::io::{AsyncReadExt, AsyncWrite};
@@ -32,6 +32,8 @@ type Renew = Box<dyn Fn() -> Option<Renewal> + Send>;
 
 pub(super) enum Command {
     Send(Outgoing),
+    /// Bytes that get no reply.
+    Write(Vec<Bytes>),
     KeepLoggedIn(Instant, Renew),
 }
 
@@ -132,6 +134,7 @@ impl ConnectionDriver {
                     ApiKey::SASL_HANDSHAKE | ApiKey::SASL_AUTHENTICATE => self.send(request),
                     _ => self.reauth.push(request),
                 },
+                Command::Write(chunks) => _ = self.pipeline.write(chunks),
                 Command::KeepLoggedIn(renew_at, renew) => {
                     self.reauth.handle_login(Some(renew_at), Instant::now());
                     self.renew = Some(renew);

@@ -4,8 +4,7 @@
 //! broker has answered Metadata v1 in the v1 layout. Each connection decides for itself, and only
 //! an answer counts: a timeout or a closed socket says nothing about the version.
 //!
-//! A SASL listener refuses that probe, and 0.9 has no mechanism but Kerberos. So a client with
-//! SASL settings assumes a newer broker.
+//! A SASL listener refuses that probe before a login, so `opening` chooses the first message.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -13,7 +12,8 @@ use std::time::Duration;
 use steady_kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
 use steady_kafka_protocol::{ApiKey, ErrorCode, frame};
 
-use super::login::Login;
+use super::login::{self, Login};
+use super::opening::Opening;
 use super::{Connection, Versions};
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
 
@@ -23,12 +23,18 @@ const API_VERSIONS_VERSION: i16 = 3;
 /// Returns the connection with its version table, logged in and known to be of the right cluster.
 pub(super) async fn run(
     connection: &Connection,
-    skip_probe: bool,
-    login: Option<Login>,
+    opening: Opening,
+    mut login: Option<Login>,
     cluster_id: &OnceLock<String>,
 ) -> Result<Connection> {
-    if !skip_probe && login.is_none() && !knows_api_versions(connection).await? {
-        return Ok(connection.with_versions(Versions::kafka_0_9()));
+    if let Some(login) = login.take_if(|_| opening == Opening::KerberosToken) {
+        login.start_without_handshake(connection).await?;
+    }
+    if opening != Opening::ApiVersions && !knows_api_versions(connection).await? {
+        return match login {
+            Some(_) => Err(connection.locate(crate::sasl::failure(login::NOT_EXPECTED))),
+            None => Ok(connection.with_versions(Versions::kafka_0_9())),
+        };
     }
     // Every broker that has the API knows v0, and a later version is used only if the answer
     // lists it. So not even this request is a guess.

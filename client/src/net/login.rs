@@ -4,17 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use steady_kafka_protocol::{ApiKey, ErrorCode};
 use tokio::time::Instant;
 
-use super::{Connection, RequestError};
+use super::{Connection, RequestError, Versions};
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error, printable};
 use crate::sasl::{self, SaslExchange, SaslMechanism};
 use crate::task::FAR;
 
 /// Ends a login that never finishes. No mechanism needs nearly as many tokens.
 const MAX_TOKENS: usize = 16;
+
+pub(super) const NOT_EXPECTED: &str =
+    "it expects no SASL login. Set security.protocol to PLAINTEXT or SSL, or use a port with SASL";
 
 /// One connection's way to log in.
 #[derive(Clone)]
@@ -30,6 +33,15 @@ enum LoginError {
     Lost(Error),
     /// Anything else. The error does not name the broker yet.
     Failed(Error),
+}
+
+impl LoginError {
+    fn located(self, connection: &Connection) -> Error {
+        match self {
+            Self::Lost(error) => error,
+            Self::Failed(error) => connection.locate(error),
+        }
+    }
 }
 
 impl From<RequestError> for LoginError {
@@ -54,19 +66,30 @@ impl Login {
         }
     }
 
+    pub(super) fn is_kerberos(&self) -> bool {
+        self.mechanism.name() == sasl::GSSAPI
+    }
+
     /// Logs in, and has the connection do so again before the login expires.
     pub(super) async fn start(self, connection: &Connection) -> Result<()> {
-        let renew_at = self
-            .run(connection)
-            .await
-            .map_err(|failure| match failure {
-                LoginError::Lost(error) => error,
-                LoginError::Failed(error) => connection.locate(error),
-            })?;
+        let renew_at = self.run(connection).await;
+        let renew_at = renew_at.map_err(|failure| failure.located(connection))?;
         if let Some(renew_at) = renew_at {
             connection.keep_logged_in(renew_at, move |it| Box::pin(self.clone().renew(it)));
         }
         Ok(())
+    }
+
+    /// Logs in as 0.9 expects it: with bare tokens from the first byte. Such a login has no end.
+    pub(super) async fn start_without_handshake(self, connection: &Connection) -> Result<()> {
+        // Bare tokens pass the connection's gate as if they followed this request.
+        let connection = connection.with_versions(Versions::only(ApiKey::SASL_HANDSHAKE, 0));
+        let exchange = sasl::start(&*self.mechanism, &connection.broker().address.host).await;
+        let exchange = exchange.map_err(|error| connection.locate(error))?;
+        let outcome = self.authenticate(&connection, exchange, true).await;
+        outcome
+            .map(drop)
+            .map_err(|failure| failure.located(&connection))
     }
 
     async fn renew(self, connection: Connection) -> Result<Option<Instant>> {
@@ -80,7 +103,16 @@ impl Login {
         let exchange = sasl::start(&*self.mechanism, host).await?;
         let version = connection.versions().highest::<SaslHandshakeRequest>()?;
         self.handshake(connection, version).await?;
-        match self.authenticate(connection, exchange, version == 0).await {
+        self.authenticate(connection, exchange, version == 0).await
+    }
+
+    async fn authenticate(
+        &self,
+        connection: &Connection,
+        exchange: Box<dyn SaslExchange>,
+        is_bare: bool,
+    ) -> Result<Option<Instant>, LoginError> {
+        match self.carry_tokens(connection, exchange, is_bare).await {
             Err(LoginError::Failed(error)) => {
                 self.mechanism.refused();
                 let what = format!("{} authentication failed", self.mechanism.name());
@@ -102,16 +134,14 @@ impl Login {
                 "it does not offer SASL {mechanism}, only {}. Check sasl.mechanism and the port",
                 printable(&reply.mechanisms.join(", "))
             ),
-            ErrorCode::ILLEGAL_SASL_STATE => "it expects no SASL login. Set security.protocol to \
-                                              PLAINTEXT or SSL, or use a port with SASL"
-                .into(),
+            ErrorCode::ILLEGAL_SASL_STATE => NOT_EXPECTED.into(),
             code => format!("it refused the SASL handshake: {code}"),
         };
         let error = broker_error(reply.error_code).reworded(message);
         Err(error.with_kind(ErrorKind::Authentication).into())
     }
 
-    async fn authenticate(
+    async fn carry_tokens(
         &self,
         connection: &Connection,
         mut exchange: Box<dyn SaslExchange>,
@@ -127,6 +157,10 @@ impl Login {
             let token = Bytes::from(token);
             let lifetime;
             (from_broker, lifetime) = match is_bare {
+                true if exchange.is_complete() => {
+                    connection.send_last_bare(token);
+                    return Ok(None);
+                }
                 true => (send_bare(connection, token).await?, None),
                 false => send_framed(connection, token).await?,
             };
@@ -163,7 +197,9 @@ async fn send_framed(
 
 async fn send_bare(connection: &Connection, token: Bytes) -> Result<Bytes, LoginError> {
     connection.send_bare(token).await.map_err(|failure| {
-        if failure.written && failure.error.kind() == ErrorKind::Network {
+        // A peer that has answered nothing may be a proxy without a broker, so a retry may succeed.
+        let is_broker = connection.replies() > 0;
+        if is_broker && failure.written && failure.error.kind() == ErrorKind::Network {
             let message =
                 "it closed the connection, which is how brokers before 1.0 refuse a login";
             return sasl::failure(message).into();

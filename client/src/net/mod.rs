@@ -12,6 +12,7 @@ mod driver;
 mod handshake;
 mod link;
 mod login;
+mod opening;
 mod pipeline;
 mod pool;
 mod reauth;

@@ -106,11 +106,17 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn push(&mut self, request: Outgoing, now: Instant) {
-        let size = request.chunks.iter().map(Bytes::len).sum();
+    /// Queues bytes without expecting a reply, and returns how many they are.
+    pub(super) fn write(&mut self, chunks: Vec<Bytes>) -> usize {
+        let size = chunks.iter().map(Bytes::len).sum();
         self.queued += size as u64;
-        let chunks = request.chunks.into_iter();
+        let chunks = chunks.into_iter();
         self.unwritten.extend(chunks.filter(|c| !c.is_empty()));
+        size
+    }
+
+    pub(super) fn push(&mut self, request: Outgoing, now: Instant) {
+        let size = self.write(request.chunks);
         self.in_flight.push_back(InFlight {
             key: request.key,
             version: request.version,

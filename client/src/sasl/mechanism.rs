@@ -80,4 +80,10 @@ pub trait SaslExchange: Send {
     /// [`ErrorKind::Authentication`](crate::ErrorKind::Authentication) if the broker's token is
     /// not acceptable.
     fn step(&mut self, from_broker: &[u8]) -> Result<Option<Vec<u8>>>;
+
+    /// Whether the broker has nothing to say to the token that [`step`](Self::step) has just
+    /// returned. A broker before 1.0 then sends no reply at all, so the client must not wait for one.
+    fn is_complete(&self) -> bool {
+        false
+    }
 }

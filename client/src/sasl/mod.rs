@@ -4,6 +4,9 @@
 
 mod bearer;
 mod credentials;
+#[cfg(feature = "kerberos")]
+mod gssapi;
+mod kerberos;
 mod mechanism;
 mod oidc;
 mod plain;
@@ -19,6 +22,7 @@ use std::sync::Arc;
 
 pub use bearer::BearerToken;
 pub use credentials::Credentials;
+pub use kerberos::Kerberos;
 pub use mechanism::{BoxFuture, LoginContext, SaslExchange, SaslMechanism};
 pub use oidc::Oidc;
 use provider::Provider;
@@ -26,6 +30,9 @@ use provider::Provider;
 pub use token_endpoint::read_token_reply;
 
 use crate::error::{Error, ErrorKind, Result};
+
+/// Kerberos, as a SASL mechanism.
+pub(crate) const GSSAPI: &str = "GSSAPI";
 
 /// How a client logs in. Give it to [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).
 ///
@@ -98,12 +105,21 @@ impl Sasl {
         }
     }
 
+    /// GSSAPI, which is Kerberos. Needs the `kerberos` feature, and on the `PATH` the programs
+    /// `kinit` and `kvno` of MIT Kerberos 1.19 or later.
+    pub fn kerberos(settings: Kerberos) -> Self {
+        cfg_select! {
+            feature = "kerberos" => Self::custom(gssapi::Gssapi::new(settings)),
+            _ => Self::left_out("Kerberos", "kerberos", settings),
+        }
+    }
+
     /// A mechanism of your own.
     pub fn custom(mechanism: impl SaslMechanism) -> Self {
         Self(Ok(Arc::new(mechanism)))
     }
 
-    #[cfg(not(all(feature = "scram", feature = "oidc")))]
+    #[cfg(not(all(feature = "scram", feature = "oidc", feature = "kerberos")))]
     fn left_out(what: &str, feature: &str, _settings: impl Sized) -> Self {
         Self(Err(crate::error::left_out(what, feature)))
     }

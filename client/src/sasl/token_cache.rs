@@ -20,27 +20,38 @@ const RETRY_BACKOFF: Duration = Duration::from_secs(2);
 /// No token is kept for longer, whatever it claims.
 const MAX_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-pub(super) struct TokenCache {
-    provider: Provider<BearerToken>,
-    state: Arc<Mutex<CacheState>>,
+/// A token, or a Kerberos ticket.
+pub(super) trait Expiring: Clone + Send + Sync + 'static {
+    /// How long it stays valid from when the provider gave it. Without that it is not kept.
+    fn lifetime(&self) -> Option<Duration>;
 }
 
-#[derive(Default)]
-struct CacheState {
-    cached: Option<CachedToken>,
+impl Expiring for BearerToken {
+    fn lifetime(&self) -> Option<Duration> {
+        self.lifetime
+    }
+}
+
+pub(super) struct TokenCache<T = BearerToken> {
+    provider: Provider<T>,
+    state: Arc<Mutex<CacheState<T>>>,
+}
+
+struct CacheState<T> {
+    cached: Option<CachedToken<T>>,
     failure: Option<(Error, Instant)>,
-    call: Option<Shared<BoxFuture<'static, Result<BearerToken>>>>,
+    call: Option<Shared<BoxFuture<'static, Result<T>>>>,
 }
 
-struct CachedToken {
-    token: BearerToken,
+struct CachedToken<T> {
+    token: T,
     stale_at: Instant,
     expires_at: Instant,
 }
 
-impl CacheState {
+impl<T: Expiring> CacheState<T> {
     /// The answer, if the provider need not be called for it.
-    fn known(&self, now: Instant) -> Option<Result<BearerToken>> {
+    fn known(&self, now: Instant) -> Option<Result<T>> {
         let valid = self
             .cached
             .as_ref()
@@ -57,17 +68,12 @@ impl CacheState {
         }
     }
 
-    fn handle_answer(
-        &mut self,
-        answer: Result<BearerToken>,
-        asked: Instant,
-        now: Instant,
-    ) -> Result<BearerToken> {
+    fn handle_answer(&mut self, answer: Result<T>, asked: Instant, now: Instant) -> Result<T> {
         self.call = None;
         self.failure = answer.as_ref().err().map(|error| (error.clone(), now));
         match &answer {
             Ok(token) => {
-                let lifetime = token.lifetime.map(|lifetime| lifetime.min(MAX_LIFETIME));
+                let lifetime = token.lifetime().map(|lifetime| lifetime.min(MAX_LIFETIME));
                 self.cached = lifetime.map(|lifetime| CachedToken {
                     token: token.clone(),
                     stale_at: asked + lifetime * 2 / 3,
@@ -83,15 +89,20 @@ impl CacheState {
     }
 }
 
-impl TokenCache {
-    pub(super) fn new(provider: Provider<BearerToken>) -> Self {
+impl<T: Expiring> TokenCache<T> {
+    pub(super) fn new(provider: Provider<T>) -> Self {
+        let state = CacheState {
+            cached: None,
+            failure: None,
+            call: None,
+        };
         Self {
             provider,
-            state: Arc::default(),
+            state: Arc::new(state.into()),
         }
     }
 
-    pub(super) async fn get(&self) -> Result<BearerToken> {
+    pub(super) async fn get(&self) -> Result<T> {
         let call = {
             let mut state = lock(&self.state);
             if let Some(answer) = state.known(Instant::now()) {
@@ -112,7 +123,7 @@ impl TokenCache {
     }
 
     /// Calls the provider in a task of its own, since the login that asked first may be cancelled.
-    fn call(&self) -> BoxFuture<'static, Result<BearerToken>> {
+    fn call(&self) -> BoxFuture<'static, Result<T>> {
         let (provider, state) = (self.provider.clone(), self.state.clone());
         let task = tokio::spawn(async move {
             let asked = Instant::now();

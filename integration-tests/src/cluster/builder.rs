@@ -15,7 +15,7 @@ use crate::{Relay, Version};
 /// The plan of a [`Cluster`].
 #[must_use]
 pub struct ClusterBuilder {
-    pub(super) version: Version,
+    pub(crate) version: Version,
     pub(super) size: i32,
     pub(super) separate_controller: bool,
     pub(super) properties: Vec<(String, String)>,

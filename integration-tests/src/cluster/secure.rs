@@ -6,8 +6,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use tokio::sync::OnceCell;
 
 use super::Cluster;
-use crate::V4_4;
 use crate::process::Scratch;
+use crate::{Kdc, V4_4};
 
 /// A certificate authority that lasts as long as a test.
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -63,6 +63,7 @@ impl Authority {
 /// | `SASL` | TLS and any mechanism; tokens are unsigned JWTs |
 /// | `BRIEF` | the same, and a login lasts 2 s |
 /// | `CLEAR` | PLAIN without TLS |
+/// | `KERBEROS` | a ticket from the shared [`Kdc`], without TLS, and a login lasts 2 s |
 pub struct SecureBroker {
     /// The broker, whose usual listener is plaintext.
     pub kafka: Cluster,
@@ -148,6 +149,10 @@ impl SecureBroker {
             let credential = format!("SCRAM-SHA-{bits}=[name={user},password=\"{password}\"]");
             plan = plan.format_flags(["--add-scram", &credential]);
         }
+        let plan = (Kdc::shared().await.listener(plan, "KERBEROS")).property(
+            "listener.name.kerberos.gssapi.connections.max.reauth.ms",
+            2000,
+        );
         let kafka = plan.launch(None).await;
         Self { kafka, ca, dir }
     }

@@ -3,6 +3,7 @@
 //! This module chooses the mechanism. Each family of mechanisms reads its own properties, in a
 //! module of its own.
 
+mod kerberos;
 mod oauth;
 mod password;
 
@@ -20,11 +21,12 @@ pub(super) const CREDENTIALS: &[&str] = &[
     JAAS,
     "sasl.username",
     "sasl.password",
+    kerberos::KEYTAB,
     oauth::ENDPOINT,
     oauth::CLIENT_SECRET,
 ];
 
-const MECHANISMS: &str = "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
+const MECHANISMS: &str = "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, GSSAPI or OAUTHBEARER";
 
 /// The properties of a login, together with the options of `sasl.jaas.config`.
 struct LoginProperties<'a> {
@@ -53,6 +55,8 @@ pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue)
             .replace('_', "-"),
         (None, "PlainLoginModule") => "PLAIN".into(),
         (None, "OAuthBearerLoginModule") => "OAUTHBEARER".into(),
+        (None, kerberos::MODULE) => "GSSAPI".into(),
+        (None, "") if kerberos::is_implied(properties) => "GSSAPI".into(),
         (None, _) => String::new(),
     };
     let login = LoginProperties {
@@ -61,9 +65,7 @@ pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue)
         cause,
     };
     match (&*mechanism, &*login.jaas.module) {
-        ("GSSAPI", _) | (_, "Krb5LoginModule") => Err(cause.refuse(format_args!(
-            "Kerberos (GSSAPI) is not supported. {MECHANISMS}"
-        ))),
+        ("GSSAPI", _) => kerberos::resolve(&login),
         ("AWS-MSK-IAM", _) | (_, "IAMLoginModule") => Err(cause.refuse(
             "MSK IAM is not supported. Use the cluster's SCRAM-SHA-512 or mutual TLS port",
         )),

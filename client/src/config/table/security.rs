@@ -140,7 +140,7 @@ pub(super) const ROWS: &[Property] = &[
     Property::new(
         "sasl.mechanism sasl.mechanisms",
         "How to log in.",
-        security("plain, scram-sha-256, scram-sha-512, oauthbearer"),
+        security("plain, scram-sha-256, scram-sha-512, gssapi, oauthbearer"),
     ),
     Property::new("sasl.username", "The user, for PLAIN and SCRAM.", TEXT).secret(),
     Property::new("sasl.password", "That user's password.", TEXT).secret(),
@@ -148,6 +148,29 @@ pub(super) const ROWS: &[Property] = &[
         "sasl.tokenauth",
         "Whether those two are the id and HMAC of a delegation token.",
         SWITCH,
+    ),
+    Property::new(
+        "sasl.kerberos.keytab",
+        "The keytab to log in with. Without one, the ticket cache is used.",
+        PATH,
+    ),
+    Property::new(
+        "sasl.kerberos.principal",
+        "The principal to log in as. A keytab needs it.",
+        TEXT,
+    ),
+    Property::new(
+        "sasl.kerberos.service.name",
+        "The first part of the brokers' principals.",
+        Security {
+            values: "text",
+            default: "kafka",
+        },
+    ),
+    Property::new(
+        "sasl.kerberos.config",
+        "This client's krb5.conf, in place of the machine's.",
+        PATH,
     ),
     Property::new(
         "sasl.jaas.config",

@@ -115,9 +115,8 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
         "sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name",
     ),
     (
-        "Kerberos is not supported",
-        "sasl.kerberos.service.name sasl.kerberos.principal sasl.kerberos.keytab \
-         sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin \
+        "the client chooses when to renew a Kerberos ticket, and runs the kinit on the PATH",
+        "sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin \
          sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor",
     ),
 ];

@@ -52,12 +52,20 @@ fn each_mistake_is_named_and_shows_no_secret() {
     let sasl = [
         ("", "sasl.mechanism is not set"),
         (
-            "sasl.mechanism=GSSAPI|sasl.kerberos.service.name=kafka",
-            "Kerberos",
+            "sasl.mechanism=GSSAPI|sasl.password=hunter2",
+            "Kerberos takes no password",
+        ),
+        (
+            "sasl.kerberos.keytab=orders.keytab",
+            "sasl.kerberos.principal",
+        ),
+        (
+            "sasl.mechanism=GSSAPI|sasl.jaas.config=a.PlainLoginModule required password=hunter2;",
+            "Krb5LoginModule",
         ),
         (
             "sasl.jaas.config=a.Krb5LoginModule required keyTab=hunter2;",
-            "Kerberos",
+            "useKeyTab=true",
         ),
         ("sasl.mechanism=AWS_MSK_IAM", "MSK IAM"),
         (

@@ -3,6 +3,7 @@
 mod certificates;
 mod delegation;
 mod files;
+mod kerberos;
 mod logins;
 mod mistakes;
 mod recipes;
