@@ -19,7 +19,9 @@
 //! | `gzip`, `snappy`, `lz4`, `zstd` | yes | The codecs. `zstd` compiles C |
 //! | `tls` | yes | TLS on rustls with ring, which compiles C |
 //! | `p521`, `jks`, `legacy-keys` | yes | P-521 and ECDSA with SHA-512, Java's own stores, and keys encrypted before PBES2 |
-//! | `pkcs12`, `scram`, `oidc` | yes | Key stores, SCRAM, and OAuth's client-credentials flow |
+//! | `pkcs12`, `scram`, `oidc` | yes | Key stores, SCRAM, and OAuth token endpoints |
+//! | `aws-msk-iam` | yes | Amazon MSK's IAM login, with keys from the program or the environment |
+//! | `aws-config` | | AWS's own credential chain, profiles and roles, from AWS's SDK |
 //! | `socks5` | yes | Connections through a SOCKS5 proxy |
 //! | `zstd-decode` | | Reads zstd without C |
 //! | `tls-no-provider` | | TLS with the rustls provider that the program installs |
@@ -30,9 +32,10 @@
 #[cfg(feature = "tls-no-provider")]
 pub use steady_kafka_client::rustls;
 pub use steady_kafka_client::{
-    Acks, BearerToken, Client, ClientBuilder, Compression, Credentials, Error, ErrorKind,
-    Isolation, Kerberos, LinkHealth, LoginContext, Oidc, Outcome, Problem, ProblemKind, Property,
-    Result, Role, Sasl, SaslExchange, SaslMechanism, Tls, TopicPartition,
+    Acks, Assertion, AwsCredentials, AwsCredentialsProvider, AwsRole, BearerToken, Client,
+    ClientBuilder, Compression, Credentials, Error, ErrorKind, Isolation, Kerberos, LinkHealth,
+    LoginContext, MskIam, Oidc, Outcome, Problem, ProblemKind, Property, Result, Role, Sasl,
+    SaslExchange, SaslMechanism, Tls, TopicPartition,
 };
 pub use steady_kafka_client::{BoxFuture, Connector, Transport, admin, code, doctor};
 pub use steady_kafka_client::{

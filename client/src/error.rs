@@ -301,6 +301,7 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// The error for a setting that needs a Cargo feature which is off.
 #[cfg(not(all(
+    feature = "aws-config",
     feature = "pkcs12",
     feature = "kerberos",
     feature = "jks",

@@ -52,8 +52,8 @@ pub use producer::{
 #[cfg(feature = "tls-no-provider")]
 pub use rustls;
 pub use sasl::{
-    BearerToken, BoxFuture, Credentials, Kerberos, LoginContext, Oidc, Sasl, SaslExchange,
-    SaslMechanism,
+    Assertion, AwsCredentials, AwsCredentialsProvider, AwsRole, BearerToken, BoxFuture,
+    Credentials, Kerberos, LoginContext, MskIam, Oidc, Sasl, SaslExchange, SaslMechanism,
 };
 #[doc(inline)]
 pub use steady_kafka_protocol::code;

@@ -8,6 +8,8 @@ use std::sync::Arc;
 pub use crate::address::Address;
 pub use crate::environment::{Connector, Environment, Stream};
 pub use crate::gate::{Gate, behind_gate};
+#[cfg(feature = "aws-msk-iam")]
+pub use crate::sasl::sign_for_msk;
 
 use crate::ClientBuilder;
 

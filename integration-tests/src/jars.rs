@@ -9,16 +9,31 @@ use std::process::Command;
 
 use crate::version::*;
 
+/// A group, a name and a version on Maven Central.
+pub type Artifact<'a> = (&'a str, &'a str, &'a str);
+
 /// The class path of a release's broker, clients and tools. Blocks while Maven runs.
 pub fn classpath(version: Version) -> String {
-    let home = cache().join(version.to_string());
+    fetched(
+        &version.to_string(),
+        &artifacts(version, &version.to_string()),
+    )
+}
+
+/// The class path of another library and its dependencies.
+pub(crate) fn library(artifact: Artifact) -> String {
+    fetched(&format!("{}-{}", artifact.1, artifact.2), &[artifact])
+}
+
+fn fetched(name: &str, artifacts: &[Artifact]) -> String {
+    let home = cache().join(name);
     let lib = home.join("lib");
     if !lib.exists() {
         // One lock for all versions: Maven's own repository is not safe for two writers.
         let lock = File::create(cache().join("maven.lock")).unwrap();
         lock.lock().unwrap();
         if !lib.exists() {
-            fetch(version, &home);
+            fetch(artifacts, &home);
         }
     }
     let jars = fs::read_dir(lib)
@@ -44,11 +59,11 @@ pub(crate) fn cache() -> PathBuf {
     dir
 }
 
-fn fetch(version: Version, home: &Path) {
+fn fetch(artifacts: &[Artifact], home: &Path) {
     let partial = home.join("partial");
     let _ = fs::remove_dir_all(&partial);
     fs::create_dir_all(&partial).unwrap();
-    fs::write(home.join("pom.xml"), pom(version)).unwrap();
+    fs::write(home.join("pom.xml"), pom(artifacts)).unwrap();
     let output = Command::new("mvn")
         .args([
             "-q",
@@ -65,23 +80,22 @@ fn fetch(version: Version, home: &Path) {
         .unwrap_or_else(|e| panic!("cannot run mvn: {e}. scripts/test installs it"));
     assert!(
         output.status.success(),
-        "Maven could not fetch Kafka {version}:\n{}{}",
+        "Maven could not fetch {artifacts:?}:\n{}{}",
         String::from_utf8_lossy(&output.stdout),
         String::from_utf8_lossy(&output.stderr),
     );
     fs::rename(partial, home.join("lib")).unwrap();
 }
 
-fn pom(version: Version) -> String {
+fn artifacts(version: Version, release: &str) -> Vec<Artifact<'_>> {
     let broker = match version {
         v if v >= V2_8 => "kafka_2.13",
         v if v >= V2_3 => "kafka_2.12",
         _ => "kafka_2.11",
     };
-    let release = version.to_string();
-    let mut artifacts = vec![("org.apache.kafka", broker, release.as_str())];
+    let mut artifacts = vec![("org.apache.kafka", broker, release)];
     if version >= V3_9 {
-        artifacts.push(("org.apache.kafka", "kafka-tools", &release));
+        artifacts.push(("org.apache.kafka", "kafka-tools", release));
     }
     if version == V2_3 {
         // ZooKeeper 3.4's client cannot resolve names on Java 14 and later. 3.5 brings a logger.
@@ -93,6 +107,10 @@ fn pom(version: Version) -> String {
         // These releases expect JAXB in the JDK, which dropped it in 11.
         artifacts.push(("javax.xml.bind", "jaxb-api", "2.3.1"));
     }
+    artifacts
+}
+
+fn pom(artifacts: &[Artifact]) -> String {
     let dependencies = artifacts.iter().map(|(group, name, version)| {
         format!(
             "<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId>\

@@ -55,6 +55,29 @@ pub async fn run_source(version: Version, source: &str, args: &[&str], input: &[
     run(version, file.to_str().unwrap(), args, input).await
 }
 
+/// [`run_source`] on another library than Kafka, with `variables` as its whole environment.
+pub async fn run_source_on_library(
+    library: jars::Artifact<'static>,
+    variables: &[(&str, OsString)],
+    source: &str,
+    input: &[u8],
+) -> Vec<u8> {
+    let classpath = tokio::task::spawn_blocking(move || jars::library(library));
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("Main.java");
+    fs::write(&file, source).unwrap();
+    let mut line: Vec<OsString> = vec!["env".into(), "-i".into()];
+    let path = [("PATH", std::env::var_os("PATH").unwrap())];
+    for (name, value) in path.iter().chain(variables) {
+        line.push(format!("{name}={}", value.display()).into());
+    }
+    line.push(executable().into());
+    line.extend(FLAGS.iter().map(OsString::from));
+    line.extend(["-cp".into(), classpath.await.unwrap().into(), file.into()]);
+    let output = process::run(&line, input).await;
+    output.unwrap_or_else(|why| panic!("a program on {library:?}: {why}"))
+}
+
 /// `java` and its options, up to where the main class goes.
 pub(crate) async fn command_line(version: Version, log_level: &str) -> Vec<OsString> {
     let classpath = tokio::task::spawn_blocking(move || jars::classpath(version))

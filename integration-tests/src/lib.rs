@@ -34,6 +34,7 @@ mod wire;
 
 pub use any_cluster::{AnyCluster, CLUSTER_VARIABLE};
 pub use cluster::{Authority, Cluster, ClusterBuilder, GroupState, NewTopic, SecureBroker, unique};
+pub use cluster::{MskBroker, aws_sandbox};
 pub use compose::Composed;
 pub use console::Console;
 pub use kcat::{Kcat, KcatRecord};

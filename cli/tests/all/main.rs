@@ -10,6 +10,7 @@ mod demo;
 mod exec;
 mod logins;
 mod mock;
+mod msk;
 mod partitions;
 mod patterns;
 mod produce;

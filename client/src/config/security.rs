@@ -63,7 +63,7 @@ fn resolve(properties: &SecurityProperties, settings: &mut ClientSettings) -> Re
     Ok(())
 }
 
-fn warn_unused(given: Option<&PropertyValue>, why: &str) {
+pub(super) fn warn_unused(given: Option<&PropertyValue>, why: &str) {
     if let Some(given) = given {
         tracing::warn!("{given:?} has no effect: {why}");
     }
@@ -135,7 +135,7 @@ impl SecurityProperties {
         self.filled(name).map(|given| Secret::new(&given.value))
     }
 
-    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+    pub(super) fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         let chosen =
             |given: &PropertyValue| choose(&given.value, choices).map_err(|why| given.refuse(why));
         self.filled(name).map(chosen).transpose()

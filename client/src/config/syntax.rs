@@ -34,10 +34,11 @@ impl Backslash {
             | "client.rack"
             | "group.instance.id"
             | "sasl.oauthbearer.client.id"
+            | "sasl.oauthbearer.assertion.private.key.passphrase"
             | "ssl.key.password"
             | "ssl.keystore.password" => Self::Ambiguous,
             "sasl.oauthbearer.extensions" => Self::InList,
-            key if key.ends_with(".location") => Self::InPath,
+            key if key.ends_with(".location") || key.ends_with(".file") => Self::InPath,
             _ => Self::Escape,
         }
     }

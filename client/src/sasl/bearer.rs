@@ -39,6 +39,12 @@ impl BearerToken {
         self
     }
 
+    /// One login with this token.
+    pub(super) fn into_exchange(self) -> Result<Box<dyn SaslExchange>> {
+        let first = Some(self.message()?);
+        Ok(Box::new(Exchange { first, token: self }))
+    }
+
     /// The client's first message. No field can hold the separator, so none can forge another.
     fn message(&self) -> Result<Vec<u8>> {
         let invalid = |message: &str| Err(Error::new(ErrorKind::Config, message));
@@ -80,11 +86,7 @@ impl SaslMechanism for Bearer {
     }
 
     fn start<'a>(&'a self, _: LoginContext<'a>) -> BoxFuture<'a, Result<Box<dyn SaslExchange>>> {
-        Box::pin(async {
-            let token = self.0.get().await?;
-            let first = Some(token.message()?);
-            Ok(Box::new(Exchange { first, token }) as _)
-        })
+        Box::pin(async { self.0.get().await?.into_exchange() })
     }
 
     fn refused(&self) {

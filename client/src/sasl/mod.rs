@@ -2,10 +2,16 @@
 //!
 //! Nothing here touches a broker's socket: `net::login` carries the tokens.
 
+mod assertion;
+mod aws;
 mod bearer;
 mod credentials;
 #[cfg(feature = "kerberos")]
 mod gssapi;
+#[cfg(feature = "oidc")]
+mod http;
+#[cfg(feature = "oidc")]
+mod jwt;
 mod kerberos;
 mod mechanism;
 mod oidc;
@@ -20,10 +26,15 @@ mod token_endpoint;
 use std::fmt;
 use std::sync::Arc;
 
+pub use assertion::Assertion;
+#[cfg(all(feature = "aws-msk-iam", feature = "simulation"))]
+pub use aws::sign_for_msk;
+pub use aws::{AwsCredentials, AwsCredentialsProvider, AwsRole, MskIam};
 pub use bearer::BearerToken;
 pub use credentials::Credentials;
 pub use kerberos::Kerberos;
 pub use mechanism::{BoxFuture, LoginContext, SaslExchange, SaslMechanism};
+pub(crate) use oidc::Grant;
 pub use oidc::Oidc;
 use provider::Provider;
 #[cfg(feature = "fuzzing")]
@@ -33,6 +44,8 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Kerberos, as a SASL mechanism.
 pub(crate) const GSSAPI: &str = "GSSAPI";
+#[cfg(any(feature = "oidc", feature = "aws-msk-iam"))]
+const USER_AGENT: &str = concat!("steady-kafka/", env!("CARGO_PKG_VERSION"));
 
 /// How a client logs in. Give it to [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).
 ///
@@ -94,7 +107,7 @@ impl Sasl {
         Self::custom(bearer::Bearer::new(provider))
     }
 
-    /// OAUTHBEARER, with tokens from the client-credentials flow. Needs the `oidc` feature.
+    /// OAUTHBEARER, with tokens from an OAuth token endpoint. Needs the `oidc` feature.
     pub fn oidc(settings: Oidc) -> Self {
         cfg_select! {
             feature = "oidc" => match token_endpoint::provider(settings) {
@@ -109,8 +122,25 @@ impl Sasl {
     /// `kinit` and `kvno` of MIT Kerberos 1.19 or later.
     pub fn kerberos(settings: Kerberos) -> Self {
         cfg_select! {
-            feature = "kerberos" => Self::custom(gssapi::Gssapi::new(settings)),
-            _ => Self::left_out("Kerberos", "kerberos", settings),
+                    feature = "kerberos" => Self::custom(gssapi::Gssapi::new(settings)),
+                    _ => Self::left_out("Kerberos", "kerberos", settings),
+        }
+    }
+
+    /// `AWS_MSK_IAM`, for Amazon MSK's IAM access control. Needs the `aws-msk-iam` feature.
+    pub fn aws_msk_iam(settings: MskIam) -> Self {
+        cfg_select! {
+            feature = "aws-msk-iam" => Self(aws::mechanism(settings, aws::Form::AwsMskIam)),
+            _ => Self::left_out("MSK IAM", "aws-msk-iam", settings),
+        }
+    }
+
+    /// The same login over OAUTHBEARER, as AWS's signers for Go, Python and JavaScript make it.
+    /// Needs the `aws-msk-iam` feature.
+    pub fn aws_msk_iam_oauth_bearer(settings: MskIam) -> Self {
+        cfg_select! {
+            feature = "aws-msk-iam" => Self(aws::mechanism(settings, aws::Form::OAuthBearer)),
+            _ => Self::left_out("MSK IAM", "aws-msk-iam", settings),
         }
     }
 
@@ -119,7 +149,12 @@ impl Sasl {
         Self(Ok(Arc::new(mechanism)))
     }
 
-    #[cfg(not(all(feature = "scram", feature = "oidc", feature = "kerberos")))]
+    #[cfg(not(all(
+        feature = "aws-msk-iam",
+        feature = "scram",
+        feature = "oidc",
+        feature = "kerberos"
+    )))]
     fn left_out(what: &str, feature: &str, _settings: impl Sized) -> Self {
         Self(Err(crate::error::left_out(what, feature)))
     }

@@ -15,7 +15,7 @@ use crate::pause::Stopwatch;
 /// A renewal holds back heartbeats, so this is well inside a group's session timeout.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 
-type AnyError = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// An async source of credentials.
 #[derive(Clone)]

@@ -20,7 +20,7 @@ const RETRY_BACKOFF: Duration = Duration::from_secs(2);
 /// No token is kept for longer, whatever it claims.
 const MAX_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-/// A token, or a Kerberos ticket.
+/// A token, a Kerberos ticket, or temporary AWS credentials.
 pub(super) trait Expiring: Clone + Send + Sync + 'static {
     /// How long it stays valid from when the provider gave it. Without that it is not kept.
     fn lifetime(&self) -> Option<Duration>;

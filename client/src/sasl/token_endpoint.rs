@@ -1,169 +1,133 @@
-//! One request of OAuth's client-credentials flow (RFC 6749, section 4.4).
+//! One request to an OAuth token endpoint: the client-credentials grant (RFC 6749, section 4.4),
+//! with a secret or an assertion, or the JWT bearer grant (RFC 7523).
 //!
-//! The secret goes to the configured URL alone: a redirect is an error.
+//! A secret or an assertion goes to the configured URL alone: a redirect is an error.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use bytes::Bytes;
 use hyper::{Request, StatusCode, Uri, header};
-use hyper_util::rt::TokioIo;
 use serde_json::Value;
 
+use super::http::{self, HttpServer};
+use super::oidc::Grant;
 use super::provider::Provider;
-use super::{BearerToken, Oidc, failure};
-use crate::address::Address;
-use crate::environment::{Connector, Stream, TcpConnector};
+use super::{BearerToken, Oidc, USER_AGENT, failure, jwt};
 use crate::error::{Annotate, Error, ErrorKind, Result, printable};
-use crate::tls::TlsConnector;
+use crate::secret::Secret;
 
-const MAX_REPLY: usize = 1 << 20;
 /// How long a token is kept if the reply does not say how long it lasts.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(60);
+const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
 struct Endpoint {
     settings: Oidc,
     uri: Uri,
-    address: Address,
-    tls: Option<TlsConnector>,
+    server: HttpServer,
 }
 
 pub(super) fn provider(settings: Oidc) -> Result<Provider<BearerToken>> {
     let endpoint = Arc::new(Endpoint::new(settings)?);
-    let name = format!("the token endpoint at {}", endpoint.address);
+    let name = format!("the token endpoint at {}", endpoint.server);
     Ok(Provider::new(&name, move || endpoint.clone().fetch()))
 }
 
 /// The token in an endpoint's reply.
 #[cfg(feature = "fuzzing")]
 pub fn read_token_reply(settings: Oidc, status: u16, body: &[u8]) -> Result<BearerToken> {
-    Endpoint::new(settings)?.read(StatusCode::from_u16(status).map_err(retriable)?, body)
+    let status = StatusCode::from_u16(status).map_err(|why| failure(why.to_string()))?;
+    let proof = match &settings.grant {
+        Grant::ClientSecret(secret) => secret.clone(),
+        _ => Secret::default(),
+    };
+    Endpoint::new(settings)?.read(status, body, &proof)
+}
+
+/// Google tells its users to give its local token server as `localhost:14293`. For any other host
+/// a missing scheme is an error, since `http` would expose the secret.
+fn parse_url(url: &str) -> Result<Uri> {
+    let local = format!("http://{url}").parse::<Uri>().ok();
+    let local = local.filter(|uri| uri.host().is_some_and(http::is_loopback));
+    local.map_or_else(|| url.parse().map_err(|_| http::invalid_url()), Ok)
 }
 
 impl Endpoint {
     fn new(settings: Oidc) -> Result<Self> {
-        let invalid = || {
-            let message = "the token endpoint is not valid: give it as https://host[:port]/path, \
-                           without a user name or password";
-            Error::new(ErrorKind::Config, message)
-        };
-        let uri: Uri = settings
-            .url
-            .expose()
-            .trim()
-            .parse()
-            .map_err(|_| invalid())?;
-        let (usual_port, tls) = match uri.scheme_str() {
-            Some("https") => (443, Some(TlsConnector::new(settings.tls.clone()))),
-            Some("http") => (80, None),
-            _ => return Err(invalid()),
-        };
-        let authority = uri.authority().filter(|a| !a.as_str().contains('@'));
-        let authority = authority.ok_or_else(invalid)?;
-        let host = authority.host().trim_matches(['[', ']']);
-        let port = match authority.port_u16() {
-            Some(port) => port,
-            None if authority.as_str() == authority.host() => usual_port,
-            None => return Err(invalid()),
-        };
-        let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        if tls.is_none() && !is_local {
+        let named = |error: Error| error.context("the token endpoint");
+        let uri = parse_url(settings.url.expose().trim()).map_err(named)?;
+        let proxy = settings.proxy.as_ref().map(Secret::expose);
+        let server = HttpServer::new(&uri, settings.tls.clone(), proxy).map_err(named)?;
+        if server.is_exposed() {
             tracing::warn!(
                 target: "steady_kafka::sasl",
                 event = "secret_in_clear",
-                "the client secret goes to {host} unencrypted. Use an https token endpoint",
+                "the client's credentials go to {server} unencrypted. Use an https token endpoint",
             );
         }
         Ok(Self {
-            address: Address {
-                host: host.into(),
-                port,
-            },
             settings,
             uri,
-            tls,
+            server,
         })
     }
 
     async fn fetch(self: Arc<Self>) -> Result<BearerToken> {
-        let request = self.request()?;
-        let handshake = hyper::client::conn::http1::handshake(TokioIo::new(self.open().await?));
-        let (mut sender, connection) = handshake.await.map_err(retriable)?;
-        let exchange = async move {
-            let (head, body) = sender
-                .send_request(request)
-                .await
-                .map_err(retriable)?
-                .into_parts();
-            let body = Limited::new(body, MAX_REPLY).collect().await;
-            let body = body.map_err(|why| match why.is::<LengthLimitError>() {
-                true => failure("its reply is over 1 MiB. Check the URL"),
-                false => retriable(why),
-            });
-            Ok::<_, Error>((head.status, body?.to_bytes()))
-        };
-        // The connection ends once the sender is dropped, and reports its errors through it.
-        let (status, body) = tokio::join!(biased; exchange, connection).0?;
-        self.read(status, &body)
-    }
-
-    async fn open(&self) -> Result<Box<dyn Stream>> {
-        let tls = match &self.tls {
-            Some(connector) => Some(connector.prepare().await?),
-            None => None,
-        };
-        let stream = TcpConnector
-            .connect(&self.address)
-            .await
-            .map_err(retriable)?;
-        match tls {
-            Some(tls) => {
-                tls.wrap(stream, &self.address.host)
-                    .await
-                    .map_err(|error| {
-                        match error.kind() {
-                    ErrorKind::Tls => error.advice(
-                        "For a token endpoint, https.ca.location and Oidc::tls take the place of \
-                         the ssl.* keys",
-                    ),
-                    _ => error.with_kind(ErrorKind::Credentials),
-                }
-                    })
+        let proof = match &self.settings.grant {
+            Grant::ClientSecret(secret) => secret.clone(),
+            Grant::ClientAssertion(assertion) | Grant::JwtBearer(assertion) => {
+                jwt::produce(assertion.clone()).await?
             }
-            None => Ok(stream),
-        }
+        };
+        let stream = self.server.connect().await;
+        let stream = stream.map_err(|error| match error.kind() {
+            ErrorKind::Tls => error.advice(
+                "For a token endpoint, https.ca.location and Oidc::tls take the place of the \
+                 ssl.* keys",
+            ),
+            _ => error,
+        })?;
+        let response = http::send(stream, self.request(&proof)?).await?;
+        self.read(response.status(), response.body(), &proof)
     }
 
-    fn request(&self) -> Result<Request<String>> {
+    /// `proof` is the client secret or the assertion.
+    fn request(&self, proof: &Secret) -> Result<Request<Bytes>> {
         let settings = &self.settings;
-        let mut form = form_urlencoded::Serializer::new(String::new());
-        form.append_pair("grant_type", "client_credentials");
-        form.extend_pairs(settings.scope.iter().map(|scope| ("scope", scope)));
-        Request::post(self.uri.path_and_query().map_or("/", |path| path.as_str()))
-            .header(
-                header::HOST,
-                self.uri.authority().map_or("", |a| a.as_str()),
-            )
-            .header(header::AUTHORIZATION, format!("Basic {}", self.basic()))
+        let mut request = Request::post(&self.uri)
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
             .header(header::ACCEPT, "application/json")
-            .header(
-                header::USER_AGENT,
-                concat!("steady-kafka/", env!("CARGO_PKG_VERSION")),
-            )
-            .header(header::CONNECTION, "close")
-            .body(form.finish())
-            .map_err(|error| Error::new(ErrorKind::Config, error.to_string()))
+            .header(header::USER_AGENT, USER_AGENT);
+        let mut form = form_urlencoded::Serializer::new(String::new());
+        let client_id = settings.client_id.iter().map(|id| ("client_id", id));
+        match settings.grant {
+            Grant::ClientSecret(_) => {
+                let login = format!("Basic {}", self.basic(proof));
+                request = request.header(header::AUTHORIZATION, login);
+                form.append_pair("grant_type", "client_credentials")
+            }
+            Grant::ClientAssertion(_) => form
+                .append_pair("grant_type", "client_credentials")
+                .append_pair("client_assertion_type", ASSERTION_TYPE)
+                .append_pair("client_assertion", proof.expose())
+                .extend_pairs(client_id),
+            Grant::JwtBearer(_) => form
+                .append_pair("grant_type", Grant::JWT_BEARER)
+                .append_pair("assertion", proof.expose())
+                .extend_pairs(client_id),
+        };
+        form.extend_pairs(settings.scope.iter().map(|scope| ("scope", scope)));
+        (request.body(form.finish().into()))
+            .map_err(|why| Error::new(ErrorKind::Config, why.to_string()))
     }
 
-    fn basic(&self) -> String {
-        let settings = &self.settings;
-        let parts = [&*settings.client_id, settings.client_secret.expose()].map(|part| {
-            if settings.encode_header {
+    fn basic(&self, secret: &Secret) -> String {
+        let id = self.settings.client_id.as_deref().unwrap_or_default();
+        let parts = [id, secret.expose()].map(|part| {
+            if self.settings.encode_header {
                 form_urlencoded::byte_serialize(part.as_bytes()).collect()
             } else {
                 Cow::Borrowed(part)
@@ -172,56 +136,64 @@ impl Endpoint {
         BASE64.encode(parts.join(":"))
     }
 
-    fn read(&self, status: StatusCode, body: &[u8]) -> Result<BearerToken> {
+    fn read(&self, status: StatusCode, body: &[u8], proof: &Secret) -> Result<BearerToken> {
         let reply: Value = serde_json::from_slice(body).unwrap_or_default();
         if !status.is_success() {
-            return Err(self.refusal(status, &reply));
+            return Err(self.refusal(status, &reply, proof));
         }
-        let value = reply["access_token"].as_str();
+        // Google answers an assertion that has a `target_audience` with an ID token alone.
+        let value = (reply["access_token"].as_str()).or(reply["id_token"].as_str());
         let value = value.ok_or_else(|| failure("its reply has no access_token. Check the URL"))?;
-        // Some issuers write the number as a string.
-        let expiry = &reply["expires_in"];
-        let seconds = expiry.as_u64().or_else(|| expiry.as_str()?.parse().ok());
-        let mut token = BearerToken::new(value)
-            .expires_in(seconds.map_or(ASSUMED_LIFETIME, Duration::from_secs));
+        let mut token = BearerToken::new(value).expires_in(lifetime(&reply["expires_in"]));
         for (name, value) in &self.settings.extensions {
             token = token.extension(name, value.expose());
         }
         Ok(token)
     }
 
-    fn refusal(&self, status: StatusCode, reply: &Value) -> Error {
+    fn refusal(&self, status: StatusCode, reply: &Value, proof: &Secret) -> Error {
         let mut message = format!("HTTP {status}");
         for field in ["error", "error_description"] {
             if let Some(text) = reply[field].as_str() {
-                let text = text.replace(self.settings.client_secret.expose(), "<hidden>");
-                message.extend([", ", &printable(&text.replace(&self.basic(), "<hidden>"))]);
+                let text = text.replace(&self.basic(proof), "<hidden>");
+                message.extend([", ", &printable(&text.replace(proof.expose(), "<hidden>"))]);
             }
         }
-        match status.as_u16() {
-            408 | 429 | 500.. => Error::new(ErrorKind::Credentials, message),
-            400 | 401 | 403 => failure(format!("{message}. Check the client id, secret and scope")),
-            _ => failure(format!("{message}. Check the URL")),
+        let error = http::refusal(status, message);
+        match (status.as_u16(), &self.settings.grant) {
+            _ if error.is_retriable() => error,
+            (400 | 401 | 403, Grant::ClientSecret(_)) => {
+                error.advice("Check the client id, secret and scope")
+            }
+            (400 | 401 | 403, _) => {
+                error.advice("Check the assertion's key and claims, the grant type and the scope")
+            }
+            _ => error.advice("Check the URL"),
         }
     }
 }
 
-fn retriable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
-    let cause = cause.into();
-    Error::new(ErrorKind::Credentials, cause.to_string()).with_source(cause)
+/// Some issuers write the seconds as a string, and Google's local server with a fraction.
+fn lifetime(expires_in: &Value) -> Duration {
+    let seconds = (expires_in.as_f64()).or_else(|| expires_in.as_str()?.parse().ok());
+    seconds.map_or(ASSUMED_LIFETIME, |seconds| {
+        Duration::from_secs(seconds as u64)
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const SECRET: &str = "hunter2+";
+
     fn endpoint(url: &str) -> Result<Endpoint> {
-        Endpoint::new(Oidc::new(url, "id", "hunter2+"))
+        Endpoint::new(Oidc::new(url, "id", SECRET).proxy("none"))
     }
 
     fn read(status: u16, body: &'static str) -> Result<BearerToken> {
         let status = StatusCode::from_u16(status).unwrap();
-        endpoint("http://localhost/token")?.read(status, body.as_bytes())
+        endpoint("http://localhost/token")?.read(status, body.as_bytes(), &Secret::new(SECRET))
     }
 
     #[test]
@@ -231,34 +203,48 @@ mod tests {
             "ftp://hunter2/",
             "https://id:hunter2@host/",
             "https://id:hunter2/",
+            "id:hunter2@localhost",
         ] {
             let error = endpoint(url).err().unwrap();
             assert!(!error.to_string().contains("hunter2"), "{error}");
         }
-        let address = endpoint("https://[::1]/a?b").unwrap().address;
-        assert_eq!((&*address.host, address.port), ("::1", 443));
+        let server = endpoint("https://[::1]/a?b").unwrap().server;
+        assert_eq!(server.to_string(), "[::1]:443");
+    }
+
+    #[test]
+    fn only_this_machine_may_be_named_without_a_scheme() {
+        for url in ["localhost:14293", "127.0.0.1:14293/token", "[::1]:14293"] {
+            assert_eq!(endpoint(url).unwrap().uri.scheme_str(), Some("http"));
+        }
+        for url in ["login.test:443", "login.test/token", "localhost.test:80"] {
+            assert!(endpoint(url).is_err(), "{url}");
+        }
     }
 
     #[test]
     fn the_secret_is_form_encoded_only_on_request() {
         let mut endpoint = endpoint("http://localhost/token").unwrap();
-        assert_eq!(BASE64.decode(endpoint.basic()).unwrap(), b"id:hunter2+");
+        let login = |endpoint: &Endpoint| BASE64.decode(endpoint.basic(&Secret::new(SECRET)));
+        assert_eq!(login(&endpoint).unwrap(), b"id:hunter2+");
         endpoint.settings.encode_header = true;
-        assert_eq!(BASE64.decode(endpoint.basic()).unwrap(), b"id:hunter2%2B");
+        assert_eq!(login(&endpoint).unwrap(), b"id:hunter2%2B");
     }
 
     #[test]
-    fn a_lifetime_is_read_as_a_number_or_a_string() {
+    fn a_lifetime_is_read_as_any_number_or_a_string() {
         let replies = [
             (r#"{"access_token":"t","expires_in":300}"#, 300),
             (r#"{"access_token":"t","expires_in":"3599"}"#, 3599),
+            (r#"{"access_token":"t","expires_in":12.98}"#, 12),
+            (r#"{"access_token":"t","expires_in":-0.5}"#, 0),
+            (r#"{"access_token":"t","expires_in":1e300}"#, u64::MAX),
             (r#"{"access_token":"t"}"#, 60),
+            (r#"{"id_token":"t"}"#, 60),
         ];
         for (body, seconds) in replies {
-            assert_eq!(
-                read(200, body).unwrap().lifetime.unwrap().as_secs(),
-                seconds
-            );
+            let lifetime = read(200, body).unwrap().lifetime;
+            assert_eq!(lifetime.unwrap().as_secs(), seconds);
         }
     }
 

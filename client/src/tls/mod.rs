@@ -45,6 +45,8 @@ mod pkcs12;
 mod provider;
 #[cfg(feature = "tls-no-provider")]
 mod refusal;
+#[cfg(feature = "oidc")]
+mod signing_key;
 #[cfg(feature = "tls-no-provider")]
 mod verifier;
 
@@ -52,6 +54,8 @@ mod verifier;
 pub use formats::read_store;
 #[cfg(not(feature = "tls-no-provider"))]
 pub(crate) use left_out::{Prepared, TlsConnector, rejection};
+#[cfg(feature = "oidc")]
+pub(crate) use signing_key::signing_key;
 #[cfg(feature = "tls-no-provider")]
 pub(crate) use {
     connector::{Prepared, TlsConnector},

@@ -3,6 +3,7 @@
 mod builder;
 mod inspect;
 mod lifecycle;
+mod msk;
 mod properties;
 mod secure;
 mod sharing;
@@ -15,6 +16,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 pub use self::builder::ClusterBuilder;
 pub use self::inspect::GroupState;
+pub use self::msk::{MskBroker, aws_sandbox};
 pub use self::secure::{Authority, SecureBroker};
 pub(crate) use self::sharing::turn;
 pub use self::sharing::unique;

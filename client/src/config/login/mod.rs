@@ -3,6 +3,9 @@
 //! This module chooses the mechanism. Each family of mechanisms reads its own properties, in a
 //! module of its own.
 
+mod assertion;
+mod aws;
+mod classes;
 mod kerberos;
 mod oauth;
 mod password;
@@ -24,9 +27,14 @@ pub(super) const CREDENTIALS: &[&str] = &[
     kerberos::KEYTAB,
     oauth::ENDPOINT,
     oauth::CLIENT_SECRET,
+    assertion::FILE,
+    assertion::KEY_FILE,
+    assertion::KEY_PEM,
+    aws::SECRET.0,
 ];
 
-const MECHANISMS: &str = "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, GSSAPI or OAUTHBEARER";
+const MECHANISMS: &str =
+    "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, GSSAPI, AWS_MSK_IAM or OAUTHBEARER";
 
 /// The properties of a login, together with the options of `sasl.jaas.config`.
 struct LoginProperties<'a> {
@@ -57,6 +65,7 @@ pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue)
         (None, "OAuthBearerLoginModule") => "OAUTHBEARER".into(),
         (None, kerberos::MODULE) => "GSSAPI".into(),
         (None, "") if kerberos::is_implied(properties) => "GSSAPI".into(),
+        (None, aws::MODULE) => "AWS-MSK-IAM".into(),
         (None, _) => String::new(),
     };
     let login = LoginProperties {
@@ -64,11 +73,12 @@ pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue)
         jaas,
         cause,
     };
+    classes::check(&login)?;
+    if let Some(iam) = aws::resolve(&login, &mechanism)? {
+        return Ok(iam);
+    }
     match (&*mechanism, &*login.jaas.module) {
         ("GSSAPI", _) => kerberos::resolve(&login),
-        ("AWS-MSK-IAM", _) | (_, "IAMLoginModule") => Err(cause.refuse(
-            "MSK IAM is not supported. Use the cluster's SCRAM-SHA-512 or mutual TLS port",
-        )),
         ("PLAIN", _) => password::credentials(&login).map(Sasl::plain),
         ("SCRAM-SHA-256", _) => password::credentials(&login).map(Sasl::scram_sha_256),
         ("SCRAM-SHA-512", _) => password::credentials(&login).map(Sasl::scram_sha_512),
@@ -79,6 +89,16 @@ pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue)
 }
 
 impl LoginProperties<'_> {
+    /// A property that is a name or a path, without any quotes around it.
+    fn text(&self, property: &str) -> Option<&str> {
+        (self.properties.filled(property)).map(|given| unquoted(&given.value))
+    }
+
+    fn warn_unused(&self, properties: &[&str], why: &str) {
+        let given = (properties.iter()).find_map(|name| self.properties.filled(name));
+        super::security::warn_unused(given, why);
+    }
+
     /// A value that may be a property of its own or a JAAS option. The property wins.
     fn optional(&self, property: &str, option: &str) -> Option<&str> {
         let own = self.properties.filled(property).map(|given| &given.value);

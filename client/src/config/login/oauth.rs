@@ -2,17 +2,19 @@
 
 use std::path::PathBuf;
 
-use super::LoginProperties;
+use super::{LoginProperties, assertion, classes};
 use crate::config::field::unquoted;
 use crate::config::jaas::Jaas;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::file;
-use crate::sasl::{BearerToken, Oidc, Sasl};
+use crate::sasl::{BearerToken, Grant, Oidc, Sasl};
 use crate::tls::{Source, Tls};
 
 pub(super) const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
 const CLIENT_ID: &str = "sasl.oauthbearer.client.credentials.client.id";
 pub(super) const CLIENT_SECRET: &str = "sasl.oauthbearer.client.credentials.client.secret";
+const GRANT_TYPE: &str = "sasl.oauthbearer.grant.type";
+const JWT_BEARER_CLASS: &str = "org.apache.kafka.common.security.oauthbearer.JwtBearerJwtRetriever";
 
 /// A broker takes no larger login by default.
 const MAX_TOKEN_BYTES: usize = 512 << 10;
@@ -21,7 +23,7 @@ const MAX_TOKEN_BYTES: usize = 512 << 10;
 pub(super) fn with_apache_names(mut jaas: Jaas) -> Result<Jaas, &'static str> {
     for (name, value) in std::mem::take(&mut jaas.options) {
         let name = match name.strip_prefix("oauth.") {
-            None | Some("token.endpoint.uri") => name,
+            None | Some("token.endpoint.uri" | "client.assertion.location") => name,
             Some("client.id") => "clientId".into(),
             Some("client.secret") => "clientSecret".into(),
             Some(rest) if rest == "scope" || rest.starts_with("ssl.truststore.") => rest.into(),
@@ -29,7 +31,7 @@ pub(super) fn with_apache_names(mut jaas: Jaas) -> Result<Jaas, &'static str> {
             Some(_) => {
                 return Err(
                     "of Strimzi's oauth.* options, only token.endpoint.uri, client.id, \
-                     client.secret, scope and ssl.truststore.* are supported",
+                     client.secret, client.assertion.location, scope and ssl.truststore.* are supported",
                 );
             }
         };
@@ -40,7 +42,10 @@ pub(super) fn with_apache_names(mut jaas: Jaas) -> Result<Jaas, &'static str> {
 
 pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
     let Some(endpoint) = login.optional(ENDPOINT, "oauth.token.endpoint.uri") else {
-        let why = format!("it needs {ENDPOINT}, or a token provider given to Sasl::oauth_bearer");
+        let why = format!(
+            "it needs {ENDPOINT}, sasl.oauthbearer.method=aws_msk_iam, or a token \
+             provider given to Sasl::oauth_bearer"
+        );
         return Err(login.cause.refuse(why));
     };
     let (url, extensions) = (unquoted(endpoint), extensions(login)?);
@@ -50,8 +55,10 @@ pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
             extensions,
         ));
     }
-    let id = login.required(CLIENT_ID, "clientId")?;
-    let mut oidc = Oidc::new(url, id, login.required(CLIENT_SECRET, "clientSecret")?);
+    let mut oidc = with_grant(login, url)?;
+    if let Some(proxy) = login.text("sasl.oauthbearer.proxy.url") {
+        oidc = oidc.proxy(proxy);
+    }
     oidc.encode_header = login
         .properties
         .is_true("sasl.oauthbearer.header.urlencode")?;
@@ -62,6 +69,37 @@ pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
         oidc = oidc.extension(name, value);
     }
     Ok(Sasl::oidc(oidc.tls(endpoint_tls(login)?)))
+}
+
+/// librdkafka names the grant by a property, and Java by a class. As in Java, an assertion wins over
+/// a secret.
+fn with_grant(login: &LoginProperties, url: &str) -> Result<Oidc> {
+    let grants = [("client_credentials", false), (Grant::JWT_BEARER, true)];
+    let is_jwt_bearer = (login.properties.choice(GRANT_TYPE, &grants)?)
+        .unwrap_or_else(|| classes::is_named(login, JWT_BEARER_CLASS));
+    let Some(assertion) = assertion::resolve(login)? else {
+        if is_jwt_bearer {
+            let (key, file) = (assertion::KEY_FILE, assertion::FILE);
+            let why = format!("the JWT bearer grant needs {key}, or {file}");
+            return Err(login.cause.refuse(why));
+        }
+        let id = login.required(CLIENT_ID, "clientId")?;
+        return Ok(Oidc::new(
+            url,
+            id,
+            login.required(CLIENT_SECRET, "clientSecret")?,
+        ));
+    };
+    login.warn_unused(&[CLIENT_SECRET], "an assertion takes its place");
+    if is_jwt_bearer {
+        login.warn_unused(&[CLIENT_ID], "the JWT bearer grant does not send it");
+        return Ok(Oidc::jwt_bearer(url, assertion));
+    }
+    let oidc = Oidc::client_assertion(url, assertion);
+    Ok(match login.optional(CLIENT_ID, "clientId") {
+        Some(id) => oidc.client_id(id),
+        None => oidc,
+    })
 }
 
 fn extensions(login: &LoginProperties) -> Result<Vec<(String, String)>> {

@@ -2,6 +2,8 @@
 //!
 //! No name stands in it twice.
 
+mod assertion;
+mod aws;
 mod connection;
 mod consumer;
 mod producer;
@@ -21,6 +23,8 @@ pub(super) use unused::{NO_EFFECT, REFUSED};
 pub(super) const SECTIONS: &[(&str, &[Property])] = &[
     ("Connections", connection::ROWS),
     ("Security", security::ROWS),
+    ("OAuth assertions", assertion::ROWS),
+    ("Amazon MSK", aws::ROWS),
     ("Producers", producer::ROWS),
     ("Consumers", consumer::ROWS),
 ];

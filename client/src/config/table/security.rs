@@ -4,16 +4,16 @@ use crate::config::Property;
 use crate::config::field::Field::{self, Custom, Fixed, Security};
 use crate::config::field::choose;
 
-const fn security(values: &'static str) -> Field {
+pub(super) const fn security(values: &'static str) -> Field {
     Security {
         values,
         default: "",
     }
 }
 
-const PATH: Field = security("a path");
-const PEM: Field = security("PEM text");
-const TEXT: Field = security("text");
+pub(super) const PATH: Field = security("a path");
+pub(super) const PEM: Field = security("PEM text");
+pub(super) const TEXT: Field = security("text");
 const SWITCH: Field = Security {
     values: "true, false",
     default: "false",
@@ -29,16 +29,8 @@ const STORE_TYPE: Field = Custom {
         ),
     },
 };
-const KNOWN_CLASS: Field = Custom {
-    values: "one of Apache Kafka's own classes, or Strimzi's for OAuth",
-    default: "",
-    set: |_, class| match class {
-        _ if class.is_empty() || class.starts_with("org.apache.kafka.") => Ok(()),
-        "io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler" => Ok(()),
-        _ if class.contains(".msk.") => Err("MSK IAM is not supported".into()),
-        _ => Err("Java classes cannot be loaded. Give a provider to ClientBuilder::sasl".into()),
-    },
-};
+const KNOWN_CLASS: Field =
+    security("a class of Apache Kafka, of Strimzi's OAuth or of AWS's MSK IAM");
 
 pub(super) const ROWS: &[Property] = &[
     Property::new(
@@ -140,7 +132,7 @@ pub(super) const ROWS: &[Property] = &[
     Property::new(
         "sasl.mechanism sasl.mechanisms",
         "How to log in.",
-        security("plain, scram-sha-256, scram-sha-512, gssapi, oauthbearer"),
+        security("plain, scram-sha-256, scram-sha-512, gssapi, aws_msk_iam, oauthbearer"),
     ),
     Property::new("sasl.username", "The user, for PLAIN and SCRAM.", TEXT).secret(),
     Property::new("sasl.password", "That user's password.", TEXT).secret(),
@@ -180,7 +172,7 @@ pub(super) const ROWS: &[Property] = &[
     .secret(),
     Property::new(
         "sasl.oauthbearer.token.endpoint.url",
-        "Where tokens come from: the client-credentials flow, or a file that holds one.",
+        "Where tokens come from: a token endpoint, or a file that holds one.",
         security("an https, http or file URL"),
     )
     .secret(),
@@ -209,18 +201,23 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "sasl.oauthbearer.method",
-        "The token endpoint decides, whatever this says.",
-        Custom {
-            values: "oidc, default",
-            default: "",
-            set: |_, value| choose(value, &[("oidc", ()), ("default", ())]),
-        },
+        "With aws_msk_iam, tokens are signed for Amazon MSK. Otherwise the token endpoint decides.",
+        security("oidc, default, aws_msk_iam"),
     ),
     Property::new(
         "sasl.oauthbearer.grant.type",
-        "The only flow there is.",
-        Fixed(&["client_credentials"]),
+        "What the token endpoint is asked for. Java's JwtBearerJwtRetriever chooses the second.",
+        Security {
+            values: "client_credentials, urn:ietf:params:oauth:grant-type:jwt-bearer",
+            default: "client_credentials",
+        },
     ),
+    Property::new(
+        "sasl.oauthbearer.proxy.url",
+        "An HTTP proxy for the token endpoint, in place of HTTPS_PROXY and NO_PROXY.",
+        security("http://[user:password@]host:port, or none"),
+    )
+    .secret(),
     Property::new(
         "https.ca.location",
         "The CAs of the token endpoint, in place of the system's.",

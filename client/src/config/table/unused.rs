@@ -112,7 +112,8 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
     ),
     (
         "a token is passed to the broker unread",
-        "sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name",
+        "sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name \
+         sasl.oauthbearer.jwt.validator.class",
     ),
     (
         "the client chooses when to renew a Kerberos ticket, and runs the kinit on the PATH",

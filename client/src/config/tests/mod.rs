@@ -1,4 +1,6 @@
+mod aws;
 mod loading;
+mod oauth;
 mod providers;
 mod reference;
 mod security;

@@ -4,7 +4,7 @@ use crate::config::ClientSettings;
 use crate::{Client, Credentials, Result, Sasl, Tls};
 
 /// Lines are separated by `|`.
-fn resolved(lines: &str) -> Result<ClientSettings> {
+pub(super) fn resolved(lines: &str) -> Result<ClientSettings> {
     let mut builder = Client::builder().properties(lines.replace('|', "\n"))?;
     builder.resolve()?;
     assert!(!format!("{builder:?}").contains("hunter2"), "{builder:?}");
@@ -66,11 +66,6 @@ fn each_mistake_is_named_and_shows_no_secret() {
         (
             "sasl.jaas.config=a.Krb5LoginModule required keyTab=hunter2;",
             "useKeyTab=true",
-        ),
-        ("sasl.mechanism=AWS_MSK_IAM", "MSK IAM"),
-        (
-            "sasl.client.callback.handler.class=software.amazon.msk.auth.Handler",
-            "MSK IAM",
         ),
         ("sasl.mechanism=SCRAM", "no such mechanism"),
         (

@@ -4,6 +4,7 @@
 
 mod assignors;
 mod messages;
+mod msk;
 mod names;
 mod records;
 mod schema;

@@ -1,13 +1,16 @@
 //! TLS and SASL against real brokers.
 
+mod assertions;
 mod certificates;
 mod delegation;
 mod files;
 mod kerberos;
 mod logins;
 mod mistakes;
+mod msk;
 mod recipes;
 mod renewal;
+mod token_routes;
 mod token_server;
 
 use std::time::Duration;

@@ -54,7 +54,7 @@ async fn brief(broker: &SecureBroker, sasl: Sasl) -> Client {
 }
 
 /// On a machine that stalls, a login can expire before it is first used.
-async fn connection(client: &Client) -> Connection {
+pub(super) async fn connection(client: &Client) -> Connection {
     let cluster = internal::cluster(client);
     let broker = cluster.view().brokers.values().next().unwrap().clone();
     let mut connected = None;
@@ -66,7 +66,7 @@ async fn connection(client: &Client) -> Connection {
     connected.unwrap()
 }
 
-fn no_topics() -> MetadataRequest {
+pub(super) fn no_topics() -> MetadataRequest {
     MetadataRequest {
         topics: Some(Vec::new()),
         ..Default::default()

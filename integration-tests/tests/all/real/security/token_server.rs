@@ -1,7 +1,7 @@
 //! An OAuth token endpoint on loopback.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::*;
@@ -13,7 +13,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
-use super::{PASSWORD, USER};
+use super::{PASSWORD, USER, WRONG};
 
 /// An unsigned token, which the broker's default validator takes until it expires.
 pub fn jwt(expires: SystemTime) -> String {
@@ -26,13 +26,16 @@ pub fn jwt(expires: SystemTime) -> String {
     format!("{header}.{claims}.")
 }
 
-/// Serves the scope `kafka` to the test user, until the test's runtime ends.
+/// Serves the scope `kafka` to the test user, until the test's runtime ends. It takes any assertion
+/// that does not end in the wrong password, and keeps it for the test to check.
 #[derive(Clone)]
 pub struct TokenServer {
     pub url: String,
     pub issued: Arc<AtomicU32>,
     /// How many more requests fail with 503.
     pub outage: Arc<AtomicU32>,
+    /// The form of each request that had an assertion.
+    forms: Arc<Mutex<Vec<String>>>,
     lifetime: Duration,
 }
 
@@ -45,6 +48,7 @@ impl TokenServer {
             url: format!("{scheme}://localhost:{port}/token"),
             issued: Arc::default(),
             outage: Arc::default(),
+            forms: Arc::default(),
             lifetime,
         };
         let serving = server.clone();
@@ -62,19 +66,27 @@ impl TokenServer {
         server
     }
 
+    /// The assertion of the one request since the last call, whose form must be `expected` with the
+    /// assertion in the place of `*`.
+    pub fn take_assertion(&self, expected: &str) -> String {
+        let forms = std::mem::take(&mut *self.forms.lock().unwrap());
+        let assertion = assertion(&forms[0]).unwrap();
+        assert_eq!(forms, [expected.replace('*', assertion)]);
+        assertion.into()
+    }
+
     async fn answer(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let (mut stream, mut head) = (BufStream::new(stream), String::new());
         while stream.read_line(&mut head).await.unwrap() > 2 {}
-        let header = |name| {
-            head.lines()
-                .find_map(|line| line.strip_prefix(name))
-                .unwrap()
-        };
-        let mut form = vec![0; header("content-length: ").parse().unwrap()];
+        let header = |name| head.lines().find_map(|line| line.strip_prefix(name));
+        let mut form = vec![0; header("content-length: ").unwrap().parse().unwrap()];
         stream.read_exact(&mut form).await.unwrap();
-        let login = BASE64_STANDARD
-            .decode(header("authorization: Basic "))
-            .unwrap();
+        let form = String::from_utf8(form).unwrap();
+        let assertion = assertion(&form);
+        (self.forms.lock().unwrap()).extend(assertion.map(|_| form.clone()));
+        // RFC 6749 allows a client only one way to prove who it is.
+        let login = BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}"));
+        let login = assertion.is_none().then_some(&*login);
 
         let is_down = self
             .outage
@@ -84,9 +96,14 @@ impl TokenServer {
             (503, json!("down"))
         } else if !head.starts_with("POST /token ") {
             (404, json!("no such page"))
-        } else if login != format!("{USER}:{PASSWORD}").as_bytes() {
+        } else if header("authorization: Basic ") != login {
             (401, json!({"error": "invalid_client"}))
-        } else if form != b"grant_type=client_credentials&scope=kafka" {
+        } else if let Some(wrong) = assertion.filter(|it| it.ends_with(WRONG)) {
+            (
+                400,
+                json!({"error_description": format!("{wrong} is not trusted")}),
+            )
+        } else if assertion.is_none() && form != "grant_type=client_credentials&scope=kafka" {
             (400, json!({"error": "invalid_scope"}))
         } else {
             self.issued.fetch_add(1, Relaxed);
@@ -104,6 +121,10 @@ impl TokenServer {
         stream.write_all(reply.as_bytes()).await.unwrap();
         stream.flush().await.unwrap();
     }
+}
+
+fn assertion(form: &str) -> Option<&str> {
+    form.split_once("assertion=")?.1.split('&').next()
 }
 
 fn acceptor(ca: &Authority) -> TlsAcceptor {
