@@ -252,8 +252,9 @@ async fn alter(
     call.version::<IncrementalAlterConfigsRequest>()
         .map_err(|error| {
             error.advice(
-                "Before Kafka 2.3 a client can only replace all settings at once, which this one \
-             never does. Use kafka-configs.sh with --zookeeper",
+                "Without it a client can only replace all settings at once, which this one never \
+                 does. Use the service's own tools or, for Kafka before 2.3, kafka-configs.sh with \
+                 --zookeeper",
             )
         })?;
     // A broker's error text may quote the values.

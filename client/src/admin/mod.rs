@@ -77,7 +77,7 @@ use crate::net::{Lane, Pool};
 /// These go for every call:
 ///
 /// - [`Denied`](crate::ErrorKind::Denied) names the right that is missing.
-/// - [`Unsupported`](crate::ErrorKind::Unsupported) means that the broker is too old for the call.
+/// - [`Unsupported`](crate::ErrorKind::Unsupported) means that the broker does not offer the call.
 ///   Nothing was sent.
 /// - A retriable error is returned once it has lasted for [`retry_for`](Self::retry_for).
 /// - The code [`THROTTLING_QUOTA_EXCEEDED`](crate::code::THROTTLING_QUOTA_EXCEEDED) means that a

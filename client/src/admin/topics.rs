@@ -119,7 +119,7 @@ impl NewTopic {
     fn request(self, version: i16) -> Result<create_topics::RequestTopic> {
         check_topic_name(&self.name)?;
         if version < FIRST_WITH_DEFAULTS && (self.partitions.is_none() || self.replicas.is_none()) {
-            let message = "before Kafka 2.4, both partitions and replicas must be given";
+            let message = "this broker applies no defaults, as Kafka does from 2.4. Give both partitions and replicas";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let configs = self

@@ -155,7 +155,7 @@ pub(super) fn durability(survey: &Survey, settings: &TopicSettings) -> Vec<Check
     match settings.0.values().find_map(|found| found.as_ref().err()) {
         Some(error) if error.kind() == ErrorKind::Unsupported => checks.push(Check::unknown(
             Step::Durability,
-            "before Kafka 0.11 settings cannot be read, and unclean leader election is on unless it was turned off",
+            "the brokers do not offer DescribeConfigs, so settings cannot be read. In Kafka before 0.11, unclean leader election is on unless it was turned off",
         )),
         Some(error) => checks.push(Check::unknown(Step::Durability, error)),
         None if checks.is_empty() && !topics.is_empty() => {

@@ -10,7 +10,7 @@ use crate::error::{Annotate, ErrorKind, Result, broker_error};
 
 /// The first version of Metadata that has `topic_authorized_operations`.
 const FIRST_WITH_RIGHTS: i16 = 8;
-/// The value of `authorized_operations` from a broker that was not asked for it, or is too old.
+/// The value of `authorized_operations` from a broker that was not asked for it, or cannot tell.
 const OPERATIONS_OMITTED: i32 = i32::MIN;
 
 fn may(rights: i32, operation: AclOperation) -> bool {
@@ -51,7 +51,7 @@ pub(super) async fn check(survey: &Survey) -> Vec<Check> {
     match survey.in_time(ask_rights(survey)).await {
         Ok(None) => checks.push(Check::unknown(
             Step::Rights,
-            "before Kafka 2.3, brokers do not say who may write to a topic",
+            "the brokers do not say who may write to a topic, as Kafka does from 2.3",
         )),
         Ok(Some(topics)) => checks.extend(topics.into_iter().map(|topic| for_topic(survey, topic))),
         Err(error) => checks.push(Check::unknown(

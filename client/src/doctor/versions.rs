@@ -1,5 +1,5 @@
-//! Checks the brokers' releases. A broker does not report its release, so that is inferred from its
-//! highest Fetch version.
+//! Checks what the brokers offer. A broker reports neither its release nor who made it, so a finding
+//! names the Kafka release that has the same Fetch versions, and judges each feature by its own API.
 
 use std::collections::BTreeMap;
 
@@ -38,45 +38,57 @@ fn release(fetch: i16) -> &'static str {
     }
 }
 
-fn shortcoming(fetch: i16) -> Option<&'static str> {
-    match fetch {
-        ..=3 => Some(
-            "it has no idempotence, headers or transactions, so a retried send can be stored twice",
-        ),
-        4..=8 => Some(
-            "it has no zstd, and a consumer cannot tell when a new leader has truncated the log",
-        ),
-        9.. => None,
-    }
-}
+/// What a broker can do only if it has this version of this API, and what the lack of it means.
+const FEATURES: [(ApiKey, i16, &str); 5] = [
+    (
+        ApiKey::INIT_PRODUCER_ID,
+        0,
+        "idempotence (a retried send can be stored twice)",
+    ),
+    (ApiKey::PRODUCE, 3, "headers"),
+    (ApiKey::END_TXN, 0, "transactions"),
+    (ApiKey::PRODUCE, 7, "zstd"),
+    (
+        ApiKey::FETCH,
+        9,
+        "leader epochs (a consumer cannot tell when a new leader has truncated the log)",
+    ),
+];
 
 pub(super) fn check(connections: &[&Connection]) -> Vec<Check> {
-    let mut ages = BTreeMap::<_, Vec<_>>::new();
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for connection in connections {
-        let newest = |key| {
-            connection
-                .versions()
-                .range(key)
-                .map_or(-1, |range| range.max)
-        };
-        ages.entry(VERSIONED_APIS.map(newest))
-            .or_default()
-            .push(connection.broker());
+        let newest = |key| connection.versions().range(key).map_or(-1, |it| it.max);
+        let lacking = FEATURES
+            .iter()
+            .filter(|&&(key, first, _)| newest(key) < first);
+        let lacking = Vec::from_iter(lacking.map(|&(.., feature)| feature));
+        (kinds
+            .entry((VERSIONED_APIS.map(newest), lacking))
+            .or_default())
+        .push(connection.broker());
     }
     let mut checks = Vec::new();
-    for (&[fetch, ..], brokers) in &ages {
-        let found = format!("Kafka {} on {}", release(fetch), some_of(brokers));
-        checks.push(match shortcoming(fetch) {
-            Some(what) => Check::warning(
+    for (([fetch, ..], lacking), brokers) in &kinds {
+        let found = format!(
+            "the protocol of Kafka {} on {}",
+            release(*fetch),
+            some_of(brokers)
+        );
+        checks.push(match lacking.is_empty() {
+            true => Check::ok(Step::Versions, found),
+            false => Check::warning(
                 Step::Versions,
-                format!("{found} is old: {what}. Plan an upgrade"),
+                format!(
+                    "{found} lacks {}. If it is Apache Kafka, plan an upgrade",
+                    lacking.join(", ")
+                ),
             ),
-            None => Check::ok(Step::Versions, found),
         });
     }
-    if ages.len() > 1 {
-        let message = "the brokers are of mixed ages, so what a partition can do depends on its \
-                       leader of the moment. Finish the upgrade";
+    if kinds.len() > 1 {
+        let message = "the brokers offer different API versions, so what a partition can do depends \
+                       on its leader of the moment. If they are of mixed ages, finish the upgrade";
         checks.push(Check::warning(Step::Versions, message));
     }
     checks

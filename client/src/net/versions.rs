@@ -105,7 +105,7 @@ impl Versions {
 
     fn lacks(&self, key: ApiKey, wanted: VersionRange) -> Error {
         let message = match self.range(key) {
-            None => format!("the broker has no {key} request; this needs a newer Kafka"),
+            None => format!("the broker does not offer the {key} request"),
             Some(has) => format!(
                 "the broker has {key} v{} to v{}, and this needs v{} to v{}",
                 has.min, has.max, wanted.min, wanted.max

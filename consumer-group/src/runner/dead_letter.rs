@@ -28,8 +28,8 @@ impl DeadLetter {
         let unusable = match producer.guarantees(&topic).await {
             Ok(guarantees) if guarantees.headers() => None,
             Ok(_) => {
-                let message = "a dead letter has its origin in headers, which need Kafka 0.11. \
-                               Upgrade the brokers, or send dead letters to a newer cluster";
+                let message = "a dead letter has its origin in headers, which this topic cannot \
+                               store. Use a topic that can, on Kafka 0.11 or later";
                 Some(Error::new(ErrorKind::Unsupported, message).with_topic(&topic))
             }
             // A leader that is away now may well be back before it is needed.

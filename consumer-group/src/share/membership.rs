@@ -18,8 +18,8 @@ const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) const UNSUPPORTED_ADVICE: &str = "Share groups need Kafka 4.2, or 4.1 with the feature \
-    share.version turned on. A consumer group works with any broker";
+pub(super) const UNSUPPORTED_ADVICE: &str = "Share groups need Kafka 4.2, 4.1 with the feature \
+    share.version turned on, or a service that offers them. A consumer group works with any broker";
 
 #[derive(Debug)]
 pub(super) struct ShareMembership {

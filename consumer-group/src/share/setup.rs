@@ -129,7 +129,8 @@ impl GroupSetup<'_> {
             if position == Position::End && differing(settings, EARLIEST).is_some() {
                 return self.set(&missing).await;
             }
-            let message = "starting a new share group at this position needs Kafka 4.2";
+            let message =
+                "starting a new share group at this position needs the share protocol of Kafka 4.2";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let offsets = self.offsets_at(position).await?;

@@ -198,7 +198,9 @@ impl TopicSender {
             LogFormat::InDoubt => format!(
                 "{broker} has refused a batch for topic {name:?}. Either it does not take {codec} compression, or the topic is kept in an old format, without {what}. Choose another compression.type, or raise the topic's message.format.version to {kafka} or later"
             ),
-            _ => format!("{broker} is too old for {what}. Upgrade it to Kafka {kafka} or later"),
+            _ => format!(
+                "{broker} does not offer {what}. Use Kafka {kafka} or later, or a service that does"
+            ),
         };
         Error::new(ErrorKind::Unsupported, message).with_broker(broker.id)
     }

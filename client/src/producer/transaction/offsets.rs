@@ -105,8 +105,8 @@ pub(crate) fn not_a_member() -> Error {
 }
 
 pub(crate) fn cannot_fence() -> Error {
-    let message = "brokers before Kafka 2.5 cannot refuse the offsets of a member that was \
-                   replaced, so records can be doubled if the group has more than one member. To \
-                   accept that, set allow.unfenced.offsets=true";
+    let message = "the coordinator cannot refuse the offsets of a member that was replaced, as Kafka \
+                   can from 2.5, so records can be doubled if the group has more than one member. \
+                   To accept that, set allow.unfenced.offsets=true";
     Error::new(ErrorKind::Unsupported, message)
 }

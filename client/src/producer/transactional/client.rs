@@ -280,7 +280,9 @@ async fn send<R: Request>(
 
 fn too_old(error: Error) -> Error {
     match error.kind() {
-        ErrorKind::Unsupported => error.advice("Transactions need Kafka 0.11 or later"),
+        ErrorKind::Unsupported => {
+            error.advice("Transactions need Kafka 0.11 or later, or a service that offers them")
+        }
         _ => error,
     }
 }
