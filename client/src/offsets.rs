@@ -54,7 +54,7 @@ pub async fn list_offsets(
     for &(at, current_leader_epoch, timestamp) in wanted {
         // Version 0 would answer with the start of a log segment, which may be far off.
         if version == 0 && timestamp >= 0 {
-            let message = "it cannot find an offset by time, which needs Kafka 0.10.1";
+            let message = "it cannot find an offset by time, as Kafka can from 0.10.1";
             let error = connection.locate(Error::new(ErrorKind::Unsupported, message));
             offsets.insert(at.clone(), Err(error));
             continue;
@@ -171,9 +171,13 @@ pub async fn fetch_committed_offsets(
         None if version >= FIRST_BATCHED => return Err(connection.locate(left_out())),
         None => (reply.error_code, reply.topics),
     };
-    let unanswered = left_out();
+    // Kafka says of a group that does not exist that it has no offsets. kfake answers with this code.
+    let (error_code, unanswered) = match error_code {
+        ErrorCode::GROUP_ID_NOT_FOUND => (ErrorCode::NONE, Ok(None)),
+        code => (code, Err(left_out())),
+    };
     let mut partitions: PerPartition<_> = (partitions.into_iter().flatten())
-        .map(|at| (at.clone(), Err(unanswered.clone())))
+        .map(|at| (at.clone(), unanswered.clone()))
         .collect();
     for topic in topics {
         let name = Arc::<str>::from(topic.name);

@@ -3,12 +3,14 @@
 //! Each kind has a request of its own, and a coordinator answers "not found" to the wrong one. So
 //! they are tried in turn, and a group is missing only if none finds it.
 
-use steady_kafka_protocol::ErrorCode;
+use std::collections::{BTreeMap, BTreeSet};
+
 use steady_kafka_protocol::messages::consumer_protocol::Assignment;
 use steady_kafka_protocol::messages::{
-    ConsumerGroupDescribeRequest, DescribeGroupsRequest, ListGroupsRequest,
-    ShareGroupDescribeRequest,
+    ConsumerGroupDescribeRequest, DescribeGroupsRequest, ListGroupsRequest, MetadataRequest,
+    ShareGroupDescribeRequest, metadata,
 };
+use steady_kafka_protocol::{ErrorCode, TopicId};
 
 use super::call::{Answers, BrokerCall, check_with, given, listed};
 use super::groups::{list, no_such_group};
@@ -32,10 +34,12 @@ pub(super) async fn describe_each(
 }
 
 async fn describe(call: &BrokerCall, id: &str) -> Result<GroupInfo> {
-    if let Some(group) = classic(call, id).await? {
+    // Apache's client asks in this order too. kfake's DescribeGroups would describe a group of the
+    // consumer protocol as a classic one without members.
+    if let Some(group) = consumer(call, id).await? {
         return Ok(group);
     }
-    if let Some(group) = consumer(call, id).await? {
+    if let Some(group) = classic(call, id).await? {
         return Ok(group);
     }
     if let Some(group) = share(call, id).await? {
@@ -109,13 +113,24 @@ macro_rules! assigned_by_broker {
             };
             let mut reply = call.send(&request).await?;
             let group = reply.groups.pop().ok_or_else(left_out)?;
+            let topics = group
+                .members
+                .iter()
+                .flat_map(|it| &it.assignment.topic_partitions);
+            let unnamed = topics
+                .filter(|it| it.topic_name.is_empty())
+                .map(|it| it.topic_id);
+            let names = topic_names(call, unnamed.collect()).await?;
             let members = group.members.into_iter().map(|$member| MemberInfo {
                 id: $member.member_id,
                 instance_id: $instance_id,
                 client_id: $member.client_id,
                 host: $member.client_host,
                 partitions: listed($member.assignment.topic_partitions, |t| {
-                    (t.topic_name, t.partitions)
+                    (
+                        names.get(&t.topic_id).cloned().unwrap_or(t.topic_name),
+                        t.partitions,
+                    )
                 }),
             });
             let (state, assignor) = (group.group_state, group.assignor_name);
@@ -127,6 +142,29 @@ macro_rules! assigned_by_broker {
 
 assigned_by_broker! { consumer, GroupKind::Consumer, ConsumerGroupDescribeRequest, |m| m.instance_id }
 assigned_by_broker! { share, GroupKind::Share, ShareGroupDescribeRequest, |m| None }
+
+/// Looks up the topics that an assignment gives only by their ids, as kfake's do.
+async fn topic_names(
+    call: &BrokerCall,
+    ids: BTreeSet<TopicId>,
+) -> Result<BTreeMap<TopicId, String>> {
+    if ids.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let by_id = |topic_id| metadata::RequestTopic {
+        topic_id,
+        name: None,
+    };
+    let request = MetadataRequest {
+        topics: Some(ids.into_iter().map(by_id).collect()),
+        allow_auto_topic_creation: false,
+        ..Default::default()
+    };
+    let topics = call.send(&request).await?.topics.into_iter();
+    Ok(topics
+        .filter_map(|it| Some((it.topic_id, it.name?)))
+        .collect())
+}
 
 fn info(
     call: &BrokerCall,
