@@ -99,6 +99,16 @@ impl TxnMachine {
             // If this is because of a successor, the abort will find that out.
             TxnPhase::Open | TxnPhase::Preparing => self.abort(error, now),
             TxnPhase::Verifying => self.phase = TxnPhase::Aborting,
+            // Within its timeout only a successor can have aborted it. kfake would take an abort from
+            // here for a repetition of that one, and answer it with the successor's epoch.
+            TxnPhase::Committing
+                if is_not_open && self.features.version_2 && !self.is_overdue(now) =>
+            {
+                let advice = "Another producer has probably started with the same transactional id. \
+                              Give each process its own id";
+                self.mark_aborted(error.clone(), now);
+                self.stop(error.with_kind(ErrorKind::Fenced).advice(advice), now);
+            }
             TxnPhase::Committing if is_not_open || !self.txn.may_have_ended => {
                 self.mark_aborted(error, now);
                 self.phase = TxnPhase::Aborting;
@@ -108,7 +118,7 @@ impl TxnMachine {
                 (self.phase, self.txn.may_have_ended) = (TxnPhase::Acquiring, true);
             }
             TxnPhase::Committing | TxnPhase::Aborting
-                if is_fenced(&error) && self.is_overdue(now) =>
+                if is_fenced(&error) && !self.features.version_2 && self.is_overdue(now) =>
             {
                 let message = format!(
                     "the transaction was open for longer than transaction.timeout.ms ({:?}), and \
@@ -123,10 +133,10 @@ impl TxnMachine {
         }
     }
 
-    /// Whether the coordinator may have fenced this producer for its transaction's timeout. It gives
-    /// the same code as for a successor, so this only chooses the words of the error.
+    /// Whether the coordinator may have aborted the transaction for its timeout. It gives the same
+    /// codes for that as for a successor.
     fn is_overdue(&self, now: Instant) -> bool {
-        !self.features.version_2 && (self.txn.touched_at).is_some_and(|at| now >= at + self.timeout)
+        (self.txn.touched_at).is_some_and(|at| now >= at + self.timeout)
     }
 }
 

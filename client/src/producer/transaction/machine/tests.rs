@@ -209,6 +209,8 @@ impl World {
                 let previous = (self.era == Era::Kafka4).then_some(self.coordinator.epoch);
                 self.coordinator.end(false);
                 self.coordinator.bump(previous);
+                // In version 2, only the time tells this from a successor's abort.
+                self.now += TIMEOUT * u32::from(self.era == Era::Kafka4);
             }
             Step::SuccessorStarts => while self.coordinator.init(self.era, None).is_err() {},
             Step::TimePasses => self.now += TIMEOUT,
