@@ -38,7 +38,7 @@ impl Client {
         Self { cluster }
     }
 
-    /// The id of the cluster, which brokers have from 0.10.1.
+    /// The id of the cluster, once a broker has reported one. Kafka has it from 0.10.1.
     pub fn cluster_id(&self) -> Option<&str> {
         self.cluster.cluster_id()
     }

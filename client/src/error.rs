@@ -274,6 +274,8 @@ pub fn broker_error(code: ErrorCode) -> Error {
         | ErrorCode::DELEGATION_TOKEN_AUTHORIZATION_FAILED
         | ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => ErrorKind::Denied,
         ErrorCode::SASL_AUTHENTICATION_FAILED => ErrorKind::Authentication,
+        // It says that the connection leads to the wrong place, and a new one may not.
+        ErrorCode::REBOOTSTRAP_REQUIRED => ErrorKind::Network,
         ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE => ErrorKind::TooLarge,
         ErrorCode::UNSUPPORTED_VERSION
         | ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT

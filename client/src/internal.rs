@@ -5,7 +5,8 @@
 
 // Metadata: the handle to a cluster, its immutable views, and its coordinators.
 pub use crate::cluster::{
-    Cluster, CoordinatorClient, CoordinatorKey, Interest, Partition, Topic, View, check_topic_name,
+    Cluster, CoordinatorClient, CoordinatorKey, Interest, LeaderHint, LeaderHints, Partition,
+    Topic, View, check_topic_name,
 };
 pub use crate::topic_partition::{SharedName, by_topic};
 

@@ -217,7 +217,8 @@ impl<T: Field + Default> Field for Vec<T> {
         version: Version,
         room: &mut Room,
     ) -> Result<(), DecodeError> {
-        let count = Prefix::Long.get_present(input, version)?;
+        // Null is against the schema here too. Tansu sends it for the topics of OffsetFetch.
+        let count = Prefix::Long.get(input, version)?.unwrap_or(0);
         if count > input.len() {
             return Err(Problem::Length(count as i64).into());
         }

@@ -1,6 +1,7 @@
 //! Whole frames: a length, a header and a message.
 //!
-//! A frame must be used up to its last byte, so that one layout is never taken for another.
+//! Bytes after the end of a response are ignored, as Apache's client ignores them. Where the layout
+//! is a guess, the frame must be used up to its last byte, so that one is never taken for another.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
@@ -64,13 +65,35 @@ pub fn encode_request<R: Request>(
     })
 }
 
-/// Reads what follows the correlation id in the answer to a request of `version`.
+/// Reads what follows the correlation id in the answer to a request of `version`. Spare bytes at the
+/// end are ignored: librdkafka's mock cluster writes one.
+///
+/// # Errors
+/// If the bytes do not begin with such a response.
+pub fn decode_response<R: Request>(
+    after_correlation_id: Bytes,
+    version: i16,
+) -> Result<R::Response, DecodeError> {
+    response::<R>(after_correlation_id, version, |mut body, version| {
+        Message::decode(&mut body, version)
+    })
+}
+
+/// [`decode_response`] for a caller that does not know whether the layout is the right one.
 ///
 /// # Errors
 /// If the bytes are anything but exactly one such response.
-pub fn decode_response<R: Request>(
+pub fn decode_response_exactly<R: Request>(
+    after_correlation_id: Bytes,
+    version: i16,
+) -> Result<R::Response, DecodeError> {
+    response::<R>(after_correlation_id, version, decode_all)
+}
+
+fn response<R: Request>(
     mut after_correlation_id: Bytes,
     version: i16,
+    decode: fn(Bytes, i16) -> Result<R::Response, DecodeError>,
 ) -> Result<R::Response, DecodeError> {
     skip_tags(&mut after_correlation_id, response_header::<R>(version))?;
     let body = after_correlation_id;
@@ -79,13 +102,13 @@ pub fn decode_response<R: Request>(
         (ApiKey::API_VERSIONS, _)
             if body.starts_with(&ErrorCode::UNSUPPORTED_VERSION.0.to_be_bytes()) =>
         {
-            decode_all(body.clone(), 0).or_else(|_| decode_all(body, version))
+            decode_all(body.clone(), 0).or_else(|_| decode(body, version))
         }
         // Kafka 0.9 forgets the throttle time when a request fails as a whole.
         (ApiKey::PRODUCE | ApiKey::FETCH, 1) => {
             decode_all(body.clone(), 1).or_else(|error| decode_all(body, 0).map_err(|_| error))
         }
-        _ => decode_all(body, version),
+        _ => decode(body, version),
     }
 }
 

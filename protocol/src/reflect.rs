@@ -133,7 +133,7 @@ impl Api {
                 read: |mut bytes, version| {
                     bytes.try_get_i32()?;
                     Ok(Sample::of(
-                        frame::decode_response::<R>(bytes, version)?,
+                        frame::decode_response_exactly::<R>(bytes, version)?,
                         version,
                         response::<R>,
                     ))

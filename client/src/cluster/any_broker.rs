@@ -2,16 +2,19 @@
 //!
 //! The broker that answered last is asked first. If it fails or is slow, the others are asked as
 //! well, and the bootstrap addresses are always among them, in case every broker was replaced.
+//!
+//! A broker or a proxy can send the client back to those addresses with `REBOOTSTRAP_REQUIRED`
+//! (KIP-1102). Every connection is then closed, since even the same name may lead elsewhere now.
 
 use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use steady_kafka_protocol::BrokerId;
+use steady_kafka_protocol::{BrokerId, ErrorCode};
 
 use super::View;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, broker_error};
 use crate::net::{Address, Broker, Connection, Pool};
 use crate::task::lock;
 
@@ -75,6 +78,18 @@ impl AnyBroker {
         all
     }
 
+    /// Closes every connection of the client, and returns the brokers to start again from.
+    fn rebootstrap(&self, cause: &Error) -> Vec<Broker> {
+        tracing::info!(
+            target: "steady_kafka::net",
+            event = "rebootstrap",
+            "closing all connections: {cause}",
+        );
+        self.pool
+            .close_all(&broker_error(ErrorCode::REBOOTSTRAP_REQUIRED));
+        self.candidates(&View::default())
+    }
+
     /// The first success of `ask`, or the most relevant error once every broker has failed.
     /// `ask` may run on several brokers at once.
     pub(super) async fn ask<T, F>(&self, view: &View, ask: impl Fn(Connection) -> F) -> Result<T>
@@ -83,12 +98,12 @@ impl AnyBroker {
     {
         let ask = &ask;
         let attempt = |broker: Broker| async move {
-            let answer = ask(self.pool.connect(&broker).await?).await?;
-            Ok::<_, Error>((broker.id, answer))
+            let connection = self.pool.connect(&broker).await?;
+            Ok::<_, Error>((broker.id, ask(connection).await))
         };
         let mut waiting = self.candidates(view).into_iter();
         let mut attempts = FuturesUnordered::new();
-        let mut failure = None;
+        let (mut failure, mut has_rebootstrapped) = (None, false);
         loop {
             attempts.extend(waiting.next().map(attempt));
             let hedge = tokio::time::sleep(HEDGE_DELAY * attempts.len() as u32);
@@ -98,11 +113,23 @@ impl AnyBroker {
                 () = hedge, if waiting.len() > 0 => continue,
             };
             match finished {
-                Some(Ok((id, answer))) => {
+                Some(Ok((id, Ok(answer)))) => {
                     lock(&self.preference).last_good = Some(id);
                     return Ok(answer);
                 }
-                Some(Err(error)) => failure = Some(more_relevant(failure, error)),
+                // A new connection that is refused with this code only fails. Otherwise one misrouted
+                // address would close the healthy connections again and again.
+                Some(Ok((_, Err(error))))
+                    if error.code() == Some(ErrorCode::REBOOTSTRAP_REQUIRED.0)
+                        && !has_rebootstrapped =>
+                {
+                    attempts.clear();
+                    waiting = self.rebootstrap(&error).into_iter();
+                    (failure, has_rebootstrapped) = (Some(error), true);
+                }
+                Some(Err(error) | Ok((_, Err(error)))) => {
+                    failure = Some(more_relevant(failure, error))
+                }
                 None => {
                     let nobody = || Error::new(ErrorKind::Config, "there is no broker to ask");
                     return Err(failure.unwrap_or_else(nobody));

@@ -24,7 +24,24 @@ pub(super) struct ClusterState {
     pub(super) any_broker: AnyBroker,
     pub(super) refresher: Mutex<Refresher>,
     pub(super) wake: Notify,
+    /// Set only by [`publish`](Self::publish).
     pub(super) view: Latest<Arc<View>>,
+}
+
+impl ClusterState {
+    /// Publishes the view that `next` makes of the latest, if it makes one. The refresher's lock is
+    /// held meanwhile, so a refresh and a leader hint cannot undo each other.
+    pub(super) fn publish(&self, next: impl FnOnce(&mut Refresher, &View) -> Option<View>) {
+        let mut refresher = lock(&self.refresher);
+        let old = self.view.get();
+        let Some(view) = next(&mut refresher, &old) else {
+            return;
+        };
+        for &gone in (old.brokers.keys()).filter(|id| !view.brokers.contains_key(id)) {
+            self.any_broker.pool.forget(gone);
+        }
+        self.view.set(Arc::new(view));
+    }
 }
 
 pub(super) async fn run(shared: Arc<ClusterState>) {
@@ -38,18 +55,10 @@ pub(super) async fn run(shared: Arc<ClusterState>) {
         if query.try_another_broker {
             shared.any_broker.rotate();
         }
-        let old = shared.view.get();
         let ask = |connection| describe(connection, &query.topics, query.all_topics);
-        let answer = shared.any_broker.ask(&old, ask).await;
-        let view = lock(&shared.refresher).handle_answer(&query, answer, &old, Instant::now());
-        for &gone in old
-            .brokers
-            .keys()
-            .filter(|id| !view.brokers.contains_key(id))
-        {
-            shared.any_broker.pool.forget(gone);
-        }
-        shared.view.set(Arc::new(view));
+        let answer = shared.any_broker.ask(&shared.view.get(), ask).await;
+        let now = Instant::now();
+        shared.publish(|refresher, old| Some(refresher.handle_answer(&query, answer, old, now)));
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::any_broker::AnyBroker;
 use super::driver::{self, ClusterState};
 use super::refresh::Refresher;
-use super::{CoordinatorKey, Topic, View, coordinator_key};
+use super::{CoordinatorKey, LeaderHints, Topic, View, coordinator_key};
 use crate::config::Settings;
 use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
@@ -97,11 +97,13 @@ impl Cluster {
             view: Latest::new(Arc::default()),
             dialer,
         });
-        let views = shared.view.clone();
+        let state = shared.clone();
         let on_death = move |error| {
-            let mut view = View::clone(&views.get());
-            (view.failure, view.refresh) = (Some(error), u64::MAX);
-            views.set(Arc::new(view));
+            state.publish(|_, old| {
+                let mut view = old.clone();
+                (view.failure, view.refresh) = (Some(error), u64::MAX);
+                Some(view)
+            });
         };
         let task = Task::spawn("metadata", driver::run(shared.clone()), on_death);
         Self {
@@ -141,7 +143,7 @@ impl Cluster {
 
     /// A new pool, whose connections its owner shares with nobody.
     pub fn pool(&self, lane: Lane) -> Pool {
-        Pool::new(self.shared.dialer.clone(), lane)
+        self.general().sibling(lane)
     }
 
     /// The client's pool for quick requests.
@@ -198,6 +200,14 @@ impl Cluster {
     /// Asks for new metadata of one topic in use, and of no other. Demands are merged and paced.
     pub fn refresh_topic(&self, name: &str) {
         self.demand(Some(name));
+    }
+
+    /// Publishes a view with the leaders that a reply has named, if their epochs are newer (KIP-951).
+    pub fn follow_hints(&self, hints: &LeaderHints) {
+        if !hints.leaders.is_empty() {
+            (self.shared)
+                .publish(|refresher, old| refresher.handle_hints(hints, old, Instant::now()));
+        }
     }
 
     /// Asks for a refresh of one topic or of all in use, and returns the number of that refresh.

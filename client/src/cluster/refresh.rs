@@ -1,8 +1,8 @@
 //! Which topics are in use, when to ask about them, and what to believe of the answer.
 //!
-//! A view never goes back to an older leader epoch, and a topic that has not changed keeps its
-//! `Arc`. Demands for a refresh never cause more than a few requests a second, however many callers
-//! make them, and a demand for one topic asks about no other.
+//! A view goes back to an older leader epoch only to undo a hint that no broker confirms, and a topic
+//! that has not changed keeps its `Arc`. Demands for a refresh never cause more than a few requests a
+//! second, however many callers make them, and a demand for one topic asks about no other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use std::time::Duration;
 use steady_kafka_protocol::{LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
-use super::{Topic, View};
+use super::{LeaderHints, Topic, View};
 use crate::backoff::Backoff;
 use crate::error::Result;
 
@@ -19,6 +19,9 @@ use crate::error::Result;
 const BACKOFF_RESET: Duration = Duration::from_secs(5);
 /// After this many refreshes in a row another broker is asked, in case the first is out of date.
 const REFRESHES_PER_BROKER: u32 = 4;
+/// How long a leader hint outranks metadata with an older epoch. A Produce reply names no topic id, so
+/// its hint may be about a deleted topic of the same name, whose epoch the new one never reaches.
+const HINT_LIFETIME: Duration = Duration::from_secs(10);
 
 /// One request for metadata.
 #[derive(Clone, Debug)]
@@ -51,6 +54,8 @@ pub(super) struct Refresher {
     interest: BTreeMap<Option<Arc<str>>, usize>,
     demand: Demand,
     saw_stale_answer: bool,
+    /// When each topic last took a leader from a hint, until metadata has caught up with that.
+    hinted_at: BTreeMap<Arc<str>, Instant>,
     started: u64,
     finished_at: Instant,
     /// When the last query that was not partial finished.
@@ -69,6 +74,7 @@ impl Refresher {
                 ..Demand::default()
             },
             saw_stale_answer: false,
+            hinted_at: BTreeMap::new(),
             started: 0,
             finished_at: now,
             renewed_at: now,
@@ -170,6 +176,18 @@ impl Refresher {
         }
     }
 
+    /// The view that follows `old`, if any of the hints is news.
+    pub(super) fn handle_hints(
+        &mut self,
+        hints: &LeaderHints,
+        old: &View,
+        now: Instant,
+    ) -> Option<View> {
+        let (view, changed) = hints.apply(old)?;
+        (self.hinted_at).extend(changed.into_iter().map(|name| (name, now)));
+        Some(view)
+    }
+
     fn merge(&mut self, query: &Query, mut view: View, old: &View, now: Instant) -> View {
         if view.brokers.is_empty() {
             view.brokers = old.brokers.clone();
@@ -177,8 +195,14 @@ impl Refresher {
         view.topics
             .retain(|name, _| query.all_topics || query.topics.binary_search(name).is_ok());
         for (name, topic) in &mut view.topics {
+            let hinted_at = self.hinted_at.remove(name);
             if let Some(known) = old.topics.get(name) {
-                self.saw_stale_answer |= keep_newer_leaders(topic, known);
+                if hinted_at.is_none_or(|at| now < at + HINT_LIFETIME)
+                    && keep_newer_leaders(topic, known)
+                {
+                    self.saw_stale_answer = true;
+                    (self.hinted_at).extend(hinted_at.map(|at| (name.clone(), at)));
+                }
                 if topic == known {
                     *topic = known.clone();
                 }
@@ -194,6 +218,7 @@ impl Refresher {
             self.demand.is_full |= view.brokers != old.brokers;
         } else {
             self.renewed_at = now;
+            (self.hinted_at).retain(|name, _| view.topics.contains_key(name));
         }
         view
     }
@@ -225,7 +250,7 @@ mod tests {
     use steady_kafka_protocol::{BrokerId, ErrorCode};
 
     use super::*;
-    use crate::cluster::Partition;
+    use crate::cluster::{LeaderHint, Partition};
     use crate::error::{Error, ErrorKind};
     use crate::net::Broker;
 
@@ -352,6 +377,78 @@ mod tests {
         assert_eq!(new.changed_since(&old).len(), 2);
         assert!(state.due() < state.finished_at + BACKOFF_RESET);
         assert_eq!(state.poll_query(state.due()).unwrap().topics.len(), 2);
+    }
+
+    /// Says that broker `epoch` leads "t" in the epoch of the same number, and where it listens.
+    fn hint(id: u8, epoch: i32) -> LeaderHints {
+        let leader = LeaderHint {
+            topic: "t".into(),
+            topic_id: TopicId([id; 16]),
+            partition: 0,
+            leader: BrokerId(epoch),
+            epoch: LeaderEpoch(epoch),
+        };
+        LeaderHints {
+            leaders: vec![leader],
+            endpoints: Vec::from_iter(Broker::advertised(BrokerId(epoch), "hinted", 1, None)),
+        }
+    }
+
+    /// A refresher whose view has only "t", with id 1 and in epoch 3.
+    fn in_epoch_3(now: Instant) -> (Refresher, View) {
+        let mut state = Refresher::new(MAX_AGE, 1, now);
+        state.add_interest(Some("t".into()));
+        let query = state.poll_query(now).unwrap();
+        let view = state.handle_answer(&query, Ok(answer(1, 3)), &View::default(), now);
+        (state, view)
+    }
+
+    #[test]
+    fn a_hint_counts_only_for_a_newer_epoch_of_the_same_topic_and_a_leader_with_an_address() {
+        let now = Instant::now();
+        let (mut state, old) = in_epoch_3(now);
+        let unreachable = LeaderHints {
+            endpoints: Vec::new(),
+            ..hint(1, 4)
+        };
+        for useless in [hint(1, 2), hint(1, 3), hint(2, 4), unreachable] {
+            assert!(state.handle_hints(&useless, &old, now).is_none());
+        }
+        assert!(
+            state
+                .handle_hints(&hint(1, 4), &answer(1, -1), now)
+                .is_none()
+        );
+        for by_id_or_name in [hint(1, 4), hint(0, 4)] {
+            let new = state.handle_hints(&by_id_or_name, &old, now).unwrap();
+            let (leader, partition) = new.leader("t", 0).unwrap();
+            assert_eq!((leader.id.0, partition.epoch.0), (4, 4));
+        }
+    }
+
+    #[test]
+    fn a_hint_leaves_the_address_of_a_known_broker_alone() {
+        let now = Instant::now();
+        let (mut state, mut old) = in_epoch_3(now);
+        let known = Broker::advertised(BrokerId(4), "proxy", 1, None).unwrap();
+        old.brokers.insert(known.id, known.clone());
+        let new = state.handle_hints(&hint(1, 4), &old, now).unwrap();
+        assert_eq!(new.leader("t", 0).unwrap().0, &known);
+    }
+
+    #[test]
+    fn a_hint_outranks_older_metadata_for_a_while_and_for_good_once_it_is_confirmed() {
+        for (first_answer, in_the_end) in [(3, 3), (7, 7)] {
+            let start = Instant::now();
+            let (mut state, old) = in_epoch_3(start);
+            let hinted = state.handle_hints(&hint(0, 7), &old, start).unwrap();
+            let mut view = refresh_t(&mut state, Ok(answer(1, first_answer)), &hinted);
+            while state.finished_at < start + HINT_LIFETIME {
+                assert_eq!(view.topics["t"].partitions[0].epoch.0, 7);
+                view = refresh_t(&mut state, Ok(answer(1, 3)), &view);
+            }
+            assert_eq!(view.topics["t"].partitions[0].epoch.0, in_the_end);
+        }
     }
 
     #[test]

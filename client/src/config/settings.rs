@@ -51,6 +51,8 @@ pub struct ClientSettings {
     pub metadata_max_age: Duration,
     /// Whether every broker is promised to be 0.10 or later, which saves the opening probe.
     pub skip_probe: bool,
+    /// Whether a broker is asked to confirm that it is the one that a connection was meant for.
+    pub checks_broker_id: bool,
     /// How brokers are reached.
     pub route: Route,
     /// How connections are encrypted, if they are.
@@ -70,6 +72,7 @@ impl Default for ClientSettings {
             missing_topic_timeout: Duration::from_secs(10),
             metadata_max_age: Duration::from_secs(60),
             skip_probe: false,
+            checks_broker_id: true,
             route: Route::default(),
             tls: None,
             sasl: None,

@@ -15,12 +15,42 @@ use crate::net::Connection;
 
 /// The last version that takes topics by name.
 pub(crate) const LAST_BY_NAME: i16 = 12;
+/// Kafka answers as soon as it has a record. Other implementations take the wait as the time that
+/// they have for reading, and Tansu reads nothing without one.
+const WAIT_MS: i32 = 100;
 
 #[derive(Default)]
 pub(super) struct Fetched {
     pub(super) batches: Vec<RawBatch>,
     /// Whether the reply ended in time. If not, the rest of it still occupies the connection.
     pub(super) is_whole: bool,
+}
+
+/// Asks for the records from `offset` on, of which the partition is known to have some.
+pub(super) fn request(
+    at: &TopicPartition,
+    offset: i64,
+    partition_max_bytes: i32,
+    max_bytes: i32,
+) -> FetchRequest {
+    let partition = fetch::RequestPartition {
+        partition: at.partition,
+        fetch_offset: offset,
+        partition_max_bytes,
+        ..Default::default()
+    };
+    let topic = fetch::RequestTopic {
+        topic: at.topic.to_string(),
+        partitions: vec![partition],
+        ..Default::default()
+    };
+    FetchRequest {
+        max_wait_ms: WAIT_MS,
+        min_bytes: 1,
+        max_bytes,
+        topics: vec![topic],
+        ..Default::default()
+    }
 }
 
 pub(super) async fn fetch(
@@ -30,22 +60,7 @@ pub(super) async fn fetch(
     bytes: i32,
     deadline: Instant,
 ) -> Result<Fetched> {
-    let partition = fetch::RequestPartition {
-        partition: at.partition,
-        fetch_offset: offset,
-        partition_max_bytes: bytes,
-        ..Default::default()
-    };
-    let topic = fetch::RequestTopic {
-        topic: at.topic.to_string(),
-        partitions: vec![partition],
-        ..Default::default()
-    };
-    let request = FetchRequest {
-        max_bytes: bytes,
-        topics: vec![topic],
-        ..Default::default()
-    };
+    let request = request(at, offset, bytes, bytes);
     let version = connection
         .versions()
         .highest_up_to::<FetchRequest>(LAST_BY_NAME)?;
@@ -67,6 +82,7 @@ pub(super) async fn fetch(
                 }
                 FetchEvent::Preview(_)
                 | FetchEvent::Corrupt(_)
+                | FetchEvent::Endpoints(_)
                 | FetchEvent::PartitionEnd { .. } => continue,
             };
             if !code.is_ok() {

@@ -12,11 +12,11 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use steady_kafka_protocol::compression::Decompressor;
 use steady_kafka_protocol::fetch_stream::FetchEvent;
-use steady_kafka_protocol::messages::{FetchRequest, fetch};
+use steady_kafka_protocol::messages::FetchRequest;
 use steady_kafka_protocol::record::leading_keys;
 use tokio::time::{Instant, timeout_at};
 
-use super::fetch::LAST_BY_NAME;
+use super::fetch::{self, LAST_BY_NAME};
 use crate::TopicPartition;
 use crate::admin::extents_on;
 use crate::cluster::{Cluster, View};
@@ -160,21 +160,8 @@ async fn fetch_newest(
     };
     let replies = extents.iter().map(|(at, extent)| {
         let records_each = records.div_ceil(extents.len()) as i64;
-        let partition = fetch::RequestPartition {
-            partition: at.partition,
-            fetch_offset: extent.start.max(extent.end - records_each),
-            partition_max_bytes,
-            ..Default::default()
-        };
-        let request = FetchRequest {
-            max_bytes: FETCH_BYTES,
-            topics: vec![fetch::RequestTopic {
-                topic: at.topic.to_string(),
-                partitions: vec![partition],
-                ..Default::default()
-            }],
-            ..Default::default()
-        };
+        let offset = extent.start.max(extent.end - records_each);
+        let request = fetch::request(at, offset, partition_max_bytes, FETCH_BYTES);
         connection.fetch_with_previews(&request, version)
     });
     replies.collect()

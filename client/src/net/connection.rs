@@ -105,6 +105,14 @@ impl Connection {
         let _ = self.requests.send(command);
     }
 
+    /// A handle that can close the connection, and does not keep it open.
+    pub(super) fn closer(&self) -> Closer {
+        Closer {
+            requests: self.requests.downgrade(),
+            status: self.endpoint.status.clone(),
+        }
+    }
+
     /// The broker at the other end.
     pub fn broker(&self) -> &Broker {
         self.endpoint.status.broker()
@@ -341,6 +349,32 @@ impl Connection {
         self.requests
             .send(Command::Send(request))
             .map_err(|_| self.end())
+    }
+}
+
+/// Closes one connection, whoever uses it.
+pub(super) struct Closer {
+    requests: mpsc::WeakUnboundedSender<Command>,
+    status: Arc<ConnectionStatus>,
+}
+
+impl Closer {
+    pub(super) fn is_closed(&self) -> bool {
+        self.status.end().is_some()
+    }
+
+    /// The requests in flight fail with `reason`.
+    pub(super) fn close(self, reason: Error) {
+        let reason = self.status.end_with(reason);
+        if let Some(requests) = self.requests.upgrade() {
+            let _ = requests.send(Command::Close(reason));
+        }
+    }
+}
+
+impl fmt::Debug for Closer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Closer({})", self.status.broker())
     }
 }
 

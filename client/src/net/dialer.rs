@@ -125,7 +125,13 @@ impl Dialer {
             }
             let connection =
                 Connection::start(stream, broker.clone(), self.link(broker.id), settings);
-            let result = handshake::run(&connection, opening, login.clone(), &self.cluster_id);
+            let result = handshake::run(
+                &connection,
+                opening,
+                login.clone(),
+                &self.cluster_id,
+                settings.checks_broker_id,
+            );
             let error = match result.await {
                 Ok(connection) => return Ok(connection),
                 Err(error) => error,

@@ -35,6 +35,7 @@ pub(super) enum Command {
     /// Bytes that get no reply.
     Write(Vec<Bytes>),
     KeepLoggedIn(Instant, Renew),
+    Close(Error),
 }
 
 pub(super) struct ConnectionDriver {
@@ -139,6 +140,7 @@ impl ConnectionDriver {
                     self.reauth.handle_login(Some(renew_at), Instant::now());
                     self.renew = Some(renew);
                 }
+                Command::Close(reason) => return Err(reason),
             }
         }
         Ok(())

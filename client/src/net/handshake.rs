@@ -17,8 +17,12 @@ use super::opening::Opening;
 use super::{Connection, Versions};
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
 
-/// The first version with feature levels. Later ones add nothing that is used here.
-const API_VERSIONS_VERSION: i16 = 3;
+/// The first ApiVersions with feature levels.
+const FIRST_WITH_FEATURES: i16 = 3;
+/// The first ApiVersions in which a client can say whom it expects to have reached (KIP-1242).
+const FIRST_WITH_IDENTITY: i16 = 5;
+/// What older releases of Redpanda report as the cluster id until the cluster has one.
+const PLACEHOLDER_CLUSTER_ID: &str = "redpanda.initializing";
 
 /// Returns the connection with its version table, logged in and known to be of the right cluster.
 pub(super) async fn run(
@@ -26,6 +30,7 @@ pub(super) async fn run(
     opening: Opening,
     mut login: Option<Login>,
     cluster_id: &OnceLock<String>,
+    checks_broker_id: bool,
 ) -> Result<Connection> {
     if let Some(login) = login.take_if(|_| opening == Opening::KerberosToken) {
         login.start_without_handshake(connection).await?;
@@ -39,17 +44,19 @@ pub(super) async fn run(
     // Every broker that has the API knows v0, and a later version is used only if the answer
     // lists it. So not even this request is a guess.
     let asking = connection.with_versions(Versions::only(ApiKey::API_VERSIONS, 0));
-    let connection = connection.with_versions(ask_versions(&asking, 0).await?);
+    let connection = connection.with_versions(ask_versions(&asking, 0, None).await?);
     if let Some(login) = login {
         login.start(&connection).await?;
     }
     // Both go out together, after the login, because a broker answers only one ApiVersions before it.
-    let (versions, ()) = tokio::try_join!(
+    let (versions, identity) = tokio::join!(
         biased;
-        ask_features(&connection),
+        ask_features(&connection, cluster_id.get().filter(|_| checks_broker_id)),
         check_identity(&connection, cluster_id),
-    )?;
-    Ok(connection.with_versions(versions))
+    );
+    // A broker of another cluster fails both, and this error says more.
+    identity?;
+    Ok(connection.with_versions(versions?))
 }
 
 fn no_topics() -> MetadataRequest {
@@ -59,39 +66,60 @@ fn no_topics() -> MetadataRequest {
     }
 }
 
-/// The probe. 0.9 ignores the version and lists every topic in the v0 layout.
+/// The probe. 0.9 ignores the version and answers in the v0 layout, to the last byte. Other
+/// implementations may list topics in their v1 reply, or leave bytes over.
 async fn knows_api_versions(connection: &Connection) -> Result<bool> {
     let probing = connection.with_versions(Versions::only(ApiKey::METADATA, 1));
     let reply = probing.send_undecoded(&no_topics(), 1).await?;
-    let read_as = |version| frame::decode_response::<MetadataRequest>(reply.clone(), version);
-    if read_as(1).is_ok_and(|metadata| metadata.topics.is_empty()) {
-        return Ok(true);
+    if frame::decode_response_exactly::<MetadataRequest>(reply.clone(), 0).is_ok() {
+        return Ok(false);
     }
-    read_as(0).map(|_| false).map_err(|error| {
+    let as_asked = frame::decode_response::<MetadataRequest>(reply, 1);
+    as_asked.map(|_| true).map_err(|error| {
         let message = format!("its reply is not Kafka's ({error}). Check the host and port");
         connection.locate(Error::new(ErrorKind::Protocol, message).with_source(error))
     })
 }
 
-async fn ask_versions(connection: &Connection, version: i16) -> Result<Versions> {
-    let request = ApiVersionsRequest {
+/// With a `cluster_id`, the broker checks that it is the one that this connection was meant for.
+async fn ask_versions(
+    connection: &Connection,
+    version: i16,
+    cluster_id: Option<&String>,
+) -> Result<Versions> {
+    let mut request = ApiVersionsRequest {
         client_software_name: "steady-kafka".into(),
         client_software_version: env!("CARGO_PKG_VERSION").into(),
         ..Default::default()
     };
-    let reply = connection.send(&request, version, Duration::ZERO).await?;
-    match reply.error_code {
-        ErrorCode::NONE => Ok(Versions::advertised(&reply)),
-        code => Err(connection.locate(broker_error(code).context("it refused ApiVersions"))),
+    // A bootstrap address may lead to any broker, and a broker takes both fields or neither.
+    if cluster_id.is_some() && connection.broker().id.0 >= 0 {
+        (request.cluster_id, request.node_id) = (cluster_id.cloned(), connection.broker().id);
     }
+    let reply = connection.send(&request, version, Duration::ZERO).await?;
+    let error = match reply.error_code {
+        ErrorCode::NONE => return Ok(Versions::advertised(&reply)),
+        code @ ErrorCode::REBOOTSTRAP_REQUIRED => broker_error(code).reworded(
+            "the address leads to another broker. If that lasts, check advertised.listeners, DNS \
+             and any port forward. Behind a proxy that renumbers brokers, set \
+             metadata.cluster.check.enable=false"
+                .into(),
+        ),
+        code => broker_error(code).context("it refused ApiVersions"),
+    };
+    Err(connection.locate(error))
 }
 
 /// The version table again, with feature levels if the broker has them.
-async fn ask_features(connection: &Connection) -> Result<Versions> {
+async fn ask_features(connection: &Connection, cluster_id: Option<&String>) -> Result<Versions> {
     let known = connection.versions();
-    match known.check(ApiKey::API_VERSIONS, API_VERSIONS_VERSION) {
-        Ok(()) => ask_versions(connection, API_VERSIONS_VERSION).await,
-        Err(_) => Ok(known.clone()),
+    let has = |&version: &i16| known.check(ApiKey::API_VERSIONS, version).is_ok();
+    match [FIRST_WITH_IDENTITY, FIRST_WITH_FEATURES]
+        .into_iter()
+        .find(has)
+    {
+        Some(version) => ask_versions(connection, version, cluster_id).await,
+        None => Ok(known.clone()),
     }
 }
 
@@ -100,7 +128,12 @@ async fn check_identity(connection: &Connection, cluster_id: &OnceLock<String>) 
     if connection.versions().highest::<MetadataRequest>()? < 2 {
         return Ok(());
     }
-    let Some(id) = connection.call(&no_topics()).await?.cluster_id else {
+    let reply = connection.call(&no_topics()).await?;
+    if !reply.error_code.is_ok() {
+        return Err(connection.locate(broker_error(reply.error_code)));
+    }
+    let is_known = |id: &String| !id.is_empty() && id != PLACEHOLDER_CLUSTER_ID;
+    let Some(id) = reply.cluster_id.filter(is_known) else {
         return Ok(());
     };
     let pinned = cluster_id.get_or_init(|| id.clone());

@@ -13,10 +13,11 @@ use futures::future::{BoxFuture, Shared};
 use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
 
+use super::connection::Closer;
 use super::throttle::{Throttle, ThrottleTracker};
 use super::{Broker, Connection, Dialer};
 use crate::backoff::Backoff;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::task::lock;
 
 /// What a pool's connections carry.
@@ -42,6 +43,8 @@ pub struct Pool {
     entries: Arc<Mutex<BTreeMap<BrokerId, PooledConnection>>>,
     /// The throttles of the latest connection to each broker, kept after it has closed.
     throttles: Arc<Mutex<BTreeMap<BrokerId, ThrottleTracker>>>,
+    /// The connections of all of the client's pools.
+    opened: Arc<Mutex<Vec<Closer>>>,
 }
 
 #[derive(Debug)]
@@ -58,7 +61,22 @@ impl Pool {
             lane,
             entries: Arc::default(),
             throttles: Arc::default(),
+            opened: Arc::default(),
         }
+    }
+
+    /// An empty pool for another owner in the same client.
+    pub(crate) fn sibling(&self, lane: Lane) -> Self {
+        Self {
+            opened: self.opened.clone(),
+            ..Self::new(self.dialer.clone(), lane)
+        }
+    }
+
+    /// Closes the connections of this pool and of its siblings. Their owners open new ones.
+    pub(crate) fn close_all(&self, reason: &Error) {
+        let opened = std::mem::take(&mut *lock(&self.opened));
+        opened.into_iter().for_each(|it| it.close(reason.clone()));
     }
 
     /// The open connection to `broker`, or the result of one attempt to open it. Attempts are
@@ -120,7 +138,7 @@ impl Pool {
 
     fn dial(&self, broker: &Broker, delay: Duration) -> Dial {
         let (dialer, broker, lane) = (self.dialer.clone(), broker.clone(), self.lane);
-        let throttles = self.throttles.clone();
+        let (throttles, opened) = (self.throttles.clone(), self.opened.clone());
         let attempt = async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
@@ -134,6 +152,9 @@ impl Pool {
                 connection.throttles().inherit(&previous);
             }
             throttles.insert(broker.id, connection.throttles().clone());
+            let mut opened = lock(&opened);
+            opened.retain(|closer| !closer.is_closed());
+            opened.push(connection.closer());
             Ok(connection)
         };
         attempt.boxed().shared()

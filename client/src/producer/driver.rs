@@ -345,6 +345,9 @@ fn poll_reply(
     for (&id, queue) in replies {
         if let Some(Poll::Ready(reply)) = queue.front_mut().map(|next| next.poll_unpin(cx)) {
             queue.pop_front();
+            if let Ok(response) = &reply {
+                cluster.follow_hints(&response.into());
+            }
             let uplink = cluster.link(id).uplink();
             return Poll::Ready(Done::Event(Event::Response(id, reply, uplink)));
         }

@@ -18,12 +18,13 @@ use super::state::FetchState;
 use crate::buffer::Shared;
 use crate::settings::ConsumerSettings;
 use crate::support::{Alarm, Pending};
-use crate::window::{Admission, Contention, FetchSizer, LONGEST_REQUEST_THROTTLE, LinkEstimate};
+use crate::window::{
+    Admission, Contention, FetchSizer, LONGEST_REQUEST_THROTTLE, LinkEstimate, SHORTEST_WAIT,
+};
 
 const FIRST_WITH_TOTAL: i16 = 3;
-/// The shortest pause after a fetch that failed or came back at once with nothing, and the
-/// shortest time that a broker is asked to wait for records.
-const SHORTEST_WAIT: Duration = Duration::from_millis(5);
+/// The bounds of the pause after a fetch that failed or came back at once with nothing.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// What has lately come from a broker, by which health judges its partitions.
@@ -70,7 +71,7 @@ impl BrokerFetcher {
             window: FetchSizer::new(fetch_max_bytes),
             dial: Pending::default(),
             in_flight: None,
-            pause: RetryState::with_backoff(Backoff::new(SHORTEST_WAIT, LONGEST_PAUSE, seed)),
+            pause: RetryState::with_backoff(Backoff::new(SHORTEST_PAUSE, LONGEST_PAUSE, seed)),
             filled_at: None,
             heard_at: now,
             activity: BrokerActivity::default(),
@@ -211,7 +212,10 @@ impl BrokerFetcher {
                 .unwrap_or(Duration::MAX)
                 .min(settings.fetch_max_wait),
         };
-        request.max_wait_ms = int(wait.as_millis() as usize);
+        request.max_wait_ms = int(wait.max(SHORTEST_WAIT).as_millis() as usize);
+        if wait.is_zero() {
+            request.min_bytes = 1;
+        }
         self.in_flight = Some(InFlightFetch {
             reply: connection.fetch(&request, version)?,
             ingest: Ingest::default(),

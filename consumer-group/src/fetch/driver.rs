@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use steady_kafka_client::internal::{
-    Annotate, Broker, Cluster, Lane, OngoingError, Pool, Throttle, View,
+    Annotate, Broker, Cluster, Lane, LeaderHints, OngoingError, Pool, Throttle, View,
 };
 use steady_kafka_client::{Error, ErrorKind, Result, TopicPartition};
 use steady_kafka_protocol::BrokerId;
@@ -66,6 +66,7 @@ impl Fetcher {
                 isolation: settings.isolation,
                 stop_at_end: policy.stop_at_end,
                 decompressor: Decompressor::default(),
+                hints: LeaderHints::default(),
             },
             lookups: FuturesUnordered::new(),
             ends: EndWatch::default(),
@@ -180,6 +181,7 @@ impl Fetcher {
             if let Poll::Ready(failed) = polled {
                 has_ended = true;
                 stale.extend(failed);
+                (self.cluster).follow_hints(&std::mem::take(&mut self.ingest.hints));
             }
         }
         self.refresh(stale.iter());

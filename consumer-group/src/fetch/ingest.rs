@@ -7,12 +7,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Broker, broker_error};
+use steady_kafka_client::internal::{
+    Annotate, Broker, LeaderHint, LeaderHints, SharedName, broker_error,
+};
 use steady_kafka_client::{Isolation, TopicPartition};
 use steady_kafka_protocol::compression::Decompressor;
 use steady_kafka_protocol::fetch_stream::{FetchEvent, PartitionHead};
 use steady_kafka_protocol::record::{BatchError, ControlKind, RawBatch};
-use steady_kafka_protocol::{ErrorCode, LeaderEpoch};
+use steady_kafka_protocol::{ErrorCode, LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
 use super::isolation::Aborted;
@@ -27,6 +29,8 @@ pub(super) struct IngestContext {
     pub(super) isolation: Isolation,
     pub(super) stop_at_end: bool,
     pub(super) decompressor: Decompressor,
+    /// The new leaders that replies have named, until the driver passes them on.
+    pub(super) hints: LeaderHints,
 }
 
 /// What has arrived of a reply so far.
@@ -54,6 +58,10 @@ struct Current {
 pub(super) struct Ingest {
     summary: ReplySummary,
     current: Option<Current>,
+    /// The partition whose part of the reply is an error, which may end with a leader hint.
+    refused: Option<(TopicPartition, TopicId)>,
+    /// They wait for the end of the reply, which says where the leaders listen.
+    hints: Vec<LeaderHint>,
     /// The partitions for which the reply had an error, or named a replica that is not known.
     failed: BTreeSet<TopicPartition>,
 }
@@ -93,7 +101,22 @@ impl Ingest {
                 }
                 FetchEvent::Batch(raw) => self.handle_batch(raw, buffer, router, context, now),
                 FetchEvent::Corrupt(error) => self.reject(&error, None, buffer, now),
-                FetchEvent::PartitionEnd { fragment, .. } => {
+                FetchEvent::PartitionEnd {
+                    fragment,
+                    current_leader,
+                    ..
+                } => {
+                    if let Some(((name, topic_id), (leader, epoch))) =
+                        self.refused.take().zip(current_leader)
+                    {
+                        self.hints.push(LeaderHint {
+                            topic: name.name().clone(),
+                            topic_id,
+                            partition: name.partition(),
+                            leader,
+                            epoch,
+                        });
+                    }
                     if let Some(Current {
                         ticket, batch_size, ..
                     }) = self.current.take()
@@ -103,7 +126,16 @@ impl Ingest {
                     }
                 }
                 FetchEvent::Preview(_) => {}
-                FetchEvent::End => self.summary.has_ended = true,
+                FetchEvent::Endpoints(endpoints) => {
+                    let brokers = endpoints.iter().filter_map(|it| {
+                        Broker::advertised(it.node_id, &it.host, it.port, it.rack.as_deref())
+                    });
+                    context.hints.endpoints.extend(brokers);
+                }
+                FetchEvent::End => {
+                    self.summary.has_ended = true;
+                    context.hints.leaders.append(&mut self.hints);
+                }
             }
         }
         state.counts.fetched_bytes += (self.summary.bytes - bytes_before) as u64;
@@ -133,6 +165,7 @@ impl Ingest {
                 .with_broker(broker.id)
                 .with_partition(name.topic(), name.partition());
             router.update(id, |it| it.handle_failure(error, now));
+            self.refused = Some((name.clone(), asked.topic_id));
             self.failed.insert(name);
             return None;
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use steady_kafka_client::internal::{
     Annotate, Cluster, Connection, CoordinatorClient, CoordinatorKey, Finding, Lane, PauseDetector,
     Pool, RequestError,
@@ -123,8 +123,13 @@ impl ShareDriver {
                 (request.group_id, request.member_id) = self.identity();
                 let fits = i32::try_from(connection.link().download_size()).unwrap_or(i32::MAX);
                 request.max_bytes = request.max_bytes.min(fits);
-                let wait = Duration::from_millis(request.max_wait_ms.max(1) as u64);
-                self.expect(id, connection.send(&request, version, wait), |reply| {
+                let wait = Duration::from_millis(request.max_wait_ms as u64);
+                let (reply, cluster) = (
+                    connection.send(&request, version, wait),
+                    self.cluster.clone(),
+                );
+                let reply = reply.inspect_ok(move |reply| cluster.follow_hints(&reply.into()));
+                self.expect(id, reply, |reply| {
                     SessionReply::Fetched(VerifiedFetch::new(reply))
                 });
             }

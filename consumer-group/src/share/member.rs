@@ -31,6 +31,7 @@ use super::sessions::{ShareSessions, Taken};
 use super::shutdown::Shutdown;
 use super::window::AcquireWindow;
 use crate::settings::ConsumerSettings;
+use crate::window::SHORTEST_WAIT;
 
 /// The acquire mode in which a broker keeps to `max_records` (KIP-1206).
 const RECORD_LIMIT_MODE: i8 = 1;
@@ -337,7 +338,7 @@ impl ShareMember {
         let bytes = self.memory.available().div_ceil(sessions);
         let int = |number: usize| i32::try_from(number).unwrap_or(i32::MAX);
         (self.has_demand() && bytes > 0 && records > 0).then(|| ShareFetchRequest {
-            max_wait_ms: int(self.settings.fetch_max_wait.as_millis() as usize),
+            max_wait_ms: int(self.settings.fetch_max_wait.max(SHORTEST_WAIT).as_millis() as usize),
             min_bytes: int(self.settings.fetch_min_bytes),
             max_bytes: int(bytes.min(self.settings.fetch_max_bytes)),
             max_records: int(records),

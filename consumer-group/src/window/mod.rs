@@ -21,6 +21,9 @@ use tokio::time::Instant;
 pub(crate) use broker::{FetchSizer, LinkEstimate};
 
 const MIB: usize = 1 << 20;
+/// The shortest time that a broker is asked to wait for records. It is never zero, because Tansu
+/// answers such a fetch without reading its log.
+pub(crate) const SHORTEST_WAIT: Duration = Duration::from_millis(5);
 /// On a short link, a larger fetch is no faster and only takes more memory and cache.
 const AMPLE_FETCH: usize = 4 * MIB;
 /// The bytes a second that a fetch is sized to sustain across a long round trip.

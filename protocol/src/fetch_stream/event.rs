@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::messages::fetch::NodeEndpoint;
 use crate::record::{BatchError, RawBatch};
 use crate::{BrokerId, ErrorCode, LeaderEpoch, ProducerId, TopicId};
 
 /// A part of a Fetch response.
 ///
 /// The order is `Head`; for each partition a `Partition`, any number of `Batch`, at most one
-/// `Corrupt` and a `PartitionEnd`; and then `End`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// `Corrupt` and a `PartitionEnd`; perhaps `Endpoints`; and then `End`.
+#[derive(Clone, Debug, PartialEq)]
 pub enum FetchEvent {
     /// What concerns the whole response.
     Head {
@@ -40,6 +41,8 @@ pub enum FetchEvent {
         /// Who leads the partition, if not this broker (KIP-951).
         current_leader: Option<(BrokerId, LeaderEpoch)>,
     },
+    /// Where the brokers listen that were named as a `current_leader` (KIP-951).
+    Endpoints(Vec<NodeEndpoint>),
     /// The frame is over, to its last byte.
     End,
 }

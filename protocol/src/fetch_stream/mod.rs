@@ -1,8 +1,8 @@
 //! Reads a Fetch response while it arrives, and hands over each batch as soon as it is whole.
 //!
 //! The events do not depend on how the bytes were split. Each step reads one small unit or
-//! nothing, so the cost is linear too. Only batches are waited for whole: fragments and unknown
-//! tags are dropped as they come.
+//! nothing, so the cost is linear too. Only batches and the leaders' endpoints are waited for whole:
+//! fragments, unknown tags and spare bytes are dropped as they come.
 
 mod event;
 #[cfg(any(test, feature = "reflect"))]
@@ -17,6 +17,7 @@ pub use self::event::{FetchEvent, Fragment, PartitionHead};
 #[cfg(any(test, feature = "reflect"))]
 pub use self::feed::feed;
 use crate::error::Problem;
+use crate::field::{Field, Room};
 use crate::messages::FetchRequest;
 use crate::record::{self, BatchError, PREFIX_LEN, RawBatch};
 use crate::wire::{self, Prefix, Version};
@@ -24,6 +25,10 @@ use crate::{BrokerId, DecodeError, ErrorCode, LeaderEpoch, ProducerId, Request, 
 
 const DIVERGING_EPOCH_TAG: u32 = 0;
 const CURRENT_LEADER_TAG: u32 = 1;
+const NODE_ENDPOINTS_TAG: u32 = 0;
+const FIRST_WITH_ENDPOINTS: i16 = 16;
+/// Longer lists of endpoints are skipped. This has room for some thousand brokers.
+const MAX_ENDPOINTS_LEN: usize = 256 << 10;
 /// The size of the first preview of a batch.
 const FIRST_PREVIEW: usize = 1024;
 
@@ -39,6 +44,8 @@ enum State {
     /// The tag section that closes a struct, before its count is known.
     Close(Level),
     Tags(Level, u32),
+    /// The response is over, and its spare bytes are being skipped.
+    End,
     Done,
 }
 
@@ -256,8 +263,13 @@ impl FetchStream {
             }
             State::Close(level) | State::Tags(level, 0) => return self.close(level),
             State::Tags(level, left) => {
-                self.tag(level, input)?;
-                State::Tags(level, left - 1)
+                let event = self.tag(level, input)?;
+                self.state = State::Tags(level, left - 1);
+                return Ok(event);
+            }
+            State::End => {
+                self.state = State::Done;
+                return Ok(Some(FetchEvent::End));
             }
             state @ (State::Batch | State::Done) => state,
         };
@@ -283,7 +295,7 @@ impl FetchStream {
             7.. => (ErrorCode(input.try_get_i16()?), input.try_get_i32()?),
             _ => (ErrorCode::NONE, 0),
         };
-        self.topics_left = Prefix::Long.get_present(input, self.version)?;
+        self.topics_left = Prefix::Long.get(input, self.version)?.unwrap_or(0);
         self.state = State::Topic;
         Ok(FetchEvent::Head {
             throttle_ms,
@@ -297,7 +309,7 @@ impl FetchStream {
             13.. => ("", TopicId(input.try_get_u128()?.to_be_bytes())),
             _ => (wire::get_str(input, self.version)?, TopicId::NONE),
         };
-        self.partitions_left = Prefix::Long.get_present(input, self.version)?;
+        self.partitions_left = Prefix::Long.get(input, self.version)?.unwrap_or(0);
         self.topics_left -= 1;
         self.head.topic_id = id;
         if !name.is_empty() || !self.head.topic.is_empty() {
@@ -346,10 +358,10 @@ impl FetchStream {
     }
 
     /// Reads the fields at the front of a known tag, and leaves the rest of any tag to be skipped.
-    fn tag(&mut self, level: Level, input: &mut &[u8]) -> Result<(), DecodeError> {
+    fn tag(&mut self, level: Level, input: &mut &[u8]) -> Result<Option<FetchEvent>, DecodeError> {
         let tag = wire::get_uvarint(input)?;
         let len = wire::get_uvarint(input)? as usize;
-        let before = input.len();
+        let (before, mut event) = (input.len(), None);
         match (level, tag) {
             (Level::Partition, DIVERGING_EPOCH_TAG) => {
                 let (epoch, end_offset) = (input.try_get_i32()?, input.try_get_i64()?);
@@ -361,12 +373,26 @@ impl FetchStream {
                 self.current_leader =
                     (leader >= 0).then_some((BrokerId(leader), LeaderEpoch(epoch)));
             }
+            (Level::Response, NODE_ENDPOINTS_TAG)
+                if self.version.number >= FIRST_WITH_ENDPOINTS && len <= MAX_ENDPOINTS_LEN =>
+            {
+                let mut list = Bytes::copy_from_slice(input.get(..len).ok_or(Problem::Truncated)?);
+                let mut endpoints = Vec::new();
+                // They are only a hint, so a malformed list costs the records nothing.
+                let read = Field::get(
+                    &mut endpoints,
+                    &mut list,
+                    self.version,
+                    &mut Room::default(),
+                );
+                event = read.ok().map(|()| FetchEvent::Endpoints(endpoints));
+            }
             _ => {}
         }
         self.skip = len
             .checked_sub(before - input.len())
             .ok_or(Problem::Length(len as i64))?;
-        Ok(())
+        Ok(event)
     }
 
     fn close(&mut self, level: Level) -> Result<Option<FetchEvent>, DecodeError> {
@@ -382,10 +408,14 @@ impl FetchStream {
                 (State::Partition, Some(end))
             }
             Level::Topic => (State::Topic, None),
-            Level::Response if self.remaining > 0 => {
+            // Which of its two layouts version 1 has is a guess, so it must fit exactly.
+            Level::Response if self.version.number == 1 && self.remaining > 0 => {
                 return Err(Problem::Trailing(self.remaining).into());
             }
-            Level::Response => (State::Done, Some(FetchEvent::End)),
+            Level::Response => {
+                self.skip = self.remaining;
+                (State::End, None)
+            }
         };
         self.state = state;
         Ok(event)

@@ -59,6 +59,9 @@ fn events_of(response: &FetchResponse) -> Vec<FetchEvent> {
             });
         }
     }
+    if !response.node_endpoints.is_empty() {
+        events.push(FetchEvent::Endpoints(response.node_endpoints.clone()));
+    }
     events.push(FetchEvent::End);
     events
 }
@@ -220,14 +223,22 @@ fn tags_in_the_header_are_skipped() {
 }
 
 #[test]
-fn a_frame_that_is_cut_short_or_runs_on_is_refused() {
+fn a_frame_that_is_cut_short_is_refused() {
     let frame = frame(16, 0);
     for len in 0..frame.len() {
         assert!(feed(&frame[..len], 16, &[usize::MAX]).is_err());
     }
-    let longer = feed(&[&frame[..], &[0; 3]].concat(), 16, &[1]);
+}
+
+#[test]
+fn spare_bytes_are_skipped_unless_the_layout_is_a_guess() {
+    let longer = |version| [&frame(version, 0)[..], &[0; 3]].concat();
+    for version in 2..=FetchRequest::VERSIONS.max {
+        let exact = feed(&frame(version, 0), version, &[1]).unwrap();
+        assert_eq!(feed(&longer(version), version, &[1]), Ok(exact));
+    }
     assert_eq!(
-        longer.unwrap_err().to_string(),
+        feed(&longer(1), 1, &[1]).unwrap_err().to_string(),
         "3 bytes are left over in FetchResponse"
     );
 }

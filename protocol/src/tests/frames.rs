@@ -71,6 +71,15 @@ fn a_produce_answer_without_its_throttle_time_is_read_only_for_version_1() {
 }
 
 #[test]
+fn a_null_list_is_read_as_an_empty_one() {
+    let null_topics = Bytes::from_static(&[0xff, 0xff, 0xff, 0xff, 0, 0]);
+    assert_eq!(
+        frame::decode_response::<OffsetFetchRequest>(null_topics, 2),
+        Ok(OffsetFetchResponse::default())
+    );
+}
+
+#[test]
 fn a_large_body_is_chained_and_a_small_one_copied() {
     let (small, large) = (Bytes::from(vec![1; 100]), Bytes::from(vec![2; 100_000]));
     let partition = |body: &Bytes| PartitionData {
@@ -112,7 +121,21 @@ proptest! {
     #[test]
     fn the_metadata_layouts_of_0_9_and_later_are_not_confused(seed: u64) {
         let old = answer::<MetadataRequest>(&filled(0, seed), 0);
-        prop_assert!(frame::decode_response::<MetadataRequest>(old, 1).is_err());
+        prop_assert!(frame::decode_response_exactly::<MetadataRequest>(old, 0).is_ok());
+        let new = answer::<MetadataRequest>(&filled(1, seed), 1);
+        prop_assert!(frame::decode_response_exactly::<MetadataRequest>(new, 0).is_err());
+    }
+
+    #[test]
+    fn spare_bytes_matter_only_where_the_layout_is_a_guess(
+        version in 0..=MetadataRequest::VERSIONS.max,
+        seed: u64,
+        spare in prop::collection::vec(any::<u8>(), 1..9),
+    ) {
+        let response: MetadataResponse = filled(version, seed);
+        let bytes = Bytes::from([&answer::<MetadataRequest>(&response, version), &spare[..]].concat());
+        prop_assert!(frame::decode_response_exactly::<MetadataRequest>(bytes.clone(), version).is_err());
+        prop_assert_eq!(frame::decode_response::<MetadataRequest>(bytes, version), Ok(response));
     }
 
     #[test]

@@ -53,7 +53,7 @@ impl Peer {
     async fn receive<R: Request>(&mut self, version: i16) -> Option<R::Response> {
         let mut frame = vec![0; self.0.read_u32().await.ok()? as usize];
         self.0.read_exact(&mut frame).await.ok()?;
-        Some(frame::decode_response::<R>(Bytes::from(frame).slice(4..), version).unwrap())
+        Some(frame::decode_response_exactly::<R>(Bytes::from(frame).slice(4..), version).unwrap())
     }
 
     async fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {

@@ -1,7 +1,7 @@
 //! Properties for connections and metadata.
 
 use crate::address::Address;
-use crate::config::field::Field::{Budget, Custom, Hidden, MaybeText, Millis, Text};
+use crate::config::field::Field::{Budget, Custom, Hidden, MaybeText, Millis, Switch, Text};
 use crate::config::{Property, Settings};
 use crate::route::Rewrite;
 
@@ -44,6 +44,11 @@ pub(super) const ROWS: &[Property] = &[
         "metadata.max.age.ms topic.metadata.refresh.interval.ms",
         "How often metadata is refreshed when nothing is wrong.",
         Millis(1, |s| &mut s.client.metadata_max_age),
+    ),
+    Property::new(
+        "metadata.cluster.check.enable",
+        "Whether a broker from 4.4 is asked to confirm its id on each connection. The cluster's id is always checked.",
+        Switch(|s| &mut s.client.checks_broker_id),
     ),
     Property::new(
         "broker.version.min",

@@ -60,7 +60,7 @@ impl Log {
         };
         let chunks = produce_writer::encode(&head, &[topic], version, 1, "codec").unwrap();
         let response = self.call(&chunks.concat()).await;
-        let response = frame::decode_response::<ProduceRequest>(response, version).unwrap();
+        let response = frame::decode_response_exactly::<ProduceRequest>(response, version).unwrap();
         assert_eq!(
             response.responses[0].partition_responses[0].error_code,
             ErrorCode::NONE
@@ -189,7 +189,7 @@ async fn a_failed_fetch_on_0_9_is_understood_in_the_older_layout() {
         "the layout is the right one"
     );
 
-    let decoded = frame::decode_response::<FetchRequest>(response.clone(), 1).unwrap();
+    let decoded = frame::decode_response_exactly::<FetchRequest>(response.clone(), 1).unwrap();
     let error = decoded.responses[0].partitions[0].error_code;
     assert!(!error.is_ok());
     let FetchEvent::Partition(head) = &events(&response, 1)[1] else {

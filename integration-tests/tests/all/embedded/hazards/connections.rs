@@ -157,7 +157,7 @@ async fn no_connection_asks_for_versions_in_a_version_that_its_broker_lacks() {
     let proxy = Proxy::to(&cluster);
     let producer = Producer::builder(&proxy.client().await).build().unwrap();
     for (release, newest) in [
-        (Release::V4_4, 3),
+        (Release::V4_4, 5),
         (Release::V0_10_2, 0),
         (Release::V2_8, 3),
         (Release::V0_11, 0),
@@ -196,7 +196,10 @@ async fn a_broker_without_a_shared_version_of_produce_is_named_and_tried_again()
     });
     let producer = Producer::builder(&proxy.client().await).build().unwrap();
     let error = producer.send(Record::to("t").value("v")).await.unwrap_err();
-    assert!(error.to_string().contains("no Produce request"), "{error}");
+    assert!(
+        error.to_string().contains("not offer the Produce request"),
+        "{error}"
+    );
     assert!(proxy.dials().len() < 100, "{}", proxy.dials().len());
 
     proxy.heal();

@@ -93,7 +93,7 @@ impl Side {
         stream.write_all(&out).await.unwrap();
         let mut reply = vec![0; in_time("a reply", stream.read_u32()).await.unwrap() as usize];
         stream.read_exact(&mut reply).await.unwrap();
-        frame::decode_response::<R>(Bytes::from(reply).slice(4..), version).unwrap()
+        frame::decode_response_exactly::<R>(Bytes::from(reply).slice(4..), version).unwrap()
     }
 
     fn note(&mut self, what: &str, seen: impl Debug) {
