@@ -13,7 +13,7 @@ use steady_kafka::{
     Client, Error, ErrorKind, Message, Position, Producer, Reader, Record, TopicPartition,
 };
 
-use crate::{Cluster, PATIENCE, V4_4, in_time, soon};
+use crate::{Cluster, Kfake, PATIENCE, V4_4, in_time, soon};
 
 /// Names a running cluster, by its bootstrap addresses or by the path of a `.properties` file.
 pub const CLUSTER_VARIABLE: &str = "STEADY_KAFKA_CLUSTER";
@@ -37,6 +37,12 @@ impl AnyCluster {
             Some(value) => value.into_string().expect("the variable is UTF-8"),
             None => Cluster::shared(V4_4).await.bootstrap(),
         };
+        Self::lend_through(Self::connect(&locator).await, locator, test).await;
+    }
+
+    /// Runs a test on a cluster of kfake.
+    pub async fn lend_kfake(kfake: Kfake, test: impl AsyncFnOnce(&Self)) {
+        let locator = kfake.bootstrap().await;
         Self::lend_through(Self::connect(&locator).await, locator, test).await;
     }
 

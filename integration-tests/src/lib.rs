@@ -39,7 +39,7 @@ pub use compose::Composed;
 pub use console::Console;
 pub use kcat::{Kcat, KcatRecord};
 pub use kdc::Kdc;
-pub use peer::{Library, Peer};
+pub use peer::{Kfake, Library, Peer};
 pub use relay::{Fault, Held, Relay, Request};
 pub use socks::SocksProxy;
 pub use version::*;

@@ -1,12 +1,13 @@
 //! What a cluster shall look like, checked before anything is allocated.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{Broker, Model, invalid};
 use crate::net::{Loopback, Shared};
-use crate::{Release, TestCluster};
+use crate::{Api, Quirk, Release, TestCluster};
 
 const MAX_BROKERS: i32 = 100;
 
@@ -21,6 +22,9 @@ pub struct TestClusterBuilder {
     topics: Vec<(String, i32)>,
     auto_create_topics: bool,
     offsets_retention_minutes: Option<u32>,
+    quirks: BTreeSet<Quirk>,
+    missing_apis: BTreeSet<Api>,
+    connections_max_idle: Option<Duration>,
     port: Option<u16>,
     seed: u64,
 }
@@ -35,6 +39,9 @@ impl Default for TestClusterBuilder {
             topics: Vec::new(),
             auto_create_topics: true,
             offsets_retention_minutes: None,
+            quirks: BTreeSet::new(),
+            missing_apis: BTreeSet::new(),
+            connections_max_idle: None,
             port: None,
             seed: 0,
         }
@@ -92,6 +99,26 @@ impl TestClusterBuilder {
         self
     }
 
+    /// Makes the brokers differ from Apache Kafka as another implementation does. Call it once for
+    /// each quirk.
+    pub fn quirk(mut self, quirk: Quirk) -> Self {
+        self.quirks.insert(quirk);
+        self
+    }
+
+    /// Takes an API away from the brokers, whatever their release, as a service does that lacks a feature.
+    pub fn without_api(mut self, api: Api) -> Self {
+        self.missing_apis.insert(api);
+        self
+    }
+
+    /// Makes brokers close a connection that has carried no request for this long, as Azure Event Hubs
+    /// does after 240 s. By default they never do.
+    pub fn connections_max_idle(mut self, time: Duration) -> Self {
+        self.connections_max_idle = Some(time);
+        self
+    }
+
     /// Serves on 127.0.0.1 instead of in memory, so that any client can connect. Broker `n` listens
     /// on `port + n`, or on a free port if `port` is 0. The cluster then has a thread of its own and
     /// runs on real time.
@@ -141,6 +168,8 @@ impl TestClusterBuilder {
         let clock = crate::net::Clock::start(self.port.is_some());
         let mut model = Model::new(clock.now(), brokers, replicas);
         model.auto_create_topics = self.auto_create_topics;
+        (model.quirks, model.missing_apis) = (self.quirks, self.missing_apis);
+        model.connections_max_idle = self.connections_max_idle;
         model.offsets_retention = self
             .offsets_retention_minutes
             .map(|minutes| Duration::from_secs(60) * minutes);

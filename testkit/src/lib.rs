@@ -23,7 +23,8 @@
 //! # }
 //! ```
 //!
-//! [`TestCluster::quota`] throttles a client, and a [`TestProcess`] freezes one.
+//! [`TestCluster::quota`] throttles a client, and a [`TestProcess`] freezes one. A [`Quirk`] makes the
+//! brokers behave as another implementation of the protocol does.
 //! [`TestRecord::to_message`] and [`TestError`] make what a unit test needs, without a cluster.
 //!
 //! # Limits
@@ -56,6 +57,7 @@ mod foreign;
 mod model;
 mod net;
 mod process;
+mod quirk;
 mod record;
 mod release;
 mod serve;
@@ -72,6 +74,7 @@ pub use error::TestError;
 pub use fault::Fault;
 pub use foreign::ForeignMember;
 pub use process::TestProcess;
+pub use quirk::Quirk;
 pub use record::TestRecord;
 pub use release::Release;
 #[doc(inline)]

@@ -1,5 +1,6 @@
-//! Group members on other clients, each in a process of its own.
+//! Group members on other clients, and another implementation of the brokers, each in a process of its own.
 
+mod kfake;
 mod programs;
 
 use std::ffi::OsString;
@@ -7,6 +8,7 @@ use std::fs::{self, File};
 
 use rustix::process::Signal;
 
+pub use self::kfake::Kfake;
 use crate::process::{Scratch, Server};
 use crate::{Cluster, soon};
 

@@ -21,6 +21,14 @@ pub(super) async fn go() -> PathBuf {
     dir.join("member")
 }
 
+/// The executable that runs franz-go's kfake.
+pub(super) async fn kfake() -> PathBuf {
+    let mut command = Command::new(Path::new(HOME).join("../scripts/go"));
+    command.args(["build", "-buildvcs=false", "-o", "kfake"]);
+    let dir = spawn_blocking(|| built("go/kfake", command)).await.unwrap();
+    dir.join("kfake")
+}
+
 /// The script of the member on kafkajs, with its dependencies beside it.
 pub(super) async fn node() -> PathBuf {
     let mut command = Command::new("npm");
@@ -32,6 +40,7 @@ pub(super) async fn node() -> PathBuf {
 /// A copy of the files in the directory `name`, in which `command` has run.
 fn built(name: &str, mut command: Command) -> PathBuf {
     let sources = files_in(&Path::new(HOME).join(name));
+    let name = name.replace('/', "-");
     let mut hasher = DefaultHasher::new();
     sources.hash(&mut hasher);
     let cache = jars::cache();

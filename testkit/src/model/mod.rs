@@ -16,7 +16,7 @@ pub(crate) mod quota;
 mod topic;
 pub(crate) mod transactions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
@@ -32,6 +32,7 @@ use self::quota::ClientQuotas;
 pub(crate) use self::topic::{Partition, Topic, check_config};
 use self::transactions::Transaction;
 use crate::fault::Script;
+use crate::{Api, Quirk};
 
 pub(crate) struct Model {
     pub(crate) now: Instant,
@@ -46,6 +47,9 @@ pub(crate) struct Model {
     pub(crate) auto_create_topics: bool,
     /// `None` leaves it to each broker's release.
     pub(crate) offsets_retention: Option<Duration>,
+    pub(crate) quirks: BTreeSet<Quirk>,
+    pub(crate) missing_apis: BTreeSet<Api>,
+    pub(crate) connections_max_idle: Option<Duration>,
     pub(crate) script: Script,
     pub(crate) journal: Journal,
     /// The replication factor of a topic that asks for none.
@@ -65,6 +69,9 @@ impl Model {
             quotas: BTreeMap::new(),
             auto_create_topics: true,
             offsets_retention: None,
+            quirks: BTreeSet::new(),
+            missing_apis: BTreeSet::new(),
+            connections_max_idle: None,
             script: Script::default(),
             journal: Journal::new(now),
             replicas,

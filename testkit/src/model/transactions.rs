@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::group::{OFFSETS_PARTITIONS, offsets_partition};
 use super::{Batch, Model};
+use crate::Quirk;
 
 pub(crate) const STATE_TOPIC: &str = "__transaction_state";
 
@@ -79,8 +80,15 @@ impl Model {
             return Ok((fresh, ProducerEpoch(0)));
         };
         if let State::Open(_) = known.state {
-            self.decide(id, false, true, None);
-            return Err(ErrorCode::CONCURRENT_TRANSACTIONS);
+            if !self.quirks.contains(&Quirk::AbortUsesNoEpoch) {
+                self.decide(id, false, true, None);
+                return Err(ErrorCode::CONCURRENT_TRANSACTIONS);
+            }
+            if claimed.is_none_or(|claimed| claimed == known.holder) {
+                self.decide(id, false, false, None);
+                return self.init_transactions(id, claimed, timeout);
+            }
+            return Err(ErrorCode::PRODUCER_FENCED);
         }
         if claimed.is_none_or(|claimed| claimed == known.holder) {
             (known.holder, known.previous) = (successor(known.holder, fresh), claimed);
@@ -133,6 +141,15 @@ impl Model {
             && let State::Ended { commit: was } = known.state
         {
             return (was == commit)
+                .then_some(known.holder)
+                .ok_or(ErrorCode::INVALID_TXN_STATE);
+        }
+        if let Some(known) = self.transactions.get(id)
+            && is_version_2
+            && self.quirks.contains(&Quirk::PredecessorLooksLikeRetry)
+            && (known.state, known.holder) == (State::Empty, successor(holder, holder.0))
+        {
+            return (!commit)
                 .then_some(known.holder)
                 .ok_or(ErrorCode::INVALID_TXN_STATE);
         }

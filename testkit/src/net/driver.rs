@@ -12,7 +12,7 @@ use steady_kafka_protocol::BrokerId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Shared;
 use crate::model::Link;
@@ -127,8 +127,12 @@ impl Connection {
 
     /// Returning closes the connection, once the replies so far are delivered.
     async fn serve(&self, mut requests: Receiver<Parcel>, replies: Sender<Parcel>) -> Option<()> {
+        let max_idle = self.shared.look(|model| model.connections_max_idle);
         loop {
-            let (arrival, frame) = requests.recv().await?;
+            let (arrival, frame) = match max_idle {
+                Some(limit) => timeout(limit, requests.recv()).await.ok()??,
+                None => requests.recv().await?,
+            };
             pause_until(arrival).await;
             let admitted = self
                 .shared

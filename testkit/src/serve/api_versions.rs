@@ -5,8 +5,8 @@ use steady_kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use steady_kafka_protocol::{ApiKey, BrokerId, ErrorCode};
 
 use super::{Answer, Call, Serve};
-use crate::Release;
 use crate::model::Model;
+use crate::{Api, Release};
 
 impl Serve for ApiVersionsRequest {
     fn serve(self, model: &mut Model, call: &Call) -> Answer<ApiVersionsResponse> {
@@ -24,7 +24,9 @@ impl Serve for ApiVersionsRequest {
                 ..Default::default()
             },
             None => ApiVersionsResponse {
-                api_keys: advertised(call.release).collect(),
+                api_keys: advertised(call.release)
+                    .filter(|it| !model.missing_apis.contains(&Api(it.api_key)))
+                    .collect(),
                 finalized_features: features(model, call),
                 ..Default::default()
             },

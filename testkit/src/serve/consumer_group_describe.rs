@@ -9,6 +9,7 @@ use steady_kafka_protocol::messages::{
 };
 
 use super::{Answer, Call, Serve};
+use crate::Quirk;
 use crate::model::Model;
 use crate::model::group::{Partitions, by_topic};
 
@@ -67,9 +68,13 @@ fn describe(model: &mut Model, call: &Call, id: &str) -> Result<Group, ErrorCode
 /// Topics that have been deleted are left out.
 fn named(model: &Model, partitions: &Partitions) -> Assignment {
     let topics = by_topic(partitions).filter_map(|(topic_id, partitions)| {
+        let mut topic_name = model.topic_name("", topic_id).ok()?;
+        if model.quirks.contains(&Quirk::UnnamedAssignments) {
+            topic_name.clear();
+        }
         Some(TopicPartitions {
             topic_id,
-            topic_name: model.topic_name("", topic_id).ok()?,
+            topic_name,
             partitions,
         })
     });

@@ -5,6 +5,7 @@ use steady_kafka_protocol::messages::describe_groups::{Group, Member};
 use steady_kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::{Answer, Call, Serve};
+use crate::Quirk;
 use crate::model::Model;
 
 impl Serve for DescribeGroupsRequest {
@@ -26,10 +27,9 @@ impl Serve for DescribeGroupsRequest {
 fn describe(model: &mut Model, call: &Call, id: &str) -> Result<Group, ErrorCode> {
     model.script.check(call)?;
     model.check_coordinator(call.broker, id)?;
-    let classic = model
-        .groups
-        .get(id)
-        .filter(|group| group.consumer.is_none());
+    let classic = model.groups.get(id).filter(|group| {
+        group.consumer.is_none() || model.quirks.contains(&Quirk::EveryGroupLooksClassic)
+    });
     let Some(group) = classic.map(|group| &group.classic) else {
         let error_code = if call.version >= 6 {
             ErrorCode::GROUP_ID_NOT_FOUND

@@ -15,6 +15,7 @@ use steady_kafka_protocol::messages::{FetchRequest, FetchResponse};
 use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, frame};
 
 use super::{Answer, Call, ONE_REQUEST, Progress, Serve, millis};
+use crate::Quirk;
 use crate::model::fetch_session::{Round, Wanted};
 use crate::model::quota::Resource;
 use crate::model::{Log, Model};
@@ -25,6 +26,9 @@ impl Serve for FetchRequest {
     const HAS_BYTE_QUOTA: bool = true;
 
     fn serve(mut self, model: &mut Model, call: &Call) -> Answer<FetchResponse> {
+        if self.max_wait_ms <= 0 && model.quirks.contains(&Quirk::EmptyFetchWithoutWait) {
+            return Answer::Now(FetchResponse::default());
+        }
         let quotas = model.quotas.get(&call.client_id);
         if let Some(cap) = quotas.and_then(|quotas| quotas.max_fetch_bytes(call.release)) {
             self.max_bytes = self.max_bytes.min(cap.try_into().unwrap_or(i32::MAX));

@@ -8,10 +8,10 @@ use steady_kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use steady_kafka_protocol::{BrokerId, ErrorCode};
 
 use super::{Answer, Call, Serve};
-use crate::Release;
 use crate::model::group::OFFSETS_TOPIC;
 use crate::model::transactions::STATE_TOPIC;
 use crate::model::{Model, Partition};
+use crate::{Quirk, Release};
 
 impl Serve for MetadataRequest {
     fn serve(self, model: &mut Model, call: &Call) -> Answer<MetadataResponse> {
@@ -20,9 +20,10 @@ impl Serve for MetadataRequest {
             ..Default::default()
         };
         // Version 0 has no null, so an empty list means every topic there.
+        let empty_means_all = call.version == 0 || model.quirks.contains(&Quirk::ListsEveryTopic);
         let asked = self
             .topics
-            .filter(|topics| call.version > 0 || !topics.is_empty());
+            .filter(|topics| !(empty_means_all && topics.is_empty()));
         let asked = asked.unwrap_or_else(|| model.topics.keys().map(named).collect());
         let may_create = self.allow_auto_topic_creation && model.auto_create_topics;
         let topics = asked.into_iter().map(|topic| {

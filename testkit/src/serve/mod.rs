@@ -141,7 +141,7 @@ impl Admitted {
             version,
             ..
         } = self.call;
-        if release.understands(key, version) {
+        if release.understands(key, version) && !model.missing_apis.contains(&Api(key)) {
             return self.dispatch(model);
         }
         match (release, key) {
@@ -256,6 +256,9 @@ impl Admitted {
             self.call
                 .complain(model, format_args!("no reply fits: {error}"))
         });
+        if encoded.is_ok() {
+            (model.quirks.iter()).for_each(|quirk| quirk.rewrite(&self.call, &mut out));
+        }
         let mut reply = Reply {
             frame: encoded.ok().map(|()| out.freeze()),
             ..Reply::default()

@@ -8,6 +8,7 @@ use steady_kafka_protocol::messages::offset_fetch::{
 use steady_kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use super::{Answer, Call, Serve, code_of};
+use crate::Quirk;
 use crate::model::Model;
 
 impl Serve for OffsetFetchRequest {
@@ -66,6 +67,12 @@ fn offsets(
         .script
         .check(call)
         .and_then(|()| model.check_coordinator(call.broker, group));
+    let is_refused =
+        model.quirks.contains(&Quirk::MissingGroupIsAnError) && !model.groups.contains_key(group);
+    let reached = reached.and(match is_refused {
+        true => Err(ErrorCode::GROUP_ID_NOT_FOUND),
+        false => Ok(()),
+    });
     if reached.is_err() && call.version >= 2 {
         return (code_of(&reached), Vec::new());
     }

@@ -64,7 +64,10 @@ impl<'a> Work<'a> {
             })
         })
         .await;
-        found.unwrap()
+        let group = found.unwrap();
+        let mut held = group.members().iter().flat_map(|it| it.partitions());
+        assert!(held.all(|at| at.topic() == self.topic), "{group:?}");
+        group
     }
 }
 

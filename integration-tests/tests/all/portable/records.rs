@@ -1,7 +1,10 @@
 //! Sending and reading.
 
 use steady_kafka::admin::NewTopic;
-use steady_kafka::{Compression, ErrorKind, Position, Producer, Reader, Record, TopicPartition};
+use steady_kafka::doctor::KeyRule;
+use steady_kafka::{
+    Compression, ErrorKind, Partitioning, Position, Producer, Reader, Record, TopicPartition,
+};
 use steady_kafka_integration_tests::{AnyCluster, PATIENCE, in_time};
 
 use crate::consuming::{numbers, read};
@@ -70,4 +73,16 @@ pub async fn deleted_records_are_a_gap_and_not_a_silent_jump(kafka: &AnyCluster)
         read(&mut open(Position::Beginning).await, 4).await,
         numbers(6..10)
     );
+}
+
+pub async fn the_rule_that_placed_a_topics_keys_is_recognised(kafka: &AnyCluster) {
+    let topic = kafka.topic("t", 4).await;
+    let sarama = Producer::builder(kafka.client()).partitioning(Partitioning::Fnv1a);
+    let sarama = sarama.build().unwrap();
+    for key in numbers(0..200) {
+        sarama.enqueue(Record::to(&topic).key(&key)).await.unwrap();
+    }
+    sarama.close(PATIENCE).await.unwrap();
+    let rule = KeyRule::of(kafka.client(), &topic).await.unwrap();
+    assert_eq!(rule.unwrap().to_string(), "fnv1a");
 }

@@ -8,6 +8,8 @@ mod consumer;
 mod fidelity;
 mod groups;
 mod harness;
+mod kfake;
+mod leader_hints;
 mod logs;
 mod networks;
 mod other_clients;

@@ -5,8 +5,10 @@ mod connections;
 mod fetching;
 mod logs;
 mod metadata;
+mod other_implementations;
 mod producing;
 mod proxy;
+mod rerouting;
 mod tasks;
 
 use steady_kafka::{Client, Consumer, ConsumerBuilder, GroupProtocol, Reader, Start};
