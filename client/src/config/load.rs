@@ -177,7 +177,8 @@ impl<'a> Loader<'a> {
             let is_one_line = property.name() == login::JAAS;
             let outcome = match providers.resolve(&given.value, property.secret, is_one_line) {
                 Ok(value) => {
-                    (given.value, given.is_provided) = (value.trim_matches(is_blank).into(), true);
+                    given.is_provided = *value != given.value;
+                    given.value = value.trim_matches(is_blank).into();
                     self.set(given)
                 }
                 Err(why) => Err(given.refuse(why)),
@@ -196,6 +197,7 @@ impl<'a> Loader<'a> {
     ) -> Result<()> {
         match table::find(key) {
             Meaning::Known(key, property) => {
+                self.unresolved.forget(property.name());
                 let given = match value {
                     Ok(value) => Ok(PropertyValue {
                         property,
@@ -264,10 +266,12 @@ impl<'a> Loader<'a> {
                 "{origin}{name} is set again, and this later value wins"
             ));
         }
-        self.unresolved.forget(name);
-        match placeholder::split(&given.value, given.property.secret) {
-            Some(_) => self.unresolved.values.push(given),
-            None => self.set(given)?,
+        // Some properties set what others do too, so those keep their place behind one that waits.
+        let may_overlap = table::role(given.property).is_some() || name == "memory.max.bytes";
+        let is_behind = may_overlap && !self.unresolved.values.is_empty();
+        match is_behind || placeholder::split(&given.value, given.property.secret).is_some() {
+            true => self.unresolved.values.push(given),
+            false => self.set(given)?,
         }
         Ok(())
     }

@@ -11,19 +11,24 @@ pub(super) enum Placeholder<'a> {
     },
     /// `${NAME}`, which a shell or a template should have replaced.
     Template,
+    /// `${provider:`, and no brace after it.
+    Unclosed,
 }
 
 /// The text before the first placeholder, the placeholder, and the text after it.
 ///
-/// `${NAME}` counts only if the value `is_secret`, since elsewhere it does no harm.
+/// What Java does not take for one counts only if the value `is_secret`, where it would do harm.
 pub(super) fn split(value: &str, is_secret: bool) -> Option<(&str, Placeholder<'_>, &str)> {
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    let end = value.rfind('}')?;
-    value[..end].match_indices("${").find_map(|(start, _)| {
+    let last_brace = value.rfind('}');
+    value.match_indices("${").find_map(|(start, _)| {
         let inside = &value[start + 2..];
         let (name, rest) = inside.split_at(inside.find(|c| !is_in_name(c))?);
         let (placeholder, after) = match rest.split_at_checked(1).filter(|_| !name.is_empty())? {
             ("}", after) if is_secret => (Placeholder::Template, after),
+            (":", _) if last_brace < Some(start) => {
+                is_secret.then_some((Placeholder::Unclosed, ""))?
+            }
             (":", rest) => {
                 let (reference, after) = rest.split_once('}')?;
                 let (path, key) = reference.split_once(':').unwrap_or(("", reference));
@@ -55,7 +60,7 @@ mod tests {
             });
             let found = split(&value, false).map(|parts| match parts {
                 (before, Placeholder::Provider { name, path, key }, after) => [before, name, path, key, after],
-                (_, Placeholder::Template, _) => unreachable!(),
+                _ => unreachable!(),
             });
             prop_assert_eq!(found, expected);
         }

@@ -133,11 +133,19 @@ impl Providers {
 
     fn look_up(&self, placeholder: Placeholder<'_>) -> Result<Text, String> {
         const IF_MEANT: &str = "If that text is meant, let a provider supply the whole value";
-        let Placeholder::Provider { name, path, key } = placeholder else {
-            return Err(format!(
-                "it has a placeholder, ${{NAME}}, that nothing has replaced. To read a variable, \
-                 write ${{env:NAME}} and declare env in {LIST}. {IF_MEANT}"
-            ));
+        let (name, path, key) = match placeholder {
+            Placeholder::Provider { name, path, key } => (name, path, key),
+            Placeholder::Template => {
+                return Err(format!(
+                    "it has a placeholder, ${{NAME}}, that nothing has replaced. To read a \
+                     variable, write ${{env:NAME}} and declare env in {LIST}. {IF_MEANT}"
+                ));
+            }
+            Placeholder::Unclosed => {
+                return Err(format!(
+                    "it has a placeholder without its closing brace. {IF_MEANT}"
+                ));
+            }
         };
         let provider = self.0.get(&normal(name)).ok_or_else(|| {
             format!(
@@ -202,17 +210,10 @@ impl Provider {
             _ if path.is_empty() => Err("this provider needs ${provider:path:key}".into()),
             Self::File(allowed) => {
                 let text = read(path.as_ref(), allowed)?;
-                let mut entries = syntax::parse_as_java(&text).into_iter();
-                let entry = entries.rfind(|entry| entry.key == key);
-                let entry = entry.ok_or("the file has no such key")?;
-                let unreadable = |why: syntax::Unreadable| {
-                    format!(
-                        "line {} of the file: {}",
-                        entry.line,
-                        why.explain(|_| false)
-                    )
-                };
-                entry.value.map(Text::new).map_err(unreadable)
+                let (line, value) =
+                    syntax::find_as_java(&text, key).ok_or("the file has no such key")?;
+                (value.map(Text::new))
+                    .map_err(|why| format!("line {line} of the file: {}", why.explain(|_| false)))
             }
             Self::Directory(allowed) => {
                 let name: Vec<_> = Path::new(key).components().collect();

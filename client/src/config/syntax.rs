@@ -69,6 +69,8 @@ pub(super) struct Entry<'a> {
 #[cfg_attr(test, derive(Debug, PartialEq))]
 pub(super) enum Unreadable {
     NotUtf8,
+    /// A `\u` without its four digits, in a file that only Java reads.
+    BrokenEscape,
     /// Java and librdkafka read it differently.
     TwoReadings {
         /// `None` if Java refuses it, for a `\u` without its four digits.
@@ -88,6 +90,7 @@ impl Unreadable {
                                        environment variable has no escapes";
         match self {
             Self::NotUtf8 => "the value is not valid UTF-8. Save it as UTF-8".into(),
+            Self::BrokenEscape => r"\u needs four digits after it. Write \\ for a backslash".into(),
             Self::Continued => format!(
                 "the line ends with a backslash. Java joins the next line to the value, and \
                  librdkafka keeps the backslash. Write the value on one line, with \\u005c for a \
@@ -146,9 +149,19 @@ pub(super) fn parse(text: &str) -> Vec<Entry<'_>> {
     entries(text, Backslash::in_value_of)
 }
 
-/// The same for a config provider's file, whose keys are not properties.
-pub(super) fn parse_as_java(text: &str) -> Vec<Entry<'_>> {
-    entries(text, |_| Backslash::Java)
+/// The line and the value of the last `key` in a config provider's file, which only Java reads.
+pub(super) fn find_as_java(text: &str, key: &str) -> Option<(usize, Result<String, Unreadable>)> {
+    // Spelt as `\uXXXX`, an escaped blank or separator is neither trimmed nor the end of a key.
+    let pieces = text.split(r"\\").map(|piece| {
+        (piece.replace(r"\ ", r"\u0020").replace(r"\:", r"\u003a")).replace(r"\=", r"\u003d")
+    });
+    let text = pieces.collect::<Vec<_>>().join(r"\\");
+    let is_wanted =
+        |entry: &Entry<'_>| unescape(&entry.key, Backslash::Java).as_deref() == Some(key);
+    let found = entries(&text, |_| Backslash::Java)
+        .into_iter()
+        .rfind(is_wanted);
+    found.map(|entry| (entry.line, entry.value))
 }
 
 /// The items of one of librdkafka's lists, in which `\,` is a comma and `\\` a backslash.
@@ -210,6 +223,7 @@ fn read(rule: Backslash, text: &str, is_continued: bool) -> Result<String, Unrea
     match rule {
         Backslash::Literal => return Ok(trimmed(text)),
         Backslash::Ambiguous if is_continued => return Err(Unreadable::Continued),
+        Backslash::Java => return unescape(&trimmed(text), rule).ok_or(Unreadable::BrokenEscape),
         _ => {}
     }
     let two_readings = || Unreadable::TwoReadings {

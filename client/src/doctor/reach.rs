@@ -36,7 +36,7 @@ pub(super) async fn check(survey: &mut Survey, checks: &mut Vec<Check>) -> bool 
     });
     let mut bootstrap = try_all(survey, seeds.collect()).await;
     if bootstrap.iter().all(|attempt| attempt.end.is_err()) {
-        checks.extend(summary(&bootstrap, Status::Failed));
+        checks.extend(summary(survey, &bootstrap, Status::Failed));
         return false;
     }
     let mut wanted = survey.topics.clone();
@@ -46,7 +46,7 @@ pub(super) async fn check(survey: &mut Survey, checks: &mut Vec<Check>) -> bool 
     match survey.in_time(metadata(survey, wanted)).await {
         Ok(view) => survey.view = view,
         Err(error) => {
-            checks.extend(summary(&bootstrap, Status::Warning));
+            checks.extend(summary(survey, &bootstrap, Status::Warning));
             checks.push(Check::failed(Step::Metadata, error));
             return false;
         }
@@ -81,7 +81,7 @@ pub(super) async fn check(survey: &mut Survey, checks: &mut Vec<Check>) -> bool 
     checks.extend(versions::check(&connections));
     checks.extend(shared_target(survey));
     attempts.extend(bootstrap);
-    checks.extend(summary(&attempts, Status::Warning));
+    checks.extend(summary(survey, &attempts, Status::Warning));
     let id = survey
         .cluster()
         .cluster_id()
@@ -243,11 +243,15 @@ fn failed_step(error: &Error, has_tls: Option<bool>) -> Step {
 
 /// One check for each step that some addresses passed, and one for each address that failed. A
 /// bootstrap address that fails gets the status `spare`.
-fn summary(attempts: &[Attempt], spare: Status) -> Vec<Check> {
+fn summary(survey: &Survey, attempts: &[Attempt], spare: Status) -> Vec<Check> {
+    let route = &survey.cluster().settings().client.route;
     let (mut checks, mut passed) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for attempt in attempts {
         for &step in &attempt.passed {
-            passed.entry(step).or_default().push(&attempt.broker);
+            passed
+                .entry(step)
+                .or_default()
+                .push(route.describe(&attempt.broker));
         }
         let Err((step, error)) = attempt.end.clone() else {
             continue;

@@ -51,15 +51,14 @@ impl Route {
 
     /// Checks what depends on several settings.
     pub(crate) fn validate(&self) -> Result<()> {
+        #[cfg(not(feature = "socks5"))]
+        if self.proxy.is_some() {
+            return Err(crate::error::left_out("socks5.proxy", "socks5"));
+        }
         let login = [&self.proxy_username, &self.proxy_password].map(|it| it.expose().len());
         let mistake = match (&self.proxy, login) {
-            #[cfg(not(feature = "socks5"))]
-            (Some(_), _) => return Err(crate::error::left_out("socks5.proxy", "socks5")),
-            (_, [0, 0]) => return Ok(()),
+            (_, [0, 0]) | (Some(_), [1..=MAX_LOGIN_BYTES, 1..=MAX_LOGIN_BYTES]) => return Ok(()),
             (None, _) => "socks5.username and socks5.password need socks5.proxy",
-            #[cfg(feature = "socks5")]
-            (_, [1..=MAX_LOGIN_BYTES, 1..=MAX_LOGIN_BYTES]) => return Ok(()),
-            #[cfg(feature = "socks5")]
             _ => "socks5.username and socks5.password must each have 1 to 255 bytes",
         };
         Err(Error::new(ErrorKind::Config, mistake))

@@ -21,7 +21,7 @@ impl Secrets {
         for (name, text) in [
             (
                 "in/file",
-                "\u{feff}pw=old\r\npw = hunter2 \r\nsasl.password=a\\\\b\\q\\\r\n c\r\nloop=${file:x:y}\r\nms=7",
+                "\u{feff}pw=old\r\npw = hunter2 \r\nsasl.password=a\\\\b\\q\\\r\n c\r\nloop=${file:x:y}\r\nms=7\r\nbroken=\\uhunter2",
             ),
             ("in/pw", "hunter2\n"),
             ("inner", "pw=hunter2"),
@@ -88,12 +88,14 @@ fn a_placeholder_that_is_not_resolved_is_never_a_password() {
     let secrets = Secrets::new();
     for (value, cause) in [
         ("${vault:hunter2}", "provider is not declared"),
+        ("${file:hunter2", "without its closing brace"),
         ("x${hunter2}", "nothing has replaced"),
         (
             "${file:@/none:pw}",
             "/none:pw} cannot be resolved: cannot read the file",
         ),
         ("${file:@/in/file:PW}", "has no such key"),
+        ("${file:@/in/file:broken}", "line 7 of the file"),
         ("${file:pw}", "needs ${provider:path:key}"),
         (
             "${file:@/in/file:pw\" other=\"hunter2}",
@@ -198,4 +200,14 @@ fn a_later_setting_overrides_a_placeholder() {
         .unwrap()
         .resolve()
         .unwrap();
+}
+
+#[test]
+fn a_placeholder_keeps_its_place_among_properties_that_overlap() {
+    let (memory, buffer) = ("memory.max.bytes", "buffer.memory");
+    for (first, second) in [(memory, buffer), (buffer, memory)] {
+        let text = format!("{DECLARED}{first}=${{file:@/in/file:ms}}\n{second}=9000");
+        let settings = Secrets::new().settings(&text).unwrap();
+        assert_eq!(settings.producer.memory_max_bytes, 9000);
+    }
 }

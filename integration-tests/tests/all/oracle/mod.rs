@@ -6,6 +6,7 @@ mod assignors;
 mod messages;
 mod msk;
 mod names;
+mod providers;
 mod records;
 mod schema;
 

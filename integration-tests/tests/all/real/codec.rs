@@ -1,6 +1,7 @@
 //! The Produce writer and the Fetch parser on a bare socket, against what brokers really do.
 
 use bytes::{Bytes, BytesMut};
+use steady_kafka::{Client, Producer, Record};
 use steady_kafka_integration_tests::{
     Cluster, V0_9, V0_10_2, V3_9, V4_4, Version, in_time, unique,
 };
@@ -196,4 +197,24 @@ async fn a_failed_fetch_on_0_9_is_understood_in_the_older_layout() {
         panic!("no partition");
     };
     assert_eq!((&*head.topic, head.error), (log.topic.as_str(), error));
+}
+
+#[tokio::test]
+async fn the_lowest_and_highest_levels_are_read_by_the_broker_and_by_librdkafka() {
+    let kafka = Cluster::shared(V4_4).await;
+    let topic = kafka.fresh_topic("levels", 1).await;
+    let value: String = (0..20_000).map(|n| format!("{n} ")).collect();
+    for (codec, level) in [("gzip", 0), ("gzip", 9), ("zstd", -131_072), ("zstd", 22)] {
+        let text = format!("compression.type={codec}\ncompression.{codec}.level={level}");
+        let settings = Client::builder()
+            .bootstrap(kafka.bootstrap())
+            .properties(text);
+        let client = settings.unwrap().connect().await.unwrap();
+        let producer = Producer::builder(&client).build().unwrap();
+        producer
+            .send(Record::to(&topic).value(&value))
+            .await
+            .unwrap();
+    }
+    assert!(kafka.kcat().values(&topic).await == [&*value; 4]);
 }

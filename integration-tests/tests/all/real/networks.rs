@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use steady_kafka::doctor::{Doctor, Step};
 use steady_kafka::{
-    BoxFuture, Client, ClientBuilder, Connector, Consumer, ErrorKind, Producer, Record,
+    BoxFuture, Client, ClientBuilder, Connector, Consumer, ErrorKind, Problem, Producer, Record,
     ShareConsumer, Start, Transport,
 };
-use steady_kafka_integration_tests::{Authority, Cluster, SocksProxy, V4_4, in_time, unique};
+use steady_kafka_integration_tests::{Authority, Cluster, SocksProxy, V4_4, in_time, soon, unique};
 use tokio::net::TcpStream;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
@@ -114,19 +114,22 @@ impl Connector for Tunnel {
 async fn is_blamed_on_advertised_listeners(broker: &Hidden) {
     let topic = broker.kafka.fresh_topic("hidden", 1).await;
     let client = broker.open().connect().await.unwrap();
-    let producer = Producer::builder(&client).delivery_timeout(Duration::from_secs(8));
-    let sent = producer
-        .build()
-        .unwrap()
-        .send(Record::to(&topic).value("a"))
-        .await;
-    let hurried = broker.open().connect_timeout(Duration::from_secs(8));
+    let producer = Producer::builder(&client).build().unwrap();
+    producer
+        .enqueue(Record::to(&topic).value("a"))
+        .await
+        .unwrap();
+    let is_named = |it: &Problem| it.to_string().contains("advertised.listeners");
+    soon("health to name the setting", async || {
+        producer.health().problems().iter().any(is_named)
+    })
+    .await;
+    let hurried = broker.open().connect_timeout(Duration::from_secs(15));
     let joining = ShareConsumer::builder(&hurried.connect().await.unwrap(), unique("s"));
     let joined = joining.topic(&topic).join().await;
     let report = Doctor::new(broker.open()).run().await.unwrap();
     assert_eq!(report.first_failure().unwrap().step(), Step::Dns);
     for error in [
-        sent.unwrap_err(),
         joined.unwrap_err(),
         report.require_no_failure().unwrap_err(),
     ] {
