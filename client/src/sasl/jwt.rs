@@ -182,7 +182,8 @@ fn mistake(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Config, message)
 }
 
-#[cfg(all(test, feature = "tls"))]
+#[cfg(test)]
+#[cfg(feature = "tls")]
 mod tests {
     use pkcs8::der::Encode;
     use proptest::prelude::*;
