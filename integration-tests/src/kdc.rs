@@ -83,16 +83,16 @@ impl Kdc {
         lines.filter(|line| line.contains(&issued)).count()
     }
 
-    /// Gives every broker of `plan` a SASL_PLAINTEXT listener with Kerberos. Before 0.10.2 a
-    /// listener must be named after its protocol.
-    pub fn listener(&self, plan: ClusterBuilder, name: &str) -> ClusterBuilder {
+    /// Gives every broker of `plan` a listener with Kerberos. Before 0.10.2 a listener must
+    /// be named after its protocol.
+    pub fn listener(&self, plan: ClusterBuilder, name: &str, protocol: &str) -> ClusterBuilder {
         let module = format!(
             "com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true \
              keyTab=\"{}\" principal=\"kafka/localhost@STEADY.TEST\";",
             self.path("kafka.keytab").display()
         );
         let config = format!("-Djava.security.krb5.conf={}", self.config_file().display());
-        let plan = (plan.listener(name, "SASL_PLAINTEXT").jvm_flag(&config))
+        let plan = (plan.listener(name, protocol).jvm_flag(&config))
             .property("sasl.kerberos.service.name", "kafka");
         if plan.version > V0_10_2 {
             let prefix = format!("listener.name.{}", name.to_lowercase());

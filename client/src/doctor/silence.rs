@@ -44,9 +44,8 @@ pub(super) async fn confirm_mismatch(cluster: &Cluster, broker: &Broker) -> Resu
     let Some(mismatch) = mismatch else {
         return Err(error);
     };
-    let message = format!(
-        "{broker}: it keeps a silent connection open and closes it at the first request, \
-         so {mismatch}"
+    let finding = format!(
+        "This peer keeps a silent connection open and closes it at the first request, so {mismatch}"
     );
-    Err(error.reworded(message).with_kind(ErrorKind::Config))
+    Err(error.advice(finding).with_kind(ErrorKind::Config))
 }

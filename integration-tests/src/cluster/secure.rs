@@ -64,6 +64,7 @@ impl Authority {
 /// | `BRIEF` | the same, and a login lasts 2 s |
 /// | `CLEAR` | PLAIN without TLS |
 /// | `KERBEROS` | a ticket from the shared [`Kdc`], without TLS, and a login lasts 2 s |
+/// | `KERBEROSTLS` | TLS and such a ticket |
 pub struct SecureBroker {
     /// The broker, whose usual listener is plaintext.
     pub kafka: Cluster,
@@ -149,7 +150,9 @@ impl SecureBroker {
             let credential = format!("SCRAM-SHA-{bits}=[name={user},password=\"{password}\"]");
             plan = plan.format_flags(["--add-scram", &credential]);
         }
-        let plan = (Kdc::shared().await.listener(plan, "KERBEROS")).property(
+        let kdc = Kdc::shared().await;
+        let plan = kdc.listener(plan, "KERBEROSTLS", "SASL_SSL");
+        let plan = kdc.listener(plan, "KERBEROS", "SASL_PLAINTEXT").property(
             "listener.name.kerberos.gssapi.connections.max.reauth.ms",
             2000,
         );

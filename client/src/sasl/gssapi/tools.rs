@@ -69,6 +69,9 @@ const ADVICE: &[(&str, &str)] = &[
 /// A ticket for the broker at `host`.
 pub(super) async fn service_ticket(settings: &Kerberos, host: &str) -> Result<Ticket> {
     let ticket = in_time(async {
+        if let Some(path) = &settings.config_file {
+            check_readable("Kerberos configuration", path).await?;
+        }
         let directory = private_directory().await?;
         let mut kvno = tool("kvno", settings);
         if let TicketSource::Keytab(path) = &settings.source {
@@ -102,16 +105,19 @@ pub(super) async fn renew(settings: &Kerberos) -> Result<()> {
 }
 
 async fn log_in(settings: &Kerberos, keytab: &Path, cache: &OsString) -> Result<()> {
-    // kinit would ask the KDC first, and then call this a failed pre-authentication.
-    let path = keytab.to_owned();
-    let opened = blocking(move || File::open(path).map(drop)).await;
-    opened.map_err(|why| {
-        failure(format!("cannot read the keytab {keytab:?}: {why}")).with_source(why)
-    })?;
+    check_readable("keytab", keytab).await?;
     let mut kinit = tool("kinit", settings);
     kinit.env("KRB5CCNAME", cache);
     kinit.args(["-k", "-t"]).arg(as_name(keytab));
     run(kinit.arg("--").args(&settings.principal)).await
+}
+
+/// The tools pass over a missing `krb5.conf`, and call a missing keytab a failed pre-authentication.
+async fn check_readable(what: &str, path: &Path) -> Result<()> {
+    let owned = path.to_owned();
+    let opened = blocking(move || File::open(owned).map(drop)).await;
+    opened
+        .map_err(|why| failure(format!("cannot read the {what} {path:?}: {why}")).with_source(why))
 }
 
 /// Has `kvno` write one ticket into `directory`, reads it, and removes the directory.

@@ -11,7 +11,7 @@ use steady_kafka_integration_tests::{
 };
 use tokio::net::{TcpListener, TcpSocket};
 
-use super::{credentials, patient, refused, store};
+use super::{credentials, patient, refused, store, trusting};
 
 /// The shared broker's Kerberos listener, on which a login lasts 2 s, and its KDC.
 async fn listener() -> (String, &'static Kdc) {
@@ -88,11 +88,12 @@ async fn a_keytab_and_a_cache_log_in_from_java_and_librdkafka_files() {
 
 #[tokio::test]
 async fn two_clients_of_one_process_are_two_principals() {
-    let (address, kdc) = listener().await;
+    let (broker, kdc) = (SecureBroker::shared().await, Kdc::shared().await);
     let mut clients = Vec::new();
     for name in ["first", "second"] {
         let settings = Kerberos::keytab(kdc.add(name, "").await, name);
-        clients.push(with(&address, kdc, settings).connect().await.unwrap());
+        let builder = with(&broker.address("KERBEROSTLS"), kdc, settings);
+        clients.push(builder.tls(trusting(broker)).connect().await.unwrap());
     }
     let principals = tokio::join!(principal_of(&clients[0]), principal_of(&clients[1]));
     assert_eq!(principals, ("User:first".into(), "User:second".into()));
@@ -213,6 +214,12 @@ async fn a_mistake_is_named_and_not_waited_out() {
         let error = refused(with(&address, kdc, settings), named).await;
         assert_eq!(error.kind(), ErrorKind::Authentication, "{error}");
     }
+    let unconfigured = Sasl::kerberos(right().config_file(kdc.path("absent")));
+    refused(
+        patient(&address).sasl(unconfigured),
+        "cannot read the Kerberos configuration",
+    )
+    .await;
     let broker = SecureBroker::shared().await;
     let without_sasl = broker.kafka.bootstrap().replace("127.0.0.1", "localhost");
     refused(with(&broker.address("CLEAR"), kdc, right()), "only PLAIN").await;
@@ -253,7 +260,11 @@ async fn a_kdc_that_is_down_or_silent_is_waited_for() {
 /// A broker of `version` with Kerberos, its address, and a login. A record has been through them.
 async fn old_broker_takes_kerberos(version: Version) -> (Cluster, String, Kerberos) {
     let kdc = Kdc::shared().await;
-    let plan = kdc.listener(Cluster::builder(version), "SASL_PLAINTEXT");
+    let plan = kdc.listener(
+        Cluster::builder(version),
+        "SASL_PLAINTEXT",
+        "SASL_PLAINTEXT",
+    );
     let kafka = plan.start().await;
     let address = format!("localhost:{}", kafka.listener_port(0, "SASL_PLAINTEXT"));
     let (name, topic) = (unique("old"), kafka.fresh_topic("old", 1).await);

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
+use steady_kafka_client::admin::{Admin, NewToken};
 use steady_kafka_client::{BearerToken, Credentials, ErrorKind, Oidc, Sasl, Tls};
 use steady_kafka_integration_tests::{Cluster, SecureBroker, V0_10_2, V1_1, Version, java};
 
@@ -148,6 +149,7 @@ async fn old_broker_takes_plain_and_scram(version: Version, refusal: &str) {
             "sasl.enabled.mechanisms",
             "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
         )
+        .property("delegation.token.master.key", "made up for the tests")
         .jvm_flag(&format!(
             "-Djava.security.auth.login.config={}",
             jaas.path().display()
@@ -197,6 +199,27 @@ async fn old_broker_takes_plain_and_scram(version: Version, refusal: &str) {
     for sasl in [Sasl::plain(scram(WRONG)), Sasl::scram_sha_256(scram(WRONG))] {
         let error = refused(patient(&address).sasl(sasl), refusal).await;
         assert_eq!(error.kind(), ErrorKind::Authentication);
+    }
+
+    let owner = patient(&address).sasl(Sasl::plain(credentials()));
+    let admin = Admin::new(&owner.connect().await.unwrap());
+    let for_another = admin.create_delegation_token(NewToken::new().owner("User:job"));
+    assert_eq!(
+        for_another.await.unwrap_err().kind(),
+        ErrorKind::Unsupported
+    );
+    if version >= V1_1 {
+        let token = admin
+            .create_delegation_token(NewToken::new())
+            .await
+            .unwrap();
+        assert_eq!(token.requester(), format!("User:{USER}"));
+        let by_token = patient(&address).sasl(Sasl::scram_sha_256(token.credentials()));
+        store(by_token, &topic, "token").await;
+        let renewed = admin.renew_delegation_token(token.hmac(), Some(HOUR)).await;
+        assert!(renewed.unwrap() < token.expiry_millis());
+        assert_eq!(admin.describe_delegation_tokens().await.unwrap().len(), 1);
+        admin.expire_delegation_token(token.hmac()).await.unwrap();
     }
     mismatched(patient(&address), "needs SASL").await;
 }
