@@ -140,7 +140,8 @@ impl SaslExchange for Exchange {
                         "the broker demands a SASL security layer, which Kafka's protocol lacks",
                     ));
                 }
-                // The token's flags say that it is signed with the client's subkey.
+                // krb5-gss cannot mark a token as signed with the broker's subkey, so the client's
+                // serves. MIT's library goes by that mark, and Java has no subkey by default.
                 let (key, sequence) = (&self.subkey, SEQUENCE_NUMBER.into());
                 let choice = gss::gss_wrap_token(self.cipher, key, NO_SECURITY_LAYER, 0, sequence);
                 (Some(choice.map_err(unmade)?), State::Complete)
