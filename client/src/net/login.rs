@@ -17,7 +17,7 @@ use crate::task::FAR;
 const MAX_TOKENS: usize = 16;
 
 pub(super) const NOT_EXPECTED: &str =
-    "it expects no SASL login. Set security.protocol to PLAINTEXT or SSL, or use a port with SASL";
+    "it expects no SASL login. Take SASL_ out of security.protocol, or use a port with SASL";
 
 /// One connection's way to log in.
 #[derive(Clone)]

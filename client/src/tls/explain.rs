@@ -9,7 +9,7 @@ use rustls::CertificateError::{self, *};
 use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage, PeerIncompatible};
 use rustls::InvalidMessage::{InvalidContentType, UnknownProtocolVersion};
 
-use super::refusal::{Refusal, unsupported_algorithm};
+use super::refusal::{Refusal, shown_names, unsupported_algorithm};
 use crate::error::{Error, ErrorKind, printable};
 
 /// `answered` says whether the peer had sent anything.
@@ -76,7 +76,7 @@ fn bad_certificate(fault: &CertificateError, host: &str) -> String {
         }
         NotValidForNameContext { presented, .. } => format!(
             "is not for {host:?} but for {}. Connect by a name that it holds, or have it issued again",
-            names(presented)
+            shown_names(presented)
         ),
         UnknownIssuer => "does not lead to a trusted CA. Check which CAs are trusted, and that \
                           the broker sends the intermediate ones"
@@ -100,14 +100,6 @@ fn bad_certificate(fault: &CertificateError, host: &str) -> String {
         Other(other) => format!("is not acceptable: {}", printable(&other.to_string())),
         _ => unsupported_algorithm(fault).unwrap_or_else(|| format!("is not acceptable: {fault}")),
     }
-}
-
-/// rustls gives each as `DnsName("host")`.
-fn names(presented: &[String]) -> String {
-    let bare = presented
-        .iter()
-        .map(|name| name.split(['(', ')']).nth(1).unwrap_or(name));
-    printable(&bare.collect::<Vec<_>>().join(", "))
 }
 
 fn cause(error: &io::Error) -> Option<&rustls::Error> {

@@ -55,7 +55,7 @@ pub(super) fn of_chain(
         return refusal(match last.issuer == last.subject {
             true => format!(
                 "is not signed by a trusted CA: its chain ends at the self-signed {issuer}. \
-                 Name that certificate in ssl.ca.location or ssl.truststore.location"
+                 If that is the right one, name it in ssl.ca.location or ssl.truststore.location"
             ),
             false => format!(
                 "does not lead to a trusted CA: the chain that was sent ends before the issuer \
@@ -123,28 +123,42 @@ fn issuer_among<'a>(
 }
 
 pub(super) fn of_name(error: Error, leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> Error {
-    let has_no_names = matches!(
-        &error,
-        InvalidCertificate(NotValidForNameContext { presented, .. }) if presented.is_empty()
-    );
-    let Some(common_name) = Certificate::parse(leaf).and_then(|it| it.fallback_name()) else {
+    let common_name = Certificate::parse(leaf).and_then(|it| it.fallback_name());
+    let (InvalidCertificate(NotValidForNameContext { presented, .. }), Some(common_name)) =
+        (&error, common_name)
+    else {
         return error;
     };
-    let host = name.to_str();
-    if Leaf::new(leaf, true).verify_name(name).is_ok() {
-        refusal(format!(
-            "holds {host:?} only as its common name, and not as a subject alternative name. Have \
-             it issued again with one, or set ssl.match.common.name=true (Tls::match_common_name)"
-        ))
-    } else if has_no_names {
-        refusal(format!(
+    let (host, setting) = (
+        name.to_str(),
+        "ssl.match.common.name=true (Tls::match_common_name)",
+    );
+    let common_name_matches = Leaf::new(leaf, true).verify_name(name).is_ok();
+    match (common_name_matches, presented.is_empty()) {
+        (true, true) => refusal(format!(
+            "holds {host:?} only as its common name, and not as a subject alternative name. \
+             Have it issued again with one, or set {setting}"
+        )),
+        (true, false) => refusal(format!(
+            "is not for {host:?} but for {}, and holds {host:?} only as its common name. \
+             Connect by a name that it is for, have it issued again, or set {setting}",
+            shown_names(presented)
+        )),
+        (false, true) => refusal(format!(
             "is not for {host:?}: it has no subject alternative name, and its common name is {:?}. \
              Have it issued again with {host:?} as an alternative name",
             printable(&common_name)
-        ))
-    } else {
-        error
+        )),
+        (false, false) => error,
     }
+}
+
+/// rustls gives each as `DnsName("host")`.
+pub(super) fn shown_names(presented: &[String]) -> String {
+    let bare = presented
+        .iter()
+        .map(|name| name.split(['(', ')']).nth(1).unwrap_or(name));
+    printable(&bare.collect::<Vec<_>>().join(", "))
 }
 
 pub(super) fn of_handshake(error: Error, leaf: &CertificateDer<'_>) -> Error {

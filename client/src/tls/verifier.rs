@@ -69,7 +69,8 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let leaf = Leaf::new(certificate, self.matches_common_name);
+        let is_host_name = matches!(name, ServerName::DnsName(_));
+        let leaf = Leaf::new(certificate, self.matches_common_name && is_host_name);
         if self.trusted.contains(certificate) {
             self.verify_without_issuer(&leaf, now)?;
         } else {

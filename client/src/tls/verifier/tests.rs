@@ -363,6 +363,25 @@ fn name_constraints_bind_every_kind_and_the_common_name_too() {
 }
 
 #[test]
+fn a_certificate_for_an_address_needs_no_common_name_that_is_a_host_name() {
+    let root = ca("root", 1).with(|it| {
+        it.params.name_constraints = Some(NameConstraints {
+            permitted_subtrees: vec![GeneralSubtree::DnsName("elsewhere".into())],
+            excluded_subtrees: Vec::new(),
+        });
+    });
+    let shown = [root.issue(&Party::new(HOST, &["10.0.0.1"], IsCa::NoCa, Key(256, 9)))];
+    assert_eq!(
+        judge(&lenient(), &root.self_signed(), &shown, "10.0.0.1"),
+        ""
+    );
+    assert_refused(
+        judge(&Tls::new(), &root.self_signed(), &shown, HOST),
+        "but for 10.0.0.1",
+    );
+}
+
+#[test]
 fn a_ca_may_sign_with_any_curve_and_hash() {
     let [broker, .., old_broker] = brokers();
     for (curve, hash) in [256, 384, 521]
