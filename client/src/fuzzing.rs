@@ -8,12 +8,15 @@ pub use crate::address::Address;
 pub use crate::sasl::read_token_reply;
 pub use crate::tls::read_store;
 
-use crate::config::Settings;
+use crate::config::{Role, Settings};
 use crate::{Client, Result, Sasl, SaslMechanism};
 
 /// The settings that the bytes of a properties file give.
 pub fn read_properties(file: &[u8]) -> Result<Settings> {
-    let mut builder = Client::builder().file_contents("the file", file)?;
+    let builder = Client::builder()
+        .check_for(Role::Producer)
+        .check_for(Role::Consumer);
+    let mut builder = builder.file_contents("the file", file)?;
     builder.resolve()?;
     Ok(builder.settings)
 }

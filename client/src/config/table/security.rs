@@ -205,6 +205,24 @@ pub(super) const ROWS: &[Property] = &[
         security("oidc, default, aws_msk_iam"),
     ),
     Property::new(
+        "sasl.oauthbearer.metadata.authentication.type",
+        "No cloud's metadata service is asked for a token.",
+        Custom {
+            values: "none",
+            default: "none",
+            set: |_, value| {
+                let why = "give none. For a token from elsewhere, give a file URL as the token \
+                           endpoint, or a provider to Sasl::oauth_bearer";
+                choose(value, &[("none", ())]).map_err(|_| why.into())
+            },
+        },
+    ),
+    Property::new(
+        "enable.sasl.oauthbearer.unsecure.jwt",
+        "The client makes no unsigned tokens.",
+        Fixed(&["false"]),
+    ),
+    Property::new(
         "sasl.oauthbearer.grant.type",
         "What the token endpoint is asked for. Java's JwtBearerJwtRetriever chooses the second.",
         Security {

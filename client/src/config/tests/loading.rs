@@ -98,6 +98,7 @@ fn special_values_give_the_settings_of_ordinary_ones() {
             "bootstrap.servers=localhost:9093",
         ),
         ("partitioner.class=\nssl.crl.location=", ""),
+        ("enable.sasl.oauthbearer.unsecure.jwt=f", ""),
     ] {
         let settings = |text| format!("{:?}", load(text).0);
         assert_eq!(settings(special), settings(ordinary));
