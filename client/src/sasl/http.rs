@@ -150,7 +150,10 @@ impl Proxy {
         };
         let exceptions = either_case("no_proxy").unwrap_or_default();
         let matcher = Matcher::builder().all("any").no(exceptions).build();
-        let proxy = |_| Self::parse("the proxy in HTTPS_PROXY", url.trim());
+        let proxy = |_| {
+            let parsed = Self::parse("the proxy in HTTPS_PROXY", url.trim());
+            parsed.map_err(|error| error.advice("To go without it, add the host to NO_PROXY"))
+        };
         matcher.intercept(uri).map(proxy).transpose()
     }
 

@@ -1,6 +1,22 @@
-//! Mistakes in the properties of a token endpoint and its assertions.
+//! The properties of OAUTHBEARER: its extensions, its token endpoint and its assertions.
 
 use super::security::resolved;
+
+#[tokio::test]
+async fn an_escaped_comma_reaches_the_broker_inside_its_extension() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "a.b").unwrap();
+    let settings = resolved(&format!(
+        "security.protocol=SASL_SSL|sasl.mechanism=OAUTHBEARER|\
+         sasl.oauthbearer.extensions=cluster=c, pools=a\\,b|\
+         sasl.oauthbearer.token.endpoint.url=file:{}",
+        file.path().display()
+    ));
+    let mechanism = settings.unwrap().sasl.unwrap().mechanism().unwrap();
+    let exchange = mechanism.start(crate::LoginContext::new("host")).await;
+    let first = exchange.unwrap().step(b"").unwrap().unwrap();
+    assert!(first.ends_with(b"\x01cluster=c\x01pools=a,b\x01\x01"));
+}
 
 #[test]
 fn each_mistake_is_named_and_shows_no_secret() {
