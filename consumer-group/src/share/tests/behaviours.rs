@@ -16,6 +16,15 @@ fn nothing_is_acquired_until_it_is_asked_for() {
 }
 
 #[test]
+fn a_broker_is_given_time_to_read_even_if_the_settings_ask_for_no_wait() {
+    let settings = ConsumerSettings {
+        fetch_max_wait: Duration::ZERO,
+        ..Default::default()
+    };
+    assert_eq!(World::new(1, settings).next().offset, 0);
+}
+
+#[test]
 fn a_slow_handler_holds_one_record_and_a_fast_one_many() {
     for (pause, expected) in [(SECOND, 1), (Duration::ZERO, 100)] {
         let (mut world, mut most) = (world(500), 0);

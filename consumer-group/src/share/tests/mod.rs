@@ -185,6 +185,7 @@ impl World {
 
     fn fetch(&mut self, request: &ShareFetchRequest) -> ShareFetchResponse {
         assert_eq!(request.share_session_epoch, self.epoch);
+        assert!(request.max_wait_ms > 0);
         self.epoch += 1;
         let (mut records, mut acquired_records) = (Vec::new(), Vec::new());
         for (&offset, record) in self.log.iter_mut().filter(|_| !request.topics.is_empty()) {

@@ -3,7 +3,7 @@
 use steady_kafka::admin::{Admin, Election};
 use steady_kafka::{Client, Producer, Reader, Record, ShareConsumer, TopicPartition, code};
 use steady_kafka_client::internal::{self, Broker, Lane};
-use steady_kafka_integration_tests::{Cluster, Fault, PATIENCE, V4_4, in_time, key, soon};
+use steady_kafka_integration_tests::{Cluster, Fault, PATIENCE, Request, V4_4, in_time, key, soon};
 use steady_kafka_protocol::BrokerId;
 
 use super::share;
@@ -46,11 +46,13 @@ async fn clients_that_get_no_metadata_follow_a_moved_leader_and_a_wrong_broker_s
     };
     pass_on(0).await;
 
-    for broker in 0..2 {
-        kafka.relay(broker).on_each(|request| {
-            let is_refresh = request.key == key::METADATA && request.size > 200;
-            (is_refresh && request.client_id == "blind").then_some(Fault::LoseRequest)
-        });
+    let is_refresh = |request: &Request| {
+        request.key == key::METADATA && request.size > 200 && request.client_id == "blind"
+    };
+    let relays = [kafka.relay(0), kafka.relay(1)];
+    assert!(relays.iter().any(|it| it.requests().iter().any(is_refresh)));
+    for relay in relays {
+        relay.on_each(move |request| is_refresh(request).then_some(Fault::LoseRequest));
     }
     let sighted = share::client(&kafka).await;
     let (admin, at) = (
