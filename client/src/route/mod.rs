@@ -56,8 +56,10 @@ impl Route {
             return Err(crate::error::left_out("socks5.proxy", "socks5"));
         }
         let login = [&self.proxy_username, &self.proxy_password].map(|it| it.expose().len());
+        let fits = login.iter().all(|it| (1..=MAX_LOGIN_BYTES).contains(it));
         let mistake = match (&self.proxy, login) {
-            (_, [0, 0]) | (Some(_), [1..=MAX_LOGIN_BYTES, 1..=MAX_LOGIN_BYTES]) => return Ok(()),
+            (_, [0, 0]) => return Ok(()),
+            (Some(_), _) if fits => return Ok(()),
             (None, _) => "socks5.username and socks5.password need socks5.proxy",
             _ => "socks5.username and socks5.password must each have 1 to 255 bytes",
         };

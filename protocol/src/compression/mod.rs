@@ -123,6 +123,7 @@ pub struct Compressor {
 
 impl Compressor {
     /// Compresses at `level`, or at the nearest that a codec has. `None` is the codec's default.
+    #[allow(clippy::needless_update, reason = "each other field needs a feature")]
     pub fn at_level(level: Option<i32>) -> Self {
         Self {
             level,
