@@ -15,11 +15,15 @@ pub(super) enum Placeholder<'a> {
     Unclosed,
 }
 
+/// Whether a provider's name may have this character.
+pub(super) fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "._-".contains(c)
+}
+
 /// The text before the first placeholder, the placeholder, and the text after it.
 ///
 /// What Java does not take for one counts only if the value `is_secret`, where it would do harm.
 pub(super) fn split(value: &str, is_secret: bool) -> Option<(&str, Placeholder<'_>, &str)> {
-    let is_in_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     let last_brace = value.rfind('}');
     value.match_indices("${").find_map(|(start, _)| {
         let inside = &value[start + 2..];

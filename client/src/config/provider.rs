@@ -64,6 +64,11 @@ impl Declarations {
         let Some((origin, class)) = self.0.get(&key(name, CLASS)) else {
             return Ok(None);
         };
+        // Its placeholders would not be found, and would be sent as they are.
+        if !name.chars().all(placeholder::is_in_name) {
+            let why = "a provider's name may have only ASCII letters, digits, and . _ -";
+            return Err(refuse(origin, CLASS, why));
+        }
         let (mut provider, parameter) = match class.strip_prefix(PACKAGE) {
             Some("FileConfigProvider") => (Provider::File(Vec::new()), ALLOWED_PATHS),
             Some("DirectoryConfigProvider") => (Provider::Directory(Vec::new()), ALLOWED_PATHS),

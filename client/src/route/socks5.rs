@@ -32,7 +32,9 @@ fn explain(why: Socks, broker: BrokerId) -> Error {
             ErrorKind::Authentication,
             "the proxy refused the login. Check socks5.username and socks5.password",
         ),
-        Socks::NoAcceptableAuthMethods | Socks::AuthorizationRequired => Error::new(
+        Socks::NoAcceptableAuthMethods
+        | Socks::UnknownAuthMethod
+        | Socks::AuthorizationRequired => Error::new(
             ErrorKind::Authentication,
             "the proxy wants a login that this client has not offered. \
              If it takes a password, set socks5.username and socks5.password",
@@ -48,6 +50,29 @@ fn explain(why: Socks, broker: BrokerId) -> Error {
         why => {
             let message = format!("the proxy could not connect: {why}");
             Error::new(ErrorKind::Network, message).with_broker(broker)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_proxy_that_wants_another_login_is_not_blamed_on_the_broker() {
+        let target = Address::parse("broker", 1).unwrap();
+        // GSSAPI, a password, and none of those offered.
+        for method in [1, 2, 0xff] {
+            let (near, mut far) = tokio::io::duplex(64);
+            far.write_all(&[5, method]).await.unwrap();
+            let outcome = connect(Box::new(near), ("", ""), &target, BrokerId(1)).await;
+            let error = outcome.err().unwrap();
+            assert_eq!(
+                (error.kind(), error.broker()),
+                (ErrorKind::Authentication, None)
+            );
         }
     }
 }

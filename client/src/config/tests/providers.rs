@@ -70,6 +70,13 @@ fn each_provider_gives_what_apaches_does() {
 }
 
 #[test]
+fn a_provider_whose_placeholders_would_be_missed_is_refused() {
+    let declared = DECLARED.replace("env", "my/env");
+    let text = format!("{declared}{LOGIN}sasl.password=${{my/env:PASSWORD}}");
+    Secrets::new().refusal(&text, "a provider's name may have only");
+}
+
+#[test]
 fn a_mounted_secret_with_a_line_end_fits_into_a_jaas_option() {
     let text =
         format!("{DECLARED}{LOGIN}sasl.jaas.config=M required password=\"${{dir:@/in:pw}}\";");
