@@ -93,6 +93,13 @@ fn from_der(bytes: &[u8], request: Request<'_>) -> Result<Contents> {
 fn from_pem(pem: &Pem, request: Request<'_>) -> Result<Contents> {
     let damaged = |Damaged| mistake("one of its PEM sections is cut short or damaged");
     let certificates = pem.sections().map_err(damaged)?;
+    // These are not read as plain ones, because they may also list what is to be distrusted.
+    if certificates.is_empty() && !request.wants_keys && pem.has_section("TRUSTED CERTIFICATE") {
+        return Err(mistake(
+            "its certificates have OpenSSL's trust settings, which are not read. Give a plain \
+             bundle, or convert one certificate: openssl x509 -in OLD -out NEW",
+        ));
+    }
     let keys: Vec<PrivateKeyDer<'static>> = pem.sections().map_err(damaged)?;
     let key = match (
         keys.into_iter().find(|_| request.wants_keys),
@@ -168,6 +175,17 @@ mod tests {
         let text = format!("-----BEGIN CERTIFICATE-----\nAQID\n{CLEAN}");
         let error = parse(text.as_bytes(), KEYS).err().unwrap();
         assert!(error.to_string().contains("cut short"), "{error}");
+    }
+
+    #[test]
+    fn a_certificate_with_trust_settings_is_refused_by_name() {
+        let text = CLEAN.replace("CERTIFICATE", "TRUSTED CERTIFICATE");
+        let certificates = Request {
+            wants_keys: false,
+            ..KEYS
+        };
+        let error = parse(text.as_bytes(), certificates).err().unwrap();
+        assert!(error.to_string().contains("trust settings"), "{error}");
     }
 
     #[test]

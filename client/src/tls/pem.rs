@@ -62,6 +62,10 @@ impl Pem {
         self.encryption.as_ref()
     }
 
+    pub(super) fn has_section(&self, label: &str) -> bool {
+        self.text.contains(&[BEGIN, label, DASHES].concat())
+    }
+
     /// Every section of the kind `T`, in order.
     pub(super) fn sections<T: PemObject>(&self) -> Result<Vec<T>, Damaged> {
         // The reader would join a section that has no end to the next one.

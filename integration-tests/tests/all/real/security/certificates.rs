@@ -251,6 +251,39 @@ async fn java_stores_are_read_as_keytool_writes_them() {
 }
 
 #[tokio::test]
+async fn a_key_in_pkcs12_may_have_its_own_password() {
+    let broker = SecureBroker::shared().await;
+    let files = Files::new(broker);
+    // Told that the type is JKS, keytool leaves the store as PKCS#12 and allows a second password.
+    for line in [
+        &format!("{EXPORT} -name me -certfile ca.pem -out own.p12"),
+        "keytool -keypasswd -storetype JKS -keystore own.p12 -storepass changeit -alias me -new own-password",
+    ] {
+        files.run(line).await;
+    }
+    let path = files.path("own.p12");
+    assert_eq!(std::fs::read(&path).unwrap()[0], 0x30);
+    let client = |tls| patient(&broker.address("MUTUAL")).tls(tls);
+    let tls = |password| {
+        Tls::new()
+            .trust_store(&path, "changeit")
+            .key_store(&path, password)
+    };
+    admitted(client(tls("changeit").key_password("own-password")), "own").await;
+    refused(client(tls("changeit")), "Check ssl.key.password").await;
+    refused(
+        client(tls("changeit").key_password(WRONG)),
+        "Check ssl.key.password",
+    )
+    .await;
+    refused(
+        client(tls(WRONG).key_password("own-password")),
+        "does not open it",
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn of_several_keys_the_one_that_the_broker_takes_is_shown() {
     let broker = SecureBroker::shared().await;
     let files = Files::new(broker);
