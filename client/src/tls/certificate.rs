@@ -76,15 +76,20 @@ impl<'a> Certificate<'a> {
         fields.is_some_and(|fields| fields.first().is_some_and(|ca| ca.decode_as() == Ok(true)))
     }
 
-    /// Whether it may be the root of a chain, which it may if either Java or OpenSSL allows that.
-    pub(super) fn may_be_root(&self) -> bool {
+    /// Whether it may sign for others, by OpenSSL's rule for a root.
+    ///
+    /// Version 1 cannot say so. Java lets any such certificate in a trust store sign, but Kafka's
+    /// usual recipe gives one to every client, so here it must be its own issuer.
+    pub(super) fn may_sign(&self) -> bool {
         const KEY_CERT_SIGN: usize = 5;
         let signs_certificates = self.extension(rfc5280::ID_CE_KEY_USAGE).map(|value| {
             BitStringRef::from_der(value).is_ok_and(|it| it.bits().nth(KEY_CERT_SIGN) == Some(true))
         });
         match self.extension(rfc5280::ID_CE_BASIC_CONSTRAINTS) {
             Some(_) => self.is_marked_as_ca() && signs_certificates.unwrap_or(true),
-            None => signs_certificates.unwrap_or(self.is_version_1()),
+            None => {
+                signs_certificates.unwrap_or(self.is_version_1() && self.issuer == self.subject)
+            }
         }
     }
 

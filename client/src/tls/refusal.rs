@@ -64,8 +64,9 @@ pub(super) fn of_chain(
             ),
         });
     };
-    let not_a_ca = (chain.iter().skip(1).find(|it| !it.is_marked_as_ca()))
-        .or(Some(&root).filter(|it| !it.may_be_root()));
+    let not_a_ca = (chain.iter().skip(1))
+        .find(|it| !it.is_marked_as_ca() || !it.may_sign())
+        .or(Some(&root).filter(|it| !it.may_sign()));
     let lacks_a_signer = matches!(error, InvalidCertificate(BadSignature | UnknownIssuer));
     if lacks_a_signer && last.issuer == last.subject {
         return refusal(format!(
@@ -119,7 +120,7 @@ fn issuer_among<'a>(
 ) -> Option<Certificate<'a>> {
     (candidates.iter().filter_map(|der| Certificate::parse(der)))
         .filter(|it| it.is_named_as_issuer_of(subject))
-        .max_by_key(Certificate::may_be_root)
+        .max_by_key(Certificate::may_sign)
 }
 
 pub(super) fn of_name(error: Error, leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> Error {

@@ -1,7 +1,7 @@
 //! Which certificates are accepted from a broker.
 //!
 //! The chain, the dates and the handshake's signature are always checked, by rustls and webpki.
-//! This decides what they are asked: which trusted certificates may be issuers, which names count,
+//! This decides what they are asked: which certificates may be issuers, which names count,
 //! and that a broker's own certificate may be trusted directly.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -37,10 +37,8 @@ impl Verifier {
         }
         // webpki lets any root sign. Trust stores also hold the certificates of single brokers and
         // clients, whose owners could then pose as every broker.
-        let may_be_root =
-            |der: &&CertificateDer<'_>| Certificate::parse(der).is_some_and(|it| it.may_be_root());
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().filter(may_be_root).cloned());
+        roots.add_parsable_certificates(issuers(&trusted));
         Ok(Self {
             trusted,
             roots,
@@ -60,6 +58,13 @@ impl Verifier {
     }
 }
 
+/// Those of `certificates` that may sign for others.
+fn issuers<'a>(certificates: &[CertificateDer<'a>]) -> Vec<CertificateDer<'a>> {
+    let may_sign =
+        |der: &&CertificateDer<'_>| Certificate::parse(der).is_some_and(|it| it.may_sign());
+    certificates.iter().filter(may_sign).cloned().collect()
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -74,7 +79,9 @@ impl ServerCertVerifier for Verifier {
         if self.trusted.contains(certificate) {
             self.verify_without_issuer(&leaf, now)?;
         } else {
-            (leaf.verify_chain(&self.roots, intermediates, now, self.algorithms.all))
+            // webpki does not read the key usage of an intermediate CA.
+            let issuers = issuers(intermediates);
+            (leaf.verify_chain(&self.roots, &issuers, now, self.algorithms.all))
                 .map_err(|e| refusal::of_chain(e, certificate, intermediates, &self.trusted))?;
         }
         if self.checks_name {

@@ -231,6 +231,7 @@ fn every_kind_needs_a_sound_chain_whether_or_not_names_are_checked() {
         middle.with(|it| it.params.is_ca = IsCa::NoCa),
         middle.with(|it| it.params.is_ca = IsCa::ExplicitNoCa),
         middle.with(|it| it.is_version_1 = true),
+        middle.with(|it| it.params.key_usages = vec![KeyUsagePurpose::DigitalSignature]),
     ];
     let last_ca =
         ca("last", 3).with(|it| it.params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)));
@@ -287,16 +288,14 @@ fn a_trusted_certificate_that_is_not_a_ca_vouches_only_for_itself() {
     let peer = ca("peer", 1);
     for broker in brokers() {
         for not_ca in [
-            peer.with(|it| it.params.is_ca = IsCa::NoCa),
-            peer.with(|it| it.params.is_ca = IsCa::ExplicitNoCa),
-            peer.with(|it| it.params.key_usages = vec![KeyUsagePurpose::DigitalSignature]),
+            peer.with(|it| it.params.is_ca = IsCa::NoCa).self_signed(),
+            peer.with(|it| it.params.is_ca = IsCa::ExplicitNoCa)
+                .self_signed(),
+            peer.with(|it| it.params.key_usages = vec![KeyUsagePurpose::DigitalSignature])
+                .self_signed(),
+            ca("root", 2).issue(&peer.with(|it| it.is_version_1 = true)),
         ] {
-            let message = judge(
-                &lenient(),
-                &not_ca.self_signed(),
-                &[peer.issue(&broker)],
-                HOST,
-            );
+            let message = judge(&lenient(), &not_ca, &[peer.issue(&broker)], HOST);
             assert_refused(message, "may not sign");
         }
     }
