@@ -1,9 +1,12 @@
-//! The tokens of one login: the ticket, the broker's proof that it could read the ticket, and the
-//! choice of no security layer (RFC 4752, section 3.1). `krb5-gss` makes and checks each of them.
+//! The tokens of one login: the ticket, the broker's offer of security layers, and the choice of
+//! none (RFC 4752, section 3.1). `krb5-gss` encrypts, signs and checks each of them.
+//!
+//! The broker proves its identity by signing the offer with a key that is new for this login, and
+//! that only a reader of the ticket can learn. So, like Java's client, this one asks for no AP-REP.
+//! In that reply a broker may name a key of its own, with which `krb5-gss` cannot sign.
 
-use std::panic::catch_unwind;
-
-use krb5_gss::kerberos::asn1::{EncryptionKey, PrincipalName};
+use krb5_gss::kerberos::asn1::{self, Authenticator, EncryptedData, EncryptionKey, PrincipalName};
+use krb5_gss::kerberos::messages::KEY_USAGE_AP_REQ_AUTH;
 use krb5_gss::kerberos::{crypto, util};
 use krb5_gss::{Etype, KerberosError, gss};
 use zeroize::Zeroizing;
@@ -16,25 +19,22 @@ use crate::sasl::{SaslExchange, failure};
 const NO_SECURITY_LAYER: u8 = 1;
 /// The client signs one token, with a key that is new for each login.
 const SEQUENCE_NUMBER: u32 = 1;
-
-type Key = Zeroizing<Vec<u8>>;
+/// The type of the authenticator's checksum field that holds GSSAPI's flags.
+const FLAGS_TYPE: i32 = 0x8003;
+/// Replay detection, sequencing and integrity.
+const FLAGS: u32 = 4 | 8 | 32;
 
 pub(super) struct Exchange {
     ticket: Ticket,
     cipher: Etype,
     /// Makes the tokens that follow the ticket useless for any other connection.
-    subkey: Key,
+    subkey: Zeroizing<Vec<u8>>,
     state: State,
 }
 
 enum State {
     Start,
-    AwaitingProof {
-        time: String,
-        microseconds: i32,
-    },
-    /// With the key that the broker signs its offer with.
-    AwaitingOffer(Etype, Key),
+    AwaitingOffer,
     Complete,
     Failed,
 }
@@ -56,39 +56,42 @@ impl Exchange {
         })
     }
 
-    fn present_ticket(&self, time: &str, microseconds: i32) -> Result<Vec<u8>> {
-        let client = &self.ticket.client;
-        let request = gss::ApReqOptions {
-            cname: &PrincipalName {
-                name_type: client.name_type,
-                name_string: client.components.clone(),
+    fn present_ticket(&self) -> Result<Vec<u8>> {
+        let (ticket, etype) = (&self.ticket, self.cipher as i32);
+        let (ctime, cusec) = util::utc_now_with_micros();
+        let authenticator = Zeroizing::new(asn1::encode_authenticator(&Authenticator {
+            authenticator_vno: 5,
+            crealm: ticket.client.realm.clone(),
+            cname: PrincipalName {
+                name_type: ticket.client.name_type,
+                name_string: ticket.client.components.clone(),
             },
-            crealm: &client.realm,
-            ticket_der: &self.ticket.encoded,
-            session_etype: self.cipher,
-            session_key: &self.ticket.session_key,
-            ctime: time,
-            cusec: microseconds,
-            seq_number: Some(SEQUENCE_NUMBER),
+            cksum: Some(flags_field()),
+            cusec,
+            ctime,
             subkey: Some(EncryptionKey {
-                keytype: self.cipher as i32,
+                keytype: etype,
                 keyvalue: self.subkey.to_vec(),
             }),
+            seq_number: Some(SEQUENCE_NUMBER),
+        }));
+        let (key, usage) = (&ticket.session_key, KEY_USAGE_AP_REQ_AUTH);
+        let encrypted = EncryptedData {
+            etype,
+            kvno: None,
+            cipher: crypto::encrypt(self.cipher, key, usage, &authenticator).map_err(unmade)?,
         };
-        gss::build_ap_req_token(&request).map_err(unmade)
+        let request = asn1::encode_ap_req(&ticket.encoded, &encrypted);
+        Ok(gss::wrap_gss_initial_token(&request))
     }
+}
 
-    /// The key of the broker's next token, if `proof` answers the ticket that was sent at `time`.
-    fn check_proof(&self, proof: &[u8], time: &str, microseconds: i32) -> Option<(Etype, Key)> {
-        let (cipher, key) = (self.cipher, &self.ticket.session_key[..]);
-        // krb5-gss panics on a DER length that is close to `usize::MAX`.
-        let verify = || gss::verify_ap_rep_token(proof, cipher, key, time, microseconds).ok();
-        let Some(theirs) = catch_unwind(verify).ok()??.subkey else {
-            return Some((cipher, self.subkey.clone()));
-        };
-        let cipher = cipher_of(theirs.keytype as u32, &theirs.keyvalue)?;
-        Some((cipher, theirs.keyvalue.into()))
-    }
+/// RFC 4121, section 4.1.1: 16 zeros for no channel binding, after their count, and then the flags.
+fn flags_field() -> Vec<u8> {
+    const OCTET_STRING: u8 = 4;
+    let value = [16, 0, 0, 0, 0, FLAGS].map(u32::to_le_bytes);
+    let value = asn1::tlv_ctx(1, &asn1::tlv(OCTET_STRING, value.as_flattened()));
+    asn1::tlv_seq(&[asn1::ctx_int(0, FLAGS_TYPE), value].concat())
 }
 
 fn cipher_of(encryption_type: u32, key: &[u8]) -> Option<Etype> {
@@ -123,25 +126,19 @@ impl SaslExchange for Exchange {
             )
         };
         let (token, next) = match std::mem::replace(&mut self.state, State::Failed) {
-            State::Start => {
-                let (time, microseconds) = util::utc_now_with_micros();
-                let token = self.present_ticket(&time, microseconds)?;
-                (Some(token), State::AwaitingProof { time, microseconds })
+            State::Start => (Some(self.present_ticket()?), State::AwaitingOffer),
+            // A server may first accept the ticket with an empty token.
+            State::AwaitingOffer if from_broker.is_empty() => {
+                (Some(Vec::new()), State::AwaitingOffer)
             }
-            State::AwaitingProof { time, microseconds } => {
-                let proved = self.check_proof(from_broker, &time, microseconds);
-                let (cipher, key) = proved.ok_or_else(unproved)?;
-                (Some(Vec::new()), State::AwaitingOffer(cipher, key))
-            }
-            State::AwaitingOffer(cipher, key) => {
-                let layers = offered_layers(from_broker, cipher, &key).ok_or_else(unproved)?;
+            State::AwaitingOffer => {
+                let layers = offered_layers(from_broker, self.cipher, &self.subkey);
+                let layers = layers.ok_or_else(unproved)?;
                 if layers & NO_SECURITY_LAYER == 0 {
                     return Err(failure(
                         "the broker demands a SASL security layer, which Kafka's protocol lacks",
                     ));
                 }
-                // krb5-gss cannot mark a token as signed with the broker's subkey, so the client's
-                // serves. MIT's library goes by that mark, and Java has no subkey by default.
                 let (key, sequence) = (&self.subkey, SEQUENCE_NUMBER.into());
                 let choice = gss::gss_wrap_token(self.cipher, key, NO_SECURITY_LAYER, 0, sequence);
                 (Some(choice.map_err(unmade)?), State::Complete)
@@ -192,14 +189,11 @@ mod tests {
     }
 
     #[test]
-    fn a_proof_with_an_absurd_length_is_refused() {
+    fn an_empty_token_is_answered_and_proves_nothing() {
         let mut exchange = exchange(18, &[7; 32]).unwrap();
         exchange.step(b"").unwrap();
-        assert!(
-            exchange
-                .step(b"\x60\x88\xff\xff\xff\xff\xff\xff\xff\xff")
-                .is_err()
-        );
+        assert_eq!(exchange.step(b"").unwrap(), Some(Vec::new()));
+        assert!(!exchange.is_complete());
     }
 
     proptest! {
@@ -207,13 +201,13 @@ mod tests {
 
         #[test]
         fn a_peer_without_the_key_never_completes_a_login(
-            body in prop::collection::vec(any::<u8>(), 0..80),
+            body in prop::collection::vec(any::<u8>(), 24..80),
             is_framed: bool,
         ) {
             let mut exchange = exchange(18, &[7; 32]).unwrap();
             let first = exchange.step(b"").unwrap().unwrap();
             let proof = match is_framed {
-                true => gss::wrap_gss_initial_token(&body),
+                true => [&[5, 4, 1, 0xff, 0, 12, 0, 0], &body[..24]].concat(),
                 false => first,
             };
             prop_assert_eq!(exchange.step(&proof).unwrap_err().kind(), ErrorKind::Authentication);

@@ -55,6 +55,10 @@ const ADVICE: &[(&str, &str)] = &[
     ("not found in Kerberos database", CHECK_SERVICE),
     ("key table format", "Check that the file is a keytab"),
     (
+        "Is a directory",
+        "Give the path of a file as the keytab or the ticket cache",
+    ),
+    (
         "Preauthentication failed",
         "Check that the keytab has the principal's current key",
     ),

@@ -183,6 +183,10 @@ async fn a_mistake_is_named_and_not_waited_out() {
             Kerberos::keytab(kdc.config_file(), "mistaken"),
             "the file is a keytab",
         ),
+        (
+            Kerberos::keytab(kdc.path(""), "mistaken"),
+            "the path of a file",
+        ),
         (Kerberos::keytab(outdated, "mistaken"), "current key"),
         (Kerberos::keytab(deleted, "deleted"), "Check the principal"),
         (
@@ -265,6 +269,8 @@ async fn old_broker_takes_kerberos(version: Version) -> (Cluster, String, Kerber
         "SASL_PLAINTEXT",
         "SASL_PLAINTEXT",
     );
+    // The shared broker has Java's default, which is to make no key of its own.
+    let plan = plan.jvm_flag("-Dsun.security.krb5.acceptor.subkey=true");
     let kafka = plan.start().await;
     let address = format!("localhost:{}", kafka.listener_port(0, "SASL_PLAINTEXT"));
     let (name, topic) = (unique("old"), kafka.fresh_topic("old", 1).await);
