@@ -149,6 +149,10 @@ impl Proxy {
             return Ok(None);
         };
         let exceptions = either_case("no_proxy").unwrap_or_default();
+        // The matcher takes a star for every name, but for no IP address.
+        if exceptions.trim() == "*" {
+            return Ok(None);
+        }
         let matcher = Matcher::builder().all("any").no(exceptions).build();
         let proxy = |_| {
             let parsed = Self::parse("the proxy in HTTPS_PROXY", url.trim());
@@ -292,6 +296,8 @@ mod tests {
         assert_eq!(proxy_for("https://login.corp.test/", &variables), None);
         assert_eq!(proxy_for("https://10.1.2.3/", &variables), None);
         assert_eq!(proxy_for("https://login.test/", &variables[..1]), None);
+        let all_excepted = [variables[1], ("NO_PROXY", "*")];
+        assert_eq!(proxy_for("https://10.1.2.3/", &all_excepted), None);
     }
 
     #[test]
