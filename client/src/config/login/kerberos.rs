@@ -8,6 +8,7 @@ use crate::sasl::{Kerberos, Sasl};
 
 pub(super) const MODULE: &str = "Krb5LoginModule";
 pub(super) const KEYTAB: &str = "sasl.kerberos.keytab";
+const KINIT: &str = "sasl.kerberos.kinit.cmd";
 const PRINCIPAL: &str = "sasl.kerberos.principal";
 const SERVICE_NAME: &str = "sasl.kerberos.service.name";
 
@@ -28,6 +29,7 @@ pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
     if let Some(path) = login.properties.filled("sasl.kerberos.config") {
         settings = settings.config_file(unquoted(&path.value));
     }
+    login.warn_unused(&[KINIT], "the client runs the kinit on the PATH");
     Ok(Sasl::kerberos(settings))
 }
 
@@ -35,14 +37,22 @@ pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
 fn ticket_source(login: &LoginProperties) -> Result<Kerberos> {
     let option = |name| login.jaas.options.get(name).filter(|it| !it.is_empty());
     let is_on = |name| option(name).is_some_and(|value| value.eq_ignore_ascii_case("true"));
-    if login.properties.filled(KEYTAB).is_some() || is_on("useKeyTab") {
+    // Java tries the cache first, so a file that asks for both need not name a keytab.
+    let has_only_cache = is_on("useTicketCache") && option("keyTab").is_none();
+    if login.properties.filled(KEYTAB).is_some() || (is_on("useKeyTab") && !has_only_cache) {
         let path = without_scheme(unquoted(login.required(KEYTAB, "keyTab")?));
         return Ok(Kerberos::keytab(
             path,
             login.required(PRINCIPAL, "principal")?,
         ));
     }
+    let kinit = login.properties.filled(KINIT);
     match &*login.jaas.module {
+        "" if let Some(given) = kinit.filter(|it| chooses_a_principal(unquoted(&it.value))) => {
+            Err(given.refuse(format_args!(
+                "the command is not run. Give {KEYTAB} and {PRINCIPAL}, or remove it and run kinit yourself"
+            )))
+        }
         "" if login.properties.filled("sasl.password").is_some() => Err(login.cause.refuse(
             format_args!("Kerberos takes no password. Give {KEYTAB}, or remove it and run kinit"),
         )),
@@ -55,6 +65,17 @@ fn ticket_source(login: &LoginProperties) -> Result<Kerberos> {
             "Kerberos needs {MODULE} in {JAAS}, with useKeyTab=true or useTicketCache=true"
         ))),
     }
+}
+
+/// Whether librdkafka's shell command does more with `kinit` than to renew the cache's ticket. Its
+/// default command does nothing without the keytab property.
+fn chooses_a_principal(command: &str) -> bool {
+    let logs_in = |part: &str| {
+        let words = part.split_whitespace();
+        let mut arguments = words.skip_while(|word| !word.ends_with("kinit")).skip(1);
+        arguments.any(|word| word != "-R" && !word.contains('>'))
+    };
+    !command.contains(KEYTAB) && command.split(['|', '&', ';']).any(logs_in)
 }
 
 /// Java and MIT both take `FILE:` before a path, and Java also a `file:` URL.

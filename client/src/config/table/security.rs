@@ -165,6 +165,12 @@ pub(super) const ROWS: &[Property] = &[
         PATH,
     ),
     Property::new(
+        "sasl.kerberos.kinit.cmd",
+        "It is not run. Without a keytab, a command that would choose the principal is an error.",
+        TEXT,
+    )
+    .secret(),
+    Property::new(
         "sasl.jaas.config",
         "A login as Java's clients take it. A key of its own wins over an option in here.",
         security("a login module and its options"),

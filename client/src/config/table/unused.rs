@@ -116,9 +116,9 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
          sasl.oauthbearer.jwt.validator.class",
     ),
     (
-        "the client chooses when to renew a Kerberos ticket, and runs the kinit on the PATH",
-        "sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin \
-         sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor",
+        "the client chooses when to renew a Kerberos ticket",
+        "sasl.kerberos.min.time.before.relogin sasl.kerberos.ticket.renew.jitter \
+         sasl.kerberos.ticket.renew.window.factor",
     ),
 ];
 

@@ -67,6 +67,10 @@ fn each_mistake_is_named_and_shows_no_secret() {
             "sasl.jaas.config=a.Krb5LoginModule required keyTab=hunter2;",
             "useKeyTab=true",
         ),
+        (
+            "sasl.mechanism=GSSAPI|sasl.kerberos.kinit.cmd=kinit -R; /bin/kinit -kt hunter2 me",
+            "the command is not run",
+        ),
         ("sasl.mechanism=SCRAM", "no such mechanism"),
         (
             "sasl.mechanism=PLAIN|sasl.password=hunter2",
@@ -117,6 +121,23 @@ fn each_mistake_is_named_and_shows_no_secret() {
                 "{lines}: {error}"
             );
         }
+    }
+}
+
+#[test]
+#[cfg(feature = "kerberos")]
+fn kerberos_files_that_leave_no_doubt_about_the_principal_are_taken() {
+    for lines in [
+        "sasl.jaas.config=a.Krb5LoginModule required useKeyTab=true useTicketCache=true;",
+        "sasl.kerberos.kinit.cmd=/usr/bin/kinit",
+        "sasl.kerberos.kinit.cmd=kinit -R 2>/dev/null; echo hunter2",
+        "sasl.kerberos.kinit.cmd=kinit -t %{sasl.kerberos.keytab} -k %{sasl.kerberos.principal}",
+        "sasl.kerberos.kinit.cmd=kinit -kt a me|sasl.kerberos.keytab=a|sasl.kerberos.principal=me",
+    ] {
+        resolved(&format!(
+            "security.protocol=SASL_SSL|sasl.mechanism=GSSAPI|{lines}"
+        ))
+        .expect(lines);
     }
 }
 
