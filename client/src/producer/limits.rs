@@ -16,6 +16,8 @@ const REQUEST_OVERHEAD: usize = 32;
 /// The most that a batch's header and its place in a request take, without the topic's name.
 const BATCH_OVERHEAD: usize = BatchHeader::LEN + 16;
 const TOPIC_NAME_MAX: usize = 249;
+/// The most that a codec's header and trailer add to a batch, however small it is.
+pub(super) const CODEC_FRAMING: usize = 32;
 
 /// What a batch of `topic` adds to a request beyond its records, at the most.
 pub(super) fn batch_overhead(topic: &str) -> usize {
@@ -44,7 +46,7 @@ impl SizeLimits {
             memory,
             request: settings.request_max_bytes.map(|size| (size, room(size))),
             batch_max: (settings.batch_max_bytes.saturating_sub(BatchHeader::LEN))
-                .min(allowed.saturating_sub(BATCH_OVERHEAD + TOPIC_NAME_MAX))
+                .min(allowed.saturating_sub(BATCH_OVERHEAD + CODEC_FRAMING + TOPIC_NAME_MAX))
                 .min(memory / 4)
                 .min(RECORD_MAX),
             request_max: allowed.min(compressible(REQUEST_MAX)),

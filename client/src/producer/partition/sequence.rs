@@ -38,14 +38,9 @@ impl BaseSequence {
 }
 
 impl PartitionQueue {
-    /// Whether the oldest batch has sequence numbers.
-    pub(crate) fn is_numbered(&self) -> bool {
-        self.queue.front().is_some_and(|head| head.base.is_some())
-    }
-
     /// Whether the oldest batch follows on from what the broker has confirmed.
     pub(crate) fn is_sound(&self) -> bool {
-        self.is_numbered() && !self.broken
+        self.queue.front().is_some_and(|head| head.base.is_some()) && !self.broken
     }
 
     /// Whether it has used up the epochs of `id`, and cannot go on without another.

@@ -10,13 +10,14 @@ use crate::error::{Error, Result};
 use crate::net::Broker;
 use crate::producer::PartitionKey;
 use crate::producer::guarantees::ProduceFeatures;
+use crate::producer::window::tuning::LATE;
 
 /// It has a due time only while a partition is ready, and that is no later than any of theirs.
 pub(super) struct BrokerQueue {
     broker: Broker,
     /// Set while a connection is open to where the broker now is.
     features: Option<ProduceFeatures>,
-    is_connecting: bool,
+    connecting_since: Option<Instant>,
     is_asked_for_id: bool,
     /// Why the last dial or request failed, until a request is answered.
     failure: Option<Error>,
@@ -32,7 +33,7 @@ impl BrokerQueue {
         Self {
             broker,
             features: None,
-            is_connecting: false,
+            connecting_since: None,
             is_asked_for_id: false,
             failure: None,
             ready: VecDeque::new(),
@@ -65,12 +66,19 @@ impl BrokerQueue {
     }
 
     /// Whether to connect now, which the caller then does.
-    pub(super) fn poll_connect(&mut self) -> bool {
-        self.features.is_none() && !std::mem::replace(&mut self.is_connecting, true)
+    pub(super) fn poll_connect(&mut self, now: Instant) -> bool {
+        let is_due = self.features.is_none() && self.connecting_since.is_none();
+        self.connecting_since = self.connecting_since.or(is_due.then_some(now));
+        is_due
+    }
+
+    /// Whether it has not failed, and has had too little time to answer a new connection.
+    pub(super) fn was_just_dialled(&self, now: Instant) -> bool {
+        self.failure.is_none() && self.connecting_since.is_some_and(|at| now < at + LATE)
     }
 
     pub(super) fn handle_connected(&mut self, to: &Broker, result: Result<ProduceFeatures>) {
-        self.is_connecting = false;
+        self.connecting_since = None;
         match result {
             Ok(features) => self.features = (to.address == self.broker.address).then_some(features),
             Err(error) => self.failure = Some(error),
@@ -87,7 +95,7 @@ impl BrokerQueue {
 
     /// Whether a connection or a producer id has been asked for, and has not come.
     pub(super) fn is_setting_up(&self) -> bool {
-        self.is_connecting || self.is_asked_for_id
+        self.connecting_since.is_some() || self.is_asked_for_id
     }
 
     /// A request has ended with `failure` or with a response, which may have `stored` a batch.

@@ -50,6 +50,13 @@ impl<'a> Diagnosis<'a> {
                 Some(since) if self.now < since + GRACE => return None,
                 Some(since) => self.of_stall(key, since),
             };
+            // A new leader is not to blame for the time that the old one took.
+            let queue = (partition.broker()).and_then(|id| self.router.brokers().get(&id));
+            if finding.kind == ProblemKind::BrokerUnreachable
+                && queue.is_some_and(|it| it.was_just_dialled(self.now))
+            {
+                return None;
+            }
             // Waiting for a turn is no problem while the broker has a request to answer, or when
             // the turn is about to come, as for batches just recalled from a former leader.
             let is_idle = partition.broker().is_none_or(|id| self.window.is_idle(id));

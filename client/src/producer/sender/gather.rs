@@ -12,11 +12,10 @@ use super::event::Action;
 use super::producer_id::ProducerIdState;
 use super::router::Router;
 use crate::producer::PartitionKey;
-use crate::producer::limits::batch_overhead;
 use crate::producer::partition::{BatchLimits, Settled};
 use crate::producer::request::{Part, Request};
 use crate::producer::transaction::TxnStatus;
-use crate::producer::window::{InFlightRequest, SendWindow};
+use crate::producer::window::{InFlightRequest, SendWindow, SentBatch};
 
 /// A draft has room for up to this many partitions from the start.
 const USUAL_PARTS: usize = 64;
@@ -101,7 +100,7 @@ impl Gatherer {
             let id = queue.broker().id;
             let window = from.window.broker_mut(id);
             // The old connection's requests end first, which keeps the answers in order.
-            if window.is_idle() && queue.poll_connect() {
+            if window.is_idle() && queue.poll_connect(now) {
                 return Some(GatherStep::Act(Action::Connect(queue.broker().clone())));
             }
             let Some(features) = queue.features() else {
@@ -184,10 +183,14 @@ impl Gatherer {
             return GatherStep::Finish(draft.visited, None);
         }
         request.parts.sort_unstable_by_key(|part| part.key);
-        let parts = request.parts.iter();
+        let sent = |part: &Part| SentBatch {
+            key: part.key,
+            size: part.attempt.payload.size(),
+            is_numbered: part.attempt.base.is_some(),
+        };
         from.window.broker_mut(broker).push(InFlightRequest {
             number: request.number,
-            batches: parts.map(|p| (p.key, p.attempt.payload.size())).collect(),
+            batches: request.parts.iter().map(sent).collect(),
             size: draft.size,
             wire_bytes: draft.wire_size,
         });
@@ -210,7 +213,7 @@ impl Draft {
         let room @ (wire_max, _) = from.window.broker_mut(self.request.broker).request_size();
         let limits = self.limits(key, room, from)?;
         let topic = from.router.topic(key);
-        let overhead = batch_overhead(topic.name());
+        let overhead = topic.batch_overhead();
         let wire_size = self.wire_size + topic.wire_size(size.min(limits.batch_max)) + overhead;
         // A batch cannot always be cut, so the limit that must hold goes by its whole size.
         let is_full = size + overhead > self.room || wire_size > wire_max;

@@ -40,7 +40,7 @@ use super::request::Reply;
 use super::timeouts::{GRACE, Timeouts};
 use super::transaction::TxnStatus;
 use super::verdict::{Answers, Verdict};
-use super::window::{BrokerWindow, Quota, SendWindow};
+use super::window::{BrokerWindow, Quota, SendWindow, SentBatch};
 use crate::error::{Annotate, Error, ErrorKind};
 use crate::health::ProblemKind;
 use crate::net::Uplink;
@@ -302,16 +302,12 @@ impl Sender {
             return;
         };
         let (answers, mut stored, mut stale) = (reply.as_ref().map(Answers::new), None, Vec::new());
-        for (key, size) in request.batches {
+        for batch in request.batches {
+            let key = batch.key;
             let verdict = match &answers {
                 Ok(answers) => {
                     let verdict = answers.verdict(id, self.router.topic(key).name(), key.partition);
-                    let had_old_format = self.router.topic(key).has_old_format();
-                    let verdict = self.router.learn_from(verdict, key, size, now);
-                    if self.router.topic(key).has_old_format() != had_old_format {
-                        self.publish();
-                    }
-                    verdict
+                    self.learn_from(verdict, id, batch, now)
                 }
                 Err(failure) if is_size_refused => Verdict::hung_up(failure, request.wire_bytes),
                 Err(failure) => Verdict::unanswered(failure),
@@ -332,6 +328,31 @@ impl Sender {
         self.router
             .update_broker(id, |queue| queue.handle_response(failure, stored));
         self.refresh(stale);
+    }
+
+    /// Makes it known if a broker's answer shows that a topic has to do without something.
+    fn learn_from(
+        &mut self,
+        verdict: Verdict,
+        id: BrokerId,
+        batch: SentBatch,
+        now: Instant,
+    ) -> Verdict {
+        let topic = self.router.topic(batch.key);
+        let (had_old_format, was_in_doubt) = (topic.has_old_format(), topic.is_format_in_doubt());
+        let verdict = self.router.learn_from(verdict, batch, now);
+        let topic = self.router.topic(batch.key);
+        if topic.has_old_format() != had_old_format {
+            self.publish();
+        } else if was_in_doubt
+            && !topic.is_format_in_doubt()
+            && let Some(queue) = self.router.brokers().get(&id)
+        {
+            // The warning has waited for this answer, and no other batch may follow.
+            let obstacle = topic.too_old(queue.broker(), "idempotence", "0.11");
+            self.producer_id.warn(&obstacle, topic, id);
+        }
+        verdict
     }
 
     /// Fails the records of a transaction that is aborted, and asks again for the partitions that

@@ -180,7 +180,7 @@ impl PartitionSender {
                 broker = broker.0,
                 topic,
                 partition,
-                "broker {broker} no longer has the last records stored in {topic} partition {partition}: they were deleted, or lost in an unclean election",
+                "broker {broker} no longer has the last records stored in {topic} partition {partition}: they were deleted, or lost with their leader, through acks=1 or an unclean election",
             );
         }
         let ongoing = match known {

@@ -115,8 +115,20 @@ impl ProducerIdState {
         } else if limits.unsupported.is_none()
             // A first attempt can make no duplicate, and may show that nothing has to be done without.
             && (queue.may_have_landed() || !topic.is_format_in_doubt())
-            && !std::mem::replace(&mut self.has_warned, true)
         {
+            self.warn(&obstacle, topic, broker);
+        }
+        Some(limits)
+    }
+
+    #[cfg(test)]
+    pub(super) fn has_warned(&self) -> bool {
+        self.has_warned
+    }
+
+    /// Says, the first time, that batches go without sequence numbers.
+    pub(super) fn warn(&mut self, obstacle: &Error, topic: &TopicSender, broker: BrokerId) {
+        if !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!(
                 target: "steady_kafka::producer",
                 event = "idempotence_unavailable",
@@ -126,7 +138,6 @@ impl ProducerIdState {
                 if topic.has_old_format() { " Below 0.10, timestamps are dropped too." } else { "" },
             );
         }
-        Some(limits)
     }
 }
 

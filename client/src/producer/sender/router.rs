@@ -19,7 +19,7 @@ use crate::cluster::View;
 use crate::error::Error;
 use crate::producer::PartitionKey;
 use crate::producer::verdict::Verdict;
-use crate::producer::window::Linger;
+use crate::producer::window::{Linger, SentBatch};
 
 /// An active partition knows its leader in the present view, and is in no other broker's queue.
 pub(super) struct Router {
@@ -153,15 +153,12 @@ impl Router {
     pub(super) fn learn_from(
         &mut self,
         verdict: Verdict,
-        key: PartitionKey,
-        size: usize,
+        batch: SentBatch,
         now: Instant,
     ) -> Verdict {
-        let partition = self.partition_mut(key);
-        partition.note_answer(&verdict, now);
-        let is_numbered = partition.queue().is_numbered();
-        match self.topic_mut(key) {
-            Some(topic) => topic.learn_from(verdict, size, is_numbered),
+        self.partition_mut(batch.key).note_answer(&verdict, now);
+        match self.topic_mut(batch.key) {
+            Some(topic) => topic.learn_from(verdict, batch.size, batch.is_numbered),
             None => verdict,
         }
     }

@@ -444,6 +444,19 @@ fn a_partition_that_is_about_to_go_to_its_new_leader_is_no_problem() {
 }
 
 #[test]
+fn a_new_leader_is_called_unreachable_only_once_it_has_had_time_to_answer() {
+    let mut world = World::new(|_| ());
+    world.can_connect = false;
+    world.push(key(0, 0));
+    world.wait(10);
+    world.leaders[0][0] = 1;
+    world.publish_metadata();
+    assert_eq!(world.problems(), []);
+    world.wait(1);
+    assert_eq!(world.problems(), [ProblemKind::BrokerUnreachable]);
+}
+
+#[test]
 fn a_batch_that_is_stored_after_it_has_expired_ends_its_partitions_run_of_failures() {
     let mut world = World::new(|_| ());
     let failures = |world: &World| world.sender.router.partition(key(0, 0)).queue().failures();
@@ -607,5 +620,35 @@ proptest! {
                 }
             }
         }
+    }
+}
+
+#[test]
+fn a_refusal_that_comes_after_its_batch_has_expired_is_not_blamed_on_the_codec() {
+    let mut world = World::new(|settings| {
+        (settings.codec, settings.timeouts.delivery) = (Codec::Lz4, 10 * SECOND);
+    });
+    world.push(key(0, 0));
+    world.finish_encoding();
+    world.wait(29);
+    assert!(world.pending.is_settled());
+    world.answer(0, Some(ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT));
+    world.push(key(0, 0));
+    assert_eq!(world.encoding[0].parts[0].attempt.base, None);
+}
+
+#[test]
+fn the_answer_to_one_compressed_batch_decides_whether_to_warn_of_an_old_format() {
+    let refusal = ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT;
+    for (second_answer, is_old) in [(ErrorCode::NONE, true), (refusal, false)] {
+        let mut world = World::new(|settings| settings.codec = Codec::Lz4);
+        world.push(key(0, 0));
+        for answer in [refusal, second_answer] {
+            world.wait(1);
+            world.finish_encoding();
+            world.answer(0, Some(answer));
+        }
+        assert!(world.pending.is_settled());
+        assert_eq!(world.sender.producer_id.has_warned(), is_old);
     }
 }

@@ -12,6 +12,7 @@ use crate::error::{Annotate, Error, ErrorKind};
 use crate::net::Broker;
 use crate::producer::batch::RecordFeatures;
 use crate::producer::guarantees::{Guarantees, ProduceFeatures};
+use crate::producer::limits::{CODEC_FRAMING, batch_overhead};
 use crate::producer::partition::BatchLimits;
 use crate::producer::verdict::Verdict;
 
@@ -116,7 +117,7 @@ impl TopicSender {
                 self.batch_max = self.batch_max.min(size / 2);
                 verdict
             }
-            (verdict @ Verdict::Stored(_), LogFormat::InDoubt) => {
+            (verdict @ Verdict::Stored(_), LogFormat::InDoubt) if !is_numbered => {
                 self.format = LogFormat::Old;
                 verdict
             }
@@ -146,6 +147,11 @@ impl TopicSender {
         Verdict::Unsupported(error.advice(format_args!(
             "It refuses batches that are compressed with {codec}. Choose another compression.type, or none"
         )))
+    }
+
+    /// The most that a batch takes in a request beyond its records.
+    pub(super) fn batch_overhead(&self) -> usize {
+        batch_overhead(&self.name) + usize::from(self.codec != Codec::None) * CODEC_FRAMING
     }
 
     /// What `size` bytes of records are likely to take on the wire.

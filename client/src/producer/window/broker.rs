@@ -44,12 +44,21 @@ pub(crate) struct BrokerWindow {
 
 pub(crate) struct InFlightRequest {
     pub(crate) number: u64,
-    /// Each with the size of its batch before compression.
-    pub(crate) batches: Vec<(PartitionKey, usize)>,
-    /// The sum of those sizes.
+    pub(crate) batches: Vec<SentBatch>,
+    /// The sum of their sizes.
     pub(crate) size: usize,
     /// An estimate until it has been compressed.
     pub(crate) wire_bytes: usize,
+}
+
+/// A batch as it was sent. By the time of the answer, it may have expired or been sent again.
+#[derive(Clone, Copy)]
+pub(crate) struct SentBatch {
+    pub(crate) key: PartitionKey,
+    /// Before compression.
+    pub(crate) size: usize,
+    /// Whether it had sequence numbers.
+    pub(crate) is_numbered: bool,
 }
 
 /// The request that the broker is to answer next.
@@ -277,7 +286,11 @@ mod tests {
         let (topic, partition) = (0, 0);
         window.push(InFlightRequest {
             number: 0,
-            batches: vec![(PartitionKey { topic, partition }, bytes)],
+            batches: vec![SentBatch {
+                key: PartitionKey { topic, partition },
+                size: bytes,
+                is_numbered: true,
+            }],
             size: bytes,
             wire_bytes: bytes,
         });

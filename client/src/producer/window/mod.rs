@@ -16,7 +16,7 @@ use std::time::Duration;
 use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
 
-pub(super) use self::broker::{BrokerWindow, Delay, Head, InFlightRequest, Quota};
+pub(super) use self::broker::{BrokerWindow, Delay, Head, InFlightRequest, Quota, SentBatch};
 pub(super) use self::linger::{Linger, OpenBatch, next_mark};
 pub(super) use self::memory::{AccountId, Claim, MemoryBudget};
 

@@ -8,22 +8,28 @@
 
 use super::tuning::{HANG_UPS_BEFORE_REFUSAL, REQUEST_MAX};
 
+/// A request is measured here by its batches, so this leaves room for its headers, ids and topic name.
+const SURELY_TAKEN: usize = REQUEST_MAX - (4 << 10);
+
 /// What one broker has done with outsize requests.
 #[derive(Default)]
 pub(super) struct OutsizeRequests {
     largest_answered: usize,
+    /// A request of this size or more is given up at its first hang-up.
+    smallest_refused: Option<usize>,
     hang_ups: u32,
 }
 
 impl OutsizeRequests {
     /// Whether the broker may have a limit below `wire_bytes`.
     pub(super) fn is_untried(&self, wire_bytes: usize) -> bool {
-        wire_bytes > REQUEST_MAX.max(self.largest_answered)
+        wire_bytes > SURELY_TAKEN.max(self.largest_answered)
     }
 
     pub(super) fn handle_answer(&mut self, wire_bytes: usize) {
         if self.is_untried(wire_bytes) {
             (self.largest_answered, self.hang_ups) = (wire_bytes, 0);
+            self.smallest_refused.take_if(|size| *size <= wire_bytes);
         }
     }
 
@@ -32,8 +38,15 @@ impl OutsizeRequests {
         if !self.is_untried(wire_bytes) {
             return false;
         }
+        if is_hang_up && self.smallest_refused.is_some_and(|size| size <= wire_bytes) {
+            return true;
+        }
         self.hang_ups = if is_hang_up { self.hang_ups + 1 } else { 0 };
-        self.hang_ups >= HANG_UPS_BEFORE_REFUSAL
+        let is_refused = self.hang_ups == HANG_UPS_BEFORE_REFUSAL;
+        if is_refused {
+            (self.smallest_refused, self.hang_ups) = (Some(wire_bytes), 0);
+        }
+        is_refused
     }
 }
 
@@ -49,7 +62,16 @@ mod tests {
         let ends = [true, true, false, true, true, true, true]
             .map(|is_hang_up| requests.handle_failure(LARGE, is_hang_up));
         assert_eq!(ends, [false, false, false, false, false, true, true]);
-        assert!(!requests.handle_failure(REQUEST_MAX, true));
+        assert!(!requests.handle_failure(SURELY_TAKEN, true));
+    }
+
+    #[test]
+    fn a_refusal_counts_against_no_smaller_request_and_ends_with_an_answer() {
+        let mut requests = OutsizeRequests::default();
+        assert!((0..3).any(|_| requests.handle_failure(LARGE, true)));
+        assert!(!requests.handle_failure(LARGE - 1, true));
+        requests.handle_answer(LARGE);
+        assert!(!requests.handle_failure(LARGE + 1, true));
     }
 
     #[test]

@@ -51,6 +51,24 @@ async fn no_request_passes_the_limit_whatever_the_names_and_the_codec() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_framing_of_many_small_compressed_batches_counts_against_the_limit() {
+    let (mut noise, mut rng) = ([0; 100], fastrand::Rng::with_seed(1));
+    for codec in ["gzip", "snappy", "lz4", "zstd"] {
+        let cluster = TestCluster::builder().brokers(1).topic("t", 600).build();
+        let text = format!("linger.ms=1000\nmax.request.size=10000\ncompression.type={codec}");
+        let producer = with_properties(&cluster, &text).await.build().unwrap();
+        for partition in 0..600 {
+            rng.fill(&mut noise);
+            let record = Record::to("t").value(&noise).partition(partition);
+            producer.enqueue(record).await.unwrap();
+        }
+        producer.flush().await.unwrap();
+        let largest = produced(&cluster).into_iter().max().unwrap();
+        assert!((8000..=10_000).contains(&largest), "{codec}: {largest}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_record_is_refused_only_if_it_does_not_fit_the_request_size() {
     let cluster = one_partition();
     let producer = builder(&cluster)
@@ -87,6 +105,17 @@ async fn a_record_that_the_broker_hangs_up_on_fails_alone_and_soon() {
     );
     assert_eq!(cluster.partition("t", 0).values(), ["first", "a", "b", "c"]);
     assert!(began.elapsed() < 5 * SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_only_the_headers_take_over_the_limit_fails_as_too_large() {
+    let cluster = one_partition();
+    cluster
+        .broker(0)
+        .set_request_max_bytes(Some(EVENT_HUBS_LIMIT));
+    let (producer, value) = (producer(&cluster).await, "x".repeat(EVENT_HUBS_LIMIT - 80));
+    let error = producer.send(to_t(&value)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TooLarge, "{error}");
 }
 
 #[tokio::test(start_paused = true)]
