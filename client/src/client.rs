@@ -178,7 +178,7 @@ impl ClientBuilder {
     /// Opens streams to brokers with `connector`, in place of TCP. It is given the
     /// [rewritten](Self::rewrite_address) address, or that of the [proxy](Self::socks5_proxy).
     pub fn connector(mut self, connector: impl Connector) -> Self {
-        self.environment.connector = Arc::new(Adapted(Arc::new(connector)));
+        self.environment.network = Arc::new(Adapted(Arc::new(connector)));
         self.environment.uses_resolver = false;
         self
     }

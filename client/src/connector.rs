@@ -68,7 +68,7 @@ pub trait Connector: Send + Sync + 'static {
 /// A program's connector, as the client's own.
 pub(crate) struct Adapted(pub(crate) Arc<dyn Connector>);
 
-impl environment::Connector for Adapted {
+impl environment::Network for Adapted {
     fn connect(&self, address: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
         let (connector, Address { host, port }) = (self.0.clone(), address.clone());
         Box::pin(async move { Ok(Box::new(connector.connect(&host, port).await?.compat()) as _) })

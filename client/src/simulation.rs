@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 pub use crate::address::Address;
-pub use crate::environment::{Connector, Environment, Stream};
+pub use crate::environment::{Environment, Network, Stream};
 pub use crate::gate::{Gate, behind_gate};
 #[cfg(feature = "aws-msk-iam")]
 pub use crate::sasl::sign_for_msk;
@@ -19,11 +19,11 @@ pub fn with_environment(mut builder: ClientBuilder, environment: Environment) ->
     builder
 }
 
-/// Puts another connector in front of a client's.
-pub fn wrap_connector<C: Connector>(
+/// Puts another network in front of a client's.
+pub fn wrap_network<C: Network>(
     mut builder: ClientBuilder,
-    wrap: impl FnOnce(Arc<dyn Connector>) -> C,
+    wrap: impl FnOnce(Arc<dyn Network>) -> C,
 ) -> ClientBuilder {
-    builder.environment.connector = Arc::new(wrap(builder.environment.connector));
+    builder.environment.network = Arc::new(wrap(builder.environment.network));
     builder
 }

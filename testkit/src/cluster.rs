@@ -10,7 +10,7 @@ use steady_kafka_client::{Client, ClientBuilder};
 use steady_kafka_consumer_group::Assignor;
 use tokio::time::{Instant, sleep};
 
-use crate::net::{Loopback, MemoryConnector, Shared};
+use crate::net::{Loopback, MemoryNetwork, Shared};
 use crate::{
     BrokerControl, Fault, ForeignMember, GroupControl, LoggedCommit, LoggedRequest,
     PartitionControl, QuotaControl, TestClusterBuilder, TopicControl,
@@ -57,7 +57,7 @@ impl TestCluster {
         }
         let clock = self.shared.clock;
         let seed = self.next_seed.fetch_add(1, Ordering::Relaxed);
-        let connector = MemoryConnector(self.shared.clone());
+        let connector = MemoryNetwork(self.shared.clone());
         simulation::with_environment(
             builder,
             Environment::new(connector, move || clock.unix_millis(), seed),

@@ -171,7 +171,7 @@ async fn connect_by_steps(
         survey.cluster().environment(),
     );
     let (route, way) = (&settings.route, settings.route.describe(broker));
-    let open = || route.open(&*environment.connector, broker);
+    let open = || route.open(&*environment.network, broker);
     let network = |why: std::io::Error| Error::new(ErrorKind::Network, format!("{way}: {why}"));
     let address = route.first_hop(&broker.address);
     // Another connector may have names of its own, which no resolver knows.

@@ -11,7 +11,7 @@ use std::{fmt, io};
 use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub(crate) use tcp::TcpConnector;
+pub(crate) use tcp::TcpNetwork;
 
 use crate::address::Address;
 use crate::task::lock;
@@ -22,7 +22,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
 
 /// Opens streams to brokers.
-pub trait Connector: Send + Sync + 'static {
+pub trait Network: Send + Sync + 'static {
     /// Resolves `address` afresh and connects to it.
     fn connect(&self, address: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>>;
 }
@@ -30,23 +30,23 @@ pub trait Connector: Send + Sync + 'static {
 /// The network, the wall clock and the source of randomness.
 #[derive(Clone)]
 pub struct Environment {
-    pub(crate) connector: Arc<dyn Connector>,
+    pub(crate) network: Arc<dyn Network>,
     wall_clock: Arc<dyn Fn() -> i64 + Send + Sync>,
     rng: Arc<Mutex<fastrand::Rng>>,
     is_real: bool,
-    /// Whether the connector looks names up in the system's resolver.
+    /// Whether the network looks names up in the system's resolver.
     pub(crate) uses_resolver: bool,
 }
 
 impl Environment {
     /// `wall_clock` gives milliseconds since the Unix epoch.
     pub fn new(
-        connector: impl Connector,
+        network: impl Network,
         wall_clock: impl Fn() -> i64 + Send + Sync + 'static,
         seed: u64,
     ) -> Self {
         Self {
-            connector: Arc::new(connector),
+            network: Arc::new(network),
             wall_clock: Arc::new(wall_clock),
             rng: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
             is_real: false,
@@ -93,7 +93,7 @@ impl Default for Environment {
         Self {
             is_real: true,
             uses_resolver: true,
-            ..Self::new(TcpConnector, wall_clock, seed)
+            ..Self::new(TcpNetwork, wall_clock, seed)
         }
     }
 }

@@ -9,7 +9,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
-use super::{Connector, Stream};
+use super::{Network, Stream};
 use crate::address::Address;
 
 /// How long one of a name's addresses may take while others are still untried.
@@ -18,9 +18,9 @@ const TIMEOUT_PER_ADDRESS: Duration = Duration::from_secs(4);
 const KEEPALIVE: Duration = Duration::from_secs(50);
 
 /// Resolves the name on every call, so that it follows DNS, and tries each address in turn.
-pub(crate) struct TcpConnector;
+pub(crate) struct TcpNetwork;
 
-impl Connector for TcpConnector {
+impl Network for TcpNetwork {
     fn connect(&self, address: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
         let Address { host, port } = address.clone();
         Box::pin(async move {

@@ -162,7 +162,7 @@ impl Dialer {
             &self.settings.client.route,
             self.settings.client.request_timeout,
         );
-        let connecting = route.open(&*self.environment.connector, broker);
+        let connecting = route.open(&*self.environment.network, broker);
         let silence =
             || Error::new(ErrorKind::Timeout, "it does not answer").with_broker(broker.id);
         let opened = Stopwatch::start().timeout(limit, connecting).await;

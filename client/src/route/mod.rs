@@ -12,7 +12,7 @@ use std::fmt;
 pub(crate) use rewrite::Rewrite;
 
 use crate::address::{Address, Broker};
-use crate::environment::{Connector, Stream};
+use crate::environment::{Network, Stream};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::secret::Secret;
 
@@ -92,10 +92,10 @@ impl Route {
     /// Opens one stream to `broker`. The error has the broker's id unless the proxy is at fault.
     pub(crate) async fn open(
         &self,
-        connector: &dyn Connector,
+        network: &dyn Network,
         broker: &Broker,
     ) -> Result<Box<dyn Stream>> {
-        let stream = connector.connect(&self.first_hop(&broker.address)).await;
+        let stream = network.connect(&self.first_hop(&broker.address)).await;
         let stream =
             stream.map_err(|why| Error::new(ErrorKind::Network, why.to_string()).with_source(why));
         #[cfg(feature = "socks5")]

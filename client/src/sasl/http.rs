@@ -18,7 +18,7 @@ use hyper_util::rt::TokioIo;
 use super::failure;
 use super::provider::AnyError;
 use crate::address::Address;
-use crate::environment::{Connector, Stream, TcpConnector};
+use crate::environment::{Network, Stream, TcpNetwork};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::tls::{Tls, TlsConnector};
 
@@ -245,7 +245,7 @@ fn address_of(uri: &Uri) -> Option<Address> {
 }
 
 async fn dial(address: &Address) -> Result<Box<dyn Stream>> {
-    TcpConnector.connect(address).await.map_err(retriable)
+    TcpNetwork.connect(address).await.map_err(retriable)
 }
 
 fn retriable(cause: impl Into<AnyError>) -> Error {

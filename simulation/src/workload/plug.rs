@@ -12,7 +12,7 @@ use std::task::{Context, Poll, Waker, ready};
 use futures::future::BoxFuture;
 use steady_kafka_client::ClientBuilder;
 use steady_kafka_client::internal::lock;
-use steady_kafka_client::simulation::{self, Address, Connector, Stream};
+use steady_kafka_client::simulation::{self, Address, Network, Stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
@@ -29,7 +29,7 @@ pub(super) struct Plug {
 
 impl Plug {
     pub(super) fn fit(&self, builder: ClientBuilder) -> ClientBuilder {
-        simulation::wrap_connector(builder, |inner| Behind(self.clone(), inner))
+        simulation::wrap_network(builder, |inner| Behind(self.clone(), inner))
     }
 
     pub(super) fn pull(&self) {
@@ -71,7 +71,7 @@ impl Plug {
 
 struct Behind<T>(Plug, T);
 
-impl Connector for Behind<Arc<dyn Connector>> {
+impl Network for Behind<Arc<dyn Network>> {
     fn connect(&self, address: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
         let (plug, connecting) = (self.0.clone(), self.1.connect(address));
         Box::pin(async move {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use steady_kafka_client::simulation::{Address, Connector, Stream};
+use steady_kafka_client::simulation::{Address, Network, Stream};
 
 use super::Shared;
 use super::driver::{Connection, pause};
@@ -12,9 +12,9 @@ use super::driver::{Connection, pause};
 /// Stands for the kernel's buffers: a write of this size returns before the link has carried it.
 const SOCKET_BUFFER: usize = 256 << 10;
 
-pub(crate) struct MemoryConnector(pub(crate) Arc<Shared>);
+pub(crate) struct MemoryNetwork(pub(crate) Arc<Shared>);
 
-impl Connector for MemoryConnector {
+impl Network for MemoryNetwork {
     fn connect(&self, address: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
         let (shared, address) = (self.0.clone(), address.clone());
         Box::pin(async move {

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 pub(crate) use self::loopback::Loopback;
-pub(crate) use self::memory::MemoryConnector;
+pub(crate) use self::memory::MemoryNetwork;
 use crate::model::Model;
 
 /// The model, and the signals that tell connections to look at it again.

@@ -15,13 +15,13 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use proptest::test_runner::{Config, RngSeed};
-use steady_kafka_client::simulation::{Address, Connector, Stream};
+use steady_kafka_client::simulation::{Address, Network, Stream};
 use steady_kafka_protocol::messages::{FetchRequest, ProduceRequest, fetch, produce};
 use steady_kafka_protocol::{ErrorCode, Request, frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::model::Batch;
-use crate::net::MemoryConnector;
+use crate::net::MemoryNetwork;
 use crate::{TestCluster, TestRecord};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -31,7 +31,7 @@ struct Peer(Box<dyn Stream>);
 impl Peer {
     async fn at(cluster: &TestCluster, address: &str) -> io::Result<Self> {
         let address = &Address::parse_list(address).unwrap()[0];
-        MemoryConnector(cluster.shared.clone())
+        MemoryNetwork(cluster.shared.clone())
             .connect(address)
             .await
             .map(Self)

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::doctor::{Doctor, Step};
-use crate::environment::Connector;
+use crate::environment::Network;
 use crate::net::Address;
 use crate::{Client, ClientBuilder};
 
@@ -23,7 +23,7 @@ struct Closer {
     connections: Arc<AtomicUsize>,
 }
 
-impl Connector for Closer {
+impl Network for Closer {
     fn connect(&self, _: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
         let ((near, mut far), closer) = (tokio::io::duplex(4096), self.clone());
         self.connections.fetch_add(1, Ordering::Relaxed);

@@ -8,7 +8,7 @@ use futures::future::{BoxFuture, pending, ready};
 use steady_kafka::admin::{Admin, OffsetAt};
 use steady_kafka::doctor::Doctor;
 use steady_kafka::{ClientBuilder, Consumer, Producer, Reader, Record, Start, TopicPartition};
-use steady_kafka_client::simulation::{self, Address, Connector, Stream};
+use steady_kafka_client::simulation::{self, Address, Network, Stream};
 use steady_kafka_testkit::TestCluster;
 use tokio::time::{sleep, timeout};
 
@@ -17,12 +17,12 @@ const SOON: Duration = Duration::from_secs(15);
 
 /// Lets only the address `front` through, which leads to `broker`.
 struct Firewall {
-    network: Arc<dyn Connector>,
+    network: Arc<dyn Network>,
     broker: Address,
     drops_packets: bool,
 }
 
-impl Connector for Firewall {
+impl Network for Firewall {
     fn connect(&self, address: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
         match &*address.host {
             "front" => self.network.connect(&self.broker),
@@ -39,7 +39,7 @@ fn behind_firewall(cluster: &TestCluster, drops_packets: bool) -> ClientBuilder 
         broker,
         drops_packets,
     };
-    simulation::wrap_connector(cluster.client_builder(), firewall).bootstrap("front")
+    simulation::wrap_network(cluster.client_builder(), firewall).bootstrap("front")
 }
 
 #[tokio::test(start_paused = true)]

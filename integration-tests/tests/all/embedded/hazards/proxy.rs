@@ -9,7 +9,7 @@ use bytes::{Bytes, BytesMut};
 use futures::future::BoxFuture;
 use steady_kafka::{Client, ClientBuilder};
 use steady_kafka_client::internal::lock;
-use steady_kafka_client::simulation::{self, Address, Connector, Stream};
+use steady_kafka_client::simulation::{self, Address, Network, Stream};
 use steady_kafka_protocol::frame::{self, RequestHeader};
 use steady_kafka_protocol::{ApiKey, Request};
 use steady_kafka_testkit::TestCluster;
@@ -34,7 +34,7 @@ pub struct Proxy {
 
 struct Front {
     proxy: Proxy,
-    brokers: Arc<dyn Connector>,
+    brokers: Arc<dyn Network>,
 }
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl Proxy {
 
     pub fn builder(&self) -> ClientBuilder {
         let proxy = self.clone();
-        simulation::wrap_connector(self.direct.clone(), |brokers| Front { proxy, brokers })
+        simulation::wrap_network(self.direct.clone(), |brokers| Front { proxy, brokers })
     }
 
     pub async fn client(&self) -> Client {
@@ -157,7 +157,7 @@ impl Proxy {
     }
 }
 
-impl Connector for Front {
+impl Network for Front {
     fn connect(&self, address: &Address) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
         let (proxy, name) = (self.proxy.clone(), address.to_string());
         let mut state = lock(&self.proxy.state);
