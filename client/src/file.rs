@@ -20,6 +20,14 @@ pub(crate) fn read(path: &Path, max_bytes: usize) -> io::Result<Zeroizing<Vec<u8
     }))
 }
 
+/// Says that `what` cannot be read. A token or a key that was put where its path belongs is not printed.
+pub(crate) fn unreadable(what: &str, path: &Path, why: &io::Error) -> String {
+    match path.is_relative() && path.as_os_str().len() > 100 {
+        true => format!("cannot read {what}: {why}. Give its path, and not its content"),
+        false => format!("cannot read {what} {path:?}: {why}"),
+    }
+}
+
 /// Decodes UTF-8, or UTF-16 that has a byte order mark. What is not valid becomes U+FFFD.
 pub(crate) fn text(bytes: &[u8]) -> Zeroizing<String> {
     Zeroizing::new(encoding_rs::UTF_8.decode(bytes).0.into_owned())
@@ -28,6 +36,13 @@ pub(crate) fn text(bytes: &[u8]) -> Zeroizing<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_token_in_the_place_of_a_path_is_not_printed() {
+        let (token, why) = ("eyJ0".repeat(40), io::ErrorKind::NotFound.into());
+        assert!(!unreadable("it", token.as_ref(), &why).contains("eyJ0"));
+        assert!(unreadable("it", "token.jwt".as_ref(), &why).contains("token.jwt"));
+    }
 
     #[test]
     fn a_file_may_be_as_large_as_the_limit_and_no_larger() {

@@ -34,15 +34,8 @@ pub(super) async fn produce(assertion: Assertion) -> Result<Secret> {
 }
 
 fn read(what: &str, path: &Path) -> Result<Zeroizing<Vec<u8>>> {
-    file::read(path, MAX_FILE_BYTES).map_err(|why| {
-        // A token or a key that was put where its path belongs must not be printed.
-        let may_be_secret = path.is_relative() && path.as_os_str().len() > 100;
-        let message = match may_be_secret {
-            true => format!("cannot read {what}: {why}. Give its path, and not its content"),
-            false => format!("cannot read {what} {path:?}: {why}"),
-        };
-        mistake(message).with_source(why)
-    })
+    file::read(path, MAX_FILE_BYTES)
+        .map_err(|why| mistake(file::unreadable(what, path, &why)).with_source(why))
 }
 
 /// Anything but a token stays on this machine: the path may be that of a private key. Errors are

@@ -46,8 +46,9 @@ impl Input {
             ),
             Source::File(path) => {
                 let name = format!("the {role} {path:?}");
-                let bytes = file::read(path, MAX_FILE_BYTES)
-                    .map_err(|e| mistake(format!("cannot read {name}: {e}")).with_source(e))?;
+                let bytes = file::read(path, MAX_FILE_BYTES).map_err(|e| {
+                    mistake(file::unreadable(&format!("the {role}"), path, &e)).with_source(e)
+                })?;
                 (name, bytes)
             }
         };

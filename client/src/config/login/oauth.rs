@@ -142,7 +142,7 @@ fn token_file(path: PathBuf, extensions: Vec<(String, String)>) -> Sasl {
         let bytes = file::read(&path, MAX_TOKEN_BYTES).map_err(|why| {
             Error::new(
                 ErrorKind::Credentials,
-                format!("cannot read {path:?}: {why}"),
+                file::unreadable("the token file", &path, &why),
             )
             .with_source(why)
         })?;
