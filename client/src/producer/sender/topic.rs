@@ -144,8 +144,10 @@ impl TopicSender {
         if is_for_format {
             self.format = LogFormat::RefusesCodec;
         }
-        Verdict::Unsupported(error.advice(format_args!(
-            "It refuses batches that are compressed with {codec}. Choose another compression.type, or none"
+        // What the code usually means would mislead here, so only its name is kept.
+        let (name, code) = (&self.name, ErrorCode(error.code().unwrap_or_default()));
+        Verdict::Unsupported(error.reworded(format!(
+            "the broker refuses batches for topic {name:?} that are compressed with {codec} ({code:?}). Choose another compression.type, or none"
         )))
     }
 
