@@ -18,7 +18,7 @@ const TESTKIT: &str = "steady_kafka_testkit";
 
 /// The only other crates whose types may be in a signature.
 const STD: [&str; 3] = ["core", "alloc", "std"];
-const ALLOWED: [&str; 3] = ["bytes", "futures_core", "rustls"];
+const ALLOWED: [&str; 4] = ["bytes", "futures_core", "futures_io", "rustls"];
 
 /// Traits that follow from private fields, and that nobody is promised.
 const UNLISTED: [&str; 6] = [
