@@ -90,7 +90,9 @@ async fn every_broker_lists_itself_its_topics_and_their_offsets_and_creates_noth
                 .all()
                 .unwrap_err();
             assert!(
-                error.to_string().contains("no CreateTopics request"),
+                error
+                    .to_string()
+                    .contains("does not offer the CreateTopics request"),
                 "{error}"
             );
         } else {
