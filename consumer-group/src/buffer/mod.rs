@@ -43,7 +43,7 @@ pub(crate) use group_state::{Identity, MetadataTemplate};
 pub(crate) use lifecycle::Stall;
 pub(crate) use partition::{AssignedPartition, FetchNeed, Ownership};
 pub(crate) use partitions::{AssignmentId, PartitionId};
-pub(crate) use position::{FetchPosition, LogEnd, Phase};
+pub(crate) use position::{FetchPosition, LogEnd, Phase, ShortLog};
 pub(crate) use receiver::{Received, Receiver};
 pub(crate) use reclaim::reclaim;
 pub(crate) use retries::FailingRecord;

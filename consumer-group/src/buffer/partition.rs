@@ -162,7 +162,7 @@ impl AssignedPartition {
         match self.position.phase() {
             // Even while paused or revoked, so that "the end" is the end of now, and is committed.
             Phase::Locating(_) if self.ownership != Ownership::Lost => FetchNeed::Offsets,
-            Phase::OutOfRange if is_reading => FetchNeed::Offsets,
+            Phase::OutOfRange(_) if is_reading => FetchNeed::Offsets,
             Phase::Reading if is_reading && self.queue.is_full() => FetchNeed::RecordsLater,
             Phase::Reading if is_reading => FetchNeed::Records,
             _ => FetchNeed::Nothing,

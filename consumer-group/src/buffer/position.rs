@@ -19,13 +19,21 @@ pub(crate) enum Phase {
     Locating(Position),
     Reading,
     /// The leader has no such offset, and must say which offsets it has.
-    OutOfRange,
+    OutOfRange(Option<ShortLog>),
     /// Stuck until a seek.
     Halted {
         kind: ProblemKind,
         cause: OngoingError,
         is_reported: bool,
     },
+}
+
+/// A leader's first word that its log ends below the position.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ShortLog {
+    pub(crate) end: i64,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) since: Instant,
 }
 
 /// The end of the log, as a broker last reported it.
@@ -171,7 +179,11 @@ impl FetchPosition {
     }
 
     pub(crate) fn handle_out_of_range(&mut self) {
-        self.phase = Phase::OutOfRange;
+        self.phase = Phase::OutOfRange(None);
+    }
+
+    pub(crate) fn handle_short_log(&mut self, short: ShortLog) {
+        self.phase = Phase::OutOfRange(Some(short));
     }
 
     /// A fetch has reported the end of the log, if `end` is set. A position at the end gets no

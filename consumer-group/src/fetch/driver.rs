@@ -198,7 +198,9 @@ impl Fetcher {
         self.shared.with(|state| {
             for (lookup, answer) in lookups.into_iter().zip(answers) {
                 let id = lookup.ticket.partition;
-                let apply = |partition: &mut _| lookup::apply(partition, answer, on_gap, now);
+                let apply = |partition: &mut _| {
+                    lookup::apply(partition, answer, lookup.leader_epoch, on_gap, now)
+                };
                 let Some(resolved) = lookup.ticket.update(&mut state.buffer, apply) else {
                     continue;
                 };

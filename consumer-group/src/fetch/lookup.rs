@@ -1,15 +1,20 @@
 //! What a partition must ask its leader before it can fetch, and what it makes of the answer.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use steady_kafka_client::{ErrorKind, ProblemKind, Result, TopicPartition};
+use steady_kafka_client::internal::Annotate;
+use steady_kafka_client::{Error, ErrorKind, ProblemKind, Result, TopicPartition};
 use steady_kafka_protocol::LeaderEpoch;
 use tokio::time::Instant;
 
 use super::gap::{self, Gap};
 use super::session::FetchTicket;
-use crate::buffer::{AssignedPartition, FetchPosition, Phase};
+use crate::buffer::{AssignedPartition, FetchPosition, Phase, ShortLog};
 use crate::position::{OffsetAndEpoch, OnGap, Position};
+
+/// A leader that was frozen or cut off goes on answering, and giving out its old metadata, until it
+/// hears of its successor. So a log that ends too soon is believed only if its leader lasts this long.
+const DEPOSED_LEADER_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Question {
@@ -47,7 +52,7 @@ impl Question {
     ) -> Option<Self> {
         match *position.phase() {
             Phase::Locating(Position::Time(time)) => Some(Self::Bounds(Some(time))),
-            Phase::Locating(_) | Phase::OutOfRange => Some(Self::Bounds(None)),
+            Phase::Locating(_) | Phase::OutOfRange(_) => Some(Self::Bounds(None)),
             _ => {
                 let read = position.at()?.epoch;
                 (read != LeaderEpoch::NONE && unconfirmed? > read).then_some(Self::EndOf(read))
@@ -70,10 +75,11 @@ pub(super) enum Resolved {
 pub(super) fn apply(
     partition: &mut AssignedPartition,
     answer: Result<Answer>,
+    leader_epoch: LeaderEpoch,
     on_gap: OnGap,
     now: Instant,
 ) -> Result<Resolved> {
-    match answer {
+    match answer.and_then(|answer| doubt_short_log(partition, answer, leader_epoch, now)) {
         Ok(answer) => Ok(
             resolve(&mut partition.position, answer).unwrap_or_else(|gap| {
                 gap::handle(partition, gap, on_gap, now);
@@ -86,6 +92,41 @@ pub(super) fn apply(
         }
         Err(error) => Err(error),
     }
+}
+
+/// Fails, which asks for metadata, while a log that ends below the position may be a deposed leader's.
+/// If the leader lasts, its first answer counts, since a truncated log may have grown again meanwhile.
+fn doubt_short_log(
+    partition: &mut AssignedPartition,
+    mut answer: Answer,
+    leader_epoch: LeaderEpoch,
+    now: Instant,
+) -> Result<Answer> {
+    let position = &mut partition.position;
+    let (Answer::Bounds { end, .. }, &Phase::OutOfRange(known), Some(at)) =
+        (&mut answer, position.phase(), position.at())
+    else {
+        return Ok(answer);
+    };
+    let short = known.filter(|it| it.leader_epoch == leader_epoch);
+    let short = short.unwrap_or(ShortLog {
+        end: *end,
+        leader_epoch,
+        since: now,
+    });
+    *end = short.end;
+    // Without epochs, nothing here would show a change of leader.
+    let is_believed = leader_epoch == LeaderEpoch::NONE || now >= short.since + DEPOSED_LEADER_WAIT;
+    if at.offset <= short.end || is_believed {
+        return Ok(answer);
+    }
+    position.handle_short_log(short);
+    let name = partition.name();
+    let message = format!(
+        "the leader of {name} has no offset {}, and may have been replaced",
+        at.offset
+    );
+    Err(Error::new(ErrorKind::Broker, message).with_partition(name.topic(), name.partition()))
 }
 
 fn resolve(position: &mut FetchPosition, answer: Answer) -> Result<Resolved, Gap> {

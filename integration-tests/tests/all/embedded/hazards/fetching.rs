@@ -198,3 +198,28 @@ async fn a_reply_that_breaks_off_leaves_no_fetch_session_behind() {
     assert_eq!(read(&mut reader, 10).await, numbers(0..10));
     assert_eq!(sessions_opened(&proxy), 1);
 }
+
+/// The first leader stands for one that was deposed while it was frozen, and has yet to hear of that.
+#[tokio::test(start_paused = true)]
+async fn a_log_that_ends_too_soon_is_a_gap_only_if_its_leader_lasts() {
+    for is_replaced in [true, false] {
+        let cluster = TestCluster::builder().brokers(2).topic("t", 1).build();
+        let partition = cluster.partition("t", 0);
+        partition.move_leader(0);
+        partition.append(numbers(0..10));
+        let builder = Reader::builder(&cluster.client().await).partition_from("t", 0, 20);
+        let mut reader = builder.open().await.unwrap();
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        if is_replaced {
+            partition.move_leader(1);
+        }
+        partition.append(numbers(10..30));
+        match is_replaced {
+            true => assert_eq!(read(&mut reader, 10).await, numbers(20..30)),
+            false => assert_eq!(
+                reader.recv().await.unwrap_err().kind(),
+                steady_kafka::ErrorKind::Gap
+            ),
+        }
+    }
+}
