@@ -27,6 +27,7 @@
 //! | `tls-no-provider` | | TLS with the rustls provider that the program installs |
 //! | `pure-rust` | | The defaults, with those two in the place of `zstd`, `tls` and `p521` |
 //! | `metrics` | | Publishes counters and gauges to the `metrics` crate |
+//! | `json` | | [`codec`]'s `Json`, for serde types |
 //! | `kerberos` | | Kerberos, with MIT's `kinit` and `kvno` at run time |
 
 #[cfg(feature = "tls-no-provider")]
@@ -37,7 +38,7 @@ pub use steady_kafka_client::{
     LoginContext, MskIam, Oidc, Outcome, Problem, ProblemKind, Property, Result, Role, Sasl,
     SaslExchange, SaslMechanism, Tls, TopicPartition,
 };
-pub use steady_kafka_client::{BoxFuture, Connector, Transport, admin, code, doctor};
+pub use steady_kafka_client::{BoxFuture, Connector, Transport, admin, code, codec, doctor};
 pub use steady_kafka_client::{
     GroupOffsets, Guarantee, Guarantees, PartitionContext, Partitioner, Partitioning, Producer,
     ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored, Transaction,

@@ -84,6 +84,10 @@ pub enum ErrorKind {
     Broker,
     /// The producer, consumer or client has been closed.
     Closed,
+    /// A [codec](crate::codec) cannot decode these bytes, or cannot encode this value.
+    Invalid,
+    /// A service that a codec needs, such as a schema registry, cannot be used now.
+    Unavailable,
 }
 
 /// What became of a record whose send failed.
@@ -144,7 +148,7 @@ impl Error {
     pub fn is_retriable(&self) -> bool {
         use ErrorKind::*;
         let is_transient = match self.kind() {
-            Network | Timeout | Credentials | Full | Stalled => true,
+            Network | Timeout | Credentials | Full | Stalled | Unavailable => true,
             Broker => self.0.code.is_some_and(|code| code.is_retriable()),
             _ => false,
         };

@@ -7,6 +7,7 @@ pub mod admin;
 mod backoff;
 mod client;
 mod cluster;
+pub mod codec;
 mod commit_size;
 mod config;
 mod connector;
