@@ -53,6 +53,7 @@ pub use steady_kafka_consumer_group::{
 pub use steady_kafka_consumer_group::{
     Assignor, GroupProtocol, HandlerError, Order, Retry, Runner,
 };
+pub use steady_kafka_consumer_group::{DeadLetter, DeadLetterReason};
 
 /// Compiles the snippets of the manual.
 #[cfg(doctest)]

@@ -76,6 +76,8 @@ pub enum ErrorKind {
     Stalled,
     /// A runner's handler has failed on a record.
     Handler,
+    /// A record is not a dead letter, or its dead-letter headers are malformed.
+    InvalidDeadLetter,
     /// A share group's record has used its last delivery without being accepted or rejected.
     Discarded,
     /// A newer instance with the same identity has taken over.

@@ -5,6 +5,7 @@
 mod buffer;
 mod consumer;
 mod control;
+mod dead_letter;
 mod driver;
 mod fetch;
 mod group;
@@ -26,6 +27,7 @@ pub mod testing;
 
 pub use consumer::{Assigned, Batch, Consumer, ConsumerBuilder, Delivery, Event, Lost, Revoked};
 pub use control::Control;
+pub use dead_letter::{DeadLetter, DeadLetterReason};
 pub use health::{ConsumerMetrics, Health, PartitionHealth, PartitionState};
 pub use message::{Message, MessageIter, MessageRef, Messages};
 pub use pipe::{Ended, Pipe, PipeTransaction};
