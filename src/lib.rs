@@ -40,9 +40,9 @@ pub use steady_kafka_client::{
 };
 pub use steady_kafka_client::{BoxFuture, Connector, Transport, admin, code, codec, doctor};
 pub use steady_kafka_client::{
-    GroupOffsets, Guarantee, Guarantees, PartitionContext, Partitioner, Partitioning, Producer,
-    ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, Stored, Transaction,
-    TransactionalProducer,
+    GroupOffsets, Guarantee, Guarantees, Interceptor, OwnedRecord, PartitionContext, Partitioner,
+    Partitioning, Producer, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record,
+    SendContext, SendState, Stored, Transaction, TransactionalProducer,
 };
 pub use steady_kafka_consumer_group::{
     Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Ended, Event,

@@ -46,8 +46,9 @@ pub use connector::{Connector, Transport};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use health::{LinkHealth, Problem, ProblemKind};
 pub use producer::{
-    GroupOffsets, Guarantee, Guarantees, PartitionContext, Partitioner, Producer, ProducerBuilder,
-    ProducerHealth, ProducerMetrics, Receipt, Record, Stored, Transaction, TransactionalProducer,
+    GroupOffsets, Guarantee, Guarantees, Interceptor, OwnedRecord, PartitionContext, Partitioner,
+    Producer, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, SendContext,
+    SendState, Stored, Transaction, TransactionalProducer,
 };
 /// The release of rustls that [`Tls::from_rustls`] takes, and whose installed provider is used.
 #[cfg(feature = "tls-no-provider")]

@@ -15,7 +15,7 @@ use super::sender::{Sender, SenderSettings};
 use super::shared::{Shared, Status};
 use super::timeouts::Timeouts;
 use super::transaction::Transactions;
-use super::{Guarantee, Partitioner, Producer, driver};
+use super::{Guarantee, Interceptor, Partitioner, Producer, driver};
 use crate::Client;
 use crate::Partitioning;
 use crate::cluster::Cluster;
@@ -34,6 +34,7 @@ pub struct ProducerBuilder {
     pub(super) cluster: Cluster,
     pub(super) settings: ProducerSettings,
     partitioner: Option<Arc<dyn Partitioner>>,
+    interceptors: Vec<Arc<dyn Interceptor>>,
 }
 
 impl Producer {
@@ -43,6 +44,7 @@ impl Producer {
             cluster: client.cluster.clone(),
             settings: client.cluster.settings().producer.clone(),
             partitioner: None,
+            interceptors: Vec::new(),
         }
     }
 }
@@ -142,6 +144,14 @@ impl ProducerBuilder {
         self
     }
 
+    /// Shows every record and every result to `interceptor`, after those that were added before.
+    ///
+    /// Each record is then copied once more, into an [`OwnedRecord`](crate::OwnedRecord).
+    pub fn intercept(mut self, interceptor: impl Interceptor) -> Self {
+        self.interceptors.push(Arc::new(interceptor));
+        self
+    }
+
     /// Whether a record that fails stops its partition. By default later records go on.
     ///
     /// The records behind it then fail with [`ErrorKind::Gap`], until [`Producer::resume`].
@@ -209,6 +219,7 @@ impl ProducerBuilder {
             cluster,
             accumulator: Accumulator::new(placement, settings.acks, transactions.is_some()),
             settings,
+            interceptors: self.interceptors,
             timeouts,
             transactions,
             status: Mutex::new(Status {

@@ -10,15 +10,18 @@ use std::time::Duration;
 use futures::future::{BoxFuture, try_join_all};
 use tokio::time::Instant;
 
-use super::accumulator::{Declined, Mode};
+use super::accumulator::{Declined, Extras, Mode};
 use super::guarantees::ProduceFeatures;
+use super::interceptor::intercept;
 use super::receipt::Placed;
 use super::shared::Shared;
 use super::window::Claim;
-use super::{Guarantees, ProducerHealth, ProducerMetrics, Receipt, Record, Stored};
+use super::{
+    Guarantees, OwnedRecord, ProducerHealth, ProducerMetrics, Receipt, Record, SendContext, Stored,
+};
 use crate::TopicPartition;
 use crate::cluster::check_topic_name;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::task::{DEFAULT_SHUTDOWN, FAR, lock};
 
 /// Sends records, each of which ends as stored, not stored or unknown.
@@ -127,15 +130,18 @@ impl Producer {
     ///
     /// [`ErrorKind::Full`](crate::ErrorKind::Full) if the memory budget has no room, and those of `enqueue`.
     pub fn try_enqueue(&self, record: Record<'_>) -> Result<Receipt> {
-        self.append(&record, Mode::Try)
-            .map(Receipt::new)
-            .map_err(Declined::into_error)
+        match self.append(&record, Mode::Try) {
+            Ok(placed) => Ok(Receipt::new(placed)),
+            Err(Declined::NeedsExtras) => self.try_with_extras(&record).map(Receipt::new),
+            Err(declined) => Err(declined.into_error()),
+        }
     }
 
     fn append(&self, record: &Record<'_>, mode: Mode) -> Result<Placed, Declined> {
-        self.shared
-            .accumulator
-            .append(record, mode, Claim::Newcomer)
+        if !self.shared.interceptors.is_empty() {
+            return Err(Declined::NeedsExtras);
+        }
+        (self.shared.accumulator).append(record, None, mode, Claim::Newcomer)
     }
 
     /// Boxed, so that the callers' futures are small and their usual path is short.
@@ -146,7 +152,61 @@ impl Producer {
         mode: Mode,
         declined: Declined,
     ) -> BoxFuture<'a, Result<Placed>> {
-        Box::pin(self.shared.accumulator.append_later(record, mode, declined))
+        let accumulator = &self.shared.accumulator;
+        if !matches!(declined, Declined::NeedsExtras) {
+            return Box::pin(accumulator.append_later(record, None, mode, declined));
+        }
+        Box::pin(async move {
+            let (changed, extras) = match self.prepare(record) {
+                Ok(prepared) => prepared,
+                Err(error) => {
+                    return accumulator
+                        .append_later(record, None, mode, error.into())
+                        .await;
+                }
+            };
+            let changed = changed.as_ref().map(OwnedRecord::as_record);
+            let record = changed.as_ref().unwrap_or(record);
+            let placed = match accumulator.append(record, Some(&extras), mode, Claim::Newcomer) {
+                Ok(placed) => Ok(placed),
+                Err(declined) => {
+                    accumulator
+                        .append_later(record, Some(&extras), mode, declined)
+                        .await
+                }
+            };
+            placed.inspect_err(|error| extras.refuse(error))
+        })
+    }
+
+    #[cold]
+    fn try_with_extras(&self, record: &Record<'_>) -> Result<Placed> {
+        let (changed, extras) = self.prepare(record)?;
+        let changed = changed.as_ref().map(OwnedRecord::as_record);
+        let record = changed.as_ref().unwrap_or(record);
+        (self.shared.accumulator)
+            .append(record, Some(&extras), Mode::Try, Claim::Newcomer)
+            .map_err(Declined::into_error)
+            .inspect_err(|error| extras.refuse(error))
+    }
+
+    /// Runs the interceptors, and returns the record that they have made if there are any.
+    fn prepare(&self, record: &Record<'_>) -> Result<(Option<OwnedRecord>, Extras)> {
+        let interceptors = &self.shared.interceptors;
+        if interceptors.is_empty() {
+            return Ok((None, Extras::new(None)));
+        }
+        let context = SendContext::new(&self.shared.cluster.settings().client.client_id);
+        let (record, hooks) = intercept(interceptors, record, &context)?;
+        Ok((Some(record), Extras::new(Some(hooks))))
+    }
+
+    /// Shows the interceptors a record that a transaction has refused with `error`.
+    #[cold]
+    pub(super) fn refuse(&self, record: &Record<'_>, error: &Error) {
+        if let Ok((_, extras)) = self.prepare(record) {
+            extras.refuse(error);
+        }
     }
 
     /// Sends at once what has been enqueued so far, and waits until all of it is settled.

@@ -138,7 +138,12 @@ impl PendingBatches {
         Ok(batch)
     }
 
+    /// Interceptors hear of a result first, so that whoever waits for it finds their work done.
     pub(super) fn settle(&self, settlements: impl IntoIterator<Item = Settlement>) {
+        let settlements: Vec<_> = settlements.into_iter().collect();
+        for s in &settlements {
+            s.batch.call_hooks(s.records.clone(), &s.result);
+        }
         self.write(|pending, wakers| {
             for s in settlements {
                 pending.enter(&s.batch, s.records, s.result, wakers);
@@ -159,13 +164,14 @@ impl PendingBatches {
 
     /// Fails everything that is unsettled. Every batch must have been sealed.
     pub(super) fn abandon(&self, error: &Error) {
-        self.write(|pending, wakers| {
-            for batch in std::mem::take(&mut pending.unsettled).into_values() {
-                for (records, error) in batch.remainder(error) {
-                    pending.enter(&batch, records, Err(error), wakers);
-                }
-            }
-        });
+        self.settle(self.unsettled().into_iter().flat_map(|batch| {
+            let rest = batch.remainder(error).into_iter();
+            rest.map(move |(records, error)| Settlement {
+                batch: batch.clone(),
+                records,
+                result: Err(error),
+            })
+        }));
     }
 
     fn write(&self, change: impl FnOnce(&mut Pending, &mut Vec<Waker>)) {

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 
+use super::interceptor::ResultHooks;
 use crate::config::Acks;
 use crate::error::{Annotate, Error, Outcome, Result};
 use crate::task::lock;
@@ -57,6 +58,8 @@ pub(super) struct BatchResult {
     /// Records from this index on have never been handed to a connection.
     unsent_from: AtomicU32,
     state: Mutex<Runs>,
+    /// By index, for the records that interceptors have seen and that are not settled.
+    hooks: OnceLock<Mutex<BTreeMap<u32, ResultHooks>>>,
 }
 
 const OPEN: u32 = u32::MAX;
@@ -123,6 +126,7 @@ impl BatchResult {
             count: AtomicU32::new(OPEN),
             unsent_from: AtomicU32::new(0),
             state: Mutex::default(),
+            hooks: OnceLock::new(),
         }
     }
 
@@ -137,6 +141,34 @@ impl BatchResult {
 
     pub(super) fn mark_sent(&self, end: u32) {
         self.unsent_from.fetch_max(end, Ordering::Relaxed);
+    }
+
+    pub(super) fn add_hooks(&self, index: u32, hooks: ResultHooks) {
+        lock(self.hooks.get_or_init(Mutex::default)).insert(index, hooks);
+    }
+
+    pub(super) fn take_hooks(&self, records: Range<u32>) -> Vec<(u32, ResultHooks)> {
+        let take =
+            |hooks: &Mutex<BTreeMap<_, _>>| lock(hooks).extract_if(records, |_, _| true).collect();
+        self.hooks.get().map(take).unwrap_or_default()
+    }
+
+    /// Tells the interceptors of a run that is about to be settled. The caller holds no lock.
+    pub(super) fn call_hooks(&self, records: Range<u32>, result: &RunResult) {
+        for (index, hooks) in self.take_hooks(records.clone()) {
+            let stored = |offset| self.stored(offset, index - records.start);
+            hooks.call(&result.clone().map(stored));
+        }
+    }
+
+    /// The place of the record that is `nth` in a run that begins at `offset`.
+    #[inline]
+    fn stored(&self, offset: Option<i64>, nth: u32) -> Stored {
+        Stored {
+            partition: self.partition.unwrap_or(-1),
+            offset: offset.and_then(|offset| offset.checked_add(nth.into())),
+            acks: self.acks,
+        }
     }
 
     /// Returns whether every record is now settled. The caller wakes `wakers` once it holds no lock.
@@ -281,12 +313,7 @@ impl Receipt {
 
     #[inline]
     fn stored(&self, first: u32, offset: Option<i64>) -> Stored {
-        let offset = offset.and_then(|offset| offset.checked_add((self.index - first).into()));
-        Stored {
-            partition: self.batch.partition.unwrap_or(-1),
-            offset,
-            acks: self.batch.acks,
-        }
+        self.batch.stored(offset, self.index - first)
     }
 }
 

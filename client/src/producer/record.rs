@@ -14,7 +14,7 @@ type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 
 /// A record to send. Its key and value are null until they are set, and null differs from empty.
 ///
-/// It allocates only to hold a list of headers.
+/// It allocates only to hold a list of headers. An [`OwnedRecord`](crate::OwnedRecord) borrows nothing.
 ///
 /// ```
 /// # use steady_kafka_client::Record;
@@ -32,7 +32,7 @@ pub struct Record<'a> {
     /// `None` leaves it to the producer.
     pub(super) timestamp: Option<i64>,
     /// Whether `timestamp` is that of a stored record, so that a negative one is no mistake.
-    is_original_timestamp: bool,
+    pub(super) is_original_timestamp: bool,
 }
 
 impl<'a> Record<'a> {
@@ -146,6 +146,17 @@ impl<'a> Record<'a> {
     pub(super) fn max_size(&self) -> usize {
         BatchBuilder::max_record_size(self.key, self.value, self.headers.iter().copied())
     }
+
+    pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(name)
+            .field("topic", &self.topic)
+            .field("partition", &self.partition)
+            .field("timestamp", &self.timestamp)
+            .field("key_len", &self.key.map(<[u8]>::len))
+            .field("value_len", &self.value.map(<[u8]>::len))
+            .field("headers", &self.headers.len())
+            .finish()
+    }
 }
 
 #[cold]
@@ -157,55 +168,6 @@ fn before_1970(millis: i64) -> Error {
 /// Gives sizes, since the contents may be secret.
 impl fmt::Debug for Record<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Record")
-            .field("topic", &self.topic)
-            .field("partition", &self.partition)
-            .field("timestamp", &self.timestamp)
-            .field("key_len", &self.key.map(<[u8]>::len))
-            .field("value_len", &self.value.map(<[u8]>::len))
-            .field("headers", &self.headers.len())
-            .finish()
-    }
-}
-
-/// A copy of a record that has to wait for its topic's metadata.
-pub(super) struct OwnedRecord {
-    key: Option<Vec<u8>>,
-    value: Option<Vec<u8>>,
-    headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    partition: Option<i32>,
-    timestamp: Option<i64>,
-    is_original_timestamp: bool,
-}
-
-impl OwnedRecord {
-    pub(super) fn copy_of(record: &Record<'_>) -> Self {
-        let copy = |bytes: Option<&[u8]>| bytes.map(<[u8]>::to_vec);
-        let headers = record.headers.iter();
-        Self {
-            key: copy(record.key),
-            value: copy(record.value),
-            headers: headers
-                .map(|(name, value)| (name.to_vec(), copy(*value)))
-                .collect(),
-            partition: record.partition,
-            timestamp: record.timestamp,
-            is_original_timestamp: record.is_original_timestamp,
-        }
-    }
-
-    pub(super) fn to<'a>(&'a self, topic: &'a str) -> Record<'a> {
-        let headers = self.headers.iter();
-        Record {
-            topic,
-            key: self.key.as_deref(),
-            value: self.value.as_deref(),
-            headers: headers
-                .map(|(name, value)| (&name[..], value.as_deref()))
-                .collect(),
-            partition: self.partition,
-            timestamp: self.timestamp,
-            is_original_timestamp: self.is_original_timestamp,
-        }
+        self.describe("Record", f)
     }
 }

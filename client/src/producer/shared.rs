@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
+use super::Interceptor;
 use super::accumulator::Accumulator;
 use super::metrics::{ProducerMetrics, Traffic};
 use super::sender::Downgrades;
@@ -22,6 +23,7 @@ pub(super) struct Shared {
     pub(super) cluster: Cluster,
     pub(super) pool: Pool,
     pub(super) settings: ProducerSettings,
+    pub(super) interceptors: Vec<Arc<dyn Interceptor>>,
     pub(super) timeouts: Timeouts,
     /// Set if every record belongs to a transaction.
     pub(super) transactions: Option<Arc<Transactions>>,

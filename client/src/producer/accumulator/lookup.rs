@@ -15,9 +15,9 @@ use tokio::time::Instant;
 use crate::cluster::View;
 use crate::error::{Error, ErrorKind, Result};
 use crate::health::{Finding, ProblemKind};
+use crate::producer::OwnedRecord;
 use crate::producer::buffer_pool::Charge;
 use crate::producer::receipt::BatchResult;
-use crate::producer::record::OwnedRecord;
 use crate::producer::timeouts::{GRACE, MEMORY, Timeouts};
 
 /// A record that `try_enqueue` took before it could be placed.

@@ -24,7 +24,7 @@ pub(super) use self::lookup::Need;
 use self::lookup::{Parked, TopicLookup};
 use self::mailbox::Mailbox;
 use self::offer::Offer;
-pub(super) use self::offer::{Declined, Mode, Placement};
+pub(super) use self::offer::{Declined, Extras, Mode, Placement};
 use self::partition::{Growth, PartitionBuffer};
 use self::topic::{TopicBuffer, TopicIndex};
 pub(super) use self::tracker::TopicTracker;
@@ -34,7 +34,6 @@ use super::drain::DrainEstimate;
 use super::partition::gap_error;
 use super::pending::PendingBatches;
 use super::receipt::Placed;
-use super::record::OwnedRecord;
 use super::window::Claim;
 use super::{PartitionContext, PartitionKey, Record};
 use crate::cluster::check_topic_name;
@@ -98,12 +97,13 @@ impl Accumulator {
     pub(super) fn append(
         &self,
         record: &Record<'_>,
+        extras: Option<&Extras>,
         mode: Mode,
         claim: Claim,
     ) -> Result<Placed, Declined> {
         record.check()?;
         self.pending.check_open()?;
-        let offer = Offer::new(record, &self.placement, mode, claim);
+        let offer = Offer::new(record, extras, &self.placement, mode, claim);
         if mode == Mode::Enqueue && self.backlog.is_yield_due(offer.size) {
             return Err(Declined::Yield);
         }
@@ -118,6 +118,7 @@ impl Accumulator {
     pub(super) async fn append_later(
         &self,
         record: &Record<'_>,
+        extras: Option<&Extras>,
         mode: Mode,
         declined: Declined,
     ) -> Result<Placed> {
@@ -128,7 +129,7 @@ impl Accumulator {
                 return Err(error);
             }
             Declined::Yield => self.backlog.give_way().await,
-            Declined::NoRoom(_) | Declined::NoMetadata => {}
+            _ => {}
         }
         let mode = if mode == Mode::Enqueue {
             Mode::EnqueueAgain
@@ -138,7 +139,7 @@ impl Accumulator {
         let (mut place, mut claim) = (None, Claim::Newcomer);
         loop {
             let (routes_changed, freed) = (self.routes_changed.notified(), self.pool.freed());
-            match self.append(record, mode, claim) {
+            match self.append(record, extras, mode, claim) {
                 Ok(placed) => return Ok(placed),
                 Err(Declined::Failed(error)) => return Err(error),
                 Err(Declined::NoRoom(_)) if place.is_some() => freed.await,
@@ -150,7 +151,7 @@ impl Accumulator {
                         (claim, place) = (waiter.claim(), Some((waiter, turn)));
                     }
                 }
-                Err(Declined::NoMetadata | Declined::Yield) => {
+                Err(_) => {
                     (place, claim) = (None, Claim::Newcomer);
                     routes_changed.await;
                 }
@@ -227,6 +228,9 @@ impl Accumulator {
         let (placed, bytes) = buffer
             .push(offer.record, offer.timestamp(&self.placement))
             .ok_or(Declined::NoRoom(index as usize))?;
+        if let Some(extras) = offer.extras {
+            extras.hand_over(&placed.0, placed.1 as u32);
+        }
         if let Some(drain) = &self.drain {
             drain.add(bytes);
         }
@@ -307,8 +311,11 @@ impl Accumulator {
             let _charge = charge.ok_or(Declined::NoRoom(0))?;
             let result = self.pending.open(None, false)?;
             result.seal(1);
+            if let Some(extras) = offer.extras {
+                extras.hand_over(&result, 0);
+            }
             lookup.park(Parked {
-                record: OwnedRecord::copy_of(offer.record),
+                record: offer.record.into(),
                 timestamp: offer.timestamp(&self.placement),
                 is_keyed,
                 result: result.clone(),

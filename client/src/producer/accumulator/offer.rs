@@ -1,14 +1,17 @@
 //! A record as a caller offers it, the rules by which it is placed, and why it may be declined.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::clock;
 use crate::Partitioning;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind};
+use crate::producer::interceptor::ResultHooks;
 use crate::producer::limits::SizeLimits;
+use crate::producer::receipt::BatchResult;
 use crate::producer::window::Claim;
 use crate::producer::{Partitioner, Record};
+use crate::task::lock;
 
 /// The rules by which records are put in batches.
 pub(crate) struct Placement {
@@ -34,6 +37,8 @@ pub(crate) enum Mode {
 
 /// Why a record was not taken.
 pub(crate) enum Declined {
+    /// It has to be offered with its [`Extras`].
+    NeedsExtras,
     Yield,
     /// There is no memory for this partition. With half a word here, every successful result would be
     /// written in halves and read whole, which stalls the processor for a tenth of a record's time.
@@ -60,9 +65,38 @@ impl Declined {
     }
 }
 
+/// What only some records bring along. The others pay one branch for it.
+pub(crate) struct Extras {
+    /// Until the record is taken or refused.
+    hooks: Mutex<Option<ResultHooks>>,
+}
+
+impl Extras {
+    pub(crate) fn new(hooks: Option<ResultHooks>) -> Self {
+        let hooks = Mutex::new(hooks);
+        Self { hooks }
+    }
+
+    /// Leaves the hooks with the result of a record that has been taken, and cannot be settled yet.
+    pub(super) fn hand_over(&self, result: &BatchResult, index: u32) {
+        if let Some(hooks) = lock(&self.hooks).take() {
+            result.add_hooks(index, hooks);
+        }
+    }
+
+    /// Tells the hooks that the record was not taken.
+    pub(crate) fn refuse(&self, error: &Error) {
+        let hooks = lock(&self.hooks).take();
+        if let Some(hooks) = hooks {
+            hooks.call(&Err(error.clone()));
+        }
+    }
+}
+
 /// A record, and what has been worked out about it.
 pub(super) struct Offer<'a> {
     pub(super) record: &'a Record<'a>,
+    pub(super) extras: Option<&'a Extras>,
     pub(super) size: usize,
     /// Set if the record is to be placed by its key.
     pub(super) hash: Option<u32>,
@@ -74,10 +108,17 @@ pub(super) struct Offer<'a> {
 
 impl<'a> Offer<'a> {
     #[inline(always)]
-    pub(super) fn new(record: &'a Record<'a>, rules: &Placement, mode: Mode, claim: Claim) -> Self {
+    pub(super) fn new(
+        record: &'a Record<'a>,
+        extras: Option<&'a Extras>,
+        rules: &Placement,
+        mode: Mode,
+        claim: Claim,
+    ) -> Self {
         let key = record.key.filter(|_| record.partition.is_none());
         Self {
             record,
+            extras,
             size: record.max_size(),
             hash: rules.partitioning.unwrap_or_default().hash(key),
             timestamp: record.timestamp,

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::lookup::TopicLookup;
 use super::topic::TopicBuffer;
-use super::{Accumulator, Declined, Mode, Offer};
+use super::{Accumulator, Declined, Extras, Mode, Offer};
 use crate::cluster::{Cluster, Interest, View};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::Finding;
@@ -176,10 +176,17 @@ impl<'a> TopicTracker<'a> {
         while let Ok((parked, partitions)) =
             unpark().map_err(|need| accumulator.mailbox.ask(topic.number(), need))
         {
-            let record = parked.record.to(topic.name());
+            let record = parked.record.as_record();
+            let extras = Extras::new(parked.result.take_hooks(0..1).pop().map(|(_, hooks)| hooks));
             let offer = Offer {
                 timestamp: Some(parked.timestamp),
-                ..Offer::new(&record, &accumulator.placement, Mode::Try, Claim::Overdraft)
+                ..Offer::new(
+                    &record,
+                    Some(&extras),
+                    &accumulator.placement,
+                    Mode::Try,
+                    Claim::Overdraft,
+                )
             };
             let placed = partitions.and_then(|partitions| {
                 let place = AssertUnwindSafe(|| accumulator.place(topic, partitions, &offer));
@@ -188,6 +195,7 @@ impl<'a> TopicTracker<'a> {
                 (placed.map_err(|error| error.with_topic(topic.name()))?)
                     .map_err(Declined::into_error)
             });
+            let placed = placed.inspect_err(|error| extras.refuse(error));
             (accumulator.pending).forward(parked.result.clone(), placed.map(Receipt::new));
         }
         accumulator.routes_changed.notify_waiters();

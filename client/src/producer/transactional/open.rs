@@ -34,7 +34,7 @@ impl<'a> Transaction<'a> {
     ///
     /// Nothing was queued.
     pub async fn enqueue(&self, record: Record<'_>) -> Result<Receipt> {
-        self.check()?;
+        self.admit(&record)?;
         let queued = self.owner.producer.enqueue(record).await;
         queued.inspect_err(|error| self.fail(error))
     }
@@ -50,7 +50,7 @@ impl<'a> Transaction<'a> {
     ///
     /// The record may still be part of the transaction.
     pub async fn send(&self, record: Record<'_>) -> Result<Stored> {
-        self.check()?;
+        self.admit(&record)?;
         let stored = self.owner.producer.send(record).await;
         stored.inspect_err(|error| self.fail(error))
     }
@@ -119,6 +119,10 @@ impl<'a> Transaction<'a> {
     pub fn abort(self) -> impl Future<Output = Result<()>> + Send + use<'a> {
         self.with(|machine| machine.abort_if_open("that was asked for", Instant::now()));
         self.owner.idle()
+    }
+
+    fn admit(&self, record: &Record<'_>) -> Result<()> {
+        (self.check()).inspect_err(|error| self.owner.producer.refuse(record, error))
     }
 
     fn fail(&self, error: &Error) {

@@ -7,6 +7,7 @@ mod connections;
 mod coordinator;
 mod fencing;
 mod hazards;
+mod interceptors;
 mod key_check;
 mod limits;
 mod outages;
