@@ -44,6 +44,7 @@ pub use steady_kafka_client::{
     Partitioning, Producer, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record,
     SendContext, SendState, Stored, Transaction, TransactionalProducer,
 };
+pub use steady_kafka_consumer_group::MemberIdentity;
 pub use steady_kafka_consumer_group::{
     Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Ended, Event,
     Health, Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth,

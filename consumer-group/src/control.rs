@@ -1,21 +1,24 @@
 //! Steering a consumer or reader from any task.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, Cluster, DEFAULT_SHUTDOWN, FAR, Stopwatch, lock};
+use steady_kafka_client::internal::{
+    Annotate, Cluster, DEFAULT_SHUTDOWN, FAR, Stopwatch, check_topic_name, lock,
+};
 use steady_kafka_client::{Error, ErrorKind, Outcome, Result, TopicPartition};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::buffer::{Ownership, Shared};
+use crate::buffer::{ExpectedChange, MemberIdentity, Ownership, Shared, SubscriptionChange};
 use crate::health::{ConsumerMetrics, Health, PartitionHealth, Published, Timeouts};
 use crate::position::{OffsetStore, Position};
 
 /// A handle that watches and steers a consumer or reader while another task receives from it.
 ///
-/// Cheap to clone. Only [`commit`](Self::commit) waits; nothing else does any I/O.
+/// Cheap to clone. Only its async methods wait; nothing else does any I/O.
 #[derive(Clone)]
 pub struct Control {
     pub(crate) shared: Arc<Shared>,
@@ -132,6 +135,104 @@ impl Control {
                 Err(Error::new(ErrorKind::Timeout, message).with_outcome(Outcome::Unknown))
             }
         }
+    }
+
+    /// The member's id and generation. `None` while it has no place in its group: before it has
+    /// joined, after it has left or lost its session, and always for a reader.
+    pub fn identity(&self) -> Option<MemberIdentity> {
+        self.shared.with(|state| {
+            let is_running = state.lifecycle.end().is_none();
+            state.group.identity().filter(|_| is_running).cloned()
+        })
+    }
+
+    /// Adds a topic to the member's subscription, as if the builder had named it. It returns once
+    /// the topic is known, and the rebalance goes on in the background. A topic that the member
+    /// already reads causes none.
+    ///
+    /// # Errors
+    ///
+    /// An invalid name, a topic that stays missing for 10 s, or a denial. [`ErrorKind::Closed`]
+    /// once the member shuts down, and [`ErrorKind::Config`] for a reader. Nothing has changed then.
+    ///
+    /// # Cancellation
+    ///
+    /// The topic may have been added.
+    pub async fn subscribe(&self, topic: impl AsRef<str>) -> Result<()> {
+        self.add_topics([topic.as_ref().into()].into(), false).await
+    }
+
+    /// Adds topics in one rebalance. They start at their beginning whatever the member's own start
+    /// is, even those that it already reads, and cannot be unsubscribed from. It is no error if the
+    /// member is shutting down.
+    #[allow(dead_code, reason = "for the runner's retry topics")]
+    pub(crate) async fn subscribe_from_earliest(&self, topics: Vec<String>) -> Result<()> {
+        if topics.is_empty() {
+            return Ok(());
+        }
+        let topics = topics.into_iter().map(Arc::from).collect();
+        match self.add_topics(topics, true).await {
+            Err(error) if error.kind() == ErrorKind::Closed && !error.is_fatal() => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Takes a topic out of the member's subscription, and keeps its patterns from matching it.
+    ///
+    /// When this returns, the topic's partitions are being revoked: they start nothing new, and are
+    /// committed and released once their deliveries are settled. A member that is left without a
+    /// topic stays in its group.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::UnknownTopic`] if the member does not subscribe to the topic.
+    /// [`ErrorKind::Closed`] once the member shuts down, and [`ErrorKind::Config`] for a reader or
+    /// for a runner's retry topic. Nothing has changed then.
+    ///
+    /// # Cancellation
+    ///
+    /// The topic is taken out all the same.
+    pub async fn unsubscribe(&self, topic: impl AsRef<str>) -> Result<()> {
+        self.check_has_subscription()?;
+        let change = SubscriptionChange::Remove(topic.as_ref().into());
+        self.change_subscription(change).await
+    }
+
+    async fn add_topics(&self, names: BTreeSet<Arc<str>>, from_earliest: bool) -> Result<()> {
+        self.check_has_subscription()?;
+        names.iter().try_for_each(|name| check_topic_name(name))?;
+        let _expected = ExpectedChange::new(&self.shared);
+        let interests = self.cluster.follow(&names).await?;
+        self.change_subscription(SubscriptionChange::Add {
+            topics: names.into_iter().zip(interests).collect(),
+            from_earliest,
+        })
+        .await
+    }
+
+    fn check_has_subscription(&self) -> Result<()> {
+        let message = "a reader is in no group, so it has no subscription to change";
+        match self.store {
+            Some(_) => Ok(()),
+            None => Err(Error::new(ErrorKind::Config, message)),
+        }
+    }
+
+    async fn change_subscription(&self, change: SubscriptionChange) -> Result<()> {
+        let (sender, applied) = oneshot::channel();
+        self.shared.with(|state| {
+            if state.lifecycle.shutdown_by().is_none() && state.lifecycle.end().is_none() {
+                state.group.changes.queue.push((change, sender));
+                state.buffer.wakers.wake_driver();
+            }
+        });
+        applied.await.unwrap_or_else(|_| {
+            let failure = (self.shared).with(|state| state.lifecycle.end()?.clone().err());
+            Err(failure.filter(Error::is_fatal).unwrap_or_else(|| {
+                let message = "the consumer has been shut down, so its subscription cannot change";
+                Error::new(ErrorKind::Closed, message)
+            }))
+        })
     }
 
     /// Begins to shut down, and returns at once.

@@ -25,6 +25,7 @@ mod window;
 #[doc(hidden)]
 pub mod testing;
 
+pub use buffer::MemberIdentity;
 pub use consumer::{Assigned, Batch, Consumer, ConsumerBuilder, Delivery, Event, Lost, Revoked};
 pub use control::Control;
 pub use dead_letter::{DeadLetter, DeadLetterReason};

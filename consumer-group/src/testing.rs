@@ -25,3 +25,11 @@ pub fn message(partition: TopicPartition, records: Records) -> Option<Message> {
 pub mod assignor {
     pub use crate::group::assignor::*;
 }
+
+/// Adds topics as a runner adds its retry topics.
+pub async fn subscribe_from_earliest(
+    control: &crate::Control,
+    topics: Vec<String>,
+) -> steady_kafka_client::Result<()> {
+    control.subscribe_from_earliest(topics).await
+}

@@ -11,15 +11,32 @@ use steady_kafka_client::internal::{Finding, OngoingError};
 use steady_kafka_client::{GroupOffsets, Result, TopicPartition};
 use tokio::sync::oneshot;
 
+use super::subscription_changes::SubscriptionChanges;
 use super::{AssignedPartition, CommitMetadata};
 
-/// A member's place in its group.
+/// A member's place in its group, from [`Control::identity`](crate::Control::identity).
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Identity {
+pub struct MemberIdentity {
     pub(crate) member_id: String,
-    /// The generation under the classic protocol, and the member epoch under the consumer protocol.
     pub(crate) generation: i32,
     pub(crate) instance_id: Option<String>,
+}
+
+impl MemberIdentity {
+    /// The id by which the coordinator knows the member, as in a description of the group.
+    pub fn member_id(&self) -> &str {
+        &self.member_id
+    }
+
+    /// The group's generation under the classic protocol, and the member epoch under KIP-848.
+    pub fn generation(&self) -> i32 {
+        self.generation
+    }
+
+    /// The id of a static member.
+    pub fn instance_id(&self) -> Option<&str> {
+        self.instance_id.as_deref()
+    }
 }
 
 /// What the member's next commits store beside their offsets.
@@ -63,19 +80,24 @@ pub(crate) struct TransactionalCommits {
 
 #[derive(Debug, Default)]
 pub(crate) struct GroupState {
-    member: Option<(Arc<str>, Identity)>,
+    member: Option<(Arc<str>, MemberIdentity)>,
     pub(crate) metadata: MetadataTemplate,
     /// The callers who wait for a commit to begin.
     pub(crate) commit_requests: Vec<oneshot::Sender<Result<()>>>,
+    pub(crate) changes: SubscriptionChanges,
     pub(crate) transactional: TransactionalCommits,
 }
 
 impl GroupState {
     /// To be called under the same hold of the lock as any change of ownership.
-    pub(crate) fn set_member(&mut self, group: &Arc<str>, identity: Option<&Identity>) {
-        if self.member.as_ref().map(|(_, known)| known) != identity {
+    pub(crate) fn set_member(&mut self, group: &Arc<str>, identity: Option<&MemberIdentity>) {
+        if self.identity() != identity {
             self.member = identity.map(|identity| (group.clone(), identity.clone()));
         }
+    }
+
+    pub(crate) fn identity(&self) -> Option<&MemberIdentity> {
+        self.member.as_ref().map(|(_, identity)| identity)
     }
 
     pub(crate) fn is_member(&self) -> bool {

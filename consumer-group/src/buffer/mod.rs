@@ -33,13 +33,15 @@ mod retries;
 mod run;
 mod snapshot;
 mod state;
+mod subscription_changes;
 mod wakers;
 
 pub(crate) use commit_metadata::{CommitMetadata, StartAt};
 pub(crate) use delivery_rules::NextStep;
 pub(crate) use events::PartitionEvent;
 pub(crate) use fetch_buffer::{DeliveryCounts, FetchBuffer};
-pub(crate) use group_state::{Identity, MetadataTemplate};
+pub use group_state::MemberIdentity;
+pub(crate) use group_state::MetadataTemplate;
 pub(crate) use lifecycle::Stall;
 pub(crate) use partition::{AssignedPartition, FetchNeed, Ownership};
 pub(crate) use partitions::{AssignmentId, PartitionId};
@@ -49,6 +51,7 @@ pub(crate) use reclaim::reclaim;
 pub(crate) use retries::FailingRecord;
 pub(crate) use run::{Attempt, DecodedBatch, RecordRun};
 pub(crate) use state::{ConsumerState, Shared};
+pub(crate) use subscription_changes::{ExpectedChange, SubscriptionChange};
 
 #[cfg(test)]
 pub(crate) mod tests;

@@ -241,6 +241,7 @@ impl ConsumerState {
         let ids: Vec<_> = self.buffer.partitions().all().map(|p| p.id()).collect();
         ids.into_iter().for_each(|id| self.buffer.remove(id));
         self.group.commit_requests.clear();
+        self.group.changes.queue.clear();
         self.events.pop(false);
         self.buffer.wakers.wake_all();
     }

@@ -7,11 +7,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use steady_kafka_client::internal::{
     self, Annotate, Cluster, CoordinatorClient, CoordinatorKey, DEFAULT_SHUTDOWN, View,
 };
-use steady_kafka_client::{Error, Result};
+use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::messages::ListOffsetsRequest;
 use tokio::time::Instant;
 
@@ -28,13 +29,16 @@ use super::requests::{CoordinatorReply, CoordinatorRequests};
 use super::revocation::{RevocationDeadlines, RevocationStep};
 use super::stop_at_end::{EndRequest, StopAtEnd};
 use super::subscription::Subscription;
-use crate::Start;
-use crate::buffer::{ConsumerState, Shared};
+use crate::buffer::{ConsumerState, Shared, SubscriptionChange};
 use crate::driver::Assignment;
 use crate::health::Report;
 use crate::position::OffsetStore;
 use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
+use crate::{Start, TopicPartition};
+
+/// How long the first join waits for topics that the application is adding, to save a rebalance.
+const MAX_JOIN_DELAY: Duration = Duration::from_secs(2);
 
 /// What a consumer's builder chose about its group, beyond the settings.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +63,8 @@ pub(crate) struct Group {
     stop_at_end: Option<StopAtEnd>,
     requests: CoordinatorRequests,
     lookups: Lookups,
+    /// Until when the first join may be deferred. `None` once the member has been admitted.
+    join_by: Option<Instant>,
 }
 
 impl Group {
@@ -107,6 +113,7 @@ impl Group {
             lookups: Lookups::new(cluster.clone(), settings.isolation),
             requests: CoordinatorRequests::new(cluster, coordinator, connection),
             cluster: cluster.clone(),
+            join_by: Some(now + MAX_JOIN_DELAY),
             name,
             store,
             subscription,
@@ -129,8 +136,56 @@ impl Group {
             && self.requests.can_send_heartbeat()
     }
 
+    fn change_subscription(
+        &mut self,
+        change: SubscriptionChange,
+        state: &mut ConsumerState,
+        now: Instant,
+    ) -> Result<()> {
+        let before = self.subscription.topics().clone();
+        match change {
+            SubscriptionChange::Add {
+                topics,
+                from_earliest,
+            } => {
+                for (name, interest) in topics {
+                    self.subscription.add(name, interest, from_earliest);
+                }
+            }
+            SubscriptionChange::Remove(name) => self.subscription.remove(name)?,
+        }
+        self.subscription.handle_view(self.cluster.view(), now);
+        let (subscription, wall_millis) =
+            (&self.subscription, self.cluster.environment().now_millis());
+        (self.positions).handle_subscription(subscription, &before, state, wall_millis);
+        if *subscription.topics() == before {
+            return Ok(());
+        }
+        let end = now + self.membership.state().timeouts().revocation;
+        let wanted = |it: &TopicPartition| !subscription.is_unsubscribed(it.topic());
+        (self.reconciler).handle_subscription(
+            wanted,
+            RevocationDeadlines::ending_at(end, now),
+            state,
+        );
+        self.membership.handle_subscription();
+        if let Some(stop_at_end) = &mut self.stop_at_end {
+            self.lookups.cancel_end_check();
+            stop_at_end.handle_subscription(subscription.topics());
+        }
+        Ok(())
+    }
+
+    /// Applies the changes that the application has asked for.
+    fn follow_subscription(&mut self, state: &mut ConsumerState, now: Instant) {
+        for (change, caller) in std::mem::take(&mut state.group.changes.queue) {
+            let _ = caller.send(self.change_subscription(change, state, now));
+        }
+    }
+
     fn follow_intent(&mut self, state: &mut ConsumerState, alarm: &mut Alarm) {
         if self.stop_at_end.as_ref().is_some_and(StopAtEnd::is_reached)
+            && !state.group.changes.is_expected()
             && state.lifecycle.shutdown_by().is_none()
         {
             state.shut_down(alarm.now + DEFAULT_SHUTDOWN);
@@ -166,7 +221,8 @@ impl Group {
             self.positions.handle_release(&lost, true, state);
             self.committer.handle_loss(state);
         }
-        if let Some(target) = self.membership.take_target().filter(|_| stays) {
+        if let Some(mut target) = self.membership.take_target().filter(|_| stays) {
+            target.retain(|it| !self.subscription.is_unsubscribed(it.topic()));
             tracing::info!(
                 target: "steady_kafka::consumer",
                 event = "assignment_changed",
@@ -198,7 +254,14 @@ impl Group {
             .set_member(&self.name, self.membership.state().identity());
     }
 
-    fn send_member_requests(&mut self, alarm: &mut Alarm) -> Result<(), GroupError> {
+    fn send_member_requests(
+        &mut self,
+        expects_change: bool,
+        alarm: &mut Alarm,
+    ) -> Result<(), GroupError> {
+        if self.membership.state().identity().is_some() {
+            self.join_by = None;
+        }
         let Some(connection) = self.requests.connection().cloned() else {
             return Ok(());
         };
@@ -207,6 +270,7 @@ impl Group {
             owned: self.reconciler.owned(),
             is_reconciled: self.reconciler.is_reconciled(),
             intent: self.intent.get(),
+            defers_join: expects_change && self.join_by.is_some_and(|by| !alarm.reached(by)),
             view: self.subscription.view(),
             versions: connection.versions(),
         };
@@ -383,6 +447,11 @@ impl Assignment for Group {
             self.positions.update_commit_metadata(state);
             self.committer.handle_tick(self.store, state, report.now);
             Reconciler::forget_lost(self.store, state);
+            let partitions = state.buffer.partitions();
+            let is_held = |topic: &str| partitions.all().any(|it| it.name().topic() == topic);
+            for topic in self.subscription.release(is_held) {
+                self.positions.forget(&topic);
+            }
             // A pipe that is assigned nothing makes no further commit that could end its error.
             let is_settled = self.membership.state().rebalancing_since().is_none();
             if is_settled && self.reconciler.owned().is_empty() {
@@ -410,11 +479,20 @@ impl Assignment for Group {
             let error = self.requests.handle_session_expiry(was_paused, now);
             self.handle_interruption(&error, shared, now);
         }
-        shared.with(|state| {
+        let topics = self.subscription.topics().clone();
+        let expects_change = shared.with(|state| {
+            self.follow_subscription(state, now);
             self.follow_intent(state, alarm);
             self.reconcile(state, alarm);
+            state.group.changes.is_expected()
         });
-        let sent = self.send_member_requests(alarm);
+        if topics != *self.subscription.topics() && self.membership.can_replace_join() {
+            // The rebalance that is under way then serves for the new topics too.
+            self.requests.abandon();
+            let error = Error::new(ErrorKind::Closed, "the subscription has changed");
+            self.handle_interruption(&error, shared, now);
+        }
+        let sent = self.send_member_requests(expects_change, alarm);
         if let Err(error) = sent.and_then(|()| self.send_offset_requests(shared, alarm)) {
             self.handle_error(error, shared, now);
         }

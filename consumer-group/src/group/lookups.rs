@@ -48,11 +48,13 @@ impl Lookups {
         group: Arc<str>,
     ) {
         match request {
-            EndRequest::ListOffsets if !subscription.missing().is_empty() => {
+            EndRequest::ListOffsets(_) if !subscription.missing().is_empty() => {
                 self.end.start(async { EndReply::Failed });
             }
-            EndRequest::ListOffsets => {
-                let partitions = subscription.partitions();
+            EndRequest::ListOffsets(listed) => {
+                let listed: BTreeSet<_> = listed.keys().map(TopicPartition::topic).collect();
+                let mut partitions = subscription.partitions();
+                partitions.retain(|partition| !listed.contains(partition.topic()));
                 let logs = list_logs(self.cluster.clone(), partitions, self.isolation);
                 (self.end).start(async { logs.await.map_or(EndReply::Failed, EndReply::Logs) });
             }
@@ -65,6 +67,10 @@ impl Lookups {
                 });
             }
         }
+    }
+
+    pub(super) fn cancel_end_check(&mut self) {
+        self.end.cancel();
     }
 
     /// Hands a reply to the part that asked for it.

@@ -45,7 +45,7 @@ impl Reconciler {
         &self.uninitialized
     }
 
-    /// Changes whenever partitions are added, so that offsets which were read earlier are ignored.
+    /// Changes whenever partitions or topics are added, so that offsets which were read earlier are ignored.
     pub(super) fn round(&self) -> u64 {
         self.round
     }
@@ -79,6 +79,21 @@ impl Reconciler {
         }
         self.target = Some(target);
         state.group.transactional.is_assignment_final = false;
+    }
+
+    /// Follows a change of the subscription: begins to revoke what is no longer `wanted`.
+    pub(super) fn handle_subscription(
+        &mut self,
+        wanted: impl Fn(&TopicPartition) -> bool,
+        deadlines: RevocationDeadlines,
+        state: &mut ConsumerState,
+    ) {
+        self.round += 1;
+        let target = self.target.as_ref().unwrap_or(&self.owned);
+        if !target.iter().all(&wanted) {
+            let target = target.iter().filter(|it| wanted(it)).cloned().collect();
+            self.set_target(target, deadlines, state);
+        }
     }
 
     /// Advances the revocation, and takes up the target when that is over.

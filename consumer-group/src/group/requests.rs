@@ -172,8 +172,7 @@ impl CoordinatorRequests {
     /// counts as a failure of the coordinator only if this process was running.
     pub(super) fn handle_session_expiry(&mut self, was_paused: bool, now: Instant) -> Error {
         if was_paused {
-            self.client.disconnect();
-            self.reconnect();
+            self.abandon();
             let message = "the session expired while this process did not run";
             return Error::new(ErrorKind::Timeout, message);
         }
@@ -181,6 +180,12 @@ impl CoordinatorRequests {
         let error = throttle.map_or_else(CoordinatorClient::no_answer, |it| it.error());
         self.handle_failure(error.clone(), now);
         error
+    }
+
+    /// Gives up the requests in flight and their connections, without blaming the coordinator.
+    pub(super) fn abandon(&mut self) {
+        self.client.disconnect();
+        self.reconnect();
     }
 
     fn reconnect(&mut self) {

@@ -1,7 +1,8 @@
 //! For a consumer that stops at the end: whether its whole group has got there.
 //!
-//! The log ends are listed once, so a busy topic has an end too. Only the group's committed offsets
-//! decide, and they are asked for only once this member has finished its own partitions.
+//! The log ends of a topic are listed once, when the member starts or subscribes to it, so a busy
+//! topic has an end too. Only the group's committed offsets decide, and they are asked for only once
+//! this member has finished its own partitions.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::commit::FetchedOffsets;
+use super::subscription::Topics;
 use crate::TopicPartition;
 use crate::buffer::{AssignedPartition, FetchBuffer, Ownership};
 use crate::support::Alarm;
@@ -20,8 +22,8 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 pub(super) type Logs = BTreeMap<TopicPartition, Range<i64>>;
 
 pub(super) enum EndRequest {
-    /// Where do the logs of the subscribed partitions begin and end?
-    ListOffsets,
+    /// Where do the logs of the subscribed partitions begin and end, apart from these topics' logs?
+    ListOffsets(Arc<Logs>),
     /// What has the group committed in these partitions?
     FetchOffsets(Arc<Logs>),
 }
@@ -34,7 +36,9 @@ pub(super) enum EndReply {
 
 #[derive(Default)]
 pub(super) struct StopAtEnd {
-    logs: Option<Arc<Logs>>,
+    logs: Arc<Logs>,
+    /// Whether `logs` has every topic.
+    is_listed: bool,
     is_asking: bool,
     next_check: Option<Instant>,
     is_reached: bool,
@@ -43,6 +47,16 @@ pub(super) struct StopAtEnd {
 impl StopAtEnd {
     pub(super) fn is_reached(&self) -> bool {
         self.is_reached
+    }
+
+    /// The application has changed the subscription. No request is in flight any more.
+    pub(super) fn handle_subscription(&mut self, topics: &Topics) {
+        let mut logs = std::mem::take(&mut self.logs);
+        Arc::make_mut(&mut logs).retain(|partition, _| topics.contains(partition.topic()));
+        *self = Self {
+            logs,
+            ..Self::default()
+        };
     }
 
     pub(super) fn poll_request(
@@ -55,9 +69,10 @@ impl StopAtEnd {
         }
         self.next_check = Some(alarm.now + CHECK_INTERVAL);
         alarm.reached(self.next_check);
-        let request = match &self.logs {
-            None => Some(EndRequest::ListOffsets),
-            Some(logs) => {
+        let logs = &self.logs;
+        let request = match self.is_listed {
+            false => Some(EndRequest::ListOffsets(logs.clone())),
+            true => {
                 let is_done = |partition: &AssignedPartition| {
                     let end = logs.get(partition.name()).map(|log| log.end);
                     partition.ownership() == Ownership::Lost
@@ -75,15 +90,18 @@ impl StopAtEnd {
 
     pub(super) fn handle_reply(&mut self, reply: EndReply) {
         self.is_asking = false;
-        match (reply, &self.logs) {
-            (EndReply::Logs(logs), _) => self.logs = Some(Arc::new(logs)),
-            (EndReply::Offsets(offsets), Some(logs)) => {
-                self.is_reached |= logs.iter().all(|(partition, log)| {
+        match reply {
+            EndReply::Logs(logs) => {
+                Arc::make_mut(&mut self.logs).extend(logs);
+                self.is_listed = true;
+            }
+            EndReply::Offsets(offsets) => {
+                self.is_reached |= self.logs.iter().all(|(partition, log)| {
                     let committed = offsets.get(partition);
                     committed.is_ok_and(|it| it.map_or(log.start, |it| it.at.offset) >= log.end)
                 });
             }
-            _ => {}
+            EndReply::Failed => {}
         }
     }
 }
@@ -100,7 +118,7 @@ mod tests {
             let after = |seconds| Alarm::new(start + seconds * SECOND);
             let own = add_idle(state, 0, 3);
             let first = stop.poll_request(&state.buffer, &mut after(0));
-            assert!(matches!(first, Some(EndRequest::ListOffsets)));
+            assert!(matches!(first, Some(EndRequest::ListOffsets(_))));
             assert!(stop.poll_request(&state.buffer, &mut after(1)).is_none());
             stop.handle_reply(EndReply::Logs(
                 [(at(0), 0..5), (at(1), 0..7), (at(2), 4..4)].into(),

@@ -43,15 +43,12 @@ impl Patterns {
 
     /// The topics that have partitions and whose whole name matches, apart from Kafka's own.
     pub(crate) fn matching<'a>(&self, view: &'a View) -> impl Iterator<Item = &'a Topic> {
-        view.topics.values().map(|topic| &**topic).filter(|topic| {
-            !topic.internal
-                && !topic.partitions.is_empty()
-                && !self.exceptions.contains(&*topic.name)
-                && self
-                    .expressions
-                    .iter()
-                    .any(|pattern| pattern.is_match(&topic.name))
-        })
+        let topics = view.topics.values().map(|topic| &**topic);
+        topics.filter(|it| !it.internal && !it.partitions.is_empty() && self.matches(&it.name))
+    }
+
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        !self.exceptions.contains(name) && self.expressions.iter().any(|it| it.is_match(name))
     }
 }
 

@@ -11,7 +11,7 @@ use steady_kafka_protocol::messages::offset_commit::{RequestPartition, RequestTo
 use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use steady_kafka_protocol::{ErrorCode, TopicId};
 
-use crate::buffer::{AssignedPartition, Identity, MetadataTemplate, PartitionId};
+use crate::buffer::{AssignedPartition, MemberIdentity, MetadataTemplate, PartitionId};
 use crate::position::OffsetAndEpoch;
 
 /// The last version of OffsetCommit that names topics instead of giving their ids.
@@ -80,7 +80,7 @@ impl CommitBatch {
             .flat_map(|topic| topic.offsets.iter().map(|offset| (&topic.name, offset)))
     }
 
-    pub(super) fn to_request(&self, group: &str, member: &Identity) -> OffsetCommitRequest {
+    pub(super) fn to_request(&self, group: &str, member: &MemberIdentity) -> OffsetCommitRequest {
         let topic = |topic: &TopicOffsets| {
             let partition = |offset: &SentOffset| RequestPartition {
                 partition_index: offset.index,

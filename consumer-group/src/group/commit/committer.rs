@@ -21,7 +21,7 @@ use tokio::time::Instant;
 use super::batch::{CommitBatch, SentOffset};
 use super::schedule::{CommitSchedule, CommitScope};
 use crate::TopicPartition;
-use crate::buffer::{AssignedPartition, ConsumerState, Identity, Ownership, PartitionId};
+use crate::buffer::{AssignedPartition, ConsumerState, MemberIdentity, Ownership, PartitionId};
 use crate::group::error::GroupError;
 use crate::position::OffsetStore;
 use crate::support::Alarm;
@@ -122,7 +122,7 @@ impl Committer {
     }
 
     /// The request for the offsets that were collected. Making it needs no lock.
-    pub(in crate::group) fn request(&self, member: &Identity) -> Option<OffsetCommitRequest> {
+    pub(in crate::group) fn request(&self, member: &MemberIdentity) -> Option<OffsetCommitRequest> {
         Some(self.in_flight.as_ref()?.to_request(&self.group, member))
     }
 

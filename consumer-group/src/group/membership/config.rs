@@ -6,7 +6,7 @@ use std::time::Duration;
 use steady_kafka_protocol::messages::DescribeGroupsRequest;
 
 use super::MemberRequest;
-use crate::buffer::Identity;
+use crate::buffer::MemberIdentity;
 use crate::group::assignor;
 use crate::settings::{Assignor, ConsumerSettings, GroupProtocol};
 
@@ -56,8 +56,8 @@ impl MemberConfig {
             .min(timeout / 3)
     }
 
-    pub(super) fn identity(&self, member_id: &str, generation: i32) -> Identity {
-        Identity {
+    pub(super) fn identity(&self, member_id: &str, generation: i32) -> MemberIdentity {
+        MemberIdentity {
             member_id: member_id.into(),
             instance_id: self.settings.instance_id.clone(),
             generation,

@@ -52,6 +52,8 @@ pub(super) struct ConsumerProtocol {
     target: Assignment,
     /// Whether `target` has been derived from the present `assigned` and view.
     is_resolved: bool,
+    /// Whether the reconciler must be given `target` even if that has not changed.
+    repeats_target: bool,
     /// The last target that the reconciler has reached.
     owned: Assignment,
     /// The subscription and the owned partitions that the coordinator has been told of.
@@ -75,6 +77,7 @@ impl ConsumerProtocol {
             assigned: Assignment::default(),
             target: Assignment::default(),
             is_resolved: true,
+            repeats_target: false,
             owned: Assignment::default(),
             reported: None,
             partial_heartbeats: None,
@@ -89,6 +92,10 @@ impl ConsumerProtocol {
 
     pub(super) fn handle_view(&mut self) {
         self.is_resolved = false;
+    }
+
+    pub(super) fn handle_subscription(&mut self) {
+        (self.is_resolved, self.repeats_target) = (false, self.is_member);
     }
 
     pub(super) fn rejoin(&mut self) {
@@ -109,6 +116,9 @@ impl ConsumerProtocol {
         alarm: &mut Alarm,
     ) -> Option<MemberRequest> {
         if context.intent == Intent::Stay {
+            if context.defers_join && !self.is_member {
+                return None;
+            }
             self.reconcile(member, context, alarm.now);
         } else if context.is_reconciled {
             let keeps_place =
@@ -181,9 +191,11 @@ impl ConsumerProtocol {
         if context.is_reconciled && member.new_target.is_none() {
             self.owned = self.target.clone();
         }
-        if !std::mem::replace(&mut self.is_resolved, true) && self.target != self.assigned {
+        let repeats = std::mem::take(&mut self.repeats_target);
+        let was_resolved = std::mem::replace(&mut self.is_resolved, true);
+        if !was_resolved && (repeats || self.target != self.assigned) {
             let (target, partitions) = self.resolve(context.view);
-            if target != self.target {
+            if repeats || target != self.target {
                 (self.target, member.new_target) = (target, Some(partitions));
             }
         }

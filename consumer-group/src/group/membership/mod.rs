@@ -65,6 +65,8 @@ pub(super) struct GroupContext<'a> {
     /// Whether every partition that had to be revoked has been.
     pub(super) is_reconciled: bool,
     pub(super) intent: Intent,
+    /// Whether the first join should wait, because the subscription is about to change.
+    pub(super) defers_join: bool,
     pub(super) view: &'a View,
     pub(super) versions: &'a Versions,
 }
@@ -128,6 +130,21 @@ impl Membership {
             Protocol::Consumer(consumer) => consumer.handle_view(),
             Protocol::Undecided => {}
         }
+    }
+
+    /// The application has changed the topics. The member will be told its whole assignment again,
+    /// since it may have revoked a part of it that it now wants back.
+    pub(super) fn handle_subscription(&mut self) {
+        match &mut self.protocol {
+            Protocol::Classic(classic) => classic.handle_subscription(),
+            Protocol::Consumer(consumer) => consumer.handle_subscription(),
+            Protocol::Undecided => {}
+        }
+    }
+
+    /// Whether the member's first JoinGroup is in flight, and another could take its place.
+    pub(super) fn can_replace_join(&self) -> bool {
+        matches!(&self.protocol, Protocol::Classic(classic) if classic.can_replace_join())
     }
 
     fn adopt(&mut self, protocol: GroupProtocol) {

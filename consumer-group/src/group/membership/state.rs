@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::config::{DEFAULT_SESSION_TIMEOUT, MemberConfig};
 use crate::TopicPartition;
-use crate::buffer::Identity;
+use crate::buffer::MemberIdentity;
 use crate::group::error::GroupError;
 
 /// The metadata that a member lacks.
@@ -41,7 +41,7 @@ pub(in crate::group) struct MemberState {
     pub(super) new_target: Option<BTreeSet<TopicPartition>>,
     /// Set when the owned partitions may be another member's, until the reconciler takes note.
     pub(super) is_lost: bool,
-    pub(super) identity: Option<Identity>,
+    pub(super) identity: Option<MemberIdentity>,
     pub(super) timeouts: GroupTimeouts,
     pub(super) missing_metadata: MissingMetadata,
     rebalancing_since: Option<Instant>,
@@ -73,7 +73,7 @@ impl MemberState {
         }
     }
 
-    pub(in crate::group) fn identity(&self) -> Option<&Identity> {
+    pub(in crate::group) fn identity(&self) -> Option<&MemberIdentity> {
         self.identity.as_ref()
     }
 

@@ -118,6 +118,7 @@ impl World {
             topics: &self.topics,
             owned: &self.owned,
             is_reconciled: self.target.is_none(),
+            defers_join: false,
             intent: Intent::Stay,
             view: &self.view,
             versions: &Versions::kafka_0_9(),

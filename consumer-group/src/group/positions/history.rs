@@ -12,7 +12,7 @@ use super::known_offsets::KnownOffsets;
 use crate::TopicPartition;
 use crate::buffer::{AssignedPartition, CommitMetadata, MetadataTemplate, StartAt};
 use crate::group::commit::FetchedOffsets;
-use crate::group::subscription::Subscription;
+use crate::group::subscription::{Subscription, Topics};
 
 #[derive(Debug)]
 pub(in crate::group) struct GroupHistory {
@@ -82,6 +82,21 @@ impl GroupHistory {
     /// Counts every partition of the topic as added later.
     pub(super) fn note_new_topic(&mut self, topic: &str) {
         Arc::make_mut(&mut self.began_with).remove(topic);
+    }
+
+    /// The application has changed the subscription, whose topics were `before`.
+    pub(super) fn handle_subscription(&mut self, subscription: &Subscription, before: &Topics) {
+        self.subscription = subscription.checksum();
+        for name in subscription.topics().difference(before) {
+            let count = subscription.view().partition_count(name) as i32;
+            (Arc::make_mut(&mut self.began_with).entry(name.clone())).or_insert(count);
+        }
+        for name in subscription.topics_from_earliest() {
+            self.note_new_topic(name);
+        }
+        let mut unstarted = std::mem::take(&mut self.unstarted);
+        unstarted.retain(|at| !self.is_added(at) && subscription.topics().contains(at.name()));
+        self.unstarted = unstarted;
     }
 
     /// Takes in what the group's commits say. `known` must have taken them in already.

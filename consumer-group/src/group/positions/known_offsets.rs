@@ -72,6 +72,12 @@ impl KnownOffsets {
         self.offsets.insert(assigned.name().clone(), own);
     }
 
+    /// For a topic that leaves the view, where nothing would show that it has been recreated.
+    pub(super) fn forget(&mut self, topic: &str) {
+        self.topics.remove(topic);
+        self.offsets.retain(|at, _| at.topic() != topic);
+    }
+
     /// Returns the topics that have been recreated, as a new topic id shows.
     pub(super) fn handle_view(
         &mut self,

@@ -24,11 +24,11 @@ use self::start_rule::StartDecision;
 pub(super) use self::start_rule::StartRule;
 pub(super) use self::timestamps::{LastRecords, Limits, last_records};
 use super::commit::FetchedOffsets;
-use super::subscription::Subscription;
+use super::subscription::{Subscription, Topics};
 use crate::buffer::{AssignedPartition, ConsumerState, Ownership, PartitionId};
 use crate::position::{OffsetAndEpoch, OffsetStore};
 use crate::support::Alarm;
-use crate::{Start, TopicPartition};
+use crate::{Position, Start, TopicPartition};
 
 /// How often the group's offsets are read again while other members' partitions have none.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(20);
@@ -38,6 +38,8 @@ pub(super) struct PositionInitializer {
     known: KnownOffsets,
     history: GroupHistory,
     rule: StartRule,
+    /// The partitions that the rule has started elsewhere than at their beginning, or has refused.
+    started_late: BTreeSet<TopicPartition>,
     retry: RetryState,
     /// When the group's offsets were last read.
     fetched_at: Instant,
@@ -56,6 +58,7 @@ impl PositionInitializer {
             known: KnownOffsets::default(),
             history,
             rule,
+            started_late: BTreeSet::new(),
             retry: RetryState::new(seed),
             fetched_at: now,
         }
@@ -80,6 +83,35 @@ impl PositionInitializer {
         }
     }
 
+    /// The application has changed the subscription, whose topics were `before`.
+    pub(super) fn handle_subscription(
+        &mut self,
+        subscription: &Subscription,
+        before: &Topics,
+        state: &mut ConsumerState,
+        wall_millis: i64,
+    ) {
+        self.history.handle_subscription(subscription, before);
+        self.handle_view(subscription);
+        if !subscription.topics().is_subset(before) {
+            self.rule.note_added_topic(wall_millis);
+        }
+        let is_due = |at: &TopicPartition| subscription.topics_from_earliest().contains(at.topic());
+        for partition in self.started_late.extract_if(.., is_due) {
+            let held = state.buffer.partitions().named(&partition);
+            if let Some(id) = held.map(AssignedPartition::id) {
+                state.buffer.update(id, |it| it.seek(Position::Beginning));
+            }
+        }
+        self.update_commit_metadata(state);
+    }
+
+    /// The member has unsubscribed from the topic, and holds none of it any more.
+    pub(super) fn forget(&mut self, topic: &str) {
+        self.known.forget(topic);
+        self.history.note_new_topic(topic);
+    }
+
     /// Keeps the offsets of partitions that have just been released or lost.
     pub(super) fn handle_release(
         &mut self,
@@ -92,6 +124,7 @@ impl PositionInitializer {
             .filter_map(|&id| state.buffer.partitions().get(id))
         {
             self.known.remember(partition, was_last_owner);
+            self.started_late.remove(partition.name());
         }
     }
 
@@ -247,6 +280,9 @@ impl PositionInitializer {
             ),
             None => self.rule.decide(partition, &self.history)?,
         };
+        if !matches!(decision, StartDecision::At(Position::Beginning)) {
+            self.started_late.insert(partition.clone());
+        }
         self.add(partition, state, |it| {
             it.committed.assign(None);
             match decision {

@@ -36,6 +36,9 @@ pub(in crate::group) struct StartRule {
     read_at: i64,
     /// Whether this member has seen the group without offsets, and some partitions still have none.
     saw_group_new: bool,
+    /// When the application added a topic, until all partitions have offsets. The member goes on
+    /// committing in its other topics meanwhile, which must not move the added topic's start.
+    subscribed_at: Option<i64>,
     records: LastRecords,
     /// The timestamps that are needed, until their look-up has ended.
     wanted: Option<Limits>,
@@ -50,6 +53,7 @@ impl StartRule {
             is_group_new: false,
             read_at: 0,
             saw_group_new: false,
+            subscribed_at: None,
             records: LastRecords::new(),
             wanted: None,
             first_lookup_at: None,
@@ -63,6 +67,10 @@ impl StartRule {
     /// This includes [`Start::Committed`], since a user who gets its error may then choose the end.
     pub(super) fn may_start_at_a_time(&self) -> bool {
         self.start.is_latest() || self.start == Start::Committed
+    }
+
+    pub(super) fn note_added_topic(&mut self, wall_millis: i64) {
+        self.subscribed_at.get_or_insert(wall_millis);
     }
 
     /// Notes whether the group is new.
@@ -84,6 +92,9 @@ impl StartRule {
                 history.set_start_at(Some(StartAt::Time(began_at)));
             }
             self.saw_group_new = true;
+        }
+        if history.unstarted().is_empty() && offsets.uncertainty().is_none() {
+            self.subscribed_at = None;
         }
         self.forget_if_all_started(history);
     }
@@ -162,7 +173,7 @@ impl StartRule {
         if latest.is_some() || known.offsets().all(|(_, offset)| offset == 0) {
             latest = latest.max(history.began_at());
         }
-        match latest {
+        match latest.map(|time| time.min(self.subscribed_at.unwrap_or(time))) {
             Some(time) => (is_complete || is_overdue).then_some(StartAt::Time(time)),
             None => is_complete.then_some(StartAt::Unknown),
         }

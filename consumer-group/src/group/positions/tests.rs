@@ -2,7 +2,6 @@
 
 use super::timestamps::LastRecord;
 use super::*;
-use crate::Position;
 use crate::buffer::Phase;
 use crate::group::tests::{add_idle, at, finish, view, with_state};
 

@@ -24,6 +24,7 @@ mod reader_patterns;
 mod rebalance;
 mod runner;
 mod service;
+mod subscribing;
 mod transactions;
 mod witnesses;
 

@@ -39,7 +39,7 @@ impl World<'_> {
 
     /// The partitions and offsets of the next request, which is empty if none is due.
     fn send(&mut self) -> Vec<(i32, i64)> {
-        let member = Identity {
+        let member = MemberIdentity {
             member_id: "me".into(),
             generation: 1,
             instance_id: None,

@@ -99,6 +99,18 @@ impl ClassicProtocol {
         self.is_snapshot_checked = false;
     }
 
+    pub(super) fn handle_subscription(&mut self) {
+        self.snapshot.expire();
+        self.handle_view();
+    }
+
+    /// Without a member id, the coordinator would take a second JoinGroup for another member's.
+    pub(super) fn can_replace_join(&self) -> bool {
+        matches!(self.state, ClassicState::Joining)
+            && self.protocol_name.is_none()
+            && !self.member_id.is_empty()
+    }
+
     fn is_cooperative(&self) -> bool {
         let chosen = self.protocol_name.as_deref().and_then(assignor::by_name);
         chosen.is_some_and(assignor::is_cooperative)
@@ -212,7 +224,8 @@ impl ClassicProtocol {
             | ClassicState::Rejoining
             | ClassicState::Described(_)
             | ClassicState::Prepared => {
-                let may_join = context.intent == Intent::Stay && context.is_reconciled;
+                let may_join =
+                    context.intent == Intent::Stay && context.is_reconciled && !context.defers_join;
                 match may_join && alarm.reached(member.retry_at()) {
                     true => Some(self.prepare_or_join(member, context, alarm.now)?),
                     false => None,

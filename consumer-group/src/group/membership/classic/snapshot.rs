@@ -15,14 +15,20 @@ pub(super) struct MetadataSnapshot {
     subscribed: Topics,
     /// Empty unless this member may be the leader.
     counts: BTreeMap<Arc<str>, usize>,
+    is_expired: bool,
 }
 
 impl MetadataSnapshot {
     pub(super) fn new(subscribed: Topics) -> Self {
         Self {
             subscribed,
-            counts: BTreeMap::new(),
+            ..Self::default()
         }
+    }
+
+    /// Makes it outdated even if the subscription changes back.
+    pub(super) fn expire(&mut self) {
+        self.is_expired = true;
     }
 
     pub(super) fn is_subscribed(&self, topic: &str) -> bool {
@@ -48,7 +54,7 @@ impl MetadataSnapshot {
     pub(super) fn is_outdated(&self, subscribed: &Topics, view: &View) -> bool {
         let has_changed =
             |(name, &count): (&Arc<str>, &usize)| ![0, count].contains(&view.partition_count(name));
-        self.subscribed != *subscribed || self.counts.iter().any(has_changed)
+        self.is_expired || self.subscribed != *subscribed || self.counts.iter().any(has_changed)
     }
 }
 
