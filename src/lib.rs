@@ -52,7 +52,8 @@ pub use steady_kafka_consumer_group::{
     ShareConsumerBuilder, ShareDelivery, Start,
 };
 pub use steady_kafka_consumer_group::{
-    Assignor, GroupProtocol, HandlerError, Order, Retry, Runner,
+    Assignor, Flush, FlushReason, GroupProtocol, HandlerCall, HandlerContext, HandlerError,
+    HandlerInterceptor, Order, Retry, Runner,
 };
 pub use steady_kafka_consumer_group::{DeadLetter, DeadLetterReason};
 

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::buffer::{ExpectedChange, MemberIdentity, Ownership, Shared, SubscriptionChange};
-use crate::health::{ConsumerMetrics, Health, PartitionHealth, Published, Timeouts};
+use crate::health::{ConsumerMetrics, Health, Notices, PartitionHealth, Published, Timeouts};
 use crate::position::{OffsetStore, Position};
 
 /// A handle that watches and steers a consumer or reader while another task receives from it.
@@ -23,6 +23,7 @@ use crate::position::{OffsetStore, Position};
 pub struct Control {
     pub(crate) shared: Arc<Shared>,
     pub(crate) published: Arc<Mutex<Published>>,
+    pub(crate) notices: Notices,
     pub(crate) cluster: Cluster,
     pub(crate) timeouts: Timeouts,
     /// `None` for a reader.
@@ -165,7 +166,6 @@ impl Control {
     /// Adds topics in one rebalance. They start at their beginning whatever the member's own start
     /// is, even those that it already reads, and cannot be unsubscribed from. It is no error if the
     /// member is shutting down.
-    #[allow(dead_code, reason = "for the runner's retry topics")]
     pub(crate) async fn subscribe_from_earliest(&self, topics: Vec<String>) -> Result<()> {
         if topics.is_empty() {
             return Ok(());

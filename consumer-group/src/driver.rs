@@ -17,7 +17,7 @@ use crate::buffer::decoder::BatchDecoder;
 use crate::buffer::{Receiver, Shared};
 use crate::control::Control;
 use crate::fetch::{FetchPolicy, Fetcher};
-use crate::health::{Published, Report, RunningTime, Timeouts, Watchdog, read_metrics};
+use crate::health::{Notices, Published, Report, RunningTime, Timeouts, Watchdog, read_metrics};
 use crate::position::OffsetStore;
 use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
@@ -73,6 +73,7 @@ pub(crate) fn spawn(
     let control = Control {
         shared: shared.clone(),
         published: Arc::new(Mutex::new(Published::new(owner, now))),
+        notices: Notices::default(),
         cluster: cluster.clone(),
         timeouts: Timeouts::new(settings),
         store,
@@ -180,6 +181,7 @@ impl<A: Assignment> Driver<A> {
         self.watchdog
             .inspect(&mut report, shared, &mut self.fetcher);
         shared.with(|state| {
+            self.control.notices.report(&state.buffer, &mut report);
             state.buffer.tick();
             // The error is withdrawn if the stall ends unseen, and repeated for as long as it lasts.
             let stall = report.stall(state.buffer.counts().settlements);

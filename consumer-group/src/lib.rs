@@ -34,7 +34,10 @@ pub use message::{Message, MessageIter, MessageRef, Messages};
 pub use pipe::{Ended, Pipe, PipeTransaction};
 pub use position::{OnGap, Position, Start};
 pub use reader::{Reader, ReaderBuilder};
-pub use runner::{HandlerError, Order, Retry, Runner};
+pub use runner::{
+    Flush, FlushReason, HandlerCall, HandlerContext, HandlerError, HandlerInterceptor, Order,
+    Retry, Runner,
+};
 pub use settings::{Assignor, GroupProtocol};
 pub use share::{ShareConsumer, ShareConsumerBuilder, ShareDelivery};
 

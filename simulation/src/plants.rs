@@ -31,17 +31,17 @@ pub const PLANTS: &[Plant] = &[
     Plant {
         name: "runner-ignores-order",
         rule: Rule::Delivery,
-        file: "consumer-group/src/runner/driver.rs",
-        text: "let control = source.control();",
-        replacement: "let plan = Plan { order: Order::None, ..plan };
-        let control = source.control();",
+        file: "consumer-group/src/runner/start.rs",
+        text: "let intake = Intake::new(source, plan, retry_topics);",
+        replacement: "plan.order = crate::Order::None;
+    let intake = Intake::new(source, plan, retry_topics);",
     },
     Plant {
         name: "runner-acknowledges-a-failure",
         rule: Rule::Commit,
-        file: "consumer-group/src/runner/driver.rs",
-        text: "match result {\n            AttemptResult::Finished => {",
-        replacement: "match result {\n            AttemptResult::Finished | AttemptResult::Again { .. } => {",
+        file: "consumer-group/src/runner/dispatcher.rs",
+        text: "self.scheduler.retry(id, history, now);",
+        replacement: "self.finish(id);",
     },
     Plant {
         name: "fetch-skips-an-offset",

@@ -50,6 +50,10 @@ pub enum ProblemKind {
     NoPosition,
     /// A transaction that is still open hides the records behind it.
     OpenTransaction,
+    /// A runner's handler says that something it depends on is down, so the runner pauses and probes.
+    DependencyUnavailable,
+    /// A runner cannot open or flush the state of a partition.
+    StateFailing,
     /// A delivered record has been neither acknowledged nor given back.
     HandlerStuck,
     /// A record keeps being given back.
@@ -111,6 +115,8 @@ impl ProblemKind {
             Self::UnreadableBatch => "unreadable_batch",
             Self::NoPosition => "no_position",
             Self::OpenTransaction => "open_transaction",
+            Self::DependencyUnavailable => "dependency_unavailable",
+            Self::StateFailing => "state_failing",
             Self::HandlerStuck => "handler_stuck",
             Self::RepeatedRetries => "repeated_retries",
             Self::RecordDiscarded => "record_discarded",

@@ -137,6 +137,16 @@ impl AckTracker {
         }
     }
 
+    /// Forgets the last delivery, if it is the single record at `key`.
+    pub(super) fn undeliver(&mut self, key: i64) -> Option<OffsetAndEpoch> {
+        let entry = self.entries.pop_back_if(|entry| {
+            (entry.key, entry.state) == (key, DeliveryState::Outstanding)
+                && entry.ordinal + 1 == self.delivered
+        })?;
+        (self.delivered, self.outstanding) = (entry.ordinal, self.outstanding - 1);
+        Some(entry.unfinished)
+    }
+
     #[inline]
     fn find(&mut self, key: i64, state: DeliveryState) -> Option<(usize, &mut Entry)> {
         let index = match self.entries.front()?.key == key {

@@ -50,6 +50,8 @@ pub(crate) struct DeliveryRules {
     /// From this many decoded bytes on, only partitions that have few may decode more.
     decoded_share: usize,
     reads_ahead: bool,
+    /// Whether a partition delivers only while the receiver has its state open.
+    needs_state: bool,
     is_closed: bool,
 }
 
@@ -60,6 +62,7 @@ impl DeliveryRules {
             outstanding_max: usize::MAX,
             decoded_share: memory_max_bytes - memory_max_bytes / 8,
             reads_ahead: false,
+            needs_state: false,
             is_closed: false,
         }
     }
@@ -74,6 +77,10 @@ impl DeliveryRules {
     /// Whether the receiver [reads ahead](Self::read_ahead), so that its waiting is no fault.
     pub(crate) fn reads_ahead(&self) -> bool {
         self.reads_ahead
+    }
+
+    pub(super) fn require_state(&mut self) {
+        self.needs_state = true;
     }
 
     pub(super) fn close(&mut self) {
@@ -94,7 +101,9 @@ impl DeliveryRules {
         window: &FetchWindow,
         is_alone: bool,
     ) -> NextStep {
-        let is_open = partition.ownership == Ownership::Owned && !partition.is_paused;
+        let is_open = partition.ownership == Ownership::Owned
+            && !partition.is_paused
+            && (!self.needs_state || partition.state.takes_records());
         if partition.retries.first_returned().is_some() {
             let fills_a_hole = partition.ownership == Ownership::Revoking && partition.has_hole();
             return match partition.retries.is_due() && (is_open || fills_a_hole) {

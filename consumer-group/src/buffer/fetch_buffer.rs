@@ -59,6 +59,8 @@ pub(crate) struct FetchBuffer {
     changed: Vec<PartitionId>,
     retry_deadlines: BTreeSet<(Instant, PartitionId)>,
     counts: DeliveryCounts,
+    /// Whether the receiver waits on purpose with all that it holds, so that nothing hangs.
+    pub(crate) is_receiver_resting: bool,
 }
 
 impl FetchBuffer {
@@ -74,6 +76,7 @@ impl FetchBuffer {
             changed: Vec::new(),
             retry_deadlines: BTreeSet::new(),
             counts: DeliveryCounts::default(),
+            is_receiver_resting: false,
         }
     }
 
@@ -97,6 +100,11 @@ impl FetchBuffer {
         for id in self.partitions.active_ids(|_| true) {
             self.update(id, |_| {});
         }
+    }
+
+    /// For a receiver that keeps state for each partition. It must not have taken a record yet.
+    pub(crate) fn require_state(&mut self) {
+        self.rules.require_state();
     }
 
     #[inline]
@@ -371,6 +379,16 @@ impl FetchBuffer {
             partition.acks.put_back(run.from);
             partition.retries.push(run);
         });
+    }
+
+    /// See [`AssignedPartition::defer`]. Returns whether the record was taken back.
+    pub(crate) fn defer(&mut self, assignment: AssignmentId, offset: i64, until: Instant) -> bool {
+        let deferred = self.settle(assignment, |partition| partition.defer(offset, until));
+        deferred.flatten().is_some_and(|()| {
+            self.retry_deadlines.insert((until, assignment.partition));
+            self.wakers.wake_driver();
+            true
+        })
     }
 
     /// The receiver has failed at the record at `offset`, and keeps it to try again.

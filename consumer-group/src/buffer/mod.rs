@@ -33,6 +33,7 @@ mod retries;
 mod run;
 mod snapshot;
 mod state;
+mod state_hold;
 mod subscription_changes;
 mod wakers;
 

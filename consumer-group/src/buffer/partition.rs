@@ -13,6 +13,7 @@ use super::charges::Charges;
 use super::committed::CommitState;
 use super::queue::{BatchQueue, QueuedBatch};
 use super::retries::Retries;
+use super::state_hold::StateHold;
 use super::{AssignmentId, Attempt, FetchPosition, PartitionId, Phase, RecordRun};
 use crate::position::{OffsetAndEpoch, Position};
 use crate::window::MemoryUsage;
@@ -51,6 +52,7 @@ pub(crate) struct AssignedPartition {
     pub(super) retries: Retries,
     charges: Charges,
     pub(crate) committed: CommitState,
+    pub(crate) state: StateHold,
 }
 
 impl AssignedPartition {
@@ -70,6 +72,7 @@ impl AssignedPartition {
             retries: Retries::default(),
             charges: Charges::default(),
             committed: CommitState::default(),
+            state: StateHold::default(),
         }
     }
 
@@ -93,6 +96,12 @@ impl AssignedPartition {
 
     pub(crate) fn is_paused(&self) -> bool {
         self.is_paused
+    }
+
+    /// Whether it is left unread on purpose: it is paused, or its next record is not yet due.
+    #[inline]
+    pub(crate) fn is_held_back(&self) -> bool {
+        self.is_paused || self.retries.is_deferred()
     }
 
     pub(crate) fn acks(&self) -> &AckTracker {
@@ -137,6 +146,11 @@ impl AssignedPartition {
         self.current.is_some() || self.queue.bytes() > 0 || self.retries.first_returned().is_some()
     }
 
+    /// Whether the application has deliveries of it to settle, or state for it to flush.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.acks.outstanding() > 0 || self.state.is_open()
+    }
+
     /// Whether a record that was given back lies below one that is finished.
     pub(super) fn has_hole(&self) -> bool {
         (self.retries.first_returned()).is_some_and(|offset| self.acks.is_hole(offset))
@@ -157,8 +171,9 @@ impl AssignedPartition {
 
     #[inline]
     pub(crate) fn fetch_need(&self) -> FetchNeed {
-        let is_reading =
-            self.ownership == Ownership::Owned && !self.is_paused && !self.position.has_stopped();
+        let is_reading = self.ownership == Ownership::Owned
+            && !self.is_held_back()
+            && !self.position.has_stopped();
         match self.position.phase() {
             // Even while paused or revoked, so that "the end" is the end of now, and is committed.
             Phase::Locating(_) if self.ownership != Ownership::Lost => FetchNeed::Offsets,
@@ -237,6 +252,17 @@ impl AssignedPartition {
         Some((returned, self.retries.back_off(failures, now)))
     }
 
+    /// Takes back the record at `offset`, if it was the last to be delivered, and frees the memory
+    /// of all that follow it. They are fetched again from `until` on.
+    pub(super) fn defer(&mut self, offset: i64, until: Instant) -> Option<()> {
+        let at = self.acks.undeliver(offset)?;
+        self.drop_undelivered();
+        self.charges.cut(offset, 1);
+        self.position.rewind(at, false);
+        self.retries.defer(until);
+        Some(())
+    }
+
     /// Drops queued batches from the back, as [`BatchQueue::trim`] does, to fetch them again.
     pub(super) fn trim_queue(&mut self, wanted: usize, keep: usize) {
         if let Some(first) = self.queue.trim(wanted, keep) {
@@ -262,6 +288,9 @@ impl AssignedPartition {
         }
         if ownership == Ownership::Lost {
             self.charges = Charges::default();
+            if let Some(flushed) = self.state.lose(self.finished()) {
+                self.rewind(flushed);
+            }
         }
     }
 
@@ -288,7 +317,8 @@ impl AssignedPartition {
     pub(crate) fn committable(&self) -> Option<OffsetAndEpoch> {
         let topic = self.position.topic;
         let is_gone = topic.is_obsolete || (topic.is_missing && self.committed.is_topic_unknown());
-        (self.finished()).filter(|it| it.offset >= 0 && self.committed.is_tracked() && !is_gone)
+        let flushed = self.finished().map(|it| self.state.limit(it));
+        flushed.filter(|it| it.offset >= 0 && self.committed.is_tracked() && !is_gone)
     }
 
     /// Whether the partition has moved since its last commit.

@@ -39,6 +39,8 @@ pub(crate) struct Retries {
     returned: BTreeMap<i64, RecordRun>,
     /// Until when the returned records back off.
     not_before: Option<Instant>,
+    /// Until when the partition's next record is not due, and nothing is fetched.
+    deferred_until: Option<Instant>,
     /// By offset.
     failing: BTreeMap<i64, FailingRecord>,
 }
@@ -71,6 +73,16 @@ impl Retries {
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
         self.not_before.take_if(|until| *until <= now);
+        self.deferred_until.take_if(|until| *until <= now);
+    }
+
+    pub(super) fn defer(&mut self, until: Instant) {
+        self.deferred_until = Some(until);
+    }
+
+    #[inline]
+    pub(crate) fn is_deferred(&self) -> bool {
+        self.deferred_until.is_some()
     }
 
     /// Up to `max` of the returned records, and the offset at which the rest of their run begins.

@@ -194,10 +194,16 @@ impl ConsumerState {
         let has_receiver = !self.lifecycle.is_receiver_gone;
         let is_busy = |partition: &AssignedPartition| {
             partition.ownership() == Ownership::Revoking
-                && (partition.acks().outstanding() > 0 || (partition.has_hole() && has_receiver))
+                && (partition.is_in_use() || (partition.has_hole() && has_receiver))
         };
         let is_unheard = self.events.holds_up_revocation() && has_receiver;
         !is_unheard && !self.buffer.partitions().active().any(is_busy)
+    }
+
+    /// Whether a reader that shuts down has a receiver that is still finishing its work.
+    pub(crate) fn is_receiver_finishing(&self) -> bool {
+        let mut partitions = self.buffer.partitions().all();
+        self.buffer.rules().reads_ahead() && partitions.any(AssignedPartition::is_in_use)
     }
 
     /// Gives up partitions. They still take acknowledgements that come late. If they `are_lost`,

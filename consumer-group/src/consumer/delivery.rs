@@ -52,6 +52,8 @@ enum OnDrop {
     Acknowledge,
     /// It goes back without counting as an attempt.
     PutBack,
+    /// It has gone back already.
+    Nothing,
 }
 
 impl Hold {
@@ -73,6 +75,7 @@ impl OnDrop {
                     0
                 }
                 Self::PutBack => return state.buffer.put_back(assignment, run),
+                Self::Nothing => return,
                 Self::Retry => state.buffer.give_back(assignment, run),
             };
             if let Some(handed_at) = handed_at {
@@ -191,6 +194,20 @@ impl Delivery {
     /// Gives it back as if it had never been delivered.
     pub(crate) fn put_back(mut self) {
         self.hold.on_drop = OnDrop::PutBack;
+    }
+
+    /// Gives it back, and leaves its partition unread until `until`. That fails if a later record of
+    /// the partition has been delivered.
+    pub(crate) fn defer(mut self, until: Instant) -> Result<(), Self> {
+        let is_deferred = self.message.batch.origin.as_ref().is_some_and(|origin| {
+            (origin.shared)
+                .with(|state| state.buffer.defer(origin.assignment, self.offset(), until))
+        });
+        if !is_deferred {
+            return Err(self);
+        }
+        self.hold.on_drop = OnDrop::Nothing;
+        Ok(())
     }
 
     partition_methods!(message);

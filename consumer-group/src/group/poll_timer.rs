@@ -34,6 +34,7 @@ impl Activity {
         let mut activity = Self {
             counts: buffer.counts(),
             is_receiving: buffer.wakers.is_receiver_waiting(),
+            is_backing_off: buffer.is_receiver_resting,
             ..Self::default()
         };
         for partition in buffer.partitions().active() {

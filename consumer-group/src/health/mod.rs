@@ -1,6 +1,7 @@
 //! Telling whether a consumer works, and if not, why.
 
 mod metrics;
+mod notices;
 mod report;
 mod snapshot;
 mod watch;
@@ -8,6 +9,7 @@ mod watchdog;
 
 pub use metrics::ConsumerMetrics;
 pub(crate) use metrics::read as read_metrics;
+pub(crate) use notices::{Notice, Notices};
 pub(crate) use report::{Report, RunningTime, Timeouts};
 pub(crate) use snapshot::Published;
 pub use snapshot::{Health, PartitionHealth, PartitionState};

@@ -54,6 +54,8 @@ pub enum PartitionState {
     CaughtUp,
     /// It was paused.
     Paused,
+    /// It belongs to a runner's retry topic, and its next record is not yet due.
+    Delayed,
     /// It is being revoked, to go to another member.
     Revoking,
     /// It cannot advance. [`Health::problems`] says more.
@@ -84,6 +86,7 @@ impl PartitionHealth {
             _ if partition.ownership() == Ownership::Revoking => PartitionState::Revoking,
             _ if partition.is_paused() => PartitionState::Paused,
             (Some(kind), ..) | (_, &Phase::Halted { kind, .. }, _) => PartitionState::Stuck(kind),
+            _ if partition.is_held_back() => PartitionState::Delayed,
             (_, Phase::Unplaced | Phase::Locating(_), _) | (.., None) => PartitionState::Starting,
             (.., Some(end)) if acknowledged >= Some(end.visible) => PartitionState::CaughtUp,
             _ => PartitionState::Advancing,

@@ -37,7 +37,7 @@ pub(super) struct Watch {
     restarted_at: Option<Instant>,
     /// The first unfinished offset, and with its attempt while the application holds it.
     first: Unchanged<i64>,
-    first_outstanding: Unchanged<(i64, u32)>,
+    first_outstanding: Unchanged<(i64, u32, Option<Instant>)>,
     /// The offset at which an open transaction holds it.
     transaction: Unchanged<i64>,
     /// The count of settlements, while unacknowledged records hold it up.
@@ -50,6 +50,7 @@ impl Watch {
     pub(super) fn judge_handling(
         &mut self,
         partition: &AssignedPartition,
+        buffer: &FetchBuffer,
         report: &Report<'_>,
     ) -> Option<Finding> {
         let (acks, failing, now) = (partition.acks(), partition.retries().failing(), report.now);
@@ -57,10 +58,12 @@ impl Watch {
         let (attempt, is_outstanding) = acks.first_attempt().unwrap_or((0, false));
         let first = offset.and_then(|offset| failing.get(&offset));
         let attempt = first.map_or(attempt, |record| record.attempts);
-        let is_handled = is_outstanding && !first.is_some_and(|record| record.is_backing_off(now));
+        let is_handled = is_outstanding
+            && !buffer.is_receiver_resting
+            && !first.is_some_and(|record| record.is_backing_off(now));
         let handled = offset
             .filter(|_| is_handled)
-            .map(|offset| (offset, attempt));
+            .map(|offset| (offset, attempt, first.map(|record| record.retry_at)));
         let handled_since = self.first_outstanding.since(handled, now);
         let (since, offset) = self.first.since(offset, now).zip(offset)?;
         if let Some(since) =
@@ -95,7 +98,8 @@ impl Watch {
             next => next == NextStep::AwaitMemory,
         };
         let has_more = partition.has_records() || !partition.position.is_caught_up();
-        let is_waiting = has_more && !partition.is_paused() && buffer.wakers.is_receiver_waiting();
+        let is_waiting =
+            has_more && !partition.is_held_back() && buffer.wakers.is_receiver_waiting();
         // A receiver that reads ahead always asks for more, and what queues up behind its handlers
         // is no fault. It is one if that keeps a partition out which has no record in its hands.
         let (is_held_up, progress) = match buffer.rules().reads_ahead() {
@@ -125,7 +129,7 @@ impl Watch {
         let (position, now, timeouts) = (&partition.position, report.now, report.timeouts);
         let is_old = |since: &Instant| report.has_lasted(*since, timeouts.standstill);
         let is_wanted = partition.ownership() == Ownership::Owned
-            && !partition.is_paused()
+            && !partition.is_held_back()
             && !position.has_stopped();
         let offset = position.at().map(|at| at.offset);
         let error = (status.error.filter(|error| report.is_lasting(error)))

@@ -63,7 +63,7 @@ impl Watchdog {
             let (id, status) = (partition.id(), fetcher.status(partition.id()));
             let watch = (self.watches.entry(id)).or_insert(earlier.remove(&id).unwrap_or_default());
             let throttle = (throttles.iter()).find(|it| Some(it.broker().id) == status.broker);
-            let handling = watch.judge_handling(partition, report);
+            let handling = watch.judge_handling(partition, buffer, report);
             let fetching = watch.judge_fetching(partition, buffer, (&status, throttle), report);
             let finding = watch.judge_holding(partition, buffer, report).or(fetching);
             let kind = finding.as_ref().or(handling.as_ref()).map(|it| it.kind);
@@ -93,7 +93,7 @@ impl Watchdog {
         }
         let is_working = |partition: &AssignedPartition| {
             !(unable.contains(&partition.id())
-                || partition.is_paused()
+                || partition.is_held_back()
                 || partition.position.has_stopped())
         };
         if let Some(finding) = last_to_stop

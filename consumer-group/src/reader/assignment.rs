@@ -197,8 +197,11 @@ impl Assignment for ManualAssignment {
         }
     }
 
-    fn step(&mut self, shared: &Shared, _: bool, _: &mut Alarm) -> Option<Result<()>> {
-        shared.with(|state| state.lifecycle.shutdown_by().map(|_| Ok(())))
+    fn step(&mut self, shared: &Shared, _: bool, alarm: &mut Alarm) -> Option<Result<()>> {
+        shared.with(|state| {
+            let deadline = state.lifecycle.shutdown_by()?;
+            (!state.is_receiver_finishing() || alarm.reached(deadline)).then_some(Ok(()))
+        })
     }
 
     fn poll(&mut self, _: &mut Context<'_>, _: &Shared) -> Poll<()> {

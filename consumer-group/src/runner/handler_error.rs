@@ -2,31 +2,81 @@
 
 use std::error::Error;
 use std::fmt::{self, Write};
+use std::time::Duration;
+
+use steady_kafka_client::internal::FAR;
 
 /// The most bytes of an error's text that reach a header, a log or a health report.
 const TEXT_MAX: usize = 1024;
 
 /// Why a [`Runner`](crate::Runner)'s handler has failed.
 ///
-/// `?` makes one from any error or string, and the record is then tried again.
-/// [`permanent`](Self::permanent) makes one for a record that can never succeed.
+/// `?` makes one from any error or string, and the record is then tried again. The constructors
+/// say more about the failure, and so choose what the runner does next.
 pub struct HandlerError {
     cause: Box<dyn Error + Send + Sync>,
-    is_permanent: bool,
+    kind: FailureKind,
+    index: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FailureKind {
+    Transient,
+    TimedOut,
+    RetryAfter(Duration),
+    Unavailable,
+    Permanent,
 }
 
 impl HandlerError {
     /// A failure that another attempt cannot mend, such as a value that does not parse.
     pub fn permanent(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self {
-            cause: cause.into(),
-            is_permanent: true,
-        }
+        Self::new(FailureKind::Permanent, cause)
+    }
+
+    /// Something that the handler depends on is down, and the record is not at fault.
+    ///
+    /// The whole runner pauses, and makes one call at a time until the answer changes. No attempt
+    /// is spent, so an outage sends nothing to a retry topic or to the dead-letter topic.
+    pub fn unavailable(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::new(FailureKind::Unavailable, cause)
+    }
+
+    /// A failed attempt whose retry must wait for `delay`, as after HTTP's `Retry-After`.
+    pub fn retry_after(delay: Duration, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::new(FailureKind::RetryAfter(delay.min(FAR)), cause)
+    }
+
+    /// Names the record of a batch that caused the failure, which saves the runner searching for it.
+    ///
+    /// The other records are handed to the handler again. An index past the batch's end is ignored.
+    #[must_use]
+    pub fn at(mut self, index: usize) -> Self {
+        self.index = Some(index);
+        self
+    }
+
+    pub(super) fn new(kind: FailureKind, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        let (cause, index) = (cause.into(), None);
+        Self { cause, kind, index }
     }
 
     /// Whether the record is given up without another attempt.
     pub fn is_permanent(&self) -> bool {
-        self.is_permanent
+        self.kind == FailureKind::Permanent
+    }
+
+    /// Whether it says that something the handler depends on is down.
+    pub fn is_unavailable(&self) -> bool {
+        self.kind == FailureKind::Unavailable
+    }
+
+    pub(super) fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    pub(super) fn index(&self) -> Option<usize> {
+        self.index
     }
 
     pub(super) fn into_cause(self) -> Box<dyn Error + Send + Sync> {
@@ -47,10 +97,7 @@ impl HandlerError {
 // This conversion is why the type cannot be a `std::error::Error` itself.
 impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for HandlerError {
     fn from(cause: E) -> Self {
-        Self {
-            cause: cause.into(),
-            is_permanent: false,
-        }
+        Self::new(FailureKind::Transient, cause)
     }
 }
 
@@ -74,7 +121,8 @@ impl fmt::Debug for HandlerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HandlerError")
             .field("cause", &self.cause)
-            .field("is_permanent", &self.is_permanent)
+            .field("kind", &self.kind)
+            .field("index", &self.index)
             .finish()
     }
 }

@@ -1,49 +1,61 @@
-//! Handling records side by side without breaking their order, with retries and a dead letter.
+//! Handling records side by side without breaking their order, with batches, state and retries.
 //!
-//! The `scheduler` decides what runs when. The `driver` feeds it from the consumer, and starts a
-//! task for each `attempt`, which ends in `dead_letter` if it was the last.
+//! ```text
+//! intake  ->  scheduler  ->  call  ->  acknowledgement
+//!                 ^            |
+//!                 +-- blame <--+-->  forward, to a retry topic or the dead-letter topic
+//! ```
+//!
+//! The `scheduler`, the `pace` and `blame` decide what runs when, and do no I/O. The `dispatcher`
+//! carries that out, and the `driver` is the loop around them all.
 
-mod attempt;
-mod dead_letter;
+mod blame;
+mod call;
+mod context;
+mod dispatcher;
 mod driver;
+mod forward;
 mod handler_error;
+mod intake;
+mod interceptor;
+mod pace;
+mod plan;
 mod retry;
+mod retry_topics;
 mod scheduler;
 mod source;
+mod start;
+mod state;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use context::HandlerContext;
 pub use handler_error::HandlerError;
+pub use interceptor::{HandlerCall, HandlerInterceptor};
+pub use plan::Order;
 pub use retry::Retry;
-use steady_kafka_client::internal::{self, Annotate};
-use steady_kafka_client::{Error, ErrorKind, Producer, ProducerBuilder, Result};
+pub use state::{Flush, FlushReason};
+use steady_kafka_client::internal::FAR;
+use steady_kafka_client::{ProducerBuilder, Result, TopicPartition};
 
-use self::attempt::Work;
-use self::dead_letter::DeadLetter;
-use self::driver::Driver;
+use self::call::{Batched, Plain, WithContext};
+use self::pace::RateLimit;
+use self::plan::{Batches, Destinations, Plan};
+use self::retry_topics::Tier;
 use self::source::Source;
-use crate::{Consumer, Control, Message, Reader};
-
-/// Which records a [`Runner`] handles one after the other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Order {
-    /// Those of one partition.
-    #[default]
-    Partition,
-    /// Those of one partition that have the same key. The null key is a key like any other.
-    Key,
-    /// None: any two records may be handled at the same time.
-    None,
-}
+use self::state::{ResumeFrom, StateHooks, StateSource};
+use crate::{Consumer, Control, Message, Position, Reader};
 
 /// Calls a handler for each record, many at a time, and acknowledges those that succeed.
 ///
 /// A record that fails is tried again, and holds up only the records that are ordered after it.
 /// None is ever skipped. At a rebalance or a shutdown the runner finishes every record below the
 /// highest one begun and gives back the rest, so the next owner repeats nothing.
+///
+/// [Batches](Self::batches), [state for each partition](Self::partition_state), whose type is `S`,
+/// and [retry topics](Self::retry_topics) are options, and they combine.
 ///
 /// ```no_run
 /// # use std::time::Duration;
@@ -66,21 +78,19 @@ pub enum Order {
 /// # }
 /// ```
 #[must_use]
-pub struct Runner {
-    source: Source,
-    plan: Plan,
-    timeout: Option<Duration>,
-    dead_letter: Option<String>,
-    producer: Option<ProducerBuilder>,
+pub struct Runner<S = ()> {
+    settings: Settings,
+    state: StateSource<S>,
+    resume_from: Option<ResumeFrom<S>>,
 }
 
-/// The settings that decide what runs when.
-#[derive(Clone, Copy, Debug)]
-struct Plan {
-    order: Order,
-    concurrency: usize,
-    retry: Retry,
-    stop_after: u64,
+/// All that does not depend on the type of the state.
+struct Settings {
+    source: Source,
+    plan: Plan,
+    destinations: Destinations,
+    producer: Option<ProducerBuilder>,
+    interceptors: Vec<Arc<dyn HandlerInterceptor>>,
 }
 
 impl Runner {
@@ -95,47 +105,144 @@ impl Runner {
     }
 
     fn on(source: Source) -> Self {
-        Self {
+        let settings = Settings {
             source,
-            plan: Plan {
-                order: Order::default(),
-                concurrency: 16,
-                retry: Retry::default(),
-                stop_after: u64::MAX,
-            },
-            timeout: None,
-            dead_letter: None,
+            plan: Plan::default(),
+            destinations: Destinations::default(),
             producer: None,
+            interceptors: Vec::new(),
+        };
+        Self {
+            settings,
+            state: StateSource::None(()),
+            resume_from: None,
         }
     }
 
+    /// Keeps a state for each partition, which handlers reach through their [context](HandlerContext::state).
+    ///
+    /// `open` is called when a partition is assigned, before any of its records is handled. `flush`
+    /// makes the state durable. It is called every [`flush_interval`](Self::flush_interval) while
+    /// there are records, and once more before the partition is released. No record is committed
+    /// before a flush has covered it. The state of a lost partition is dropped without a flush, and
+    /// its records since the last one are handled again.
+    ///
+    /// Both are retried as handlers are, while health shows the error. A
+    /// [permanent](HandlerError::permanent) one stops the runner.
+    ///
+    /// ```no_run
+    /// # use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    /// # use steady_kafka_client::{Result, TopicPartition};
+    /// # use steady_kafka_consumer_group::{Consumer, Runner};
+    /// # async fn load(partition: &TopicPartition) -> std::io::Result<u64> { Ok(0) }
+    /// # async fn save(partition: &TopicPartition, count: u64) -> std::io::Result<()> { Ok(()) }
+    /// # async fn example(consumer: Consumer) -> Result<()> {
+    /// Runner::new(consumer)
+    ///     .partition_state(
+    ///         |partition| async move { Ok(AtomicU64::new(load(&partition).await?)) },
+    ///         |count, flush| async move { Ok(save(flush.partition(), count.load(Relaxed)).await?) },
+    ///     )
+    ///     .run_with(|_message, context| async move {
+    ///         context.state().fetch_add(1, Relaxed);
+    ///         Ok(())
+    ///     })
+    ///     .await
+    /// # }
+    /// ```
+    pub fn partition_state<S, O, F>(
+        self,
+        open: impl Fn(TopicPartition) -> O + Send + Sync + 'static,
+        flush: impl Fn(Arc<S>, Flush) -> F + Send + Sync + 'static,
+    ) -> Runner<S>
+    where
+        S: Send + Sync + 'static,
+        O: Future<Output = Result<S, HandlerError>> + Send + 'static,
+        F: Future<Output = Result<(), HandlerError>> + Send + 'static,
+    {
+        let state = StateSource::Kept(StateHooks {
+            open: Box::new(move |partition| Box::pin(open(partition))),
+            flush: Box::new(move |state, request| Box::pin(flush(state, request))),
+        });
+        Runner {
+            settings: self.settings,
+            state,
+            // One that was set before can have looked at no state, and says the same for all.
+            resume_from: (self.resume_from)
+                .map(|it| Box::new(move |_: &S| it(&())) as ResumeFrom<S>),
+        }
+    }
+}
+
+impl<S: Send + Sync + 'static> Runner<S> {
     /// A handle for health, pausing, seeking and shutting down.
     pub fn control(&self) -> Control {
-        self.source.control()
+        self.settings.source.control()
     }
 
     /// Which records wait for each other. By default, those of one partition.
     pub fn order(mut self, order: Order) -> Self {
-        self.plan.order = order;
+        self.settings.plan.order = order;
         self
     }
 
     /// The most handlers that run at a time. The default is 16.
     pub fn concurrency(mut self, handlers: usize) -> Self {
-        self.plan.concurrency = handlers;
+        self.settings.plan.concurrency = handlers;
+        self
+    }
+
+    /// Gathers up to `records` for each call of [`run_batches`](Self::run_batches), and lets a record
+    /// `wait` this long for its batch to fill. The defaults are 500 and 200 ms.
+    ///
+    /// A batch may span partitions. Records that are [ordered](Self::order) stand in it in order,
+    /// and are never in two batches that run at the same time.
+    pub fn batches(mut self, records: usize, wait: Duration) -> Self {
+        self.settings.plan.batches = Some(Batches { records, wait });
+        self
+    }
+
+    /// Hands at most this many records to handlers `per` this time, evenly spaced. Retries count.
+    /// The limit is this runner's own, so a group of three members handles three times as many.
+    pub fn rate_limit(mut self, records: u32, per: Duration) -> Self {
+        self.settings.plan.rate = Some(RateLimit { records, per });
         self
     }
 
     /// How long one attempt may take. Past it the handler is dropped, and the attempt has failed.
-    /// By default there is no limit.
+    /// It also bounds opening and flushing a state. By default there is no limit.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = Some(timeout);
+        self.settings.plan.timeout = Some(timeout);
         self
     }
 
     /// When a record that has failed is tried again. By default for ever, after 100 ms to 30 s.
     pub fn retry(mut self, retry: Retry) -> Self {
-        self.plan.retry = retry;
+        self.settings.plan.retry = retry;
+        self
+    }
+
+    /// Topics in which a record that has failed waits for its next attempt, each with its delay.
+    /// After the last it goes to the [dead-letter topic](Self::dead_letter).
+    ///
+    /// The record then holds up no other, and its attempts outlast a restart. The member subscribes
+    /// to these topics itself, and the handler sees the record as it was in its first topic.
+    /// Unless the order is [`Order::None`], this needs [`allow_reordering`](Self::allow_reordering).
+    pub fn retry_topics<T: Into<String>>(
+        mut self,
+        tiers: impl IntoIterator<Item = (T, Duration)>,
+    ) -> Self {
+        let tier = |(topic, delay): (T, Duration)| Tier {
+            topic: topic.into(),
+            delay,
+        };
+        self.settings.destinations.tiers = tiers.into_iter().map(tier).collect();
+        self
+    }
+
+    /// Accepts that later records overtake one that waits in a [retry topic](Self::retry_topics),
+    /// also those of its own key, and that its retry may run beside them. The rest keep their order.
+    pub fn allow_reordering(mut self) -> Self {
+        self.settings.destinations.allows_reordering = true;
         self
     }
 
@@ -145,20 +252,47 @@ impl Runner {
     /// Key, value and headers are kept, and headers named `dead-letter.*` are appended, which
     /// needs Kafka 0.11. The record is acknowledged once its copy is stored.
     pub fn dead_letter(mut self, topic: impl Into<String>) -> Self {
-        self.dead_letter = Some(topic.into());
+        self.settings.destinations.dead_letter = Some(topic.into());
         self
     }
 
-    /// The settings, and the client, that dead letters are sent with. By default the consumer's,
-    /// but always with `acks=all`.
+    /// The settings, and the client, that dead letters and retries are sent with. By default the
+    /// consumer's, but always with `acks=all`.
     pub fn dead_letter_producer(mut self, producer: ProducerBuilder) -> Self {
-        self.producer = Some(producer);
+        self.settings.producer = Some(producer);
         self
     }
 
-    /// Shuts down once this many records are finished, dead letters included. No more are begun.
+    /// How long after a record the [state](Runner::partition_state) of its partition is flushed.
+    /// A crash repeats about this much work. The default is 5 s.
+    pub fn flush_interval(mut self, interval: Duration) -> Self {
+        self.settings.plan.flush_interval = interval.min(FAR);
+        self
+    }
+
+    /// Starts each partition where its newly opened [state](Runner::partition_state) says. A
+    /// consumer with [external offsets](crate::ConsumerBuilder::external_offsets) needs this.
+    ///
+    /// A partition of a retry topic starts at its beginning, unless it is given an offset.
+    pub fn resume_from(
+        mut self,
+        position: impl Fn(&S) -> Position + Send + Sync + 'static,
+    ) -> Self {
+        self.resume_from = Some(Box::new(position));
+        self
+    }
+
+    /// Adds a hook around each call of the handler, and on each retry and dead letter that is sent.
+    /// The first that is added is the outermost.
+    pub fn intercept(mut self, interceptor: impl HandlerInterceptor) -> Self {
+        self.settings.interceptors.push(Arc::new(interceptor));
+        self
+    }
+
+    /// Shuts down once this many records are finished, counting those that went to a retry topic or
+    /// the dead-letter topic. No more are begun.
     pub fn stop_after(mut self, records: u64) -> Self {
-        self.plan.stop_after = records;
+        self.settings.plan.stop_after = records;
         self
     }
 
@@ -166,79 +300,63 @@ impl Runner {
     ///
     /// Each attempt is a task of its own, and a panic in it is a failure. Handlers that have not
     /// finished in time for a shutdown's deadline are dropped, and their records come again.
+    /// An outage of Kafka is waited out, and so are slow or failing handlers: they show in
+    /// [health](Control::health).
     ///
     /// # Errors
     ///
     /// It first finishes and commits what it can, as for a shutdown.
     ///
-    /// - A bad setting, or a dead-letter topic that is missing or cannot hold headers.
-    /// - [`ErrorKind::Handler`]: a record has failed for good, and there is no dead-letter topic.
-    /// - The producer's error, if a dead letter was not stored.
-    /// - Those of [`Consumer::recv`] and [`Consumer::close`]. Slow or failing handlers are never
-    ///   a stall: they show in [health](Control::health).
+    /// - A bad setting, or a retry or dead-letter topic that is missing or unfit.
+    /// - [`Handler`](steady_kafka_client::ErrorKind::Handler): a record has failed for good and
+    ///   there is no dead-letter topic, or a state has failed for good or at the shutdown.
+    /// - The producer's error, if Kafka refuses a retry or a dead letter.
+    /// - Those of [`Consumer::recv`] and [`Consumer::close`]. A stall is one only if the member has
+    ///   never worked, because it is denied, is not admitted, or finds no topic or position.
     ///
     /// # Cancellation
     ///
-    /// The handlers are dropped. What was finished is committed in the background.
-    pub async fn run<H, F>(mut self, handler: H) -> Result<()>
+    /// The handlers and the states are dropped. What was finished and flushed is committed in the
+    /// background.
+    pub async fn run<H, F>(self, handler: H) -> Result<()>
     where
         H: Fn(Message) -> F + Send + Sync + 'static,
         F: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
-        let control = self.control();
-        let result = match self.prepare(&control).await {
-            Ok(dead_letter) => {
-                let work = Work {
-                    handler,
-                    timeout: self.timeout,
-                    retry: self.plan.retry,
-                    dead_letter,
-                };
-                Driver::new(self.source, self.plan, Arc::new(work))
-                    .run_apart()
-                    .await
-            }
-            Err(error) => Err(error),
-        };
-        control.abandon();
-        let closed = control.ended().await;
-        result.map_err(Error::fatal).and(closed)
+        start::run(self, Plain(handler)).await
     }
 
-    async fn prepare(&mut self, control: &Control) -> Result<Option<DeadLetter>> {
-        self.plan.retry.validate()?;
-        let mistake = |message| Err(Error::new(ErrorKind::Config, message));
-        if self.plan.concurrency == 0 {
-            return mistake("a runner's concurrency must be at least 1");
-        }
-        if self.timeout == Some(Duration::ZERO) {
-            return mistake("a handler's timeout must be above zero. For no limit, leave it out");
-        }
-        let (topic, producer) = match (self.dead_letter.take(), self.producer.take()) {
-            (None, None) => return Ok(None),
-            (None, Some(_)) => return mistake("a dead-letter producer needs a dead-letter topic"),
-            (Some(topic), Some(producer)) => (topic, producer),
-            // The original is acknowledged once its copy is stored, so that copy must not be lost.
-            (Some(topic), None) => {
-                let producer = Producer::builder(&internal::client(&control.cluster));
-                (topic, producer.unsafe_leader_only_acks(false))
-            }
-        };
-        DeadLetter::open(topic, producer, self.source.group())
-            .await
-            .map(Some)
+    /// As [`run`](Self::run), with the same errors and cancellation, for a handler that also takes
+    /// a [`HandlerContext`].
+    pub async fn run_with<H, F>(self, handler: H) -> Result<()>
+    where
+        H: Fn(Message, HandlerContext<S>) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), HandlerError>> + Send + 'static,
+    {
+        start::run(self, WithContext(handler)).await
+    }
+
+    /// As [`run`](Self::run), with the same errors and cancellation, for a handler that takes
+    /// [batches](Self::batches). A batch is never empty, and is acknowledged only as a whole.
+    ///
+    /// After a failure the runner halves the batch until a record fails alone, unless the error
+    /// [names that record](HandlerError::at). Only that one spends attempts and can be given up.
+    /// The others are handled again, so a handler should store all of a batch or nothing.
+    pub async fn run_batches<H, F>(mut self, handler: H) -> Result<()>
+    where
+        H: Fn(Vec<Message>, HandlerContext<S>) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), HandlerError>> + Send + 'static,
+    {
+        self.settings.plan.batches.get_or_insert_default();
+        start::run(self, Batched(handler)).await
     }
 }
 
-impl fmt::Debug for Runner {
+impl<S> fmt::Debug for Runner<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Runner")
-            .field("plan", &self.plan)
-            .field("timeout", &self.timeout)
-            .field("dead_letter", &self.dead_letter)
+            .field("plan", &self.settings.plan)
+            .field("destinations", &self.settings.destinations)
             .finish_non_exhaustive()
     }
 }
-
-#[cfg(test)]
-mod tests;

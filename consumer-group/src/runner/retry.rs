@@ -28,8 +28,10 @@ impl Retry {
         }
     }
 
-    /// Gives up on a record after this many attempts, the first included. The count starts again
-    /// when its partition is paused, moved or handed over.
+    /// Gives up on a record after this many attempts, the first included. With
+    /// [retry topics](crate::Runner::retry_topics) it is the number in each topic, by default 1.
+    ///
+    /// The count outlasts a pause, and starts again when the partition is moved or handed over.
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.attempts = Some(attempts);
         self
@@ -44,6 +46,11 @@ impl Retry {
             return Ok(());
         };
         Err(Error::new(ErrorKind::Config, mistake))
+    }
+
+    /// The same, with this many attempts unless a number was chosen.
+    pub(super) fn or_attempts(self, attempts: u32) -> Self {
+        self.attempts(self.attempts.unwrap_or(attempts))
     }
 
     pub(super) fn is_last(&self, attempt: u32) -> bool {

@@ -66,17 +66,43 @@ impl Records {
     /// # Errors
     /// If `body` is compressed, or does not go with `summary`.
     pub fn from_body(body: Bytes, summary: BatchSummary) -> Result<Self, BatchError> {
+        Self::from_body_at(0, body, summary)
+    }
+
+    fn from_body_at(offset: i64, body: Bytes, summary: BatchSummary) -> Result<Self, BatchError> {
         Self::check(&Body {
             pinned: body.len(),
             bytes: body,
             base: Base {
-                offset: 0,
+                offset,
                 timestamp: summary.base_timestamp,
                 log_append_time: false,
             },
             count: summary.count,
             last_offset_delta: i32::MAX,
         })
+    }
+
+    /// One record that stands alone at `offset`.
+    ///
+    /// # Errors
+    /// If the record has 2 GiB or more, or the offset is among the last 2³¹ that there can be.
+    pub fn single<'a>(
+        offset: i64,
+        timestamp: Option<i64>,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+    ) -> Result<Self, BatchError> {
+        let mut batch = super::BatchBuilder::new(Vec::new());
+        batch.push(
+            timestamp.unwrap_or(super::NO_TIMESTAMP),
+            key,
+            value,
+            headers,
+        );
+        let (body, summary) = batch.finish();
+        Self::from_body_at(offset, body.into(), summary)
     }
 
     /// Takes the body of a batch whose CRC has been checked.

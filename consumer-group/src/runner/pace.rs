@@ -1,0 +1,197 @@
+//! When the next call may start: within the concurrency, within the rate limit, and one at a time
+//! while a dependency is down.
+
+use std::time::Duration;
+
+use steady_kafka_client::internal::FAR;
+use tokio::time::Instant;
+
+use super::Retry;
+use super::handler_error::FailureKind;
+
+/// A timer is this coarse. Calls that are closer together make up for the time that it loses.
+const TIMER_GRAIN: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RateLimit {
+    pub(super) records: u32,
+    pub(super) per: Duration,
+}
+
+/// When a call began, as far as outages go.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Turn {
+    is_probe: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Outage {
+    pub(super) since: Instant,
+    probes: u32,
+    /// `None` while a probe runs.
+    pub(super) probe_at: Option<Instant>,
+}
+
+pub(super) struct Pace {
+    concurrency: usize,
+    running: usize,
+    rate: Option<RateLimit>,
+    /// When the rate limit allows the next call.
+    next_at: Instant,
+    outage: Option<Outage>,
+    probing: Retry,
+}
+
+/// Why no call may start now.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Wait {
+    ForACall,
+    Until(Instant),
+}
+
+impl Pace {
+    pub(super) fn new(
+        concurrency: usize,
+        rate: Option<RateLimit>,
+        probing: Retry,
+        now: Instant,
+    ) -> Self {
+        Self {
+            concurrency,
+            running: 0,
+            rate,
+            next_at: now,
+            outage: None,
+            probing,
+        }
+    }
+
+    pub(super) fn running(&self) -> usize {
+        self.running
+    }
+
+    pub(super) fn outage(&self) -> Option<Outage> {
+        self.outage
+    }
+
+    /// The clock is read only if there is a rate limit or an outage.
+    pub(super) fn wait(&self, now: impl FnOnce() -> Instant) -> Option<Wait> {
+        let probe_at = match self.outage {
+            _ if self.running >= self.concurrency => return Some(Wait::ForACall),
+            Some(Outage { probe_at: None, .. }) => return Some(Wait::ForACall),
+            outage => outage.and_then(|it| it.probe_at),
+        };
+        let at = probe_at.max(self.rate.map(|_| self.next_at))?;
+        (now() < at).then_some(Wait::Until(at))
+    }
+
+    pub(super) fn start(&mut self, records: usize, now: impl FnOnce() -> Instant) -> Turn {
+        self.running += 1;
+        if let Some(rate) = self.rate {
+            let share = records as f64 / f64::from(rate.records);
+            let (cost, now) = (rate.per.min(FAR).mul_f64(share), now());
+            let is_on_schedule = cost < TIMER_GRAIN && now <= self.next_at + TIMER_GRAIN;
+            self.next_at = if is_on_schedule { self.next_at } else { now } + cost;
+        }
+        if let Some(outage) = &mut self.outage {
+            outage.probe_at = None;
+        }
+        Turn {
+            is_probe: self.outage.is_some(),
+        }
+    }
+
+    /// Ends a call that has succeeded.
+    pub(super) fn succeed(&mut self, turn: Turn) {
+        self.running -= 1;
+        self.outage.take_if(|_| turn.is_probe);
+    }
+
+    /// Ends a call that has failed. Returns whether an outage is to blame, and not its records.
+    pub(super) fn fail(
+        &mut self,
+        turn: Turn,
+        kind: FailureKind,
+        rng: &mut fastrand::Rng,
+        now: Instant,
+    ) -> bool {
+        self.running -= 1;
+        let is_outage = match kind {
+            FailureKind::Unavailable => true,
+            // A dependency that is down may as well hang as refuse.
+            FailureKind::TimedOut => self.outage.is_some(),
+            // A call from before the outage may have been cut off by it, in any way.
+            FailureKind::Transient => self.outage.is_some() && !turn.is_probe,
+            FailureKind::RetryAfter(_) | FailureKind::Permanent => false,
+        };
+        if turn.is_probe || self.outage.is_none() {
+            let (since, probes) = self.outage.map_or((now, 0), |it| (it.since, it.probes));
+            let probes = probes.saturating_add(1);
+            self.outage = is_outage.then(|| Outage {
+                since,
+                probes,
+                probe_at: Some(now + self.probing.delay(probes, rng)),
+            });
+        }
+        is_outage
+    }
+
+    /// There is no record left to probe with, so nothing is known of the dependency any more.
+    pub(super) fn forget_outage(&mut self) {
+        self.outage = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const KINDS: [Option<FailureKind>; 5] = [
+        None,
+        Some(FailureKind::Transient),
+        Some(FailureKind::TimedOut),
+        Some(FailureKind::Unavailable),
+        Some(FailureKind::Permanent),
+    ];
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        /// Each step ends the call that it picks, if there is one, and lets some time pass.
+        #[test]
+        fn calls_keep_to_the_concurrency_the_rate_and_one_probe_and_never_stop(
+            concurrency in 1..5_usize,
+            steps in prop::collection::vec((0..6_usize, prop::sample::select(&KINDS), 0..300_u64), 0..200),
+        ) {
+            let (mut now, rng) = (Instant::now(), &mut fastrand::Rng::with_seed(1));
+            let rate = RateLimit { records: 10, per: Duration::from_secs(1) };
+            let mut pace = Pace::new(concurrency, Some(rate), Retry::default(), now);
+            let (mut calls, mut starts) = (Vec::<Turn>::new(), Vec::new());
+            for (pick, kind, millis) in steps {
+                if pick < calls.len() {
+                    let turn = calls.remove(pick);
+                    match kind {
+                        Some(kind) => {
+                            let is_outage = pace.fail(turn, kind, rng, now);
+                            prop_assert!(is_outage || kind != FailureKind::Unavailable);
+                            prop_assert!(!is_outage || pace.outage().is_some());
+                        }
+                        None => pace.succeed(turn),
+                    }
+                    prop_assert!(!(turn.is_probe && kind.is_none() && pace.outage().is_some()));
+                }
+                now += Duration::from_millis(millis);
+                while pace.wait(|| now).is_none() {
+                    calls.push(pace.start(1, || now));
+                    starts.push(now);
+                }
+                prop_assert!(calls.len() <= concurrency);
+                prop_assert!(calls.iter().filter(|it| it.is_probe).count() <= 1);
+                prop_assert!(!calls.is_empty() || pace.wait(|| now) != Some(Wait::ForACall));
+            }
+            prop_assert!(starts.windows(11).all(|it| it[10] - it[0] >= rate.per));
+        }
+    }
+}

@@ -1,0 +1,373 @@
+//! Which records run, which wait and which go back. Every step costs O(log n) for each record moved.
+//!
+//! - Records of one lane run in the order in which they came: in one call, or one call after another.
+//! - The oldest record goes first, and a call has no more records than any of them allows.
+//! - A record leaves only by being finished or given back, and the records of its lane and
+//!   partition that wait behind it go back with it.
+
+mod lanes;
+mod next_batch;
+mod partition;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use self::lanes::Lanes;
+use self::next_batch::NextBatch;
+pub(super) use self::partition::DRAIN_RETRIES;
+use self::partition::Partition;
+
+/// What a runner may do with the records that it holds of one assignment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum DispatchMode {
+    /// Handle them all.
+    Flow,
+    /// Handle those that would leave a hole below finished ones, and the batch that has been begun.
+    Drain,
+    /// Begin none: their partition is paused or lost, and may come back.
+    Stop,
+    /// Begin none, ever: their partition has been moved or forgotten.
+    Void,
+}
+
+/// Names a record while it is held. Later records have higher ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Id(u64);
+
+/// The records of one call of the handler.
+pub(super) type Ids = SmallVec<[Id; 1]>;
+
+/// Where a record belongs.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Place<P> {
+    /// A partition between two seeks or losses.
+    pub(super) partition: P,
+    pub(super) offset: i64,
+    /// A lane outlasts those, so a record that comes again waits for a handler from before.
+    pub(super) lane: Option<u64>,
+}
+
+/// What a record's failures mean for its next call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct History {
+    /// The attempts that it has spent.
+    pub(super) failures: u32,
+    /// The most records that a call with this one may have.
+    pub(super) batch_max: usize,
+    pub(super) rests_until: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Waiting,
+    Gathered,
+    Running,
+}
+
+struct Entry<P, T> {
+    item: T,
+    place: Place<P>,
+    stage: Stage,
+    history: History,
+    /// Until when it may wait for its batch to fill.
+    lingers_until: Option<Instant>,
+}
+
+pub(super) struct Scheduler<P, T> {
+    /// The history of a record that has not failed.
+    fresh: History,
+    next_id: Id,
+    entries: BTreeMap<Id, Entry<P, T>>,
+    partitions: BTreeMap<P, Partition>,
+    lanes: Lanes,
+    /// Not resting, and first in their lanes or next after a record that is gathered.
+    ready: BTreeSet<Id>,
+    resting: BTreeSet<(Instant, Id)>,
+    next_batch: NextBatch,
+    given_back: Vec<T>,
+}
+
+impl<P: Copy + Ord, T> Scheduler<P, T> {
+    pub(super) fn new(batch_max: usize) -> Self {
+        Self {
+            fresh: History {
+                failures: 0,
+                batch_max,
+                rests_until: None,
+            },
+            next_id: Id::default(),
+            entries: BTreeMap::new(),
+            partitions: BTreeMap::new(),
+            lanes: Lanes::default(),
+            ready: BTreeSet::new(),
+            resting: BTreeSet::new(),
+            next_batch: NextBatch::default(),
+            given_back: Vec::new(),
+        }
+    }
+
+    /// How many records it holds.
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn get(&self, id: Id) -> Option<(&T, History)> {
+        (self.entries.get(&id)).map(|entry| (&entry.item, entry.history))
+    }
+
+    /// Takes a record, which shows that its partition flows.
+    pub(super) fn admit(&mut self, place: Place<P>, item: T, lingers_until: Option<Instant>) {
+        let id = self.next_id;
+        self.next_id.0 += 1;
+        let partition = self.partitions.entry(place.partition).or_default();
+        partition.flow();
+        partition.waiting.insert(place.offset, id);
+        let history = (partition.given_back.remove(&place.offset)).unwrap_or(self.fresh);
+        self.resting.extend(history.rests_until.map(|at| (at, id)));
+        self.lanes.insert(place.lane, id);
+        let entry = Entry {
+            item,
+            place,
+            stage: Stage::Waiting,
+            history,
+            lingers_until,
+        };
+        self.entries.insert(id, entry);
+        self.reconsider(id);
+    }
+
+    /// Whether the next call has all the records that it can have.
+    pub(super) fn is_call_full(&mut self) -> bool {
+        // A record that is handled alone is not begun before its call is, and so need not drain.
+        if self.fresh.batch_max > 1 {
+            self.gather();
+        }
+        self.next_batch.is_full() || !self.ready.is_empty()
+    }
+
+    /// Whether a call is due. If there `may_be_more` records, one that has room lingers first.
+    pub(super) fn has_call(&mut self, may_be_more: bool) -> bool {
+        self.is_call_full()
+            || !(self.next_batch.is_empty()
+                || (may_be_more && self.next_batch.lingers_until().is_some()))
+    }
+
+    /// The records of the next call. Each runs until it is finished, retried or abandoned.
+    pub(super) fn start_call(&mut self) -> Ids {
+        self.gather();
+        let ids = self.next_batch.take();
+        for id in &ids {
+            if let Some(entry) = self.entries.get_mut(id)
+                && let Some(partition) = self.partitions.get_mut(&entry.place.partition)
+            {
+                (entry.stage, entry.lingers_until) = (Stage::Running, None);
+                partition.waiting.remove(&entry.place.offset);
+                partition.running.insert(entry.place.offset);
+                if self.fresh.batch_max > 1
+                    && let Some(next) = self.lanes.after(entry.place.lane, *id)
+                {
+                    self.ready.remove(&next);
+                }
+            }
+        }
+        ids
+    }
+
+    /// A record to give back.
+    pub(super) fn poll_given_back(&mut self) -> Option<T> {
+        self.given_back.pop()
+    }
+
+    /// When the next back-off ends, or the next batch has lingered for long enough.
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        let rest_ends = self.resting.first().map(|&(at, _)| at);
+        rest_ends
+            .into_iter()
+            .chain(self.next_batch.lingers_until())
+            .min()
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        if self.next_batch.lingers_until() <= Some(now) {
+            self.next_batch.stop_lingering();
+        }
+        while let Some(&(at, id)) = self.resting.first().filter(|(at, _)| *at <= now) {
+            self.resting.remove(&(at, id));
+            (self.entries.entry(id)).and_modify(|entry| entry.history.rests_until = None);
+            self.reconsider(id);
+        }
+    }
+
+    /// Lets go of a running record, to be acknowledged.
+    pub(super) fn finish(&mut self, id: Id) -> Option<T> {
+        let Entry { item, place, .. } = self.remove(id)?;
+        let partition = self.partitions.get_mut(&place.partition)?;
+        partition.running.remove(&place.offset);
+        partition.note_finished(place.offset);
+        Some(item)
+    }
+
+    /// Has a running record run again, as `history` says.
+    pub(super) fn retry(&mut self, id: Id, history: History, now: Instant) {
+        if let Some((place, partition)) = self.stop_running(id, history) {
+            partition.judge_retry(place.offset, history.rests_until.or(Some(now)));
+            self.resting.extend(history.rests_until.map(|at| (at, id)));
+            self.reconsider(id);
+            self.shed(place.partition);
+        }
+    }
+
+    /// Gives back a running record that cannot be finished here. Its partition drains up to it.
+    pub(super) fn abandon(&mut self, id: Id, now: Instant) {
+        if let Some((_, history)) = self.get(id)
+            && let Some((place, partition)) = self.stop_running(id, history)
+        {
+            partition.drain(None, now);
+            partition.judge_retry(place.offset, None);
+            self.shed(place.partition);
+        }
+    }
+
+    /// A running record's handler has stopped for a revocation. If that is another partition's, the
+    /// record runs again.
+    pub(super) fn interrupt(&mut self, id: Id, now: Instant) {
+        if let Some(entry) = self.entries.get(&id) {
+            match self
+                .partitions
+                .get(&entry.place.partition)
+                .is_some_and(Partition::is_flowing)
+            {
+                true => self.retry(id, entry.history, now),
+                false => self.abandon(id, now),
+            }
+        }
+    }
+
+    /// No call will start before `until`. Partitions that drain and cannot wait give up their records.
+    pub(super) fn postpone(&mut self, until: Instant) {
+        for name in Vec::from_iter(self.partitions.keys().copied()) {
+            (self.partitions.entry(name)).and_modify(|it| it.judge_retry(i64::MIN, Some(until)));
+            self.shed(name);
+        }
+    }
+
+    /// Asks what each partition may do now.
+    pub(super) fn handle_change(
+        &mut self,
+        mut mode_of: impl FnMut(P) -> DispatchMode,
+        now: Instant,
+    ) {
+        for name in Vec::from_iter(self.partitions.keys().copied()) {
+            let Some(partition) = self.partitions.get_mut(&name) else {
+                continue;
+            };
+            let mode = mode_of(name);
+            // One that may come back must remember how far its handlers have got.
+            let is_over = mode == DispatchMode::Void && partition.running.is_empty();
+            match mode {
+                DispatchMode::Flow => partition.flow(),
+                DispatchMode::Stop | DispatchMode::Void => partition.stop(),
+                DispatchMode::Drain if partition.is_flowing() => self.begin_draining(name, now),
+                DispatchMode::Drain => {}
+            }
+            self.shed(name);
+            if is_over {
+                self.partitions.remove(&name);
+            }
+        }
+    }
+
+    fn begin_draining(&mut self, name: P, now: Instant) {
+        let Some(partition) = self.partitions.get_mut(&name) else {
+            return;
+        };
+        let (mut gathered, mut rests) = (None, Vec::new());
+        for (&offset, id) in &partition.waiting {
+            if let Some(entry) = self.entries.get_mut(id) {
+                entry.lingers_until = None;
+                rests.extend(entry.history.rests_until.map(|until| (offset, until)));
+                if entry.stage == Stage::Gathered {
+                    gathered = Some(offset);
+                    self.next_batch.stop_lingering();
+                }
+            }
+        }
+        partition.drain(gathered, now);
+        for (offset, until) in rests {
+            partition.judge_retry(offset, Some(until));
+        }
+    }
+
+    /// Moves ready records into the next batch, for as long as they fit.
+    fn gather(&mut self) {
+        while let Some(&id) = self.ready.first()
+            && let Some(entry) = self.entries.get_mut(&id)
+            && (self.next_batch).try_add(id, entry.history.batch_max, entry.lingers_until)
+        {
+            self.ready.pop_first();
+            entry.stage = Stage::Gathered;
+            if !self.next_batch.is_full()
+                && let Some(next) = self.lanes.after(entry.place.lane, id)
+            {
+                self.reconsider(next);
+            }
+        }
+    }
+
+    /// Works out again whether a record is ready.
+    fn reconsider(&mut self, id: Id) {
+        let is_ready = self.entries.get(&id).is_some_and(|entry| {
+            let before = self.lanes.before(entry.place.lane, id);
+            let before = before.and_then(|before| self.entries.get(&before));
+            entry.stage == Stage::Waiting
+                && entry.history.rests_until.is_none()
+                && before.is_none_or(|before| before.stage == Stage::Gathered)
+        });
+        match is_ready {
+            true => self.ready.insert(id),
+            false => self.ready.remove(&id),
+        };
+    }
+
+    fn stop_running(&mut self, id: Id, history: History) -> Option<(Place<P>, &mut Partition)> {
+        let entry = self.entries.get_mut(&id)?;
+        (entry.stage, entry.history) = (Stage::Waiting, history);
+        let partition = self.partitions.get_mut(&entry.place.partition)?;
+        partition.running.remove(&entry.place.offset);
+        partition.waiting.insert(entry.place.offset, id);
+        Some((entry.place, partition))
+    }
+
+    /// Gives back the records of a partition that are not to run.
+    fn shed(&mut self, name: P) {
+        while let Some(id) = (self.partitions.get_mut(&name)).and_then(Partition::pop_surplus)
+            && let Some(entry) = self.remove(id)
+        {
+            if entry.history != self.fresh
+                && let Some(partition) = self.partitions.get_mut(&name)
+            {
+                (partition.given_back).insert(entry.place.offset, entry.history);
+            }
+            self.given_back.push(entry.item);
+        }
+    }
+
+    fn remove(&mut self, id: Id) -> Option<Entry<P, T>> {
+        let entry = self.entries.remove(&id)?;
+        match (entry.stage, entry.history.rests_until) {
+            (Stage::Waiting, Some(at)) => drop(self.resting.remove(&(at, id))),
+            (Stage::Waiting, None) => drop(self.ready.remove(&id)),
+            (Stage::Gathered, _) => self.next_batch.remove(id),
+            (Stage::Running, _) => {}
+        }
+        self.lanes.remove(entry.place.lane, id);
+        if let Some(next) = self.lanes.after(entry.place.lane, id) {
+            self.reconsider(next);
+        }
+        Some(entry)
+    }
+}
