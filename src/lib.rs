@@ -29,6 +29,8 @@
 //! | `metrics` | | Publishes counters and gauges to the `metrics` crate |
 //! | `json` | | [`codec`]'s `Json`, for serde types |
 //! | `kerberos` | | Kerberos, with MIT's `kinit` and `kvno` at run time |
+//! | `registry` | | The module `registry`: a client of a schema registry |
+//! | `avro`, `protobuf`, `json-schema` | | That, with a codec for the format |
 
 #[cfg(feature = "tls-no-provider")]
 pub use steady_kafka_client::rustls;
@@ -56,6 +58,9 @@ pub use steady_kafka_consumer_group::{
     HandlerInterceptor, Order, Retry, Runner,
 };
 pub use steady_kafka_consumer_group::{DeadLetter, DeadLetterReason};
+#[cfg(feature = "registry")]
+#[doc(inline)]
+pub use steady_kafka_registry as registry;
 
 /// Compiles the snippets of the manual.
 #[cfg(doctest)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::address::Address;
 use crate::cluster::{Cluster, check_topic_name};
-use crate::config::{Loader, Role, SecurityProperties, Settings, Unresolved};
+use crate::config::{Loader, RegistrySettings, Role, SecurityProperties, Settings, Unresolved};
 use crate::connector::{Adapted, Connector};
 use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
@@ -311,6 +311,14 @@ impl ClientBuilder {
 
     fn loader(&mut self) -> Loader<'_> {
         Loader::new(&mut self.settings, &mut self.security, &mut self.unresolved)
+    }
+
+    pub(crate) fn registry_settings(&self) -> Result<RegistrySettings> {
+        self.unresolved.registry_settings(|| {
+            let mut brokers = self.clone();
+            brokers.loader().resolve_placeholders()?;
+            Ok(brokers.security)
+        })
     }
 
     /// Settles what depends on several keys, now that no more can come, and checks the whole.

@@ -293,7 +293,7 @@ pub fn broker_error(code: ErrorCode) -> Error {
 }
 
 /// A peer's text, made fit for one line of a log.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let changes_direction = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let shown: String = (text.trim().chars().take(MAX_PEER_TEXT))
         .map(|c| {

@@ -1,4 +1,4 @@
-//! What the consumer crate needs from this one beyond the public API.
+//! What the consumer and registry crates need from this one beyond the public API.
 //!
 //! Nothing here is covered by the compatibility promise. Hooks for tests are not here, but in the
 //! modules `simulation` and `fuzzing`, each behind the Cargo feature of its name.
@@ -42,8 +42,19 @@ pub use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, inherit_gate, lock, sleep_unt
 pub use crate::commit_size::CommitSize;
 pub use crate::producer::{FromMember, producer_drain_time, producer_of, require_member_fencing};
 
+// What a schema registry's client takes from this one: its properties, HTTP and tokens.
+pub use crate::config::{RegistryLogin, RegistrySettings};
+pub use crate::environment::Stream;
+pub use crate::error::printable;
+pub use crate::secret::Secret;
+#[cfg(feature = "oidc")]
+pub use crate::{
+    http::{HttpServer, send as send_http},
+    sasl::TokenSource,
+};
+
 use crate::admin::{Admin, OffsetAt, Results};
-use crate::{Client, Isolation, ProducerBuilder, Result, TopicPartition};
+use crate::{Client, ClientBuilder, Isolation, ProducerBuilder, Result, TopicPartition};
 
 /// The cluster behind a client.
 pub fn cluster(client: &Client) -> &Cluster {
@@ -53,6 +64,11 @@ pub fn cluster(client: &Client) -> &Cluster {
 /// A client for a cluster, from which a consumer builds its own producers and readers.
 pub fn client(cluster: &Cluster) -> Client {
     Client::of(cluster)
+}
+
+/// What a builder's properties say about a schema registry. It blocks while config providers read.
+pub fn registry_settings(builder: &ClientBuilder) -> Result<RegistrySettings> {
+    builder.registry_settings()
 }
 
 /// Makes a producer for which nobody chose a partitioner use murmur2, whatever its topics hold.

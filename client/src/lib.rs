@@ -18,6 +18,8 @@ mod file;
 #[cfg(feature = "simulation")]
 mod gate;
 mod health;
+#[cfg(feature = "oidc")]
+mod http;
 mod latest;
 mod net;
 mod offsets;

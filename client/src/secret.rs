@@ -7,14 +7,16 @@ use zeroize::Zeroizing;
 
 /// A password, token or key. It has no `Display`, and its `Debug` shows nothing of it.
 #[derive(Clone, Default)]
-pub(crate) struct Secret(Arc<Zeroizing<String>>);
+pub struct Secret(Arc<Zeroizing<String>>);
 
 impl Secret {
-    pub(crate) fn new(text: impl Into<String>) -> Self {
+    /// Hides `text`, and wipes it when the last clone is dropped.
+    pub fn new(text: impl Into<String>) -> Self {
         Self(Arc::new(Zeroizing::new(text.into())))
     }
 
-    pub(crate) fn expose(&self) -> &str {
+    /// The text itself.
+    pub fn expose(&self) -> &str {
         &self.0
     }
 }

@@ -9,7 +9,8 @@ use std::ffi::OsString;
 use std::fmt;
 
 use super::field::{Field, unquoted};
-use super::provider::{self, Declarations};
+use super::provider::{self, Declarations, Providers};
+use super::registry::{self, RegistryEntries, RegistrySettings};
 use super::syntax::{self, Unreadable, is_blank};
 use super::table::{self, Meaning};
 use super::{Property, SecurityProperties, Settings, login, placeholder};
@@ -31,6 +32,44 @@ pub(super) struct PropertyValue {
 }
 
 impl PropertyValue {
+    fn new(
+        origin: String,
+        key: &'static str,
+        property: &'static Property,
+        value: Result<String, Unreadable>,
+    ) -> Result<Self> {
+        match value {
+            Ok(value) => Ok(Self {
+                property,
+                key,
+                origin,
+                value: value.trim_matches(is_blank).into(),
+                is_provided: false,
+            }),
+            Err(why) => {
+                let why = why.explain(|value| may_show(property, value));
+                Err(mistake(format!("{origin}{key}: {why}")))
+            }
+        }
+    }
+
+    /// The same with its placeholders replaced.
+    pub fn resolved(mut self, providers: &Providers) -> Result<Self> {
+        // A line end inside a JAAS option's quotes is an error, to Java too.
+        let is_one_line = self.property.name() == login::JAAS;
+        let value = providers.resolve(&self.value, self.property.secret, is_one_line);
+        let value = value.map_err(|why| self.refuse(why))?;
+        self.is_provided = *value != self.value;
+        self.value = value.trim_matches(is_blank).into();
+        Ok(self)
+    }
+
+    /// Whether its property takes this value.
+    pub fn check(&self) -> Result<()> {
+        let outcome = self.property.set(&mut Settings::default(), &self.value);
+        outcome.map_err(|why| self.refuse(why))
+    }
+
     /// The error for this value. `why` must not repeat it.
     pub fn refuse(&self, why: impl fmt::Display) -> Error {
         mistake(format!("{self:?}: {why}"))
@@ -59,12 +98,22 @@ fn may_show(property: &Property, value: &str) -> bool {
 pub(crate) struct Unresolved {
     declarations: Declarations,
     values: Vec<PropertyValue>,
+    /// A schema registry's values, which wait until one is built.
+    registry: RegistryEntries,
 }
 
 impl Unresolved {
     /// Drops the value of the property whose first name is `name`, since a later one overrides it.
     pub(crate) fn forget(&mut self, name: &str) {
         self.values.retain(|given| given.property.name() != name);
+    }
+
+    /// `brokers` gives the brokers' security properties, for a login that is inherited from them.
+    pub(crate) fn registry_settings(
+        &self,
+        brokers: impl FnOnce() -> Result<SecurityProperties>,
+    ) -> Result<RegistrySettings> {
+        (self.registry).resolve(&self.declarations.providers()?, brokers)
     }
 }
 
@@ -154,7 +203,7 @@ impl<'a> Loader<'a> {
     /// Sets one property that was meant for this client, so that an unknown key is a mistake.
     pub fn property(&mut self, key: &str, value: &str) -> Result<()> {
         let key = key.trim_matches(is_blank);
-        match table::find(key) {
+        match table::find(registry::tls_key(key).as_deref().unwrap_or(key)) {
             Meaning::Unknown if !provider::is_about_providers(key) => {
                 Err(mistake(unknown(key, true)))
             }
@@ -165,7 +214,7 @@ impl<'a> Loader<'a> {
     /// Sets the values that have placeholders, with what their providers give now.
     pub fn resolve_placeholders(&mut self) -> Result<()> {
         let providers = self.unresolved.declarations.providers()?;
-        for mut given in std::mem::take(&mut self.unresolved.values) {
+        for given in std::mem::take(&mut self.unresolved.values) {
             let (property, client) = (given.property, &self.settings.client);
             let is_under = |prefix| property.name().starts_with(prefix);
             if is_under("sasl.") && client.sasl.is_some()
@@ -173,16 +222,7 @@ impl<'a> Loader<'a> {
             {
                 continue;
             }
-            // A line end inside a JAAS option's quotes is an error, to Java too.
-            let is_one_line = property.name() == login::JAAS;
-            let outcome = match providers.resolve(&given.value, property.secret, is_one_line) {
-                Ok(value) => {
-                    given.is_provided = *value != given.value;
-                    given.value = value.trim_matches(is_blank).into();
-                    self.set(given)
-                }
-                Err(why) => Err(given.refuse(why)),
-            };
+            let outcome = given.resolved(&providers).and_then(|given| self.set(given));
             self.settle(property, outcome)?;
         }
         Ok(())
@@ -195,22 +235,15 @@ impl<'a> Loader<'a> {
         key: &str,
         value: Result<String, Unreadable>,
     ) -> Result<()> {
+        let tls_key = registry::tls_key(key);
+        if tls_key.is_some() || registry::is_about_registry(key) {
+            self.keep_for_registry(origin, key, tls_key, value);
+            return Ok(());
+        }
         match table::find(key) {
             Meaning::Known(key, property) => {
                 self.unresolved.forget(property.name());
-                let given = match value {
-                    Ok(value) => Ok(PropertyValue {
-                        property,
-                        key,
-                        origin,
-                        value: value.trim_matches(is_blank).into(),
-                        is_provided: false,
-                    }),
-                    Err(why) => {
-                        let why = why.explain(|value| may_show(property, value));
-                        Err(mistake(format!("{origin}{key}: {why}")))
-                    }
-                };
+                let given = PropertyValue::new(origin, key, property, value);
                 let outcome = given.and_then(|given| self.take(given));
                 self.settle(property, outcome)?;
             }
@@ -241,6 +274,40 @@ impl<'a> Loader<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Keeps a schema registry's property, or what is wrong with it. One about its TLS has the
+    /// meaning of `tls_key`.
+    fn keep_for_registry(
+        &mut self,
+        origin: String,
+        key: &str,
+        tls_key: Option<String>,
+        value: Result<String, Unreadable>,
+    ) {
+        let entries = &mut self.unresolved.registry;
+        let start = match tls_key {
+            Some(_) => format!("{origin}{}", registry::PREFIX),
+            None => origin.clone(),
+        };
+        let is_empty = value.as_ref().is_ok_and(|value| value.is_empty());
+        let message = match table::find(tls_key.as_deref().unwrap_or(key)) {
+            Meaning::Known(key, property) => {
+                let given = PropertyValue::new(start, key, property, value);
+                entries.values.insert(property.name(), given);
+                return;
+            }
+            Meaning::NoEffect(key, why) => {
+                return (self.warnings).push(format!("{start}{key} has no effect: {why}"));
+            }
+            _ if is_empty => return,
+            Meaning::Refused(key, why) => format!("{start}{key} cannot be used: {why}"),
+            Meaning::Unknown => format!(
+                "{origin}{}. It is about the registry's security, so it is not ignored",
+                unknown(key, true)
+            ),
+        };
+        entries.mistake.get_or_insert(mistake(message));
     }
 
     /// Returns an error that concerns every client, and keeps one that concerns only one kind.

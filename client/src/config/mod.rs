@@ -10,6 +10,7 @@ mod mistakes;
 mod placeholder;
 mod property;
 mod provider;
+mod registry;
 mod security;
 mod settings;
 mod syntax;
@@ -22,6 +23,7 @@ pub use consumer::ConsumerProperties;
 pub(crate) use load::{Loader, Unresolved};
 pub use mistakes::{Mistakes, Role};
 pub use property::Property;
+pub use registry::{RegistryLogin, RegistrySettings};
 pub(crate) use security::SecurityProperties;
 pub use settings::{
     Acks, ClientSettings, Compression, Isolation, Partitioning, ProducerSettings, Settings,

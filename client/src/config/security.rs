@@ -54,7 +54,7 @@ fn resolve(properties: &SecurityProperties, settings: &mut ClientSettings) -> Re
     if settings.tls.is_some() {
         warn_unused(about_tls, "the program gives its own TLS settings");
     } else if wants_tls {
-        settings.tls = Some(tls(properties)?);
+        settings.tls = Some(tls(properties, "")?);
     } else if let Some(given) = about_tls.filter(|_| protocol.is_none()) {
         return Err(given.refuse("it needs security.protocol=SSL, or SASL_SSL"));
     } else {
@@ -69,7 +69,8 @@ pub(super) fn warn_unused(given: Option<&PropertyValue>, why: &str) {
     }
 }
 
-fn tls(properties: &SecurityProperties) -> Result<Tls> {
+/// `prefix` is what stood before each key, for messages that name others.
+pub(super) fn tls(properties: &SecurityProperties, prefix: &str) -> Result<Tls> {
     let mut tls = Tls::new();
     tls.trust = properties.source("ssl.truststore.location", "ssl.truststore.certificates")?;
     tls.trust_password = properties.secret("ssl.truststore.password");
@@ -93,11 +94,11 @@ fn tls(properties: &SecurityProperties) -> Result<Tls> {
             &[("https", true), ("none", false), ("", false)],
         );
         if !checks.map_err(|_| given.refuse("it must be https"))? && !tls.skip_name_check {
-            return Err(given.refuse(
-                "this would let anyone with a certificate from the same CA pose as a broker. \
-                 Remove it, and set ssl.match.common.name=true if the brokers' names are only \
-                 common names. To check no name, add ssl.unsafe.skip.name.check=true",
-            ));
+            return Err(given.refuse(format_args!(
+                "this would let anyone with a certificate from the same CA pose as the server. \
+                 Remove it, and set {prefix}ssl.match.common.name=true if the servers' names are \
+                 only common names. To check no name, add {prefix}ssl.unsafe.skip.name.check=true",
+            )));
         }
     }
     if let Some(given) = properties.filled("ssl.enabled.protocols") {
@@ -126,7 +127,7 @@ impl SecurityProperties {
         self.0.get(name).filter(|given| !given.value.is_empty())
     }
 
-    fn first_under(&self, prefix: &str) -> Option<&PropertyValue> {
+    pub(super) fn first_under(&self, prefix: &str) -> Option<&PropertyValue> {
         let mut names = super::Property::all().map(super::Property::name);
         names.find_map(|name| self.filled(name).filter(|_| name.starts_with(prefix)))
     }

@@ -66,6 +66,8 @@ pub enum ProblemKind {
     NotReceiving,
     /// A partition is behind, wanted and not moving, for no known reason.
     NotAdvancing,
+    /// A schema registry cannot be reached, or its URL leads to something else.
+    RegistryUnavailable,
 }
 
 impl ProblemKind {
@@ -123,6 +125,7 @@ impl ProblemKind {
             Self::HeldRecords => "held_records",
             Self::NotReceiving => "not_receiving",
             Self::NotAdvancing => "not_advancing",
+            Self::RegistryUnavailable => "registry_unavailable",
         }
     }
 }

@@ -9,8 +9,6 @@ mod credentials;
 #[cfg(feature = "kerberos")]
 mod gssapi;
 #[cfg(feature = "oidc")]
-mod http;
-#[cfg(feature = "oidc")]
 mod jwt;
 mod kerberos;
 mod mechanism;
@@ -22,6 +20,8 @@ mod scram;
 mod token_cache;
 #[cfg(feature = "oidc")]
 mod token_endpoint;
+#[cfg(feature = "oidc")]
+mod token_source;
 
 use std::fmt;
 use std::sync::Arc;
@@ -39,6 +39,8 @@ pub use oidc::Oidc;
 use provider::Provider;
 #[cfg(feature = "fuzzing")]
 pub use token_endpoint::read_token_reply;
+#[cfg(feature = "oidc")]
+pub use token_source::TokenSource;
 
 use crate::error::{Error, ErrorKind, Result};
 

@@ -13,11 +13,11 @@ use bytes::Bytes;
 use hyper::{Request, StatusCode, Uri, header};
 use serde_json::Value;
 
-use super::http::{self, HttpServer};
 use super::oidc::Grant;
 use super::provider::Provider;
 use super::{BearerToken, Oidc, USER_AGENT, failure, jwt};
 use crate::error::{Annotate, Error, ErrorKind, Result, printable};
+use crate::http::{self, HttpServer, MAX_LOGIN_REPLY};
 use crate::secret::Secret;
 
 /// How long a token is kept if the reply does not say how long it lasts.
@@ -90,7 +90,7 @@ impl Endpoint {
             ),
             _ => error,
         })?;
-        let response = http::send(stream, self.request(&proof)?).await?;
+        let response = http::send(stream, self.request(&proof)?, MAX_LOGIN_REPLY).await?;
         self.read(response.status(), response.body(), &proof)
     }
 

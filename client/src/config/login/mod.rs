@@ -15,7 +15,8 @@ use super::field::unquoted;
 use super::jaas::{self, Jaas};
 use super::load::PropertyValue;
 use crate::error::Result;
-use crate::sasl::Sasl;
+use crate::sasl::{Oidc, Sasl};
+use crate::secret::Secret;
 
 pub(super) const JAAS: &str = "sasl.jaas.config";
 
@@ -46,18 +47,10 @@ struct LoginProperties<'a> {
 
 /// `protocol` is the property that asked for SASL.
 pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue) -> Result<Sasl> {
-    let parse = |given: &PropertyValue| {
-        let jaas = jaas::parse(unquoted(&given.value)).and_then(oauth::with_apache_names);
-        jaas.map_err(|why| given.refuse(why))
-    };
-    let jaas = properties
-        .filled(JAAS)
-        .map(parse)
-        .transpose()?
-        .unwrap_or_default();
     let named = properties.filled("sasl.mechanism");
     let cause = named.or(properties.filled(JAAS)).unwrap_or(protocol);
-    let mechanism = match (named, &*jaas.module) {
+    let login = LoginProperties::new(properties, cause)?;
+    let mechanism = match (named, &*login.jaas.module) {
         (Some(named), _) => unquoted(&named.value)
             .to_ascii_uppercase()
             .replace('_', "-"),
@@ -67,11 +60,6 @@ pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue)
         (None, "") if kerberos::is_implied(properties) => "GSSAPI".into(),
         (None, aws::MODULE) => "AWS-MSK-IAM".into(),
         (None, _) => String::new(),
-    };
-    let login = LoginProperties {
-        properties,
-        jaas,
-        cause,
     };
     classes::check(&login)?;
     if let Some(iam) = aws::resolve(&login, &mechanism)? {
@@ -88,7 +76,40 @@ pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue)
     }
 }
 
-impl LoginProperties<'_> {
+/// The brokers' login as `user:password`, for a registry that inherits it because of `cause`.
+pub(super) fn user_info(properties: &SecurityProperties, cause: &PropertyValue) -> Result<Secret> {
+    let login = LoginProperties::new(properties, cause)?;
+    let user = login.required("sasl.username", "username")?;
+    let password = login.required("sasl.password", "password")?;
+    Ok(Secret::new([user, password].join(":")))
+}
+
+/// The brokers' token endpoint and identity pool, for a registry that inherits them.
+pub(super) fn token_endpoint(
+    properties: &SecurityProperties,
+    cause: &PropertyValue,
+) -> Result<(Oidc, Option<String>)> {
+    let login = LoginProperties::new(properties, cause)?;
+    let url = login.required(oauth::ENDPOINT, "oauth.token.endpoint.uri")?;
+    let mut extensions = oauth::extensions(&login)?.into_iter();
+    let pool = extensions.rfind(|(name, _)| name == "identityPoolId");
+    Ok((oauth::oidc(&login, unquoted(url))?, pool.map(|it| it.1)))
+}
+
+impl<'a> LoginProperties<'a> {
+    fn new(properties: &'a SecurityProperties, cause: &'a PropertyValue) -> Result<Self> {
+        let parse = |given: &PropertyValue| {
+            let jaas = jaas::parse(unquoted(&given.value)).and_then(oauth::with_apache_names);
+            jaas.map_err(|why| given.refuse(why))
+        };
+        let jaas = properties.filled(JAAS).map(parse).transpose()?;
+        Ok(Self {
+            properties,
+            jaas: jaas.unwrap_or_default(),
+            cause,
+        })
+    }
+
     /// A property that is a name or a path, without any quotes around it.
     fn text(&self, property: &str) -> Option<&str> {
         (self.properties.filled(property)).map(|given| unquoted(&given.value))

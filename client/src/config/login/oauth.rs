@@ -55,6 +55,15 @@ pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
             extensions,
         ));
     }
+    let mut oidc = oidc(login, url)?;
+    for (name, value) in extensions {
+        oidc = oidc.extension(name, value);
+    }
+    Ok(Sasl::oidc(oidc))
+}
+
+/// How to ask the token endpoint at `url`.
+pub(super) fn oidc(login: &LoginProperties, url: &str) -> Result<Oidc> {
     let mut oidc = with_grant(login, url)?;
     if let Some(proxy) = login.text("sasl.oauthbearer.proxy.url") {
         oidc = oidc.proxy(proxy);
@@ -65,10 +74,7 @@ pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
     if let Some(scope) = login.optional("sasl.oauthbearer.scope", "scope") {
         oidc = oidc.scope(scope);
     }
-    for (name, value) in extensions {
-        oidc = oidc.extension(name, value);
-    }
-    Ok(Sasl::oidc(oidc.tls(endpoint_tls(login)?)))
+    Ok(oidc.tls(endpoint_tls(login)?))
 }
 
 /// librdkafka names the grant by a property, and Java by a class. As in Java, an assertion wins over
@@ -102,7 +108,7 @@ fn with_grant(login: &LoginProperties, url: &str) -> Result<Oidc> {
     })
 }
 
-fn extensions(login: &LoginProperties) -> Result<Vec<(String, String)>> {
+pub(super) fn extensions(login: &LoginProperties) -> Result<Vec<(String, String)>> {
     let mut all: Vec<(String, String)> = (login.jaas.options.iter())
         .filter_map(|(name, value)| Some((name.strip_prefix("extension_")?.into(), value.into())))
         .collect();

@@ -7,6 +7,7 @@ mod aws;
 mod connection;
 mod consumer;
 mod producer;
+mod registry;
 mod security;
 mod special;
 mod unused;
@@ -14,6 +15,7 @@ mod unused;
 use super::field::unquoted;
 use super::{Property, Role};
 
+pub(super) use registry::ROWS as REGISTRY;
 #[cfg(test)]
 pub(super) use special::SPECIAL;
 pub(super) use special::ordinary;
@@ -27,6 +29,7 @@ pub(super) const SECTIONS: &[(&str, &[Property])] = &[
     ("Amazon MSK", aws::ROWS),
     ("Producers", producer::ROWS),
     ("Consumers", consumer::ROWS),
+    ("Schema registry", registry::ROWS),
 ];
 
 /// The only kind of client that reads a property, unless all do.

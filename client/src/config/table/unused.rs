@@ -67,6 +67,12 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
          plugin.library.paths",
     ),
     (
+        "a registry's codec is told its schema, subject and framing in code, or by flags",
+        "auto.register.schemas use.latest.version use.schema.id normalize.schemas \
+         latest.compatibility.strict key.subject.name.strategy value.subject.name.strategy \
+         key.schema.id.serializer value.schema.id.serializer specific.avro.reader",
+    ),
+    (
         "logs go through tracing, or -v, and metrics are read by a call",
         "debug log.level log.connection.close statistics.interval.ms metric.reporters \
          metrics.num.samples metrics.recording.level metrics.sample.window.ms enable.metrics.push \

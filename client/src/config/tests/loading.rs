@@ -277,13 +277,13 @@ fn a_value_with_two_readings_is_refused_with_both_and_the_way_to_choose() {
 #[test]
 fn a_key_without_effect_gets_one_warning() {
     let (_, warnings) =
-        load("lingre.ms=1\nretries=3\nschema.registry.url=C:\\x\nclient.id=a\nclient.id=b");
+        load("lingre.ms=1\nretries=3\nspring.profile=C:\\x\nclient.id=a\nclient.id=b");
     assert_eq!(
         warnings,
         [
             "f, line 1: \"lingre.ms\" is not a known property (did you mean linger.ms?). It is ignored",
             "f, line 2: retries has no effect: a send is retried, in order, until delivery.timeout.ms",
-            "f, line 3: \"schema.registry.url\" is not a known property. It is ignored",
+            "f, line 3: \"spring.profile\" is not a known property. It is ignored",
             "f, line 5: client.id is set again, and this later value wins",
         ]
     );

@@ -13,7 +13,7 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 
-use crate::sasl::http::{self, HttpServer};
+use crate::http::{self, HttpServer, MAX_LOGIN_REPLY};
 use crate::sasl::provider::{AnyError, DEADLINE};
 use crate::tls::Tls;
 
@@ -44,6 +44,6 @@ async fn send(request: HttpRequest, connect_timeout: Duration) -> Result<HttpRes
     let server = HttpServer::new(request.uri(), Tls::new(), None)?;
     let stream = tokio::time::timeout(connect_timeout, server.connect()).await;
     let stream = stream.map_err(|_| format!("{server} did not accept a connection in time"))??;
-    let response = http::send(stream, request).await?;
+    let response = http::send(stream, request, MAX_LOGIN_REPLY).await?;
     Ok(response.map(SdkBody::from).try_into()?)
 }

@@ -1,9 +1,11 @@
 //! One HTTP/1.1 request on a connection of its own, directly or through a proxy's tunnel.
 //!
-//! No redirect is followed, and no error shows a URL, since one may hold a secret.
+//! No redirect is followed, and no error shows a URL, since one may hold a secret. Errors have
+//! the kinds of a login: `Credentials` if another try may help, and otherwise `Authentication`.
 
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -15,20 +17,21 @@ use hyper::{Request, Response, StatusCode, Uri};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 
-use super::failure;
-use super::provider::AnyError;
 use crate::address::Address;
+use crate::connector::{Adapted, Connector};
 use crate::environment::{Network, Stream, TcpNetwork};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::tls::{Tls, TlsConnector};
 
-const MAX_REPLY: usize = 1 << 20;
+/// The limit on a reply that holds credentials.
+pub(crate) const MAX_LOGIN_REPLY: usize = 1 << 20;
 
 /// The server of a URL, and the way to it.
-pub(super) struct HttpServer {
+pub struct HttpServer {
     address: Address,
     tls: Option<TlsConnector>,
     proxy: Option<Proxy>,
+    network: Arc<dyn Network>,
 }
 
 struct Proxy {
@@ -38,7 +41,7 @@ struct Proxy {
 
 impl HttpServer {
     /// `proxy` is a URL, or `none`. Without it the environment decides.
-    pub(super) fn new(uri: &Uri, tls: Tls, proxy: Option<&str>) -> Result<Self> {
+    pub fn new(uri: &Uri, tls: Tls, proxy: Option<&str>) -> Result<Self> {
         let address = address_of(uri).ok_or_else(invalid_url)?;
         let tls = (uri.scheme_str() == Some("https")).then(|| TlsConnector::new(tls));
         let proxy = match proxy.map(str::trim) {
@@ -51,23 +54,31 @@ impl HttpServer {
             address,
             tls,
             proxy,
+            network: Arc::new(TcpNetwork),
         })
     }
 
+    /// Opens streams with `connector`, in place of TCP.
+    pub fn with_connector(mut self, connector: Arc<dyn Connector>) -> Self {
+        self.network = Arc::new(Adapted(connector));
+        self
+    }
+
     /// Whether a request leaves this machine unencrypted.
-    pub(super) fn is_exposed(&self) -> bool {
+    pub fn is_exposed(&self) -> bool {
         let mut hops = (self.proxy.iter().map(|proxy| &proxy.address)).chain([&self.address]);
         self.tls.is_none() && !hops.all(|address| is_loopback(&address.host))
     }
 
-    pub(super) async fn connect(&self) -> Result<Box<dyn Stream>> {
+    /// Opens a stream for one request, with TLS if the URL has it.
+    pub async fn connect(&self) -> Result<Box<dyn Stream>> {
         let tls = match &self.tls {
             Some(connector) => Some(connector.prepare().await?),
             None => None,
         };
         let stream = match &self.proxy {
-            Some(proxy) => proxy.tunnel(&self.address).await?,
-            None => dial(&self.address).await?,
+            Some(proxy) => proxy.tunnel(&*self.network, &self.address).await?,
+            None => dial(&*self.network, &self.address).await?,
         };
         let Some(tls) = tls else {
             return Ok(stream);
@@ -87,10 +98,11 @@ impl fmt::Display for HttpServer {
     }
 }
 
-/// Sends `request`, which has a whole URL, and reads all of the reply.
-pub(super) async fn send(
+/// Sends `request`, which has a whole URL, and reads a reply of up to `max_reply` bytes.
+pub async fn send(
     stream: Box<dyn Stream>,
     request: Request<Bytes>,
+    max_reply: usize,
 ) -> Result<Response<Bytes>> {
     let mut request = request.map(Full::new);
     let uri = std::mem::take(request.uri_mut());
@@ -109,9 +121,12 @@ pub(super) async fn send(
     let exchange = async move {
         let response = sender.send_request(request).await;
         let (head, body) = response.map_err(retriable)?.into_parts();
-        let body = Limited::new(body, MAX_REPLY).collect().await;
+        let body = Limited::new(body, max_reply).collect().await;
         let body = body.map_err(|why| match why.is::<LengthLimitError>() {
-            true => failure("its reply is over 1 MiB. Check the URL"),
+            true => failure(format!(
+                "its reply is over {} MiB. Check the URL",
+                max_reply >> 20
+            )),
             false => retriable(why),
         })?;
         Ok(Response::from_parts(head, body.to_bytes()))
@@ -162,14 +177,14 @@ impl Proxy {
     }
 
     /// A stream to `target`, whose name the proxy resolves (RFC 9110, section 9.3.6).
-    async fn tunnel(&self, target: &Address) -> Result<Box<dyn Stream>> {
+    async fn tunnel(&self, network: &dyn Network, target: &Address) -> Result<Box<dyn Stream>> {
         let target = target.to_string();
         let mut request = Request::connect(&target).header(header::HOST, &target);
         if let Some(login) = &self.login {
             request = request.header(header::PROXY_AUTHORIZATION, login);
         }
         let request = request.body(String::new()).map_err(|_| invalid_url())?;
-        let stream = dial(&self.address).await;
+        let stream = dial(network, &self.address).await;
         let stream = stream.map_err(|error| error.context("the proxy cannot be reached"))?;
         match upgrade(stream, request).await {
             Ok(Ok(tunnel)) => Ok(Box::new(TokioIo::new(tunnel))),
@@ -212,19 +227,19 @@ fn upgrade(
 }
 
 /// The error for a status other than success. Only an outage is worth another try.
-pub(super) fn refusal(status: StatusCode, message: String) -> Error {
+pub(crate) fn refusal(status: StatusCode, message: String) -> Error {
     match status.as_u16() {
         408 | 429 | 500.. => Error::new(ErrorKind::Credentials, message),
         _ => failure(message),
     }
 }
 
-pub(super) fn is_loopback(host: &str) -> bool {
+pub(crate) fn is_loopback(host: &str) -> bool {
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.is_loopback())
 }
 
-pub(super) fn invalid_url() -> Error {
+pub(crate) fn invalid_url() -> Error {
     let message = "its URL is not valid: give it as https://host[:port]/path, without a user \
                    name or password";
     Error::new(ErrorKind::Config, message)
@@ -244,11 +259,15 @@ fn address_of(uri: &Uri) -> Option<Address> {
     })
 }
 
-async fn dial(address: &Address) -> Result<Box<dyn Stream>> {
-    TcpNetwork.connect(address).await.map_err(retriable)
+async fn dial(network: &dyn Network, address: &Address) -> Result<Box<dyn Stream>> {
+    network.connect(address).await.map_err(retriable)
 }
 
-fn retriable(cause: impl Into<AnyError>) -> Error {
+fn failure(message: String) -> Error {
+    Error::new(ErrorKind::Authentication, message)
+}
+
+fn retriable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
     let cause = cause.into();
     Error::new(ErrorKind::Credentials, cause.to_string()).with_source(cause)
 }

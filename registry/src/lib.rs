@@ -1,0 +1,40 @@
+//! A client of Confluent's schema registry API, and codecs for the records that name its schemas.
+//!
+//! Build one [`Registry`], and make a [`SchemaCodec`] from it for each kind of key or value. The
+//! features `avro`, `protobuf` and `json-schema` each add a format.
+
+mod builder;
+mod cache;
+mod codec;
+mod dynamic;
+mod format;
+mod framing;
+mod health;
+mod references;
+mod registry;
+mod reply;
+mod schema;
+mod subject;
+mod transport;
+
+pub use builder::RegistryBuilder;
+pub use codec::SchemaCodec;
+pub use dynamic::Dynamic;
+pub use format::Format;
+pub use framing::{Frame, Framing, MessageIndexes};
+pub use health::RegistryHealth;
+pub use registry::Registry;
+pub use schema::{
+    Compatibility, Guid, Reference, RegisteredSchema, Schema, SchemaId, SchemaType, Version,
+};
+pub use subject::SubjectStrategy;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
