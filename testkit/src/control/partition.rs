@@ -141,6 +141,19 @@ impl<'a> PartitionControl<'a> {
         self.change(|partition| partition.log.delete_before(offset));
     }
 
+    /// Keeps only the latest committed record of each key, as the log cleaner does, as far as the
+    /// first open transaction. Offsets do not change. Needs a release from 0.11.
+    #[track_caller]
+    pub fn compact(&self) {
+        self.change(|partition| partition.log.compact(true));
+    }
+
+    /// [`compact`](Self::compact), as it is once `delete.retention.ms` has passed.
+    #[track_caller]
+    pub fn compact_and_drop_tombstones(&self) {
+        self.change(|partition| partition.log.compact(false));
+    }
+
     /// Loses the batch that holds `offset` and all after it, as an unclean election does, and
     /// starts a new leader epoch. New records reuse the lost offsets.
     #[track_caller]

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use steady_kafka_protocol::{LeaderEpoch, ProducerId};
 
-use super::{Batch, Role, invalid};
+use super::{Batch, Role, compaction, invalid};
 use crate::TestRecord;
 
 pub(crate) struct Log {
@@ -139,6 +139,19 @@ impl Log {
         self.check_within(0, offset)?;
         self.batches.drain(..self.position(offset));
         self.start = self.start.max(offset);
+        Ok(())
+    }
+
+    /// The last batch stays even if it is empty, so that a reader can get to the end.
+    pub(crate) fn compact(&mut self, keeps_tombstones: bool) -> io::Result<()> {
+        if self.batches.iter().any(|batch| batch.format < 2) {
+            return Err(invalid(
+                "compaction is modelled only from Kafka 0.11".to_owned(),
+            ));
+        }
+        let (obsolete, end) = (compaction::obsolete(self, keeps_tombstones), self.end);
+        (self.batches)
+            .retain_mut(|it| !compaction::remove_from(it, &obsolete) || it.last_offset + 1 == end);
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 
 mod batch;
 mod broker;
+mod compaction;
 pub(crate) mod fetch_session;
 pub(crate) mod group;
 mod journal;
