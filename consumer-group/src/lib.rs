@@ -33,7 +33,7 @@ pub use health::{ConsumerMetrics, Health, PartitionHealth, PartitionState};
 pub use message::{Message, MessageIter, MessageRef, Messages};
 pub use pipe::{Ended, Pipe, PipeTransaction};
 pub use position::{OnGap, Position, Start};
-pub use reader::{Reader, ReaderBuilder};
+pub use reader::{Reader, ReaderBuilder, ReaderEvent, ReaderPartitions};
 pub use runner::{
     Flush, FlushReason, HandlerCall, HandlerContext, HandlerError, HandlerInterceptor, Order,
     Retry, Runner,

@@ -14,6 +14,7 @@ use std::task::Waker;
 use steady_kafka_client::{Error, Result, TopicPartition};
 use tokio::time::Instant;
 
+use super::catch_up::CatchUp;
 use super::decoder::DecodeJob;
 use super::delivery_rules::{DeliveryRules, NextStep};
 use super::in_order::InOrderRun;
@@ -52,6 +53,8 @@ pub(crate) struct FetchBuffer {
     partitions: Partitions,
     pub(crate) window: FetchWindow,
     pub(crate) wakers: Wakers,
+    /// Only a reader has one.
+    pub(crate) catch_up: Option<CatchUp>,
     rules: DeliveryRules,
     pauses: Pauses,
     ready: ReadyQueue,
@@ -69,6 +72,7 @@ impl FetchBuffer {
             partitions: Partitions::default(),
             window: FetchWindow::new(memory_max_bytes),
             wakers: Wakers::default(),
+            catch_up: None,
             rules: DeliveryRules::new(memory_max_bytes, run_ahead),
             pauses: Pauses::default(),
             ready: ReadyQueue::default(),
@@ -149,6 +153,13 @@ impl FetchBuffer {
         if after.fetch != before.fetch && !std::mem::replace(&mut entry.is_changed, true) {
             self.changed.push(id);
         }
+        if let Some(catch_up) = &mut self.catch_up {
+            if after.status.0 != before.status.0 {
+                catch_up.restart(id, None);
+            } else if catch_up.follow(partition) {
+                self.wakers.wake_receiver();
+            }
+        }
         if after.status != before.status {
             self.wakers.wake_all();
         } else if after.fetch.needs_other_requests_than(before.fetch) {
@@ -201,6 +212,9 @@ impl FetchBuffer {
     pub(crate) fn remove(&mut self, id: PartitionId) {
         self.update(id, |partition| partition.set_ownership(Ownership::Lost));
         self.partitions.remove(id);
+        if let Some(catch_up) = &mut self.catch_up {
+            catch_up.remove(id);
+        }
         self.wakers.wake_all();
     }
 

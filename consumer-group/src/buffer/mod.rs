@@ -11,6 +11,7 @@
 
 mod acks;
 mod batch_sizer;
+mod catch_up;
 mod charges;
 mod commit_metadata;
 mod committed;
@@ -37,6 +38,7 @@ mod state_hold;
 mod subscription_changes;
 mod wakers;
 
+pub(crate) use catch_up::CaughtUp;
 pub(crate) use commit_metadata::{CommitMetadata, StartAt};
 pub(crate) use delivery_rules::NextStep;
 pub(crate) use events::PartitionEvent;

@@ -130,6 +130,12 @@ impl AssignedPartition {
         self.acks.first_unfinished().or_else(|| self.undelivered())
     }
 
+    /// Whether every record below `offset` is acknowledged, in a log that is still being read.
+    pub(crate) fn has_finished(&self, offset: i64) -> bool {
+        matches!(self.position.phase(), Phase::Reading)
+            && self.finished().is_some_and(|at| at.offset >= offset)
+    }
+
     /// The first offset that has never been delivered.
     pub(crate) fn undelivered(&self) -> Option<OffsetAndEpoch> {
         let current = self.current.as_ref().map(|(run, epoch)| OffsetAndEpoch {
@@ -190,6 +196,9 @@ impl AssignedPartition {
             return;
         };
         let follows_a_batch = self.position.follows_a_batch();
+        if is_hidden && raw.base_offset() > from.offset {
+            self.position.note_compaction(raw.base_offset());
+        }
         self.position.advance(OffsetAndEpoch {
             offset: raw.last_offset().saturating_add(1),
             epoch: raw.leader_epoch(),
@@ -205,9 +214,16 @@ impl AssignedPartition {
 
     /// Replaces the first queued batch with those of its decoded records that are still wanted.
     pub(super) fn accept_decoded(&mut self, records: RecordRun) {
-        if let Some(QueuedBatch { raw, from, .. }) = self.queue.pop()
-            && let Some(run) = records.starting_at(from.offset)
+        let Some(QueuedBatch { raw, from, .. }) = self.queue.pop() else {
+            return;
+        };
+        let (end, wanted) = (records.end, records.starting_at(from.offset));
+        if (wanted.as_ref().map_or(0, |run| run.span.len()) as i64)
+            < end.saturating_sub(from.offset)
         {
+            self.position.note_compaction(end);
+        }
+        if let Some(run) = wanted {
             self.charges.add(&run);
             self.current = Some((run, raw.leader_epoch()));
         }

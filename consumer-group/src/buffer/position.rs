@@ -71,6 +71,8 @@ pub(crate) struct FetchPosition {
     follows_the_beginning: bool,
     /// The offset of a batch that could not be read once.
     unreadable_at: Option<i64>,
+    /// The offset just past the last batch in or before which records were missing, or else 0.
+    compacted_below: i64,
 }
 
 impl FetchPosition {
@@ -102,6 +104,15 @@ impl FetchPosition {
 
     pub(crate) fn follows_the_beginning(&self) -> bool {
         self.follows_the_beginning
+    }
+
+    pub(crate) fn compacted_below(&self) -> i64 {
+        self.compacted_below
+    }
+
+    /// Reading has passed offsets below `offset` that hold no record, as compaction leaves them.
+    pub(super) fn note_compaction(&mut self, offset: i64) {
+        self.compacted_below = self.compacted_below.max(offset);
     }
 
     /// Whether the log is known to hold nothing more for it.

@@ -169,6 +169,12 @@ impl Ingest {
             self.failed.insert(name);
             return None;
         }
+        // A follower's high watermark lags, so the goal is taken even from a leader that redirects.
+        if let Some(catch_up) = (buffer.catch_up.as_mut()).filter(|_| !is_follower)
+            && head.high_watermark >= 0
+        {
+            catch_up.handle_high_watermark(id, head.high_watermark);
+        }
         if let Some(replica) = head.preferred_read_replica.filter(|&it| it != broker.id) {
             match router.view().brokers.contains_key(&replica) {
                 true => router.update(id, |it| it.handle_redirect(replica, now)),

@@ -92,7 +92,7 @@ impl ManualAssignment {
     }
 
     /// Whether there is no topic to read, since none matches a pattern.
-    pub(super) fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.named.is_empty() && self.matched.is_empty()
     }
 
@@ -174,6 +174,10 @@ impl Assignment for ManualAssignment {
     fn handle_view(&mut self, view: &Arc<View>, shared: &Shared, _: Instant) {
         self.follow_patterns(view);
         shared.with(|state| {
+            if state.buffer.catch_up.is_none() {
+                state.buffer.catch_up = Some(Default::default());
+                state.buffer.wakers.wake_watchers();
+            }
             self.add_partitions(view, &mut state.buffer);
             if self.stop_at_end {
                 state.stop_at_end();
@@ -183,8 +187,11 @@ impl Assignment for ManualAssignment {
 
     /// Stops reading matched topics that were deleted, and reports patterns that match nothing.
     fn tick(&mut self, shared: &Shared, report: &mut Report<'_>) {
-        shared.with(|state| self.forget_deleted(&mut state.buffer, report.now));
-        if !self.is_empty() {
+        let has_partitions = shared.with(|state| {
+            self.forget_deleted(&mut state.buffer, report.now);
+            state.buffer.partitions().len() > 0
+        });
+        if has_partitions || !self.is_empty() {
             self.unmatched = None;
             return;
         }

@@ -1,6 +1,8 @@
 //! Reading partitions without a group.
 
 mod assignment;
+mod event;
+mod partitions;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,6 +15,8 @@ use steady_kafka_client::internal::check_topic_name;
 use steady_kafka_client::{Client, Error, ErrorKind, Result, TopicPartition};
 
 use self::assignment::ManualAssignment;
+pub use self::event::ReaderEvent;
+pub use self::partitions::ReaderPartitions;
 use crate::buffer::{Attempt, ConsumerState, Phase, Receiver};
 use crate::control::Control;
 use crate::driver;
@@ -40,6 +44,7 @@ use crate::position::Position;
 pub struct Reader {
     pub(crate) receiver: Receiver,
     control: Control,
+    partitions: ReaderPartitions,
     batch_max_records: usize,
     /// Whether the stream has yielded a fatal error, after which it ends.
     has_failed: bool,
@@ -62,6 +67,11 @@ impl Reader {
         self.control.clone()
     }
 
+    /// A handle for adding and removing partitions.
+    pub fn partitions(&self) -> ReaderPartitions {
+        self.partitions.clone()
+    }
+
     /// The next record, or `None` once the reader has been shut down or has reached its end.
     ///
     /// # Errors
@@ -80,6 +90,35 @@ impl Reader {
     /// cancellation included, and it costs less for each record.
     pub async fn next_batch(&mut self) -> Result<Option<Messages>> {
         poll_fn(|cx| self.poll_batch(cx)).await
+    }
+
+    /// The next records of one partition, or word that the reader has caught up. Otherwise it is
+    /// like [`recv`](Self::recv), errors and cancellation included.
+    pub async fn next_event(&mut self) -> Result<Option<ReaderEvent>> {
+        poll_fn(|cx| self.poll_event(cx)).await
+    }
+
+    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<ReaderEvent>>> {
+        if let Some(event) = self.next_caught_up() {
+            return Poll::Ready(Ok(Some(event)));
+        }
+        match self.poll_batch(cx)? {
+            Poll::Ready(Some(batch)) => Poll::Ready(Ok(Some(ReaderEvent::Batch(batch)))),
+            // A partition may have caught up since the first look, with no waker to wake.
+            Poll::Ready(None) => Poll::Ready(Ok(self.next_caught_up())),
+            Poll::Pending => {
+                (self.next_caught_up()).map_or(Poll::Pending, |it| Poll::Ready(Ok(Some(it))))
+            }
+        }
+    }
+
+    fn next_caught_up(&self) -> Option<ReaderEvent> {
+        self.control.shared.with(|state| {
+            // A shutdown removes the partitions, which is no catching up.
+            let is_open =
+                state.lifecycle.shutdown_by().is_none() && state.lifecycle.end().is_none();
+            is_open.then(|| ReaderEvent::next_caught_up(&mut state.buffer))?
+        })
     }
 
     #[inline(always)]
@@ -234,7 +273,6 @@ impl ReaderBuilder {
         let assignment =
             ManualAssignment::open(&cluster, topics, patterns, partitions, from, stop_at_end)
                 .await?;
-        let has_partitions = !assignment.is_empty();
         let policy = FetchPolicy {
             on_gap,
             stop_at_end,
@@ -244,23 +282,23 @@ impl ReaderBuilder {
             receiver,
             batch_max_records: settings.batch_max_records,
             has_failed: false,
+            partitions: ReaderPartitions::new(control.clone()),
             control,
         };
         let Control {
             shared, timeouts, ..
         } = &reader.control;
-        if has_partitions {
-            let placed = shared.wait_for(|state| is_placed(state).then_some(()));
-            let _ = tokio::time::timeout(timeouts.failure, placed).await;
-        }
+        let placed = shared.wait_for(|state| is_placed(state).then_some(()));
+        let _ = tokio::time::timeout(timeouts.failure, placed).await;
         Ok(reader)
     }
 }
 
-/// Whether there are partitions, and no leader has still to say where one begins.
+/// Whether the driver has taken up the first partitions, and no leader has still to say where one begins.
 fn is_placed(state: &ConsumerState) -> bool {
     let partitions = state.buffer.partitions();
     let mut phases = partitions.active().map(|it| it.position.phase());
     state.lifecycle.end().is_some()
-        || (partitions.len() > 0 && !phases.any(|phase| matches!(phase, Phase::Locating(_))))
+        || (state.buffer.catch_up.is_some()
+            && !phases.any(|phase| matches!(phase, Phase::Locating(_))))
 }
