@@ -7,8 +7,10 @@
 //! | send records | [`Producer`] |
 //! | handle records in a group | [`Consumer`], or a [`Runner`] for concurrency and retries |
 //! | read from a position, without a group | [`Reader`] |
+//! | look up the keys of a compacted topic | [`Table`] |
 //! | write several records atomically | [`TransactionalProducer`] |
 //! | read, transform and write exactly once | [`Pipe`] |
+//! | send dead letters back | [`Redrive`] |
 //! | use a topic as a work queue | [`ShareConsumer`] |
 //! | manage or examine a cluster | [`admin`], [`doctor`] |
 //!
@@ -57,7 +59,10 @@ pub use steady_kafka_consumer_group::{
     Assignor, Flush, FlushReason, GroupProtocol, HandlerCall, HandlerContext, HandlerError,
     HandlerInterceptor, Order, Retry, Runner,
 };
-pub use steady_kafka_consumer_group::{DeadLetter, DeadLetterReason};
+pub use steady_kafka_consumer_group::{
+    Change, Changes, DeadLetter, DeadLetterReason, ReaderEvent, ReaderPartitions, Redrive,
+    RedriveBuilder, RedriveRoute, RedriveSummary, Table, TableBuilder, TableSnapshot,
+};
 #[cfg(feature = "registry")]
 #[doc(inline)]
 pub use steady_kafka_registry as registry;
@@ -81,6 +86,8 @@ mod manual {
     struct Configuration;
     #[doc = include_str!("../docs/consuming.md")]
     struct Consuming;
+    #[doc = include_str!("../docs/dead-letters.md")]
+    struct DeadLetters;
     #[doc = include_str!("../docs/errors.md")]
     struct Errors;
     #[doc = include_str!("../docs/failure-modes.md")]
@@ -107,6 +114,8 @@ mod manual {
     struct Services;
     #[doc = include_str!("../docs/share-groups.md")]
     struct ShareGroups;
+    #[doc = include_str!("../docs/tables.md")]
+    struct Tables;
     #[doc = include_str!("../docs/testing.md")]
     struct Testing;
     #[doc = include_str!("../docs/transactions.md")]

@@ -64,7 +64,7 @@ pub enum ErrorKind {
     UnknownPartition,
     /// A record is larger than a limit of the client or the broker.
     TooLarge,
-    /// The producer's memory budget has no room.
+    /// The memory budget of a producer or a table has no room.
     Full,
     /// A batch failed its checksum or could not be decoded.
     Corrupt,
@@ -76,7 +76,7 @@ pub enum ErrorKind {
     Stalled,
     /// A runner's handler has failed on a record.
     Handler,
-    /// A record is not a dead letter, or its dead-letter headers are malformed.
+    /// A record is not a dead letter, its dead-letter headers are malformed, or where it came from is gone.
     InvalidDeadLetter,
     /// A share group's record has used its last delivery without being accepted or rejected.
     Discarded,

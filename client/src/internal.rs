@@ -53,6 +53,8 @@ pub use crate::{
     sasl::TokenSource,
 };
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::admin::{Admin, OffsetAt, Results};
 use crate::{Client, ClientBuilder, Isolation, ProducerBuilder, Result, TopicPartition};
 
@@ -83,6 +85,28 @@ pub async fn list_visible_offsets(
     isolation: Isolation,
 ) -> Results<TopicPartition, i64> {
     admin.list_visible_offsets(places, isolation).await
+}
+
+/// A consumer group's offsets in `partitions`, with their metadata.
+pub async fn committed_offsets(
+    admin: &Admin,
+    group: &str,
+    partitions: &BTreeSet<TopicPartition>,
+    require_stable: bool,
+) -> Result<BTreeMap<TopicPartition, CommittedOffset>> {
+    admin
+        .committed_offsets(group, partitions, require_stable)
+        .await
+}
+
+/// Commits offsets with this metadata, for a consumer group that has no members.
+pub async fn commit_offsets(
+    admin: &Admin,
+    group: &str,
+    offsets: BTreeMap<TopicPartition, i64>,
+    metadata: &str,
+) -> Result<()> {
+    (admin.commit_offsets(group, offsets, metadata).await.all()).map(drop)
 }
 
 /// Creates a share group with these start offsets.

@@ -19,6 +19,7 @@ mod runner;
 mod settings;
 mod share;
 mod support;
+mod table;
 mod window;
 
 #[cfg(feature = "testing")]
@@ -28,7 +29,9 @@ pub mod testing;
 pub use buffer::MemberIdentity;
 pub use consumer::{Assigned, Batch, Consumer, ConsumerBuilder, Delivery, Event, Lost, Revoked};
 pub use control::Control;
-pub use dead_letter::{DeadLetter, DeadLetterReason};
+pub use dead_letter::{
+    DeadLetter, DeadLetterReason, Redrive, RedriveBuilder, RedriveRoute, RedriveSummary,
+};
 pub use health::{ConsumerMetrics, Health, PartitionHealth, PartitionState};
 pub use message::{Message, MessageIter, MessageRef, Messages};
 pub use pipe::{Ended, Pipe, PipeTransaction};
@@ -40,6 +43,7 @@ pub use runner::{
 };
 pub use settings::{Assignor, GroupProtocol};
 pub use share::{ShareConsumer, ShareConsumerBuilder, ShareDelivery};
+pub use table::{Change, Changes, Table, TableBuilder, TableSnapshot};
 
 use steady_kafka_client::TopicPartition;
 

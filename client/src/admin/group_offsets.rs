@@ -3,7 +3,7 @@
 //! Offsets are changed only while a group has no members, since a member would overwrite them. The
 //! text that a consumer stored beside an offset is kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{
@@ -105,6 +105,45 @@ impl Admin {
     ) -> Results<TopicPartition> {
         let ask = |call, offsets| share_offsets::alter(call, group, offsets);
         self.run(ALTER, offsets, |_| Route::group(group), ask).await
+    }
+
+    /// A consumer group's offsets in `partitions`, with their metadata. With `require_stable` it
+    /// waits for any transaction that is changing them.
+    pub(crate) async fn committed_offsets(
+        &self,
+        group: &str,
+        partitions: &BTreeSet<TopicPartition>,
+        require_stable: bool,
+    ) -> Result<BTreeMap<TopicPartition, CommittedOffset>> {
+        let ask = |call: BrokerCall, _| async move {
+            let (connection, partitions) = (&call.connection, Some(partitions));
+            let reply =
+                fetch_committed_offsets(connection, group, partitions, require_stable).await?;
+            check(reply.error_code)?;
+            let found = (reply.partitions.into_iter())
+                .filter_map(|(at, committed)| Some(committed.transpose()?.map(|it| (at, it))));
+            Ok(vec![(group.to_owned(), found.collect())])
+        };
+        let found = self.run(FETCH, keys([group.to_owned()]), |id| Route::group(id), ask);
+        found.await.only()
+    }
+
+    /// Commits offsets with this metadata, for a consumer group that has no members.
+    pub(crate) async fn commit_offsets(
+        &self,
+        group: &str,
+        offsets: BTreeMap<TopicPartition, i64>,
+        metadata: &str,
+    ) -> Results<TopicPartition> {
+        let stored = |offset| GroupOffset {
+            offset,
+            metadata: metadata.to_owned(),
+            lag: None,
+        };
+        let offsets = offsets.into_iter().map(|(at, offset)| (at, stored(offset)));
+        let ask = |call, all| commit(call, group, all);
+        self.run(ALTER, offsets.collect(), |_| Route::group(group), ask)
+            .await
     }
 
     pub(super) async fn stored(

@@ -68,6 +68,8 @@ pub enum ProblemKind {
     NotAdvancing,
     /// A schema registry cannot be reached, or its URL leads to something else.
     RegistryUnavailable,
+    /// A table has not been known to be complete for longer than it allows, and does not answer.
+    Stale,
 }
 
 impl ProblemKind {
@@ -126,6 +128,7 @@ impl ProblemKind {
             Self::NotReceiving => "not_receiving",
             Self::NotAdvancing => "not_advancing",
             Self::RegistryUnavailable => "registry_unavailable",
+            Self::Stale => "stale",
         }
     }
 }

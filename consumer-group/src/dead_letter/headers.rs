@@ -45,7 +45,6 @@ impl<'a> LastSet<'a> {
     }
 
     /// The record's headers without this set.
-    #[cfg(test)]
     pub(super) fn other_headers(&self) -> impl Iterator<Item = Header<'a>> + use<'a> {
         let start = self.start;
         (self.message.headers().enumerate())
@@ -102,7 +101,7 @@ impl<'a> LastSet<'a> {
     }
 }
 
-fn invalid(message: &Message, fault: impl Display) -> Error {
+pub(super) fn invalid(message: &Message, fault: impl Display) -> Error {
     let (partition, offset) = (&message.batch.partition, message.offset());
     let text = format!("{partition} offset {offset} {fault}");
     Error::new(ErrorKind::InvalidDeadLetter, text)

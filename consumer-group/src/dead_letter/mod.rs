@@ -2,7 +2,9 @@
 
 mod headers;
 mod letter;
+mod redrive;
 #[cfg(test)]
 mod tests;
 
 pub use letter::{DeadLetter, DeadLetterReason};
+pub use redrive::{Redrive, RedriveBuilder, RedriveRoute, RedriveSummary};

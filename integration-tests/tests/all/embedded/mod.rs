@@ -20,11 +20,14 @@ mod producer_limits;
 mod producer_links;
 mod properties;
 mod reader;
+mod reader_events;
 mod reader_patterns;
 mod rebalance;
+mod redrive;
 mod runner;
 mod service;
 mod subscribing;
+mod table;
 mod transactions;
 mod witnesses;
 
