@@ -63,6 +63,23 @@ impl Client {
         Ok(self.cluster.wait_for_topic(topic).await?.partitions.len() as i32)
     }
 
+    /// Makes one small round trip to any broker, within `deadline`, as a readiness probe needs it.
+    ///
+    /// It uses an open connection if there is one, asks about no topic and needs no right. If a
+    /// broker is silent for an eighth of the deadline, another is asked as well. Success does not show
+    /// that a certain partition can be written.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Timeout`] at the deadline, or sooner the reason why every broker has failed.
+    ///
+    /// # Cancellation
+    ///
+    /// It changes nothing.
+    pub async fn ping(&self, deadline: Duration) -> Result<()> {
+        self.cluster.ping(deadline).await
+    }
+
     /// What has been measured of the link to each broker in use. Does no I/O.
     pub fn links(&self) -> Vec<LinkHealth> {
         self.cluster.links()

@@ -30,6 +30,8 @@ type options struct {
 	assignor string
 	release  string
 	latest   bool
+
+	partitioner string
 }
 
 func main() {
@@ -42,6 +44,7 @@ func main() {
 	flag.StringVar(&opts.assignor, "assignor", "", "the one assignor to offer, or server for KIP-848")
 	flag.StringVar(&opts.release, "release", "", "the Kafka release that sarama assumes, if not its default")
 	flag.BoolVar(&opts.latest, "latest", false, "start a partition that has no offset at its end")
+	flag.StringVar(&opts.partitioner, "partitioner", "", "write keys with this partitioner of sarama, and join no group")
 	flag.Parse()
 	opts.brokers = strings.Split(*brokers, ",")
 
@@ -55,6 +58,9 @@ func main() {
 func run(ctx context.Context, library string, opts options) error {
 	switch library {
 	case "sarama":
+		if opts.partitioner != "" {
+			return placeKeys(ctx, opts)
+		}
 		return runSarama(ctx, opts)
 	case "franz-go":
 		return runFranz(ctx, opts)

@@ -18,8 +18,8 @@ use crate::error::{Error, ErrorKind, Result, broker_error};
 use crate::net::{Address, Broker, Connection, Pool};
 use crate::task::lock;
 
-/// How long each attempt under way delays the start of the next one.
-const HEDGE_DELAY: Duration = Duration::from_secs(2);
+/// How long each attempt under way usually delays the start of the next one.
+pub(super) const HEDGE_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) struct AnyBroker {
@@ -92,7 +92,12 @@ impl AnyBroker {
 
     /// The first success of `ask`, or the most relevant error once every broker has failed.
     /// `ask` may run on several brokers at once.
-    pub(super) async fn ask<T, F>(&self, view: &View, ask: impl Fn(Connection) -> F) -> Result<T>
+    pub(super) async fn ask<T, F>(
+        &self,
+        view: &View,
+        hedge_delay: Duration,
+        ask: impl Fn(Connection) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -106,7 +111,7 @@ impl AnyBroker {
         let (mut failure, mut has_rebootstrapped) = (None, false);
         loop {
             attempts.extend(waiting.next().map(attempt));
-            let hedge = tokio::time::sleep(HEDGE_DELAY * attempts.len() as u32);
+            let hedge = tokio::time::sleep(hedge_delay * attempts.len() as u32);
             let finished = tokio::select! {
                 biased;
                 finished = attempts.next() => finished,

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::View;
-use super::any_broker::AnyBroker;
+use super::any_broker::{AnyBroker, HEDGE_DELAY};
 use super::refresh::Refresher;
 use crate::error::Result;
 use crate::latest::Latest;
@@ -56,7 +56,10 @@ pub(super) async fn run(shared: Arc<ClusterState>) {
             shared.any_broker.rotate();
         }
         let ask = |connection| describe(connection, &query.topics, query.all_topics);
-        let answer = shared.any_broker.ask(&shared.view.get(), ask).await;
+        let answer = shared
+            .any_broker
+            .ask(&shared.view.get(), HEDGE_DELAY, ask)
+            .await;
         let now = Instant::now();
         shared.publish(|refresher, old| Some(refresher.handle_answer(&query, answer, old, now)));
     }

@@ -8,10 +8,10 @@ use steady_kafka_protocol::BrokerId;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::any_broker::AnyBroker;
+use super::any_broker::{AnyBroker, HEDGE_DELAY};
 use super::driver::{self, ClusterState};
 use super::refresh::Refresher;
-use super::{CoordinatorKey, LeaderHints, Topic, View, coordinator_key};
+use super::{CoordinatorKey, LeaderHints, Topic, View, coordinator_key, ping};
 use crate::config::Settings;
 use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
@@ -264,6 +264,20 @@ impl Cluster {
             .await?
     }
 
+    pub(crate) async fn ping(&self, deadline: Duration) -> Result<()> {
+        let (view, hedge_delay) = (self.view(), HEDGE_DELAY.min(deadline / 8));
+        let answer = (self.shared.any_broker).ask(&view, hedge_delay, ping::round_trip);
+        tokio::time::timeout(deadline, answer).await.unwrap_or_else(|_| {
+            // There may not have been time for every broker.
+            self.distrust_last_answer();
+            let list = &self.settings().client.bootstrap;
+            let message = format!(
+                "no broker of the cluster at {list:?} answered within {deadline:?}. Check the brokers, and the network to them"
+            );
+            Err(Error::new(ErrorKind::Timeout, message))
+        })
+    }
+
     /// Sends the next request to another broker, since the last one may be out of date.
     pub(super) fn distrust_last_answer(&self) {
         self.shared.any_broker.rotate();
@@ -275,6 +289,9 @@ impl Cluster {
     where
         F: Future<Output = Result<T>>,
     {
-        self.shared.any_broker.ask(&self.view(), ask).await
+        self.shared
+            .any_broker
+            .ask(&self.view(), HEDGE_DELAY, ask)
+            .await
     }
 }

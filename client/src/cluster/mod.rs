@@ -9,6 +9,7 @@ mod coordinator_key;
 mod driver;
 mod handle;
 mod hints;
+mod ping;
 mod refresh;
 mod topic_name;
 mod view;

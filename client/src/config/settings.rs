@@ -94,6 +94,11 @@ pub enum Partitioning {
     Fnv1a,
     /// As librdkafka does, with CRC-32. An empty key counts as none.
     ConsistentRandom,
+    /// As sarama's `NewReferenceHashPartitioner` does. In spite of that name, it differs from Java.
+    Fnv1aReference,
+    /// Each record goes to the next partition that has a leader, **whatever its key**, so a key's
+    /// records have no order. As sarama's `NewRoundRobinPartitioner` and Java's `RoundRobinPartitioner` do.
+    RoundRobin,
 }
 
 /// How a producer compresses its batches.

@@ -18,14 +18,19 @@ use crate::cluster::{Cluster, check_topic_name};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::{Client, Partitioning, TopicPartition};
 
-/// Each partitioner, its name as a property and its best-known user.
-const KNOWN: [(Partitioning, &str, &str); 3] = [
-    (Partitioning::Murmur2, "murmur2", "Java"),
-    (Partitioning::Fnv1a, "fnv1a", "sarama"),
+/// Each partitioner that goes by keys, its name as a property, and what it is best known as.
+const KNOWN: [(Partitioning, &str, &str); 4] = [
+    (Partitioning::Murmur2, "murmur2", "the default of Java"),
+    (Partitioning::Fnv1a, "fnv1a", "the default of sarama"),
     (
         Partitioning::ConsistentRandom,
         "consistent_random",
-        "librdkafka",
+        "the default of librdkafka",
+    ),
+    (
+        Partitioning::Fnv1aReference,
+        "fnv1a_reference",
+        "the reference hash of sarama",
     ),
 ];
 
@@ -76,8 +81,10 @@ impl KeyPlacement {
 
     /// The partitioner that accounts for every key, if there were enough of them to rule out chance.
     pub fn written_by(&self) -> Option<Partitioning> {
+        // Among two partitions, both of sarama's hashes place every key alike.
         let mut fitting = KNOWN
             .iter()
+            .filter(|(known, ..)| self.partitions != 2 || *known != Partitioning::Fnv1aReference)
             .filter(|(known, ..)| self.misplaced(*known) == 0);
         let only = fitting.next().filter(|_| fitting.next().is_none())?;
         let by_chance = (self.partitions as f64).powf(-(self.keys as f64));
@@ -89,18 +96,23 @@ impl KeyPlacement {
     /// # Errors
     ///
     /// [`ErrorKind::Config`] if it would put any sampled key in another partition. The message
-    /// names the partitioner that fits, if one does.
+    /// names the partitioner that fits, if one does. Round robin is refused only if one does.
     pub fn require(&self, partitioning: Partitioning) -> Result<()> {
         let misplaced = self.misplaced(partitioning);
-        if misplaced == 0 {
+        let is_round_robin = partitioning == Partitioning::RoundRobin;
+        if misplaced == 0 || (is_round_robin && self.written_by().is_none()) {
             return Ok(());
         }
         let remedy = match self.written_by() {
             Some(right) => format!("Set partitioner={}", names(right).0),
             None => "Find out how its producers place keys before you write to it".into(),
         };
+        let effect = match is_round_robin {
+            true => "ignores keys".to_owned(),
+            false => format!("would put {misplaced} of them elsewhere"),
+        };
         let message = format!(
-            "{self}. The configured partitioner, {}, would put {misplaced} of them elsewhere, and \
+            "{self}. The configured partitioner, {}, {effect}, and \
              their records would lose their order. {remedy}",
             names(partitioning).0
         );
@@ -114,11 +126,13 @@ impl KeyPlacement {
         let default = Partitioning::default();
         let is_clear =
             |other| self.misplaced(other) < self.misplaced(default) && self.clearly_follows(other);
-        let Some(&(other, name, user)) = KNOWN.iter().find(|(known, ..)| is_clear(*known)) else {
+        let clear = KNOWN.iter().filter(|(known, ..)| is_clear(*known));
+        let Some(&(other, name, user)) = clear.min_by_key(|(known, ..)| self.misplaced(*known))
+        else {
             return Ok(());
         };
         let message = format!(
-            "no partitioner was chosen, and {} of {} in topic {:?} are where {name}, the default of \
+            "no partitioner was chosen, and {} of {} in topic {:?} are where {name}, \
              {user}, puts them. This producer's default, murmur2, would move {} of them to another \
              partition. Set partitioner={name} to keep them in place, or partitioner=murmur2 to \
              move them",
@@ -210,7 +224,7 @@ pub(super) fn rules_out_chance(keys: usize, strays: usize, partitions: usize) ->
 
 pub(super) fn names(partitioning: Partitioning) -> (&'static str, &'static str) {
     let found = KNOWN.iter().find(|(known, ..)| *known == partitioning);
-    found.map_or(("another", "another client"), |&(_, name, user)| {
+    found.map_or(("round_robin", "which ignores keys"), |&(_, name, user)| {
         (name, user)
     })
 }
@@ -226,7 +240,7 @@ impl fmt::Display for KeyPlacement {
             _ if self.keys == 0 => write!(f, "the newest records of topic {topic:?} have no keys"),
             Some((name, user)) => write!(
                 f,
-                "topic {topic:?} was written with {name}, the default of {user}, going by {keys}"
+                "topic {topic:?} was written with {name}, {user}, going by {keys}"
             ),
             None if self.matching.contains(&self.keys) => write!(
                 f,
@@ -294,9 +308,14 @@ mod tests {
             let placed = keys.iter().map(|key| (place(key) as i32, key.clone().into_bytes()));
             let sample = KeyPlacement::of("t", partitions, &placed.collect());
             prop_assert!(sample.require(writer).is_ok());
+            let is_saramas = [Partitioning::Fnv1a, Partitioning::Fnv1aReference].contains(&writer);
+            // sarama's two hashes agree on at least half of all keys.
+            let enough = if is_saramas { 40 } else { 20 };
+            prop_assert_eq!(sample.require(Partitioning::RoundRobin).is_err(), sample.written_by().is_some());
             match sample.written_by() {
+                Some(Partitioning::Fnv1a) if partitions == 2 => prop_assert!(is_saramas),
                 Some(named) => prop_assert_eq!(named, writer),
-                None => prop_assert!(partitions == 1 || keys.len() < 20),
+                None => prop_assert!(partitions == 1 || keys.len() < enough),
             }
             match sample.allow_default() {
                 Ok(()) => prop_assert!(writer == Partitioning::Murmur2 || partitions == 1 || keys.len() < 20),

@@ -1,6 +1,6 @@
 //! A sealed run of one partition's records, and its bytes on the wire.
 //!
-//! The records never change. Splitting shares their buffer, and a batch is encoded once for each
+//! The records never change, though overdue ones can be taken out. Splitting shares their buffer, and a batch is encoded once for each
 //! format that it is sent in, so a retry repeats the same bytes. Once it is compressed only that
 //! form is kept, and the rare batch that has to be split or re-encoded after all is decompressed again.
 
@@ -10,10 +10,12 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use steady_kafka_protocol::compression::{Codec, Compressor, Decompressor};
 use steady_kafka_protocol::record::{BatchBuilder, BatchSummary, Records, Span, legacy};
+use tokio::time::Instant;
 
 use super::backlog::Unwritten;
 use super::buffer_pool::Account;
-use super::pending::Settlement;
+use super::deadlines::{Deadline, Deadlines};
+use super::pending::{Members, Settlement};
 use super::receipt::{BatchResult, RunResult};
 use super::window::OpenBatch;
 use crate::error::{Error, ErrorKind, Result};
@@ -23,6 +25,8 @@ use crate::task::lock;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct RecordFeatures {
     pub(super) headers: bool,
+    /// Only such headers as the record can do without.
+    pub(super) optional_headers: bool,
     /// One that the caller chose.
     pub(super) timestamp: bool,
 }
@@ -42,9 +46,10 @@ pub(super) struct Buffered {
 
 pub(super) struct Batch {
     batch_result: Arc<BatchResult>,
-    /// Which of the result's records these are.
+    /// Which of the result's records these are, unless `deadlines` says so. `features` count alike.
     records: Range<u32>,
     features: Arc<[FeatureRun]>,
+    deadlines: Option<Box<Deadlines>>,
     payload: Arc<Payload>,
 }
 
@@ -93,8 +98,73 @@ impl Batch {
                 true => Arc::default(),
                 false => features.into(),
             },
+            deadlines: None,
             payload,
         }
+    }
+
+    pub(super) fn with_deadlines(mut self, deadlines: Vec<Deadline>) -> Self {
+        if !deadlines.is_empty() {
+            self.deadlines = Some(Box::new(Deadlines::new(self.count(), deadlines)));
+        }
+        self
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.as_ref()?.next()
+    }
+
+    /// How many of its records have been settled at their deadlines.
+    pub(super) fn overdue(&self) -> u32 {
+        self.deadlines.as_ref().map_or(0, |it| it.overdue() as u32)
+    }
+
+    /// The failure of the records whose deadlines have passed since the last call, if there are any.
+    pub(super) fn pass_deadlines(
+        &mut self,
+        now: Instant,
+        error: impl FnOnce() -> Error,
+    ) -> Option<Settlement> {
+        let passed = self.deadlines.as_mut()?.pass(now);
+        (!passed.is_empty()).then(|| Settlement {
+            batch: self.batch_result.clone(),
+            records: Members::Runs(passed),
+            result: Err(error()),
+        })
+    }
+
+    /// Rebuilds the batch from the records that are not overdue, of which there must be some.
+    pub(super) fn remove_overdue(&mut self) -> Result<()> {
+        let Some(deadlines) = &self.deadlines else {
+            return Ok(());
+        };
+        let is_kept = |position: &usize| !deadlines.is_overdue(*position);
+        self.payload = self.payload.filtered(is_kept, true)?;
+        let kept = (0..self.count() as usize).filter(is_kept);
+        let features =
+            kept.map(|position| self.features_at(self.records.start + position as u32).0);
+        let mut features: Vec<FeatureRun> = (0..).zip(features).collect();
+        self.records = 0..features.len() as u32;
+        features.dedup_by_key(|(_, used)| *used);
+        self.features = features.into();
+        self.deadlines.iter_mut().for_each(|it| it.remove_overdue());
+        Ok(())
+    }
+
+    /// For a batch in which no record needs its headers. Returns whether it had any.
+    pub(super) fn remove_optional_headers(&mut self) -> Result<bool> {
+        let optional = RecordFeatures {
+            optional_headers: true,
+            ..RecordFeatures::default()
+        };
+        if self.count_without(optional) == self.count() {
+            return Ok(false);
+        }
+        self.payload = self.payload.filtered(|_| true, false)?;
+        let mut features = self.features.to_vec();
+        (features.iter_mut()).for_each(|(_, used)| used.optional_headers = false);
+        self.features = features.into();
+        Ok(true)
     }
 
     pub(super) fn count(&self) -> u32 {
@@ -107,7 +177,8 @@ impl Batch {
 
     /// The bytes to send. From now on a broker may have them.
     pub(super) fn send(&self) -> Arc<Payload> {
-        self.batch_result.mark_sent(self.records.end);
+        let end = self.deadlines.as_ref().map(|it| it.end());
+        self.batch_result.mark_sent(end.unwrap_or(self.records.end));
         self.payload.clone()
     }
 
@@ -121,28 +192,34 @@ impl Batch {
     pub(super) fn settlement(&self, result: RunResult) -> Settlement {
         Settlement {
             batch: self.batch_result.clone(),
-            records: self.records.clone(),
+            records: match &self.deadlines {
+                None => Members::All(self.records.clone()),
+                Some(deadlines) => Members::Runs(deadlines.waiting()),
+            },
             result,
         }
     }
 
     /// The features of the first record, and how many records in a row have the same.
     pub(super) fn first_run(&self) -> (RecordFeatures, u32) {
-        let next = self
-            .features
-            .partition_point(|(from, _)| *from <= self.records.start);
+        let (features, end) = self.features_at(self.records.start);
+        (features, end.min(self.records.end) - self.records.start)
+    }
+
+    /// The features of one of `records`, and where their run ends.
+    fn features_at(&self, record: u32) -> (RecordFeatures, u32) {
+        let next = self.features.partition_point(|(from, _)| *from <= record);
         let features = self.features[..next].last().map(|(_, features)| *features);
         let end = self.features.get(next).map_or(u32::MAX, |(from, _)| *from);
-        (
-            features.unwrap_or_default(),
-            end.min(self.records.end) - self.records.start,
-        )
+        (features.unwrap_or_default(), end)
     }
 
     /// How many records come before the first that uses one of `features`.
     pub(super) fn count_without(&self, features: RecordFeatures) -> u32 {
         let uses = |used: RecordFeatures| {
-            (used.headers && features.headers) || (used.timestamp && features.timestamp)
+            (used.headers && features.headers)
+                || (used.optional_headers && features.optional_headers)
+                || (used.timestamp && features.timestamp)
         };
         if features == RecordFeatures::default() {
             return self.count();
@@ -187,6 +264,7 @@ impl Batch {
             batch_result: self.batch_result.clone(),
             records: middle..self.records.end,
             features: self.features.clone(),
+            deadlines: (self.deadlines.as_mut()).map(|it| Box::new(it.split_off(count as usize))),
             payload: self.payload.part(records.clone(), back),
         };
         self.records.end = middle;
@@ -249,12 +327,35 @@ impl Payload {
 
     /// The records as a batch of their own, uncompressed and with offsets from 0.
     fn rebuilt(&self) -> Result<Encoded> {
+        self.rebuilt_from(|_| true, true)
+    }
+
+    /// A payload with the records at the positions that are kept.
+    fn filtered(&self, is_kept: impl Fn(&usize) -> bool, keeps_headers: bool) -> Result<Arc<Self>> {
+        let (body, summary) = self.rebuilt_from(is_kept, keeps_headers)?;
+        Ok(Self::new(
+            Content::Whole(body, summary, Codec::None),
+            self.account.clone(),
+        ))
+    }
+
+    fn rebuilt_from(
+        &self,
+        is_kept: impl Fn(&usize) -> bool,
+        keeps_headers: bool,
+    ) -> Result<Encoded> {
+        let most_headers = if keeps_headers { usize::MAX } else { 0 };
         let (records, span) = self.parsed()?;
         let (buffer, charge) = self.account.overdraw(span.size() + BatchBuilder::SLACK);
         let mut builder = BatchBuilder::new(buffer);
-        for record in records.iter(span) {
+        for (_, record) in records.iter(span).enumerate().filter(|(at, _)| is_kept(at)) {
             let timestamp = record.timestamp().unwrap_or(-1);
-            builder.push(timestamp, record.key(), record.value(), record.headers());
+            builder.push(
+                timestamp,
+                record.key(),
+                record.value(),
+                record.headers().take(most_headers),
+            );
         }
         let (body, summary) = builder.finish();
         Ok((charge.freeze(body), summary))

@@ -109,6 +109,7 @@ impl Driver<'_> {
 
             let times = [
                 self.sender.next_timeout().filter(|_| !has_sent),
+                self.topics.next_deadline(),
                 self.next_tick,
                 self.close_by,
                 trim_at,
@@ -175,6 +176,7 @@ impl Driver<'_> {
             self.sender.handle(Event::Disconnected(id), now);
         }
         let news = shared.accumulator.mailbox().take(self.sender.linger_size());
+        self.topics.pass_deadlines(news.parked_deadlines, now);
         for (topic, need) in news.needs {
             match need {
                 Need::Metadata => self.topics.look_up(topic, now),

@@ -78,7 +78,8 @@ impl Producer {
     /// # Errors
     ///
     /// Those of `enqueue`, a broker's error, or [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) once the partition has
-    /// stored nothing for the delivery timeout. [`Error::outcome`](crate::Error::outcome) says whether the record may
+    /// stored nothing for the delivery timeout or the record's [deadline](Record::deadline) has passed.
+    /// [`Error::outcome`](crate::Error::outcome) says whether the record may
     /// have been stored all the same.
     ///
     /// # Cancellation
@@ -102,7 +103,7 @@ impl Producer {
     ///
     /// The record was not taken: its topic or partition does not exist, it is larger than the
     /// budget or than [a request](crate::ProducerBuilder::request_max_bytes), its partition is [stopped](crate::ProducerBuilder::gapless), its key would
-    /// [move](crate::ProducerBuilder::partitioning), or the producer is closed.
+    /// [move](crate::ProducerBuilder::partitioning), its [deadline](Record::deadline) has passed, or the producer is closed.
     ///
     /// # Cancellation
     ///
@@ -138,7 +139,7 @@ impl Producer {
     }
 
     fn append(&self, record: &Record<'_>, mode: Mode) -> Result<Placed, Declined> {
-        if !self.shared.interceptors.is_empty() {
+        if !self.shared.interceptors.is_empty() || record.time_allowed().is_some() {
             return Err(Declined::NeedsExtras);
         }
         (self.shared.accumulator).append(record, None, mode, Claim::Newcomer)
@@ -192,13 +193,17 @@ impl Producer {
 
     /// Runs the interceptors, and returns the record that they have made if there are any.
     fn prepare(&self, record: &Record<'_>) -> Result<(Option<OwnedRecord>, Extras)> {
-        let interceptors = &self.shared.interceptors;
+        let (interceptors, start) = (&self.shared.interceptors, Instant::now());
         if interceptors.is_empty() {
-            return Ok((None, Extras::new(None)));
+            return Ok((
+                None,
+                Extras::new(record.time_allowed().map(|time| start + time), None),
+            ));
         }
         let context = SendContext::new(&self.shared.cluster.settings().client.client_id);
         let (record, hooks) = intercept(interceptors, record, &context)?;
-        Ok((Some(record), Extras::new(Some(hooks))))
+        let deadline = record.deadline().map(|time| start + time);
+        Ok((Some(record), Extras::new(deadline, Some(hooks))))
     }
 
     /// Shows the interceptors a record that a transaction has refused with `error`.
@@ -310,6 +315,20 @@ impl Producer {
         } else {
             all
         })
+    }
+
+    /// As [`Client::ping`](crate::Client::ping), for a readiness probe that has only the producer.
+    ///
+    /// # Errors
+    ///
+    /// Those of `Client::ping`, or why the producer takes no more records.
+    ///
+    /// # Cancellation
+    ///
+    /// It changes nothing.
+    pub async fn ping(&self, deadline: Duration) -> Result<()> {
+        self.shared.accumulator.pending().check_open()?;
+        self.shared.cluster.ping(deadline).await
     }
 
     /// What has kept records from moving for more than a few seconds. Does no I/O.

@@ -11,6 +11,7 @@ mod backlog;
 mod batch;
 mod buffer_pool;
 mod builder;
+mod deadlines;
 mod drain;
 mod driver;
 mod encoders;

@@ -1,8 +1,9 @@
 //! A record that owns its bytes, so that it can be kept, moved to another task and changed.
 
 use std::fmt;
+use std::time::Duration;
 
-use super::Record;
+use super::record::{NO_DEADLINE, Record, deadline_millis, time_allowed};
 
 /// A [`Record`] that owns its topic, key, value and headers.
 ///
@@ -26,12 +27,14 @@ pub struct OwnedRecord {
     partition: Option<i32>,
     timestamp: Option<i64>,
     is_original_timestamp: bool,
+    deadline_millis: u32,
 }
 
 #[derive(Clone, PartialEq, Eq)]
 struct Header {
     name: Vec<u8>,
     value: Option<Vec<u8>>,
+    is_optional: bool,
 }
 
 impl OwnedRecord {
@@ -50,6 +53,8 @@ impl OwnedRecord {
             partition: self.partition,
             timestamp: self.timestamp,
             is_original_timestamp: self.is_original_timestamp,
+            needs_headers: self.headers.iter().any(|header| !header.is_optional),
+            deadline_millis: self.deadline_millis,
         }
     }
 
@@ -89,6 +94,11 @@ impl OwnedRecord {
         self.timestamp
     }
 
+    /// The time that the record is allowed, from the call that sends it.
+    pub fn deadline(&self) -> Option<Duration> {
+        time_allowed(self.deadline_millis)
+    }
+
     /// Sets the topic.
     pub fn set_topic(&mut self, topic: impl Into<String>) -> &mut Self {
         self.topic = topic.into();
@@ -122,11 +132,24 @@ impl OwnedRecord {
         self.remove_header(name).add_header(name, value)
     }
 
+    /// As [`set_header`](Self::set_header), for a header that the record can do without, such as a
+    /// trace context. Where headers cannot be stored, as before Kafka 0.11, a record that has only
+    /// such headers is sent without them, and the producer logs one warning for the topic.
+    pub fn set_optional_header(&mut self, name: &str, value: impl Into<Vec<u8>>) -> &mut Self {
+        self.remove_header(name)
+            .push_header(name, value.into(), true)
+    }
+
     /// Adds a header after those that it has. A name may repeat.
     pub fn add_header(&mut self, name: &str, value: impl Into<Vec<u8>>) -> &mut Self {
+        self.push_header(name, value.into(), false)
+    }
+
+    fn push_header(&mut self, name: &str, value: Vec<u8>, is_optional: bool) -> &mut Self {
         self.headers.push(Header {
             name: name.into(),
-            value: Some(value.into()),
+            value: Some(value),
+            is_optional,
         });
         self
     }
@@ -148,6 +171,12 @@ impl OwnedRecord {
         (self.timestamp, self.is_original_timestamp) = (millis.into(), false);
         self
     }
+
+    /// As [`Record::deadline`]. `None` removes the deadline.
+    pub fn set_deadline(&mut self, deadline: impl Into<Option<Duration>>) -> &mut Self {
+        self.deadline_millis = deadline.into().map_or(NO_DEADLINE, deadline_millis);
+        self
+    }
 }
 
 impl From<&Record<'_>> for OwnedRecord {
@@ -155,6 +184,7 @@ impl From<&Record<'_>> for OwnedRecord {
         let header = |&(name, value): &(&[u8], Option<&[u8]>)| Header {
             name: name.to_vec(),
             value: value.map(<[u8]>::to_vec),
+            is_optional: !record.needs_headers,
         };
         Self {
             topic: record.topic.to_owned(),
@@ -164,6 +194,7 @@ impl From<&Record<'_>> for OwnedRecord {
             partition: record.partition,
             timestamp: record.timestamp,
             is_original_timestamp: record.is_original_timestamp,
+            deadline_millis: record.deadline_millis,
         }
     }
 }

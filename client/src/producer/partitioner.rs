@@ -67,6 +67,8 @@ impl Partitioning {
         match self {
             Self::Murmur2 => Some(murmur2(key) & i32::MAX as u32),
             Self::Fnv1a => Some((fnv1a(key) as i32).unsigned_abs()),
+            Self::Fnv1aReference => Some(fnv1a(key) & i32::MAX as u32),
+            Self::RoundRobin => None,
             Self::ConsistentRandom => (!key.is_empty()).then(|| crc32fast::hash(key)),
         }
     }

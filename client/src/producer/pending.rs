@@ -8,16 +8,38 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 
+use super::deadlines::Run;
 use super::receipt::{BatchResult, Receipt, RunResult};
 use crate::config::Acks;
 use crate::error::{Annotate, Error, Outcome, Result};
 use crate::task::lock;
 
-/// A run of records and what became of it.
+/// Some records of a batch and what became of them.
 pub(super) struct Settlement {
     pub(super) batch: Arc<BatchResult>,
-    pub(super) records: Range<u32>,
+    pub(super) records: Members,
     pub(super) result: RunResult,
+}
+
+/// Which of a [`BatchResult`]'s records are meant.
+pub(super) enum Members {
+    All(Range<u32>),
+    /// Deadlines have left gaps between these.
+    Runs(Vec<Run>),
+}
+
+impl Settlement {
+    fn for_each_run(&self, mut each: impl FnMut(Range<u32>, RunResult)) {
+        match &self.records {
+            Members::All(records) => each(records.clone(), self.result.clone()),
+            Members::Runs(runs) => {
+                for (records, position) in runs {
+                    let shift = |first: Option<i64>| first?.checked_add((*position).into());
+                    each(records.clone(), self.result.clone().map(shift));
+                }
+            }
+        }
+    }
 }
 
 /// Records by what became of them.
@@ -142,11 +164,11 @@ impl PendingBatches {
     pub(super) fn settle(&self, settlements: impl IntoIterator<Item = Settlement>) {
         let settlements: Vec<_> = settlements.into_iter().collect();
         for s in &settlements {
-            s.batch.call_hooks(s.records.clone(), &s.result);
+            s.for_each_run(|records, result| s.batch.call_hooks(records, &result));
         }
         self.write(|pending, wakers| {
             for s in settlements {
-                pending.enter(&s.batch, s.records, s.result, wakers);
+                s.for_each_run(|records, result| pending.enter(&s.batch, records, result, wakers));
             }
         });
     }
@@ -168,7 +190,7 @@ impl PendingBatches {
             let rest = batch.remainder(error).into_iter();
             rest.map(move |(records, error)| Settlement {
                 batch: batch.clone(),
-                records,
+                records: Members::All(records),
                 result: Err(error),
             })
         }));
@@ -249,7 +271,7 @@ mod tests {
     ) {
         pending.settle([Settlement {
             batch: batch.clone(),
-            records,
+            records: Members::All(records),
             result,
         }]);
     }

@@ -231,6 +231,11 @@ impl BatchResult {
         }
     }
 
+    /// Whether every record is settled, or a parked one has been placed.
+    pub(super) fn is_settled(&self) -> bool {
+        lock(&self.state).settled == self.count.load(Ordering::Relaxed)
+    }
+
     /// Waits until every record is settled.
     pub(super) async fn settled(&self) {
         let mut waker_index = WakerIndex::NONE;

@@ -1,7 +1,7 @@
 //! A record on its way out, which borrows everything until the producer has copied it.
 
 use std::fmt;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use steady_kafka_protocol::record::BatchBuilder;
 
@@ -9,6 +9,9 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// What Kafka stores for a record that has no timestamp.
 const NO_TIMESTAMP: i64 = -1;
+
+/// Stands for none. An `Option<Duration>` would make every record larger.
+pub(super) const NO_DEADLINE: u32 = u32::MAX;
 
 type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 
@@ -33,6 +36,9 @@ pub struct Record<'a> {
     pub(super) timestamp: Option<i64>,
     /// Whether `timestamp` is that of a stored record, so that a negative one is no mistake.
     pub(super) is_original_timestamp: bool,
+    /// Whether it has a header that is not optional.
+    pub(super) needs_headers: bool,
+    pub(super) deadline_millis: u32,
 }
 
 impl<'a> Record<'a> {
@@ -47,6 +53,8 @@ impl<'a> Record<'a> {
             partition: None,
             timestamp: None,
             is_original_timestamp: false,
+            needs_headers: false,
+            deadline_millis: NO_DEADLINE,
         }
     }
 
@@ -79,6 +87,7 @@ impl<'a> Record<'a> {
     /// Adds a header after those that it has. A name may repeat. Headers need Kafka 0.11.
     pub fn header(mut self, name: &'a str, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         self.headers.push((name.as_bytes(), Some(value.as_ref())));
+        self.needs_headers = true;
         self
     }
 
@@ -90,7 +99,9 @@ impl<'a> Record<'a> {
         let headers = headers
             .into_iter()
             .map(|(name, value)| (name.as_ref(), value));
+        let before = self.headers.len();
         self.headers.extend(headers);
+        self.needs_headers |= self.headers.len() > before;
         self
     }
 
@@ -127,6 +138,26 @@ impl<'a> Record<'a> {
         self
     }
 
+    /// Has the record's result known within `deadline` of the call that sends it, whatever it waits for.
+    ///
+    /// If no broker can have it by then, it is withdrawn and fails with [`ErrorKind::Timeout`] and
+    /// [`Outcome::NotStored`](crate::Outcome::NotStored). If it has left, it fails with
+    /// [`Outcome::Unknown`](crate::Outcome::Unknown), and may still be stored later. The other records
+    /// of its batch go on, in order. Like any failure, it aborts a transaction and stops a
+    /// [gapless](crate::ProducerBuilder::gapless) partition.
+    ///
+    /// It is rounded up to a millisecond. One of more than 49.7 days, which is 2³² ms, is no deadline.
+    #[inline]
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline_millis = deadline_millis(deadline);
+        self
+    }
+
+    #[inline]
+    pub(super) fn time_allowed(&self) -> Option<Duration> {
+        time_allowed(self.deadline_millis)
+    }
+
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
         match self.timestamp {
@@ -152,11 +183,22 @@ impl<'a> Record<'a> {
             .field("topic", &self.topic)
             .field("partition", &self.partition)
             .field("timestamp", &self.timestamp)
+            .field("deadline", &self.time_allowed())
             .field("key_len", &self.key.map(<[u8]>::len))
             .field("value_len", &self.value.map(<[u8]>::len))
             .field("headers", &self.headers.len())
             .finish()
     }
+}
+
+pub(super) fn deadline_millis(deadline: Duration) -> u32 {
+    let millis = deadline.as_nanos().div_ceil(1_000_000);
+    millis.try_into().unwrap_or(NO_DEADLINE)
+}
+
+#[inline]
+pub(super) fn time_allowed(deadline_millis: u32) -> Option<Duration> {
+    (deadline_millis != NO_DEADLINE).then(|| Duration::from_millis(deadline_millis.into()))
 }
 
 #[cold]

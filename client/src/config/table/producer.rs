@@ -94,9 +94,9 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "partitioner partitioner.class",
-        "How keys are placed: as Java, sarama or librdkafka does. Unset, it is murmur2, but a topic that another rule wrote is refused.",
+        "How keys are placed: as Java, sarama, sarama's reference hash or librdkafka does, or in turn whatever the key. Unset, it is murmur2, but a topic that another rule wrote is refused.",
         Custom {
-            values: "murmur2, fnv1a or consistent_random",
+            values: "murmur2, fnv1a, fnv1a_reference, consistent_random or round_robin",
             default: "",
             set: partitioning,
         },
@@ -155,7 +155,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "partitioner.ignore.keys",
-        "Records with the same key always go to the same partition.",
+        "Keys are ignored only with partitioner=round_robin.",
         Fixed(&["false"]),
     ),
 ];
@@ -205,12 +205,15 @@ fn partitioning(settings: &mut Settings, value: &str) -> Result<(), String> {
             "murmur2"
         }
         "fnv1a_random" => "fnv1a",
+        "roundrobin" | "org.apache.kafka.clients.producer.roundrobinpartitioner" => "round_robin",
         _ => value,
     };
     let choices = [
         ("murmur2", Partitioning::Murmur2),
         ("fnv1a", Partitioning::Fnv1a),
+        ("fnv1a_reference", Partitioning::Fnv1aReference),
         ("consistent_random", Partitioning::ConsistentRandom),
+        ("round_robin", Partitioning::RoundRobin),
     ];
     settings.producer.partitioning = Some(choose(name, &choices)?);
     Ok(())

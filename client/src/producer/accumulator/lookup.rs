@@ -24,6 +24,7 @@ use crate::producer::timeouts::{GRACE, MEMORY, Timeouts};
 pub(super) struct Parked {
     pub(super) record: OwnedRecord,
     pub(super) timestamp: i64,
+    pub(super) deadline: Option<Instant>,
     pub(super) is_keyed: bool,
     pub(super) result: Arc<BatchResult>,
     pub(super) _charge: Charge,
@@ -198,6 +199,15 @@ impl TopicLookup {
         }
         self.partitions = 0;
         true
+    }
+
+    /// Frees the memory of the oldest parked records, as far as they have failed at their deadlines.
+    pub(super) fn drop_overdue(&mut self) {
+        while self
+            .parked
+            .pop_front_if(|it| it.result.is_settled())
+            .is_some()
+        {}
     }
 
     pub(super) fn drop_parked(&mut self) {

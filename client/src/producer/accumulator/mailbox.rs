@@ -1,8 +1,8 @@
 //! What callers and the driver tell each other. However much has happened, the driver wakes once.
 
-use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -10,7 +10,11 @@ use tokio::time::Instant;
 
 use super::lookup::Need;
 use crate::producer::PartitionKey;
+use crate::producer::receipt::BatchResult;
 use crate::task::lock;
+
+/// Parked records by their deadlines and serials, each with the number of its topic.
+pub(crate) type ParkedDeadlines = BTreeMap<(Instant, u64), (usize, Arc<BatchResult>)>;
 
 /// What callers have done since the driver last looked.
 #[derive(Default)]
@@ -18,6 +22,7 @@ pub(crate) struct News {
     pub(crate) changed: Vec<PartitionKey>,
     /// By the number of the topic.
     pub(crate) needs: BTreeSet<(usize, Need)>,
+    pub(crate) parked_deadlines: ParkedDeadlines,
     pub(crate) flushed_at: Option<Instant>,
     pub(crate) out_of_memory: BTreeSet<PartitionKey>,
     pub(crate) close_within: Option<Duration>,

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 pub(super) use self::lookup::Need;
 use self::lookup::{Parked, TopicLookup};
 use self::mailbox::Mailbox;
-use self::offer::Offer;
+use self::offer::{BEFORE_TAKEN, FOR_MEMORY, FOR_METADATA, Offer, too_late};
 pub(super) use self::offer::{Declined, Extras, Mode, Placement};
 use self::partition::{Growth, PartitionBuffer};
 use self::topic::{TopicBuffer, TopicIndex};
@@ -37,7 +37,7 @@ use super::receipt::Placed;
 use super::window::Claim;
 use super::{PartitionContext, PartitionKey, Record};
 use crate::cluster::check_topic_name;
-use crate::config::Acks;
+use crate::config::{Acks, Partitioning};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::task::lock;
 
@@ -114,13 +114,35 @@ impl Accumulator {
         }
     }
 
-    /// Offers a record that was `declined` again, whenever what it lacked may have come.
+    /// Waits until a record that was `declined` is taken, or its deadline passes.
     pub(super) async fn append_later(
         &self,
         record: &Record<'_>,
         extras: Option<&Extras>,
         mode: Mode,
         declined: Declined,
+    ) -> Result<Placed> {
+        let mut waited = BEFORE_TAKEN;
+        let taken = self.offer_again(record, extras, mode, declined, &mut waited);
+        let Some(deadline) = extras.and_then(|extras| extras.deadline) else {
+            return taken.await;
+        };
+        let timed = tokio::time::timeout_at(deadline, taken).await;
+        timed.unwrap_or_else(|_| {
+            // This last offer is refused as too late, which stops a gapless partition.
+            self.append(record, extras, Mode::EnqueueAgain, Claim::Newcomer)
+                .map_err(|_| too_late(record.topic, waited))
+        })
+    }
+
+    /// Offers a record again whenever what it lacked may have come, and notes what it `waited` for.
+    async fn offer_again(
+        &self,
+        record: &Record<'_>,
+        extras: Option<&Extras>,
+        mode: Mode,
+        declined: Declined,
+        waited: &mut &'static str,
     ) -> Result<Placed> {
         match declined {
             Declined::Failed(error) => {
@@ -144,6 +166,7 @@ impl Accumulator {
                 Err(Declined::Failed(error)) => return Err(error),
                 Err(Declined::NoRoom(_)) if place.is_some() => freed.await,
                 Err(Declined::NoRoom(index)) => {
+                    *waited = FOR_MEMORY;
                     let topic = self.index.find(record.topic).ok();
                     if let Some(slot) = topic.and_then(|topic| topic.partition(index as i32)) {
                         let turn = slot.turnstile.lock().await;
@@ -152,7 +175,7 @@ impl Accumulator {
                     }
                 }
                 Err(_) => {
-                    (place, claim) = (None, Claim::Newcomer);
+                    (place, claim, *waited) = (None, Claim::Newcomer, FOR_METADATA);
                     routes_changed.await;
                 }
             }
@@ -191,6 +214,9 @@ impl Accumulator {
             }
             (Some(index), _) => (index, false),
             (None, Some(hash)) => ((hash % partitions) as i32, false),
+            (None, None) if self.placement.partitioning == Some(Partitioning::RoundRobin) => {
+                (topic.next_in_turn(), false)
+            }
             (None, None) => (topic.sticky(), true),
         };
         match self.push(topic, (index, partitions), is_sticky, offer) {
@@ -222,6 +248,9 @@ impl Accumulator {
         offer: &Offer<'_>,
     ) -> Result<Placed, Declined> {
         let mut buffer = lock(&topic.partition(index).ok_or(Declined::NoMetadata)?.buffer);
+        if let Some(deadline) = offer.extras.and_then(|extras| extras.deadline) {
+            self.check_deadline(topic, index, &mut buffer, deadline)?;
+        }
         if !buffer.has_room(offer.size) {
             self.make_room(topic, (index, partitions), &mut buffer, offer)?;
         }
@@ -230,6 +259,9 @@ impl Accumulator {
             .ok_or(Declined::NoRoom(index as usize))?;
         if let Some(extras) = offer.extras {
             extras.hand_over(&placed.0, placed.1 as u32);
+            if (extras.deadline).is_some_and(|at| buffer.add_deadline((at, placed.1 as u32))) {
+                self.announce(topic.key(index), &mut buffer);
+            }
         }
         if let Some(drain) = &self.drain {
             drain.add(bytes);
@@ -245,6 +277,37 @@ impl Accumulator {
     }
 
     #[cold]
+    fn check_deadline(
+        &self,
+        topic: &TopicBuffer,
+        partition: i32,
+        buffer: &mut PartitionBuffer,
+        deadline: Instant,
+    ) -> Result<()> {
+        if Instant::now() < deadline {
+            return Ok(());
+        }
+        let error = too_late(topic.name(), BEFORE_TAKEN);
+        Err(self.refuse(topic, partition, buffer, error))
+    }
+
+    /// Names the partition in a record's `error`, and in gapless mode stops the partition.
+    fn refuse(
+        &self,
+        topic: &TopicBuffer,
+        partition: i32,
+        buffer: &mut PartitionBuffer,
+        error: Error,
+    ) -> Error {
+        let error = error.with_partition(topic.name(), partition);
+        if self.placement.gapless {
+            buffer.stop(gap_error(topic.name(), partition, &error));
+            self.announce(topic.key(partition), buffer);
+        }
+        error
+    }
+
+    #[cold]
     fn make_room(
         &self,
         topic: &TopicBuffer,
@@ -256,11 +319,7 @@ impl Accumulator {
         buffer.stopped().cloned().map_or(Ok(()), Err)?;
         self.announce(topic.key(partition), buffer);
         if let Err(error) = self.placement.limits.check_record(topic.name(), offer.size) {
-            let error = error.with_partition(topic.name(), partition);
-            if self.placement.gapless {
-                buffer.stop(gap_error(topic.name(), partition, &error));
-            }
-            return Err(error.into());
+            return Err(self.refuse(topic, partition, buffer, error).into());
         }
         let growth = Growth {
             pending: &self.pending,
@@ -314,7 +373,14 @@ impl Accumulator {
             if let Some(extras) = offer.extras {
                 extras.hand_over(&result, 0);
             }
+            let deadline = offer.extras.and_then(|extras| extras.deadline);
+            if let Some(at) = deadline {
+                let parked = ((at, result.serial), (topic.number(), result.clone()));
+                self.mailbox
+                    .tell(|news| news.parked_deadlines.extend([parked]));
+            }
             lookup.park(Parked {
+                deadline,
                 record: offer.record.into(),
                 timestamp: offer.timestamp(&self.placement),
                 is_keyed,

@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
+use tokio::time::Instant;
+
 use super::clock;
 use crate::Partitioning;
 use crate::environment::Environment;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Annotate, Error, ErrorKind};
 use crate::producer::interceptor::ResultHooks;
 use crate::producer::limits::SizeLimits;
 use crate::producer::receipt::BatchResult;
@@ -67,14 +69,15 @@ impl Declined {
 
 /// What only some records bring along. The others pay one branch for it.
 pub(crate) struct Extras {
+    pub(super) deadline: Option<Instant>,
     /// Until the record is taken or refused.
     hooks: Mutex<Option<ResultHooks>>,
 }
 
 impl Extras {
-    pub(crate) fn new(hooks: Option<ResultHooks>) -> Self {
+    pub(crate) fn new(deadline: Option<Instant>, hooks: Option<ResultHooks>) -> Self {
         let hooks = Mutex::new(hooks);
-        Self { hooks }
+        Self { deadline, hooks }
     }
 
     /// Leaves the hooks with the result of a record that has been taken, and cannot be settled yet.
@@ -92,6 +95,17 @@ impl Extras {
         }
     }
 }
+
+/// The error for a record whose deadline has passed `when`, before it was in any batch.
+pub(super) fn too_late(topic: &str, when: &str) -> Error {
+    let message = format!("the deadline of a record for topic {topic:?} passed {when}");
+    Error::new(ErrorKind::Timeout, message).with_topic(topic)
+}
+
+pub(super) const BEFORE_TAKEN: &str = "before the producer could take it";
+pub(super) const FOR_METADATA: &str = "while it waited for the topic's metadata or its sample of keys. Check that the topic exists, and that the brokers answer";
+pub(super) const FOR_MEMORY: &str =
+    "while it waited for room in the producer's memory budget, which earlier records have filled";
 
 /// A record, and what has been worked out about it.
 pub(super) struct Offer<'a> {

@@ -13,6 +13,7 @@ use crate::producer::Record;
 use crate::producer::backlog::{Backlog, Unwritten};
 use crate::producer::batch::{Batch, Buffered, FeatureRun, RecordFeatures};
 use crate::producer::buffer_pool::{Account, Charge};
+use crate::producer::deadlines::Deadline;
 use crate::producer::pending::PendingBatches;
 use crate::producer::receipt::{BatchResult, Placed};
 use crate::producer::window::{Claim, OpenBatch, next_mark};
@@ -44,6 +45,7 @@ struct Filling {
     charge: Charge,
     features: RecordFeatures,
     feature_runs: Vec<FeatureRun>,
+    deadlines: Vec<Deadline>,
     open: OpenBatch,
     /// Its share of the backlog, once it waits only for its turn.
     unwritten: Option<Unwritten>,
@@ -115,10 +117,12 @@ impl PartitionBuffer {
             charge,
             features: RecordFeatures::default(),
             feature_runs: Vec::new(),
+            deadlines: Vec::new(),
             unwritten: None,
             open: OpenBatch {
                 since: Instant::now(),
                 is_awaited: false,
+                deadline: None,
                 size,
             },
         });
@@ -131,7 +135,8 @@ impl PartitionBuffer {
         let batch = self.filling.as_mut()?;
         let (index, before) = (batch.builder.count(), batch.builder.len());
         let features = RecordFeatures {
-            headers: !record.headers.is_empty(),
+            headers: record.needs_headers,
+            optional_headers: !record.needs_headers && !record.headers.is_empty(),
             timestamp: record.has_own_timestamp(),
         };
         if features != batch.features {
@@ -142,6 +147,18 @@ impl PartitionBuffer {
         (batch.builder).push(timestamp, record.key, record.value, headers);
         let added = batch.builder.len() - before;
         Some((Placed(batch.result.clone(), index), added))
+    }
+
+    /// Notes the deadline of a record in the open batch, and returns whether it is the earliest there.
+    pub(super) fn add_deadline(&mut self, deadline @ (at, _): Deadline) -> bool {
+        self.filling.as_mut().is_some_and(|batch| {
+            batch.deadlines.push(deadline);
+            let is_earliest = batch.open.deadline.is_none_or(|known| at < known);
+            if is_earliest {
+                batch.open.deadline = Some(at);
+            }
+            is_earliest
+        })
     }
 
     /// Counts a record without a key, and returns whether such records should now move on.
@@ -176,7 +193,8 @@ impl PartitionBuffer {
             if self.full.is_empty() {
                 self.full.reserve_exact(1);
             }
-            (self.full).push(Batch::new(result, body, summary, runs, account, unwritten));
+            let sealed = Batch::new(result, body, summary, runs, account, unwritten);
+            self.full.push(sealed.with_deadlines(batch.deadlines));
         }
     }
 

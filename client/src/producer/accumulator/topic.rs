@@ -65,6 +65,8 @@ pub(super) struct TopicBuffer {
     shortcuts: [AtomicU32; 2],
     /// The partition for records without a key.
     sticky: AtomicU32,
+    /// Where round robin goes on. It changes only under the lock of `snapshot`.
+    turn: AtomicU32,
     /// The last metadata that listed partitions.
     snapshot: Mutex<Option<Arc<Topic>>>,
     lookup: Mutex<TopicLookup>,
@@ -86,6 +88,7 @@ impl TopicBuffer {
             partitions: Partitions::default(),
             shortcuts: Default::default(),
             sticky: AtomicU32::new((seed as u16).into()),
+            turn: AtomicU32::new(0),
             snapshot: Mutex::default(),
             lookup: Mutex::new(lookup),
             account,
@@ -164,6 +167,24 @@ impl TopicBuffer {
     #[inline]
     pub(super) fn sticky(&self) -> i32 {
         self.sticky.load(Ordering::Relaxed) as i32
+    }
+
+    /// The partition after the last one that this gave, of those that have a leader and are not
+    /// stopped if there are any.
+    pub(super) fn next_in_turn(&self) -> i32 {
+        let snapshot = lock(&self.snapshot);
+        let partitions = snapshot.as_ref().map_or(&[][..], |topic| &topic.partitions);
+        let (count, turn) = (partitions.len() as u32, self.turn.load(Ordering::Relaxed));
+        let is_usable = |index: &u32| {
+            let slot = partitions[*index as usize]
+                .leader
+                .and(self.partition(*index as i32));
+            slot.is_some_and(|slot| lock(&slot.buffer).stopped().is_none())
+        };
+        let usable = (0..count).map(|step| (turn + step) % count).find(is_usable);
+        let index = usable.unwrap_or(turn % count.max(1));
+        self.turn.store(index + 1, Ordering::Relaxed);
+        index as i32
     }
 
     /// If records without a key go to `from`, sends them to the next partition that has a leader and

@@ -9,6 +9,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::lookup::TopicLookup;
+use super::mailbox::ParkedDeadlines;
+use super::offer::{FOR_METADATA, too_late};
 use super::topic::TopicBuffer;
 use super::{Accumulator, Declined, Extras, Mode, Offer};
 use crate::cluster::{Cluster, Interest, View};
@@ -16,6 +18,7 @@ use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::Finding;
 use crate::producer::PartitionKey;
 use crate::producer::batch::Buffered;
+use crate::producer::pending::{Members, Settlement};
 use crate::producer::receipt::Receipt;
 use crate::producer::timeouts::Timeouts;
 use crate::producer::window::Claim;
@@ -34,6 +37,8 @@ pub(crate) struct TopicTracker<'a> {
     tracked: BTreeMap<usize, Tracked>,
     /// The topics that records wait for, wholly or for a partition.
     looking_for: BTreeSet<usize>,
+    /// Some of these may have been placed since.
+    deadlines: ParkedDeadlines,
 }
 
 struct Tracked {
@@ -55,6 +60,7 @@ impl<'a> TopicTracker<'a> {
             view: Arc::default(),
             tracked: BTreeMap::new(),
             looking_for: BTreeSet::new(),
+            deadlines: ParkedDeadlines::new(),
         }
     }
 
@@ -98,6 +104,32 @@ impl<'a> TopicTracker<'a> {
             topic.move_sticky(key.partition, None);
         }
         (topic.name().clone(), buffered)
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    /// Takes note of `new` deadlines of parked records, and fails the records whose deadlines have passed.
+    pub(crate) fn pass_deadlines(&mut self, new: ParkedDeadlines, now: Instant) {
+        self.deadlines.extend(new);
+        while self.next_deadline().is_some_and(|at| at <= now)
+            && let Some((_, (number, batch))) = self.deadlines.pop_first()
+        {
+            if batch.is_settled() {
+                continue;
+            }
+            let topic = lock(&self.accumulator.topics)[number].clone();
+            self.accumulator.pending.settle([Settlement {
+                batch,
+                records: Members::All(0..1),
+                result: Err(too_late(topic.name(), FOR_METADATA)),
+            }]);
+            // In gapless mode the record keeps its place, to stop its partition once that is known.
+            if !self.accumulator.placement.gapless {
+                topic.with_lookup(TopicLookup::drop_overdue);
+            }
+        }
     }
 
     pub(crate) fn is_looking(&self) -> bool {
@@ -177,7 +209,10 @@ impl<'a> TopicTracker<'a> {
             unpark().map_err(|need| accumulator.mailbox.ask(topic.number(), need))
         {
             let record = parked.record.as_record();
-            let extras = Extras::new(parked.result.take_hooks(0..1).pop().map(|(_, hooks)| hooks));
+            let extras = Extras::new(
+                parked.deadline,
+                parked.result.take_hooks(0..1).pop().map(|(_, hooks)| hooks),
+            );
             let offer = Offer {
                 timestamp: Some(parked.timestamp),
                 ..Offer::new(
@@ -196,7 +231,10 @@ impl<'a> TopicTracker<'a> {
                     .map_err(Declined::into_error)
             });
             let placed = placed.inspect_err(|error| extras.refuse(error));
-            (accumulator.pending).forward(parked.result.clone(), placed.map(Receipt::new));
+            // An overdue record has had its result, and has just been refused as too late.
+            if !parked.result.is_settled() {
+                (accumulator.pending).forward(parked.result.clone(), placed.map(Receipt::new));
+            }
         }
         accumulator.routes_changed.notify_waiters();
     }

@@ -35,6 +35,8 @@ pub(crate) struct Attempt {
     pub(crate) payload: Arc<Payload>,
     pub(crate) base: Option<BaseSequence>,
     pub(crate) is_retry: bool,
+    /// Whether optional headers were taken out for this attempt.
+    pub(crate) has_dropped_headers: bool,
 }
 
 impl PartitionQueue {
@@ -61,8 +63,12 @@ impl PartitionQueue {
         if at == 0 {
             self.repair_sequence(limits.first_sequence)?;
         }
+        if !self.withdraw_overdue(at) {
+            self.settle_head(out);
+            return None;
+        }
         self.choose_shape(at, limits)?;
-        self.fit(at, limits);
+        let has_dropped_headers = self.fit(at, limits);
         if self.queue[at].failure.is_some() {
             self.settle_head(out);
             return None;
@@ -80,6 +86,7 @@ impl PartitionQueue {
             payload: first.flatten().unwrap_or_else(|| entry.batch.send()),
             base: entry.base,
             is_retry,
+            has_dropped_headers,
         })
     }
 
@@ -104,11 +111,12 @@ impl PartitionQueue {
         Some(())
     }
 
-    /// Cuts a batch down to what the leader accepts, or marks it as failed.
-    fn fit(&mut self, at: usize, limits: &BatchLimits) {
+    /// Cuts a batch down to what the leader accepts, or marks it as failed. Returns whether that
+    /// took optional headers out.
+    fn fit(&mut self, at: usize, limits: &BatchLimits) -> bool {
         if let Some(error) = &limits.unsupported {
             self.queue[at].failure = Some(error.clone());
-            return;
+            return false;
         }
         if matches!(self.queue[at].resend, Resend::AnySize | Resend::Pieces) {
             self.split(at, self.queue[at].batch.count_within(limits.batch_max));
@@ -119,8 +127,15 @@ impl PartitionQueue {
                     self.split(at, self.queue[at].batch.first_run().1);
                     self.queue[at].failure = Some(error.clone());
                 }
-                count => drop(self.split(at, count)),
+                count => {
+                    self.split(at, count);
+                    match self.queue[at].batch.remove_optional_headers() {
+                        Ok(had_any) => return had_any,
+                        Err(error) => self.queue[at].failure = Some(error),
+                    }
+                }
             }
         }
+        false
     }
 }

@@ -2,8 +2,10 @@
 //!
 //! They are kept in order: first those in flight, then those that wait. `sequence` gives them their
 //! numbers, `attempt` decides which goes next and in what shape, and `outcome` what became of it.
+//! `deadline` fails single records, wherever they are.
 
 mod attempt;
+mod deadline;
 mod outcome;
 mod sequence;
 #[cfg(test)]

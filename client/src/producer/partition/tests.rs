@@ -19,10 +19,13 @@ use crate::producer::verdict::Verdict;
 
 /// The largest batch that the model accepts.
 const BROKER_MAX: usize = 200;
+const STEP: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Plain,
+    /// Its deadline comes after this many steps.
+    Timed(u32),
     Oversized,
     Invalid,
 }
@@ -121,6 +124,7 @@ struct World {
     encoder: Encoder,
     kinds: Vec<Kind>,
     receipts: Vec<Receipt>,
+    deadlines: Vec<(Instant, usize)>,
     wire: VecDeque<Sent>,
     stragglers: Vec<Sent>,
     requests: u64,
@@ -147,6 +151,7 @@ impl World {
             encoder: Encoder::new(Codec::None),
             kinds: Vec::new(),
             receipts: Vec::new(),
+            deadlines: Vec::new(),
             wire: VecDeque::new(),
             stragglers: Vec::new(),
             requests: 0,
@@ -159,7 +164,13 @@ impl World {
             self.pending.open(Some(0), false).unwrap(),
             BatchBuilder::new(Vec::new()),
         );
+        let mut deadlines = Vec::new();
         for (index, &kind) in kinds.iter().enumerate() {
+            if let Kind::Timed(steps) = kind {
+                deadlines.push((self.now + STEP * steps, index as u32));
+                self.deadlines
+                    .push((self.now + STEP * steps, self.kinds.len()));
+            }
             let value = vec![
                 0;
                 if kind == Kind::Oversized {
@@ -187,7 +198,8 @@ impl World {
                 Vec::new(),
                 BufferPool::new(1 << 20).open_account(),
                 None,
-            ),
+            )
+            .with_deadlines(deadlines),
             self.now,
         );
     }
@@ -220,8 +232,9 @@ impl World {
     }
 
     fn step(&mut self, step: &Step) {
-        self.now += Duration::from_millis(200);
+        self.now += STEP;
         let (now, mut out) = (self.now, Vec::new());
+        self.partition.pass_deadlines(now, &error(), &mut out);
         let is_quiet =
             self.wire.is_empty() && self.stragglers.is_empty() && self.partition.is_empty();
         let unread = self.wire.iter_mut().find(|sent| sent.verdict.is_none());
@@ -266,6 +279,9 @@ impl World {
         }
         self.pending
             .settle(out.into_iter().map(|settled| settled.settlement));
+        for (_, id) in self.deadlines.extract_if(.., |(at, _)| *at <= now) {
+            assert!(self.receipts[id].is_settled(), "{id} is past its deadline");
+        }
     }
 
     fn round_trip(&mut self) {
@@ -329,6 +345,22 @@ fn steps(bad: u32, faults: &'static [Step]) -> impl Strategy<Value = Vec<Step>> 
     prop::collection::vec(step, 0..250)
 }
 
+/// Gives a deadline to some of the plain records.
+fn timed(steps: impl Strategy<Value = Vec<Step>>) -> impl Strategy<Value = Vec<Step>> {
+    (steps, any::<u64>()).prop_map(|(mut steps, seed)| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for step in &mut steps {
+            let Step::Push(kinds) = step else { continue };
+            for kind in kinds.iter_mut().filter(|kind| **kind == Kind::Plain) {
+                if rng.bool() {
+                    *kind = Kind::Timed(rng.u32(1..40));
+                }
+            }
+        }
+        steps
+    })
+}
+
 use Step::{Cut, Expire, Forget, Recall, RefuseBeforeAppend, Straggler, TimeOutAfterAppend};
 
 const PASSING: &[Step] = &[
@@ -362,6 +394,24 @@ proptest! {
         let mut world = World::new(window, Some(ORIGIN));
         prop_assert!(world.run(&steps).iter().all(Result::is_ok));
         prop_assert_eq!(&world.broker.log, &world.all_of(Kind::Plain));
+    }
+
+    #[test]
+    fn deadlines_cost_no_other_record_its_place(window in windows(), steps in timed(steps(0, PASSING))) {
+        let mut world = World::new(window, Some(ORIGIN));
+        let results = world.run(&steps);
+        prop_assert!(world.all_of(Kind::Plain).iter().all(|id| results[*id].is_ok()));
+        prop_assert!(world.broker.log.is_sorted_by(|a, b| a < b), "{:?}", world.broker.log);
+    }
+
+    #[test]
+    fn deadlines_tell_no_lie_whatever_else_fails(
+        first_sequence in prop::option::of(Just(ORIGIN)),
+        steps in timed(steps(1, ANY)),
+    ) {
+        let mut world = World::new(5, first_sequence);
+        world.run(&steps);
+        prop_assert!(first_sequence.is_none() || world.broker.log.is_sorted_by(|a, b| a < b));
     }
 
     #[test]

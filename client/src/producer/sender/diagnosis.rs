@@ -46,8 +46,8 @@ impl<'a> Diagnosis<'a> {
         let partitions = self.router.active().iter().filter_map(|&key| {
             let partition = self.router.partition(key);
             let finding = match self.router.stalled_since(key) {
-                None => return partition.idle_finding(),
-                Some(since) if self.now < since + GRACE => return None,
+                None => return partition.missed_deadlines().or(partition.idle_finding()),
+                Some(since) if self.now < since + GRACE => return partition.missed_deadlines(),
                 Some(since) => self.of_stall(key, since),
             };
             // A new leader is not to blame for the time that the old one took.
@@ -64,6 +64,22 @@ impl<'a> Diagnosis<'a> {
             (finding.kind != ProblemKind::NotAdvancing || is_forgotten).then_some(finding)
         });
         brokers.chain(partitions).collect()
+    }
+
+    /// Why a record of the partition has just passed its own deadline.
+    pub(super) fn of_missed_deadline(&self, key: PartitionKey) -> Finding {
+        let (topic, index) = (self.router.topic(key).name(), key.partition);
+        let what =
+            format!("a record's deadline passed before {topic} partition {index} had confirmed it");
+        let mut finding = self.of_stall(key, self.now);
+        finding.cause = match finding.kind {
+            ProblemKind::NotAdvancing => finding.cause.reworded(what),
+            _ => finding.cause.context(what),
+        };
+        Finding {
+            since: self.now,
+            ..finding
+        }
     }
 
     /// The most specific reason why a partition has stored nothing `since` then.

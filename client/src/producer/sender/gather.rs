@@ -223,6 +223,11 @@ impl Draft {
         let partition = from.router.partition_mut(key);
         let (attempt, settled) = partition.take(&limits, self.request.number, now);
         if let Some(attempt) = attempt {
+            if attempt.has_dropped_headers
+                && let Some(topic) = from.router.topic_mut(key)
+            {
+                topic.warn_of_dropped_headers();
+            }
             let topic = from.router.topic(key);
             self.size += attempt.payload.size();
             self.room = self.room.saturating_sub(attempt.payload.size() + overhead);

@@ -6,6 +6,7 @@
 //! A step costs what the partitions with records cost, and the idle ones nothing.
 
 mod broker;
+mod deadline;
 mod diagnosis;
 mod event;
 mod expiry;
@@ -27,6 +28,7 @@ use steady_kafka_protocol::{BrokerId, ErrorCode, RetryClass};
 use tokio::time::Instant;
 
 use self::broker::BrokerQueue;
+use self::deadline::DeadlineTimers;
 use self::diagnosis::Diagnosis;
 pub(super) use self::event::{Action, Downgrades, Event};
 use self::expiry::{Expiry, Stall};
@@ -34,7 +36,7 @@ use self::gather::{GatherStep, Gatherer, Sources};
 use self::producer_id::ProducerIdState;
 use self::router::Router;
 use super::PartitionKey;
-use super::batch::Buffered;
+use super::batch::{Batch, Buffered};
 use super::partition::{PartitionQueue, Settled, gap_error};
 use super::request::Reply;
 use super::timeouts::{GRACE, Timeouts};
@@ -71,6 +73,7 @@ pub(super) struct Sender {
     producer_id: ProducerIdState,
     transaction: Option<TxnStatus>,
     gatherer: Gatherer,
+    deadlines: DeadlineTimers,
     actions: VecDeque<Action>,
     /// These are handed out together, after the actions.
     settled: Vec<Settled>,
@@ -88,6 +91,7 @@ impl Sender {
                 settings.encoders,
                 settings.transactional_id,
             ),
+            deadlines: DeadlineTimers::default(),
             actions: VecDeque::new(),
             settled: Vec::new(),
             timeouts: settings.timeouts,
@@ -206,6 +210,10 @@ impl Sender {
             if let Some(action) = self.actions.pop_front() {
                 return Some(action);
             }
+            if let Some(key) = self.deadlines.pop_due(now) {
+                self.pass_deadlines(key, now);
+                continue;
+            }
             if !self.settled.is_empty() {
                 return Some(Action::Settle(std::mem::take(&mut self.settled)));
             }
@@ -234,7 +242,8 @@ impl Sender {
 
     /// When to poll again if no event comes first, once a poll has found nothing to do.
     pub(super) fn next_timeout(&self) -> Option<Instant> {
-        self.gatherer.next_timeout()
+        let times = [self.gatherer.next_timeout(), self.deadlines.next()];
+        times.into_iter().flatten().min()
     }
 
     pub(super) fn diagnosis(&self, now: Instant) -> Diagnosis<'_> {
@@ -261,10 +270,40 @@ impl Sender {
         if halt.is_some() && buffered.open.is_some() {
             self.actions.push_back(Action::Seal(key));
         }
+        let sealed = buffered.batches.iter().filter_map(Batch::next_deadline);
+        let open = buffered.open.and_then(|open| open.deadline);
+        self.deadlines.arm(key, sealed.chain(open).min());
         self.router.partition_mut(key).push(buffered, now);
         self.update(key, now, |queue, out| {
             halt.iter().for_each(|error| queue.halt(error, out))
         });
+    }
+
+    /// Fails the records of a partition whose own deadlines have passed.
+    fn pass_deadlines(&mut self, key: PartitionKey, now: Instant) {
+        let partition = self.router.partition(key);
+        let open = partition.open().and_then(|open| open.deadline);
+        if open.is_some_and(|at| at <= now) {
+            self.actions.push_back(Action::Seal(key));
+        }
+        if partition
+            .queue()
+            .next_deadline()
+            .is_some_and(|at| at <= now)
+        {
+            let finding = self.diagnosis(now).of_missed_deadline(key);
+            let error = finding.cause.clone().with_kind(ErrorKind::Timeout);
+            self.router.partition_mut(key).note_missed_deadline(finding);
+            // The transaction is aborted, and none of its batches may stay behind for the next one.
+            let is_transactional = self.transaction.is_some();
+            self.update(key, now, |queue, out| match is_transactional {
+                true => queue.expire(now, &error, out),
+                false => queue.pass_deadlines(now, &error, out),
+            });
+        }
+        let sealed = self.router.partition(key).queue().next_deadline();
+        self.deadlines.arm(key, sealed);
+        self.deadlines.arm(key, open.filter(|at| *at > now));
     }
 
     fn flush(&mut self, at: Instant, now: Instant) {

@@ -29,6 +29,9 @@ pub(super) struct PartitionSender {
     is_admitted: Option<bool>,
     /// A broker's error and when it was last given, until a batch is stored.
     broker_error: Option<(OngoingError, Instant)>,
+    /// Why records pass their own deadlines, and when one last did, until a batch is stored. They may
+    /// all be withdrawn before any has waited long enough to count as a stall.
+    missed_deadlines: Option<(Finding, Instant)>,
     stopped: Option<OngoingError>,
     /// A stall counts from this time at the earliest, because this process was paused.
     earliest_stall: Option<Instant>,
@@ -44,6 +47,7 @@ impl PartitionSender {
             is_listed: false,
             is_admitted: None,
             broker_error: None,
+            missed_deadlines: None,
             stopped: None,
             earliest_stall: None,
         }
@@ -161,7 +165,7 @@ impl PartitionSender {
     pub(super) fn note_answer(&mut self, verdict: &Verdict, now: Instant) {
         let is_out_of_sequence = matches!(verdict, Verdict::OutOfSequence(_));
         let error = match verdict.error() {
-            None => return self.broker_error = None,
+            None => return (self.broker_error, self.missed_deadlines) = (None, None),
             // This is one of the two answers that a duplicate check expects.
             Some(_) if is_out_of_sequence && self.queue.is_checking_for_duplicate() => return,
             Some(error) => error.clone(),
@@ -191,6 +195,22 @@ impl PartitionSender {
         self.broker_error = Some((ongoing, now));
     }
 
+    /// `finding` begins at the present time.
+    pub(super) fn note_missed_deadline(&mut self, mut finding: Finding) {
+        let now = finding.since;
+        finding.since = self
+            .missed_deadlines
+            .as_ref()
+            .map_or(now, |(first, _)| first.since);
+        self.missed_deadlines = Some((finding, now));
+    }
+
+    /// The problem of a partition whose records keep passing their deadlines.
+    pub(super) fn missed_deadlines(&self) -> Option<Finding> {
+        let (finding, last) = self.missed_deadlines.as_ref()?;
+        (*last >= finding.since + GRACE).then(|| finding.clone())
+    }
+
     /// Since when it has had sealed batches and made no progress. While it only waits its turn, the
     /// time at which its broker `last_stored` any other batch counts as progress.
     pub(super) fn stalled_since(&self, last_stored: Option<Instant>) -> Option<Instant> {
@@ -209,7 +229,12 @@ impl PartitionSender {
         if self.queue.is_empty() {
             self.broker_error.take_if(|(_, last)| now >= *last + MEMORY);
         }
-        let is_idle = !self.has_records() && self.broker_error.is_none() && self.stopped.is_none();
+        self.missed_deadlines
+            .take_if(|(_, last)| now >= *last + MEMORY);
+        let is_idle = !self.has_records()
+            && self.broker_error.is_none()
+            && self.missed_deadlines.is_none()
+            && self.stopped.is_none();
         self.is_listed &= !is_idle;
         is_idle
     }

@@ -183,6 +183,7 @@ impl World {
         let ((body, summary), account) = (builder.finish(), BufferPool::new(1).open_account());
         let batch = Batch::new(result, body.into(), summary, Vec::new(), account, None);
         buffered.open = Some(OpenBatch {
+            deadline: None,
             since: self.now,
             is_awaited: false,
             size: batch.size(),

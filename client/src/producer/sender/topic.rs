@@ -32,6 +32,7 @@ pub(super) struct TopicSender {
     ratio: f64,
     codec: Codec,
     format: LogFormat,
+    has_warned_of_headers: bool,
 }
 
 /// What UNSUPPORTED_FOR_MESSAGE_FORMAT has meant for a topic. Apache Kafka gives that error for sequence
@@ -57,6 +58,7 @@ impl TopicSender {
             ratio: 1.0,
             codec,
             format: LogFormat::Current,
+            has_warned_of_headers: false,
         };
         topic.handle_metadata(view, now);
         topic
@@ -178,6 +180,7 @@ impl TopicSender {
         let can = self.guarantees(features);
         let lacked = RecordFeatures {
             headers: !can.headers,
+            optional_headers: false,
             timestamp: !can.timestamps,
         };
         let what = if can.timestamps {
@@ -193,6 +196,18 @@ impl TopicSender {
             is_measured,
             lacks: (lacked.headers).then(|| (lacked, self.too_old(broker, what, "0.11"))),
             unsupported: lacks_codec.then(|| self.too_old(broker, "zstd", "2.1")),
+        }
+    }
+
+    pub(super) fn warn_of_dropped_headers(&mut self) {
+        if !std::mem::replace(&mut self.has_warned_of_headers, true) {
+            let topic = &*self.name;
+            tracing::warn!(
+                target: "steady_kafka::producer",
+                event = "optional_headers_dropped",
+                topic,
+                "records for topic {topic:?} are sent without their optional headers, such as a trace context. Headers need Kafka 0.11, and a message.format.version of 0.11 or later",
+            );
         }
     }
 

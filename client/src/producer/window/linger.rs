@@ -14,6 +14,8 @@ pub(crate) struct OpenBatch {
     pub(crate) is_awaited: bool,
     /// Its size when it last passed a [mark](next_mark).
     pub(crate) size: usize,
+    /// The earliest of its records' own deadlines.
+    pub(crate) deadline: Option<Instant>,
 }
 
 /// The age or the size, whichever comes first, at which a batch has waited enough.
@@ -53,11 +55,14 @@ impl Linger {
         self.size
     }
 
+    /// At least half of the time until a record's deadline is left for sending it.
     pub(crate) fn end(self, open: OpenBatch) -> Instant {
+        let allowed = open.deadline.map(|at| (at - open.since) / 2);
+        let end = open.since + allowed.map_or(self.time, |time| time.min(self.time));
         match self.flushed_at.filter(|at| open.since <= *at) {
             _ if open.size > self.size => open.since,
-            Some(flushed_at) => flushed_at.min(open.since + self.time),
-            None => open.since + self.time,
+            Some(flushed_at) => flushed_at.min(end),
+            None => end,
         }
     }
 }
@@ -83,6 +88,7 @@ mod tests {
             since,
             is_awaited: false,
             size,
+            deadline: None,
         };
         linger.end(open) - since
     }

@@ -5,6 +5,7 @@ mod advertised;
 mod classic;
 mod connections;
 mod coordinator;
+mod deadlines;
 mod fencing;
 mod hazards;
 mod interceptors;

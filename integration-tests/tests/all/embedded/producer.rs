@@ -528,3 +528,37 @@ async fn an_idle_topic_is_no_longer_asked_about_and_keeps_its_sequence() {
     }
     assert_eq!(cluster.partition(&name, 0).values(), ["a", "b", "c"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn round_robin_ignores_keys_and_passes_over_a_partition_without_a_leader() {
+    let cluster = TestCluster::builder().topic("t", 4).build();
+    cluster.partition("t", 2).remove_leader();
+    let class = "org.apache.kafka.clients.producer.RoundRobinPartitioner";
+    let client = cluster
+        .client_builder()
+        .property("partitioner.class", class);
+    let client = client.unwrap().connect().await.unwrap();
+    let (producer, mut partitions) = (Producer::builder(&client).build().unwrap(), Vec::new());
+    for _ in 0..6 {
+        partitions.push(producer.send(to_t("v").key("k")).await.unwrap().partition());
+    }
+    assert_eq!(partitions, [0, 1, 3, 0, 1, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_broker_gets_a_record_without_its_optional_headers_but_never_without_others() {
+    let cluster = TestCluster::builder()
+        .release(Release::V0_10_2)
+        .topic("t", 1)
+        .build();
+    let producer = producer(&cluster).await;
+    let records = [to_t("a"), to_t("b").header("needed", "1"), to_t("c")].map(|record| {
+        let mut record = OwnedRecord::from(record);
+        record.set_optional_header("optional", "1");
+        producer.try_enqueue(record.as_record()).unwrap()
+    });
+    let results = futures::future::join_all(records).await;
+    let kinds = Vec::from_iter(results.iter().map(|it| it.as_ref().err().map(Error::kind)));
+    assert_eq!(kinds, [None, Some(ErrorKind::Unsupported), None]);
+    assert_eq!(cluster.partition("t", 0).values(), ["a", "c"]);
+}

@@ -5,6 +5,7 @@ mod codec;
 mod compatibility;
 mod compose;
 mod consumer;
+mod deadlines;
 mod fidelity;
 mod groups;
 mod harness;

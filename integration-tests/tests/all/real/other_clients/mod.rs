@@ -2,6 +2,7 @@
 
 mod commits;
 mod fallback;
+mod partitioners;
 mod sharing;
 mod sticky;
 mod takeover;
