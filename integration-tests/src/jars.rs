@@ -25,13 +25,36 @@ pub(crate) fn library(artifact: Artifact) -> String {
     fetched(&format!("{}-{}", artifact.1, artifact.2), &[artifact])
 }
 
+/// The directory that holds the content of an archive, such as a server with its libraries.
+pub(crate) fn unpacked((group, name, version): Artifact, kind: &str, classifier: &str) -> PathBuf {
+    let home = cache().join(format!("{name}-{version}"));
+    let (unpacked, partial) = (home.join("unpacked"), home.join("partial"));
+    let _lock = (!unpacked.exists()).then(lock_maven);
+    if !unpacked.exists() {
+        let artifact = format!("-Dartifact={group}:{name}:{version}:{kind}:{classifier}");
+        maven(&home, &["dependency:copy", &artifact]);
+        let archive = partial.join(format!("{name}-{version}-{classifier}.{kind}"));
+        let mut tar = Command::new("tar");
+        let status = tar.arg("-xf").arg(&archive).current_dir(&partial).status();
+        assert!(status.unwrap().success(), "cannot unpack {archive:?}");
+        fs::remove_file(archive).unwrap();
+        fs::rename(partial, &unpacked).unwrap();
+    }
+    unpacked
+}
+
+/// One lock for all versions: Maven's own repository is not safe for two writers.
+fn lock_maven() -> File {
+    let lock = File::create(cache().join("maven.lock")).unwrap();
+    lock.lock().unwrap();
+    lock
+}
+
 fn fetched(name: &str, artifacts: &[Artifact]) -> String {
     let home = cache().join(name);
     let lib = home.join("lib");
     if !lib.exists() {
-        // One lock for all versions: Maven's own repository is not safe for two writers.
-        let lock = File::create(cache().join("maven.lock")).unwrap();
-        lock.lock().unwrap();
+        let _lock = lock_maven();
         if !lib.exists() {
             fetch(artifacts, &home);
         }
@@ -60,17 +83,20 @@ pub(crate) fn cache() -> PathBuf {
 }
 
 fn fetch(artifacts: &[Artifact], home: &Path) {
+    fs::create_dir_all(home).unwrap();
+    fs::write(home.join("pom.xml"), pom(artifacts)).unwrap();
+    maven(home, &["dependency:copy-dependencies"]);
+    fs::rename(home.join("partial"), home.join("lib")).unwrap();
+}
+
+/// Runs a goal that fills the directory `partial` in `home`.
+fn maven(home: &Path, goal: &[&str]) {
     let partial = home.join("partial");
     let _ = fs::remove_dir_all(&partial);
     fs::create_dir_all(&partial).unwrap();
-    fs::write(home.join("pom.xml"), pom(artifacts)).unwrap();
     let output = Command::new("mvn")
-        .args([
-            "-q",
-            "-B",
-            "dependency:copy-dependencies",
-            "-DoutputDirectory=partial",
-        ])
+        .args(["-q", "-B", "-DoutputDirectory=partial"])
+        .args(goal)
         .env(
             "MAVEN_OPTS",
             env::var("MAVEN_OPTS").unwrap_or_default() + " -XX:TieredStopAtLevel=1",
@@ -80,11 +106,10 @@ fn fetch(artifacts: &[Artifact], home: &Path) {
         .unwrap_or_else(|e| panic!("cannot run mvn: {e}. scripts/test installs it"));
     assert!(
         output.status.success(),
-        "Maven could not fetch {artifacts:?}:\n{}{}",
+        "Maven could not fill {partial:?}:\n{}{}",
         String::from_utf8_lossy(&output.stdout),
         String::from_utf8_lossy(&output.stderr),
     );
-    fs::rename(partial, home.join("lib")).unwrap();
 }
 
 fn artifacts(version: Version, release: &str) -> Vec<Artifact<'_>> {

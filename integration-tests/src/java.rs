@@ -71,8 +71,7 @@ pub async fn run_source_on_library(
     for (name, value) in path.iter().chain(variables) {
         line.push(format!("{name}={}", value.display()).into());
     }
-    line.push(executable().into());
-    line.extend(FLAGS.iter().map(OsString::from));
+    line.extend(bare_command_line());
     line.extend(["-cp".into(), classpath.await.unwrap().into(), file.into()]);
     let output = process::run(&line, input).await;
     output.unwrap_or_else(|why| panic!("a program on {library:?}: {why}"))
@@ -83,12 +82,17 @@ pub(crate) async fn command_line(version: Version, log_level: &str) -> Vec<OsStr
     let classpath = tokio::task::spawn_blocking(move || jars::classpath(version))
         .await
         .unwrap();
-    let mut line = vec![executable().into()];
-    line.extend(FLAGS.iter().map(OsString::from));
+    let mut line = bare_command_line();
     line.push(format!("-Dlog4j.configuration=file:{}", logging().display()).into());
     line.push(format!("-Dsteady.log.level={log_level}").into());
     line.extend(["-cp".into(), classpath.into()]);
     line
+}
+
+/// `java`, and the options that every program gets.
+pub(crate) fn bare_command_line() -> Vec<OsString> {
+    let flags = FLAGS.iter().map(OsString::from);
+    [executable().into()].into_iter().chain(flags).collect()
 }
 
 fn executable() -> PathBuf {

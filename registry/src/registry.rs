@@ -84,8 +84,8 @@ impl Registry {
 
     /// Makes sure that a registry answers and takes the login, and so renews [`health`](Self::health).
     pub async fn ping(&self) -> Result<()> {
-        let types = self.get::<Vec<IgnoredAny>>("/schemas/types".into()).await;
-        types.map(drop)
+        let subjects = self.get::<Vec<IgnoredAny>>("/subjects?limit=1".into());
+        subjects.await.map(drop)
     }
 
     /// The subjects, sorted. With a context, only its own, and without its prefix.
@@ -172,31 +172,36 @@ impl Registry {
         &self.0.settings
     }
 
-    /// A schema and its GUID. `subject` need not have it, but tells Confluent's registry in which
-    /// context to look, and whose rights to check.
+    /// A schema and its GUID. `subject` need not have it. It lets Confluent's registry look in the
+    /// other contexts that have such a subject, as one that was linked from another registry.
     pub(crate) async fn schema_for(
         &self,
         id: SchemaId,
         subject: &str,
     ) -> Result<Option<(Schema, Option<Guid>)>> {
         let subject = subject::qualified(&self.settings().context_prefix, subject);
-        let target = match id {
-            SchemaId::Guid(guid) => format!("/schemas/guids/{guid}"),
-            SchemaId::Id(id) if subject.is_empty() => format!("/schemas/ids/{id}"),
-            SchemaId::Id(id) => format!("/schemas/ids/{id}?subject={}", escaped(&subject)),
-        };
-        let (registry, key) = (self.clone(), (id, subject.clone()));
+        let context = subject::prefix_of(&subject).map(String::from);
+        let hint = context.clone().unwrap_or(subject);
+        let (registry, key) = (self.clone(), (id, hint.clone()));
         let load = async move {
-            let reply = registry.expected(target).await.map_err(|error| match id {
-                SchemaId::Guid(_) if error.kind() == ErrorKind::Config => {
-                    error.advice("A registry that has no GUIDs answers so too")
-                }
-                _ => error,
-            })?;
-            let found = |it: SchemaReply| Ok((it.schema(SchemaType::Avro, &subject)?, it.guid()));
+            let mut reply = registry.by_id(id, &hint).await?;
+            // With a context in the URL's path, only the subject's own schemas are found that way.
+            if reply.is_none() && context.is_none() && !hint.is_empty() {
+                reply = registry.by_id(id, "").await?;
+            }
+            let found = |it: SchemaReply| Ok((it.schema(SchemaType::Avro, &hint)?, it.guid()));
             reply.map(found).transpose()
         };
         self.0.schemas.get_or_load(key, load.boxed()).await
+    }
+
+    async fn by_id(&self, id: SchemaId, subject: &str) -> Result<Option<SchemaReply>> {
+        let target = match id {
+            SchemaId::Guid(guid) => format!("/schemas/guids/{guid}"),
+            SchemaId::Id(id) if subject.is_empty() => format!("/schemas/ids/{id}"),
+            SchemaId::Id(id) => format!("/schemas/ids/{id}?subject={}", escaped(subject)),
+        };
+        self.expected(target).await
     }
 
     /// The target of a reference, even if it has been deleted from its subject.

@@ -1,7 +1,7 @@
 //! Group members on other clients, and another implementation of the brokers, each in a process of its own.
 
 mod kfake;
-mod programs;
+pub(crate) mod programs;
 
 use std::ffi::OsString;
 use std::fs::{self, File};

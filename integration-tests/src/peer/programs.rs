@@ -23,10 +23,19 @@ pub(super) async fn go() -> PathBuf {
 
 /// The executable that runs franz-go's kfake.
 pub(super) async fn kfake() -> PathBuf {
+    go_module("kfake").await
+}
+
+/// The executable that runs franz-go's srfake.
+pub(crate) async fn srfake() -> PathBuf {
+    go_module("srfake").await
+}
+
+async fn go_module(name: &'static str) -> PathBuf {
     let mut command = Command::new(Path::new(HOME).join("../scripts/go"));
-    command.args(["build", "-buildvcs=false", "-o", "kfake"]);
-    let dir = spawn_blocking(|| built("go/kfake", command)).await.unwrap();
-    dir.join("kfake")
+    command.args(["build", "-buildvcs=false", "-o", name]);
+    let dir = spawn_blocking(move || built(&format!("go/{name}"), command));
+    dir.await.unwrap().join(name)
 }
 
 /// The script of the member on kafkajs, with its dependencies beside it.
