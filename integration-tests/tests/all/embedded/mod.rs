@@ -26,6 +26,7 @@ mod reader_patterns;
 mod rebalance;
 mod redrive;
 mod runner;
+mod runner_services;
 mod service;
 mod subscribing;
 mod table;
