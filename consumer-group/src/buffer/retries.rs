@@ -22,14 +22,14 @@ pub(crate) struct FailingRecord {
     pub(crate) attempts: u32,
     pub(crate) last_error: Error,
     pub(crate) since: Instant,
-    /// When its next attempt is due.
-    pub(crate) retry_at: Instant,
+    /// When its next attempt is due. It has none while its copy is being sent to another topic.
+    pub(crate) retry_at: Option<Instant>,
 }
 
 impl FailingRecord {
     /// The back-off ends when the attempt is due, even if no handler is free: they may all hang.
     pub(crate) fn is_backing_off(&self, now: Instant) -> bool {
-        now < self.retry_at
+        self.retry_at.is_none_or(|at| now < at)
     }
 }
 
@@ -57,9 +57,11 @@ impl Retries {
         !self.returned.is_empty() && self.not_before.is_none()
     }
 
-    /// Keeps records to be delivered again.
+    /// Keeps records to be delivered again. One that has failed goes on with its back-off then.
     pub(super) fn push(&mut self, run: RecordRun) {
-        self.failing.remove(&run.from);
+        if (self.failing.get(&run.from)).is_some_and(|record| record.retry_at.is_none()) {
+            self.failing.remove(&run.from);
+        }
         self.returned.insert(run.from, run);
     }
 

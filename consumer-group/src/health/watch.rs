@@ -63,7 +63,7 @@ impl Watch {
             && !first.is_some_and(|record| record.is_backing_off(now));
         let handled = offset
             .filter(|_| is_handled)
-            .map(|offset| (offset, attempt, first.map(|record| record.retry_at)));
+            .map(|offset| (offset, attempt, first.and_then(|record| record.retry_at)));
         let handled_since = self.first_outstanding.since(handled, now);
         let (since, offset) = self.first.since(offset, now).zip(offset)?;
         if let Some(since) =
@@ -71,6 +71,9 @@ impl Watch {
         {
             let (kind, cause) = (ProblemKind::HandlerStuck, stuck_record(partition)?);
             return Some(Finding { kind, cause, since });
+        }
+        if partition.is_paused() && !is_outstanding {
+            return None;
         }
         if let Some(record) = failing.values().find(|record| record.attempts >= REPEATED) {
             return Some(Finding {

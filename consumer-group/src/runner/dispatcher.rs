@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{FAR, Finding, inherit_gate};
+use steady_kafka_client::internal::{Finding, inherit_gate};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind, Result};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
@@ -210,7 +210,8 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
             match fate {
                 Fate::GiveUp => given_up = Some(id),
                 Fate::Retry(history) => {
-                    self.note_failure(id, &error, history.failures, history.rests_until, now);
+                    let retry_at = history.rests_until.or(Some(now));
+                    self.note_failure(id, &error, history.failures, retry_at, now);
                     self.scheduler.retry(id, history, now);
                 }
             }
@@ -221,8 +222,7 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
     }
 
     fn give_up(&mut self, id: Id, error: HandlerError, now: Instant) {
-        // The record waits for Kafka from now on, and so is never taken for a handler that hangs.
-        self.note_failure(id, &error, 1, Some(now + FAR), now);
+        self.note_failure(id, &error, 1, None, now);
         let Some((held, history)) = self.scheduler.get(id) else {
             return;
         };
@@ -264,7 +264,7 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
             attempts,
             last_error,
             since: now,
-            retry_at: retry_at.unwrap_or(now),
+            retry_at,
         };
         if let Some(assignment) = held.delivery.assignment() {
             let offset = held.delivery.offset();
