@@ -6,6 +6,8 @@
 mod acknowledgement;
 #[path = "runner.rs"]
 mod runner;
+#[path = "runner_services/mod.rs"]
+mod runner_services;
 #[path = "outages/stall.rs"]
 mod stall;
 

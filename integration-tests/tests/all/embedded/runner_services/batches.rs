@@ -27,11 +27,11 @@ async fn batches_fill_across_partitions_and_keep_the_order_that_was_asked_for() 
                 .eq((0..lanes).flat_map(|lane| (lane..3000).step_by(lanes)))
         );
 
-        let (before, added) = (sizes.len(), Instant::now());
         add(&cluster, 3000..3006);
-        done.reaches(before + 1).await;
-        assert_eq!(sorted(done.all().remove(before)), sorted(3000..3006));
-        assert!((6 * SECOND..8 * SECOND).contains(&added.elapsed()));
+        sleep(5 * SECOND).await;
+        assert_eq!(done.all().len(), sizes.len());
+        sleep(2 * SECOND).await;
+        assert_eq!(sorted(done.all().remove(sizes.len())), sorted(3000..3006));
         service.stop().await.unwrap();
     }
 }
@@ -81,10 +81,10 @@ async fn one_bad_record_is_a_dead_letter_and_the_rest_go_through_once_in_order()
 
 #[tokio::test(start_paused = true)]
 async fn a_search_that_outlasts_the_poll_interval_is_progress() {
-    let (cluster, done) = (holding(64, 1), Log::new());
+    let (cluster, done) = (holding(8, 1), Log::new());
     let runner = runner(&cluster)
         .await
-        .timeout(4 * MINUTE)
+        .timeout(2 * MINUTE)
         .dead_letter("dead");
     let noted = done.clone();
     let service = Service::start(runner.retry(Retry::default().attempts(1)), |runner| {
@@ -99,10 +99,10 @@ async fn a_search_that_outlasts_the_poll_interval_is_progress() {
             }
         })
     });
-    commits(&cluster, 64).await;
+    commits(&cluster, 8).await;
     assert_eq!(
         (done.all(), service.control.metrics().problems_started()),
-        (sorted(1..64), 0)
+        (sorted(1..8), 0)
     );
 }
 

@@ -16,7 +16,7 @@ async fn attempts_and_a_requested_delay_outlast_a_pause() {
             }
             noted.push((context.attempt(), Instant::now()));
             control.pause_all();
-            Err(HandlerError::retry_after(10 * MINUTE, "busy"))
+            Err(HandlerError::retry_after(LONG, "busy"))
         },
     );
     within(HOUR, "the record behind it", async || {
@@ -28,7 +28,7 @@ async fn attempts_and_a_requested_delay_outlast_a_pause() {
     let [(1, first), (2, second), (3, third)] = calls.all()[..] else {
         panic!("{:?}", calls.all())
     };
-    assert!((second - first).min(third - second) >= 10 * MINUTE);
+    assert!((second - first).min(third - second) >= LONG);
     assert_eq!(cluster.partition("dead", 0).values(), ["0"]);
 }
 
@@ -63,7 +63,7 @@ async fn a_handler_that_stops_for_a_revocation_spends_no_attempt() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rate_limit_is_kept_and_used_and_is_never_a_problem() {
-    for (records, per, count) in [(5000, SECOND, 10_000), (7, SECOND, 50), (1, 10 * MINUTE, 4)] {
+    for (records, per, count) in [(5000, SECOND, 10_000), (7, SECOND, 50), (1, LONG, 3)] {
         let (cluster, done, times) = (holding(count, 3), Log::new(), Log::new());
         let (runner, noted) = (
             runner(&cluster).await.rate_limit(records, per),

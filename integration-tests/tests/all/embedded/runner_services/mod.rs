@@ -19,6 +19,8 @@ use super::speak;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
+/// Longer than `max.poll.interval.ms`, and than any timeout of the client.
+const LONG: Duration = Duration::from_secs(7 * 60);
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn holding(count: usize, partitions: i32) -> TestCluster {
@@ -34,7 +36,7 @@ fn add(cluster: &TestCluster, numbers: std::ops::Range<usize>) {
     for partition in 0..partitions {
         let here = numbers.clone().filter(|n| n % partitions == partition);
         let record = |n: usize| TestRecord::new(n.to_string()).with_key((n % 12).to_string());
-        (cluster.partition("t", partition as i32)).append_in_batches(here.map(record), 20);
+        (cluster.partition("t", partition as i32)).append_in_batches(20, here.map(record));
     }
 }
 

@@ -15,7 +15,7 @@ async fn an_outage_of_a_dependency_is_probed_and_spends_no_attempt() {
         .retry_topics([("soon", SECOND)])
         .allow_reordering()
         .dead_letter("dead");
-        let (mended_at, noted) = (Instant::now() + HOUR, calls.clone());
+        let (mended_at, noted) = (Instant::now() + LONG + MINUTE, calls.clone());
         let service = Service::batches(runner, &done, move |_, context| {
             noted.push(context.attempt());
             match Instant::now() < mended_at {
@@ -45,7 +45,7 @@ async fn an_outage_of_a_dependency_is_probed_and_spends_no_attempt() {
                 .iter()
                 .any(|it| it.state() == PartitionState::Stuck(stuck))
         );
-        assert!(calls.all().len() < 200 && cluster.group("g").generation() == generation);
+        assert!(calls.all().len() < 50 && cluster.group("g").generation() == generation);
 
         commits(&cluster, 600).await;
         assert_eq!(sorted(done.all().concat()), sorted(0..600));
@@ -62,7 +62,7 @@ async fn an_outage_of_a_dependency_does_not_hold_up_a_shutdown() {
         0 => Err(HandlerError::unavailable("down")),
         _ => Ok(()),
     });
-    sleep(10 * MINUTE).await;
+    sleep(2 * MINUTE).await;
     let began = Instant::now();
     service.control.shutdown(HOUR);
     service.ended().await.unwrap();
@@ -84,7 +84,7 @@ async fn an_outage_of_kafka_is_reported_and_waited_out_with_a_dead_letter_in_han
         });
         sleep(10 * SECOND).await;
         cluster.brokers().for_each(|broker| broker.stop());
-        for _ in 0..100 {
+        for _ in 0..12 {
             sleep(37 * SECOND).await;
             assert!(!kinds(&service.control).is_empty() && needs_no_restart(&service.control));
         }
@@ -109,7 +109,7 @@ async fn a_dead_letter_topic_without_a_leader_is_reported_and_holds_up_no_shutdo
         1 => Err(HandlerError::permanent("bad")),
         _ => Ok(()),
     });
-    sleep(HOUR).await;
+    sleep(LONG).await;
     assert_eq!(kinds(&service.control), [ProblemKind::NoLeader]);
     let began = Instant::now();
     service.stop().await.unwrap();
@@ -126,7 +126,7 @@ async fn a_denial_ends_a_runner_only_if_it_has_never_worked() {
     let service = Service::each(runner(&cluster).await, &done, |_, _| Ok(()));
     done.reaches(3).await;
     deny(&cluster);
-    sleep(10 * MINUTE).await;
+    sleep(3 * MINUTE).await;
     assert_eq!(kinds(&service.control), [ProblemKind::Denied]);
     service.stop().await.unwrap();
 

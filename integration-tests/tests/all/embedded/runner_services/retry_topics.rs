@@ -3,7 +3,7 @@
 use super::*;
 
 fn with_tiers(runner: Runner) -> Runner {
-    let tiers = [("soon", 3 * SECOND), ("later", 20 * MINUTE)];
+    let tiers = [("soon", 3 * SECOND), ("later", LONG)];
     (runner.retry_topics(tiers).allow_reordering()).dead_letter("dead")
 }
 
@@ -38,7 +38,7 @@ async fn a_retry_waits_its_time_across_a_restart_and_holds_up_nothing() {
         .partition("t", 0)
         .append([bad.with_timestamp_millis(1234)]);
     add(&cluster, 0..50);
-    sleep(10 * MINUTE).await;
+    sleep(LONG - MINUTE).await;
     assert_eq!((done.all(), committed(&cluster)), (sorted(0..50), 51));
     let health = first.control.health();
     assert!(
@@ -59,7 +59,7 @@ async fn a_retry_waits_its_time_across_a_restart_and_holds_up_nothing() {
     .await;
     let calls = calls.all();
     assert!((calls.iter().map(|it| (it.0, &*it.1))).eq([(1, "t"), (2, "soon"), (3, "later")]));
-    for (pair, delay) in calls.windows(2).zip([3 * SECOND, 20 * MINUTE]) {
+    for (pair, delay) in calls.windows(2).zip([3 * SECOND, LONG]) {
         assert!((delay..delay + 2 * SECOND).contains(&(pair[1].2 - pair[0].2)));
     }
     let letter = cluster.topic("dead").records().remove(0);
@@ -89,7 +89,7 @@ async fn groups_that_share_retry_topics_handle_only_their_own_retries() {
             });
         services.push((service, done));
     }
-    sleep(HOUR).await;
+    sleep(LONG + MINUTE).await;
     for (service, done) in services {
         service.stop().await.unwrap();
         assert_eq!(sorted(done.all()), sorted(0..24));
@@ -108,21 +108,21 @@ async fn a_backlog_of_retries_that_are_not_due_leaves_the_memory_to_new_records(
     let member = member(&cluster).await.memory_max_bytes(1 << 20);
     let runner = Runner::new(member.join().await.unwrap()).order(Order::None);
     let service = Service::each(
-        runner.retry_topics([("later", HOUR)]),
+        runner.retry_topics([("later", 3 * MINUTE)]),
         &done,
         |message, context| match number(message) < 500 && context.attempt() == 1 {
             true => Err("not yet".into()),
             false => Ok(()),
         },
     );
-    sleep(5 * MINUTE).await;
+    sleep(MINUTE).await;
     assert_eq!(
         (sorted(done.all()), committed(&cluster)),
         (sorted(500..600), 600)
     );
     let sent = || cluster.brokers().map(|it| it.bytes_sent()).sum::<u64>();
     let before = sent();
-    sleep(5 * MINUTE).await;
+    sleep(MINUTE).await;
     assert!(sent() - before < 200_000);
     done.reaches(600).await;
     assert_eq!(

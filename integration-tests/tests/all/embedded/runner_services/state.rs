@@ -206,7 +206,7 @@ async fn a_state_that_cannot_be_opened_or_flushed_is_reported_and_holds_its_part
         db.is_down.store(true, Relaxed);
         sleep(MINUTE).await;
         let before = (done.all().len(), committed(&cluster));
-        sleep(20 * MINUTE).await;
+        sleep(LONG).await;
         assert_eq!(kinds(&service.control), [ProblemKind::StateFailing]);
         assert_eq!((done.all().len(), committed(&cluster)), before);
         db.is_down.store(false, Relaxed);
