@@ -29,10 +29,14 @@
 //! | `tls-no-provider` | | TLS with the rustls provider that the program installs |
 //! | `pure-rust` | | The defaults, with those two in the place of `zstd`, `tls` and `p521` |
 //! | `metrics` | | Publishes counters and gauges to the `metrics` crate |
+//! | `opentelemetry` | | `OpenTelemetry`: spans, and the W3C trace context in headers |
 //! | `json` | | [`codec`]'s `Json`, for serde types |
 //! | `kerberos` | | Kerberos, with MIT's `kinit` and `kvno` at run time |
 //! | `registry` | | The module `registry`: a client of a schema registry |
 //! | `avro`, `protobuf`, `json-schema` | | That, with a codec for the format |
+
+#[cfg(feature = "opentelemetry")]
+mod telemetry;
 
 #[cfg(feature = "tls-no-provider")]
 pub use steady_kafka_client::rustls;
@@ -66,6 +70,8 @@ pub use steady_kafka_consumer_group::{
 #[cfg(feature = "registry")]
 #[doc(inline)]
 pub use steady_kafka_registry as registry;
+#[cfg(feature = "opentelemetry")]
+pub use telemetry::OpenTelemetry;
 
 /// Compiles the snippets of the manual.
 #[cfg(doctest)]

@@ -6,4 +6,5 @@ mod log;
 mod observing;
 mod provider;
 mod records;
+mod telemetry;
 mod threads;
