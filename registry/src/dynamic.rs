@@ -61,8 +61,14 @@ impl SchemaCodec<Dynamic> {
 impl Dynamic {
     fn compile(&self, resolved: &Resolved) -> Result<Box<dyn Transcoder>> {
         match resolved.schema.schema_type() {
+            #[cfg(feature = "avro")]
+            SchemaType::Avro => Ok(Box::new(crate::avro::AvroTranscoder::new(resolved)?)),
+            #[cfg(not(feature = "avro"))]
             SchemaType::Avro => Err(left_out(SchemaType::Avro, "avro")),
 
+            #[cfg(feature = "json-schema")]
+            SchemaType::Json => Ok(Box::new(crate::json::JsonTranscoder::new(resolved)?)),
+            #[cfg(not(feature = "json-schema"))]
             SchemaType::Json => Err(left_out(SchemaType::Json, "json-schema")),
 
             SchemaType::Protobuf => Err(left_out(SchemaType::Protobuf, "protobuf")),

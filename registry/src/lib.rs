@@ -3,6 +3,8 @@
 //! Build one [`Registry`], and make a [`SchemaCodec`] from it for each kind of key or value. The
 //! features `avro`, `protobuf` and `json-schema` each add a format.
 
+#[cfg(feature = "avro")]
+mod avro;
 mod builder;
 mod cache;
 mod codec;
@@ -10,6 +12,8 @@ mod dynamic;
 mod format;
 mod framing;
 mod health;
+#[cfg(feature = "json-schema")]
+mod json;
 mod references;
 mod registry;
 mod reply;
@@ -17,12 +21,19 @@ mod schema;
 mod subject;
 mod transport;
 
+/// The release of apache-avro whose `AvroSchema` [`Registry::avro`] takes.
+#[cfg(feature = "avro")]
+pub use apache_avro;
+#[cfg(feature = "avro")]
+pub use avro::Avro;
 pub use builder::RegistryBuilder;
 pub use codec::SchemaCodec;
 pub use dynamic::Dynamic;
 pub use format::Format;
 pub use framing::{Frame, Framing, MessageIndexes};
 pub use health::RegistryHealth;
+#[cfg(feature = "json-schema")]
+pub use json::JsonSchema;
 pub use registry::Registry;
 pub use schema::{
     Compatibility, Guid, Reference, RegisteredSchema, Schema, SchemaId, SchemaType, Version,

@@ -1,0 +1,72 @@
+//! apache-avro's serde reader and writer, together with the schema that they borrow.
+
+use apache_avro::Schema;
+use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::schema::ResolvedSchema;
+use apache_avro::writer::datum::GenericDatumWriter;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use steady_kafka_client::Result;
+
+use super::fault::{Checked, Fault};
+use super::tree::{self, Kind, Logical, Tree};
+use crate::format::uncompilable;
+use crate::references::Resolved;
+
+type Halves<'s> = (GenericDatumReader<'s>, GenericDatumWriter<'s>);
+
+self_cell::self_cell!(
+    struct Cell {
+        owner: Schema,
+        #[covariant]
+        dependent: Halves,
+    }
+);
+
+/// Turns serde's types into data of the codec's own schema, and back.
+pub(super) struct Mapping(Cell);
+
+impl Mapping {
+    pub(super) fn new(own: &Resolved, tree: &Tree) -> Result<Self> {
+        // A `Uuid` is text only in a format that calls itself readable.
+        let is_readable = (tree.nodes().iter())
+            .any(|node| node.logical == Some(Logical::Uuid) && matches!(node.kind, Kind::String));
+        let all = tree::gather(tree::texts(own)).map_err(uncompilable)?;
+        let cell = Cell::try_new(Schema::parse(all).map_err(uncompilable)?, |all| {
+            let root = match all {
+                Schema::Record(record) => record.fields.last().map_or(all, |last| &last.schema),
+                _ => all,
+            };
+            let names = ResolvedSchema::new(all)?;
+            let reader = GenericDatumReader::builder(root)
+                .resolved_writer_schemata(names.clone())
+                .human_readable(is_readable);
+            let writer = GenericDatumWriter::builder(root)
+                .resolved_schemata(names)
+                .human_readable(is_readable);
+            Ok::<_, apache_avro::Error>((reader.build()?, writer.build()?))
+        });
+        cell.map(Self).map_err(uncompilable)
+    }
+
+    /// Reads a datum that has passed the scan.
+    #[inline]
+    pub(super) fn read<T: DeserializeOwned>(&self, mut datum: &[u8]) -> Checked<T> {
+        let (reader, _) = self.0.borrow_dependent();
+        reader.read_deser(&mut datum).map_err(mismatch::<T>)
+    }
+
+    #[inline]
+    pub(super) fn write<T: Serialize>(&self, value: &T, buffer: &mut Vec<u8>) -> Checked {
+        let (_, writer) = self.0.borrow_dependent();
+        writer
+            .write_ser(buffer, value)
+            .map(drop)
+            .map_err(mismatch::<T>)
+    }
+}
+
+#[cold]
+fn mismatch<T>(error: apache_avro::Error) -> Fault {
+    Fault::new(format_args!("as {}: {error}", std::any::type_name::<T>()))
+}

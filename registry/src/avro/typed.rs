@@ -1,0 +1,176 @@
+//! Avro records as serde types.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use apache_avro::AvroSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use steady_kafka_client::codec::invalid;
+use steady_kafka_client::{Error, ErrorKind, Result};
+
+use super::fault::Checked;
+use super::resolve::Resolution;
+use super::same::is_same;
+use super::serde::Mapping;
+use super::tree::Tree;
+use super::{payload, scan};
+use crate::codec::SchemaCodec;
+use crate::format::{Format, uncompilable};
+use crate::framing::Frame;
+use crate::references::Resolved;
+use crate::registry::Registry;
+use crate::schema::{Schema, SchemaType};
+
+/// The format of [`Registry::avro`] and [`Registry::avro_with`].
+///
+/// `T` maps to the codec's own schema as the crate `apache-avro` says. In particular a struct has the
+/// name of its record, without the namespace. A record of another schema is first resolved to the
+/// codec's own, as Avro's specification says.
+pub struct Avro<T> {
+    derived: Option<fn() -> apache_avro::Schema>,
+    value: PhantomData<fn() -> T>,
+}
+
+impl Registry {
+    /// An Avro codec for a type that derives its schema, with `apache_avro::AvroSchema`.
+    pub fn avro<T>(&self) -> SchemaCodec<Avro<T>>
+    where
+        T: AvroSchema + Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        SchemaCodec::new(self, Avro::new(Some(T::get_schema)))
+    }
+
+    /// An Avro codec for a serde type that has this schema, such as the text of an `.avsc` file.
+    /// [`SchemaCodec::schema`] takes one with references.
+    pub fn avro_with<T>(&self, schema: impl AsRef<str>) -> SchemaCodec<Avro<T>>
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        SchemaCodec::new(self, Avro::new(None)).schema(Schema::avro(schema))
+    }
+}
+
+impl<T> Avro<T> {
+    fn new(derived: Option<fn() -> apache_avro::Schema>) -> Self {
+        let value = PhantomData;
+        Self { derived, value }
+    }
+}
+
+/// The way between a serde type and the data of one registered schema, in one direction.
+pub struct Bridge {
+    mapping: Mapping,
+    /// The schema of the data that is resolved: the codec's own for writing, the record's for reading.
+    source: Tree,
+    resolution: Resolution,
+    /// Whether the registered schema is one whose payloads lack their length.
+    has_no_length: bool,
+}
+
+impl Bridge {
+    #[inline]
+    fn read<T: DeserializeOwned>(&self, payload: &[u8]) -> Checked<T> {
+        let datum = payload::to_datum(&self.source, payload);
+        scan::check(&self.source, &datum)?;
+        if !self.resolution.changes_bytes() {
+            return self.mapping.read(&datum);
+        }
+        let mut resolved = Vec::with_capacity(datum.len() + 32);
+        self.resolution.apply(&self.source, &datum, &mut resolved)?;
+        self.mapping.read(&resolved)
+    }
+
+    #[inline]
+    fn write<T: Serialize>(&self, value: &T, buffer: &mut Vec<u8>) -> Checked {
+        let start = buffer.len();
+        self.mapping.write(value, buffer)?;
+        if self.resolution.changes_bytes() {
+            let datum = buffer.split_off(start);
+            scan::check(&self.source, &datum)?;
+            self.resolution.apply(&self.source, &datum, buffer)?;
+        }
+        if self.has_no_length {
+            payload::remove_length(buffer, start)?;
+        }
+        Ok(())
+    }
+}
+
+fn required(own: Option<&Resolved>) -> Result<&Resolved> {
+    own.ok_or_else(|| Error::new(ErrorKind::Config, "the codec has no schema of its own"))
+}
+
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Format for Avro<T> {
+    type Borrowed = T;
+    type Owned = T;
+    type Writer = Bridge;
+    type Reader = Bridge;
+
+    const SCHEMA_TYPE: Option<SchemaType> = Some(SchemaType::Avro);
+
+    fn own_schema(&self) -> Result<Option<Resolved>> {
+        let text = self.derived.map(|derive| serde_json::to_string(&derive()));
+        let text = text.transpose().map_err(uncompilable)?;
+        Ok(text.map(|text| Schema::avro(text).into()))
+    }
+
+    fn record_name(&self, own: Option<&Resolved>) -> Result<Option<String>> {
+        Ok(Tree::compile(required(own)?)?.name().map(String::from))
+    }
+
+    fn is_same(&self, own: &Resolved, registered: &Resolved) -> bool {
+        let both = Tree::compile(own).ok().zip(Tree::compile(registered).ok());
+        both.is_some_and(|(own, registered)| is_same(&own, &registered))
+    }
+
+    fn writer(&self, schema: &Resolved, own: Option<&Resolved>) -> Result<Bridge> {
+        let own = required(own)?;
+        let (source, target) = (Tree::compile(own)?, Tree::compile(schema)?);
+        let resolution = Resolution::new(&source, &target);
+        if let Some(loss) = resolution.loss() {
+            return Err(invalid(format_args!(
+                "as a reader, it cannot hold all that the codec's own schema writes: {loss}"
+            )));
+        }
+        Ok(Bridge {
+            mapping: Mapping::new(own, &source)?,
+            has_no_length: payload::has_no_length(&target),
+            source,
+            resolution,
+        })
+    }
+
+    #[inline]
+    fn encode(&self, writer: &Bridge, value: &T, buffer: &mut Vec<u8>) -> Result<()> {
+        writer.write(value, buffer).map_err(invalid)
+    }
+
+    fn reader(&self, schema: &Resolved, own: Option<&Resolved>) -> Result<Bridge> {
+        let own = required(own)?;
+        let (source, target) = (Tree::compile(schema)?, Tree::compile(own)?);
+        Ok(Bridge {
+            mapping: Mapping::new(own, &target)?,
+            resolution: Resolution::new(&source, &target),
+            has_no_length: payload::has_no_length(&source),
+            source,
+        })
+    }
+
+    #[inline]
+    fn decode(&self, reader: &Bridge, frame: Frame<'_>) -> Result<T> {
+        reader.read(frame.payload()).map_err(invalid)
+    }
+}
+
+impl<T> Clone for Avro<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.derived)
+    }
+}
+
+impl<T> fmt::Debug for Avro<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Avro<{}>", std::any::type_name::<T>())
+    }
+}
