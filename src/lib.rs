@@ -52,7 +52,6 @@ pub use steady_kafka_client::{
     Partitioning, Producer, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record,
     SendContext, SendState, Stored, Transaction, TransactionalProducer,
 };
-pub use steady_kafka_consumer_group::MemberIdentity;
 pub use steady_kafka_consumer_group::{
     Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Ended, Event,
     Health, Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth,
@@ -66,6 +65,10 @@ pub use steady_kafka_consumer_group::{
 pub use steady_kafka_consumer_group::{
     Change, Changes, DeadLetter, DeadLetterReason, ReaderEvent, ReaderPartitions, Redrive,
     RedriveBuilder, RedriveRoute, RedriveSummary, Table, TableBuilder, TableSnapshot,
+};
+pub use steady_kafka_consumer_group::{
+    GroupAssignment, GroupSubscription, MemberIdentity, MemberSubscription, PartitionAssignor,
+    PipeEvent,
 };
 #[cfg(feature = "registry")]
 #[doc(inline)]

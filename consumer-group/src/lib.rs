@@ -5,6 +5,7 @@
 mod buffer;
 mod consumer;
 mod control;
+mod custom_assignor;
 mod dead_letter;
 mod driver;
 mod fetch;
@@ -32,9 +33,12 @@ pub use control::Control;
 pub use dead_letter::{
     DeadLetter, DeadLetterReason, Redrive, RedriveBuilder, RedriveRoute, RedriveSummary,
 };
+pub use custom_assignor::{
+    GroupAssignment, GroupSubscription, MemberSubscription, PartitionAssignor,
+};
 pub use health::{ConsumerMetrics, Health, PartitionHealth, PartitionState};
 pub use message::{Message, MessageIter, MessageRef, Messages};
-pub use pipe::{Ended, Pipe, PipeTransaction};
+pub use pipe::{Ended, Pipe, PipeEvent, PipeTransaction};
 pub use position::{OnGap, Position, Start};
 pub use reader::{Reader, ReaderBuilder, ReaderEvent, ReaderPartitions};
 pub use runner::{

@@ -8,6 +8,8 @@ use std::time::Duration;
 use steady_kafka_client::internal::ConsumerProperties;
 use steady_kafka_client::{Isolation, Result};
 
+use crate::custom_assignor::CustomAssignor;
+
 /// How the members of a group agree on who reads what.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -83,8 +85,13 @@ pub(crate) struct ConsumerSettings {
     pub(crate) heartbeat_interval: Option<Duration>,
     /// `None` follows a live group's members, and else takes the best that the broker has.
     pub(crate) group_protocol: Option<GroupProtocol>,
-    /// The assignors on offer to a classic group, best first. If empty, all of them.
+    /// The built-in assignors on offer to a classic group, best first. If there are neither these
+    /// nor custom ones, all of them.
     pub(crate) assignors: Vec<Assignor>,
+    /// The application's own assignors, which are offered first.
+    pub(crate) custom_assignors: Vec<CustomAssignor>,
+    /// The broker's assignor to ask for under KIP-848. `None` leaves the choice to the group.
+    pub(crate) remote_assignor: Option<String>,
     /// The identity that makes a member static (KIP-345).
     pub(crate) instance_id: Option<String>,
     /// How long a member may make no progress before it lets another one try.
@@ -121,6 +128,8 @@ impl From<&ConsumerProperties> for ConsumerSettings {
                 _ => None,
             },
             assignors: assignors.filter_map(Assignor::named).collect(),
+            custom_assignors: Vec::new(),
+            remote_assignor: properties.text("group.remote.assignor").map(String::from),
             instance_id: properties.text("group.instance.id").map(String::from),
             max_poll_interval: duration("max.poll.interval.ms"),
             commit_interval: duration("auto.commit.interval.ms"),
@@ -156,8 +165,26 @@ impl ConsumerSettings {
                 ConsumerProperties::check(name, time.as_millis())
             })?;
         }
-        (self.instance_id.iter())
-            .try_for_each(|id| ConsumerProperties::check("group.instance.id", id))
+        for (name, text) in [
+            ("group.instance.id", &self.instance_id),
+            ("group.remote.assignor", &self.remote_assignor),
+        ] {
+            (text.iter()).try_for_each(|text| ConsumerProperties::check(name, text))?;
+        }
+        Ok(())
+    }
+
+    /// The protocol that is set, or else the one that some other setting belongs to.
+    pub(crate) fn required_protocol(&self) -> Option<GroupProtocol> {
+        let is_classic = self.session_timeout.or(self.heartbeat_interval).is_some()
+            || !self.assignors.is_empty()
+            || !self.custom_assignors.is_empty();
+        (self.group_protocol)
+            .or(is_classic.then_some(GroupProtocol::Classic))
+            .or(self
+                .remote_assignor
+                .as_ref()
+                .map(|_| GroupProtocol::Consumer))
     }
 }
 

@@ -139,5 +139,6 @@ fn lead(assignor: Assignor, data: &[u8]) {
     assert!(assignor::is_cooperative(assignor) || taken == wanted);
 
     members.reverse();
-    assert_eq!(Members::parse(assignor, &members).assign(&view), Ok(given));
+    let again = Members::parse(assignor, &members).assign(&view);
+    assert_eq!(again.unwrap(), given);
 }

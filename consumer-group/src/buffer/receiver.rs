@@ -73,6 +73,14 @@ impl Receiver {
         received.map_ok(|received| received?.into_records())
     }
 
+    /// The next event, or one record.
+    pub(crate) fn poll_event_or_record(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Received>>> {
+        self.poll(cx, true, |state| state.buffer.take(1, false))
+    }
+
     /// The next event, or as many records as the application can finish in time.
     pub(crate) fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Received>>> {
         self.poll(cx, true, |state| {

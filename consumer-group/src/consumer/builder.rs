@@ -6,8 +6,10 @@ use std::time::Duration;
 use steady_kafka_client::{Client, Error, ErrorKind, Isolation, Result};
 
 use super::Consumer;
+use crate::custom_assignor::{CustomAssignor, PartitionAssignor};
 use crate::driver;
 use crate::fetch::FetchPolicy;
+use crate::group::assignor::OfferedAssignors;
 use crate::group::{Group, GroupOptions, Subscription};
 use crate::options::pattern::Patterns;
 use crate::options::{Options, common_options};
@@ -93,6 +95,22 @@ impl ConsumerBuilder {
     /// The assignors to offer, best first. By default, all. This chooses the classic protocol.
     pub fn assignors(mut self, assignors: impl IntoIterator<Item = Assignor>) -> Self {
         self.options.settings.assignors = assignors.into_iter().collect();
+        self
+    }
+
+    /// Offers an assignor of the application's own, after any that were added before. This chooses
+    /// the classic protocol. Built-in ones are then offered only if [`assignors`](Self::assignors)
+    /// names them, and after it, which lets a running group move to it one member at a time.
+    pub fn custom_assignor(mut self, assignor: impl PartitionAssignor) -> Self {
+        (self.options.settings.custom_assignors).push(CustomAssignor::new(assignor));
+        self
+    }
+
+    /// The broker's assignor to ask for, by default `uniform` or `range`. The group uses the one
+    /// that most members ask for. This chooses the consumer protocol (KIP-848). A name that the
+    /// broker does not know is a fatal error from the first receive.
+    pub fn remote_assignor(mut self, name: impl Into<String>) -> Self {
+        self.options.settings.remote_assignor = Some(name.into());
         self
     }
 
@@ -185,6 +203,8 @@ impl ConsumerBuilder {
     }
 
     fn validate(&self) -> Result<()> {
+        let settings = self.settings();
+        let is_classic = settings.required_protocol() == Some(GroupProtocol::Classic);
         let mistake = if self.group.is_empty() || self.group.len() > i16::MAX as usize {
             "a group id must have 1 to 32,767 bytes"
         } else if self.options.topics.is_empty() && self.patterns.is_empty() {
@@ -197,7 +217,14 @@ impl ConsumerBuilder {
             && self.settings().isolation != Isolation::ReadCommitted
         {
             "a pipe must read only committed records. Leave isolation.level at read_committed"
+        } else if is_classic && settings.remote_assignor.is_some() {
+            "group.remote.assignor needs the consumer protocol, and group.protocol, an assignor, \
+             session.timeout.ms or heartbeat.interval.ms chooses the classic one. Remove one of them"
+        } else if !is_classic && !settings.custom_assignors.is_empty() {
+            "a custom assignor needs the classic protocol, and group.protocol is consumer. Remove \
+             one of them"
         } else {
+            OfferedAssignors::of(settings).validate()?;
             return self.options.validate();
         };
         Err(Error::new(ErrorKind::Config, mistake))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use steady_kafka_client::TopicPartition;
 
 use super::Batch;
-use crate::buffer::{AssignmentId, Ownership, Shared};
+use crate::buffer::{AssignmentId, Ownership, PartitionEvent, Shared};
 use crate::position::Position;
 
 /// What [`Consumer::next_event`](crate::Consumer::next_event) returns.
@@ -23,6 +23,42 @@ pub enum Event {
     Revoked(Revoked),
     /// Partitions that another member may be reading already.
     Lost(Lost),
+}
+
+/// An event that is not a batch.
+pub(crate) enum Change {
+    Assigned(Assigned),
+    Revoked(Revoked),
+    Lost(Lost),
+}
+
+impl Change {
+    pub(crate) fn new(event: PartitionEvent, shared: &Arc<Shared>) -> Self {
+        let shared = shared.clone();
+        match event {
+            PartitionEvent::Assigned(partitions, assignments) => Self::Assigned(Assigned {
+                shared,
+                partitions,
+                assignments,
+            }),
+            PartitionEvent::Revoked(partitions, revocation) => Self::Revoked(Revoked {
+                shared,
+                partitions,
+                revocation,
+            }),
+            PartitionEvent::Lost(partitions) => Self::Lost(Lost { partitions }),
+        }
+    }
+}
+
+impl From<Change> for Event {
+    fn from(change: Change) -> Self {
+        match change {
+            Change::Assigned(assigned) => Self::Assigned(assigned),
+            Change::Revoked(revoked) => Self::Revoked(revoked),
+            Change::Lost(lost) => Self::Lost(lost),
+        }
+    }
 }
 
 /// Partitions that this member has gained.

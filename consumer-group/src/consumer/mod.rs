@@ -14,12 +14,13 @@ use std::time::Duration;
 use futures::Stream;
 use steady_kafka_client::{Client, Result};
 
-use crate::buffer::{PartitionEvent, Received, Receiver};
+use crate::buffer::{Received, Receiver};
 use crate::control::Control;
 use crate::position::Start;
 
 pub use builder::ConsumerBuilder;
 pub use delivery::{Batch, Delivery};
+pub(crate) use event::Change;
 pub use event::{Assigned, Event, Lost, Revoked};
 
 /// Reads its share of some topics as a member of a group, and commits what it acknowledges.
@@ -99,25 +100,8 @@ impl Consumer {
         let received = poll_fn(|cx| self.receiver.poll_event(cx)).await?;
         Ok(received.map(|received| match received {
             Received::Records(attempt) => Event::Batch(Batch::new(attempt)),
-            Received::Event(event) => self.event(*event),
+            Received::Event(event) => Change::new(*event, &self.control.shared).into(),
         }))
-    }
-
-    fn event(&self, event: PartitionEvent) -> Event {
-        let shared = self.control.shared.clone();
-        match event {
-            PartitionEvent::Assigned(partitions, assignments) => Event::Assigned(Assigned {
-                shared,
-                partitions,
-                assignments,
-            }),
-            PartitionEvent::Revoked(partitions, revocation) => Event::Revoked(Revoked {
-                shared,
-                partitions,
-                revocation,
-            }),
-            PartitionEvent::Lost(partitions) => Event::Lost(Lost { partitions }),
-        }
     }
 
     /// Waits for the deliveries that are still out, commits what is acknowledged, and leaves the

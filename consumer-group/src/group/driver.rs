@@ -393,6 +393,10 @@ impl Group {
                 let error = error.context(format_args!("group {:?}", self.name));
                 self.intent.fail(error.fatal());
             }
+            GroupError::Assignor(error) => {
+                let error = error.context(format_args!("group {:?}", self.name));
+                self.intent.close_with(error, now);
+            }
             GroupError::Coordinator(error) => {
                 self.requests.handle_failure(error.clone(), now);
                 self.handle_interruption(&error, shared, now);

@@ -8,6 +8,9 @@ use steady_kafka_protocol::ErrorCode;
 pub(super) enum GroupError {
     /// The coordinator must be found again, and every request in flight is abandoned.
     Coordinator(Error),
+    /// The member cannot take part in a rebalance. It leaves, so that the others need not wait for
+    /// its session to end, and then the consumer stops.
+    Assignor(Error),
     /// The consumer stops.
     Fatal(Error),
 }

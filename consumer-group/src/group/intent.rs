@@ -13,7 +13,7 @@ use super::membership::Intent;
 use super::revocation::RevocationDeadlines;
 use crate::support::Alarm;
 
-/// How long a stuck member tries to commit before it steps aside.
+/// How long a stuck member tries to commit before it steps aside, or a failed one before it leaves.
 const STEP_ASIDE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +34,8 @@ pub(super) struct MemberIntent {
     /// Set exactly when the intent is to close.
     close_by: Option<Instant>,
     fatal: Option<Error>,
+    /// The error to end with once the member has left, and by when it must have.
+    failure: Option<(Error, Instant)>,
 }
 
 impl MemberIntent {
@@ -44,6 +46,11 @@ impl MemberIntent {
     /// Ends the member at its next step, without leaving the group.
     pub(super) fn fail(&mut self, error: Error) {
         self.fatal = Some(error);
+    }
+
+    /// Has the member commit and leave its group, and then end with `error`.
+    pub(super) fn close_with(&mut self, error: Error, now: Instant) {
+        (self.failure).get_or_insert((error, now + STEP_ASIDE_TIMEOUT));
     }
 
     /// Updates the intent. If every partition is now to be revoked, returns the deadlines for that.
@@ -58,7 +65,8 @@ impl MemberIntent {
             let began = *self.shutdown_began.get_or_insert(now);
             !inputs.has_orphans || alarm.reached(began + by.saturating_duration_since(began) / 2)
         });
-        if let Some(by) = close_by {
+        let failed_by = self.failure.as_ref().map(|&(_, by)| by);
+        if let Some(by) = close_by.into_iter().chain(failed_by).min() {
             self.intent = Intent::Close;
             let is_new = self.close_by.replace(by) != Some(by);
             return is_new.then(|| RevocationDeadlines::ending_at(by, now));
@@ -85,6 +93,9 @@ impl MemberIntent {
             return Some(Err(error.clone()));
         }
         self.close_by.filter(|&by| has_left || alarm.reached(by))?;
+        if let Some((error, _)) = &self.failure {
+            return Some(Err(error.clone()));
+        }
         if uncommitted == 0 {
             return Some(Ok(()));
         }

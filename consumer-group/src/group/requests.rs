@@ -5,17 +5,19 @@
 //! misses this member's own last commit. A failure abandons all three, so no stale reply arrives.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{
-    Cluster, Connection, CoordinatorClient, Finding, Interest, OngoingError,
+    Cluster, Connection, CoordinatorClient, Finding, Interest, OngoingError, Stopwatch, View,
 };
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::Request;
-use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse, sync_group};
 use tokio::time::Instant;
 
+use super::assignor::Members;
 use super::commit::{FetchedOffsets, fetch_offsets, max_commit_version};
 use super::error::GroupError;
 use super::membership::{GroupContext, MemberReply, MemberRequest, Membership};
@@ -227,6 +229,9 @@ async fn exchange(
     let to = &connecting.await?;
     Ok(CoordinatorReply::Member(match request {
         MemberRequest::Watch(_) => MemberReply::Watching(cluster.refreshed().await),
+        MemberRequest::Assign(members, view) => {
+            MemberReply::Assigned(assign(members, view, &cluster, wait).await)
+        }
         MemberRequest::Describe(request) => MemberReply::Described(to.call(&request).await?),
         MemberRequest::Probe(request) => MemberReply::Probed(to.call(&request).await?),
         MemberRequest::Join(request) => MemberReply::Joined(send(to, request, wait).await?),
@@ -239,4 +244,23 @@ async fn exchange(
             send(to, request, wait).await.map(|_| MemberReply::Left)?
         }
     }))
+}
+
+/// Runs a custom assignor where it holds up no heartbeat. On paused time there is no such thread.
+async fn assign(
+    members: Arc<Members>,
+    view: Arc<View>,
+    cluster: &Cluster,
+    limit: Duration,
+) -> Result<Vec<sync_group::MemberAssignment>> {
+    let custom = members.strategy().custom().cloned();
+    let Some(custom) = custom.filter(|_| cluster.environment().is_real()) else {
+        return members.assign(&view);
+    };
+    let thread = tokio::task::spawn_blocking(move || members.assign(&view));
+    match Stopwatch::start().timeout(limit, thread).await {
+        Some(Ok(result)) => result,
+        Some(Err(error)) => Err(custom.fault(&format!("did not finish: {error}"))),
+        None => Err(custom.fault(&format!("did not return within {} s", limit.as_secs()))),
+    }
 }

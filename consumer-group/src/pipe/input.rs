@@ -1,5 +1,6 @@
 //! The consumer's side of a pipe: what the open transaction has taken, and what becomes of that.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Ended;
 use super::offsets::{self, Claim, Committing, Taken};
-use crate::buffer::{ConsumerState, Shared};
-use crate::consumer::{Consumer, Delivery};
+use crate::buffer::{Attempt, ConsumerState, Received, Shared};
+use crate::consumer::{Change, Consumer, Delivery};
 use crate::control::Control;
 use crate::message::Message;
 
@@ -26,6 +27,7 @@ const COMMIT_CHECK: Duration = Duration::from_secs(1);
 /// What a pipe between transactions has to do next.
 pub(super) enum Work {
     Record(Delivery),
+    Change(Change),
     Positions,
     End,
 }
@@ -53,6 +55,10 @@ pub(super) struct Input {
     suspect: Option<(TopicPartition, i64)>,
     /// An error of the consumer's, which waits until the records before it are committed.
     deferred: Option<Error>,
+    /// Whether the application asked for events when it last waited.
+    wants_events: bool,
+    /// A change of partitions that has ended a transaction, and waits until that is committed or rewound.
+    change: Option<Change>,
     positions_due: Instant,
     /// After a commit fails, the next transaction waits. A member that the group has dropped would
     /// otherwise write and abort as fast as it can, until a heartbeat tells it.
@@ -75,6 +81,8 @@ impl Input {
             committing: None,
             suspect: None,
             deferred: None,
+            wants_events: false,
+            change: None,
             positions_due: Instant::now(),
             retry: RetryState::new(seed),
             transaction_timeout,
@@ -103,7 +111,11 @@ impl Input {
     }
 
     /// Waits between transactions. Positions alone are committed at most once an `interval`.
-    pub(super) async fn wait(&mut self, interval: Duration) -> Result<Work> {
+    pub(super) async fn wait(&mut self, interval: Duration, wants_events: bool) -> Result<Work> {
+        self.wants_events = wants_events;
+        if let Some(change) = self.change.take().filter(|_| wants_events) {
+            return Ok(Work::Change(change));
+        }
         if let Some(error) = self.deferred.take() {
             return Err(error);
         }
@@ -127,11 +139,27 @@ impl Input {
         tokio::select! {
             biased;
             () = when(offsets::has_fresh_start) => {}
-            received = self.consumer.recv() => return Ok(received?.map_or(Work::End, Work::Record)),
+            work = self.recv() => return work,
             () = when(offsets::has_idle_progress) => {}
         }
         self.positions_due = Instant::now() + interval.max(Duration::from_millis(20));
         Ok(Work::Positions)
+    }
+
+    /// The consumer's next record, event or end.
+    async fn recv(&mut self) -> Result<Work> {
+        if !self.wants_events {
+            return Ok(self.consumer.recv().await?.map_or(Work::End, Work::Record));
+        }
+        let received = poll_fn(|cx| self.consumer.receiver.poll_event_or_record(cx)).await?;
+        Ok(received.map_or(Work::End, |received| match received {
+            Received::Records(Attempt { run, number }) => {
+                Work::Record(Delivery::new((run.batch, run.span, number)))
+            }
+            Received::Event(event) => {
+                Work::Change(Change::new(*event, &self.consumer.control.shared))
+            }
+        }))
     }
 
     /// Begins a transaction that takes records for `interval`, and at most as many as the output
@@ -185,11 +213,18 @@ impl Input {
         let shared = self.consumer.control.shared.clone();
         let received = tokio::select! {
             biased;
-            received = self.consumer.recv() => received,
+            received = self.recv() => received,
             () = shared.wait_for(|state| is_wanted(state).then_some(())) => return None,
             () = async { sleep_until(ends_at).await } => return None,
         };
-        let delivery = received.map_err(|e| self.deferred = Some(e)).ok()??;
+        let delivery = match received.map_err(|e| self.deferred = Some(e)).ok()? {
+            Work::Record(delivery) => delivery,
+            Work::Change(change) => {
+                self.change = Some(change);
+                return None;
+            }
+            Work::Positions | Work::End => return None,
+        };
         let is_suspect = |(partition, offset): &(TopicPartition, i64)| {
             *offset == delivery.offset() && *partition == delivery.message().batch.partition
         };

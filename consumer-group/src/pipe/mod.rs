@@ -4,6 +4,7 @@
 //! offsets. The `input` is always either where the open `transaction` has read to, or where the
 //! last committed one had.
 
+mod event;
 mod input;
 mod offsets;
 mod transaction;
@@ -11,6 +12,7 @@ mod transaction;
 use std::fmt;
 use std::time::Duration;
 
+pub use event::PipeEvent;
 use input::{Input, Work};
 use steady_kafka_client::internal::{FAR, require_member_fencing};
 use steady_kafka_client::{Error, ErrorKind, Producer, Result, TransactionalProducer};
@@ -127,17 +129,41 @@ impl Pipe {
     ///
     /// Nothing is lost.
     pub async fn begin(&mut self) -> Result<Option<PipeTransaction<'_>>> {
+        Ok(match self.advance(false).await? {
+            Some(PipeEvent::Transaction(transaction)) => Some(transaction),
+            _ => None,
+        })
+    }
+
+    /// As [`begin`](Self::begin), and also reports the changes of partitions between transactions.
+    /// A change ends the transaction that is open. A revocation waits until its event is dropped,
+    /// and a shutdown has a last one.
+    ///
+    /// # Errors
+    ///
+    /// As for `begin`.
+    ///
+    /// # Cancellation
+    ///
+    /// Nothing is lost.
+    pub async fn next_event(&mut self) -> Result<Option<PipeEvent<'_>>> {
+        self.advance(true).await
+    }
+
+    async fn advance(&mut self, wants_events: bool) -> Result<Option<PipeEvent<'_>>> {
         self.join_commit().await?;
         let first = loop {
-            match self.input.wait(self.interval).await? {
+            match self.input.wait(self.interval, wants_events).await? {
                 Work::Record(first) => break first,
+                Work::Change(change) => return Ok(Some(change.into())),
                 Work::Positions => self.commit_positions().await?,
                 Work::End => return self.commit_positions().await.map(|()| None),
             }
         };
         let output = self.producer.begin().await?;
         self.input.open(first, self.interval, self.longest_interval);
-        Ok(Some(PipeTransaction::new(&mut self.input, output)))
+        let transaction = PipeTransaction::new(&mut self.input, output);
+        Ok(Some(PipeEvent::Transaction(transaction)))
     }
 
     /// The input may not be read on before it is known where it stands.

@@ -3,7 +3,9 @@
 mod alarm;
 #[cfg(test)]
 pub(crate) mod fixture;
+mod panic;
 mod pending;
 
 pub(crate) use alarm::Alarm;
+pub(crate) use panic::panic_text;
 pub(crate) use pending::Pending;

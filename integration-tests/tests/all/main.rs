@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod assignor;
 mod consuming;
 mod embedded;
 mod irregular_batches;

@@ -100,6 +100,11 @@ pub(super) const ROWS: &[Property] = &[
         Consumer(Assignors, ""),
     ),
     Property::new(
+        "group.remote.assignor",
+        "The broker's assignor to ask for, such as uniform or range. It chooses the consumer protocol.",
+        Consumer(Text, ""),
+    ),
+    Property::new(
         "group.instance.id",
         "The identity that makes a member static, so that a restart causes no rebalance.",
         Consumer(Text, ""),

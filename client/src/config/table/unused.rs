@@ -7,10 +7,6 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
         "group.id",
     ),
     (
-        "a group of the consumer protocol uses the broker's default assignor",
-        "group.remote.assignor",
-    ),
-    (
         "where to start is an argument of Consumer::builder, or -o, and a gap is an error unless \
          on_gap or --on-gap says otherwise",
         "auto.offset.reset",

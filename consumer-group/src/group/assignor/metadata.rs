@@ -13,6 +13,7 @@ use steady_kafka_protocol::messages::sticky_user_data::StickyUserData;
 use steady_kafka_protocol::messages::{join_group, sync_group};
 use steady_kafka_protocol::{DecodeError, EncodeError, Room};
 
+use super::offered::AnyAssignor;
 use crate::TopicPartition;
 use crate::settings::Assignor;
 use steady_kafka_client::internal::by_topic;
@@ -50,11 +51,30 @@ pub fn subscription(assignor: Assignor, offer: &Offer<'_>) -> Result<Bytes, Enco
             partitions: Vec::new(),
         }));
     }
+    let is_cooperative = assignor == Assignor::CooperativeSticky;
+    encode(user_data, owned_partitions, is_cooperative, offer)
+}
+
+/// A member's metadata for an assignor of the application's.
+pub(super) fn custom_subscription(
+    user_data: Option<Bytes>,
+    is_cooperative: bool,
+    offer: &Offer<'_>,
+) -> Result<Bytes, EncodeError> {
+    encode(user_data, listed(offer.owned), is_cooperative, offer)
+}
+
+fn encode(
+    user_data: Option<Bytes>,
+    owned_partitions: Vec<TopicPartitions>,
+    is_cooperative: bool,
+    offer: &Offer<'_>,
+) -> Result<Bytes, EncodeError> {
     // Some leaders refuse a version newer than their own, so use the lowest that has every field.
-    let version = match assignor {
-        _ if offer.rack.is_some() => 3,
-        Assignor::CooperativeSticky => 2,
-        _ => i16::from(!owned_partitions.is_empty()),
+    let version = match offer.rack {
+        Some(_) => 3,
+        None if is_cooperative => 2,
+        None => i16::from(!owned_partitions.is_empty()),
     };
     let subscription = Subscription {
         topics: offer.topics.iter().map(ToString::to_string).collect(),
@@ -68,13 +88,23 @@ pub fn subscription(assignor: Assignor, offer: &Offer<'_>) -> Result<Bytes, Enco
 
 /// The partitions that a leader gave this member.
 pub fn parse_assignment(bytes: &[u8]) -> Result<BTreeSet<TopicPartition>, DecodeError> {
-    let topics = Assignment::from_bytes(bytes)?.assigned_partitions;
-    let partitions = topics.into_iter().flat_map(|listed| {
-        let topic = Arc::<str>::from(listed.topic);
-        (listed.partitions.into_iter())
-            .map(move |index| TopicPartition::shared(topic.clone(), index))
-    });
-    Ok(partitions.collect())
+    Ok(parse_assignment_and_data(bytes)?.0)
+}
+
+/// The same, and the user data that came with them.
+pub(crate) fn parse_assignment_and_data(
+    bytes: &[u8],
+) -> Result<(BTreeSet<TopicPartition>, Option<Bytes>), DecodeError> {
+    let assignment = Assignment::from_bytes(bytes)?;
+    let partitions = assignment
+        .assigned_partitions
+        .into_iter()
+        .flat_map(|listed| {
+            let topic = Arc::<str>::from(listed.topic);
+            (listed.partitions.into_iter())
+                .map(move |index| TopicPartition::shared(topic.clone(), index))
+        });
+    Ok((partitions.collect(), assignment.user_data))
 }
 
 /// The topics in a member's metadata.
@@ -107,12 +137,14 @@ fn sticky_user_data(
 /// One member, as the leader sees it.
 #[derive(Debug)]
 pub(super) struct Member {
-    id: String,
+    pub id: String,
+    pub instance_id: Option<String>,
     pub topics: Vec<String>,
     /// The partitions that the member says it owned in `generation`.
     pub claims: Vec<TopicPartitions>,
     pub generation: i32,
     pub rack: Option<String>,
+    pub user_data: Option<Bytes>,
     /// Under the sticky assignor, sarama remembers nothing itself: it repeats the user data of its
     /// last assignment. A member that cannot be sarama gets none, because any user data stops a
     /// broker from converting the group to the protocol of KIP-848.
@@ -120,7 +152,7 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub fn parse(assignor: Assignor, joined: &join_group::Member, room: &mut Room) -> Self {
+    pub fn parse(strategy: &AnyAssignor, joined: &join_group::Member, room: &mut Room) -> Self {
         let subscription = read_subscription(&joined.metadata, room).unwrap_or_else(|error| {
             tracing::warn!(
                 member = ?joined.member_id,
@@ -129,15 +161,15 @@ impl Member {
             Subscription::default()
         });
         let wants_echo =
-            assignor == Assignor::Sticky && may_be_sarama(&joined.metadata, &subscription);
-        let user_data = subscription.user_data.unwrap_or_default();
+            *strategy == Assignor::Sticky.into() && may_be_sarama(&joined.metadata, &subscription);
+        let user_data = subscription.user_data.clone().unwrap_or_default();
         let mut sticky = || StickyUserData::from_bytes_in(&user_data, room).unwrap_or_default();
-        let (claims, generation) = match assignor {
-            Assignor::Sticky => {
+        let (claims, generation) = match strategy {
+            AnyAssignor::BuiltIn(Assignor::Sticky) => {
                 let data = sticky();
                 (data.previous_assignment, data.generation)
             }
-            Assignor::CooperativeSticky => {
+            AnyAssignor::BuiltIn(Assignor::CooperativeSticky) => {
                 // Before version 2, Java sent the bare number and librdkafka the sticky layout.
                 let generation = match (subscription.generation_id, user_data[..].try_into()) {
                     (stated @ 0.., _) => stated,
@@ -146,14 +178,19 @@ impl Member {
                 };
                 (subscription.owned_partitions, generation)
             }
+            AnyAssignor::Custom(custom) if custom.is_cooperative => {
+                (subscription.owned_partitions, subscription.generation_id)
+            }
             _ => (Vec::new(), -1),
         };
         Self {
             id: joined.member_id.clone(),
+            instance_id: joined.group_instance_id.clone(),
             topics: subscription.topics,
             claims,
             generation,
             rack: subscription.rack_id.filter(|rack| !rack.is_empty()),
+            user_data: subscription.user_data,
             wants_echo,
         }
     }
@@ -161,11 +198,12 @@ impl Member {
     pub fn assignment(
         &self,
         partitions: Vec<TopicPartitions>,
+        user_data: Option<Bytes>,
         generation: i32,
     ) -> Result<sync_group::MemberAssignment, EncodeError> {
         let echo = || sticky_user_data(partitions.clone(), generation);
         let assignment = Assignment {
-            user_data: self.wants_echo.then(echo).transpose()?,
+            user_data: self.wants_echo.then(echo).transpose()?.or(user_data),
             assigned_partitions: partitions,
         };
         Ok(sync_group::MemberAssignment {

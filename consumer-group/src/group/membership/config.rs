@@ -1,4 +1,4 @@
-//! A member's fixed settings, and the protocol, timeouts and assignors that follow from them.
+//! A member's fixed settings, and the timeouts that follow from them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,7 @@ use steady_kafka_protocol::messages::DescribeGroupsRequest;
 
 use super::MemberRequest;
 use crate::buffer::MemberIdentity;
-use crate::group::assignor;
-use crate::settings::{Assignor, ConsumerSettings, GroupProtocol};
+use crate::settings::ConsumerSettings;
 
 pub(super) const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(45);
 const DEFAULT_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
@@ -25,17 +24,6 @@ pub(in crate::group) struct MemberConfig {
 }
 
 impl MemberConfig {
-    /// A setting that only the classic protocol has chooses that protocol.
-    pub(super) fn required_protocol(&self) -> Option<GroupProtocol> {
-        let settings = &self.settings;
-        let has_timing = settings
-            .session_timeout
-            .or(settings.heartbeat_interval)
-            .is_some();
-        let is_classic = has_timing || !settings.assignors.is_empty();
-        (settings.group_protocol).or(is_classic.then_some(GroupProtocol::Classic))
-    }
-
     /// The session timeout to ask for after the coordinator has refused `refused` others. A timeout
     /// that the user chose is never replaced.
     pub(super) fn session_timeout(&self, refused: usize) -> Option<Duration> {
@@ -69,13 +57,5 @@ impl MemberConfig {
             groups: vec![self.group.to_string()],
             ..Default::default()
         })
-    }
-
-    /// The assignors to offer, best first.
-    pub(super) fn assignors(&self) -> &[Assignor] {
-        match &self.settings.assignors[..] {
-            [] => &assignor::DEFAULTS,
-            chosen => chosen,
-        }
     }
 }

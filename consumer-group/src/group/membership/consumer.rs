@@ -148,6 +148,7 @@ impl ConsumerProtocol {
             .map(|count| if is_full { 0 } else { count + 1 });
         if is_full {
             request.rack_id = self.config.rack.clone();
+            request.server_assignor = self.config.settings.remote_assignor.clone();
             request.rebalance_timeout_ms = millis(self.config.settings.max_poll_interval);
             request.subscribed_topic_names =
                 Some(context.topics.iter().map(|t| t.to_string()).collect());
@@ -257,10 +258,17 @@ impl ConsumerProtocol {
             ErrorCode::INVALID_REQUEST | ErrorCode::INVALID_GROUP_ID => {
                 return Err(GroupError::Fatal(error));
             }
+            ErrorCode::UNSUPPORTED_ASSIGNOR => {
+                let name = self.config.settings.remote_assignor.as_deref();
+                return Err(GroupError::Fatal(error.advice(format_args!(
+                    "Set group.remote.assignor to one of the brokers' group.consumer.assignors, \
+                     by default uniform or range, and not to {:?}",
+                    name.unwrap_or_default()
+                ))));
+            }
             code if is_protocol_unavailable(code) => {
-                return Err(GroupError::Fatal(
-                    error.advice("Leave group.protocol unset, or set it to classic"),
-                ));
+                let advice = "Leave group.protocol and group.remote.assignor unset";
+                return Err(GroupError::Fatal(error.advice(advice)));
             }
             _ => member.fail(error, now),
         }

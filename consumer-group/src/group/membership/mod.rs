@@ -12,11 +12,12 @@ mod state;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use steady_kafka_client::Result;
 use steady_kafka_client::internal::{Versions, View};
 use steady_kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, DescribeGroupsRequest,
     DescribeGroupsResponse, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest,
-    JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest, SyncGroupResponse,
+    JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest, SyncGroupResponse, sync_group,
 };
 use steady_kafka_protocol::{ErrorCode, Request};
 use tokio::time::Instant;
@@ -25,13 +26,14 @@ use self::classic::ClassicProtocol;
 pub(super) use self::config::MemberConfig;
 use self::consumer::ConsumerProtocol;
 pub(super) use self::state::{MemberState, MissingMetadata};
+use super::assignor::Members;
 use super::error::GroupError;
 use super::subscription::Topics;
 use crate::TopicPartition;
 use crate::settings::GroupProtocol;
 use crate::support::Alarm;
 
-/// A request to the coordinator, or for fresh metadata.
+/// A request to the coordinator, or other work that a rebalance waits for.
 #[derive(Debug)]
 pub(super) enum MemberRequest {
     Describe(DescribeGroupsRequest),
@@ -40,6 +42,8 @@ pub(super) enum MemberRequest {
     Join(JoinGroupRequest),
     /// Tracks these topics, and answers with metadata that was asked for after this request.
     Watch(BTreeSet<Arc<str>>),
+    /// Runs a custom assignor, which may take long.
+    Assign(Arc<Members>, Arc<View>),
     Sync(SyncGroupRequest),
     Heartbeat(HeartbeatRequest),
     ConsumerHeartbeat(ConsumerGroupHeartbeatRequest),
@@ -52,6 +56,7 @@ pub(super) enum MemberReply {
     Probed(JoinGroupResponse),
     Joined(JoinGroupResponse),
     Watching(Arc<View>),
+    Assigned(Result<Vec<sync_group::MemberAssignment>>),
     Synced(SyncGroupResponse),
     Heartbeat(HeartbeatResponse),
     ConsumerHeartbeat(ConsumerGroupHeartbeatResponse),
@@ -103,7 +108,7 @@ impl Membership {
             config,
             protocol: Protocol::Undecided,
         };
-        if let Some(protocol) = membership.config.required_protocol() {
+        if let Some(protocol) = membership.config.settings.required_protocol() {
             membership.adopt(protocol);
         }
         membership
@@ -194,7 +199,7 @@ impl Membership {
         reply: MemberReply,
         now: Instant,
     ) -> Result<(), GroupError> {
-        let may_fall_back = self.config.required_protocol().is_none();
+        let may_fall_back = self.config.settings.required_protocol().is_none();
         match (&mut self.protocol, reply) {
             (Protocol::Undecided, MemberReply::Described(reply)) => {
                 let group = reply.groups.first();

@@ -135,7 +135,7 @@ impl World {
             {
                 Ok(()) => {}
                 Err(GroupError::Coordinator(_)) => return self.membership.handle_interruption(),
-                Err(GroupError::Fatal(error)) => panic!("{error}"),
+                Err(GroupError::Fatal(error) | GroupError::Assignor(error)) => panic!("{error}"),
             }
         }
     }

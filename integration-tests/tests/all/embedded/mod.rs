@@ -2,6 +2,7 @@
 mod acknowledgement;
 mod admin;
 mod advertised;
+mod assignors;
 mod classic;
 mod connections;
 mod coordinator;
@@ -13,6 +14,7 @@ mod key_check;
 mod limits;
 mod outages;
 mod pipe;
+mod pipe_events;
 mod positions;
 mod producer;
 mod producer_faults;

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use steady_kafka::admin::Admin;
 use steady_kafka::{
     Assignor, Client, Consumer, ConsumerBuilder, ErrorKind, GroupProtocol, Reader, Start,
 };
 use steady_kafka_integration_tests::*;
 
 use super::consumer::connect;
+use crate::assignor::Weighted;
 use crate::consuming::*;
 
 const SPREAD: [&str; 2] = ["-X", "sticky.partitioning.linger.ms=0"];
@@ -120,6 +122,159 @@ impl Stage {
         values.extend(self.handled.values());
         assert_eq!(sorted(values), numbers(0..500));
     }
+}
+
+/// Shares the topic with a Java member that has the same custom assignor, and three times the weight.
+async fn share_by_weight(is_cooperative: bool, leads: bool) {
+    let (stage, assignor) = (Stage::new(V4_4).await, Weighted::new(1, is_cooperative));
+    let (kafka, topic) = (stage.kafka, &stage.topic);
+    let member = stage.member().heartbeat_interval(SECOND / 3);
+    let member = member.custom_assignor(assignor.clone());
+    let mut worker = None;
+    if leads {
+        worker = Some(stage.start(member.clone()).await);
+        soon("an assignment", async || assignor.told().0.len() == 4).await;
+    }
+    let (servers, mode) = (kafka.bootstrap(), is_cooperative.to_string());
+    let args = [&*servers, &stage.group, topic, &mode];
+    let java = java::run_source(V4_4, include_str!("Weighted.java"), &args, b"");
+    let leader = format!("led by {}", if leads { 1 } else { 3 });
+    let sharing = async {
+        soon("the first member's commits", async || {
+            (kafka.committed(&stage.group, topic).await.iter()).all(Option::is_some)
+        })
+        .await;
+        let worker = match worker {
+            Some(worker) => worker,
+            None => stage.start(member).await,
+        };
+        soon("our share", async || {
+            assignor.told() == (vec![0], leader.clone())
+        })
+        .await;
+        stage.produce(0..100).await;
+        kafka
+            .kcat()
+            .args(["-p", "3"])
+            .produce(topic, ["stop"])
+            .await;
+        worker
+    };
+    let (output, worker) = tokio::join!(java, sharing);
+    let output = String::from_utf8(output).unwrap();
+    let printed = |word| {
+        output
+            .lines()
+            .filter_map(move |line| line.strip_prefix(word))
+    };
+    assert_eq!(printed("told ").next_back(), Some(&*leader));
+    let mut values = Vec::from_iter(
+        printed("value ")
+            .filter(|&it| it != "stop")
+            .map(String::from),
+    );
+    soon("the rest", async || {
+        stage.handled.count() + values.len() >= 100
+    })
+    .await;
+    worker.stop().await;
+    values.extend(stage.handled.values());
+    assert_eq!(sorted(values), numbers(0..100));
+}
+
+#[tokio::test]
+async fn a_custom_assignor_exchanges_user_data_with_javas_whichever_leads() {
+    tokio::join!(
+        share_by_weight(false, true),
+        share_by_weight(false, false),
+        share_by_weight(true, true),
+        share_by_weight(true, false),
+    );
+}
+
+#[tokio::test]
+async fn the_broker_uses_the_assignor_that_is_asked_for_and_refuses_an_unknown_one() {
+    let stage = Stage::new(V4_4).await;
+    let worker = stage.start(stage.member().remote_assignor("range")).await;
+    soon("an assignment", async || worker.partitions().len() == 4).await;
+    let described = Admin::new(&stage.client)
+        .describe_groups([&stage.group])
+        .await;
+    assert_eq!(
+        described.all().unwrap()[&stage.group].assignor(),
+        Some("range")
+    );
+
+    let mut wrong = stage
+        .member()
+        .remote_assignor("ragne")
+        .join()
+        .await
+        .unwrap();
+    let error = in_time("the error", wrong.recv()).await.unwrap_err();
+    assert_eq!(error.code(), Some(steady_kafka::code::UNSUPPORTED_ASSIGNOR));
+    assert!(error.is_fatal());
+}
+
+#[tokio::test]
+async fn a_running_member_changes_its_topics_on_old_and_new_brokers() {
+    let change = async |version, assignors: &[Assignor]| {
+        let stage = Stage::new(version).await;
+        let (kafka, added) = (stage.kafka, stage.kafka.fresh_topic("added", 1).await);
+        stage.produce(0..8).await;
+        kafka.kcat().produce(&added, numbers(8..12)).await;
+        let member = stage.member().assignors(assignors.to_vec());
+        let mut consumer = member.join().await.unwrap();
+        let control = consumer.control();
+        control.subscribe(&added).await.unwrap();
+        assert_eq!(sorted(take(&mut consumer, 12).await), numbers(0..12));
+
+        for topic in [&stage.topic, &added] {
+            control.unsubscribe(topic).await.unwrap();
+        }
+        let admin = Admin::new(&stage.client);
+        soon("a member without partitions", async || {
+            let group = admin.describe_groups([&stage.group]).await.all().unwrap();
+            let (group, identity) = (&group[&stage.group], control.identity().unwrap());
+            matches!(group.members(), [only] if only.id() == identity.member_id() && only.partitions().is_empty())
+                && group.state() == "Stable"
+        })
+        .await;
+        assert_eq!(kafka.committed(&stage.group, &added).await, [Some(4)]);
+        stage.produce(12..16).await;
+        kafka.kcat().produce(&added, ["16"]).await;
+        control.subscribe(&added).await.unwrap();
+        assert_eq!(take(&mut consumer, 1).await, ["16"]);
+        consumer.close(DEADLINE).await.unwrap();
+    };
+    tokio::join!(
+        change(V0_9, &[Assignor::Range]),
+        change(V2_8, &[]),
+        change(V4_4, &[]),
+    );
+}
+
+/// The first member holds a record, so the newcomer's first JoinGroup is still unanswered.
+#[tokio::test]
+async fn a_topic_that_is_added_during_the_first_join_costs_no_further_generation() {
+    let add = async |version| {
+        let stage = Stage::new(version).await;
+        let added = stage.kafka.fresh_topic("added", 1).await;
+        stage.produce(0..1).await;
+        stage.kafka.kcat().produce(&added, ["1"]).await;
+        let member = stage.member().assignors([Assignor::Range]);
+        let member = member.heartbeat_interval(SECOND / 3);
+        let mut slow = member.clone().join().await.unwrap();
+        let held = in_time("a record", slow.recv()).await.unwrap().unwrap();
+        let before = slow.control().identity().unwrap().generation();
+        let mut newcomer = member.join().await.unwrap();
+        soon("the rebalance", async || held.is_revoked()).await;
+        newcomer.control().subscribe(&added).await.unwrap();
+        held.ack();
+        assert_eq!(take(&mut newcomer, 1).await, ["1"]);
+        newcomer.control().identity().unwrap().generation() - before
+    };
+    assert_eq!(tokio::join!(add(V2_8), add(V4_4)), (1, 1));
 }
 
 fn strategy(class: &str) -> String {

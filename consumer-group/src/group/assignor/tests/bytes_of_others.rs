@@ -117,7 +117,14 @@ fn round_robin_is_also_offered_under_the_name_of_kafkajs_after_every_other() {
         rack: None,
     };
     let offered = |assignors: &[Assignor]| -> Vec<String> {
-        let protocols = protocols(assignors, &offer).unwrap().into_iter();
+        let settings = crate::settings::ConsumerSettings {
+            assignors: assignors.to_vec(),
+            ..Default::default()
+        };
+        let protocols = OfferedAssignors::of(&settings)
+            .protocols(&offer)
+            .unwrap()
+            .into_iter();
         protocols.map(|protocol| protocol.name).collect()
     };
     assert_eq!(

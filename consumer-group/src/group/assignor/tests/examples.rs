@@ -37,7 +37,8 @@ fn all_subscriptions_share_one_limit_and_one_that_is_refused_takes_none_of_it() 
     let mut joined = joined(Range, &peers);
     // It breaks off after the count of its topics has been charged.
     joined[2].metadata.truncate(7);
-    let topics = Members::parse_in(Range, &joined, Room::of(3 * size_of::<String>())).topics();
+    let topics =
+        Members::parse_in(Range.into(), &joined, Room::of(3 * size_of::<String>())).topics();
     assert_eq!(topics, peer(&["a", "b", "f"]).topics);
 }
 

@@ -1,6 +1,7 @@
 //! Whole rebalances, through the bytes that members would send.
 
 mod bytes_of_others;
+mod custom;
 mod examples;
 mod properties;
 mod racked;

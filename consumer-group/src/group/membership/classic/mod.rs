@@ -9,15 +9,16 @@ mod snapshot;
 mod static_member;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, View, broker_error};
-use steady_kafka_client::{Error, ErrorKind};
+use steady_kafka_client::{Error, ErrorKind, Result};
+use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{
     HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
     SyncGroupResponse, describe_groups, leave_group, sync_group,
 };
-use steady_kafka_protocol::{EncodeError, ErrorCode};
 use tokio::time::Instant;
 
 use self::snapshot::MetadataSnapshot;
@@ -26,7 +27,7 @@ use super::{
     GroupContext, Intent, MemberConfig, MemberReply, MemberRequest, MemberState, MissingMetadata,
 };
 use crate::TopicPartition;
-use crate::group::assignor::{self, Members, Offer};
+use crate::group::assignor::{self, AnyAssignor, Members, Offer, OfferedAssignors};
 use crate::group::error::GroupError;
 use crate::support::Alarm;
 
@@ -48,12 +49,15 @@ enum ClassicState {
     Joining,
     /// The member leads, and waits for the metadata of every member's topics.
     Assigning(Members),
+    /// The member leads, and waits for its custom assignor.
+    RunningAssignor(Arc<Members>, Arc<View>),
     Syncing(Vec<sync_group::MemberAssignment>),
     Stable,
 }
 
 pub(super) struct ClassicProtocol {
     config: MemberConfig,
+    offered: OfferedAssignors,
     state: ClassicState,
     member_id: String,
     generation: i32,
@@ -76,6 +80,7 @@ pub(super) struct ClassicProtocol {
 impl ClassicProtocol {
     pub(super) fn new(config: MemberConfig) -> Self {
         Self {
+            offered: OfferedAssignors::of(&config.settings),
             config,
             state: ClassicState::Unjoined,
             member_id: String::new(),
@@ -111,9 +116,12 @@ impl ClassicProtocol {
             && !self.member_id.is_empty()
     }
 
+    fn chosen(&self) -> Option<&AnyAssignor> {
+        self.offered.named(self.protocol_name.as_deref()?)
+    }
+
     fn is_cooperative(&self) -> bool {
-        let chosen = self.protocol_name.as_deref().and_then(assignor::by_name);
-        chosen.is_some_and(assignor::is_cooperative)
+        self.chosen().is_some_and(AnyAssignor::is_cooperative)
     }
 
     pub(super) fn has_left(&self) -> bool {
@@ -158,7 +166,10 @@ impl ClassicProtocol {
         self.is_heartbeat_binding = member.identity.is_some()
             && !matches!(
                 self.state,
-                ClassicState::Joining | ClassicState::Assigning(_) | ClassicState::Syncing(_)
+                ClassicState::Joining
+                    | ClassicState::Assigning(_)
+                    | ClassicState::RunningAssignor(..)
+                    | ClassicState::Syncing(_)
             );
         Some(MemberRequest::Heartbeat(HeartbeatRequest {
             group_id: self.config.group.to_string(),
@@ -233,6 +244,9 @@ impl ClassicProtocol {
             }
             ClassicState::Preparing | ClassicState::Joining => None,
             ClassicState::Assigning(members) => Some(MemberRequest::Watch(members.topics())),
+            ClassicState::RunningAssignor(members, view) => {
+                Some(MemberRequest::Assign(members.clone(), view.clone()))
+            }
             ClassicState::Syncing(assignments) => Some(MemberRequest::Sync(SyncGroupRequest {
                 group_id: self.config.group.to_string(),
                 generation_id: self.generation,
@@ -277,9 +291,10 @@ impl ClassicProtocol {
             (_, Some(_)) if self.member_id.is_empty() => {
                 return Ok(self.config.describe_group());
             }
-            _ if !context.owned.is_empty() && probe::may_turn_eager(self.config.assignors()) => {
+            _ if !context.owned.is_empty() && probe::may_turn_eager(self.offered.all()) => {
                 return Ok(MemberRequest::Probe(probe::request(
                     request,
+                    self.offered.all(),
                     context.versions,
                 )));
             }
@@ -318,7 +333,6 @@ impl ClassicProtocol {
             generation: self.assigned.1,
             rack: self.config.rack.as_deref(),
         };
-        let offered = self.config.assignors();
         let mut request = JoinGroupRequest {
             group_id: self.config.group.to_string(),
             session_timeout_ms: millis(member.timeouts.session),
@@ -326,10 +340,15 @@ impl ClassicProtocol {
             member_id: self.member_id.clone(),
             group_instance_id: settings.instance_id.clone(),
             protocol_type: PROTOCOL_TYPE.into(),
-            protocols: assignor::protocols(offered, &offer).map_err(unwritable)?,
+            protocols: self
+                .offered
+                .protocols(&offer)
+                .map_err(GroupError::Assignor)?,
             reason: None,
         };
-        request.protocols.extend(probe::declaration(offered));
+        request
+            .protocols
+            .extend(probe::declaration(self.offered.all()));
         Ok(request)
     }
 
@@ -363,7 +382,10 @@ impl ClassicProtocol {
                 self.handle_join(member, reply, now)
             }
             (MemberReply::Watching(view), ClassicState::Assigning(_)) => {
-                self.assign(member, &view, now)
+                self.assign(member, view, now)
+            }
+            (MemberReply::Assigned(result), ClassicState::RunningAssignor(..)) => {
+                self.handle_assigned(member, result, now)
             }
             (MemberReply::Synced(reply), ClassicState::Syncing(_)) => {
                 self.handle_sync(member, &reply, now)
@@ -394,7 +416,8 @@ impl ClassicProtocol {
             }
             code => return self.handle_error(member, code, now),
         }
-        let Some(chosen) = reply.protocol_name.as_deref().and_then(assignor::by_name) else {
+        let name = reply.protocol_name.as_deref().unwrap_or_default();
+        let Some(chosen) = self.offered.named(name).cloned() else {
             let message = "the coordinator chose an assignor that was not offered";
             return Err(GroupError::Fatal(Error::new(ErrorKind::Protocol, message)));
         };
@@ -402,7 +425,7 @@ impl ClassicProtocol {
         // given its partitions away. A group that has moved to the consumer protocol has no leader.
         let has_missed = reply.generation_id > self.generation + 1 && !reply.leader.is_empty();
         let has_claims = !self.claimed.is_empty();
-        if has_claims && (has_missed || !assignor::is_cooperative(chosen)) {
+        if has_claims && (has_missed || !chosen.is_cooperative()) {
             member.lose(now);
         } else if has_claims {
             // A leader disregards claims from an older generation than other members' claims.
@@ -410,7 +433,8 @@ impl ClassicProtocol {
         }
         (self.member_id, self.generation) = (reply.member_id, reply.generation_id);
         self.protocol_name = reply.protocol_name;
-        member.accept(now);
+        // An error ends only with the SyncGroup, since the leader's may recur at every attempt.
+        member.confirm(now);
         member.identity = Some(self.config.identity(&self.member_id, self.generation));
         self.state = match reply.leader == self.member_id {
             true => ClassicState::Assigning(Members::parse(chosen, &reply.members)),
@@ -424,7 +448,7 @@ impl ClassicProtocol {
     fn assign(
         &mut self,
         member: &mut MemberState,
-        view: &View,
+        view: Arc<View>,
         now: Instant,
     ) -> Result<(), GroupError> {
         let ClassicState::Assigning(members) =
@@ -437,8 +461,26 @@ impl ClassicProtocol {
             member.fail(failure.clone().context(context), now);
             return Ok(());
         }
-        self.snapshot.watch(&members.topics(), view);
-        self.state = ClassicState::Syncing(members.assign(view).map_err(unwritable)?);
+        self.snapshot.watch(&members.topics(), &view);
+        if members.strategy().custom().is_none() {
+            return self.handle_assigned(member, members.assign(&view), now);
+        }
+        self.state = ClassicState::RunningAssignor(members.into(), view);
+        Ok(())
+    }
+
+    fn handle_assigned(
+        &mut self,
+        member: &mut MemberState,
+        result: Result<Vec<sync_group::MemberAssignment>>,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        self.rejoin();
+        match result {
+            Ok(assignments) => self.state = ClassicState::Syncing(assignments),
+            Err(error) if error.is_fatal() => return Err(GroupError::Assignor(error)),
+            Err(error) => member.fail(error, now),
+        }
         Ok(())
     }
 
@@ -452,8 +494,9 @@ impl ClassicProtocol {
             self.begin_rebalance(member, now);
             return self.handle_error(member, reply.error_code, now);
         }
-        let mut assigned = match assignor::parse_assignment(&reply.assignment) {
-            Ok(assigned) => assigned,
+        let (mut assigned, user_data) = match assignor::parse_assignment_and_data(&reply.assignment)
+        {
+            Ok(assignment) => assignment,
             Err(error) => {
                 let message = format!("its leader sent an assignment that cannot be read: {error}");
                 member.fail(Error::new(ErrorKind::Protocol, message), now);
@@ -479,6 +522,10 @@ impl ClassicProtocol {
         self.state = ClassicState::Stable;
         self.next_heartbeat = Some(now + self.heartbeat_interval(member));
         member.accept(now);
+        if let Some(custom) = self.chosen().and_then(AnyAssignor::custom) {
+            let told = custom.on_assignment(&assigned, user_data.as_deref(), self.generation);
+            told.map_err(GroupError::Assignor)?;
+        }
         member.new_target = Some(assigned.clone());
         self.assigned = (assigned, self.generation);
         if has_shrunk {
@@ -539,8 +586,4 @@ impl ClassicProtocol {
         }
         Ok(())
     }
-}
-
-fn unwritable(error: EncodeError) -> GroupError {
-    GroupError::Fatal(Error::new(ErrorKind::Config, error.to_string()))
 }
