@@ -180,3 +180,38 @@ async fn an_outsized_undo_file_or_secret_is_refused() {
     let set = Run::of(set.stdin(file.reopen().unwrap()));
     set.end().await.expect(2, "over 1 MiB");
 }
+
+#[tokio::test]
+async fn a_change_can_be_validated_and_replicas_can_be_placed() {
+    let cluster = cluster(1);
+    let steady = |words: &str| on(&cluster, words).end();
+    let new = cluster.topic("new");
+    let partitions = || new.exists().then(|| new.end_offsets().len());
+    for (change, after) in [
+        ("topics create new --replica-assignment 0,0", 2),
+        (
+            "topics add-partitions new --total 3 --replica-assignment 0",
+            3,
+        ),
+    ] {
+        let before = partitions();
+        let said = steady(&format!("{change} --validate-only")).await.quiet();
+        assert!(said.contains("valid"), "{said}");
+        assert_eq!(partitions(), before);
+        steady(change).await.quiet();
+        assert_eq!(partitions(), Some(after));
+    }
+    let set = "configs alter -t new --validate-only --set max.message.bytes";
+    steady(&format!("{set}=9")).await.quiet();
+    steady(&format!("{set}=many"))
+        .await
+        .expect(1, "whole number");
+    let shown = steady("configs describe -t new --json").await.quiet();
+    assert_eq!(shown, "");
+    steady("topics create u --replica-assignment 0:0")
+        .await
+        .expect(1, "names a broker twice");
+    steady("topics create u --replica-assignment 0,")
+        .await
+        .expect(2, "give broker ids");
+}

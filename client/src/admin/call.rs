@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use steady_kafka_protocol::{BrokerId, ErrorCode, Request};
+use steady_kafka_protocol::{ApiKey, BrokerId, ErrorCode, Request};
 
+use super::operation::Mode;
 use crate::TopicPartition;
 use crate::error::{Annotate, Error, ErrorKind, Outcome, Result};
-use crate::net::{Connection, RequestError};
+use crate::net::{Connection, RequestError, Versions};
 use crate::topic_partition::{SharedName, by_topic};
 
 /// How long a broker may work on a change before it has to answer.
 const BROKER_TIMEOUT: Duration = Duration::from_secs(20);
 pub(super) const BROKER_TIMEOUT_MS: i32 = BROKER_TIMEOUT.as_millis() as i32;
+
+/// Only brokers in KRaft mode offer it.
+const DESCRIBE_QUORUM: ApiKey = ApiKey(55);
 
 /// A broker's answer for each item. The outer error applies to all of them.
 pub(super) type Answers<K, V = ()> = Result<Vec<(K, Result<V>)>>;
@@ -26,6 +30,16 @@ impl BrokerCall {
     /// The highest version of `R` that both sides have.
     pub(super) fn version<R: Request>(&self) -> Result<i16> {
         self.connection.highest_version::<R>()
+    }
+
+    /// The value of a request's `validate_only`, unless this broker might disregard it.
+    pub(super) fn validate_only(&self, mode: Mode) -> Result<bool> {
+        match mode {
+            Mode::Validate if is_kraft_preview(self.connection.versions()) => Err(cannot_validate(
+                "since Kafka before 3.3 in KRaft mode may make the change all the same",
+            )),
+            _ => Ok(mode == Mode::Validate),
+        }
     }
 
     pub(super) async fn send<R: Request>(&self, request: &R) -> Result<R::Response> {
@@ -52,6 +66,17 @@ impl BrokerCall {
             },
         )
     }
+}
+
+/// Such a controller creates partitions that it should only validate (KAFKA-13861), and before 3.1
+/// also topics (KAFKA-13324). Every later one reports its metadata version.
+fn is_kraft_preview(versions: &Versions) -> bool {
+    versions.range(DESCRIBE_QUORUM).is_some() && versions.feature("metadata.version") == 0
+}
+
+pub(super) fn cannot_validate(why: &str) -> Error {
+    let message = format!("this broker cannot only validate a change, {why}. Nothing was sent");
+    Error::new(ErrorKind::Unsupported, message)
 }
 
 /// The error for a code in a reply, if it is one.
@@ -134,4 +159,24 @@ pub(super) fn known(number: i64) -> Option<i64> {
 /// The protocol's empty string as `None`.
 pub(super) fn given(text: String) -> Option<String> {
     (!text.is_empty()).then_some(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use steady_kafka_protocol::messages::ApiVersionsResponse;
+
+    use super::*;
+
+    #[test]
+    fn only_a_kraft_broker_without_a_metadata_version_is_not_trusted_to_validate() {
+        let mut reply = ApiVersionsResponse::default();
+        assert!(!is_kraft_preview(&Versions::advertised(&reply)));
+        reply.api_keys.push(Default::default());
+        reply.api_keys[0].api_key = DESCRIBE_QUORUM;
+        assert!(is_kraft_preview(&Versions::advertised(&reply)));
+        reply.finalized_features.push(Default::default());
+        reply.finalized_features[0].name = "metadata.version".into();
+        reply.finalized_features[0].max_version_level = 7;
+        assert!(!is_kraft_preview(&Versions::advertised(&reply)));
+    }
 }

@@ -12,7 +12,7 @@ use steady_kafka_protocol::messages::{
 
 use super::call::{Answers, BrokerCall, check_with, keys};
 use super::facts::facts;
-use super::operation::{Key, Operation};
+use super::operation::{Key, Mode, Operation};
 use super::route::Route;
 use super::{Admin, Results};
 use crate::error::{Annotate, Error};
@@ -193,7 +193,15 @@ impl Admin {
         &self,
         changes: impl IntoIterator<Item = (ConfigResource, ConfigChanges)>,
     ) -> Results<ConfigResource> {
-        let changes: Vec<_> = changes.into_iter().collect();
+        self.change_configs(changes.into_iter().collect(), Mode::Execute)
+            .await
+    }
+
+    pub(super) async fn change_configs(
+        &self,
+        changes: Vec<(ConfigResource, ConfigChanges)>,
+        mode: Mode,
+    ) -> Results<ConfigResource> {
         // Some releases append an item that the list has already.
         let appends =
             (changes.iter().flat_map(|(_, all)| &all.0)).any(|(_, how, _)| *how == APPEND);
@@ -202,7 +210,8 @@ impl Admin {
         } else {
             ALTER
         };
-        self.run(operation, changes, ConfigResource::route, alter)
+        let ask = |call, changes| alter(call, changes, mode);
+        self.run(operation.under(mode), changes, ConfigResource::route, ask)
             .await
     }
 }
@@ -248,6 +257,7 @@ async fn describe(
 async fn alter(
     call: BrokerCall,
     changes: Vec<(ConfigResource, ConfigChanges)>,
+    mode: Mode,
 ) -> Answers<ConfigResource> {
     call.version::<IncrementalAlterConfigsRequest>()
         .map_err(|error| {
@@ -259,7 +269,10 @@ async fn alter(
         })?;
     // A broker's error text may quote the values.
     let is_quotable = !changes.iter().any(|(_, changes)| changes.has_secret());
-    let mut request = IncrementalAlterConfigsRequest::default();
+    let mut request = IncrementalAlterConfigsRequest {
+        validate_only: call.validate_only(mode)?,
+        ..Default::default()
+    };
     for (resource, changes) in changes {
         let (resource_type, resource_name) = resource.wire();
         let configs = changes

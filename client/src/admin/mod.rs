@@ -14,6 +14,7 @@ mod groups;
 mod lag;
 mod log_dirs;
 mod members;
+mod new_topics;
 mod offsets;
 mod operation;
 mod producers;
@@ -28,6 +29,7 @@ mod tokens;
 mod topics;
 mod transactions;
 mod users;
+mod validate_only;
 
 use std::time::Duration;
 
@@ -38,6 +40,7 @@ pub use elections::Election;
 pub use groups::{GroupInfo, GroupKind, GroupListing, MemberInfo};
 pub use lag::PartitionLag;
 pub use log_dirs::{LogDirInfo, ReplicaInfo};
+pub use new_topics::{NewPartitions, NewTopic};
 pub use offsets::OffsetAt;
 pub(crate) use offsets::extents_on;
 pub use producers::ProducerInfo;
@@ -46,9 +49,10 @@ pub use reassignments::Reassignment;
 pub use results::Results;
 #[cfg(feature = "scram")]
 pub use tokens::{DelegationToken, NewToken, TokenHmac};
-pub use topics::{NewTopic, PartitionInfo, TopicInfo};
+pub use topics::{PartitionInfo, TopicInfo};
 pub use transactions::TransactionInfo;
 pub use users::{Scram, UserInfo};
+pub use validate_only::ValidateOnly;
 
 use crate::Client;
 use crate::cluster::Cluster;

@@ -4,6 +4,13 @@ use super::retry::Effect;
 use crate::TopicPartition;
 use crate::error::{Annotate, Error, ErrorKind};
 
+/// Whether a change is made, or the broker only says whether it would be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mode {
+    Execute,
+    Validate,
+}
+
 /// What a call does, for its retries and its errors.
 #[derive(Clone, Copy)]
 pub(super) struct Operation {
@@ -36,6 +43,13 @@ impl Operation {
             verb,
             right,
             effect: Effect::Once,
+        }
+    }
+
+    pub(super) fn under(self, mode: Mode) -> Self {
+        match mode {
+            Mode::Execute => self,
+            Mode::Validate => Self::reads(self.verb, self.right),
         }
     }
 

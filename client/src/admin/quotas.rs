@@ -8,7 +8,7 @@ use steady_kafka_protocol::messages::{
 };
 
 use super::call::{Answers, BrokerCall, check_with};
-use super::operation::{Key, Operation};
+use super::operation::{Key, Mode, Operation};
 use super::route::Route;
 use super::{Admin, Results};
 use crate::error::{Annotate, Error, Result};
@@ -88,11 +88,20 @@ impl Admin {
         &self,
         changes: impl IntoIterator<Item = (QuotaEntity, impl Into<String>, Option<f64>)>,
     ) -> Results<QuotaEntity> {
+        self.change_quotas(changes, Mode::Execute).await
+    }
+
+    pub(super) async fn change_quotas(
+        &self,
+        changes: impl IntoIterator<Item = (QuotaEntity, impl Into<String>, Option<f64>)>,
+        mode: Mode,
+    ) -> Results<QuotaEntity> {
         let mut all = BTreeMap::<_, Changes>::new();
         for (entity, name, value) in changes {
             all.entry(entity).or_default().insert(name.into(), value);
         }
-        self.run(ALTER, Vec::from_iter(all), |_| Route::Any, alter)
+        let ask = |call, changes| alter(call, changes, mode);
+        self.run(ALTER.under(mode), Vec::from_iter(all), |_| Route::Any, ask)
             .await
     }
 }
@@ -114,8 +123,15 @@ async fn list(call: BrokerCall) -> Result<BTreeMap<QuotaEntity, BTreeMap<String,
     Ok(entries.collect())
 }
 
-async fn alter(call: BrokerCall, changes: Vec<(QuotaEntity, Changes)>) -> Answers<QuotaEntity> {
-    let mut request = AlterClientQuotasRequest::default();
+async fn alter(
+    call: BrokerCall,
+    changes: Vec<(QuotaEntity, Changes)>,
+    mode: Mode,
+) -> Answers<QuotaEntity> {
+    let mut request = AlterClientQuotasRequest {
+        validate_only: call.validate_only(mode)?,
+        ..Default::default()
+    };
     for (entity, changes) in changes {
         let parts = entity.0.into_iter().map(|(entity_type, entity_name)| {
             alter_client_quotas::EntityPart {

@@ -6,20 +6,22 @@ use std::time::Duration;
 
 use steady_kafka_protocol::TopicId;
 use steady_kafka_protocol::messages::{
-    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, create_partitions,
-    create_topics, delete_topics,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, delete_topics,
 };
 use tokio::time::sleep;
 
-use super::call::{Answers, BROKER_TIMEOUT_MS, BrokerCall, check_with, ids, names};
+use super::call::{
+    Answers, BROKER_TIMEOUT_MS, BrokerCall, cannot_validate, check_with, ids, names,
+};
 use super::facts::facts;
-use super::operation::Operation;
+use super::new_topics::{NewPartitions, NewTopic};
+use super::operation::{Mode, Operation};
 use super::route::Route;
 use super::{Admin, Results};
 use crate::TopicPartition;
 use crate::backoff::Backoff;
 use crate::cluster::{Topic, check_topic_name};
-use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::error::{Annotate, ErrorKind, Result};
 use crate::pause::Stopwatch;
 use crate::topic_partition::SharedName;
 
@@ -27,8 +29,8 @@ const CREATE: Operation = Operation::once("create topic", "Create on the topic o
 const GROW: Operation = Operation::once("add partitions to topic", "Alter on the topic");
 const DELETE: Operation = Operation::once("delete topic", "Delete on the topic");
 
-/// The first version that can leave the counts to the broker (KIP-464).
-const FIRST_WITH_DEFAULTS: i16 = 4;
+/// The first version of CreateTopics that can validate, in Kafka 0.10.2.
+const FIRST_THAT_VALIDATES: i16 = 1;
 /// How long a call waits for a confirmed change to show in metadata.
 const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -75,75 +77,6 @@ impl TopicInfo {
             partitions: partitions.collect(),
         }
     }
-}
-
-/// A topic to create.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[must_use]
-pub struct NewTopic {
-    name: String,
-    partitions: Option<u32>,
-    replicas: Option<u16>,
-    configs: BTreeMap<String, String>,
-}
-
-impl NewTopic {
-    /// A topic with the brokers' defaults. Before Kafka 2.4 both counts must be given.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            partitions: None,
-            replicas: None,
-            configs: BTreeMap::new(),
-        }
-    }
-
-    /// The number of partitions.
-    pub fn partitions(mut self, count: u32) -> Self {
-        self.partitions = Some(count);
-        self
-    }
-
-    /// The replication factor.
-    pub fn replicas(mut self, count: u16) -> Self {
-        self.replicas = Some(count);
-        self
-    }
-
-    /// A setting, such as `min.insync.replicas`.
-    pub fn config(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.configs.insert(name.into(), value.into());
-        self
-    }
-
-    fn request(self, version: i16) -> Result<create_topics::RequestTopic> {
-        check_topic_name(&self.name)?;
-        if version < FIRST_WITH_DEFAULTS && (self.partitions.is_none() || self.replicas.is_none()) {
-            let message = "this broker applies no defaults, as Kafka does from 2.4. Give both partitions and replicas";
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        let configs = self
-            .configs
-            .into_iter()
-            .map(|(name, value)| create_topics::RequestConfig {
-                name,
-                value: Some(value),
-            });
-        Ok(create_topics::RequestTopic {
-            name: self.name,
-            num_partitions: self.partitions.map_or(Ok(-1), count)?,
-            replication_factor: self.replicas.map_or(Ok(-1), count)?,
-            assignments: Vec::new(),
-            configs: configs.collect(),
-        })
-    }
-}
-
-fn count<T: TryFrom<u32>>(number: impl Into<u32>) -> Result<T> {
-    let number = number.into();
-    let too_many =
-        |_| super::call::invalid_argument(format!("{number} is more than Kafka can count"));
-    T::try_from(number).map_err(too_many)
 }
 
 impl Admin {
@@ -194,31 +127,46 @@ impl Admin {
         &self,
         topics: impl IntoIterator<Item = NewTopic>,
     ) -> Results<String> {
-        let topics = topics.into_iter().map(|t| (t.name.clone(), t)).collect();
         let results = self
-            .run(CREATE, topics, |_| Route::Controller, create)
+            .create(topics.into_iter().collect(), Mode::Execute)
             .await;
         self.wait_for_metadata(results, |_, topic| topic.is_some_and(has_leaders))
             .await
     }
 
-    /// Raises the number of partitions of each topic to the total given. That moves most keys to
-    /// other partitions, and cannot be undone. Needs Kafka 1.0.
+    pub(super) async fn create(&self, topics: Vec<NewTopic>, mode: Mode) -> Results<String> {
+        let topics = topics.into_iter().map(|t| (t.name.clone(), t)).collect();
+        let ask = |call, topics| create(call, topics, mode);
+        with_topics(
+            self.run(CREATE.under(mode), topics, |_| Route::Controller, ask)
+                .await,
+        )
+    }
+
+    /// Raises the number of partitions of each topic to a total, given as `("orders", 12)` or as
+    /// [`NewPartitions`]. That moves most keys to other partitions, and cannot be undone. Needs
+    /// Kafka 1.0.
     pub async fn add_partitions(
         &self,
-        totals: impl IntoIterator<Item = (impl Into<String>, u32)>,
+        totals: impl IntoIterator<Item: Into<NewPartitions>>,
     ) -> Results<String> {
-        let totals: Vec<_> = totals
-            .into_iter()
-            .map(|(name, n)| (name.into(), n))
-            .collect();
-        let wanted: BTreeMap<String, u32> = totals.iter().cloned().collect();
-        let results = self.run(GROW, totals, |_| Route::Controller, grow).await;
+        let totals: Vec<NewPartitions> = totals.into_iter().map(Into::into).collect();
+        let wanted = BTreeMap::from_iter(totals.iter().map(|it| (it.topic.clone(), it.total)));
+        let results = self.grow(totals, Mode::Execute).await;
         self.wait_for_metadata(results, |name, topic| {
             let total = wanted.get(name).map_or(0, |&total| total as usize);
             topic.is_some_and(|topic| topic.partitions.len() >= total && has_leaders(topic))
         })
         .await
+    }
+
+    pub(super) async fn grow(&self, totals: Vec<NewPartitions>, mode: Mode) -> Results<String> {
+        let totals = totals.into_iter().map(|t| (t.topic.clone(), t)).collect();
+        let ask = |call, totals| grow(call, totals, mode);
+        with_topics(
+            self.run(GROW.under(mode), totals, |_| Route::Controller, ask)
+                .await,
+        )
     }
 
     /// Deletes topics and all their records. Needs Kafka 0.10.1.
@@ -229,23 +177,18 @@ impl Admin {
         let results = self
             .run(DELETE, names(topics), |_| Route::Controller, delete)
             .await;
-        self.wait_for_metadata(results, |_, topic| topic.is_none())
+        self.wait_for_metadata(with_topics(results), |_, topic| topic.is_none())
             .await
     }
 
     /// Waits briefly until metadata shows the changes, so that the caller's next step is likely to see them.
     async fn wait_for_metadata(
         &self,
-        mut results: Results<String>,
+        results: Results<String>,
         shows: impl Fn(&str, Option<&Topic>) -> bool,
     ) -> Results<String> {
-        let mut changed = Vec::<Arc<str>>::new();
-        for (name, result) in &mut results.0 {
-            match result {
-                Ok(()) => changed.push(name.as_str().into()),
-                Err(error) => *error = error.clone().with_topic(name),
-            }
-        }
+        let changed = results.0.iter().filter(|(_, result)| result.is_ok());
+        let mut changed: Vec<Arc<str>> = changed.map(|(name, _)| name.as_str().into()).collect();
         let watch = async {
             let mut backoff = Backoff::standard(self.cluster.environment().seed());
             while !changed.is_empty()
@@ -265,15 +208,29 @@ impl Admin {
     }
 }
 
+/// Has each error name its topic.
+fn with_topics(mut results: Results<String>) -> Results<String> {
+    for (name, result) in &mut results.0 {
+        if let Err(error) = result {
+            *error = error.clone().with_topic(name);
+        }
+    }
+    results
+}
+
 fn has_leaders(topic: &Topic) -> bool {
     topic.partitions.iter().all(|p| p.leader.is_some())
 }
 
-async fn create(call: BrokerCall, topics: Vec<(String, NewTopic)>) -> Answers<String> {
+async fn create(call: BrokerCall, topics: Vec<(String, NewTopic)>, mode: Mode) -> Answers<String> {
     let version = call.version::<CreateTopicsRequest>()?;
+    if mode == Mode::Validate && version < FIRST_THAT_VALIDATES {
+        return Err(cannot_validate("as Kafka can from 0.10.2"));
+    }
     let mut answers = Vec::new();
     let mut request = CreateTopicsRequest {
         timeout_ms: BROKER_TIMEOUT_MS,
+        validate_only: call.validate_only(mode)?,
         ..Default::default()
     };
     for (name, topic) in topics {
@@ -289,19 +246,20 @@ async fn create(call: BrokerCall, topics: Vec<(String, NewTopic)>) -> Answers<St
     Ok(answers)
 }
 
-async fn grow(call: BrokerCall, totals: Vec<(String, u32)>) -> Answers<String> {
+async fn grow(
+    call: BrokerCall,
+    totals: Vec<(String, NewPartitions)>,
+    mode: Mode,
+) -> Answers<String> {
     let mut answers = Vec::new();
     let mut request = CreatePartitionsRequest {
         timeout_ms: BROKER_TIMEOUT_MS,
+        validate_only: call.validate_only(mode)?,
         ..Default::default()
     };
     for (name, total) in totals {
-        match count(total) {
-            Ok(count) => request.topics.push(create_partitions::RequestTopic {
-                name,
-                count,
-                assignments: None,
-            }),
+        match total.request() {
+            Ok(topic) => request.topics.push(topic),
             Err(error) => answers.push((name, Err(error))),
         }
     }

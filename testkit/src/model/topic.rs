@@ -102,6 +102,17 @@ impl Model {
         Ok(())
     }
 
+    /// Moves the last partitions of a topic, which are new, to the brokers that a request gave.
+    pub(crate) fn place_replicas(&mut self, name: &str, placed: Vec<Vec<BrokerId>>) {
+        let partitions = self.topics.get_mut(name).map(|it| &mut it.partitions);
+        let partitions = partitions.into_iter().flatten().rev();
+        for (partition, replicas) in partitions.zip(placed.into_iter().rev()) {
+            let is_running = |id: &BrokerId| self.brokers[id.0 as usize].running;
+            partition.leader = replicas.iter().copied().find(is_running);
+            partition.replicas = replicas;
+        }
+    }
+
     /// Brings a topic, new or not, up to `total` partitions.
     pub(crate) fn add_partitions(&mut self, name: &str, total: i32, replicas: i32) -> &mut Topic {
         // Kafka reserves the lowest ids.

@@ -1,13 +1,13 @@
 //! CreateTopics, CreatePartitions and DeleteTopics. A change shows on every broker at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use steady_kafka_client::internal::check_topic_name;
 use steady_kafka_protocol::messages::{
     CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
     DeleteTopicsRequest, DeleteTopicsResponse, create_partitions, create_topics, delete_topics,
 };
-use steady_kafka_protocol::{ErrorCode, TopicId};
+use steady_kafka_protocol::{BrokerId, ErrorCode, TopicId};
 
 use super::{Answer, Call, Refusal, Serve, because, verdict};
 use crate::Release;
@@ -18,7 +18,12 @@ const MAX_NEW_PARTITIONS: i64 = 10_000;
 
 impl Serve for CreateTopicsRequest {
     fn serve(self, model: &mut Model, call: &Call) -> Answer<CreateTopicsResponse> {
-        let counts = self.topics.iter().map(|topic| topic.num_partitions.max(1));
+        let counts = self.topics.iter().map(|topic| {
+            topic
+                .num_partitions
+                .max(topic.assignments.len() as i32)
+                .max(1)
+        });
         let modest = check_total(counts);
         let topics = self.topics.into_iter().map(|asked| {
             let created =
@@ -50,13 +55,18 @@ fn create(
     if model.topics.contains_key(name) {
         return Err(ErrorCode::TOPIC_ALREADY_EXISTS.into());
     }
-    check_unplaced(asked.assignments.is_empty())?;
     let or_default = |count, default| match count {
         -1 if call.version >= 4 => default,
         count => count,
     };
-    let partitions = or_default(asked.num_partitions, 1);
-    let replicas = or_default(asked.replication_factor.into(), model.replicas);
+    let placed = placement(model, asked)?;
+    let (partitions, replicas) = match placed.first() {
+        Some(first) => (placed.len() as i32, first.len() as i32),
+        None => (
+            or_default(asked.num_partitions, 1),
+            or_default(asked.replication_factor.into(), model.replicas),
+        ),
+    };
     if partitions < 1 {
         return Err(ErrorCode::INVALID_PARTITIONS.into());
     }
@@ -77,6 +87,7 @@ fn create(
     if !validate_only {
         let topic = model.add_partitions(name, partitions, replicas);
         (topic.configs, topic_id) = (configs, topic.id);
+        model.place_replicas(name, placed);
     }
     Ok(create_topics::ResponseTopic {
         topic_id,
@@ -84,6 +95,32 @@ fn create(
         replication_factor: replicas as i16,
         ..Default::default()
     })
+}
+
+/// The brokers of each partition, or nothing if the request leaves that to the cluster.
+fn placement(
+    model: &Model,
+    asked: &create_topics::RequestTopic,
+) -> Result<Vec<Vec<BrokerId>>, Refusal> {
+    let mut entries = Vec::from_iter(&asked.assignments);
+    entries.sort_by_key(|entry| entry.partition_index);
+    let Some(first) = entries.first() else {
+        return Ok(Vec::new());
+    };
+    if (asked.num_partitions, asked.replication_factor) != (-1, -1) {
+        let why = "give either counts or a replica assignment";
+        return Err(because(ErrorCode::INVALID_REQUEST)(why));
+    }
+    if !(0..)
+        .zip(&entries)
+        .all(|(index, entry)| entry.partition_index == index)
+    {
+        return Err(misplaced(
+            "the partitions are not numbered from 0 without a gap".into(),
+        ));
+    }
+    let placed = Vec::from_iter(entries.iter().map(|entry| entry.broker_ids.clone()));
+    check_placed(model, &placed, first.broker_ids.len()).map(|()| placed)
 }
 
 impl Serve for CreatePartitionsRequest {
@@ -119,20 +156,31 @@ fn grow(
 ) -> Result<(), Refusal> {
     check_controller(model, call, &asked.name)?;
     let topic = model.topics.get(&asked.name);
-    let present = topic
+    let partitions = &topic
         .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?
-        .partitions
-        .len();
+        .partitions;
+    let present = partitions.len();
     if asked.count <= present as i32 {
         let why = format!("the topic has {present} partition(s) already");
         return Err(because(ErrorCode::INVALID_PARTITIONS)(why));
     }
-    check_unplaced(asked.assignments.as_ref().is_none_or(Vec::is_empty))?;
+    let entries = asked.assignments.iter().flatten();
+    let placed = Vec::from_iter(entries.map(|entry| entry.broker_ids.clone()));
+    let added = asked.count as usize - present;
+    if asked.assignments.is_some() && placed.len() != added {
+        return Err(misplaced(format!(
+            "{added} partition(s) are added, and {} are assigned",
+            placed.len()
+        )));
+    }
+    check_placed(model, &placed, partitions[0].replicas.len())?;
     if validate_only {
         return Ok(());
     }
     let grown = model.grow_topic(&asked.name, asked.count);
-    grown.map_err(because(ErrorCode::INVALID_PARTITIONS))
+    grown.map_err(because(ErrorCode::INVALID_PARTITIONS))?;
+    model.place_replicas(&asked.name, placed);
+    Ok(())
 }
 
 impl Serve for DeleteTopicsRequest {
@@ -185,10 +233,24 @@ fn check_total(counts: impl Iterator<Item = i32>) -> Result<(), Refusal> {
     Err(because(ErrorCode::POLICY_VIOLATION)(why))
 }
 
-fn check_unplaced(is_unplaced: bool) -> Result<(), Refusal> {
-    let why = "the embedded cluster places replicas itself: give counts, not brokers";
-    match is_unplaced {
-        true => Ok(()),
-        false => Err(because(ErrorCode::INVALID_REPLICA_ASSIGNMENT)(why)),
-    }
+/// Each partition must have `replicas` different brokers, all of which exist.
+fn check_placed(model: &Model, placed: &[Vec<BrokerId>], replicas: usize) -> Result<(), Refusal> {
+    let exists = |id: &&BrokerId| (0..model.brokers.len() as i32).contains(&id.0);
+    let is_sound = |ids: &&Vec<BrokerId>| {
+        let different = BTreeSet::from_iter(ids.iter().filter(exists));
+        replicas > 0 && [ids.len(), different.len()] == [replicas; 2]
+    };
+    placed
+        .iter()
+        .find(|ids| !is_sound(ids))
+        .map_or(Ok(()), |ids| {
+            let ids = Vec::from_iter(ids.iter().map(|id| id.0));
+            Err(misplaced(format!(
+                "{ids:?} is not a list of {replicas} different brokers of the embedded cluster"
+            )))
+        })
+}
+
+fn misplaced(why: String) -> Refusal {
+    because(ErrorCode::INVALID_REPLICA_ASSIGNMENT)(why)
 }

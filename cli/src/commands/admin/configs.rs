@@ -3,7 +3,7 @@
 use steady_kafka::admin::{ConfigChanges, ConfigResource};
 
 use super::listing::{Listing, row};
-use super::{Common, assignment, secret};
+use super::{Common, Validate, assignment, secret};
 use crate::exit::{Failure, Result};
 
 #[derive(clap::Subcommand)]
@@ -24,6 +24,8 @@ pub enum Action {
         target: Target,
         #[command(flatten)]
         changes: Changes,
+        #[command(flatten)]
+        validate: Validate,
         #[command(flatten)]
         common: Common,
     },
@@ -143,11 +145,16 @@ impl Action {
             Self::Alter {
                 target,
                 changes,
+                validate,
                 common,
             } => {
                 let changes = [(target.resource(), changes.gather().await?)];
-                let results = common.admin().await?.alter_configs(changes).await;
-                let rows = Listing::done("resource result", results, "changed");
+                let admin = common.admin().await?;
+                let results = match validate.validate_only {
+                    true => admin.validate_only().alter_configs(changes).await,
+                    false => admin.alter_configs(changes).await,
+                };
+                let rows = Listing::done("resource result", results, validate.word("changed"));
                 rows.print(common.json).await
             }
         }

@@ -86,6 +86,21 @@ impl Common {
     }
 }
 
+/// The flag of the changes that the brokers can check.
+#[derive(clap::Args, Clone, Copy)]
+pub struct Validate {
+    /// Only ask the brokers whether they would make the change
+    #[arg(long)]
+    validate_only: bool,
+}
+
+impl Validate {
+    /// The result of an item that has succeeded. `done` is the word for a change that is made.
+    fn word(self, done: &str) -> &str {
+        if self.validate_only { "valid" } else { done }
+    }
+}
+
 impl Command {
     pub async fn run(self, stop: &Stop) -> Result {
         let is_endless =

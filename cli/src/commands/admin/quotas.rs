@@ -3,7 +3,7 @@
 use steady_kafka::admin::QuotaEntity;
 
 use super::listing::{Listing, row};
-use super::{Common, assignment};
+use super::{Common, Validate, assignment};
 use crate::exit::{Failure, Result};
 
 /// How Kafka's own tools write the entity that stands for everyone else.
@@ -23,6 +23,8 @@ pub enum Action {
         /// A limit to remove; repeatable
         #[arg(long, value_name = "NAME")]
         unset: Vec<String>,
+        #[command(flatten)]
+        validate: Validate,
         #[command(flatten)]
         common: Common,
     },
@@ -87,6 +89,7 @@ impl Action {
                 entity,
                 set,
                 unset,
+                validate,
                 common,
             } => {
                 let mut changes: Vec<_> = unset
@@ -100,8 +103,12 @@ impl Action {
                         value.ok_or_else(|| Failure::usage(format!("{name:?} takes a number")))?;
                     changes.push((entity.build(), name, Some(value)));
                 }
-                let results = common.admin().await?.alter_quotas(changes).await;
-                let rows = Listing::done("entity result", results, "changed");
+                let admin = common.admin().await?;
+                let results = match validate.validate_only {
+                    true => admin.validate_only().alter_quotas(changes).await,
+                    false => admin.alter_quotas(changes).await,
+                };
+                let rows = Listing::done("entity result", results, validate.word("changed"));
                 rows.print(common.json).await
             }
         }

@@ -1,10 +1,10 @@
 //! `steady topics`.
 
-use steady_kafka::admin::{Admin, NewTopic, OffsetAt, Results};
+use steady_kafka::admin::{Admin, NewPartitions, NewTopic, OffsetAt, Results};
 
 use super::listing::{Listing, row};
 use super::partitions::{PLACES, Partitions, Place};
-use super::{Common, assignment};
+use super::{Common, Validate, assignment};
 use crate::exit::Result;
 use crate::stderr;
 
@@ -27,6 +27,11 @@ pub enum Action {
         /// A setting of the topic; repeatable
         #[arg(long = "set", value_name = "NAME=VALUE")]
         settings: Vec<String>,
+        /// The brokers of each partition, the preferred leader first: 0:1,1:2 is two partitions
+        #[arg(long, value_name = "ID:ID,...", value_parser = Replicas::parse, conflicts_with_all = ["partitions", "replicas"])]
+        replica_assignment: Option<Replicas>,
+        #[command(flatten)]
+        validate: Validate,
     },
     /// Delete topics and their records, for good
     Delete(Named),
@@ -37,6 +42,11 @@ pub enum Action {
         /// The number of partitions afterwards
         #[arg(long, value_name = "N")]
         total: u32,
+        /// The brokers of each new partition, the preferred leader first: 0:1,1:2 is two partitions
+        #[arg(long, value_name = "ID:ID,...", value_parser = Replicas::parse)]
+        replica_assignment: Option<Replicas>,
+        #[command(flatten)]
+        validate: Validate,
     },
     /// Show where partitions start and end, or the offset at a time
     Offsets {
@@ -73,6 +83,20 @@ pub struct Named {
     common: Common,
 }
 
+/// The brokers of each partition, as Kafka's own tools write them.
+#[derive(Clone)]
+pub struct Replicas(Vec<Vec<i32>>);
+
+impl Replicas {
+    fn parse(text: &str) -> std::result::Result<Self, &'static str> {
+        let brokers = |list: &str| list.split(':').map(|id| id.trim().parse().ok()).collect();
+        let lists = text.split(',').map(brokers).collect::<Option<_>>();
+        lists.map(Self).ok_or(
+            "give broker ids, with a colon between the replicas of a partition and a comma between partitions",
+        )
+    }
+}
+
 impl Action {
     pub async fn run(self) -> Result {
         match self {
@@ -87,6 +111,8 @@ impl Action {
                 partitions,
                 replicas,
                 settings,
+                replica_assignment,
+                validate,
             } => {
                 let settings = settings
                     .iter()
@@ -97,12 +123,19 @@ impl Action {
                         .into_iter()
                         .fold(NewTopic::new(name), NewTopic::partitions);
                     let topic = replicas.into_iter().fold(topic, NewTopic::replicas);
+                    let topic = (replica_assignment.iter())
+                        .fold(topic, |topic, it| topic.replica_assignment(it.0.clone()));
                     settings
                         .iter()
                         .fold(topic, |topic, &(name, value)| topic.config(name, value))
                 });
-                common
-                    .show(async |admin| done(admin.create_topics(topics).await, "created"))
+                let admin = common.admin().await?;
+                let results = match validate.validate_only {
+                    true => admin.validate_only().create_topics(topics).await,
+                    false => admin.create_topics(topics).await,
+                };
+                done(results, validate.word("created"))?
+                    .print(common.json)
                     .await
             }
             Self::Delete(Named { names, common }) => {
@@ -113,10 +146,21 @@ impl Action {
             Self::AddPartitions {
                 named: Named { names, common },
                 total,
+                replica_assignment,
+                validate,
             } => {
-                let totals = names.into_iter().map(|name| (name, total));
-                common
-                    .show(async |admin| done(admin.add_partitions(totals).await, "grown"))
+                let totals = names.into_iter().map(|name| {
+                    let new = NewPartitions::new(name, total);
+                    (replica_assignment.iter())
+                        .fold(new, |new, it| new.replica_assignment(it.0.clone()))
+                });
+                let admin = common.admin().await?;
+                let results = match validate.validate_only {
+                    true => admin.validate_only().add_partitions(totals).await,
+                    false => admin.add_partitions(totals).await,
+                };
+                done(results, validate.word("grown"))?
+                    .print(common.json)
                     .await
             }
             Self::Offsets {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use steady_kafka::TopicPartition;
-use steady_kafka::admin::{Admin, OffsetAt};
+use steady_kafka::admin::{Admin, NewPartitions, NewTopic, OffsetAt};
 use steady_kafka::doctor::{Doctor, Status, Step};
+use steady_kafka::{ErrorKind, TopicPartition, code};
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
 use tokio::time::{Instant, sleep};
 
@@ -119,4 +119,48 @@ async fn a_dead_offsets_partition_is_found_without_naming_a_group() {
             .iter()
             .all(|request| request.api() != Api::FIND_COORDINATOR)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_go_where_they_are_assigned_and_a_flawed_assignment_changes_nothing() {
+    let cluster = TestCluster::builder().brokers(3).build();
+    let admin = Admin::new(&cluster.client().await);
+    let topic = |lists: &[&[i32]]| {
+        NewTopic::new("t").replica_assignment(lists.iter().map(|it| it.to_vec()))
+    };
+    for flawed in [
+        topic(&[]),
+        topic(&[&[]]),
+        topic(&[&[-1]]),
+        topic(&[&[1, 1]]),
+        topic(&[&[0, 1], &[2]]),
+        topic(&[&[0]]).partitions(2),
+        topic(&[&[0]]).replicas(2),
+    ] {
+        let error = admin.create_topics([flawed]).await.all().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config, "{error}");
+    }
+    let error = admin
+        .create_topics([topic(&[&[7]])])
+        .await
+        .all()
+        .unwrap_err();
+    assert_eq!(error.code(), Some(code::INVALID_REPLICA_ASSIGNMENT));
+
+    let sound = topic(&[&[2, 0], &[2, 1]]).partitions(2);
+    admin.create_topics([sound]).await.all().unwrap();
+    let more = |total| NewPartitions::new("t", total).replica_assignment([[1, 0]]);
+    let error = admin.add_partitions([more(4)]).await.all().unwrap_err();
+    assert_eq!(error.code(), Some(code::INVALID_REPLICA_ASSIGNMENT));
+    admin
+        .validate_only()
+        .add_partitions([more(3)])
+        .await
+        .all()
+        .unwrap();
+    admin.add_partitions([more(3)]).await.all().unwrap();
+    let described = admin.describe_topics(["t"]).await.all().unwrap();
+    let partitions = described["t"].partitions().iter();
+    let placed = Vec::from_iter(partitions.map(|it| (it.leader().unwrap(), it.replicas())));
+    assert_eq!(placed, [(2, &[2, 0][..]), (2, &[2, 1]), (1, &[1, 0])]);
 }

@@ -1,7 +1,9 @@
 //! Topics, their offsets and their settings.
 
-use steady_kafka::ErrorKind;
-use steady_kafka::admin::{ConfigChanges, ConfigResource, NewTopic, OffsetAt};
+use steady_kafka::admin::{
+    ConfigChanges, ConfigResource, NewPartitions, NewTopic, OffsetAt, QuotaEntity,
+};
+use steady_kafka::{ErrorKind, code};
 use steady_kafka_integration_tests::{Cluster, V0_9, V0_10_2, V2_8, V4_4, soon, unique};
 
 use super::{at, connect, write};
@@ -180,4 +182,93 @@ async fn changing_one_setting_leaves_the_others() {
         error.kind() == ErrorKind::Unsupported && error.to_string().contains("never"),
         "{error}"
     );
+}
+
+/// Each change is then made in earnest, which would fail or show if validating had made it.
+#[tokio::test]
+async fn validating_gives_the_brokers_verdict_and_changes_nothing() {
+    for version in [V4_4, V2_8, V0_10_2] {
+        let kafka = Cluster::shared(version).await;
+        let ((_, admin), name) = (connect(kafka).await, unique("checked"));
+        let (check, topic) = (admin.validate_only(), NewTopic::new(&name));
+        let wide = check.create_topics([topic.clone().partitions(1).replicas(9)]);
+        let error = wide.await.all().unwrap_err();
+        assert_eq!(
+            error.code(),
+            Some(code::INVALID_REPLICATION_FACTOR),
+            "{version}"
+        );
+        let topic = topic.replica_assignment([[0], [0]]);
+        check.create_topics([topic.clone()]).await.all().unwrap();
+        admin.create_topics([topic]).await.all().unwrap();
+        assert_eq!(kafka.end_offsets(&name).await, [0, 0]);
+        if version == V0_10_2 {
+            continue;
+        }
+
+        let more = |total, broker| NewPartitions::new(&name, total).replica_assignment([[broker]]);
+        for wrong in [more(4, 0), more(3, 7)] {
+            let error = check.add_partitions([wrong]).await.all().unwrap_err();
+            assert_eq!(
+                error.code(),
+                Some(code::INVALID_REPLICA_ASSIGNMENT),
+                "{version}"
+            );
+        }
+        check.add_partitions([more(3, 0)]).await.all().unwrap();
+        admin.add_partitions([more(3, 0)]).await.all().unwrap();
+
+        let resource = ConfigResource::Topic(name.clone());
+        let set = |name, value| [(resource.clone(), ConfigChanges::new().set(name, value))];
+        check
+            .alter_configs(set("retention.ms", "soon"))
+            .await
+            .all()
+            .unwrap_err();
+        check
+            .alter_configs(set("retention.ms", "500000"))
+            .await
+            .all()
+            .unwrap();
+        admin
+            .alter_configs(set("segment.ms", "700000"))
+            .await
+            .all()
+            .unwrap();
+        soon("only the second setting", async || {
+            let found = admin
+                .describe_configs([resource.clone()])
+                .await
+                .all()
+                .unwrap();
+            let own = found[&resource].iter().filter(|entry| entry.is_override());
+            own.map(|entry| entry.name()).eq(["segment.ms"])
+        })
+        .await;
+
+        let entity = QuotaEntity::new().client_id(Some(&name));
+        let limit = |name| [(entity.clone(), name, Some(1e9))];
+        check
+            .alter_quotas(limit("no_such_rate"))
+            .await
+            .all()
+            .unwrap_err();
+        check
+            .alter_quotas(limit("producer_byte_rate"))
+            .await
+            .all()
+            .unwrap();
+        admin
+            .alter_quotas(limit("consumer_byte_rate"))
+            .await
+            .all()
+            .unwrap();
+        soon("only the second quota", async || {
+            let quotas = admin.list_quotas().await.unwrap();
+            quotas
+                .get(&entity)
+                .is_some_and(|it| it.keys().eq(["consumer_byte_rate"]))
+        })
+        .await;
+    }
 }
