@@ -21,6 +21,9 @@ pub use crate::offsets::{
     can_list_committed_offsets, fetch_committed_offsets, left_out, list_offsets,
 };
 
+// The application's text beside an offset, which consumers write and the admin client reads too.
+pub use crate::commit_text::{COMMIT_PREFIX, user_pair, user_text};
+
 // What a consumer starts from: its properties, and the client's wall clock and random seed.
 pub use crate::config::ConsumerProperties;
 pub use crate::environment::Environment;

@@ -9,6 +9,7 @@ mod client;
 mod cluster;
 pub mod codec;
 mod commit_size;
+mod commit_text;
 mod config;
 mod connector;
 pub mod doctor;

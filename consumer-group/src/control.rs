@@ -12,7 +12,9 @@ use steady_kafka_client::{Error, ErrorKind, Outcome, Result, TopicPartition};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::buffer::{ExpectedChange, MemberIdentity, Ownership, Shared, SubscriptionChange};
+use crate::buffer::{
+    ExpectedChange, MemberIdentity, Ownership, Shared, SubscriptionChange, UserText,
+};
 use crate::health::{ConsumerMetrics, Health, Notices, PartitionHealth, Published, Timeouts};
 use crate::position::{OffsetStore, Position};
 
@@ -95,11 +97,7 @@ impl Control {
             let id = held.filter(|it| it.ownership() == Ownership::Owned)?.id();
             state.buffer.update(id, |held| held.seek(position))
         });
-        moved.ok_or_else(|| {
-            let message = format!("{partition} is not being read here");
-            Error::new(ErrorKind::UnknownPartition, message)
-                .with_partition(partition.topic(), partition.partition())
-        })
+        moved.ok_or_else(|| not_held(partition))
     }
 
     /// Commits now what has been acknowledged in the partitions that the member holds.
@@ -136,6 +134,69 @@ impl Control {
                 Err(Error::new(ErrorKind::Timeout, message).with_outcome(Outcome::Unknown))
             }
         }
+    }
+
+    /// The application's text for the partition's present offset: the one that was set here, or
+    /// else the one that its last owner committed, on this client or another. `None` if there is
+    /// none, or the member does not hold the partition.
+    pub fn commit_metadata(&self, partition: &TopicPartition) -> Option<String> {
+        self.shared.with(|state| state.commit_metadata(partition))
+    }
+
+    /// Stores a text of the application's with the partition's next commit, and with every later
+    /// one until another is set. An empty text removes it. It may be set during a revocation.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::TooLarge`] above 3,840 bytes, where a space, a `%` and each byte that is not
+    /// printable ASCII count as three, or at a length that the broker has refused before.
+    /// [`ErrorKind::UnknownPartition`] if the member does not hold the partition.
+    /// [`ErrorKind::Config`] for a reader or external offsets, where nothing is committed.
+    pub fn set_commit_metadata(&self, partition: &TopicPartition, text: &str) -> Result<()> {
+        self.set_user_text(partition, None, text)
+    }
+
+    /// As [`set_commit_metadata`](Self::set_commit_metadata), but only for commits of `next_offset`
+    /// or more. Call it with a record's offset plus one before acknowledging the record, and the
+    /// text is stored exactly when the record counts as finished. A seek discards a text whose
+    /// offset has not been reached, and so does a pipe's transaction that is rewound.
+    ///
+    /// # Errors
+    ///
+    /// As for `set_commit_metadata`.
+    pub fn set_commit_metadata_from(
+        &self,
+        partition: &TopicPartition,
+        next_offset: i64,
+        text: &str,
+    ) -> Result<()> {
+        self.set_user_text(partition, Some(next_offset), text)
+    }
+
+    fn set_user_text(
+        &self,
+        partition: &TopicPartition,
+        from: Option<i64>,
+        text: &str,
+    ) -> Result<()> {
+        if matches!(self.store, None | Some(OffsetStore::External)) {
+            let message = "a reader or a member with external offsets makes no commit that could \
+                           hold metadata";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let text = UserText::new(text);
+        self.shared.with(|state| {
+            (state.group.text_limit.check(&text)).map_err(|error| {
+                (error.context(partition)).with_partition(partition.topic(), partition.partition())
+            })?;
+            let held = state.buffer.partitions().named(partition);
+            let id = held
+                .filter(|it| it.ownership() != Ownership::Lost)
+                .map(|it| it.id());
+            let id = id.ok_or_else(|| not_held(partition))?;
+            state.buffer.update(id, |it| it.set_user_text(from, text));
+            Ok(())
+        })
     }
 
     /// The member's id and generation. `None` while it has no place in its group: before it has
@@ -259,6 +320,12 @@ impl Control {
             .wait_for(|state| state.lifecycle.end().cloned())
             .await
     }
+}
+
+fn not_held(partition: &TopicPartition) -> Error {
+    let message = format!("{partition} is not being read here");
+    Error::new(ErrorKind::UnknownPartition, message)
+        .with_partition(partition.topic(), partition.partition())
 }
 
 impl fmt::Debug for Control {

@@ -1,7 +1,8 @@
 //! The one background task of a consumer or reader.
 //!
 //! It runs every state machine in turn, sleeps until a reply, a command or an alarm, and repeats.
-//! No code of the application's runs here, so a slow handler delays neither heartbeats nor commits.
+//! Of the application's code only a custom assignor's quick methods run here, so a slow handler delays
+//! neither heartbeats nor commits.
 
 use std::future::poll_fn;
 use std::pin::pin;

@@ -30,11 +30,11 @@ pub mod testing;
 pub use buffer::MemberIdentity;
 pub use consumer::{Assigned, Batch, Consumer, ConsumerBuilder, Delivery, Event, Lost, Revoked};
 pub use control::Control;
-pub use dead_letter::{
-    DeadLetter, DeadLetterReason, Redrive, RedriveBuilder, RedriveRoute, RedriveSummary,
-};
 pub use custom_assignor::{
     GroupAssignment, GroupSubscription, MemberSubscription, PartitionAssignor,
+};
+pub use dead_letter::{
+    DeadLetter, DeadLetterReason, Redrive, RedriveBuilder, RedriveRoute, RedriveSummary,
 };
 pub use health::{ConsumerMetrics, Health, PartitionHealth, PartitionState};
 pub use message::{Message, MessageIter, MessageRef, Messages};

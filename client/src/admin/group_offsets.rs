@@ -13,10 +13,12 @@ use steady_kafka_protocol::messages::{
 use super::call::{
     Answers, BrokerCall, by_partition, check, invalid_argument, keys, request_topics,
 };
+use super::facts::facts;
 use super::operation::Operation;
 use super::route::Route;
 use super::{Admin, GroupInfo, GroupKind, Results, share_offsets};
 use crate::TopicPartition;
+use crate::commit_text::user_text;
 use crate::error::{Annotate, Error, Result, broker_error};
 use crate::offsets::{CommittedOffset, can_list_committed_offsets, fetch_committed_offsets};
 
@@ -40,6 +42,16 @@ pub(super) struct GroupOffset {
     pub(super) lag: Option<i64>,
 }
 
+facts! {
+    /// What a group has committed in one partition.
+    struct GroupCommit {
+        /// The next offset that it will read.
+        offset: i64,
+        /// The text that the application stored with it, on this client or another. It may be empty.
+        metadata: String => &str,
+    }
+}
+
 impl Admin {
     /// The next offset that a group will read in each partition where it has one. For a share
     /// group, that is the first offset which is not finished. A missing group has none.
@@ -51,6 +63,24 @@ impl Admin {
         let info = self.find_group(group).await?;
         let stored = self.stored(group, info.as_ref()).await?;
         Ok(stored.into_iter().map(|(at, s)| (at, s.offset)).collect())
+    }
+
+    /// As [`group_offsets`](Self::group_offsets), with the application's commit metadata.
+    ///
+    /// # Errors
+    ///
+    /// As for `group_offsets`.
+    pub async fn group_commits(
+        &self,
+        group: &str,
+    ) -> Result<BTreeMap<TopicPartition, GroupCommit>> {
+        let info = self.find_group(group).await?;
+        let stored = self.stored(group, info.as_ref()).await?;
+        let commit = |stored: GroupOffset| GroupCommit {
+            offset: stored.offset,
+            metadata: user_text(&stored.metadata).into_owned(),
+        };
+        Ok(stored.into_iter().map(|(at, s)| (at, commit(s))).collect())
     }
 
     /// Sets the next offset that a group will read, and makes the group if it is missing. A group

@@ -37,6 +37,7 @@ pub use acl::{Acl, AclOperation, AclResource};
 pub use cluster::{BrokerInfo, ClusterInfo};
 pub use configs::{ConfigChanges, ConfigEntry, ConfigResource};
 pub use elections::Election;
+pub use group_offsets::GroupCommit;
 pub use groups::{GroupInfo, GroupKind, GroupListing, MemberInfo};
 pub use lag::PartitionLag;
 pub use log_dirs::{LogDirInfo, ReplicaInfo};

@@ -2,11 +2,12 @@
 //!
 //! It is the word `steady` and then `key=value` pairs, all separated by spaces. A reader ignores
 //! keys that it does not know, so later releases can add some. Together the keys tell a member
-//! where to start a partition that has no offset.
+//! where to start a partition that has no offset. The application's own text follows them.
 
 use std::fmt;
 
-const PREFIX: &str = "steady";
+use steady_kafka_client::internal::COMMIT_PREFIX;
+
 const UNKNOWN: &str = "unknown";
 
 /// Times are in milliseconds since the Unix epoch.
@@ -39,7 +40,7 @@ impl CommitMetadata {
     /// Returns `None` for another client's text.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let mut words = text.split(' ');
-        words.next().filter(|&word| word == PREFIX)?;
+        words.next().filter(|&word| word == COMMIT_PREFIX)?;
         let value = |key: &str| {
             let mut words = words.clone();
             words.find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
@@ -59,7 +60,7 @@ impl CommitMetadata {
 
 impl fmt::Display for CommitMetadata {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(PREFIX)?;
+        f.write_str(COMMIT_PREFIX)?;
         if let Some(count) = self.began_with {
             write!(f, " began_with={count}")?;
         }

@@ -8,6 +8,8 @@ use std::time::Duration;
 use steady_kafka_client::ErrorKind;
 use tokio::time::Instant;
 
+use super::user_metadata::UserMetadata;
+
 /// How long a request that was given up may still be on its way: as long as TCP tries by default.
 const LONGEST_DELAY: Duration = Duration::from_secs(15 * 60);
 
@@ -28,6 +30,7 @@ pub(crate) struct CommitState {
     denials: u32,
     /// Whether the last commit was refused because the coordinator knows no such topic.
     is_topic_unknown: bool,
+    pub(crate) user: UserMetadata,
 }
 
 /// The commits that may still be on their way.
@@ -69,7 +72,10 @@ impl CommitState {
     /// Whether the coordinator may have, or be about to get, anything but `offset`.
     pub(super) fn may_differ_from(&self, offset: i64) -> bool {
         let differs = |other| other != Some(offset);
-        self.is_outcome_unknown || differs(self.offset) || differs(self.sent.or(self.offset))
+        self.is_outcome_unknown
+            || self.user.has_changed()
+            || differs(self.offset)
+            || differs(self.sent.or(self.offset))
     }
 
     /// Whether an unanswered commit of another offset may still land.
@@ -84,6 +90,7 @@ impl CommitState {
             offset,
             needs_renewal: true,
             unanswered: self.unanswered,
+            user: std::mem::take(&mut self.user),
             ..Self::default()
         };
     }
@@ -92,6 +99,7 @@ impl CommitState {
     pub(crate) fn confirm(&mut self, offset: i64) {
         self.assign(Some(offset));
         self.needs_renewal = false;
+        self.user.confirm(offset);
     }
 
     /// Has the offset committed again, whether or not it has moved.

@@ -12,6 +12,7 @@ use steady_kafka_client::{GroupOffsets, Result, TopicPartition};
 use tokio::sync::oneshot;
 
 use super::subscription_changes::SubscriptionChanges;
+use super::user_metadata::{TextLimit, UserText};
 use super::{AssignedPartition, CommitMetadata};
 
 /// A member's place in its group, from [`Control::identity`](crate::Control::identity).
@@ -60,6 +61,14 @@ impl MetadataTemplate {
     }
 }
 
+/// From which offset to which a transaction has moved the group, and the application's text there.
+#[derive(Debug)]
+pub(crate) struct CommitStep {
+    pub(crate) from: Option<i64>,
+    pub(crate) to: i64,
+    pub(crate) user: UserText,
+}
+
 /// How the commits fare when offsets are stored by transactions.
 ///
 /// An acknowledgement then means only that a record was taken into the open transaction. A
@@ -72,8 +81,8 @@ pub(crate) struct TransactionalCommits {
     pub(crate) error: Option<OngoingError>,
     /// Why the commit that is under way has not ended.
     pub(crate) delay: Option<Finding>,
-    /// From which offset to which the last commit of each partition moved the group.
-    pub(crate) last_steps: BTreeMap<TopicPartition, (Option<i64>, i64)>,
+    /// The last commit of each partition.
+    pub(crate) last_steps: BTreeMap<TopicPartition, CommitStep>,
     /// Set once no transaction will follow, so that there is no commit to wait for.
     pub(crate) have_ended: bool,
 }
@@ -84,6 +93,7 @@ pub(crate) struct GroupState {
     pub(crate) metadata: MetadataTemplate,
     /// The callers who wait for a commit to begin.
     pub(crate) commit_requests: Vec<oneshot::Sender<Result<()>>>,
+    pub(crate) text_limit: TextLimit,
     pub(crate) changes: SubscriptionChanges,
     pub(crate) transactional: TransactionalCommits,
 }
@@ -98,6 +108,21 @@ impl GroupState {
 
     pub(crate) fn identity(&self) -> Option<&MemberIdentity> {
         self.member.as_ref().map(|(_, identity)| identity)
+    }
+
+    /// The application's text to commit with the partition's present offset.
+    pub(crate) fn user_text_for(&self, partition: &AssignedPartition) -> UserText {
+        self.text_limit.apply(partition.user_text())
+    }
+
+    /// The whole text for an offset that the application commits itself. It is empty unless the
+    /// application has a text, since a member with external offsets does not know its group's history.
+    pub(crate) fn text_with_user(&self, partition: &AssignedPartition, offset: i64) -> String {
+        let user = self.text_limit.apply(partition.committed.user.at(offset));
+        match user.pair() {
+            "" => String::new(),
+            pair => self.metadata.text_for(partition) + pair,
+        }
     }
 
     pub(crate) fn is_member(&self) -> bool {

@@ -36,6 +36,7 @@ mod snapshot;
 mod state;
 mod state_hold;
 mod subscription_changes;
+mod user_metadata;
 mod wakers;
 
 pub(crate) use catch_up::CaughtUp;
@@ -44,7 +45,7 @@ pub(crate) use delivery_rules::NextStep;
 pub(crate) use events::PartitionEvent;
 pub(crate) use fetch_buffer::{DeliveryCounts, FetchBuffer};
 pub use group_state::MemberIdentity;
-pub(crate) use group_state::MetadataTemplate;
+pub(crate) use group_state::{CommitStep, GroupState, MetadataTemplate};
 pub(crate) use lifecycle::Stall;
 pub(crate) use partition::{AssignedPartition, FetchNeed, Ownership};
 pub(crate) use partitions::{AssignmentId, PartitionId};
@@ -55,6 +56,7 @@ pub(crate) use retries::FailingRecord;
 pub(crate) use run::{Attempt, DecodedBatch, RecordRun};
 pub(crate) use state::{ConsumerState, Shared};
 pub(crate) use subscription_changes::{ExpectedChange, SubscriptionChange};
+pub(crate) use user_metadata::UserText;
 
 #[cfg(test)]
 pub(crate) mod tests;

@@ -14,6 +14,7 @@ use super::committed::CommitState;
 use super::queue::{BatchQueue, QueuedBatch};
 use super::retries::Retries;
 use super::state_hold::StateHold;
+use super::user_metadata::UserText;
 use super::{AssignmentId, Attempt, FetchPosition, PartitionId, Phase, RecordRun};
 use crate::position::{OffsetAndEpoch, Position};
 use crate::window::MemoryUsage;
@@ -312,12 +313,14 @@ impl AssignedPartition {
 
     /// Starts again at `position`. Records that were delivered before no longer count.
     pub(crate) fn seek(&mut self, position: Position) {
+        self.committed.user.forget_after(self.finished_offset());
         self.forget_records();
         self.position.seek(position);
     }
 
     /// Delivers everything from `offset` again. Records that were delivered before no longer count.
     pub(crate) fn rewind(&mut self, offset: OffsetAndEpoch) {
+        self.committed.user.forget_after(offset.offset);
         self.forget_records();
         self.position.rewind(offset, false);
     }
@@ -326,6 +329,20 @@ impl AssignedPartition {
         self.assignment.generation = self.assignment.generation.wrapping_add(1);
         (self.queue, self.current, self.charges) = Default::default();
         (self.acks, self.retries) = Default::default();
+    }
+
+    fn finished_offset(&self) -> i64 {
+        self.finished().map_or(i64::MIN, |at| at.offset)
+    }
+
+    /// The application's text for the offset that would be committed now.
+    pub(crate) fn user_text(&self) -> &UserText {
+        self.committed.user.at(self.finished_offset())
+    }
+
+    /// Sets the application's text from an offset on, or with `None` from the present one.
+    pub(crate) fn set_user_text(&mut self, from: Option<i64>, text: UserText) {
+        (self.committed.user).set(from, text, self.finished_offset());
     }
 
     /// The offset to commit, if any may be. A deleted topic has none, once both the metadata and

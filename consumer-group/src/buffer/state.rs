@@ -216,6 +216,14 @@ impl ConsumerState {
         }
     }
 
+    /// The application's commit metadata for a partition that the member holds.
+    pub(crate) fn commit_metadata(&self, partition: &TopicPartition) -> Option<String> {
+        let held = self.buffer.partitions().named(partition);
+        held.filter(|it| it.ownership() != Ownership::Lost)?
+            .user_text()
+            .decode()
+    }
+
     pub(crate) fn set_stall(&mut self, stall: Option<Stall>) {
         if stall.is_some() {
             self.buffer.wakers.wake_receiver();

@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use steady_kafka_client::internal::Annotate;
+use steady_kafka_client::internal::{Annotate, FromMember};
 use steady_kafka_client::{Error, ErrorKind, GroupOffsets, Result};
 use steady_kafka_protocol::record::Span;
 use tokio::time::Instant;
@@ -105,22 +105,23 @@ async fn revocation(shared: &Shared, assignment: AssignmentId) {
 /// The group's offset after the records of `span`, in the name of the member that owns them.
 fn offsets_after(batch: &DecodedBatch, span: Span) -> Result<GroupOffsets> {
     let (topic, index) = (batch.partition.topic(), batch.partition.partition());
-    let offsets = batch.origin.as_ref().and_then(|origin| {
-        origin
-            .shared
-            .with(|state| match ownership_in(state, origin.assignment) {
-                Ownership::Lost => None,
-                _ => state.group.offsets_as_member(),
-            })
+    let origin = batch.origin.as_ref().zip(batch.records.last_offset(span));
+    let offsets = origin.and_then(|(origin, last)| {
+        origin.shared.with(|state| {
+            let held = state.buffer.partitions().assigned(origin.assignment);
+            let held = held.filter(|it| it.ownership() != Ownership::Lost)?;
+            let text = state.group.text_with_user(held, last + 1);
+            let offsets = state.group.offsets_as_member()?;
+            Some(offsets.offset_with(topic.into(), index, last + 1, None, text))
+        })
     });
-    let (offsets, last) = offsets.zip(batch.records.last_offset(span)).ok_or_else(|| {
+    offsets.ok_or_else(|| {
         let message = format!(
             "{} has been lost or moved since these records were delivered. Abort the transaction",
             batch.partition
         );
         Error::new(ErrorKind::UnknownPartition, message).with_partition(topic, index)
-    })?;
-    Ok(offsets.offset(topic, index, last + 1))
+    })
 }
 
 /// Gives a delivery and a batch the same ways to ask about their partition.

@@ -26,13 +26,13 @@ pub enum Event {
 }
 
 /// An event that is not a batch.
-pub(crate) enum Change {
+pub(crate) enum PartitionChange {
     Assigned(Assigned),
     Revoked(Revoked),
     Lost(Lost),
 }
 
-impl Change {
+impl PartitionChange {
     pub(crate) fn new(event: PartitionEvent, shared: &Arc<Shared>) -> Self {
         let shared = shared.clone();
         match event {
@@ -51,12 +51,12 @@ impl Change {
     }
 }
 
-impl From<Change> for Event {
-    fn from(change: Change) -> Self {
+impl From<PartitionChange> for Event {
+    fn from(change: PartitionChange) -> Self {
         match change {
-            Change::Assigned(assigned) => Self::Assigned(assigned),
-            Change::Revoked(revoked) => Self::Revoked(revoked),
-            Change::Lost(lost) => Self::Lost(lost),
+            PartitionChange::Assigned(assigned) => Self::Assigned(assigned),
+            PartitionChange::Revoked(revoked) => Self::Revoked(revoked),
+            PartitionChange::Lost(lost) => Self::Lost(lost),
         }
     }
 }
@@ -72,6 +72,12 @@ impl Assigned {
     /// The partitions, in order.
     pub fn partitions(&self) -> &[TopicPartition] {
         &self.partitions
+    }
+
+    /// The text that the application last committed with a partition's offset, on this client or
+    /// another. `None` if there is none, or the member has given the partition up since.
+    pub fn commit_metadata(&self, partition: &TopicPartition) -> Option<String> {
+        self.shared.with(|state| state.commit_metadata(partition))
     }
 
     /// Says where to read from: the offset of the next record to handle, or any [`Position`].

@@ -20,7 +20,7 @@ use crate::position::Start;
 
 pub use builder::ConsumerBuilder;
 pub use delivery::{Batch, Delivery};
-pub(crate) use event::Change;
+pub(crate) use event::PartitionChange;
 pub use event::{Assigned, Event, Lost, Revoked};
 
 /// Reads its share of some topics as a member of a group, and commits what it acknowledges.
@@ -100,7 +100,7 @@ impl Consumer {
         let received = poll_fn(|cx| self.receiver.poll_event(cx)).await?;
         Ok(received.map(|received| match received {
             Received::Records(attempt) => Event::Batch(Batch::new(attempt)),
-            Received::Event(event) => Change::new(*event, &self.control.shared).into(),
+            Received::Event(event) => PartitionChange::new(*event, &self.control.shared).into(),
         }))
     }
 

@@ -1,7 +1,7 @@
 //! What a pipe reports besides transactions.
 
 use super::PipeTransaction;
-use crate::consumer::{Assigned, Change, Lost, Revoked};
+use crate::consumer::{Assigned, Lost, PartitionChange, Revoked};
 
 /// What [`Pipe::next_event`](crate::Pipe::next_event) returns.
 ///
@@ -20,12 +20,12 @@ pub enum PipeEvent<'a> {
     Lost(Lost),
 }
 
-impl From<Change> for PipeEvent<'_> {
-    fn from(change: Change) -> Self {
+impl From<PartitionChange> for PipeEvent<'_> {
+    fn from(change: PartitionChange) -> Self {
         match change {
-            Change::Assigned(assigned) => Self::Assigned(assigned),
-            Change::Revoked(revoked) => Self::Revoked(revoked),
-            Change::Lost(lost) => Self::Lost(lost),
+            PartitionChange::Assigned(assigned) => Self::Assigned(assigned),
+            PartitionChange::Revoked(revoked) => Self::Revoked(revoked),
+            PartitionChange::Lost(lost) => Self::Lost(lost),
         }
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::Ended;
 use super::offsets::{self, Claim, Committing, Taken};
 use crate::buffer::{Attempt, ConsumerState, Received, Shared};
-use crate::consumer::{Change, Consumer, Delivery};
+use crate::consumer::{Consumer, Delivery, PartitionChange};
 use crate::control::Control;
 use crate::message::Message;
 
@@ -27,7 +27,7 @@ const COMMIT_CHECK: Duration = Duration::from_secs(1);
 /// What a pipe between transactions has to do next.
 pub(super) enum Work {
     Record(Delivery),
-    Change(Change),
+    Change(PartitionChange),
     Positions,
     End,
 }
@@ -58,7 +58,7 @@ pub(super) struct Input {
     /// Whether the application asked for events when it last waited.
     wants_events: bool,
     /// A change of partitions that has ended a transaction, and waits until that is committed or rewound.
-    change: Option<Change>,
+    change: Option<PartitionChange>,
     positions_due: Instant,
     /// After a commit fails, the next transaction waits. A member that the group has dropped would
     /// otherwise write and abort as fast as it can, until a heartbeat tells it.
@@ -157,7 +157,7 @@ impl Input {
                 Work::Record(Delivery::new((run.batch, run.span, number)))
             }
             Received::Event(event) => {
-                Work::Change(Change::new(*event, &self.consumer.control.shared))
+                Work::Change(PartitionChange::new(*event, &self.consumer.control.shared))
             }
         }))
     }
@@ -312,7 +312,10 @@ impl Input {
         if error.outcome() == Outcome::Unknown {
             return Err(error);
         }
-        self.committing = None;
+        let refused = self.committing.take().unwrap_or_default();
+        if error.code() == Some(ErrorCode::OFFSET_METADATA_TOO_LARGE.0) {
+            (self.shared()).with(|state| offsets::note_text_refused(state, &refused));
+        }
         if is_late {
             self.drain_factor = self.drain_factor.saturating_mul(2);
         }

@@ -8,14 +8,16 @@ use std::collections::BTreeMap;
 use steady_kafka_client::GroupOffsets;
 use steady_kafka_client::internal::{FromMember, SharedName};
 
-use crate::buffer::{AssignedPartition, AssignmentId, ConsumerState, Ownership, PartitionId};
+use crate::buffer::{
+    AssignedPartition, AssignmentId, CommitStep, ConsumerState, Ownership, PartitionId, UserText,
+};
 use crate::position::OffsetAndEpoch;
 
 /// Where each partition stood before the open transaction took from it.
 pub(super) type Taken = BTreeMap<AssignmentId, Option<OffsetAndEpoch>>;
 
-/// The offsets that a transaction commits.
-pub(super) type Committing = Vec<(PartitionId, i64)>;
+/// The offsets that a transaction commits, each with the application's text.
+pub(super) type Committing = Vec<(PartitionId, i64, UserText)>;
 
 /// Whether the open transaction may commit.
 pub(super) enum Claim {
@@ -45,7 +47,7 @@ fn any_active(state: &ConsumerState, test: impl Fn(&AssignedPartition) -> bool) 
 }
 
 /// `None` while partitions that were lost may yet come back with their offsets unmoved.
-pub(super) fn claim(state: &ConsumerState, taken: &Taken) -> Option<Claim> {
+pub(super) fn claim(state: &mut ConsumerState, taken: &Taken) -> Option<Claim> {
     let (partitions, mut is_away) = (state.buffer.partitions(), false);
     for &assignment in taken.keys() {
         match partitions.assigned(assignment) {
@@ -62,22 +64,30 @@ pub(super) fn claim(state: &ConsumerState, taken: &Taken) -> Option<Claim> {
     let mut committing = Committing::new();
     for partition in partitions.active().filter(|it| it.is_due_for_commit()) {
         let (at, name) = (partition.finished()?, partition.name());
-        let (topic, text) = (
-            name.name().clone(),
-            state.group.metadata.text_for(partition),
-        );
+        let (topic, user) = (name.name().clone(), state.group.user_text_for(partition));
+        let text = state.group.metadata.text_for(partition) + user.pair();
         offsets = offsets.offset_with(topic, name.partition(), at.offset, Some(at.epoch.0), text);
-        committing.push((partition.id(), at.offset));
+        committing.push((partition.id(), at.offset, user));
+    }
+    for &(id, ..) in &committing {
+        state.buffer.update(id, |it| it.committed.user.note_sent());
     }
     Some(Claim::Granted(offsets, committing))
 }
 
 pub(super) fn note_committed(state: &mut ConsumerState, committed: Committing) {
-    for (id, offset) in committed {
+    for (id, offset, user) in committed {
         let step = state.buffer.update(id, |partition| {
-            let before = partition.committed.offset();
+            let from = partition.committed.offset();
             partition.committed.confirm(offset);
-            (partition.name().clone(), (before, offset))
+            (
+                partition.name().clone(),
+                CommitStep {
+                    from,
+                    to: offset,
+                    user,
+                },
+            )
         });
         state.group.transactional.last_steps.extend(step);
     }
@@ -86,6 +96,14 @@ pub(super) fn note_committed(state: &mut ConsumerState, committed: Committing) {
     }
     state.counts.commits += 1;
     state.buffer.wakers.wake_driver();
+}
+
+/// The coordinator has refused some text as too long, so the longest is left out from now on.
+pub(super) fn note_text_refused(state: &mut ConsumerState, refused: &Committing) {
+    let texts = refused.iter().map(|(.., text)| text);
+    if let Some(longest) = texts.max_by_key(|text| text.len()) {
+        state.group.text_limit.handle_refusal(longest);
+    }
 }
 
 /// Has everything in `taken` delivered again, unless its partition has been moved since.

@@ -12,7 +12,7 @@ use crate::model::Model;
 use crate::model::group::{Committed, Identity, OFFSETS_TOPIC};
 
 /// Kafka's default for `offset.metadata.max.bytes`.
-const MAX_METADATA: usize = 4096;
+pub(super) const MAX_METADATA: usize = 4096;
 const BATCH_HEADER: usize = 61;
 /// About what an offset's record takes in the offsets topic, apart from its three strings.
 const RECORD_OVERHEAD: usize = 45;

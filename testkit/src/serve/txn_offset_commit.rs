@@ -6,7 +6,7 @@ use steady_kafka_protocol::messages::txn_offset_commit::{
 };
 use steady_kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
-use super::offset_commit::check_size;
+use super::offset_commit::{MAX_METADATA, check_size};
 use super::transactions::verify;
 use super::{Answer, Call, Serve, code_of};
 use crate::model::Model;
@@ -94,10 +94,14 @@ fn hold(
     );
     model.script.check_partition(call, &name, index)?;
     model.partition(&name, index)?;
+    let metadata = ask.committed_metadata.clone().unwrap_or_default();
+    if metadata.len() > MAX_METADATA {
+        return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+    }
     let committed = Committed {
         offset: ask.committed_offset,
         leader_epoch: ask.committed_leader_epoch,
-        metadata: ask.committed_metadata.clone().unwrap_or_default(),
+        metadata,
     };
     let group = model.groups.entry(request.group_id.clone()).or_default();
     let pending = group.pending.entry(request.producer_id).or_default();

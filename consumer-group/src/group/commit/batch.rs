@@ -1,6 +1,6 @@
 //! The offsets of one OffsetCommit request, and the coordinator's answer for each of them.
 //!
-//! They are in order of topic and partition. Names and metadata are kept once for each topic, so
+//! They are in order of topic and partition. Names and our own metadata are kept once for each topic, so
 //! adding an offset neither looks anything up nor formats anything.
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use steady_kafka_protocol::messages::offset_commit::{RequestPartition, RequestTo
 use steady_kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use steady_kafka_protocol::{ErrorCode, TopicId};
 
-use crate::buffer::{AssignedPartition, MemberIdentity, MetadataTemplate, PartitionId};
+use crate::buffer::{AssignedPartition, GroupState, MemberIdentity, PartitionId, UserText};
 use crate::position::OffsetAndEpoch;
 
 /// The last version of OffsetCommit that names topics instead of giving their ids.
@@ -22,6 +22,7 @@ pub(super) struct SentOffset {
     pub(super) id: PartitionId,
     pub(super) index: i32,
     pub(super) at: OffsetAndEpoch,
+    pub(super) user: UserText,
     /// Whether the offset is sent only so that it does not expire. The buffer has not been told.
     pub(super) is_idle: bool,
 }
@@ -52,13 +53,14 @@ impl CommitBatch {
         partition: &AssignedPartition,
         at: OffsetAndEpoch,
         is_idle: bool,
-        template: &MetadataTemplate,
+        group: &GroupState,
     ) -> bool {
         let (name, id) = (partition.name().name(), partition.position.topic.id);
         let offset = SentOffset {
             id: partition.id(),
             index: partition.name().partition(),
             at,
+            user: group.user_text_for(partition),
             is_idle,
         };
         match self.topics.last_mut().filter(|topic| topic.name == *name) {
@@ -67,7 +69,7 @@ impl CommitBatch {
             None => self.topics.push(TopicOffsets {
                 name: name.clone(),
                 id,
-                metadata: template.text_for(partition),
+                metadata: group.metadata.text_for(partition),
                 offsets: vec![offset],
             }),
         }
@@ -86,7 +88,7 @@ impl CommitBatch {
                 partition_index: offset.index,
                 committed_offset: offset.at.offset,
                 committed_leader_epoch: offset.at.epoch,
-                committed_metadata: Some(topic.metadata.clone()),
+                committed_metadata: Some([&topic.metadata, offset.user.pair()].concat()),
                 ..Default::default()
             };
             RequestTopic {

@@ -165,12 +165,15 @@ impl Committer {
                 .committable()
                 .filter(|_| is_due || (renews && may_renew))
             {
-                Some(at) if !batch.push(partition, at, !is_due, &state.group.metadata) => {
+                Some(at) if !batch.push(partition, at, !is_due, &state.group) => {
                     self.unsent.push_front(id);
                     break;
                 }
                 Some(at) if is_due => {
-                    (state.buffer).update(id, |it| it.committed.note_sent(at.offset));
+                    (state.buffer).update(id, |it| {
+                        it.committed.note_sent(at.offset);
+                        it.committed.user.note_sent();
+                    });
                 }
                 None if renews => mark_for_renewal([id], state, now),
                 Some(_) | None => {}
@@ -197,6 +200,9 @@ impl Committer {
                         .update(sent.id, |it| it.committed.confirm(sent.at.offset));
                 }
                 continue;
+            }
+            if code == Some(ErrorCode::OFFSET_METADATA_TOO_LARGE) {
+                state.group.text_limit.handle_refusal(&sent.user);
             }
             let kind = code.map(|code| broker_error(code).kind());
             update_failed(sent, state, now, |it| it.committed.note_refused(kind));

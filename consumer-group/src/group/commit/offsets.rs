@@ -6,21 +6,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use steady_kafka_client::internal::{
     Annotate, CommittedOffset, Connection, PerPartition, broker_error, can_list_committed_offsets,
-    fetch_committed_offsets, left_out,
+    fetch_committed_offsets, left_out, user_text,
 };
 use steady_kafka_client::{Error, ErrorKind, Result};
 use steady_kafka_protocol::{ErrorCode, LeaderEpoch};
 
 use crate::TopicPartition;
-use crate::buffer::CommitMetadata;
+use crate::buffer::{CommitMetadata, CommitStep, UserText};
 use crate::group::error::GroupError;
 use crate::position::OffsetAndEpoch;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::group) struct StoredOffset {
     pub(in crate::group) at: OffsetAndEpoch,
     /// `None` if another client made the commit.
     pub(in crate::group) metadata: Option<CommitMetadata>,
+    pub(in crate::group) user: UserText,
 }
 
 impl From<CommittedOffset> for StoredOffset {
@@ -34,6 +35,7 @@ impl From<CommittedOffset> for StoredOffset {
                 epoch,
             },
             metadata,
+            user: UserText::new(&user_text(&found.metadata)),
         }
     }
 }
@@ -56,6 +58,7 @@ impl FetchedOffsets {
         let stored = |offset| StoredOffset {
             at: OffsetAndEpoch::at(offset),
             metadata: None,
+            user: UserText::default(),
         };
         let answer = |(index, offset): (i32, &Option<i64>)| {
             (TopicPartition::new("t", index), Ok(offset.map(stored)))
@@ -85,18 +88,16 @@ impl FetchedOffsets {
 
     /// A coordinator before Kafka 2.5 may have answered before a pipe's last commit took effect.
     /// This applies that commit to each offset that it has moved.
-    pub(in crate::group) fn catch_up(
-        &mut self,
-        steps: &BTreeMap<TopicPartition, (Option<i64>, i64)>,
-    ) {
-        for (partition, &(from, to)) in steps.iter().filter(|_| !self.is_stable) {
+    pub(in crate::group) fn catch_up(&mut self, steps: &BTreeMap<TopicPartition, CommitStep>) {
+        for (partition, step) in steps.iter().filter(|_| !self.is_stable) {
             if let Some(Ok(answer)) = self.partitions.get_mut(partition)
-                && answer.map(|committed| committed.at.offset) == from
+                && answer.as_ref().map(|committed| committed.at.offset) == step.from
             {
-                let metadata = answer.and_then(|old| old.metadata);
+                let metadata = answer.as_ref().and_then(|old| old.metadata);
                 *answer = Some(StoredOffset {
-                    at: OffsetAndEpoch::at(to),
+                    at: OffsetAndEpoch::at(step.to),
                     metadata,
+                    user: step.user.clone(),
                 });
             }
         }
@@ -162,7 +163,9 @@ pub(in crate::group) async fn fetch_offsets(
             !matches!(offsets.partitions.get(at), Some(Ok(Some(_))))
         };
         let others = all.commits().filter(is_new);
-        offsets.others = others.map(|(at, &found)| (at.clone(), found)).collect();
+        offsets.others = others
+            .map(|(at, found)| (at.clone(), found.clone()))
+            .collect();
         if let Some(error) = all.error {
             return Err(GroupError::Coordinator(error));
         }

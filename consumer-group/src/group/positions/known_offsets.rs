@@ -10,13 +10,14 @@ use steady_kafka_client::internal::{SharedName, View};
 use steady_kafka_protocol::TopicId;
 
 use crate::TopicPartition;
-use crate::buffer::AssignedPartition;
+use crate::buffer::{AssignedPartition, UserText};
 use crate::group::commit::FetchedOffsets;
 use crate::position::OffsetAndEpoch;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct KnownOffset {
     pub(super) at: OffsetAndEpoch,
+    pub(super) user: UserText,
     /// Whether no other member is known to have had the partition since.
     pub(super) was_last_owner: bool,
     /// Whether the offset lies in a topic that has been deleted since.
@@ -32,7 +33,7 @@ pub(super) struct KnownOffsets {
 
 impl KnownOffsets {
     pub(super) fn get(&self, partition: &TopicPartition) -> Option<KnownOffset> {
-        self.offsets.get(partition).copied()
+        self.offsets.get(partition).cloned()
     }
 
     pub(super) fn topic_id(&self, topic: &str) -> TopicId {
@@ -49,6 +50,7 @@ impl KnownOffsets {
         for (partition, committed) in offsets.commits() {
             let seen = KnownOffset {
                 at: committed.at,
+                user: committed.user.clone(),
                 was_last_owner: false,
                 is_obsolete: false,
             };
@@ -66,6 +68,7 @@ impl KnownOffsets {
         let is_deleted = topic.is_missing && topic.id == TopicId::NONE;
         let own = KnownOffset {
             at: with_epoch.unwrap_or(OffsetAndEpoch::at(offset)),
+            user: assigned.committed.user.at(offset).clone(),
             was_last_owner,
             is_obsolete: topic.is_obsolete || is_deleted,
         };
@@ -106,6 +109,7 @@ impl KnownOffsets {
             for index in 0..count {
                 let unread = KnownOffset {
                     at: OffsetAndEpoch::at(0),
+                    user: UserText::default(),
                     was_last_owner: false,
                     is_obsolete: true,
                 };

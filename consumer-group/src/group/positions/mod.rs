@@ -262,8 +262,18 @@ impl PositionInitializer {
     ) -> Result<()> {
         if let Some(committed) = offsets.get(partition)? {
             let id = self.resume(partition, committed.at, state);
+            if let Err(error) = state.group.text_limit.check(&committed.user) {
+                tracing::warn!(
+                    target: "steady_kafka::consumer",
+                    event = "commit_metadata_dropped",
+                    topic = partition.topic(),
+                    partition = partition.partition(),
+                    "the next commit of {partition} will not keep another client's text: {error}",
+                );
+            }
             state.buffer.update(id, |it| {
                 it.committed.assign(Some(committed.at.offset));
+                it.committed.user.handle_assigned(committed.user);
                 let stated = committed.metadata.unwrap_or_default();
                 it.position.topic.is_obsolete |= self.history.is_obsolete(stated, it);
             });
@@ -319,14 +329,15 @@ impl PositionInitializer {
         state: &mut ConsumerState,
     ) {
         // A pipe may have heard of its last commit only after it had lost the partition.
-        if let Some(&(from, to)) = state.group.transactional.last_steps.get(partition)
-            && from == Some(known.at.offset)
+        if let Some(step) = state.group.transactional.last_steps.get(partition)
+            && step.from == Some(known.at.offset)
         {
-            known.at = OffsetAndEpoch::at(to);
+            (known.at, known.user) = (OffsetAndEpoch::at(step.to), step.user.clone());
         }
         let id = self.resume(partition, known.at, state);
         state.buffer.update(id, |it| {
             it.committed.assign(None);
+            it.committed.user.handle_assigned(known.user);
             it.position.topic.is_obsolete |= known.is_obsolete;
         });
         if !known.is_obsolete {

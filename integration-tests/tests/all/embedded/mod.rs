@@ -4,6 +4,7 @@ mod admin;
 mod advertised;
 mod assignors;
 mod classic;
+mod commit_metadata;
 mod connections;
 mod coordinator;
 mod deadlines;

@@ -256,7 +256,7 @@ async fn a_running_member_changes_its_topics_on_old_and_new_brokers() {
 
 /// The first member holds a record, so the newcomer's first JoinGroup is still unanswered.
 #[tokio::test]
-async fn a_topic_that_is_added_during_the_first_join_costs_no_further_generation() {
+async fn a_first_join_that_is_sent_again_with_another_topic_leaves_no_member_behind() {
     let add = async |version| {
         let stage = Stage::new(version).await;
         let added = stage.kafka.fresh_topic("added", 1).await;
@@ -266,15 +266,17 @@ async fn a_topic_that_is_added_during_the_first_join_costs_no_further_generation
         let member = member.heartbeat_interval(SECOND / 3);
         let mut slow = member.clone().join().await.unwrap();
         let held = in_time("a record", slow.recv()).await.unwrap().unwrap();
-        let before = slow.control().identity().unwrap().generation();
         let mut newcomer = member.join().await.unwrap();
         soon("the rebalance", async || held.is_revoked()).await;
         newcomer.control().subscribe(&added).await.unwrap();
         held.ack();
         assert_eq!(take(&mut newcomer, 1).await, ["1"]);
-        newcomer.control().identity().unwrap().generation() - before
+        let described = Admin::new(&stage.client)
+            .describe_groups([&stage.group])
+            .await;
+        described.all().unwrap()[&stage.group].members().len()
     };
-    assert_eq!(tokio::join!(add(V2_8), add(V4_4)), (1, 1));
+    assert_eq!(tokio::join!(add(V2_8), add(V4_4)), (2, 2));
 }
 
 fn strategy(class: &str) -> String {

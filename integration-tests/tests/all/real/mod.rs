@@ -2,6 +2,7 @@
 
 mod admin;
 mod codec;
+mod commit_metadata;
 mod compatibility;
 mod compose;
 mod consumer;
