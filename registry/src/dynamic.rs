@@ -71,6 +71,14 @@ impl Dynamic {
             #[cfg(not(feature = "json-schema"))]
             SchemaType::Json => Err(left_out(SchemaType::Json, "json-schema")),
 
+            #[cfg(feature = "protobuf")]
+            SchemaType::Protobuf => {
+                let message = self.message.as_deref();
+                Ok(Box::new(crate::protobuf::ProtobufJson::new(
+                    resolved, message,
+                )?))
+            }
+            #[cfg(not(feature = "protobuf"))]
             SchemaType::Protobuf => Err(left_out(SchemaType::Protobuf, "protobuf")),
         }
     }

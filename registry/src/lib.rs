@@ -14,6 +14,8 @@ mod framing;
 mod health;
 #[cfg(feature = "json-schema")]
 mod json;
+#[cfg(feature = "protobuf")]
+mod protobuf;
 mod references;
 mod registry;
 mod reply;
@@ -34,6 +36,11 @@ pub use framing::{Frame, Framing, MessageIndexes};
 pub use health::RegistryHealth;
 #[cfg(feature = "json-schema")]
 pub use json::JsonSchema;
+/// The release of prost whose messages [`Registry::protobuf`] takes.
+#[cfg(feature = "protobuf")]
+pub use prost;
+#[cfg(feature = "protobuf")]
+pub use protobuf::Protobuf;
 pub use registry::Registry;
 pub use schema::{
     Compatibility, Guid, Reference, RegisteredSchema, Schema, SchemaId, SchemaType, Version,

@@ -26,6 +26,7 @@
 //! [`TestCluster::quota`] throttles a client, and a [`TestProcess`] freezes one. A [`Quirk`] makes the
 //! brokers behave as another implementation of the protocol does.
 //! [`TestRecord::to_message`] and [`TestError`] make what a unit test needs, without a cluster.
+//! The feature `registry` adds `TestRegistry`, a schema registry.
 //!
 //! # Limits
 //!
@@ -59,6 +60,8 @@ mod net;
 mod process;
 mod quirk;
 mod record;
+#[cfg(feature = "registry")]
+mod registry;
 mod release;
 mod serve;
 #[cfg(test)]
@@ -76,6 +79,8 @@ pub use foreign::ForeignMember;
 pub use process::TestProcess;
 pub use quirk::Quirk;
 pub use record::TestRecord;
+#[cfg(feature = "registry")]
+pub use registry::{RegistryOutage, TestRegistry};
 pub use release::Release;
 #[doc(inline)]
 pub use steady_kafka_protocol::code;

@@ -51,6 +51,8 @@ impl Apicurio {
             "-Dquarkus.http.host=127.0.0.1".into(),
             format!("-Dquarkus.http.port={port}"),
             format!("-Djava.io.tmpdir={}", dir.path().display()),
+            // Its storage in memory fails registrations that overlap.
+            "-Dquarkus.thread-pool.max-threads=1".into(),
             "-jar".into(),
         ];
         line.extend(options.map(OsString::from));
