@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use steady_kafka::{Client, Consumer, Event, Position, Producer, Reader, Record, Start};
+use steady_kafka::{Client, Consumer, Event, Position, Producer, Reader, Record, Start, Table};
 use steady_kafka_testkit::TestCluster;
 use tokio::runtime::{Builder, Runtime};
 
@@ -99,5 +99,27 @@ fn neither_producing_nor_consuming_allocates_for_a_record() {
     assert!(
         counts.iter().all(|&count| count < MOST_FOR_EACH_RECORD),
         "{counts:?}"
+    );
+}
+
+#[test]
+fn a_table_counts_at_least_the_memory_that_it_holds() {
+    /// The most that common allocators add to a small allocation.
+    const MALLOC_OVERHEAD: i64 = 24;
+    let rig = Rig::new();
+    rig.fill();
+    let (snapshot, counted) = rig.runtime.block_on(async {
+        let table = Table::builder(&rig.client, "t").open().await.unwrap();
+        table.ready().await.unwrap();
+        (table.snapshot().unwrap(), table.memory_bytes())
+    });
+    // With the table's task gone, the snapshot alone has the contents.
+    drop(rig);
+    assert_eq!(snapshot.len(), RECORDS);
+    let freed = allocation_counter::measure(|| drop(snapshot));
+    let held = -(freed.bytes_current + MALLOC_OVERHEAD * freed.count_current) as usize;
+    assert!(
+        (held..held * 3 / 2).contains(&counted),
+        "{counted} counted, {held} held"
     );
 }

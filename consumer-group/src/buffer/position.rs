@@ -73,6 +73,8 @@ pub(crate) struct FetchPosition {
     unreadable_at: Option<i64>,
     /// The offset just past the last batch in or before which records were missing, or else 0.
     compacted_below: i64,
+    /// The last leader epoch whose leader has said that its log leads up to the position.
+    validated_for: Option<LeaderEpoch>,
 }
 
 impl FetchPosition {
@@ -104,6 +106,16 @@ impl FetchPosition {
 
     pub(crate) fn follows_the_beginning(&self) -> bool {
         self.follows_the_beginning
+    }
+
+    /// Whether no question to the leader of `epoch` is left that could show a truncation (KIP-320).
+    pub(crate) fn is_valid_in(&self, epoch: LeaderEpoch) -> bool {
+        let read = self.at.map_or(LeaderEpoch::NONE, |at| at.epoch);
+        read == LeaderEpoch::NONE || read >= epoch || self.validated_for >= Some(epoch)
+    }
+
+    pub(crate) fn handle_validation(&mut self, epoch: LeaderEpoch) {
+        self.validated_for = Some(epoch);
     }
 
     pub(crate) fn compacted_below(&self) -> i64 {

@@ -81,7 +81,7 @@ pub(super) fn apply(
 ) -> Result<Resolved> {
     match answer.and_then(|answer| doubt_short_log(partition, answer, leader_epoch, now)) {
         Ok(answer) => Ok(
-            resolve(&mut partition.position, answer).unwrap_or_else(|gap| {
+            resolve(&mut partition.position, answer, leader_epoch).unwrap_or_else(|gap| {
                 gap::handle(partition, gap, on_gap, now);
                 Resolved::Neither
             }),
@@ -129,7 +129,11 @@ fn doubt_short_log(
     Err(Error::new(ErrorKind::Broker, message).with_partition(name.topic(), name.partition()))
 }
 
-fn resolve(position: &mut FetchPosition, answer: Answer) -> Result<Resolved, Gap> {
+fn resolve(
+    position: &mut FetchPosition,
+    answer: Answer,
+    leader_epoch: LeaderEpoch,
+) -> Result<Resolved, Gap> {
     match (answer, position.phase(), position.at()) {
         (
             Answer::Bounds {
@@ -165,7 +169,10 @@ fn resolve(position: &mut FetchPosition, answer: Answer) -> Result<Resolved, Gap
         (Answer::EpochEnd(Some(from)), _, Some(at)) if from < at.offset => {
             Err(Gap::Diverged { from })
         }
-        (Answer::EpochEnd(_), ..) => Ok(Resolved::Validated),
+        (Answer::EpochEnd(_), ..) => {
+            position.handle_validation(leader_epoch);
+            Ok(Resolved::Validated)
+        }
         (Answer::Bounds { .. }, ..) => Ok(Resolved::Neither),
     }
 }

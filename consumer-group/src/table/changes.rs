@@ -9,7 +9,6 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
 
-use bytes::Bytes;
 use futures::Stream;
 use steady_kafka_client::internal::{Task, lock};
 use steady_kafka_client::{Error, Result};
@@ -27,7 +26,7 @@ pub(super) fn size(key: &[u8], value: &[u8]) -> usize {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Change {
     pub(super) key: Arc<[u8]>,
-    pub(super) value: Option<Bytes>,
+    pub(super) value: Option<Arc<[u8]>>,
 }
 
 impl Change {

@@ -12,12 +12,13 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::OngoingError;
+use steady_kafka_client::internal::{OngoingError, Topic};
 use steady_kafka_client::{ErrorKind, Result};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::progress::{self, Offsets};
 use super::shared::SharedTable;
@@ -85,24 +86,41 @@ impl Checkpoints<'_> {
         }
     }
 
-    /// Lists the high watermarks, and waits until the reader has passed them.
+    /// Lists the high watermarks, and waits until the reader has passed them in the same logs.
     async fn read_to_end(&self) -> Result<()> {
-        let mut ends = self.list_ends().await?;
-        while !progress::aim_at(&self.reader, &ends) {
-            if timeout(self.interval, self.caught_up.notified())
-                .await
-                .is_err()
+        let read = progress::positions(&self.reader);
+        let (mut topic, mut ends) = self.list_ends().await?;
+        // The reader is about to find a gap, unless an old broker's new leader is only behind.
+        while ends
+            .iter()
+            .any(|(partition, end)| read.get(partition) > Some(end))
+        {
+            sleep(RETRY_PAUSE).await;
+            (topic, ends) = self.list_ends().await?;
+        }
+        let mut next_listing = Instant::now() + self.interval;
+        loop {
+            let looked_up = self.reader.shared.changed();
+            if progress::aim_at(&self.reader, &ends) && progress::is_validated(&self.reader, &topic)
             {
-                // A log that has been truncated ahead of the reader may never grow that long again.
-                for (partition, end) in self.list_ends().await? {
-                    ends.entry(partition).and_modify(|it| *it = end.min(*it));
+                return Ok(());
+            }
+            tokio::select! {
+                biased;
+                () = self.caught_up.notified() => {}
+                () = looked_up => {}
+                () = sleep_until(next_listing) => {
+                    // A log that was truncated ahead of the reader may never grow that long again.
+                    for (partition, end) in self.list_ends().await?.1 {
+                        ends.entry(partition).and_modify(|it| *it = end.min(*it));
+                    }
+                    next_listing = Instant::now() + self.interval;
                 }
             }
         }
-        Ok(())
     }
 
-    async fn list_ends(&self) -> Result<Offsets> {
+    async fn list_ends(&self) -> Result<(Arc<Topic>, Offsets)> {
         persist(self.shared, || self.source.ends(self.incarnation)).await
     }
 

@@ -7,15 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::changes::{Change, size};
 
 pub(super) type Entries = BTreeMap<Arc<[u8]>, Entry>;
 
 #[derive(Clone)]
 pub(super) struct Entry {
-    pub(super) value: Bytes,
+    pub(super) value: Arc<[u8]>,
     source: Source,
 }
 
@@ -25,7 +23,7 @@ struct Source {
     timestamp: i64,
     partition: i32,
     /// The round in which a record of the key was last seen in that partition.
-    round: u32,
+    round: u64,
 }
 
 /// A record that has a key.
@@ -44,7 +42,7 @@ pub(super) struct Contents {
     /// The keys deleted lately, for which another partition may yet bring an older value.
     tombstones: BTreeMap<Arc<[u8]>, Source>,
     bytes: usize,
-    round: u32,
+    round: u64,
     /// The first two partitions that were seen to share a key.
     overlap: Option<(i32, i32)>,
 }
@@ -54,7 +52,7 @@ impl Contents {
         &self.entries
     }
 
-    pub(super) fn get(&self, key: &[u8]) -> Option<Bytes> {
+    pub(super) fn get(&self, key: &[u8]) -> Option<Arc<[u8]>> {
         Some(self.entries.get(key)?.value.clone())
     }
 
@@ -87,7 +85,7 @@ impl Contents {
             }
         }
         let key = known.map_or_else(|| update.key.into(), |(key, _)| key.clone());
-        let value = update.value.map(Bytes::copy_from_slice);
+        let value = update.value.map(Arc::from);
         let entries = Arc::make_mut(&mut self.entries);
         let (replaced, was_deleted) = match value.clone() {
             Some(value) => (
@@ -107,14 +105,14 @@ impl Contents {
     }
 
     /// Tells what is seen from now on from what was seen before. Returns the number of the new round.
-    pub(super) fn begin_round(&mut self) -> u32 {
-        self.round = self.round.saturating_add(1);
+    pub(super) fn begin_round(&mut self) -> u64 {
+        self.round += 1;
         self.round
     }
 
     /// Every partition has been read as far as it reached when `round` began. So no value that is
     /// older than a tombstone of an earlier round can still come.
-    pub(super) fn forget_tombstones_before(&mut self, round: u32) {
+    pub(super) fn forget_tombstones_before(&mut self, round: u64) {
         self.tombstones.retain(|key, source| {
             if source.round < round {
                 self.bytes -= size(key, &[]);
@@ -132,7 +130,7 @@ impl Contents {
     }
 
     /// Deletes the keys of `partitions` that have been neither set nor marked since `round` began.
-    pub(super) fn sweep(&mut self, partitions: &BTreeSet<i32>, round: u32) -> Vec<Change> {
+    pub(super) fn sweep(&mut self, partitions: &BTreeSet<i32>, round: u64) -> Vec<Change> {
         let is_gone = |_: &Arc<[u8]>, entry: &mut Entry| {
             entry.source.round < round && partitions.contains(&entry.source.partition)
         };

@@ -102,7 +102,8 @@ impl Table {
     /// than allowed, which passes. Or the fatal error that has stopped the table.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Bytes>> {
         let key = key.as_ref();
-        Ok(self.shared.read().contents(Instant::now())?.get(key))
+        let value = self.shared.read().contents(Instant::now())?.get(key);
+        Ok(value.map(Bytes::from_owner))
     }
 
     /// How many keys have a value.

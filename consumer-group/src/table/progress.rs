@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use steady_kafka_client::internal::Topic;
 use steady_kafka_client::{Error, ErrorKind, Result, TopicPartition};
 
 use crate::buffer::AssignedPartition;
@@ -40,6 +41,16 @@ pub(super) fn aim_at(reader: &Control, ends: &Offsets) -> bool {
             }
         }
         has_reached
+    })
+}
+
+/// Whether the reader has checked each partition for a truncation by the leader that `topic` names.
+pub(super) fn is_validated(reader: &Control, topic: &Topic) -> bool {
+    reader.shared.with(|state| {
+        state.buffer.partitions().all().all(|held| {
+            let listed = topic.partition(held.name().partition());
+            listed.is_none_or(|listed| held.position.is_valid_in(listed.epoch))
+        })
     })
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::admin::{Admin, ConfigResource, OffsetAt};
-use steady_kafka_client::internal::{self, Annotate, Cluster};
+use steady_kafka_client::internal::{self, Annotate, Cluster, Topic};
 use steady_kafka_client::{Client, Error, ErrorKind, Isolation, Result};
 use steady_kafka_protocol::TopicId;
 
@@ -58,15 +58,14 @@ impl Source {
         Ok((reader, Incarnation { id, partitions }))
     }
 
-    /// The high watermark of each partition that the topic has now. ListOffsets, unlike Fetch, never
-    /// gives one that is lower than an earlier leader's (KIP-207).
-    pub(super) async fn ends(&self, read: Incarnation) -> Result<Offsets> {
+    /// The topic as it is now, and the high watermark of each partition. ListOffsets, unlike Fetch,
+    /// never gives one that is lower than an earlier leader's (KIP-207).
+    pub(super) async fn ends(&self, read: Incarnation) -> Result<(Arc<Topic>, Offsets)> {
         let (cluster, names) = (self.cluster(), std::slice::from_ref(&self.topic));
         let view = cluster.describe(Some(names)).await?;
         let topic = view.topic(&self.topic)?;
-        if topic.id != read.id
-            || topic.partitions.len() != cluster.view().partition_count(&self.topic)
-        {
+        // The reader goes by the client's view, which may not be due for a refresh.
+        if cluster.view().topics.get(&self.topic) != Some(topic) {
             cluster.refresh_topic(&self.topic);
         }
         let is_recreated = match [topic.id, read.id].contains(&TopicId::NONE) {
@@ -78,7 +77,7 @@ impl Source {
             return Err(Error::new(ErrorKind::Gap, message).with_topic(&self.topic));
         }
         let ends = (view.partitions(names).into_iter()).map(|partition| (partition, OffsetAt::End));
-        self.admin.list_offsets(ends).await.all()
+        Ok((topic.clone(), self.admin.list_offsets(ends).await.all()?))
     }
 
     /// The topic's `delete.retention.ms`, if the brokers tell it to this principal.

@@ -29,7 +29,7 @@ pub(super) struct TableLimits {
 /// The beginning of a checkpoint, before the ends of the logs are asked for.
 #[derive(Clone, Copy)]
 pub(super) struct Round {
-    pub(super) number: u32,
+    pub(super) number: u64,
     began: Instant,
     /// The last request for a checkpoint that it answers.
     request: u64,

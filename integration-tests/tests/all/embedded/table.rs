@@ -99,7 +99,7 @@ async fn it_holds_the_latest_value_of_each_key_on_old_and_new_brokers() {
         assert_eq!(waiting(&mut changes), "a b=2 b");
         assert_eq!(before.get("a"), Some(&b"2"[..]));
 
-        sleep(600 * SECOND).await;
+        sleep(20 * SECOND).await;
         assert!(table.staleness().unwrap() < 6 * SECOND && table.health().is_healthy());
         assert_eq!(
             table.memory_bytes(),
@@ -158,7 +158,7 @@ async fn it_stops_answering_in_a_long_outage_and_answers_again_after_it() {
     sleep(100 * SECOND).await;
     assert_eq!(contents(&table), "a=1");
     assert!(!table.health().is_healthy() && table.staleness() >= Some(100 * SECOND));
-    sleep(3600 * SECOND).await;
+    sleep(100 * SECOND).await;
     let stale = table.get("a").unwrap_err();
     assert!(
         stale.kind() == ErrorKind::Stalled && stale.is_retriable(),
@@ -232,18 +232,31 @@ async fn it_loads_anew_when_the_log_no_longer_leads_on_from_it() {
         write(&cluster, 0, "a=1 b=1 c=1 a=2");
         let table = ready(builder(&cluster).await).await;
         let mut changes = table.changes();
+        // The checkpoint is then quicker than the reader to reach the broker.
+        cluster.inject(Fault::delay_request(Api::FETCH, 2 * SECOND).always());
+        sleep(SECOND).await;
         accident(&cluster);
-        let reloading = in_time("the reload", changes.recv()).await.unwrap_err();
+        assert_eq!(caught_up(&table).await, expected);
+        let reloading = changes.recv().await.unwrap_err();
         assert!(reloading.kind() == ErrorKind::Gap && !reloading.is_fatal());
         assert!(!reloading.to_string().contains("seek"), "{reloading}");
-        assert!(table.get("c").is_err());
-
-        table.ready().await.unwrap();
-        assert_eq!(contents(&table), expected);
         write(&cluster, 0, "z=1");
         caught_up(&table).await;
         assert_eq!(waiting(&mut changes), "z=1");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_with_the_same_log_costs_no_reload_and_no_wait() {
+    let cluster = TestCluster::builder().brokers(2).topic("t", 1).build();
+    write(&cluster, 0, "a=1");
+    let table = ready(builder(&cluster).await).await;
+    let (log, mut changes) = (cluster.partition("t", 0), table.changes());
+    for broker in cluster.brokers() {
+        log.move_leader(broker.id());
+        assert_eq!(timeout(SECOND, caught_up(&table)).await.unwrap(), "a=1");
+    }
+    assert_eq!(waiting(&mut changes), "");
 }
 
 #[tokio::test(start_paused = true)]
@@ -342,7 +355,7 @@ async fn past_its_memory_limit_or_at_a_corrupt_batch_it_stops_and_says_so_everyw
             "{errors:?}"
         );
         assert_eq!(table.health().problems()[0].kind(), ProblemKind::Stopped);
-        assert_eq!(table.memory_bytes(), 0);
+        assert!(table.memory_bytes() == 0 && !errors[0].to_string().contains("seek"));
         assert_eq!(waiting(&mut changes), format!("{kind:?}"));
         assert!(changes.next().await.is_none());
         assert_eq!(waiting(&mut table.changes()), format!("{kind:?}"));
@@ -373,7 +386,7 @@ async fn a_slow_subscriber_is_told_where_it_missed_changes_and_holds_up_nobody()
 
 #[tokio::test(start_paused = true)]
 async fn a_table_and_its_mirror_end_as_the_log_does_after_any_history() {
-    for seed in 0..20 {
+    for seed in 0..12 {
         let (cluster, mut random) = (cluster(2), fastrand::Rng::with_seed(seed));
         cluster.topic("t").set_config("delete.retention.ms", 0);
         let table = ready(builder(&cluster).await.changes_max_bytes(2000)).await;

@@ -26,5 +26,6 @@ mod security;
 mod share;
 mod share_retries;
 mod share_setup;
+mod table;
 mod throttling;
 mod transactions;
