@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 mod mock;
 mod produce;
+mod redrive;
 
 use crate::exit::Result;
 use crate::signal::Stop;
@@ -21,6 +22,8 @@ pub enum Command {
     Consume(consume::Args),
     /// Copy records from one topic to another, exactly once
     Copy(copy::Args),
+    /// Send dead letters back to where they came from, each once
+    Redrive(redrive::Args),
     /// Find out why a cluster cannot be used, and what would go wrong later
     Doctor(doctor::Args),
     #[command(flatten)]
@@ -42,6 +45,7 @@ impl Command {
             Self::Produce(args) => args.run(stop).await,
             Self::Consume(args) => args.run(stop).await,
             Self::Copy(args) => args.run(stop).await,
+            Self::Redrive(args) => args.run(stop).await,
             Self::Doctor(args) => args.run(stop).await,
             Self::Admin(command) => command.run(stop).await,
             Self::Bench(args) => args.run(stop).await,

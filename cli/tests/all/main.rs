@@ -15,6 +15,7 @@ mod partitions;
 mod patterns;
 mod produce;
 mod real;
+mod redrive;
 mod run;
 mod share;
 mod signals;

@@ -146,7 +146,7 @@ impl Work {
         for part in letters.split_inclusive(Letter::is_sent) {
             match (self.commit(part, summary).await, part.last()) {
                 (Err(error), Some(letter)) if is_refusal(&error) && letter.is_sent() => {
-                    return Err(stopped_at(letter.message(), error));
+                    return Err(stopped_at(&letter.message, error));
                 }
                 (result, _) => result?,
             }
@@ -156,7 +156,7 @@ impl Work {
 
     async fn commit(&mut self, letters: &[Letter], summary: &mut RedriveSummary) -> Result<()> {
         let next = |it: &Message| (it.batch.partition.clone(), it.offset() + 1);
-        let offsets = letters.iter().map(|letter| next(letter.message()));
+        let offsets = letters.iter().map(|letter| next(&letter.message));
         self.output.commit(letters, offsets.collect()).await?;
         letters.iter().for_each(|letter| summary.count(letter));
         Ok(())

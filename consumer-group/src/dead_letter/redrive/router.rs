@@ -30,10 +30,6 @@ pub(super) enum Fate {
 }
 
 impl Letter {
-    pub(super) fn message(&self) -> &Message {
-        &self.message
-    }
-
     pub(super) fn is_sent(&self) -> bool {
         matches!(self.fate, Fate::Sent(_))
     }

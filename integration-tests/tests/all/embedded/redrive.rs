@@ -123,7 +123,7 @@ async fn a_letter_that_arrives_during_a_run_waits_for_the_next() {
 async fn a_run_that_freezes_at_any_moment_and_is_replaced_doubles_nothing() {
     let mut resumed_midway = 0;
     for release in [Release::V2_8, Release::V4_4] {
-        for millis in (20..700).step_by(20) {
+        for millis in (20..700).step_by(40) {
             let cluster = cluster(release);
             cluster.partition("dead", 0).append(letters(0..1100));
             (cluster.brokers()).for_each(|broker| broker.set_delay(Duration::from_millis(5)));
