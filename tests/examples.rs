@@ -350,3 +350,48 @@ async fn prometheus_is_told_what_the_consumer_has_done_on_any_cluster() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_lookup_answers_from_the_whole_topic_and_follows_it_on_any_cluster() {
+    AnyCluster::lend(async |kafka| {
+        let topic = kafka.topic("prices", 3).await;
+        kafka
+            .produce(&topic, ["apple:1", "pear:2", "apple:3"])
+            .await;
+        let mut command = Command::new(built("price_lookup"));
+        command
+            .arg(&topic)
+            .env_clear()
+            .env(CLUSTER_VARIABLE, kafka.locator());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true);
+        let mut lookup = command.spawn().unwrap();
+        let mut stdin = lookup.stdin.take().unwrap();
+        let mut lines = BufReader::new(lookup.stdout.take().unwrap()).lines();
+        let mut ask = async |product: &str| {
+            stdin
+                .write_all(format!("{product}\n").as_bytes())
+                .await
+                .unwrap();
+            in_time("an answer", lines.next_line())
+                .await
+                .unwrap()
+                .unwrap()
+        };
+        assert_eq!(ask("apple").await, "apple: 3");
+        assert_eq!(ask("plum").await, "plum: not for sale");
+
+        kafka.produce(&topic, ["plum:4"]).await;
+        soon("the new price", async || ask("plum").await == "plum: 4").await;
+        drop(stdin);
+        assert!(
+            in_time("the example to end", lookup.wait())
+                .await
+                .unwrap()
+                .success()
+        );
+    })
+    .await;
+}

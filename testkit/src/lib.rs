@@ -34,8 +34,8 @@
 //!
 //! - A partition has one log, which all of its replicas share. Replication, elections, transaction
 //!   markers and the spread of metadata take no time.
-//! - Records stay until they are deleted: there is no retention, and compaction only when a test asks. Of a topic's
-//!   settings only `max.message.bytes` and `min.insync.replicas` take effect.
+//! - Records stay until they are deleted: there is no retention, and compaction only when a test
+//!   asks. Of a topic's settings only `max.message.bytes` and `min.insync.replicas` take effect.
 //! - A committed offset expires at the first moment at which Kafka could remove it. A real broker
 //!   may keep it for up to ten minutes more.
 //! - A group speaks one protocol at a time. The coordinator's assignors are as even as Kafka's, but
