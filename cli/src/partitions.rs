@@ -4,8 +4,8 @@
 //! record without a key has its order only there. A partition's number means nothing in a topic
 //! with another number of partitions, so there the record is placed by key.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
 use futures::FutureExt;
 use steady_kafka::admin::Admin;
@@ -18,20 +18,20 @@ use crate::split_keys::{CopySource, SplitKeyCheck};
 pub struct PartitionCounts {
     client: Client,
     /// Stands in while the metadata lacks a topic, as that of a starting broker may.
-    last_seen: RefCell<BTreeMap<String, i32>>,
+    last_seen: Mutex<BTreeMap<String, i32>>,
 }
 
 impl PartitionCounts {
     pub fn new(client: &Client) -> Self {
         Self {
             client: client.clone(),
-            last_seen: RefCell::default(),
+            last_seen: Mutex::default(),
         }
     }
 
     /// The count, if no broker need be waited for.
     pub fn known(&self, topic: &str) -> Option<i32> {
-        let mut last_seen = self.last_seen.borrow_mut();
+        let mut last_seen = (self.last_seen.lock()).unwrap_or_else(PoisonError::into_inner);
         let before = last_seen.get(topic).copied();
         match self.client.partition_count(topic).now_or_never() {
             Some(Ok(count)) if before != Some(count) => {

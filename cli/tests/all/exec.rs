@@ -13,29 +13,29 @@ use crate::run::{Run, cluster, command, numbers};
 const NOTE: &str = r#"echo "$(cat)" >> done"#;
 
 /// The directory that commands run in.
-struct Desk(TempDir);
+pub struct Desk(pub TempDir);
 
 impl Desk {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
 
-    fn command(&self, flags: &str, script: &str) -> Command {
+    pub fn command(&self, flags: &str, script: &str) -> Command {
         let mut command = command(&format!("consume {flags}"));
         command.args(["--exec", script]).current_dir(self.0.path());
         command
     }
 
-    fn start(&self, cluster: &TestCluster, flags: &str, script: &str) -> Run {
+    pub fn start(&self, cluster: &TestCluster, flags: &str, script: &str) -> Run {
         let flags = format!("-b {} -t t {flags}", cluster.bootstrap());
         Run::of(&mut self.command(&flags, script))
     }
 
-    fn done(&self) -> String {
+    pub fn done(&self) -> String {
         fs::read_to_string(self.0.path().join("done")).unwrap_or_default()
     }
 
-    async fn has_done(&self, count: usize) {
+    pub async fn has_done(&self, count: usize) {
         soon("records to be handled", async || {
             self.done().lines().count() >= count
         })
@@ -43,7 +43,7 @@ impl Desk {
     }
 }
 
-fn holding(count: usize) -> TestCluster {
+pub fn holding(count: usize) -> TestCluster {
     let cluster = cluster(1);
     cluster
         .partition("t", 0)
@@ -51,7 +51,7 @@ fn holding(count: usize) -> TestCluster {
     cluster
 }
 
-fn committed(cluster: &TestCluster) -> i64 {
+pub fn committed(cluster: &TestCluster) -> i64 {
     cluster
         .group("g")
         .committed("t")
@@ -196,13 +196,19 @@ async fn a_command_that_outlasts_the_shutdown_is_killed_with_its_children() {
 async fn a_closed_pipe_ends_it_and_makes_no_dead_letter() {
     let (cluster, desk) = (holding(5), Desk::new());
     cluster.topic("dead").create(1);
-    for flags in ["", "--attempts 1 --dead-letter dead"] {
+    cluster.topic("retry").create(1);
+    for flags in [
+        "",
+        "--attempts 1 --dead-letter dead",
+        "-G g --retry-topic retry:1s",
+    ] {
         let mut run = desk.start(&cluster, flags, "while echo y; do :; done; false");
         run.line().await;
         run.close_stdout();
         assert_eq!(run.end().await.code, 0);
     }
     assert_eq!(cluster.topic("dead").end_offsets(), [0]);
+    assert_eq!(cluster.topic("retry").end_offsets(), [0]);
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod bench;
 mod consume;
 mod demo;
 mod exec;
+mod exec_services;
 mod logins;
 mod mock;
 mod msk;

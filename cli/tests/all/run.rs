@@ -76,6 +76,18 @@ impl Run {
         line.strip_suffix('\n').expect("a whole line").into()
     }
 
+    /// Reads stderr up to the first line that holds `words`. What is read is not in [`Ended`].
+    pub async fn says(&mut self, words: &str) -> String {
+        let (stderr, mut said) = (self.child.stderr.as_mut().unwrap(), Vec::new());
+        while !(said.ends_with(b"\n") && String::from_utf8_lossy(&said).contains(words)) {
+            match in_time(words, stderr.read_u8()).await {
+                Ok(byte) => said.push(byte),
+                Err(_) => panic!("no {words:?} in {}", String::from_utf8_lossy(&said)),
+            }
+        }
+        String::from_utf8(said).unwrap()
+    }
+
     pub fn close_stdout(&mut self) {
         self.stdout = None;
     }

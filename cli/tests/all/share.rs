@@ -78,3 +78,15 @@ async fn what_a_share_group_cannot_do_is_refused() {
         ended.expect(code, cause);
     }
 }
+
+#[tokio::test]
+async fn exit_75_spends_none_of_a_shared_record_s_attempts() {
+    let (queue, dir) = (queue(1).await, TempDir::new().unwrap());
+    let script =
+        "echo $KAFKA_ATTEMPT; echo >> tried; test $(wc -l < tried) -gt 2 || exit 75; false";
+    let mut run = command(&format!("{queue} -c 1 --attempts 2"));
+    run.args(["--exec", script]).current_dir(dir.path());
+    let ended = Run::of(&mut run).end().await;
+    ended.expect(0, "rejected after attempt 2");
+    assert_eq!(ended.stdout, "1\n1\n1\n2\n");
+}

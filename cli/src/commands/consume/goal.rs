@@ -16,6 +16,10 @@ impl Goal {
         self.count.unwrap_or(u64::MAX)
     }
 
+    pub fn is_endless(self) -> bool {
+        self.count.is_none() && !self.at_end
+    }
+
     /// The result of a command that a signal has stopped after `done` records.
     pub fn stopped_after(self, done: u64, stop: &Stop) -> Result {
         let how_far = match self.count {

@@ -3,14 +3,20 @@
 mod exec;
 mod format;
 mod goal;
+#[cfg(unix)]
+mod outage;
 mod pattern;
 mod print;
+mod retries_left;
+#[cfg(unix)]
+mod runner_exec;
 #[cfg(unix)]
 mod script;
 mod share;
 #[cfg(unix)]
 mod share_exec;
 
+use std::ffi::OsStr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use steady_kafka::{Client, Consumer, OnGap, Position, Reader, Role, Runner, Start};
@@ -35,6 +41,7 @@ Examples:
   steady consume -b localhost:9092 -t orders -o -10 -f '%p %o %k=%s\n'
   steady consume -F client.properties -t orders -G billing
   steady consume -F client.properties -t orders -G billing --order key --exec ./charge
+  steady consume -F client.properties -t orders -G archive --batch 500 --exec ./insert
   steady consume -b localhost:9092 -t orders -e --json > orders.jsonl";
 
 #[derive(clap::Args)]
@@ -56,6 +63,7 @@ pub struct Args {
     /// The group is a share group: its members take single records from the same partitions
     #[arg(long, requires = "group")]
     #[arg(conflicts_with_all = ["exit_at_end", "on_gap", "order", "dead_letter"])]
+    #[arg(conflicts_with_all = ["batch", "batch_wait", "rate_limit", "retry_topics", "allow_reordering"])]
     share: bool,
 
     /// Join a new share group without changing or checking its settings on the brokers
@@ -135,8 +143,10 @@ impl Args {
             let Some(mut reader) = stop.or(self.open(&client, &patterns)).await.transpose()? else {
                 return goal.stopped_after(0, stop);
             };
-            if self.exec.exec.is_some() {
-                return self.exec.run(Runner::from_reader(reader), goal, stop).await;
+            if let Some(text) = &self.exec.exec {
+                return self
+                    .execute(text, Runner::from_reader(reader), &client, goal, stop)
+                    .await;
             }
             return print::print(&mut reader, &style, goal, stop).await;
         };
@@ -147,16 +157,41 @@ impl Args {
             return goal.stopped_after(0, stop);
         };
         let mut consumer = consumer?;
-        if self.exec.exec.is_some() {
-            return self.exec.run(Runner::new(consumer), goal, stop).await;
+        if let Some(text) = &self.exec.exec {
+            self.execute(text, Runner::new(consumer), &client, goal, stop)
+                .await?;
+            if !goal.is_endless() {
+                let topics = self.exec.retry_topics();
+                stop.or(retries_left::warn(&client, group, topics)).await;
+            }
+            return Ok(());
         }
         let printed = print::print(&mut consumer, &style, goal, stop).await;
         let closed = consumer.close(stop.grace()).await;
         Failure::gravest(printed, closed.map_err(Failure::from))
     }
 
+    #[cfg(unix)]
+    async fn execute(
+        &self,
+        text: &OsStr,
+        runner: Runner,
+        client: &Client,
+        goal: Goal,
+        stop: &Stop,
+    ) -> Result {
+        let script = script::Script::new(text, &self.exec, client);
+        runner_exec::run(runner, script, &self.exec, goal, stop).await
+    }
+
+    #[cfg(not(unix))]
+    async fn execute(&self, _: &OsStr, _: Runner, _: &Client, _: Goal, _: &Stop) -> Result {
+        Err(Failure::usage("--exec needs a Unix shell"))
+    }
+
     /// Finds the mistakes that need no broker, and returns the patterns among the topics.
     fn check(&self) -> Result<Vec<Pattern>> {
+        self.exec.check(&self.topics)?;
         let patterns = self.topics.iter().filter(|text| Pattern::is_one(text));
         let patterns: Vec<_> = patterns
             .map(|text| Pattern::new(text))
@@ -176,7 +211,8 @@ impl Args {
     async fn connect(&self, patterns: &[Pattern]) -> Result<Client> {
         let client = self.connection.connect_for(&[Role::Consumer]).await?;
         if self.exit_at_end {
-            pattern::require_matches(&client, patterns, self.exec.dead_letter.as_deref()).await?;
+            let except = Vec::from_iter(self.exec.own_topics());
+            pattern::require_matches(&client, patterns, &except).await?;
         }
         Ok(client)
     }
@@ -199,7 +235,7 @@ impl Args {
         for pattern in patterns {
             builder = builder.pattern(pattern.for_whole_names());
         }
-        if let Some(topic) = &self.exec.dead_letter {
+        for topic in self.exec.own_topics() {
             builder = builder.except_topic(topic);
         }
         if self.exit_at_end {
@@ -215,7 +251,7 @@ impl Args {
         for pattern in patterns {
             builder = builder.pattern(pattern.for_whole_names());
         }
-        if let Some(topic) = &self.exec.dead_letter {
+        for topic in self.exec.own_topics() {
             builder = builder.except_topic(topic);
         }
         if self.exit_at_end {

@@ -30,11 +30,7 @@ impl Pattern {
 }
 
 /// Fails if a pattern matches no topic. With `-e`, a mistyped one would pass for an empty topic.
-pub async fn require_matches(
-    client: &Client,
-    patterns: &[Pattern],
-    dead_letter: Option<&str>,
-) -> Result {
+pub async fn require_matches(client: &Client, patterns: &[Pattern], except: &[&str]) -> Result {
     if patterns.is_empty() {
         return Ok(());
     }
@@ -43,13 +39,13 @@ pub async fn require_matches(
         (!topic.as_ref().is_ok_and(TopicInfo::is_internal)).then_some(name)
     });
     let names: Vec<_> = readable
-        .filter(|name| Some(&name[..]) != dead_letter)
+        .filter(|name| !except.contains(&name.as_str()))
         .collect();
     for Pattern(regex) in patterns {
         if !names.iter().any(|name| regex.is_match(name)) {
             return Err(Failure::failed(format!(
-                "no topic matches -t {:?}. A pattern never matches Kafka's own topics, the topic \
-                 of --dead-letter, or those that this principal may not describe",
+                "no topic matches -t {:?}. A pattern never matches Kafka's own topics, those of \
+                 --dead-letter and --retry-topic, or those that this principal may not describe",
                 regex.as_str()
             )));
         }

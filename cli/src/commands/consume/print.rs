@@ -30,19 +30,24 @@ impl Style {
     pub fn write(&self, message: &Message, out: &mut Vec<u8>) {
         match self {
             Self::Format { format, escape } => format.write(message, *escape, out),
-            Self::Json(counts) => json::Line {
-                topic: message.topic(),
-                partition: message.partition(),
-                partition_count: counts.known(message.topic()),
-                offset: message.offset(),
-                timestamp: message.timestamp_millis(),
-                key: message.key(),
-                value: message.value(),
-                headers: message.headers(),
-            }
-            .write(out),
+            Self::Json(counts) => write_json(message, counts, out),
         }
     }
+}
+
+/// Appends the line that `--json` prints, and that `--batch` gives to a command.
+pub fn write_json(message: &Message, counts: &PartitionCounts, out: &mut Vec<u8>) {
+    let line = json::Line {
+        topic: message.topic(),
+        partition: message.partition(),
+        partition_count: counts.known(message.topic()),
+        offset: message.offset(),
+        timestamp: message.timestamp_millis(),
+        key: message.key(),
+        value: message.value(),
+        headers: message.headers(),
+    };
+    line.write(out);
 }
 
 /// Where records come from.

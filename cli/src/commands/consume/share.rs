@@ -46,10 +46,13 @@ pub async fn run(
         return goal.stopped_after(0, stop);
     };
     let mut consumer = consumer?;
-    let handled = match args.exec.exec {
+    let handled = match &args.exec.exec {
         None => print(&mut consumer, style, goal, stop).await,
         #[cfg(unix)]
-        Some(_) => super::share_exec::run(&consumer, &args.exec, goal, stop).await,
+        Some(text) => {
+            let script = super::script::Script::new(text, &args.exec, client);
+            super::share_exec::run(&consumer, script, &args.exec, goal, stop).await
+        }
         #[cfg(not(unix))]
         Some(_) => Err(Failure::usage("--exec needs a Unix shell")),
     };

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::ops::ControlFlow;
+use std::slice;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -21,8 +22,13 @@ const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 
 /// Takes the records of `goal`, or fewer after a signal or an error, and lets their commands finish.
-pub async fn run(consumer: &ShareConsumer, args: &Args, goal: Goal, stop: &Stop) -> Result {
-    let script = Script::new(args.exec.clone().unwrap_or_default());
+pub async fn run(
+    consumer: &ShareConsumer,
+    script: Script,
+    args: &Args,
+    goal: Goal,
+    stop: &Stop,
+) -> Result {
     let (mut limit, finished) = (goal.limit(), Cell::new(0));
     let (mut running, mut result) = (FuturesUnordered::new(), Ok(()));
     while limit > 0 || !running.is_empty() {
@@ -62,9 +68,12 @@ async fn handle(
     finished: &Cell<u64>,
     stop: &Stop,
 ) -> ControlFlow<Result> {
-    let (mut attempt, mut delay) = (0u32, FIRST_DELAY);
-    while let Err(error) = script.run(&delivery).await {
-        attempt = attempt.saturating_add(1);
+    let (mut attempt, mut failures, mut delay) = (1u32, 0u64, FIRST_DELAY);
+    while let Err(error) = script
+        .run(slice::from_ref(delivery.message()), attempt)
+        .await
+    {
+        failures += 1;
         let (topic, partition) = (delivery.topic(), delivery.partition());
         let what = format!(
             "{topic} partition {partition} offset {}: {error}",
@@ -72,6 +81,10 @@ async fn handle(
         );
         if is_stdout_closed() {
             return ControlFlow::Break(Ok(()));
+        } else if error.is_unavailable() {
+            if failures.is_power_of_two() {
+                tracing::warn!("{what}. That is waited out, and spends no attempt");
+            }
         } else if (args.attempts).is_some_and(|most| attempt >= most.get() || error.is_permanent())
         {
             tracing::warn!("{what}. The record is rejected after attempt {attempt}");
@@ -81,8 +94,11 @@ async fn handle(
         } else if error.is_permanent() {
             let message = format!("{what}. Give --attempts to have such a record rejected");
             return ControlFlow::Break(Err(Failure::failed(message)));
-        } else if attempt.is_power_of_two() {
-            tracing::warn!("{what}. Trying again after attempt {attempt}");
+        } else {
+            if attempt.is_power_of_two() {
+                tracing::warn!("{what}. Trying again after attempt {attempt}");
+            }
+            attempt = attempt.saturating_add(1);
         }
         delivery.keep_alive();
         if stop.or(tokio::time::sleep(delay)).await.is_none() {

@@ -1,0 +1,82 @@
+//! `consume --exec` on the runner: for a reader, or for a member of a consumer group.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use steady_kafka::{Control, HandlerError, Message, Runner};
+
+use super::exec::Args;
+use super::goal::Goal;
+use super::outage;
+use super::script::{Script, is_stdout_closed};
+use crate::exit::{Failure, Result};
+use crate::signal::Stop;
+
+/// Enough to commit, when there is no point in waiting for commands.
+const HASTE: Duration = Duration::from_secs(1);
+
+/// Runs the command on each record or batch, until `goal` is reached or a signal comes.
+pub async fn run(runner: Runner, script: Script, args: &Args, goal: Goal, stop: &Stop) -> Result {
+    let runner = args.configure(runner).stop_after(goal.limit());
+    let control = runner.control();
+    let handler = Arc::new(Handler {
+        script,
+        control: control.clone(),
+        can_give_up: args.can_give_up(),
+    });
+    let signals = async {
+        stop.requested().await;
+        control.shutdown(stop.grace());
+        stop.expired().await;
+        control.shutdown(HASTE);
+        std::future::pending().await
+    };
+    let result = tokio::select! {
+        biased;
+        never = signals => never,
+        result = handler.clone().run_on(runner, args.batch.is_some()) => result,
+        never = outage::report(&control) => match never {},
+    };
+    result.map_err(|error| {
+        Failure::from(error).replacing("Shorten the wait", "Shorten --batch-wait")
+    })?;
+    match stop.is_requested() {
+        true => goal.stopped_after(control.metrics().records_acknowledged(), stop),
+        false => Ok(()),
+    }
+}
+
+struct Handler {
+    script: Script,
+    control: Control,
+    can_give_up: bool,
+}
+
+impl Handler {
+    async fn run_on(self: Arc<Self>, runner: Runner, in_batches: bool) -> steady_kafka::Result<()> {
+        if in_batches {
+            let running = runner.run_batches(move |batch, context| {
+                let this = self.clone();
+                async move { this.handle(&batch, context.attempt()).await }
+            });
+            return running.await;
+        }
+        let running = runner.run_with(move |message, context| {
+            let this = self.clone();
+            async move { this.handle(&[message], context.attempt()).await }
+        });
+        running.await
+    }
+
+    async fn handle(&self, messages: &[Message], attempt: u32) -> Result<(), HandlerError> {
+        let result = self.script.run(messages, attempt).await;
+        if result.is_err() && is_stdout_closed() {
+            self.control.shutdown(HASTE);
+            // The fault is not the record's, so this must not count as its last attempt.
+            if self.can_give_up {
+                std::future::pending::<()>().await;
+            }
+        }
+        result
+    }
+}
