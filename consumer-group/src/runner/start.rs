@@ -14,6 +14,7 @@ use super::plan::refuse;
 use super::retry_topics::RetryTopics;
 use super::state::{StateSource, States};
 use super::{Runner, Settings};
+use crate::buffer::ExpectedChange;
 use crate::position::OffsetStore;
 
 /// Runs to the end, and closes the consumer.
@@ -52,6 +53,8 @@ async fn assemble<S: Send + Sync + 'static, H: Handle<S>>(
             let tiers = destinations.tiers.clone();
             Arc::new(RetryTopics::new(tiers, group, control.cluster.clone()))
         });
+    // Without this, a member that stops at the end may get there before it has these topics.
+    let expected = (retry_topics.is_some()).then(|| ExpectedChange::new(&control.shared));
     let mut forwarder = None;
     if !destinations.is_empty() {
         // The original is acknowledged once its copy is stored, so that copy must not be lost.
@@ -70,6 +73,7 @@ async fn assemble<S: Send + Sync + 'static, H: Handle<S>>(
         retry_topics.check_settings().await?;
         control.subscribe_from_earliest(retry_names.clone()).await?;
     }
+    drop(expected);
     let handler = Handler {
         handle,
         timeout: plan.timeout,
