@@ -90,7 +90,8 @@ fn only_the_last_set_is_read_and_removed() {
 
 #[test]
 fn a_malformed_set_is_an_error_that_names_the_record_and_the_header() {
-    let cases: [(&str, &[Option<&[u8]>], &str); 8] = [
+    type Values<'a> = &'a [Option<&'a [u8]>];
+    let cases: [(&str, Values<'_>, &str); 8] = [
         ("dead-letter.topic", &[], "is not a dead letter"),
         (
             "dead-letter.topic",
