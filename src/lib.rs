@@ -117,6 +117,9 @@ mod manual {
     struct Producing;
     #[doc = include_str!("../docs/runner.md")]
     struct Runner;
+    #[cfg(all(feature = "avro", feature = "protobuf", feature = "json-schema"))]
+    #[doc = include_str!("../docs/schemas.md")]
+    struct Schemas;
     #[doc = include_str!("../docs/security.md")]
     struct Security;
     #[doc = include_str!("../docs/services.md")]

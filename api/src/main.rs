@@ -14,11 +14,24 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const FACADE: &str = "steady_kafka";
 const INNER: [&str; 2] = ["steady_kafka_client", "steady_kafka_consumer_group"];
+/// The crate that is the module `registry`.
+const REGISTRY: &str = "steady_kafka_registry";
 const TESTKIT: &str = "steady_kafka_testkit";
 
 /// The only other crates whose types may be in a signature.
 const STD: [&str; 3] = ["core", "alloc", "std"];
-const ALLOWED: [&str; 4] = ["bytes", "futures_core", "futures_io", "rustls"];
+const ALLOWED: &[&str] = &[
+    "apache_avro",
+    "bytes",
+    "futures_core",
+    "futures_io",
+    "prost",
+    "rustls",
+    "serde_core",
+];
+
+/// The hidden types of the registry's `Format`, which rustdoc shows in its implementations.
+const HIDDEN_TYPES: [&str; 2] = ["::Reader = ", "::Writer = "];
 
 /// Traits that follow from private fields, and that nobody is promised.
 const UNLISTED: [&str; 6] = [
@@ -60,14 +73,19 @@ fn run() -> Result<Vec<String>> {
     };
     let exported = top_names(&read(FACADE)?);
     let inner = [read(INNER[0])?, read(INNER[1])?];
-    let public: BTreeSet<_> = inner.iter().flat_map(|items| top_names(items)).collect();
+    let registry = read(REGISTRY)?;
+    let mut public: BTreeSet<_> = inner.iter().flat_map(|items| top_names(items)).collect();
+    public.insert("registry".into());
     if let Some(name) = public.symmetric_difference(&exported).next() {
         return Err(format!("{name} must be public in both an inner crate and src/lib.rs").into());
     }
 
-    let mut listing = Listing::new(exported);
+    let mut listing = Listing::new(exported, top_names(&registry));
     match package.as_str() {
-        "steady-kafka" => inner.iter().try_for_each(|items| listing.add(items))?,
+        "steady-kafka" => inner
+            .iter()
+            .chain([&registry])
+            .try_for_each(|items| listing.add(items))?,
         _ => listing.add(&read(TESTKIT)?)?,
     }
     Ok(listing.lines())
@@ -97,15 +115,18 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 struct Listing {
     /// The names at the root of `steady-kafka`.
     exported: BTreeSet<String>,
+    /// The names in its module `registry`.
+    in_registry: BTreeSet<String>,
     /// By the type, trait or module that they belong to.
     items: BTreeMap<String, Vec<String>>,
     traits: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Listing {
-    fn new(exported: BTreeSet<String>) -> Self {
+    fn new(exported: BTreeSet<String>, in_registry: BTreeSet<String>) -> Self {
         Self {
             exported,
+            in_registry,
             items: BTreeMap::new(),
             traits: BTreeMap::new(),
         }
@@ -128,6 +149,11 @@ impl Listing {
             Some(name)
         } else if ALLOWED.contains(&owner) {
             Some(format!("{owner}::{name}"))
+        } else if owner == REGISTRY {
+            let is_exported = self
+                .in_registry
+                .contains(segments[modules].trim_end_matches(':'));
+            is_exported.then(|| format!("registry::{name}"))
         } else if !INNER.contains(&owner) {
             None
         } else if modules > 0 && is_exported(segments[0]) {
@@ -156,7 +182,9 @@ impl Listing {
             let text = item.to_string().replace("<Itemcore::", "<Item: core::");
             if item.parent_id().is_some_and(|id| trait_impls.contains(&id)) {
                 // The trait fixes its methods, and leaves its types open.
-                if text.starts_with("pub type ") {
+                let is_hidden =
+                    text.contains(REGISTRY) && HIDDEN_TYPES.iter().any(|it| text.contains(it));
+                if text.starts_with("pub type ") && !is_hidden {
                     self.push(&owner, self.shortened(&text)?);
                 }
             } else if !text.starts_with("impl") {

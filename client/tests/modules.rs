@@ -21,6 +21,11 @@ fn the_consumer_crate_has_no_import_cycle() {
 }
 
 #[test]
+fn the_registry_crate_has_no_import_cycle() {
+    assert_no_cycle("registry");
+}
+
+#[test]
 fn a_cycle_is_found_however_its_imports_are_written() {
     let root = "mod a;\nmod b;\nmod c;\npub use a::{inner::X, Y};";
     let with = |last: &str| {

@@ -9,6 +9,8 @@ pub mod batches;
 pub mod corpus;
 pub mod fetch_stream;
 #[cfg(feature = "client")]
+pub mod framing;
+#[cfg(feature = "client")]
 pub mod groups;
 #[cfg(feature = "client")]
 pub mod logins;

@@ -3,7 +3,7 @@
 use steady_kafka_client::{Error, ErrorKind, Result};
 
 use crate::codec::SchemaCodec;
-use crate::format::Format;
+use crate::format::{Format, Transcoder};
 use crate::framing::Frame;
 use crate::references::Resolved;
 use crate::registry::Registry;
@@ -13,26 +13,6 @@ use crate::schema::SchemaType;
 #[derive(Clone, Debug, Default)]
 pub struct Dynamic {
     message: Option<String>,
-}
-
-/// One compiled schema, which turns payloads into JSON text and back.
-pub trait Transcoder: Send + Sync {
-    /// Appends the payload for one JSON value to `buffer`.
-    fn encode(&self, json: &str, buffer: &mut Vec<u8>) -> Result<()>;
-
-    /// The payload as JSON, on one line.
-    fn decode(&self, frame: Frame<'_>) -> Result<String>;
-
-    /// The full name of the type that is written.
-    fn record_name(&self) -> Option<String>;
-
-    /// Whether the schema means the same as this other one, which is in the same language.
-    fn is_same(&self, other: &Resolved) -> bool;
-
-    /// Makes sure that values can be written, and gives Protobuf's message indexes.
-    fn prepare_to_write(&self) -> Result<Option<Vec<u32>>> {
-        Ok(None)
-    }
 }
 
 impl Registry {

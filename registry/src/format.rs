@@ -69,6 +69,26 @@ pub trait Format: Clone + Send + Sync + 'static {
     fn decode(&self, reader: &Self::Reader, frame: Frame<'_>) -> Result<Self::Owned>;
 }
 
+/// One compiled schema, which turns payloads into JSON text and back.
+pub trait Transcoder: Send + Sync {
+    /// Appends the payload for one JSON value to `buffer`.
+    fn encode(&self, json: &str, buffer: &mut Vec<u8>) -> Result<()>;
+
+    /// The payload as JSON, on one line.
+    fn decode(&self, frame: Frame<'_>) -> Result<String>;
+
+    /// The full name of the type that is written.
+    fn record_name(&self) -> Option<String>;
+
+    /// Whether the schema means the same as this other one, which is in the same language.
+    fn is_same(&self, other: &Resolved) -> bool;
+
+    /// Makes sure that values can be written, and gives Protobuf's message indexes.
+    fn prepare_to_write(&self) -> Result<Option<Vec<u32>>> {
+        Ok(None)
+    }
+}
+
 /// The error for a schema that a registry took and this client cannot. It is no record's fault.
 pub(crate) fn uncompilable(why: impl std::fmt::Display) -> Error {
     let why = steady_kafka_client::internal::printable(&why.to_string());

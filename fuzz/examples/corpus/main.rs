@@ -6,7 +6,7 @@ mod openssl;
 use std::fs;
 use std::path::PathBuf;
 
-use steady_kafka_fuzz::{batches, corpus, fetch_stream, groups, logins, messages, text};
+use steady_kafka_fuzz::{batches, corpus, fetch_stream, framing, groups, logins, messages, text};
 
 const USAGE: &str = "\
 give one of:
@@ -36,6 +36,7 @@ async fn main() -> Result<(), &'static str> {
             for (target, seeds) in [
                 ("batches", batches::seeds()),
                 ("fetch_stream", fetch_stream::seeds()),
+                ("framing", framing::seeds()),
                 ("groups", groups::seeds()),
                 ("logins", [logins::seeds(), openssl::seeds()].concat()),
                 ("messages", messages::seeds()),

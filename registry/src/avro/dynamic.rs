@@ -6,7 +6,7 @@ use steady_kafka_client::codec::invalid;
 use super::same::is_same;
 use super::tree::Tree;
 use super::{from_json, payload, to_json};
-use crate::dynamic::Transcoder;
+use crate::format::Transcoder;
 use crate::framing::Frame;
 use crate::references::Resolved;
 

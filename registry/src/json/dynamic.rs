@@ -5,7 +5,7 @@ use steady_kafka_client::codec::invalid;
 
 use super::text::compact;
 use super::validator::{self, Validator};
-use crate::dynamic::Transcoder;
+use crate::format::Transcoder;
 use crate::framing::Frame;
 use crate::references::Resolved;
 

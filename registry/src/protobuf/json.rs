@@ -14,7 +14,7 @@ use steady_kafka_client::codec::invalid;
 use super::compile::compile;
 use super::messages;
 use super::shape::Shape;
-use crate::dynamic::Transcoder;
+use crate::format::Transcoder;
 use crate::framing::Frame;
 use crate::references::Resolved;
 

@@ -8,7 +8,7 @@ use steady_kafka_client::ErrorKind;
 use steady_kafka_client::codec::Part;
 
 use super::*;
-use crate::dynamic::Transcoder;
+use crate::format::Transcoder;
 use crate::schema::Schema;
 
 fn proto3(declarations: &str) -> Resolved {
