@@ -50,6 +50,12 @@ pub trait Format: Clone + Send + Sync + 'static {
         None
     }
 
+    /// How much room to make for the payload, in the same allocation as for the frame.
+    #[doc(hidden)]
+    fn size_hint(_value: &Self::Borrowed) -> usize {
+        128
+    }
+
     /// Appends the payload to `buffer`, which may hold the frame.
     #[doc(hidden)]
     fn encode(

@@ -14,7 +14,7 @@ use crate::health::RegistryHealth;
 use crate::reply::{self, CompatibilityReply, Registration, SchemaReply};
 use crate::schema::{Compatibility, Guid, RegisteredSchema, Schema, SchemaId, SchemaType, Version};
 use crate::subject::{self, escaped};
-use crate::transport::{Reply, Request, Transport};
+use crate::transport::{GUIDS, Reply, Request, Transport};
 
 /// A handle to one schema registry. Clones share its caches.
 ///
@@ -186,7 +186,9 @@ impl Registry {
         let load = async move {
             let mut reply = registry.by_id(id, &hint).await?;
             // With a context in the URL's path, only the subject's own schemas are found that way.
-            if reply.is_none() && context.is_none() && !hint.is_empty() {
+            let was_narrowed =
+                matches!(id, SchemaId::Id(_)) && context.is_none() && !hint.is_empty();
+            if reply.is_none() && was_narrowed {
                 reply = registry.by_id(id, "").await?;
             }
             let found = |it: SchemaReply| Ok((it.schema(SchemaType::Avro, &hint)?, it.guid()));
@@ -197,7 +199,7 @@ impl Registry {
 
     async fn by_id(&self, id: SchemaId, subject: &str) -> Result<Option<SchemaReply>> {
         let target = match id {
-            SchemaId::Guid(guid) => format!("/schemas/guids/{guid}"),
+            SchemaId::Guid(guid) => format!("{GUIDS}{guid}"),
             SchemaId::Id(id) if subject.is_empty() => format!("/schemas/ids/{id}"),
             SchemaId::Id(id) => format!("/schemas/ids/{id}?subject={}", escaped(subject)),
         };

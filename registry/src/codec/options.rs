@@ -112,6 +112,14 @@ pub(super) fn check_type<F: Format>(schema: &Schema, kind: ErrorKind) -> Result<
     }
 }
 
+/// An error in getting ready, which must not be taken for the fault of a record or a value.
+pub(super) fn blameless(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Invalid => error.with_kind(ErrorKind::Config),
+        _ => error,
+    }
+}
+
 /// Runs another crate's compiler on a schema, which anyone with the right to register may have made.
 pub(super) fn guarded<T>(compile: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(compile))

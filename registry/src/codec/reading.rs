@@ -8,7 +8,7 @@ use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, ErrorKind, Result};
 
 use super::field_cache::{FieldCache, Key};
-use super::options::{Setup, check_type, guarded};
+use super::options::{Setup, blameless, check_type, guarded};
 use super::unknown::{Streak, UnknownIds};
 use crate::format::Format;
 use crate::framing::Frame;
@@ -76,7 +76,7 @@ impl<F: Format> Readers<F> {
             Ok(None) => Err(self.unknown.verdict(field, id, subject).await),
             Err(error) => {
                 self.unknown.forget(id);
-                Err(naming(error, id))
+                Err(naming(blameless(error), id))
             }
         }
     }

@@ -9,7 +9,7 @@ use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, ErrorKind, Result};
 
 use super::field_cache::{FieldCache, Key};
-use super::options::{Choice, Own, Setup, check_type, guarded};
+use super::options::{Choice, Own, Setup, blameless, check_type, guarded};
 use crate::format::Format;
 use crate::framing::{self, Framing};
 use crate::references::{Resolved, resolve};
@@ -37,6 +37,8 @@ pub(super) struct Writer<F: Format> {
 impl<F: Format> Writer<F> {
     #[inline]
     pub fn encode(&self, format: &F, value: &F::Borrowed, output: &mut Output<'_>) -> Result<()> {
+        let room = self.frame.len() + F::size_hint(value);
+        output.buffer().reserve(room);
         match self.framing {
             Framing::Header => output.set_header(self.header, &*self.frame),
             Framing::Prefix => {
@@ -78,11 +80,7 @@ impl<F: Format> Writers<F> {
             })
         });
         writer.map_err(|error| {
-            // Whatever is wrong here, it is not the value.
-            let error = match error.kind() {
-                ErrorKind::Invalid => error.with_kind(ErrorKind::Config),
-                _ => error,
-            };
+            let error = blameless(error);
             let (part, topic) = (field.part(), field.topic());
             (error.context(format_args!("no schema for the {part}s of {topic:?}")))
                 .with_topic(topic)

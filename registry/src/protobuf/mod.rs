@@ -144,8 +144,12 @@ impl<T: Name + Default + 'static> Format for Protobuf<T> {
     }
 
     #[inline]
+    fn size_hint(value: &T) -> usize {
+        value.encoded_len()
+    }
+
+    #[inline]
     fn encode(&self, _: &Vec<u32>, value: &T, buffer: &mut Vec<u8>) -> Result<()> {
-        buffer.reserve(value.encoded_len());
         value.encode_raw(buffer);
         Ok(())
     }

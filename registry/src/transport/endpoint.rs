@@ -15,7 +15,7 @@ use steady_kafka_client::internal::{Annotate, HttpServer, Secret, printable, sen
 use steady_kafka_client::{Connector, Error, ErrorKind, Result, Tls};
 
 use super::progress::Progress;
-use super::{Login, Reply, Request};
+use super::{GUIDS, Login, Reply, Request};
 
 const MAX_REPLY: usize = 8 << 20;
 
@@ -47,7 +47,7 @@ pub(crate) struct Endpoint {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Complaint {
-    error_code: i64,
+    error_code: Option<i64>,
     message: Option<String>,
 }
 
@@ -96,7 +96,7 @@ impl Endpoint {
             response.map_err(from_exchange)
         };
         let response = progress.unless_silent(timeout, exchange).await??;
-        self.read(response, authorization.as_ref())
+        self.read(&request.target, response, authorization.as_ref())
     }
 
     fn http_request(
@@ -123,7 +123,12 @@ impl Endpoint {
             .map_err(|why| Error::new(ErrorKind::Config, format!("no request can be made: {why}")))
     }
 
-    fn read(&self, response: Response<Bytes>, authorization: Option<&Secret>) -> Result<Reply> {
+    fn read(
+        &self,
+        target: &str,
+        response: Response<Bytes>,
+        authorization: Option<&Secret>,
+    ) -> Result<Reply> {
         let (status, body) = (response.status(), response.into_body());
         if status.is_success() {
             return match serde_json::from_slice::<serde::de::IgnoredAny>(&body) {
@@ -143,9 +148,11 @@ impl Endpoint {
             }
             words.extend([", ", &printable(&text)]);
         }
+        // A registry that has no GUIDs says that it has no such path, and so it has no such schema.
+        let is_missing = |code| NOT_FOUND.contains(&code) || target.starts_with(GUIDS);
         let error = |kind| Error::new(kind, &words);
         Err(match (status.as_u16(), &self.login) {
-            (404, _) if NOT_FOUND.contains(&complaint.error_code) => {
+            (404, _) if complaint.error_code.is_some_and(is_missing) => {
                 return Ok(Reply::Missing(words));
             }
             (409 | 413 | 422, _) => return Ok(Reply::Refused(error(ErrorKind::Config))),
@@ -264,7 +271,11 @@ mod tests {
         let read = |status: u16, body: &'static str| {
             let response = Response::builder().status(status).body(body.into());
             let secret = Secret::new("Bearer hunter2");
-            (endpoint("http://localhost").unwrap()).read(response.unwrap(), Some(&secret))
+            (endpoint("http://localhost").unwrap()).read(
+                "/schemas/ids/1",
+                response.unwrap(),
+                Some(&secret),
+            )
         };
         assert!(matches!(
             read(404, r#"{"error_code":40403}"#),

@@ -20,6 +20,9 @@ pub(crate) use self::endpoint::{Endpoint, EndpointSettings};
 pub(crate) use self::login::Login;
 use crate::health::{HealthTracker, RegistryHealth};
 
+/// Where schemas are by their GUID.
+pub(crate) const GUIDS: &str = "/schemas/guids/";
+
 const MAX_REQUESTS_IN_FLIGHT: usize = 4;
 /// How long a request for an unknown id keeps its place among those in flight. So a topic full of
 /// garbage causes at most 20 requests a second for each URL.

@@ -8,31 +8,27 @@ use steady_kafka_registry::{
 };
 use steady_kafka_testkit::TestRegistry;
 
-use crate::support::{decode, encode, order, record};
+use crate::support::{decode, encode, order, patient, record};
 
 async fn apicurio() -> RegistryBuilder {
-    Registry::builder().url(Apicurio::shared().await.url())
+    patient(&Apicurio::shared().await.url())
 }
 
 async fn srfake() -> RegistryBuilder {
-    Registry::builder().url(srfake_url().await)
+    patient(&srfake_url().await)
 }
 
 async fn embedded() -> RegistryBuilder {
     TestRegistry::new().client_builder()
 }
 
-/// A module with a test for each of these registries.
+/// A module with a test of this case on each of these registries.
 macro_rules! on {
-    ($($registry:ident),+: async fn $name:ident($builder:ident) $body:block) => {
-        mod $name {
-            use super::*;
-
-            async fn case($builder: RegistryBuilder) $body
-
+    ($case:ident: $($registry:ident),+) => {
+        mod $case {
             $(#[tokio::test]
             async fn $registry() {
-                case(super::$registry().await).await;
+                super::$case(super::$registry().await).await;
             })+
         }
     };
@@ -50,55 +46,103 @@ fn avro(fields: &str) -> impl Fn(&str) -> Schema {
 
 const ID: &str = r#"{"name":"id","type":"int"}"#;
 
-on! { embedded, apicurio, srfake: async fn a_schema_is_registered_once_and_found_by_each_of_its_names(builder) {
+async fn a_schema_is_registered_once_and_found_by_each_of_its_names(builder: RegistryBuilder) {
     let (registry, subject, schema) = (builder.build().unwrap(), unique("orders"), avro(ID));
-    let (first, second) = (schema(""), schema(r#",{"name":"n","type":"int","default":0}"#));
+    let (first, second) = (
+        schema(""),
+        schema(r#",{"name":"n","type":"int","default":0}"#),
+    );
     let id = registry.register(&subject, &first).await.unwrap();
     let next = registry.register(&subject, &second).await.unwrap();
     assert_ne!(id, next);
     assert_eq!(registry.register(&subject, &first).await.unwrap(), id);
-    assert_eq!(registry.register(&unique("copies"), &first).await.unwrap(), id);
+    assert_eq!(
+        registry.register(&unique("copies"), &first).await.unwrap(),
+        id
+    );
 
     assert!(registry.subjects().await.unwrap().contains(&subject));
     assert_eq!(registry.versions(&subject).await.unwrap(), [1, 2]);
     assert_eq!(registry.schema(id).await.unwrap().unwrap(), first);
     let found = registry.lookup(&subject, &first).await.unwrap().unwrap();
-    assert_eq!((found.subject(), found.version(), found.id()), (&*subject, 1, id));
+    assert_eq!(
+        (found.subject(), found.version(), found.id()),
+        (&*subject, 1, id)
+    );
     assert_eq!(registry.version(&subject, 1).await.unwrap().unwrap(), found);
-    let latest = registry.version(&subject, Version::Latest).await.unwrap().unwrap();
-    assert_eq!((latest.version(), latest.id(), latest.schema()), (2, next, &second));
-}}
+    let latest = registry
+        .version(&subject, Version::Latest)
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(
+        (latest.version(), latest.id(), latest.schema()),
+        (2, next, &second)
+    );
+}
+on!(a_schema_is_registered_once_and_found_by_each_of_its_names: embedded, apicurio, srfake);
 
-on! { embedded, apicurio, srfake: async fn what_does_not_exist_is_an_answer_and_no_problem(builder) {
+async fn what_does_not_exist_is_an_answer_and_no_problem(builder: RegistryBuilder) {
     let (registry, subject, schema) = (builder.build().unwrap(), unique("orders"), avro(ID)(""));
     assert_eq!(registry.versions(&subject).await.unwrap(), [0; 0]);
-    assert_eq!(registry.version(&subject, Version::Latest).await.unwrap(), None);
+    assert_eq!(
+        registry.version(&subject, Version::Latest).await.unwrap(),
+        None
+    );
     assert_eq!(registry.lookup(&subject, &schema).await.unwrap(), None);
     registry.register(&subject, &schema).await.unwrap();
     assert_eq!(registry.version(&subject, 2).await.unwrap(), None);
-    assert_eq!(registry.lookup(&subject, &avro(ID)("")).await.unwrap(), None);
+    assert_eq!(
+        registry.lookup(&subject, &avro(ID)("")).await.unwrap(),
+        None
+    );
     assert_eq!(registry.schema(i32::MAX as u32).await.unwrap(), None);
     registry.ping().await.unwrap();
     assert!(registry.health().is_healthy());
-}}
+}
+on!(what_does_not_exist_is_an_answer_and_no_problem: embedded, apicurio, srfake);
 
-on! { embedded, apicurio, srfake: async fn a_subject_may_have_any_characters(builder) {
+async fn a_subject_may_have_any_characters(builder: RegistryBuilder) {
     let (registry, schema) = (builder.build().unwrap(), avro(ID)(""));
-    for start in ["shop/item.proto", "a b+c", "what?x=1#y", "100%2F", "../config", "naïve"] {
+    for start in [
+        "shop/item.proto",
+        "a b+c",
+        "what?x=1#y",
+        "100%2F",
+        "../config",
+        "naïve",
+    ] {
         let subject = unique(start);
         let id = registry.register(&subject, &schema).await.unwrap();
-        assert!(registry.subjects().await.unwrap().contains(&subject), "{subject}");
-        assert_eq!(registry.version(&subject, 1).await.unwrap().unwrap().id(), id);
+        assert!(
+            registry.subjects().await.unwrap().contains(&subject),
+            "{subject}"
+        );
+        assert_eq!(
+            registry.version(&subject, 1).await.unwrap().unwrap().id(),
+            id
+        );
     }
-}}
+}
+on!(a_subject_may_have_any_characters: embedded, apicurio, srfake);
 
-on! { embedded, apicurio, srfake: async fn a_schema_keeps_its_type_and_references(builder) {
+async fn a_schema_keeps_its_type_and_references(builder: RegistryBuilder) {
     let (registry, items, orders) = (builder.build().unwrap(), unique("items"), unique("orders"));
     let item = Schema::protobuf("syntax = \"proto3\"; package shop; message Item { int32 n = 1; }");
     registry.register(&items, &item).await.unwrap();
-    let text = format!("syntax = \"proto3\"; package shop; import \"{items}.proto\"; message Order {{ Item item = 1; }}");
-    let with = |version| Schema::protobuf(&text).reference(format!("{items}.proto"), &items, version);
-    assert_eq!(registry.register(&orders, &with(2)).await.unwrap_err().kind(), ErrorKind::Config);
+    let text = format!(
+        "syntax = \"proto3\"; package shop; import \"{items}.proto\"; message Order {{ Item item = 1; }}"
+    );
+    let with =
+        |version| Schema::protobuf(&text).reference(format!("{items}.proto"), &items, version);
+    assert_eq!(
+        registry
+            .register(&orders, &with(2))
+            .await
+            .unwrap_err()
+            .kind(),
+        ErrorKind::Config
+    );
 
     let id = registry.register(&orders, &with(1)).await.unwrap();
     assert_eq!(registry.schema(id).await.unwrap().unwrap(), with(1));
@@ -106,15 +150,23 @@ on! { embedded, apicurio, srfake: async fn a_schema_keeps_its_type_and_reference
     assert_eq!(found.schema().schema_type(), SchemaType::Protobuf);
     let json = r#"{"item":{"n":3}}"#;
     let record = encode(&registry.dynamic().id(id), "t", json).await.unwrap();
-    assert_eq!(decode(&registry.dynamic(), "t", &record).await.unwrap(), json);
-}}
+    assert_eq!(
+        decode(&registry.dynamic(), "t", &record).await.unwrap(),
+        json
+    );
+}
+on!(a_schema_keeps_its_type_and_references: embedded, apicurio, srfake);
 
-on! { embedded, apicurio: async fn a_schema_that_is_not_valid_is_refused(builder) {
+async fn a_schema_that_is_not_valid_is_refused(builder: RegistryBuilder) {
     let registry = builder.build().unwrap();
-    let error = registry.register(&unique("orders"), &Schema::avro("{")).await.unwrap_err();
+    let error = registry
+        .register(&unique("orders"), &Schema::avro("{"))
+        .await
+        .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Config, "{error}");
     assert!(registry.health().is_healthy());
-}}
+}
+on!(a_schema_that_is_not_valid_is_refused: embedded, apicurio);
 
 async fn a_change_is_refused(registry: Registry, forbid: impl AsyncFnOnce(&str)) {
     let (subject, schema) = (unique("orders"), avro(ID));
@@ -167,34 +219,50 @@ async fn a_wrong_path_is_never_taken_for_an_unknown_id() {
         root,
         srfake_url().await + "/v9",
     ] {
-        let builder = Registry::builder().unknown_ids(Default::default(), u32::MAX);
-        let registry = builder.url(&url).build().unwrap();
-        let error = decode(&registry.dynamic(), "t", &record(1))
-            .await
-            .unwrap_err();
-        assert!(
-            matches!(error.kind(), ErrorKind::Config | ErrorKind::Protocol),
-            "{url}: {error:?}"
-        );
+        let builder = patient(&url).unknown_ids(Default::default(), u32::MAX);
+        let registry = builder.build().unwrap();
+        for record in [record(1), vec![1; 18].into()] {
+            let error = decode(&registry.dynamic(), "t", &record).await.unwrap_err();
+            assert!(
+                matches!(error.kind(), ErrorKind::Config | ErrorKind::Protocol),
+                "{url}: {error:?}"
+            );
+        }
         assert!(!registry.health().is_healthy(), "{url}");
     }
 }
 
-on! { embedded, srfake: async fn a_context_has_its_own_ids_subjects_and_references(builder) {
+async fn a_context_has_its_own_ids_subjects_and_references(builder: RegistryBuilder) {
     let in_context = |name| builder.clone().context(unique(name)).build().unwrap();
     let (east, west) = (in_context("east"), in_context("west"));
     for (registry, field) in [(&east, "east"), (&west, "west")] {
-        let item = Schema::protobuf(format!("syntax = 'proto3'; message Item {{ int32 {field} = 1; }}"));
+        let item = Schema::protobuf(format!(
+            "syntax = 'proto3'; message Item {{ int32 {field} = 1; }}"
+        ));
         registry.register("item", &item).await.unwrap();
-        let order = Schema::protobuf("syntax = 'proto3'; import 'i'; message Order { Item item = 1; }");
-        let codec = registry.dynamic().schema(order.reference("i", "item", 1)).register();
+        let order =
+            Schema::protobuf("syntax = 'proto3'; import 'i'; message Order { Item item = 1; }");
+        let codec = registry
+            .dynamic()
+            .schema(order.reference("i", "item", 1))
+            .register();
         let json = format!(r#"{{"item":{{"{field}":1}}}}"#);
-        let record = encode(&codec.subject_strategy(SubjectStrategy::RecordName), "t", &json).await.unwrap();
+        let record = encode(
+            &codec.subject_strategy(SubjectStrategy::RecordName),
+            "t",
+            &json,
+        )
+        .await
+        .unwrap();
         assert_eq!(record.bytes[..5], [0, 0, 0, 0, 2]);
-        assert_eq!(decode(&registry.dynamic(), "t", &record).await.unwrap(), json);
+        assert_eq!(
+            decode(&registry.dynamic(), "t", &record).await.unwrap(),
+            json
+        );
         assert_eq!(registry.subjects().await.unwrap(), ["Order", "item"]);
     }
-}}
+}
+on!(a_context_has_its_own_ids_subjects_and_references: embedded, srfake);
 
 #[tokio::test]
 async fn a_context_may_be_in_the_path_of_the_url() {
@@ -218,33 +286,63 @@ async fn a_context_may_be_in_the_path_of_the_url() {
     );
 }
 
-on! { embedded, srfake: async fn a_header_names_a_schema_by_its_guid(builder) {
+async fn a_header_names_a_schema_by_its_guid(builder: RegistryBuilder) {
     let (registry, topic) = (builder.build().unwrap(), unique("orders"));
-    let codec = registry.dynamic().schema(order("int32 id = 1;")).register().framing(Framing::Header);
-    let record = encode(&codec, &topic, r#"{"id":7}"#).await.unwrap();
-    let registered = registry.version(&format!("{topic}-value"), 1).await.unwrap().unwrap();
-    let header = [&[1][..], &registered.guid().unwrap().to_bytes(), &[0]].concat();
-    assert_eq!((&record.bytes[..], &record.headers[..]), (&[8, 7][..], &[("__value_schema_id".into(), header)][..]));
-    assert_eq!(decode(&registry.dynamic(), &topic, &record).await.unwrap(), r#"{"id":7}"#);
-
-    let by_id = registry.dynamic().id(registered.id()).framing(Framing::Header);
-    assert_eq!(encode(&by_id, &topic, r#"{"id":7}"#).await.unwrap(), record);
-    assert_eq!(registry.schema(Guid::from_bytes([7; 16])).await.unwrap(), None);
-}}
-
-#[tokio::test]
-async fn a_registry_without_guids_fails_the_start_and_no_record() {
-    let registry = apicurio().await.build().unwrap();
     let codec = registry
         .dynamic()
         .schema(order("int32 id = 1;"))
         .register()
         .framing(Framing::Header);
-    let error = codec
-        .check(Field::value(&unique("orders")))
+    let record = encode(&codec, &topic, r#"{"id":7}"#).await.unwrap();
+    let registered = registry
+        .version(&format!("{topic}-value"), 1)
         .await
-        .unwrap_err();
+        .unwrap()
+        .unwrap();
+    let header = [&[1][..], &registered.guid().unwrap().to_bytes(), &[0]].concat();
+    assert_eq!(
+        (&record.bytes[..], &record.headers[..]),
+        (&[8, 7][..], &[("__value_schema_id".into(), header)][..])
+    );
+    assert_eq!(
+        decode(&registry.dynamic(), &topic, &record).await.unwrap(),
+        r#"{"id":7}"#
+    );
+
+    let by_id = registry
+        .dynamic()
+        .id(registered.id())
+        .framing(Framing::Header);
+    assert_eq!(encode(&by_id, &topic, r#"{"id":7}"#).await.unwrap(), record);
+    assert_eq!(
+        registry.schema(Guid::from_bytes([7; 16])).await.unwrap(),
+        None
+    );
+}
+on!(a_header_names_a_schema_by_its_guid: embedded, srfake);
+
+#[tokio::test]
+async fn a_registry_without_guids_fails_a_writer_of_headers_and_lacks_every_guid() {
+    let builder = apicurio().await.unknown_ids(Default::default(), 10);
+    let (registry, topic) = (builder.build().unwrap(), unique("orders"));
+    let codec = registry
+        .dynamic()
+        .schema(order("int32 id = 1;"))
+        .register()
+        .framing(Framing::Header);
+    let error = codec.check(Field::value(&topic)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
-    let error = decode(&codec, "t", &vec![1; 18].into()).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Config);
+    for (topic, kind) in [
+        (&*topic, ErrorKind::Invalid),
+        ("unheard-of", ErrorKind::Config),
+    ] {
+        assert_eq!(
+            decode(&codec, topic, &vec![1; 18].into())
+                .await
+                .unwrap_err()
+                .kind(),
+            kind
+        );
+    }
+    assert!(registry.health().is_healthy());
 }

@@ -31,7 +31,9 @@ async fn behind_tls(server: impl Connector + Clone, authority: &Authority) -> St
     let (chain, key) = authority.issue("localhost");
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).map(|it| it.unwrap());
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
-    let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+    #[allow(deprecated, reason = "the client uses ring too")]
+    let provider = ring::default_provider();
+    let config = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
@@ -121,6 +123,22 @@ async fn a_login_in_a_url_goes_to_that_url_alone_and_is_never_shown() {
         registry.health()
     );
     assert!(!shown.contains("hunter2"), "{shown}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_proxy_is_asked_for_a_tunnel_and_is_not_told_the_login() {
+    let proxy = Scripted::new(|_| "HTTP/1.1 503 No\r\n\r\n".into());
+    let properties = "schema.registry.proxy.host=proxy.test\nschema.registry.proxy.port=3128";
+    let builder = Registry::builder()
+        .url("http://me:hunter2@a.test")
+        .connector(proxy.clone());
+    let registry = builder.properties(properties).unwrap().build().unwrap();
+    assert!(registry.ping().await.unwrap_err().is_retriable());
+    let heard = proxy.heard().concat();
+    assert!(
+        heard.starts_with("proxy.test CONNECT a.test:80 ") && !heard.contains(BASIC),
+        "{heard}"
+    );
 }
 
 #[tokio::test(start_paused = true)]

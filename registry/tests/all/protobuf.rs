@@ -10,7 +10,7 @@ use steady_kafka_integration_tests::{Apicurio, Confluent, Encoded, srfake_url, u
 use steady_kafka_registry::{Framing, Registry, Schema, SubjectStrategy};
 use steady_kafka_testkit::TestRegistry;
 
-use crate::support::{HeadersOf, decode, encode, encode_field, order, record};
+use crate::support::{HeadersOf, decode, encode, encode_field, order, patient, record};
 
 const ITEM: &str = r#"
     syntax = "proto3";
@@ -88,7 +88,7 @@ fn witness(url: &str, topic: &str, message: &str) -> Confluent {
 }
 
 fn client(url: &str) -> Registry {
-    Registry::builder().url(url).build().unwrap()
+    patient(url).build().unwrap()
 }
 
 async fn to_json(registry: &Registry, topic: &str, records: &[Encoded]) -> Vec<Value> {

@@ -5,11 +5,16 @@ use std::sync::{Arc, Mutex};
 
 use steady_kafka_client::codec::{Codec, Field, Headers, Output};
 use steady_kafka_client::{BoxFuture, Connector, Result, Transport};
-use steady_kafka_integration_tests::Encoded;
-use steady_kafka_registry::Schema;
+use steady_kafka_integration_tests::{Encoded, PATIENCE};
+use steady_kafka_registry::{Registry, RegistryBuilder, Schema};
 use steady_kafka_testkit::TestRegistry;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::compat::TokioAsyncReadCompatExt;
+
+/// A client of a real registry, which may be slow on a busy machine.
+pub fn patient(url: &str) -> RegistryBuilder {
+    Registry::builder().url(url).request_timeout(PATIENCE)
+}
 
 /// The message `shop.Order`, with these fields.
 pub fn order(fields: &str) -> Schema {
