@@ -163,7 +163,8 @@ impl Control {
     ///
     /// # Errors
     ///
-    /// As for `set_commit_metadata`.
+    /// As for `set_commit_metadata`. [`ErrorKind::UnknownPartition`] also if the record before
+    /// `next_offset` has yet to be delivered, as after a seek back.
     pub fn set_commit_metadata_from(
         &self,
         partition: &TopicPartition,
@@ -190,10 +191,17 @@ impl Control {
                 (error.context(partition)).with_partition(partition.topic(), partition.partition())
             })?;
             let held = state.buffer.partitions().named(partition);
-            let id = held
-                .filter(|it| it.ownership() != Ownership::Lost)
-                .map(|it| it.id());
-            let id = id.ok_or_else(|| not_held(partition))?;
+            let held = held.filter(|it| it.ownership() != Ownership::Lost);
+            let held = held.ok_or_else(|| not_held(partition))?;
+            if let Some(from) = from.filter(|_| from > held.undelivered().map(|at| at.offset)) {
+                let message = format!(
+                    "the record before offset {from} of {partition} has not been delivered, or the \
+                     partition has been moved since"
+                );
+                return Err(Error::new(ErrorKind::UnknownPartition, message)
+                    .with_partition(partition.topic(), partition.partition()));
+            }
+            let id = held.id();
             state.buffer.update(id, |it| it.set_user_text(from, text));
             Ok(())
         })

@@ -184,7 +184,7 @@ async fn an_outsized_undo_file_or_secret_is_refused() {
 #[tokio::test]
 async fn a_change_can_be_validated_and_replicas_can_be_placed() {
     let cluster = cluster(1);
-    let steady = |words: &str| on(&cluster, words).end();
+    let steady = |words: &str| Run::start(&format!("{words} -b {}", cluster.bootstrap())).end();
     let new = cluster.topic("new");
     let partitions = || new.exists().then(|| new.end_offsets().len());
     for (change, after) in [
@@ -210,7 +210,7 @@ async fn a_change_can_be_validated_and_replicas_can_be_placed() {
     assert_eq!(shown, "");
     steady("topics create u --replica-assignment 0:0")
         .await
-        .expect(1, "names a broker twice");
+        .expect(2, "names a broker twice");
     steady("topics create u --replica-assignment 0,")
         .await
         .expect(2, "give broker ids");

@@ -1,6 +1,5 @@
 //! One call of the program's code, in which a panic or a timeout is an error like any other.
 
-use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,6 +15,7 @@ use tracing::Instrument;
 use super::handler_error::FailureKind;
 use super::{HandlerCall, HandlerContext, HandlerError, HandlerInterceptor};
 use crate::Message;
+use crate::support::panic_text;
 
 /// The records of one call, and never none.
 pub(super) type Messages = SmallVec<[Message; 1]>;
@@ -187,13 +187,6 @@ where
     };
     let caught = AssertUnwindSafe(limited).catch_unwind().await;
     caught.map_err(|panic| format!("the handler panicked: {}", panic_text(&*panic)))?
-}
-
-fn panic_text(panic: &(dyn Any + Send)) -> &str {
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    formatted
-        .or(panic.downcast_ref::<&str>().copied())
-        .unwrap_or("no message")
 }
 
 /// The error for a task of the runner that has ended in spite of those guards.

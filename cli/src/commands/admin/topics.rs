@@ -16,8 +16,6 @@ pub enum Action {
     Describe(Named),
     /// Create topics
     Create {
-        #[command(flatten)]
-        named: Named,
         /// The number of partitions [default: the brokers']
         #[arg(long, value_name = "N")]
         partitions: Option<u32>,
@@ -32,13 +30,13 @@ pub enum Action {
         replica_assignment: Option<Replicas>,
         #[command(flatten)]
         validate: Validate,
+        #[command(flatten)]
+        named: Named,
     },
     /// Delete topics and their records, for good
     Delete(Named),
     /// Add partitions. That moves most keys, and cannot be undone
     AddPartitions {
-        #[command(flatten)]
-        named: Named,
         /// The number of partitions afterwards
         #[arg(long, value_name = "N")]
         total: u32,
@@ -47,6 +45,8 @@ pub enum Action {
         replica_assignment: Option<Replicas>,
         #[command(flatten)]
         validate: Validate,
+        #[command(flatten)]
+        named: Named,
     },
     /// Show where partitions start and end, or the offset at a time
     Offsets {

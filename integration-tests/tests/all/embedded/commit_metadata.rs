@@ -84,6 +84,9 @@ async fn a_text_for_an_offset_is_stored_only_once_every_earlier_record_is_finish
         control.commit().await.unwrap();
         assert_eq!(stored(&cluster).await, (offset, text.into()));
     }
+    let early = control.set_commit_metadata_from(&at, 4, "early");
+    assert_eq!(early.unwrap_err().kind(), ErrorKind::UnknownPartition);
+    let _unfinished = consumer.recv().await.unwrap();
     control.set_commit_metadata_from(&at, 4, "never").unwrap();
     control.seek(&at, 4).unwrap();
     control.commit().await.unwrap();

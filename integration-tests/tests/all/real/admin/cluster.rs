@@ -1,6 +1,6 @@
 //! Quotas, disks, transactions, and what takes several brokers.
 
-use steady_kafka::admin::{Election, QuotaEntity};
+use steady_kafka::admin::{Election, NewTopic, QuotaEntity};
 use steady_kafka::doctor::{Doctor, Status, Step};
 use steady_kafka::{Producer, Record};
 use steady_kafka_integration_tests::{Cluster, PATIENCE, V2_8, V4_4, soon, unique};
@@ -104,7 +104,9 @@ async fn replicas_and_leaders_move_and_a_lost_broker_is_diagnosed() {
             .step_timeout(PATIENCE)
             .run()
     };
-    kafka.topic("t").assignment(&[&[1]]).create().await;
+    let placed = NewTopic::new("t").replica_assignment([[1]]);
+    admin.create_topics([placed]).await.all().unwrap();
+    assert_eq!(kafka.in_sync("t").await, [[1]]);
     doctor("g").await.unwrap().require_no_failure().unwrap();
     assert_eq!(kafka.topics().await, ["t"]);
 
