@@ -28,6 +28,7 @@ pub enum Framing {
     Header,
 }
 
+#[inline]
 pub(crate) fn header_name(part: Part) -> &'static str {
     match part {
         Part::Key => "__key_schema_id",

@@ -38,7 +38,10 @@ impl<F: Format> Writer<F> {
     #[inline]
     pub fn encode(&self, format: &F, value: &F::Borrowed, output: &mut Output<'_>) -> Result<()> {
         let room = self.frame.len() + F::size_hint(value);
-        output.buffer().reserve(room);
+        if output.buffer().capacity() < room {
+            // The buffer is empty, and a new one costs less than making it grow.
+            *output.buffer() = Vec::with_capacity(room);
+        }
         match self.framing {
             Framing::Header => output.set_header(self.header, &*self.frame),
             Framing::Prefix => {
