@@ -50,8 +50,10 @@ pub use steady_kafka_client::{BoxFuture, Connector, Transport, admin, code, code
 pub use steady_kafka_client::{
     GroupOffsets, Guarantee, Guarantees, Interceptor, OwnedRecord, PartitionContext, Partitioner,
     Partitioning, Producer, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record,
-    SendContext, SendState, Stored, Transaction, TransactionalProducer,
+    SendContext, SendState, Stored, Transaction, TransactionalProducer, TypedProducer, TypedRecord,
+    TypedTopic,
 };
+pub use steady_kafka_consumer_group::Decoded;
 pub use steady_kafka_consumer_group::{
     Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Ended, Event,
     Health, Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth,

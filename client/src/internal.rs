@@ -30,6 +30,7 @@ pub use crate::environment::Environment;
 
 // Errors and retries.
 pub use crate::backoff::Backoff;
+pub use crate::codec_outages::CodecOutages;
 pub use crate::error::{Annotate, broker_error};
 pub use crate::retry::{OngoingError, RetryState};
 

@@ -8,6 +8,7 @@ mod backoff;
 mod client;
 mod cluster;
 pub mod codec;
+mod codec_outages;
 mod commit_size;
 mod commit_text;
 mod config;
@@ -51,7 +52,7 @@ pub use health::{LinkHealth, Problem, ProblemKind};
 pub use producer::{
     GroupOffsets, Guarantee, Guarantees, Interceptor, OwnedRecord, PartitionContext, Partitioner,
     Producer, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, SendContext,
-    SendState, Stored, Transaction, TransactionalProducer,
+    SendState, Stored, Transaction, TransactionalProducer, TypedProducer, TypedRecord, TypedTopic,
 };
 /// The release of rustls that [`Tls::from_rustls`] takes, and whose installed provider is used.
 #[cfg(feature = "tls-no-provider")]

@@ -21,6 +21,7 @@ mod settings;
 mod share;
 mod support;
 mod table;
+mod typed;
 mod window;
 
 #[cfg(feature = "testing")]
@@ -48,6 +49,7 @@ pub use runner::{
 pub use settings::{Assignor, GroupProtocol};
 pub use share::{ShareConsumer, ShareConsumerBuilder, ShareDelivery};
 pub use table::{Change, Changes, Table, TableBuilder, TableSnapshot};
+pub use typed::Decoded;
 
 use steady_kafka_client::TopicPartition;
 

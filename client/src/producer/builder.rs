@@ -19,6 +19,7 @@ use super::{Guarantee, Interceptor, Partitioner, Producer, driver};
 use crate::Client;
 use crate::Partitioning;
 use crate::cluster::Cluster;
+use crate::codec_outages::CodecOutages;
 use crate::config::{Acks, Compression, ProducerSettings, Settings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::health::ProblemBoard;
@@ -213,7 +214,9 @@ impl ProducerBuilder {
             require_idempotence: settings.require_idempotence,
             transactional_id,
         };
-        let sender = Sender::new(sending, environment.seed(), Instant::now());
+        let seed = environment.seed();
+        let sender = Sender::new(sending, seed, Instant::now());
+        let codec_outages = Arc::new(CodecOutages::new("producer", seed));
         let shared = Arc::new(Shared {
             pool: cluster.pool(Lane::Produce),
             cluster,
@@ -227,6 +230,7 @@ impl ProducerBuilder {
                 traffic: Default::default(),
                 downgrades: Default::default(),
             }),
+            codec_outages,
             ended: SetOnce::new(),
             task: OnceLock::new(),
         });

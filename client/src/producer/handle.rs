@@ -333,7 +333,8 @@ impl Producer {
 
     /// What has kept records from moving for more than a few seconds. Does no I/O.
     pub fn health(&self) -> ProducerHealth {
-        let problems = lock(&self.shared.status).board.problems(Instant::now());
+        let mut problems = lock(&self.shared.status).board.problems(Instant::now());
+        problems.extend(self.shared.codec_outages.problems(Instant::now()));
         let links = self.shared.cluster.links();
         ProducerHealth { problems, links }
     }

@@ -33,6 +33,7 @@ mod shared;
 mod timeouts;
 mod transaction;
 mod transactional;
+mod typed;
 mod verdict;
 mod window;
 
@@ -50,6 +51,7 @@ pub use transaction::{FromMember, GroupOffsets};
 pub use transactional::{
     Transaction, TransactionalProducer, producer_drain_time, producer_of, require_member_fencing,
 };
+pub use typed::{TypedProducer, TypedRecord, TypedTopic};
 
 /// A partition of a topic that this producer has been given a record for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -13,6 +13,7 @@ use super::sender::Downgrades;
 use super::timeouts::Timeouts;
 use super::transaction::Transactions;
 use crate::cluster::Cluster;
+use crate::codec_outages::CodecOutages;
 use crate::config::ProducerSettings;
 use crate::error::{Annotate, Error, ErrorKind};
 use crate::health::{Finding, ProblemBoard, ProblemKind};
@@ -29,6 +30,7 @@ pub(super) struct Shared {
     pub(super) transactions: Option<Arc<Transactions>>,
     pub(super) accumulator: Accumulator,
     pub(super) status: Mutex<Status>,
+    pub(super) codec_outages: Arc<CodecOutages>,
     /// Set when the task has ended, with the reason unless it was closed.
     pub(super) ended: SetOnce<Option<Error>>,
     /// Kept here, so that the task outlives the handles for as long as it has records.
@@ -50,7 +52,7 @@ impl Shared {
             records,
             traffic: status.traffic,
             buffered_bytes,
-            problems_started: status.board.started(),
+            problems_started: status.board.started() + self.codec_outages.started(),
         }
     }
 

@@ -285,6 +285,36 @@ impl Input {
         }
     }
 
+    /// Waits for a typed record to be `queued`, and meanwhile tells health of an unavailable codec.
+    pub(super) async fn watch_codec<T>(
+        &self,
+        producer: &TransactionalProducer,
+        queued: impl Future<Output = T>,
+    ) -> T {
+        /// Ends the report, also if the caller is cancelled.
+        struct Reported<'a>(&'a Input);
+        impl Drop for Reported<'_> {
+            fn drop(&mut self) {
+                (self.0.shared()).with(|state| state.group.transactional.delay = None);
+            }
+        }
+        let (mut queued, mut reported) = (pin!(queued), None);
+        loop {
+            if let Ok(queued) = timeout(COMMIT_CHECK, &mut queued).await {
+                return queued;
+            }
+            let (health, kind) = (producer.health(), ProblemKind::RegistryUnavailable);
+            let problem = health.problems().iter().find(|it| it.kind() == kind);
+            let delay = problem.map(|problem| Finding {
+                kind,
+                cause: problem.cause().clone(),
+                since: Instant::now() - problem.age(),
+            });
+            reported.get_or_insert_with(|| Reported(self));
+            (self.shared()).with(|state| state.group.transactional.delay = delay);
+        }
+    }
+
     /// Moves the input to where the transaction's outcome leaves it, if that is known.
     pub(super) fn conclude(&mut self, outcome: Result<()>) -> Result<Ended> {
         let is_late = Instant::now() > self.drained_by;
@@ -375,7 +405,13 @@ fn commit_delay(producer: &TransactionalProducer, drained_at: Instant, now: Inst
 /// Whether the same records may well commit in another transaction.
 pub(super) fn heals(error: &Error) -> bool {
     let is_passing = match error.code().map(ErrorCode) {
-        _ if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Network) => true,
+        _ if matches!(
+            error.kind(),
+            ErrorKind::Timeout | ErrorKind::Network | ErrorKind::Unavailable
+        ) =>
+        {
+            true
+        }
         Some(code) => matches!(
             code,
             ErrorCode::ILLEGAL_GENERATION

@@ -14,8 +14,9 @@ use std::time::Duration;
 
 pub use event::PipeEvent;
 use input::{Input, Work};
+use steady_kafka_client::codec::Codec;
 use steady_kafka_client::internal::{FAR, require_member_fencing};
-use steady_kafka_client::{Error, ErrorKind, Producer, Result, TransactionalProducer};
+use steady_kafka_client::{Error, ErrorKind, Producer, Result, TransactionalProducer, TypedTopic};
 use tokio::time::{Instant, timeout_at};
 pub use transaction::{Ended, PipeTransaction};
 
@@ -109,6 +110,24 @@ impl Pipe {
     pub fn interval(mut self, interval: Duration) -> Self {
         self.interval = interval.min(self.longest_interval);
         self
+    }
+
+    /// Checks that the codecs can write to `topic`, for [`PipeTransaction::enqueue_typed`].
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Producer::typed`].
+    ///
+    /// # Cancellation
+    ///
+    /// A codec that was told to register its schema may have done so.
+    pub fn typed<K: Codec, V: Codec>(
+        &self,
+        topic: &str,
+        key: K,
+        value: V,
+    ) -> impl Future<Output = Result<TypedTopic<K, V>>> + Send {
+        self.producer.typed(topic, key, value)
     }
 
     /// A handle for health, pausing, seeking and shutting down. It cannot commit.

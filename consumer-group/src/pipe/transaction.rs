@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use steady_kafka_client::codec::Codec;
 use steady_kafka_client::internal::{producer_drain_time, producer_of};
-use steady_kafka_client::{Error, Record, Result, Transaction};
+use steady_kafka_client::{Error, Record, Result, Transaction, TypedRecord};
 
 use super::input::{Input, heals};
 use crate::message::Message;
@@ -75,6 +76,25 @@ impl<'a> PipeTransaction<'a> {
     /// Nothing was queued, and the input record still counts as handled if the transaction commits.
     pub async fn enqueue(&self, record: Record<'_>) -> Result<()> {
         let queued = self.output.enqueue(record).await;
+        queued.map(drop).or_else(unless_it_heals)
+    }
+
+    /// Encodes an output record, and adds it as [`enqueue`](Self::enqueue) does.
+    ///
+    /// # Errors
+    ///
+    /// Those of `enqueue`, or if the record does not encode. The transaction is then aborted.
+    /// A schema registry that stays unavailable shows only in the commit's answer.
+    ///
+    /// # Cancellation
+    ///
+    /// As for `enqueue`.
+    pub async fn enqueue_typed<K: Codec, V: Codec>(
+        &self,
+        record: TypedRecord<'_, K, V>,
+    ) -> Result<()> {
+        let (producer, queued) = (producer_of(&self.output), self.output.enqueue_typed(record));
+        let queued = self.input.0.watch_codec(producer, queued).await;
         queued.map(drop).or_else(unless_it_heals)
     }
 

@@ -33,7 +33,7 @@ use crate::{Producer, ProducerBuilder, ProducerHealth, ProducerMetrics};
 /// # Ok(()) }
 /// ```
 pub struct TransactionalProducer {
-    pub(super) producer: Producer,
+    pub(in crate::producer) producer: Producer,
     pub(super) shared: Arc<Transactions>,
     board: Arc<Mutex<ProblemBoard>>,
     /// How long a caller waits. A transaction is decided within its timeout, and that takes a request.

@@ -125,7 +125,7 @@ impl<'a> Transaction<'a> {
         (self.check()).inspect_err(|error| self.owner.producer.refuse(record, error))
     }
 
-    fn fail(&self, error: &Error) {
+    pub(in crate::producer) fn fail(&self, error: &Error) {
         self.with(|machine| machine.abort(error.clone(), Instant::now()));
     }
 

@@ -34,6 +34,7 @@ mod service;
 mod subscribing;
 mod table;
 mod transactions;
+mod typed;
 mod witnesses;
 
 use steady_kafka::ConsumerBuilder;

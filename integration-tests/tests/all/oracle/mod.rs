@@ -9,6 +9,7 @@ mod names;
 mod providers;
 mod records;
 mod schema;
+mod serializers;
 
 use base64::prelude::*;
 use serde_json::Value as Json;

@@ -1,0 +1,7 @@
+//! Records whose keys and values a [`Codec`](steady_kafka_client::codec::Codec) decodes.
+//!
+//! These are thin layers: a `message` can decode itself, and the rest is built on that.
+
+mod message;
+
+pub use message::Decoded;
