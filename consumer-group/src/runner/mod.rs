@@ -215,6 +215,10 @@ impl<S: Send + Sync + 'static> Runner<S> {
         self
     }
 
+    pub(crate) fn attempt_timeout(&self) -> Option<Duration> {
+        self.settings.plan.timeout
+    }
+
     /// When a record that has failed is tried again. By default for ever, after 100 ms to 30 s.
     pub fn retry(mut self, retry: Retry) -> Self {
         self.settings.plan.retry = retry;

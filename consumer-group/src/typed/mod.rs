@@ -3,5 +3,6 @@
 //! These are thin layers: a `message` can decode itself, and the rest is built on that.
 
 mod message;
+mod runner;
 
 pub use message::Decoded;

@@ -1,5 +1,6 @@
 //! Typed records, with a codec whose service can go down as a schema registry does.
 
+mod handling;
 mod sending;
 
 use std::sync::Arc;
