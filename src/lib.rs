@@ -53,7 +53,6 @@ pub use steady_kafka_client::{
     SendContext, SendState, Stored, Transaction, TransactionalProducer, TypedProducer, TypedRecord,
     TypedTopic,
 };
-pub use steady_kafka_consumer_group::Decoded;
 pub use steady_kafka_consumer_group::{
     Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Ended, Event,
     Health, Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth,
@@ -72,6 +71,7 @@ pub use steady_kafka_consumer_group::{
     GroupAssignment, GroupSubscription, MemberIdentity, MemberSubscription, PartitionAssignor,
     PipeEvent,
 };
+pub use steady_kafka_consumer_group::{Decoded, TypedChanges, TypedTable};
 #[cfg(feature = "registry")]
 #[doc(inline)]
 pub use steady_kafka_registry as registry;

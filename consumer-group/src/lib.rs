@@ -48,7 +48,7 @@ pub use runner::{
 };
 pub use settings::{Assignor, GroupProtocol};
 pub use share::{ShareConsumer, ShareConsumerBuilder, ShareDelivery};
-pub use table::{Change, Changes, Table, TableBuilder, TableSnapshot};
+pub use table::{Change, Changes, Table, TableBuilder, TableSnapshot, TypedChanges, TypedTable};
 pub use typed::Decoded;
 
 use steady_kafka_client::TopicPartition;

@@ -13,6 +13,8 @@ use futures::Stream;
 use steady_kafka_client::internal::{Task, lock};
 use steady_kafka_client::{Error, Result};
 
+use super::schema_headers::SchemaHeaders;
+
 /// What is counted for each key beyond its bytes and its value's: its place in a half-empty node of
 /// a B-tree, and two allocations with their reference counts.
 const KEY_OVERHEAD: usize = 256;
@@ -27,6 +29,7 @@ pub(super) fn size(key: &[u8], value: &[u8]) -> usize {
 pub struct Change {
     pub(super) key: Arc<[u8]>,
     pub(super) value: Option<Arc<[u8]>>,
+    pub(super) headers: SchemaHeaders,
 }
 
 impl Change {
@@ -41,7 +44,7 @@ impl Change {
     }
 
     fn size(&self) -> usize {
-        size(self.key(), self.value().unwrap_or_default())
+        size(self.key(), self.value().unwrap_or_default()) + self.headers.size()
     }
 }
 

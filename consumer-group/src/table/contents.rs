@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::changes::{Change, size};
+use super::schema_headers::SchemaHeaders;
 
 pub(super) type Entries = BTreeMap<Arc<[u8]>, Entry>;
 
 #[derive(Clone)]
 pub(super) struct Entry {
     pub(super) value: Arc<[u8]>,
+    pub(super) headers: SchemaHeaders,
     source: Source,
 }
 
@@ -69,7 +71,7 @@ impl Contents {
     }
 
     /// Returns what has changed, if anything has.
-    pub(super) fn apply(&mut self, update: Update<'_>) -> Option<Change> {
+    pub(super) fn apply(&mut self, update: Update<'_>, headers: SchemaHeaders) -> Option<Change> {
         let source = Source {
             timestamp: update.timestamp,
             partition: update.partition,
@@ -89,7 +91,14 @@ impl Contents {
         let entries = Arc::make_mut(&mut self.entries);
         let (replaced, was_deleted) = match value.clone() {
             Some(value) => (
-                entries.insert(key.clone(), Entry { value, source }),
+                entries.insert(
+                    key.clone(),
+                    Entry {
+                        value,
+                        headers: headers.clone(),
+                        source,
+                    },
+                ),
                 self.tombstones.remove(&key).is_some(),
             ),
             None => (
@@ -98,10 +107,16 @@ impl Contents {
             ),
         };
         self.bytes += size(&key, update.value.unwrap_or_default());
+        self.bytes += value.as_ref().map_or(0, |_| headers.size());
+        self.bytes -= replaced.as_ref().map_or(0, |it| it.headers.size());
         if replaced.is_some() || was_deleted {
             self.bytes -= size(&key, replaced.as_ref().map_or(&[], |it| &it.value));
         }
-        (replaced.is_some() || value.is_some()).then_some(Change { key, value })
+        (replaced.is_some() || value.is_some()).then_some(Change {
+            key,
+            value,
+            headers,
+        })
     }
 
     /// Tells what is seen from now on from what was seen before. Returns the number of the new round.
@@ -136,8 +151,12 @@ impl Contents {
         };
         let gone = Arc::make_mut(&mut self.entries).extract_if(.., is_gone);
         let deletion = |(key, entry): (Arc<[u8]>, Entry)| {
-            self.bytes -= size(&key, &entry.value);
-            Change { key, value: None }
+            self.bytes -= size(&key, &entry.value) + entry.headers.size();
+            Change {
+                key,
+                value: None,
+                headers: entry.headers,
+            }
         };
         gone.map(deletion).collect()
     }
@@ -167,7 +186,7 @@ mod tests {
             for turn in turns.into_iter().chain(rest) {
                 let Some((timestamp, (_, key, value))) = logs[turn].next() else { continue };
                 let (value, partition) = (value.as_deref(), turn as i32);
-                if let Some(change) = contents.apply(Update { key, value, partition, timestamp }) {
+                if let Some(change) = contents.apply(Update { key, value, partition, timestamp }, SchemaHeaders::default()) {
                     mirror.insert(change.key().to_vec(), change.value().map(<[u8]>::to_vec));
                 }
             }

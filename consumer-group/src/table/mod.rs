@@ -10,10 +10,12 @@ mod checkpoint;
 mod contents;
 mod driver;
 mod progress;
+mod schema_headers;
 mod shared;
 mod snapshot;
 mod source;
 mod state;
+mod typed;
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,6 +30,7 @@ pub use self::builder::TableBuilder;
 pub use self::changes::{Change, Changes};
 use self::shared::SharedTable;
 pub use self::snapshot::TableSnapshot;
+pub use self::typed::{TypedChanges, TypedTable};
 use crate::health::Health;
 
 /// The latest committed value of each key of a topic, in memory, and kept current by a task.

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::changes::{Change, Subscribers};
 use super::contents::{Contents, Update};
+use super::schema_headers::SchemaHeaders;
 use crate::control::Control;
 use crate::health::Health;
 use crate::message::Messages;
@@ -37,7 +38,7 @@ pub(super) struct Round {
 
 pub(super) struct TableState {
     topic: Arc<str>,
-    limits: TableLimits,
+    pub(super) limits: TableLimits,
     contents: Contents,
     /// The contents hold everything that was committed before this. `None` while they are loading.
     complete_as_of: Option<Instant>,
@@ -188,12 +189,13 @@ impl TableState {
                 self.warn_of_null_key(record.partition(), record.offset());
                 continue;
             };
-            let change = self.contents.apply(Update {
+            let update = Update {
                 key,
                 value: record.value(),
                 partition: record.partition(),
                 timestamp: record.timestamp_millis().unwrap_or(-1),
-            });
+            };
+            let change = self.contents.apply(update, SchemaHeaders::of(record));
             self.check_memory()?;
             self.publish(change);
         }

@@ -118,7 +118,7 @@ impl<K: Codec, V: Codec> TypedProducer<K, V> {
     ///
     /// The record was not taken: [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) if it does not
     /// encode, [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if the service is still
-    /// down after the delivery timeout, or an error of `Producer::enqueue`.
+    /// down at the record's deadline or else after the delivery timeout, or an error of `Producer::enqueue`.
     ///
     /// # Cancellation
     ///

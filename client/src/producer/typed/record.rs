@@ -1,7 +1,9 @@
 //! A record whose key and value are not encoded yet.
 
 use std::fmt;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
 
 use super::TypedTopic;
 use crate::codec::{Codec, Output};
@@ -24,6 +26,8 @@ pub(super) struct Encoded<'a> {
     key: Option<Vec<u8>>,
     value: Option<Vec<u8>>,
     output: Output<'a>,
+    /// When the record's own deadline passes.
+    due: Option<Instant>,
 }
 
 impl<'a, K: Codec, V: Codec> TypedRecord<'a, K, V> {
@@ -84,19 +88,32 @@ impl<'a, K: Codec, V: Codec> TypedRecord<'a, K, V> {
         self.with(|rest| rest.timestamp_millis(millis))
     }
 
+    /// As [`Record::deadline`]. It includes any wait for a codec, which then fails with
+    /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable).
+    pub fn deadline(self, deadline: Duration) -> Self {
+        self.with(|rest| rest.deadline(deadline))
+    }
+
     fn with(self, change: impl FnOnce(Record<'a>) -> Record<'a>) -> Self {
         let rest = change(self.rest);
         Self { rest, ..self }
     }
 
     pub(super) async fn encode(&self) -> Result<Encoded<'a>> {
+        let allowed = self.rest.time_allowed();
+        let due = allowed.map(|allowed| Instant::now() + allowed);
         let attempt = || async {
             let mut output = Output::with_headers(self.rest.headers.iter().copied());
             let key = self.topic.encode_key(self.key, &mut output).await?;
             let value = self.topic.encode_value(self.value, &mut output).await?;
-            Ok(Encoded { key, value, output })
+            Ok(Encoded {
+                key,
+                value,
+                output,
+                due,
+            })
         };
-        self.topic.retry(None, attempt).await
+        self.topic.retry(allowed, attempt).await
     }
 
     pub(super) fn into_record<'r>(self, encoded: &'r Encoded<'_>) -> Record<'r>
@@ -105,6 +122,9 @@ impl<'a, K: Codec, V: Codec> TypedRecord<'a, K, V> {
     {
         let mut record: Record<'r> = self.rest;
         record.headers.clear();
+        if let Some(due) = encoded.due {
+            record = record.deadline(due - Instant::now());
+        }
         (record.nullable_key(encoded.key.as_deref()))
             .nullable_value(encoded.value.as_deref())
             .headers(encoded.output.headers())

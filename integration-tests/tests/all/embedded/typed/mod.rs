@@ -2,6 +2,7 @@
 
 mod handling;
 mod sending;
+mod table;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use tokio::sync::watch;
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
+const FRAMING: &str = "__value_schema_id";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Service {
@@ -22,7 +24,7 @@ enum Service {
     Denying,
 }
 
-/// Text that is never `bad`, with the header `format` as its framing.
+/// Text that is never `bad`, with a header as its framing.
 #[derive(Clone, Default)]
 struct Framed(Arc<watch::Sender<Service>>);
 
@@ -48,7 +50,7 @@ impl Codec for Framed {
 
     async fn encode(&self, text: &str, field: Field<'_>, output: &mut Output<'_>) -> Result<()> {
         output.buffer().extend(text.as_bytes());
-        output.set_header("format", field.part().to_string());
+        output.set_header(FRAMING, field.part().to_string());
         self.check(field).await?;
         if text == "bad" {
             return Err(codec::invalid("that is bad"));
@@ -63,7 +65,7 @@ impl Codec for Framed {
         headers: &dyn Headers,
     ) -> Result<String> {
         self.check(field).await?;
-        (headers.last("format")).ok_or_else(|| codec::invalid("it has no framing"))?;
+        (headers.last(FRAMING)).ok_or_else(|| codec::invalid("it has no framing"))?;
         Utf8.decode(bytes, field, headers).await
     }
 }

@@ -32,11 +32,11 @@ async fn keys_values_nulls_and_headers_go_both_ways() {
     out.enqueue(&1, "one").await.unwrap();
     out.delete(&1).await.unwrap();
     let record = out.record().value("").timestamp_millis(7);
-    let record = record.header("format", "copied").header("trace", "t");
+    let record = record.header(FRAMING, "copied").header("trace", "t");
     out.send_record(record).await.unwrap();
 
     let last = cluster.partition("out", 0).records().pop().unwrap();
-    let headers = [("trace", Some(&b"t"[..])), ("format", Some(b"value"))];
+    let headers = [("trace", Some(&b"t"[..])), (FRAMING, Some(b"value"))];
     assert_eq!(Vec::from_iter(last.headers()), headers);
     assert_eq!(last.timestamp_millis(), Some(7));
     let consumer = Consumer::builder(&client, "g", Start::Earliest).topic("out");
@@ -103,10 +103,29 @@ async fn an_outage_that_lasts_ends_a_check_and_a_send_at_their_deadlines() {
         assert_eq!(started.elapsed().as_secs(), 30);
         let send = out.send("k", "v").await.unwrap_err();
         assert_eq!(started.elapsed().as_secs(), 30 + 120);
-        for error in [check, send] {
+        let hurried = out.record().value("v").deadline(2 * SECOND);
+        let hurried = out.send_record(hurried).await.unwrap_err();
+        assert_eq!(started.elapsed().as_secs(), 30 + 120 + 2);
+        for error in [check, send, hurried] {
             assert!(error.kind() == ErrorKind::Unavailable && error.is_retriable());
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_wait_for_a_codec_counts_against_the_deadline_of_its_record() {
+    let (cluster, client, codec) = start().await;
+    let producer = Producer::builder(&client).build().unwrap();
+    let out = producer.typed("out", Utf8, codec.clone()).await.unwrap();
+    codec.set(Service::Silent);
+    cluster.brokers().for_each(|broker| broker.stall());
+    let (started, record) = (Instant::now(), out.record().deadline(5 * SECOND));
+    let (sent, ()) = tokio::join!(out.send_record(record.value("v")), async {
+        sleep(4 * SECOND).await;
+        codec.set(Service::Up);
+    });
+    assert_eq!(sent.unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(started.elapsed().as_secs(), 5);
 }
 
 #[tokio::test(start_paused = true)]
