@@ -1,14 +1,15 @@
 //! apache-avro's serde reader and writer, together with the schema that they borrow.
 
 use apache_avro::Schema;
+use apache_avro::error::Details;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::ResolvedSchema;
 use apache_avro::writer::datum::GenericDatumWriter;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use steady_kafka_client::Result;
+use steady_kafka_client::codec::invalid;
+use steady_kafka_client::{Error, ErrorKind, Result};
 
-use super::fault::{Checked, Fault};
 use super::tree::{self, Kind, Logical, Tree};
 use crate::format::uncompilable;
 use crate::references::Resolved;
@@ -51,13 +52,13 @@ impl Mapping {
 
     /// Reads a datum that has passed the scan.
     #[inline]
-    pub(super) fn read<T: DeserializeOwned>(&self, mut datum: &[u8]) -> Checked<T> {
+    pub(super) fn read<T: DeserializeOwned>(&self, mut datum: &[u8]) -> Result<T> {
         let (reader, _) = self.0.borrow_dependent();
         reader.read_deser(&mut datum).map_err(mismatch::<T>)
     }
 
     #[inline]
-    pub(super) fn write<T: Serialize>(&self, value: &T, buffer: &mut Vec<u8>) -> Checked {
+    pub(super) fn write<T: Serialize>(&self, value: &T, buffer: &mut Vec<u8>) -> Result<()> {
         let (_, writer) = self.0.borrow_dependent();
         writer
             .write_ser(buffer, value)
@@ -67,6 +68,18 @@ impl Mapping {
 }
 
 #[cold]
-fn mismatch<T>(error: apache_avro::Error) -> Fault {
-    Fault::new(format_args!("as {}: {error}", std::any::type_name::<T>()))
+fn mismatch<T>(error: apache_avro::Error) -> Error {
+    let name = std::any::type_name::<T>();
+    match error.details() {
+        // The datum is right for the codec's own schema, so this must not make a dead letter of it.
+        Details::DeserializeSchemaAware {
+            value_type, value, ..
+        } if value.starts_with("Expected") => {
+            let what = format!(
+                "{name} does not match the codec's own schema: for a {value_type}: {value}"
+            );
+            Error::new(ErrorKind::Config, what)
+        }
+        _ => invalid(format_args!("as {name}: {error}")),
+    }
 }

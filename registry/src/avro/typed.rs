@@ -9,7 +9,6 @@ use serde::de::DeserializeOwned;
 use steady_kafka_client::codec::invalid;
 use steady_kafka_client::{Error, ErrorKind, Result};
 
-use super::fault::Checked;
 use super::resolve::Resolution;
 use super::same::is_same;
 use super::serde::Mapping;
@@ -70,28 +69,32 @@ pub struct Bridge {
 
 impl Bridge {
     #[inline]
-    fn read<T: DeserializeOwned>(&self, payload: &[u8]) -> Checked<T> {
+    fn read<T: DeserializeOwned>(&self, payload: &[u8]) -> Result<T> {
         let datum = payload::to_datum(&self.source, payload);
-        scan::check(&self.source, &datum)?;
+        scan::check(&self.source, &datum).map_err(invalid)?;
         if !self.resolution.changes_bytes() {
             return self.mapping.read(&datum);
         }
         let mut resolved = Vec::with_capacity(datum.len() + 32);
-        self.resolution.apply(&self.source, &datum, &mut resolved)?;
+        self.resolution
+            .apply(&self.source, &datum, &mut resolved)
+            .map_err(invalid)?;
         self.mapping.read(&resolved)
     }
 
     #[inline]
-    fn write<T: Serialize>(&self, value: &T, buffer: &mut Vec<u8>) -> Checked {
+    fn write<T: Serialize>(&self, value: &T, buffer: &mut Vec<u8>) -> Result<()> {
         let start = buffer.len();
         self.mapping.write(value, buffer)?;
         if self.resolution.changes_bytes() {
             let datum = buffer.split_off(start);
-            scan::check(&self.source, &datum)?;
-            self.resolution.apply(&self.source, &datum, buffer)?;
+            scan::check(&self.source, &datum).map_err(invalid)?;
+            self.resolution
+                .apply(&self.source, &datum, buffer)
+                .map_err(invalid)?;
         }
         if self.has_no_length {
-            payload::remove_length(buffer, start)?;
+            payload::remove_length(buffer, start).map_err(invalid)?;
         }
         Ok(())
     }
@@ -143,7 +146,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Format for Avro<T>
 
     #[inline]
     fn encode(&self, writer: &Bridge, value: &T, buffer: &mut Vec<u8>) -> Result<()> {
-        writer.write(value, buffer).map_err(invalid)
+        writer.write(value, buffer)
     }
 
     fn reader(&self, schema: &Resolved, own: Option<&Resolved>) -> Result<Bridge> {
@@ -159,7 +162,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Format for Avro<T>
 
     #[inline]
     fn decode(&self, reader: &Bridge, frame: Frame<'_>) -> Result<T> {
-        reader.read(frame.payload()).map_err(invalid)
+        reader.read(frame.payload())
     }
 }
 

@@ -3,7 +3,9 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod api;
+mod avro;
 mod choosing;
+mod json_schema;
 mod logins;
 mod outages;
 mod protobuf;
