@@ -67,11 +67,11 @@ pub use steady_kafka_consumer_group::{
     Change, Changes, DeadLetter, DeadLetterReason, ReaderEvent, ReaderPartitions, Redrive,
     RedriveBuilder, RedriveRoute, RedriveSummary, Table, TableBuilder, TableSnapshot,
 };
+pub use steady_kafka_consumer_group::{Decoded, TypedChanges, TypedTable};
 pub use steady_kafka_consumer_group::{
     GroupAssignment, GroupSubscription, MemberIdentity, MemberSubscription, PartitionAssignor,
     PipeEvent,
 };
-pub use steady_kafka_consumer_group::{Decoded, TypedChanges, TypedTable};
 #[cfg(feature = "registry")]
 #[doc(inline)]
 pub use steady_kafka_registry as registry;
@@ -134,4 +134,6 @@ mod manual {
     struct Testing;
     #[doc = include_str!("../docs/transactions.md")]
     struct Transactions;
+    #[doc = include_str!("../docs/typed-records.md")]
+    struct TypedRecords;
 }

@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use steady_kafka::TopicPartition;
 use steady_kafka::admin::OffsetAt;
 use steady_kafka_integration_tests::{AnyCluster, CLUSTER_VARIABLE, Cluster, V4_4, in_time, soon};
+use steady_kafka_testkit::{TestCluster, TestRegistry};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
@@ -394,4 +395,31 @@ async fn the_lookup_answers_from_the_whole_topic_and_follows_it_on_any_cluster()
         );
     })
     .await;
+}
+
+#[tokio::test]
+async fn an_avro_order_is_registered_sent_and_handled() {
+    let cluster = TestCluster::builder().topic("orders", 1).listen(0).build();
+    let (registry, file) = (
+        TestRegistry::listen(0).unwrap(),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
+    let (brokers, url) = (cluster.bootstrap(), registry.url());
+    let properties = format!("bootstrap.servers={brokers}\nschema.registry.url={url}\n");
+    std::fs::write(&file, properties).unwrap();
+
+    let mut example = Command::new(built("avro_orders"));
+    example.arg(file.path()).arg("orders").kill_on_drop(true);
+    let output = in_time("the example to end", example.output())
+        .await
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let handled = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(
+        handled.trim(),
+        r#"Some("o-17"): Some(Order { item: "tea", cents: 250 })"#
+    );
+    assert_eq!(registry.subjects(), ["orders-value"]);
+    let records = cluster.partition("orders", 0).records();
+    assert_eq!(records[0].value().unwrap(), b"\0\0\0\0\x01\x06tea\xf4\x03");
 }
