@@ -126,6 +126,7 @@ pub const PLANTS: &[Plant] = &[
         file: "consumer-group/src/group/membership/classic/mod.rs",
         text: "return Ok(MemberRequest::Probe(probe::request(
                     request,
+                    self.offered.all(),
                     context.versions,
                 )));
             }
