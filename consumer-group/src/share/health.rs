@@ -97,6 +97,7 @@ pub(super) struct Diagnosis<'a> {
 impl Diagnosis<'_> {
     pub fn findings(&self, throttles: Vec<Finding>) -> Vec<Finding> {
         let mut found = throttles;
+        found.extend(self.sessions.iter().filter_map(|it| it.throttle(self.now)));
         found.extend(self.request_errors());
         found.extend(self.held_records());
         found.retain(|finding| self.now >= finding.since + GRACE);

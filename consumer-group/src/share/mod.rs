@@ -17,6 +17,7 @@ mod losses;
 mod member;
 mod membership;
 mod memory;
+mod pace;
 mod record;
 mod retries;
 mod routing;

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use steady_kafka_client::internal::{
-    Annotate, Broker, OngoingError, RequestError, RetryState, by_topic, left_out,
+    Annotate, Broker, Finding, OngoingError, RequestError, RetryState, by_topic, left_out,
 };
-use steady_kafka_client::{Error, Outcome, Result};
+use steady_kafka_client::{Error, ErrorKind, Outcome, ProblemKind, Result};
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::share_acknowledge::{
     AcknowledgementBatch, RequestPartition, RequestTopic,
@@ -26,6 +26,7 @@ use super::acquired::{AcquiredRecords, Renewal};
 use super::batch::VerifiedFetch;
 use super::losses::Losses;
 use super::memory::MemoryBudget;
+use super::pace::QuotaPace;
 use super::record::acquired;
 use crate::TopicPartition;
 
@@ -58,6 +59,8 @@ struct SentRequest {
     sent: Instant,
     acks: Vec<AckRange>,
     oldest_ack: Option<Instant>,
+    /// How long a broker that has no records holds the request.
+    max_wait: Duration,
 }
 
 #[derive(Debug)]
@@ -79,6 +82,7 @@ pub(super) struct ShareSession {
     fetch_is_next: bool,
     /// Delays fetches after a failed request, and after a fetch that brought only errors.
     retry: RetryState,
+    pace: QuotaPace,
 }
 
 impl ShareSession {
@@ -95,6 +99,7 @@ impl ShareSession {
             in_flight: None,
             fetch_is_next: false,
             retry: RetryState::new(seed),
+            pace: QuotaPace::default(),
         }
     }
 
@@ -124,6 +129,18 @@ impl ShareSession {
     pub fn errors(&self) -> impl Iterator<Item = &OngoingError> {
         let errors = self.failing.values().chain(self.retry.ongoing());
         errors.filter(|_| !self.assigned.is_empty())
+    }
+
+    /// The problem of a session that fetches less than it could, because of a quota.
+    pub fn throttle(&self, now: Instant) -> Option<Finding> {
+        let since = self.pace.limited_since(now)?;
+        let message =
+            "it has withheld a reply because of a quota, so this member fetches more slowly";
+        Some(Finding {
+            kind: ProblemKind::Throttled,
+            cause: self.locate(Error::new(ErrorKind::Stalled, message)),
+            since,
+        })
     }
 
     /// Whether nothing is left of the session, here or on the broker.
@@ -170,11 +187,13 @@ impl ShareSession {
 
         let paused = self.records.paused(now);
         let is_any_fetchable = self.assigned.keys().any(|id| !paused.contains(id));
-        let fetch = fetch.filter(|_| is_any_fetchable && self.retry.is_due(now));
+        let fetch =
+            fetch.filter(|_| is_any_fetchable && self.retry.is_due(now) && self.pace.is_due(now));
         let mut in_flight = SentRequest {
             sent: now,
             acks: Vec::new(),
             oldest_ack: None,
+            max_wait: Duration::ZERO,
         };
         let Some(version) = self.version else {
             self.in_flight = fetch.and(Some(in_flight));
@@ -191,7 +210,10 @@ impl ShareSession {
         let call = if !in_flight.acks.is_empty() {
             SessionRequest::Acknowledge(self.acknowledgement(&in_flight.acks), version)
         } else if let Some(limits) = fetch {
-            SessionRequest::Fetch(self.fetch(limits, &paused), version)
+            let mut request = self.fetch(limits, &paused);
+            request.max_bytes = request.max_bytes.min(self.pace.max_bytes(now));
+            in_flight.max_wait = millis(request.max_wait_ms);
+            SessionRequest::Fetch(request, version)
         } else if self.assigned.is_empty()
             && self.records.iter().len() == 0
             && self.epoch != OPENING_EPOCH
@@ -258,7 +280,13 @@ impl ShareSession {
         losses: &mut Losses,
         now: Instant,
     ) -> Result<bool> {
-        let Some(SentRequest { sent, acks, .. }) = self.in_flight.take() else {
+        let Some(SentRequest {
+            sent,
+            acks,
+            max_wait,
+            ..
+        }) = self.in_flight.take()
+        else {
             return Ok(false);
         };
         let (code, message, lock_duration_ms) = match &reply {
@@ -284,7 +312,10 @@ impl ShareSession {
                 self.version = Some(version);
                 return Ok(false);
             }
-            Ok(SessionReply::Fetched(reply)) => self.fetched(reply, memory, sent, now),
+            Ok(SessionReply::Fetched(reply)) => {
+                let paced = self.keep_pace(&reply, now < sent + max_wait, now);
+                paced.and_then(|()| self.fetched(reply, memory, sent, now))
+            }
             Ok(SessionReply::Acknowledged(reply)) => {
                 Ok(self.acknowledged(&reply, &acks, losses, sent, now))
             }
@@ -292,6 +323,27 @@ impl ShareSession {
         // After the closing epoch comes the opening one, and after the highest comes 1.
         self.epoch = self.epoch.checked_add(1).unwrap_or(1);
         stale
+    }
+
+    /// Fails if going on would use up the deliveries of one record after another.
+    fn keep_pace(&mut self, fetch: &VerifiedFetch, came_early: bool, now: Instant) -> Result<()> {
+        let throttle = millis(fetch.reply.throttle_time_ms);
+        if throttle.is_zero() || !fetch.reply.responses.is_empty() {
+            self.pace.handle_reply(fetch.bytes, now);
+            return Ok(());
+        }
+        let lock_duration = self.records.policy().lock_duration;
+        (self.pace).handle_withheld(throttle, came_early, lock_duration, now);
+        if !self.pace.is_shut_out() {
+            return Ok(());
+        }
+        let message = "it keeps withholding even a single batch because of a quota, and each fetch \
+                       uses up a delivery of records that never arrive";
+        let error = Error::new(ErrorKind::Config, message).advice(
+            "Raise consumer_byte_rate until ten seconds of it hold the largest batch, besides what \
+             other clients with the same quota fetch",
+        );
+        Err(self.locate(error).fatal())
     }
 
     fn fetched(
@@ -420,6 +472,10 @@ impl ShareSession {
     fn locate(&self, error: Error) -> Error {
         error.context(&self.broker).with_broker(self.broker.id)
     }
+}
+
+fn millis(count: i32) -> Duration {
+    Duration::from_millis(count.try_into().unwrap_or(0))
 }
 
 /// The error in a reply, if there is one.
