@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::FutureExt;
-use steady_kafka::admin::{Admin, NewTopic, OffsetAt};
+use steady_kafka::admin::{Admin, ConfigChanges, ConfigResource, NewTopic, OffsetAt};
 use steady_kafka::{
     Client, Error, ErrorKind, Message, Position, Producer, Reader, Record, TopicPartition,
 };
@@ -173,6 +173,35 @@ impl AnyCluster {
         self.admin.group_offsets(group).await.unwrap()
     }
 
+    /// The settings that a group has of its own. There are none before Kafka 4.0.
+    pub async fn group_overrides(&self, group: &str) -> Vec<(String, String)> {
+        let found = self
+            .admin
+            .describe_configs([ConfigResource::Group(group.into())]);
+        let entries = found
+            .await
+            .all()
+            .into_iter()
+            .flat_map(BTreeMap::into_values);
+        (entries.flatten().filter(|entry| entry.is_override()))
+            .map(|entry| (entry.name().to_owned(), entry.value().unwrap().to_owned()))
+            .collect()
+    }
+
+    /// Sets one of a group's settings, and waits until a broker shows it.
+    pub async fn configure_group(&self, group: &str, name: &str, value: &str) {
+        let change = (
+            ConfigResource::Group(group.into()),
+            ConfigChanges::new().set(name, value),
+        );
+        self.admin.alter_configs([change]).await.all().unwrap();
+        let setting = (name.to_owned(), value.to_owned());
+        soon(name, async || {
+            self.group_overrides(group).await.contains(&setting)
+        })
+        .await;
+    }
+
     async fn clean_up(&self) {
         let [groups, topics] = [&self.groups, &self.topics].map(|all| all.lock().unwrap().clone());
         for group in &groups {
@@ -187,6 +216,14 @@ impl AnyCluster {
                 deleted.err().is_none_or(is_missing)
             })
             .await;
+            // A group's settings outlast it.
+            for (name, _) in self.group_overrides(group).await {
+                let change = (
+                    ConfigResource::Group(group.clone()),
+                    ConfigChanges::new().unset(name),
+                );
+                self.admin.alter_configs([change]).await.all().unwrap();
+            }
         }
         let is_missing = |error: Error| error.kind() == ErrorKind::UnknownTopic;
         soon(&format!("{topics:?} to be deleted"), async || {

@@ -167,6 +167,7 @@ impl TestClusterBuilder {
         let brokers = (0..count).map(|id| Broker::new(id, self.release)).collect();
         let clock = crate::net::Clock::start(self.port.is_some());
         let mut model = Model::new(clock.now(), brokers, replicas);
+        model.started_unix_millis = clock.unix_millis();
         model.auto_create_topics = self.auto_create_topics;
         (model.quirks, model.missing_apis) = (self.quirks, self.missing_apis);
         model.connections_max_idle = self.connections_max_idle;

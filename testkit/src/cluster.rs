@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::net::{Loopback, MemoryNetwork, Shared};
 use crate::{
     BrokerControl, Fault, ForeignMember, GroupControl, LoggedCommit, LoggedRequest,
-    PartitionControl, QuotaControl, TestClusterBuilder, TopicControl,
+    PartitionControl, QuotaControl, ShareGroupControl, TestClusterBuilder, TopicControl,
 };
 
 /// Longer than any default timeout of the client or of a group.
@@ -105,6 +105,11 @@ impl TestCluster {
     /// The consumer group with this id, which need not exist yet.
     pub fn group(&self, id: &str) -> GroupControl<'_> {
         GroupControl::new(&self.shared, id)
+    }
+
+    /// The share group with this id, which need not exist yet.
+    pub fn share_group(&self, id: &str) -> ShareGroupControl<'_> {
+        ShareGroupControl::new(&self.shared, id)
     }
 
     /// The quotas of the clients with this id. There are none at first.

@@ -40,8 +40,9 @@
 //!   may keep it for up to ten minutes more.
 //! - A group speaks one protocol at a time. The coordinator's assignors are as even as Kafka's, but
 //!   may choose other partitions, and it matches no patterns.
-//! - There is no TLS, login, access control or share group. `Admin` can manage topics, their
-//!   settings and records, and groups; most other calls fail as `Unsupported`.
+//! - A share group has its partitions at once, and no limit on its members or sessions.
+//! - There is no TLS, login or access control. `Admin` can manage topics, their settings and
+//!   records, and groups and their settings; most other calls fail as `Unsupported`.
 //!
 //! # Panics
 //!
@@ -71,7 +72,8 @@ pub use api::{Api, LoggedCommit, LoggedRequest};
 pub use builder::TestClusterBuilder;
 pub use cluster::TestCluster;
 pub use control::{
-    BrokerControl, GroupControl, GroupMember, PartitionControl, QuotaControl, TopicControl,
+    BrokerControl, GroupControl, GroupMember, PartitionControl, QuotaControl, ShareGroupControl,
+    ShareRecord, ShareRecordState, TopicControl,
 };
 pub use error::TestError;
 pub use fault::Fault;

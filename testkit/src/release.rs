@@ -21,7 +21,7 @@ pub enum Release {
     /// 2.8. Flexible versions, and fetches that are cut down to fit a quota.
     V2_8,
     /// 4.4. Topic ids, and none of the oldest versions. Once every broker is of this release, also
-    /// transaction version 2 and the consumer group protocol.
+    /// transaction version 2, the consumer group protocol and share groups.
     #[default]
     V4_4,
 }
@@ -73,17 +73,24 @@ const VERSIONS: &[(ApiKey, [i16; 6], i16)] = &[
         [ABSENT, ABSENT, ABSENT, 0, 1, 1],
         0,
     ),
-    (
-        ApiKey::CONSUMER_GROUP_HEARTBEAT,
-        [ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, 1],
-        0,
-    ),
-    (
-        ApiKey::CONSUMER_GROUP_DESCRIBE,
-        [ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, 1],
-        0,
-    ),
+    new_in_4(ApiKey::CONSUMER_GROUP_HEARTBEAT, 0, 1),
+    new_in_4(ApiKey::CONSUMER_GROUP_DESCRIBE, 0, 1),
+    new_in_4(ApiKey::SHARE_GROUP_HEARTBEAT, 1, 1),
+    new_in_4(ApiKey::SHARE_GROUP_DESCRIBE, 1, 1),
+    new_in_4(ApiKey::SHARE_FETCH, 1, 2),
+    new_in_4(ApiKey::SHARE_ACKNOWLEDGE, 1, 2),
+    new_in_4(ApiKey::DESCRIBE_SHARE_GROUP_OFFSETS, 0, 1),
+    new_in_4(ApiKey::ALTER_SHARE_GROUP_OFFSETS, 0, 0),
+    new_in_4(ApiKey::DELETE_SHARE_GROUP_OFFSETS, 0, 0),
 ];
+
+const fn new_in_4(key: ApiKey, oldest: i16, newest: i16) -> (ApiKey, [i16; 6], i16) {
+    (
+        key,
+        [ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, newest],
+        oldest,
+    )
+}
 
 impl Release {
     pub(crate) fn apis(self) -> impl Iterator<Item = (ApiKey, VersionRange)> {

@@ -1,6 +1,7 @@
-//! `consume --share`, on a real broker.
+//! `consume --share`, on a real broker and on the embedded cluster.
 
 use steady_kafka_integration_tests::{Cluster, V4_4, unique};
+use steady_kafka_testkit::Release;
 use tempfile::TempDir;
 
 use crate::run::{Run, cluster, command, numbers, on};
@@ -60,8 +61,22 @@ async fn a_failing_command_is_tried_past_the_delivery_limit_and_then_rejected() 
 }
 
 #[tokio::test]
+async fn the_embedded_cluster_serves_a_share_group() {
+    let cluster = cluster(1);
+    cluster.partition("t", 0).append(numbers(0..50).lines());
+    for range in [0..20, 20..50] {
+        let flags = format!("consume -G g --share -c {}", range.len());
+        let ended = on(&cluster, &flags).end().await;
+        ended.expect(0, "");
+        assert_eq!(ended.stdout, numbers(range));
+    }
+    assert_eq!(cluster.share_group("g").backlog("t"), 0);
+}
+
+#[tokio::test]
 async fn what_a_share_group_cannot_do_is_refused() {
     let cluster = cluster(1);
+    cluster.broker(0).restart_as(Release::V2_8);
     for (flags, code, cause) in [
         ("--share", 2, "--group"),
         ("-G g --keep-group-config", 2, "--share"),

@@ -9,3 +9,4 @@ mod irregular_batches;
 mod oracle;
 mod portable;
 mod real;
+mod sharing;

@@ -25,9 +25,9 @@ pub struct GroupControl<'a> {
 /// A member of a group, as its coordinator knows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupMember {
-    id: String,
-    client_id: String,
-    partitions: Vec<TopicPartition>,
+    pub(super) id: String,
+    pub(super) client_id: String,
+    pub(super) partitions: Vec<TopicPartition>,
 }
 
 impl GroupMember {

@@ -114,7 +114,7 @@ impl Batch {
         })
     }
 
-    fn is_marker(&self) -> bool {
+    pub(super) fn is_marker(&self) -> bool {
         matches!(self.role, Role::Marker { .. })
     }
 

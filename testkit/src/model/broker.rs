@@ -1,4 +1,4 @@
-//! What a broker has to itself: an address, an age, a link and fetch sessions.
+//! What a broker has to itself: an address, an age, a link and its sessions.
 
 use std::io;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use steady_kafka_protocol::BrokerId;
 
 use super::fetch_session::Sessions;
+use super::share::ShareSessions;
 use super::{Link, Model, invalid};
 use crate::Release;
 
@@ -17,6 +18,7 @@ pub(crate) struct Broker {
     pub(crate) running: bool,
     pub(crate) link: Link,
     pub(crate) sessions: Sessions,
+    pub(crate) share_sessions: ShareSessions,
     /// How long after storing a Produce request it answers.
     pub(crate) ack_delay: Duration,
     /// It closes the connection on a larger request.
@@ -34,6 +36,7 @@ impl Broker {
             running: true,
             link: Link::default(),
             sessions: Sessions::default(),
+            share_sessions: ShareSessions::default(),
             ack_delay: Duration::ZERO,
             request_max: None,
         }
@@ -43,6 +46,7 @@ impl Broker {
         self.running = false;
         self.link.cut();
         self.sessions.clear();
+        self.share_sessions = ShareSessions::default();
     }
 }
 

@@ -8,6 +8,7 @@ use std::io;
 use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch};
 
 use super::group::{OFFSETS_TOPIC, offsets_partition};
+use super::share::SharePartition;
 use super::{Model, Partition, invalid};
 
 impl Model {
@@ -74,6 +75,16 @@ impl Model {
                 .iter_mut()
                 .filter(|(id, _)| offsets_partition(id) == index);
             moved.for_each(|(_, group)| group.hand_over(self.now, leader.is_some()));
+        }
+        let partition = (self.topics[topic].id, index);
+        for (id, group) in &mut self.share_groups {
+            if topic == OFFSETS_TOPIC && offsets_partition(id) == index {
+                group.membership.hand_over(self.now, leader.is_some());
+            }
+            if let Some(state) = group.partitions.get_mut(&partition) {
+                state.take_if(|it| !it.is_stored);
+                state.iter_mut().for_each(SharePartition::fail_over);
+            }
         }
     }
 

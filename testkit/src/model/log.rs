@@ -76,15 +76,17 @@ impl Log {
         &aborted[aborted.partition_point(|(_, range)| *range.end() < offset)..]
     }
 
+    /// Whether a batch belongs to an aborted transaction.
+    pub(super) fn is_aborted(&self, batch: &Batch) -> bool {
+        let (at, writer) = (batch.base_offset, batch.stamp.map(|stamp| stamp.producer));
+        let mut aborted = self.aborted_from(at).iter();
+        aborted.any(|(id, range)| Some(*id) == writer && range.contains(&at))
+    }
+
     /// What a reader of committed records gets.
     pub(crate) fn committed_records(&self, from: i64) -> impl Iterator<Item = TestRecord> {
         let stable_end = self.stable_end();
-        let is_visible = move |batch: &&Batch| {
-            let (at, writer) = (batch.base_offset, batch.stamp.map(|stamp| stamp.producer));
-            let mut aborted = self.aborted_from(at).iter();
-            at < stable_end
-                && !aborted.any(|(id, range)| Some(*id) == writer && range.contains(&at))
-        };
+        let is_visible = move |it: &&Batch| it.base_offset < stable_end && !self.is_aborted(it);
         let records = self
             .batches_from(from)
             .filter(is_visible)

@@ -14,6 +14,7 @@ mod link;
 mod log;
 mod producers;
 pub(crate) mod quota;
+pub(crate) mod share;
 mod topic;
 pub(crate) mod transactions;
 
@@ -30,6 +31,7 @@ use self::journal::Journal;
 pub(crate) use self::link::Link;
 pub(crate) use self::log::Log;
 use self::quota::ClientQuotas;
+use self::share::{GroupConfigs, ShareGroup};
 pub(crate) use self::topic::{Partition, Topic, check_config};
 use self::transactions::Transaction;
 use crate::fault::Script;
@@ -37,11 +39,16 @@ use crate::{Api, Quirk};
 
 pub(crate) struct Model {
     pub(crate) now: Instant,
+    pub(crate) started_unix_millis: i64,
     pub(crate) cluster_id: String,
     /// Indexed by id.
     pub(crate) brokers: Vec<Broker>,
     pub(crate) topics: BTreeMap<String, Topic>,
     pub(crate) groups: BTreeMap<String, Group>,
+    /// No id is both here and in `groups`.
+    pub(crate) share_groups: BTreeMap<String, ShareGroup>,
+    /// By group id. They can be set before the group exists, and outlast it.
+    pub(crate) group_configs: BTreeMap<String, GroupConfigs>,
     transactions: BTreeMap<String, Transaction>,
     /// By client id.
     pub(crate) quotas: BTreeMap<String, ClientQuotas>,
@@ -62,10 +69,13 @@ impl Model {
     pub(crate) fn new(now: Instant, brokers: Vec<Broker>, replicas: i32) -> Self {
         let mut model = Self {
             now,
+            started_unix_millis: 0,
             cluster_id: "steady-kafka-testkit-A".to_owned(),
             brokers,
             topics: BTreeMap::new(),
             groups: BTreeMap::new(),
+            share_groups: BTreeMap::new(),
+            group_configs: BTreeMap::new(),
             transactions: BTreeMap::new(),
             quotas: BTreeMap::new(),
             auto_create_topics: true,
@@ -87,7 +97,12 @@ impl Model {
             self.now = now;
             self.expire_transactions();
             self.advance_groups();
+            self.advance_share_groups();
         }
+    }
+
+    pub(crate) fn unix_millis(&self) -> i64 {
+        self.started_unix_millis + (self.now - self.journal.started).as_millis() as i64
     }
 
     /// A positive number that no topic, producer, member or session has had.

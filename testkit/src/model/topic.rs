@@ -94,8 +94,11 @@ impl Model {
     }
 
     pub(crate) fn delete_topic(&mut self, name: &str) -> io::Result<()> {
-        self.find_user_topic(name)?;
+        let id = self.find_user_topic(name)?.id;
         self.topics.remove(name);
+        for group in self.share_groups.values_mut() {
+            group.partitions.retain(|&(topic, _), _| topic != id);
+        }
         self.groups
             .values_mut()
             .for_each(|group| group.delete_topic(name));

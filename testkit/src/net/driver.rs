@@ -223,6 +223,9 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.link(|link, _| link.connections -= 1);
+        if (self.shared).look(|model| model.close_share_sessions_of(self.broker, self.number)) {
+            self.shared.changed.notify_waiters();
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! IncrementalAlterConfigs: sets and removes a topic's settings, all or none.
+//! IncrementalAlterConfigs: sets and removes the settings of a topic or a group, all or none.
 
 use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::incremental_alter_configs::{
@@ -8,8 +8,10 @@ use steady_kafka_protocol::messages::{
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
 };
 
-use super::describe_configs::TOPIC;
+use super::describe_configs::{GROUP, TOPIC};
 use super::{Answer, Call, Refusal, Serve, because, verdict};
+use crate::Release;
+use crate::model::share::check_group_config;
 use crate::model::{Model, check_config};
 
 const SET: i8 = 0;
@@ -42,20 +44,28 @@ fn alter(
 ) -> Result<(), Refusal> {
     let unmodelled = || {
         because(ErrorCode::INVALID_REQUEST)(
-            "the embedded cluster only sets and removes settings of topics",
+            "the embedded cluster only sets and removes settings of topics and groups",
         )
     };
     model.script.check_topic(call, &resource.resource_name)?;
-    if resource.resource_type != TOPIC {
-        return Err(unmodelled());
-    }
-    let topic = model.topics.get_mut(&resource.resource_name);
-    let topic = topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-    let mut configs = topic.configs.clone();
+    let name = &resource.resource_name;
+    let (stored, check): (_, fn(&str, &str) -> _) = match resource.resource_type {
+        TOPIC => {
+            let topic = model.topics.get_mut(name);
+            let topic = topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+            (&mut topic.configs, check_config)
+        }
+        GROUP if call.release >= Release::V4_4 => {
+            let configs = model.group_configs.entry(name.clone()).or_default();
+            (configs, check_group_config)
+        }
+        _ => return Err(unmodelled()),
+    };
+    let mut configs = stored.clone();
     for change in &resource.configs {
         match (change.config_operation, &change.value) {
             (SET, Some(value)) => {
-                check_config(&change.name, value).map_err(because(ErrorCode::INVALID_CONFIG))?;
+                check(&change.name, value).map_err(because(ErrorCode::INVALID_CONFIG))?;
                 configs.insert(change.name.clone(), value.clone())
             }
             (DELETE, _) => configs.remove(&change.name),
@@ -63,7 +73,7 @@ fn alter(
         };
     }
     if !validate_only {
-        topic.configs = configs;
+        *stored = configs;
     }
     Ok(())
 }

@@ -36,7 +36,11 @@ impl Serve for ApiVersionsRequest {
 
 fn features(model: &Model, call: &Call) -> Vec<FinalizedFeature> {
     let shown = model.has_new_features() && call.version >= 3;
-    let levels = [("group.version", 1), ("transaction.version", 2)];
+    let levels = [
+        ("group.version", 1),
+        ("share.version", 1),
+        ("transaction.version", 2),
+    ];
     levels
         .into_iter()
         .filter(|_| shown)

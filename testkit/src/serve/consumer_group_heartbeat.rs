@@ -85,6 +85,7 @@ fn hear(
         return Err(ErrorCode::UNSUPPORTED_ASSIGNOR);
     }
     model.check_coordinator(call.broker, &request.group_id)?;
+    model.check_not_share(&request.group_id, ErrorCode::GROUP_ID_NOT_FOUND)?;
     if request.member_id.is_empty() {
         request.member_id = format!("{}-{:08}", call.client_id, model.fresh_id());
     }

@@ -24,14 +24,15 @@ impl Serve for DeleteGroupsRequest {
 fn delete(model: &mut Model, call: &Call, id: &str) -> Result<(), ErrorCode> {
     model.script.check(call)?;
     model.check_coordinator(call.broker, id)?;
-    if !model
-        .groups
-        .get(id)
-        .ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?
-        .is_empty()
-    {
+    let is_empty = match (model.groups.get(id), model.share_groups.get(id)) {
+        (Some(group), _) => group.is_empty(),
+        (_, Some(group)) => group.membership.members.is_empty(),
+        _ => return Err(ErrorCode::GROUP_ID_NOT_FOUND),
+    };
+    if !is_empty {
         return Err(ErrorCode::NON_EMPTY_GROUP);
     }
     model.groups.remove(id);
+    model.share_groups.remove(id);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! DescribeConfigs: a topic's settings, and those of a broker that the cluster models.
+//! DescribeConfigs: a topic's settings, and those of a broker or a group that the cluster models.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +9,17 @@ use steady_kafka_protocol::messages::describe_configs::{
 use steady_kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::{Answer, Call, Serve, code_of};
+use crate::Release;
 use crate::model::Model;
+use crate::model::share::ShareSettings;
 
 pub(super) const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+pub(super) const GROUP: i8 = 32;
 
 const SET_ON_THE_TOPIC: i8 = 1;
 const DEFAULT: i8 = 5;
+const SET_ON_THE_GROUP: i8 = 8;
 
 impl Serve for DescribeConfigsRequest {
     fn serve(self, model: &mut Model, call: &Call) -> Answer<DescribeConfigsResponse> {
@@ -72,6 +76,17 @@ fn settings(
                 .configs
                 .iter()
                 .map(|(name, value)| (name.clone(), (value.clone(), SET_ON_THE_TOPIC)));
+            Ok(defaults.into_iter().chain(own).collect())
+        }
+        GROUP if call.release >= Release::V4_4 => {
+            let defaults =
+                ShareSettings::DEFAULTS.map(|(name, value)| default((name, value.to_owned())));
+            let own = model
+                .group_configs
+                .get(&resource.resource_name)
+                .into_iter()
+                .flatten();
+            let own = own.map(|(name, value)| (name.clone(), (value.clone(), SET_ON_THE_GROUP)));
             Ok(defaults.into_iter().chain(own).collect())
         }
         BROKER if resource.resource_name == call.broker.to_string() => {

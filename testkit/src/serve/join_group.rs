@@ -32,6 +32,7 @@ fn join(
         return Err(ErrorCode::INVALID_SESSION_TIMEOUT);
     }
 
+    model.check_not_share(&group_id, ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
     let (now, is_new) = (model.now, request.member_id.is_empty());
     if let Some(group) = model.groups.get_mut(&group_id) {
         group.turn_classic()?;

@@ -20,10 +20,15 @@ impl Serve for ListGroupsRequest {
                     .iter()
                     .any(|wanted| wanted.eq_ignore_ascii_case(value))
         };
+        let share_groups = model.share_groups.iter().map(|(id, group)| Group {
+            group_id: id.clone(),
+            protocol_type: "share".to_owned(),
+            group_state: group.membership.state_name().to_owned(),
+            group_type: "share".to_owned(),
+        });
         let groups = model
             .groups
             .iter()
-            .filter(|(id, _)| model.coordinator(id) == Some(call.broker))
             .map(|(id, group)| {
                 let classic = &group.classic;
                 let (kind, protocol_type, state) = match &group.consumer {
@@ -41,8 +46,10 @@ impl Serve for ListGroupsRequest {
                     group_type: kind.to_owned(),
                 }
             })
+            .chain(share_groups)
             .filter(|group| {
-                passes(&self.states_filter, &group.group_state)
+                model.coordinator(&group.group_id) == Some(call.broker)
+                    && passes(&self.states_filter, &group.group_state)
                     && passes(&self.types_filter, &group.group_type)
             });
         Answer::Now(ListGroupsResponse {

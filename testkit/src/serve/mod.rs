@@ -26,6 +26,10 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod refusal;
+mod share_acknowledge;
+mod share_fetch;
+mod share_group;
+mod share_offsets;
 mod sync_group;
 mod topics;
 mod transactions;
@@ -61,6 +65,7 @@ trait Serve: Request {
 pub(crate) struct Call {
     pub(crate) serial: u64,
     pub(crate) broker: BrokerId,
+    connection: u64,
     pub(crate) release: Release,
     pub(crate) key: ApiKey,
     pub(crate) version: i16,
@@ -110,6 +115,7 @@ pub(crate) fn admit(
     let call = Call {
         serial,
         broker,
+        connection,
         release: model.broker(broker).release,
         key,
         version,
@@ -183,6 +189,7 @@ impl Admitted {
         among![
             AddOffsetsToTxnRequest,
             AddPartitionsToTxnRequest,
+            AlterShareGroupOffsetsRequest,
             ApiVersionsRequest,
             ConsumerGroupDescribeRequest,
             ConsumerGroupHeartbeatRequest,
@@ -190,9 +197,11 @@ impl Admitted {
             CreateTopicsRequest,
             DeleteGroupsRequest,
             DeleteRecordsRequest,
+            DeleteShareGroupOffsetsRequest,
             DeleteTopicsRequest,
             DescribeConfigsRequest,
             DescribeGroupsRequest,
+            DescribeShareGroupOffsetsRequest,
             EndTxnRequest,
             FetchRequest,
             FindCoordinatorRequest,
@@ -208,6 +217,10 @@ impl Admitted {
             OffsetFetchRequest,
             OffsetForLeaderEpochRequest,
             ProduceRequest,
+            ShareAcknowledgeRequest,
+            ShareFetchRequest,
+            ShareGroupDescribeRequest,
+            ShareGroupHeartbeatRequest,
             SyncGroupRequest,
             TxnOffsetCommitRequest,
         ]

@@ -54,6 +54,7 @@ fn check_sender(
 ) -> Result<(), ErrorCode> {
     model.script.check(call)?;
     model.check_coordinator(call.broker, &request.group_id)?;
+    model.check_not_share(&request.group_id, ErrorCode::GROUP_ID_NOT_FOUND)?;
     let from = Identity {
         member_id: &request.member_id,
         instance_id: request.group_instance_id.as_deref(),

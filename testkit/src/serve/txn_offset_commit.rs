@@ -50,6 +50,7 @@ fn check_sender(
     );
     model.script.check(call)?;
     model.check_coordinator(call.broker, name)?;
+    model.check_not_share(name, ErrorCode::GROUP_ID_NOT_FOUND)?;
     let sender = (&*request.transactional_id, holder);
     verify(model, call, sender, call.version >= 5, |known, add| {
         known.groups.extend(add.then(|| name.clone()));

@@ -9,6 +9,7 @@ mod logs;
 mod offsets;
 mod processes;
 mod quotas;
+mod share_partitions;
 
 use std::io;
 use std::time::Duration;

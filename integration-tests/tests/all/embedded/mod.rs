@@ -31,6 +31,7 @@ mod redrive;
 mod runner;
 mod runner_services;
 mod service;
+mod share;
 mod subscribing;
 mod table;
 mod transactions;

@@ -6,6 +6,8 @@
 
 mod groups;
 mod records;
+mod share;
+mod share_setup;
 mod topics;
 mod transactions;
 
@@ -102,4 +104,24 @@ mod classic_protocol {
 /// Redpanda's versions do not have this protocol.
 mod consumer_protocol {
     under!(Consumer, [on_kfake: Newest]);
+}
+
+/// These need Kafka 4.2.
+mod share_groups {
+    everywhere!(
+        [] ():
+        share::only_unfinished_records_go_to_a_successor,
+        share::a_busy_member_leaves_the_rest_of_a_batch_to_the_others,
+        share::transaction_markers_are_not_delivered,
+        share::a_missing_topic_or_a_consumer_groups_name_is_refused,
+        share::records_that_fail_more_often_than_the_delivery_limit_are_not_lost,
+        share::exactly_the_records_that_the_broker_discards_are_reported,
+        share::a_dropped_consumer_sends_its_acknowledgements_and_leaves,
+        share_setup::a_new_group_reads_what_is_there_and_nothing_aborted,
+        share_setup::a_new_group_starts_at_a_position,
+        share_setup::the_latest_start_is_fixed_by_joining_and_a_later_partition_is_read_whole,
+        share_setup::a_transaction_that_commits_after_the_join_is_not_skipped,
+        share_setup::an_operators_settings_and_a_group_in_use_are_left_alone,
+        share_setup::an_operator_moves_an_empty_group_and_then_makes_it_forget
+    );
 }

@@ -27,7 +27,12 @@ async fn passes_the_scenarios(brokers: &Composed, count: usize) {
         let topics = admin.list_topics().await.unwrap();
         let names: Vec<_> = topics.iter().map(|(name, _)| name.as_str()).collect();
         // The last shows that the scenarios did run here.
-        names == ["__consumer_offsets", "__transaction_state"]
+        names
+            == [
+                "__consumer_offsets",
+                "__share_group_state",
+                "__transaction_state",
+            ]
     })
     .await;
     let groups = admin.list_groups().await.unwrap().all().unwrap();

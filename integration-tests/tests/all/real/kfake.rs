@@ -4,8 +4,8 @@ use steady_kafka::doctor::Doctor;
 use steady_kafka::{Client, ErrorKind, ShareConsumer};
 use steady_kafka_integration_tests::{AnyCluster, Kfake, PATIENCE};
 
-use super::share;
 use crate::consuming::numbers;
+use crate::sharing;
 
 #[tokio::test]
 async fn the_doctor_finds_no_failure() {
@@ -38,14 +38,9 @@ async fn a_share_group_works_where_it_is_offered_and_is_refused_where_it_is_not(
             .await
     };
     AnyCluster::lend_kfake(Kfake::Newest, async |kafka| {
-        let (consumer, mut seen) = (join(kafka).await.unwrap(), Vec::new());
-        while seen.len() < 30 {
-            let delivery = share::next(&consumer).await;
-            seen.push(share::seen(&delivery));
-            delivery.accept();
-        }
+        let consumer = join(kafka).await.unwrap();
+        let seen = sharing::accept(&consumer, 30).await;
         consumer.close(PATIENCE).await.unwrap();
-        seen.sort_unstable();
         assert!(seen.into_iter().eq((0..30).map(|value| (value, 1))));
     })
     .await;

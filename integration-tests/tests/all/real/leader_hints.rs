@@ -8,6 +8,7 @@ use steady_kafka_protocol::BrokerId;
 
 use super::share;
 use crate::consuming::read;
+use crate::sharing;
 
 #[tokio::test]
 async fn clients_that_get_no_metadata_follow_a_moved_leader_and_a_wrong_broker_says_so() {
@@ -39,8 +40,8 @@ async fn clients_that_get_no_metadata_follow_a_moved_leader_and_a_wrong_broker_s
             .await
             .unwrap();
         assert_eq!(read(&mut reader, 1).await, [text]);
-        let delivery = share::next(&sharer).await;
-        assert_eq!(share::seen(&delivery).0, value);
+        let delivery = sharing::next(&sharer).await;
+        assert_eq!(sharing::seen(&delivery).0, value);
         delivery.accept();
         sharer.flush().await.unwrap();
     };

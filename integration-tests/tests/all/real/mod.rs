@@ -24,8 +24,6 @@ mod producer_quota;
 mod relay;
 mod security;
 mod share;
-mod share_retries;
-mod share_setup;
 mod table;
 mod throttling;
 mod transactions;

@@ -1,16 +1,18 @@
-//! Share groups on real brokers.
+//! What the portable scenarios leave out of share groups: old brokers, lost connections and rights.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use steady_kafka_client::{Client, ErrorKind, Outcome};
-use steady_kafka_consumer_group::{ShareConsumer, ShareDelivery};
+use steady_kafka::admin::{Acl, AclOperation, AclResource, Admin};
+use steady_kafka::{Client, Credentials, ErrorKind, Outcome, Sasl, ShareConsumer};
 use steady_kafka_integration_tests::{
-    Cluster, Fault, PATIENCE, V0_9, V3_9, V4_4, in_time, key, soon, unique,
+    Cluster, Fault, PATIENCE, V0_9, V3_9, V4_4, key, soon, unique,
 };
 
-/// The most records in a stored batch.
-const BATCH: u32 = 100;
+use crate::sharing::{first_of, next, seen};
+
+const RESET: &str = "share.auto.offset.reset";
+const ISOLATION: &str = "share.isolation.level";
 
 pub(super) async fn client(kafka: &Cluster) -> Client {
     let builder = Client::builder().bootstrap(kafka.bootstrap());
@@ -26,122 +28,13 @@ pub(super) async fn queue(kafka: &Cluster, partitions: i32, values: Range<u32>) 
 }
 
 pub(super) async fn write(kafka: &Cluster, topic: &str, values: Range<u32>) {
-    let limit = format!("batch.num.messages={BATCH}");
-    let kcat = kafka.kcat().args(["-z", "gzip", "-X", &limit]);
+    let kcat = kafka.kcat().args(["-z", "gzip"]);
     kcat.produce(topic, values.map(|n| n.to_string())).await;
 }
 
 pub(super) async fn join(kafka: &Cluster, queue: &str) -> ShareConsumer {
     let builder = ShareConsumer::builder(&client(kafka).await, queue);
     builder.topic(queue).join().await.unwrap()
-}
-
-pub(super) async fn next(consumer: &ShareConsumer) -> ShareDelivery {
-    in_time("a record", consumer.recv()).await.unwrap().unwrap()
-}
-
-/// Its value and its delivery count.
-pub(super) fn seen(delivery: &ShareDelivery) -> (u32, u32) {
-    let text = str::from_utf8(delivery.value().unwrap()).unwrap();
-    (text.parse().unwrap(), delivery.delivery_count())
-}
-
-#[tokio::test]
-async fn only_unfinished_records_go_to_a_successor() {
-    let kafka = Cluster::shared(V4_4).await;
-    let queue = queue(kafka, 1, 0..4).await;
-    let consumer = join(kafka, &queue).await;
-    let mut held = Vec::new();
-    for value in 0..4 {
-        held.push(next(&consumer).await);
-        assert_eq!(seen(&held[value as usize]), (value, 1));
-    }
-    let [accepted, rejected, released, dropped] = held.try_into().unwrap();
-    accepted.accept();
-    rejected.reject();
-    released.release();
-    drop(dropped);
-    consumer.close(PATIENCE).await.unwrap();
-    assert!(consumer.recv().await.unwrap().is_none());
-
-    write(kafka, &queue, 4..5).await;
-    let successor = join(kafka, &queue).await;
-    let mut again = Vec::new();
-    for _ in 0..3 {
-        let delivery = next(&successor).await;
-        again.push(seen(&delivery));
-        delivery.accept();
-    }
-    again.sort_unstable();
-    assert_eq!(again, [(2, 2), (3, 2), (4, 1)]);
-    soon("health", async || successor.health().is_healthy()).await;
-    successor.close(PATIENCE).await.unwrap();
-}
-
-#[tokio::test]
-async fn a_busy_member_leaves_the_rest_of_a_batch_to_the_others() {
-    let kafka = Cluster::shared(V4_4).await;
-    let queue = queue(kafka, 1, 0..3000).await;
-    let (busy, quick) = (join(kafka, &queue).await, join(kafka, &queue).await);
-    let (held, mut taken) = (next(&busy).await, Vec::new());
-    let mut take = |delivery: ShareDelivery| {
-        taken.push(seen(&delivery));
-        delivery.accept();
-    };
-    for _ in 1..2000 {
-        take(next(&quick).await);
-    }
-    // The broker stops 2,000 past an unsettled record, rounded up to the end of a stored batch.
-    let mut count = 2000;
-    while let Ok(beyond) = tokio::time::timeout(Duration::from_secs(1), quick.recv()).await {
-        take(beyond.unwrap().unwrap());
-        count += 1;
-    }
-    assert!(count < 2000 + BATCH, "{count}");
-    assert_eq!(seen(&held), (0, 1));
-    held.accept();
-    for _ in count..3000 {
-        take(next(&quick).await);
-    }
-    taken.sort_unstable();
-    assert!(taken.into_iter().eq((1..3000).map(|value| (value, 1))));
-    busy.close(PATIENCE).await.unwrap();
-    quick.close(PATIENCE).await.unwrap();
-}
-
-#[tokio::test]
-async fn transaction_markers_are_not_delivered() {
-    let kafka = Cluster::shared(V4_4).await;
-    let queue = queue(kafka, 3, 0..0).await;
-    let id = format!("transactional.id={queue}");
-    for (value, partition) in ["0", "0", "1", "2", "0"].into_iter().enumerate() {
-        let kcat = kafka.kcat().args(["-X", &id, "-p", partition]);
-        kcat.produce(&queue, [value.to_string()]).await;
-    }
-    let consumer = join(kafka, &queue).await;
-    let mut all = Vec::new();
-    for _ in 0..5 {
-        let delivery = next(&consumer).await;
-        all.push(seen(&delivery));
-        delivery.accept();
-    }
-    all.sort_unstable();
-    assert_eq!(all, [0, 1, 2, 3, 4].map(|value| (value, 1)));
-    consumer.close(PATIENCE).await.unwrap();
-}
-
-#[tokio::test]
-async fn a_missing_topic_or_a_consumer_groups_name_is_refused() {
-    let kafka = Cluster::shared(V4_4).await;
-    let (topic, client) = (kafka.fresh_topic("t", 1).await, client(kafka).await);
-    kafka.commit(&topic, &topic, 0, 0).await;
-    let join =
-        |topic: String, group: &str| ShareConsumer::builder(&client, group).topic(topic).join();
-
-    let error = join(topic.clone(), &topic).await.unwrap_err();
-    assert!(error.to_string().contains("another kind"), "{error}");
-    let error = join(unique("missing"), "g").await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::UnknownTopic, "{error}");
 }
 
 #[tokio::test]
@@ -244,5 +137,72 @@ async fn locks_are_renewed_and_lost_connections_are_reported_and_survived() {
     })
     .await;
     again.accept();
+    consumer.close(PATIENCE).await.unwrap();
+}
+
+#[tokio::test]
+async fn without_the_right_to_prepare_a_new_group_join_gives_the_command() {
+    let login = "org.apache.kafka.common.security.plain.PlainLoginModule required user_ann=\"pw\";";
+    let authorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    let kafka = Cluster::builder(V4_4)
+        .listener("SECURE", "SASL_PLAINTEXT")
+        .property("sasl.enabled.mechanisms", "PLAIN")
+        .property("listener.name.secure.plain.sasl.jaas.config", login)
+        .property("authorizer.class.name", authorizer)
+        .property("super.users", "User:ANONYMOUS")
+        .property("group.share.delivery.count.limit", 2)
+        .start()
+        .await;
+    let (topic, root) = (queue(&kafka, 1, 0..2).await, client(&kafka).await);
+    let allow = |operation, resource, name: &str| Acl::allow("User:ann", operation, resource, name);
+    let rules = [
+        allow(AclOperation::Read, AclResource::Topic, &topic),
+        allow(AclOperation::Read, AclResource::Group, "*"),
+        allow(AclOperation::DescribeConfigs, AclResource::Group, "visible"),
+        allow(AclOperation::AlterConfigs, AclResource::Group, "own"),
+    ];
+    let admin = Admin::new(&root);
+    admin.create_acls(rules.clone()).await.all().unwrap();
+    soon("the rules to show", async || {
+        admin.list_acls().await.unwrap().len() == rules.len()
+    })
+    .await;
+    let ann = Client::builder()
+        .bootstrap(format!("localhost:{}", kafka.listener_port(0, "SECURE")))
+        .sasl(Sasl::plain(Credentials::new("ann", "pw")));
+    let ann = ann.connect().await.unwrap();
+    let builder = |group| ShareConsumer::builder(&ann, group).topic(&topic);
+
+    for (group, quoted) in [("visible", "visible"), ("hidden $x", "'hidden $x'")] {
+        let error = builder(group).join().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Denied);
+        let command_end = format!(
+            "--entity-name {quoted} --add-config {RESET}=earliest,{ISOLATION}=read_committed"
+        );
+        assert!(error.to_string().ends_with(&command_end), "{error}");
+        assert!(admin.describe_groups([group]).await.all().is_err());
+        kafka.configure_group(group, RESET, "earliest").await;
+        (kafka.configure_group(group, ISOLATION, "read_committed")).await;
+    }
+    assert_eq!(first_of(builder("visible").join().await.unwrap()).await, 0);
+    let unchecked = builder("hidden $x").keep_group_config();
+    assert_eq!(first_of(unchecked.join().await.unwrap()).await, 0);
+    // Once the group exists, Read is enough.
+    assert_eq!(
+        first_of(builder("hidden $x").join().await.unwrap()).await,
+        1
+    );
+
+    // This group inherits the broker's delivery limit.
+    let consumer = builder("own").join().await.unwrap();
+    for is_last in [false, true] {
+        let delivery = next(&consumer).await;
+        assert_eq!(
+            (seen(&delivery).0, delivery.is_last_delivery()),
+            (0, is_last)
+        );
+        delivery.hand_back();
+        assert_eq!(consumer.flush().await.is_err(), is_last);
+    }
     consumer.close(PATIENCE).await.unwrap();
 }

@@ -18,8 +18,8 @@ use tokio::time::Instant;
 
 pub(crate) use self::assignor::ASSIGNORS;
 pub(crate) use self::classic::{Classic, Identity};
-pub(crate) use self::consumer::ConsumerGroup;
-pub(crate) use self::consumer_member::{AWAY, ConsumerMember, JOINING, Partitions};
+pub(crate) use self::consumer::{ConsumerGroup, Orders};
+pub(crate) use self::consumer_member::{AWAY, ConsumerMember, JOINING, LEAVING, Partitions};
 pub(crate) use self::member::Member;
 use super::Model;
 use crate::Release;

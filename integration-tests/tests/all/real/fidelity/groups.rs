@@ -152,7 +152,7 @@ impl Side {
         }
     }
 
-    async fn join(&self, member_id: &str) -> JoinGroupResponse {
+    pub async fn join(&self, member_id: &str) -> JoinGroupResponse {
         let response = self
             .call(&self.join_request(member_id, "range", SESSION_MS))
             .await;

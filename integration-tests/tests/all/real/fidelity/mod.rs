@@ -9,6 +9,8 @@ mod groups;
 mod logs;
 mod offsets;
 mod quotas;
+mod share_groups;
+mod share_member;
 mod transactions;
 
 use std::fmt::Debug;

@@ -120,7 +120,7 @@ async fn request_quota(side: &mut Side) {
     side.note("the request quota", (longest, next.throttle));
 }
 
-async fn set_quotas(kafka: &Cluster, client_id: &str, limits: &[(&str, f64)]) {
+pub async fn set_quotas(kafka: &Cluster, client_id: &str, limits: &[(&str, f64)]) {
     if kafka.version() >= V2_8 {
         let client = Client::builder().bootstrap(kafka.bootstrap());
         let admin = Admin::new(&client.connect().await.unwrap()).retry_for(PATIENCE);
