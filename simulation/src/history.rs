@@ -12,6 +12,8 @@ use steady_kafka_client::internal::lock;
 use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind};
 use tokio::time::Instant;
 
+use crate::service::ServiceEvent;
+
 /// Names a record or a transaction. Ids are given out in ascending order, and never twice.
 pub type Id = u64;
 
@@ -24,11 +26,21 @@ pub enum Topic {
     Mixed,
     /// The pipes' output.
     Copies,
+    /// The services' first retry topic, which another group uses too.
+    Retry1,
+    /// Their second.
+    Retry2,
+    /// Their dead letters.
+    Dead,
 }
 
 impl Topic {
-    /// Every topic.
+    /// Every topic but those that services forward to.
     pub const ALL: [Self; 3] = [Self::Plain, Self::Mixed, Self::Copies];
+    /// The retry topics, in their order.
+    pub const RETRIES: [Self; 2] = [Self::Retry1, Self::Retry2];
+    /// The topics that services forward to. They must exist if services limit their attempts.
+    pub const FORWARDING: [Self; 3] = [Self::Retry1, Self::Retry2, Self::Dead];
 
     /// Its name in the cluster.
     pub fn name(self) -> &'static str {
@@ -36,12 +48,16 @@ impl Topic {
             Self::Plain => "plain",
             Self::Mixed => "mixed",
             Self::Copies => "copies",
+            Self::Retry1 => "retry-1",
+            Self::Retry2 => "retry-2",
+            Self::Dead => "dead",
         }
     }
 
     /// The topic of that name.
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|topic| topic.name() == name)
+        let mut all = Self::ALL.into_iter().chain(Self::FORWARDING);
+        all.find(|topic| topic.name() == name)
     }
 }
 
@@ -52,17 +68,20 @@ pub enum Group {
     Members,
     /// The pipes, who commit in transactions.
     Pipes,
+    /// The services, whose runners have batches, retry topics or state.
+    Services,
 }
 
 impl Group {
     /// Every group.
-    pub const ALL: [Self; 2] = [Self::Members, Self::Pipes];
+    pub const ALL: [Self; 3] = [Self::Members, Self::Pipes, Self::Services];
 
     /// Its id in the cluster.
     pub fn name(self) -> &'static str {
         match self {
             Self::Members => "members",
             Self::Pipes => "pipes",
+            Self::Services => "services",
         }
     }
 
@@ -71,10 +90,10 @@ impl Group {
         Self::ALL.into_iter().find(|group| group.name() == name)
     }
 
-    /// What it reads.
+    /// What it subscribes to.
     pub fn topics(self) -> &'static [Topic] {
         match self {
-            Self::Members => &[Topic::Plain, Topic::Mixed],
+            Self::Members | Self::Services => &[Topic::Plain, Topic::Mixed],
             Self::Pipes => &[Topic::Mixed],
         }
     }
@@ -97,6 +116,8 @@ pub enum Role {
     Member,
     /// Copies as one of [`Group::Pipes`].
     Pipe,
+    /// Reads as one of [`Group::Services`].
+    Service,
     /// Disturbs the cluster.
     Nemesis,
 }
@@ -118,6 +139,7 @@ impl Role {
         match self {
             Self::Member => Some(Group::Members),
             Self::Pipe => Some(Group::Pipes),
+            Self::Service => Some(Group::Services),
             Self::Producer | Self::Transactor | Self::Nemesis => None,
         }
     }
@@ -243,6 +265,8 @@ pub enum Event {
     },
     /// A member is about to acknowledge a record.
     Finished(Place, Option<Id>),
+    /// A step of a service.
+    Service(ServiceEvent),
     /// A group's work in a partition begins at this offset instead of 0. With `None`, it begins
     /// wherever the group first reads or commits.
     Begins(Group, Partition, Option<i64>),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::history::{Answer, Entry, Event};
+use crate::service::{Fault, ServiceEvent};
 
 /// Counts by heading and name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,6 +29,22 @@ impl Tally {
                     committed: true, ..
                 } => ("transactions", "committed"),
                 Event::Decided { .. } => ("transactions", "aborted"),
+                Event::Service(event) => match event {
+                    ServiceEvent::Called(call) if call.records.len() > 1 => ("services", "batches"),
+                    ServiceEvent::Called(_) => ("services", "single_calls"),
+                    ServiceEvent::Failed(Fault::Outage, _) => ("services", "calls_in_an_outage"),
+                    ServiceEvent::Opened(..) => ("services", "states"),
+                    ServiceEvent::Flushed {
+                        is_stored: true, ..
+                    } => ("services", "external_flushes"),
+                    ServiceEvent::Flushed { .. } => ("services", "flushes"),
+                    ServiceEvent::Planned(plan) => {
+                        tally.add("features", plan.features(), 1);
+                        tally.add("services", "undisturbed_seeds", plan.is_undisturbed.into());
+                        ("services", "seeds")
+                    }
+                    _ => continue,
+                },
                 Event::Fault(kind, _) => ("faults", *kind),
                 Event::Reported(report) => ("problems", report.kind.as_str()),
                 Event::Truncated(lost) => {

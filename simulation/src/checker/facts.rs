@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use super::Aftermath;
+use super::service_facts::ServiceFacts;
+use super::{Aftermath, Commit};
 use crate::history::{
     Actor, Answer, Cause, Entry, Event, FOR_EVER, Group, Id, Partition, Place, Role, Topic,
 };
@@ -32,6 +33,7 @@ pub(super) struct Facts<'a> {
     pub(super) roles: BTreeSet<Role>,
     /// When each offset was first finished: acknowledged, or copied by a transaction that took effect.
     pub(super) finished: BTreeMap<(Group, Place), Duration>,
+    pub(super) services: ServiceFacts<'a>,
     /// Where a group's work in a partition begins, unless that is at 0.
     beginnings: BTreeMap<(Group, Partition), Option<i64>>,
     causes: Vec<(Cause, Range<Duration>)>,
@@ -46,11 +48,14 @@ impl<'a> Facts<'a> {
             idempotent: BTreeSet::new(),
             roles: BTreeSet::new(),
             finished: BTreeMap::new(),
+            services: ServiceFacts::gather(history, aftermath),
             beginnings: BTreeMap::new(),
             causes: Vec::new(),
         };
         history.iter().for_each(|entry| facts.take_in(entry));
         facts.find_open_beginnings();
+        let of_services = facts.services.finished.iter();
+        (facts.finished).extend(of_services.map(|(&place, &at)| ((Group::Services, place), at)));
         for (&place, id) in &aftermath.log {
             let Some(record) = id.and_then(|id| facts.records.get_mut(&id)) else {
                 continue;
@@ -130,6 +135,15 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// Every commit, and every offset that was stored in place of one.
+    pub(super) fn commits(&self) -> impl Iterator<Item = Commit> {
+        self.aftermath
+            .commits
+            .iter()
+            .chain(&self.services.commits)
+            .copied()
+    }
+
     /// The first offset of a partition that is a group's work.
     pub(super) fn beginning(&self, group: Group, partition: Partition) -> i64 {
         let known = self.beginnings.get(&(group, partition));
@@ -168,8 +182,10 @@ impl<'a> Facts<'a> {
         partition: Partition,
         from: i64,
         below: i64,
-    ) -> impl Iterator<Item = i64> {
+    ) -> impl DoubleEndedIterator<Item = i64> {
         let range = (partition, from)..(partition, below.max(from));
-        self.aftermath.log.range(range).map(|(place, _)| place.1)
+        let forwarded = self.aftermath.forwarded.range(range.clone());
+        let written = self.aftermath.log.range(range).map(|(place, _)| place.1);
+        written.chain(forwarded.map(|(place, _)| place.1))
     }
 }

@@ -9,9 +9,13 @@ mod facts;
 mod progress;
 mod reading;
 mod replay;
+mod service_facts;
+mod services;
 mod transactions;
 mod writing;
 
+#[cfg(test)]
+mod service_tests;
 #[cfg(test)]
 mod tests;
 
@@ -22,12 +26,15 @@ use std::time::Duration;
 use self::facts::Facts;
 use crate::history::{Actor, Entry, Group, Id, Partition, Place, Report, Role};
 use crate::payload;
+use crate::service::Forwarded;
 
 /// What the cluster holds, read without the client under test.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Aftermath {
     /// What a reader of committed records gets. A value that is not intact has no id.
     pub log: BTreeMap<Place, Option<Id>>,
+    /// What the retry topics and the dead-letter topic hold. `None` lacks some of its headers.
+    pub forwarded: BTreeMap<Place, Option<Forwarded>>,
     /// Every commit that is known to have taken effect, the last of each partition among them.
     pub commits: Vec<Commit>,
     /// The leader of each partition that has one. Only a problem that names a broker needs it.
@@ -67,7 +74,7 @@ pub enum Rule {
     Absent,
     /// What is delivered is what the log holds there, committed and in its turn.
     Delivery,
-    /// No commit passes a record that is not finished, or is for another client's partition.
+    /// No commit passes a record that is not finished or not flushed, or is for another client's partition.
     Commit,
     /// A group never goes back behind what it has passed for good.
     Replay,
@@ -75,6 +82,16 @@ pub enum Rule {
     Transaction,
     /// A pipe writes one output for each input, in order.
     Pipe,
+    /// A batch is within its size, and ordered records come in their order.
+    Batch,
+    /// A retry is the group's own, is never early, and keeps count of its attempts.
+    Retry,
+    /// A record spends attempts only on failures of its own, and never in an outage.
+    Blame,
+    /// A state is used and flushed only while its partition is owned, and holds no record twice.
+    State,
+    /// A rebalance or a shutdown in good order repeats no record of a service.
+    Handover,
     /// Nobody holds more than the budget allows.
     Memory,
     /// Once the faults stop, the work in each partition is finished, or a problem names what holds it up.
@@ -87,7 +104,7 @@ pub enum Rule {
 
 impl Rule {
     /// Every rule.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 18] = [
         Self::Stored,
         Self::Once,
         Self::Order,
@@ -97,6 +114,11 @@ impl Rule {
         Self::Replay,
         Self::Transaction,
         Self::Pipe,
+        Self::Batch,
+        Self::Retry,
+        Self::Blame,
+        Self::State,
+        Self::Handover,
         Self::Memory,
         Self::Progress,
         Self::Diagnosis,
@@ -170,6 +192,7 @@ pub fn check(history: &[Entry], aftermath: &Aftermath) -> Verdict {
     transactions::check(&facts, &mut verdict);
     reading::check(&facts, &mut verdict);
     replay::check(&facts, &mut verdict);
+    services::check(&facts, &mut verdict);
     progress::check(&facts, &mut verdict);
     causes::check(&facts, &mut verdict);
     verdict

@@ -8,7 +8,7 @@ use steady_kafka_client::ErrorKind;
 
 use super::facts::Facts;
 use super::{Rule, Verdict, Work, causes};
-use crate::history::{Actor, Entry, Event, Group, Report, Role};
+use crate::history::{Actor, Entry, Event, Group, Report, Role, Topic};
 
 pub(super) fn check(facts: &Facts<'_>, verdict: &mut Verdict) {
     let (mut problems, mut vanished, mut was_truncated) = (Vec::new(), BTreeSet::new(), false);
@@ -112,25 +112,32 @@ fn unread(facts: &Facts<'_>) -> Vec<Work> {
     }));
     // A commit that is late may land after a higher one, which repeats work and loses none.
     let mut highest = BTreeMap::new();
-    for commit in &facts.aftermath.commits {
+    for commit in facts.commits() {
         let offset = highest.entry((commit.group, commit.partition)).or_insert(0);
         *offset = commit.offset.max(*offset);
     }
     let mut left = BTreeMap::new();
-    let readers = [(Role::Member, Group::Members), (Role::Pipe, Group::Pipes)];
+    let readers = [
+        (Role::Member, Group::Members),
+        (Role::Pipe, Group::Pipes),
+        (Role::Service, Group::Services),
+    ];
     for (role, group) in readers
         .into_iter()
         .filter(|(role, _)| facts.roles.contains(role))
     {
-        for (&place @ (partition, offset), &id) in &facts.aftermath.log {
-            if !group.topics().contains(&partition.0) || offset < facts.beginning(group, partition)
-            {
+        let log = facts.aftermath.log.iter().map(|(&place, &id)| (place, id));
+        let inputs = log.filter(|(place, _)| group.topics().contains(&place.0.0));
+        let retries = (facts.aftermath.forwarded.keys())
+            .filter(|place| group == Group::Services && Topic::RETRIES.contains(&place.0.0));
+        for (place @ (partition, offset), id) in inputs.chain(retries.map(|&place| (place, None))) {
+            if offset < facts.beginning(group, partition) {
                 continue;
             }
             // By its id, since another record may have had this offset before a truncation.
             let is_handled = match group {
                 Group::Members => handled.contains(&(place, id)),
-                Group::Pipes => facts.finished.contains_key(&(group, place)),
+                Group::Pipes | Group::Services => facts.finished.contains_key(&(group, place)),
             };
             if !is_handled || highest.get(&(group, partition)) <= Some(&offset) {
                 left.entry((role, partition)).or_insert(Work {

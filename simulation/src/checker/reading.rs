@@ -64,7 +64,7 @@ pub(super) fn check(facts: &Facts<'_>, verdict: &mut Verdict) {
 }
 
 fn check_commits(facts: &Facts<'_>, verdict: &mut Verdict) {
-    let (mut commits, mut frontier) = (facts.aftermath.commits.clone(), Frontier::default());
+    let (mut commits, mut frontier) = (Vec::from_iter(facts.commits()), Frontier::default());
     commits.sort_by_key(|commit| commit.at);
     for Commit {
         at,

@@ -7,6 +7,7 @@ mod nemesis;
 mod panics;
 mod requests;
 mod scenario;
+mod services;
 mod situation;
 
 use std::io;
@@ -106,6 +107,7 @@ impl Simulation {
             biased;
             is_finished = storm => is_finished,
             never = foreigners.take_part() => match never {},
+            never = services::share_retry_topics(&self.cluster, &self.scenario) => match never {},
             never = workload.probe_health() => match never {},
         };
         (workload, is_finished)
@@ -179,7 +181,7 @@ impl Simulation {
             // Reading every log is dear, and of no use while nothing happens.
             let state = Some((history.read(<[_]>::len), cluster.commits().len()));
             if std::mem::replace(&mut last_seen, state) != state {
-                let (aftermath, problems) = (read(cluster, scenario), workload.problems());
+                let (aftermath, problems) = (read(cluster, scenario, history), workload.problems());
                 if history.read(|all| checker::unexcused(all, &aftermath, &problems).is_empty()) {
                     return true;
                 }
@@ -238,7 +240,7 @@ async fn simulate(seed: u64, history: History) -> Run {
         (workload, is_finished) = simulation.storm(&mut foreigners, rng).await;
     }
     // Closing commits, which must not make up for a member that had stopped committing.
-    let left = (!is_finished).then(|| (read(cluster, scenario), workload.problems()));
+    let left = (!is_finished).then(|| (read(cluster, scenario, history), workload.problems()));
     let ended_at = history.now();
     // Delays add up on an abandoned connection, and what landed now would be work that nobody does.
     cluster.brokers().for_each(|broker| broker.cut());
@@ -248,7 +250,7 @@ async fn simulate(seed: u64, history: History) -> Run {
     if tracing::enabled!(tracing::Level::DEBUG) {
         history.interleave(cluster.requests().into_iter().map(logs::of_request));
     }
-    let (history, aftermath) = (history.take(), read(cluster, scenario));
+    let (aftermath, history) = (read(cluster, scenario, history), history.take());
     let mut verdict = checker::check(&history, &aftermath);
     if let Some((left, problems)) = left.filter(|_| verdict.violations.is_empty()) {
         let work = checker::unexcused(&history, &left, &problems);
@@ -273,12 +275,20 @@ async fn simulate(seed: u64, history: History) -> Run {
             (!verdict.excused.is_empty()).into(),
         );
     }
-    let has_group = scenario.plan.members + scenario.plan.pipes > 0;
+    let has_group = scenario.plan.readers() > 0;
     tally.add(
         "protocols",
         format!("{:?}", scenario.plan.protocol),
         has_group.into(),
     );
+    for (((topic, _), _), copy) in &aftermath.forwarded {
+        let is_foreign = copy.is_some_and(|copy| copy.is_foreign);
+        tally.add(
+            "forwarded",
+            if is_foreign { "foreign" } else { topic.name() },
+            1,
+        );
+    }
     tally.add("runs", "requests", cluster.requests().len() as u64);
     tally.add("runs", "commits_judged", aftermath.commits.len() as u64);
     tally.add("runs", "simulated_seconds", ended_at.as_secs());
@@ -301,8 +311,11 @@ fn looks_settled(cluster: &TestCluster, scenario: &Scenario) -> bool {
     })
 }
 
-fn read(cluster: &TestCluster, scenario: &Scenario) -> Aftermath {
-    let mut aftermath = Aftermath::default();
+fn read(cluster: &TestCluster, scenario: &Scenario, history: &History) -> Aftermath {
+    let mut aftermath = Aftermath {
+        forwarded: services::read_forwarded(cluster, scenario, history),
+        ..Aftermath::default()
+    };
     for (topic, index) in scenario.partitions() {
         let log = cluster.partition(topic.name(), index);
         (aftermath.leaders).extend(log.leader().map(|leader| ((topic, index), leader)));

@@ -164,19 +164,24 @@ impl<'a> Nemesis<'a> {
                 broker.stop();
             }
             Kind::MoveLeader => {
-                let topic = pick(&mut self.rng, &Topic::ALL[..2 + plan.pipes.min(1)]);
+                let written = &Topic::ALL[..2 + plan.pipes.min(1)];
+                let topic = pick(
+                    &mut self.rng,
+                    &[written, self.scenario.forwarding_topics()].concat(),
+                );
                 let index = self.rng.i32(0..plan.partitions);
                 self.depose("move_leader", topic.name(), index, id);
             }
             Kind::MoveCoordinator => self.move_coordinator(id),
             Kind::Expel => {
-                let group = cluster.group(pick(&mut self.rng, &Group::ALL).name());
+                let groups = &Group::ALL[..2 + usize::from(plan.services.is_some())];
+                let group = cluster.group(pick(&mut self.rng, groups).name());
                 if let Some(member) = self.rng.choice(group.members()) {
                     self.note("expel_member", member.client_id().to_owned());
                     group.expel(member.id());
                 }
             }
-            Kind::EvictSessions if is_used && plan.members + plan.pipes > 0 => {
+            Kind::EvictSessions if is_used && plan.readers() > 0 => {
                 self.note("evict_fetch_sessions", id.to_string());
                 broker.evict_fetch_sessions();
             }
@@ -188,7 +193,11 @@ impl<'a> Nemesis<'a> {
     fn move_coordinator(&mut self, to: i32) {
         let plan = &self.scenario.plan;
         let mut keys = Vec::new();
-        for (count, group) in [(plan.members, Group::Members), (plan.pipes, Group::Pipes)] {
+        let services = plan.services.map_or(0, |it| it.count);
+        for (count, group) in [plan.members, plan.pipes, services]
+            .into_iter()
+            .zip(Group::ALL)
+        {
             keys.extend((count > 0).then(|| ("__consumer_offsets", group.name().to_owned())));
         }
         for (count, role) in [(plan.transactors, "Transactor"), (plan.pipes, "Pipe")] {

@@ -79,14 +79,14 @@ const OF_PIPES: &[Target] = &[
 
 /// The requests that a plan's processes send, each as often as it is to be chosen.
 pub(super) fn targets(plan: &Plan) -> Vec<(Api, &'static [i16])> {
-    let reads = plan.members + plan.pipes > 0;
+    let reads = plan.readers() > 0;
     let is_classic = plan.protocol == GroupProtocol::Classic;
     let tables = [
         (OF_EVERYBODY, true),
         (OF_READERS, reads),
         (OF_CLASSIC_GROUPS, reads && is_classic),
         (OF_CONSUMER_GROUPS, reads && !is_classic),
-        (OF_MEMBERS, plan.members > 0),
+        (OF_MEMBERS, plan.members > 0 || plan.services.is_some()),
         (OF_TRANSACTIONS, plan.transactors + plan.pipes > 0),
         (OF_PIPES, plan.pipes > 0),
     ];

@@ -11,6 +11,7 @@ use steady_kafka_testkit::{Release, TestCluster};
 
 use super::hardship::Hardship;
 use super::nemesis::Kind;
+use super::services;
 use super::situation::{RETENTION_MINUTES, Situation};
 use crate::history::{Group, Partition, Topic};
 use crate::workload::{Mishap, Plan};
@@ -75,6 +76,7 @@ impl Scenario {
                 pick(rng, &[0, 1, 2, 2, 3])
             },
             pipes: if oldest >= V2_8 { pipes } else { pipes.min(1) },
+            services: None,
             protocol: match oldest >= V4_4 && rng.u8(..3) > 0 {
                 true => GroupProtocol::Consumer,
                 false => GroupProtocol::Classic,
@@ -121,7 +123,36 @@ impl Scenario {
         if let Some(hardship) = hardship {
             scenario.adapt_to(hardship, rng);
         }
+        // A gap would end a runner, and only the other roles know the other situations. The batch
+        // that shuts the members out would reach a service, and is above its memory budget.
+        let is_shut_out = matches!(hardship, Some(Hardship::ShutOut(_)));
+        if situation == Situation::Ordinary && !may_truncate && !is_shut_out && rng.u8(..5) < 3 {
+            scenario.add_services(rng);
+        }
         scenario
+    }
+
+    fn add_services(&mut self, rng: &mut Rng) {
+        let (plan, oldest) = (&mut self.plan, self.releases.iter().copied().min());
+        let may_be_undisturbed = self.hardship.is_none() && !plan.idempotence_varies;
+        let services = services::draw(rng, oldest.unwrap_or_default(), may_be_undisturbed);
+        (plan.services, plan.members) = (Some(services), plan.members.min(1));
+        if services.is_undisturbed {
+            self.kinds.clear();
+            (plan.members, plan.pipes, plan.timeout) = (0, 0, Duration::from_secs(1));
+            (plan.mishaps, plan.mishap_every) = (&[Mishap::Restart], Some(plan.timeout * 4));
+            // Under the consumer protocol, a handover takes up to two heartbeats of 5 s.
+            self.storm = Duration::from_secs(15);
+        }
+    }
+
+    /// The topics that its services forward records to.
+    pub(super) fn forwarding_topics(&self) -> &'static [Topic] {
+        match self.plan.services {
+            Some(services) if services.retry_delays.is_some() => &Topic::FORWARDING,
+            Some(services) if services.attempts.is_some() => &[Topic::Dead],
+            _ => &[],
+        }
     }
 
     fn adapt_to(&mut self, hardship: Hardship, rng: &mut Rng) {
@@ -184,7 +215,7 @@ impl Scenario {
         for (id, &release) in (0..).zip(&self.releases) {
             builder = builder.broker_release(id, release);
         }
-        for topic in Topic::ALL {
+        for topic in Topic::ALL.iter().chain(self.forwarding_topics()) {
             builder = builder.topic(topic.name(), self.plan.partitions);
         }
         let cluster = builder.build();

@@ -18,6 +18,7 @@ mod pipe;
 mod plug;
 mod process;
 mod producer;
+mod service;
 mod supervisor;
 mod transactor;
 
@@ -33,8 +34,10 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use self::process::Witness;
+use self::service::OffsetStore;
 pub use self::supervisor::Mishap;
 use crate::history::{Actor, Event, History, Place, Report, Role};
+use crate::service::{ServiceEvent, ServicePlan};
 
 /// How often [`Workload::probe_health`] asks each process what is wrong.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
@@ -56,9 +59,11 @@ pub struct Plan {
     pub members: usize,
     /// How many pipes. They need brokers from 0.11, and more than one needs 2.5.
     pub pipes: usize,
-    /// The protocol of both groups. The consumer protocol needs brokers from 4.0.
+    /// The services, if there are any. Their group must start at the beginning.
+    pub services: Option<ServicePlan>,
+    /// The protocol of all groups. The consumer protocol needs brokers from 4.0.
     pub protocol: GroupProtocol,
-    /// Where both groups begin a partition without an offset.
+    /// Where the groups begin a partition without an offset.
     pub start: Start,
     /// Whether every reader of a classic group offers the cooperative assignor and then an eager
     /// one. Otherwise each group has a single assignor, drawn from the seed.
@@ -86,6 +91,13 @@ pub struct Plan {
     pub timeout: Duration,
 }
 
+impl Plan {
+    /// How many processes read in a group.
+    pub fn readers(&self) -> usize {
+        self.members + self.pipes + self.services.map_or(0, |it| it.count)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     Storm,
@@ -100,6 +112,7 @@ struct World {
     client: Box<dyn Fn(Actor) -> ClientBuilder + Send + Sync>,
     stage: Latest<Stage>,
     witnesses: Mutex<BTreeMap<Actor, Witness>>,
+    offset_store: OffsetStore,
 }
 
 impl World {
@@ -127,7 +140,14 @@ impl Workload {
             (Role::Transactor, plan.transactors),
             (Role::Member, plan.members),
             (Role::Pipe, plan.pipes),
+            (Role::Service, plan.services.map_or(0, |it| it.count)),
         ];
+        if let Some(services) = plan.services {
+            history.record(
+                Actor::NEMESIS,
+                Event::Service(ServiceEvent::Planned(services)),
+            );
+        }
         let mut rng = fastrand::Rng::with_seed(plan.seed);
         let world = Arc::new(World {
             plan,
@@ -135,6 +155,7 @@ impl Workload {
             client: Box::new(client),
             stage: Latest::new(Stage::Storm),
             witnesses: Mutex::default(),
+            offset_store: OffsetStore::default(),
         });
         let mut supervisors = Vec::new();
         for (role, count) in counts {

@@ -93,6 +93,10 @@ impl Process {
         }
     }
 
+    pub(super) fn world(&self) -> &Arc<World> {
+        &self.world
+    }
+
     pub(super) fn plan(&self) -> &Plan {
         &self.world.plan
     }

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::plug::Plug;
 use super::process::Process;
-use super::{Stage, World, member, pipe, producer, transactor};
+use super::{Stage, World, member, pipe, producer, service, transactor};
 use crate::history::{Actor, Event, Role};
 
 /// Longer than a session of either group protocol.
@@ -79,7 +79,10 @@ impl Life {
                 Role::Transactor => transactor::run(&mut process).await,
                 Role::Member => member::run(&mut process).await,
                 Role::Pipe => pipe::run(&mut process).await,
-                Role::Nemesis => pending().await,
+                Role::Service if let Some(plan) = process.plan().services => {
+                    service::run(&mut process, plan).await
+                }
+                Role::Service | Role::Nemesis => pending().await,
             };
             if let Err(error) = result {
                 process.note(&error);

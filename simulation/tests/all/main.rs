@@ -52,6 +52,16 @@ const MUST_OCCUR: &[(&str, &str)] = &[
         "clusters",
         "V0_9 V0_9+V0_10_2 V0_10_2+V0_11 V0_11 V0_11+V2_8 V2_3 V2_8 V2_8+V4_4 V4_4",
     ),
+    (
+        "features",
+        "batches retries state batches+retries batches+state retries+state batches+retries+state",
+    ),
+    (
+        "services",
+        "undisturbed_seeds calls_in_an_outage flushes external_flushes",
+    ),
+    ("forwarded", "retry-1 retry-2 dead foreign"),
+    ("faults", "fail_flush"),
     ("protocols", "Classic Consumer"),
     ("runs", "commits_judged"),
 ];

@@ -66,6 +66,7 @@ fn run(version: Version, protocol: GroupProtocol) {
         transactors: 2,
         members: 3,
         pipes: 2,
+        services: None,
         protocol,
         start: Start::Earliest,
         offers_fallback: false,

@@ -36,7 +36,7 @@ impl<'a> Witness<'a> {
     }
 
     async fn note_commits(&mut self) {
-        for group in Group::ALL {
+        for group in [Group::Members, Group::Pipes] {
             for &topic in group.topics() {
                 let offsets = self.kafka.committed(group.name(), topic.name()).await;
                 let now = self.history.now();
