@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use steady_kafka::{Client, ClientBuilder, Property, Role};
 
@@ -27,6 +28,10 @@ pub struct Connection {
     /// One property; repeatable. It wins over -F and --env. `-X list` prints them all
     #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", value_parser = not_list)]
     properties: Vec<String>,
+
+    /// Files are read once, since one may be a pipe.
+    #[arg(skip)]
+    loaded: OnceLock<ClientBuilder>,
 }
 
 impl Connection {
@@ -47,8 +52,11 @@ impl Connection {
         }
     }
 
-    /// The settings from every source. Does no network I/O.
-    pub fn builder(&self) -> Result<ClientBuilder> {
+    /// The settings from every source but `-b`. Does no network I/O.
+    pub fn properties(&self) -> Result<&ClientBuilder> {
+        if let Some(loaded) = self.loaded.get() {
+            return Ok(loaded);
+        }
         let mut builder = Client::builder();
         for file in &self.files {
             builder = builder.properties_file(file)?;
@@ -62,6 +70,12 @@ impl Connection {
                 .ok_or_else(|| Failure::usage("-X takes KEY=VALUE, or `list`"))?;
             builder = builder.property(key, value)?;
         }
+        Ok(self.loaded.get_or_init(|| builder))
+    }
+
+    /// The settings from every source. Does no network I/O.
+    pub fn builder(&self) -> Result<ClientBuilder> {
+        let builder = self.properties()?.clone();
         match &self.brokers {
             Some(brokers) => Ok(builder.bootstrap(brokers)),
             None if !self.is_given() => Err(Failure::usage(

@@ -44,6 +44,10 @@ steady transactions list -b localhost:9092
 steady transactions describe -b localhost:9092 enrich-1
 steady transactions abort -b localhost:9092 enrich-1
 steady producers -b localhost:9092 -t orders
+steady schemas list -r http://localhost:8081
+steady schemas versions -F client.properties orders-value
+steady schemas show -F client.properties orders-value --version 2
+steady schemas check -F client.properties orders-value order.avsc
 steady bench produce -b localhost:9092 -t bench --records 1000000 --payload lines.txt
 steady bench consume -b localhost:9092 -t bench --records 1000000
 steady completions bash > ~/.local/share/bash-completion/completions/steady

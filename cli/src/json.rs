@@ -8,6 +8,7 @@ use std::ops::Range;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
+use steady_kafka::codec::Part;
 
 use crate::terminal;
 
@@ -20,6 +21,8 @@ pub struct Parsed {
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    /// The parts that are not the record's bytes, but the JSON that `consume -s` made of them.
+    pub decoded: Vec<Part>,
     /// The first member that was passed over.
     pub unknown: Option<String>,
 }
@@ -42,6 +45,7 @@ pub struct Line<'a, H> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: H,
+    pub decoded: &'a [Part],
 }
 
 impl<'a, H: Iterator<Item = (&'a [u8], Option<&'a [u8]>)>> Line<'a, H> {
@@ -66,6 +70,10 @@ impl<'a, H: Iterator<Item = (&'a [u8], Option<&'a [u8]>)>> Line<'a, H> {
         out.push(b']');
         if let Some(count) = self.partition_count {
             out.extend(format!(r#","partition_count":{count}"#).bytes());
+        }
+        if !self.decoded.is_empty() {
+            let parts = Value::from_iter(self.decoded.iter().map(Part::to_string));
+            out.extend(format!(r#","decoded":{parts}"#).bytes());
         }
         out.extend(b"}\n");
     }
@@ -132,6 +140,13 @@ pub fn parse(line: &[u8], wants_partition: bool) -> Result<Parsed, String> {
         true => parse_origin(&members)?,
         false => None,
     };
+    let marks = members.remove("decoded").unwrap_or_default();
+    let is_marked =
+        |part: &Part| (marks.as_array()).is_some_and(|it| it.contains(&part.to_string().into()));
+    let decoded = [Part::Key, Part::Value]
+        .into_iter()
+        .filter(is_marked)
+        .collect();
     let mut names = members.into_iter().map(|(name, _)| name);
     let unknown = names.find(|name| !PLACE.contains(&name.as_str()));
     Ok(Parsed {
@@ -140,6 +155,7 @@ pub fn parse(line: &[u8], wants_partition: bool) -> Result<Parsed, String> {
         key,
         value,
         headers,
+        decoded,
         unknown,
     })
 }
@@ -247,6 +263,7 @@ mod tests {
             key: record.key.as_deref(),
             value: record.value.as_deref(),
             headers: record.headers.iter().map(|(k, v)| (&k[..], v.as_deref())),
+            decoded: &record.decoded,
         };
         line.write(&mut out);
         String::from_utf8(out).unwrap()
@@ -360,9 +377,10 @@ mod tests {
             key in prop::option::of(bytes()),
             value in prop::option::of(bytes()),
             headers in prop::collection::vec((bytes(), prop::option::of(bytes())), 0..3),
+            decoded in prop::sample::subsequence(vec![Part::Key, Part::Value], 0..=2),
         ) {
             let (origin, timestamp) = (Some(Origin { partition, partition_count }), Some(timestamp));
-            let record = Parsed { origin, timestamp, key, value, headers, unknown: None };
+            let record = Parsed { origin, timestamp, key, value, headers, decoded, unknown: None };
             let line = written(&record);
             prop_assert!(!line.trim_end().contains(terminal::steers));
             prop_assert_eq!(parse(line.as_bytes(), true), Ok(record));

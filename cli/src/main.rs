@@ -12,6 +12,8 @@ mod json;
 mod lines;
 mod logging;
 mod partitions;
+mod registry;
+mod schema_file;
 mod signal;
 mod split_keys;
 mod stderr;

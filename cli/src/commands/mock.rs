@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use steady_kafka_testkit::TestCluster;
+use steady_kafka_testkit::{TestCluster, TestRegistry};
 
 use crate::exit::{Failure, Result};
 use crate::signal::Stop;
@@ -13,7 +13,8 @@ It prints its bootstrap address and serves until it is stopped. Records stay in 
 
 Examples:
   steady mock --port 9092 --topic orders:4
-  steady mock --brokers 3 --topic in:6 --topic out:6";
+  steady mock --brokers 3 --topic in:6 --topic out:6
+  steady mock --port 9092 --topic orders --registry 8081";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -29,6 +30,10 @@ pub struct Args {
     /// A topic to create, with one partition unless a number is given; repeatable
     #[arg(short, long = "topic", value_name = "NAME[:PARTITIONS]", value_parser = topic)]
     topics: Vec<(String, i32)>,
+
+    /// Serve a schema registry too, and print its URL on a second line. Without P, on a free port
+    #[arg(long, value_name = "P", num_args = 0..=1, default_missing_value = "0")]
+    registry: Option<u16>,
 }
 
 impl Args {
@@ -42,7 +47,10 @@ impl Args {
             ErrorKind::InvalidInput => Failure::usage(why.to_string()),
             _ => Failure::failed(why.to_string()),
         })?;
-        stdout::print(format!("{}\n", cluster.bootstrap())).await?;
+        let registry = (self.registry.map(TestRegistry::listen).transpose())
+            .map_err(|why| Failure::failed(format!("cannot serve --registry: {why}")))?;
+        let url = (registry.as_ref()).map_or(String::new(), |it| it.url() + "\n");
+        stdout::print(format!("{}\n{url}", cluster.bootstrap())).await?;
         stop.requested().await;
         Ok(())
     }

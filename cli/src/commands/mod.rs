@@ -10,6 +10,7 @@ mod doctor;
 mod mock;
 mod produce;
 mod redrive;
+mod schemas;
 
 use crate::exit::Result;
 use crate::signal::Stop;
@@ -28,6 +29,9 @@ pub enum Command {
     Doctor(doctor::Args),
     #[command(flatten)]
     Admin(admin::Command),
+    /// List and show the schemas of a registry, and check a new one against them
+    #[command(subcommand)]
+    Schemas(schemas::Action),
     /// Measure how fast the library produces or consumes
     #[command(subcommand)]
     Bench(bench::Args),
@@ -48,6 +52,7 @@ impl Command {
             Self::Redrive(args) => args.run(stop).await,
             Self::Doctor(args) => args.run(stop).await,
             Self::Admin(command) => command.run(stop).await,
+            Self::Schemas(action) => action.run(stop).await,
             Self::Bench(args) => args.run(stop).await,
             Self::Mock(args) => args.run(stop).await,
             Self::Demo(args) => args.run(stop).await,

@@ -18,6 +18,8 @@ mod produce;
 mod real;
 mod redrive;
 mod run;
+mod schemas;
+mod schemas_real;
 mod share;
 mod signals;
 mod split_keys;

@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use steady_kafka::Message;
-
+use super::decode::Shown;
 use crate::terminal;
 
 /// A parsed `-f`.
@@ -55,7 +54,8 @@ impl Format {
         Ok(Self(pieces))
     }
 
-    pub fn write(&self, message: &Message, escape: bool, out: &mut Vec<u8>) {
+    pub fn write(&self, shown: &Shown<'_>, escape: bool, out: &mut Vec<u8>) {
+        let message = shown.message;
         let data = |bytes: Option<&[u8]>, out: &mut Vec<u8>| match escape {
             true => terminal::escape(bytes.unwrap_or_default(), out),
             false => out.extend(bytes.unwrap_or_default()),
@@ -70,10 +70,10 @@ impl Format {
                 Piece::Partition => number(message.partition().into(), out),
                 Piece::Offset => number(message.offset(), out),
                 Piece::Timestamp => number(message.timestamp_millis().unwrap_or(-1), out),
-                Piece::Key => data(message.key(), out),
-                Piece::Value => data(message.value(), out),
-                Piece::KeySize => number(size(message.key()), out),
-                Piece::ValueSize => number(size(message.value()), out),
+                Piece::Key => data(shown.key(), out),
+                Piece::Value => data(shown.value(), out),
+                Piece::KeySize => number(size(shown.key()), out),
+                Piece::ValueSize => number(size(shown.value()), out),
                 Piece::Headers => {
                     for (index, (name, value)) in message.headers().enumerate() {
                         out.extend((index > 0).then_some(b','));

@@ -1,9 +1,9 @@
 //! `steady consume`: its flags, and the reader or group member that they describe.
 
+mod decode;
 mod exec;
 mod format;
 mod goal;
-#[cfg(unix)]
 mod outage;
 mod pattern;
 mod print;
@@ -21,6 +21,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use steady_kafka::{Client, Consumer, OnGap, Position, Reader, Role, Runner, Start};
 
+use self::decode::Decoder;
 use self::format::Format;
 use self::goal::Goal;
 use self::pattern::Pattern;
@@ -42,6 +43,7 @@ Examples:
   steady consume -F client.properties -t orders -G billing
   steady consume -F client.properties -t orders -G billing --order key --exec ./charge
   steady consume -F client.properties -t orders -G archive --batch 500 --exec ./insert
+  steady consume -b localhost:9092 -t orders -r http://localhost:8081 -s value=registry
   steady consume -b localhost:9092 -t orders -e --json > orders.jsonl";
 
 #[derive(clap::Args)]
@@ -108,6 +110,9 @@ pub struct Args {
 
     #[command(flatten)]
     exec: exec::Args,
+
+    #[command(flatten)]
+    decode: decode::Args,
 }
 
 #[derive(Clone, Debug)]
@@ -129,6 +134,7 @@ impl Args {
             at_end: self.exit_at_end,
         };
         let patterns = self.check()?;
+        let decoder = self.decode.decoder(&self.connection)?;
         let Some(client) = stop.or(self.connect(&patterns)).await.transpose()? else {
             return goal.stopped_after(0, stop);
         };
@@ -145,20 +151,27 @@ impl Args {
             };
             if let Some(text) = &self.exec.exec {
                 return self
-                    .execute(text, Runner::from_reader(reader), &client, goal, stop)
+                    .execute(
+                        text,
+                        Runner::from_reader(reader),
+                        decoder,
+                        &client,
+                        goal,
+                        stop,
+                    )
                     .await;
             }
-            return print::print(&mut reader, &style, goal, stop).await;
+            return print::print(&mut reader, &style, &decoder, goal, stop).await;
         };
         if self.share {
-            return share::run(&self, &client, group, &style, goal, stop).await;
+            return share::run(&self, &client, group, &style, decoder, goal, stop).await;
         }
         let Some(consumer) = stop.or(self.join(&client, group, &patterns)).await else {
             return goal.stopped_after(0, stop);
         };
         let mut consumer = consumer?;
         if let Some(text) = &self.exec.exec {
-            self.execute(text, Runner::new(consumer), &client, goal, stop)
+            self.execute(text, Runner::new(consumer), decoder, &client, goal, stop)
                 .await?;
             if !goal.is_endless() {
                 let topics = self.exec.retry_topics();
@@ -166,7 +179,7 @@ impl Args {
             }
             return Ok(());
         }
-        let printed = print::print(&mut consumer, &style, goal, stop).await;
+        let printed = print::print(&mut consumer, &style, &decoder, goal, stop).await;
         let closed = consumer.close(stop.grace()).await;
         Failure::gravest(printed, closed.map_err(Failure::from))
     }
@@ -176,16 +189,25 @@ impl Args {
         &self,
         text: &OsStr,
         runner: Runner,
+        decoder: Decoder,
         client: &Client,
         goal: Goal,
         stop: &Stop,
     ) -> Result {
-        let script = script::Script::new(text, &self.exec, client);
+        let script = script::Script::new(text, &self.exec, decoder, client);
         runner_exec::run(runner, script, &self.exec, goal, stop).await
     }
 
     #[cfg(not(unix))]
-    async fn execute(&self, _: &OsStr, _: Runner, _: &Client, _: Goal, _: &Stop) -> Result {
+    async fn execute(
+        &self,
+        _: &OsStr,
+        _: Runner,
+        _: Decoder,
+        _: &Client,
+        _: Goal,
+        _: &Stop,
+    ) -> Result {
         Err(Failure::usage("--exec needs a Unix shell"))
     }
 

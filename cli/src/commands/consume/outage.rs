@@ -1,48 +1,47 @@
-//! Says that a runner is waiting out an outage, which the library logs only once, as it starts.
+//! Says that an outage is being waited out. The library logs only its cause, once, as it starts.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
-use steady_kafka::{Control, Problem, ProblemKind};
-use tokio::time::{Instant, sleep};
+use steady_kafka::Error;
+use tokio::time::Instant;
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Warns when an outage starts, every minute while it lasts, and when it is over.
-pub async fn report(control: &Control) -> Infallible {
-    let look = async || {
-        sleep(LOOK_INTERVAL).await;
-        let health = control.health();
-        health.problems().iter().find(|it| is_outage(it)).cloned()
-    };
-    loop {
-        let Some(first) = look().await else { continue };
-        tracing::warn!(
-            "waiting for {}, however long that takes. No record is skipped, and no attempt is spent",
-            match first.kind() {
-                ProblemKind::DependencyUnavailable => "what is unavailable",
-                _ => "Kafka",
-            }
-        );
-        let (seen, mut reminded) = (Instant::now(), Instant::now());
-        let seconds = || (first.age() + seen.elapsed()).as_secs();
-        while let Some(problem) = look().await {
-            if reminded.elapsed() >= REMINDER_INTERVAL {
-                reminded = Instant::now();
-                tracing::warn!("still waiting after {} s: {}", seconds(), problem.cause());
-            }
-        }
-        tracing::warn!("the wait is over after {} s", seconds());
-    }
+/// Warns when a wait starts, every minute while it lasts, and when it is over.
+#[derive(Default)]
+pub struct Wait(Option<Waiting>);
+
+struct Waiting {
+    since: Instant,
+    said: Instant,
 }
 
-fn is_outage(problem: &Problem) -> bool {
-    use ProblemKind::{
-        BrokerUnreachable, DependencyUnavailable, NoCoordinator, NoLeader, PartitionFailing,
-    };
-    matches!(
-        problem.kind(),
-        BrokerUnreachable | DependencyUnavailable | NoCoordinator | NoLeader | PartitionFailing
-    )
+impl Wait {
+    /// Notes that `what` cannot be used yet.
+    pub fn go_on(&mut self, what: &str, cause: &Error) {
+        let now = Instant::now();
+        match &mut self.0 {
+            None => {
+                tracing::warn!("waiting for {what}, however long that takes: {cause}");
+                self.0 = Some(Waiting {
+                    since: now,
+                    said: now,
+                });
+            }
+            Some(Waiting { since, said }) if now >= *said + REMINDER_INTERVAL => {
+                tracing::warn!(
+                    "still waiting after {} s: {cause}",
+                    since.elapsed().as_secs()
+                );
+                *said = now;
+            }
+            Some(_) => {}
+        }
+    }
+
+    pub fn end(&mut self) {
+        if let Some(Waiting { since, .. }) = self.0.take() {
+            tracing::warn!("the wait is over after {} s", since.elapsed().as_secs());
+        }
+    }
 }

@@ -1,19 +1,21 @@
 //! `consume --exec` on the runner: for a reader, or for a member of a consumer group.
 
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use steady_kafka::{Control, HandlerError, Message, Runner};
+use steady_kafka::{Control, Error, HandlerError, Message, ProblemKind, Runner};
 
 use super::exec::Args;
 use super::goal::Goal;
-use super::outage;
+use super::outage::Wait;
 use super::script::{Script, is_stdout_closed};
 use crate::exit::{Failure, Result};
 use crate::signal::Stop;
 
 /// Enough to commit, when there is no point in waiting for commands.
 const HASTE: Duration = Duration::from_secs(1);
+const HEALTH_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Runs the command on each record or batch, until `goal` is reached or a signal comes.
 pub async fn run(runner: Runner, script: Script, args: &Args, goal: Goal, stop: &Stop) -> Result {
@@ -23,6 +25,8 @@ pub async fn run(runner: Runner, script: Script, args: &Args, goal: Goal, stop: 
         script,
         control: control.clone(),
         can_give_up: args.can_give_up(),
+        stop: stop.clone(),
+        fatal: OnceLock::new(),
     });
     let signals = async {
         stop.requested().await;
@@ -35,14 +39,38 @@ pub async fn run(runner: Runner, script: Script, args: &Args, goal: Goal, stop: 
         biased;
         never = signals => never,
         result = handler.clone().run_on(runner, args.batch.is_some()) => result,
-        never = outage::report(&control) => match never {},
+        never = report_outages(&control) => match never {},
     };
-    result.map_err(|error| {
+    let result = result.map_err(|error| {
         Failure::from(error).replacing("Shorten the wait", "Shorten --batch-wait")
-    })?;
+    });
+    let fatal = handler.fatal.get().cloned().map(Failure::from);
+    Failure::gravest(fatal.map_or(Ok(()), Err), result)?;
     match stop.is_requested() {
         true => goal.stopped_after(control.metrics().records_acknowledged(), stop),
         false => Ok(()),
+    }
+}
+
+async fn report_outages(control: &Control) -> Infallible {
+    use ProblemKind::{
+        BrokerUnreachable, DependencyUnavailable, NoCoordinator, NoLeader, PartitionFailing,
+    };
+    let mut wait = Wait::default();
+    loop {
+        tokio::time::sleep(HEALTH_INTERVAL).await;
+        let health = control.health();
+        let outage = health.problems().iter().find_map(|it| match it.kind() {
+            BrokerUnreachable | NoCoordinator | NoLeader | PartitionFailing => {
+                Some(("Kafka", it.cause()))
+            }
+            DependencyUnavailable => Some(("what is unavailable", it.cause())),
+            _ => None,
+        });
+        match outage {
+            Some((what, cause)) => wait.go_on(what, cause),
+            None => wait.end(),
+        }
     }
 }
 
@@ -50,6 +78,9 @@ struct Handler {
     script: Script,
     control: Control,
     can_give_up: bool,
+    stop: Stop,
+    /// Why the handler has shut the runner down.
+    fatal: OnceLock<Error>,
 }
 
 impl Handler {
@@ -69,7 +100,10 @@ impl Handler {
     }
 
     async fn handle(&self, messages: &[Message], attempt: u32) -> Result<(), HandlerError> {
-        let result = self.script.run(messages, attempt).await;
+        let result = self.script.run(messages, attempt).await.map_err(|error| {
+            self.control.shutdown(self.stop.grace());
+            HandlerError::unavailable(self.fatal.get_or_init(|| error).clone())
+        })?;
         if result.is_err() && is_stdout_closed() {
             self.control.shutdown(HASTE);
             // The fault is not the record's, so this must not count as its last attempt.

@@ -12,11 +12,12 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
-use steady_kafka::{Client, HandlerError, Message};
+use steady_kafka::{Client, Error, HandlerError, Message};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
+use super::decode::{Decoder, Shown, Undecoded};
 use super::exec::Args;
 use super::print::write_json;
 use crate::partitions::PartitionCounts;
@@ -41,36 +42,57 @@ const VARIABLES: [&str; 7] = [
 
 pub struct Script {
     text: OsString,
+    decoder: Decoder,
     /// With `--batch`, what the JSON lines need.
     lines: Option<PartitionCounts>,
 }
 
 impl Script {
-    pub fn new(text: &OsStr, args: &Args, client: &Client) -> Self {
+    pub fn new(text: &OsStr, args: &Args, decoder: Decoder, client: &Client) -> Self {
         Self {
             text: text.into(),
+            decoder,
             lines: args.batch.map(|_| PartitionCounts::new(client)),
         }
     }
 
-    /// Succeeds if the command exits with 0. Cancelling kills it, and what it has started.
-    ///
-    /// Without `--batch`, there is one message.
-    pub async fn run(&self, messages: &[Message], attempt: u32) -> Result<(), HandlerError> {
+    /// The verdict on one record, or with `--batch` on several. The outer error is no verdict on
+    /// them, and must end the program. Cancelling kills the command, and what it has started.
+    pub async fn run(
+        &self,
+        messages: &[Message],
+        attempt: u32,
+    ) -> Result<Result<(), HandlerError>, Error> {
+        let mut records = Vec::with_capacity(messages.len());
+        for (index, message) in messages.iter().enumerate() {
+            match self.decoder.decode(message).await {
+                Ok(shown) => records.push(shown),
+                Err(Undecoded::Invalid(error)) => {
+                    return Ok(Err(HandlerError::permanent(error).at(index)));
+                }
+                Err(Undecoded::Outage(error)) => return Ok(Err(HandlerError::unavailable(error))),
+                Err(Undecoded::Setup(error)) => return Err(error),
+            }
+        }
+        Ok(self.run_decoded(&records, attempt).await)
+    }
+
+    async fn run_decoded(&self, records: &[Shown<'_>], attempt: u32) -> Result<(), HandlerError> {
         let mut command = self.command(attempt);
         let mut lines = Vec::new();
-        let input = match &self.lines {
-            Some(counts) => {
-                command.env("KAFKA_BATCH_SIZE", messages.len().to_string());
-                for message in messages {
-                    write_json(message, counts, &mut lines);
+        let input = match (&self.lines, records) {
+            (None, [record]) => {
+                describe(record, &mut command)?;
+                record.value().unwrap_or_default()
+            }
+            (Some(counts), _) => {
+                command.env("KAFKA_BATCH_SIZE", records.len().to_string());
+                for record in records {
+                    write_json(record, counts, &mut lines);
                 }
                 &lines
             }
-            None => {
-                describe(&messages[0], &mut command)?;
-                messages[0].value().unwrap_or_default()
-            }
+            (None, _) => unreachable!("without --batch, a call has one record"),
         };
         let status = feed_patiently(&mut command, input).await;
         let why = || format!("the command ended with {status}");
@@ -97,14 +119,15 @@ impl Script {
 }
 
 /// Puts a record's place and key into the command's environment.
-fn describe(message: &Message, command: &mut Command) -> Result<(), HandlerError> {
-    let size = message.value().map_or(-1, |value| value.len() as i64);
+fn describe(record: &Shown<'_>, command: &mut Command) -> Result<(), HandlerError> {
+    let message = record.message;
+    let size = record.value().map_or(-1, |value| value.len() as i64);
     command
         .env("KAFKA_TOPIC", message.topic())
         .env("KAFKA_PARTITION", message.partition().to_string())
         .env("KAFKA_OFFSET", message.offset().to_string())
         .env("KAFKA_VALUE_SIZE", size.to_string());
-    let Some(key) = message.key() else {
+    let Some(key) = record.key() else {
         return Ok(());
     };
     if key.len() > KEY_MAX {

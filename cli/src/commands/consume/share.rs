@@ -5,6 +5,7 @@ use std::time::Duration;
 use steady_kafka::{Client, Message, ShareConsumer, ShareDelivery};
 
 use super::Args;
+use super::decode::Decoder;
 use super::goal::Goal;
 use super::print::{Source, Style, print};
 use crate::exit::{Failure, Result};
@@ -39,6 +40,7 @@ pub async fn run(
     client: &Client,
     group: &str,
     style: &Style,
+    decoder: Decoder,
     goal: Goal,
     stop: &Stop,
 ) -> Result {
@@ -47,10 +49,10 @@ pub async fn run(
     };
     let mut consumer = consumer?;
     let handled = match &args.exec.exec {
-        None => print(&mut consumer, style, goal, stop).await,
+        None => print(&mut consumer, style, &decoder, goal, stop).await,
         #[cfg(unix)]
         Some(text) => {
-            let script = super::script::Script::new(text, &args.exec, client);
+            let script = super::script::Script::new(text, &args.exec, decoder, client);
             super::share_exec::run(&consumer, script, &args.exec, goal, stop).await
         }
         #[cfg(not(unix))]

@@ -69,10 +69,15 @@ async fn handle(
     stop: &Stop,
 ) -> ControlFlow<Result> {
     let (mut attempt, mut failures, mut delay) = (1u32, 0u64, FIRST_DELAY);
-    while let Err(error) = script
-        .run(slice::from_ref(delivery.message()), attempt)
-        .await
-    {
+    loop {
+        let error = match script
+            .run(slice::from_ref(delivery.message()), attempt)
+            .await
+        {
+            Ok(Ok(())) => break,
+            Ok(Err(error)) => error,
+            Err(fatal) => return ControlFlow::Break(Err(fatal.into())),
+        };
         failures += 1;
         let (topic, partition) = (delivery.topic(), delivery.partition());
         let what = format!(

@@ -2,6 +2,7 @@
 //!
 //! One half feeds lines to the producer while the other follows their receipts in input order.
 
+mod encode;
 mod outcomes;
 mod records;
 mod transaction;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use steady_kafka::{Compression, Error, ErrorKind, Producer, Role};
 use tokio::sync::mpsc;
 
+use self::encode::Encoder;
 use self::outcomes::{Outcomes, Sent};
 use self::records::{Fields, Records};
 use crate::connection::Connection;
@@ -34,7 +36,8 @@ const EXAMPLES: &str = r"Input:
 Examples:
   echo 'order 1' | steady produce -b localhost:9092 -t orders
   steady produce -b localhost:9092 -t orders -K '\t' -z zstd --report < orders.tsv
-  steady produce -F client.properties -t orders --json < orders.jsonl";
+  steady produce -F client.properties -t orders --json < orders.jsonl
+  steady produce -F client.properties -t orders --value-schema latest < values.jsonl";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -73,6 +76,12 @@ pub struct Args {
 
     #[command(flatten)]
     connection: Connection,
+
+    #[command(flatten)]
+    schemas: encode::Args,
+
+    #[arg(skip)]
+    encoder: Encoder,
 }
 
 /// The values of `-z`.
@@ -99,9 +108,17 @@ impl From<Codec> for Compression {
 
 impl Args {
     pub async fn run(mut self, stop: &Stop) -> Result {
+        self.encoder = (self.schemas).encoder(
+            &self.connection,
+            &self.records.topic,
+            self.records.has_keys(),
+        )?;
         // The flag takes the place of a `transactional.id` property, which the check would refuse.
         let role = self.transactional_id.is_none().then_some(Role::Producer);
-        let connecting = self.connection.connect_for(role.as_slice());
+        let connecting = async {
+            let client = self.connection.connect_for(role.as_slice()).await?;
+            self.encoder.prepare(&client).await.map(|()| client)
+        };
         let Some(client) = stop.or(connecting).await.transpose()? else {
             return Err(stop.cut_short(how_far(0)));
         };
@@ -150,7 +167,7 @@ impl Args {
     }
 
     /// The result is `None` for a line that makes no record.
-    fn parse<'a>(
+    async fn parse<'a>(
         &mut self,
         number: u64,
         line: Result<&'a [u8], BadLine>,
@@ -163,7 +180,13 @@ impl Args {
         {
             tracing::warn!("line 1 {what}. Save the input as UTF-8 with LF or CRLF");
         }
-        self.records.parse(number, line)
+        if self.encoder.takes_json_values() && self.records.is_blank(line) {
+            return Ok(None);
+        }
+        match self.records.parse(number, line)? {
+            Some(fields) => self.encoder.encode(fields).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// Enqueues lines until the input ends, a signal comes, or going on is useless.
@@ -214,7 +237,7 @@ impl Args {
                     return Err(report_closed(number));
                 };
                 number += 1;
-                let (receipt, last) = match self.parse(number, line) {
+                let (receipt, last) = match self.parse(number, line).await {
                     Ok(None) => continue,
                     Ok(Some(fields)) => match self.records.record(&fields, placement).await {
                         Ok(record) => {

@@ -88,6 +88,16 @@ impl Records {
         }))
     }
 
+    /// Whether a line can give a key.
+    pub fn has_keys(&self) -> bool {
+        self.json || self.key_delimiter.is_some()
+    }
+
+    /// Whether a line holds only white space, and is not the empty one that `-Z` makes a null of.
+    pub fn is_blank(&self, line: &[u8]) -> bool {
+        line.trim_ascii().is_empty() && !(self.empty_is_null && line.is_empty())
+    }
+
     fn keeps_partitions(&self) -> bool {
         self.json && !self.by_key && self.partition.is_none()
     }

@@ -92,7 +92,7 @@ impl Args {
                 chunk.map_err(|why| Failure::failed(format!("cannot read stdin: {why}")))?;
             for line in chunk.lines() {
                 *number += 1;
-                let parsed = self.parse(*number, line);
+                let parsed = self.parse(*number, line).await;
                 let parsed = parsed.map_err(|why| Failure::failed(format!("line {number}: {why}")));
                 if let Some(fields) = parsed? {
                     let record = self.records.record(&fields, placement).await?;

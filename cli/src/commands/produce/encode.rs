@@ -1,0 +1,226 @@
+//! `produce --value-schema` and `--key-schema`: JSON text, encoded under a schema of a registry.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use steady_kafka::Client;
+use steady_kafka::codec::{Codec, Field, Output, Part};
+use steady_kafka::registry::{Dynamic, SchemaCodec};
+use tokio::time::{Instant, sleep};
+
+use super::records::Fields;
+use crate::connection::Connection;
+use crate::exit::{Failure, Result};
+use crate::json::Parsed;
+use crate::registry::RegistryUrl;
+use crate::schema_file::SchemaFile;
+
+/// How long a registry that is down is tried at the start, as brokers are by default.
+const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Schema registry")]
+#[group(id = "encode_flags")]
+pub struct Args {
+    /// Each value is JSON, to be encoded under this schema. A line that does not fit is not stored
+    ///
+    /// `latest` is the subject's newest version, and a number is a schema's id. A file's schema
+    /// must be a version of the subject already, unless --register is given.
+    #[arg(long, value_name = "latest|ID|FILE", value_parser = choice)]
+    value_schema: Option<Choice>,
+
+    /// The full name of the Protobuf message, if the schema has several
+    #[arg(long, value_name = "NAME", requires = "value_schema")]
+    value_message: Option<String>,
+
+    /// The subject of the values' schema [default: TOPIC-value]
+    #[arg(long, value_name = "SUBJECT", requires = "value_schema")]
+    value_subject: Option<String>,
+
+    /// As --value-schema, for the keys that -K or --json gives
+    #[arg(long, value_name = "latest|ID|FILE", value_parser = choice)]
+    key_schema: Option<Choice>,
+
+    /// As --value-message, for keys
+    #[arg(long, value_name = "NAME", requires = "key_schema")]
+    key_message: Option<String>,
+
+    /// The subject of the keys' schema [default: TOPIC-key]
+    #[arg(long, value_name = "SUBJECT", requires = "key_schema")]
+    key_subject: Option<String>,
+
+    /// Register a file's schema, if its subject lacks it
+    #[arg(long)]
+    register: bool,
+
+    #[command(flatten)]
+    file: SchemaFile,
+
+    #[command(flatten)]
+    registry: RegistryUrl,
+}
+
+#[derive(Clone)]
+enum Choice {
+    Latest,
+    Id(u32),
+    File(PathBuf),
+}
+
+fn choice(text: &str) -> Result<Choice, &'static str> {
+    if text.eq_ignore_ascii_case("latest") {
+        Ok(Choice::Latest)
+    } else if text.bytes().all(|byte| byte.is_ascii_digit()) {
+        (text.parse().map(Choice::Id)).map_err(|_| "give latest, a schema's id, or a file")
+    } else {
+        Ok(Choice::File(text.into()))
+    }
+}
+
+impl Args {
+    /// Finds the mistakes that need no network. `has_keys` says whether a line can have a key.
+    pub fn encoder(&self, connection: &Connection, topic: &str, has_keys: bool) -> Result<Encoder> {
+        self.check(has_keys).map_err(Failure::usage)?;
+        let mut encoder = Encoder {
+            topic: topic.into(),
+            ..Encoder::default()
+        };
+        if self.key_schema.is_none() && self.value_schema.is_none() {
+            return Ok(encoder);
+        }
+        let registry = self.registry.open(connection)?;
+        let codec =
+            |choice: &Option<Choice>, message: &Option<String>, subject: &Option<String>| {
+                let codec = (message.iter()).fold(registry.dynamic(), |it, name| it.message(name));
+                let codec = subject.iter().fold(codec, SchemaCodec::subject);
+                Result::<_>::Ok(Some(match choice {
+                    None => return Ok(None),
+                    Some(Choice::Latest) => codec.latest(),
+                    Some(Choice::Id(id)) => codec.id(*id),
+                    Some(Choice::File(path)) if self.register => {
+                        codec.schema(self.file.read(path)?).register()
+                    }
+                    Some(Choice::File(path)) => codec.schema(self.file.read(path)?),
+                }))
+            };
+        encoder.key = codec(&self.key_schema, &self.key_message, &self.key_subject)?;
+        encoder.value = codec(&self.value_schema, &self.value_message, &self.value_subject)?;
+        Ok(encoder)
+    }
+
+    fn check(&self, has_keys: bool) -> Result<(), &'static str> {
+        let choices = || self.key_schema.iter().chain(&self.value_schema);
+        let files = choices().filter(|it| matches!(it, Choice::File(_))).count();
+        Err(if self.registry.is_given() && choices().next().is_none() {
+            "-r encodes nothing by itself: add --value-schema, or --key-schema"
+        } else if self.register && files == 0 {
+            "--register needs a FILE for --value-schema or --key-schema"
+        } else if self.file.is_described() && files != 1 {
+            "--schema-type and --reference describe one FILE, of --value-schema or of --key-schema"
+        } else if self.key_schema.is_some() && !has_keys {
+            "--key-schema needs lines that have keys: give -K DELIM, or --json"
+        } else {
+            return Ok(());
+        })
+    }
+}
+
+/// By default it leaves every record as it is.
+#[derive(Default)]
+pub struct Encoder {
+    topic: String,
+    key: Option<SchemaCodec<Dynamic>>,
+    value: Option<SchemaCodec<Dynamic>>,
+}
+
+impl Encoder {
+    /// Whether values are JSON, of which a blank line is none.
+    pub fn takes_json_values(&self) -> bool {
+        self.value.is_some()
+    }
+
+    fn codec(&self, part: Part) -> Option<(&SchemaCodec<Dynamic>, Field<'_>)> {
+        Some(match part {
+            Part::Key => (self.key.as_ref()?, Field::key(&self.topic)),
+            Part::Value => (self.value.as_ref()?, Field::value(&self.topic)),
+        })
+    }
+
+    /// Finds the schemas, or registers them. After this the registry is not needed again.
+    pub async fn prepare(&self, client: &Client) -> Result {
+        let deadline = Instant::now() + PATIENCE;
+        for (codec, field) in [Part::Key, Part::Value]
+            .into_iter()
+            .filter_map(|it| self.codec(it))
+        {
+            // A mistyped topic must leave no subject behind.
+            client.partition_count(&self.topic).await?;
+            while let Err(error) = codec.check(field).await {
+                if !error.is_retriable() || Instant::now() >= deadline {
+                    let name_one = format!("give --{}-message one of these", field.part());
+                    let failure = Failure::from(error).replacing("one must be named", &name_one);
+                    return Err(failure.replacing(
+                        "Register it first, since nothing is registered unless that is asked for",
+                        "Give --register to have it registered",
+                    ));
+                }
+                sleep(RETRY_INTERVAL).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// A null key or value stays null. The error says why the line does not fit.
+    pub async fn encode<'a>(&self, fields: Fields<'a>) -> Result<Fields<'a>, String> {
+        if let Fields::Json(parsed) = &fields
+            && let Some(part) = parsed.decoded.iter().find(|&&it| self.codec(it).is_none())
+        {
+            return Err(format!(
+                "its {part} was decoded by consume -s. Give --{part}-schema to encode it again, or \
+                 remove the member \"decoded\" to store it as JSON text"
+            ));
+        }
+        if self.key.is_none() && self.value.is_none() {
+            return Ok(fields);
+        }
+        let record = match fields {
+            Fields::Json(parsed) => parsed,
+            Fields::Text { key, value } => Parsed {
+                key: key.map(Vec::from),
+                value: value.map(Vec::from),
+                ..Parsed::default()
+            },
+        };
+        Box::pin(self.encode_record(record)).await.map(Fields::Json)
+    }
+
+    async fn encode_record(&self, mut record: Parsed) -> Result<Parsed, String> {
+        // The codec drops a header that names the schema which the record had before.
+        let headers = std::mem::take(&mut record.headers);
+        let mut output = Output::with_headers(
+            (headers.iter()).map(|(name, value)| (&name[..], value.as_deref())),
+        );
+        for (part, bytes) in [
+            (Part::Key, &mut record.key),
+            (Part::Value, &mut record.value),
+        ] {
+            let (Some((codec, field)), Some(bytes)) = (self.codec(part), bytes) else {
+                continue;
+            };
+            let json =
+                str::from_utf8(bytes).map_err(|_| format!("its {part} is not JSON in UTF-8"))?;
+            // Files that were joined keep their byte order marks.
+            let encoded = codec
+                .encode(json.trim_start_matches('\u{feff}'), field, &mut output)
+                .await;
+            encoded.map_err(|error| format!("its {part} was not encoded: {error}"))?;
+            *bytes = output.take_bytes();
+        }
+        let kept = output
+            .headers()
+            .map(|(name, value)| (name.into(), value.map(Vec::from)));
+        record.headers = kept.collect();
+        Ok(record)
+    }
+}
