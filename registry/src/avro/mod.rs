@@ -1,8 +1,7 @@
 //! Avro.
 //!
-//! apache-avro parses schemas and maps serde's types. What it lacks is here, on a `tree` of the
-//! schema: a `scan` that bounds a datum before it is read, `resolve` for data of another schema, and
-//! JSON without loss.
+//! apache-avro maps serde's types. What it lacks is here, on a `tree` of the schema: a `scan` that
+//! bounds a datum before it is read, `resolve` for data of another schema, and JSON without loss.
 
 mod decimal;
 mod dynamic;
@@ -10,6 +9,7 @@ mod fault;
 mod from_json;
 mod json;
 mod limits;
+mod parse;
 mod payload;
 mod resolve;
 mod same;

@@ -1,5 +1,5 @@
-//! A record's payload is its datum, with one exception. For a schema that is just `bytes`,
-//! Confluent's serializers leave out the length.
+//! A record's payload is its datum, with one exception. For a schema that is just `bytes`, even
+//! with a logical type, Confluent's serializers leave out the length.
 
 use std::borrow::Cow;
 
@@ -9,7 +9,7 @@ use super::wire::{Input, put_bytes};
 
 #[inline]
 pub(super) fn has_no_length(tree: &Tree) -> bool {
-    matches!(tree[tree.root].kind, Kind::Bytes) && tree[tree.root].logical.is_none()
+    matches!(tree[tree.root].kind, Kind::Bytes)
 }
 
 #[inline]

@@ -318,8 +318,13 @@ fn closeness(from: &Node, to: &Node) -> Option<Closeness> {
         (a, b) if std::mem::discriminant(a) != std::mem::discriminant(b) => None,
         _ if from.names.first() == to.names.first() => Some(Closeness::Same),
         _ => {
-            let name = from.names.first()?.name();
-            (to.names.iter().any(|known| known.name() == name)).then_some(Closeness::Renamed)
+            let name = short(from.names.first()?);
+            (to.names.iter().any(|known| short(known) == name)).then_some(Closeness::Renamed)
         }
     }
+}
+
+/// A name without its namespace.
+fn short(name: &str) -> &str {
+    name.rsplit_once('.').map_or(name, |(_, short)| short)
 }

@@ -7,7 +7,9 @@ use apache_avro::schema::ResolvedSchema;
 use apache_avro::writer::datum::GenericDatumWriter;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use steady_kafka_client::codec::invalid;
+use steady_kafka_client::internal::printable;
 use steady_kafka_client::{Error, ErrorKind, Result};
 
 use super::tree::{self, Kind, Logical, Tree};
@@ -32,7 +34,7 @@ impl Mapping {
         // A `Uuid` is text only in a format that calls itself readable.
         let is_readable = (tree.nodes().iter())
             .any(|node| node.logical == Some(Logical::Uuid) && matches!(node.kind, Kind::String));
-        let all = tree::gather(tree::texts(own)).map_err(uncompilable)?;
+        let all = gather(own)?;
         let cell = Cell::try_new(Schema::parse(all).map_err(uncompilable)?, |all| {
             let root = match all {
                 Schema::Record(record) => record.fields.last().map_or(all, |last| &last.schema),
@@ -67,19 +69,35 @@ impl Mapping {
     }
 }
 
+/// Makes schemas the fields of one record, so that each sees all that the earlier ones define.
+/// `Schema::parse_list` takes only named schemas, and parses them in a random order.
+fn gather(own: &Resolved) -> Result<Value> {
+    let mut fields = Vec::new();
+    for (index, text) in tree::texts(own).enumerate() {
+        let schema: Value = serde_json::from_str(text).map_err(uncompilable)?;
+        fields.push(json!({"name": format!("_{index}"), "type": schema}));
+    }
+    Ok(json!({"type": "record", "name": "_SteadyKafkaSchemas", "fields": fields}))
+}
+
 #[cold]
 fn mismatch<T>(error: apache_avro::Error) -> Error {
     let name = std::any::type_name::<T>();
-    match error.details() {
-        // The datum is right for the codec's own schema, so this must not make a dead letter of it.
+    // The datum is right for the codec's own schema, so these must not make a dead letter of it.
+    let why = match error.details() {
         Details::DeserializeSchemaAware {
             value_type, value, ..
-        } if value.starts_with("Expected") => {
-            let what = format!(
-                "{name} does not match the codec's own schema: for a {value_type}: {value}"
-            );
-            Error::new(ErrorKind::Config, what)
-        }
-        _ => invalid(format_args!("as {name}: {error}")),
-    }
+        } if value.starts_with("Expected") => format!("for a {value_type}: {value}"),
+        Details::DeserializeValue(why) if is_about_names(why) => printable(why),
+        _ => return invalid(format_args!("as {name}: {error}")),
+    };
+    let what = format!("{name} does not match the codec's own schema: {why}");
+    Error::new(ErrorKind::Config, what)
+}
+
+/// Whether serde says that the type has other fields or symbols than it was given, which come from
+/// the schema. serde tells that only in words. A parser of text within a field would add a position.
+fn is_about_names(why: &str) -> bool {
+    let starts = ["missing field `", "unknown field `", "unknown variant `"];
+    starts.iter().any(|start| why.starts_with(start)) && why.ends_with('`')
 }

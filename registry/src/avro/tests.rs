@@ -365,6 +365,53 @@ fn nesting_ends_at_the_limit() {
 }
 
 #[test]
+fn schemas_that_other_clients_write_with_are_taken() {
+    let schema = r#"{"type":"record","name":"Value","namespace":"db-1.2024","doc":null,
+        "aliases":["old-value"],"fields":[
+        {"name":"größe","aliases":["why"],"type":
+            {"type":"enum","name":"E","symbols":["a-b","Ä"],"default":null}},
+        {"name":"why","type":{"type":"error","name":"Why","namespace":"","fields":[]}},
+        {"name":"again","type":[{"type":"record","name":"Other","fields":[]},"Why"]},
+        {"name":"odd","type":{"type":"bytes","logicalType":"decimal","precision":1,"scale":2}}]}"#;
+    assert_eq!(tree(schema).name(), Some("db-1.2024.Value"));
+    assert_stays(
+        schema,
+        &[r#"{"größe":"Ä","why":{},"again":{"Why":{}},"odd":"x"}"#],
+    );
+}
+
+#[test]
+fn a_schema_that_is_incomplete_or_ambiguous_is_refused() {
+    let field = r#"{"name":"a","type":"int"}"#;
+    for (schema, words) in [
+        (
+            &*record("R", &[field, field].join(",")),
+            "field a appears twice",
+        ),
+        (
+            &record("R", r#"{"name":"a","type":"S"}"#),
+            "S is not defined, at /R/a",
+        ),
+        (&record("R", r#"{"name":"a"}"#), "a type is missing"),
+        (r#"{"type":"record","fields":[]}"#, "a name is missing"),
+        (r#"{"type":"record","name":"R"}"#, r#""fields" is missing"#),
+        (r#"{"type":"array"}"#, "a type is missing"),
+        (
+            r#"{"type":"fixed","name":"F","size":-1}"#,
+            "size of a fixed",
+        ),
+        (
+            r#"{"type":"enum","name":"E","symbols":["A","A"]}"#,
+            "symbol A appears twice",
+        ),
+        (r#"["int",{"type":"int"}]"#, "branch int appears twice"),
+        (r#"["int",["null"]]"#, "directly within a union"),
+    ] {
+        assert_says(Tree::parse([schema]), words);
+    }
+}
+
+#[test]
 fn nested_unions_of_like_records_do_not_take_exponential_time() {
     let b = record("B", r#"{"name":"next","type":["A","B"]}"#);
     let a = record("A", &format!(r#"{{"name":"next","type":["A",{b}]}}"#));

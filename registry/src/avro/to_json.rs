@@ -4,6 +4,7 @@ use std::io::Write;
 
 use apache_avro::Uuid;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::fault::{Checked, Fault};
 use super::from_json::Encoder;
@@ -101,7 +102,7 @@ impl Decoder<'_, '_> {
                 || other != id && Shape::of(text).may_be(&tree[other])
         });
         if is_in_doubt && !self.encoder.takes_bare(branches, id, text) {
-            let label = format!("{{\"{}\":", tree[id].label());
+            let label = format!("{{{}:", Value::from(tree[id].label()));
             self.out.splice(start..start, label.into_bytes());
             self.out.push(b'}');
         }

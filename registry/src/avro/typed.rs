@@ -7,6 +7,7 @@ use apache_avro::AvroSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use steady_kafka_client::codec::invalid;
+use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, ErrorKind, Result};
 
 use super::resolve::Resolution;
@@ -104,6 +105,15 @@ fn required(own: Option<&Resolved>) -> Result<&Resolved> {
     own.ok_or_else(|| Error::new(ErrorKind::Config, "the codec has no schema of its own"))
 }
 
+fn compile_own(own: Option<&Resolved>) -> Result<(Tree, Mapping)> {
+    let own = required(own)?;
+    let compiled = Tree::compile(own).and_then(|tree| {
+        let mapping = Mapping::new(own, &tree)?;
+        Ok((tree, mapping))
+    });
+    compiled.map_err(|error| error.context("the codec's own schema"))
+}
+
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Format for Avro<T> {
     type Borrowed = T;
     type Owned = T;
@@ -128,8 +138,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Format for Avro<T>
     }
 
     fn writer(&self, schema: &Resolved, own: Option<&Resolved>) -> Result<Bridge> {
-        let own = required(own)?;
-        let (source, target) = (Tree::compile(own)?, Tree::compile(schema)?);
+        let ((source, mapping), target) = (compile_own(own)?, Tree::compile(schema)?);
         let resolution = Resolution::new(&source, &target);
         if let Some(loss) = resolution.loss() {
             return Err(invalid(format_args!(
@@ -137,7 +146,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Format for Avro<T>
             )));
         }
         Ok(Bridge {
-            mapping: Mapping::new(own, &source)?,
+            mapping,
             has_no_length: payload::has_no_length(&target),
             source,
             resolution,
@@ -150,10 +159,9 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Format for Avro<T>
     }
 
     fn reader(&self, schema: &Resolved, own: Option<&Resolved>) -> Result<Bridge> {
-        let own = required(own)?;
-        let (source, target) = (Tree::compile(schema)?, Tree::compile(own)?);
+        let ((target, mapping), source) = (compile_own(own)?, Tree::compile(schema)?);
         Ok(Bridge {
-            mapping: Mapping::new(own, &target)?,
+            mapping,
             resolution: Resolution::new(&source, &target),
             has_no_length: payload::has_no_length(&source),
             source,

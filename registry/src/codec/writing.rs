@@ -37,10 +37,9 @@ pub(super) struct Writer<F: Format> {
 impl<F: Format> Writer<F> {
     #[inline]
     pub fn encode(&self, format: &F, value: &F::Borrowed, output: &mut Output<'_>) -> Result<()> {
-        let room = self.frame.len() + F::size_hint(value);
-        if output.buffer().capacity() < room {
-            // The buffer is empty, and a new one costs less than making it grow.
-            *output.buffer() = Vec::with_capacity(room);
+        if output.buffer().capacity() == 0 {
+            // A new buffer costs less than making one grow.
+            *output.buffer() = Vec::with_capacity(self.frame.len() + F::size_hint(value));
         }
         match self.framing {
             Framing::Header => output.set_header(self.header, &*self.frame),

@@ -6,7 +6,7 @@ use apache_avro::AvroSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use steady_kafka_client::ErrorKind;
-use steady_kafka_client::codec::{Codec, Field};
+use steady_kafka_client::codec::{Codec, Field, Output};
 use steady_kafka_integration_tests::{Apicurio, Confluent, Encoded, unique};
 use steady_kafka_registry::{Registry, Schema};
 use steady_kafka_testkit::TestRegistry;
@@ -132,6 +132,16 @@ async fn a_schema_of_plain_bytes_has_no_length() {
     let ((url, registry), topic) = (real().await, unique("avro"));
     let witness = Confluent::avro(&url, &topic).schema(r#"{"type":"bytes"}"#);
     let cases = [(json!("a\0"), json!({ "$bytes": "6100" }))];
+    assert_agree(&registry, witness, &topic, &cases).await;
+}
+
+/// As Kafka Connect writes a key that is a `NUMERIC` column.
+#[tokio::test]
+async fn a_schema_of_a_bare_decimal_has_no_length_either() {
+    let ((url, registry), topic) = (real().await, unique("avro"));
+    let schema = r#"{"type":"bytes","logicalType":"decimal","precision":9,"scale":0}"#;
+    let witness = Confluent::avro(&url, &topic).schema(schema);
+    let cases = [(json!("513"), json!({ "$bytes": "0201" }))];
     assert_agree(&registry, witness, &topic, &cases).await;
 }
 
@@ -313,6 +323,63 @@ async fn a_type_that_does_not_match_its_own_schema_is_no_fault_of_the_record() {
     let codec = registry.avro_with::<Line>(json!(Order::get_schema()).to_string());
     let error = decode(&codec, "t", &written.unwrap()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Config, "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_is_a_field_or_a_symbol_that_only_one_of_them_has() {
+    #[derive(Debug, Serialize, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Cup {
+        size: Size,
+    }
+
+    let embedded = TestRegistry::new();
+    let size = json!({ "type": "enum", "name": "Size", "symbols": ["Huge"] });
+    for (fields, json, words) in [
+        (json!([]), "{}", "missing field `size`"),
+        (
+            json!([field("sise", json!("int"))]),
+            r#"{"sise":1}"#,
+            "unknown field `sise`",
+        ),
+        (
+            json!([field("size", size)]),
+            r#"{"size":"Huge"}"#,
+            "unknown variant `Huge`",
+        ),
+    ] {
+        let (registry, schema) = (embedded.client(), record("Cup", fields).to_string());
+        let writer = registry.dynamic().schema(Schema::avro(&schema)).register();
+        let written = encode(&writer, "t", json).await.unwrap();
+        let codec = registry.avro_with::<Cup>(schema);
+        let error = decode(&codec, "t", &written).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config, "{error}");
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_type_reads_and_writes_a_schema_whose_namespace_has_a_hyphen() {
+    let embedded = TestRegistry::new();
+    let schema = json!(Order::get_schema()).to_string();
+    let schema = schema.replace("shop", "db-1.shop");
+    embedded.register("t-value", &Schema::avro(&schema));
+    let codec = embedded.client().avro::<Order>().latest();
+    let written = encode(&codec, "t", &order()).await.unwrap();
+    assert_eq!(decode(&codec, "t", &written).await.unwrap(), order());
+
+    let codec = embedded.client().avro_with::<Order>(schema);
+    let error = decode(&codec, "t", &written).await.unwrap_err().to_string();
+    assert!(error.contains("the codec's own schema"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_an_outer_codec_has_written_stays() {
+    let embedded = TestRegistry::new();
+    let (codec, mut output) = (embedded.client().avro().register(), Output::new());
+    output.buffer().push(7);
+    (codec.encode(&order(), Field::value("t"), &mut output).await).unwrap();
+    assert_eq!(output.bytes()[..6], [7, 0, 0, 0, 0, 1]);
 }
 
 #[derive(Debug, Serialize, Deserialize, AvroSchema)]
