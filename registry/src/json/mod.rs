@@ -1,6 +1,7 @@
 //! JSON Schema. A payload is JSON text, and exactly its bytes are validated.
 
 mod dynamic;
+mod patterns;
 mod stack;
 mod text;
 mod typed;

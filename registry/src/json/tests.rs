@@ -149,3 +149,15 @@ proptest! {
         prop_assert_eq!(Vec::from_iter(compact(&pretty)), serde_json::to_vec(&members).unwrap());
     }
 }
+
+#[test]
+fn a_hyphen_after_a_set_of_characters_is_no_range() {
+    let pattern = r"^[\w-\.]+@[\d-]\d-[a-c]$";
+    let validator = compile(json!({"items": {"pattern": pattern}}), &[]).unwrap();
+    validator.check(br#"["a-b.c@-1-b"]"#).unwrap();
+    assert!(validator.check(br#"["a,b@-1-b"]"#).is_err());
+
+    let data = json!({"pattern": pattern});
+    let validator = compile(json!({"const": data}), &[]).unwrap();
+    validator.check(data.to_string().as_bytes()).unwrap();
+}

@@ -8,7 +8,7 @@ use serde_json::Value;
 use steady_kafka_client::Result;
 use steady_kafka_client::codec::invalid;
 
-use super::stack;
+use super::{patterns, stack};
 use crate::format::uncompilable;
 use crate::references::Resolved;
 use crate::schema::Schema;
@@ -87,6 +87,7 @@ fn parse(schema: &Schema) -> Result<Value> {
     {
         members.remove("$schema");
     }
+    patterns::mend(&mut schema);
     Ok(schema)
 }
 
