@@ -110,16 +110,15 @@ impl GroupState {
         self.member.as_ref().map(|(_, identity)| identity)
     }
 
-    /// The application's text to commit with the partition's present offset.
-    pub(crate) fn user_text_for(&self, partition: &AssignedPartition) -> UserText {
-        self.text_limit.apply(partition.user_text())
+    /// The application's text to commit with an offset of the partition.
+    pub(crate) fn user_text_for(&self, partition: &AssignedPartition, offset: i64) -> UserText {
+        self.text_limit.apply(partition.committed.user.at(offset))
     }
 
     /// The whole text for an offset that the application commits itself. It is empty unless the
     /// application has a text, since a member with external offsets does not know its group's history.
     pub(crate) fn text_with_user(&self, partition: &AssignedPartition, offset: i64) -> String {
-        let user = self.text_limit.apply(partition.committed.user.at(offset));
-        match user.pair() {
+        match self.user_text_for(partition, offset).pair() {
             "" => String::new(),
             pair => self.metadata.text_for(partition) + pair,
         }

@@ -335,14 +335,20 @@ impl AssignedPartition {
         self.finished().map_or(i64::MIN, |at| at.offset)
     }
 
-    /// The application's text for the offset that would be committed now.
+    /// The application's text for the records that are finished.
     pub(crate) fn user_text(&self) -> &UserText {
         self.committed.user.at(self.finished_offset())
     }
 
     /// Sets the application's text from an offset on, or with `None` from the present one.
     pub(crate) fn set_user_text(&mut self, from: Option<i64>, text: UserText) {
-        (self.committed.user).set(from, text, self.finished_offset());
+        let finished = self.finished_offset();
+        self.committed.user.set(from, text, finished);
+        // A flush that is under way will let some offset up to `finished` be committed.
+        if !self.state.is_flushing() {
+            let committable = self.state.limit(OffsetAndEpoch::at(finished));
+            self.committed.user.prune(committable.offset, finished);
+        }
     }
 
     /// The offset to commit, if any may be. A deleted topic has none, once both the metadata and

@@ -22,6 +22,7 @@ pub(crate) struct StateHold {
     flushed: Option<OffsetAndEpoch>,
     /// Whether the state may hold something that the flush under way does not.
     is_dirty: bool,
+    is_flushing: bool,
     losses: u32,
 }
 
@@ -39,6 +40,10 @@ impl StateHold {
     #[inline]
     pub(super) fn takes_records(&self) -> bool {
         self.status == Status::Open
+    }
+
+    pub(super) fn is_flushing(&self) -> bool {
+        self.is_flushing
     }
 
     /// How far a partition that is `finished` this far may be committed.
@@ -63,19 +68,19 @@ impl StateHold {
 
     /// Records that are `in_hand` may reach the state too late for this flush.
     pub(crate) fn begin_flush(&mut self, in_hand: usize) {
-        self.is_dirty = in_hand > 0;
+        (self.is_flushing, self.is_dirty) = (true, in_hand > 0);
     }
 
     /// The flush that began when the partition was finished up `to` there has succeeded. Returns
     /// whether another is needed.
     pub(crate) fn end_flush(&mut self, to: Option<OffsetAndEpoch>) -> bool {
-        self.status = Status::Open;
+        (self.status, self.is_flushing) = (Status::Open, false);
         self.flushed = to.or(self.flushed).filter(|_| self.is_dirty);
         self.is_dirty
     }
 
     pub(crate) fn fail_flush(&mut self) {
-        (self.status, self.is_dirty) = (Status::Failing, true);
+        (self.status, self.is_dirty, self.is_flushing) = (Status::Failing, true, false);
     }
 
     /// Forgets the state. If there was one, returns where to go on should the partition come back.

@@ -92,7 +92,7 @@ impl TextLimit {
 pub(crate) struct UserMetadata {
     /// The text for the offsets below all of `later`.
     text: UserText,
-    /// Each text by the first offset that it holds for. At most one of those has been reached.
+    /// Each text by the first offset that it holds for.
     later: BTreeMap<i64, UserText>,
     /// How often the text of an offset that was reached already has been changed, and how many of
     /// those changes are in the last commit that was sent, and in the last that was confirmed.
@@ -133,9 +133,15 @@ impl UserMetadata {
                 self.text = text;
             }
         }
-        while self.later.range(..=finished).nth(1).is_some() {
-            self.later.pop_first();
-        }
+    }
+
+    /// Drops the texts that no commit will store. Of the offsets below `finished`, only
+    /// `committable` may yet be committed.
+    pub(super) fn prune(&mut self, committable: i64, finished: i64) {
+        let start = |offset| Some(*self.later.range(..=offset).next_back()?.0);
+        let needed = [committable, finished].map(start);
+        let is_spent = |from: &i64, _: &mut UserText| !needed.contains(&Some(*from));
+        self.later.extract_if(..=finished, is_spent).for_each(drop);
     }
 
     pub(crate) fn note_sent(&mut self) {
@@ -195,6 +201,7 @@ mod tests {
             let (mut user, mut all, mut finished) = (UserMetadata::default(), BTreeMap::new(), 0);
             for (number, (ahead, progress, commits)) in steps.into_iter().enumerate() {
                 user.set(Some(finished + ahead), UserText::new(&number.to_string()), finished);
+                user.prune(finished, finished);
                 all.insert(finished + ahead, number.to_string());
                 prop_assert!(user.later.len() <= 5);
                 finished += progress;

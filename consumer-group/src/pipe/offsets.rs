@@ -64,7 +64,8 @@ pub(super) fn claim(state: &mut ConsumerState, taken: &Taken) -> Option<Claim> {
     let mut committing = Committing::new();
     for partition in partitions.active().filter(|it| it.is_due_for_commit()) {
         let (at, name) = (partition.finished()?, partition.name());
-        let (topic, user) = (name.name().clone(), state.group.user_text_for(partition));
+        let topic = name.name().clone();
+        let user = state.group.user_text_for(partition, at.offset);
         let text = state.group.metadata.text_for(partition) + user.pair();
         offsets = offsets.offset_with(topic, name.partition(), at.offset, Some(at.epoch.0), text);
         committing.push((partition.id(), at.offset, user));

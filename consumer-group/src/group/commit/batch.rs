@@ -60,7 +60,7 @@ impl CommitBatch {
             id: partition.id(),
             index: partition.name().partition(),
             at,
-            user: group.user_text_for(partition),
+            user: group.user_text_for(partition, at.offset),
             is_idle,
         };
         match self.topics.last_mut().filter(|topic| topic.name == *name) {

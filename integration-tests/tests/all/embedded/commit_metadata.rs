@@ -2,7 +2,8 @@
 
 use steady_kafka::admin::Admin;
 use steady_kafka::{
-    Consumer, ConsumerBuilder, Ended, ErrorKind, Event, Pipe, Producer, Start, TopicPartition,
+    Consumer, ConsumerBuilder, Ended, ErrorKind, Event, Pipe, Producer, Runner, Start,
+    TopicPartition,
 };
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
 use tokio::time::sleep;
@@ -91,6 +92,31 @@ async fn a_text_for_an_offset_is_stored_only_once_every_earlier_record_is_finish
     control.seek(&at, 4).unwrap();
     control.commit().await.unwrap();
     assert_eq!(stored(&cluster).await, (4, "2".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_offset_that_waits_for_a_flush_is_stored_with_its_own_text() {
+    let (cluster, at) = filled(Release::V4_4);
+    cluster.partition("t", 0).append(numbers(4..100));
+    let consumer = member(&cluster).await.join().await.unwrap();
+    let control = consumer.control();
+    let runner =
+        Runner::new(consumer).partition_state(|_| async { Ok(()) }, |_, _| async { Ok(()) });
+    tokio::spawn(runner.run_with(move |message, _| {
+        let next = message.offset() + 1;
+        (control.set_commit_metadata_from(&at, next, &next.to_string())).unwrap();
+        async {
+            sleep(SECOND / 5).await;
+            Ok(())
+        }
+    }));
+    sleep(8 * SECOND).await;
+    for _ in 0..20 {
+        let (offset, text) = stored(&cluster).await;
+        assert_eq!(text.parse().unwrap_or(0), offset);
+        sleep(2 * SECOND).await;
+    }
+    assert_eq!(stored(&cluster).await, (100, "100".into()));
 }
 
 #[tokio::test(start_paused = true)]
