@@ -81,6 +81,14 @@ impl KnownOffsets {
         self.offsets.retain(|at, _| at.topic() != topic);
     }
 
+    /// For a topic that enters the subscription. What the group's commits said of it while it was
+    /// not in the view may be about an earlier topic of that name.
+    pub(super) fn handle_added(&mut self, topic: &str) {
+        if !self.topics.contains_key(topic) {
+            self.forget(topic);
+        }
+    }
+
     /// Returns the topics that have been recreated, as a new topic id shows.
     pub(super) fn handle_view(
         &mut self,

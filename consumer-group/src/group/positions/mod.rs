@@ -92,6 +92,9 @@ impl PositionInitializer {
         wall_millis: i64,
     ) {
         self.history.handle_subscription(subscription, before);
+        for topic in subscription.topics().difference(before) {
+            self.known.handle_added(topic);
+        }
         self.handle_view(subscription);
         if !subscription.topics().is_subset(before) {
             self.rule.note_added_topic(wall_millis);

@@ -176,6 +176,26 @@ async fn from_the_end_an_added_topic_skips_nothing_that_was_written_after_subscr
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_added_topic_does_not_start_at_the_offsets_of_an_earlier_one_of_its_name() {
+    for release in [Release::V2_8, Release::V4_4] {
+        let cluster = filled(release);
+        for (topic, index) in [("t", 0), ("t", 1), ("u", 0), ("u", 1)] {
+            cluster.group("g").commit(topic, index, 2);
+        }
+        // For a topic without offsets, the member reads all that the group has.
+        cluster.topic("v").create(1);
+        let builder = member(&cluster, Start::Latest).await.topics(["t", "v"]);
+        let mut consumer = builder.join().await.unwrap();
+        assert_silent(&mut consumer).await;
+        cluster.topic("u").delete();
+        cluster.topic("u").create(2);
+        consumer.control().subscribe("u").await.unwrap();
+        cluster.partition("u", 0).append(numbers(8..11));
+        assert_eq!(take(&mut consumer, 1).await, ["8"], "{release:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn retry_topics_start_at_their_beginning_whatever_the_start_and_the_subscription() {
     for (release, assignors) in &KINDS[1..] {
         for start in [Start::Latest, Start::Committed] {
