@@ -1,8 +1,9 @@
 //! A sealed run of one partition's records, and its bytes on the wire.
 //!
-//! The records never change, though overdue ones can be taken out. Splitting shares their buffer, and a batch is encoded once for each
-//! format that it is sent in, so a retry repeats the same bytes. Once it is compressed only that
-//! form is kept, and the rare batch that has to be split or re-encoded after all is decompressed again.
+//! The records never change, though overdue ones and optional headers can be taken out. Splitting
+//! shares their buffer, and a batch is encoded once for each format that it is sent in, so a retry
+//! repeats the same bytes. Once it is compressed only that form is kept, and the rare batch that has
+//! to be split or re-encoded after all is decompressed again.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -151,13 +152,17 @@ impl Batch {
         Ok(())
     }
 
-    /// For a batch in which no record needs its headers. Returns whether it had any.
-    pub(super) fn remove_optional_headers(&mut self) -> Result<bool> {
+    pub(super) fn has_optional_headers(&self) -> bool {
         let optional = RecordFeatures {
             optional_headers: true,
             ..RecordFeatures::default()
         };
-        if self.count_without(optional) == self.count() {
+        self.count_without(optional) < self.count()
+    }
+
+    /// For a batch in which no record needs its headers. Returns whether it had any.
+    pub(super) fn remove_optional_headers(&mut self) -> Result<bool> {
+        if !self.has_optional_headers() {
             return Ok(false);
         }
         self.payload = self.payload.filtered(|_| true, false)?;

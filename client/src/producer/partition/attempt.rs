@@ -26,6 +26,8 @@ pub(crate) struct BatchLimits {
     pub(crate) is_measured: bool,
     /// RecordFeatures that records must not use, and the error for those that do.
     pub(crate) lacks: Option<(RecordFeatures, Error)>,
+    /// Whether a batch without sequence numbers leaves out optional headers. Others are still tried.
+    pub(crate) has_failed_on_headers: bool,
     /// Why no record can be sent.
     pub(crate) unsupported: Option<Error>,
 }
@@ -37,6 +39,7 @@ pub(crate) struct Attempt {
     pub(crate) is_retry: bool,
     /// Whether optional headers were taken out for this attempt.
     pub(crate) has_dropped_headers: bool,
+    pub(crate) has_optional_headers: bool,
 }
 
 impl PartitionQueue {
@@ -87,6 +90,7 @@ impl PartitionQueue {
             base: entry.base,
             is_retry,
             has_dropped_headers,
+            has_optional_headers: entry.batch.has_optional_headers(),
         })
     }
 
@@ -121,21 +125,29 @@ impl PartitionQueue {
         if matches!(self.queue[at].resend, Resend::AnySize | Resend::Pieces) {
             self.split(at, self.queue[at].batch.count_within(limits.batch_max));
         }
-        if let Some((features, error)) = &limits.lacks {
-            match self.queue[at].batch.count_without(*features) {
-                0 => {
-                    self.split(at, self.queue[at].batch.first_run().1);
-                    self.queue[at].failure = Some(error.clone());
-                }
-                count => {
-                    self.split(at, count);
-                    match self.queue[at].batch.remove_optional_headers() {
-                        Ok(had_any) => return had_any,
-                        Err(error) => self.queue[at].failure = Some(error),
-                    }
+        let features = match &limits.lacks {
+            Some((features, _)) => *features,
+            None if limits.has_failed_on_headers && limits.first_sequence.is_none() => {
+                RecordFeatures {
+                    headers: true,
+                    ..RecordFeatures::default()
                 }
             }
+            None => return false,
+        };
+        let count = self.queue[at].batch.count_without(features);
+        if count == 0 {
+            self.split(at, self.queue[at].batch.first_run().1);
+            if let Some((_, error)) = &limits.lacks {
+                self.queue[at].failure = Some(error.clone());
+            }
+            return false;
         }
-        false
+        self.split(at, count);
+        let entry = &mut self.queue[at];
+        (entry.batch.remove_optional_headers()).unwrap_or_else(|error| {
+            entry.failure = Some(error);
+            false
+        })
     }
 }

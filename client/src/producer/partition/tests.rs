@@ -211,6 +211,7 @@ impl World {
             batch_max,
             is_measured: true,
             lacks: None,
+            has_failed_on_headers: false,
             unsupported: None,
         };
         while let Some(attempt) = self.partition.take(&limits, self.requests, self.now, out) {

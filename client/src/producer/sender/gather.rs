@@ -187,6 +187,7 @@ impl Gatherer {
             key: part.key,
             size: part.attempt.payload.size(),
             is_numbered: part.attempt.base.is_some(),
+            has_optional_headers: part.attempt.has_optional_headers,
         };
         from.window.broker_mut(broker).push(InFlightRequest {
             number: request.number,

@@ -158,7 +158,7 @@ impl Router {
     ) -> Verdict {
         self.partition_mut(batch.key).note_answer(&verdict, now);
         match self.topic_mut(batch.key) {
-            Some(topic) => topic.learn_from(verdict, batch.size, batch.is_numbered),
+            Some(topic) => topic.learn_from(verdict, batch),
             None => verdict,
         }
     }

@@ -15,6 +15,7 @@ use crate::producer::guarantees::{Guarantees, ProduceFeatures};
 use crate::producer::limits::{CODEC_FRAMING, batch_overhead};
 use crate::producer::partition::BatchLimits;
 use crate::producer::verdict::Verdict;
+use crate::producer::window::SentBatch;
 
 /// A smaller batch says little about how well a topic's records compress.
 const MIN_RATIO_SAMPLE: usize = 2 << 10;
@@ -32,6 +33,9 @@ pub(super) struct TopicSender {
     ratio: f64,
     codec: Codec,
     format: LogFormat,
+    /// Only sequence numbers make a broker say that a log's format is old. To headers without them,
+    /// it answers UNKNOWN_SERVER_ERROR. That proves nothing, so only optional headers are given up for it.
+    has_failed_on_headers: bool,
     has_warned_of_headers: bool,
 }
 
@@ -58,6 +62,7 @@ impl TopicSender {
             ratio: 1.0,
             codec,
             format: LogFormat::Current,
+            has_failed_on_headers: false,
             has_warned_of_headers: false,
         };
         topic.handle_metadata(view, now);
@@ -93,6 +98,7 @@ impl TopicSender {
             && std::mem::replace(&mut self.id, listed.id) != TopicId::NONE
         {
             (self.batch_max, self.format) = (usize::MAX, LogFormat::Current);
+            self.has_failed_on_headers = false;
         }
     }
 
@@ -106,14 +112,26 @@ impl TopicSender {
         }
     }
 
-    /// A batch with sequence numbers that an old format refuses is retried without them.
-    pub(super) fn learn_from(
-        &mut self,
-        verdict: Verdict,
-        size: usize,
-        is_numbered: bool,
-    ) -> Verdict {
+    /// A batch that an old format refuses is retried without its sequence numbers and optional headers.
+    pub(super) fn learn_from(&mut self, verdict: Verdict, batch: SentBatch) -> Verdict {
+        let (size, is_numbered) = (batch.size, batch.is_numbered);
         match (verdict, self.format) {
+            (
+                Verdict::Failed {
+                    error,
+                    may_have_landed,
+                },
+                _,
+            ) if !is_numbered
+                && batch.has_optional_headers
+                && error.code() == Some(ErrorCode::UNKNOWN_SERVER_ERROR.0) =>
+            {
+                self.has_failed_on_headers = true;
+                Verdict::Retry {
+                    error,
+                    may_have_landed,
+                }
+            }
             (Verdict::Unsupported(error), _) => self.learn_from_refusal(error, is_numbered),
             (verdict @ Verdict::TooLarge(_), _) => {
                 self.batch_max = self.batch_max.min(size / 2);
@@ -195,6 +213,7 @@ impl TopicSender {
             batch_max: (self.batch_max).min((request_size as f64 * self.ratio) as usize),
             is_measured,
             lacks: (lacked.headers).then(|| (lacked, self.too_old(broker, what, "0.11"))),
+            has_failed_on_headers: self.has_failed_on_headers,
             unsupported: lacks_codec.then(|| self.too_old(broker, "zstd", "2.1")),
         }
     }
@@ -202,11 +221,17 @@ impl TopicSender {
     pub(super) fn warn_of_dropped_headers(&mut self) {
         if !std::mem::replace(&mut self.has_warned_of_headers, true) {
             let topic = &*self.name;
+            let why = match self.has_failed_on_headers {
+                true => {
+                    "A broker has answered them with UNKNOWN_SERVER_ERROR, as it does if the topic's message.format.version is below 0.11. Its log has the cause"
+                }
+                false => "Headers need Kafka 0.11, and a message.format.version of 0.11 or later",
+            };
             tracing::warn!(
                 target: "steady_kafka::producer",
                 event = "optional_headers_dropped",
                 topic,
-                "records for topic {topic:?} are sent without their optional headers, such as a trace context. Headers need Kafka 0.11, and a message.format.version of 0.11 or later",
+                "records for topic {topic:?} are sent without their optional headers, such as a trace context. {why}",
             );
         }
     }

@@ -59,6 +59,7 @@ pub(crate) struct SentBatch {
     pub(crate) size: usize,
     /// Whether it had sequence numbers.
     pub(crate) is_numbered: bool,
+    pub(crate) has_optional_headers: bool,
 }
 
 /// The request that the broker is to answer next.
@@ -290,6 +291,7 @@ mod tests {
                 key: PartitionKey { topic, partition },
                 size: bytes,
                 is_numbered: true,
+                has_optional_headers: false,
             }],
             size: bytes,
             wire_bytes: bytes,

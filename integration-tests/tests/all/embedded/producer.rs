@@ -562,3 +562,22 @@ async fn an_old_broker_gets_a_record_without_its_optional_headers_but_never_with
     assert_eq!(kinds, [None, Some(ErrorKind::Unsupported), None]);
     assert_eq!(cluster.partition("t", 0).values(), ["a", "c"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_optional_headers_did_not_cause_is_retried_at_most_once() {
+    use steady_kafka_testkit::Fault;
+
+    for (is_idempotent, attempts) in [(true, 1), (false, 2)] {
+        let cluster = one_partition();
+        if !is_idempotent {
+            let denial = Fault::error(Api::INIT_PRODUCER_ID, code::CLUSTER_AUTHORIZATION_FAILED);
+            cluster.inject(denial.always());
+        }
+        cluster.inject(Fault::error(Api::PRODUCE, code::UNKNOWN_SERVER_ERROR).always());
+        let mut record = OwnedRecord::from(to_t("a"));
+        record.set_optional_header("optional", "1");
+        let sent = producer(&cluster).await.send(record.as_record()).await;
+        assert_eq!(sent.unwrap_err().outcome(), Outcome::Unknown);
+        assert_eq!(produced(&cluster).len(), attempts);
+    }
+}

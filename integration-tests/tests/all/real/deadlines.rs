@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use steady_kafka::admin::{Admin, ConfigChanges, ConfigResource};
+use steady_kafka::admin::{Acl, AclOperation, AclResource, Admin, ConfigChanges, ConfigResource};
 use steady_kafka::*;
 use steady_kafka_integration_tests::*;
 
@@ -99,4 +99,48 @@ async fn a_record_is_withdrawn_from_a_refused_batch_without_breaking_the_sequenc
     );
     let found = stored.map(|at| &log[at.offset().unwrap() as usize]);
     assert_eq!(found, ["a", "b", "last"]);
+}
+
+/// Only sequence numbers make a broker say that a format is old.
+#[tokio::test]
+async fn optional_headers_are_dropped_for_an_old_format_without_idempotence_too() {
+    let kafka = Cluster::builder(V0_11)
+        .property(
+            "authorizer.class.name",
+            "kafka.security.auth.SimpleAclAuthorizer",
+        )
+        .property("allow.everyone.if.no.acl.found", true)
+        .start()
+        .await;
+    let old = kafka
+        .topic("old")
+        .config("message.format.version", "0.10.2");
+    let (old, new) = (old.create().await, kafka.fresh_topic("new", 1).await);
+    let client = connect(&kafka).await;
+    let (user, cluster) = ("User:ANONYMOUS", AclResource::Cluster);
+    let rules = [
+        Acl::allow(user, AclOperation::All, cluster, "kafka-cluster"),
+        Acl::deny(
+            user,
+            AclOperation::IdempotentWrite,
+            cluster,
+            "kafka-cluster",
+        ),
+    ];
+    Admin::new(&client).create_acls(rules).await.all().unwrap();
+
+    let producer = Producer::builder(&client).build().unwrap();
+    let send = |record: Record<'_>| {
+        let mut record = OwnedRecord::from(record);
+        record.set_optional_header("optional", "1");
+        producer.try_enqueue(record.as_record()).unwrap()
+    };
+    let to = |value| Record::to(&old).value(value);
+    let results = join_all([to("a"), to("b").header("needed", "1"), to("c")].map(send)).await;
+    assert!(!producer.guarantees(&new).await.unwrap().idempotence());
+    let codes = Vec::from_iter(results.iter().map(|it| it.as_ref().err()?.code()));
+    assert_eq!(codes, [None, Some(code::UNKNOWN_SERVER_ERROR), None]);
+    assert_eq!(kafka.kcat().values(&old).await, ["a", "c"]);
+    send(Record::to(&new).value("d")).await.unwrap();
+    assert_eq!(kafka.kcat().consume(&new).await[0].headers.len(), 1);
 }
