@@ -25,6 +25,8 @@ pub struct Error(Arc<Inner>);
 struct Inner {
     kind: ErrorKind,
     message: String,
+    /// How many bytes at the end of the message are advice.
+    advice_len: usize,
     outcome: Outcome,
     fatal: bool,
     broker: Option<BrokerId>,
@@ -107,6 +109,7 @@ impl Error {
         Self(Arc::new(Inner {
             kind,
             message: message.into(),
+            advice_len: 0,
             outcome: Outcome::NotStored,
             fatal: false,
             broker: None,
@@ -190,6 +193,12 @@ impl Error {
         self.0.code.map(ErrorCode::name)
     }
 
+    /// The message without the sentences on what to do, for a program whose users have other
+    /// remedies. Advice that is woven into a message stays.
+    pub fn without_advice(&self) -> &str {
+        &self.0.message[..self.0.message.len() - self.0.advice_len]
+    }
+
     /// Keeps the source of `cause`, for an error that restates the message of `cause`.
     pub(crate) fn with_source_of(self, cause: &Self) -> Self {
         self.edit(|e| e.source = cause.0.source.clone())
@@ -256,7 +265,7 @@ impl Annotate for Error {
     }
 
     fn reworded(self, message: String) -> Self {
-        self.edit(|e| e.message = message)
+        self.edit(|e| (e.message, e.advice_len) = (message, 0))
     }
 
     fn context(self, context: impl fmt::Display) -> Self {
@@ -264,7 +273,11 @@ impl Annotate for Error {
     }
 
     fn advice(self, advice: impl fmt::Display) -> Self {
-        self.edit(|e| e.message = format!("{}. {advice}", e.message.trim_end_matches('.')))
+        let kept = self.without_advice().trim_end_matches('.').len();
+        self.edit(|e| {
+            e.message = format!("{}. {advice}", e.message.trim_end_matches('.'));
+            e.advice_len = e.message.len() - kept;
+        })
     }
 }
 
@@ -406,5 +419,13 @@ mod tests {
         let detailed = original.clone().context("broker 1").advice("Start it.");
         assert_eq!(detailed.to_string(), "broker 1: refused. Start it.");
         assert_eq!(original.to_string(), "refused");
+    }
+
+    #[test]
+    fn advice_can_be_left_out_whatever_was_added_around_it() {
+        let error = Error::new(ErrorKind::Network, "refusé.").advice("Start it.");
+        let error = error.context("broker 1").advice("Or wait");
+        assert_eq!(error.without_advice(), "broker 1: refusé");
+        assert_eq!(error.reworded("a. b".into()).without_advice(), "a. b");
     }
 }

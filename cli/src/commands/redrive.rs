@@ -62,7 +62,7 @@ impl Args {
         let ended = match ended {
             Some(Ok(true)) => Ok(()),
             Some(Ok(false)) => Err(self.cut_short(summary.sent(), stop)),
-            Some(Err(error)) => Err(self.failure(error)),
+            Some(Err(error)) => Err(failure(error)),
             None => Err(Failure::unknown(
                 "stopped before the last records were confirmed. Run the same command to go on",
             )),
@@ -89,19 +89,7 @@ impl Args {
         if self.without_transactions {
             builder = builder.without_transactions();
         }
-        builder.open().await.map_err(|error| self.failure(error))
-    }
-
-    /// Names flags and commands where the library's message names methods.
-    fn failure(&self, error: Error) -> Failure {
-        let reset = "move the group with `steady groups reset`";
-        let (setting, flag) = match error.kind() {
-            ErrorKind::Config => ("only_group", "--only-group"),
-            ErrorKind::Gap => ("seek the partition, or choose to skip gaps", reset),
-            ErrorKind::InvalidDeadLetter => ("set skip_invalid", "give --skip-invalid"),
-            _ => ("batch, seek ", "batch, use `steady groups reset` to go "),
-        };
-        Failure::from(error).replacing(setting, flag)
+        builder.open().await.map_err(failure)
     }
 
     fn cut_short(&self, sent: u64, stop: &Stop) -> Failure {
@@ -137,6 +125,17 @@ impl Args {
             text += ". This was a dry run: give --execute to send them";
         }
         text
+    }
+}
+
+/// Names the flag where the library's advice names a method.
+fn failure(error: Error) -> Failure {
+    match error.kind() {
+        ErrorKind::InvalidDeadLetter => Failure::failed(format!(
+            "{}. Nothing was skipped. To pass over such records, give --skip-invalid",
+            error.without_advice()
+        )),
+        _ => error.into(),
     }
 }
 

@@ -70,7 +70,10 @@ async fn a_dry_run_lists_the_routes_and_an_error_names_the_flag_that_passes_it()
     cluster.partition("t", 0).append(["plain"]);
     let planned = on(&cluster, "redrive -G g").end().await;
     planned.expect(1, "offset 2 is not a dead letter");
-    planned.expect(1, "--skip-invalid");
+    planned.expect(
+        1,
+        "header. Nothing was skipped. To pass over such records, give --skip-invalid",
+    );
     let rows = "TOPIC  PARTITION  GIVEN UP BY  RECORDS\nhome   0          \\x1b[2J      2\n";
     assert_eq!((&*planned.stdout, &*home(&cluster)), (rows, ""));
 
@@ -90,7 +93,7 @@ async fn a_dry_run_lists_the_routes_and_an_error_names_the_flag_that_passes_it()
     on(&cluster, "redrive -G h")
         .end()
         .await
-        .expect(2, "each --only-group");
+        .expect(2, "each choice of whose dead letters");
 }
 
 #[tokio::test]
@@ -102,7 +105,12 @@ async fn a_kill_doubles_nothing_and_a_signal_ends_it_between_transactions() {
     );
     cluster.inject(Fault::lose_request(Api::END_TXN).always());
     let killed = on(&cluster, "redrive -G g --execute");
-    soon("an open transaction", async || log.end_offset() > 0).await;
+    // A commit that is still on its way when the faults are cleared would be served.
+    soon("a commit to be lost", async || {
+        (cluster.requests().iter()).any(|it| it.api() == Api::END_TXN)
+    })
+    .await;
+    assert!(log.stable_offset() < log.end_offset());
     drop(killed);
 
     cluster.clear_faults();

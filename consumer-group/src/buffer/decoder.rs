@@ -136,15 +136,18 @@ pub(crate) fn unreadable(
         BatchError::CodecUnavailable(_) => ErrorKind::Unsupported,
         _ => ErrorKind::Corrupt,
     };
+    let mut message = format!("{partition} cannot be read at offset {from}: {error}");
     let past = match last.into() {
-        Some(last) => format!("to offset {}", last.saturating_add(1)),
+        Some(last) => {
+            message += &format!(". That batch ends with offset {last}");
+            format!("to offset {}", last.saturating_add(1))
+        }
         None => "past it".into(),
     };
-    let message = format!(
-        "{partition} cannot be read at offset {from}: {error}. \
-         Nothing was skipped; to give up that batch, seek {past}"
-    );
     Error::new(kind, message)
+        .advice(format_args!(
+            "Nothing was skipped; to give up that batch, seek {past}"
+        ))
         .with_partition(partition.topic(), partition.partition())
         .with_source(error.clone())
 }

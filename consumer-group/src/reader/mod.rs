@@ -13,6 +13,7 @@ use std::task::{Context, Poll};
 use futures::Stream;
 use steady_kafka_client::internal::check_topic_name;
 use steady_kafka_client::{Client, Error, ErrorKind, Result, TopicPartition};
+use steady_kafka_protocol::record::BatchError;
 
 use self::assignment::ManualAssignment;
 pub use self::event::ReaderEvent;
@@ -292,6 +293,12 @@ impl ReaderBuilder {
         let _ = tokio::time::timeout(timeouts.failure, placed).await;
         Ok(reader)
     }
+}
+
+/// Whether a reader's error is one that advises a seek: a gap, or a batch that cannot be read.
+pub(crate) fn advises_seeking(error: &Error) -> bool {
+    let source = std::error::Error::source(error);
+    error.kind() == ErrorKind::Gap || source.is_some_and(|it| it.is::<BatchError>())
 }
 
 /// Whether the driver has taken up the first partitions, and no leader has still to say where one begins.

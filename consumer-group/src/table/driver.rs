@@ -74,8 +74,8 @@ pub(super) async fn run(
 ) {
     let error = loop {
         match load.follow(&shared, &source, interval).await {
-            gap if gap.kind() == ErrorKind::Gap => shared.write().reset(&without_advice(gap)),
-            error => break without_advice(error),
+            gap if gap.kind() == ErrorKind::Gap => shared.write().reset(&gap),
+            error => break error,
         }
         load = match persist(&shared, || Load::begin(&source)).await {
             Ok(load) => load,
@@ -94,13 +94,4 @@ pub(super) async fn run(
         "{error}",
     );
     shared.fail(error);
-}
-
-/// A reader's errors end with how to seek past the fault, which a table's caller cannot do.
-fn without_advice(error: Error) -> Error {
-    let text = error.to_string();
-    let advice = [". To go on, seek", ". Nothing was skipped;"]
-        .iter()
-        .find_map(|it| text.find(it));
-    error.reworded(text[..advice.unwrap_or(text.len())].to_owned())
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use steady_kafka_client::internal::Topic;
+use steady_kafka_client::internal::{Annotate, Topic};
 use steady_kafka_client::{Error, ErrorKind, Result, TopicPartition};
 
 use crate::buffer::AssignedPartition;
 use crate::control::Control;
 use crate::message::Messages;
-use crate::reader::{Reader, ReaderEvent};
+use crate::reader::{Reader, ReaderEvent, advises_seeking};
 
 pub(super) type Offsets = BTreeMap<TopicPartition, i64>;
 
@@ -21,6 +21,10 @@ pub(super) async fn next_batch(reader: &mut Reader) -> Result<Option<Messages>> 
             Ok(Some(ReaderEvent::PartitionCaughtUp(_))) => {}
             // An outage shows in health, and in the table's staleness.
             Err(error) if error.kind() == ErrorKind::Stalled && !error.is_fatal() => {}
+            // A table's caller cannot seek.
+            Err(error) if advises_seeking(&error) => {
+                return Err(error.clone().reworded(error.without_advice().into()));
+            }
             Err(error) => return Err(error),
             Ok(None) => return Err(Error::new(ErrorKind::Closed, "its reader has ended")),
         }

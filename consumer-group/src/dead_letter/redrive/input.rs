@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use steady_kafka_client::admin::{Admin, OffsetAt};
-use steady_kafka_client::{Client, Isolation, Result, TopicPartition};
+use steady_kafka_client::internal::Annotate;
+use steady_kafka_client::{Client, Error, Isolation, Result, TopicPartition};
 use tokio::time::{Instant, timeout_at};
 
 use super::place::Offsets;
+use crate::reader::advises_seeking;
 use crate::{Message, Position, Reader};
 
 /// What one transaction takes: little enough to be sent well within its timeout on a slow link.
@@ -60,7 +62,7 @@ impl Input {
                     messages.push(message);
                 }
                 Ok(Ok(Some(_))) => {}
-                Ok(last) => return (messages, last.map(|_| false)),
+                Ok(last) => return (messages, last.map(|_| false).map_err(advised)),
                 Err(_) => break,
             }
         }
@@ -80,6 +82,15 @@ impl Input {
         });
         positions.collect()
     }
+}
+
+/// The caller of a re-drive cannot seek its reader.
+fn advised(error: Error) -> Error {
+    if !advises_seeking(&error) {
+        return error;
+    }
+    (error.clone().reworded(error.without_advice().into()))
+        .advice("To go on, reset the offset that the re-drive's group has for that partition, as `steady groups reset` does")
 }
 
 fn size(message: &Message) -> usize {

@@ -61,8 +61,9 @@ impl Place {
             .any(|it| limit(&it.metadata).is_some_and(|limit| Some(limit) != own))
         {
             return Err(self.mistake(
-                "has kept the place for another only_group, and so has passed over dead letters \
-                 that this run would miss. Use a group of its own for each only_group",
+                "has kept the place for runs that sent only one group's dead letters, and so has \
+                 passed over some that this run would miss. Keep the place in a separate group \
+                 for each choice of whose dead letters to send",
             ));
         }
         Ok(committed

@@ -257,6 +257,25 @@ async fn a_group_with_members_and_letters_that_expired_unsent_are_errors() {
         .partition("dead", 0)
         .append_in_batches(1, letters(0..3));
     cluster.partition("dead", 0).delete_records_before(2);
-    assert_eq!(run(builder).await.unwrap_err().kind(), ErrorKind::Gap);
+    let gap = run(builder).await.unwrap_err();
+    assert_eq!(gap.kind(), ErrorKind::Gap);
+    assert!(advises_a_reset(&gap.to_string()), "{gap}");
     assert!(cluster.topic("t").records().is_empty());
+}
+
+fn advises_a_reset(message: &str) -> bool {
+    message.contains("reset the offset") && !message.contains("seek")
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_batch_ends_a_run_with_advice_that_its_caller_can_follow() {
+    let cluster = cluster(Release::V4_4);
+    let dead = cluster.partition("dead", 0);
+    dead.append_in_batches(2, letters(0..6));
+    dead.corrupt(2);
+    let error = run(builder(&cluster).await).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Corrupt);
+    assert!(advises_a_reset(&error.to_string()), "{error}");
+    assert!(error.to_string().contains("ends with offset 3"), "{error}");
+    assert_eq!(cluster.topic("t").committed_values(), numbers(0..2));
 }
