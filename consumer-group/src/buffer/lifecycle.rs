@@ -11,8 +11,21 @@ pub(crate) struct Stall {
     pub(crate) settlements: Option<u64>,
 }
 
+/// What is left to do for a member that stops at the end. Its receiver should not put that off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Approach {
+    /// It has records to deliver, has committed them all, or does not stop.
+    #[default]
+    Unhurried,
+    /// Its last records are in the receiver's hands.
+    Delivered,
+    /// Its last records are acknowledged, and their commit waits for a flush.
+    Finished,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Lifecycle {
+    pub(crate) approach: Approach,
     /// The error that the next receive returns, if it is still true then.
     pub(super) stall: Option<Stall>,
     /// Whether receiving ends once every partition has been delivered up to its stop offset.

@@ -46,7 +46,7 @@ pub(crate) use events::PartitionEvent;
 pub(crate) use fetch_buffer::{DeliveryCounts, FetchBuffer};
 pub use group_state::MemberIdentity;
 pub(crate) use group_state::{CommitStep, GroupState, MetadataTemplate};
-pub(crate) use lifecycle::Stall;
+pub(crate) use lifecycle::{Approach, Stall};
 pub(crate) use partition::{AssignedPartition, FetchNeed, Ownership};
 pub(crate) use partitions::{AssignmentId, PartitionId};
 pub(crate) use position::{FetchPosition, LogEnd, Phase, ShortLog};

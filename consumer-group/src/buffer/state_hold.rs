@@ -11,8 +11,8 @@ enum Status {
     #[default]
     Closed,
     Open,
-    /// Its last flush failed. New records would only make it grow.
-    Failing,
+    /// It takes no record before a flush has succeeded: the last one failed, or its start is new.
+    Held,
 }
 
 #[derive(Debug, Default)]
@@ -62,7 +62,8 @@ impl StateHold {
 
     /// A record is about to be handled. Returns whether that is the first since a flush began.
     pub(crate) fn note_record(&mut self, finished: Option<OffsetAndEpoch>) -> bool {
-        self.flushed = self.flushed.or(finished);
+        // After a seek, the records since the last flush may begin below it.
+        self.flushed = finished.map(|it| self.limit(it)).or(self.flushed);
         !std::mem::replace(&mut self.is_dirty, true)
     }
 
@@ -79,8 +80,8 @@ impl StateHold {
         self.is_dirty
     }
 
-    pub(crate) fn fail_flush(&mut self) {
-        (self.status, self.is_dirty, self.is_flushing) = (Status::Failing, true, false);
+    pub(crate) fn await_flush(&mut self) {
+        (self.status, self.is_dirty, self.is_flushing) = (Status::Held, true, false);
     }
 
     /// Forgets the state. If there was one, returns where to go on should the partition come back.
@@ -129,7 +130,7 @@ mod tests {
                         (flushing, durable) = (None, to);
                     }
                     (4, Some(_)) => {
-                        hold.fail_flush();
+                        hold.await_flush();
                         (flushing, is_due) = (None, true);
                     }
                     _ => {}

@@ -291,6 +291,11 @@ impl Group {
         let commits = may_send && !fetches && self.store == OffsetStore::Group;
         let end_request = shared.with(|state| {
             self.publish_membership(state);
+            if let Some(approach) = (self.stop_at_end.as_ref()).map(|it| it.approach(&state.buffer))
+                && std::mem::replace(&mut state.lifecycle.approach, approach) != approach
+            {
+                state.buffer.wakers.wake_watchers();
+            }
             let stop_at_end = self.stop_at_end.as_mut().filter(|_| connection.is_some());
             let end_request = stop_at_end.and_then(|it| it.poll_request(&state.buffer, alarm));
             if let Some(EndRequest::FetchOffsets(_)) = end_request {

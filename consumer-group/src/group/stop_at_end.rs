@@ -14,7 +14,8 @@ use tokio::time::Instant;
 use super::commit::FetchedOffsets;
 use super::subscription::Topics;
 use crate::TopicPartition;
-use crate::buffer::{AssignedPartition, FetchBuffer, Ownership};
+use crate::buffer::{Approach, AssignedPartition, FetchBuffer, Ownership};
+use crate::position::OffsetAndEpoch;
 use crate::support::Alarm;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
@@ -57,6 +58,25 @@ impl StopAtEnd {
             logs,
             ..Self::default()
         };
+    }
+
+    pub(super) fn approach(&self, buffer: &FetchBuffer) -> Approach {
+        let is_short = |reached: fn(&AssignedPartition) -> Option<OffsetAndEpoch>| {
+            let partitions = buffer.partitions();
+            partitions.active().chain(partitions.all()).any(|it| {
+                let end = self.logs.get(it.name()).map(|log| log.end);
+                it.ownership() == Ownership::Owned && reached(it).map(|at| at.offset) < end
+            })
+        };
+        if is_short(AssignedPartition::undelivered) {
+            Approach::Unhurried
+        } else if is_short(AssignedPartition::finished) {
+            Approach::Delivered
+        } else if is_short(AssignedPartition::committable) {
+            Approach::Finished
+        } else {
+            Approach::Unhurried
+        }
     }
 
     pub(super) fn poll_request(

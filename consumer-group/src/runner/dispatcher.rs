@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::blame::{self, Fate};
 use super::call::{CallEnd, Handle, Handler, Messages};
 use super::forward::{self, Forwarded, Forwarder};
+use super::handler_error::FailureKind;
 use super::intake::Held;
 use super::pace::{Pace, Turn, Wait};
 use super::scheduler::{History, Id, Ids, Scheduler};
@@ -87,12 +88,18 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
     /// Starts every call that may start. Returns whether any records went back to the consumer.
     pub(super) fn dispatch(&mut self, may_be_more: bool) -> bool {
         self.paced_until = None;
-        while self.scheduler.has_call(may_be_more) {
+        if self.pace.outage().is_none() {
+            self.scheduler.recall();
+        }
+        while self.scheduler.has_call(may_be_more) || self.scheduler.has_set_aside() {
             match self.pace.wait(Instant::now) {
-                None => self.start_call(),
+                None if self.scheduler.has_call(false) => self.start_call(),
+                // Every record has had its turn as the probe.
+                None => self.scheduler.recall(),
                 Some(Wait::ForACall) => break,
                 Some(Wait::Until(at)) => {
                     self.paced_until = Some(at);
+                    self.scheduler.delay_batch(at);
                     break;
                 }
             }
@@ -195,15 +202,20 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
             return ids.iter().for_each(|&id| self.scheduler.interrupt(id, now));
         }
         let histories = ids.iter().filter_map(|&id| Some(self.scheduler.get(id)?.1));
+        let mut histories = Vec::from_iter(histories);
         let fates = match self.pace.outage().filter(|_| is_outage) {
             Some(outage) => {
                 self.report_outage(&error, outage.since);
-                histories.map(Fate::Retry).collect()
+                // Its own records may be why it hangs, and would then make the outage last for ever.
+                if turn.is_probe && error.kind() == FailureKind::TimedOut {
+                    for (&id, history) in ids.iter().zip(&mut histories) {
+                        history.batch_max = ids.len().div_ceil(2);
+                        self.scheduler.set_aside(id);
+                    }
+                }
+                histories.into_iter().map(Fate::Retry).collect()
             }
-            None => {
-                let histories = Vec::from_iter(histories);
-                blame::judge(&error, &histories, self.retry, &mut self.rng, now)
-            }
+            None => blame::judge(&error, &histories, self.retry, &mut self.rng, now),
         };
         let mut given_up = None;
         for (&id, fate) in ids.iter().zip(fates) {

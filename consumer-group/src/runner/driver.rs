@@ -17,7 +17,7 @@ use super::dispatcher::Dispatcher;
 use super::intake::Intake;
 use super::scheduler::DispatchMode;
 use super::state::States;
-use crate::buffer::{AssignmentId, ConsumerState, Ownership};
+use crate::buffer::{Approach, AssignmentId, ConsumerState, Ownership};
 use crate::{Control, Delivery};
 
 pub(super) struct Driver<S, H> {
@@ -28,6 +28,7 @@ pub(super) struct Driver<S, H> {
     plan: Plan,
     /// Whether the source has said that there is no more. Records that go back change that.
     is_dry: bool,
+    approach: Approach,
     shutdown_by: Option<Instant>,
     has_ended: bool,
     error: Option<Error>,
@@ -48,6 +49,7 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Driver<S, H> {
             control,
             plan,
             is_dry: false,
+            approach: Approach::default(),
             shutdown_by: None,
             has_ended: false,
             error: None,
@@ -76,7 +78,8 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Driver<S, H> {
                 changed.set(shared.changed());
                 self.handle_change();
             }
-            self.is_dry &= !self.dispatcher.dispatch(self.may_take_more());
+            let may_be_more = self.may_take_more() && self.approach != Approach::Delivered;
+            self.is_dry &= !self.dispatcher.dispatch(may_be_more);
             self.states.release_settled();
             let waiting = self.dispatcher.scheduler.len() - self.dispatcher.running();
             self.intake.limit_read_ahead(waiting);
@@ -120,7 +123,11 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Driver<S, H> {
             }
         }
         self.dispatcher.cut_off().await;
-        self.error.map_or(Ok(()), Err)
+        match self.error {
+            Some(error) => Err(error),
+            None if self.shutdown_by.is_some() => self.states.check_flushed(),
+            None => Ok(()),
+        }
     }
 
     fn may_take_more(&self) -> bool {
@@ -163,6 +170,7 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Driver<S, H> {
         self.is_dry = false;
         self.control.shared.with(|state| {
             self.shutdown_by = state.lifecycle.shutdown_by();
+            self.approach = state.lifecycle.approach;
             self.has_ended = state.lifecycle.end().is_some();
             let mode_of = |assignment| dispatch_mode(state, assignment);
             self.dispatcher.scheduler.handle_change(mode_of, now);

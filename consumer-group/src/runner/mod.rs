@@ -202,6 +202,7 @@ impl<S: Send + Sync + 'static> Runner<S> {
     }
 
     /// Hands at most this many records to handlers `per` this time, evenly spaced. Retries count.
+    /// A batch is paid for by the wait after it, so one such time can hold up to a batch more.
     /// The limit is this runner's own, so a group of three members handles three times as many.
     pub fn rate_limit(mut self, records: u32, per: Duration) -> Self {
         self.settings.plan.rate = Some(RateLimit { records, per });
@@ -277,7 +278,9 @@ impl<S: Send + Sync + 'static> Runner<S> {
     /// Starts each partition where its newly opened [state](Runner::partition_state) says. A
     /// consumer with [external offsets](crate::ConsumerBuilder::external_offsets) needs this.
     ///
-    /// A partition of a retry topic starts at its beginning, unless it is given an offset.
+    /// A start such as [`Position::End`] is flushed before any record is handled, so that a crash
+    /// does not move it. A partition of a retry topic starts at its beginning, unless it is given
+    /// an offset.
     pub fn resume_from(
         mut self,
         position: impl Fn(&S) -> Position + Send + Sync + 'static,
@@ -313,7 +316,8 @@ impl<S: Send + Sync + 'static> Runner<S> {
     ///
     /// - A bad setting, or a retry or dead-letter topic that is missing or unfit.
     /// - [`Handler`](steady_kafka_client::ErrorKind::Handler): a record has failed for good and
-    ///   there is no dead-letter topic, or a state has failed for good or at the shutdown.
+    ///   there is no dead-letter topic, a state has failed for good, or the shutdown has left
+    ///   one unflushed.
     /// - The producer's error, if Kafka refuses a retry or a dead letter.
     /// - Those of [`Consumer::recv`] and [`Consumer::close`]. A stall is one only if the member has
     ///   never worked, because it is denied, is not admitted, or finds no topic or position.

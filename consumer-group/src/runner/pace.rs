@@ -21,7 +21,7 @@ pub(super) struct RateLimit {
 /// When a call began, as far as outages go.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Turn {
-    is_probe: bool,
+    pub(super) is_probe: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -14,6 +14,7 @@ use super::plan::refuse;
 use super::retry_topics::RetryTopics;
 use super::state::{StateSource, States};
 use super::{Runner, Settings};
+use crate::Control;
 use crate::buffer::ExpectedChange;
 use crate::position::OffsetStore;
 
@@ -23,13 +24,26 @@ pub(super) async fn run<S: Send + Sync + 'static>(
     handle: impl Handle<S>,
 ) -> Result<()> {
     let control = runner.control();
-    let result = match assemble(runner, handle).await {
-        Ok(driver) => driver.run_apart().await,
-        Err(error) => Err(error),
+    let result = async {
+        let driver = tokio::select! {
+            biased;
+            driver = assemble(runner, handle) => driver?,
+            () = out_of_time(&control) => return Ok(()),
+        };
+        driver.run_apart().await
     };
+    let result = result.await;
     control.abandon();
     let closed = control.ended().await;
     result.map_err(Error::fatal).and(closed)
+}
+
+/// Completes once the consumer has ended, and the time for its shutdown is over.
+async fn out_of_time(control: &Control) {
+    let _ = control.ended().await;
+    if let Some(by) = control.shared.with(|state| state.lifecycle.shutdown_by()) {
+        tokio::time::sleep_until(by).await;
+    }
 }
 
 async fn assemble<S: Send + Sync + 'static, H: Handle<S>>(

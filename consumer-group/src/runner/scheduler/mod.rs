@@ -87,6 +87,8 @@ pub(super) struct Scheduler<P, T> {
     /// Not resting, and first in their lanes or next after a record that is gathered.
     ready: BTreeSet<Id>,
     resting: BTreeSet<(Instant, Id)>,
+    /// Passed over until they are recalled.
+    set_aside: BTreeSet<Id>,
     next_batch: NextBatch,
     given_back: Vec<T>,
 }
@@ -105,6 +107,7 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
             lanes: Lanes::default(),
             ready: BTreeSet::new(),
             resting: BTreeSet::new(),
+            set_aside: BTreeSet::new(),
             next_batch: NextBatch::default(),
             given_back: Vec::new(),
         }
@@ -221,6 +224,21 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
         }
     }
 
+    /// Has a running record's retry wait until it is [recalled](Self::recall).
+    pub(super) fn set_aside(&mut self, id: Id) {
+        self.set_aside.insert(id);
+    }
+
+    pub(super) fn has_set_aside(&self) -> bool {
+        !self.set_aside.is_empty()
+    }
+
+    pub(super) fn recall(&mut self) {
+        while let Some(id) = self.set_aside.pop_first() {
+            self.reconsider(id);
+        }
+    }
+
     /// Gives back a running record that cannot be finished here. Its partition drains up to it.
     pub(super) fn abandon(&mut self, id: Id, now: Instant) {
         if let Some((_, history)) = self.get(id)
@@ -252,6 +270,16 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
         for name in Vec::from_iter(self.partitions.keys().copied()) {
             (self.partitions.entry(name)).and_modify(|it| it.judge_retry(i64::MIN, Some(until)));
             self.shed(name);
+        }
+    }
+
+    /// The next call starts at `start`. Partitions that drain and cannot wait leave its batch, but
+    /// still fill their holes.
+    pub(super) fn delay_batch(&mut self, start: Instant) {
+        if !self.next_batch.is_empty() {
+            let all = self.partitions.iter_mut();
+            let leaving = all.filter_map(|(&name, it)| it.judge_batch(start).then_some(name));
+            (Vec::from_iter(leaving).into_iter()).for_each(|name| self.shed(name));
         }
     }
 
@@ -325,6 +353,7 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
             let before = before.and_then(|before| self.entries.get(&before));
             entry.stage == Stage::Waiting
                 && entry.history.rests_until.is_none()
+                && !self.set_aside.contains(&id)
                 && before.is_none_or(|before| before.stage == Stage::Gathered)
         });
         match is_ready {
@@ -360,7 +389,7 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
         let entry = self.entries.remove(&id)?;
         match (entry.stage, entry.history.rests_until) {
             (Stage::Waiting, Some(at)) => drop(self.resting.remove(&(at, id))),
-            (Stage::Waiting, None) => drop(self.ready.remove(&id)),
+            (Stage::Waiting, None) => drop(self.ready.remove(&id) || self.set_aside.remove(&id)),
             (Stage::Gathered, _) => self.next_batch.remove(id),
             (Stage::Running, _) => {}
         }

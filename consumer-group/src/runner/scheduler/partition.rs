@@ -78,6 +78,19 @@ impl Partition {
         }
     }
 
+    /// Gives up the batch that was gathered, if the partition drains and cannot wait until `start`.
+    /// Returns whether it has.
+    pub(super) fn judge_batch(&mut self, start: Instant) -> bool {
+        match &mut self.mode {
+            Mode::Draining {
+                retries_until,
+                gathered,
+                ..
+            } => gathered.take_if(|_| start > *retries_until).is_some(),
+            Mode::Flowing | Mode::Stopped => false,
+        }
+    }
+
     /// Takes out a waiting record that is not to run.
     pub(super) fn pop_surplus(&mut self) -> Option<Id> {
         let last = self.waiting.last_entry()?;

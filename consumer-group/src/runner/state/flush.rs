@@ -14,7 +14,7 @@ pub struct Flush {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FlushReason {
-    /// The flush interval has passed. The state stays in use.
+    /// The flush interval has passed, or a start or an end must be stored. The state stays in use.
     Interval,
     /// The partition is about to be released. This is the state's last flush.
     Revoked,

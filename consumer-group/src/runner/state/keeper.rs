@@ -4,6 +4,7 @@
 //! this began. So the state of a lost partition is never used or flushed again.
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,12 +14,15 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep};
 
 use super::{Flush, FlushReason, OpenState, ResumeFrom, StateHooks};
-use crate::buffer::{AssignedPartition, Ownership, PartitionId};
+use crate::buffer::{Approach, AssignedPartition, ConsumerState, Ownership, PartitionId};
 use crate::health::Notice;
 use crate::runner::call::guarded;
 use crate::runner::scheduler::DRAIN_RETRIES;
 use crate::runner::{HandlerError, Plan};
 use crate::{Control, Position};
+
+/// The wait before a flush that others wait for, and between looks at a start that is being found.
+const SOON: Duration = Duration::from_millis(100);
 
 /// What the keepers of all partitions share.
 pub(super) struct Keeping<S> {
@@ -38,6 +42,8 @@ pub(super) struct Slot<S> {
     /// How often the partition had been lost when this began.
     pub(super) losses: u32,
     pub(super) state: OnceLock<Arc<OpenState<S>>>,
+    /// Whether the state has had records since its last flush. It changes under the consumer's lock.
+    pub(super) is_unflushed: AtomicBool,
     /// Asks for the last flush.
     pub(super) release: Notify,
 }
@@ -73,19 +79,23 @@ impl<S> Keeper<S> {
     /// An error ends the runner.
     pub(super) async fn run(mut self) -> Result<()> {
         let slot = self.slot.clone();
-        let state = tokio::select! {
+        let opened = tokio::select! {
             biased;
-            () = slot.release.notified() => return Ok(()),
-            state = self.open() => state?,
+            () = slot.release.notified() => None,
+            opened = self.open() => opened?,
+        };
+        let Some((state, mut has_new_start)) = opened else {
+            return Ok(());
         };
         let mut last_try_by = None;
         loop {
             let back_off = self.back_off();
             let due = async {
-                if back_off.is_none() {
-                    state.dirty.notified().await;
+                match back_off {
+                    Some(back_off) => sleep(back_off).await,
+                    None if std::mem::take(&mut has_new_start) => self.start_found().await,
+                    None => self.interval_over(&state).await,
                 }
-                sleep(back_off.unwrap_or(self.keeping.plan.flush_interval)).await;
             };
             tokio::select! {
                 biased;
@@ -111,7 +121,26 @@ impl<S> Keeper<S> {
         }
     }
 
-    async fn open(&mut self) -> Result<Arc<OpenState<S>>> {
+    async fn start_found(&self) {
+        while self.update(|it| it.finished().is_some()) != Some(true) {
+            sleep(SOON).await;
+        }
+    }
+
+    /// The interval begins with a record, and is cut short if only this keeps the member from its end.
+    async fn interval_over(&self, state: &OpenState<S>) {
+        state.dirty.notified().await;
+        let is_awaited =
+            |it: &mut ConsumerState| (it.lifecycle.approach == Approach::Finished).then_some(());
+        let awaited = async {
+            self.keeping.control.shared.wait_for(is_awaited).await;
+            sleep(SOON).await;
+        };
+        let _ = tokio::time::timeout(self.keeping.plan.flush_interval, awaited).await;
+    }
+
+    /// The state, unless its partition is going by now, and whether its start must be flushed first.
+    async fn open(&mut self) -> Result<Option<(Arc<OpenState<S>>, bool)>> {
         let keeping = self.keeping.clone();
         let (state, position) = loop {
             let name = self.name.clone();
@@ -140,13 +169,21 @@ impl<S> Keeper<S> {
         });
         let state = Arc::new(OpenState::new(state, keeping.is_exclusive));
         let state = self.slot.state.get_or_init(|| state).clone();
-        self.update(|partition| {
-            partition.state.open();
-            if let Some(position) = position.filter(|_| partition.ownership() == Ownership::Owned) {
-                partition.seek(position);
-            }
+        // After a crash such a position would be found anew, past the records that came meanwhile.
+        let has_new_start =
+            position.is_some_and(|it| !matches!(it, Position::Offset(_) | Position::Beginning));
+        let opened = self.update(|partition| {
+            (partition.ownership() == Ownership::Owned).then(|| {
+                match has_new_start {
+                    true => partition.state.await_flush(),
+                    false => partition.state.open(),
+                }
+                if let Some(position) = position {
+                    partition.seek(position);
+                }
+            })
         });
-        Ok(state)
+        Ok(opened.flatten().map(|()| (state, has_new_start)))
     }
 
     async fn flush(
@@ -161,10 +198,12 @@ impl<S> Keeper<S> {
         let flushing = async {
             let begun = update(&keeping.control, id, losses, |it| {
                 it.state.begin_flush(it.acks().outstanding());
-                it.finished()
+                (it.assignment(), it.finished())
             });
-            let Some(finished) = begun else { return Ok(()) };
-            to = finished;
+            let Some((assignment, finished)) = begun else {
+                return Ok(());
+            };
+            to = finished.map(|at| (assignment, at));
             let flush = Flush {
                 partition,
                 reason,
@@ -173,10 +212,17 @@ impl<S> Keeper<S> {
             (keeping.hooks.flush)(state.state.clone(), flush).await
         };
         let result = self.call("flush", flushing).await;
-        self.update(|partition| match result {
-            Ok(()) if partition.state.end_flush(to) => state.dirty.notify_one(),
-            Ok(()) => {}
-            Err(_) => partition.state.fail_flush(),
+        self.update(|partition| {
+            if result.is_err() {
+                return partition.state.await_flush();
+            }
+            // After a seek, that offset says nothing of the records that follow.
+            let to = to.filter(|(assignment, _)| *assignment == partition.assignment());
+            let is_unflushed = partition.state.end_flush(to.map(|(_, at)| at));
+            self.slot.is_unflushed.store(is_unflushed, Relaxed);
+            if is_unflushed {
+                state.dirty.notify_one();
+            }
         });
         result
     }
@@ -241,8 +287,8 @@ impl<S> Keeper<S> {
         (self.keeping.control.shared).with(|state| state.lifecycle.shutdown_by().is_some())
     }
 
-    fn update(&self, change: impl FnOnce(&mut AssignedPartition)) {
-        update(&self.keeping.control, self.id, self.slot.losses, change);
+    fn update<T>(&self, change: impl FnOnce(&mut AssignedPartition) -> T) -> Option<T> {
+        update(&self.keeping.control, self.id, self.slot.losses, change)
     }
 }
 

@@ -1,10 +1,11 @@
 //! Gives each partition that the consumer owns a keeper, and tells it when the partition is to go.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use steady_kafka_client::Result;
 use steady_kafka_client::internal::inherit_gate;
+use steady_kafka_client::{Error, ErrorKind, Result};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -19,6 +20,8 @@ pub(in crate::runner) struct Keepers<S> {
     slots: BTreeMap<PartitionId, (Arc<Slot<S>>, AbortHandle)>,
     /// The partitions that are to be released, once their records are settled.
     leaving: BTreeSet<PartitionId>,
+    /// How many states the shutdown has dropped with records that no flush had covered.
+    discarded: usize,
     tasks: JoinSet<Result<()>>,
 }
 
@@ -29,6 +32,7 @@ impl<S: Send + Sync + 'static> Keepers<S> {
             keeping: Arc::new(keeping),
             slots: BTreeMap::new(),
             leaving: BTreeSet::new(),
+            discarded: 0,
             tasks: JoinSet::new(),
         }
     }
@@ -36,6 +40,22 @@ impl<S: Send + Sync + 'static> Keepers<S> {
     /// Whether any state has yet to be flushed for the last time.
     pub(super) fn is_busy(&self) -> bool {
         !self.tasks.is_empty()
+    }
+
+    /// Fails if the shutdown has ended with records that no flush has covered.
+    pub(super) fn check_flushed(&self) -> Result<()> {
+        let unflushed = (self.slots.values()).filter(|(slot, _)| slot.is_unflushed.load(Relaxed));
+        match self.discarded + unflushed.count() {
+            0 => Ok(()),
+            count => Err(Error::new(
+                ErrorKind::Handler,
+                format!(
+                    "the runner shut down before the state of {count} partitions was flushed, since \
+                     it ran out of time or no longer held them. The records since their last flush \
+                     will be handled again"
+                ),
+            )),
+        }
     }
 
     /// Whether each partition is where the program wants it.
@@ -53,6 +73,11 @@ impl<S: Send + Sync + 'static> Keepers<S> {
                 (partitions.get(id)).is_none_or(|it| it.state.losses() != slot.losses)
             }));
             let stays = state.lifecycle.shutdown_by().is_none();
+            if !stays {
+                let unflushed =
+                    (gone.iter()).filter(|(_, (slot, _))| slot.is_unflushed.load(Relaxed));
+                self.discarded += unflushed.count();
+            }
             for partition in partitions.all() {
                 let id = partition.id();
                 if !(stays && partition.ownership() == Ownership::Owned) {
@@ -61,6 +86,7 @@ impl<S: Send + Sync + 'static> Keepers<S> {
                     let slot = Arc::new(Slot {
                         losses: partition.state.losses(),
                         state: OnceLock::new(),
+                        is_unflushed: AtomicBool::new(false),
                         release: Notify::new(),
                     });
                     self.leaving.remove(&id);
@@ -100,9 +126,13 @@ impl<S: Send + Sync + 'static> Keepers<S> {
 
     /// The state for a record that has just been delivered, unless its partition is lost by now.
     pub(super) fn admit(&self, assignment: AssignmentId) -> Option<Arc<OpenState<S>>> {
-        let state = self.slots.get(&assignment.partition)?.0.state.get()?;
+        let (slot, _) = self.slots.get(&assignment.partition)?;
+        let state = slot.state.get()?;
         let is_first = (self.keeping.control.shared).with(|it| {
-            (it.buffer).settle(assignment, |held| held.state.note_record(held.finished()))
+            (it.buffer).settle(assignment, |held| {
+                slot.is_unflushed.store(true, Relaxed);
+                held.state.note_record(held.finished())
+            })
         })?;
         if is_first {
             state.dirty.notify_one();

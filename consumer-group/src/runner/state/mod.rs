@@ -99,6 +99,14 @@ impl<S: Send + Sync + 'static> States<S> {
         matches!(self, Self::Kept(keepers) if keepers.is_busy())
     }
 
+    /// Fails if the shutdown has ended with records that no flush has covered.
+    pub(super) fn check_flushed(&self) -> Result<()> {
+        match self {
+            Self::None(_) => Ok(()),
+            Self::Kept(keepers) => keepers.check_flushed(),
+        }
+    }
+
     /// Whether no partition is yet to be moved by its state.
     pub(super) fn have_chosen_positions(&self) -> bool {
         !matches!(self, Self::Kept(keepers) if !keepers.have_chosen_positions())

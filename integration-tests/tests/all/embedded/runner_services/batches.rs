@@ -178,3 +178,34 @@ async fn the_last_batch_of_a_reader_does_not_wait_and_is_not_dropped() {
         assert_eq!(sorted(done.all().concat()), sorted(0..25));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_batch_of_a_member_that_stops_at_the_end_does_not_wait() {
+    let (cluster, done, began) = (holding(25, 2), Log::new(), Instant::now());
+    let member = member(&cluster).await.stop_at_end().join().await.unwrap();
+    let runner = Runner::new(member).batches(10, 2 * MINUTE);
+    let service = Service::batches(runner, &done, |_, _| Ok(()));
+    service.ended().await.unwrap();
+    assert!(began.elapsed() < 20 * SECOND);
+    assert!(done.all().iter().take(2).all(|batch| batch.len() == 10));
+    assert_eq!(sorted(done.all().concat()), sorted(0..25));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_the_rate_limit_holds_back_does_not_hold_up_a_rebalance() {
+    let (cluster, done) = (holding(40, 2), Log::new());
+    let start = async || {
+        let runner = runner(&cluster).await.order(Order::None);
+        Service::batches(runner.rate_limit(10, HOUR), &done, |_, _| Ok(()))
+    };
+    let first = start().await;
+    done.reaches(1).await;
+    sleep(SECOND).await;
+    let (second, began) = (start().await, Instant::now());
+    done.reaches(2).await;
+    sleep(SECOND).await;
+    first.stop().await.unwrap();
+    second.stop().await.unwrap();
+    assert!(began.elapsed() < 18 * SECOND, "{:?}", began.elapsed());
+    assert_eq!((done.all().concat().len(), committed(&cluster)), (20, 20));
+}

@@ -136,3 +136,45 @@ async fn a_denial_ends_a_runner_only_if_it_has_never_worked() {
         ErrorKind::Stalled
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_always_times_out_does_not_make_an_outage_last() {
+    for size in [1, 50] {
+        let (cluster, done) = (holding(12, 3), Log::new());
+        let runner = runner(&cluster).await.timeout(SECOND).batches(size, SECOND);
+        let runner = runner.retry(Retry::default().attempts(3));
+        let (mended_at, noted) = (Instant::now() + MINUTE, done.clone());
+        let service = Service::start(runner.dead_letter("dead"), |runner| {
+            runner.run_batches(move |batch, _| {
+                let done = noted.clone();
+                async move {
+                    if Instant::now() < mended_at {
+                        return Err(HandlerError::unavailable("down"));
+                    } else if batch.iter().any(|it| number(it) < 2) {
+                        std::future::pending::<()>().await;
+                    }
+                    batch.iter().for_each(|message| done.push(number(message)));
+                    Ok(())
+                }
+            })
+        });
+        within(LONG, "the commit", async || committed(&cluster) == 12).await;
+        assert_eq!(sorted(done.all()), sorted(2..12));
+        assert_eq!(cluster.topic("dead").end_offsets(), [2]);
+        service.stop().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_keeps_its_deadline_while_the_start_waits_for_kafka() {
+    let cluster = holding(1, 1);
+    let runner = runner(&cluster).await.order(Order::None);
+    let runner = runner.retry_topics([("soon", SECOND)]).dead_letter("dead");
+    cluster.brokers().for_each(|broker| broker.stop());
+    let service = Service::each(runner, &Log::new(), |_, _| Ok(()));
+    sleep(SECOND).await;
+    let began = Instant::now();
+    service.control.shutdown(2 * SECOND);
+    service.ended().await.unwrap();
+    assert!(began.elapsed() < 3 * SECOND, "{:?}", began.elapsed());
+}

@@ -233,7 +233,12 @@ async fn every_way_of_ending_flushes_the_state() {
             1 => db.behind(runner(&cluster).await.stop_after(60)),
             _ => db.resuming(Runner::from_reader(reader.open().await.unwrap())),
         };
-        counting(runner, &Log::new()).ended().await.unwrap();
+        let (service, began) = (
+            counting(runner.flush_interval(HOUR), &Log::new()),
+            Instant::now(),
+        );
+        service.ended().await.unwrap();
+        assert!(began.elapsed() < MINUTE);
         assert_eq!(db.numbers(), sorted(0..60));
         assert!(
             db.stored
@@ -244,4 +249,82 @@ async fn every_way_of_ending_flushes_the_state() {
         );
         assert_eq!(committed(&cluster), if way == 2 { 0 } else { 60 });
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_that_ends_before_the_last_flush_is_an_error() {
+    for count in [0, 10] {
+        let (cluster, done) = (holding(count, 1), Log::new());
+        let runner = (runner(&cluster).await.flush_interval(HOUR))
+            .partition_state(async |_| Ok(()), |_, _| std::future::pending());
+        let service = Service::each(runner, &done, |_, _| Ok(()));
+        sleep(20 * SECOND).await;
+        let result = service.stop().await.map_err(|error| error.kind());
+        assert_eq!(result.err(), (count > 0).then_some(ErrorKind::Handler));
+        assert_eq!((done.all().len(), committed(&cluster)), (count, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_at_the_end_is_stored_before_any_record_is_handled() {
+    let (cluster, db) = (holding(10, 1), Database::new());
+    let start = async |done: &Log<Vec<usize>>| {
+        let member = member(&cluster).await.external_offsets();
+        let runner = db.behind(Runner::new(member.join().await.unwrap()));
+        let stored = |state: &State| state.lock().unwrap().next;
+        let runner =
+            runner.resume_from(move |it| stored(it).map_or(Position::End, Position::Offset));
+        counting(runner, done)
+    };
+    let done = Log::new();
+    let first = start(&done).await;
+    sleep(20 * SECOND).await;
+    add(&cluster, 10..15);
+    done.reaches(1).await;
+    first.task.abort();
+    add(&cluster, 15..20);
+    let _second = start(&done).await;
+    sleep(MINUTE).await;
+    assert_eq!(db.numbers(), sorted(10..20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_that_a_seek_repeats_are_not_committed_before_their_flush() {
+    let (cluster, db, done) = (holding(100, 1), Database::new(), Log::new());
+    let runner = db.behind(runner(&cluster).await.flush_interval(MINUTE));
+    let service = counting(runner, &done);
+    commits(&cluster, 100).await;
+    add(&cluster, 100..110);
+    done.reaches(11).await;
+    (service.control.seek(&TopicPartition::new("t", 0), 20)).unwrap();
+    done.reaches(20).await;
+    sleep(10 * SECOND).await;
+    assert_eq!((db.flushes.all().len(), committed(&cluster)), (1, 20));
+    commits(&cluster, 110).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn commit_metadata_waits_for_the_flush_of_its_record() {
+    let (cluster, db, done) = (holding(10, 1), Database::new(), Log::new());
+    let start = async || {
+        let runner = db.behind(runner(&cluster).await.flush_interval(MINUTE));
+        let control = runner.control();
+        Service::each(runner, &done, move |message, context| {
+            let (partition, offset) = context.read_from(message).unwrap();
+            let before = control.commit_metadata(partition);
+            assert_eq!(before, (offset > 0).then(|| format!("below-{offset}")));
+            let text = format!("below-{}", offset + 1);
+            Ok(control.set_commit_metadata_from(partition, offset + 1, &text)?)
+        })
+    };
+    let first = start().await;
+    commits(&cluster, 10).await;
+    add(&cluster, 10..20);
+    done.reaches(20).await;
+    // The second flush fails, so the last commit repeats the offset of the first.
+    db.is_down.store(true, Relaxed);
+    first.stop().await.unwrap_err();
+    db.is_down.store(false, Relaxed);
+    let _second = start().await;
+    within(LONG, "the commit", async || committed(&cluster) == 20).await;
 }
