@@ -162,6 +162,7 @@ impl ConsumerBuilder {
         } = self;
         let patterns = Patterns::compile(&patterns, exceptions)?;
         let subscription = Subscription::open(&cluster, topics, patterns).await?;
+        let stops_at_end = group_options.stop_at_end;
         let member = Group::open(
             &cluster,
             group.clone(),
@@ -179,6 +180,7 @@ impl ConsumerBuilder {
             receiver,
             control,
             group,
+            stops_at_end,
             has_failed: false,
         })
     }

@@ -47,6 +47,7 @@ pub struct Consumer {
     pub(crate) receiver: Receiver,
     pub(crate) control: Control,
     pub(crate) group: Arc<str>,
+    pub(crate) stops_at_end: bool,
     /// Whether the stream has yielded a fatal error, after which it ends.
     pub(crate) has_failed: bool,
 }

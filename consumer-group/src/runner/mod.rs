@@ -276,7 +276,8 @@ impl<S: Send + Sync + 'static> Runner<S> {
     }
 
     /// Starts each partition where its newly opened [state](Runner::partition_state) says. A
-    /// consumer with [external offsets](crate::ConsumerBuilder::external_offsets) needs this.
+    /// consumer with [external offsets](crate::ConsumerBuilder::external_offsets) needs this, and
+    /// a member that [stops at the end](crate::ConsumerBuilder::stop_at_end) cannot have it.
     ///
     /// A start such as [`Position::End`] is flushed before any record is handled, so that a crash
     /// does not move it. A partition of a retry topic starts at its beginning, unless it is given

@@ -12,6 +12,7 @@ use super::forward::Forwarder;
 use super::intake::Intake;
 use super::plan::refuse;
 use super::retry_topics::RetryTopics;
+use super::source::Source;
 use super::state::{StateSource, States};
 use super::{Runner, Settings};
 use crate::Control;
@@ -119,6 +120,9 @@ fn validate<S, H: Handle<S>>(runner: &Runner<S>) -> Result<()> {
         "retry topics need a consumer in a group, whose offsets say which retries are done"
     } else if resumes && matches!(runner.state, StateSource::None(_)) {
         "resume_from reads a partition's state, and so needs partition_state"
+    } else if resumes && matches!(&settings.source, Source::Member(it) if it.stops_at_end) {
+        "a member stops at the end by its group's offsets, which resume_from overrides. To stop at \
+         the end, use Runner::from_reader"
     } else if control.store == Some(OffsetStore::External) && !resumes {
         "with external offsets, a runner must be told where each partition starts. Open the \
          stored offset with partition_state, and name it with resume_from"

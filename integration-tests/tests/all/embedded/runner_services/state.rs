@@ -252,6 +252,15 @@ async fn every_way_of_ending_flushes_the_state() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_member_that_stops_at_its_groups_end_cannot_resume_from_a_state() {
+    let (cluster, db) = (holding(10, 1), Database::new());
+    let member = member(&cluster).await.stop_at_end().join().await.unwrap();
+    let service = counting(db.resuming(Runner::new(member)), &Log::new());
+    let error = service.ended().await.unwrap_err();
+    assert!(error.to_string().contains("from_reader"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_shutdown_that_ends_before_the_last_flush_is_an_error() {
     for count in [0, 10] {
         let (cluster, done) = (holding(count, 1), Log::new());
