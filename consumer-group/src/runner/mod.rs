@@ -317,8 +317,9 @@ impl<S: Send + Sync + 'static> Runner<S> {
     ///
     /// - A bad setting, or a retry or dead-letter topic that is missing or unfit.
     /// - [`Handler`](steady_kafka_client::ErrorKind::Handler): a record has failed for good and
-    ///   there is no dead-letter topic, a state has failed for good, or the shutdown has left
-    ///   one unflushed.
+    ///   there is no dead-letter topic, or a state has failed for good or at the shutdown.
+    /// - [`Timeout`](steady_kafka_client::ErrorKind::Timeout): the shutdown has ended before a
+    ///   state's last flush.
     /// - The producer's error, if Kafka refuses a retry or a dead letter.
     /// - Those of [`Consumer::recv`] and [`Consumer::close`]. A stall is one only if the member has
     ///   never worked, because it is denied, is not admitted, or finds no topic or position.

@@ -48,7 +48,7 @@ impl<S: Send + Sync + 'static> Keepers<S> {
         match self.discarded + unflushed.count() {
             0 => Ok(()),
             count => Err(Error::new(
-                ErrorKind::Handler,
+                ErrorKind::Timeout,
                 format!(
                     "the runner shut down before the state of {count} partitions was flushed, since \
                      it ran out of time or no longer held them. The records since their last flush \

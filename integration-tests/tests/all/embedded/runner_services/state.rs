@@ -269,7 +269,7 @@ async fn a_shutdown_that_ends_before_the_last_flush_is_an_error() {
         let service = Service::each(runner, &done, |_, _| Ok(()));
         sleep(20 * SECOND).await;
         let result = service.stop().await.map_err(|error| error.kind());
-        assert_eq!(result.err(), (count > 0).then_some(ErrorKind::Handler));
+        assert_eq!(result.err(), (count > 0).then_some(ErrorKind::Timeout));
         assert_eq!((done.all().len(), committed(&cluster)), (count, 0));
     }
 }
