@@ -8,7 +8,7 @@ use steady_kafka_client::internal::{Annotate, Cluster, Interest, OngoingError, S
 use steady_kafka_client::{ErrorKind, ProblemKind, Result, TopicPartition};
 use tokio::time::Instant;
 
-use crate::buffer::{AssignedPartition, FetchBuffer, Shared};
+use crate::buffer::{AssignedPartition, FetchBuffer, Ownership, Shared};
 use crate::driver::Assignment;
 use crate::health::Report;
 use crate::options::pattern::{self, Patterns};
@@ -189,6 +189,11 @@ impl Assignment for ManualAssignment {
     fn tick(&mut self, shared: &Shared, report: &mut Report<'_>) {
         let has_partitions = shared.with(|state| {
             self.forget_deleted(&mut state.buffer, report.now);
+            let is_released =
+                |it: &AssignedPartition| it.ownership() == Ownership::Revoking && !it.is_in_use();
+            for id in state.buffer.partitions().active_ids(is_released) {
+                state.buffer.remove(id);
+            }
             state.buffer.partitions().len() > 0
         });
         if has_partitions || !self.is_empty() {

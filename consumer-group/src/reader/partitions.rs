@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use steady_kafka_client::internal::{Annotate, Interest, SharedName, check_topic_name, lock};
 use steady_kafka_client::{Error, ErrorKind, Result, TopicPartition};
 
-use crate::buffer::{ConsumerState, Phase};
+use crate::buffer::{ConsumerState, Ownership, Phase};
 use crate::control::Control;
 use crate::position::Position;
 
@@ -76,14 +76,20 @@ impl ReaderPartitions {
     /// Stops reading a partition. No receive that begins after this returns a record of it.
     /// If its topic is read whole, partitions that the topic gains are still added.
     ///
+    /// A [runner](crate::Runner) that keeps state for the partition flushes that first. The partition
+    /// is listed until then, and cannot be added.
+    ///
     /// # Errors
     ///
     /// [`ErrorKind::UnknownPartition`] if it is not being read.
     pub fn remove(&self, partition: &TopicPartition) -> Result<()> {
         let mut interests = lock(&self.interests);
         let was_last_of_topic = self.control.shared.with(|state| {
-            let id = state.buffer.partitions().named(partition)?.id();
-            state.buffer.remove(id);
+            let held = state.buffer.partitions().named(partition)?;
+            match (held.id(), held.state.is_open()) {
+                (id, true) => drop(state.buffer.set_ownership(&[id], Ownership::Revoking)),
+                (id, false) => state.buffer.remove(id),
+            }
             Some(!(state.buffer.partitions().per_topic()).contains_key(partition.topic()))
         });
         let not_read = || {

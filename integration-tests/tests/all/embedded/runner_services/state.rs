@@ -337,3 +337,18 @@ async fn commit_metadata_waits_for_the_flush_of_its_record() {
     let _second = start().await;
     within(LONG, "the commit", async || committed(&cluster) == 20).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_partition_that_is_taken_from_a_reader_is_flushed() {
+    let (cluster, db, done) = (holding(60, 2), Database::new(), Log::new());
+    let reader = Reader::builder(&cluster.client().await).topic("t");
+    let reader = reader.open().await.unwrap();
+    let partitions = reader.partitions();
+    let runner = Runner::from_reader(reader).flush_interval(HOUR);
+    let _service = counting(db.behind(runner), &done);
+    within(MINUTE, "all", async || done.all().concat().len() == 60).await;
+    partitions.remove(&TopicPartition::new("t", 0)).unwrap();
+    within(MINUTE, "the release", async || partitions.list().len() == 1).await;
+    assert_eq!(db.numbers(), sorted((0..60).step_by(2)));
+    assert_eq!(db.flushes.all(), [FlushReason::Revoked]);
+}
