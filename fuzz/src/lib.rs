@@ -35,6 +35,10 @@ mod json;
 mod lines;
 #[cfg(feature = "client")]
 #[allow(dead_code)]
+#[path = "../../cli/src/commands/consume/shown.rs"]
+mod shown;
+#[cfg(feature = "client")]
+#[allow(dead_code)]
 #[path = "../../cli/src/terminal.rs"]
 mod terminal;
 #[cfg(feature = "client")]

@@ -250,6 +250,7 @@ fn json_line(line: &[u8]) {
         timestamp: record.timestamp.flatten(),
         key: record.key.as_deref(),
         value: record.value.as_deref(),
+        decoded: &record.decoded,
         headers: record.headers.iter().map(|(k, v)| (&k[..], v.as_deref())),
     };
     line.write(&mut written);

@@ -9,6 +9,7 @@ use steady_kafka::codec::Part;
 use steady_kafka::registry::{Dynamic, SchemaCodec};
 use steady_kafka::{Error, ErrorKind, Message};
 
+use super::shown::Shown;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::registry::RegistryUrl;
@@ -65,13 +66,6 @@ pub struct Decoder {
     has_worked: AtomicBool,
 }
 
-/// A record as it is printed, or given to a command.
-pub struct Shown<'a> {
-    pub message: &'a Message,
-    key: Option<String>,
-    value: Option<String>,
-}
-
 /// Whose fault it is that a record was not decoded.
 pub enum Undecoded {
     /// The record's. Another attempt would not help.
@@ -110,25 +104,5 @@ impl Decoder {
             _ if error.is_retriable() || self.has_worked.load(Relaxed) => Undecoded::Outage(error),
             _ => Undecoded::Setup(error),
         })
-    }
-}
-
-impl Shown<'_> {
-    pub fn key(&self) -> Option<&[u8]> {
-        (self.key.as_deref().map(str::as_bytes)).or_else(|| self.message.key())
-    }
-
-    pub fn value(&self) -> Option<&[u8]> {
-        (self.value.as_deref().map(str::as_bytes)).or_else(|| self.message.value())
-    }
-
-    /// The parts that are JSON here, and not the bytes of the record.
-    pub fn decoded(&self) -> &'static [Part] {
-        match (&self.key, &self.value) {
-            (None, None) => &[],
-            (Some(_), None) => &[Part::Key],
-            (None, Some(_)) => &[Part::Value],
-            (Some(_), Some(_)) => &[Part::Key, Part::Value],
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::decode::Shown;
+use super::shown::Shown;
 use crate::terminal;
 
 /// A parsed `-f`.

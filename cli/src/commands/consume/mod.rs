@@ -15,6 +15,7 @@ mod script;
 mod share;
 #[cfg(unix)]
 mod share_exec;
+mod shown;
 
 use std::ffi::OsStr;
 use std::time::{Duration, UNIX_EPOCH};

@@ -5,10 +5,11 @@ use std::time::Duration;
 use futures::FutureExt;
 use steady_kafka::{Consumer, Delivery, Error, Message, Reader};
 
-use super::decode::{Decoder, Shown, Undecoded};
+use super::decode::{Decoder, Undecoded};
 use super::format::Format;
 use super::goal::Goal;
 use super::outage::Wait;
+use super::shown::Shown;
 use crate::exit::{Failure, Result};
 use crate::json;
 use crate::partitions::PartitionCounts;

@@ -17,9 +17,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
-use super::decode::{Decoder, Shown, Undecoded};
+use super::decode::{Decoder, Undecoded};
 use super::exec::Args;
 use super::print::write_json;
+use super::shown::Shown;
 use crate::partitions::PartitionCounts;
 
 /// In base64 this is still below the 128 KiB that Linux allows one variable.
