@@ -78,7 +78,7 @@ async fn stop(child: &mut Child, signal: Signal) {
 async fn get(url: &str) -> String {
     let (address, path) = url.trim_start_matches("http://").split_once('/').unwrap();
     let (mut stream, mut reply) = (TcpStream::connect(address).await.unwrap(), String::new());
-    let request = format!("GET /{path} HTTP/1.1\r\nHost: {address}\r\n\r\n");
+    let request = format!("GET /{path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
     stream.write_all(request.as_bytes()).await.unwrap();
     stream.read_to_string(&mut reply).await.unwrap();
     reply
