@@ -14,6 +14,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const FACADE: &str = "steady_kafka";
 const INNER: [&str; 2] = ["steady_kafka_client", "steady_kafka_consumer_group"];
+/// The one type that the outer crate defines itself.
+const TELEMETRY: &str = "OpenTelemetry";
 /// The crate that is the module `registry`.
 const REGISTRY: &str = "steady_kafka_registry";
 const TESTKIT: &str = "steady_kafka_testkit";
@@ -25,6 +27,7 @@ const ALLOWED: &[&str] = &[
     "bytes",
     "futures_core",
     "futures_io",
+    "opentelemetry",
     "prost",
     "rustls",
     "serde_core",
@@ -71,11 +74,13 @@ fn run() -> Result<Vec<String>> {
             })?;
         Ok(api.into_items().collect())
     };
-    let exported = top_names(&read(FACADE)?);
+    let mut facade = read(FACADE)?;
+    let exported = top_names(&facade);
+    facade.retain(|item| item.to_string().contains(TELEMETRY));
     let inner = [read(INNER[0])?, read(INNER[1])?];
     let registry = read(REGISTRY)?;
     let mut public: BTreeSet<_> = inner.iter().flat_map(|items| top_names(items)).collect();
-    public.insert("registry".into());
+    public.extend(["registry".into(), TELEMETRY.into()]);
     if let Some(name) = public.symmetric_difference(&exported).next() {
         return Err(format!("{name} must be public in both an inner crate and src/lib.rs").into());
     }
@@ -84,7 +89,7 @@ fn run() -> Result<Vec<String>> {
     match package.as_str() {
         "steady-kafka" => inner
             .iter()
-            .chain([&registry])
+            .chain([&registry, &facade])
             .try_for_each(|items| listing.add(items))?,
         _ => listing.add(&read(TESTKIT)?)?,
     }
@@ -154,7 +159,7 @@ impl Listing {
                 .in_registry
                 .contains(segments[modules].trim_end_matches(':'));
             is_exported.then(|| format!("registry::{name}"))
-        } else if !INNER.contains(&owner) {
+        } else if !INNER.contains(&owner) && owner != FACADE {
             None
         } else if modules > 0 && is_exported(segments[0]) {
             Some(format!("{}::{name}", segments[0]))

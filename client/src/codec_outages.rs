@@ -19,7 +19,7 @@ use crate::task::lock;
 const GRACE: Duration = Duration::from_secs(3);
 
 /// The callers of one producer or table that are waiting for a codec. A topic has a problem for as
-/// long as any of them has waited for longer than [`GRACE`].
+/// long as any of them has waited for longer than `GRACE`.
 #[derive(Debug)]
 pub struct CodecOutages {
     seed: u64,
