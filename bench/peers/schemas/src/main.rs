@@ -7,10 +7,10 @@ mod json;
 mod meter;
 mod protobuf;
 
-use std::hint::black_box;
+use std::pin::pin;
+use std::task::{self, Poll, Waker};
 
 use anyhow::{Context, Result};
-use futures::FutureExt;
 use schema_registry_converter::async_impl::schema_registry::SrSettings;
 use schema_registry_converter::schema_registry_common::SubjectNameStrategy;
 use serde::{Deserialize, Serialize};
@@ -59,9 +59,13 @@ async fn decode<C: Codec>(codec: &C, topic: &str, bytes: &[u8]) -> Result<C::Own
     Ok(codec.decode(bytes, Field::value(topic), &()).await?)
 }
 
-/// The result of a call whose cache is warm.
+/// The result of a call whose cache is warm. It is polled in place, as `.await` would do it.
+#[inline(always)]
 fn warm<T, E: std::fmt::Debug>(call: impl Future<Output = Result<T, E>>) -> T {
-    black_box(call.now_or_never().expect("the cache is warm").unwrap())
+    match pin!(call).poll(&mut task::Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => result.unwrap(),
+        Poll::Pending => panic!("the cache is not warm"),
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
