@@ -92,7 +92,7 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
             self.scheduler.recall();
         }
         while self.scheduler.has_call(may_be_more) || self.scheduler.has_set_aside() {
-            match self.pace.wait(Instant::now) {
+            match self.pace.wait(self.scheduler.next_call_len(), Instant::now) {
                 None if self.scheduler.has_call(false) => self.start_call(),
                 // Every record has had its turn as the probe.
                 None => self.scheduler.recall(),

@@ -20,6 +20,7 @@ mod intake;
 mod interceptor;
 mod pace;
 mod plan;
+mod rate;
 mod retry;
 mod retry_topics;
 mod scheduler;
@@ -41,8 +42,8 @@ use steady_kafka_client::internal::FAR;
 use steady_kafka_client::{ProducerBuilder, Result, TopicPartition};
 
 use self::call::{Batched, Plain, WithContext};
-use self::pace::RateLimit;
 use self::plan::{Batches, Destinations, Plan};
+use self::rate::RateLimit;
 use self::retry_topics::Tier;
 use self::source::Source;
 use self::state::{ResumeFrom, StateHooks, StateSource};
@@ -202,10 +203,12 @@ impl<S: Send + Sync + 'static> Runner<S> {
     }
 
     /// Hands at most this many records to handlers `per` this time, evenly spaced. Retries count.
-    /// A batch is paid for by the wait after it, so one such time can hold up to a batch more.
     /// The limit is this runner's own, so a group of three members handles three times as many.
     pub fn rate_limit(mut self, records: u32, per: Duration) -> Self {
-        self.settings.plan.rate = Some(RateLimit { records, per });
+        self.settings.plan.rate = Some(RateLimit {
+            records,
+            per: per.min(FAR),
+        });
         self
     }
 

@@ -1,22 +1,11 @@
 //! When the next call may start: within the concurrency, within the rate limit, and one at a time
 //! while a dependency is down.
 
-use std::time::Duration;
-
-use steady_kafka_client::internal::FAR;
 use tokio::time::Instant;
 
 use super::Retry;
 use super::handler_error::FailureKind;
-
-/// A timer is this coarse. Calls that are closer together make up for the time that it loses.
-const TIMER_GRAIN: Duration = Duration::from_millis(2);
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct RateLimit {
-    pub(super) records: u32,
-    pub(super) per: Duration,
-}
+use super::rate::{RateLimit, RateLimiter};
 
 /// When a call began, as far as outages go.
 #[derive(Clone, Copy, Debug)]
@@ -35,9 +24,7 @@ pub(super) struct Outage {
 pub(super) struct Pace {
     concurrency: usize,
     running: usize,
-    rate: Option<RateLimit>,
-    /// When the rate limit allows the next call.
-    next_at: Instant,
+    rate: Option<RateLimiter>,
     outage: Option<Outage>,
     probing: Retry,
 }
@@ -59,8 +46,7 @@ impl Pace {
         Self {
             concurrency,
             running: 0,
-            rate,
-            next_at: now,
+            rate: rate.map(|limit| RateLimiter::new(limit, now)),
             outage: None,
             probing,
         }
@@ -75,23 +61,20 @@ impl Pace {
     }
 
     /// The clock is read only if there is a rate limit or an outage.
-    pub(super) fn wait(&self, now: impl FnOnce() -> Instant) -> Option<Wait> {
+    pub(super) fn wait(&self, records: usize, now: impl FnOnce() -> Instant) -> Option<Wait> {
         let probe_at = match self.outage {
             _ if self.running >= self.concurrency => return Some(Wait::ForACall),
             Some(Outage { probe_at: None, .. }) => return Some(Wait::ForACall),
             outage => outage.and_then(|it| it.probe_at),
         };
-        let at = probe_at.max(self.rate.map(|_| self.next_at))?;
+        let at = probe_at.max(self.rate.as_ref().map(|it| it.allows_at(records)))?;
         (now() < at).then_some(Wait::Until(at))
     }
 
     pub(super) fn start(&mut self, records: usize, now: impl FnOnce() -> Instant) -> Turn {
         self.running += 1;
-        if let Some(rate) = self.rate {
-            let share = records as f64 / f64::from(rate.records);
-            let (cost, now) = (rate.per.min(FAR).mul_f64(share), now());
-            let is_on_schedule = cost < TIMER_GRAIN && now <= self.next_at + TIMER_GRAIN;
-            self.next_at = if is_on_schedule { self.next_at } else { now } + cost;
+        if let Some(rate) = &mut self.rate {
+            rate.note_call(records, now());
         }
         if let Some(outage) = &mut self.outage {
             outage.probe_at = None;
@@ -144,6 +127,8 @@ impl Pace {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use proptest::prelude::*;
 
     use super::*;
@@ -183,13 +168,13 @@ mod tests {
                     prop_assert!(!(turn.is_probe && kind.is_none() && pace.outage().is_some()));
                 }
                 now += Duration::from_millis(millis);
-                while pace.wait(|| now).is_none() {
+                while pace.wait(1, || now).is_none() {
                     calls.push(pace.start(1, || now));
                     starts.push(now);
                 }
                 prop_assert!(calls.len() <= concurrency);
                 prop_assert!(calls.iter().filter(|it| it.is_probe).count() <= 1);
-                prop_assert!(!calls.is_empty() || pace.wait(|| now) != Some(Wait::ForACall));
+                prop_assert!(!calls.is_empty() || pace.wait(1, || now) != Some(Wait::ForACall));
             }
             prop_assert!(starts.windows(11).all(|it| it[10] - it[0] >= rate.per));
         }

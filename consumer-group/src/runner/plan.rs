@@ -6,7 +6,7 @@ use std::time::Duration;
 use steady_kafka_client::{Error, ErrorKind, Result};
 
 use super::Retry;
-use super::pace::RateLimit;
+use super::rate::RateLimit;
 use super::retry_topics::Tier;
 
 /// Which records a [`Runner`](crate::Runner) handles one after the other.

@@ -159,6 +159,11 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
                 || (may_be_more && self.next_batch.lingers_until().is_some()))
     }
 
+    /// How many records the call that is due has.
+    pub(super) fn next_call_len(&self) -> usize {
+        self.next_batch.len().max(1)
+    }
+
     /// The records of the next call. Each runs until it is finished, retried or abandoned.
     pub(super) fn start_call(&mut self) -> Ids {
         self.gather();

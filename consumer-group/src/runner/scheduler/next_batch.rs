@@ -14,6 +14,10 @@ pub(super) struct NextBatch {
 }
 
 impl NextBatch {
+    pub(super) fn len(&self) -> usize {
+        self.ids.len()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.ids.is_empty()
     }
