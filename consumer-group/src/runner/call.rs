@@ -2,16 +2,16 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::Either;
 use smallvec::SmallVec;
 use steady_kafka_client::{BoxFuture, Error, ErrorKind};
-use tokio::sync::OwnedRwLockReadGuard;
 use tokio::task::JoinError;
 use tracing::Instrument;
 
+use super::context::CallContext;
 use super::handler_error::FailureKind;
 use super::{HandlerCall, HandlerContext, HandlerError, HandlerInterceptor};
 use crate::Message;
@@ -23,12 +23,13 @@ pub(super) type Messages = SmallVec<[Message; 1]>;
 /// A handler in any of the forms that a program may give it.
 pub(super) trait Handle<S>: Send + Sync + 'static {
     const TAKES_BATCHES: bool = false;
-    const TAKES_CONTEXT: bool = true;
+    /// `()` for a handler that takes none, so that none is built.
+    type Context: CallContext<S> + 'static;
 
     fn handle(
         &self,
         messages: Messages,
-        context: HandlerContext<S>,
+        context: Self::Context,
     ) -> impl Future<Output = Result<(), HandlerError>> + Send;
 }
 
@@ -41,22 +42,20 @@ where
     H: Fn(Message) -> F + Send + Sync + 'static,
     F: Future<Output = Result<(), HandlerError>> + Send,
 {
-    const TAKES_CONTEXT: bool = false;
+    type Context = ();
 
-    fn handle(
-        &self,
-        mut messages: Messages,
-        _: HandlerContext<S>,
-    ) -> impl Future<Output = F::Output> {
+    fn handle(&self, mut messages: Messages, (): ()) -> impl Future<Output = F::Output> {
         (self.0)(messages.swap_remove(0))
     }
 }
 
-impl<S, H, F> Handle<S> for WithContext<H>
+impl<S: Send + Sync + 'static, H, F> Handle<S> for WithContext<H>
 where
     H: Fn(Message, HandlerContext<S>) -> F + Send + Sync + 'static,
     F: Future<Output = Result<(), HandlerError>> + Send,
 {
+    type Context = HandlerContext<S>;
+
     fn handle(
         &self,
         mut messages: Messages,
@@ -66,12 +65,13 @@ where
     }
 }
 
-impl<S, H, F> Handle<S> for Batched<H>
+impl<S: Send + Sync + 'static, H, F> Handle<S> for Batched<H>
 where
     H: Fn(Vec<Message>, HandlerContext<S>) -> F + Send + Sync + 'static,
     F: Future<Output = Result<(), HandlerError>> + Send,
 {
     const TAKES_BATCHES: bool = true;
+    type Context = HandlerContext<S>;
 
     fn handle(
         &self,
@@ -90,30 +90,19 @@ pub(super) struct Handler<H> {
     pub(super) group: Option<Arc<str>>,
 }
 
-pub(super) struct CallEnd {
-    pub(super) result: Result<(), HandlerError>,
-    /// Whether the handler had learnt of a revocation or a shutdown from its context.
-    pub(super) was_told_to_stop: bool,
-    /// Keeps the states of its partitions from being flushed.
-    pub(super) in_use: Vec<OwnedRwLockReadGuard<()>>,
-}
-
 impl<H> Handler<H> {
-    pub(super) async fn call<S>(
+    /// Not an `async fn`, which would keep a second copy of its arguments: each call is a task, and
+    /// moving a large one costs more than all the scheduling.
+    pub(super) fn call<S: 'static>(
         &self,
         messages: Messages,
-        mut context: HandlerContext<S>,
-    ) -> CallEnd
+        context: H::Context,
+        attempt: u32,
+    ) -> impl Future<Output = Result<(), HandlerError>>
     where
-        S: Send + Sync,
         H: Handle<S>,
     {
-        let mut in_use = Vec::new();
-        for state in context.state_locks() {
-            in_use.push(state.read_owned().await);
-        }
-        let told_to_stop = H::TAKES_CONTEXT.then(|| context.watch());
-        let (first, attempt) = (&messages[0], context.attempt());
+        let first = &messages[0];
         let span = tracing::info_span!(
             target: "steady_kafka::runner",
             "handle",
@@ -124,26 +113,21 @@ impl<H> Handler<H> {
             records = H::TAKES_BATCHES.then_some(messages.len()),
         );
         let seen = (!self.interceptors.is_empty()).then(|| messages.clone());
-        let handling = guarded(self.timeout, || self.handle.handle(messages, context));
-        let result = match seen {
-            None => handling.instrument(span).await,
-            // Boxed, so that the task of a call without interceptors stays small.
+        let handling = guarded(self.timeout, move || self.handle.handle(messages, context));
+        let call = match seen {
+            None => Either::Left(handling),
             Some(seen) => {
-                let intercepted = intercept(
-                    &self.interceptors,
+                let (interceptors, handling) = (&self.interceptors, Box::pin(handling));
+                Either::Right(Box::pin(intercept(
+                    interceptors,
                     &self.group,
                     seen,
                     attempt,
-                    Box::pin(handling),
-                );
-                Box::pin(intercepted.instrument(span)).await
+                    handling,
+                )))
             }
         };
-        CallEnd {
-            result,
-            was_told_to_stop: told_to_stop.is_some_and(|it| it.load(Ordering::Relaxed)),
-            in_use,
-        }
+        call.instrument(span)
     }
 }
 
@@ -168,25 +152,27 @@ async fn intercept(
 }
 
 /// Calls `begin` and awaits its future, for no longer than `limit`.
-pub(super) async fn guarded<T, F>(
+pub(super) fn guarded<T, F>(
     limit: Option<Duration>,
     begin: impl FnOnce() -> F,
-) -> Result<T, HandlerError>
+) -> impl Future<Output = Result<T, HandlerError>>
 where
     F: Future<Output = Result<T, HandlerError>>,
 {
-    let limited = async {
+    let limited = async move {
         let Some(limit) = limit else {
             return begin().await;
         };
-        let timed = tokio::time::timeout(limit, begin()).await;
+        // Boxed, so that a call without a limit has no room for a timer.
+        let timed = Box::pin(tokio::time::timeout(limit, begin())).await;
         timed.map_err(|_| {
             let message = format!("the handler did not finish within {limit:?}");
             HandlerError::new(FailureKind::TimedOut, message)
         })?
     };
-    let caught = AssertUnwindSafe(limited).catch_unwind().await;
-    caught.map_err(|panic| format!("the handler panicked: {}", panic_text(&*panic)))?
+    AssertUnwindSafe(limited).catch_unwind().map(|caught| {
+        caught.map_err(|panic| format!("the handler panicked: {}", panic_text(&*panic)))?
+    })
 }
 
 /// The error for a task of the runner that has ended in spite of those guards.

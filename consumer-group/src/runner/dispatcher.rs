@@ -2,31 +2,41 @@
 //!
 //! A record is acknowledged here and nowhere else: when its call has succeeded, or its copy is stored.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Finding, inherit_gate};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind, Result};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
 
 use super::blame::{self, Fate};
-use super::call::{CallEnd, Handle, Handler, Messages};
+use super::call::{Handle, Handler, Messages};
+use super::context::CallContext;
 use super::forward::{self, Forwarded, Forwarder};
 use super::handler_error::FailureKind;
 use super::intake::Held;
 use super::pace::{Pace, Turn, Wait};
 use super::scheduler::{History, Id, Ids, Scheduler};
-use super::{HandlerContext, HandlerError, Plan, Retry};
+use super::{HandlerError, Plan, Retry};
 use crate::Control;
-use crate::buffer::{AssignmentId, FailingRecord};
+use crate::buffer::{AssignmentId, FailingRecord, PartitionId};
 use crate::health::Notice;
 
 /// How long handlers that are cut off get to be dropped. Only one that blocks its thread needs more.
 const DROP_TIME: Duration = Duration::from_millis(250);
 
 pub(super) enum TaskEnd {
-    Called(Ids, Turn, CallEnd),
+    Called {
+        ids: Ids,
+        turn: Turn,
+        /// The error, and whether the handler had learnt of a revocation or a shutdown from its context.
+        failure: Option<Box<(HandlerError, bool)>>,
+        /// Keeps the states from being flushed until the records are settled.
+        in_use: Vec<OwnedRwLockReadGuard<()>>,
+    },
     Forwarded(Id, Forwarded),
 }
 
@@ -121,22 +131,37 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
 
     fn start_call(&mut self) {
         let ids = self.scheduler.start_call();
-        let (mut messages, mut context) = (Messages::with_capacity(ids.len()), None);
-        for (held, history) in ids.iter().filter_map(|&id| self.scheduler.get(id)) {
-            let attempt = attempts_of(held, history).saturating_add(1);
+        let records = || ids.iter().filter_map(|&id| self.scheduler.get(id));
+        let (mut messages, mut attempt) = (Messages::with_capacity(ids.len()), 1);
+        // In the order of their partitions, so that no two calls deadlock.
+        let mut locks = BTreeMap::new();
+        for (held, history) in records() {
+            attempt = attempt.max(attempts_of(held, history).saturating_add(1));
             messages.push(held.original().clone());
-            match &mut context {
-                None => context = Some(HandlerContext::new(held.for_call(), attempt)),
-                Some(context) => context.add(held.for_call(), attempt),
-            }
+            locks.extend(held.state_lock());
         }
-        let Some(context) = context else { return };
-        let (turn, handler) = (
-            self.pace.start(ids.len(), Instant::now),
-            self.handler.clone(),
-        );
+        let context = H::Context::new(records().map(|(held, _)| held.for_call()), attempt);
+        let Some(context) = context.filter(|_| !messages.is_empty()) else {
+            return;
+        };
+        let locks = (!locks.is_empty()).then(|| Box::pin(use_states(locks)));
+        let turn = self.pace.start(ids.len(), Instant::now);
+        let handler = self.handler.clone();
         self.tasks.spawn(inherit_gate(async move {
-            TaskEnd::Called(ids, turn, handler.call(messages, context).await)
+            let in_use = match locks {
+                Some(locks) => locks.await,
+                None => Vec::new(),
+            };
+            let result = handler.call(messages, context.share(), attempt).await;
+            let failure = result
+                .err()
+                .map(|it| Box::new((it, context.was_told_to_stop())));
+            TaskEnd::Called {
+                ids,
+                turn,
+                failure,
+                in_use,
+            }
         }));
     }
 
@@ -145,27 +170,30 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
         self.tasks.join_next().await
     }
 
+    pub(super) fn try_next_end(&mut self) -> Option<Result<TaskEnd, JoinError>> {
+        self.tasks.try_join_next()
+    }
+
     /// An error is a record that can be neither finished nor skipped.
     pub(super) fn handle_end(&mut self, end: TaskEnd) -> Result<()> {
         match end {
-            // `_in_use` keeps the states from being flushed until the records are settled.
-            TaskEnd::Called(
+            TaskEnd::Called {
                 ids,
                 turn,
-                CallEnd {
-                    result,
-                    was_told_to_stop,
-                    in_use: _in_use,
-                },
-            ) => {
+                failure,
+                in_use,
+            } => {
                 let had_outage = self.pace.outage().is_some();
-                match result {
-                    Ok(()) => {
+                match failure.map(|it| *it) {
+                    None => {
                         self.pace.succeed(turn);
-                        ids.into_iter().for_each(|id| self.finish(id));
+                        ids.iter().for_each(|&id| self.finish(id));
                     }
-                    Err(error) => self.handle_failure(&ids, turn, error, was_told_to_stop),
+                    Some((error, was_told_to_stop)) => {
+                        self.handle_failure(&ids, turn, error, was_told_to_stop)
+                    }
                 }
+                drop(in_use);
                 if had_outage && self.pace.outage().is_none() {
                     self.outage.set(None);
                 }
@@ -310,6 +338,16 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
             let _ = tokio::time::timeout(DROP_TIME, self.tasks.shutdown()).await;
         }
     }
+}
+
+async fn use_states(
+    locks: BTreeMap<PartitionId, Arc<RwLock<()>>>,
+) -> Vec<OwnedRwLockReadGuard<()>> {
+    let mut in_use = Vec::with_capacity(locks.len());
+    for lock in locks.into_values() {
+        in_use.push(lock.read_owned().await);
+    }
+    in_use
 }
 
 /// The attempts that a record has spent, in all topics.

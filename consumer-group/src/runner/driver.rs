@@ -5,15 +5,15 @@
 
 use std::pin::pin;
 
-use futures::FutureExt;
+use futures::future::poll_immediate;
 use steady_kafka_client::internal::{inherit_gate, sleep_until_some};
 use steady_kafka_client::{Error, Result};
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
 
 use super::Plan;
 use super::call::{Handle, abrupt};
-use super::dispatcher::Dispatcher;
+use super::dispatcher::{Dispatcher, TaskEnd};
 use super::intake::Intake;
 use super::scheduler::DispatchMode;
 use super::state::States;
@@ -73,8 +73,7 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Driver<S, H> {
         let mut is_changed = true;
         let (mut timer, mut wake_at) = (pin!(sleep_until_some(None)), None);
         loop {
-            // Asked again here, so that a handler's own seek or shutdown stops the very next record.
-            if std::mem::take(&mut is_changed) || changed.as_mut().now_or_never().is_some() {
+            if std::mem::take(&mut is_changed) {
                 changed.set(shared.changed());
                 self.handle_change();
             }
@@ -107,13 +106,14 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Driver<S, H> {
                     wake_at = None;
                     self.dispatcher.scheduler.handle_timeout(now);
                 }
-                Some(ended) = self.dispatcher.next_end() => match ended {
-                    Ok(end) => self.dispatcher.handle_end(end).unwrap_or_else(|error| self.stop(error)),
-                    Err(error) => {
+                Some(ended) = self.dispatcher.next_end() => {
+                    if let Err(error) = self.handle_ends(ended) {
                         self.stop(abrupt("a handler's", &error));
                         break;
                     }
-                },
+                    // A handler's own seek or shutdown must stop the very next record.
+                    is_changed = poll_immediate(&mut changed).await.is_some();
+                }
                 ended = self.states.next_end() => ended.unwrap_or_else(|error| self.stop(error)),
                 received = self.intake.recv(), if wants_more => match received {
                     Ok(Some(delivery)) => self.admit(delivery),
@@ -128,6 +128,18 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Driver<S, H> {
             None if self.shutdown_by.is_some() => self.states.check_flushed(),
             None => Ok(()),
         }
+    }
+
+    /// Takes this task's end and all others that are there, which saves a turn of the loop for each.
+    fn handle_ends(&mut self, first: Result<TaskEnd, JoinError>) -> Result<(), JoinError> {
+        let mut next = Some(first);
+        while let Some(end) = next {
+            if let Err(error) = self.dispatcher.handle_end(end?) {
+                self.stop(error);
+            }
+            next = self.dispatcher.try_next_end();
+        }
+        Ok(())
     }
 
     fn may_take_more(&self) -> bool {

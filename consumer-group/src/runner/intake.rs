@@ -1,9 +1,10 @@
 //! Taking records from the consumer: how many, with which state, and which are not due yet.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind, Result};
+use tokio::sync::RwLock;
 use tokio::time::Instant;
 
 use super::context::CallRecord;
@@ -12,7 +13,7 @@ use super::scheduler::Place;
 use super::source::Source;
 use super::state::{OpenState, States};
 use super::{Order, Plan};
-use crate::buffer::AssignmentId;
+use crate::buffer::{AssignmentId, PartitionId};
 use crate::{Control, Delivery, Message};
 
 /// Once this many records wait in a runner, it takes more only from partitions that have fewer in
@@ -34,6 +35,12 @@ impl<S> Held<S> {
     /// The attempts that it has spent in earlier topics.
     pub(super) fn earlier_attempts(&self) -> u32 {
         self.retried.as_ref().map_or(0, |it| it.attempts)
+    }
+
+    /// The lock that keeps its partition's state from being flushed, if there is one.
+    pub(super) fn state_lock(&self) -> Option<(PartitionId, Arc<RwLock<()>>)> {
+        let lock = self.state.in_use()?.clone();
+        Some((self.delivery.assignment()?.partition, lock))
     }
 
     pub(super) fn for_call(&self) -> CallRecord<S> {
@@ -161,7 +168,5 @@ fn lane(order: Order, message: &Message) -> Option<u64> {
         Order::Key => message.key(),
         Order::None => return None,
     };
-    let mut hasher = DefaultHasher::new();
-    (&message.batch.partition, key).hash(&mut hasher);
-    Some(hasher.finish())
+    Some(foldhash::quality::FixedState::default().hash_one((&message.batch.partition, key)))
 }

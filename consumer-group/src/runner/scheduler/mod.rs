@@ -5,6 +5,7 @@
 //! - A record leaves only by being finished or given back, and the records of its lane and
 //!   partition that wait behind it go back with it.
 
+mod entries;
 mod lanes;
 mod next_batch;
 mod partition;
@@ -16,6 +17,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use self::entries::Entries;
+pub(super) use self::entries::Id;
 use self::lanes::Lanes;
 use self::next_batch::NextBatch;
 pub(super) use self::partition::DRAIN_RETRIES;
@@ -33,10 +36,6 @@ pub(super) enum DispatchMode {
     /// Begin none, ever: their partition has been moved or forgotten.
     Void,
 }
-
-/// Names a record while it is held. Later records have higher ones.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Id(u64);
 
 /// The records of one call of the handler.
 pub(super) type Ids = SmallVec<[Id; 1]>;
@@ -80,8 +79,7 @@ struct Entry<P, T> {
 pub(super) struct Scheduler<P, T> {
     /// The history of a record that has not failed.
     fresh: History,
-    next_id: Id,
-    entries: BTreeMap<Id, Entry<P, T>>,
+    entries: Entries<Entry<P, T>>,
     partitions: BTreeMap<P, Partition>,
     lanes: Lanes,
     /// Not resting, and first in their lanes or next after a record that is gathered.
@@ -101,8 +99,7 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
                 batch_max,
                 rests_until: None,
             },
-            next_id: Id::default(),
-            entries: BTreeMap::new(),
+            entries: Entries::new(),
             partitions: BTreeMap::new(),
             lanes: Lanes::default(),
             ready: BTreeSet::new(),
@@ -124,14 +121,9 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
 
     /// Takes a record, which shows that its partition flows.
     pub(super) fn admit(&mut self, place: Place<P>, item: T, lingers_until: Option<Instant>) {
-        let id = self.next_id;
-        self.next_id.0 += 1;
         let partition = self.partitions.entry(place.partition).or_default();
         partition.flow();
-        partition.waiting.insert(place.offset, id);
         let history = (partition.given_back.remove(&place.offset)).unwrap_or(self.fresh);
-        self.resting.extend(history.rests_until.map(|at| (at, id)));
-        self.lanes.insert(place.lane, id);
         let entry = Entry {
             item,
             place,
@@ -139,7 +131,10 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
             history,
             lingers_until,
         };
-        self.entries.insert(id, entry);
+        let id = self.entries.insert(entry);
+        partition.waiting.insert(place.offset, id);
+        self.resting.extend(history.rests_until.map(|at| (at, id)));
+        self.lanes.insert(place.lane, id);
         self.reconsider(id);
     }
 
@@ -166,8 +161,16 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
 
     /// The records of the next call. Each runs until it is finished, retried or abandoned.
     pub(super) fn start_call(&mut self) -> Ids {
-        self.gather();
-        let ids = self.next_batch.take();
+        let ids = match self.fresh.batch_max {
+            1 => self
+                .ready
+                .pop_first()
+                .map_or_else(Ids::new, |id| Ids::from_buf([id])),
+            _ => {
+                self.gather();
+                self.next_batch.take()
+            }
+        };
         for id in &ids {
             if let Some(entry) = self.entries.get_mut(id)
                 && let Some(partition) = self.partitions.get_mut(&entry.place.partition)
@@ -205,7 +208,9 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
         }
         while let Some(&(at, id)) = self.resting.first().filter(|(at, _)| *at <= now) {
             self.resting.remove(&(at, id));
-            (self.entries.entry(id)).and_modify(|entry| entry.history.rests_until = None);
+            if let Some(entry) = self.entries.get_mut(&id) {
+                entry.history.rests_until = None;
+            }
             self.reconsider(id);
         }
     }
