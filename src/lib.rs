@@ -43,8 +43,8 @@ pub use steady_kafka_client::rustls;
 pub use steady_kafka_client::{
     Acks, Assertion, AwsCredentials, AwsCredentialsProvider, AwsRole, BearerToken, Client,
     ClientBuilder, Compression, Credentials, Error, ErrorKind, Isolation, Kerberos, LinkHealth,
-    LoginContext, MskIam, Oidc, Outcome, Problem, ProblemKind, Property, Result, Role, Sasl,
-    SaslExchange, SaslMechanism, Tls, TopicPartition,
+    LoginContext, MskIam, Oidc, Outcome, Problem, ProblemKind, Property, Remedy, Result, Role,
+    Sasl, SaslExchange, SaslMechanism, Tls, TopicPartition,
 };
 pub use steady_kafka_client::{BoxFuture, Connector, Transport, admin, code, codec, doctor};
 pub use steady_kafka_client::{

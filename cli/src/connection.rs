@@ -1,5 +1,9 @@
 //! The flags that every command which talks to a cluster takes.
+//!
+//! A cluster comes from the flags or from one [`Profile`], and never from both, so that no
+//! credentials are sent to brokers that they were not written down with.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -7,13 +11,17 @@ use std::sync::OnceLock;
 use steady_kafka::{Client, ClientBuilder, Property, Role};
 
 use crate::exit::{Failure, Result};
+use crate::profile::{self, Profile};
 use crate::stdout;
 use crate::table;
+
+/// The variables of the process that no child may have.
+static WITHHELD: OnceLock<Vec<OsString>> = OnceLock::new();
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// Bootstrap brokers. There is no default
+    /// Bootstrap brokers. Without -b, -F, --env and --profile, the default cluster is used
     #[arg(short = 'b', long, value_name = "HOST:PORT[,...]")]
     brokers: Option<String>,
 
@@ -24,6 +32,13 @@ pub struct Connection {
     /// Read variables such as PREFIX_LINGER_MS. They win over -F
     #[arg(long, value_name = "PREFIX")]
     env: Option<String>,
+
+    /// The cluster in ~/.config/steady/NAME.properties
+    ///
+    /// The default cluster is the profile that STEADY_PROFILE names, or else is in variables such
+    /// as STEADY_DEFAULT_BOOTSTRAP_SERVERS, or else is the profile "default".
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["brokers", "files", "env"])]
+    profile: Option<String>,
 
     /// One property; repeatable. It wins over -F and --env. `-X list` prints them all
     #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", value_parser = not_list)]
@@ -37,10 +52,20 @@ pub struct Connection {
 impl Connection {
     /// Whether any of these flags was given.
     pub fn is_given(&self) -> bool {
+        self.names_a_cluster() || self.profile.is_some() || !self.properties.is_empty()
+    }
+
+    /// Whether the flags may name brokers of their own.
+    fn names_a_cluster(&self) -> bool {
         self.brokers.is_some()
             || self.env.is_some()
             || !self.files.is_empty()
-            || !self.properties.is_empty()
+            || self.sets("bootstrap.servers")
+    }
+
+    /// Whether `-X` sets the property of this name.
+    fn sets(&self, name: &str) -> bool {
+        (self.properties.iter()).any(|text| property_of(text).is_some_and(|it| it.name() == name))
     }
 
     /// Takes `cluster`, a list of brokers or a `.properties` file, unless a flag was given.
@@ -52,25 +77,62 @@ impl Connection {
         }
     }
 
+    /// The profile that the settings start from.
+    pub fn profile(&self) -> Result<Option<Profile>> {
+        match (&self.profile, self.names_a_cluster()) {
+            (Some(_), true) => Err(Failure::usage(
+                "a profile has its own brokers, and its credentials are sent to no others. Leave \
+                 out the profile, or the property bootstrap.servers",
+            )),
+            (Some(name), false) => Profile::named(name, "--profile").map(Some),
+            (None, true) => Ok(None),
+            (None, false) => Profile::of_default_cluster(),
+        }
+    }
+
     /// The settings from every source but `-b`. Does no network I/O.
-    pub fn properties(&self) -> Result<&ClientBuilder> {
+    fn properties(&self) -> Result<&ClientBuilder> {
         if let Some(loaded) = self.loaded.get() {
             return Ok(loaded);
         }
-        let mut builder = Client::builder();
+        WITHHELD.get_or_init(|| self.secret_variables());
+        let mut builder = match self.profile()? {
+            Some(profile) => profile.load()?,
+            None => Client::builder(),
+        };
         for file in &self.files {
             builder = builder.properties_file(file)?;
         }
         if let Some(prefix) = &self.env {
             builder = builder.env(prefix)?;
         }
-        for property in &self.properties {
-            // Split here and not by clap, whose message would repeat a secret.
-            let (key, value) = (property.split_once('='))
-                .ok_or_else(|| Failure::usage("-X takes KEY=VALUE, or `list`"))?;
-            builder = builder.property(key, value)?;
-        }
+        let builder = with_properties(builder, &self.properties, "-X")?;
         Ok(self.loaded.get_or_init(|| builder))
+    }
+
+    /// The settings for a schema registry. One that the command line names, as it does if it
+    /// `has_url`, gets nothing from a profile, whose login may be for another.
+    pub fn for_registry(&self, has_url: bool) -> Result<ClientBuilder> {
+        match (has_url || self.sets("schema.registry.url")) && self.profile()?.is_some() {
+            true => with_properties(Client::builder(), &self.properties, "-X"),
+            false => self.properties().cloned(),
+        }
+    }
+
+    /// The variables of `--env` and of the default cluster, but for those known to hold no secret.
+    fn secret_variables(&self) -> Vec<OsString> {
+        let prefixes = self.env.as_deref().into_iter().chain([profile::PREFIX]);
+        let of_prefix = |prefix: &str| {
+            let start = prefix.trim_end_matches('_').len() + 1;
+            profile::variables(prefix).filter_map(move |(name, value)| {
+                let property = name.to_str().and_then(|it| Property::find(&it[start..]));
+                // A URL can have a password before its host.
+                let is_public = property.is_some_and(|it| !it.is_secret())
+                    && !value.as_encoded_bytes().contains(&b'@');
+                (!is_public).then_some(name)
+            })
+        };
+        prefixes.flat_map(of_prefix).collect()
     }
 
     /// The settings from every source. Does no network I/O.
@@ -78,8 +140,9 @@ impl Connection {
         let builder = self.properties()?.clone();
         match &self.brokers {
             Some(brokers) => Ok(builder.bootstrap(brokers)),
-            None if !self.is_given() => Err(Failure::usage(
-                "no broker to connect to: give -b HOST:PORT, or -F FILE",
+            None if !self.names_a_cluster() && self.profile()?.is_none() => Err(Failure::usage(
+                "no broker to connect to: give -b HOST:PORT, -F FILE or --profile NAME, or set a \
+                 default cluster",
             )),
             None => Ok(builder),
         }
@@ -93,6 +156,33 @@ impl Connection {
     pub async fn connect_for(&self, roles: &[Role]) -> Result<Client> {
         let builder = (roles.iter().copied()).fold(self.builder()?, ClientBuilder::check_for);
         Ok(builder.connect().await?)
+    }
+}
+
+/// The property that `KEY=VALUE` sets.
+pub fn property_of(text: &str) -> Option<&'static Property> {
+    Property::find(text.split_once('=')?.0)
+}
+
+/// Sets each `KEY=VALUE` that was given with `flag`.
+pub fn with_properties(
+    mut builder: ClientBuilder,
+    properties: &[String],
+    flag: &str,
+) -> Result<ClientBuilder> {
+    for property in properties {
+        // Split here and not by clap, whose message would repeat a secret.
+        let (key, value) = (property.split_once('='))
+            .ok_or_else(|| Failure::usage(format!("{flag} takes KEY=VALUE, as one word")))?;
+        builder = builder.property(key, value)?;
+    }
+    Ok(builder)
+}
+
+/// Keeps the secrets that variables gave to this program out of a child's environment.
+pub fn withhold_secrets(child: &mut tokio::process::Command) {
+    for name in WITHHELD.get().into_iter().flatten() {
+        child.env_remove(name);
     }
 }
 

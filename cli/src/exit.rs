@@ -6,6 +6,8 @@ use std::process::ExitCode;
 
 use steady_kafka::{Error, ErrorKind, Outcome};
 
+use crate::remedy;
+
 /// What shells add to the number of the signal that ended a program.
 const SIGNALLED: u8 = 128;
 
@@ -63,12 +65,6 @@ impl Failure {
         }
     }
 
-    /// Names a flag where the library's message names a setting.
-    pub fn replacing(mut self, setting: &str, flag: &str) -> Self {
-        self.message = self.message.replace(setting, flag);
-        self
-    }
-
     pub fn exit_code(&self) -> ExitCode {
         self.code.into()
     }
@@ -76,10 +72,11 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
+        let message = remedy::explain(&error);
         match (error.outcome(), error.kind()) {
-            (Outcome::Unknown, _) => Self::unknown(error.to_string()),
-            (_, ErrorKind::Config) => Self::usage(error.to_string()),
-            _ => Self::failed(error.to_string()),
+            (Outcome::Unknown, _) => Self::unknown(message),
+            (_, ErrorKind::Config) => Self::usage(message),
+            _ => Self::failed(message),
         }
     }
 }

@@ -12,7 +12,9 @@ mod json;
 mod lines;
 mod logging;
 mod partitions;
+mod profile;
 mod registry;
+mod remedy;
 mod schema_file;
 mod signal;
 mod split_keys;
@@ -52,6 +54,10 @@ struct Cli {
     #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
     verbose: u8,
 
+    /// Show no progress counter and no notes. Warnings and errors still show
+    #[arg(short, long, global = true, display_order = 100)]
+    quiet: bool,
+
     /// Print every property
     #[arg(short = 'X', value_name = "list", value_parser = connection::not_list)]
     list: Option<String>,
@@ -69,7 +75,8 @@ fn main() -> ExitCode {
     let result = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(Cli { list: Some(_), .. }) => Err(Failure::usage("give -X KEY=VALUE after the command")),
         Ok(cli) => {
-            logging::install(cli.verbose);
+            stderr::set_quiet(cli.quiet);
+            logging::install(if cli.quiet { 0 } else { cli.verbose });
             run(async |stop| cli.command.run(stop).await)
         }
         Err(error) => match std::error::Error::source(&error) {

@@ -23,7 +23,7 @@ impl RegistryUrl {
 
     /// The registry that `-r` or the properties name, if they do. Does no network I/O.
     pub fn open_if_named(&self, connection: &Connection) -> Result<Option<Registry>> {
-        let builder = RegistryBuilder::from(connection.properties()?);
+        let builder = RegistryBuilder::from(&connection.for_registry(self.is_given())?);
         let builder = (self.registry_url.iter()).fold(builder, RegistryBuilder::url);
         Ok(builder.build_if_named()?)
     }

@@ -5,8 +5,8 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ const MAX_QUEUED: u64 = 10_000;
 const REDRAW: Duration = Duration::from_millis(500);
 const CLEAR_LINE: &str = "\r\x1b[K";
 
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
 static QUEUED: AtomicU64 = AtomicU64::new(0);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 static RECORDS: AtomicU64 = AtomicU64::new(0);
@@ -35,6 +36,18 @@ enum Item {
 fn send(item: Item) {
     // The thread never ends, and there is nowhere to report it if it did.
     let _ = QUEUE.send(item);
+}
+
+/// Turns the counter and [`note`] off, as `-q` asks.
+pub fn set_quiet(is_quiet: bool) {
+    IS_QUIET.store(is_quiet, Relaxed);
+}
+
+/// As [`say`], for a line that is no warning and that `-q` leaves out.
+pub fn note(line: String) {
+    if !IS_QUIET.load(Relaxed) {
+        say(line);
+    }
 }
 
 /// Writes one line, unless too many are waiting.
@@ -59,7 +72,8 @@ pub fn finish() {
     let _ = written.recv_timeout(Duration::from_secs(2));
 }
 
-/// A count of records that is shown, while this lives, if stderr is a terminal.
+/// A count of records that is shown, while this lives, if stderr is a terminal that nothing else
+/// is known to write to.
 pub struct Progress(());
 
 impl Progress {
@@ -67,7 +81,8 @@ impl Progress {
     pub fn start(verb: &'static str, busy: bool) -> Self {
         let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         RECORDS.store(0, Relaxed);
-        if io::stderr().is_terminal() && !busy && !dumb {
+        let is_wanted = !IS_QUIET.load(Relaxed) && !busy && !dumb;
+        if is_wanted && io::stderr().is_terminal() && !feeds_a_program() {
             send(Item::Progress(Some(verb)));
         }
         Self(())
@@ -83,6 +98,22 @@ impl Drop for Progress {
     fn drop(&mut self) {
         send(Item::Progress(None));
     }
+}
+
+/// Whether stdout goes to another program, which may well print to the same terminal. Some shells
+/// build their pipelines from sockets.
+#[cfg(unix)]
+fn feeds_a_program() -> bool {
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::FileTypeExt;
+    let stdout = io::stdout().as_fd().try_clone_to_owned();
+    let status = stdout.and_then(|it| std::fs::File::from(it).metadata());
+    status.is_ok_and(|it| it.file_type().is_fifo() || it.file_type().is_socket())
+}
+
+#[cfg(not(unix))]
+fn feeds_a_program() -> bool {
+    !io::stdout().is_terminal()
 }
 
 fn write(queue: &Receiver<Item>) {

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use steady_kafka_protocol::{BrokerId, ErrorCode};
 
+use crate::remedy::Remedy;
+
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,6 +29,7 @@ struct Inner {
     message: String,
     /// How many bytes at the end of the message are advice.
     advice_len: usize,
+    remedy: Option<Remedy>,
     outcome: Outcome,
     fatal: bool,
     broker: Option<BrokerId>,
@@ -110,6 +113,7 @@ impl Error {
             kind,
             message: message.into(),
             advice_len: 0,
+            remedy: None,
             outcome: Outcome::NotStored,
             fatal: false,
             broker: None,
@@ -199,6 +203,11 @@ impl Error {
         &self.0.message[..self.0.message.len() - self.0.advice_len]
     }
 
+    /// The method that the advice recommends, for a program that has its own name for that.
+    pub fn remedy(&self) -> Option<Remedy> {
+        self.0.remedy
+    }
+
     /// Keeps the source of `cause`, for an error that restates the message of `cause`.
     pub(crate) fn with_source_of(self, cause: &Self) -> Self {
         self.edit(|e| e.source = cause.0.source.clone())
@@ -232,6 +241,8 @@ pub trait Annotate: Sized {
     fn context(self, context: impl fmt::Display) -> Self;
     /// Puts a sentence on what to do after the message.
     fn advice(self, advice: impl fmt::Display) -> Self;
+    /// The same for advice that names a method, which the command must put in other words.
+    fn with_remedy(self, remedy: Remedy, advice: impl fmt::Display) -> Self;
 }
 
 impl Annotate for Error {
@@ -265,7 +276,7 @@ impl Annotate for Error {
     }
 
     fn reworded(self, message: String) -> Self {
-        self.edit(|e| (e.message, e.advice_len) = (message, 0))
+        self.edit(|e| (e.message, e.advice_len, e.remedy) = (message, 0, None))
     }
 
     fn context(self, context: impl fmt::Display) -> Self {
@@ -278,6 +289,10 @@ impl Annotate for Error {
             e.message = format!("{}. {advice}", e.message.trim_end_matches('.'));
             e.advice_len = e.message.len() - kept;
         })
+    }
+
+    fn with_remedy(self, remedy: Remedy, advice: impl fmt::Display) -> Self {
+        self.advice(advice).edit(|e| e.remedy = Some(remedy))
     }
 }
 
@@ -419,6 +434,14 @@ mod tests {
         let detailed = original.clone().context("broker 1").advice("Start it.");
         assert_eq!(detailed.to_string(), "broker 1: refused. Start it.");
         assert_eq!(original.to_string(), "refused");
+    }
+
+    #[test]
+    fn a_remedy_lasts_as_long_as_its_advice() {
+        let error = Error::new(ErrorKind::Gap, "gone").with_remedy(Remedy::SkipGap, "Seek");
+        let error = error.context("t");
+        assert_eq!(error.remedy(), Some(Remedy::SkipGap));
+        assert_eq!(error.reworded("gone".into()).remedy(), None);
     }
 
     #[test]

@@ -27,6 +27,7 @@ mod net;
 mod offsets;
 mod pause;
 mod producer;
+mod remedy;
 mod retry;
 mod route;
 mod sasl;
@@ -54,6 +55,7 @@ pub use producer::{
     Producer, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, SendContext,
     SendState, Stored, Transaction, TransactionalProducer, TypedProducer, TypedRecord, TypedTopic,
 };
+pub use remedy::Remedy;
 /// The release of rustls that [`Tls::from_rustls`] takes, and whose installed provider is used.
 #[cfg(feature = "tls-no-provider")]
 pub use rustls;

@@ -101,14 +101,7 @@ impl Args {
         if self.exit_at_end {
             input = input.stop_at_end();
         }
-        let pipe = Pipe::new(input, &self.transactional_id).await;
-        let pipe = pipe.map_err(|error| {
-            let (setting, flag) = (
-                "set allow.unfenced.offsets=true",
-                "give --allow-unfenced-offsets",
-            );
-            Failure::from(error).replacing(setting, flag)
-        })?;
+        let pipe = Pipe::new(input, &self.transactional_id).await?;
         Ok((client, pipe))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use steady_kafka::{Error, ErrorKind, Redrive, RedriveSummary};
+use steady_kafka::{Redrive, RedriveSummary};
 
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
@@ -62,13 +62,16 @@ impl Args {
         let ended = match ended {
             Some(Ok(true)) => Ok(()),
             Some(Ok(false)) => Err(self.cut_short(summary.sent(), stop)),
-            Some(Err(error)) => Err(failure(error)),
+            Some(Err(error)) => Err(error.into()),
             None => Err(Failure::unknown(
                 "stopped before the last records were confirmed. Run the same command to go on",
             )),
         };
         let printed = stdout::print(routes(summary)).await;
-        stderr::say(self.totals(summary));
+        match self.execute {
+            true => stderr::note(self.totals(summary)),
+            false => stderr::say(self.totals(summary)),
+        }
         Failure::gravest(ended, printed)
     }
 
@@ -89,7 +92,7 @@ impl Args {
         if self.without_transactions {
             builder = builder.without_transactions();
         }
-        builder.open().await.map_err(failure)
+        Ok(builder.open().await?)
     }
 
     fn cut_short(&self, sent: u64, stop: &Stop) -> Failure {
@@ -125,17 +128,6 @@ impl Args {
             text += ". This was a dry run: give --execute to send them";
         }
         text
-    }
-}
-
-/// Names the flag where the library's advice names a method.
-fn failure(error: Error) -> Failure {
-    match error.kind() {
-        ErrorKind::InvalidDeadLetter => Failure::failed(format!(
-            "{}. Nothing was skipped. To pass over such records, give --skip-invalid",
-            error.without_advice()
-        )),
-        _ => error.into(),
     }
 }
 

@@ -57,7 +57,7 @@ pub enum Action {
 #[derive(clap::Args)]
 pub struct Common {
     /// Print JSON, one object a line
-    #[arg(long)]
+    #[arg(short = 'J', long)]
     json: bool,
 
     #[command(flatten)]

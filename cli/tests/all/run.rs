@@ -23,11 +23,22 @@ pub fn command(arguments: &str) -> Command {
         .args(arguments.split_whitespace())
         .env_remove(CLUSTER_VARIABLE)
         .kill_on_drop(true);
+    without_default_cluster(&mut command);
     command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     command
+}
+
+/// Keeps the profiles and the default cluster of whoever runs the tests from `command`.
+pub fn without_default_cluster(command: &mut Command) {
+    command.env("XDG_CONFIG_HOME", env!("CARGO_TARGET_TMPDIR"));
+    for (name, _) in std::env::vars_os() {
+        if name == "STEADY_PROFILE" || name.to_string_lossy().starts_with("STEADY_DEFAULT_") {
+            command.env_remove(name);
+        }
+    }
 }
 
 /// Starts a command on the topic `t` of `cluster`.

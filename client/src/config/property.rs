@@ -1,7 +1,8 @@
 //! One row of the table of properties.
 
 use super::field::Field;
-use super::{Settings, table};
+use super::table::{self, Meaning};
+use super::{Role, Settings};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A key for properties files and [`ClientBuilder::property`](crate::ClientBuilder::property).
@@ -18,6 +19,24 @@ impl Property {
     /// Every property that has an effect, in the order of the reference.
     pub fn all() -> impl Iterator<Item = &'static Property> {
         table::SECTIONS.iter().flat_map(|(_, rows)| *rows)
+    }
+
+    /// The property that `key` sets, by any of its names and in any spelling that the loader takes.
+    pub fn find(key: &str) -> Option<&'static Property> {
+        match table::find(key.trim_matches(super::syntax::is_blank)) {
+            Meaning::Known(_, property) => Some(property),
+            _ => None,
+        }
+    }
+
+    /// Whether its value is a secret, which no message may show.
+    pub fn is_secret(&self) -> bool {
+        self.secret
+    }
+
+    /// The kind of client that reads it, or `None` if every client does.
+    pub fn role(&self) -> Option<Role> {
+        table::role(self)
     }
 
     /// Its name, which is Java's where Java has one.

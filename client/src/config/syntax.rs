@@ -86,8 +86,8 @@ pub(super) enum Unreadable {
 impl Unreadable {
     /// The cause and the remedy. The readings are shown only if `may_show` allows the value.
     pub fn explain(&self, may_show: impl Fn(&str) -> bool) -> String {
-        const WITHOUT_ESCAPES: &str = "A value given with -X, ClientBuilder::property or an \
-                                       environment variable has no escapes";
+        const WITHOUT_ESCAPES: &str = "A value has no escapes in an environment variable, or as \
+                                       a single property (-X)";
         match self {
             Self::NotUtf8 => "the value is not valid UTF-8. Save it as UTF-8".into(),
             Self::BrokenEscape => r"\u needs four digits after it. Write \\ for a backslash".into(),

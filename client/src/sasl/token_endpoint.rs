@@ -85,8 +85,7 @@ impl Endpoint {
         let stream = self.server.connect().await;
         let stream = stream.map_err(|error| match error.kind() {
             ErrorKind::Tls => error.advice(
-                "For a token endpoint, https.ca.location and Oidc::tls take the place of the \
-                 ssl.* keys",
+                "For a token endpoint, https.ca.location takes the place of the ssl.* keys",
             ),
             _ => error,
         })?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Error, ErrorKind, TopicPartition};
+use steady_kafka_client::{Error, ErrorKind, Remedy, TopicPartition};
 use steady_kafka_protocol::compression::{Codec, Decompressor};
 use steady_kafka_protocol::record::{BatchError, RawBatch};
 use tokio::runtime::Handle;
@@ -137,7 +137,9 @@ pub(crate) fn unreadable(
         _ => ErrorKind::Corrupt,
     };
     let mut message = format!("{partition} cannot be read at offset {from}: {error}");
-    let past = match last.into() {
+    let last: Option<i64> = last.into();
+    let remedy = Remedy::SeekPast(last.map(|last| last.saturating_add(1)));
+    let past = match last {
         Some(last) => {
             message += &format!(". That batch ends with offset {last}");
             format!("to offset {}", last.saturating_add(1))
@@ -145,9 +147,10 @@ pub(crate) fn unreadable(
         None => "past it".into(),
     };
     Error::new(kind, message)
-        .advice(format_args!(
-            "Nothing was skipped; to give up that batch, seek {past}"
-        ))
+        .with_remedy(
+            remedy,
+            format_args!("Nothing was skipped; to give up that batch, seek {past}"),
+        )
         .with_partition(partition.topic(), partition.partition())
         .with_source(error.clone())
 }

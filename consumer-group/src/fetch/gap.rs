@@ -3,7 +3,7 @@
 //! The range is always named: in an error, or in a warning if the caller chose to go on.
 
 use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Error, ErrorKind, ProblemKind};
+use steady_kafka_client::{Error, ErrorKind, ProblemKind, Remedy};
 use tokio::time::Instant;
 
 use crate::buffer::AssignedPartition;
@@ -68,7 +68,10 @@ pub(super) fn handle(assigned: &mut AssignedPartition, gap: Gap, on_gap: OnGap, 
     };
     if on_gap == OnGap::Stop {
         let error = Error::new(ErrorKind::Gap, message)
-            .advice("To go on, seek the partition, or choose to skip gaps")
+            .with_remedy(
+                Remedy::SkipGap,
+                "To go on, seek the partition, or choose to skip gaps",
+            )
             .with_partition(partition.topic(), partition.partition());
         return assigned.position.halt(ProblemKind::Gap, error, now);
     }

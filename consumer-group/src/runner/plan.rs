@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use steady_kafka_client::{Error, ErrorKind, Result};
+use steady_kafka_client::internal::Annotate;
+use steady_kafka_client::{Error, ErrorKind, Remedy, Result};
 
 use super::Retry;
 use super::rate::RateLimit;
@@ -96,8 +97,11 @@ impl Plan {
             .batches
             .is_some_and(|it| it.wait > max_poll_interval / 2)
         {
-            "a batch may wait for at most half of max.poll.interval.ms, or the member would seem \
-             to hang. Shorten the wait, or raise that limit"
+            let message = "a batch may wait for at most half of max.poll.interval.ms, or the \
+                           member would seem to hang";
+            let advice = "Shorten the wait, or raise that limit";
+            let error = Error::new(ErrorKind::Config, message);
+            return Err(error.with_remedy(Remedy::ShortenBatchWait, advice));
         } else if self
             .rate
             .is_some_and(|it| it.records == 0 || it.per.is_zero())

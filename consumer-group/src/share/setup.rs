@@ -232,8 +232,8 @@ impl GroupSetup<'_> {
         error.advice(format_args!(
             "By Kafka's defaults a new share group skips existing records and delivers aborted \
              ones. Allow this client AlterConfigs on the group. Or have an operator run the \
-             command below, and either allow DescribeConfigs on the group or skip this check with \
-             keep_group_config or --keep-group-config: {}",
+             command below, and either allow DescribeConfigs on the group or skip this check by \
+             keeping the group's config (--keep-group-config): {}",
             self.command(settings)
         ))
     }

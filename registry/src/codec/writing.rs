@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use steady_kafka_client::codec::{self, Field, Output};
 use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Error, ErrorKind, Result};
+use steady_kafka_client::{Error, ErrorKind, Remedy, Result};
 
 use super::field_cache::{FieldCache, Key};
 use super::options::{Choice, Own, Setup, blameless, check_type, guarded};
@@ -182,7 +182,8 @@ async fn choose<F: Format>(
         (Choice::Lookup, Some(own)) => {
             let subject = subject()?;
             let found = find(setup, &subject, own).await?.ok_or_else(|| {
-                lacks(format!("version of {subject:?} that is this schema")).advice(
+                lacks(format!("version of {subject:?} that is this schema")).with_remedy(
+                    Remedy::RegisterSchema,
                     "Register it first, since nothing is registered unless that is asked for",
                 )
             })?;

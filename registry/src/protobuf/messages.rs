@@ -2,8 +2,9 @@
 
 use prost_reflect::{FileDescriptor, MessageDescriptor};
 use steady_kafka_client::codec::invalid;
+use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::internal::printable;
-use steady_kafka_client::{Error, ErrorKind, Result};
+use steady_kafka_client::{Error, ErrorKind, Remedy, Result};
 
 use crate::framing::MessageIndexes;
 
@@ -28,7 +29,11 @@ pub(super) fn named(file: &FileDescriptor, name: Option<&str>) -> Result<Message
         let message = match name {
             _ if names.is_empty() => "it has no message".into(),
             Some(name) => format!("it has no message {name:?}, but {names}"),
-            None => format!("it has several messages, so one must be named: {names}"),
+            None => {
+                let message = format!("it has several messages: {names}");
+                let error = Error::new(ErrorKind::Config, message);
+                return error.with_remedy(Remedy::NameMessage, "One must be named");
+            }
         };
         Error::new(ErrorKind::Config, message)
     })

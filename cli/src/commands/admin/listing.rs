@@ -103,7 +103,7 @@ impl Listing {
             .sort_by_key(|error| error.outcome() == Outcome::Unknown);
         let last = self.failures.pop();
         for error in self.failures {
-            stderr::last_words(format!("error: {error}"));
+            stderr::last_words(format!("error: {}", Failure::from(error)));
         }
         last.map_or(Ok(()), |error| Err(Failure::from(error)))
     }

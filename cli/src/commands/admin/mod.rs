@@ -68,7 +68,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Common {
     /// Print a JSON object for each row
-    #[arg(long)]
+    #[arg(short = 'J', long)]
     json: bool,
 
     #[command(flatten)]

@@ -41,9 +41,7 @@ pub async fn run(runner: Runner, script: Script, args: &Args, goal: Goal, stop: 
         result = handler.clone().run_on(runner, args.batch.is_some()) => result,
         never = report_outages(&control) => match never {},
     };
-    let result = result.map_err(|error| {
-        Failure::from(error).replacing("Shorten the wait", "Shorten --batch-wait")
-    });
+    let result = result.map_err(Failure::from);
     let fatal = handler.fatal.get().cloned().map(Failure::from);
     Failure::gravest(fatal.map_or(Ok(()), Err), result)?;
     match stop.is_requested() {

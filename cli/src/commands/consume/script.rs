@@ -115,6 +115,7 @@ impl Script {
         for name in VARIABLES {
             command.env_remove(name);
         }
+        crate::connection::withhold_secrets(&mut command);
         command
     }
 }

@@ -158,12 +158,7 @@ impl Encoder {
             client.partition_count(&self.topic).await?;
             while let Err(error) = codec.check(field).await {
                 if !error.is_retriable() || Instant::now() >= deadline {
-                    let name_one = format!("give --{}-message one of these", field.part());
-                    let failure = Failure::from(error).replacing("one must be named", &name_one);
-                    return Err(failure.replacing(
-                        "Register it first, since nothing is registered unless that is asked for",
-                        "Give --register to have it registered",
-                    ));
+                    return Err(error.into());
                 }
                 sleep(RETRY_INTERVAL).await;
             }

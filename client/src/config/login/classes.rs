@@ -27,7 +27,7 @@ pub(super) fn check(login: &LoginProperties) -> Result<()> {
                  sasl.oauthbearer.token.endpoint.url=http://localhost:14293 with any client id \
                  and secret"
             }
-            _ => "Give a provider to ClientBuilder::sasl",
+            _ => "Give the login in properties, or in a program as a credentials provider",
         };
         return Err(given.refuse(format_args!("Java classes cannot be loaded. {instead}")));
     }

@@ -43,8 +43,8 @@ pub(super) fn with_apache_names(mut jaas: Jaas) -> Result<Jaas, &'static str> {
 pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
     let Some(endpoint) = login.optional(ENDPOINT, "oauth.token.endpoint.uri") else {
         let why = format!(
-            "it needs {ENDPOINT}, sasl.oauthbearer.method=aws_msk_iam, or a token \
-             provider given to Sasl::oauth_bearer"
+            "it needs {ENDPOINT}, sasl.oauthbearer.method=aws_msk_iam, or in a program a token \
+             provider"
         );
         return Err(login.cause.refuse(why));
     };

@@ -221,7 +221,7 @@ fn partitioning(settings: &mut Settings, value: &str) -> Result<(), String> {
 
 fn transactional_id(_: &mut Settings, value: &str) -> Result<(), String> {
     let why = "a property does not start transactions, and records would be sent outside one. \
-               Use ProducerBuilder::transactional, or --transactional-id";
+               Give --transactional-id, or in a program build a transactional producer";
     value.is_empty().then_some(()).ok_or_else(|| why.into())
 }
 

@@ -218,7 +218,7 @@ pub(super) const ROWS: &[Property] = &[
             default: "none",
             set: |_, value| {
                 let why = "give none. For a token from elsewhere, give a file URL as the token \
-                           endpoint, or a provider to Sasl::oauth_bearer";
+                           endpoint, or in a program a token provider";
                 choose(value, &[("none", ())]).map_err(|_| why.into())
             },
         },

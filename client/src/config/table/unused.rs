@@ -3,12 +3,12 @@
 /// Keys that are safe to leave without effect. Each gets a warning.
 pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
     (
-        "the group is an argument of Consumer::builder, or -G",
+        "the group is named with -G, or in a program where the consumer is built",
         "group.id",
     ),
     (
-        "where to start is an argument of Consumer::builder, or -o, and a gap is an error unless \
-         on_gap or --on-gap says otherwise",
+        "the start is chosen with -o and what a gap does with --on-gap, or in a program where the \
+         consumer is built",
         "auto.offset.reset",
     ),
     (
@@ -75,7 +75,7 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
          log.queue log.thread.name auto.include.jmx.reporter",
     ),
     (
-        "a reader or consumer stops at the end with stop_at_end, or -e",
+        "stopping at the end is chosen with -e, or in a program where the consumer is built",
         "enable.partition.eof",
     ),
     (

@@ -50,7 +50,7 @@ fn each_mistake_is_named_and_shows_no_secret() {
         (r"~assertion.private.key.file=C:\temp\key", "backslash"),
         (
             "sasl.login.callback.handler.class=com.example.Mine",
-            "ClientBuilder::sasl",
+            "credentials provider",
         ),
         (
             "sasl.login.callback.handler.class=com.google.cloud.hosted.kafka.auth.GcpLoginCallbackHandler",

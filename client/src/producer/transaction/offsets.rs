@@ -6,7 +6,8 @@ use std::sync::Arc;
 use steady_kafka_protocol::LeaderEpoch;
 
 use super::request::TxnPartition;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Annotate, Error, ErrorKind};
+use crate::remedy::Remedy;
 
 /// Offsets for a group that count if a [`Transaction`](crate::Transaction) commits.
 ///
@@ -99,14 +100,13 @@ impl FromMember for GroupOffsets {
 
 pub(crate) fn not_a_member() -> Error {
     let message = "the group has members, and these offsets name none, so they could undo a \
-                   member's commits. Take them from `Delivery::offsets` or `Batch::offsets`, use a \
-                   pipe, or stop the members";
+                   member's commits. Stop the members, or commit as one of them";
     Error::new(ErrorKind::Config, message)
 }
 
 pub(crate) fn cannot_fence() -> Error {
     let message = "the coordinator cannot refuse the offsets of a member that was replaced, as Kafka \
-                   can from 2.5, so records can be doubled if the group has more than one member. \
-                   To accept that, set allow.unfenced.offsets=true";
-    Error::new(ErrorKind::Unsupported, message)
+                   can from 2.5, so records can be doubled if the group has more than one member";
+    let advice = "To accept that, set allow.unfenced.offsets=true";
+    Error::new(ErrorKind::Unsupported, message).with_remedy(Remedy::AllowUnfencedOffsets, advice)
 }

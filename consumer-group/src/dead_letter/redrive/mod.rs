@@ -15,7 +15,7 @@ use std::fmt;
 use std::pin::pin;
 
 use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Client, Error, ErrorKind, Outcome, Result};
+use steady_kafka_client::{Client, Error, ErrorKind, Outcome, Remedy, Result};
 
 pub use self::builder::RedriveBuilder;
 use self::input::Input;
@@ -175,7 +175,8 @@ fn stopped_at(message: &Message, error: Error) -> Error {
     let (partition, offset) = (&message.batch.partition, message.offset());
     let error = match error.kind() {
         ErrorKind::InvalidDeadLetter => {
-            error.advice("Nothing was skipped. To pass over such records, set skip_invalid")
+            let advice = "Nothing was skipped. To pass over such records, set skip_invalid";
+            error.with_remedy(Remedy::SkipInvalid, advice)
         }
         _ => error.context(format_args!(
             "{partition} offset {offset} was not re-driven"

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, OngoingError, RetryState};
-use steady_kafka_client::{Error, ErrorKind, ProblemKind, Result};
+use steady_kafka_client::{Error, ErrorKind, ProblemKind, Remedy, Result};
 use tokio::time::Instant;
 
 pub(super) use self::history::GroupHistory;
@@ -310,11 +310,11 @@ impl PositionInitializer {
                     it.seek(position);
                 }
                 StartDecision::Refuse(why) => {
-                    let message = format!(
-                        "the group has no offset for {partition}: {why}. Seek the partition, reset \
-                         the group's offsets, or choose another start"
-                    );
+                    let message = format!("the group has no offset for {partition}: {why}");
+                    let advice =
+                        "Seek the partition, reset the group's offsets, or choose another start";
                     let error = Error::new(ErrorKind::NoOffset, message)
+                        .with_remedy(Remedy::ChooseStart, advice)
                         .with_partition(partition.topic(), partition.partition());
                     it.position.halt(ProblemKind::NoPosition, error, now);
                 }
