@@ -28,7 +28,7 @@
 //! | `zstd-decode` | | Reads zstd without C |
 //! | `tls-no-provider` | | TLS with the rustls provider that the program installs |
 //! | `pure-rust` | | The defaults, with those two in the place of `zstd`, `tls` and `p521` |
-//! | `metrics` | | Publishes counters and gauges to the `metrics` crate |
+//! | `metrics` | | Publishes counters, gauges and histograms to the `metrics` crate |
 //! | `opentelemetry` | | `OpenTelemetry`: spans, and the W3C trace context in headers |
 //! | `json` | | [`codec`]'s `Json`, for serde types |
 //! | `kerberos` | | Kerberos, with MIT's `kinit` and `kvno` at run time |
@@ -42,9 +42,9 @@ mod telemetry;
 pub use steady_kafka_client::rustls;
 pub use steady_kafka_client::{
     Acks, Assertion, AwsCredentials, AwsCredentialsProvider, AwsRole, BearerToken, Client,
-    ClientBuilder, Compression, Credentials, Error, ErrorKind, Isolation, Kerberos, LinkHealth,
-    LoginContext, MskIam, Oidc, Outcome, Problem, ProblemKind, Property, Remedy, Result, Role,
-    Sasl, SaslExchange, SaslMechanism, Tls, TopicPartition,
+    ClientBuilder, Compression, Credentials, Error, ErrorKind, Histogram, Isolation, Kerberos,
+    LinkHealth, LoginContext, MskIam, Oidc, Outcome, Problem, ProblemKind, Property, Remedy,
+    Result, Role, Sasl, SaslExchange, SaslMechanism, Tls, TopicPartition,
 };
 pub use steady_kafka_client::{BoxFuture, Connector, Transport, admin, code, codec, doctor};
 pub use steady_kafka_client::{

@@ -35,7 +35,7 @@ pub use crate::error::{Annotate, broker_error};
 pub use crate::retry::{OngoingError, RetryState};
 
 // Health and metrics, which consumers report in the same way as producers.
-pub use crate::health::{Finding, Meter, ProblemBoard, Readings};
+pub use crate::health::{Durations, Finding, Meter, ProblemBoard, Readings, TimingTotals, Timings};
 
 // Background tasks, and the state that they share with their handles.
 pub use crate::latest::Latest;

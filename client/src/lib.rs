@@ -49,7 +49,7 @@ pub use client::{Client, ClientBuilder};
 pub use config::{Acks, Compression, Isolation, Partitioning, Property, Role};
 pub use connector::{Connector, Transport};
 pub use error::{Error, ErrorKind, Outcome, Result};
-pub use health::{LinkHealth, Problem, ProblemKind};
+pub use health::{Histogram, LinkHealth, Problem, ProblemKind};
 pub use producer::{
     GroupOffsets, Guarantee, Guarantees, Interceptor, OwnedRecord, PartitionContext, Partitioner,
     Producer, ProducerBuilder, ProducerHealth, ProducerMetrics, Receipt, Record, SendContext,

@@ -15,7 +15,9 @@ use tokio::time::Instant;
 use crate::buffer::{
     ExpectedChange, MemberIdentity, Ownership, Shared, SubscriptionChange, UserText,
 };
-use crate::health::{ConsumerMetrics, Health, Notices, PartitionHealth, Published, Timeouts};
+use crate::health::{
+    ConsumerMetrics, HandlerTimes, Health, Notices, PartitionHealth, Published, Timeouts,
+};
 use crate::position::{OffsetStore, Position};
 
 /// A handle that watches and steers a consumer or reader while another task receives from it.
@@ -26,6 +28,7 @@ pub struct Control {
     pub(crate) shared: Arc<Shared>,
     pub(crate) published: Arc<Mutex<Published>>,
     pub(crate) notices: Notices,
+    pub(crate) handler_times: HandlerTimes,
     pub(crate) cluster: Cluster,
     pub(crate) timeouts: Timeouts,
     /// `None` for a reader.
@@ -49,14 +52,15 @@ impl Control {
         }
     }
 
-    /// Its counters and gauges.
+    /// Its counters, gauges and histograms.
     pub fn metrics(&self) -> ConsumerMetrics {
         let published = lock(&self.published);
         let problems = published.problems(self.timeouts.standstill, Instant::now());
         let started = published.problems_started();
         drop(published);
-        self.shared
-            .with(|state| ConsumerMetrics::of(state, problems.len(), started))
+        let (timings, handler_times) = (self.cluster.timings().totals(), self.handler_times.get());
+        let problems = (problems.len(), started);
+        (self.shared).with(|state| ConsumerMetrics::of(state, timings, handler_times, problems))
     }
 
     /// Delivers no more of a partition until it is resumed. The pause outlasts rebalances, and may

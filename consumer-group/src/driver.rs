@@ -18,7 +18,7 @@ use crate::buffer::decoder::BatchDecoder;
 use crate::buffer::{Receiver, Shared};
 use crate::control::Control;
 use crate::fetch::{FetchPolicy, Fetcher};
-use crate::health::{Notices, Published, Report, RunningTime, Timeouts, Watchdog, read_metrics};
+use crate::health::{HandlerTimes, Notices, Published, Report, RunningTime, Timeouts, Watchdog};
 use crate::position::OffsetStore;
 use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
@@ -75,6 +75,7 @@ pub(crate) fn spawn(
         shared: shared.clone(),
         published: Arc::new(Mutex::new(Published::new(owner, now))),
         notices: Notices::default(),
+        handler_times: HandlerTimes::default(),
         cluster: cluster.clone(),
         timeouts: Timeouts::new(settings),
         store,
@@ -197,7 +198,6 @@ impl<A: Assignment> Driver<A> {
     }
 
     fn publish_metrics(&mut self) {
-        let shared = &self.control.shared;
-        (self.meter).publish(|readings| shared.with(|state| read_metrics(state, readings)));
+        (self.meter).publish(|readings| self.control.metrics().read(readings));
     }
 }

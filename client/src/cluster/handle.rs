@@ -15,7 +15,7 @@ use super::{CoordinatorKey, LeaderHints, Topic, View, coordinator_key, ping};
 use crate::config::Settings;
 use crate::environment::Environment;
 use crate::error::{Annotate, Error, ErrorKind, Result};
-use crate::health::LinkHealth;
+use crate::health::{LinkHealth, Timings};
 use crate::latest::Latest;
 use crate::net::{Broker, Connection, Dialer, Lane, Link, Pool};
 use crate::pause::Stopwatch;
@@ -28,6 +28,7 @@ const WARN_AFTER: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug)]
 pub struct Cluster {
     shared: Arc<ClusterState>,
+    timings: Timings,
     _task: Arc<Task>,
 }
 
@@ -108,8 +109,20 @@ impl Cluster {
         let task = Task::spawn("metadata", driver::run(shared.clone()), on_death);
         Self {
             shared,
+            timings: Timings::default(),
             _task: Arc::new(task),
         }
+    }
+
+    /// A handle for a new producer or consumer, which has [timings](Self::timings) of its own.
+    pub fn with_own_timings(self) -> Self {
+        let timings = Timings::default();
+        Self { timings, ..self }
+    }
+
+    /// What has been measured in the [pools](Self::pool) of this handle and its clones.
+    pub fn timings(&self) -> &Timings {
+        &self.timings
     }
 
     /// The client's settings.
@@ -143,7 +156,7 @@ impl Cluster {
 
     /// A new pool, whose connections its owner shares with nobody.
     pub fn pool(&self, lane: Lane) -> Pool {
-        self.general().sibling(lane)
+        self.general().sibling(lane, self.timings.clone())
     }
 
     /// The client's pool for quick requests.

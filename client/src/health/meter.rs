@@ -1,9 +1,15 @@
-//! Passes counters and gauges to the recorder of the `metrics` crate, if that feature is on.
+//! Passes counters, gauges and histograms to the recorder of the `metrics` crate, if that feature is on.
 //!
 //! Only changes are passed on, so handles with the same labels add up, and a gauge loses a handle's
 //! share when that is gone. Drivers publish when they are awake anyway: there is no timer here.
+//!
+//! A histogram goes as the series that Prometheus makes of one: `_bucket`, `_count` and `_sum`. That
+//! crate's own histograms take each value singly, and its Prometheus exporter keeps them all in
+//! memory until somebody drains it.
 
 use std::collections::BTreeMap;
+
+use super::Histogram;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -22,19 +28,30 @@ pub struct Meter {
 
 /// All of an owner's figures at one moment. A gauge that is left out is zero.
 #[derive(Debug, Default)]
-pub struct Readings(BTreeMap<(&'static str, MetricKind, Labels), u64>);
+pub struct Readings {
+    series: BTreeMap<(&'static str, MetricKind, Labels), u64>,
+    histograms: BTreeMap<&'static str, Histogram>,
+}
 
 impl Readings {
     /// A total since the owner's start.
     pub fn counter(&mut self, name: &'static str, total: u64) {
-        self.0
+        self.series
             .insert((name, MetricKind::Counter, Vec::new()), total);
     }
 
     /// Adds to a gauge that has these labels beside its owner's.
     pub fn gauge(&mut self, name: &'static str, labels: Labels, value: u64) {
-        let sum = self.0.entry((name, MetricKind::Gauge, labels)).or_default();
+        let sum = self
+            .series
+            .entry((name, MetricKind::Gauge, labels))
+            .or_default();
         *sum = sum.saturating_add(value);
+    }
+
+    /// All values since the owner's start.
+    pub fn histogram(&mut self, name: &'static str, values: &Histogram) {
+        self.histograms.insert(name, values.clone());
     }
 }
 
@@ -56,8 +73,15 @@ impl Meter {
     }
 
     fn replace(&mut self, readings: Readings) {
-        let Readings(mut last) = std::mem::replace(&mut self.last, readings);
-        for (series @ (name, kind, labels), &value) in &self.last.0 {
+        let earlier = std::mem::replace(&mut self.last, readings);
+        for (name, values) in &self.last.histograms {
+            let before = earlier.histograms.get(name);
+            if before != Some(values) {
+                self.record_histogram(name, before, values);
+            }
+        }
+        let mut last = earlier.series;
+        for (series @ (name, kind, labels), &value) in &self.last.series {
             let before = last.remove(series);
             if before != Some(value) {
                 self.record(name, *kind, labels, before.unwrap_or(0), value);
@@ -83,6 +107,28 @@ impl Meter {
             }
         }
     }
+
+    #[cfg(feature = "metrics")]
+    fn record_histogram(&self, name: &str, before: Option<&Histogram>, now: &Histogram) {
+        let labels = Vec::from_iter(self.labels.iter().map(metrics::Label::from));
+        let mut earlier = before.into_iter().flat_map(Histogram::buckets);
+        for (bound, total) in now.buckets() {
+            let bound = match bound.is_finite() {
+                true => bound.to_string(),
+                false => "+Inf".into(),
+            };
+            let labels = [&labels[..], &[metrics::Label::new("le", bound)]].concat();
+            let added = total - earlier.next().map_or(0, |(_, total)| total);
+            metrics::counter!(format!("{name}_bucket"), labels).increment(added);
+        }
+        let (count, sum) = before.map_or((0, 0.0), |it| (it.count(), it.sum()));
+        metrics::counter!(format!("{name}_count"), labels.clone()).increment(now.count() - count);
+        // That crate's counters are whole numbers, so this is a gauge that only grows.
+        metrics::gauge!(format!("{name}_sum"), labels).increment(now.sum() - sum);
+    }
+
+    #[cfg(not(feature = "metrics"))]
+    fn record_histogram(&self, _: &str, _: Option<&Histogram>, _: &Histogram) {}
 
     #[cfg(not(feature = "metrics"))]
     fn record(&self, _: &'static str, _: MetricKind, _: &Labels, _: u64, _: u64) {

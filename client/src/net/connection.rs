@@ -26,6 +26,7 @@ use super::{Broker, Link, Versions};
 use crate::config::ClientSettings;
 use crate::environment::Stream;
 use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::health::Timings;
 
 /// One socket to one broker. It closes when the last clone and the last pending reply are dropped.
 #[derive(Clone)]
@@ -103,6 +104,12 @@ impl Connection {
         };
         let command = Command::KeepLoggedIn(renew_at, Box::new(renew));
         let _ = self.requests.send(command);
+    }
+
+    /// Counts the connection in `timings`, and has the task record its replies there.
+    pub(super) fn record_in(&self, timings: Timings) {
+        timings.record_connection();
+        let _ = self.requests.send(Command::RecordIn(timings));
     }
 
     /// A handle that can close the connection, and does not keep it open.

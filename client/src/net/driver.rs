@@ -19,6 +19,7 @@ use super::segments::Segments;
 use super::status::ConnectionStatus;
 use crate::environment::Stream;
 use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::health::Timings;
 use crate::pause::PauseDetector;
 
 const MAX_SLICES: usize = 64;
@@ -35,6 +36,7 @@ pub(super) enum Command {
     /// Bytes that get no reply.
     Write(Vec<Bytes>),
     KeepLoggedIn(Instant, Renew),
+    RecordIn(Timings),
     Close(Error),
 }
 
@@ -139,6 +141,9 @@ impl ConnectionDriver {
                 Command::KeepLoggedIn(renew_at, renew) => {
                     self.reauth.handle_login(Some(renew_at), Instant::now());
                     self.renew = Some(renew);
+                }
+                Command::RecordIn(timings) => {
+                    self.pipeline.timings = Some((timings, self.status.broker().id));
                 }
                 Command::Close(reason) => return Err(reason),
             }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use steady_kafka_protocol::fetch_stream::{FetchEvent, FetchStream};
 use steady_kafka_protocol::messages::{FetchRequest, ProduceRequest};
-use steady_kafka_protocol::{ApiKey, DecodeError, Request};
+use steady_kafka_protocol::{ApiKey, BrokerId, DecodeError, Request};
 use tokio::time::Instant;
 
 use super::Link;
@@ -19,6 +19,7 @@ use super::link::TRANSFER_TARGET;
 use super::reply::{FetchSender, Recipient};
 use super::throttle::{ThrottleTime, ThrottleTracker};
 use crate::error::{Annotate, Error, ErrorKind, Result};
+use crate::health::Timings;
 
 /// The largest reply, and so the largest batch.
 const MAX_FRAME: usize = 256 << 20;
@@ -47,6 +48,7 @@ struct InFlight {
     size: usize,
     /// The count of bytes written at which this request is complete.
     ends_at: u64,
+    queued_at: Instant,
     wait: Duration,
     recipient: Recipient,
     /// Closes when the reply is complete, or the connection ends.
@@ -88,6 +90,8 @@ pub(super) struct Pipeline {
     muted_until: Option<Instant>,
     /// Replies and batches delivered.
     delivered: u64,
+    /// Where replies are recorded, and under which broker. The handshake's are not.
+    pub(super) timings: Option<(Timings, BrokerId)>,
 }
 
 impl Pipeline {
@@ -103,6 +107,7 @@ impl Pipeline {
             head: None,
             muted_until: None,
             delivered: 0,
+            timings: None,
         }
     }
 
@@ -123,6 +128,7 @@ impl Pipeline {
             correlation_id: request.correlation_id,
             size,
             ends_at: self.queued,
+            queued_at: now,
             wait: request.wait,
             recipient: request.recipient,
             _span: request.span,
@@ -292,14 +298,18 @@ impl Pipeline {
             let message = format!("its {key} reply is malformed: {error}");
             Error::new(ErrorKind::Protocol, message).with_source(error)
         };
+        let record_throttle = |throttle: ThrottleTime| {
+            self.throttles.handle_reply(key, throttle, now);
+            if let Some((timings, _)) = &self.timings {
+                timings.record_throttle(key, throttle.time());
+            }
+        };
         let mut frame = Bytes::new();
         match (&mut reply.stream, &request.recipient) {
             (Some(stream), Recipient::Streamed { events, .. }) => {
                 let client_waits = FetchRequest::client_throttles(request.version);
-                let record_throttle = |millis| {
-                    let throttle = ThrottleTime::new(millis, client_waits);
-                    self.throttles.handle_reply(key, throttle, now);
-                };
+                let record_throttle =
+                    |millis| record_throttle(ThrottleTime::new(millis, client_waits));
                 let batches =
                     forward(stream, buffer, events, record_throttle).map_err(malformed)?;
                 self.delivered += batches;
@@ -317,9 +327,12 @@ impl Pipeline {
         if reply.window_began == reply.began && !head.was_paused {
             self.link.reply_arrived(reply.size, now - reply.began);
         }
+        if let Some((timings, broker)) = &self.timings {
+            timings.record_reply(*broker, key, now - request.queued_at);
+        }
         if let Some(Recipient::Whole(deliver)) = self.in_flight.pop_front().map(|r| r.recipient) {
             let mut measure = |throttle: ThrottleTime| {
-                self.throttles.handle_reply(key, throttle, now);
+                record_throttle(throttle);
                 if wait.is_zero() && !head.was_delayed && !throttle.delayed_the_reply() {
                     let took = reply.began - head.began;
                     match key {

@@ -18,6 +18,7 @@ use super::throttle::{Throttle, ThrottleTracker};
 use super::{Broker, Connection, Dialer};
 use crate::backoff::Backoff;
 use crate::error::{Error, Result};
+use crate::health::Timings;
 use crate::task::lock;
 
 /// What a pool's connections carry.
@@ -40,6 +41,7 @@ type Dial = Shared<BoxFuture<'static, Result<Connection>>>;
 pub struct Pool {
     dialer: Arc<Dialer>,
     lane: Lane,
+    timings: Timings,
     entries: Arc<Mutex<BTreeMap<BrokerId, PooledConnection>>>,
     /// The throttles of the latest connection to each broker, kept after it has closed.
     throttles: Arc<Mutex<BTreeMap<BrokerId, ThrottleTracker>>>,
@@ -59,15 +61,17 @@ impl Pool {
         Self {
             dialer,
             lane,
+            timings: Timings::default(),
             entries: Arc::default(),
             throttles: Arc::default(),
             opened: Arc::default(),
         }
     }
 
-    /// An empty pool for another owner in the same client.
-    pub(crate) fn sibling(&self, lane: Lane) -> Self {
+    /// An empty pool for another owner in the same client, whose requests are recorded in `timings`.
+    pub(crate) fn sibling(&self, lane: Lane, timings: Timings) -> Self {
         Self {
+            timings,
             opened: self.opened.clone(),
             ..Self::new(self.dialer.clone(), lane)
         }
@@ -139,6 +143,7 @@ impl Pool {
     fn dial(&self, broker: &Broker, delay: Duration) -> Dial {
         let (dialer, broker, lane) = (self.dialer.clone(), broker.clone(), self.lane);
         let (throttles, opened) = (self.throttles.clone(), self.opened.clone());
+        let timings = self.timings.clone();
         let attempt = async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
@@ -148,6 +153,7 @@ impl Pool {
             let mut throttles = lock(&throttles);
             let previous = throttles.remove(&broker.id);
             let connection = dialed?;
+            connection.record_in(timings);
             if let Some(previous) = previous {
                 connection.throttles().inherit(&previous);
             }

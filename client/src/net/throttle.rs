@@ -36,6 +36,10 @@ impl ThrottleTime {
         Self { time, client_waits }
     }
 
+    pub(super) fn time(self) -> Duration {
+        self.time
+    }
+
     /// Whether the broker may have held this reply back.
     pub(super) fn delayed_the_reply(self) -> bool {
         !self.client_waits && !self.time.is_zero()

@@ -181,7 +181,7 @@ impl ProducerBuilder {
     }
 
     pub(super) fn start(self, transactions: Option<Arc<Transactions>>) -> Result<Producer> {
-        let (cluster, mut settings) = (self.cluster, self.settings);
+        let (cluster, mut settings) = (self.cluster.with_own_timings(), self.settings);
         if transactions.is_some() {
             settings.acks = Acks::All;
         }

@@ -97,6 +97,10 @@ impl Driver<'_> {
             if self.close_by.is_some() && shared.accumulator.pending().is_settled() {
                 return Ok(());
             }
+            // While a tick is pending, this waits for it.
+            if self.next_tick.is_none() {
+                meter.publish(|readings| shared.metrics().read(readings));
+            }
             if self.sender.is_busy() || self.topics.is_looking() || self.close_by.is_some() {
                 let period = TICK.min(shared.timeouts.delivery / 8).max(TIMER_SLACK);
                 self.next_tick.get_or_insert(now + period);
@@ -104,7 +108,6 @@ impl Driver<'_> {
             } else if trim_at.take_if(|at| now >= *at).is_some() {
                 shared.accumulator.pool().trim();
             }
-            meter.publish(|readings| shared.metrics().read(readings));
             self.encoders.give_way().await;
 
             let times = [
@@ -286,7 +289,9 @@ impl Driver<'_> {
                 }
             }
             Action::Send(request) => {
-                lock(&shared.status).traffic.count(&request);
+                lock(&shared.status)
+                    .traffic
+                    .count(&request, shared.cluster.timings());
                 let id = request.broker;
                 let connection = self.connections.get(&id).ok_or_else(disconnected);
                 let reply = request.send(connection, shared.settings.acks, shared.timeouts.request);

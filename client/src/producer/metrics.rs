@@ -1,39 +1,48 @@
-//! A producer's counters.
+//! A producer's counters and histograms.
+
+use std::time::Duration;
 
 use super::pending::Totals;
 use super::request::Request;
-use crate::health::Readings;
+use crate::health::{Histogram, Readings, Sizes, TimingTotals, Timings};
 
 /// What has gone to brokers, retries included.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Traffic {
     requests: u64,
     batches: u64,
     retries: u64,
     bytes: u64,
+    batch_sizes: Sizes,
 }
 
 impl Traffic {
-    pub(super) fn count(&mut self, request: &Request) {
+    pub(super) fn count(&mut self, request: &Request, timings: &Timings) {
         self.requests += 1;
         self.batches += request.parts.len() as u64;
         self.retries += request.parts.iter().filter(|p| p.attempt.is_retry).count() as u64;
         self.bytes += request.wire_size() as u64;
+        for part in &request.parts {
+            self.batch_sizes.record(part.wire_size());
+        }
+        timings.record_queue_times(request.parts.iter().map(|part| part.attempt.queue_time));
     }
 }
 
-/// A producer's counters at one moment. All but [`buffered_bytes`](Self::buffered_bytes) only grow.
+/// A producer's figures at one moment. All but [`buffered_bytes`](Self::buffered_bytes) only grow.
 #[derive(Clone, Debug)]
 pub struct ProducerMetrics {
     pub(super) records: Totals,
     pub(super) traffic: Traffic,
+    pub(super) timings: TimingTotals,
     pub(super) buffered_bytes: usize,
+    pub(super) memory_max_bytes: usize,
     pub(super) problems_started: u64,
 }
 
 impl ProducerMetrics {
     pub(super) fn read(&self, readings: &mut Readings) {
-        let (records, traffic) = (self.records, self.traffic);
+        let (records, traffic) = (self.records, &self.traffic);
         let mut count = |name, total| readings.counter(name, total);
         count("steady_kafka_producer_records_stored_total", records.stored);
         count(
@@ -54,6 +63,18 @@ impl ProducerMetrics {
             traffic.retries,
         );
         count("steady_kafka_producer_sent_bytes_total", traffic.bytes);
+        let throttled = self.throttle_time().as_millis() as u64;
+        count(
+            "steady_kafka_producer_throttle_milliseconds_total",
+            throttled,
+        );
+        readings.histogram(
+            "steady_kafka_producer_request_latency_seconds",
+            self.request_latency(),
+        );
+        readings.histogram("steady_kafka_producer_batch_size_bytes", self.batch_size());
+        let budget = self.memory_max_bytes as u64;
+        readings.gauge("steady_kafka_producer_memory_max_bytes", Vec::new(), budget);
         let buffered = self.buffered_bytes as u64;
         readings.gauge("steady_kafka_producer_buffered_bytes", Vec::new(), buffered);
     }
@@ -91,6 +112,22 @@ impl ProducerMetrics {
     /// Bytes of batches sent, after compression.
     pub fn bytes_sent(&self) -> u64 {
         self.traffic.bytes
+    }
+
+    /// The bytes of each batch sent, after compression. A retry counts again.
+    pub fn batch_size(&self) -> &Histogram {
+        self.traffic.batch_sizes.histogram()
+    }
+
+    /// The seconds from handing each Produce request to its connection until the end of its reply.
+    /// A request that gets no reply is not counted.
+    pub fn request_latency(&self) -> &Histogram {
+        self.timings.request_latency.histogram()
+    }
+
+    /// The sum of the times for which brokers have throttled it, for exceeding a quota.
+    pub fn throttle_time(&self) -> Duration {
+        self.timings.throttle_time
     }
 
     /// How much of the memory budget is in use.

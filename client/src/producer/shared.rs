@@ -47,10 +47,13 @@ pub(super) struct Status {
 impl Shared {
     pub(super) fn metrics(&self) -> ProducerMetrics {
         let records = self.accumulator.pending().totals();
+        let timings = self.cluster.timings().totals();
         let (buffered_bytes, status) = (self.accumulator.pool().charged(), lock(&self.status));
         ProducerMetrics {
             records,
-            traffic: status.traffic,
+            traffic: status.traffic.clone(),
+            timings,
+            memory_max_bytes: self.settings.memory_max_bytes,
             buffered_bytes,
             problems_started: status.board.started() + self.codec_outages.started(),
         }

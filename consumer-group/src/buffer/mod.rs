@@ -54,7 +54,7 @@ pub(crate) use receiver::{Received, Receiver};
 pub(crate) use reclaim::reclaim;
 pub(crate) use retries::FailingRecord;
 pub(crate) use run::{Attempt, DecodedBatch, RecordRun};
-pub(crate) use state::{ConsumerState, Shared};
+pub(crate) use state::{ConsumerState, DriverCounts, Shared};
 pub(crate) use subscription_changes::{ExpectedChange, SubscriptionChange};
 pub(crate) use user_metadata::UserText;
 

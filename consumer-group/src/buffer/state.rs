@@ -75,7 +75,7 @@ impl Shared {
     }
 }
 
-/// The driver's running totals, for metrics.
+/// The running totals of the driver and the runner, for metrics.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct DriverCounts {
     pub(crate) fetches: u64,
@@ -84,6 +84,8 @@ pub(crate) struct DriverCounts {
     pub(crate) failed_commits: u64,
     pub(crate) assignments: u64,
     pub(crate) restarts: u64,
+    pub(crate) sent_to_retry_topics: u64,
+    pub(crate) dead_letters: u64,
 }
 
 /// What a receiver gets when it asks for records.

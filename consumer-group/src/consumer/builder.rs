@@ -160,6 +160,7 @@ impl ConsumerBuilder {
             patterns,
             group_options,
         } = self;
+        let cluster = cluster.with_own_timings();
         let patterns = Patterns::compile(&patterns, exceptions)?;
         let subscription = Subscription::open(&cluster, topics, patterns).await?;
         let stops_at_end = group_options.stop_at_end;

@@ -488,6 +488,9 @@ impl Assignment for Group {
             let error = self.requests.handle_session_expiry(was_paused, now);
             self.handle_interruption(&error, shared, now);
         }
+        if let Some(time) = self.membership.poll_rebalance_time(now) {
+            self.cluster.timings().record_rebalance(time);
+        }
         let topics = self.subscription.topics().clone();
         let expects_change = shared.with(|state| {
             self.follow_subscription(state, now);

@@ -1,5 +1,6 @@
 //! Telling whether a consumer works, and if not, why.
 
+mod handler_time;
 mod metrics;
 mod notices;
 mod report;
@@ -7,8 +8,8 @@ mod snapshot;
 mod watch;
 mod watchdog;
 
+pub(crate) use handler_time::{CallSampler, CallTimer, HandlerTimes};
 pub use metrics::ConsumerMetrics;
-pub(crate) use metrics::read as read_metrics;
 pub(crate) use notices::{Notice, Notices};
 pub(crate) use report::{Report, RunningTime, Timeouts};
 pub(crate) use snapshot::Published;

@@ -260,6 +260,7 @@ impl ReaderBuilder {
             from,
             stop_at_end,
         } = self;
+        let cluster = cluster.with_own_timings();
         let patterns = Patterns::compile(&patterns, exceptions)?;
         if topics.is_empty() && patterns.is_empty() && partitions.is_empty() {
             return Err(Error::new(

@@ -23,7 +23,7 @@ use super::scheduler::{History, Id, Ids, Scheduler};
 use super::{HandlerError, Plan, Retry};
 use crate::Control;
 use crate::buffer::{AssignmentId, FailingRecord, PartitionId};
-use crate::health::Notice;
+use crate::health::{CallSampler, CallTimer, Notice};
 
 /// How long handlers that are cut off get to be dropped. Only one that blocks its thread needs more.
 const DROP_TIME: Duration = Duration::from_millis(250);
@@ -50,6 +50,7 @@ pub(super) struct Dispatcher<S, H> {
     rng: fastrand::Rng,
     control: Control,
     outage: Notice,
+    sampler: CallSampler,
     /// Until when the pace holds back a call that is due.
     paced_until: Option<Instant>,
     is_resting: bool,
@@ -72,6 +73,7 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
             retry: plan.retry,
             rng: fastrand::Rng::with_seed(control.cluster.environment().seed()),
             outage: control.notices.reserve(),
+            sampler: control.handler_times.sampler(),
             control,
             paced_until: None,
             is_resting: false,
@@ -146,13 +148,15 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
         };
         let locks = (!locks.is_empty()).then(|| Box::pin(use_states(locks)));
         let turn = self.pace.start(ids.len(), Instant::now);
-        let handler = self.handler.clone();
+        let (handler, timer) = (self.handler.clone(), self.sampler.next_call());
         self.tasks.spawn(inherit_gate(async move {
             let in_use = match locks {
                 Some(locks) => locks.await,
                 None => Vec::new(),
             };
+            let timer = timer.map(CallTimer::start);
             let result = handler.call(messages, context.share(), attempt).await;
+            drop(timer);
             let failure = result
                 .err()
                 .map(|it| Box::new((it, context.was_told_to_stop())));

@@ -115,6 +115,7 @@ impl Forwarder {
                 .store(copy, ("retry", topic), &record.read, &failed)
                 .await;
             if let Forwarded::Stored = forwarded {
+                (self.control.shared).with(|state| state.counts.sent_to_retry_topics += 1);
                 tracing::debug!(
                     target: "steady_kafka::runner",
                     event = "retry_topic",
@@ -145,6 +146,7 @@ impl Forwarder {
             .store(copy, ("dead-letter", topic), &record.read, &failed)
             .await;
         if let Forwarded::Stored = forwarded {
+            (self.control.shared).with(|state| state.counts.dead_letters += 1);
             tracing::warn!(
                 target: "steady_kafka::runner",
                 event = "dead_letter",

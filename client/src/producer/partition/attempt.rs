@@ -37,6 +37,8 @@ pub(crate) struct Attempt {
     pub(crate) payload: Arc<Payload>,
     pub(crate) base: Option<BaseSequence>,
     pub(crate) is_retry: bool,
+    /// How long ago the batch was opened.
+    pub(crate) queue_time: Duration,
     /// Whether optional headers were taken out for this attempt.
     pub(crate) has_dropped_headers: bool,
     pub(crate) has_optional_headers: bool,
@@ -89,6 +91,7 @@ impl PartitionQueue {
             payload: first.flatten().unwrap_or_else(|| entry.batch.send()),
             base: entry.base,
             is_retry,
+            queue_time: now - entry.opened,
             has_dropped_headers,
             has_optional_headers: entry.batch.has_optional_headers(),
         })

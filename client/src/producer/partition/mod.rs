@@ -24,6 +24,8 @@ use crate::retry::RetryState;
 
 struct QueuedBatch {
     batch: Batch,
+    /// When it got its first record, as far as the sender has heard.
+    opened: Instant,
     since: Instant,
     state: BatchState,
     base: Option<BaseSequence>,
@@ -94,9 +96,10 @@ impl PartitionQueue {
         }
     }
 
-    pub(super) fn push(&mut self, batch: Batch, now: Instant) {
+    pub(super) fn push(&mut self, batch: Batch, opened: Instant, now: Instant) {
         self.queue.push_back(QueuedBatch {
             batch,
+            opened,
             since: now,
             state: BatchState::Waiting,
             base: None,

@@ -201,6 +201,7 @@ impl World {
             )
             .with_deadlines(deadlines),
             self.now,
+            self.now,
         );
     }
 

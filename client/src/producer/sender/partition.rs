@@ -66,7 +66,8 @@ impl PartitionSender {
 
     pub(super) fn push(&mut self, buffered: Buffered, now: Instant) {
         for batch in buffered.batches {
-            self.queue.push(batch, now);
+            let opened = self.open.take().map_or(now, |open| open.since);
+            self.queue.push(batch, opened, now);
         }
         self.open = buffered.open;
         let earlier = self.stopped.take();

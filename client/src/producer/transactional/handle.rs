@@ -88,7 +88,11 @@ impl ProducerBuilder {
         let board = Arc::new(Mutex::new(ProblemBoard::new(format!(
             "transactional id {id}"
         ))));
-        let client = TxnClient::new(id, &producer.shared.settings, cluster.clone());
+        let client = TxnClient::new(
+            id,
+            &producer.shared.settings,
+            producer.shared.cluster.clone(),
+        );
         let (coordinator, heir) = (client.coordinator().clone(), shared.clone());
         let work = driver::run(shared.clone(), board.clone(), producer.clone(), client);
         let task = Task::spawn("transaction", work, move |error| {

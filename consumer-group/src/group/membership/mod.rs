@@ -11,6 +11,7 @@ mod state;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use steady_kafka_client::Result;
 use steady_kafka_client::internal::{Versions, View};
@@ -116,6 +117,11 @@ impl Membership {
 
     pub(super) fn state(&self) -> &MemberState {
         &self.state
+    }
+
+    /// How long joining took, once the assignment has come.
+    pub(super) fn poll_rebalance_time(&mut self, now: Instant) -> Option<Duration> {
+        self.state.poll_rebalance_time(now)
     }
 
     /// Whether the member has lost its partitions since the last call.

@@ -45,6 +45,8 @@ pub(in crate::group) struct MemberState {
     pub(super) timeouts: GroupTimeouts,
     pub(super) missing_metadata: MissingMetadata,
     rebalancing_since: Option<Instant>,
+    /// Since when the member has been joining, until it is given an assignment.
+    joining_since: Option<Instant>,
     error: Option<OngoingError>,
     /// When the coordinator last showed that the session is alive.
     confirmed_at: Option<Instant>,
@@ -67,6 +69,7 @@ impl MemberState {
             },
             missing_metadata: MissingMetadata::None,
             rebalancing_since: Some(now),
+            joining_since: Some(now),
             error: None,
             confirmed_at: None,
             retry: RetryState::new(config.seed),
@@ -110,10 +113,17 @@ impl MemberState {
 
     pub(super) fn begin_rebalance(&mut self, now: Instant) {
         self.rebalancing_since.get_or_insert(now);
+        self.joining_since.get_or_insert(now);
+    }
+
+    pub(super) fn poll_rebalance_time(&mut self, now: Instant) -> Option<Duration> {
+        let is_assigned = self.has_new_target();
+        Some(now - self.joining_since.take_if(|_| is_assigned)?)
     }
 
     pub(super) fn end_rebalance(&mut self) {
         self.rebalancing_since = None;
+        self.joining_since = self.joining_since.filter(|_| self.has_new_target());
         self.retry.succeed();
     }
 
@@ -127,6 +137,7 @@ impl MemberState {
     /// The member is out of the group by its own choice, which is not a problem.
     pub(super) fn leave(&mut self) {
         (self.identity, self.confirmed_at, self.new_target) = (None, None, None);
+        self.joining_since = None;
         (self.rebalancing_since, self.error) = (None, None);
     }
 
