@@ -117,6 +117,8 @@ mod manual {
     struct Performance;
     #[doc = include_str!("../docs/producing.md")]
     struct Producing;
+    #[doc = include_str!("../docs/runbook.md")]
+    struct Runbook;
     #[doc = include_str!("../docs/runner.md")]
     struct Runner;
     #[cfg(all(feature = "avro", feature = "protobuf", feature = "json-schema"))]

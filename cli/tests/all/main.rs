@@ -18,6 +18,7 @@ mod produce;
 mod real;
 mod redrive;
 mod run;
+mod runbook;
 mod schemas;
 mod schemas_real;
 mod share;
