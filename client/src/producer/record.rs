@@ -13,6 +13,13 @@ const NO_TIMESTAMP: i64 = -1;
 /// Stands for none. An `Option<Duration>` would make every record larger.
 pub(super) const NO_DEADLINE: u32 = u32::MAX;
 
+/// As seconds, 2001 to 2286. As milliseconds, early 1970, which retention deletes at its next check.
+const FIRST_IN_SECONDS: i64 = 1_000_000_000;
+const LAST_IN_SECONDS: i64 = 9_999_999_999;
+
+/// As microseconds, 1973. As milliseconds, the year 5138, which retention never reaches.
+const FIRST_IN_MICROSECONDS: i64 = 100_000_000_000_000;
+
 type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 
 /// A record to send. Its key and value are null until they are set, and null differs from empty.
@@ -34,7 +41,7 @@ pub struct Record<'a> {
     pub(super) partition: Option<i32>,
     /// `None` leaves it to the producer.
     pub(super) timestamp: Option<i64>,
-    /// Whether `timestamp` is that of a stored record, so that a negative one is no mistake.
+    /// Whether `timestamp` is that of a stored record, so that an odd one is no mistake.
     pub(super) is_original_timestamp: bool,
     /// Whether it has a header that is not optional.
     pub(super) needs_headers: bool,
@@ -123,6 +130,9 @@ impl<'a> Record<'a> {
     }
 
     /// Sets the time in milliseconds since the Unix epoch, or with `None` leaves it to the producer.
+    ///
+    /// Sending fails with [`ErrorKind::Config`] if the number has 10 digits, as seconds do, or 15 and
+    /// more, as microseconds do. [`original_timestamp_millis`](Self::original_timestamp_millis) takes any.
     #[inline]
     pub fn timestamp_millis(mut self, millis: impl Into<Option<i64>>) -> Self {
         (self.timestamp, self.is_original_timestamp) = (millis.into(), false);
@@ -161,7 +171,11 @@ impl<'a> Record<'a> {
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
         match self.timestamp {
-            Some(millis @ ..0) if !self.is_original_timestamp => Err(before_1970(millis)),
+            Some(millis @ (..0 | FIRST_IN_SECONDS..=LAST_IN_SECONDS | FIRST_IN_MICROSECONDS..))
+                if !self.is_original_timestamp =>
+            {
+                Err(bad_timestamp(millis))
+            }
             _ => Ok(()),
         }
     }
@@ -202,9 +216,17 @@ pub(super) fn time_allowed(deadline_millis: u32) -> Option<Duration> {
 }
 
 #[cold]
-fn before_1970(millis: i64) -> Error {
-    let message = format!("the timestamp {millis} is before 1970, which Kafka does not support");
-    Error::new(ErrorKind::Config, message)
+fn bad_timestamp(millis: i64) -> Error {
+    let fault = match millis {
+        ..0 => "is before 1970, which Kafka does not support",
+        FIRST_IN_MICROSECONDS.. => {
+            "looks like microseconds or nanoseconds. Give milliseconds since 1970"
+        }
+        _ => {
+            "looks like seconds, so retention would soon delete the record. Give milliseconds since 1970"
+        }
+    };
+    Error::new(ErrorKind::Config, format!("the timestamp {millis} {fault}"))
 }
 
 /// Gives sizes, since the contents may be secret.
