@@ -19,6 +19,7 @@ mod reader;
 mod runner;
 mod settings;
 mod share;
+mod stop_offsets;
 mod support;
 mod table;
 mod typed;

@@ -9,6 +9,7 @@ use steady_kafka_client::internal::ConsumerProperties;
 use steady_kafka_client::{Isolation, Result};
 
 use crate::custom_assignor::CustomAssignor;
+use crate::stop_offsets::StopOffsets;
 
 /// How the members of a group agree on who reads what.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -98,6 +99,8 @@ pub(crate) struct ConsumerSettings {
     pub(crate) max_poll_interval: Duration,
     /// How often acknowledged records are committed.
     pub(crate) commit_interval: Duration,
+    /// The offsets from which nothing is delivered.
+    pub(crate) stop_offsets: StopOffsets,
 }
 
 impl From<&ConsumerProperties> for ConsumerSettings {
@@ -107,6 +110,7 @@ impl From<&ConsumerProperties> for ConsumerSettings {
         let assignors = properties.text("partition.assignment.strategy");
         let assignors = assignors.into_iter().flat_map(|list| list.split(','));
         Self {
+            stop_offsets: StopOffsets::default(),
             isolation: match properties.text("isolation.level") {
                 Some("read_uncommitted") => Isolation::ReadUncommitted,
                 _ => Isolation::ReadCommitted,

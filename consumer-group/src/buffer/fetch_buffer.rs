@@ -26,6 +26,7 @@ use super::wakers::Wakers;
 use super::{
     AssignedPartition, AssignmentId, Attempt, FailingRecord, Ownership, PartitionId, RecordRun,
 };
+use crate::stop_offsets::StopOffsets;
 use crate::window::FetchWindow;
 
 /// Running totals, for metrics and for telling whether the application makes progress.
@@ -55,6 +56,7 @@ pub(crate) struct FetchBuffer {
     pub(crate) wakers: Wakers,
     /// Only a reader has one.
     pub(crate) catch_up: Option<CatchUp>,
+    pub(super) stop_offsets: StopOffsets,
     rules: DeliveryRules,
     pauses: Pauses,
     ready: ReadyQueue,
@@ -73,6 +75,7 @@ impl FetchBuffer {
             window: FetchWindow::new(memory_max_bytes),
             wakers: Wakers::default(),
             catch_up: None,
+            stop_offsets: StopOffsets::default(),
             rules: DeliveryRules::new(memory_max_bytes, run_ahead),
             pauses: Pauses::default(),
             ready: ReadyQueue::default(),
@@ -198,11 +201,12 @@ impl FetchBuffer {
         if let Some(earlier) = self.partitions.named(&name) {
             self.remove(earlier.id());
         }
-        let is_paused = self.pauses.contains(&name);
+        let (is_paused, limit) = (self.pauses.contains(&name), self.stop_offsets.of(&name));
         let id = (self.partitions).insert(|id| AssignedPartition::new(id, name, is_paused));
         self.update(id, |partition| {
             // This lists it for the fetcher even if it has no position yet.
             partition.position.cancel_requests();
+            partition.position.limit = limit;
             prepare(partition);
         });
         self.wakers.wake_watchers();

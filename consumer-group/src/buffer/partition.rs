@@ -224,7 +224,7 @@ impl AssignedPartition {
         {
             self.position.note_compaction(end);
         }
-        if let Some(run) = wanted {
+        if let Some(run) = wanted.and_then(|run| run.ending_before(self.position.limit)) {
             self.charges.add(&run);
             self.current = Some((run, raw.leader_epoch()));
         }

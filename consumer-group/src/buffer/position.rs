@@ -65,6 +65,8 @@ pub(crate) struct FetchPosition {
     is_end_current: bool,
     /// Where reading stops, for a reader that stops at the end.
     stop_at: Option<i64>,
+    /// The stop offset that the application gave. Reading never passes it, even within a batch.
+    pub(crate) limit: Option<i64>,
     /// Whether `at` is the end of a batch that was fetched.
     follows_a_batch: bool,
     /// Set from finding the beginning of the log until the first batch. No gap can lose anything.
@@ -140,7 +142,8 @@ impl FetchPosition {
 
     #[inline]
     pub(crate) fn has_stopped(&self) -> bool {
-        (self.at.zip(self.stop_at)).is_some_and(|(at, stop)| at.offset >= stop)
+        let has_reached = |stop| (self.at.zip(stop)).is_some_and(|(at, stop)| at.offset >= stop);
+        has_reached(self.stop_at) || has_reached(self.limit)
     }
 
     pub(crate) fn topic_checksum(&self) -> Option<u32> {
@@ -171,6 +174,7 @@ impl FetchPosition {
             phase: Phase::Locating(position),
             generation: self.generation.wrapping_add(1),
             end: self.end,
+            limit: self.limit,
             ..Self::default()
         };
         if let Position::Offset(offset) = position {
@@ -195,8 +199,9 @@ impl FetchPosition {
         self.cancel_requests();
     }
 
-    /// Moves past a batch.
-    pub(super) fn advance(&mut self, to: OffsetAndEpoch) {
+    /// Moves past a batch, or as far into it as the limit.
+    pub(super) fn advance(&mut self, mut to: OffsetAndEpoch) {
+        to.offset = to.offset.min(self.limit.unwrap_or(i64::MAX));
         self.at = Some(to);
         (self.follows_a_batch, self.follows_the_beginning) = (true, false);
     }

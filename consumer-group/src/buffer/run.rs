@@ -89,6 +89,15 @@ impl RecordRun {
         })
     }
 
+    /// The records below `limit`, if there are any.
+    pub(super) fn ending_before(self, limit: Option<i64>) -> Option<Self> {
+        let Some(end) = limit.filter(|&limit| limit < self.end) else {
+            return Some(self);
+        };
+        let (span, _) = self.batch.records.split_before(self.span, end);
+        (!span.is_empty()).then_some(Self { span, end, ..self })
+    }
+
     /// The records from `offset` on, if there are any.
     pub(super) fn starting_at(self, offset: i64) -> Option<Self> {
         let (_, span) = self.batch.records.split_before(self.span, offset);

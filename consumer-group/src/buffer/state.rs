@@ -110,8 +110,10 @@ pub(crate) struct ConsumerState {
 
 impl ConsumerState {
     fn new(settings: &ConsumerSettings) -> Self {
+        let mut buffer = FetchBuffer::new(settings.memory_max_bytes, settings.run_ahead);
+        buffer.stop_offsets = settings.stop_offsets.clone();
         Self {
-            buffer: FetchBuffer::new(settings.memory_max_bytes, settings.run_ahead),
+            buffer,
             events: EventQueue::default(),
             lifecycle: Lifecycle::default(),
             group: GroupState::default(),

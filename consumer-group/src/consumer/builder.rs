@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::{Client, Error, ErrorKind, Isolation, Result};
+use steady_kafka_client::{Client, Error, ErrorKind, Isolation, Result, TopicPartition};
 
 use super::Consumer;
 use crate::custom_assignor::{CustomAssignor, PartitionAssignor};
@@ -56,6 +56,15 @@ impl ConsumerBuilder {
     pub fn stop_at_end(mut self) -> Self {
         self.group_options.stop_at_end = true;
         self
+    }
+
+    /// [Stops at the end](Self::stop_at_end), and in each of these partitions before its offset at
+    /// the latest. The member delivers no record from there on, and so commits none.
+    ///
+    /// Of a topic that has a partition here, the other partitions are not read at all.
+    pub fn stop_before(mut self, offsets: impl IntoIterator<Item = (TopicPartition, i64)>) -> Self {
+        self.options.settings.stop_offsets.extend(offsets);
+        self.stop_at_end()
     }
 
     /// Leaves the keeping of offsets to the caller: none is read from Kafka or committed to it.

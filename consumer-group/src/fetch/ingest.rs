@@ -198,7 +198,8 @@ impl Ingest {
             if let Some(end) = end.filter(|_| context.stop_at_end)
                 && partition.position.stop_at(end.visible)
             {
-                warn_if_hiding(&name, end.visible, end.high_watermark);
+                let limit = partition.position.limit.unwrap_or(i64::MAX);
+                warn_if_hiding(&name, end.visible, end.high_watermark.min(limit));
             }
         });
         if asked.needs_end {

@@ -110,7 +110,7 @@ impl Group {
             intent: MemberIntent::default(),
             reconciler: Reconciler::default(),
             stop_at_end: options.stop_at_end.then(StopAtEnd::default),
-            lookups: Lookups::new(cluster.clone(), settings.isolation),
+            lookups: Lookups::new(cluster.clone(), settings),
             requests: CoordinatorRequests::new(cluster, coordinator, connection),
             cluster: cluster.clone(),
             join_by: Some(now + MAX_JOIN_DELAY),

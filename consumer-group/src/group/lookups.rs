@@ -16,20 +16,24 @@ use super::stop_at_end::{EndReply, EndRequest, Logs, StopAtEnd};
 use super::subscription::Subscription;
 use crate::TopicPartition;
 use crate::fetch::{log_ranges, warn_if_hiding};
+use crate::settings::ConsumerSettings;
+use crate::stop_offsets::StopOffsets;
 use crate::support::Pending;
 
 pub(super) struct Lookups {
     cluster: Cluster,
     isolation: Isolation,
+    stop_offsets: StopOffsets,
     last_records: Pending<LastRecords>,
     end: Pending<EndReply>,
 }
 
 impl Lookups {
-    pub(super) fn new(cluster: Cluster, isolation: Isolation) -> Self {
+    pub(super) fn new(cluster: Cluster, settings: &ConsumerSettings) -> Self {
         Self {
             cluster,
-            isolation,
+            isolation: settings.isolation,
+            stop_offsets: settings.stop_offsets.clone(),
             last_records: Pending::default(),
             end: Pending::default(),
         }
@@ -55,7 +59,8 @@ impl Lookups {
                 let listed: BTreeSet<_> = listed.keys().map(TopicPartition::topic).collect();
                 let mut partitions = subscription.partitions();
                 partitions.retain(|partition| !listed.contains(partition.topic()));
-                let logs = list_logs(self.cluster.clone(), partitions, self.isolation);
+                let (cluster, stops) = (self.cluster.clone(), self.stop_offsets.clone());
+                let logs = list_logs(cluster, partitions, self.isolation, stops);
                 (self.end).start(async { logs.await.map_or(EndReply::Failed, EndReply::Logs) });
             }
             EndRequest::FetchOffsets(logs) => {
@@ -94,13 +99,20 @@ async fn list_logs(
     cluster: Cluster,
     partitions: BTreeSet<TopicPartition>,
     isolation: Isolation,
+    stop_offsets: StopOffsets,
 ) -> Option<Logs> {
+    let cut = |mut logs: Logs| {
+        for (partition, log) in &mut logs {
+            log.end = log.end.min(stop_offsets.of(partition).unwrap_or(i64::MAX));
+        }
+        logs
+    };
     // The high watermarks come first, so that records which arrive meanwhile do not look hidden.
-    let whole = log_ranges(&cluster, partitions.iter(), Isolation::ReadUncommitted).await;
+    let whole = cut(log_ranges(&cluster, partitions.iter(), Isolation::ReadUncommitted).await);
     if isolation == Isolation::ReadUncommitted {
         return (whole.len() == partitions.len()).then_some(whole);
     }
-    let logs = log_ranges(&cluster, whole.keys(), isolation).await;
+    let logs = cut(log_ranges(&cluster, whole.keys(), isolation).await);
     (logs.len() == partitions.len()).then(|| {
         for ((partition, log), whole) in logs.iter().zip(whole.values()) {
             warn_if_hiding(partition, log.end, whole.end);

@@ -230,6 +230,15 @@ impl ReaderBuilder {
         self
     }
 
+    /// [Stops at the end](Self::stop_at_end), and in each of these partitions before its offset at
+    /// the latest.
+    ///
+    /// Of a topic that has a partition here, the other partitions are not read at all.
+    pub fn stop_before(mut self, offsets: impl IntoIterator<Item = (TopicPartition, i64)>) -> Self {
+        self.options.settings.stop_offsets.extend(offsets);
+        self.stop_at_end()
+    }
+
     /// Starts the reader. It returns once every position has been fixed, so a reader from
     /// [`Position::End`] sees all that is stored after that.
     ///
