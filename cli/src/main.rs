@@ -12,6 +12,7 @@ mod json;
 mod lines;
 mod logging;
 mod partitions;
+mod position;
 mod profile;
 mod registry;
 mod remedy;
@@ -22,6 +23,7 @@ mod stderr;
 mod stdout;
 mod table;
 mod terminal;
+mod when;
 
 use std::process::ExitCode;
 

@@ -23,6 +23,9 @@ pub mod text;
 #[path = "../../consumer-group/src/buffer/commit_metadata.rs"]
 mod commit_metadata;
 #[cfg(feature = "client")]
+#[path = "../../cli/src/duration.rs"]
+mod duration;
+#[cfg(feature = "client")]
 #[allow(dead_code)]
 #[path = "../../cli/src/commands/consume/format.rs"]
 mod format;
@@ -44,6 +47,10 @@ mod terminal;
 #[cfg(feature = "client")]
 #[path = "../../cli/src/commands/admin/undo.rs"]
 mod undo;
+#[cfg(feature = "client")]
+#[allow(dead_code)]
+#[path = "../../cli/src/when.rs"]
+mod when;
 
 #[cfg(feature = "client")]
 #[path = "../../consumer-group/src/group/assignor/tests/racked.rs"]

@@ -5,13 +5,14 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use steady_kafka::admin::{Admin, GroupInfo};
-use steady_kafka::code;
+use steady_kafka::{TopicPartition, code};
 
 use super::Common;
 use super::listing::{Listing, row};
-use super::partitions::{self, PLACES, Place};
+use super::partitions;
 use super::undo::{self, Offsets};
 use crate::exit::{Failure, Result};
+use crate::position::{self, Place};
 use crate::stderr;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -19,6 +20,8 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 const EXAMPLES: &str = "\
 Examples:
   steady groups reset billing -t orders --to beginning --execute -b localhost:9092 > saved
+  steady groups reset billing -t orders -p 3 --to +1 --execute -b localhost:9092
+  steady groups reset billing --to 2026-03-01T14:30:00Z -b localhost:9092
   steady groups reset billing --undo saved --execute -b localhost:9092";
 
 #[derive(clap::Args)]
@@ -41,9 +44,11 @@ pub struct Args {
     )]
     partitions: Vec<i32>,
 
-    /// Where the group is to go on
-    #[arg(long, value_name = PLACES, value_parser = Place::parse, allow_hyphen_values = true, required_unless_present = "undo")]
-    to: Option<Place>,
+    /// Where to go on: beginning, end, an offset N, -N from the end, a time, or +N further on
+    ///
+    /// A time is RFC 3339, a duration ago such as 2h, or s@MILLIS.
+    #[arg(long, value_name = "POSITION", value_parser = Target::parse, allow_hyphen_values = true, required_unless_present = "undo")]
+    to: Option<Target>,
 
     /// Go back to the old offsets in a file that holds an earlier reset's output
     #[arg(long, value_name = "FILE", conflicts_with_all = ["to", "topics"])]
@@ -55,6 +60,21 @@ pub struct Args {
 
     #[command(flatten)]
     common: Common,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    At(Place),
+    Forward(i64),
+}
+
+impl Target {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.trim().strip_prefix('+').and_then(position::count) {
+            Some(count) => Ok(Self::Forward(count)),
+            None => Place::parse(text).map(Self::At),
+        }
+    }
 }
 
 impl Args {
@@ -79,12 +99,15 @@ impl Args {
         }
         let old = admin.group_offsets(group).await?;
         let mut new = saved.unwrap_or_default();
-        if let Some(place) = self.to {
+        if let Some(target) = self.to {
             let partitions = match self.topics.is_empty() {
                 true => old.keys().cloned().collect(),
                 false => partitions::find(&admin, &self.topics, &self.partitions).await?,
             };
-            let offsets = place.find(&admin, &partitions).await?;
+            let offsets = match target {
+                Target::At(place) => place.find(&admin, &partitions).await?,
+                Target::Forward(count) => forward(&admin, &partitions, &old, count).await?,
+            };
             new.extend(offsets.into_iter().map(|(at, offset)| (at, Some(offset))));
         }
         if new.is_empty() {
@@ -124,6 +147,33 @@ impl Args {
             found => Ok(found?.into_values().next()),
         }
     }
+}
+
+/// The offsets that are `count` after the `old` ones, or the end of a partition that has fewer left.
+async fn forward(
+    admin: &Admin,
+    partitions: &[TopicPartition],
+    old: &position::Offsets,
+    count: i64,
+) -> Result<position::Offsets> {
+    let mut offsets = Place::End.offsets(admin, partitions).await?;
+    for (at, end) in &mut offsets {
+        let Some(&old) = old.get(at) else {
+            return Err(Failure::failed(format!(
+                "the group has no offset in {at} to move forward from. Name other partitions with \
+                 -t and -p, or give --to a position. Nothing was changed"
+            )));
+        };
+        if count > *end - old {
+            stderr::say(format!(
+                "warning: {at} ends at offset {end}, so it moves less than {count}"
+            ));
+        }
+        // An offset past the end is not moved back, and so is refused below.
+        *end = old.saturating_add(count).min(old.max(*end));
+    }
+    position::require_held(admin, &offsets).await?;
+    Ok(offsets)
 }
 
 fn read(path: &Path, group: &str) -> Result<Offsets> {

@@ -3,10 +3,11 @@
 use steady_kafka::admin::{Admin, NewPartitions, NewTopic, OffsetAt, Results};
 
 use super::listing::{Listing, row};
-use super::partitions::{PLACES, Partitions, Place};
+use super::partitions::Partitions;
 use super::{Common, Validate, assignment};
 use crate::exit::Result;
-use crate::stderr;
+use crate::position::Place;
+use crate::{stderr, when};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -48,12 +49,15 @@ pub enum Action {
         #[command(flatten)]
         named: Named,
     },
-    /// Show where partitions start and end, or the offset at a time
+    /// Show where partitions start and end, or the offset at a position
     Offsets {
         #[command(flatten)]
         partitions: Partitions,
-        /// Show the first offset at or after this time, in milliseconds since 1970
-        #[arg(long, value_name = "MILLIS")]
+        /// Show the offset at this position, as `consume -o` takes it
+        #[arg(long, value_name = "POSITION", value_parser = Place::parse, allow_hyphen_values = true)]
+        at: Option<Place>,
+        /// Show the first offset at or after this time: RFC 3339, a duration ago, or milliseconds
+        #[arg(long, value_name = "WHEN", value_parser = when::parse_stamp, conflicts_with = "at")]
         time: Option<i64>,
         #[command(flatten)]
         common: Common,
@@ -62,8 +66,8 @@ pub enum Action {
     DeleteRecords {
         #[command(flatten)]
         partitions: Partitions,
-        /// The first offset to keep
-        #[arg(long, value_name = PLACES, value_parser = Place::parse, allow_hyphen_values = true)]
+        /// The first record to keep: beginning, end, an offset N, -N from the end, or a time
+        #[arg(long, value_name = "POSITION", value_parser = Place::parse, allow_hyphen_values = true)]
         before: Place,
         /// Delete them
         #[arg(long)]
@@ -165,11 +169,13 @@ impl Action {
             }
             Self::Offsets {
                 partitions,
+                at,
                 time,
                 common,
             } => {
+                let place = at.or(time.map(Place::Time));
                 common
-                    .show(async |admin| offsets(admin, &partitions, time).await)
+                    .show(async |admin| offsets(admin, &partitions, place).await)
                     .await
             }
             Self::DeleteRecords {
@@ -226,10 +232,10 @@ async fn describe(admin: &Admin, names: Vec<String>) -> Result<Listing> {
     ))
 }
 
-async fn offsets(admin: &Admin, partitions: &Partitions, time: Option<i64>) -> Result<Listing> {
+async fn offsets(admin: &Admin, partitions: &Partitions, place: Option<Place>) -> Result<Listing> {
     let partitions = partitions.find(admin).await?;
     let all_at = |place| admin.list_offsets(partitions.iter().map(move |at| (at.clone(), place)));
-    if let Some(millis) = time {
+    if let Some(Place::Time(millis)) = place {
         let found = all_at(OffsetAt::TimeMillis(millis)).await;
         return Ok(Listing::of(
             "topic partition offset",
@@ -238,6 +244,13 @@ async fn offsets(admin: &Admin, partitions: &Partitions, time: Option<i64>) -> R
                 row!(rows, at.topic(), at.partition(), offset);
             },
         ));
+    }
+    if let Some(place) = place {
+        let mut rows = Listing::new("topic partition offset");
+        for (at, offset) in place.find(admin, &partitions).await? {
+            row!(rows, at.topic(), at.partition(), offset);
+        }
+        return Ok(rows);
     }
     let (starts, ends) = tokio::join!(biased; all_at(OffsetAt::Beginning), all_at(OffsetAt::End));
     Ok(Listing::of(
@@ -262,7 +275,7 @@ async fn trim(
     before: Place,
     execute: bool,
 ) -> Result<Listing> {
-    let mut starts = before.find(admin, &partitions.find(admin).await?).await?;
+    let mut starts = Vec::from_iter(before.find(admin, &partitions.find(admin).await?).await?);
     let mut rows = Listing::new("topic partition new_start");
     match execute {
         true => starts = rows.succeeded(admin.delete_records(starts).await),
