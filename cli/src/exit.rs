@@ -14,7 +14,7 @@ const SIGNALLED: u8 = 128;
 pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 /// The last thing that a command says, and its exit code.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Failure {
     code: u8,
     message: String,

@@ -9,7 +9,6 @@ use std::mem;
 use std::ops::Range;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use tokio::sync::mpsc;
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -47,6 +46,8 @@ impl Rules {
 pub enum BadLine {
     /// It is longer than this many bytes.
     TooLong(usize),
+    /// It is a whole file, of more than this many bytes.
+    TooLarge(usize),
     /// The whole input has a CR and no LF, so it may be one line or many.
     OnlyCr,
 }
@@ -58,6 +59,11 @@ impl fmt::Display for BadLine {
                 f,
                 "it is longer than {max_bytes} bytes, the limit of --max-line-bytes. \
                  If records do not end with LF, give their ending to -D"
+            ),
+            Self::TooLarge(max_bytes) => write!(
+                f,
+                "it is larger than {max_bytes} bytes, the limit of --max-line-bytes. \
+                 To send each of its lines as a record, give -l"
             ),
             Self::OnlyCr => f.write_str(
                 r"the input has a CR and no LF. Give -D '\r' if a CR ends each record, or -D '\n' if it is data",
@@ -76,12 +82,25 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// All of `input` as one line, with every byte kept.
+    pub fn whole(input: impl Read, max_bytes: usize) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        let size = (input.take((max_bytes as u64).saturating_add(1))).read_to_end(&mut bytes)?;
+        let line = (size <= max_bytes).then_some(0..size);
+        Ok(Self {
+            bytes,
+            lines: vec![line.ok_or(BadLine::TooLarge(max_bytes))],
+            is_unterminated: true,
+        })
+    }
+
     /// Whether it is the input's last line alone, and that line has no ending.
     pub fn is_unterminated(&self) -> bool {
         self.is_unterminated
     }
 
     /// Each line without its ending.
+    #[inline]
     pub fn lines(&self) -> impl Iterator<Item = Result<&[u8], BadLine>> {
         (self.lines.iter()).map(|line| Ok(&self.bytes[line.clone()?]))
     }
@@ -197,25 +216,6 @@ pub fn suspicion(line: &[u8]) -> Option<&'static str> {
         _ if line.contains(&b'\r') => Some(r"holds a CR, which ends no line without -D '\r'"),
         _ => None,
     }
-}
-
-/// Reads stdin on a thread of its own, at most two chunks ahead. An error is the last item.
-pub fn stdin(rules: Rules) -> mpsc::Receiver<io::Result<Chunk>> {
-    let (sender, receiver) = mpsc::channel(1);
-    std::thread::spawn(move || {
-        let read = || {
-            for chunk in Lines::new(io::stdin(), rules)? {
-                if sender.blocking_send(Ok(chunk?)).is_err() {
-                    break;
-                }
-            }
-            Ok(())
-        };
-        if let Err(why) = read() {
-            let _ = sender.blocking_send(Err(why));
-        }
-    });
-    receiver
 }
 
 #[cfg(test)]

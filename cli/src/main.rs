@@ -9,6 +9,7 @@ mod duration;
 mod exit;
 mod help;
 mod json;
+mod key;
 mod lines;
 mod logging;
 mod partitions;

@@ -61,6 +61,8 @@ struct Sizes {
 pub struct Placement {
     counts: PartitionCounts,
     target: String,
+    /// The target's count as of [`Placement::look_at_target`].
+    target_count: Option<i32>,
     /// `None` with `--keep-partitions`, which keeps them whatever the target is like.
     check: Option<SplitKeyCheck>,
     /// The topic that a copy reads. A restore takes the source's count from its input.
@@ -82,6 +84,7 @@ impl Placement {
         Self {
             counts: PartitionCounts::new(client),
             target: target.into(),
+            target_count: None,
             source: source.as_ref().map(|source| source.topic.clone()),
             check: (!always_keeps).then(|| SplitKeyCheck::new(client, target, source)),
             rechecked: BTreeMap::new(),
@@ -98,6 +101,11 @@ impl Placement {
         })
     }
 
+    /// Takes the target's size for the records until the next call, which saves a look-up for each.
+    pub fn look_at_target(&mut self) {
+        self.target_count = self.counts.known(&self.target);
+    }
+
     /// Gives `record`, which has `key`, the partition of its `origin`, or leaves it to be placed by
     /// key. Fails if that partition would split the key.
     pub async fn place<'a>(
@@ -109,7 +117,10 @@ impl Placement {
         if self.check.is_none() {
             return Ok(record.partition(origin.partition));
         }
-        let target = self.counts.get(&self.target).await?;
+        let target = match self.target_count {
+            Some(count) => count,
+            None => self.counts.get(&self.target).await?,
+        };
         let count = match origin.partition_count {
             Some(source) => match self.common_size(Sizes { source, target }).await? {
                 Some(count) => count,

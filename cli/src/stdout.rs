@@ -1,16 +1,20 @@
 //! Data on its way out. The writing happens on another thread, so a full pipe stops no heartbeat.
 
-use std::io::{self, IsTerminal};
-
-use tokio::io::AsyncWriteExt;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
 
 use crate::exit::{Failure, Result};
+
+const SMALL_FLUSH: usize = 16 << 10;
+const LARGE_FLUSH: usize = 512 << 10;
+const PROMPT: Duration = Duration::from_millis(250);
 
 /// Buffered standard output.
 pub struct Stdout {
     /// What the next [`flush`](Self::flush) writes.
     pub buffer: Vec<u8>,
-    inner: tokio::io::Stdout,
+    /// The bytes written since a flush last took longer than [`PROMPT`].
+    taken_promptly: usize,
 }
 
 /// What became of a flush.
@@ -27,7 +31,7 @@ impl Stdout {
     pub fn new() -> Self {
         Self {
             buffer: Vec::new(),
-            inner: tokio::io::stdout(),
+            taken_promptly: 0,
         }
     }
 
@@ -35,10 +39,13 @@ impl Stdout {
         io::stdout().is_terminal()
     }
 
-    /// Whether it is time to flush although more is ready. Well under a pipe's capacity, so that
-    /// a slow reader still shows progress.
+    /// Whether it is time to flush although more is ready.
+    ///
+    /// Each flush costs two switches of thread, so a fast reader gets large ones. It must first take
+    /// far more than a pipe holds, so that a slow reader gets small ones and still shows progress.
+    #[inline]
     pub fn is_full(&self) -> bool {
-        self.buffer.len() >= 16 << 10
+        self.buffer.len() >= (self.taken_promptly / 16).clamp(SMALL_FLUSH, LARGE_FLUSH)
     }
 
     /// Writes the buffer. If this is cancelled, any part of it may have been written.
@@ -46,17 +53,23 @@ impl Stdout {
         if self.buffer.is_empty() {
             return Ok(Flushed::All);
         }
-        let written = async {
-            self.inner.write_all(&self.buffer).await?;
-            self.inner.flush().await
-        };
-        let result = written.await;
-        self.buffer.clear();
-        match result {
-            Ok(()) => Ok(Flushed::All),
-            Err(why) if why.kind() == io::ErrorKind::BrokenPipe => Ok(Flushed::PipeClosed),
-            Err(why) => Err(Failure::failed(format!("cannot write to stdout: {why}"))),
+        let (buffer, started) = (std::mem::take(&mut self.buffer), Instant::now());
+        let writing = tokio::task::spawn_blocking(move || {
+            let mut stdout = io::stdout().lock();
+            stdout.write_all(&buffer)?;
+            stdout.flush().map(|()| buffer)
+        });
+        match writing.await.unwrap_or_else(|why| Err(why.into())) {
+            Ok(buffer) => self.buffer = buffer,
+            Err(why) if why.kind() == io::ErrorKind::BrokenPipe => return Ok(Flushed::PipeClosed),
+            Err(why) => return Err(Failure::failed(format!("cannot write to stdout: {why}"))),
         }
+        self.taken_promptly = match started.elapsed() < PROMPT {
+            true => self.taken_promptly.saturating_add(self.buffer.len()),
+            false => 0,
+        };
+        self.buffer.clear();
+        Ok(Flushed::All)
     }
 }
 

@@ -30,7 +30,8 @@ mod duration;
 #[path = "../../cli/src/commands/consume/format.rs"]
 mod format;
 #[cfg(feature = "client")]
-#[path = "../../cli/src/json.rs"]
+#[allow(dead_code, unused_imports)]
+#[path = "../../cli/src/json/mod.rs"]
 mod json;
 #[cfg(feature = "client")]
 #[allow(dead_code)]

@@ -217,49 +217,43 @@ fn lines(data: &[u8]) {
     assert_eq!(found, expected.collect::<Vec<_>>());
 }
 
+/// A line that is written from what was read is read again, and is then written the same.
 fn json_line(line: &[u8]) {
-    let record = match json::parse(line, true) {
-        Ok(parsed) => json::Parsed {
-            unknown: None,
-            ..parsed
-        },
-        Err(why) => {
-            assert!(!why.contains(terminal::steers), "{why:?}");
-            json::Parsed {
-                value: Some(line.into()),
-                ..Default::default()
-            }
-        }
-    };
-    // A written line always says where its record was, and whether that has a timestamp.
-    let origin = record.origin.unwrap_or(json::Origin {
-        partition: 0,
-        partition_count: None,
-    });
-    let record = json::Parsed {
-        origin: Some(origin),
-        timestamp: Some(record.timestamp.flatten()),
-        ..record
-    };
-    let mut written = Vec::new();
-    let line = json::Line {
-        topic: "t",
-        partition: origin.partition,
-        partition_count: origin.partition_count,
-        offset: 0,
-        timestamp: record.timestamp.flatten(),
-        key: record.key.as_deref(),
-        value: record.value.as_deref(),
-        decoded: &record.decoded,
-        headers: record.headers.iter().map(|(k, v)| (&k[..], v.as_deref())),
-    };
-    line.write(&mut written);
+    let mut record = json::Parsed::default();
+    if let Err(why) = record.read(line, true, |_| {}) {
+        assert!(!why.contains(terminal::steers), "{why:?}");
+        record = json::Parsed::default();
+        record.contents.value = record.contents.add(line).ok();
+    }
+    let written = write_json(&record);
     let text = str::from_utf8(&written)
         .unwrap()
         .strip_suffix('\n')
         .unwrap();
     assert!(!text.contains(terminal::steers));
-    assert_eq!(json::parse(&written, true), Ok(record));
+    let mut again = json::Parsed::default();
+    (again.read(&written, true, |name| panic!("{name} is unknown"))).unwrap();
+    assert_eq!(again.contents.key(), record.contents.key());
+    assert_eq!(again.contents.value(), record.contents.value());
+    assert!(again.contents.headers().eq(record.contents.headers()));
+    assert_eq!(write_json(&again), written);
+}
+
+fn write_json(record: &json::Parsed) -> Vec<u8> {
+    let mut written = Vec::new();
+    let line = json::Line {
+        topic: "t",
+        partition: record.origin.map_or(0, |it| it.partition),
+        partition_count: record.origin.and_then(|it| it.partition_count),
+        offset: 0,
+        timestamp: record.timestamp.flatten(),
+        key: record.contents.key(),
+        value: record.contents.value(),
+        decoded: &record.decoded,
+        headers: record.contents.headers(),
+    };
+    line.write(&mut written);
+    written
 }
 
 /// Only a percent sign can be a mistake, and doubling it mends that.

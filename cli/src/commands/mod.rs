@@ -17,7 +17,7 @@ use crate::signal::Stop;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Send each line of stdin as one record
+    /// Send each line of stdin, or each file, as one record
     Produce(produce::Args),
     /// Print the records of topics, alone or in a consumer group
     Consume(consume::Args),

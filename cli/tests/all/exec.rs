@@ -276,3 +276,75 @@ async fn on_the_oldest_broker_a_slow_command_outlasts_sessions_and_a_rebalance()
     assert_eq!(desk.done(), numbers(0..40));
     assert_eq!(kafka.committed(&group, &topic).await, [Some(40)]);
 }
+
+#[tokio::test]
+async fn the_command_gets_the_timestamp_and_no_header_can_pose_as_another() {
+    let (cluster, desk) = (cluster(1), Desk::new());
+    let hostile = TestRecord::new("")
+        .with_timestamp_millis(7)
+        .with_header("trace-id", "first")
+        .with_header("trace-id", "$(last)")
+        .with_header("user.id", "real")
+        .with_header("USER_ID", "forged")
+        .with_header("x=1\0\nPATH", "odd")
+        .with_header("nul", "a\0b")
+        .with_null_header("null");
+    let huge = TestRecord::new("").with_header("big", "x".repeat(200_000));
+    cluster.partition("t", 0).append([hostile, huge]);
+    let script = r#"env | grep '^KAFKA_HEADER_' | sort; printf '%s\n' "${KAFKA_HEADERS-unset}"
+                    [ "$KAFKA_OFFSET" = 1 ] || echo "$KAFKA_TIMESTAMP""#;
+    let mut command = desk.command(&format!("-b {} -t t -e", cluster.bootstrap()), script);
+    let ended = Run::of(command.env("KAFKA_HEADER_OUTER", "inherited"))
+        .end()
+        .await;
+    ended.expect(0, "--batch 1");
+    let [trace, odd, list, "7", "unset"] = Vec::from_iter(ended.stdout.lines())[..] else {
+        panic!("{ended:?}");
+    };
+    assert_eq!(
+        [trace, odd],
+        [
+            "KAFKA_HEADER_TRACE_ID=$(last)",
+            "KAFKA_HEADER_X_1__PATH=odd"
+        ]
+    );
+    let list: Vec<serde_json::Value> = serde_json::from_str(list).unwrap();
+    assert_eq!((list.len(), list[5]["value"].as_str()), (7, Some("a\0b")));
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_be_run_stops_every_mode_and_gives_nothing_up() {
+    let (cluster, desk) = (holding(3), Desk::new());
+    cluster.topic("dead").create(1);
+    cluster.topic("retry").create(1);
+    fs::write(desk.0.path().join("plain"), "").unwrap();
+    for (flags, script, said) in [
+        ("--attempts 1 --dead-letter dead", "./missing", "not found"),
+        (
+            "-G a --attempts 1 --dead-letter dead --order none",
+            "./plain",
+            "Check its mode",
+        ),
+        (
+            "-G b --attempts 1 --dead-letter dead --batch 2",
+            "./missing",
+            "not found",
+        ),
+        (
+            "-G c --retry-topic retry:1s --dead-letter dead",
+            "./missing",
+            "not found",
+        ),
+        ("-G d --share --attempts 1", "./missing", "not found"),
+    ] {
+        let ended = desk.start(&cluster, flags, script).end().await;
+        ended.expect(1, said);
+        ended.expect(1, "No record was given up");
+    }
+    assert!(cluster.topic("dead").records().is_empty());
+    assert!(cluster.topic("retry").records().is_empty());
+    for group in ["a", "b", "c"] {
+        assert_eq!(cluster.group(group).backlog("t"), 3);
+    }
+    assert_eq!(cluster.share_group("d").backlog("t"), 3);
+}

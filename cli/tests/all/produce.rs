@@ -177,3 +177,44 @@ async fn an_empty_input_fails_only_if_the_topic_is_missing() {
     let run = on(&cluster, "produce -X missing.topic.timeout.ms=100");
     run.end().await.expect(1, "does not exist");
 }
+
+#[tokio::test]
+async fn a_file_or_all_of_stdin_is_one_record_of_exactly_its_bytes() {
+    let (cluster, folder) = (cluster(1), tempfile::TempDir::new().unwrap());
+    let (bytes, path) = (b"\xff\xfea\r\nb\0\n", folder.path().join("file"));
+    std::fs::write(&path, bytes).unwrap();
+    let path = path.display();
+    on(&cluster, &format!("produce -k k {path} -"))
+        .fed(bytes)
+        .await
+        .quiet();
+    on(&cluster, "produce --whole --key-base64 aw==")
+        .fed(bytes)
+        .await
+        .quiet();
+    for (flags, code, said) in [
+        (format!("{path} {path}.missing"), 2, "file.missing"),
+        (format!("{path} -K :"), 2, "Give -l"),
+        (format!("{path} --max-line-bytes 7"), 1, "file 1 not stored"),
+    ] {
+        on(&cluster, &format!("produce {flags}"))
+            .end()
+            .await
+            .expect(code, said);
+    }
+    let records = cluster.topic("t").records();
+    let stored = Vec::from_iter(records.iter().map(|it| (it.key(), it.value())));
+    assert_eq!(stored, [(Some(&b"k"[..]), Some(&bytes[..])); 3]);
+}
+
+#[tokio::test]
+async fn a_count_ends_it_without_waiting_for_the_rest_of_the_input() {
+    let cluster = cluster(1);
+    for flags in ["", "--transactional-id x"] {
+        let mut run = on(&cluster, &format!("produce -c 2 {flags}"));
+        run.write("a\nb\nc\n").await;
+        run.exited().await;
+        run.end().await.quiet();
+    }
+    assert_eq!(cluster.topic("t").committed_values(), ["a", "b", "a", "b"]);
+}

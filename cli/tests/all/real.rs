@@ -63,6 +63,37 @@ async fn a_format_prints_what_kcat_prints() {
 }
 
 #[tokio::test]
+async fn delimiters_keys_and_counts_mean_what_they_mean_to_kcat() {
+    let kafka = Cluster::shared(V4_4).await;
+    let folder = tempfile::TempDir::new().unwrap();
+    let path = folder.path().join("input");
+    std::fs::write(&path, "a=1\n;;no key;;b=;;c=3;;left out").unwrap();
+    let sending = format!("-D ;; -K = -k fixed -Z -p -1 -c 4 -l {}", path.display());
+    let (ours, theirs) = (
+        kafka.fresh_topic("cli", 1).await,
+        kafka.fresh_topic("cli", 1).await,
+    );
+    let kcat = async |words: String| {
+        kafka
+            .kcat()
+            .run(&Vec::from_iter(words.split(' ')), b"")
+            .await
+    };
+    let steady = |words: String| Run::start(&format!("{words} -b {}", kafka.bootstrap())).end();
+    kcat(format!("-P -t {theirs} {sending}")).await;
+    steady(format!("produce -t {ours} {sending}"))
+        .await
+        .expect(0, "");
+
+    for flags in [r"-K \t -D || -Z -u", "-K , -f %k%R%s -o 1 -c 1"] {
+        let expected = kcat(format!("-C -eq -t {theirs} {flags}")).await;
+        let ended = steady(format!("consume -e -t {ours} {flags}")).await;
+        assert!(ended.stdout.contains("fixed"), "{ended:?}");
+        assert_eq!(ended.stdout, String::from_utf8(expected).unwrap());
+    }
+}
+
+#[tokio::test]
 async fn a_record_that_the_broker_refuses_fails_alone() {
     let kafka = Cluster::shared(V4_4).await;
     let topic = kafka

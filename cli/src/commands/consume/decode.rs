@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use steady_kafka::codec::Part;
 use steady_kafka::registry::{Dynamic, SchemaCodec};
-use steady_kafka::{Error, ErrorKind, Message};
+use steady_kafka::{Error, ErrorKind, MessageRef};
 
 use super::shown::Shown;
 use crate::connection::Connection;
@@ -77,8 +77,17 @@ pub enum Undecoded {
 }
 
 impl Decoder {
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.key.is_some() || self.value.is_some()
+    }
+
+    pub fn decodes_keys(&self) -> bool {
+        self.key.is_some()
+    }
+
     /// Waits only for a schema that it has not seen. It is safe to cancel.
-    pub async fn decode<'a>(&self, message: &'a Message) -> Result<Shown<'a>, Undecoded> {
+    pub async fn decode<'a>(&self, message: MessageRef<'a>) -> Result<Shown<'a>, Undecoded> {
         let (mut key, mut value) = (None, None);
         if let Some(codec) = &self.key {
             key = self.judge(Box::pin(message.decode_key(codec)).await)?;

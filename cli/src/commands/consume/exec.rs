@@ -15,10 +15,12 @@ use crate::exit::{Failure, Result};
 pub struct Args {
     /// Run `sh -c COMMAND` for each record instead of printing it
     ///
-    /// The value is its stdin. KAFKA_TOPIC, KAFKA_PARTITION, KAFKA_OFFSET, KAFKA_KEY and
-    /// KAFKA_ATTEMPT are in its environment. Exit 0 acknowledges the record. Exit 75 says that
-    /// something which the command needs is down, and costs no attempt. Any other exit is retried.
-    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["format", "json"])]
+    /// The value is its stdin. KAFKA_TOPIC, KAFKA_PARTITION, KAFKA_OFFSET, KAFKA_TIMESTAMP,
+    /// KAFKA_KEY, KAFKA_HEADERS, KAFKA_HEADER_NAME and KAFKA_ATTEMPT are in its environment.
+    ///
+    /// Exit 0 acknowledges the record. Exit 75 says that something which the command needs is down,
+    /// and costs no attempt. Exit 126 or 127 stops the run. Any other exit is retried.
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["format", "json", "delimiter", "key_delimiter", "show_null"])]
     pub exec: Option<OsString>,
 
     /// Which records wait for each other [default: partition]

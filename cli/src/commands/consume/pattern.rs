@@ -23,24 +23,31 @@ impl Pattern {
             .map_err(|why| Failure::usage(format!("-t {text:?} is not a topic pattern: {why}")))
     }
 
+    pub fn matches(&self, topic: &str) -> bool {
+        self.0.is_match(topic)
+    }
+
     /// The expression with which the library chooses the same topics.
     pub fn for_whole_names(&self) -> String {
         format!(".*(?:{}).*", self.0.as_str())
     }
 }
 
-/// Fails if a pattern matches no topic. With `-e`, a mistyped one would pass for an empty topic.
-pub async fn require_matches(client: &Client, patterns: &[Pattern], except: &[&str]) -> Result {
+/// The topics that match now. Fails if a pattern matches none, since in a job that has an end a
+/// mistyped one would pass for an empty topic.
+pub async fn matches(
+    client: &Client,
+    patterns: &[Pattern],
+    except: &[String],
+) -> Result<Vec<String>> {
     if patterns.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let topics = Admin::new(client).list_topics().await?;
     let readable = topics.iter().filter_map(|(name, topic)| {
         (!topic.as_ref().is_ok_and(TopicInfo::is_internal)).then_some(name)
     });
-    let names: Vec<_> = readable
-        .filter(|name| !except.contains(&name.as_str()))
-        .collect();
+    let names: Vec<_> = readable.filter(|name| !except.contains(name)).collect();
     for Pattern(regex) in patterns {
         if !names.iter().any(|name| regex.is_match(name)) {
             return Err(Failure::failed(format!(
@@ -50,5 +57,6 @@ pub async fn require_matches(client: &Client, patterns: &[Pattern], except: &[&s
             )));
         }
     }
-    Ok(())
+    let is_chosen = |name: &&String| patterns.iter().any(|it| it.matches(name));
+    Ok(names.into_iter().filter(is_chosen).cloned().collect())
 }

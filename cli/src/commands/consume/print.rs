@@ -1,18 +1,21 @@
 //! Prints records, and acknowledges each only after stdout has taken it.
+//!
+//! Records come in runs and go into one buffer. Unless they are decoded, nothing is awaited or
+//! allocated between two flushes of a run.
 
 use std::time::Duration;
 
 use futures::FutureExt;
-use steady_kafka::{Consumer, Delivery, Error, Message, Reader};
+use steady_kafka::{Error, MessageRef};
 
 use super::decode::{Decoder, Undecoded};
-use super::format::Format;
+use super::filter::Filter;
 use super::goal::Goal;
 use super::outage::Wait;
 use super::shown::Shown;
+use super::source::Source;
+use super::style::Style;
 use crate::exit::{Failure, Result};
-use crate::json;
-use crate::partitions::PartitionCounts;
 use crate::signal::Stop;
 use crate::stderr::Progress;
 use crate::stdout::{Flushed, Stdout};
@@ -20,174 +23,193 @@ use crate::stdout::{Flushed, Stdout};
 /// How long after a signal a full pipe may hold us up. The rest of the grace is for the commit.
 const PIPE_PATIENCE: Duration = Duration::from_secs(5);
 
-/// A member's records wait for a flush in their batches' memory, however little of them is printed.
+/// A member's runs wait for a flush in their batches' memory, however little of them is printed.
 const MAX_UNFLUSHED: usize = 1000;
 
 /// The pause after a schema registry has failed.
 const DECODE_AGAIN: Duration = Duration::from_millis(500);
 
-/// What `consume` prints for each record.
-pub enum Style {
-    Format { format: Format, escape: bool },
-    Json(PartitionCounts),
-}
-
-impl Style {
-    pub fn write(&self, shown: &Shown<'_>, out: &mut Vec<u8>) {
-        match self {
-            Self::Format { format, escape } => format.write(shown, *escape, out),
-            Self::Json(counts) => write_json(shown, counts, out),
-        }
-    }
-}
-
-/// Appends the line that `--json` prints, and that `--batch` gives to a command.
-pub fn write_json(shown: &Shown<'_>, counts: &PartitionCounts, out: &mut Vec<u8>) {
-    let message = shown.message;
-    let line = json::Line {
-        topic: message.topic(),
-        partition: message.partition(),
-        partition_count: counts.known(message.topic()),
-        offset: message.offset(),
-        timestamp: message.timestamp_millis(),
-        key: shown.key(),
-        value: shown.value(),
-        headers: message.headers(),
-        decoded: shown.decoded(),
-    };
-    line.write(out);
-}
-
-/// Where records come from.
-pub trait Source {
-    type Item;
-    /// What is kept of a record until stdout has taken it.
-    type Receipt;
-
-    /// Must be cancel-safe.
-    async fn next(&mut self) -> steady_kafka::Result<Option<Self::Item>>;
-    fn message(item: &Self::Item) -> &Message;
-    fn receipt(item: Self::Item) -> Self::Receipt;
-    fn acknowledge(receipt: Self::Receipt);
-
-    /// Has a record come again, so that holding it stops no rebalance. If it cannot, it returns it.
-    fn give_back(_: Self::Item) -> Option<Self::Item> {
-        None
-    }
-}
-
-impl Source for Reader {
-    type Item = Message;
-    /// A reader's record no longer counts against its budget, and would keep its whole batch alive.
-    type Receipt = ();
-
-    async fn next(&mut self) -> steady_kafka::Result<Option<Message>> {
-        self.recv().await
-    }
-
-    fn message(message: &Message) -> &Message {
-        message
-    }
-
-    fn receipt(_: Message) {}
-
-    fn acknowledge((): ()) {}
-
-    fn give_back(message: Message) -> Option<Message> {
-        Some(message)
-    }
-}
-
-impl Source for Consumer {
-    type Item = Delivery;
-    type Receipt = Delivery;
-
-    async fn next(&mut self) -> steady_kafka::Result<Option<Delivery>> {
-        self.recv().await
-    }
-
-    fn message(delivery: &Delivery) -> &Message {
-        delivery
-    }
-
-    fn receipt(delivery: Delivery) -> Delivery {
-        delivery
-    }
-
-    fn acknowledge(delivery: Delivery) {
-        delivery.ack();
-    }
-}
+/// A step that may end the printing, with the command's result.
+type Step<T = ()> = Result<T, Result>;
 
 /// Prints until the source ends or fails, `goal` is reached, the pipe closes or a signal comes.
 pub async fn print<S: Source>(
     source: &mut S,
     style: &Style,
-    decoder: &Decoder,
+    (filter, decoder): (&Filter, &Decoder),
     goal: Goal,
     stop: &Stop,
 ) -> Result {
-    let limit = goal.limit();
-    let progress = Progress::start("printed", Stdout::is_terminal());
-    let (mut stdout, mut unflushed, mut taken) = (Stdout::new(), Vec::new(), 0);
-    let (mut undecoded, mut wait) = (None, Wait::default());
-    while taken < limit {
-        let first = async {
-            match undecoded.take() {
-                Some(item) => Ok(Some(item)),
-                None => source.next().await,
-            }
-        };
-        let Some(mut next) = stop.or(first).await else {
-            return goal.stopped_after(taken, stop);
-        };
-        // Takes whatever else is ready, then flushes.
-        let end = loop {
-            let item = match next {
-                Ok(Some(item)) => item,
-                ended => break Some(ended.map(drop).map_err(Failure::from)),
-            };
-            // What has been printed must not wait for a registry.
-            let decoded = match unflushed.is_empty() {
-                true => stop.or(decoder.decode(S::message(&item))).await,
-                false => decoder.decode(S::message(&item)).now_or_never(),
-            };
-            match decoded {
-                Some(Ok(shown)) => style.write(&shown, &mut stdout.buffer),
-                Some(Err(Undecoded::Invalid(error))) => break Some(Err(not_decoded(&error))),
-                Some(Err(Undecoded::Setup(error))) => break Some(Err(error.into())),
-                Some(Err(Undecoded::Outage(error))) if unflushed.is_empty() => {
-                    wait.go_on("the schema registry", &error);
-                    undecoded = S::give_back(item);
-                    stop.or(tokio::time::sleep(DECODE_AGAIN)).await;
-                    break None;
-                }
-                Some(Err(Undecoded::Outage(_))) | None => {
-                    undecoded = Some(item);
-                    break None;
-                }
-            }
-            wait.end();
-            unflushed.push(S::receipt(item));
-            taken += 1;
-            if taken == limit || stdout.is_full() || unflushed.len() == MAX_UNFLUSHED {
-                break None;
-            }
-            match source.next().now_or_never() {
-                Some(ready) => next = ready,
-                None => break None,
-            }
-        };
-        if flush(&mut stdout, stop).await? == Flushed::PipeClosed {
-            break;
-        }
-        unflushed.drain(..).for_each(S::acknowledge);
-        progress.set(taken);
-        if let Some(end) = end {
-            return end;
+    let mut printer = Printer::<S> {
+        style,
+        filter,
+        decoder,
+        goal,
+        stop,
+        stdout: Stdout::new(),
+        unflushed: Vec::new(),
+        printed: 0,
+        progress: Progress::start("printed", Stdout::is_terminal()),
+        registry_wait: Wait::default(),
+    };
+    loop {
+        if let Err(result) = printer.print_next(source).await {
+            return result;
         }
     }
-    Ok(())
+}
+
+struct Printer<'a, S: Source> {
+    style: &'a Style,
+    filter: &'a Filter,
+    decoder: &'a Decoder,
+    goal: Goal,
+    stop: &'a Stop,
+    stdout: Stdout,
+    /// The whole runs whose output is in the buffer.
+    unflushed: Vec<S::Receipt>,
+    printed: u64,
+    progress: Progress,
+    registry_wait: Wait,
+}
+
+impl<S: Source> Printer<'_, S> {
+    async fn print_next(&mut self, source: &mut S) -> Step {
+        if self.is_due() || self.unflushed.len() >= MAX_UNFLUSHED || self.stop.is_requested() {
+            self.flush().await?;
+            self.end_if_done()?;
+        }
+        // A source gives the runtime a turn after a long run, which is no reason to flush.
+        let ready = tokio::select! {
+            biased;
+            next = source.next() => Some(next),
+            () = tokio::task::yield_now() => None,
+        };
+        let next = match ready {
+            Some(next) => next,
+            None => {
+                self.flush().await?;
+                let next = self.stop.or(source.next()).await;
+                next.ok_or_else(|| self.goal.stopped_after(self.printed, self.stop))?
+            }
+        };
+        match next {
+            Ok(Some(run)) => {
+                if self.print_run(&run).await? {
+                    self.unflushed.push(S::receipt(run));
+                }
+                Ok(())
+            }
+            ended => {
+                self.flush().await?;
+                Err(ended.map(drop).map_err(Failure::from))
+            }
+        }
+    }
+
+    /// Returns whether the whole run was taken. If not, the part that was is acknowledged.
+    async fn print_run(&mut self, run: &S::Run) -> Step<bool> {
+        let (mut previous, mut partition_count) = (None::<MessageRef<'_>>, None);
+        for record in S::records(run) {
+            if previous.is_none() {
+                partition_count = self.style.partition_count(record.topic());
+            } else if self.is_due() {
+                self.flush_through(run, previous).await?;
+                self.end_if_done()?;
+                if S::is_revoked(run) {
+                    return Ok(false);
+                }
+            }
+            if self.filter.admits(&record) {
+                let shown = match self.decoder.is_on() {
+                    false => Shown::as_stored(record),
+                    true => match self.decode(run, previous, record).await? {
+                        Some(shown) => shown,
+                        None => return Ok(false),
+                    },
+                };
+                (self.style).write(&shown, partition_count, &mut self.stdout.buffer);
+                self.printed += 1;
+            }
+            previous = Some(record);
+        }
+        Ok(true)
+    }
+
+    /// Gives `None` if the rest of the run is to come again, so that it holds up no rebalance.
+    async fn decode<'r>(
+        &mut self,
+        run: &S::Run,
+        previous: Option<MessageRef<'_>>,
+        record: MessageRef<'r>,
+    ) -> Step<Option<Shown<'r>>> {
+        let mut decoded = self.decoder.decode(record).now_or_never();
+        loop {
+            // What has been printed must not wait for a registry, nor be lost to an error.
+            if !matches!(decoded, Some(Ok(_))) {
+                self.flush_through(run, previous).await?;
+                self.end_if_done()?;
+            }
+            match decoded {
+                None => {}
+                Some(Ok(shown)) => {
+                    self.registry_wait.end();
+                    return Ok(Some(shown));
+                }
+                Some(Err(Undecoded::Invalid(error))) => return Err(Err(not_decoded(&error))),
+                Some(Err(Undecoded::Setup(error))) => return Err(Err(error.into())),
+                Some(Err(Undecoded::Outage(error))) => {
+                    self.registry_wait.go_on("the schema registry", &error);
+                    self.stop.or(tokio::time::sleep(DECODE_AGAIN)).await;
+                    if S::REDELIVERS {
+                        return Ok(None);
+                    }
+                }
+            }
+            decoded = self.stop.or(self.decoder.decode(record)).await;
+        }
+    }
+
+    #[inline]
+    fn is_due(&self) -> bool {
+        self.printed == self.goal.limit() || self.stdout.is_full()
+    }
+
+    fn end_if_done(&self) -> Step {
+        match self.printed == self.goal.limit() || self.stop.is_requested() {
+            true => Err(self.goal.stopped_after(self.printed, self.stop)),
+            false => Ok(()),
+        }
+    }
+
+    async fn flush_through(&mut self, run: &S::Run, last: Option<MessageRef<'_>>) -> Step {
+        self.flush().await?;
+        if let Some(last) = &last {
+            S::acknowledge_through(run, last);
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Step {
+        let impatient = async {
+            self.stop.requested().await;
+            (self.stop.or_expired(tokio::time::sleep(PIPE_PATIENCE))).await;
+        };
+        let flushed = tokio::select! {
+            biased;
+            flushed = self.stdout.flush() => flushed,
+            () = impatient => Err(Failure::failed(
+                "stopped while nothing was reading stdout: the last records are incomplete there, \
+                 and were not acknowledged",
+            )),
+        };
+        if !matches!(flushed, Ok(Flushed::All)) {
+            return Err(flushed.map(drop));
+        }
+        self.unflushed.drain(..).for_each(S::acknowledge);
+        self.progress.set(self.printed);
+        Ok(())
+    }
 }
 
 fn not_decoded(error: &Error) -> Failure {
@@ -195,19 +217,4 @@ fn not_decoded(error: &Error) -> Failure {
         "{error}. Nothing was skipped. Read it without -s, or set such records aside with --exec \
          and --dead-letter"
     ))
-}
-
-async fn flush(stdout: &mut Stdout, stop: &Stop) -> Result<Flushed> {
-    let impatient = async {
-        stop.requested().await;
-        stop.or_expired(tokio::time::sleep(PIPE_PATIENCE)).await;
-    };
-    tokio::select! {
-        biased;
-        flushed = stdout.flush() => flushed,
-        () = impatient => Err(Failure::failed(
-            "stopped while nothing was reading stdout: the last records are incomplete there, and \
-             were not acknowledged",
-        )),
-    }
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use steady_kafka::{Control, Error, HandlerError, Message, ProblemKind, Runner};
+use steady_kafka::{Control, HandlerError, Message, ProblemKind, Runner};
 
 use super::exec::Args;
 use super::goal::Goal;
@@ -42,7 +42,7 @@ pub async fn run(runner: Runner, script: Script, args: &Args, goal: Goal, stop: 
         never = report_outages(&control) => match never {},
     };
     let result = result.map_err(Failure::from);
-    let fatal = handler.fatal.get().cloned().map(Failure::from);
+    let fatal = handler.fatal.get().cloned();
     Failure::gravest(fatal.map_or(Ok(()), Err), result)?;
     match stop.is_requested() {
         true => goal.stopped_after(control.metrics().records_acknowledged(), stop),
@@ -78,7 +78,7 @@ struct Handler {
     can_give_up: bool,
     stop: Stop,
     /// Why the handler has shut the runner down.
-    fatal: OnceLock<Error>,
+    fatal: OnceLock<Failure>,
 }
 
 impl Handler {
@@ -100,7 +100,7 @@ impl Handler {
     async fn handle(&self, messages: &[Message], attempt: u32) -> Result<(), HandlerError> {
         let result = self.script.run(messages, attempt).await.map_err(|error| {
             self.control.shutdown(self.stop.grace());
-            HandlerError::unavailable(self.fatal.get_or_init(|| error).clone())
+            HandlerError::unavailable(self.fatal.get_or_init(|| error).to_string())
         })?;
         if result.is_err() && is_stdout_closed() {
             self.control.shutdown(HASTE);

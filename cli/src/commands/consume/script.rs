@@ -4,54 +4,54 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::process::{ExitStatus, Stdio};
-use std::sync::Once;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
-use steady_kafka::{Client, Error, HandlerError, Message};
+use steady_kafka::{Client, HandlerError, Message};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
 use super::decode::{Decoder, Undecoded};
+use super::environment;
 use super::exec::Args;
-use super::print::write_json;
-use super::shown::Shown;
+use super::filter::Filter;
+use super::style::write_json;
+use crate::exit::{Failure, Result};
 use crate::partitions::PartitionCounts;
 
-/// In base64 this is still below the 128 KiB that Linux allows one variable.
-const KEY_MAX: usize = 64 << 10;
 const START_AGAIN: Duration = Duration::from_secs(1);
 
 /// `EX_TEMPFAIL` of sysexits.h, by which a command says that something it needs is down.
 const UNAVAILABLE: i32 = 75;
 
-/// Every variable that says something of the input. None is inherited, as from an outer `--exec`.
-const VARIABLES: [&str; 7] = [
-    "KAFKA_TOPIC",
-    "KAFKA_PARTITION",
-    "KAFKA_OFFSET",
-    "KAFKA_KEY",
-    "KAFKA_KEY_BASE64",
-    "KAFKA_VALUE_SIZE",
-    "KAFKA_BATCH_SIZE",
-];
+// By these a shell says that it could not run a program, which would fail every record alike.
+const NOT_EXECUTABLE: i32 = 126;
+const NOT_FOUND: i32 = 127;
 
 pub struct Script {
     text: OsString,
+    not_to_inherit: Vec<OsString>,
+    filter: Filter,
     decoder: Decoder,
     /// With `--batch`, what the JSON lines need.
     lines: Option<PartitionCounts>,
 }
 
 impl Script {
-    pub fn new(text: &OsStr, args: &Args, decoder: Decoder, client: &Client) -> Self {
+    pub fn new(
+        text: &OsStr,
+        args: &Args,
+        filter: Filter,
+        decoder: Decoder,
+        client: &Client,
+    ) -> Self {
         Self {
             text: text.into(),
+            not_to_inherit: environment::not_to_inherit(),
+            filter,
             decoder,
             lines: args.batch.map(|_| PartitionCounts::new(client)),
         }
@@ -63,45 +63,39 @@ impl Script {
         &self,
         messages: &[Message],
         attempt: u32,
-    ) -> Result<Result<(), HandlerError>, Error> {
+    ) -> Result<Result<(), HandlerError>> {
         let mut records = Vec::with_capacity(messages.len());
-        for (index, message) in messages.iter().enumerate() {
+        let messages = messages.iter().map(Message::borrowed).enumerate();
+        for (index, message) in messages {
+            if !self.filter.admits(&message) {
+                continue;
+            }
             match self.decoder.decode(message).await {
                 Ok(shown) => records.push(shown),
                 Err(Undecoded::Invalid(error)) => {
                     return Ok(Err(HandlerError::permanent(error).at(index)));
                 }
                 Err(Undecoded::Outage(error)) => return Ok(Err(HandlerError::unavailable(error))),
-                Err(Undecoded::Setup(error)) => return Err(error),
+                Err(Undecoded::Setup(error)) => return Err(error.into()),
             }
         }
-        Ok(self.run_decoded(&records, attempt).await)
-    }
-
-    async fn run_decoded(&self, records: &[Shown<'_>], attempt: u32) -> Result<(), HandlerError> {
-        let mut command = self.command(attempt);
-        let mut lines = Vec::new();
-        let input = match (&self.lines, records) {
-            (None, [record]) => {
-                describe(record, &mut command)?;
-                record.value().unwrap_or_default()
-            }
+        let (mut command, mut lines) = (self.command(attempt), Vec::new());
+        let input = match (&self.lines, &records[..]) {
+            (_, []) => return Ok(Ok(())),
+            (None, [record]) => match environment::describe(record, &mut command) {
+                Ok(()) => record.value().unwrap_or_default(),
+                unfit => return Ok(unfit),
+            },
             (Some(counts), _) => {
                 command.env("KAFKA_BATCH_SIZE", records.len().to_string());
-                for record in records {
-                    write_json(record, counts, &mut lines);
+                for record in &records {
+                    write_json(record, counts.known(record.message.topic()), &mut lines);
                 }
                 &lines
             }
             (None, _) => unreachable!("without --batch, a call has one record"),
         };
-        let status = feed_patiently(&mut command, input).await;
-        let why = || format!("the command ended with {status}");
-        match status.code() {
-            Some(0) => Ok(()),
-            Some(UNAVAILABLE) => Err(HandlerError::unavailable(why())),
-            _ => Err(why().into()),
-        }
+        verdict(feed_patiently(&mut command, input).await)
     }
 
     fn command(&self, attempt: u32) -> Command {
@@ -112,7 +106,7 @@ impl Script {
             .env("KAFKA_ATTEMPT", attempt.to_string())
             // Out of reach of Ctrl-C, which would fail a record that the shutdown waits for.
             .process_group(0);
-        for name in VARIABLES {
+        for name in &self.not_to_inherit {
             command.env_remove(name);
         }
         crate::connection::withhold_secrets(&mut command);
@@ -120,34 +114,18 @@ impl Script {
     }
 }
 
-/// Puts a record's place and key into the command's environment.
-fn describe(record: &Shown<'_>, command: &mut Command) -> Result<(), HandlerError> {
-    let message = record.message;
-    let size = record.value().map_or(-1, |value| value.len() as i64);
-    command
-        .env("KAFKA_TOPIC", message.topic())
-        .env("KAFKA_PARTITION", message.partition().to_string())
-        .env("KAFKA_OFFSET", message.offset().to_string())
-        .env("KAFKA_VALUE_SIZE", size.to_string());
-    let Some(key) = record.key() else {
-        return Ok(());
+fn verdict(status: ExitStatus) -> Result<Result<(), HandlerError>> {
+    let why = format!("the command ended with {status}");
+    let fault = match status.code() {
+        Some(0) => return Ok(Ok(())),
+        Some(UNAVAILABLE) => return Ok(Err(HandlerError::unavailable(why))),
+        Some(NOT_EXECUTABLE) => "may not be executed. Check its mode",
+        Some(NOT_FOUND) => "was not found. Check its name, and PATH",
+        _ => return Ok(Err(why.into())),
     };
-    if key.len() > KEY_MAX {
-        let size = key.len();
-        return Err(HandlerError::permanent(format!(
-            "its key has {size} bytes, and at most {KEY_MAX} fit in the command's environment"
-        )));
-    }
-    command.env("KAFKA_KEY_BASE64", BASE64_STANDARD.encode(key));
-    if key.contains(&0) {
-        static WARNING: Once = Once::new();
-        WARNING.call_once(|| {
-            tracing::warn!("KAFKA_KEY is unset for keys with a NUL byte. Use KAFKA_KEY_BASE64");
-        });
-    } else {
-        command.env("KAFKA_KEY", OsStr::from_bytes(key));
-    }
-    Ok(())
+    Err(Failure::failed(format!(
+        "{why}, by which a shell says that a program of --exec {fault}. No record was given up for it"
+    )))
 }
 
 /// A shell that cannot be started is not the record's fault, so it must not use up its attempts.

@@ -76,7 +76,7 @@ async fn handle(
         {
             Ok(Ok(())) => break,
             Ok(Err(error)) => error,
-            Err(fatal) => return ControlFlow::Break(Err(fatal.into())),
+            Err(fatal) => return ControlFlow::Break(Err(fatal)),
         };
         failures += 1;
         let (topic, partition) = (delivery.topic(), delivery.partition());

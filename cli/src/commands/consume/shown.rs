@@ -1,22 +1,33 @@
 //! A record with the key and value that the user is to see.
 
-use steady_kafka::Message;
+use steady_kafka::MessageRef;
 use steady_kafka::codec::Part;
 
 /// A record as it is printed, or given to a command.
 pub struct Shown<'a> {
-    pub message: &'a Message,
+    pub message: MessageRef<'a>,
     /// The decoded key, if it was decoded.
     pub key: Option<String>,
     /// The decoded value, if it was decoded.
     pub value: Option<String>,
 }
 
-impl Shown<'_> {
+impl<'a> Shown<'a> {
+    #[inline]
+    pub fn as_stored(message: MessageRef<'a>) -> Self {
+        Self {
+            message,
+            key: None,
+            value: None,
+        }
+    }
+
+    #[inline]
     pub fn key(&self) -> Option<&[u8]> {
         (self.key.as_deref().map(str::as_bytes)).or_else(|| self.message.key())
     }
 
+    #[inline]
     pub fn value(&self) -> Option<&[u8]> {
         (self.value.as_deref().map(str::as_bytes)).or_else(|| self.message.value())
     }

@@ -8,16 +8,21 @@ use steady_kafka::codec::{Codec, Field, Output, Part};
 use steady_kafka::registry::{Dynamic, SchemaCodec};
 use tokio::time::{Instant, sleep};
 
-use super::records::Fields;
+use super::fields::Fields;
+use super::input::DEFAULT_MAX_BYTES;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
-use crate::json::Parsed;
+use crate::json::Contents;
 use crate::registry::RegistryUrl;
 use crate::schema_file::SchemaFile;
 
 /// How long a registry that is down is tried at the start, as brokers are by default.
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A codec may take a hundred bytes of memory for a JSON value of two. So the number of values is
+/// bounded along with the size of a line, which keeps memory within a few times that size.
+const BYTES_PER_VALUE: usize = 64;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Schema registry")]
@@ -38,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "SUBJECT", requires = "value_schema")]
     value_subject: Option<String>,
 
-    /// As --value-schema, for the keys that -K or --json gives
+    /// As --value-schema, for the keys that -k, -K or --json gives
     #[arg(long, value_name = "latest|ID|FILE", value_parser = choice)]
     key_schema: Option<Choice>,
 
@@ -80,10 +85,17 @@ fn choice(text: &str) -> Result<Choice, &'static str> {
 
 impl Args {
     /// Finds the mistakes that need no network. `has_keys` says whether a line can have a key.
-    pub fn encoder(&self, connection: &Connection, topic: &str, has_keys: bool) -> Result<Encoder> {
+    pub fn encoder(
+        &self,
+        connection: &Connection,
+        topic: &str,
+        has_keys: bool,
+        max_line_bytes: usize,
+    ) -> Result<Encoder> {
         self.check(has_keys).map_err(Failure::usage)?;
         let mut encoder = Encoder {
             topic: topic.into(),
+            max_values: max_line_bytes.max(DEFAULT_MAX_BYTES) / BYTES_PER_VALUE,
             ..Encoder::default()
         };
         if self.key_schema.is_none() && self.value_schema.is_none() {
@@ -119,7 +131,7 @@ impl Args {
         } else if self.file.is_described() && files != 1 {
             "--schema-type and --reference describe one FILE, of --value-schema or of --key-schema"
         } else if self.key_schema.is_some() && !has_keys {
-            "--key-schema needs lines that have keys: give -K DELIM, or --json"
+            "--key-schema needs lines that have keys: give -K DELIM, -k KEY or --json"
         } else {
             return Ok(());
         })
@@ -130,6 +142,7 @@ impl Args {
 #[derive(Default)]
 pub struct Encoder {
     topic: String,
+    max_values: usize,
     key: Option<SchemaCodec<Dynamic>>,
     value: Option<SchemaCodec<Dynamic>>,
 }
@@ -166,56 +179,75 @@ impl Encoder {
         Ok(())
     }
 
-    /// A null key or value stays null. The error says why the line does not fit.
-    pub async fn encode<'a>(&self, fields: Fields<'a>) -> Result<Fields<'a>, String> {
-        if let Fields::Json(parsed) = &fields
-            && let Some(part) = parsed.decoded.iter().find(|&&it| self.codec(it).is_none())
-        {
-            return Err(format!(
-                "its {part} was decoded by consume -s. Give --{part}-schema to encode it again, or \
-                 remove the member \"decoded\" to store it as JSON text"
-            ));
-        }
-        if self.key.is_none() && self.value.is_none() {
-            return Ok(fields);
-        }
-        let record = match fields {
-            Fields::Json(parsed) => parsed,
-            Fields::Text { key, value } => Parsed {
-                key: key.map(Vec::from),
-                value: value.map(Vec::from),
-                ..Parsed::default()
-            },
-        };
-        Box::pin(self.encode_record(record)).await.map(Fields::Json)
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.key.is_some() || self.value.is_some()
     }
 
-    async fn encode_record(&self, mut record: Parsed) -> Result<Parsed, String> {
+    /// Fails if one of the parts that `consume -s` has `decoded` would be stored as JSON text.
+    #[inline]
+    pub fn check_decoded(&self, decoded: &[Part]) -> Result<(), String> {
+        match decoded.iter().find(|&&part| self.codec(part).is_none()) {
+            None => Ok(()),
+            Some(part) => Err(format!(
+                "its {part} was decoded by consume -s. Give --{part}-schema to encode it again, or \
+                 remove the member \"decoded\" to store it as JSON text"
+            )),
+        }
+    }
+
+    /// Puts the encoded record into `encoded`. A null key or value stays null. The error says why
+    /// the line does not fit.
+    pub async fn encode(&self, fields: Fields<'_>, encoded: &mut Contents) -> Result<(), String> {
+        let parts = [(Part::Key, fields.key), (Part::Value, fields.value)];
+        let texts = parts.iter().filter(|(part, _)| self.codec(*part).is_some());
+        let values: usize = texts.map(|(_, json)| json.map_or(0, count_values)).sum();
+        if values + fields.headers().count() > self.max_values {
+            return Err(format!(
+                "it has over {} JSON values and headers to encode. The limit is one for every \
+                 {BYTES_PER_VALUE} bytes of --max-line-bytes",
+                self.max_values
+            ));
+        }
+        encoded.clear();
         // The codec drops a header that names the schema which the record had before.
-        let headers = std::mem::take(&mut record.headers);
-        let mut output = Output::with_headers(
-            (headers.iter()).map(|(name, value)| (&name[..], value.as_deref())),
-        );
-        for (part, bytes) in [
-            (Part::Key, &mut record.key),
-            (Part::Value, &mut record.value),
-        ] {
-            let (Some((codec, field)), Some(bytes)) = (self.codec(part), bytes) else {
+        let mut output = Output::with_headers(fields.headers());
+        let mut spans = [None; 2];
+        for ((part, bytes), span) in parts.into_iter().zip(&mut spans) {
+            let Some(mut bytes) = bytes else {
                 continue;
             };
-            let json =
-                str::from_utf8(bytes).map_err(|_| format!("its {part} is not JSON in UTF-8"))?;
-            // Files that were joined keep their byte order marks.
-            let encoded = codec
-                .encode(json.trim_start_matches('\u{feff}'), field, &mut output)
-                .await;
-            encoded.map_err(|error| format!("its {part} was not encoded: {error}"))?;
-            *bytes = output.take_bytes();
+            if let Some((codec, field)) = self.codec(part) {
+                let json = str::from_utf8(bytes)
+                    .map_err(|_| format!("its {part} is not JSON in UTF-8"))?;
+                // Files that were joined keep their byte order marks.
+                let json = json.trim_start_matches('\u{feff}');
+                output.buffer().clear();
+                let result = codec.encode(json, field, &mut output).await;
+                result.map_err(|error| format!("its {part} was not encoded: {error}"))?;
+                bytes = output.bytes();
+            }
+            *span = Some(encoded.add(bytes)?);
         }
-        let kept = output
-            .headers()
-            .map(|(name, value)| (name.into(), value.map(Vec::from)));
-        record.headers = kept.collect();
-        Ok(record)
+        [encoded.key, encoded.value] = spans;
+        for (name, value) in output.headers() {
+            let header = (
+                encoded.add(name)?,
+                value.map(|it| encoded.add(it)).transpose()?,
+            );
+            encoded.headers.push(header);
+        }
+        Ok(())
     }
+}
+
+/// About how many values are inside `json`. Each follows a bracket, a brace or a comma.
+fn count_values(json: &[u8]) -> usize {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let starts_a_value = |&&byte: &&u8| {
+        is_quoted ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        !is_quoted && matches!(byte, b'[' | b'{' | b',')
+    };
+    json.iter().filter(starts_a_value).count()
 }

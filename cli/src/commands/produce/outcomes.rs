@@ -2,27 +2,23 @@
 //!
 //! Every receipt is counted, also when nobody reads the report any more.
 
-use std::io::Write;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use steady_kafka::{Acks, Error, Outcome, Receipt, Stored};
-use tokio::sync::mpsc;
+use steady_kafka::{Acks, Error, Outcome, Stored};
 
+use super::queue::{Queue, Sent};
 use crate::exit::{Failure, Result};
+use crate::json::write_number;
 use crate::signal::Stop;
 use crate::stderr::Progress;
 use crate::stdout::{Flushed, Stdout};
 use crate::terminal;
 
-/// A line that was given to the producer, or refused on the way.
-pub struct Sent {
-    pub line: u64,
-    pub receipt: Result<Receipt, Error>,
-}
-
 pub struct Outcomes<'a> {
     stop: &'a Stop,
+    /// What a record's number counts.
+    unit: &'static str,
     progress: Progress,
     report: Option<Stdout>,
     /// Why the report ended early, unless that was a closed pipe.
@@ -35,9 +31,10 @@ pub struct Outcomes<'a> {
 }
 
 impl<'a> Outcomes<'a> {
-    pub fn new(report: bool, terminal_busy: bool, stop: &'a Stop) -> Self {
+    pub fn new(report: bool, terminal_busy: bool, unit: &'static str, stop: &'a Stop) -> Self {
         Self {
             stop,
+            unit,
             progress: Progress::start("stored", terminal_busy),
             report: report.then(Stdout::new),
             report_failure: Ok(()),
@@ -49,26 +46,31 @@ impl<'a> Outcomes<'a> {
     }
 
     /// Ends when `queue` has, and closes it if the report cannot be written.
-    pub async fn follow(mut self, mut queue: mpsc::Receiver<Sent>) -> Result {
+    pub async fn follow(mut self, queue: &Queue) -> Result {
         loop {
-            if queue.is_empty() || self.report.as_ref().is_some_and(Stdout::is_full) {
-                self.flush(&mut queue).await;
-            }
-            let Some(Sent { line, receipt }) = queue.recv().await else {
-                break;
+            let Some(Sent { line, receipt }) = queue.pop() else {
+                self.flush(queue).await;
+                match queue.has_more().await {
+                    true => continue,
+                    false => break,
+                }
             };
             let result = match receipt {
-                Ok(receipt) => {
-                    if !receipt.is_settled() {
-                        self.flush(&mut queue).await;
+                Ok(mut receipt) => match receipt.try_result() {
+                    Some(result) => result,
+                    None => {
+                        self.flush(queue).await;
+                        receipt.await
                     }
-                    receipt.await
-                }
+                },
                 Err(error) => Err(error),
             };
             match result {
                 Ok(stored) => self.note_stored(stored),
                 Err(error) => self.note_failed(line, error),
+            }
+            if self.report.as_ref().is_some_and(Stdout::is_full) {
+                self.flush(queue).await;
             }
         }
         let Self {
@@ -95,14 +97,15 @@ impl<'a> Outcomes<'a> {
         self.stored += 1;
         self.progress.set(self.stored);
         if let Some(report) = &mut self.report {
-            let (partition, offset) = (stored.partition(), stored.offset().unwrap_or(-1));
-            let caveat = if stored.acks() == Acks::All {
-                ""
-            } else {
-                " leader-only"
-            };
-            // Writing to a vector cannot fail.
-            let _ = writeln!(report.buffer, "stored {partition} {offset}{caveat}");
+            let out = &mut report.buffer;
+            out.extend_from_slice(b"stored ");
+            write_number(stored.partition().into(), out);
+            out.push(b' ');
+            write_number(stored.offset().unwrap_or(-1), out);
+            out.extend_from_slice(match stored.acks() {
+                Acks::All => b"\n",
+                _ => b" leader-only\n",
+            });
         }
     }
 
@@ -139,13 +142,14 @@ impl<'a> Outcomes<'a> {
             Outcome::NotStored => "not stored",
             Outcome::Unknown => "may or may not be stored",
         };
+        let unit = self.unit;
         match lines.into_inner() {
-            (first, last) if first == last => tracing::warn!("line {first} {fate}: {error}"),
-            (first, last) => tracing::warn!("lines {first} to {last} {fate}: {error}"),
+            (first, last) if first == last => tracing::warn!("{unit} {first} {fate}: {error}"),
+            (first, last) => tracing::warn!("{unit}s {first} to {last} {fate}: {error}"),
         }
     }
 
-    async fn flush(&mut self, queue: &mut mpsc::Receiver<Sent>) {
+    async fn flush(&mut self, queue: &Queue) {
         self.warn();
         let Some(report) = &mut self.report else {
             return;

@@ -1,172 +1,185 @@
-//! How a line becomes a record.
+//! How a line becomes a record. The buffers here serve every line in turn.
 
-use steady_kafka::{Error, ErrorKind, Record};
+use std::collections::BTreeSet;
 
+use memchr::memmem::Finder;
+use steady_kafka::{Client, Error, ErrorKind, Record};
+
+use super::encode::Encoder;
+use super::fields::{self, Fields};
+use super::input::Input;
+use crate::json::{Contents, Parsed};
+use crate::lines::{self, BadLine};
 use crate::partitions::Placement;
-use crate::{json, terminal};
+use crate::when;
 
-#[derive(clap::Args)]
+/// How many kinds of odd line get a warning.
+const MAX_WARNINGS: usize = 20;
+
 pub struct Records {
-    /// The topic to send to. It must exist
-    #[arg(short, long)]
-    pub topic: String,
-
-    /// Send to this partition, whatever the key
-    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
-    partition: Option<i32>,
-
-    /// Split key from value at the first DELIM, such as : or '\t'. A line without it has no key
-    #[arg(short = 'K', long, value_name = "DELIM", value_parser = delimiter)]
-    #[arg(conflicts_with = "json", allow_hyphen_values = true)]
-    key_delimiter: Option<Box<[u8]>>,
-
-    /// Send an empty key or value as null
-    #[arg(short = 'Z', long, conflicts_with = "json")]
-    empty_is_null: bool,
-
-    /// Add a header to every record; repeatable. Without = its value is null
-    #[arg(short = 'H', long = "header", value_name = "NAME=VALUE")]
-    headers: Vec<String>,
-
-    /// Read the lines that `consume --json` writes. Each record keeps its partition and timestamp
-    #[arg(short = 'J', long)]
-    json: bool,
-
-    /// With --json, place records by key, and not in the partition that their line names
-    #[arg(long, requires = "json", conflicts_with = "partition")]
-    by_key: bool,
-
-    /// With --json, keep each line's partition, even if the topic has another size or places keys
-    /// otherwise
-    #[arg(long, requires = "json", conflicts_with_all = ["partition", "by_key"])]
-    pub keep_partitions: bool,
-
-    /// Whether an odd line has had its warning. One is enough.
-    #[arg(skip)]
-    warned: bool,
+    flags: fields::Args,
+    after_key: Option<Finder<'static>>,
+    encoder: Encoder,
+    placement: Placement,
+    is_plain_text: bool,
+    skips_blanks: bool,
+    /// The number of the latest line.
+    number: u64,
+    /// How many more records `-c` allows.
+    left: u64,
+    parsed: Parsed,
+    encoded: Contents,
+    warnings: Warnings,
 }
 
-/// What a line holds.
-pub enum Fields<'a> {
-    Text {
-        key: Option<&'a [u8]>,
-        value: Option<&'a [u8]>,
-    },
-    Json(json::Parsed),
+/// Why a line makes no record.
+pub enum Refusal {
+    Line(String),
+    /// Its place would split a key, or depends on a number of partitions that cannot be learnt.
+    Place(Error),
+}
+
+impl From<String> for Refusal {
+    fn from(why: String) -> Self {
+        Self::Line(why)
+    }
 }
 
 impl Records {
-    /// `None` for a line that stands for no record: a blank one among JSON lines.
-    pub fn parse<'a>(&mut self, number: u64, line: &'a [u8]) -> Result<Option<Fields<'a>>, String> {
-        if self.json {
-            if line.trim_ascii().is_empty() {
-                return Ok(None);
-            }
-            let parsed = json::parse(line, self.keeps_partitions())?;
-            if let Some(name) = &parsed.unknown {
-                self.warn_once(
-                    number,
-                    &format!("has the unknown member \"{name:.40}\", which is not stored"),
-                );
-            }
-            return Ok(Some(Fields::Json(parsed)));
+    pub fn new(
+        flags: fields::Args,
+        encoder: Encoder,
+        input: &Input,
+        count: Option<u64>,
+        client: &Client,
+    ) -> Self {
+        Self {
+            after_key: (flags.key_delimiter.as_deref()).map(|it| Finder::new(it).into_owned()),
+            placement: Placement::new(client, &flags.topic, flags.keep_partitions, None),
+            is_plain_text: input.is_plain_text(),
+            skips_blanks: !input.is_whole() && (flags.json || encoder.takes_json_values()),
+            flags,
+            encoder,
+            number: 0,
+            left: count.unwrap_or(u64::MAX),
+            parsed: Parsed::default(),
+            encoded: Contents::default(),
+            warnings: Warnings::default(),
         }
-        let (key, value) = match self.key_delimiter.as_deref() {
-            None => (None, line),
-            Some(delimiter) => match memchr::memmem::find(line, delimiter) {
-                Some(at) => (Some(&line[..at]), &line[at + delimiter.len()..]),
-                None => {
-                    self.warn_once(number, "has no key delimiter, so it is sent without a key");
-                    (None, line)
-                }
-            },
+    }
+
+    pub fn topic(&self) -> &str {
+        &self.flags.topic
+    }
+
+    #[inline]
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    #[inline]
+    pub fn is_at_count(&self) -> bool {
+        self.left == 0
+    }
+
+    pub fn start_chunk(&mut self) {
+        if self.flags.keeps_partitions() {
+            self.placement.look_at_target();
+        }
+    }
+
+    pub fn finish(&self) {
+        self.placement.finish();
+    }
+
+    /// The record of the next line, or `None` for a blank one where JSON is due. It waits only
+    /// to learn about the topic, at the first records that keep their partitions.
+    #[inline]
+    pub async fn next<'a>(
+        &'a mut self,
+        line: Result<&'a [u8], BadLine>,
+    ) -> Result<Option<Record<'a>>, Refusal> {
+        if self.skips_blanks && line.is_ok_and(|line| self.flags.is_blank(line)) {
+            self.number += 1;
+            return Ok(None);
+        }
+        (self.number, self.left) = (self.number + 1, self.left - 1);
+        let line = line.map_err(|why| why.to_string())?;
+        if self.number == 1
+            && self.is_plain_text
+            && let Some(what) = lines::suspicion(line)
+        {
+            tracing::warn!("line 1 {what}. Save the input as UTF-8 with LF or CRLF");
+        }
+        let mut fields = if self.flags.json {
+            self.read_json(line)?;
+            Fields::of(&self.parsed.contents)
+        } else {
+            let (fields, lacks_key) = self.flags.split(line, self.after_key.as_ref());
+            if lacks_key {
+                let what = "has no key delimiter, so it is sent without a key";
+                self.warnings.once(self.number, "-K", || what.into());
+            }
+            fields
         };
-        let kept = |bytes: &&[u8]| !(self.empty_is_null && bytes.is_empty());
-        Ok(Some(Fields::Text {
-            key: key.filter(kept),
-            value: Some(value).filter(kept),
-        }))
-    }
-
-    /// Whether a line can give a key.
-    pub fn has_keys(&self) -> bool {
-        self.json || self.key_delimiter.is_some()
-    }
-
-    /// Whether a line holds only white space, and is not the empty one that `-Z` makes a null of.
-    pub fn is_blank(&self, line: &[u8]) -> bool {
-        line.trim_ascii().is_empty() && !(self.empty_is_null && line.is_empty())
-    }
-
-    fn keeps_partitions(&self) -> bool {
-        self.json && !self.by_key && self.partition.is_none()
-    }
-
-    /// Fails if the place would split a key, or depends on a number of partitions that cannot be learnt.
-    pub async fn record<'a>(
-        &'a self,
-        fields: &'a Fields<'_>,
-        placement: &mut Placement,
-    ) -> Result<Record<'a>, Error> {
-        let record = self.contents(fields);
-        match (self.partition, fields) {
-            (Some(partition), _) => Ok(record.partition(partition)),
-            (
-                None,
-                Fields::Json(json::Parsed {
-                    origin: Some(origin),
-                    key,
-                    ..
-                }),
-            ) => placement.place(record, key.as_deref(), *origin).await,
-            (None, _) => Ok(record),
+        if self.encoder.is_on() {
+            Box::pin(self.encoder.encode(fields, &mut self.encoded)).await?;
+            fields = Fields::of(&self.encoded);
         }
+        let mut record = self.flags.record(fields);
+        if let Some(original) = self.parsed.timestamp {
+            record = record.original_timestamp_millis(original);
+        }
+        if let Some(origin) = self.parsed.origin {
+            let placed = self.placement.place(record, fields.key, origin).await;
+            record = placed.map_err(Refusal::Place)?;
+        }
+        Ok(Some(record))
+    }
+
+    fn read_json(&mut self, line: &[u8]) -> Result<(), String> {
+        let (number, warnings) = (self.number, &mut self.warnings);
+        self.parsed
+            .read(line, self.flags.keeps_partitions(), |name| {
+                let what = || format!("has the unknown member \"{name:.40}\", which is not stored");
+                warnings.once(number, &name[..name.floor_char_boundary(40)], what);
+            })?;
+        if let Some(unit) = self.parsed.timestamp.flatten().and_then(when::other_unit) {
+            warnings.once(number, "timestamp", || {
+                format!(
+                    "has a timestamp that looks like {unit}, which misleads retention. It is kept, \
+                     since a line with an offset is of a stored record"
+                )
+            });
+        }
+        self.encoder.check_decoded(&self.parsed.decoded)
     }
 
     /// Adds to the producer's refusal of a record the flag that helps, if one does.
     pub fn explain(&self, error: Error) -> Error {
-        let advice = match (error.kind(), self.partition) {
+        let advice = match (error.kind(), self.flags.partition()) {
             (ErrorKind::UnknownPartition, Some(_)) => "Give one of those to -p",
-            (ErrorKind::UnknownPartition, None) if self.keeps_partitions() => {
+            (ErrorKind::UnknownPartition, None) if self.flags.keeps_partitions() => {
                 "Give --by-key to place records by key, or add partitions"
             }
             _ => return error,
         };
         Error::new(error.kind(), format!("{error}. {advice}"))
     }
-
-    fn contents<'a>(&'a self, fields: &'a Fields<'_>) -> Record<'a> {
-        let record = Record::to(&self.topic);
-        let record = match fields {
-            Fields::Text { key, value } => record.nullable_key(*key).nullable_value(*value),
-            Fields::Json(json) => {
-                let headers = json.headers.iter();
-                let record = record
-                    .nullable_key(json.key.as_deref())
-                    .nullable_value(json.value.as_deref())
-                    .headers(headers.map(|(name, value)| (name, value.as_deref())));
-                match json.timestamp {
-                    Some(original) => record.original_timestamp_millis(original),
-                    None => record,
-                }
-            }
-        };
-        record.headers(self.headers.iter().map(|header| {
-            (header.split_once('=')).map_or((&header[..], None), |(n, v)| (n, Some(v.as_bytes())))
-        }))
-    }
-
-    fn warn_once(&mut self, number: u64, what: &str) {
-        if !std::mem::replace(&mut self.warned, true) {
-            tracing::warn!("line {number} {what}. Later lines like it get no warning");
-        }
-    }
 }
 
-fn delimiter(text: &str) -> Result<Box<[u8]>, &'static str> {
-    let bytes = terminal::unescape(text);
-    match bytes.is_empty() || bytes.contains(&b'\n') {
-        true => Err("give at least one character, and no newline"),
-        false => Ok(bytes.into()),
+/// The kinds of odd line that have had their warning. One for each is enough.
+#[derive(Default)]
+struct Warnings(BTreeSet<String>);
+
+impl Warnings {
+    fn once(&mut self, number: u64, kind: &str, what: impl FnOnce() -> String) {
+        if self.0.len() < MAX_WARNINGS && !self.0.contains(kind) {
+            self.0.insert(kind.into());
+            tracing::warn!(
+                "line {number} {}. Later lines like it get no warning",
+                what()
+            );
+        }
     }
 }

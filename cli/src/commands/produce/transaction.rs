@@ -2,42 +2,34 @@
 //!
 //! A record is stored only if the transaction commits, so the report waits for that.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use steady_kafka::{Error, ErrorKind, ProducerBuilder, Receipt, Transaction};
-use tokio::sync::mpsc;
 
-use super::outcomes::{Outcomes, Sent};
-use super::{Args, how_far};
+use super::feed::Feed;
+use super::outcomes::Outcomes;
+use super::queue::{Queue, Sent};
+use super::records::Refusal;
 use crate::exit::{Failure, Result};
-use crate::lines;
-use crate::partitions::Placement;
 use crate::signal::Stop;
 use crate::stderr::Progress;
 
-impl Args {
-    pub(super) async fn transact(
-        mut self,
-        builder: ProducerBuilder,
-        id: String,
-        placement: &mut Placement,
-        stop: &Stop,
-    ) -> Result {
+impl Feed {
+    pub async fn transact(mut self, builder: ProducerBuilder, id: String, stop: &Stop) -> Result {
         let starting = stop.or(builder.transactional(id)).await;
-        let mut producer = starting.ok_or_else(|| stop.cut_short(how_far(0)))??;
+        let mut producer = starting.ok_or_else(|| stop.cut_short(self.input.how_far(0)))??;
         let (transaction, mut receipts) = (producer.begin().await?, Vec::new());
-        let mut lines = 0;
         let fed = tokio::select! {
             biased;
             () = stop.requested() => Ok(()),
             error = transaction.aborted() => Err(self.records.explain(error).into()),
-            fed = self.feed_transaction(&transaction, placement, &mut lines, &mut receipts) => fed,
+            fed = self.feed_transaction(&transaction, &mut receipts) => fed,
         };
+        let (lines, unit) = (self.records.number(), self.input.unit());
         // Also if the input has ended, since the signal may have ended its writer.
         let fed = fed.and_then(|()| match stop.is_requested() {
             true => Err(stop.cut_short(format_args!(
-                "before the end of the input, after {lines} lines"
+                "before the end of the input, after {lines} {unit}s"
             ))),
             false => Ok(()),
         });
@@ -67,13 +59,13 @@ impl Args {
         if !self.report {
             return result;
         }
-        let (queue, sent) = mpsc::channel(receipts.len().max(1));
+        let queue = Queue::default();
         for (line, receipt) in receipts {
             let receipt = outcome.clone().map(|()| receipt);
-            let _ = queue.try_send(Sent { line, receipt });
+            queue.push(Sent { line, receipt });
         }
-        drop(queue);
-        let reported = Outcomes::new(true, true, stop).follow(sent).await;
+        queue.finish();
+        let reported = Outcomes::new(true, true, unit, stop).follow(&queue).await;
         result.and(reported)
     }
 
@@ -81,29 +73,34 @@ impl Args {
     async fn feed_transaction(
         &mut self,
         transaction: &Transaction<'_>,
-        placement: &mut Placement,
-        number: &mut u64,
         receipts: &mut Vec<(u64, Receipt)>,
     ) -> Result {
-        let progress = Progress::start("sent", std::io::stdin().is_terminal());
-        let mut input = lines::stdin(self.line_rules());
-        while let Some(chunk) = input.recv().await {
-            let chunk =
-                chunk.map_err(|why| Failure::failed(format!("cannot read stdin: {why}")))?;
-            for line in chunk.lines() {
-                *number += 1;
-                let parsed = self.parse(*number, line).await;
-                let parsed = parsed.map_err(|why| Failure::failed(format!("line {number}: {why}")));
-                if let Some(fields) = parsed? {
-                    let record = self.records.record(&fields, placement).await?;
-                    let receipt = transaction.enqueue(record).await;
-                    let receipt = receipt.map_err(|error| self.records.explain(error))?;
-                    receipts.extend(self.report.then_some((*number, receipt)));
+        let progress = Progress::start("sent", self.input.is_terminal());
+        let (mut chunks, records) = (self.input.read(), &mut self.records);
+        while !records.is_at_count()
+            && let Some(chunk) = chunks.recv().await
+        {
+            records.start_chunk();
+            for line in chunk?.lines() {
+                let record = match records.next(line).await {
+                    Ok(Some(record)) => record,
+                    Ok(None) => continue,
+                    Err(Refusal::Place(error)) => return Err(error.into()),
+                    Err(Refusal::Line(why)) => {
+                        let (unit, number) = (self.input.unit(), records.number());
+                        return Err(Failure::failed(format!("{unit} {number}: {why}")));
+                    }
+                };
+                let receipt = transaction.enqueue(record).await;
+                let receipt = receipt.map_err(|error| records.explain(error))?;
+                receipts.extend(self.report.then_some((records.number(), receipt)));
+                if records.is_at_count() {
+                    break;
                 }
             }
-            progress.set(*number);
+            progress.set(records.number());
         }
-        placement.finish();
+        records.finish();
         Ok(())
     }
 }

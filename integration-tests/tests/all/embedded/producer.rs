@@ -348,10 +348,10 @@ async fn bad_input_is_refused_at_once_and_spoils_nothing() {
         refusal(Record::to("no spaces")).await.kind(),
         ErrorKind::Config
     );
-    assert_eq!(
-        refusal(to_t("x").timestamp_millis(-5)).await.kind(),
-        ErrorKind::Config
-    );
+    for not_millis in [-5, 1_700_000_000, 1_700_000_000_000_000] {
+        let error = refusal(to_t("x").timestamp_millis(not_millis)).await;
+        assert_eq!(error.kind(), ErrorKind::Config);
+    }
     let huge = "x".repeat(1 << 20);
     let error = refusal(to_t(&huge)).await;
     assert!(error.kind() == ErrorKind::TooLarge && error.to_string().contains("memory.max.bytes"));

@@ -1,0 +1,119 @@
+//! What `consume` reads: the topics and partitions that its flags come to, as a reader or a member.
+
+use steady_kafka::admin::Admin;
+use steady_kafka::{Client, Consumer, OnGap, Reader, TopicPartition};
+
+use super::filter::Filter;
+use super::key;
+use super::pattern::{self, Pattern};
+use super::span::Span;
+use crate::exit::{Failure, Result};
+use crate::position::Offsets;
+
+pub struct Input {
+    /// Each with the one partition that is read of it, or `None` for all.
+    pub topics: Vec<(String, Option<i32>)>,
+    pub patterns: Vec<Pattern>,
+    /// The topics that no pattern matches.
+    pub exceptions: Vec<String>,
+    pub span: Span,
+    pub stops_at_end: bool,
+    pub on_gap: OnGap,
+}
+
+impl Input {
+    /// A job that has an end reads the topics that match at its start.
+    pub async fn fix_topics(&mut self, client: &Client) -> Result {
+        if self.stops_at_end {
+            let patterns = std::mem::take(&mut self.patterns);
+            let matches = pattern::matches(client, &patterns, &self.exceptions).await?;
+            self.topics.extend(matches.into_iter().map(|it| (it, None)));
+        }
+        self.topics.sort();
+        self.topics.dedup();
+        Ok(())
+    }
+
+    /// Keeps of each topic only the partition of the filter's key, where that can be told.
+    pub async fn narrow(&mut self, client: &Client, filter: &mut Filter) -> Result {
+        let Some(key) = &filter.key else {
+            return Ok(());
+        };
+        for (topic, only) in self.topics.iter_mut().filter(|(_, only)| only.is_none()) {
+            let found = key::partition_of(client, topic, key, self.span.start()).await?;
+            if let Some((partition, rule)) = found {
+                *only = Some(partition);
+                filter.rules.push((topic.clone(), rule));
+                if !self.stops_at_end {
+                    tokio::spawn(key::warn_of_growth(client.clone(), topic.clone(), rule));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn open(&self, client: &Client) -> Result<Reader> {
+        let mut builder = Reader::builder(client)
+            .from(self.span.start())
+            .on_gap(self.on_gap);
+        for (topic, only) in &self.topics {
+            builder = match only {
+                Some(partition) => builder.partition(topic, *partition),
+                None => builder.topic(topic),
+            };
+        }
+        for pattern in &self.patterns {
+            builder = builder.pattern(pattern.for_whole_names());
+        }
+        for topic in &self.exceptions {
+            builder = builder.except_topic(topic);
+        }
+        if self.stops_at_end {
+            builder = builder.stop_before(self.stops(client).await?);
+        }
+        Ok(builder.open().await?)
+    }
+
+    pub async fn join(&self, client: &Client, group: &str) -> Result<Consumer> {
+        let mut builder = Consumer::builder(client, group, self.span.group_start())
+            .topics(self.names())
+            .on_gap(self.on_gap);
+        for pattern in &self.patterns {
+            builder = builder.pattern(pattern.for_whole_names());
+        }
+        for topic in &self.exceptions {
+            builder = builder.except_topic(topic);
+        }
+        if self.stops_at_end {
+            builder = builder.stop_before(self.stops(client).await?);
+        }
+        Ok(builder.join().await?)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.topics.iter().map(|(name, _)| name.as_str())
+    }
+
+    pub fn has_topic(&self, topic: &str) -> bool {
+        self.names().any(|name| name == topic) || self.patterns.iter().any(|it| it.matches(topic))
+    }
+
+    async fn stops(&self, client: &Client) -> Result<Offsets> {
+        let mut partitions = Vec::new();
+        for (topic, only) in self.topics.iter().filter(|_| self.span.has_end()) {
+            let count = client.partition_count(topic).await?;
+            let indexes = match *only {
+                None => 0..count,
+                Some(index) if index < count => index..index + 1,
+                Some(index) => {
+                    let last = count - 1;
+                    return Err(Failure::failed(format!(
+                        "topic {topic:?} has no partition {index}. Give -p one from 0 to {last}"
+                    )));
+                }
+            };
+            partitions.extend(indexes.map(|index| TopicPartition::new(topic, index)));
+        }
+        self.span.stops(&Admin::new(client), &partitions).await
+    }
+}

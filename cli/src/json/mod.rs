@@ -1,0 +1,15 @@
+//! A record as one line of JSON, which `consume --json` writes and `produce --json` reads.
+//!
+//! People store these lines, so a member never changes its meaning. A reader passes over members
+//! that it does not know, but refuses a form of bytes that it does not know.
+
+mod contents;
+mod read;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use self::contents::Contents;
+pub use self::read::{Origin, Parsed};
+pub use self::write::{Line, write_headers, write_number};

@@ -1,0 +1,110 @@
+//! JSON, one level at a time. `serde_json` checks it, and each value stays a slice of the text.
+//!
+//! No tree is built, so a line takes no memory for what is passed over.
+
+use std::fmt;
+
+use serde::Deserializer;
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// Gives `each` the name and value of every member of `object`. Both are JSON text.
+pub fn members<'a>(
+    object: &'a str,
+    each: impl FnMut(&'a str, &'a str) -> Result<(), String>,
+) -> Result<(), String> {
+    walk(object, each)
+}
+
+/// Gives `each` the JSON text of every item of `array`.
+pub fn items<'a>(
+    array: &'a str,
+    mut each: impl FnMut(&'a str) -> Result<(), String>,
+) -> Result<(), String> {
+    match array {
+        "[]" => Ok(()),
+        _ => walk(array, |_, item| each(item)),
+    }
+}
+
+/// `text` starts with a brace or a bracket, so an error of the parser quotes none of it.
+fn walk<'a>(
+    text: &'a str,
+    each: impl FnMut(&'a str, &'a str) -> Result<(), String>,
+) -> Result<(), String> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let walked = parser.deserialize_any(Walker(each));
+    walked
+        .and_then(|result| parser.end().map(|()| result))
+        .map_err(|why| {
+            let why = why.to_string().replace("line 1 column", "column");
+            format!("it is not JSON: {why}. Give one whole object a line")
+        })?
+}
+
+/// It goes on to the end after its function has failed, since bad syntax is the better thing to report.
+struct Walker<F>(F);
+
+impl<'a, F: FnMut(&'a str, &'a str) -> Result<(), String>> Visitor<'a> for Walker<F> {
+    type Value = Result<(), String>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object or an array")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut result = Ok(());
+        while let Some((name, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            result = result.and_then(|()| self.0(name.get(), value.get()));
+        }
+        Ok(result)
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut list: A) -> Result<Self::Value, A::Error> {
+        let mut result = Ok(());
+        while let Some(item) = list.next_element::<&RawValue>()? {
+            result = result.and_then(|()| self.0("", item.get()));
+        }
+        Ok(result)
+    }
+}
+
+/// What is between the quotes, if `json` is a string.
+#[inline]
+pub fn unquoted(json: &str) -> Option<&str> {
+    json.strip_prefix('"')?.strip_suffix('"')
+}
+
+/// Appends the text of a valid JSON string. `serde_json` would allocate for each one that has an
+/// escape, as most have that hold a JSON document, so it gets only those with a rare one.
+pub fn unescape(string: &str, out: &mut Vec<u8>) -> Result<(), String> {
+    let (start, mut rest) = (out.len(), unquoted(string).unwrap_or_default().as_bytes());
+    while let Some(at) = memchr::memchr(b'\\', rest) {
+        out.extend_from_slice(&rest[..at]);
+        out.push(match rest.get(at + 1) {
+            Some(&byte @ (b'"' | b'\\' | b'/')) => byte,
+            Some(b'n') => b'\n',
+            Some(b'r') => b'\r',
+            Some(b't') => b'\t',
+            _ => {
+                out.truncate(start);
+                let text: String = serde_json::from_str(string)
+                    .map_err(|_| r"a string has half of a surrogate pair in a \u escape")?;
+                out.extend_from_slice(text.as_bytes());
+                return Ok(());
+            }
+        });
+        rest = &rest[at + 2..];
+    }
+    out.extend_from_slice(rest);
+    Ok(())
+}
+
+/// Also reads `7.0` and `"7"`, which is how data frames and databases may export an integer.
+pub fn whole_number(json: &str) -> Option<i64> {
+    /// Below this, a double holds every integer exactly.
+    const EXACT: f64 = (1_u64 << 53) as f64;
+    let is_whole = |n: &f64| n.fract() == 0.0 && n.abs() < EXACT;
+    let digits = unquoted(json).unwrap_or(json);
+    (digits.parse().ok()).or_else(|| json.parse().ok().filter(is_whole).map(|n| n as i64))
+}
