@@ -3,6 +3,8 @@
 //! Each heading has a scenario in a file of its own. A scenario sets the scene, runs the blocks of its
 //! [`Section`] in order, and asserts on the results. A block that no scenario runs fails the test.
 
+mod backup;
+mod finding;
 mod lag;
 mod section;
 
@@ -15,9 +17,9 @@ async fn every_command_of_the_runbook_does_what_it_says() {
         match section.heading() {
             "Lag" => Box::pin(lag::scenario(&mut section)).await,
 
-            "Finding a record" => {}
+            "Finding a record" => Box::pin(finding::scenario(&mut section)).await,
 
-            "Backup and restore" => {}
+            "Backup and restore" => Box::pin(backup::scenario(&mut section)).await,
 
             "Re-drive" => {}
 
