@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 
 use steady_kafka_protocol::compression::Codec;
 
-use super::field::unquoted;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The levels that were asked for. `None` is a codec's default.
@@ -72,7 +71,7 @@ impl CompressionLevels {
 }
 
 fn parse(value: &str, levels: RangeInclusive<i32>) -> Result<i32, String> {
-    let level = unquoted(value).parse().ok();
+    let level = value.parse().ok();
     (level.filter(|level| levels.contains(level))).ok_or_else(|| give(&levels))
 }
 

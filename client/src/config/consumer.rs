@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::field::{Field, Unit, choose, unquoted};
+use super::field::{Field, Unit, choose};
 use super::property::out_of_range;
 use super::{Mistakes, Property};
 use crate::error::Result;
@@ -43,7 +43,7 @@ impl Syntax {
                 let choices: Vec<_> = words.iter().map(|&word| (word, word)).collect();
                 choose(value, &choices).map(String::from)
             }
-            Self::Assignors => assignors(unquoted(value)),
+            Self::Assignors => assignors(value),
         }
     }
 

@@ -27,7 +27,6 @@ impl Unit {
 
     /// librdkafka allows hexadecimal, and a fraction of a millisecond, which is rounded up.
     pub fn parse(self, value: &str) -> Result<u64, String> {
-        let value = unquoted(value);
         let fraction = || match (self, value.split_once('.')?) {
             // "30.000" is refused, since it may mean thirty thousand.
             (Self::Millis(_), (whole, digits)) if whole == "0" || digits.len() != 3 => {
@@ -125,7 +124,7 @@ impl Field {
             Self::Text(place) => *place(settings) = value.into(),
             Self::MaybeText(place) => *place(settings) = (!value.is_empty()).then(|| value.into()),
             Self::Hidden(place) => *place(settings) = Secret::new(value),
-            Self::Custom { set, .. } => set(settings, unquoted(value))?,
+            Self::Custom { set, .. } => set(settings, value)?,
             Self::Fixed(safe) if safe.iter().any(|word| spells(value, word)) => {}
             Self::Fixed(_) if value.is_empty() => return Err(format!("give {}", self.values())),
             Self::Fixed(_) => {
@@ -186,15 +185,9 @@ impl Field {
     }
 }
 
-/// Drops the quotes that people put around a value. Not for free text, where they may be meant.
-pub(super) fn unquoted(value: &str) -> &str {
-    let inside = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
-    inside('"').or_else(|| inside('\'')).unwrap_or(value)
-}
-
 /// Whether `value` is `word`, in any letter case. librdkafka has short forms of two words.
 fn spells(value: &str, word: &str) -> bool {
-    let is = |form: &str| form.eq_ignore_ascii_case(unquoted(value));
+    let is = |form: &str| form.eq_ignore_ascii_case(value);
     match word {
         "true" => ["true", "t", "1"].into_iter().any(is),
         "false" => ["false", "f", "0"].into_iter().any(is),

@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 
-use super::field::{Field, unquoted};
+use super::field::Field;
 use super::provider::{self, Declarations, Providers};
+use super::quotes::{self, unquoted};
 use super::registry::{self, RegistryEntries, RegistrySettings};
 use super::syntax::{self, Unreadable, is_blank};
 use super::table::{self, Meaning};
@@ -38,19 +39,16 @@ impl PropertyValue {
         property: &'static Property,
         value: Result<String, Unreadable>,
     ) -> Result<Self> {
-        match value {
-            Ok(value) => Ok(Self {
-                property,
-                key,
-                origin,
-                value: value.trim_matches(is_blank).into(),
-                is_provided: false,
-            }),
-            Err(why) => {
-                let why = why.explain(|value| may_show(property, value));
-                Err(mistake(format!("{origin}{key}: {why}")))
-            }
-        }
+        let refuse = |why: &str| mistake(format!("{origin}{key}: {why}"));
+        let value = value.map_err(|why| refuse(&why.explain(|it| may_show(property, it))))?;
+        let value = quotes::read(property, value.trim_matches(is_blank)).map_err(refuse)?;
+        Ok(Self {
+            property,
+            key,
+            value: value.into(),
+            origin,
+            is_provided: false,
+        })
     }
 
     /// The same with its placeholders replaced.
@@ -60,7 +58,12 @@ impl PropertyValue {
         let value = providers.resolve(&self.value, self.property.secret, is_one_line);
         let value = value.map_err(|why| self.refuse(why))?;
         self.is_provided = *value != self.value;
-        self.value = value.trim_matches(is_blank).into();
+        let mut value = value.trim_matches(is_blank);
+        // A provider is the way to give a password that has quotation marks around it.
+        if self.is_provided && !quotes::is_password(self.property) {
+            value = quotes::read(self.property, value).map_err(|why| self.refuse(why))?;
+        }
+        self.value = value.into();
         Ok(self)
     }
 
@@ -155,13 +158,13 @@ impl<'a> Loader<'a> {
         let entries = syntax::parse(text);
         self.has_protocol = (entries.iter()).any(|entry| {
             table::normal(&entry.key) == PROTOCOL
-                && entry.value.as_ref().is_ok_and(|value| !value.is_empty())
+                && (entry.value.as_ref()).is_ok_and(|it| !unquoted(it).is_empty())
         });
         for entry in entries {
             let origin = format!("{source}, line {}: ", entry.line);
             // A JAAS option may be named like a property. Its module ends at the semicolon.
             let is_module = table::normal(&entry.key) == login::JAAS
-                && entry.value.as_ref().is_ok_and(|text| text.ends_with(';'));
+                && (entry.value.as_ref()).is_ok_and(|it| unquoted(it).ends_with(';'));
             for line in entry.continuations.into_iter().filter(|_| !is_module) {
                 if let Meaning::Known(key, _) = table::find(syntax::split(line).0) {
                     return Err(mistake(format!(
@@ -252,7 +255,7 @@ impl<'a> Loader<'a> {
                     .push(format!("{origin}{key} has no effect: {why}"));
             }
             // Templates leave a property empty when they have no value.
-            Meaning::Refused(..) if value.as_ref().is_ok_and(|value| value.is_empty()) => {}
+            Meaning::Refused(..) if value.as_ref().is_ok_and(|it| unquoted(it).is_empty()) => {}
             Meaning::Refused(key, why) => {
                 return Err(mistake(format!("{origin}{key} cannot be used: {why}")));
             }
@@ -290,7 +293,7 @@ impl<'a> Loader<'a> {
             Some(_) => format!("{origin}{}", registry::PREFIX),
             None => origin.clone(),
         };
-        let is_empty = value.as_ref().is_ok_and(|value| value.is_empty());
+        let is_empty = value.as_ref().is_ok_and(|it| unquoted(it).is_empty());
         let message = match table::find(tls_key.as_deref().unwrap_or(key)) {
             Meaning::Known(key, property) => {
                 let given = PropertyValue::new(start, key, property, value);

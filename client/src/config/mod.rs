@@ -10,6 +10,7 @@ mod mistakes;
 mod placeholder;
 mod property;
 mod provider;
+mod quotes;
 mod registry;
 mod security;
 mod settings;

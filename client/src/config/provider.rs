@@ -9,8 +9,8 @@ use std::path::{Component, Path, PathBuf};
 use regex_lite::Regex;
 use zeroize::Zeroizing;
 
-use super::field::unquoted;
 use super::placeholder::{self, Placeholder};
+use super::quotes::unquoted;
 use super::syntax;
 use super::table::normal;
 use crate::error::{Error, ErrorKind, Result};

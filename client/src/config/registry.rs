@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::field::{Unit, unquoted};
+use super::field::Unit;
 use super::load::PropertyValue;
 use super::provider::Providers;
 use super::table::{self, normal};
@@ -100,7 +100,7 @@ impl RegistryEntries {
             given.check()?;
             properties.insert(name, given);
         }
-        let text = |name| (properties.filled(name)).map(|given| unquoted(&given.value).to_owned());
+        let text = |name| (properties.filled(name)).map(|given| given.value.to_owned());
         let number = |name, unit: Unit| {
             let parse =
                 |given: &PropertyValue| unit.parse(&given.value).map_err(|e| given.refuse(e));
@@ -111,7 +111,7 @@ impl RegistryEntries {
         let max_records = properties.filled("schema.registry.unknown.id.max.records");
         let max_records = max_records.map(|given| {
             let why = format!("give a number from 0 to {}", u32::MAX);
-            (unquoted(&given.value).parse()).map_err(|_| given.refuse(why))
+            given.value.parse().map_err(|_| given.refuse(why))
         });
         let mut settings = RegistrySettings {
             urls: text("schema.registry.url").map(Secret::new),
@@ -150,22 +150,22 @@ impl RegistrySettings {
             properties.filled(name).ok_or_else(missing)
         };
         let with_scope = |oidc: Oidc| match properties.filled(SCOPE) {
-            Some(scope) => RegistryLogin::OAuth(oidc.scope(unquoted(&scope.value)).into()),
+            Some(scope) => RegistryLogin::OAuth(oidc.scope(&scope.value).into()),
             None => RegistryLogin::OAuth(oidc.into()),
         };
         self.login = Some(match source {
             Source::Url => return Ok(()),
             Source::UserInfo => match required(USER_INFO)? {
                 given if given.value.contains(':') => {
-                    RegistryLogin::Basic(Secret::new(unquoted(&given.value)))
+                    RegistryLogin::Basic(Secret::new(&given.value))
                 }
                 given => return Err(given.refuse("give it as user:password")),
             },
             Source::SaslPassword => RegistryLogin::Basic(login::user_info(&brokers()?, cause)?),
-            Source::Token => RegistryLogin::Token(Secret::new(unquoted(&required(TOKEN)?.value))),
+            Source::Token => RegistryLogin::Token(Secret::new(&required(TOKEN)?.value)),
             Source::OAuth => {
                 let oidc = Oidc::new(
-                    unquoted(&required(ENDPOINT)?.value),
+                    &required(ENDPOINT)?.value,
                     &required("bearer.auth.client.id")?.value,
                     &required("bearer.auth.client.secret")?.value,
                 );
@@ -220,6 +220,6 @@ fn proxy(properties: &SecurityProperties) -> Result<Option<Secret>> {
         return Ok(None);
     };
     let port = (properties.filled(PORT)).ok_or_else(|| host.refuse(format!("it needs {PORT}")))?;
-    let address = format!("{}:{}", unquoted(&host.value), unquoted(&port.value));
+    let address = format!("{}:{}", &host.value, &port.value);
     Ok(Some(Secret::new(address)))
 }

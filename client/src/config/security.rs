@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::field::{choose, unquoted};
+use super::field::choose;
 use super::load::PropertyValue;
 use super::{ClientSettings, login};
 use crate::error::Result;
@@ -82,7 +82,7 @@ pub(super) fn tls(properties: &SecurityProperties, prefix: &str) -> Result<Tls> 
         if tls.key.is_some() {
             return Err(store.refuse("a key is given as well. Keep one of the two"));
         }
-        tls.key = Some(Source::file(unquoted(&store.value)));
+        tls.key = Some(Source::file(&store.value));
         tls.store_password = properties.secret("ssl.keystore.password");
     }
 
@@ -156,7 +156,7 @@ impl SecurityProperties {
             (Some(path), Some(_)) => Err(path.refuse(format_args!(
                 "{inline} is given as well. Keep one of the two"
             ))),
-            (Some(path), None) => Ok(Some(Source::file(unquoted(&path.value)))),
+            (Some(path), None) => Ok(Some(Source::file(&path.value))),
             (None, text) => Ok(text.map(Source::Inline)),
         }
     }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::LoginProperties;
-use crate::config::field::unquoted;
 use crate::error::Result;
 use crate::sasl::Assertion;
 
@@ -22,7 +21,7 @@ pub(super) fn resolve(login: &LoginProperties) -> Result<Option<Assertion>> {
     let properties = login.properties;
     if let Some(path) = login.optional(FILE, STRIMZI_FILE) {
         login.warn_unused(&[KEY_FILE, KEY_PEM], "the assertion comes from a file");
-        return Ok(Some(Assertion::from_file(unquoted(path))));
+        return Ok(Some(Assertion::from_file(path)));
     }
     let Some(key) = properties.source(KEY_FILE, KEY_PEM)? else {
         let for_signing = [ISSUER, SUBJECT, AUDIENCE, TEMPLATE, PASSPHRASE];
@@ -65,7 +64,7 @@ fn seconds(login: &LoginProperties, name: &str, min: i32) -> Result<Option<Durat
     let Some(given) = login.properties.filled(name) else {
         return Ok(None);
     };
-    match unquoted(&given.value).parse::<i32>() {
+    match given.value.parse::<i32>() {
         Ok(seconds) if seconds >= min => Ok(Some(Duration::from_secs(seconds as u64))),
         _ => Err(given.refuse(format_args!("give {min} to {} seconds", i32::MAX))),
     }

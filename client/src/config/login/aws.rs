@@ -4,7 +4,6 @@
 //! default credentials would then log in as somebody else.
 
 use super::{JAAS, LoginProperties, classes, oauth};
-use crate::config::field::unquoted;
 use crate::error::{Error, Result};
 use crate::sasl::{AwsCredentials, AwsRole, MskIam, Sasl};
 
@@ -68,7 +67,7 @@ fn is_meant(login: &LoginProperties) -> bool {
 }
 
 fn value<'a>(login: &'a LoginProperties, (property, option): Setting) -> Option<&'a str> {
-    login.optional(property, option).map(unquoted)
+    login.optional(property, option)
 }
 
 fn settings(login: &LoginProperties) -> Result<MskIam> {

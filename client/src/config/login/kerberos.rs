@@ -2,7 +2,6 @@
 
 use super::{JAAS, LoginProperties};
 use crate::config::SecurityProperties;
-use crate::config::field::unquoted;
 use crate::error::Result;
 use crate::sasl::{Kerberos, Sasl};
 
@@ -21,13 +20,13 @@ pub(super) fn is_implied(properties: &SecurityProperties) -> bool {
 pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
     let mut settings = ticket_source(login)?;
     if let Some(principal) = login.optional(PRINCIPAL, "principal") {
-        settings = settings.principal(unquoted(principal));
+        settings = settings.principal(principal);
     }
     if let Some(name) = login.optional(SERVICE_NAME, "serviceName") {
-        settings = settings.service_name(unquoted(name));
+        settings = settings.service_name(name);
     }
     if let Some(path) = login.properties.filled("sasl.kerberos.config") {
-        settings = settings.config_file(unquoted(&path.value));
+        settings = settings.config_file(&path.value);
     }
     login.warn_unused(&[KINIT], "the client runs the kinit on the PATH");
     Ok(Sasl::kerberos(settings))
@@ -40,7 +39,7 @@ fn ticket_source(login: &LoginProperties) -> Result<Kerberos> {
     // Java tries the cache first, so a file that asks for both need not name a keytab.
     let has_only_cache = is_on("useTicketCache") && option("keyTab").is_none();
     if login.properties.filled(KEYTAB).is_some() || (is_on("useKeyTab") && !has_only_cache) {
-        let path = without_scheme(unquoted(login.required(KEYTAB, "keyTab")?));
+        let path = without_scheme(login.required(KEYTAB, "keyTab")?);
         return Ok(Kerberos::keytab(
             path,
             login.required(PRINCIPAL, "principal")?,
@@ -48,7 +47,7 @@ fn ticket_source(login: &LoginProperties) -> Result<Kerberos> {
     }
     let kinit = login.properties.filled(KINIT);
     match &*login.jaas.module {
-        "" if let Some(given) = kinit.filter(|it| chooses_a_principal(unquoted(&it.value))) => {
+        "" if let Some(given) = kinit.filter(|it| chooses_a_principal(&it.value)) => {
             Err(given.refuse(format_args!(
                 "the command is not run. Give {KEYTAB} and {PRINCIPAL}, or remove it and run kinit yourself"
             )))

@@ -11,7 +11,6 @@ mod oauth;
 mod password;
 
 use super::SecurityProperties;
-use super::field::unquoted;
 use super::jaas::{self, Jaas};
 use super::load::PropertyValue;
 use crate::error::Result;
@@ -51,9 +50,7 @@ pub(super) fn resolve(properties: &SecurityProperties, protocol: &PropertyValue)
     let cause = named.or(properties.filled(JAAS)).unwrap_or(protocol);
     let login = LoginProperties::new(properties, cause)?;
     let mechanism = match (named, &*login.jaas.module) {
-        (Some(named), _) => unquoted(&named.value)
-            .to_ascii_uppercase()
-            .replace('_', "-"),
+        (Some(named), _) => named.value.to_ascii_uppercase().replace('_', "-"),
         (None, "PlainLoginModule") => "PLAIN".into(),
         (None, "OAuthBearerLoginModule") => "OAUTHBEARER".into(),
         (None, kerberos::MODULE) => "GSSAPI".into(),
@@ -93,13 +90,13 @@ pub(super) fn token_endpoint(
     let url = login.required(oauth::ENDPOINT, "oauth.token.endpoint.uri")?;
     let mut extensions = oauth::extensions(&login)?.into_iter();
     let pool = extensions.rfind(|(name, _)| name == "identityPoolId");
-    Ok((oauth::oidc(&login, unquoted(url))?, pool.map(|it| it.1)))
+    Ok((oauth::oidc(&login, url)?, pool.map(|it| it.1)))
 }
 
 impl<'a> LoginProperties<'a> {
     fn new(properties: &'a SecurityProperties, cause: &'a PropertyValue) -> Result<Self> {
         let parse = |given: &PropertyValue| {
-            let jaas = jaas::parse(unquoted(&given.value)).and_then(oauth::with_apache_names);
+            let jaas = jaas::parse(&given.value).and_then(oauth::with_apache_names);
             jaas.map_err(|why| given.refuse(why))
         };
         let jaas = properties.filled(JAAS).map(parse).transpose()?;
@@ -112,7 +109,7 @@ impl<'a> LoginProperties<'a> {
 
     /// A property that is a name or a path, without any quotes around it.
     fn text(&self, property: &str) -> Option<&str> {
-        (self.properties.filled(property)).map(|given| unquoted(&given.value))
+        (self.properties.filled(property)).map(|given| &*given.value)
     }
 
     fn warn_unused(&self, properties: &[&str], why: &str) {

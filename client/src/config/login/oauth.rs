@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use super::{LoginProperties, assertion, classes};
-use crate::config::field::unquoted;
 use crate::config::jaas::Jaas;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::file;
@@ -48,7 +47,7 @@ pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
         );
         return Err(login.cause.refuse(why));
     };
-    let (url, extensions) = (unquoted(endpoint), extensions(login)?);
+    let (url, extensions) = (endpoint, extensions(login)?);
     if let Some(path) = url.strip_prefix("file:") {
         return Ok(token_file(
             path.strip_prefix("//").unwrap_or(path).into(),
@@ -113,7 +112,7 @@ pub(super) fn extensions(login: &LoginProperties) -> Result<Vec<(String, String)
         .filter_map(|(name, value)| Some((name.strip_prefix("extension_")?.into(), value.into())))
         .collect();
     if let Some(given) = login.properties.filled("sasl.oauthbearer.extensions") {
-        for pair in crate::config::syntax::list(unquoted(&given.value)) {
+        for pair in crate::config::syntax::list(&given.value) {
             let malformed = || given.refuse("it must be name=value, separated by commas");
             let (name, value) = pair.split_once('=').ok_or_else(malformed)?;
             all.push((name.trim().into(), value.trim().into()));

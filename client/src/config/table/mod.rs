@@ -12,7 +12,7 @@ mod security;
 mod special;
 mod unused;
 
-use super::field::unquoted;
+use super::quotes::unquoted;
 use super::{Property, Role};
 
 pub(super) use registry::ROWS as REGISTRY;

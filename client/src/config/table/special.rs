@@ -5,8 +5,6 @@
 
 use std::ops::RangeInclusive;
 
-use crate::config::field::unquoted;
-
 /// About 25 days, which is the most that the protocol can carry in milliseconds.
 const LONGEST: &str = "2147483647";
 const ABOVE_32_BITS: RangeInclusive<i64> = 1 << 31..=i64::MAX;
@@ -68,7 +66,7 @@ pub(in crate::config) const SPECIAL: &[Special] = &[
 
 /// The value to take for `value`, which was given by the name `key`.
 pub(in crate::config) fn ordinary<'a>(key: &str, value: &'a str) -> &'a str {
-    let Ok(number) = unquoted(value).parse() else {
+    let Ok(number) = value.parse() else {
         return value;
     };
     let applies = |(keys, numbers, ..): &&Special| {

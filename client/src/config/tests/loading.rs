@@ -429,3 +429,56 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn quotation_marks_mean_the_same_from_every_source_and_for_every_property_but_passwords() {
+    type Source = fn(&mut Loader<'_>, &str, &str) -> Result<()>;
+    let sources: [Source; 3] = [
+        |loader, key, value| loader.text("f", &format!("{key}={value}")),
+        |loader, key, value| loader.property(key, value),
+        |loader, key, value| {
+            let variable = (format!("K_{key}").into(), value.into());
+            loader.variables("K", [variable].into_iter())
+        },
+    ];
+    let outcome = |source: Source, key: &str, value: &str| {
+        let (mut settings, mut security) = Default::default();
+        let mut unresolved = Default::default();
+        let mut loader = Loader::new(&mut settings, &mut security, &mut unresolved);
+        let loaded = source(&mut loader, key, value);
+        let kept = security.filled(key).map(|given| given.value.clone());
+        format!("{loaded:?} {settings:?} {kept:?} {unresolved:?}")
+    };
+    for (source, property) in sources
+        .iter()
+        .flat_map(|&it| Property::all().map(move |p| (it, p)))
+    {
+        let (key, value) = (property.name(), property.default_value());
+        let value = value.unwrap_or("hunter2".into());
+        for quoted in [
+            format!("\"{value}\""),
+            format!("'{value}'"),
+            format!("“{value}”"),
+        ] {
+            let read = outcome(source, key, &quoted);
+            match crate::config::quotes::is_password(property) {
+                true => assert!(read.contains("quotation marks") && !read.contains("hunter2")),
+                false => assert_eq!(read, outcome(source, key, &value), "{key}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_value_that_is_partly_quoted_is_refused() {
+    for value in ["\"a", "\"a\" # note", "\"a\",\"b\"", "'a\""] {
+        assert!(
+            refusal(&format!("client.id={value}")).contains("quotation mark"),
+            "{value}"
+        );
+    }
+    assert_eq!(
+        load("client.id=it's \"b\"").0.client.client_id,
+        "it's \"b\""
+    );
+}
