@@ -10,6 +10,7 @@
 //! | look up the keys of a compacted topic | [`Table`] |
 //! | write several records atomically | [`TransactionalProducer`] |
 //! | read, transform and write exactly once | [`Pipe`] |
+//! | copy a topic to another cluster, exactly once | [`Mirror`] |
 //! | send dead letters back | [`Redrive`] |
 //! | use a topic as a work queue | [`ShareConsumer`] |
 //! | manage or examine a cluster | [`admin`], [`doctor`] |
@@ -55,9 +56,9 @@ pub use steady_kafka_client::{
 };
 pub use steady_kafka_consumer_group::{
     Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Ended, Event,
-    Health, Lost, Message, MessageIter, MessageRef, Messages, OnGap, PartitionHealth,
-    PartitionState, Pipe, PipeTransaction, Position, Reader, ReaderBuilder, Revoked, ShareConsumer,
-    ShareConsumerBuilder, ShareDelivery, Start,
+    Health, Lost, Message, MessageIter, MessageRef, Messages, Mirror, MirrorBuilder,
+    MirrorTransaction, OnGap, PartitionHealth, PartitionState, Pipe, PipeTransaction, Position,
+    Reader, ReaderBuilder, Revoked, ShareConsumer, ShareConsumerBuilder, ShareDelivery, Start,
 };
 pub use steady_kafka_consumer_group::{
     Assignor, Flush, FlushReason, GroupProtocol, HandlerCall, HandlerContext, HandlerError,
@@ -103,6 +104,8 @@ mod manual {
     struct Errors;
     #[doc = include_str!("../docs/failure-modes.md")]
     struct FailureModes;
+    #[doc = include_str!("../docs/from-kcat.md")]
+    struct FromKcat;
     #[doc = include_str!("../docs/from-rdkafka.md")]
     struct FromRdkafka;
     #[doc = include_str!("../docs/from-sarama.md")]

@@ -44,7 +44,9 @@ pub use crate::task::{DEFAULT_SHUTDOWN, FAR, Task, inherit_gate, lock, sleep_unt
 
 // Where a consumer meets a producer: the commits and transactions of a pipe.
 pub use crate::commit_size::CommitSize;
-pub use crate::producer::{FromMember, producer_drain_time, producer_of, require_member_fencing};
+pub use crate::producer::{
+    FromMember, producer_drain_time, producer_of, require_member_fencing, taken_over,
+};
 
 // What a schema registry's client takes from this one: its properties, HTTP and tokens.
 pub use crate::config::{RegistryLogin, RegistrySettings};

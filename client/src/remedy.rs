@@ -17,6 +17,12 @@ pub enum Remedy {
     SkipInvalid,
     /// Accept that a broker before 2.5 cannot check who commits offsets.
     AllowUnfencedOffsets,
+    /// Let a mirror without a place start in a topic that has had records.
+    Append,
+    /// Let a mirror copy records that the target's retention may delete at once.
+    AllowExpiry,
+    /// Let a mirror copy to a topic that replaces timestamps.
+    AllowRestamping,
     /// Let a runner's batch wait for less time.
     ShortenBatchWait,
     /// Say which message of a Protobuf schema is to be written.

@@ -12,6 +12,7 @@ mod fetch;
 mod group;
 mod health;
 mod message;
+mod mirror;
 mod options;
 mod pipe;
 mod position;
@@ -40,6 +41,7 @@ pub use dead_letter::{
 };
 pub use health::{ConsumerMetrics, Health, PartitionHealth, PartitionState};
 pub use message::{Message, MessageIter, MessageRef, Messages};
+pub use mirror::{Mirror, MirrorBuilder, MirrorTransaction};
 pub use pipe::{Ended, Pipe, PipeEvent, PipeTransaction};
 pub use position::{OnGap, Position, Start};
 pub use reader::{Reader, ReaderBuilder, ReaderEvent, ReaderPartitions};

@@ -47,7 +47,7 @@ pub use owned_record::OwnedRecord;
 pub use partitioner::{PartitionContext, Partitioner};
 pub use receipt::{Receipt, Stored};
 pub use record::Record;
-pub use transaction::{FromMember, GroupOffsets};
+pub use transaction::{FromMember, GroupOffsets, taken_over};
 pub use transactional::{
     Transaction, TransactionalProducer, producer_drain_time, producer_of, require_member_fencing,
 };

@@ -403,7 +403,7 @@ fn commit_delay(producer: &TransactionalProducer, drained_at: Instant, now: Inst
 }
 
 /// Whether the same records may well commit in another transaction.
-pub(super) fn heals(error: &Error) -> bool {
+pub(crate) fn heals(error: &Error) -> bool {
     let is_passing = match error.code().map(ErrorCode) {
         _ if matches!(
             error.kind(),

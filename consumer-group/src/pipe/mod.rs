@@ -13,6 +13,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use event::PipeEvent;
+pub(crate) use input::heals;
 use input::{Input, Work};
 use steady_kafka_client::codec::Codec;
 use steady_kafka_client::internal::{FAR, require_member_fencing};

@@ -7,7 +7,7 @@ pub(super) mod request;
 use std::sync::{Arc, Mutex};
 
 pub(super) use machine::{TxnMachine, TxnStatus};
-pub use offsets::{FromMember, GroupOffsets};
+pub use offsets::{FromMember, GroupOffsets, taken_over};
 use tokio::sync::Notify;
 
 use crate::task::lock;

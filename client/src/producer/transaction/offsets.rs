@@ -6,6 +6,7 @@ use std::sync::Arc;
 use steady_kafka_protocol::LeaderEpoch;
 
 use super::request::TxnPartition;
+use crate::TopicPartition;
 use crate::error::{Annotate, Error, ErrorKind};
 use crate::remedy::Remedy;
 
@@ -21,6 +22,15 @@ pub struct GroupOffsets {
     pub(crate) group: Arc<str>,
     pub(crate) member: Option<GroupMember>,
     pub(crate) offsets: BTreeMap<TxnPartition, OffsetAndMetadata>,
+    pub(crate) owner: Option<Box<Owner>>,
+}
+
+/// The text that another group's offset must have for these offsets to be committed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub(crate) group: String,
+    pub(crate) partition: TopicPartition,
+    pub(crate) token: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +55,7 @@ impl GroupOffsets {
             group: group.as_ref().into(),
             member: None,
             offsets: BTreeMap::new(),
+            owner: None,
         }
     }
 
@@ -66,7 +77,7 @@ impl GroupOffsets {
     }
 }
 
-/// What only a member of the group can say about its [`GroupOffsets`].
+/// What only the consumer crate can say about [`GroupOffsets`].
 pub trait FromMember {
     /// Sets an offset, with the leader epoch of the last record read and a text to store beside it.
     fn offset_with(
@@ -77,6 +88,10 @@ pub trait FromMember {
         leader_epoch: Option<i32>,
         metadata: String,
     ) -> Self;
+
+    /// Aborts the transaction unless `group` has `token` beside its offset in `partition`. That is
+    /// read once these offsets are pending.
+    fn while_owner(self, group: &str, partition: TopicPartition, token: &str) -> Self;
 }
 
 impl FromMember for GroupOffsets {
@@ -96,6 +111,24 @@ impl FromMember for GroupOffsets {
         self.offsets.insert((topic, partition), entry);
         self
     }
+
+    fn while_owner(mut self, group: &str, partition: TopicPartition, token: &str) -> Self {
+        self.owner = Some(Box::new(Owner {
+            group: group.into(),
+            partition,
+            token: token.into(),
+        }));
+        self
+    }
+}
+
+/// The error of a copy that `group` no longer names as the owner of its place.
+pub fn taken_over(group: &str) -> Error {
+    let message = format!(
+        "group {group:?} no longer names this copy: another has taken over, or the group or the \
+         target topic was deleted"
+    );
+    Error::new(ErrorKind::Fenced, message)
 }
 
 pub(crate) fn not_a_member() -> Error {

@@ -18,7 +18,9 @@ use crate::config::ProducerSettings;
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
 use crate::net::{Connection, RequestError};
 use crate::producer::transaction::GroupOffsets;
-use crate::producer::transaction::offsets::{OffsetAndMetadata, cannot_fence, not_a_member};
+use crate::producer::transaction::offsets::{
+    OffsetAndMetadata, Owner, cannot_fence, not_a_member, taken_over,
+};
 use crate::producer::transaction::request::{
     ProducerIdAndEpoch, TxnCall, TxnFeatures, TxnPartition, TxnRequest, TxnResponse,
 };
@@ -235,10 +237,20 @@ impl TxnClient {
                 failure => return Ok(failure),
             }
         }
-        match offsets.member {
-            Some(_) => Ok(TxnResponse::Done),
-            None => self.require_no_members(&offsets.group).await,
+        match (offsets.member, offsets.owner) {
+            (_, Some(owner)) => self.require_owner(&owner).await,
+            (Some(_), None) => Ok(TxnResponse::Done),
+            (None, None) => self.require_no_members(&offsets.group).await,
         }
+    }
+
+    async fn require_owner(&self, owner: &Owner) -> Result<TxnResponse, RequestError> {
+        let (group, partitions) = (&owner.group, [owner.partition.clone()].into());
+        let stored = (self.admin.committed_offsets(group, &partitions, false)).await?;
+        Ok(match stored.values().any(|it| it.metadata == owner.token) {
+            true => TxnResponse::Done,
+            false => TxnResponse::BrokerError(taken_over(group)),
+        })
     }
 
     /// A member has read the topics of its offsets. If both the coordinator and fresh metadata lack

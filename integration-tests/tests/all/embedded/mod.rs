@@ -13,6 +13,7 @@ mod hazards;
 mod interceptors;
 mod key_check;
 mod limits;
+mod mirror;
 mod outages;
 mod pipe;
 mod pipe_events;

@@ -1,0 +1,138 @@
+//! What the target's settings would do to records that keep their timestamps.
+
+use std::collections::BTreeMap;
+
+use steady_kafka_client::internal::Annotate;
+use steady_kafka_client::{Error, ErrorKind, Remedy, Result};
+
+use super::endpoint::Endpoint;
+use crate::message::Message;
+
+/// The losses that the caller has accepted.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Allowed {
+    pub(super) expiry: bool,
+    pub(super) restamping: bool,
+}
+
+/// What one topic does to its records. `None` is no limit.
+#[derive(Default)]
+struct Policy {
+    restamps: bool,
+    compacts: bool,
+    millis: Option<i64>,
+    bytes: Option<i64>,
+}
+
+impl Policy {
+    fn of(settings: &BTreeMap<String, String>) -> Self {
+        let has = |name: &str, word| settings.get(name).is_some_and(|it| it.contains(word));
+        let limit = |name: &str| {
+            let limit = settings.get(name)?.parse().ok();
+            limit.filter(|&it: &i64| it >= 0 && has("cleanup.policy", "delete"))
+        };
+        Self {
+            restamps: has("message.timestamp.type", "LogAppendTime"),
+            compacts: has("cleanup.policy", "compact"),
+            millis: limit("retention.ms"),
+            bytes: limit("retention.bytes"),
+        }
+    }
+}
+
+pub(super) struct RetentionCheck {
+    source: Policy,
+    target: Policy,
+    allowed: Allowed,
+    has_warned: bool,
+}
+
+impl RetentionCheck {
+    pub(super) async fn new(
+        source: &Endpoint,
+        target: &Endpoint,
+        allowed: Allowed,
+    ) -> Result<Self> {
+        let topic = &target.topic;
+        let target = match target.settings().await {
+            Ok(settings) => Policy::of(&settings),
+            Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Unsupported) => {
+                warn(format_args!(
+                    "it is not known whether the target deletes or restamps old records: {error}"
+                ));
+                Policy::default()
+            }
+            Err(error) => return Err(target.blame(error)),
+        };
+        // A source that cannot tell is taken to keep everything, which refuses the most.
+        let source = Policy::of(&source.settings().await.unwrap_or_default());
+        if target.compacts && !source.compacts {
+            warn(format_args!(
+                "topic {topic:?} of the target is compacted, so it keeps only each key's last record"
+            ));
+        }
+        if let Some(bytes) = target.bytes
+            && source.bytes.is_none_or(|own| own > bytes)
+        {
+            warn(format_args!(
+                "topic {topic:?} of the target has retention.bytes={bytes}, so it deletes the \
+                 oldest records of a partition that grows past that"
+            ));
+        }
+        Ok(Self {
+            source,
+            target,
+            allowed,
+            has_warned: false,
+        })
+    }
+
+    /// Refuses a record that the target would restamp, or would delete sooner than the source.
+    pub(super) fn check(&mut self, message: &Message, now_millis: i64) -> Result<()> {
+        let Some(timestamp) = message.timestamp_millis() else {
+            return Ok(());
+        };
+        let place = || format!("{} offset {}", message.batch.partition, message.offset());
+        let refuse = |why: String, remedy, advice| {
+            let error = Error::new(ErrorKind::Config, why).with_remedy(remedy, advice);
+            Err(error.with_partition(message.topic(), message.partition()))
+        };
+        if self.target.restamps && !self.allowed.restamping {
+            let why = format!(
+                "{} was not copied: the target has message.timestamp.type=LogAppendTime, so it \
+                 would replace the timestamp",
+                place()
+            );
+            let advice = "Set that to CreateTime, or call allow_restamping";
+            return refuse(why, Remedy::AllowRestamping, advice);
+        }
+        let age = now_millis.saturating_sub(timestamp);
+        let Some(limit) = (self.target.millis).filter(|&it| age > it && !self.target.restamps)
+        else {
+            return Ok(());
+        };
+        let why = || {
+            format!(
+                "it is {age} ms old, and the target has retention.ms={limit}, so the target may \
+                 delete it at once"
+            )
+        };
+        // A log keeps expired records until their whole segment has expired, so most sources have some.
+        if !self.allowed.expiry && self.source.millis.is_none_or(|own| age <= own) {
+            let why = format!("{} was not copied: {}", place(), why());
+            let advice = "Raise the target's retention.ms, or call allow_expiry";
+            return refuse(why, Remedy::AllowExpiry, advice);
+        }
+        if !std::mem::replace(&mut self.has_warned, true) {
+            let (place, why) = (place(), why());
+            warn(format_args!(
+                "{place} is copied, but {why}. Others like it get no warning"
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn warn(message: std::fmt::Arguments<'_>) {
+    tracing::warn!(target: "steady_kafka::mirror", event = "target_retention", "{message}");
+}
