@@ -8,12 +8,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use steady_kafka::admin::Admin;
 use steady_kafka::{Client, ClientBuilder, Property, Role};
 
 use crate::exit::{Failure, Result};
 use crate::profile::{self, Profile};
-use crate::stdout;
-use crate::table;
+use crate::{stderr, stdout, table};
 
 /// The variables of the process that no child may have.
 static WITHHELD: OnceLock<Vec<OsString>> = OnceLock::new();
@@ -65,7 +65,7 @@ impl Connection {
 
     /// Whether `-X` sets the property of this name.
     fn sets(&self, name: &str) -> bool {
-        (self.properties.iter()).any(|text| property_of(text).is_some_and(|it| it.name() == name))
+        sets(&self.properties, name)
     }
 
     /// Takes `cluster`, a list of brokers or a `.properties` file, unless a flag was given.
@@ -78,12 +78,9 @@ impl Connection {
     }
 
     /// The profile that the settings start from.
-    pub fn profile(&self) -> Result<Option<Profile>> {
+    fn profile(&self) -> Result<Option<Profile>> {
         match (&self.profile, self.names_a_cluster()) {
-            (Some(_), true) => Err(Failure::usage(
-                "a profile has its own brokers, and its credentials are sent to no others. Leave \
-                 out the profile, or the property bootstrap.servers",
-            )),
+            (Some(_), true) => Err(mixed_profile()),
             (Some(name), false) => Profile::named(name, "--profile").map(Some),
             (None, true) => Ok(None),
             (None, false) => Profile::of_default_cluster(),
@@ -100,9 +97,7 @@ impl Connection {
             Some(profile) => profile.load()?,
             None => Client::builder(),
         };
-        for file in &self.files {
-            builder = builder.properties_file(file)?;
-        }
+        builder = with_files(builder, &self.files)?;
         if let Some(prefix) = &self.env {
             builder = builder.env(prefix)?;
         }
@@ -117,6 +112,38 @@ impl Connection {
             true => with_properties(Client::builder(), &self.properties, "-X"),
             false => self.properties().cloned(),
         }
+    }
+
+    /// `builder` with those properties of `-X` that only producers read. None is a credential.
+    pub fn with_producer_properties(&self, builder: ClientBuilder) -> Result<ClientBuilder> {
+        let mut properties = self.properties.clone();
+        properties.retain(|it| property_of(it).is_some_and(|it| it.role() == Some(Role::Producer)));
+        with_properties(builder, &properties, "-X")
+    }
+
+    /// Such as `the cluster at kafka-1:9092 (id "Qk3", from profile "prod")`.
+    pub async fn describe(&self, admin: &Admin) -> Result<String> {
+        let cluster = admin.describe_cluster().await?;
+        let first = cluster.brokers().first();
+        let address = (self.brokers.clone())
+            .or(first.map(|it| format!("{}:{}", it.host(), it.port())))
+            .unwrap_or_default();
+        let id = cluster.id().map(|id| format!("id {id:?}"));
+        let profile = self.profile()?.map(|profile| format!("from {profile}"));
+        Ok(
+            match Vec::from_iter(id.into_iter().chain(profile)).join(", ") {
+                details if details.is_empty() => format!("the cluster at {address}"),
+                details => format!("the cluster at {address} ({details})"),
+            },
+        )
+    }
+
+    /// Says which cluster is about to be changed, unless the command line does.
+    pub async fn announce(&self, admin: &Admin) -> Result {
+        if self.brokers.is_none() {
+            stderr::note(format!("acting on {}", self.describe(admin).await?));
+        }
+        Ok(())
     }
 
     /// The variables of `--env` and of the default cluster, but for those known to hold no secret.
@@ -140,7 +167,7 @@ impl Connection {
         let builder = self.properties()?.clone();
         match &self.brokers {
             Some(brokers) => Ok(builder.bootstrap(brokers)),
-            None if !self.names_a_cluster() && self.profile()?.is_none() => Err(Failure::usage(
+            None if !self.is_given() && self.profile()?.is_none() => Err(Failure::usage(
                 "no broker to connect to: give -b HOST:PORT, -F FILE or --profile NAME, or set a \
                  default cluster",
             )),
@@ -155,13 +182,48 @@ impl Connection {
     /// Reports an error in the properties of `roles` without waiting for a broker.
     pub async fn connect_for(&self, roles: &[Role]) -> Result<Client> {
         let builder = (roles.iter().copied()).fold(self.builder()?, ClientBuilder::check_for);
-        Ok(builder.connect().await?)
+        match (builder.connect().await, self.profile()?) {
+            (Err(error), Some(profile)) => Err(Failure::from(error).context(&profile.to_string())),
+            (client, _) => Ok(client?),
+        }
     }
 }
 
+/// The settings of the profile that `flag` names, which `properties` may not lead elsewhere.
+pub fn load_profile(name: &str, flag: &str, properties: &[String]) -> Result<ClientBuilder> {
+    match sets(properties, "bootstrap.servers") {
+        true => Err(mixed_profile()),
+        false => Profile::named(name, flag)?.load(),
+    }
+}
+
+fn mixed_profile() -> Failure {
+    Failure::usage(
+        "a profile has its own brokers, and its credentials are sent to no others. Leave out the \
+         profile, or the property bootstrap.servers",
+    )
+}
+
+fn sets(properties: &[String], name: &str) -> bool {
+    (properties.iter()).any(|text| property_of(text).is_some_and(|it| it.name() == name))
+}
+
 /// The property that `KEY=VALUE` sets.
-pub fn property_of(text: &str) -> Option<&'static Property> {
+fn property_of(text: &str) -> Option<&'static Property> {
     Property::find(text.split_once('=')?.0)
+}
+
+/// Reads each file. A property in the place of one is not repeated, since it may be a secret.
+pub fn with_files(mut builder: ClientBuilder, files: &[PathBuf]) -> Result<ClientBuilder> {
+    for file in files {
+        if file.to_str().and_then(property_of).is_some() && !file.exists() {
+            return Err(Failure::usage(
+                "a property stands in the place of a file's name. Give it with -X",
+            ));
+        }
+        builder = builder.properties_file(file)?;
+    }
+    Ok(builder)
 }
 
 /// Sets each `KEY=VALUE` that was given with `flag`.
@@ -171,6 +233,12 @@ pub fn with_properties(
     flag: &str,
 ) -> Result<ClientBuilder> {
     for property in properties {
+        if property == "dump" {
+            return Err(Failure::usage(
+                "there is no -X dump, which would print secrets. `-X list` prints the defaults, \
+                 and `steady doctor` checks the settings",
+            ));
+        }
         // Split here and not by clap, whose message would repeat a secret.
         let (key, value) = (property.split_once('='))
             .ok_or_else(|| Failure::usage(format!("{flag} takes KEY=VALUE, as one word")))?;

@@ -65,6 +65,21 @@ impl Failure {
         }
     }
 
+    /// As `from`, with advice that fits one command better than the usual.
+    pub fn advised(error: Error, advice: &str) -> Self {
+        let message = format!("{}. {advice}", error.without_advice());
+        Self {
+            message,
+            ..error.into()
+        }
+    }
+
+    /// Puts `context` and a colon before the message.
+    pub fn context(mut self, context: &str) -> Self {
+        self.message = format!("{context}: {}", self.message);
+        self
+    }
+
     pub fn exit_code(&self) -> ExitCode {
         self.code.into()
     }

@@ -8,6 +8,7 @@ steady topics list -b localhost:9092
 steady topics describe -b localhost:9092 orders
 steady topics create -b localhost:9092 orders --partitions 6 --set retention.ms=86400000
 steady topics delete -b localhost:9092 scratch
+steady topics delete --profile staging -t scratch --execute
 steady topics add-partitions -b localhost:9092 orders --total 12
 steady topics offsets -b localhost:9092 -t orders --time 1700000000000
 steady topics delete-records -b localhost:9092 -t orders -p 0 --before 5000 --execute

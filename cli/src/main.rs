@@ -9,6 +9,7 @@ mod duration;
 mod exit;
 mod help;
 mod json;
+mod kcat;
 mod key;
 mod lines;
 mod logging;
@@ -24,11 +25,11 @@ mod stderr;
 mod stdout;
 mod table;
 mod terminal;
+mod usage;
 mod when;
 
 use std::process::ExitCode;
 
-use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
 
 use commands::Command;
@@ -84,7 +85,7 @@ fn main() -> ExitCode {
         }
         Err(error) => match std::error::Error::source(&error) {
             Some(cause) if cause.is::<ListWanted>() => run(async |_| connection::list().await),
-            _ => without_secrets(error).exit(),
+            _ => return refuse(error),
         },
     };
     if let Err(failure) = &result {
@@ -112,18 +113,16 @@ fn run(command: impl AsyncFnOnce(&Stop) -> Result) -> Result {
     result
 }
 
-/// `-X sasl.password hunter2` leaves a stray word, which clap would repeat.
-fn without_secrets(mut error: clap::Error) -> clap::Error {
-    let has_property = std::env::args_os().any(|arg| arg.as_encoded_bytes().starts_with(b"-X"));
-    let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string);
-    if error.kind() == ErrorKind::UnknownArgument
-        && has_property
-        && stray.is_some_and(|word| !word.starts_with('-'))
-    {
-        let hidden = ContextValue::String("(hidden; -X takes KEY=VALUE as one word)".into());
-        error.insert(ContextKind::InvalidArg, hidden);
+/// Ends a command line that does not parse, or that asks for help.
+fn refuse(error: clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        error.exit();
     }
-    error
+    let words = std::env::args_os().skip(1);
+    let words: Vec<String> = words.map(|it| it.to_string_lossy().into()).collect();
+    (usage::explain(error, &flags(), &words).into_iter()).for_each(stderr::last_words);
+    stderr::finish();
+    Failure::usage("").exit_code()
 }
 
 /// Property tests run the same cases every time.
@@ -139,4 +138,40 @@ fn seeded() -> proptest::test_runner::Config {
 #[test]
 fn the_flags_are_consistent() {
     flags().debug_assert();
+}
+
+#[test]
+fn a_letter_and_a_name_go_together_in_every_command() {
+    const PAIRS: [(char, &str); 6] = [
+        ('t', "topic"),
+        ('J', "json"),
+        ('G', "group"),
+        ('p', "partition"),
+        ('F', "config"),
+        ('q', "quiet"),
+    ];
+    fn check(command: &clap::Command) {
+        let name = command.get_bin_name().unwrap_or_default();
+        let has = |letter| (command.get_arguments()).any(|it| it.get_short() == Some(letter));
+        for argument in command.get_arguments() {
+            for (letter, long) in PAIRS {
+                let has_letter = argument.get_short() == Some(letter);
+                assert_eq!(
+                    has_letter,
+                    argument.get_long() == Some(long),
+                    "{name}: --{long}"
+                );
+            }
+            let is_topic = argument.get_value_names().is_some_and(|it| it == ["TOPIC"]);
+            assert!(!is_topic || has('t'), "{name} takes a topic, and no -t");
+        }
+        // These print no table: nothing, a story, or JSON in any case.
+        let prints_no_table = ["copy", "demo", "bench", "top"];
+        let is_exempt = name.split(' ').any(|word| prints_no_table.contains(&word));
+        assert!(!has('b') || has('J') || is_exempt, "{name} takes no -J");
+        command.get_subcommands().for_each(check);
+    }
+    let mut all = flags();
+    all.build();
+    check(&all);
 }

@@ -42,6 +42,13 @@ impl PartitionCounts {
         }
     }
 
+    /// The count that a broker gives now.
+    async fn ask(&self, topic: &str) -> Result<i32> {
+        let admin = Admin::new(&self.client);
+        let topics = Box::pin(admin.describe_topics([topic])).await.all()?;
+        Ok(topics.values().map(|it| it.partitions().len() as i32).sum())
+    }
+
     async fn get(&self, topic: &str) -> Result<i32> {
         match self.known(topic) {
             Some(count) => Ok(count),
@@ -66,7 +73,7 @@ pub struct Placement {
     /// `None` with `--keep-partitions`, which keeps them whatever the target is like.
     check: Option<SplitKeyCheck>,
     /// The topic that a copy reads. A restore takes the source's count from its input.
-    source: Option<String>,
+    source: Option<(PartitionCounts, String)>,
     /// What a broker answered when it was asked about known counts that differed.
     rechecked: BTreeMap<Sizes, Sizes>,
     has_warned: bool,
@@ -85,7 +92,8 @@ impl Placement {
             counts: PartitionCounts::new(client),
             target: target.into(),
             target_count: None,
-            source: source.as_ref().map(|source| source.topic.clone()),
+            source: (source.as_ref())
+                .map(|it| (PartitionCounts::new(&it.client), it.topic.clone())),
             check: (!always_keeps).then(|| SplitKeyCheck::new(client, target, source)),
             rechecked: BTreeMap::new(),
             has_warned: false,
@@ -93,11 +101,15 @@ impl Placement {
         }
     }
 
-    /// Where a message of the target's own cluster is.
+    /// Where a message of a copy's source is.
     pub async fn origin_of(&self, message: &Message) -> Result<Origin> {
+        let partition_count = match &self.source {
+            Some((counts, topic)) => Some(counts.get(topic).await?),
+            None => None,
+        };
         Ok(Origin {
             partition: message.partition(),
-            partition_count: Some(self.counts.get(message.topic()).await?),
+            partition_count,
         })
     }
 
@@ -156,18 +168,17 @@ impl Placement {
     }
 
     /// Topics are refreshed one by one, so either may have grown without the client knowing. This
-    /// takes both counts from one new answer.
+    /// asks for both counts anew.
     async fn recheck(&mut self, known: Sizes) -> Result<Sizes> {
         if let Some(&sizes) = self.rechecked.get(&known) {
             return Ok(sizes);
         }
-        let admin = Admin::new(&self.counts.client);
-        let names = self.source.iter().chain([&self.target]);
-        let topics = Box::pin(admin.describe_topics(names)).await.all()?;
-        let count = |name: &String| topics.get(name).map(|it| it.partitions().len() as i32);
         let sizes = Sizes {
-            source: (self.source.as_ref().and_then(count)).unwrap_or(known.source),
-            target: count(&self.target).unwrap_or(known.target),
+            source: match &self.source {
+                Some((counts, topic)) => counts.ask(topic).await?,
+                None => known.source,
+            },
+            target: self.counts.ask(&self.target).await?,
         };
         self.rechecked.insert(known, sizes);
         Ok(sizes)

@@ -7,14 +7,9 @@ use steady_kafka::{Error, Remedy};
 /// The message of `error`, with advice that the command's user can follow.
 pub fn explain(error: &Error) -> String {
     match error.remedy().and_then(advice) {
-        Some(advice) => with_advice(error, &advice),
+        Some(advice) => format!("{}. {advice}", error.without_advice()),
         None => error.to_string(),
     }
-}
-
-/// The message of `error` with other advice, for a command whose flags differ from the usual ones.
-pub fn with_advice(error: &Error, advice: &str) -> String {
-    format!("{}. {advice}", error.without_advice())
 }
 
 fn advice(remedy: Remedy) -> Option<String> {
@@ -30,6 +25,15 @@ fn advice(remedy: Remedy) -> Option<String> {
             "Nothing was skipped. To pass over such records, give --skip-invalid".into()
         }
         Remedy::AllowUnfencedOffsets => "To accept that, give --allow-unfenced-offsets".into(),
+        Remedy::Append => {
+            "To copy from the beginning all the same, give --append, this once".into()
+        }
+        Remedy::AllowExpiry => {
+            "Raise it with `steady configs alter`, or give --allow-expiry".into()
+        }
+        Remedy::AllowRestamping => {
+            "Set it to CreateTime with `steady configs alter`, or give --allow-restamping".into()
+        }
         Remedy::ShortenBatchWait => "Shorten --batch-wait, or raise that limit".into(),
         Remedy::NameMessage => "Name one with --value-message, or for keys --key-message".into(),
         Remedy::RegisterSchema => "Give --register to have it registered".into(),

@@ -4,16 +4,24 @@
 //! source, in an earlier run. So the check ends once the source is seen to follow the target's rule:
 //! a key that then breaks the rule was already out of place in the source.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use steady_kafka::admin::Admin;
 use steady_kafka::doctor::KeyRule;
-use steady_kafka::{Client, Error, ErrorKind, Result};
+use steady_kafka::{Client, Error, ErrorKind, Result, TopicPartition};
 
-/// The group that a copy commits its offsets to, and the topic that it reads.
+/// The topic that a copy reads.
 pub struct CopySource {
-    pub group: String,
+    pub client: Client,
     pub topic: String,
+    pub copied: Copied,
+}
+
+/// What says how far a copy has come.
+pub enum Copied {
+    /// A group of the source's cluster.
+    Group(String),
+    Offsets(BTreeMap<TopicPartition, i64>),
 }
 
 pub struct SplitKeyCheck {
@@ -90,10 +98,18 @@ impl SplitKeyCheck {
 
     /// Whether the records that the group has already copied follow `rule` in the source too.
     async fn was_copied_from_source(&self, rule: KeyRule) -> Result<bool> {
-        let Some(CopySource { group, topic }) = &self.source else {
+        let Some(CopySource {
+            client,
+            topic,
+            copied,
+        }) = &self.source
+        else {
             return Ok(false);
         };
-        let offsets = Admin::new(&self.client).group_offsets(group).await?;
-        rule.holds_before(&self.client, topic, &offsets).await
+        let offsets = match copied {
+            Copied::Group(group) => &Admin::new(client).group_offsets(group).await?,
+            Copied::Offsets(offsets) => offsets,
+        };
+        rule.holds_before(client, topic, offsets).await
     }
 }

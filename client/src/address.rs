@@ -27,6 +27,10 @@ impl Address {
             let message = "a broker address holds a user name or password: give it as host:port";
             return Err(Error::new(ErrorKind::Config, message));
         }
+        if text.contains('=') {
+            let message = "a broker address holds a property, as KEY=VALUE: give it as host:port";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
         text.split(|c: char| c == ',' || c.is_whitespace())
             .filter(|item| !item.is_empty())
             .map(|item| {

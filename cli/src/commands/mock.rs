@@ -47,6 +47,8 @@ impl Args {
             ErrorKind::InvalidInput => Failure::usage(why.to_string()),
             _ => Failure::failed(why.to_string()),
         })?;
+        // A copy between two mocks must be able to tell them apart.
+        cluster.set_cluster_id(&format!("mock-{}", cluster.bootstrap()));
         let registry = (self.registry.map(TestRegistry::listen).transpose())
             .map_err(|why| Failure::failed(format!("cannot serve --registry: {why}")))?;
         let url = (registry.as_ref()).map_or(String::new(), |it| it.url() + "\n");

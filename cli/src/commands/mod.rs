@@ -21,7 +21,7 @@ pub enum Command {
     Produce(produce::Args),
     /// Print the records of topics, alone or in a consumer group
     Consume(consume::Args),
-    /// Copy records from one topic to another, exactly once
+    /// Copy records to another topic or cluster, exactly once
     Copy(copy::Args),
     /// Send dead letters back to where they came from, each once
     Redrive(redrive::Args),

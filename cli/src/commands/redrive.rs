@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use steady_kafka::admin::Admin;
 use steady_kafka::{Redrive, RedriveSummary};
 
+use super::admin::listing::{Listing, row};
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::signal::Stop;
-use crate::{stderr, stdout, table};
+use crate::stderr;
 
 const EXAMPLES: &str = "Examples:
   steady redrive -b localhost:9092 -t orders.dead -G orders.redrive
@@ -44,6 +46,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "transactional_id")]
     without_transactions: bool,
 
+    /// Print a JSON object for each route
+    #[arg(short = 'J', long)]
+    json: bool,
+
     /// Send them. Without this, it only says what would go where
     #[arg(long)]
     execute: bool,
@@ -67,7 +73,10 @@ impl Args {
                 "stopped before the last records were confirmed. Run the same command to go on",
             )),
         };
-        let printed = stdout::print(routes(summary)).await;
+        let printed = match summary.sent() {
+            0 => Ok(()),
+            _ => routes(summary, self.json).print(self.json).await,
+        };
         match self.execute {
             true => stderr::note(self.totals(summary)),
             false => stderr::say(self.totals(summary)),
@@ -77,6 +86,9 @@ impl Args {
 
     async fn open(&self) -> Result<Redrive> {
         let client = self.connection.builder()?.connect().await?;
+        if self.execute {
+            self.connection.announce(&Admin::new(&client)).await?;
+        }
         let mut builder = Redrive::builder(&client, &self.topic, &self.group)
             .dry_run(!self.execute)
             .skip_invalid(self.skip_invalid);
@@ -131,25 +143,13 @@ impl Args {
     }
 }
 
-fn routes(summary: &RedriveSummary) -> String {
-    let mut rows = vec![
-        ["TOPIC", "PARTITION", "GIVEN UP BY", "RECORDS"]
-            .map(String::from)
-            .into(),
-    ];
-    rows.extend(summary.routes().map(|(route, count)| {
-        vec![
-            table::cell(route.topic()),
-            route
-                .partition()
-                .map_or("by key".into(), |it| it.to_string()),
-            table::cell(route.group().unwrap_or("-")),
-            count.to_string(),
-        ]
-    }));
-    if rows.len() > 1 {
-        table::aligned(&rows)
-    } else {
-        String::new()
+fn routes(summary: &RedriveSummary, is_json: bool) -> Listing {
+    let mut rows = Listing::new("topic partition given_up_by records");
+    for (route, count) in summary.routes() {
+        match route.partition() {
+            None if !is_json => row!(rows, route.topic(), "by key", route.group(), count),
+            partition => row!(rows, route.topic(), partition, route.group(), count),
+        }
     }
+    rows
 }

@@ -144,7 +144,7 @@ async fn access_rules_are_added_listed_and_deleted() {
     let rule = "--principal User:ann --resource topic --name orders- --prefixed --operation";
     acls(&format!("add {rule} read,write")).await;
     soon("both rules", async || listed().await == 2).await;
-    acls(&format!("delete {rule} write")).await;
+    acls(&format!("delete {rule} write --execute")).await;
     soon("one rule", async || listed().await == 1).await;
     assert!(acls("list").await.to_lowercase().contains("read"));
 }

@@ -47,9 +47,11 @@ async fn the_default_ticket_cache_logs_in_and_manages_a_token_that_logs_in_too()
     let renewed: Value = serde_json::from_str(&renewed.quiet()).unwrap();
     assert!(renewed["expires"].as_i64().unwrap() < token["expires"].as_i64().unwrap());
 
-    let mistaken = by_ticket(&format!("tokens expire {hmac}")).await;
+    let mistaken = by_ticket(&format!("tokens expire {hmac} --execute")).await;
     mistaken.expect(1, "no token with that id");
     assert!(!mistaken.stderr.contains(hmac));
-    by_ticket(&format!("tokens expire {id}")).await.quiet();
+    by_ticket(&format!("tokens expire {id} --execute"))
+        .await
+        .quiet();
     soon("the token to be refused", async || !logs_in().await).await;
 }

@@ -6,9 +6,12 @@
 mod admin;
 mod bench;
 mod consume;
+mod copy_elsewhere;
 mod demo;
 mod exec;
 mod exec_services;
+mod habits;
+mod kcat;
 mod keys;
 mod logins;
 mod mock;

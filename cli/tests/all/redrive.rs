@@ -74,7 +74,7 @@ async fn a_dry_run_lists_the_routes_and_an_error_names_the_flag_that_passes_it()
         1,
         "header. Nothing was skipped. To pass over such records, give --skip-invalid",
     );
-    let rows = "TOPIC  PARTITION  GIVEN UP BY  RECORDS\nhome   0          \\x1b[2J      2\n";
+    let rows = "TOPIC  PARTITION  GIVEN-UP-BY  RECORDS\nhome   0          \\x1b[2J      2\n";
     assert_eq!((&*planned.stdout, &*home(&cluster)), (rows, ""));
 
     let run = on(

@@ -3,6 +3,7 @@
 use steady_kafka::admin::{Acl, AclOperation, AclResource};
 
 use super::Common;
+use super::confirm::{Confirm, listed};
 use super::listing::{Listing, row};
 use crate::exit::{Failure, Result};
 
@@ -20,8 +21,13 @@ pub enum Action {
     },
     /// Add rules
     Add(Rules),
-    /// Delete exactly the rules that `add` would add with the same flags
-    Delete(Rules),
+    /// Delete exactly the rules that `add` would add with the same flags. It asks first, or needs --execute
+    Delete {
+        #[command(flatten)]
+        confirm: Confirm,
+        #[command(flatten)]
+        rules: Rules,
+    },
 }
 
 #[derive(clap::Args)]
@@ -37,9 +43,12 @@ pub struct Rules {
         required = true
     )]
     operations: Vec<AclOperation>,
+    /// The same as --resource topic --name TOPIC
+    #[arg(short, long, conflicts_with_all = ["resource", "name"])]
+    topic: Option<String>,
     /// topic, group, cluster, transactional-id and so on
-    #[arg(long, value_name = "KIND")]
-    resource: AclResource,
+    #[arg(long, value_name = "KIND", required_unless_present = "topic")]
+    resource: Option<AclResource>,
     /// The resource's name, or * for all. The cluster needs none
     #[arg(long)]
     name: Option<String>,
@@ -58,7 +67,8 @@ pub struct Rules {
 
 impl Rules {
     fn all(&self) -> Result<Vec<Acl>> {
-        let name = match (&self.name, self.resource) {
+        let resource = self.resource.unwrap_or(AclResource::Topic);
+        let name = match (self.name.as_ref().or(self.topic.as_ref()), resource) {
             (Some(name), _) => name.as_str(),
             (None, AclResource::Cluster) => "kafka-cluster",
             (None, kind) => {
@@ -69,7 +79,7 @@ impl Rules {
         };
         let rule = |&operation| {
             let make = if self.deny { Acl::deny } else { Acl::allow };
-            let rule = make(&self.principal, operation, self.resource, name).only_from(&self.host);
+            let rule = make(&self.principal, operation, resource, name).only_from(&self.host);
             if self.prefixed { rule.prefixed() } else { rule }
         };
         Ok(self.operations.iter().map(rule).collect())
@@ -93,14 +103,17 @@ impl Action {
             }
             Self::Add(rules) => {
                 let all = rules.all()?;
-                let results = rules.common.admin().await?.create_acls(all).await;
+                let results = rules.common.admin_to_change().await?.create_acls(all).await;
                 Listing::of(COLUMNS, results, |rows, rule, ()| add(rows, &rule))
                     .print(rules.common.json)
                     .await
             }
-            Self::Delete(rules) => {
+            Self::Delete { confirm, rules } => {
                 let all = rules.all()?;
-                let results = rules.common.admin().await?.delete_acls(all).await;
+                let texts = Vec::from_iter(all.iter().map(Acl::to_string));
+                let change = format!("delete the {}", listed("rule", &texts));
+                let admin = rules.common.admin_to_destroy(confirm, &change).await?;
+                let results = admin.delete_acls(all).await;
                 let rows = Listing::of(COLUMNS, results, |rows, rule, existed| match existed {
                     true => add(rows, &rule),
                     false => {

@@ -2,9 +2,9 @@
 
 use steady_kafka::admin::Admin;
 
-use super::Common;
 use super::listing::{Listing, row};
 use super::partitions::{Partitions, done};
+use super::{ByTopic, Common};
 use crate::exit::Result;
 
 pub async fn brokers(admin: &Admin) -> Result<Listing> {
@@ -30,7 +30,7 @@ pub enum LogDirs {
     /// Show each directory and how full it is
     List(Common),
     /// Show each replica and its size
-    Replicas(Common),
+    Replicas(ByTopic),
     /// Move a broker's replicas to another of its directories
     Move {
         #[command(flatten)]
@@ -50,14 +50,14 @@ impl LogDirs {
     pub async fn run(self) -> Result {
         match self {
             Self::List(common) => common.show(directories).await,
-            Self::Replicas(common) => common.show(replicas).await,
+            Self::Replicas(topics) => topics.show(replicas).await,
             Self::Move {
                 partitions,
                 broker,
                 to,
                 common,
             } => {
-                let admin = common.admin().await?;
+                let admin = common.admin_to_change().await?;
                 let results = admin
                     .move_to_log_dir(broker, &to, partitions.find(&admin).await?)
                     .await;

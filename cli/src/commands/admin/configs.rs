@@ -149,7 +149,7 @@ impl Action {
                 common,
             } => {
                 let changes = [(target.resource(), changes.gather().await?)];
-                let admin = common.admin().await?;
+                let admin = common.admin_to_change().await?;
                 let results = match validate.validate_only {
                     true => admin.validate_only().alter_configs(changes).await,
                     false => admin.alter_configs(changes).await,

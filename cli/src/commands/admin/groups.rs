@@ -2,6 +2,7 @@
 
 use steady_kafka::admin::Admin;
 
+use super::confirm::{Confirm, listed};
 use super::listing::{Listing, row};
 use super::partitions::{Partitions, done};
 use super::watch::Watch;
@@ -23,15 +24,19 @@ pub enum Action {
     Members(One),
     /// Move a group's offsets. A dry run until --execute
     Reset(reset::Args),
-    /// Forget a group's offsets in a topic
+    /// Forget a group's offsets in a topic. It asks first, or needs --execute
     DeleteOffsets {
+        #[command(flatten)]
+        confirm: Confirm,
         #[command(flatten)]
         partitions: Partitions,
         #[command(flatten)]
         one: One,
     },
-    /// Delete groups that have no members, with their offsets
+    /// Delete groups that have no members, with their offsets. It asks first, or needs --execute
     Delete {
+        #[command(flatten)]
+        confirm: Confirm,
         /// The groups
         #[arg(value_name = "GROUP", required = true)]
         groups: Vec<String>,
@@ -79,20 +84,24 @@ impl Action {
             }
             Self::Reset(args) => args.run().await,
             Self::DeleteOffsets {
+                confirm,
                 partitions,
                 one: One { group, common },
             } => {
-                let delete = async |admin: &Admin| {
-                    let partitions = partitions.find(admin).await?;
-                    Ok(done(
-                        admin.delete_group_offsets(&group, partitions).await,
-                        "deleted",
-                    ))
-                };
-                common.show(delete).await
+                let change = format!("delete the offsets of group {group:?} in {partitions}");
+                let admin = common.admin_to_destroy(confirm, &change).await?;
+                let partitions = partitions.find(&admin).await?;
+                let results = admin.delete_group_offsets(&group, partitions).await;
+                done(results, "deleted").print(common.json).await
             }
-            Self::Delete { groups, common } => {
-                let results = common.admin().await?.delete_groups(groups).await;
+            Self::Delete {
+                confirm,
+                groups,
+                common,
+            } => {
+                let change = format!("delete {} with all offsets", listed("group", &groups));
+                let admin = common.admin_to_destroy(confirm, &change).await?;
+                let results = admin.delete_groups(groups).await;
                 let rows = Listing::done("group result", results, "deleted");
                 rows.print(common.json).await
             }
@@ -100,7 +109,11 @@ impl Action {
                 one: One { group, common },
                 members,
             } => {
-                let results = common.admin().await?.remove_members(&group, members).await;
+                let results = common
+                    .admin_to_change()
+                    .await?
+                    .remove_members(&group, members)
+                    .await;
                 let rows = Listing::done("member result", results, "removed");
                 rows.print(common.json).await
             }

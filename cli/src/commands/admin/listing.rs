@@ -18,7 +18,7 @@ macro_rules! row {
     };
 }
 
-pub(super) use row;
+pub(crate) use row;
 
 pub struct Listing {
     /// The keys in JSON. A table has them in upper case.
@@ -67,6 +67,15 @@ impl Listing {
             }
         }
         values
+    }
+
+    /// Keeps the rows of these topics, or all rows if none is named.
+    pub fn only_topics(mut self, topics: &[String]) -> Self {
+        if let Some(column) = self.columns.iter().position(|&name| name == "topic") {
+            let is_named = |row: &Vec<Value>| topics.iter().any(|topic| row[column] == **topic);
+            self.rows.retain(|row| topics.is_empty() || is_named(row));
+        }
+        self
     }
 
     pub fn push(&mut self, row: Vec<Value>) {

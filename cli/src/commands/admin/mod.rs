@@ -3,6 +3,7 @@
 mod acls;
 mod cluster;
 mod configs;
+mod confirm;
 mod groups;
 pub mod listing;
 mod partitions;
@@ -22,6 +23,7 @@ use steady_kafka::admin::Admin;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::signal::Stop;
+use confirm::Confirm;
 use listing::Listing;
 
 #[derive(clap::Subcommand)]
@@ -80,9 +82,49 @@ impl Common {
         Ok(Admin::new(&self.connection.connect().await?))
     }
 
+    /// Connects for a change, and says to which cluster.
+    async fn admin_to_change(&self) -> Result<Admin> {
+        let admin = self.admin().await?;
+        self.connection.announce(&admin).await?;
+        Ok(admin)
+    }
+
+    /// The same for a change that must be confirmed. `change` completes "this would ...".
+    async fn admin_to_destroy(&self, confirm: Confirm, change: &str) -> Result<Admin> {
+        if confirm.is_given() {
+            return self.admin_to_change().await;
+        }
+        let admin = self.admin().await?;
+        let cluster = self.connection.describe(&admin).await?;
+        confirm::ask(&format!("{change}, on {cluster}")).await?;
+        Ok(admin)
+    }
+
     /// Connects, does `work` and prints what it gives.
     async fn show(&self, work: impl AsyncFnOnce(&Admin) -> Result<Listing>) -> Result {
         work(&self.admin().await?).await?.print(self.json).await
+    }
+}
+
+/// The flags of a listing with rows of many topics.
+#[derive(clap::Args)]
+pub struct ByTopic {
+    /// Only this topic; repeatable
+    #[arg(short, long = "topic", value_name = "TOPIC")]
+    topics: Vec<String>,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+impl ByTopic {
+    async fn show(&self, work: impl AsyncFnOnce(&Admin) -> Result<Listing>) -> Result {
+        let filtered = async |admin: &Admin| {
+            // A misspelt topic must not look like one that has no rows.
+            admin.describe_topics(&self.topics).await.all()?;
+            Ok(work(admin).await?.only_topics(&self.topics))
+        };
+        self.common.show(filtered).await
     }
 }
 

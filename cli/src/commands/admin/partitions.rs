@@ -22,6 +22,15 @@ pub struct Partitions {
     partitions: Vec<i32>,
 }
 
+impl std::fmt::Display for Partitions {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if !self.partitions.is_empty() {
+            write!(f, "partitions {:?} of ", self.partitions)?;
+        }
+        write!(f, "topic {:?}", self.topic)
+    }
+}
+
 impl Partitions {
     pub async fn find(&self, admin: &Admin) -> Result<Vec<TopicPartition>> {
         find(admin, std::slice::from_ref(&self.topic), &self.partitions).await

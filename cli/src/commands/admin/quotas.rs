@@ -103,7 +103,7 @@ impl Action {
                         value.ok_or_else(|| Failure::usage(format!("{name:?} takes a number")))?;
                     changes.push((entity.build(), name, Some(value)));
                 }
-                let admin = common.admin().await?;
+                let admin = common.admin_to_change().await?;
                 let results = match validate.validate_only {
                     true => admin.validate_only().alter_quotas(changes).await,
                     false => admin.alter_quotas(changes).await,

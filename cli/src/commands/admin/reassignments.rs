@@ -2,15 +2,15 @@
 
 use steady_kafka::admin::{Admin, Election};
 
-use super::Common;
 use super::listing::{Listing, row};
 use super::partitions::{self, Partitions, done};
+use super::{ByTopic, Common};
 use crate::exit::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// List the moves that are under way
-    List(Common),
+    List(ByTopic),
     /// Begin to move partitions to other brokers
     Start {
         #[command(flatten)]
@@ -33,13 +33,13 @@ pub enum Action {
 impl Action {
     pub async fn run(self) -> Result {
         match self {
-            Self::List(common) => common.show(list).await,
+            Self::List(topics) => topics.show(list).await,
             Self::Start {
                 partitions,
                 to,
                 common,
             } => {
-                let admin = common.admin().await?;
+                let admin = common.admin_to_change().await?;
                 let targets = partitions
                     .find(&admin)
                     .await?
@@ -50,7 +50,7 @@ impl Action {
                     .await
             }
             Self::Cancel { partitions, common } => {
-                let admin = common.admin().await?;
+                let admin = common.admin_to_change().await?;
                 let results = admin
                     .cancel_reassignments(partitions.find(&admin).await?)
                     .await;
@@ -101,7 +101,7 @@ pub struct Elect {
 
 impl Elect {
     pub async fn run(self) -> Result {
-        let admin = self.common.admin().await?;
+        let admin = self.common.admin_to_change().await?;
         let election = if self.unclean_losing_records {
             Election::UncleanLosingRecords
         } else {

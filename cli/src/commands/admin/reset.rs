@@ -84,7 +84,7 @@ impl Args {
             .as_deref()
             .map(|path| read(path, &self.group))
             .transpose()?;
-        let (admin, group) = (self.common.admin().await?, &self.group);
+        let (admin, group) = (self.common.admin_to_change().await?, &self.group);
         match self.describe(&admin).await? {
             Some(info) if info.is_live() => {
                 let message = format!(

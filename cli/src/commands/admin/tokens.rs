@@ -7,6 +7,7 @@ use std::time::Duration;
 use steady_kafka::admin::{Admin, DelegationToken, NewToken};
 
 use super::Common;
+use super::confirm::Confirm;
 use super::listing::{Listing, row};
 use crate::exit::{Failure, Result};
 
@@ -37,8 +38,13 @@ pub enum Action {
         #[command(flatten)]
         token: Token,
     },
-    /// Delete a token
-    Expire(Token),
+    /// Delete a token. It asks first, or needs --execute
+    Expire {
+        #[command(flatten)]
+        confirm: Confirm,
+        #[command(flatten)]
+        token: Token,
+    },
 }
 
 #[derive(clap::Args)]
@@ -129,15 +135,16 @@ impl Action {
                 };
                 token.common.show(renew).await
             }
-            Self::Expire(token) => {
-                let expire = async |admin: &Admin| {
-                    let found = token.find(admin).await?;
-                    admin.expire_delegation_token(found.hmac()).await?;
-                    let mut rows = Listing::new("id result");
-                    row!(rows, found.id(), "expired");
-                    Ok(rows)
-                };
-                token.common.show(expire).await
+            Self::Expire { confirm, token } => {
+                let admin = token
+                    .common
+                    .admin_to_destroy(confirm, "delete that token")
+                    .await?;
+                let found = token.find(&admin).await?;
+                admin.expire_delegation_token(found.hmac()).await?;
+                let mut rows = Listing::new("id result");
+                row!(rows, found.id(), "expired");
+                rows.print(token.common.json).await
             }
         }
     }

@@ -2,9 +2,10 @@
 
 use steady_kafka::admin::{Admin, NewPartitions, NewTopic, OffsetAt, Results};
 
+use super::confirm::{Confirm, listed};
 use super::listing::{Listing, row};
 use super::partitions::Partitions;
-use super::{Common, Validate, assignment};
+use super::{ByTopic, Common, Validate, assignment};
 use crate::exit::Result;
 use crate::position::Place;
 use crate::{stderr, when};
@@ -12,7 +13,7 @@ use crate::{stderr, when};
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// List every topic
-    List(Common),
+    List(ByTopic),
     /// Show the leader and replicas of each partition
     Describe(Named),
     /// Create topics
@@ -34,8 +35,13 @@ pub enum Action {
         #[command(flatten)]
         named: Named,
     },
-    /// Delete topics and their records, for good
-    Delete(Named),
+    /// Delete topics and their records, for good. It asks first, or needs --execute
+    Delete {
+        #[command(flatten)]
+        confirm: Confirm,
+        #[command(flatten)]
+        named: Named,
+    },
     /// Add partitions. That moves most keys, and cannot be undone
     AddPartitions {
         /// The number of partitions afterwards
@@ -80,11 +86,21 @@ pub enum Action {
 #[derive(clap::Args)]
 pub struct Named {
     /// The topics
-    #[arg(value_name = "TOPIC", required = true)]
+    #[arg(value_name = "TOPIC", required_unless_present = "topics")]
     names: Vec<String>,
+
+    /// The same as a TOPIC argument; repeatable
+    #[arg(short, long = "topic", value_name = "TOPIC")]
+    topics: Vec<String>,
 
     #[command(flatten)]
     common: Common,
+}
+
+impl Named {
+    fn split(self) -> (Vec<String>, Common) {
+        ([self.names, self.topics].concat(), self.common)
+    }
 }
 
 /// The brokers of each partition, as Kafka's own tools write them.
@@ -104,20 +120,22 @@ impl Replicas {
 impl Action {
     pub async fn run(self) -> Result {
         match self {
-            Self::List(common) => common.show(list).await,
-            Self::Describe(Named { names, common }) => {
+            Self::List(topics) => topics.show(list).await,
+            Self::Describe(named) => {
+                let (names, common) = named.split();
                 common
                     .show(async |admin| describe(admin, names).await)
                     .await
             }
             Self::Create {
-                named: Named { names, common },
+                named,
                 partitions,
                 replicas,
                 settings,
                 replica_assignment,
                 validate,
             } => {
+                let (names, common) = named.split();
                 let settings = settings
                     .iter()
                     .map(|text| assignment(text))
@@ -133,7 +151,7 @@ impl Action {
                         .iter()
                         .fold(topic, |topic, &(name, value)| topic.config(name, value))
                 });
-                let admin = common.admin().await?;
+                let admin = common.admin_to_change().await?;
                 let results = match validate.validate_only {
                     true => admin.validate_only().create_topics(topics).await,
                     false => admin.create_topics(topics).await,
@@ -142,23 +160,26 @@ impl Action {
                     .print(common.json)
                     .await
             }
-            Self::Delete(Named { names, common }) => {
-                common
-                    .show(async |admin| done(admin.delete_topics(names).await, "deleted"))
-                    .await
+            Self::Delete { confirm, named } => {
+                let (names, common) = named.split();
+                let change = format!("delete {} with all records", listed("topic", &names));
+                let admin = common.admin_to_destroy(confirm, &change).await?;
+                let rows = done(admin.delete_topics(names).await, "deleted")?;
+                rows.print(common.json).await
             }
             Self::AddPartitions {
-                named: Named { names, common },
+                named,
                 total,
                 replica_assignment,
                 validate,
             } => {
+                let (names, common) = named.split();
                 let totals = names.into_iter().map(|name| {
                     let new = NewPartitions::new(name, total);
                     (replica_assignment.iter())
                         .fold(new, |new, it| new.replica_assignment(it.0.clone()))
                 });
-                let admin = common.admin().await?;
+                let admin = common.admin_to_change().await?;
                 let results = match validate.validate_only {
                     true => admin.validate_only().add_partitions(totals).await,
                     false => admin.add_partitions(totals).await,
@@ -184,9 +205,9 @@ impl Action {
                 execute,
                 common,
             } => {
-                common
-                    .show(async |admin| trim(admin, &partitions, before, execute).await)
-                    .await
+                let admin = common.admin_to_change().await?;
+                let rows = trim(&admin, &partitions, before, execute).await?;
+                rows.print(common.json).await
             }
         }
     }

@@ -3,6 +3,7 @@
 use steady_kafka::admin::Admin;
 
 use super::Common;
+use super::confirm::{Confirm, listed};
 use super::listing::{Listing, row};
 use super::partitions::Partitions;
 use crate::exit::Result;
@@ -13,8 +14,13 @@ pub enum Action {
     List(Common),
     /// Show the latest transaction of each id
     Describe(Named),
-    /// Abort the open transaction of each id, and fence its producer
-    Abort(Named),
+    /// Abort the open transaction of each id, and fence its producer. It asks first, or needs --execute
+    Abort {
+        #[command(flatten)]
+        confirm: Confirm,
+        #[command(flatten)]
+        named: Named,
+    },
 }
 
 #[derive(clap::Args)]
@@ -34,8 +40,16 @@ impl Action {
             Self::Describe(Named { ids, common }) => {
                 common.show(async |admin| describe(admin, ids).await).await
             }
-            Self::Abort(Named { ids, common }) => {
-                common.show(async |admin| abort(admin, ids).await).await
+            Self::Abort {
+                confirm,
+                named: Named { ids, common },
+            } => {
+                let change = format!(
+                    "abort the transaction and stop the producer of {}",
+                    listed("id", &ids)
+                );
+                let admin = common.admin_to_destroy(confirm, &change).await?;
+                abort(&admin, ids).await?.print(common.json).await
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use steady_kafka::admin::{Results, Scram};
 
+use super::confirm::Confirm;
 use super::listing::{Listing, row};
 use super::{Common, secret};
 use crate::exit::{Failure, Result};
@@ -12,8 +13,13 @@ pub enum Action {
     List(Common),
     /// Give a user the password on stdin
     Set(User),
-    /// Delete a user's password
-    Delete(User),
+    /// Delete a user's password. It asks first, or needs --execute
+    Delete {
+        #[command(flatten)]
+        confirm: Confirm,
+        #[command(flatten)]
+        args: User,
+    },
 }
 
 #[derive(clap::Args)]
@@ -51,9 +57,11 @@ impl User {
 impl Action {
     pub async fn run(self) -> Result {
         match self {
-            Self::Set(args) | Self::Delete(args) if !args.stray.is_empty() => Err(Failure::usage(
-                "give one user. A password goes on stdin, never on the command line",
-            )),
+            Self::Set(args) | Self::Delete { args, .. } if !args.stray.is_empty() => {
+                Err(Failure::usage(
+                    "give one user. A password goes on stdin, never on the command line",
+                ))
+            }
             Self::List(common) => {
                 let mut rows = Listing::new("user mechanism iterations");
                 for user in common.admin().await?.list_users().await? {
@@ -70,19 +78,16 @@ impl Action {
                 let passwords = [(&args.user, secret::read().await?)];
                 let results = args
                     .common
-                    .admin()
+                    .admin_to_change()
                     .await?
                     .set_passwords(args.mechanism, passwords)
                     .await;
                 args.done(results, "set").await
             }
-            Self::Delete(args) => {
-                let results = args
-                    .common
-                    .admin()
-                    .await?
-                    .delete_passwords(args.mechanism, [&args.user])
-                    .await;
+            Self::Delete { confirm, args } => {
+                let change = format!("delete the password of user {:?}", args.user);
+                let admin = args.common.admin_to_destroy(confirm, &change).await?;
+                let results = admin.delete_passwords(args.mechanism, [&args.user]).await;
                 args.done(results, "deleted").await
             }
         }

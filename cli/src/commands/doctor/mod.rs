@@ -38,7 +38,7 @@ pub struct Args {
     step_timeout: u64,
 
     /// Print one JSON object
-    #[arg(long)]
+    #[arg(short = 'J', long)]
     json: bool,
 
     #[command(flatten)]

@@ -6,6 +6,8 @@
 mod backup;
 mod finding;
 mod lag;
+mod leaving;
+mod redrive;
 mod section;
 
 use section::Section;
@@ -21,9 +23,9 @@ async fn every_command_of_the_runbook_does_what_it_says() {
 
             "Backup and restore" => Box::pin(backup::scenario(&mut section)).await,
 
-            "Re-drive" => {}
+            "Re-drive" => Box::pin(redrive::scenario(&mut section)).await,
 
-            "Leaving a cluster" => {}
+            "Leaving a cluster" => Box::pin(leaving::scenario(&mut section)).await,
 
             _ => {}
         }

@@ -8,7 +8,7 @@ use steady_kafka_integration_tests::CLUSTER_VARIABLE;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::run::{Ended, Run};
+use crate::run::{Ended, Run, without_default_cluster};
 
 pub struct Section {
     heading: &'static str,
@@ -103,8 +103,10 @@ impl Section {
     fn spawn(&self, script: &str) -> Run {
         let steady = Path::new(env!("CARGO_BIN_EXE_steady")).parent().unwrap();
         let path = format!("{}:{}", steady.display(), std::env::var("PATH").unwrap());
+        let mut shell = Command::new("sh");
+        without_default_cluster(&mut shell);
         Run::of(
-            Command::new("sh")
+            shell
                 .args(["-euc", script])
                 .current_dir(self.folder())
                 .env("PATH", path)
