@@ -41,7 +41,8 @@ async fn input_from_windows_gives_the_same_records() {
             .collect::<Vec<_>>(),
     ] {
         let cluster = cluster(1);
-        on(&cluster, "produce").fed(input).await.quiet();
+        let ended = on(&cluster, "produce").fed(input).await;
+        ended.expect(0, "line 2 is blank");
         assert_eq!(values(&cluster), ["é", "", "last"]);
     }
 }
@@ -217,4 +218,14 @@ async fn a_count_ends_it_without_waiting_for_the_rest_of_the_input() {
         run.end().await.quiet();
     }
     assert_eq!(cluster.topic("t").committed_values(), ["a", "b", "a", "b"]);
+}
+
+#[tokio::test]
+async fn a_blank_line_is_a_record_and_the_first_gets_a_warning() {
+    let cluster = cluster(1);
+    let ended = on(&cluster, "produce").fed("a\n\n \n").await;
+    ended.expect(0, "line 2 is blank");
+    assert!(!ended.stderr.contains("line 3"));
+    on(&cluster, "produce --raw").fed("\n").await.quiet();
+    assert_eq!(cluster.partition("t", 0).values(), ["a", "", " ", ""]);
 }

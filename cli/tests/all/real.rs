@@ -85,7 +85,7 @@ async fn delimiters_keys_and_counts_mean_what_they_mean_to_kcat() {
         .await
         .expect(0, "");
 
-    for flags in [r"-K \t -D || -Z -u", "-K , -f %k%R%s -o 1 -c 1"] {
+    for flags in [r"-K \t -D || -Z -u -p -1", "-K , -f %k%R%s -o 1 -c 1"] {
         let expected = kcat(format!("-C -eq -t {theirs} {flags}")).await;
         let ended = steady(format!("consume -e -t {ours} {flags}")).await;
         assert!(ended.stdout.contains("fixed"), "{ended:?}");

@@ -365,8 +365,8 @@ async fn mistakes_are_refused_by_the_name_of_a_flag_or_file() {
 #[tokio::test]
 async fn a_line_with_too_many_values_to_encode_is_refused_before_it_is_parsed() {
     let shop = Shop::new();
-    let many = format!("{{\"id\":[{}0]}}\n{{\"id\":1}}\n", "0,".repeat(300_000));
+    let many = format!("{{\"id\":[{}0]}}\n{{\"id\":1}}\n", "0,".repeat(200_000));
     let ended = shop.start("produce --value-schema latest").fed(many).await;
-    ended.expect(1, "line 1 not stored: it has over 262144 JSON values");
+    ended.expect(1, "line 1 not stored: it has over 131072 JSON values");
     assert_eq!(shop.cluster.topic("t").records().len(), 1);
 }

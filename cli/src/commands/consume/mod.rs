@@ -64,9 +64,9 @@ pub struct Args {
     #[arg(short, long = "topic", value_name = "TOPIC", required = true)]
     topics: Vec<String>,
 
-    /// Read only this partition
+    /// Read only this partition. As in kcat, -1 is all of them
     #[arg(short, long, value_name = "N", conflicts_with = "group")]
-    #[arg(value_parser = clap::value_parser!(i32).range(0..))]
+    #[arg(allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-1..))]
     partition: Option<i32>,
 
     /// Join this consumer group. A record is acknowledged once it is flushed to stdout
@@ -157,11 +157,12 @@ impl Args {
     fn input(&self) -> Result<Input> {
         self.exec.check(&self.topics)?;
         let span = self.span.span(self.group.is_some())?;
+        let partition = self.partition.filter(|&index| index >= 0);
         let (patterns, names): (Vec<_>, Vec<_>) =
             self.topics.iter().partition(|text| Pattern::is_one(text));
         let mistake = if !patterns.is_empty() && self.share {
             "a share group takes no topic pattern: name each topic"
-        } else if !patterns.is_empty() && self.partition.is_some() {
+        } else if !patterns.is_empty() && partition.is_some() {
             "-p takes no topic pattern: name each topic"
         } else if span.has_end() && self.share {
             "a share group has no end, since its members take records in any order. Give -c, or \
@@ -169,7 +170,7 @@ impl Args {
         } else {
             let patterns = patterns.into_iter().map(|text| Pattern::new(text));
             return Ok(Input {
-                topics: Vec::from_iter(names.into_iter().map(|it| (it.clone(), self.partition))),
+                topics: Vec::from_iter(names.into_iter().map(|it| (it.clone(), partition))),
                 patterns: patterns.collect::<Result<_>>()?,
                 exceptions: self.exec.own_topics().map(String::from).collect(),
                 stops_at_end: self.exit_at_end || span.has_end(),

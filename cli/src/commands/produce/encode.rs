@@ -20,9 +20,9 @@ use crate::schema_file::SchemaFile;
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A codec may take a hundred bytes of memory for a JSON value of two. So the number of values is
+/// A codec may take 400 bytes of memory for a JSON value of two. So the number of values is
 /// bounded along with the size of a line, which keeps memory within a few times that size.
-const BYTES_PER_VALUE: usize = 64;
+const BYTES_PER_VALUE: usize = 128;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Schema registry")]

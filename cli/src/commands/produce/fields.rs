@@ -90,6 +90,7 @@ impl Args {
     }
 
     /// Whether a line holds only white space, and is not the empty one that `-Z` makes a null of.
+    #[inline]
     pub fn is_blank(&self, line: &[u8]) -> bool {
         line.trim_ascii().is_empty() && !(self.empty_is_null && line.is_empty())
     }

@@ -119,6 +119,10 @@ impl Records {
             if lacks_key {
                 let what = "has no key delimiter, so it is sent without a key";
                 self.warnings.once(self.number, "-K", || what.into());
+            } else if self.is_plain_text && self.flags.is_blank(line) {
+                let what = "is blank, and is sent as a record like any other line";
+                self.warnings
+                    .once(self.number, "blank line", || what.into());
             }
             fields
         };

@@ -33,6 +33,7 @@ mod runner;
 mod runner_services;
 mod service;
 mod share;
+mod stop_before;
 mod subscribing;
 mod table;
 mod transactions;
