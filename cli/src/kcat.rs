@@ -21,7 +21,7 @@ const WITH_VALUE: &str = "GtpbDKcmFXdzkHofsrM";
 pub fn instead_of(letter: char) -> Option<String> {
     let advice = match letter {
         'G' => {
-            "To read in a group, run `steady consume -G GROUP -t TOPIC`. The `groups` commands \
+            "For kcat's -G, run `steady consume -G GROUP -t TOPIC`. The `groups` commands \
              take the group as an argument"
         }
         'm' => "For kcat's -m SECONDS, give -X connect.timeout.ms=MILLIS",

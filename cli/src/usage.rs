@@ -30,9 +30,16 @@ pub fn explain(mut error: clap::Error, command: &clap::Command, words: &[String]
         true => HIDDEN.into(),
         false => terminal::escaped(&word),
     };
-    if shown != word && !word.is_empty() {
-        // These tips repeat the word too.
+    let tip = match is_unexpected {
+        _ if is_stray => Some(for_stray_word(words)),
+        true if !is_hidden => for_flag(&word, command, words),
+        _ => None,
+    };
+    // clap's own tips repeat the word, and suggest passing a flag of kcat's as a value.
+    if tip.is_some() || shown != word {
         error.remove(ContextKind::Suggested);
+    }
+    if shown != word && !word.is_empty() {
         error.insert(context, ContextValue::String(shown.clone()));
     }
     let mut text = error.render().to_string();
@@ -41,11 +48,6 @@ pub fn explain(mut error: clap::Error, command: &clap::Command, words: &[String]
         text = text.replace(&word, &shown);
     }
     let mut lines: Vec<_> = text.lines().map(String::from).collect();
-    let tip = match is_unexpected {
-        _ if is_stray => Some(for_stray_word(words)),
-        true if !is_hidden => for_flag(&word, command, words),
-        _ => None,
-    };
     lines.splice(1..1, tip.map(|tip| format!("  tip: {tip}")));
     lines
 }

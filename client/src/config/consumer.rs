@@ -162,7 +162,7 @@ mod tests {
     fn a_value_is_kept_in_one_spelling() {
         let mut properties = ConsumerProperties::default();
         for (name, given, kept) in [
-            ("fetch.max.wait.ms", "'6.5'", "7"),
+            ("fetch.max.wait.ms", "6.5", "7"),
             ("group.protocol", "CLASSIC", "classic"),
             (
                 "partition.assignment.strategy",
