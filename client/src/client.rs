@@ -146,6 +146,14 @@ impl ClientBuilder {
         self
     }
 
+    /// Whether producers and consumers send metrics to a cluster that subscribes to them (KIP-714).
+    /// By default they do. They send latencies and counts, and nothing of records or topics.
+    pub fn push_metrics(mut self, enabled: bool) -> Self {
+        self.unresolved.forget("enable.metrics.push");
+        self.settings.client.pushes_metrics = enabled;
+        self
+    }
+
     /// Connects to `to` wherever a broker's address, or a bootstrap address, is `from`. This is
     /// for port forwards, containers and private links. TLS and SASL still use the name in `from`.
     ///

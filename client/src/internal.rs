@@ -36,6 +36,7 @@ pub use crate::retry::{OngoingError, RetryState};
 
 // Health and metrics, which consumers report in the same way as producers.
 pub use crate::health::{Durations, Finding, Meter, ProblemBoard, Readings, TimingTotals, Timings};
+pub use crate::metrics_push::{MemberStatus, MetricsReporter, MetricsSource};
 
 // Background tasks, and the state that they share with their handles.
 pub use crate::latest::Latest;

@@ -23,6 +23,7 @@ mod health;
 #[cfg(feature = "oidc")]
 mod http;
 mod latest;
+mod metrics_push;
 mod net;
 mod offsets;
 mod pause;

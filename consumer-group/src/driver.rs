@@ -11,14 +11,16 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use steady_kafka_client::Result;
-use steady_kafka_client::internal::{Cluster, Meter, Task, View, lock};
+use steady_kafka_client::internal::{Cluster, Meter, MetricsReporter, Task, View, lock};
 use tokio::time::Instant;
 
 use crate::buffer::decoder::BatchDecoder;
 use crate::buffer::{Receiver, Shared};
 use crate::control::Control;
 use crate::fetch::{FetchPolicy, Fetcher};
-use crate::health::{HandlerTimes, Notices, Published, Report, RunningTime, Timeouts, Watchdog};
+use crate::health::{
+    HandlerTimes, Notices, Published, Report, RunningTime, Timeouts, Watchdog, metrics_source,
+};
 use crate::position::OffsetStore;
 use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
@@ -52,6 +54,7 @@ struct Driver<A> {
     watchdog: Watchdog,
     running: RunningTime,
     meter: Meter,
+    reporter: MetricsReporter,
     fetch_max_wait: Duration,
     /// When the application was last given the stall error, while the stall lasts.
     stall_raised_at: Option<Instant>,
@@ -71,6 +74,7 @@ pub(crate) fn spawn(
         ("group", group.unwrap_or_default().into()),
     ]);
     let (shared, now) = (Shared::new(settings), Instant::now());
+    let reporter = MetricsReporter::start(cluster, metrics_source(group, settings, &shared));
     let control = Control {
         shared: shared.clone(),
         published: Arc::new(Mutex::new(Published::new(owner, now))),
@@ -87,6 +91,7 @@ pub(crate) fn spawn(
         watchdog: Watchdog::default(),
         running: RunningTime::new(now),
         meter,
+        reporter,
         fetch_max_wait: settings.fetch_max_wait,
         stall_raised_at: None,
     };
@@ -111,6 +116,9 @@ impl<A: Assignment> Driver<A> {
     async fn run(mut self) -> Result<()> {
         let result = self.drive().await;
         self.publish_metrics();
+        if let Some(deadline) = (self.control.shared).with(|state| state.lifecycle.shutdown_by()) {
+            self.reporter.close(deadline).await;
+        }
         result
     }
 

@@ -149,6 +149,26 @@ impl Field for TopicId {
     }
 }
 
+impl Field for crate::ClientInstanceId {
+    fn put(&self, out: &mut BytesMut, version: Version) -> Result<(), EncodeError> {
+        self.0.put(out, version)
+    }
+
+    fn get(
+        &mut self,
+        input: &mut Bytes,
+        version: Version,
+        room: &mut Room,
+    ) -> Result<(), DecodeError> {
+        self.0.get(input, version, room)
+    }
+
+    #[cfg(any(test, feature = "reflect"))]
+    fn slot(&mut self) -> Slot<'_> {
+        self.0.slot()
+    }
+}
+
 impl Field for String {
     fn put(&self, out: &mut BytesMut, version: Version) -> Result<(), EncodeError> {
         wire::put_str(Some(self), out, version)

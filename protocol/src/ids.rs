@@ -70,3 +70,30 @@ impl fmt::Debug for TopicId {
         write!(f, "TopicId({self})")
     }
 }
+
+/// What brokers know one sender of metrics by (KIP-714). The default is `NONE`.
+///
+/// It is written and shown in the same way as a topic's id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientInstanceId(pub(crate) TopicId);
+
+impl ClientInstanceId {
+    /// What the protocol sends when there is none.
+    pub const NONE: Self = Self(TopicId::NONE);
+
+    /// The id with these bits.
+    pub const fn new(bits: u128) -> Self {
+        Self(TopicId(bits.to_be_bytes()))
+    }
+
+    /// Its bits.
+    pub const fn bits(self) -> u128 {
+        u128::from_be_bytes(self.0.0)
+    }
+}
+
+impl fmt::Display for ClientInstanceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}

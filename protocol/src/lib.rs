@@ -34,4 +34,4 @@ pub use api::{ApiKey, Message, Request, VersionRange};
 pub use error::{DecodeError, EncodeError};
 pub use error_code::{ErrorCode, RetryClass, code};
 pub use field::Room;
-pub use ids::{BrokerId, LeaderEpoch, ProducerEpoch, ProducerId, TopicId};
+pub use ids::{BrokerId, ClientInstanceId, LeaderEpoch, ProducerEpoch, ProducerId, TopicId};

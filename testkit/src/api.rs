@@ -29,6 +29,7 @@ named! {
     ADD_PARTITIONS_TO_TXN ADD_OFFSETS_TO_TXN END_TXN TXN_OFFSET_COMMIT
     SHARE_GROUP_HEARTBEAT SHARE_GROUP_DESCRIBE SHARE_FETCH SHARE_ACKNOWLEDGE
     DESCRIBE_SHARE_GROUP_OFFSETS ALTER_SHARE_GROUP_OFFSETS DELETE_SHARE_GROUP_OFFSETS
+    GET_TELEMETRY_SUBSCRIPTIONS PUSH_TELEMETRY
 }
 
 impl Api {
@@ -133,5 +134,30 @@ impl LoggedCommit {
     /// The offset of the next record to handle.
     pub fn offset(&self) -> i64 {
         self.offset
+    }
+}
+
+/// Metrics that a client has pushed, and a broker has taken (KIP-714).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoggedPush {
+    pub(crate) client_instance_id: String,
+    pub(crate) is_terminating: bool,
+    pub(crate) data: Vec<u8>,
+}
+
+impl LoggedPush {
+    /// The producer or consumer that they are from.
+    pub fn client_instance_id(&self) -> &str {
+        &self.client_instance_id
+    }
+
+    /// Whether it was closing.
+    pub fn is_terminating(&self) -> bool {
+        self.is_terminating
+    }
+
+    /// OpenTelemetry's `MetricsData` in Protobuf, decompressed.
+    pub fn data(&self) -> &[u8] {
+        &self.data
     }
 }

@@ -29,6 +29,9 @@ pub struct TestClusterBuilder {
     seed: u64,
 }
 
+/// Brokers offer these only if they have a plug-in for them.
+const METRICS_APIS: [Api; 2] = [Api::GET_TELEMETRY_SUBSCRIPTIONS, Api::PUSH_TELEMETRY];
+
 impl Default for TestClusterBuilder {
     fn default() -> Self {
         Self {
@@ -40,7 +43,7 @@ impl Default for TestClusterBuilder {
             auto_create_topics: true,
             offsets_retention_minutes: None,
             quirks: BTreeSet::new(),
-            missing_apis: BTreeSet::new(),
+            missing_apis: METRICS_APIS.into(),
             connections_max_idle: None,
             port: None,
             seed: 0,
@@ -109,6 +112,13 @@ impl TestClusterBuilder {
     /// Takes an API away from the brokers, whatever their release, as a service does that lacks a feature.
     pub fn without_api(mut self, api: Api) -> Self {
         self.missing_apis.insert(api);
+        self
+    }
+
+    /// Gives the brokers of release 4.4 a plug-in that takes clients' metrics (KIP-714). None are
+    /// wanted until [`TestCluster::subscribe_to_metrics`] is called.
+    pub fn metrics_plugin(mut self) -> Self {
+        self.missing_apis.retain(|api| !METRICS_APIS.contains(api));
         self
     }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::net::{Loopback, MemoryNetwork, Shared};
 use crate::{
-    BrokerControl, Fault, ForeignMember, GroupControl, LoggedCommit, LoggedRequest,
+    BrokerControl, Fault, ForeignMember, GroupControl, LoggedCommit, LoggedPush, LoggedRequest,
     PartitionControl, QuotaControl, ShareGroupControl, TestClusterBuilder, TopicControl,
 };
 
@@ -208,6 +208,18 @@ impl TestCluster {
     pub fn commits(&self) -> Vec<LoggedCommit> {
         self.shared
             .look(|model| model.journal.commits.iter().cloned().collect())
+    }
+
+    /// Asks all clients for the metrics whose names have these prefixes, in place of those that were
+    /// wanted before. `*` stands for all. It needs [`TestClusterBuilder::metrics_plugin`].
+    pub fn subscribe_to_metrics(&self, prefixes: &[&str], interval: Duration) {
+        let prefixes = prefixes.iter().map(ToString::to_string).collect();
+        (self.shared).look(|model| model.client_metrics.subscribe(prefixes, interval));
+    }
+
+    /// The last 1,000 pushes of metrics that brokers have taken, oldest first.
+    pub fn pushed_metrics(&self) -> Vec<LoggedPush> {
+        (self.shared).look(|model| model.client_metrics.pushes.iter().cloned().collect())
     }
 
     /// A line for each of the first 1,000 requests that were malformed, or of a kind or version that

@@ -68,7 +68,7 @@ mod serve;
 #[cfg(test)]
 mod tests;
 
-pub use api::{Api, LoggedCommit, LoggedRequest};
+pub use api::{Api, LoggedCommit, LoggedPush, LoggedRequest};
 pub use builder::TestClusterBuilder;
 pub use cluster::TestCluster;
 pub use control::{

@@ -82,6 +82,8 @@ const VERSIONS: &[(ApiKey, [i16; 6], i16)] = &[
     new_in_4(ApiKey::DESCRIBE_SHARE_GROUP_OFFSETS, 0, 1),
     new_in_4(ApiKey::ALTER_SHARE_GROUP_OFFSETS, 0, 0),
     new_in_4(ApiKey::DELETE_SHARE_GROUP_OFFSETS, 0, 0),
+    new_in_4(ApiKey::GET_TELEMETRY_SUBSCRIPTIONS, 0, 0),
+    new_in_4(ApiKey::PUSH_TELEMETRY, 0, 0),
 ];
 
 const fn new_in_4(key: ApiKey, oldest: i16, newest: i16) -> (ApiKey, [i16; 6], i16) {

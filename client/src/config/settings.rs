@@ -53,6 +53,8 @@ pub struct ClientSettings {
     pub skip_probe: bool,
     /// Whether a broker is asked to confirm that it is the one that a connection was meant for.
     pub checks_broker_id: bool,
+    /// Whether producers and consumers send metrics to a cluster that subscribes to them.
+    pub pushes_metrics: bool,
     /// How brokers are reached.
     pub route: Route,
     /// How connections are encrypted, if they are.
@@ -73,6 +75,7 @@ impl Default for ClientSettings {
             metadata_max_age: Duration::from_secs(60),
             skip_probe: false,
             checks_broker_id: true,
+            pushes_metrics: true,
             route: Route::default(),
             tls: None,
             sasl: None,

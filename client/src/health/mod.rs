@@ -13,4 +13,5 @@ pub use histogram::{Durations, Histogram};
 pub use link::LinkHealth;
 pub use meter::{Meter, Readings};
 pub use problem::{Problem, ProblemKind};
+pub(crate) use timings::{RecentTimings, Summary};
 pub use timings::{TimingTotals, Timings};

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use steady_kafka_protocol::{ApiKey, BrokerId};
+use steady_kafka_protocol::{ApiKey, BrokerId, ClientInstanceId};
 
 use super::Durations;
 use crate::task::lock;
@@ -28,6 +28,8 @@ pub struct TimingTotals {
     pub commit_latency: Durations,
     /// The sum of the times that rebalances took.
     pub rebalance_time: Duration,
+    /// The id under which a broker receives these figures, once one has assigned it.
+    pub instance_id: Option<ClientInstanceId>,
 }
 
 /// What has been measured since the last push to a broker, for the averages and maximums of KIP-714.
@@ -49,10 +51,17 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
+    pub(crate) fn merge(self, other: &Self) -> Self {
+        Self {
+            count: self.count + other.count,
+            sum: self.sum.saturating_add(other.sum),
+            max: self.max.max(other.max),
+        }
+    }
+
     fn record(&mut self, time: Duration) {
-        self.count += 1;
-        self.sum = self.sum.saturating_add(time);
-        self.max = self.max.max(time);
+        let (count, sum, max) = (1, time, time);
+        *self = self.merge(&Self { count, sum, max });
     }
 }
 
@@ -64,6 +73,16 @@ impl Timings {
     /// What has been measured since the start.
     pub fn totals(&self) -> TimingTotals {
         lock(&self.0).0.clone()
+    }
+
+    /// The totals, and what has been measured since the previous call.
+    pub(crate) fn take(&self) -> (TimingTotals, RecentTimings) {
+        let (totals, recent) = &mut *lock(&self.0);
+        (totals.clone(), std::mem::take(recent))
+    }
+
+    pub(crate) fn set_instance_id(&self, id: ClientInstanceId) {
+        lock(&self.0).0.instance_id = Some(id);
     }
 
     /// A member has its assignment, this long after the rebalance began.

@@ -124,6 +124,15 @@ impl Pool {
         usable.then(|| connection.clone())
     }
 
+    /// The first connection that is open now, and as wanted.
+    pub(crate) fn find_open(&self, is_wanted: impl Fn(&Connection) -> bool) -> Option<Connection> {
+        let entries = lock(&self.entries);
+        let mut dialed = entries
+            .values()
+            .filter_map(|it| it.dial.peek()?.as_ref().ok());
+        dialed.find(|it| !it.is_closed() && is_wanted(it)).cloned()
+    }
+
     /// The throttle that `broker` has imposed, also while its connection is being replaced.
     pub fn throttle(&self, broker: BrokerId, now: Instant) -> Option<Throttle> {
         lock(&self.throttles).get(&broker)?.current(now)

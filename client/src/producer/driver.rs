@@ -30,6 +30,7 @@ use crate::cluster::Cluster;
 use crate::doctor::check_default_partitioner;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::Meter;
+use crate::metrics_push::{MetricsReporter, MetricsSource};
 use crate::net::{Broker, Connection, Lane, Pool, Throttle};
 use crate::pause::PauseDetector;
 use crate::task::lock;
@@ -74,11 +75,18 @@ pub(super) async fn run(shared: Arc<Shared>, sender: Sender, encoders: Encoders)
     };
     let client_id = shared.cluster.settings().client.client_id.clone();
     let mut meter = Meter::new(vec![("client_id", client_id)]);
+    let transactional_id = shared.transactions.as_ref().map(|it| it.id().to_string());
+    let reporter =
+        MetricsReporter::start(&shared.cluster, MetricsSource::Producer(transactional_id));
     let fault = driver.drive(&mut meter).await.err();
     let message = "the producer was closed before the record was confirmed";
     let error = (fault.clone()).unwrap_or_else(|| Error::new(ErrorKind::Closed, message).fatal());
+    let close_by = driver.close_by;
     driver.end(&error, Instant::now());
     meter.publish(|readings| shared.metrics().read(readings));
+    if let Some(deadline) = close_by {
+        reporter.close(deadline).await;
+    }
     shared.end(error, fault.is_some());
 }
 

@@ -79,6 +79,12 @@ impl ProducerMetrics {
         readings.gauge("steady_kafka_producer_buffered_bytes", Vec::new(), buffered);
     }
 
+    /// The id by which the cluster knows this producer's metrics (KIP-714). A broker that takes metrics assigns
+    /// it about a second after the start. With any other, or `enable.metrics.push=false`, there is none.
+    pub fn client_instance_id(&self) -> Option<String> {
+        self.timings.instance_id.map(|id| id.to_string())
+    }
+
     /// Records that were stored.
     pub fn records_stored(&self) -> u64 {
         self.records.stored

@@ -1,13 +1,17 @@
 //! A consumer's counters, gauges and histograms.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::Histogram;
-use steady_kafka_client::internal::{Durations, Readings, TimingTotals};
+use steady_kafka_client::internal::{
+    Durations, MemberStatus, MetricsSource, Readings, TimingTotals,
+};
 
 use super::PartitionHealth;
-use crate::buffer::{ConsumerState, DriverCounts, FetchBuffer, Ownership};
+use crate::buffer::{ConsumerState, DriverCounts, FetchBuffer, Ownership, Shared};
+use crate::settings::ConsumerSettings;
 
 /// A consumer's or reader's figures at one moment. Counters and histograms run from its start.
 #[derive(Clone, Debug)]
@@ -26,6 +30,12 @@ pub struct ConsumerMetrics {
 }
 
 impl ConsumerMetrics {
+    /// The id by which the cluster knows this consumer's metrics (KIP-714). A broker that takes metrics assigns
+    /// it about a second after the start. With any other, or `enable.metrics.push=false`, there is none.
+    pub fn client_instance_id(&self) -> Option<String> {
+        self.timings.instance_id.map(|id| id.to_string())
+    }
+
     /// Records handed to the caller, repeats included.
     pub fn records_delivered(&self) -> u64 {
         self.records_delivered
@@ -192,6 +202,26 @@ impl ConsumerMetrics {
             readings.gauge("steady_kafka_consumer_lag", labels.clone(), lag);
             readings.gauge("steady_kafka_consumer_partitions", labels, count as u64);
         }
+    }
+}
+
+/// What a consumer or reader tells a cluster that subscribes to its metrics, beside its timings.
+pub(crate) fn metrics_source(
+    group: Option<&str>,
+    settings: &ConsumerSettings,
+    shared: &Arc<Shared>,
+) -> MetricsSource {
+    let shared = shared.clone();
+    let status = move || {
+        shared.with(|state| MemberStatus {
+            partitions: by_topic(&state.buffer).values().map(|it| it.0).sum(),
+            member_id: state.group.identity().map(|it| it.member_id().to_owned()),
+        })
+    };
+    MetricsSource::Consumer {
+        group: group.map(String::from),
+        instance_id: group.and(settings.instance_id.clone()),
+        status: Box::new(status),
     }
 }
 

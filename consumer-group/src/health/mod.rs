@@ -10,6 +10,7 @@ mod watchdog;
 
 pub(crate) use handler_time::{CallSampler, CallTimer, HandlerTimes};
 pub use metrics::ConsumerMetrics;
+pub(crate) use metrics::metrics_source;
 pub(crate) use notices::{Notice, Notices};
 pub(crate) use report::{Report, RunningTime, Timeouts};
 pub(crate) use snapshot::Published;

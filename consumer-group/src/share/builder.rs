@@ -114,8 +114,9 @@ impl ShareConsumerBuilder {
     /// topic does not exist, access is denied, a group of another kind has the name, or the
     /// coordinator cannot be reached within the connect timeout. Also if a new group's settings
     /// cannot be read or made; the error then has the command that makes them.
-    pub async fn join(self) -> Result<ShareConsumer> {
+    pub async fn join(mut self) -> Result<ShareConsumer> {
         self.validate()?;
+        self.options.cluster = self.options.cluster.with_own_timings();
         let Options {
             cluster, topics, ..
         } = &self.options;

@@ -117,6 +117,16 @@ impl ShareConsumer {
         self.shared.lock().take_losses()
     }
 
+    /// The id by which the cluster knows this member's metrics (KIP-714). A broker that takes metrics assigns
+    /// it about a second after the start. With any other, or `enable.metrics.push=false`, there is none.
+    pub fn client_instance_id(&self) -> Option<String> {
+        self.cluster
+            .timings()
+            .totals()
+            .instance_id
+            .map(|id| id.to_string())
+    }
+
     /// What keeps records from moving, if anything does. Does no I/O.
     ///
     /// It lists no partitions, since a member has no position of its own in any.

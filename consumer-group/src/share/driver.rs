@@ -8,8 +8,8 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use steady_kafka_client::internal::{
-    Annotate, Cluster, Connection, CoordinatorClient, CoordinatorKey, Finding, Lane, PauseDetector,
-    Pool, RequestError,
+    Annotate, Cluster, Connection, CoordinatorClient, CoordinatorKey, Finding, Lane,
+    MetricsReporter, MetricsSource, PauseDetector, Pool, RequestError,
 };
 use steady_kafka_client::{Error, Result};
 use steady_kafka_protocol::BrokerId;
@@ -50,6 +50,11 @@ impl ShareDriver {
     }
 
     pub async fn run(mut self, shared: Arc<SharedMember>) {
+        let source = MetricsSource::ShareConsumer {
+            group: self.coordinator.key().id().into(),
+            member_id: self.member_id.clone(),
+        };
+        let mut reporter = Some(MetricsReporter::start(&self.cluster, source));
         let mut views = self.cluster.watch();
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -76,6 +81,8 @@ impl ShareDriver {
             }
             let actions = member.poll_actions(now);
             let has_ended = member.shutdown().has_ended();
+            // The terminating push goes beside the requests that close the sessions.
+            reporter.take_if(|_| member.shutdown().has_begun());
             if is_tick && !has_ended {
                 member.handle_tick(self.throttles(now), now);
             }

@@ -5,6 +5,7 @@
 
 mod batch;
 mod broker;
+mod client_metrics;
 mod compaction;
 pub(crate) mod fetch_session;
 pub(crate) mod group;
@@ -26,6 +27,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::batch::{Batch, Role};
 pub(crate) use self::broker::Broker;
+use self::client_metrics::ClientMetrics;
 use self::group::{Group, OFFSETS_PARTITIONS, OFFSETS_TOPIC};
 use self::journal::Journal;
 pub(crate) use self::link::Link;
@@ -52,6 +54,7 @@ pub(crate) struct Model {
     transactions: BTreeMap<String, Transaction>,
     /// By client id.
     pub(crate) quotas: BTreeMap<String, ClientQuotas>,
+    pub(crate) client_metrics: ClientMetrics,
     pub(crate) auto_create_topics: bool,
     /// `None` leaves it to each broker's release.
     pub(crate) offsets_retention: Option<Duration>,
@@ -78,6 +81,7 @@ impl Model {
             group_configs: BTreeMap::new(),
             transactions: BTreeMap::new(),
             quotas: BTreeMap::new(),
+            client_metrics: ClientMetrics::default(),
             auto_create_topics: true,
             offsets_retention: None,
             quirks: BTreeSet::new(),

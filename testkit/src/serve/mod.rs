@@ -6,6 +6,7 @@
 mod alter_configs;
 mod answer;
 mod api_versions;
+mod client_metrics;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod delete_groups;
@@ -205,6 +206,7 @@ impl Admitted {
             EndTxnRequest,
             FetchRequest,
             FindCoordinatorRequest,
+            GetTelemetrySubscriptionsRequest,
             HeartbeatRequest,
             IncrementalAlterConfigsRequest,
             InitProducerIdRequest,
@@ -217,6 +219,7 @@ impl Admitted {
             OffsetFetchRequest,
             OffsetForLeaderEpochRequest,
             ProduceRequest,
+            PushTelemetryRequest,
             ShareAcknowledgeRequest,
             ShareFetchRequest,
             ShareGroupDescribeRequest,

@@ -51,6 +51,11 @@ pub(super) const ROWS: &[Property] = &[
         Switch(|s| &mut s.client.checks_broker_id),
     ),
     Property::new(
+        "enable.metrics.push",
+        "Whether producers and consumers send metrics to a cluster that subscribes to them (KIP-714).",
+        Switch(|s| &mut s.client.pushes_metrics),
+    ),
+    Property::new(
         "broker.version.min",
         "A promise that no broker is older. From 0.10 it saves the opening probe.",
         Custom {

@@ -71,7 +71,7 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
     (
         "logs go through tracing, or -v, and metrics are read by a call",
         "debug log.level log.connection.close statistics.interval.ms metric.reporters \
-         metrics.num.samples metrics.recording.level metrics.sample.window.ms enable.metrics.push \
+         metrics.num.samples metrics.recording.level metrics.sample.window.ms \
          log.queue log.thread.name auto.include.jmx.reporter",
     ),
     (

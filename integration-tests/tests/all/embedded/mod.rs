@@ -13,6 +13,8 @@ mod hazards;
 mod interceptors;
 mod key_check;
 mod limits;
+mod metrics;
+mod metrics_push;
 mod mirror;
 mod outages;
 mod pipe;

@@ -13,6 +13,7 @@ mod harness;
 mod kfake;
 mod leader_hints;
 mod logs;
+mod metrics_push;
 mod networks;
 mod other_clients;
 mod outages;
