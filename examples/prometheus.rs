@@ -1,7 +1,8 @@
-//! Serves a consumer's lag, counters and problems to Prometheus.
+//! Serves a runner's metrics to Prometheus. `monitoring/` has alert rules and a dashboard for them.
+//! A record whose value is not text goes to the dead-letter topic.
 //!
 //! ```sh
-//! steady mock --port 9092 --topic orders &
+//! steady mock --port 9092 --topic orders --topic orders.dead &
 //! STEADY_KAFKA_CLUSTER=localhost:9092 cargo run --features metrics --example prometheus -- orders 9000
 //! ```
 
@@ -11,9 +12,10 @@ use std::error::Error;
 use std::time::Duration;
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use steady_kafka::{Consumer, Start};
+use steady_kafka::{Consumer, HandlerError, Message, Runner, Start};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::signal::ctrl_c;
 use tokio::time::timeout;
 
 #[tokio::main]
@@ -28,25 +30,27 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let url = format!("http://{}/metrics", listener.local_addr()?);
     let kafka = cluster::connect().await?;
     let builder = Consumer::builder(&kafka, format!("{topic}.watched"), Start::Earliest);
-    let mut consumer = builder.topic(topic).join().await?;
-    println!("{url}");
+    let runner = Runner::new(builder.topic(topic).join().await?);
 
-    let mut interrupted = std::pin::pin!(tokio::signal::ctrl_c());
-    loop {
-        tokio::select! {
-            biased;
-            _ = &mut interrupted => break,
-            accepted = listener.accept() => {
-                let answer = answer(accepted?.0, recorder.clone());
-                tokio::spawn(timeout(Duration::from_secs(5), answer));
-            }
-            received = consumer.recv() => match received? {
-                Some(delivery) => delivery.ack(),
-                None => break,
-            },
-        }
+    let (control, grace) = (runner.control(), Duration::from_secs(25));
+    tokio::spawn(async move { ctrl_c().await.map(|()| control.shutdown(grace)) });
+    println!("{url}");
+    tokio::select! {
+        ended = runner.dead_letter(format!("{topic}.dead")).run(handle) => Ok(ended?),
+        failed = serve(listener, recorder) => Ok(failed?),
     }
-    Ok(consumer.close(Duration::from_secs(25)).await?)
+}
+
+async fn handle(message: Message) -> Result<(), HandlerError> {
+    let text = str::from_utf8(message.value().unwrap_or_default());
+    text.map(drop).map_err(HandlerError::permanent)
+}
+
+async fn serve(listener: TcpListener, recorder: PrometheusHandle) -> std::io::Result<()> {
+    loop {
+        let answer = answer(listener.accept().await?.0, recorder.clone());
+        tokio::spawn(timeout(Duration::from_secs(5), answer));
+    }
 }
 
 /// Just enough HTTP for a scrape. A real service adds this route to its own server, or turns on

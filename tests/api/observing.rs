@@ -36,6 +36,16 @@ async fn counters_add_up_over_handles_and_gauges_leave_with_theirs() {
     }
     assert_eq!(sum(&seen, "producer_records_stored_total"), 7);
     assert_eq!(sum(&seen, "producer_buffered_bytes"), 0);
+    let batches = sum(&seen, "producer_batches_sent_total");
+    let all = r#"producer_batch_size_bytes_bucket{client_id="steady-kafka",le="+Inf"}"#;
+    assert_eq!(
+        [all, "producer_batch_size_bytes_count"].map(|it| sum(&seen, it)),
+        [batches; 2]
+    );
+    assert_eq!(
+        sum(&seen, "producer_batch_size_bytes_sum"),
+        sum(&seen, "producer_sent_bytes_total")
+    );
 
     let builder = Consumer::builder(&kafka, "g", Start::Earliest).topic("t");
     let mut consumer = builder.join().await.unwrap();
@@ -58,6 +68,9 @@ async fn counters_add_up_over_handles_and_gauges_leave_with_theirs() {
         .filter(|line| line.starts_with("steady_kafka_"))
     {
         let name = line.split('{').next().unwrap();
+        let name = ["_bucket", "_count", "_sum"]
+            .into_iter()
+            .fold(name, str::trim_end_matches);
         let name = ["steady_kafka_", "producer_", "consumer_"]
             .into_iter()
             .fold(name, str::trim_start_matches);

@@ -97,6 +97,7 @@ async fn the_http_service_answers_truly_while_its_broker_is_frozen_or_away() {
 async fn prometheus_is_told_what_the_consumer_has_done_on_any_cluster() {
     AnyCluster::lend(async |kafka| {
         let topic = kafka.topic("watched", 2).await;
+        kafka.topic("watched.dead", 1).await;
         kafka.produce(&topic, ["a", "b", "c"]).await;
         let group = kafka.group("watched.watched");
         let mut service = example("prometheus", kafka, [&topic, "0"]).spawn().unwrap();

@@ -5,6 +5,7 @@
 
 mod exactly_once;
 mod http;
+mod monitoring;
 mod records;
 mod runner;
 
