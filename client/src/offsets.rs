@@ -36,6 +36,9 @@ const FIRST_BATCHED: i16 = 8;
 /// The last OffsetFetch that names topics instead of giving their ids.
 const LAST_BY_NAME: i16 = 9;
 
+/// Bounds a reply, and the time for which a request occupies the coordinator.
+pub(crate) const GROUPS_PER_REQUEST: usize = 200;
+
 /// An answer or an error for each partition.
 pub type PerPartition<T> = BTreeMap<TopicPartition, Result<T>>;
 
@@ -171,6 +174,59 @@ pub async fn fetch_committed_offsets(
         None if version >= FIRST_BATCHED => return Err(connection.locate(left_out())),
         None => (reply.error_code, reply.topics),
     };
+    Ok(committed_offsets(
+        error_code,
+        topics,
+        partitions,
+        request.require_stable,
+    ))
+}
+
+/// As [`fetch_committed_offsets`] for each of `groups`, in their order, and in as few requests as
+/// the coordinator allows.
+pub(crate) async fn fetch_offsets_of_groups(
+    connection: &Connection,
+    groups: &[String],
+    partitions: Option<&BTreeSet<TopicPartition>>,
+) -> Result<Vec<CommittedOffsets>> {
+    let version = (connection.highest_version::<OffsetFetchRequest>()?).min(LAST_BY_NAME);
+    let mut all = Vec::new();
+    for groups in groups.chunks(GROUPS_PER_REQUEST) {
+        if version < FIRST_BATCHED || partitions.is_some() {
+            let fetch = |id| fetch_committed_offsets(connection, id, partitions, false);
+            let fetches = Vec::from_iter(groups.iter().map(String::as_str).map(fetch));
+            all.extend(futures::future::try_join_all(fetches).await?);
+            continue;
+        }
+        let every_topic = |id: &String| offset_fetch::RequestGroup {
+            group_id: id.clone(),
+            topics: None,
+            ..Default::default()
+        };
+        let request = OffsetFetchRequest {
+            groups: groups.iter().map(every_topic).collect(),
+            ..Default::default()
+        };
+        let reply = connection.send(&request, version, Duration::ZERO).await?;
+        let answers =
+            (reply.groups.into_iter()).map(|it| (it.group_id, (it.error_code, it.topics)));
+        let mut answers = BTreeMap::from_iter(answers);
+        for id in groups {
+            let (code, topics) = answers
+                .remove(id)
+                .ok_or_else(|| connection.locate(left_out()))?;
+            all.push(committed_offsets(code, topics, None, false));
+        }
+    }
+    Ok(all)
+}
+
+fn committed_offsets(
+    error_code: ErrorCode,
+    topics: Vec<offset_fetch::ResponseTopic>,
+    partitions: Option<&BTreeSet<TopicPartition>>,
+    is_stable: bool,
+) -> CommittedOffsets {
     // Kafka says of a group that does not exist that it has no offsets. kfake answers with this code.
     let (error_code, unanswered) = match error_code {
         ErrorCode::GROUP_ID_NOT_FOUND => (ErrorCode::NONE, Ok(None)),
@@ -186,11 +242,11 @@ pub async fn fetch_committed_offsets(
             partitions.insert(at, committed_offset(answer));
         }
     }
-    Ok(CommittedOffsets {
+    CommittedOffsets {
         error_code,
         partitions,
-        is_stable: request.require_stable,
-    })
+        is_stable,
+    }
 }
 
 fn committed_offset(answer: offset_fetch::ResponsePartition) -> Result<Option<CommittedOffset>> {

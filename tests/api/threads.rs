@@ -64,6 +64,7 @@ spawned! {
     ShareConsumerBuilder: join();
     ShareConsumer: recv() flush() close(D);
     Doctor: run();
+    steady_kafka::admin::LagMonitor: look() measure() watch_for(D);
     Admin: create_topics(list()) delete_topics(["t"]) describe_topics(["t"]) list_topics()
         add_partitions([("t", 1)]) alter_configs(list()) describe_configs(list())
         list_groups() describe_groups(["g"]) delete_groups(["g"]) remove_members("g", ["m"])

@@ -21,6 +21,7 @@ const DESCRIBE_QUORUM: ApiKey = ApiKey(55);
 pub(super) type Answers<K, V = ()> = Result<Vec<(K, Result<V>)>>;
 
 /// The connection that an attempt was routed to.
+#[derive(Clone)]
 pub(super) struct BrokerCall {
     pub(super) connection: Connection,
     pub(super) changes: bool,

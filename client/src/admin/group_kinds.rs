@@ -1,4 +1,4 @@
-//! Describing a group whose kind is not known.
+//! Describing groups whose kinds are not known.
 //!
 //! Each kind has a request of its own, and a coordinator answers "not found" to the wrong one. So
 //! they are tried in turn, and a group is missing only if none finds it.
@@ -16,126 +16,154 @@ use super::call::{Answers, BrokerCall, check_with, given, listed};
 use super::groups::{list, no_such_group};
 use super::{GroupInfo, GroupKind, MemberInfo};
 use crate::error::Result;
-use crate::offsets::left_out;
+use crate::offsets::{GROUPS_PER_REQUEST, left_out};
 
 /// The first version of ListGroups that tells kinds apart.
 const FIRST_WITH_KINDS: i16 = 5;
+
+/// What a request said of each group: `None` if it is not of that request's kind.
+type Found = Vec<(String, Result<Option<GroupInfo>>)>;
 
 pub(super) async fn describe_each(
     call: BrokerCall,
     groups: Vec<(String, ())>,
 ) -> Answers<String, GroupInfo> {
-    let call = &call;
-    let answers = groups.into_iter().map(|(id, ())| async move {
-        let group = describe(call, &id).await;
-        (id, group)
-    });
-    Ok(futures::future::join_all(answers).await)
+    let mut answers = Vec::new();
+    for groups in groups.chunks(GROUPS_PER_REQUEST) {
+        let mut ids = Vec::from_iter(groups.iter().map(|(id, ())| id.clone()));
+        // Apache's client asks in this order too. kfake's DescribeGroups would describe a group of
+        // the consumer protocol as a classic one without members.
+        for kind in [
+            GroupKind::Consumer,
+            GroupKind::Classic,
+            GroupKind::Share,
+            GroupKind::Other,
+        ] {
+            let found = match kind {
+                _ if ids.is_empty() => break,
+                GroupKind::Consumer => consumer(&call, &ids).await?,
+                GroupKind::Classic => classic(&call, &ids).await?,
+                GroupKind::Share => share(&call, &ids).await?,
+                GroupKind::Other => other(&call, &ids).await?,
+            };
+            let mut found = BTreeMap::from_iter(found);
+            ids.retain(|id| {
+                let answer = found
+                    .remove(id)
+                    .unwrap_or_else(|| Err(left_out()))
+                    .transpose();
+                answer.map(|it| answers.push((id.clone(), it))).is_none()
+            });
+        }
+        answers.extend(ids.into_iter().map(|id| (id, Err(no_such_group()))));
+    }
+    Ok(answers)
 }
 
-async fn describe(call: &BrokerCall, id: &str) -> Result<GroupInfo> {
-    // Apache's client asks in this order too. kfake's DescribeGroups would describe a group of the
-    // consumer protocol as a classic one without members.
-    if let Some(group) = consumer(call, id).await? {
-        return Ok(group);
-    }
-    if let Some(group) = classic(call, id).await? {
-        return Ok(group);
-    }
-    if let Some(group) = share(call, id).await? {
-        return Ok(group);
-    }
-    if call.version::<ListGroupsRequest>()? >= FIRST_WITH_KINDS
-        && let Some(group) = list(call).await?.into_iter().find(|group| group.id == id)
-        && let (GroupKind::Other, Some(state)) = (group.kind, group.state)
-    {
-        return Ok(info(call, id, GroupKind::Other, state, String::new(), []));
-    }
-    Err(no_such_group())
-}
-
-/// Whether a reply describes the group. A kind that is switched off has no groups.
-fn is_found(code: ErrorCode, message: Option<String>) -> Result<bool> {
+/// The group, if a reply describes it. A kind that is switched off has no groups.
+fn if_found(
+    code: ErrorCode,
+    message: Option<String>,
+    info: GroupInfo,
+) -> (String, Result<Option<GroupInfo>>) {
+    let id = info.id.clone();
     match code {
-        ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION => Ok(false),
-        code => check_with(code, message).map(|()| true),
+        ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION => (id, Ok(None)),
+        code => (id, check_with(code, message).map(|()| Some(info))),
     }
 }
 
-async fn classic(call: &BrokerCall, id: &str) -> Result<Option<GroupInfo>> {
+fn none_of(ids: &[String]) -> Found {
+    ids.iter().map(|id| (id.clone(), Ok(None))).collect()
+}
+
+async fn other(call: &BrokerCall, ids: &[String]) -> Result<Found> {
+    let mut found = none_of(ids);
+    if call.version::<ListGroupsRequest>()? >= FIRST_WITH_KINDS {
+        let listed = list(call).await?;
+        for (id, found) in &mut found {
+            let group = listed
+                .iter()
+                .find(|it| it.id == *id && it.kind == GroupKind::Other);
+            let info = |state| info(call, id, GroupKind::Other, state, String::new(), []);
+            *found = Ok(group.and_then(|it| it.state.clone()).map(info));
+        }
+    }
+    Ok(found)
+}
+
+async fn classic(call: &BrokerCall, ids: &[String]) -> Result<Found> {
     let request = DescribeGroupsRequest {
-        groups: vec![id.into()],
+        groups: ids.into(),
         ..Default::default()
     };
-    let group = call
-        .send(&request)
-        .await?
-        .groups
-        .pop()
-        .ok_or_else(left_out)?;
-    if !is_found(group.error_code, group.error_message)? || group.group_state == "Dead" {
-        return Ok(None);
-    }
-    let members = group.members.into_iter().map(|member| {
-        // Kafka Connect and others use assignment formats of their own.
-        let assignment = Assignment::from_bytes(&member.member_assignment).ok();
-        let assignment = assignment.filter(|_| group.protocol_type == "consumer");
-        let topics = assignment.unwrap_or_default().assigned_partitions;
-        MemberInfo {
-            id: member.member_id,
-            instance_id: member.group_instance_id,
-            client_id: member.client_id,
-            host: member.client_host,
-            partitions: listed(topics, |t| (t.topic, t.partitions)),
-        }
+    let groups = call.send(&request).await?.groups.into_iter().map(|group| {
+        let members = group.members.into_iter().map(|member| {
+            // Kafka Connect and others use assignment formats of their own.
+            let assignment = Assignment::from_bytes(&member.member_assignment).ok();
+            let assignment = assignment.filter(|_| group.protocol_type == "consumer");
+            let topics = assignment.unwrap_or_default().assigned_partitions;
+            MemberInfo {
+                id: member.member_id,
+                instance_id: member.group_instance_id,
+                client_id: member.client_id,
+                host: member.client_host,
+                partitions: listed(topics, |t| (t.topic, t.partitions)),
+            }
+        });
+        let code = match group.error_code {
+            ErrorCode::NONE if group.group_state == "Dead" => ErrorCode::GROUP_ID_NOT_FOUND,
+            code => code,
+        };
+        let (state, assignor) = (group.group_state, group.protocol_data);
+        let info = info(
+            call,
+            &group.group_id,
+            GroupKind::Classic,
+            state,
+            assignor,
+            members,
+        );
+        if_found(code, group.error_message, info)
     });
-    Ok(Some(info(
-        call,
-        id,
-        GroupKind::Classic,
-        group.group_state,
-        group.protocol_data,
-        members,
-    )))
+    Ok(groups.collect())
 }
 
 /// Declares the function for a kind whose partitions the broker assigns. The messages of those
 /// kinds are distinct types with the same fields, except that not all have an instance id.
 macro_rules! assigned_by_broker {
     ($name:ident, $kind:expr, $request:ident, |$member:ident| $instance_id:expr) => {
-        async fn $name(call: &BrokerCall, id: &str) -> Result<Option<GroupInfo>> {
+        async fn $name(call: &BrokerCall, ids: &[String]) -> Result<Found> {
             if call.version::<$request>().is_err() {
-                return Ok(None);
+                return Ok(none_of(ids));
             }
             let request = $request {
-                group_ids: vec![id.into()],
+                group_ids: ids.into(),
                 ..Default::default()
             };
-            let mut reply = call.send(&request).await?;
-            let group = reply.groups.pop().ok_or_else(left_out)?;
-            let topics = group
-                .members
-                .iter()
-                .flat_map(|it| &it.assignment.topic_partitions);
-            let unnamed = topics
+            let groups = call.send(&request).await?.groups;
+            let unnamed = (groups.iter().flat_map(|it| &it.members))
+                .flat_map(|it| &it.assignment.topic_partitions)
                 .filter(|it| it.topic_name.is_empty())
-                .map(|it| it.topic_id);
-            let names = topic_names(call, unnamed.collect()).await?;
-            let members = group.members.into_iter().map(|$member| MemberInfo {
-                id: $member.member_id,
-                instance_id: $instance_id,
-                client_id: $member.client_id,
-                host: $member.client_host,
-                partitions: listed($member.assignment.topic_partitions, |t| {
-                    (
-                        names.get(&t.topic_id).cloned().unwrap_or(t.topic_name),
-                        t.partitions,
-                    )
-                }),
+                .map(|it| it.topic_id)
+                .collect();
+            let names = topic_names(call, unnamed).await?;
+            let groups = groups.into_iter().map(|group| {
+                let members = group.members.into_iter().map(|$member| MemberInfo {
+                    id: $member.member_id,
+                    instance_id: $instance_id,
+                    client_id: $member.client_id,
+                    host: $member.client_host,
+                    partitions: listed($member.assignment.topic_partitions, |t| {
+                        let name = names.get(&t.topic_id).cloned();
+                        (name.unwrap_or(t.topic_name), t.partitions)
+                    }),
+                });
+                let (state, assignor) = (group.group_state, group.assignor_name);
+                let info = info(call, &group.group_id, $kind, state, assignor, members);
+                if_found(group.error_code, group.error_message, info)
             });
-            let (state, assignor) = (group.group_state, group.assignor_name);
-            let info = info(call, id, $kind, state, assignor, members);
-            Ok(is_found(group.error_code, group.error_message)?.then_some(info))
+            Ok(groups.collect())
         }
     };
 }

@@ -20,7 +20,9 @@ use super::{Admin, GroupInfo, GroupKind, Results, share_offsets};
 use crate::TopicPartition;
 use crate::commit_text::user_text;
 use crate::error::{Annotate, Error, Result, broker_error};
-use crate::offsets::{CommittedOffset, can_list_committed_offsets, fetch_committed_offsets};
+use crate::offsets::{
+    CommittedOffset, CommittedOffsets, can_list_committed_offsets, fetch_committed_offsets,
+};
 
 const RIGHT_TO_READ: &str = "Describe on the group and its topics";
 const FETCH: Operation = Operation::reads("read the offsets of group", RIGHT_TO_READ);
@@ -205,15 +207,7 @@ impl Admin {
         }
         let reply =
             fetch_committed_offsets(&call.connection, group, partitions.as_ref(), false).await?;
-        check(reply.error_code)?;
-        let stored = |committed: CommittedOffset| GroupOffset {
-            offset: committed.offset,
-            metadata: committed.metadata,
-            lag: None,
-        };
-        let found = (reply.partitions.into_iter())
-            .filter_map(|(at, committed)| Some((at, committed.transpose()?.map(stored))));
-        Ok(found.collect())
+        stored_offsets(reply)
     }
 
     async fn alter(
@@ -246,6 +240,18 @@ impl Admin {
             }
         }
     }
+}
+
+pub(super) fn stored_offsets(reply: CommittedOffsets) -> Answers<TopicPartition, GroupOffset> {
+    check(reply.error_code)?;
+    let stored = |committed: CommittedOffset| GroupOffset {
+        offset: committed.offset,
+        metadata: committed.metadata,
+        lag: None,
+    };
+    let found = (reply.partitions.into_iter())
+        .filter_map(|(at, committed)| Some((at, committed.transpose()?.map(stored))));
+    Ok(found.collect())
 }
 
 fn is_live(group: &str) -> Error {

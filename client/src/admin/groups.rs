@@ -14,8 +14,9 @@ use super::{Admin, Results};
 use crate::TopicPartition;
 use crate::error::{Annotate, Error, Result, broker_error};
 
-const LIST: Operation = Operation::reads("list the groups of broker", "Describe on the cluster");
-const DESCRIBE: Operation =
+pub(super) const LIST: Operation =
+    Operation::reads("list the groups of broker", "Describe on the cluster");
+pub(super) const DESCRIBE: Operation =
     Operation::reads("describe group", "Describe on the group and its topics");
 const DELETE: Operation = Operation::once("delete group", "Delete on the group");
 

@@ -39,7 +39,7 @@ pub use configs::{ConfigChanges, ConfigEntry, ConfigResource};
 pub use elections::Election;
 pub use group_offsets::GroupCommit;
 pub use groups::{GroupInfo, GroupKind, GroupListing, MemberInfo};
-pub use lag::PartitionLag;
+pub use lag::{GroupLag, LagMonitor, LagProgress, LagState, OpenTransaction, PartitionLag};
 pub use log_dirs::{LogDirInfo, ReplicaInfo};
 pub use new_topics::{NewPartitions, NewTopic};
 pub use offsets::OffsetAt;

@@ -16,7 +16,7 @@ use crate::net::Connection;
 use crate::offsets::{EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, left_out, list_offsets};
 use crate::{Isolation, TopicPartition};
 
-const LIST: Operation = Operation::reads("find an offset of", "Describe on the topic");
+pub(super) const LIST: Operation = Operation::reads("find an offset of", "Describe on the topic");
 const DELETE: Operation = Operation::sets("delete records of", "Delete on the topic");
 
 /// A place in a partition.

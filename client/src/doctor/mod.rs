@@ -4,6 +4,7 @@ mod coordinators;
 mod fetch;
 mod key_rule;
 mod key_sample;
+mod lag;
 mod link;
 mod placement;
 mod reach;
@@ -26,7 +27,7 @@ pub use placement::KeyPlacement;
 pub(crate) use placement::check_default_partitioner;
 pub use report::{Check, Report, Status, Step};
 
-use crate::admin::Admin;
+use crate::admin::{Admin, LagMonitor};
 use crate::cluster::{Cluster, CoordinatorKey, Topic, View, check_topic_name};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
@@ -59,6 +60,7 @@ pub struct Doctor {
     topics: Vec<Arc<str>>,
     group: Option<Arc<str>>,
     step_timeout: Duration,
+    stuck_after: Duration,
 }
 
 impl Doctor {
@@ -69,6 +71,7 @@ impl Doctor {
             topics: Vec::new(),
             group: None,
             step_timeout: Duration::from_secs(10),
+            stuck_after: LagMonitor::STUCK_AFTER,
         }
     }
 
@@ -79,14 +82,22 @@ impl Doctor {
         self
     }
 
-    /// Also looks at this group's coordinator, the rights to it and its lag.
+    /// Also looks at this group's coordinator, the rights to it and its lag. A group that lags is
+    /// watched for as long as [`stuck_after`](Self::stuck_after) says.
     pub fn group(mut self, id: impl Into<String>) -> Self {
         self.group = Some(id.into().into());
         self
     }
 
-    /// How long one step may take. The default is 10 s. Brokers are examined side by side, so the
-    /// whole takes ten times this at the very most, however many there are.
+    /// How long a group's offset may stand still before it is called stuck. The default is 12 s, and
+    /// the step takes twice that at most. With zero it takes one look, and calls nothing stuck.
+    pub fn stuck_after(mut self, time: Duration) -> Self {
+        self.stuck_after = time;
+        self
+    }
+
+    /// How long one step may take, besides the time for which a group is watched. The default is 10 s.
+    /// Brokers are examined side by side, so the whole takes eleven times this at the very most.
     pub fn step_timeout(mut self, timeout: Duration) -> Self {
         self.step_timeout = timeout;
         self
@@ -108,6 +119,7 @@ impl Doctor {
             mut topics,
             group,
             step_timeout,
+            stuck_after,
         } = self;
         if let Some(mistake) = builder.mistake {
             return Err(mistake);
@@ -138,6 +150,7 @@ impl Doctor {
             topics,
             group: group.map(CoordinatorKey::Group),
             step_timeout,
+            stuck_after,
             view: View::default(),
             reached: BTreeMap::new(),
         };
@@ -167,8 +180,9 @@ async fn examine(mut survey: Survey) -> Vec<Check> {
     checks.extend(replicas::durability(survey, &settings));
     checks.extend(coordinators.checks);
     let retention = retention::check(survey, coordinators.serves_group);
-    let (rights, retention) = tokio::join!(biased; rights::check(survey), retention);
-    checks.extend(rights.into_iter().chain(retention));
+    let lag = lag::check(survey, coordinators.serves_group);
+    let (rights, retention, lag) = tokio::join!(biased; rights::check(survey), retention, lag);
+    checks.extend(rights.into_iter().chain(retention).chain(lag));
     // These run one after the other, so that nothing else is on the link while it is measured.
     checks.extend(link::check(survey).await);
     checks.extend(placement::check(survey).await);
@@ -183,6 +197,7 @@ struct Survey {
     topics: Vec<Arc<str>>,
     group: Option<CoordinatorKey>,
     step_timeout: Duration,
+    stuck_after: Duration,
     view: View,
     /// The advertised brokers that answer.
     reached: BTreeMap<BrokerId, Connection>,

@@ -35,6 +35,8 @@ pub enum Step {
     Link,
     /// An acknowledged record survives the loss of a broker.
     Durability,
+    /// The group reads, or why it does not.
+    Lag,
     /// The group reads records before they are deleted.
     Retention,
     /// The configured partitioner places keys where they are already.

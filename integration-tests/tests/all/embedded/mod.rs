@@ -12,6 +12,7 @@ mod fencing;
 mod hazards;
 mod interceptors;
 mod key_check;
+mod lag;
 mod limits;
 mod metrics;
 mod metrics_push;

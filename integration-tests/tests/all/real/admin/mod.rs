@@ -3,6 +3,7 @@
 mod cluster;
 mod doctor;
 mod groups;
+mod lag;
 mod rights;
 mod topics;
 
