@@ -11,6 +11,7 @@ mod help;
 mod json;
 mod kcat;
 mod key;
+mod lag;
 mod lines;
 mod logging;
 mod partitions;

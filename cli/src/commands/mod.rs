@@ -11,6 +11,7 @@ mod mock;
 mod produce;
 mod redrive;
 mod schemas;
+mod top;
 
 use crate::exit::Result;
 use crate::signal::Stop;
@@ -27,6 +28,8 @@ pub enum Command {
     Redrive(redrive::Args),
     /// Find out why a cluster cannot be used, and what would go wrong later
     Doctor(doctor::Args),
+    /// Watch the lag of every group, live
+    Top(top::Args),
     #[command(flatten)]
     Admin(admin::Command),
     /// List and show the schemas of a registry, and check a new one against them
@@ -51,6 +54,7 @@ impl Command {
             Self::Copy(args) => args.run(stop).await,
             Self::Redrive(args) => args.run(stop).await,
             Self::Doctor(args) => args.run(stop).await,
+            Self::Top(args) => args.run(stop).await,
             Self::Admin(command) => command.run(stop).await,
             Self::Schemas(action) => action.run(stop).await,
             Self::Bench(args) => args.run(stop).await,

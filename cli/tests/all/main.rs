@@ -30,5 +30,7 @@ mod signals;
 mod spans;
 mod split_keys;
 mod stored;
+mod tmux;
+mod top;
 mod transactions;
 mod usage;

@@ -5,21 +5,15 @@ use steady_kafka::admin::Admin;
 use super::confirm::{Confirm, listed};
 use super::listing::{Listing, row};
 use super::partitions::{Partitions, done};
-use super::watch::Watch;
-use super::{Common, reset};
+use super::{Common, describe_group, reset};
 use crate::exit::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// List every group
     List(Common),
-    /// Show a group's offset, lag and owner in each partition
-    Describe {
-        #[command(flatten)]
-        watch: Watch,
-        #[command(flatten)]
-        one: One,
-    },
+    /// Show a group's offset, lag, owner, state and rates in each partition
+    Describe(describe_group::Args),
     /// Show a group's state and members
     Members(One),
     /// Move a group's offsets. A dry run until --execute
@@ -66,17 +60,7 @@ impl Action {
     pub async fn run(self) -> Result {
         match self {
             Self::List(common) => common.show(list).await,
-            Self::Describe {
-                watch,
-                one: One { group, common },
-            } => {
-                let admin = common.admin().await?;
-                let look = async || lag(&admin, &group).await;
-                match watch.is_on {
-                    true => watch.run(common.json, look).await,
-                    false => look().await?.print(common.json).await,
-                }
-            }
+            Self::Describe(args) => args.run().await,
             Self::Members(One { group, common }) => {
                 common
                     .show(async |admin| members(admin, &group).await)
@@ -135,26 +119,6 @@ async fn list(admin: &Admin) -> Result<Listing> {
             group.state(),
             broker
         );
-    }
-    Ok(rows)
-}
-
-async fn lag(admin: &Admin, group: &str) -> Result<Listing> {
-    let mut rows = Listing::new("topic partition offset end lag owners");
-    for found in admin.group_lag(group).await? {
-        let at = found.partition();
-        row!(
-            rows,
-            at.topic(),
-            at.partition(),
-            found.offset(),
-            found.end(),
-            found.lag(),
-            found.owners()
-        );
-        if let Some(error) = found.error() {
-            rows.fail(error.clone());
-        }
     }
     Ok(rows)
 }

@@ -4,6 +4,7 @@ mod acls;
 mod cluster;
 mod configs;
 mod confirm;
+mod describe_group;
 mod groups;
 pub mod listing;
 mod partitions;
@@ -16,7 +17,6 @@ mod topics;
 mod transactions;
 mod undo;
 mod users;
-mod watch;
 
 use steady_kafka::admin::Admin;
 
@@ -146,7 +146,7 @@ impl Validate {
 impl Command {
     pub async fn run(self, stop: &Stop) -> Result {
         let is_endless =
-            matches!(&self, Self::Groups(groups::Action::Describe { watch, .. }) if watch.is_on);
+            matches!(&self, Self::Groups(groups::Action::Describe(args)) if args.watch);
         let work = async {
             match self {
                 Self::Topics(action) => action.run().await,

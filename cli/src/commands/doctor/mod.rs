@@ -11,6 +11,7 @@ use steady_kafka::doctor::{Doctor, Status};
 use self::finding::Finding;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
+use crate::lag::StuckAfter;
 use crate::registry::RegistryUrl;
 use crate::signal::Stop;
 use crate::stdout;
@@ -29,13 +30,16 @@ pub struct Args {
     #[arg(short, long = "topic", value_name = "TOPIC")]
     topics: Vec<String>,
 
-    /// Look at this group's coordinator, rights and lag
+    /// Look at this group's coordinator and rights, and watch it to see why it lags
     #[arg(short = 'G', long)]
     group: Option<String>,
 
     /// How long one step may take
     #[arg(long, value_name = "SECONDS", default_value_t = 10)]
     step_timeout: u64,
+
+    #[command(flatten)]
+    stuck_after: StuckAfter,
 
     /// Print one JSON object
     #[arg(short = 'J', long)]
@@ -52,9 +56,13 @@ impl Args {
     pub async fn run(self, stop: &Stop) -> Result {
         let timeout = Duration::from_secs(self.step_timeout);
         let doctor = Doctor::new(self.connection.builder()?).step_timeout(timeout);
+        let doctor = doctor.stuck_after(self.stuck_after.time());
         let doctor = self.topics.iter().fold(doctor, Doctor::topic);
         let doctor = self.group.iter().fold(doctor, Doctor::group);
         let registry = self.registry.open_if_named(&self.connection);
+        if self.group.is_some() {
+            self.stuck_after.announce();
+        }
         let both = async {
             tokio::join!(
                 doctor.run(),
