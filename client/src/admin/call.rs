@@ -1,5 +1,6 @@
 //! One attempt at one broker, and the parts that requests and replies have in common.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use steady_kafka_protocol::{ApiKey, BrokerId, ErrorCode, Request};
@@ -8,6 +9,7 @@ use super::operation::Mode;
 use crate::TopicPartition;
 use crate::error::{Annotate, Error, ErrorKind, Outcome, Result};
 use crate::net::{Connection, RequestError, Versions};
+use crate::offsets::left_out;
 use crate::topic_partition::{SharedName, by_topic};
 
 /// How long a broker may work on a change before it has to answer.
@@ -91,6 +93,15 @@ pub(super) fn check_with(code: ErrorCode, message: Option<String>) -> Result<()>
         ErrorCode::NONE => Ok(()),
         code => Err(Error::from_broker(code, message.as_deref())),
     }
+}
+
+/// Takes one item's result out of a reply, whose own error applies to every item.
+pub(super) fn answer_for<K: Ord, V>(
+    reply: &mut Result<BTreeMap<K, Result<V>>>,
+    key: &K,
+) -> Result<V> {
+    let answers = reply.as_mut().map_err(|error| error.clone())?;
+    answers.remove(key).unwrap_or_else(|| Err(left_out()))
 }
 
 pub(super) fn invalid_argument(message: impl Into<String>) -> Error {

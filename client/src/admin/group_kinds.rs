@@ -12,11 +12,11 @@ use steady_kafka_protocol::messages::{
 };
 use steady_kafka_protocol::{ErrorCode, TopicId};
 
-use super::call::{Answers, BrokerCall, check_with, given, listed};
+use super::call::{Answers, BrokerCall, answer_for, check_with, given, listed};
 use super::groups::{list, no_such_group};
 use super::{GroupInfo, GroupKind, MemberInfo};
 use crate::error::Result;
-use crate::offsets::{GROUPS_PER_REQUEST, left_out};
+use crate::offsets::GROUPS_PER_REQUEST;
 
 /// The first version of ListGroups that tells kinds apart.
 const FIRST_WITH_KINDS: i16 = 5;
@@ -41,19 +41,19 @@ pub(super) async fn describe_each(
         ] {
             let found = match kind {
                 _ if ids.is_empty() => break,
-                GroupKind::Consumer => consumer(&call, &ids).await?,
-                GroupKind::Classic => classic(&call, &ids).await?,
-                GroupKind::Share => share(&call, &ids).await?,
-                GroupKind::Other => other(&call, &ids).await?,
+                GroupKind::Consumer => consumer(&call, &ids).await,
+                GroupKind::Classic => classic(&call, &ids).await,
+                GroupKind::Share => share(&call, &ids).await,
+                GroupKind::Other => other(&call, &ids).await,
             };
-            let mut found = BTreeMap::from_iter(found);
-            ids.retain(|id| {
-                let answer = found
-                    .remove(id)
-                    .unwrap_or_else(|| Err(left_out()))
-                    .transpose();
-                answer.map(|it| answers.push((id.clone(), it))).is_none()
-            });
+            // A request that fails does not undo what the earlier ones have found.
+            let mut found = found.map(BTreeMap::from_iter);
+            for id in std::mem::take(&mut ids) {
+                match answer_for(&mut found, &id).transpose() {
+                    Some(answer) => answers.push((id, answer)),
+                    None => ids.push(id),
+                }
+            }
         }
         answers.extend(ids.into_iter().map(|id| (id, Err(no_such_group()))));
     }

@@ -18,15 +18,10 @@ async fn every_command_of_the_runbook_does_what_it_says() {
     let scenarios = sections.into_iter().map(async |mut section| {
         match section.heading() {
             "Lag" => Box::pin(lag::scenario(&mut section)).await,
-
             "Finding a record" => Box::pin(finding::scenario(&mut section)).await,
-
             "Backup and restore" => Box::pin(backup::scenario(&mut section)).await,
-
             "Re-drive" => Box::pin(redrive::scenario(&mut section)).await,
-
             "Leaving a cluster" => Box::pin(leaving::scenario(&mut section)).await,
-
             _ => {}
         }
         section.finish();

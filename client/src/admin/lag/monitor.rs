@@ -17,11 +17,11 @@ use super::jobs::{Answer, Job, Jobs};
 use super::model::{Commits, LagModel};
 use super::partition::{Clock, PartitionTrack};
 use super::probe::Allowance;
+use crate::admin::call::answer_for;
 use crate::admin::groups::{self, no_such_group};
 use crate::admin::{Admin, offsets};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::net::Broker;
-use crate::offsets::left_out;
 
 /// How long the leaders' requests wait for all coordinators, so that one serves every group.
 const GATHER: Duration = Duration::from_millis(500);
@@ -396,10 +396,4 @@ impl fmt::Debug for LagMonitor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "LagMonitor({} groups)", self.model.groups.len())
     }
-}
-
-/// Takes one item's result out of a reply, whose own error applies to every item.
-fn answer_for<K: Ord, V>(reply: &mut Result<BTreeMap<K, Result<V>>>, key: &K) -> Result<V> {
-    let answers = reply.as_mut().map_err(|error| error.clone())?;
-    answers.remove(key).unwrap_or_else(|| Err(left_out()))
 }
