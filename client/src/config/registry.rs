@@ -100,7 +100,7 @@ impl RegistryEntries {
             given.check()?;
             properties.insert(name, given);
         }
-        let text = |name| (properties.filled(name)).map(|given| given.value.to_owned());
+        let text = |name| (properties.filled(name)).map(|given| given.value.clone());
         let number = |name, unit: Unit| {
             let parse =
                 |given: &PropertyValue| unit.parse(&given.value).map_err(|e| given.refuse(e));
@@ -220,6 +220,6 @@ fn proxy(properties: &SecurityProperties) -> Result<Option<Secret>> {
         return Ok(None);
     };
     let port = (properties.filled(PORT)).ok_or_else(|| host.refuse(format!("it needs {PORT}")))?;
-    let address = format!("{}:{}", &host.value, &port.value);
+    let address = format!("{}:{}", host.value, port.value);
     Ok(Some(Secret::new(address)))
 }

@@ -40,14 +40,14 @@ pub(super) fn with_apache_names(mut jaas: Jaas) -> Result<Jaas, &'static str> {
 }
 
 pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
-    let Some(endpoint) = login.optional(ENDPOINT, "oauth.token.endpoint.uri") else {
+    let Some(url) = login.optional(ENDPOINT, "oauth.token.endpoint.uri") else {
         let why = format!(
             "it needs {ENDPOINT}, sasl.oauthbearer.method=aws_msk_iam, or in a program a token \
              provider"
         );
         return Err(login.cause.refuse(why));
     };
-    let (url, extensions) = (endpoint, extensions(login)?);
+    let extensions = extensions(login)?;
     if let Some(path) = url.strip_prefix("file:") {
         return Ok(token_file(
             path.strip_prefix("//").unwrap_or(path).into(),
