@@ -31,7 +31,8 @@ pub fn instead_of(letter: char) -> Option<String> {
         'O' => "For kcat's -O, give `steady consume -f '%o %k %s\\n'`",
         'M' => "For kcat's -M COUNT, run `steady mock --brokers COUNT`",
         'V' => "For kcat's -V, run `steady --version`",
-        'k' | 'H' | 'l' | 'z' => "That flag of kcat's belongs to `steady produce`",
+        'k' => "kcat's -k belongs to `steady produce`. To find a key, give `steady consume --key`",
+        'H' | 'l' | 'z' => "That flag of kcat's belongs to `steady produce`",
         'o' | 'e' | 'f' | 's' | 'u' => "That flag of kcat's belongs to `steady consume`",
         'c' | 'p' | 'D' | 'K' | 'Z' | 'r' | 'J' | 't' | 'b' | 'F' | 'X' => {
             "That flag of kcat's belongs to `steady consume` and `steady produce`"

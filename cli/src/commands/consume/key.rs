@@ -23,6 +23,8 @@ const GROWTH_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Finding a key")]
+// kcat's -k is for producing, and finds nothing.
+#[command(mut_arg("key", |key| key.short(None)))]
 #[group(id = "find_flags")]
 pub struct Args {
     #[command(flatten)]
