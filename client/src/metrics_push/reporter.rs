@@ -1,10 +1,10 @@
 //! The task that carries requests and time for one [`Session`].
 //!
 //! A broker offers these requests only if it has a plug-in for them. Until one does, the task sets no
-//! timer and sends nothing. The subscription, which a broker answers from memory, is asked for on a
-//! connection that the client has open anyway. A push waits for the plug-in, so it has a connection
-//! of its own, which is open only while metrics are wanted.
+//! timer and sends nothing. Then it has a connection of its own, so that neither a slow plug-in nor a
+//! proxy that mishandles these requests can hold up any other.
 
+use std::future::ready;
 use std::time::Duration;
 
 use steady_kafka_protocol::messages::{GetTelemetrySubscriptionsRequest, PushTelemetryRequest};
@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::collector::{Collector, MetricsSource};
-use super::session::{Next, Session};
+use super::session::{DEFAULT_INTERVAL, Next, Session};
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::health::Timings;
@@ -61,7 +61,7 @@ struct ReporterTask {
     cluster: Cluster,
     session: Session,
     pool: Pool,
-    /// Where pushes go. Only that broker knows when the previous one came.
+    /// Where requests go. Only that broker knows when the previous one came.
     broker: Option<Broker>,
 }
 
@@ -81,7 +81,10 @@ impl ReporterTask {
 
     /// Ends only if a broker refuses the metrics for good.
     async fn report(&mut self) -> Result<std::convert::Infallible> {
-        self.shared_connection().await;
+        let mut views = self.cluster.watch();
+        while !(self.cluster.general()).has_open(|it| takes_metrics(it).is_ok()) {
+            views.next().await;
+        }
         let mut wait = START_DELAY;
         loop {
             sleep(wait).await;
@@ -97,30 +100,17 @@ impl ReporterTask {
         }
     }
 
-    /// An open connection of the client to a broker that takes metrics. It looks again after each
-    /// refresh of the metadata.
-    async fn shared_connection(&self) -> Connection {
-        let takes_metrics = |connection: &Connection| {
-            let versions = connection.versions();
-            versions
-                .highest::<GetTelemetrySubscriptionsRequest>()
-                .is_ok()
-                && versions.highest::<PushTelemetryRequest>().is_ok()
-        };
-        let mut views = self.cluster.watch();
-        loop {
-            views.next().await;
-            if let Some(connection) = self.cluster.general().find_open(takes_metrics) {
-                return connection;
-            }
-        }
-    }
-
     async fn subscribe(&mut self) -> Result<Next> {
-        let connection = match self.pool.find_open(|_| true) {
-            Some(own) => own,
-            None => self.shared_connection().await,
+        let broker = match self.broker.take() {
+            Some(broker) => broker,
+            // This sends no request, and begins with the broker that last answered one.
+            None => {
+                let choose =
+                    |it: Connection| ready(takes_metrics(&it).map(|()| it.broker().clone()));
+                self.cluster.ask_any(choose).await?
+            }
         };
+        let connection = self.pool.connect(self.broker.insert(broker)).await?;
         let reply = connection
             .call(&self.session.subscription_request())
             .await?;
@@ -134,12 +124,8 @@ impl ReporterTask {
                 "the cluster knows this client's metrics by the client instance id {id}",
             );
         }
-        if self.session.is_subscribed() {
-            // Now, since the terminating push has no time for a handshake.
-            self.pool
-                .connect(self.broker.insert(connection.broker().clone()))
-                .await?;
-        } else if reply.error_code.is_ok() {
+        // At a shorter interval, a handshake for each request would cost more than the connection.
+        if !self.session.is_subscribed() && next.as_ref().is_ok_and(|&it| it >= DEFAULT_INTERVAL) {
             self.disconnect();
         }
         Ok(next)
@@ -171,4 +157,11 @@ impl ReporterTask {
             self.pool.forget(broker.id);
         }
     }
+}
+
+fn takes_metrics(connection: &Connection) -> Result<()> {
+    connection.highest_version::<GetTelemetrySubscriptionsRequest>()?;
+    connection
+        .highest_version::<PushTelemetryRequest>()
+        .map(drop)
 }

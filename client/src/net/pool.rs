@@ -124,13 +124,13 @@ impl Pool {
         usable.then(|| connection.clone())
     }
 
-    /// The first connection that is open now, and as wanted.
-    pub(crate) fn find_open(&self, is_wanted: impl Fn(&Connection) -> bool) -> Option<Connection> {
+    /// Whether a connection is open now, and as wanted.
+    pub(crate) fn has_open(&self, is_wanted: impl Fn(&Connection) -> bool) -> bool {
         let entries = lock(&self.entries);
         let mut dialed = entries
             .values()
             .filter_map(|it| it.dial.peek()?.as_ref().ok());
-        dialed.find(|it| !it.is_closed() && is_wanted(it)).cloned()
+        dialed.any(|it| !it.is_closed() && is_wanted(it))
     }
 
     /// The throttle that `broker` has imposed, also while its connection is being replaced.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use steady_kafka::{Client, Consumer, Producer, Reader, Record, ShareConsumer, Start, code};
-use steady_kafka_integration_tests::PATIENCE;
+use steady_kafka_integration_tests::{PATIENCE, within};
 use steady_kafka_testkit::{Api, Fault, LoggedRequest, TestCluster};
 use tokio::time::{Instant, sleep};
 
@@ -60,16 +60,43 @@ async fn nothing_is_sent_without_a_plugin_or_when_it_is_turned_off() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_connection_is_opened_only_once_a_metric_is_wanted() {
+async fn no_connection_stays_open_without_a_subscription_or_after_a_drop() {
+    let cluster = TestCluster::builder().metrics_plugin().brokers(1);
+    let cluster = cluster.topic("t", 1).build();
+    let open = || cluster.brokers().map(|it| it.connections()).sum::<usize>();
+    let producer = producer(&cluster.client().await).await;
+    let before = open();
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!((requests(&cluster, GET).len(), open()), (1, before));
+
+    cluster.subscribe_to_metrics(&["*"], INTERVAL);
+    sleep(Duration::from_secs(300)).await;
+    assert_eq!(open(), before + 1);
+    drop(producer);
+    sleep(INTERVAL).await;
+    assert_eq!(open(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_for_the_subscription_that_gets_no_answer_holds_up_no_other() {
+    let cluster = subscribed("*");
+    cluster.inject(Fault::delay_reply(GET, PATIENCE).always());
+    let kafka = cluster.client().await;
+    let _producer = producer(&kafka).await;
+    (cluster.wait_until("the request", || !requests(&cluster, GET).is_empty())).await;
+    let start = Instant::now();
+    kafka.ping(PATIENCE).await.unwrap();
+    assert!(start.elapsed() < Duration::from_millis(10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_connection_serves_a_short_interval_before_and_after_a_metric_is_wanted() {
     let cluster = subscribed("org.apache.kafka.consumer.");
     let producer = producer(&cluster.client().await).await;
     assert_eq!(requests(&cluster, GET), [], "the first record goes first");
     let before = connections(&cluster);
     sleep(INTERVAL * 3).await;
-    assert_eq!(
-        (requests(&cluster, GET).len(), connections(&cluster)),
-        (3, before)
-    );
+    assert_eq!(requests(&cluster, GET).len(), 3);
     assert!(producer.metrics().client_instance_id().is_some());
 
     cluster.subscribe_to_metrics(&["org.apache.kafka.producer."], INTERVAL);
@@ -178,16 +205,23 @@ async fn pushes_go_on_after_a_passing_fault_and_stop_after_a_final_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn pushes_move_to_another_broker_under_the_same_id() {
-    let cluster = TestCluster::builder().metrics_plugin().brokers(3);
-    let cluster = cluster.topic("t", 1).build();
-    cluster.subscribe_to_metrics(&["*"], INTERVAL);
-    let producer = producer(&cluster.client().await).await;
-    pushes(&cluster, 2).await;
-    let first = requests(&cluster, PUSH)[0].broker();
-    cluster.broker(first).stop();
-    pushes(&cluster, 3).await;
-    assert_ne!(requests(&cluster, PUSH)[2].broker(), first);
-    let id = producer.metrics().client_instance_id().unwrap();
-    assert!((cluster.pushed_metrics().iter()).all(|it| it.client_instance_id() == id));
+async fn pushes_move_from_a_broker_that_stops_or_stalls_under_the_same_id() {
+    for stalls in [false, true] {
+        let cluster = TestCluster::builder().metrics_plugin().brokers(3);
+        let cluster = cluster.topic("t", 1).build();
+        cluster.subscribe_to_metrics(&["*"], INTERVAL);
+        let producer = producer(&cluster.client().await).await;
+        pushes(&cluster, 2).await;
+        let first = requests(&cluster, PUSH)[0].broker();
+        match stalls {
+            true => cluster.broker(first).stall(),
+            false => cluster.broker(first).stop(),
+        }
+        within(Duration::from_secs(120), "another broker", async || {
+            (requests(&cluster, PUSH).iter()).any(|it| it.broker() != first)
+        })
+        .await;
+        let id = producer.metrics().client_instance_id().unwrap();
+        assert!((cluster.pushed_metrics().iter()).all(|it| it.client_instance_id() == id));
+    }
 }

@@ -95,10 +95,11 @@ async fn a_broker_decodes_the_standard_metrics_and_they_are_shaped_like_javas() 
         &source,
     ];
     java::run(V4_4, "com.sun.tools.javac.Main", &compile, b"").await;
+    let class_path = format!("--class-path={classes}:{}", jars::classpath(V4_4));
     let broker = Cluster::builder(V4_4)
         .property("metric.reporters", "MetricsLog")
         .jvm_flag(&format!("-Dmetrics.log={log}"))
-        .jvm_flag(&format!("--class-path={classes}:{}", jars::classpath(V4_4)));
+        .jvm_flag(&class_path);
     let broker = broker.start().await;
     let topic = broker.fresh_topic("measured", 2).await;
     let kafka = Client::builder().bootstrap(broker.bootstrap());
@@ -179,8 +180,8 @@ async fn a_broker_decodes_the_standard_metrics_and_they_are_shaped_like_javas() 
     assert!([1.0, 2.0].contains(&opened.iter().sum()), "{opened:?}");
 
     subscribe(&kafka, "*").await;
-    let arguments = [&*broker.bootstrap(), &topic, &log];
-    java::run_source(V4_4, PLUGIN, &arguments, b"").await;
+    let arguments = ["MetricsLog", &broker.bootstrap(), &topic, &log];
+    java::run(V4_4, &class_path, &arguments, b"").await;
     let (ours, javas) = (
         pushes(&log, "client", "steady-kafka"),
         pushes(&log, "client", "java"),
