@@ -57,22 +57,29 @@ tests:
         alertname: SteadyKafkaSendsFailing
         exp_alerts: []
 
-  - name: a new dead letter, but not an old one
+  - name: a new dead letter, also before the first scrape, but not an old one after a failed scrape
     interval: 1m
     input_series:
       - series: 'steady_kafka_consumer_dead_letters_total{instance="a", group="g"}'
-        values: 3x9 4x30
+        values: 3x19 4x30
+      - series: 'steady_kafka_consumer_dead_letters_total{instance="a", group="started"}'
+        values: _x20 1x30
+      - series: 'steady_kafka_consumer_dead_letters_total{instance="a", group="old"}'
+        values: 3x5 stale 3x44
     alert_rule_test:
-      - eval_time: 9m
+      - eval_time: 19m
         alertname: SteadyKafkaDeadLetters
         exp_alerts: []
-      - eval_time: 11m
+      - eval_time: 21m
         alertname: SteadyKafkaDeadLetters
         exp_alerts:
           - exp_labels: { severity: warning, group: g }
             exp_annotations:
               summary: "Group g has new dead letters."
-      - eval_time: 30m
+          - exp_labels: { severity: warning, group: started }
+            exp_annotations:
+              summary: "Group started has new dead letters."
+      - eval_time: 40m
         alertname: SteadyKafkaDeadLetters
         exp_alerts: []
 
@@ -126,18 +133,18 @@ tests:
             exp_annotations:
               summary: "In group slow, one handler call in a hundred takes over 30 s."
 
-  - name: rebalances that go on, but not those of one deployment
+  - name: a member that crashes every five minutes, but not a deployment that takes half an hour
     interval: 1m
     input_series:
       - series: 'steady_kafka_consumer_assignments_total{instance="a", group="unstable"}'
-        values: 0+1x40
+        values: 0x4 1x4 2x4 3x4 4x4 5x4 6x4 7x4 8x4 9x4 10x4 11x4
       - series: 'steady_kafka_consumer_assignments_total{instance="a", group="deployed"}'
-        values: 0x4 2+2x3 8x32
+        values: 0+2x30 60x29
     alert_rule_test:
-      - eval_time: 15m
+      - eval_time: 30m
         alertname: SteadyKafkaRebalancing
         exp_alerts: []
-      - eval_time: 23m
+      - eval_time: 55m
         alertname: SteadyKafkaRebalancing
         exp_alerts:
           - exp_labels: { severity: warning, group: unstable }
@@ -193,21 +200,13 @@ tests:
             exp_annotations:
               summary: "One Produce request of slow in a hundred takes over 2.5 s."
 
-  - name: a full budget, but not a half-full one or that of a closed producer
+  - name: a budget that stays full, but not one that is full now and then
     interval: 1m
     input_series:
-      - series: 'steady_kafka_producer_buffered_bytes{instance="a", client_id="full"}'
-        values: 90x10
-      - series: 'steady_kafka_producer_memory_max_bytes{instance="a", client_id="full"}'
-        values: 100x10
-      - series: 'steady_kafka_producer_buffered_bytes{instance="a", client_id="half"}'
-        values: 50x10
-      - series: 'steady_kafka_producer_memory_max_bytes{instance="a", client_id="half"}'
-        values: 100x10
-      - series: 'steady_kafka_producer_buffered_bytes{instance="a", client_id="closed"}'
-        values: 0x10
-      - series: 'steady_kafka_producer_memory_max_bytes{instance="a", client_id="closed"}'
-        values: 0x10
+      - series: 'steady_kafka_producer_memory_full{instance="a", client_id="full"}'
+        values: 1x10
+      - series: 'steady_kafka_producer_memory_full{instance="a", client_id="bursts"}'
+        values: 1x2 0 1x3 0x2
     alert_rule_test:
       - eval_time: 4m
         alertname: SteadyKafkaProducerMemoryFull
@@ -217,4 +216,4 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a, client_id: full }
             exp_annotations:
-              summary: "The producers of full on a have almost used up their memory."
+              summary: "A producer of full on a has almost used up its memory."

@@ -18,8 +18,14 @@ groups:
         annotations:
           summary: "Records of {{ $labels.client_id }} on {{ $labels.instance }} have failed for good."
 
+      # The second part is for those of a new process, which `increase` misses if they precede its first scrape.
       - alert: SteadyKafkaDeadLetters
-        expr: sum by (job, group) (increase(steady_kafka_consumer_dead_letters_total[15m])) > 0
+        expr: |
+          sum by (job, group) (
+            increase(steady_kafka_consumer_dead_letters_total[15m]) > 0
+              or (steady_kafka_consumer_dead_letters_total > 0
+                unless last_over_time(steady_kafka_consumer_dead_letters_total[1d] offset 15m))
+          )
         labels: { severity: warning }
         annotations:
           summary: "Group {{ $labels.group }} has new dead letters."
@@ -43,10 +49,10 @@ groups:
         annotations:
           summary: "In group {{ $labels.group }}, one handler call in a hundred takes over 30 s."
 
-      # The rebalances of one deployment leave the window before the alert would fire.
+      # Only how long it lasts tells them apart: a deployment rebalances more often than a member that keeps crashing.
       - alert: SteadyKafkaRebalancing
-        expr: max by (job, group) (increase(steady_kafka_consumer_assignments_total{group!=""}[15m])) > 5
-        for: 15m
+        expr: max by (job, group) (increase(steady_kafka_consumer_assignments_total{group!=""}[10m])) > 0
+        for: 45m
         labels: { severity: warning }
         annotations:
           summary: "Group {{ $labels.group }} keeps rebalancing. Look for members that come and go."
@@ -69,8 +75,8 @@ groups:
           summary: "One Produce request of {{ $labels.client_id }} in a hundred takes over 2.5 s."
 
       - alert: SteadyKafkaProducerMemoryFull
-        expr: steady_kafka_producer_buffered_bytes / steady_kafka_producer_memory_max_bytes > 0.8
+        expr: steady_kafka_producer_memory_full > 0
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The producers of {{ $labels.client_id }} on {{ $labels.instance }} have almost used up their memory."
+          summary: "A producer of {{ $labels.client_id }} on {{ $labels.instance }} has almost used up its memory."

@@ -1,9 +1,11 @@
 //! A real Prometheus on loopback, and its `promtool`.
 
 use std::ffi::OsString;
-use std::fs;
+use std::{fs, io};
 
 use serde_json::{Value as Json, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::ports::Ports;
 use crate::process::{self, Scratch, Server};
@@ -17,7 +19,7 @@ pub async fn promtool(args: &[&str]) -> Result<Vec<u8>, String> {
 
 /// A Prometheus that scrapes one address five times a second, as the job `service`.
 pub struct Prometheus {
-    url: String,
+    address: String,
     _server: Server,
     _dir: Scratch,
     _ports: Ports,
@@ -41,14 +43,15 @@ impl Prometheus {
             format!("--storage.tsdb.path={}", data.display()),
         ];
         let mut server = Server::spawn(&line.map(OsString::from), &log);
-        let url = format!("http://{address}");
         soon("a scrape", async || {
             assert!(!server.has_ended(), "{}", fs::read_to_string(&log).unwrap());
-            query(&url, "up == 1").await.is_ok_and(|it| !it.is_empty())
+            query(&address, "up == 1")
+                .await
+                .is_ok_and(|it| !it.is_empty())
         })
         .await;
         Self {
-            url,
+            address,
             _server: server,
             _dir: dir,
             _ports: ports,
@@ -57,14 +60,20 @@ impl Prometheus {
 
     /// The labels and the present value of each series that an expression gives.
     pub async fn query(&self, expression: &str) -> Vec<(Json, f64)> {
-        let result = query(&self.url, expression).await;
+        let result = query(&self.address, expression).await;
         result.unwrap_or_else(|why| panic!("{expression}: {why}"))
     }
 }
 
-async fn query(url: &str, expression: &str) -> Result<Vec<(Json, f64)>, String> {
-    let printed = promtool(&["query", "instant", "--format=json", url, expression]).await?;
-    let series: Vec<Json> = serde_json::from_slice(&printed).unwrap();
+async fn query(address: &str, expression: &str) -> io::Result<Vec<(Json, f64)>> {
+    let escaped = String::from_iter(expression.bytes().map(|it| format!("%{it:02X}")));
+    let request = format!("GET /api/v1/query?query={escaped} HTTP/1.0\r\n\r\n");
+    let (mut stream, mut reply) = (TcpStream::connect(address).await?, String::new());
+    stream.write_all(request.as_bytes()).await?;
+    stream.read_to_string(&mut reply).await?;
+    let (_, body) = reply.split_once("\r\n\r\n").unwrap_or_default();
+    let body: Json = serde_json::from_str(body).unwrap_or_default();
+    let series = (body["data"]["result"].as_array()).ok_or_else(|| io::Error::other(reply))?;
     let value = |it: &Json| it["value"][1].as_str().unwrap().parse().unwrap();
     Ok(Vec::from_iter(
         series.iter().map(|it| (it["metric"].clone(), value(it))),

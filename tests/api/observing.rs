@@ -82,6 +82,25 @@ async fn counters_add_up_over_handles_and_gauges_leave_with_theirs() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_producer_that_one_partition_has_filled_shows_beside_an_idle_one() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _guard = metrics::set_default_local_recorder(&recorder);
+    let cluster = TestCluster::builder().topic("t", 1).build();
+    let kafka = cluster.client().await;
+    let [full, _idle] = [(); 2].map(|()| Producer::builder(&kafka).build().unwrap());
+    full.send(Record::to("t")).await.unwrap();
+    cluster.brokers().for_each(|it| it.stall());
+    while full
+        .try_enqueue(Record::to("t").value(&[0; 10_000]))
+        .is_ok()
+    {}
+    let count = || sum(&recorder.handle(), "producer_memory_full");
+    soon("a full producer", async || count() == 1).await;
+    cluster.brokers().for_each(|it| it.resume());
+    soon("none", async || count() == 0).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn there_is_a_span_for_each_request_and_attempt_and_none_for_a_record_sent() {
     log::start();
     let cluster = TestCluster::builder().topic("spanned", 1).build();

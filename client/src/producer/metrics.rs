@@ -73,8 +73,13 @@ impl ProducerMetrics {
             self.request_latency(),
         );
         readings.histogram("steady_kafka_producer_batch_size_bytes", self.batch_size());
-        let budget = self.memory_max_bytes as u64;
-        readings.gauge("steady_kafka_producer_memory_max_bytes", Vec::new(), budget);
+        // Judged here, since in a sum over several producers an idle one would hide a full one.
+        let is_full = self.buffered_bytes > self.memory_max_bytes / 3 * 2;
+        readings.gauge(
+            "steady_kafka_producer_memory_full",
+            Vec::new(),
+            is_full.into(),
+        );
         let buffered = self.buffered_bytes as u64;
         readings.gauge("steady_kafka_producer_buffered_bytes", Vec::new(), buffered);
     }
