@@ -27,11 +27,7 @@ pub(super) async fn check(survey: &Survey, has_coordinator: bool) -> Vec<Check> 
     // What is missing when the time is up shows in the figures.
     let _ = tokio::time::timeout(survey.step_timeout, monitor.look()).await;
     if monitor.lag_of(key.id()).is_ok() {
-        let limit = survey
-            .stuck_after
-            .saturating_add(INTERVAL)
-            .saturating_mul(2);
-        let _ = tokio::time::timeout(limit, monitor.measure()).await;
+        monitor.measure().await;
     }
     match monitor.lag_of(key.id()) {
         Ok(group) => report(survey, key, &group),
@@ -91,6 +87,7 @@ fn finding(
     ));
     let stalled = partitions.iter().filter_map(|it| it.stalled_for()).min();
     let stalled = span(stalled.unwrap_or_default());
+    let has_records = |it: &&PartitionLag| it.start() < it.end();
     let warning = match state {
         LagState::Stuck => format!(
             "{key} is stuck with a lag of {lag} in {count}: no offset has moved for {stalled} in {details}. \
@@ -106,6 +103,9 @@ fn finding(
         LagState::PastEnd => format!(
             "{key} has an offset past the end in {details}, as after a truncation or in a recreated topic. Reset it"
         ),
+        LagState::Expired => format!(
+            "{key} has nothing left to read in {details}, because its lag of {lag} was deleted unread. Reset it"
+        ),
         LagState::Rebalancing => format!(
             "{key} is rebalancing, with a lag of {lag} in {count} without an owner. If that lasts, \
              look for a member that restarts, or is slow to give up its partitions"
@@ -113,7 +113,17 @@ fn finding(
         LagState::Unowned => format!(
             "no member of {key} is assigned {details}. Check the members' topics, or delete the offsets of a topic that the group has left"
         ),
-        LagState::NoOffset if partitions.iter().any(|it| it.start() < it.end()) => format!(
+        LagState::NoOffset
+            if partitions
+                .iter()
+                .any(|it| has_records(it) && !it.owners().is_empty()) =>
+        {
+            format!(
+                "{key} has no offset in {details}. An owner that commits nothing may be stuck on its first record, \
+             may have started at the end, or may keep its offsets elsewhere"
+            )
+        }
+        LagState::NoOffset if partitions.iter().any(has_records) => format!(
             "{key} has no offset in {details}. A member starts there as its own settings say, and may skip those records"
         ),
         LagState::NoOffset => {
@@ -192,6 +202,10 @@ fn details(group: &GroupLag, it: &PartitionLag) -> String {
         }
         _ => facts.push("empty".into()),
     }
+    let start = it
+        .start()
+        .filter(|&start| it.offset().is_some_and(|it| it < start));
+    facts.extend(start.map(|start| format!("deleted before offset {start}")));
     facts.extend(
         (it.progress().oldest_unread())
             .map(|age| format!("oldest unread record {} old", span(age))),

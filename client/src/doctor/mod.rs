@@ -27,7 +27,7 @@ pub use placement::KeyPlacement;
 pub(crate) use placement::check_default_partitioner;
 pub use report::{Check, Report, Status, Step};
 
-use crate::admin::{Admin, LagMonitor};
+use crate::admin::Admin;
 use crate::cluster::{Cluster, CoordinatorKey, Topic, View, check_topic_name};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
@@ -71,7 +71,7 @@ impl Doctor {
             topics: Vec::new(),
             group: None,
             step_timeout: Duration::from_secs(10),
-            stuck_after: LagMonitor::STUCK_AFTER,
+            stuck_after: Duration::ZERO,
         }
     }
 
@@ -82,15 +82,16 @@ impl Doctor {
         self
     }
 
-    /// Also looks at this group's coordinator, the rights to it and its lag. A group that lags is
-    /// watched for as long as [`stuck_after`](Self::stuck_after) says.
+    /// Also looks at this group's coordinator, the rights to it and its lag. To tell whether it is
+    /// stuck, also set [`stuck_after`](Self::stuck_after).
     pub fn group(mut self, id: impl Into<String>) -> Self {
         self.group = Some(id.into().into());
         self
     }
 
-    /// How long a group's offset may stand still before it is called stuck. The default is 12 s, and
-    /// the step takes twice that at most. With zero it takes one look, and calls nothing stuck.
+    /// Watches a group that lags, and calls it stuck if an offset stands still for this long, such as
+    /// [`LagMonitor::STUCK_AFTER`](crate::admin::LagMonitor::STUCK_AFTER). That takes twice the time at
+    /// most. The default is zero, which takes one look and does not hold up a service's start.
     pub fn stuck_after(mut self, time: Duration) -> Self {
         self.stuck_after = time;
         self

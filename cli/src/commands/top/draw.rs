@@ -27,20 +27,21 @@ const LONGEST_TREND: usize = 60;
 const MARKER: &str = "> ";
 
 const HELP: &str = "\
-stuck        It has an owner and a record to read, and its offset stands still
+stuck        Its owner has a record to read, and does not move
 transaction  It waits behind a transaction that stays open
 no-members   It has a lag, and nobody reads it
 past-end     Its offset is past the end of the partition
+expired      What it had not read has been deleted
 rebalancing  It has a lag, and is between two owners
 unowned      It has a lag, and no member is assigned it
 no-offset    The group has committed nothing there
-behind       It has a lag, and it is too early to say whether it moves
+behind       It has a lag, and it is too early to say more
 moving       It has a lag, and its offset has moved lately
 caught-up    No record is unread
-stale        A broker is late or has failed, so these figures are old
+stale        A broker is late or has failed, so figures are old
 
 LAG          The offsets between the group's and the end
-TREND        The lag at each interval, from its lowest to its highest
+TREND        The lag at each interval, from lowest to highest
 IN/S, OUT/S  The offsets written and committed each second
 AGE          The age of the oldest unread record
 ETA          The time to catch up at these rates";
@@ -180,7 +181,7 @@ fn draw_group(
     );
     let room = usize::from(area.width) - (MARKER.len() + STATE + LAG + 3 * FIGURE + 7);
     let host = widest("HOST", group.members().iter().map(MemberInfo::host)).min(room * 2 / 5);
-    let name = widest("PARTITION", &names).min((room - host) * 3 / 5);
+    let name = widest("PARTITION", &names).min((room - host) * 2 / 3);
     let client = room - host - name;
     let row = |index: usize| {
         let (it, progress) = (partitions[index], partitions[index].progress());
@@ -239,6 +240,10 @@ fn details(group: &GroupLag, it: &PartitionLag) -> String {
         it.offset()
             .map_or("no offset".into(), |offset| format!("offset {offset}")),
     ];
+    let start = it
+        .start()
+        .filter(|&start| it.offset().is_some_and(|it| it < start));
+    facts.extend(start.map(|start| format!("deleted before offset {start}")));
     facts.extend(it.end().map(|end| format!("end {end}")));
     let span = |time| lag::span(Some(time));
     facts.extend(

@@ -78,7 +78,8 @@ impl Args {
         let (snapshots, shown) = watch::channel(Default::default());
         let mut screen = tokio::task::spawn_blocking(move || screen::run(shown, self.interval));
         let publish = async move {
-            loop {
+            // Only a controlling terminal says with SIGHUP that it has closed.
+            while Stdout::is_terminal() {
                 monitor.watch_for(PUBLISH).await;
                 snapshots.send_replace(Snapshot::of(&monitor).into());
             }

@@ -34,8 +34,12 @@ pub fn partitions(group: &GroupLag) -> Vec<&PartitionLag> {
 }
 
 /// What is blocked comes first, and then the largest lag. A group without members is not put first,
-/// since most clusters have many that were abandoned.
+/// since most clusters have many that were abandoned. What has caught up is last, below what has no lag to show.
 fn rank(progress: &LagProgress) -> impl Ord + use<> {
     let blocked = Some(progress.state()).filter(|&it| it >= LagState::OpenTransaction);
-    Reverse((blocked, progress.lag()))
+    Reverse((
+        blocked,
+        progress.state() != LagState::CaughtUp,
+        progress.lag(),
+    ))
 }

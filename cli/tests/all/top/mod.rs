@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use steady_kafka::{Assignor, Producer, Record};
-use steady_kafka_integration_tests::in_time;
+use steady_kafka_integration_tests::{in_time, soon};
 use steady_kafka_testkit::{TestCluster, TestRecord};
 
 use crate::run::{Run, cluster};
@@ -209,4 +209,23 @@ async fn a_signal_restores_the_terminal_and_a_pipe_is_refused() {
         .await;
     piped.expect(2, "steady groups describe");
     assert_eq!(piped.stdout, "");
+}
+
+#[tokio::test]
+async fn a_group_without_offsets_is_above_those_that_caught_up_and_a_closed_terminal_ends_top() {
+    let cluster = cluster(1);
+    cluster.partition("t", 0).append(["v"]);
+    cluster.group("done").commit("t", 0, 1);
+    let _member = cluster.foreign_member("new", ["t"], [Assignor::Range]);
+    let folder = tempfile::tempdir().unwrap();
+    let ended = folder.path().join("ended");
+    // In a session of its own it gets no SIGHUP.
+    let terminal = Terminal::start(&format!(
+        "perl -MPOSIX -e 'setsid; system @ARGV; mkdir {ended:?}' steady top -b {}",
+        cluster.bootstrap()
+    ));
+    terminal.shows(&["done", "caught-up"]).await;
+    terminal.shows(&["> new", "no-offset"]).await;
+    drop(terminal);
+    soon("top to end", async || ended.exists()).await;
 }

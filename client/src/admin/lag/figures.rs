@@ -8,6 +8,10 @@ use crate::admin::facts::facts;
 use crate::admin::{GroupInfo, MemberInfo};
 use crate::error::Error;
 
+/// A group that keeps up lags by what came in since its last commit. Its two rates then differ only
+/// by chance, and would give any time to catch up.
+const USUAL_LAG_SECONDS: f64 = 10.0;
+
 /// What a group is doing in a partition. A graver state is greater, and a group has the gravest
 /// state of its partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +31,8 @@ pub enum LagState {
     Unowned,
     /// It has a lag, and the partition is between two owners.
     Rebalancing,
+    /// Nothing is left to read, but its offset is before the start: what it had not read is deleted.
+    Expired,
     /// Its offset is past the end, as after a truncation or in a recreated topic.
     PastEnd,
     /// It has a lag and no members, and nobody else has committed lately.
@@ -48,6 +54,7 @@ impl fmt::Display for LagState {
             Self::Unknown => "unknown",
             Self::Unowned => "unowned",
             Self::Rebalancing => "rebalancing",
+            Self::Expired => "expired",
             Self::PastEnd => "past-end",
             Self::NoMembers => "no-members",
             Self::OpenTransaction => "transaction",
@@ -71,7 +78,7 @@ facts! {
         /// The age of the oldest unread record, by its timestamp and this machine's clock. It takes
         /// Kafka 0.10 and the right to Read the topic.
         oldest_unread: Option<Duration>,
-        /// When the lag will be gone at these rates, if it shrinks.
+        /// When the lag will be gone at these rates, if it shrinks and is more than 10 s have brought in.
         time_to_catch_up: Option<Duration>,
         /// The age of these figures, if a broker has failed to renew them or is late with it.
         stale_for: Option<Duration>,
@@ -141,12 +148,13 @@ impl LagProgress {
     /// Works out the time to catch up from the other figures.
     pub(super) fn with_estimate(mut self) -> Self {
         let gain = self.rate_out.zip(self.rate_in).map(|(out, of)| out - of);
+        let usual_lag = self.rate_in.unwrap_or(0.0) * USUAL_LAG_SECONDS;
         self.time_to_catch_up = match (self.state, self.lag.zip(gain)) {
             (LagState::CaughtUp, _) => Some(Duration::ZERO),
             (LagState::Stuck | LagState::OpenTransaction, _) | (_, None) => None,
             (_, Some((lag, gain))) => Duration::try_from_secs_f64(lag as f64 / gain)
                 .ok()
-                .filter(|_| gain > 0.0),
+                .filter(|_| gain > 0.0 && lag as f64 > usual_lag),
         };
         self
     }

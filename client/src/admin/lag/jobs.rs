@@ -103,6 +103,11 @@ impl Jobs {
         }
     }
 
+    pub(super) fn share_connections(&mut self) {
+        self.share_pool = self.group_pool.clone();
+        self.leader_pool = self.group_pool.clone();
+    }
+
     pub(super) fn is_running(&self, job: Job) -> bool {
         self.started.contains_key(&job)
     }

@@ -34,7 +34,7 @@ impl Admin {
     /// With the code `GROUP_ID_NOT_FOUND` if there is no such group. Also see [`Admin`].
     pub async fn group_lag(&self, group: &str) -> Result<Vec<PartitionLag>> {
         let monitor = LagMonitor::new(self).group(group).read_records(false);
-        let mut monitor = monitor.interval(RETRY_INTERVAL);
+        let mut monitor = monitor.interval(RETRY_INTERVAL).on_shared_connections();
         monitor.look().await;
         let mut partitions = monitor.lag_of(group)?.partitions;
         partitions.retain(|it| it.offset.is_some() || !it.owners.is_empty());

@@ -100,6 +100,12 @@ impl LagMonitor {
         self
     }
 
+    /// Asks leaders on the admin's connections, so that each single look does not open its own.
+    pub(super) fn on_shared_connections(mut self) -> Self {
+        self.jobs.share_connections();
+        self
+    }
+
     pub(crate) fn topics(mut self, names: Vec<Arc<str>>) -> Self {
         self.model.more_topics = names;
         self
@@ -194,19 +200,23 @@ impl LagMonitor {
     ///
     /// As for [`watch_for`](Self::watch_for).
     pub async fn look(&mut self) {
-        self.work_until(|_| true).await;
+        self.work_until(PartitionTrack::has_sample).await;
     }
 
-    /// As [`look`](Self::look), and then works until each partition that lags has committed twice
-    /// or stood still for [`stuck_after`](Self::stuck_after). That gives states and rates, and takes
-    /// twice that time at most.
+    /// Takes a [`look`](Self::look) if there has been none, and then works until each partition that lags
+    /// has committed twice or stood still for [`stuck_after`](Self::stuck_after). That gives states and rates. It
+    /// stops after twice that time and two intervals, and what a broker has not renewed is then stale.
     ///
     /// # Cancellation
     ///
     /// As for [`watch_for`](Self::watch_for).
     pub async fn measure(&mut self) {
+        if self.next_round.is_none() {
+            self.look().await;
+        }
         let stuck_after = self.stuck_after;
-        self.work_until(|it| it.is_measured(stuck_after)).await;
+        let limit = stuck_after.saturating_add(self.interval).saturating_mul(2);
+        let _ = timeout(limit, self.work_until(|it| it.is_measured(stuck_after))).await;
     }
 
     async fn work_until(&mut self, is_done: impl Fn(&PartitionTrack) -> bool) {
@@ -225,8 +235,9 @@ impl LagMonitor {
     fn has_looked(&self, is_done: impl Fn(&PartitionTrack) -> bool, may_retry: bool) -> bool {
         let is_final = |error: &Error| !(may_retry && error.is_retriable());
         let has_failed = |error: &Option<Error>| error.as_ref().is_some_and(is_final);
-        let is_settled =
-            |it: &PartitionTrack| has_failed(&it.error) || it.has_sample() && is_done(it);
+        let is_settled = |it: &PartitionTrack| {
+            has_failed(&it.error) || it.is_unused && it.error.is_some() || is_done(it)
+        };
         let is_group_settled = |it: &GroupTrack| {
             has_failed(&it.error) || it.reading.is_some() && it.partitions.values().all(is_settled)
         };

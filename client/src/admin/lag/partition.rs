@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use steady_kafka_protocol::ErrorCode;
 use tokio::time::Instant;
 
 use super::figures::{LagProgress, LagState, OpenTransaction, PartitionLag};
@@ -77,6 +78,8 @@ enum Next {
 pub(super) struct PartitionTrack {
     sample: Option<(Commit, Extent)>,
     pub(super) error: Option<Error>,
+    /// Whether the group has neither an offset nor an owner here.
+    pub(super) is_unused: bool,
     watched_since: Option<Instant>,
     /// The first sample with the present offset, ownership and [`Next`].
     unchanged_since: Option<Instant>,
@@ -97,6 +100,12 @@ impl PartitionTrack {
         if self.sample.is_some_and(|(last, _)| commit.at < last.at) {
             return;
         }
+        // The figures of a deleted topic are not stale: they will never be renewed.
+        let is_gone = |it: &Error| it.code() == Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.0);
+        if extent.as_ref().is_err_and(is_gone) {
+            *self = Self::default();
+        }
+        self.is_unused = commit.offset.is_none() && commit.ownership != Ownership::Owned;
         let extent = match extent {
             Ok(extent) => extent,
             Err(error) => return self.error = Some(error),
@@ -107,9 +116,13 @@ impl PartitionTrack {
             let has_moved = commit.offset != last.offset
                 || has_finished_some.is_some_and(|(now, before)| now < before);
             if has_moved {
-                (self.last_stall, self.moved_at) = (self.stalled(), Some(commit.at));
+                // One move in a group without members may be a reset, which says nothing of a rhythm.
+                if commit.ownership == Ownership::Owned || self.moved_at.is_some() {
+                    self.last_stall = self.stalled();
+                }
+                self.moved_at = Some(commit.at);
             }
-            if commit.ownership != last.ownership {
+            if commit.ownership != last.ownership || commit.offset < last.offset {
                 (self.last_stall, self.moved_at) = (Duration::ZERO, None);
             }
             is_unchanged = !has_moved
@@ -175,6 +188,8 @@ impl PartitionTrack {
         let has_moved = self.moved_at.is_some_and(|at| commit.at - at < patience);
         match (self.next(commit, extent), commit.ownership) {
             _ if offset > extent.end => LagState::PastEnd,
+            // A single offset may have been a marker. Kafka Streams deletes what it has just committed.
+            (Next::Nothing, _) if offset < extent.start - 1 && !has_moved => LagState::Expired,
             (Next::Nothing, _) => LagState::CaughtUp,
             // A consumer that assigns partitions to itself commits without being a member.
             _ if has_moved => LagState::Moving,
@@ -205,7 +220,7 @@ impl PartitionTrack {
     /// Whether there is no more to learn about its state and rates by waiting.
     pub(super) fn is_measured(&self, stuck_after: Duration) -> bool {
         let Some(((commit, extent), since)) = self.sample.zip(self.watched_since) else {
-            return true;
+            return self.error.is_some();
         };
         let needed = match self.state(stuck_after) {
             _ if self.error.is_some() || self.committed.is_steady() => return true,

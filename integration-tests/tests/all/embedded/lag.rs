@@ -24,6 +24,7 @@ async fn member(cluster: &TestCluster, group: &str) -> ForeignMember {
 
 async fn findings(cluster: &TestCluster) -> Vec<(Status, String)> {
     let doctor = Doctor::new(cluster.client_builder()).group("g");
+    let doctor = doctor.stuck_after(LagMonitor::STUCK_AFTER);
     let report = doctor.run().await.unwrap();
     let checks = report.checks().iter().filter(|it| it.step() == Step::Lag);
     checks
@@ -70,7 +71,11 @@ async fn the_doctor_names_a_stuck_partition_a_group_without_members_and_missing_
             found[0].1.contains("oldest unread"),
             release != Release::V0_9
         );
-        says(&found[1], Status::Warning, &["no offset in t partition 2"]);
+        says(
+            &found[1],
+            Status::Warning,
+            &["no offset in t partition 2", "its first record"],
+        );
         says(&found[2], Status::Ok, &["caught up in 1 partition"]);
 
         drop(member);
@@ -325,4 +330,99 @@ async fn groups_come_and_go_and_an_error_marks_figures_at_once() {
         monitor.lag_of("g").unwrap_err().code(),
         Some(code::GROUP_ID_NOT_FOUND)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_checks_its_group_at_the_start_is_neither_held_up_nor_failed() {
+    let cluster = TestCluster::builder().topic("t", 1).build();
+    cluster.partition("t", 0).append(["v"; 10]);
+    cluster.group("g").commit("t", 0, 1);
+    let began = Instant::now();
+    let doctor = Doctor::new(cluster.client_builder()).topic("t").group("g");
+    doctor.run().await.unwrap().require_no_failure().unwrap();
+    assert!(began.elapsed() < 5 * SECOND, "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_is_not_taken_for_reading_nor_deleted_records_for_read_ones() {
+    let cluster = TestCluster::builder().topic("t", 1).build();
+    cluster.partition("t", 0).append(["v"; 100]);
+    let mut monitor = monitor(&cluster).await;
+    let mut after = async |offset, seconds| {
+        cluster.group("g").commit("t", 0, offset);
+        monitor.watch_for(seconds * SECOND).await;
+        monitor.lag_of("g").unwrap().progress().state()
+    };
+    for (offset, seconds) in [(50, 30), (10, 3), (10, 30), (20, 16)] {
+        assert_eq!(
+            after(offset, seconds).await,
+            LagState::NoMembers,
+            "{offset}"
+        );
+    }
+    cluster.partition("t", 0).delete_records_before(100);
+    assert_eq!(after(20, 3).await, LagState::Expired);
+    let words = ["deleted before offset 100", "lag of 80 was deleted unread"];
+    says(&findings(&cluster).await[0], Status::Warning, &words);
+    assert_eq!(after(99, 16).await, LagState::CaughtUp);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_keeps_up_is_given_no_time_to_catch_up() {
+    let cluster = TestCluster::builder().topic("t", 1).build();
+    let mut monitor = monitor(&cluster).await;
+    for second in 0..60 {
+        cluster.partition("t", 0).append(["v"; 10]);
+        cluster.group("g").commit("t", 0, second / 5 * 50);
+        monitor.watch_for(SECOND).await;
+        for group in monitor.groups() {
+            assert_eq!(group.progress().time_to_catch_up(), None, "at {second}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_topic_is_unknown_and_not_stale() {
+    let cluster = TestCluster::builder().topic("t", 1).build();
+    cluster.group("g").commit("t", 0, 0);
+    let mut monitor = monitor(&cluster).await;
+    monitor.look().await;
+    // Old brokers keep the offsets of a deleted topic.
+    cluster.inject(Fault::error(Api::LIST_OFFSETS, code::UNKNOWN_TOPIC_OR_PARTITION).always());
+    monitor.watch_for(10 * SECOND).await;
+    let group = monitor.lag_of("g").unwrap();
+    let progress = group.progress();
+    assert_eq!(
+        (progress.state(), progress.stale_for()),
+        (LagState::Unknown, None)
+    );
+    assert!(group.partitions()[0].error().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_measurement_ends_on_time_when_the_broker_freezes() {
+    let cluster = TestCluster::builder().topic("t", 1).build();
+    cluster.partition("t", 0).append(["v"; 10]);
+    cluster.group("g").commit("t", 0, 1);
+    let mut monitor = monitor(&cluster).await.stuck_after(3 * SECOND);
+    monitor.look().await;
+    cluster.broker(0).stall();
+    let began = Instant::now();
+    monitor.measure().await;
+    assert!(began.elapsed() < 11 * SECOND, "{:?}", began.elapsed());
+    assert!(monitor.groups()[0].progress().stale_for().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_look_opens_no_connection_and_does_not_wait_for_a_partition_that_the_group_does_not_use()
+ {
+    let cluster = TestCluster::builder().topic("t", 2).build();
+    cluster.group("g").commit("t", 0, 0);
+    cluster.partition("t", 1).remove_leader();
+    let admin = Admin::new(&cluster.client().await);
+    admin.group_lag("g").await.unwrap();
+    let (began, handshakes) = (Instant::now(), count(&cluster, Api::API_VERSIONS));
+    assert_eq!(admin.group_lag("g").await.unwrap().len(), 1);
+    assert!(began.elapsed() < SECOND, "{:?}", began.elapsed());
+    assert_eq!(count(&cluster, Api::API_VERSIONS), handshakes);
 }
