@@ -58,7 +58,8 @@ pub use steady_kafka_consumer_group::{
     Assigned, Batch, Consumer, ConsumerBuilder, ConsumerMetrics, Control, Delivery, Ended, Event,
     Health, Lost, Message, MessageIter, MessageRef, Messages, Mirror, MirrorBuilder,
     MirrorTransaction, OnGap, PartitionHealth, PartitionState, Pipe, PipeTransaction, Position,
-    Reader, ReaderBuilder, Revoked, ShareConsumer, ShareConsumerBuilder, ShareDelivery, Start,
+    Reader, ReaderBuilder, RetentionCheck, Revoked, ShareConsumer, ShareConsumerBuilder,
+    ShareDelivery, Start,
 };
 pub use steady_kafka_consumer_group::{
     Assignor, Flush, FlushReason, GroupProtocol, HandlerCall, HandlerContext, HandlerError,

@@ -97,7 +97,7 @@ impl Connection {
             Some(profile) => profile.load()?,
             None => Client::builder(),
         };
-        builder = with_files(builder, &self.files)?;
+        builder = with_files(builder, &self.files, "-X")?;
         if let Some(prefix) = &self.env {
             builder = builder.env(prefix)?;
         }
@@ -214,12 +214,17 @@ fn property_of(text: &str) -> Option<&'static Property> {
 }
 
 /// Reads each file. A property in the place of one is not repeated, since it may be a secret.
-pub fn with_files(mut builder: ClientBuilder, files: &[PathBuf]) -> Result<ClientBuilder> {
+/// `flag` is the one that takes this cluster's properties.
+pub fn with_files(
+    mut builder: ClientBuilder,
+    files: &[PathBuf],
+    flag: &str,
+) -> Result<ClientBuilder> {
     for file in files {
         if file.to_str().and_then(property_of).is_some() && !file.exists() {
-            return Err(Failure::usage(
-                "a property stands in the place of a file's name. Give it with -X",
-            ));
+            return Err(Failure::usage(format!(
+                "a property stands in the place of a file's name. Give it with {flag}"
+            )));
         }
         builder = builder.properties_file(file)?;
     }

@@ -20,6 +20,7 @@ static IS_QUIET: AtomicBool = AtomicBool::new(false);
 static QUEUED: AtomicU64 = AtomicU64::new(0);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 static RECORDS: AtomicU64 = AtomicU64::new(0);
+static LAG: AtomicU64 = AtomicU64::new(0);
 static QUEUE: LazyLock<Sender<Item>> = LazyLock::new(|| {
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || write(&receiver));
@@ -92,6 +93,11 @@ impl Progress {
     pub fn set(&self, records: u64) {
         RECORDS.store(records, Relaxed);
     }
+
+    /// Shows a lag above zero beside the count.
+    pub fn set_lag(&self, lag: Option<u64>) {
+        LAG.store(lag.unwrap_or(0), Relaxed);
+    }
 }
 
 impl Drop for Progress {
@@ -143,7 +149,11 @@ fn write(queue: &Receiver<Item>) {
             Ok(Item::Mark(mark)) => _mark = Some(mark),
             Err(RecvTimeoutError::Timeout) => {
                 let (records, verb) = (RECORDS.load(Relaxed), verb.unwrap_or_default());
-                text.extend(format!("{records} records {verb}\r").bytes());
+                text.extend(format!("{records} records {verb}").bytes());
+                if let lag @ 1.. = LAG.load(Relaxed) {
+                    text.extend(format!(", lag {lag}").bytes());
+                }
+                text.push(b'\r');
                 drawn = true;
             }
             Err(RecvTimeoutError::Disconnected) => return,

@@ -41,7 +41,7 @@ pub use dead_letter::{
 };
 pub use health::{ConsumerMetrics, Health, PartitionHealth, PartitionState};
 pub use message::{Message, MessageIter, MessageRef, Messages};
-pub use mirror::{Mirror, MirrorBuilder, MirrorTransaction};
+pub use mirror::{Mirror, MirrorBuilder, MirrorTransaction, RetentionCheck};
 pub use pipe::{Ended, Pipe, PipeEvent, PipeTransaction};
 pub use position::{OnGap, Position, Start};
 pub use reader::{Reader, ReaderBuilder, ReaderEvent, ReaderPartitions};

@@ -1,8 +1,10 @@
 //! `copy` to another cluster.
 
+use std::time::Duration;
+
 use rustix::process::Signal;
 use steady_kafka_integration_tests::{Cluster, V0_9, V0_11, V2_8, V4_4, Version, soon, unique};
-use steady_kafka_testkit::{TestCluster, TestRecord};
+use steady_kafka_testkit::{Api, Fault, TestCluster, TestRecord};
 
 use crate::run::{Run, cluster, on};
 
@@ -66,6 +68,25 @@ async fn a_target_of_another_size_gets_records_by_key() {
     let itself = source.bootstrap().replace("127.0.0.1", "localhost");
     let ended = on(&source, &format!("{copy} {itself}")).end().await;
     ended.expect(2, "copied again");
+}
+
+#[tokio::test]
+async fn an_endless_copy_has_caught_up_only_once_the_target_has_committed() {
+    let (source, target) = (cluster(2), elsewhere(2));
+    source.partition("t", 1).append(["a", "b", "c"]);
+    target.inject(Fault::delay_request(Api::PRODUCE, Duration::from_secs(1)));
+    let copy = "copy -G g --to t --transactional-id x --to-brokers";
+    let mut run = on(&source, &format!("{copy} {}", target.bootstrap()));
+    let said = run.says("caught up").await;
+    assert!(said.ends_with("3 records copied, caught up\n"), "{said}");
+    assert_eq!(target.topic("t").committed_values(), ["a", "b", "c"]);
+}
+
+#[tokio::test]
+async fn advice_never_leads_the_targets_password_to_the_source() {
+    let copy = "copy -G g --to t --transactional-id x --to-config sasl.password=hunter2";
+    let ended = on(&cluster(1), copy).end().await;
+    ended.expect(2, "Give it with --to-property");
 }
 
 /// Every record with its partition and timestamp, as kcat reads it.

@@ -44,13 +44,29 @@ async fn a_bad_line_or_a_signal_aborts_the_whole_input() {
 }
 
 #[tokio::test]
+async fn a_copy_stops_at_a_record_that_the_target_would_delete_at_once() {
+    let cluster = cluster(1);
+    cluster.topic("out").create(1);
+    cluster.topic("out").set_config("retention.ms", 3_600_000);
+    let old = TestRecord::new("v").with_timestamp_millis(cluster.now_millis() - 7_200_000);
+    cluster.partition("t", 0).append([old]);
+    let copy = "copy -G g --to out --transactional-id x -e";
+    on(&cluster, copy).end().await.expect(2, "--allow-expiry");
+    assert_eq!(committed(&cluster, "out"), "");
+    let allowed = on(&cluster, &format!("{copy} --allow-expiry")).end().await;
+    allowed.expect(0, "may delete it at once");
+    assert_eq!(committed(&cluster, "out"), "v\n");
+}
+
+#[tokio::test]
 async fn a_copy_keeps_all_of_a_record_and_a_signal_ends_it_cleanly() {
     let cluster = cluster(1);
     cluster.topic("out").create(1);
     let full = TestRecord::new("v").with_key("k").with_header("h", "1");
+    let full = full.with_timestamp_millis(cluster.now_millis() - 60_000);
     cluster
         .partition("t", 0)
-        .append([full.with_timestamp_millis(5), TestRecord::default()]);
+        .append([full, TestRecord::default()]);
     let run = on(&cluster, "copy -G g --to out --transactional-id x");
     soon("the copy", async || committed(&cluster, "out") == "v\n\n").await;
     run.signal(Signal::TERM);

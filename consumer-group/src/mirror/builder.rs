@@ -9,7 +9,7 @@ use super::endpoint::Endpoint;
 use super::input::Input;
 use super::ledger::Ledger;
 use super::resume::{self, Start};
-use super::retention::{Allowed, RetentionCheck};
+use super::retention::RetentionCheck;
 use super::store::Store;
 use crate::OnGap;
 
@@ -25,7 +25,8 @@ pub struct MirrorBuilder {
     target: Endpoint,
     group: String,
     on_gap: OnGap,
-    allowed: Allowed,
+    allows_expiry: bool,
+    allows_restamping: bool,
     appends: bool,
     stops_at_end: bool,
 }
@@ -37,7 +38,8 @@ impl MirrorBuilder {
             target: Endpoint::new("the target", target),
             group: group.into(),
             on_gap: OnGap::Stop,
-            allowed: Allowed::default(),
+            allows_expiry: false,
+            allows_restamping: false,
             appends: false,
             stops_at_end: false,
         }
@@ -68,14 +70,14 @@ impl MirrorBuilder {
     /// Whether to copy records that are older than the target's `retention.ms`, and that the source
     /// would keep. By default the first of them is an error.
     pub fn allow_expiry(mut self, allows: bool) -> Self {
-        self.allowed.expiry = allows;
+        self.allows_expiry = allows;
         self
     }
 
     /// Whether to copy records with timestamps into a topic that gives each the time of its arrival
     /// (`LogAppendTime`). By default the first of them is an error.
     pub fn allow_restamping(mut self, allows: bool) -> Self {
-        self.allowed.restamping = allows;
+        self.allows_restamping = allows;
         self
     }
 
@@ -106,7 +108,13 @@ impl MirrorBuilder {
         let mut store = Store::new(&target.client, &target.topic, &self.group, id);
         // A mistake is found before it stops a mirror that is running.
         self.start(&store, false).await?;
-        let retention = RetentionCheck::new(source, target, self.allowed).await?;
+        let retention = RetentionCheck::new(
+            (&source.client, &source.topic),
+            (&target.client, &target.topic),
+        );
+        let retention = (retention.await?)
+            .allow_expiry(self.allows_expiry)
+            .allow_restamping(self.allows_restamping);
 
         let taken_over = async {
             let mut producer = Producer::builder(&target.client).transactional(id).await?;

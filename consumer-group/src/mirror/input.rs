@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::pin::pin;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{self, Annotate};
+use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, ErrorKind, Isolation, Remedy, Result, TopicPartition};
 use tokio::time::{Instant, sleep_until};
 
@@ -88,19 +88,19 @@ impl Input {
     pub(super) async fn wait(&mut self, place: &mut Place, deadline: Instant) -> Result<usize> {
         if self.pending.is_empty() {
             if let Some(error) = self.deferred.clone() {
-                let skipped = self.skip_gap(error, place).await;
+                // The reader names a partition that has stopped only once, and reads the others on.
+                self.deferred.take_if(|error| !advises_seeking(error));
+                self.skip_gap(error, place).await?;
                 self.deferred = None;
-                skipped?;
             }
             self.gather(deadline).await;
         }
-        let now = (internal::cluster(&self.source.client).environment()).now_millis();
         let mut bytes = 0;
         for (count, message) in self.pending.iter().enumerate() {
             if bytes >= self.max_bytes {
                 return Ok(count);
             }
-            if let Err(error) = self.retention.check(message, now) {
+            if let Err(error) = self.retention.check(message) {
                 return if count == 0 { Err(error) } else { Ok(count) };
             }
             bytes += size(message);

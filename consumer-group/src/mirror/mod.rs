@@ -23,6 +23,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::builder::MirrorBuilder;
 use self::ledger::Ledger;
+pub use self::retention::RetentionCheck;
 pub use self::transaction::MirrorTransaction;
 use crate::control::Control;
 
@@ -63,7 +64,8 @@ impl Mirror {
     }
 
     /// A handle for the health and lag of the source's reader, pausing, and shutting down.
-    /// A seek through it would double or skip records.
+    /// A seek through it would double or skip records. The lag leaves out the records that have
+    /// been read and not yet committed, which are a few megabytes at most.
     pub fn control(&self) -> Control {
         self.ledger.input.control()
     }

@@ -2,21 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Error, ErrorKind, Remedy, Result};
+use steady_kafka_client::internal::{self, Annotate};
+use steady_kafka_client::{Client, Error, ErrorKind, Remedy, Result};
 
 use super::endpoint::Endpoint;
 use crate::message::Message;
 
-/// The losses that the caller has accepted.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Allowed {
-    pub(super) expiry: bool,
-    pub(super) restamping: bool,
-}
-
 /// What one topic does to its records. `None` is no limit.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Policy {
     restamps: bool,
     compacts: bool,
@@ -40,20 +33,39 @@ impl Policy {
     }
 }
 
-pub(super) struct RetentionCheck {
+/// Finds the records that a topic would delete at once, or restamp, if they were copied to it with
+/// their timestamps.
+///
+/// A [`Mirror`](crate::Mirror) has one of its own. This is for a [`Pipe`](crate::Pipe) that keeps
+/// timestamps.
+#[derive(Debug)]
+pub struct RetentionCheck {
+    /// Its clock tells a record's age.
+    client: Client,
     source: Policy,
     target: Policy,
-    allowed: Allowed,
+    allows_expiry: bool,
+    allows_restamping: bool,
     has_warned: bool,
 }
 
 impl RetentionCheck {
-    pub(super) async fn new(
-        source: &Endpoint,
-        target: &Endpoint,
-        allowed: Allowed,
-    ) -> Result<Self> {
-        let topic = &target.topic;
+    /// Reads the settings of `source` and `target`, each a client and a topic. It warns if it may
+    /// not read the target's, and if that is compacted or limited in size where the source is not.
+    ///
+    /// # Errors
+    ///
+    /// A target that stays missing, or that does not answer.
+    ///
+    /// # Cancellation
+    ///
+    /// It changes nothing.
+    pub async fn new(source: (&Client, &str), target: (&Client, &str)) -> Result<Self> {
+        let (client, topic) = target;
+        let source = Endpoint::new("the source", source);
+        let target = Endpoint::new("the target", target);
+        // A topic that has just been made takes a moment to reach every broker.
+        (client.partition_count(topic).await).map_err(|error| target.blame(error))?;
         let target = match target.settings().await {
             Ok(settings) => Policy::of(&settings),
             Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Unsupported) => {
@@ -80,15 +92,36 @@ impl RetentionCheck {
             ));
         }
         Ok(Self {
+            client: client.clone(),
             source,
             target,
-            allowed,
+            allows_expiry: false,
+            allows_restamping: false,
             has_warned: false,
         })
     }
 
-    /// Refuses a record that the target would restamp, or would delete sooner than the source.
-    pub(super) fn check(&mut self, message: &Message, now_millis: i64) -> Result<()> {
+    /// Whether a record that the target would delete passes, with a warning of the first.
+    #[must_use]
+    pub fn allow_expiry(mut self, allows: bool) -> Self {
+        self.allows_expiry = allows;
+        self
+    }
+
+    /// Whether a record passes although the target has `message.timestamp.type=LogAppendTime`.
+    #[must_use]
+    pub fn allow_restamping(mut self, allows: bool) -> Self {
+        self.allows_restamping = allows;
+        self
+    }
+
+    /// Checks a record of the source.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] if the target would restamp it, or if it is older than the target's
+    /// `retention.ms` and not than the source's.
+    pub fn check(&mut self, message: &Message) -> Result<()> {
         let Some(timestamp) = message.timestamp_millis() else {
             return Ok(());
         };
@@ -97,7 +130,7 @@ impl RetentionCheck {
             let error = Error::new(ErrorKind::Config, why).with_remedy(remedy, advice);
             Err(error.with_partition(message.topic(), message.partition()))
         };
-        if self.target.restamps && !self.allowed.restamping {
+        if self.target.restamps && !self.allows_restamping {
             let why = format!(
                 "{} was not copied: the target has message.timestamp.type=LogAppendTime, so it \
                  would replace the timestamp",
@@ -106,6 +139,7 @@ impl RetentionCheck {
             let advice = "Set that to CreateTime, or call allow_restamping";
             return refuse(why, Remedy::AllowRestamping, advice);
         }
+        let now_millis = internal::cluster(&self.client).environment().now_millis();
         let age = now_millis.saturating_sub(timestamp);
         let Some(limit) = (self.target.millis).filter(|&it| age > it && !self.target.restamps)
         else {
@@ -118,7 +152,7 @@ impl RetentionCheck {
             )
         };
         // A log keeps expired records until their whole segment has expired, so most sources have some.
-        if !self.allowed.expiry && self.source.millis.is_none_or(|own| age <= own) {
+        if !self.allows_expiry && self.source.millis.is_none_or(|own| age <= own) {
             let why = format!("{} was not copied: {}", place(), why());
             let advice = "Raise the target's retention.ms, or call allow_expiry";
             return refuse(why, Remedy::AllowExpiry, advice);

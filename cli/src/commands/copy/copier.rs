@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use steady_kafka::{Control, Ended, Message, Mirror, Pipe, Record, Result};
+use steady_kafka::{Control, Ended, Message, Mirror, Pipe, Record, Result, RetentionCheck};
 
 use crate::partitions::Placement;
 
 pub enum Copier {
-    Pipe(Box<Pipe>),
+    Pipe(Box<(Pipe, RetentionCheck)>),
     Mirror(Box<Mirror>),
 }
 
@@ -36,7 +36,7 @@ impl<'a> Route<'a> {
 impl Copier {
     pub fn control(&self) -> Control {
         match self {
-            Self::Pipe(pipe) => pipe.control(),
+            Self::Pipe(pipe) => pipe.0.control(),
             Self::Mirror(mirror) => mirror.control(),
         }
     }
@@ -45,11 +45,13 @@ impl Copier {
     pub async fn step(&mut self, route: &mut Route<'_>) -> Result<Option<u64>> {
         let mut count = 0;
         let ended = match self {
-            Self::Pipe(pipe) => {
+            Self::Pipe(both) => {
+                let (pipe, retention) = &mut **both;
                 let Some(mut transaction) = pipe.begin().await? else {
                     return Ok(None);
                 };
                 while let Some(message) = transaction.next().await? {
+                    retention.check(&message)?;
                     transaction.enqueue(route.copy_of(&message).await?).await?;
                     count += 1;
                 }
@@ -71,7 +73,7 @@ impl Copier {
 
     pub async fn close(self, deadline: Duration) -> Result<()> {
         match self {
-            Self::Pipe(pipe) => pipe.close(deadline).await,
+            Self::Pipe(pipe) => pipe.0.close(deadline).await,
             Self::Mirror(mirror) => mirror.close(deadline).await,
         }
     }

@@ -1,10 +1,14 @@
 //! `steady copy`: copies that differ from their records in nothing but the topic.
 
 mod copier;
+mod standing;
 mod target;
 
+use std::cell::Cell;
+
 use steady_kafka::{
-    Client, ClientBuilder, Consumer, Error, Mirror, OnGap, Pipe, Remedy, Role, Start,
+    Client, ClientBuilder, Consumer, Error, Mirror, OnGap, Pipe, Remedy, RetentionCheck, Role,
+    Start,
 };
 
 use self::copier::{Copier, Route};
@@ -55,6 +59,10 @@ pub struct Args {
     #[arg(long, value_name = "WHAT", default_value = "stop", ignore_case = true)]
     on_gap: Gap,
 
+    /// Copy records that the target's retention.ms would delete sooner than the source's
+    #[arg(long)]
+    allow_expiry: bool,
+
     /// Write to brokers before Kafka 2.5, where a second copy with another id can double records
     #[arg(long)]
     allow_unfenced_offsets: bool,
@@ -77,7 +85,11 @@ impl Args {
         let Some((mut copier, route)) = stop.or(Box::pin(self.open())).await.transpose()? else {
             return self.stopped_after(0, stop);
         };
-        let (control, mut copied) = (copier.control(), 0);
+        let (control, copied) = (copier.control(), Cell::new(0));
+        let progress = Progress::start("copied", false);
+        // Within one cluster the place is a group's offsets, whose lag any tool shows.
+        let shows_lag = self.target.is_given();
+        let show_lag = standing::show(&control, &copied, &progress, !self.exit_at_end);
         let shut_down = async {
             stop.requested().await;
             control.shutdown(stop.grace());
@@ -85,11 +97,13 @@ impl Args {
         };
         let result = tokio::select! {
             biased;
-            result = copy(&mut copier, route, &mut copied) => result,
+            result = copy(&mut copier, route, &copied, &progress) => result,
+            never = show_lag, if shows_lag => match never {},
             () = shut_down => Ok(()),
         };
+        drop(progress);
         let finished = match stop.is_requested() {
-            true => self.stopped_after(copied, stop),
+            true => self.stopped_after(copied.get(), stop),
             false => Ok(()),
         };
         let closed = copier.close(stop.grace()).await;
@@ -153,6 +167,9 @@ impl Args {
             .for_writing(self.connection.builder()?)?
             .connect()
             .await?;
+        let retention = RetentionCheck::new((&client, &self.topic), (&client, &self.to)).await?;
+        // The source stays where it is, so a timestamp that is replaced is not lost.
+        let retention = (retention.allow_expiry(self.allow_expiry)).allow_restamping(true);
         let mut input = Consumer::builder(&client, &*self.group, Start::Earliest)
             .topic(&*self.topic)
             .on_gap(self.on_gap());
@@ -160,7 +177,11 @@ impl Args {
             input = input.stop_at_end();
         }
         let pipe = Pipe::new(input, &self.transactional_id).await?;
-        Ok((Copier::Pipe(pipe.into()), client.clone(), client))
+        Ok((
+            Copier::Pipe((pipe, retention).into()),
+            client.clone(),
+            client,
+        ))
     }
 
     async fn open_mirror(&self) -> Result<(Copier, Client, Client)> {
@@ -178,6 +199,7 @@ impl Args {
         )?;
         let mirror = Mirror::builder((&source, &self.topic), (&target, &self.to), &self.group)
             .stop_at_end(self.exit_at_end)
+            .allow_expiry(self.allow_expiry)
             .on_gap(self.on_gap());
         let mirror = self.target.configure(mirror);
         let mirror = mirror.open(&self.transactional_id).await?;
@@ -199,12 +221,16 @@ impl Args {
     }
 }
 
-async fn copy(copier: &mut Copier, mut route: Route<'_>, copied: &mut u64) -> Result<(), Error> {
-    let progress = Progress::start("copied", false);
+async fn copy(
+    copier: &mut Copier,
+    mut route: Route<'_>,
+    copied: &Cell<u64>,
+    progress: &Progress,
+) -> Result<(), Error> {
     while let Some(count) = copier.step(&mut route).await? {
-        *copied += count;
-        progress.set(*copied);
+        copied.set(copied.get() + count);
+        progress.set(copied.get());
     }
-    tracing::info!("copied {copied} records");
+    tracing::info!("copied {} records", copied.get());
     Ok(())
 }

@@ -32,10 +32,6 @@ pub struct Target {
     #[arg(long, requires = "elsewhere")]
     append: bool,
 
-    /// Copy records that the target's retention.ms would delete sooner than the source's
-    #[arg(long, requires = "elsewhere")]
-    allow_expiry: bool,
-
     /// Copy to a topic that replaces timestamps (LogAppendTime)
     #[arg(long, requires = "elsewhere")]
     allow_restamping: bool,
@@ -52,7 +48,7 @@ impl Target {
             Some(name) => load_profile(name, "--to-profile", &self.to_property)?,
             None => Client::builder(),
         };
-        let builder = with_files(builder, &self.to_config)?;
+        let builder = with_files(builder, &self.to_config, "--to-property")?;
         // Nothing is produced on the source, so these can only be meant for the target.
         let builder = source.with_producer_properties(builder)?;
         let builder = with_properties(builder, &self.to_property, "--to-property")?;
@@ -62,7 +58,6 @@ impl Target {
     pub fn configure(&self, mirror: MirrorBuilder) -> MirrorBuilder {
         mirror
             .append(self.append)
-            .allow_expiry(self.allow_expiry)
             .allow_restamping(self.allow_restamping)
     }
 }

@@ -265,6 +265,25 @@ async fn records_that_the_source_has_deleted_are_skipped_only_if_asked() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_mirror_that_has_met_a_gap_fails_however_often_it_is_asked() {
+    let both = Clusters::new(Release::V0_9, Release::V4_4, 2);
+    both.append(0, 0..5);
+    both.append(1, 5..6);
+    let endless = both.builder().await.stop_at_end(false);
+    let mut mirror = endless.open("x").await.unwrap();
+    timeout(MINUTE / 6, drive(&mut mirror)).await.unwrap_err();
+    both.old.topic("t").delete();
+    both.old.topic("t").create(2);
+    both.append(1, 100..101);
+    for number in 101..103 {
+        let stopped = timeout(MINUTE, drive(&mut mirror)).await.unwrap();
+        assert_eq!(stopped.unwrap_err().kind(), ErrorKind::Gap);
+        both.append(1, number..number + 1);
+    }
+    both.assert_copied(0..6);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_record_that_the_target_would_delete_or_restamp_waits_for_consent() {
     let both = Clusters::modern();
     let old = TestRecord::new("1").with_timestamp_millis(both.old.now_millis() - 7_200_000);
