@@ -315,5 +315,6 @@ async fn advice_names_a_flag() {
     ] {
         let ended = on(&cluster, words).end().await;
         assert!(ended.code != 0 && ended.stderr.contains(flag), "{ended:?}");
+        assert!(!ended.stderr.contains("seek"), "{ended:?}");
     }
 }

@@ -139,6 +139,11 @@ impl ProblemBoard {
         window.events = window.events.saturating_add(1);
         let problem = finding.problem(now);
         if window.events <= LOG_BURST {
+            // Advice to call a method is for the program, which may have other words for its users.
+            let message = match problem.cause.remedy() {
+                Some(_) => problem.cause.without_advice().into(),
+                None => problem.cause.to_string(),
+            };
             tracing::warn!(
                 target: "steady_kafka::health",
                 event = "problem_started",
@@ -149,8 +154,7 @@ impl ProblemBoard {
                 partition = problem.cause.partition(),
                 age_ms = problem.age.as_millis() as u64,
                 restart_may_help = problem.restart_may_help(),
-                "{}",
-                problem.cause,
+                "{message}",
             );
         } else if window.events == LOG_BURST + 1 {
             tracing::warn!(
