@@ -1,9 +1,10 @@
-//! The LZ4 frame format, around the blocks of `lz4_flex`.
+//! The LZ4 frame format, around the blocks of `lz4_flex`. With the feature `lz4-c` the C library
+//! writes them, which finds more matches.
 //!
 //! The framing is done here because record format 0 needs a wrong header checksum, one that also
 //! covers the magic number (KAFKA-3160), and so that blocks inflate straight into the sink.
 
-use lz4_flex::block::{self, CompressTable, DecompressError};
+use lz4_flex::block::{self, DecompressError};
 use twox_hash::XxHash32;
 
 use super::{Codec, Sink};
@@ -24,6 +25,7 @@ const DICTIONARY: u8 = 0x01;
 
 /// In a block's length: the block is not compressed.
 const STORED: u32 = 1 << 31;
+/// Up to this size the C library has a table with twice the entries, so larger blocks gain nothing.
 const BLOCK_SIZE: usize = 64 << 10;
 /// How a header says `BLOCK_SIZE`.
 const BLOCK_SIZE_CODE: u8 = 4 << 4;
@@ -33,14 +35,12 @@ const MAX_RATIO: usize = 255;
 const MALFORMED: BatchError = BatchError::Corrupt("its lz4 data is malformed");
 
 pub(super) struct Encoder {
-    table: CompressTable,
     block: Vec<u8>,
 }
 
 impl Default for Encoder {
     fn default() -> Self {
         Self {
-            table: CompressTable::large(),
             block: vec![0; block::get_maximum_output_size(BLOCK_SIZE)],
         }
     }
@@ -58,8 +58,11 @@ impl Encoder {
         out.extend_from_slice(&header);
         out.push(checksum(if magic == 0 { &header } else { &header[4..] }));
         for chunk in input.chunks(BLOCK_SIZE) {
-            let len = block::compress_into_with_table(chunk, &mut self.block, &mut self.table)
-                .map_err(|error| Codec::Lz4.failed(error))?;
+            let len = cfg_select! {
+                feature = "lz4-c" => ::lz4::block::compress_to_buffer(chunk, None, false, &mut self.block),
+                _ => block::compress_into(chunk, &mut self.block),
+            };
+            let len = len.map_err(|error| Codec::Lz4.failed(error))?;
             let (flag, data) = match self.block.get(..len) {
                 Some(compressed) if len < chunk.len() => (0, compressed),
                 _ => (STORED, chunk),

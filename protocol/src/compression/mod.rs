@@ -65,7 +65,7 @@ impl Codec {
         }
     }
 
-    /// The levels that it can be written at, if it has any. `lz4_flex` has only LZ4's fast mode.
+    /// The levels that it can be written at, if it has any. LZ4 is written in its fast mode.
     pub const fn levels(self) -> Option<RangeInclusive<i32>> {
         match self {
             Self::Gzip => Some(0..=9),

@@ -7,7 +7,8 @@ use crate::error::BatchError;
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The format's version and the oldest that can read it. Some writers garble these.
 const XERIAL_VERSIONS: [u8; 8] = [0, 0, 0, 1, 0, 0, 0, 1];
-const BLOCK_SIZE: usize = 32 << 10;
+/// As far as a match can reach. Java writes half of this, and reads any size.
+const BLOCK_SIZE: usize = 64 << 10;
 /// No block inflates more than this: at best, three bytes stand for 64.
 const MAX_RATIO: usize = 22;
 
