@@ -19,9 +19,23 @@ pub(super) struct Backlog {
     allowed: usize,
     count: Mutex<Count>,
     caught_up: Notify,
-    /// The bytes enqueued since a caller last let other tasks run. Callers may lose each other's
-    /// updates, which costs less than counting exactly.
-    since_yield: AtomicUsize,
+    since_yield: [SinceYield; COUNTERS],
+}
+
+/// The bytes enqueued on one thread since a caller last let other tasks run there. Each is alone in
+/// its cache lines. Threads that share one may lose each other's updates, which does no harm.
+#[derive(Default)]
+#[repr(align(128))]
+struct SinceYield(AtomicUsize);
+
+const COUNTERS: usize = 16;
+
+/// Which counter this thread uses.
+#[inline(always)]
+fn counter_index() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Relaxed));
+    NUMBER.with(|number| number % COUNTERS)
 }
 
 #[derive(Default)]
@@ -45,17 +59,18 @@ impl Backlog {
             allowed: budget / 8,
             count: Mutex::default(),
             caught_up: Notify::new(),
-            since_yield: AtomicUsize::new(0),
+            since_yield: Default::default(),
         })
     }
 
     /// Counts a record of `size`, and returns whether its caller should [`give_way`](Self::give_way).
     #[inline]
     pub(super) fn is_yield_due(&self, size: usize) -> bool {
-        let bytes = self.since_yield.load(Relaxed);
+        let SinceYield(counter) = &self.since_yield[counter_index()];
+        let bytes = counter.load(Relaxed);
         let is_due = bytes >= BYTES_BETWEEN_YIELDS;
         let bytes = if is_due { size } else { bytes + size };
-        self.since_yield.store(bytes, Relaxed);
+        counter.store(bytes, Relaxed);
         is_due
     }
 

@@ -43,7 +43,8 @@ impl TopicIndex {
     }
 }
 
-/// One partition, with a lock of its own.
+/// One partition, with a lock of its own. It shares no cache line with its neighbours.
+#[repr(align(64))]
 pub(super) struct PartitionSlot {
     pub(super) buffer: Mutex<PartitionBuffer>,
     pub(super) account: Account,
