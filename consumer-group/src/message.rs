@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use steady_kafka_client::{Record, TopicPartition};
-use steady_kafka_protocol::record::{Iter, RecordRef, Span};
+use steady_kafka_protocol::record::{Iter, RecordRef, Slot, Span};
 
 use crate::buffer::DecodedBatch;
 
@@ -14,8 +14,8 @@ use crate::buffer::DecodedBatch;
 #[derive(Clone)]
 pub struct Message {
     pub(crate) batch: Arc<DecodedBatch>,
-    /// One record. It is parsed when it is looked at, which keeps a message small to move.
-    pub(crate) span: Span,
+    /// The record is parsed when it is looked at, which keeps a message small to move.
+    pub(crate) slot: Slot,
 }
 
 /// A received record, borrowed from [`Messages`].
@@ -120,18 +120,23 @@ impl Message {
     /// The first record of `span`.
     pub(crate) fn first_of(batch: Arc<DecodedBatch>, span: Span) -> Option<Self> {
         let (span, _) = batch.records.split_first(span)?;
-        Some(Self { batch, span })
+        let slot = span.slot();
+        Some(Self { batch, slot })
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        self.batch.records.span_at(self.slot)
     }
 
     #[inline]
     fn place(&self) -> (&TopicPartition, i64) {
-        let offset = self.batch.records.last_offset(self.span);
-        (&self.batch.partition, offset.unwrap_or_default())
+        let offset = self.batch.records.offset_at(self.slot);
+        (&self.batch.partition, offset)
     }
 
     #[inline(always)]
     fn record(&self) -> RecordRef<'_> {
-        let record = self.batch.records.iter(self.span).next();
+        let record = self.batch.records.record_at(self.slot);
         record.unwrap_or_default()
     }
 
@@ -176,6 +181,10 @@ impl Messages {
     #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
     pub fn len(&self) -> usize {
         self.span.len()
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        self.span
     }
 
     /// The records, in order of offset.

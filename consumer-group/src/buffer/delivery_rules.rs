@@ -93,6 +93,12 @@ impl DeliveryRules {
         self.run_ahead.saturating_sub(partition.acks.run_ahead())
     }
 
+    /// How many records of an in-order run may be outstanding.
+    #[inline]
+    pub(super) fn in_order_max(&self) -> usize {
+        self.run_ahead.min(self.outstanding_max)
+    }
+
     /// A partition that `is_alone` has nobody to leave memory to.
     #[inline]
     pub(super) fn next_step(

@@ -287,7 +287,8 @@ impl FetchBuffer {
             // A receiver that still holds records would end a run with its next acknowledgement.
             NextStep::Deliver if in_order && partition.acks.run_ahead() == 0 => {
                 let dense = partition.current().filter(|run| run.is_dense());
-                if let Some((first, run)) = dense.and_then(|it| InOrderRun::begin(it, allowance)) {
+                let begin = |records| InOrderRun::begin(records, self.rules.in_order_max());
+                if let Some((first, run)) = dense.and_then(begin) {
                     self.ready.begin_in_order_run();
                     return Some(Taken::InOrder(first, run));
                 }

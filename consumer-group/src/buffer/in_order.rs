@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use steady_kafka_protocol::record::Span;
+use steady_kafka_protocol::record::{Slot, Span};
 
 use super::{DecodedBatch, RecordRun};
 
@@ -92,12 +92,12 @@ impl InOrderRun {
 
     /// The next record, until the batch or the run ends.
     #[inline(always)]
-    pub(super) fn next(&mut self) -> Option<(Arc<DecodedBatch>, Span)> {
+    pub(super) fn next(&mut self) -> Option<(Arc<DecodedBatch>, Slot)> {
         let (span, rest) = self.batch.records.split_first(self.rest)?;
         let counts = &self.batch.origin.as_ref()?.in_order;
         counts.take(self.run_ahead).then(|| {
             self.rest = rest;
-            (self.batch.clone(), span)
+            (self.batch.clone(), span.slot())
         })
     }
 }

@@ -5,6 +5,7 @@
 //! scans that list, and idle partitions cost nothing.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use slab::Slab;
@@ -25,6 +26,14 @@ pub(crate) struct PartitionId {
 pub(crate) struct AssignmentId {
     pub(crate) partition: PartitionId,
     pub(super) generation: u32,
+}
+
+/// The runner looks one up three times for each record, and one word tells them apart.
+impl Hash for AssignmentId {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.partition.serial ^ u64::from(self.generation) << 32);
+    }
 }
 
 /// A partition, and the lists that it stands in.

@@ -5,10 +5,12 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use steady_kafka_client::Result;
-use steady_kafka_protocol::record::Span;
+use steady_kafka_protocol::record::Slot;
 use tokio::task::coop;
+use tokio::time::Instant;
 
 use super::decoder::BatchDecoder;
 use super::fetch_buffer::Taken;
@@ -19,6 +21,10 @@ use super::{Attempt, ConsumerState, DecodedBatch, PartitionEvent, Shared};
 /// After a batch of this many records the receiver yields, so that fetching goes on beside a
 /// handler that never does.
 const YIELD_AFTER: usize = 256;
+/// Tokio has a task yield after 128 receives, which costs a system call. While this many records
+/// take less than [`QUICK`], they count as one receive.
+const QUICK_RECORDS: u32 = 32;
+const QUICK: Duration = Duration::from_micros(10);
 
 pub(crate) enum Received {
     Records(Attempt),
@@ -26,13 +32,16 @@ pub(crate) enum Received {
 }
 
 /// A record's batch, its place there, and the number of the attempt at it.
-type OneRecord = (Arc<DecodedBatch>, Span, u32);
+type OneRecord = (Arc<DecodedBatch>, Slot, u32);
 
 pub(crate) struct Receiver {
     shared: Arc<Shared>,
     decoder: BatchDecoder,
     owes_yield: bool,
     in_order: Option<InOrderRun>,
+    /// How many more records of a run do not count as a receive, and when the last one did.
+    uncounted: u32,
+    counted_at: Instant,
 }
 
 impl Receiver {
@@ -42,24 +51,38 @@ impl Receiver {
             decoder,
             owes_yield: false,
             in_order: None,
+            uncounted: 0,
+            counted_at: Instant::now(),
         }
     }
 
     /// The next record, for an application that will likely acknowledge in order.
     #[inline(always)]
     pub(crate) fn poll_record(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<OneRecord>>> {
-        if let Some(run) = &mut self.in_order {
-            let turn = ready!(coop::poll_proceed(cx));
-            if let Some((batch, span)) = run.next() {
-                turn.made_progress();
-                return Poll::Ready(Ok(Some((batch, span, 1))));
+        if self.in_order.is_some() {
+            match self.uncounted {
+                0 => ready!(self.count_a_receive(cx)),
+                _ => self.uncounted -= 1,
+            }
+            if let Some((batch, slot)) = self.in_order.as_mut().and_then(InOrderRun::next) {
+                return Poll::Ready(Ok(Some((batch, slot, 1))));
             }
         }
         let received = self.poll(cx, false, |state| state.buffer.take(1, true));
         received.map_ok(|received| {
             let Attempt { run, number } = received?.into_records()?;
-            Some((run.batch, run.span, number))
+            Some((run.batch, run.span.slot(), number))
         })
+    }
+
+    #[inline(never)]
+    fn count_a_receive(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        ready!(coop::poll_proceed(cx)).made_progress();
+        let now = Instant::now();
+        if now - std::mem::replace(&mut self.counted_at, now) < QUICK {
+            self.uncounted = QUICK_RECORDS - 1;
+        }
+        Poll::Ready(())
     }
 
     /// Up to `max` records of one partition.

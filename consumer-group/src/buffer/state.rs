@@ -1,5 +1,6 @@
 //! Everything that is behind the consumer's lock, and the lock itself.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
@@ -22,6 +23,7 @@ pub(crate) struct Shared {
     state: Mutex<ConsumerState>,
     driver: Notify,
     watchers: Notify,
+    changes: AtomicU64,
 }
 
 impl Shared {
@@ -30,6 +32,7 @@ impl Shared {
             state: Mutex::new(ConsumerState::new(settings)),
             driver: Notify::new(),
             watchers: Notify::new(),
+            changes: AtomicU64::new(0),
         })
     }
 
@@ -47,6 +50,7 @@ impl Shared {
                 self.driver.notify_one();
             }
             if due.watchers {
+                self.changes.fetch_add(1, Ordering::AcqRel);
                 self.watchers.notify_waiters();
             }
         }
@@ -61,6 +65,12 @@ impl Shared {
     /// Completes when a partition is revoked, paused or moved, or the consumer closes or ends.
     pub(crate) fn changed(&self) -> Notified<'_> {
         self.watchers.notified()
+    }
+
+    /// How many such [changes](Self::changed) there have been.
+    #[inline]
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
     }
 
     /// Waits for such a [change](Self::changed) to make `check` return a value.

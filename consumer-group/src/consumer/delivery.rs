@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use steady_kafka_client::internal::{Annotate, FromMember};
 use steady_kafka_client::{Error, ErrorKind, GroupOffsets, Result};
-use steady_kafka_protocol::record::Span;
+use steady_kafka_protocol::record::{Slot, Span};
 use tokio::time::Instant;
 
 use crate::buffer::{
@@ -155,7 +155,7 @@ macro_rules! partition_methods {
         /// [`UnknownPartition`](steady_kafka_client::ErrorKind::UnknownPartition) if its partition
         /// has been lost, or moved by a seek.
         pub fn offsets(&self) -> Result<GroupOffsets> {
-            offsets_after(&self.$field.batch, self.$field.span)
+            offsets_after(&self.$field.batch, self.$field.span())
         }
 
         /// Waits until [`is_revoked`](Self::is_revoked). Cancelling it does nothing.
@@ -170,24 +170,26 @@ macro_rules! partition_methods {
 
 impl Delivery {
     #[inline(always)]
-    pub(crate) fn new((batch, span, attempt): (Arc<DecodedBatch>, Span, u32)) -> Self {
-        let (message, hold) = (Message { batch, span }, Hold::new(attempt));
+    pub(crate) fn new((batch, slot, attempt): (Arc<DecodedBatch>, Slot, u32)) -> Self {
+        let (message, hold) = (Message { batch, slot }, Hold::new(attempt));
         Self { message, hold }
     }
 
     /// Marks the record as finished. It is committed within a commit interval, once every earlier
     /// record of its partition is finished too.
-    #[inline]
+    #[inline(always)]
     pub fn ack(mut self) {
         self.hold.on_drop = OnDrop::Acknowledge;
     }
 
     /// The record, which can be cloned and kept after the delivery is settled.
+    #[inline]
     pub fn message(&self) -> &Message {
         &self.message
     }
 
     /// The assignment under which it was delivered.
+    #[inline]
     pub(crate) fn assignment(&self) -> Option<AssignmentId> {
         Some(self.message.batch.origin.as_ref()?.assignment)
     }
@@ -251,10 +253,10 @@ impl Batch {
 impl Drop for Delivery {
     #[inline(always)]
     fn drop(&mut self) {
-        let Message { batch, span } = &self.message;
+        let batch = &self.message.batch;
         match (&batch.origin, self.hold.on_drop) {
             (Some(origin), OnDrop::Acknowledge) => origin.acknowledge(self.message.offset()),
-            (_, on_drop) => on_drop.apply(batch, *span, None),
+            (_, on_drop) => on_drop.apply(batch, self.message.span(), None),
         }
     }
 }

@@ -76,9 +76,9 @@ impl Consumer {
     /// # Cancellation
     ///
     /// Nothing is lost.
-    #[inline]
-    pub async fn recv(&mut self) -> Result<Option<Delivery>> {
-        poll_fn(|cx| self.poll_recv(cx)).await
+    #[inline(always)]
+    pub fn recv(&mut self) -> impl Future<Output = Result<Option<Delivery>>> + Send {
+        Recv(self)
     }
 
     #[inline(always)]
@@ -122,6 +122,18 @@ impl Consumer {
         control.shutdown(deadline);
         drop(self);
         control.ended().await
+    }
+}
+
+/// An `async fn` would not be inlined into the caller's loop, and would return each delivery through memory.
+struct Recv<'a>(&'a mut Consumer);
+
+impl Future for Recv<'_> {
+    type Output = Result<Option<Delivery>>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_recv(cx)
     }
 }
 

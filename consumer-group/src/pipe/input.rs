@@ -154,7 +154,7 @@ impl Input {
         let received = poll_fn(|cx| self.consumer.receiver.poll_event_or_record(cx)).await?;
         Ok(received.map_or(Work::End, |received| match received {
             Received::Records(Attempt { run, number }) => {
-                Work::Record(Delivery::new((run.batch, run.span, number)))
+                Work::Record(Delivery::new((run.batch, run.span.slot(), number)))
             }
             Received::Event(event) => {
                 Work::Change(PartitionChange::new(*event, &self.consumer.control.shared))

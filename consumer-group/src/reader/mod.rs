@@ -125,8 +125,8 @@ impl Reader {
     #[inline(always)]
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>>> {
         self.receiver.poll_record(cx).map_ok(|record| {
-            let (batch, span, _) = record?;
-            let message = Message { batch, span };
+            let (batch, slot, _) = record?;
+            let message = Message { batch, slot };
             message.batch.origin.as_ref()?.acknowledge(message.offset());
             Some(message)
         })

@@ -1,24 +1,78 @@
 //! One call of the program's code, in which a panic or a timeout is an error like any other.
 
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::Either;
 use smallvec::SmallVec;
 use steady_kafka_client::{BoxFuture, Error, ErrorKind};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::task::JoinError;
 use tracing::Instrument;
 
 use super::context::CallContext;
 use super::handler_error::FailureKind;
+use super::pace::Turn;
+use super::scheduler::Ids;
 use super::{HandlerCall, HandlerContext, HandlerError, HandlerInterceptor};
 use crate::Message;
+use crate::buffer::PartitionId;
+use crate::health::CallTimer;
 use crate::support::panic_text;
 
 /// The records of one call, and never none.
 pub(super) type Messages = SmallVec<[Message; 1]>;
+
+/// In the order of their partitions, so that no two calls deadlock.
+type StateLocks = BTreeMap<PartitionId, Arc<RwLock<()>>>;
+
+/// A call that is to be made. `C` is the handler's context.
+///
+/// A worker has one, which is filled anew for each call. Moving it would cost more than filling it.
+pub(super) struct Call<C> {
+    pub(super) messages: Messages,
+    pub(super) context: Option<C>,
+    pub(super) attempt: u32,
+    pub(super) states: StateLocks,
+    pub(super) timer: Option<CallTimer>,
+    pub(super) ticket: Ticket,
+}
+
+impl<C> Default for Call<C> {
+    fn default() -> Self {
+        Self {
+            messages: Messages::new(),
+            context: None,
+            attempt: 1,
+            states: StateLocks::new(),
+            timer: None,
+            ticket: Ticket::default(),
+        }
+    }
+}
+
+/// What is needed to settle a call.
+#[derive(Default)]
+pub(super) struct Ticket {
+    pub(super) ids: Ids,
+    pub(super) turn: Turn,
+    /// The error, and whether the handler had learnt of a revocation or a shutdown from its context.
+    pub(super) failure: Option<(HandlerError, bool)>,
+    /// Keeps the states from being flushed until the records are settled.
+    pub(super) in_use: Vec<OwnedRwLockReadGuard<()>>,
+}
+
+/// Waits until none of these states is being flushed.
+pub(super) async fn use_states(locks: StateLocks) -> Vec<OwnedRwLockReadGuard<()>> {
+    let mut in_use = Vec::with_capacity(locks.len());
+    for lock in locks.into_values() {
+        in_use.push(lock.read_owned().await);
+    }
+    in_use
+}
 
 /// A handler in any of the forms that a program may give it.
 pub(super) trait Handle<S>: Send + Sync + 'static {
@@ -28,7 +82,7 @@ pub(super) trait Handle<S>: Send + Sync + 'static {
 
     fn handle(
         &self,
-        messages: Messages,
+        messages: &mut Messages,
         context: Self::Context,
     ) -> impl Future<Output = Result<(), HandlerError>> + Send;
 }
@@ -44,7 +98,8 @@ where
 {
     type Context = ();
 
-    fn handle(&self, mut messages: Messages, (): ()) -> impl Future<Output = F::Output> {
+    #[inline(always)]
+    fn handle(&self, messages: &mut Messages, (): ()) -> impl Future<Output = F::Output> {
         (self.0)(messages.swap_remove(0))
     }
 }
@@ -56,9 +111,10 @@ where
 {
     type Context = HandlerContext<S>;
 
+    #[inline(always)]
     fn handle(
         &self,
-        mut messages: Messages,
+        messages: &mut Messages,
         context: HandlerContext<S>,
     ) -> impl Future<Output = F::Output> {
         (self.0)(messages.swap_remove(0), context)
@@ -75,10 +131,10 @@ where
 
     fn handle(
         &self,
-        messages: Messages,
+        messages: &mut Messages,
         context: HandlerContext<S>,
     ) -> impl Future<Output = F::Output> {
-        (self.0)(messages.into_vec(), context)
+        (self.0)(std::mem::take(messages).into_vec(), context)
     }
 }
 
@@ -91,14 +147,13 @@ pub(super) struct Handler<H> {
 }
 
 impl<H> Handler<H> {
-    /// Not an `async fn`, which would keep a second copy of its arguments: each call is a task, and
-    /// moving a large one costs more than all the scheduling.
-    pub(super) fn call<S: 'static>(
+    #[inline(always)]
+    pub(super) async fn call<S: 'static>(
         &self,
-        messages: Messages,
+        messages: &mut Messages,
         context: H::Context,
         attempt: u32,
-    ) -> impl Future<Output = Result<(), HandlerError>>
+    ) -> Result<(), HandlerError>
     where
         H: Handle<S>,
     {
@@ -112,54 +167,35 @@ impl<H> Handler<H> {
             attempt,
             records = H::TAKES_BATCHES.then_some(messages.len()),
         );
-        let seen = (!self.interceptors.is_empty()).then(|| messages.clone());
-        let handling = guarded(self.timeout, move || self.handle.handle(messages, context));
-        let call = match seen {
-            None => Either::Left(handling),
-            Some(seen) => {
-                let (interceptors, handling) = (&self.interceptors, Box::pin(handling));
-                Either::Right(Box::pin(intercept(
-                    interceptors,
-                    &self.group,
-                    seen,
-                    attempt,
-                    handling,
-                )))
-            }
+        if span.is_disabled() && self.interceptors.is_empty() {
+            return guarded(self.timeout, || self.handle.handle(messages, context)).await;
+        }
+        let seen = messages.clone();
+        let call = HandlerCall {
+            messages: &seen,
+            attempt,
+            group: self.group.as_deref(),
         };
-        call.instrument(span)
+        let handling = guarded(self.timeout, || self.handle.handle(messages, context));
+        let mut wrapped: BoxFuture<'_, _> = Box::pin(handling);
+        // The first interceptor is the outermost.
+        for interceptor in self.interceptors.iter().rev() {
+            wrapped = Box::pin(guarded(None, move || interceptor.around(call, wrapped)));
+        }
+        wrapped.instrument(span).await
     }
-}
-
-/// The first interceptor is the outermost.
-async fn intercept(
-    interceptors: &[Arc<dyn HandlerInterceptor>],
-    group: &Option<Arc<str>>,
-    messages: Messages,
-    attempt: u32,
-    handling: BoxFuture<'_, Result<(), HandlerError>>,
-) -> Result<(), HandlerError> {
-    let call = HandlerCall {
-        messages: &messages,
-        attempt,
-        group: group.as_deref(),
-    };
-    let mut wrapped: BoxFuture<'_, _> = handling;
-    for interceptor in interceptors.iter().rev() {
-        wrapped = Box::pin(guarded(None, move || interceptor.around(call, wrapped)));
-    }
-    wrapped.await
 }
 
 /// Calls `begin` and awaits its future, for no longer than `limit`.
-pub(super) fn guarded<T, F>(
+#[inline(always)]
+pub(super) async fn guarded<T, F>(
     limit: Option<Duration>,
     begin: impl FnOnce() -> F,
-) -> impl Future<Output = Result<T, HandlerError>>
+) -> Result<T, HandlerError>
 where
     F: Future<Output = Result<T, HandlerError>>,
 {
-    let limited = async move {
+    let limited = pin!(async move {
         let Some(limit) = limit else {
             return begin().await;
         };
@@ -169,10 +205,9 @@ where
             let message = format!("the handler did not finish within {limit:?}");
             HandlerError::new(FailureKind::TimedOut, message)
         })?
-    };
-    AssertUnwindSafe(limited).catch_unwind().map(|caught| {
-        caught.map_err(|panic| format!("the handler panicked: {}", panic_text(&*panic)))?
-    })
+    });
+    let caught = AssertUnwindSafe(limited).catch_unwind().await;
+    caught.map_err(|panic| format!("the handler panicked: {}", panic_text(&*panic)))?
 }
 
 /// The error for a task of the runner that has ended in spite of those guards.

@@ -1,51 +1,33 @@
-//! Starts the calls that the scheduler and the pace allow, each in a task, and acts on their results.
+//! Makes up the calls that the scheduler and the pace allow, and acts on their results.
 //!
 //! A record is acknowledged here and nowhere else: when its call has succeeded, or its copy is stored.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::{Context, Poll, ready};
 
 use steady_kafka_client::internal::{Finding, inherit_gate};
 use steady_kafka_client::{Error, ErrorKind, ProblemKind, Result};
-use tokio::sync::{OwnedRwLockReadGuard, RwLock};
-use tokio::task::{JoinError, JoinSet};
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::blame::{self, Fate};
-use super::call::{Handle, Handler, Messages};
+use super::call::{Call, Ticket, abrupt};
 use super::context::CallContext;
 use super::forward::{self, Forwarded, Forwarder};
 use super::handler_error::FailureKind;
 use super::intake::Held;
 use super::pace::{Pace, Turn, Wait};
-use super::scheduler::{History, Id, Ids, Scheduler};
+use super::scheduler::{Id, Scheduler};
 use super::{HandlerError, Plan, Retry};
 use crate::Control;
-use crate::buffer::{AssignmentId, FailingRecord, PartitionId};
-use crate::health::{CallSampler, CallTimer, Notice};
+use crate::buffer::{AssignmentId, FailingRecord};
+use crate::health::{CallSampler, Notice};
 
-/// How long handlers that are cut off get to be dropped. Only one that blocks its thread needs more.
-const DROP_TIME: Duration = Duration::from_millis(250);
-
-pub(super) enum TaskEnd {
-    Called {
-        ids: Ids,
-        turn: Turn,
-        /// The error, and whether the handler had learnt of a revocation or a shutdown from its context.
-        failure: Option<Box<(HandlerError, bool)>>,
-        /// Keeps the states from being flushed until the records are settled.
-        in_use: Vec<OwnedRwLockReadGuard<()>>,
-    },
-    Forwarded(Id, Forwarded),
-}
-
-pub(super) struct Dispatcher<S, H> {
-    tasks: JoinSet<TaskEnd>,
+pub(super) struct Dispatcher<S> {
     pub(super) scheduler: Scheduler<AssignmentId, Held<S>>,
     pace: Pace,
-    handler: Arc<Handler<H>>,
     forwarder: Option<Arc<Forwarder>>,
+    forwards: JoinSet<(Id, Forwarded)>,
     retry: Retry,
     rng: fastrand::Rng,
     control: Control,
@@ -57,19 +39,13 @@ pub(super) struct Dispatcher<S, H> {
     finished: u64,
 }
 
-impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
-    pub(super) fn new(
-        plan: Plan,
-        handler: Handler<H>,
-        forwarder: Option<Forwarder>,
-        control: Control,
-    ) -> Self {
+impl<S: Send + Sync + 'static> Dispatcher<S> {
+    pub(super) fn new(plan: Plan, forwarder: Option<Forwarder>, control: Control) -> Self {
         Self {
-            tasks: JoinSet::new(),
             scheduler: Scheduler::new(plan.batch_max()),
-            pace: Pace::new(plan.concurrency, plan.rate, plan.retry, Instant::now()),
-            handler: Arc::new(handler),
+            pace: Pace::new(plan.rate, plan.retry, Instant::now()),
             forwarder: forwarder.map(Arc::new),
+            forwards: JoinSet::new(),
             retry: plan.retry,
             rng: fastrand::Rng::with_seed(control.cluster.environment().seed()),
             outage: control.notices.reserve(),
@@ -97,15 +73,16 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
         times.chain(self.paced_until).min()
     }
 
-    /// Starts every call that may start. Returns whether any records went back to the consumer.
-    pub(super) fn dispatch(&mut self, may_be_more: bool) -> bool {
+    /// Whether a call may start now, which needs a task that `is_free`.
+    #[inline(always)]
+    pub(super) fn is_call_due(&mut self, is_free: bool, may_be_more: bool) -> bool {
         self.paced_until = None;
         if self.pace.outage().is_none() {
             self.scheduler.recall();
         }
-        while self.scheduler.has_call(may_be_more) || self.scheduler.has_set_aside() {
+        while (self.scheduler.has_call(may_be_more) || self.scheduler.has_set_aside()) && is_free {
             match self.pace.wait(self.scheduler.next_call_len(), Instant::now) {
-                None if self.scheduler.has_call(false) => self.start_call(),
+                None if self.scheduler.has_call(false) => return true,
                 // Every record has had its turn as the probe.
                 None => self.scheduler.recall(),
                 Some(Wait::ForACall) => break,
@@ -116,6 +93,12 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
                 }
             }
         }
+        false
+    }
+
+    /// Acts on a wait, and gives back what cannot wait. Returns whether any records went back.
+    #[inline(always)]
+    pub(super) fn tidy(&mut self) -> bool {
         if let Some(outage) = self.pace.outage() {
             (self.scheduler).postpone(outage.probe_at.unwrap_or_else(Instant::now));
             if self.scheduler.len() == 0 {
@@ -131,89 +114,63 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
         given_back.map(|held| held.delivery.put_back()).count() > 0
     }
 
-    fn start_call(&mut self) {
-        let ids = self.scheduler.start_call();
+    /// Makes `call` the one that [is due](Self::is_call_due). Its end must be [handled](Self::handle_end).
+    #[inline(always)]
+    pub(super) fn start_call<C: CallContext<S>>(&mut self, call: &mut Call<C>) {
+        self.scheduler.start_call(&mut call.ticket.ids);
+        let ids = &call.ticket.ids;
         let records = || ids.iter().filter_map(|&id| self.scheduler.get(id));
-        let (mut messages, mut attempt) = (Messages::with_capacity(ids.len()), 1);
-        // In the order of their partitions, so that no two calls deadlock.
-        let mut locks = BTreeMap::new();
+        call.attempt = 1;
         for (held, history) in records() {
-            attempt = attempt.max(attempts_of(held, history).saturating_add(1));
-            messages.push(held.original().clone());
-            locks.extend(held.state_lock());
+            call.attempt = call.attempt.max(held.attempt(history));
+            call.messages.push(held.original().clone());
+            if let Some((partition, lock)) = held.state_lock() {
+                call.states.insert(partition, lock);
+            }
         }
-        let context = H::Context::new(records().map(|(held, _)| held.for_call()), attempt);
-        let Some(context) = context.filter(|_| !messages.is_empty()) else {
-            return;
+        call.context = C::new(records().map(|(held, _)| held.for_call()), call.attempt);
+        call.timer = self.sampler.next_call();
+        call.ticket.turn = self.pace.start(ids.len(), Instant::now);
+    }
+
+    #[inline(always)]
+    pub(super) fn handle_end(&mut self, call: &mut Ticket) {
+        let had_outage = self.pace.outage().is_some();
+        match call.failure.take() {
+            None => {
+                self.pace.succeed(call.turn);
+                for &id in &call.ids {
+                    self.finish(id);
+                }
+            }
+            Some((error, was_told_to_stop)) => {
+                self.handle_failure(&call.ids, call.turn, error, was_told_to_stop);
+            }
+        }
+        call.in_use.clear();
+        if had_outage && self.pace.outage().is_none() {
+            self.outage.set(None);
+        }
+    }
+
+    /// Ready when a record's way to another topic has ended. An error is a record that can be
+    /// neither finished nor skipped.
+    pub(super) fn poll_forwarded(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let Some(ended) = ready!(self.forwards.poll_join_next(cx)) else {
+            return Poll::Pending;
         };
-        let locks = (!locks.is_empty()).then(|| Box::pin(use_states(locks)));
-        let turn = self.pace.start(ids.len(), Instant::now);
-        let (handler, timer) = (self.handler.clone(), self.sampler.next_call());
-        self.tasks.spawn(inherit_gate(async move {
-            let in_use = match locks {
-                Some(locks) => locks.await,
-                None => Vec::new(),
-            };
-            let timer = timer.map(CallTimer::start);
-            let result = handler.call(messages, context.share(), attempt).await;
-            drop(timer);
-            let failure = result
-                .err()
-                .map(|it| Box::new((it, context.was_told_to_stop())));
-            TaskEnd::Called {
-                ids,
-                turn,
-                failure,
-                in_use,
-            }
-        }));
-    }
-
-    /// The next task that ends, if any runs. Cancelling it loses nothing.
-    pub(super) async fn next_end(&mut self) -> Option<Result<TaskEnd, JoinError>> {
-        self.tasks.join_next().await
-    }
-
-    pub(super) fn try_next_end(&mut self) -> Option<Result<TaskEnd, JoinError>> {
-        self.tasks.try_join_next()
-    }
-
-    /// An error is a record that can be neither finished nor skipped.
-    pub(super) fn handle_end(&mut self, end: TaskEnd) -> Result<()> {
-        match end {
-            TaskEnd::Called {
-                ids,
-                turn,
-                failure,
-                in_use,
-            } => {
-                let had_outage = self.pace.outage().is_some();
-                match failure.map(|it| *it) {
-                    None => {
-                        self.pace.succeed(turn);
-                        ids.iter().for_each(|&id| self.finish(id));
-                    }
-                    Some((error, was_told_to_stop)) => {
-                        self.handle_failure(&ids, turn, error, was_told_to_stop)
-                    }
-                }
-                drop(in_use);
-                if had_outage && self.pace.outage().is_none() {
-                    self.outage.set(None);
-                }
-            }
-            TaskEnd::Forwarded(id, Forwarded::Stored) => self.finish(id),
-            TaskEnd::Forwarded(id, Forwarded::Abandoned) => {
-                self.scheduler.abandon(id, Instant::now())
-            }
-            TaskEnd::Forwarded(id, Forwarded::Stuck(error)) => {
+        match ended.map_err(|error| abrupt("a dead letter's", &error))? {
+            (id, Forwarded::Stored) => self.finish(id),
+            (id, Forwarded::Abandoned) => self.scheduler.abandon(id, Instant::now()),
+            (id, Forwarded::Stuck(error)) => {
                 self.scheduler.abandon(id, Instant::now());
-                return Err(error);
+                return Poll::Ready(Err(error));
             }
         }
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
+    #[inline(always)]
     fn finish(&mut self, id: Id) {
         self.finished += 1;
         if let Some(held) = self.scheduler.finish(id) {
@@ -270,12 +227,9 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
         let Some((held, history)) = self.scheduler.get(id) else {
             return;
         };
-        let (record, attempt) = (
-            held.for_call(),
-            attempts_of(held, history).saturating_add(1),
-        );
+        let (record, attempt) = (held.for_call(), held.attempt(history));
         let forwarder = self.forwarder.clone();
-        self.tasks.spawn(inherit_gate(async move {
+        self.forwards.spawn(inherit_gate(async move {
             let forwarded = match forwarder {
                 Some(forwarder) => forwarder.forward(record, attempt, error).await,
                 None => forward::nowhere_to_go(
@@ -283,7 +237,7 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
                     error,
                 ),
             };
-            TaskEnd::Forwarded(id, forwarded)
+            (id, forwarded)
         }));
     }
 
@@ -299,8 +253,7 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
         let Some((held, history)) = self.scheduler.get(id) else {
             return;
         };
-        let attempt = attempts_of(held, history).saturating_add(1);
-        let last_error = forward::describe(held.original(), attempt, error);
+        let last_error = forward::describe(held.original(), held.attempt(history), error);
         if attempts > history.failures {
             tracing::debug!(target: "steady_kafka::runner", event = "retry", "{last_error}");
         }
@@ -329,32 +282,8 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Dispatcher<S, H> {
         }));
     }
 
-    pub(super) async fn cut_off(&mut self) {
-        let handlers = self.tasks.len();
-        if handlers > 0 {
-            tracing::warn!(
-                target: "steady_kafka::runner",
-                event = "handlers_cut_off",
-                handlers,
-                "{handlers} handlers were still running at the end, and have been stopped. \
-                 Their records are not acknowledged",
-            );
-            let _ = tokio::time::timeout(DROP_TIME, self.tasks.shutdown()).await;
-        }
+    /// How many calls are running, and how many records are on their way to another topic.
+    pub(super) fn unfinished(&self) -> usize {
+        self.pace.running() + self.forwards.len()
     }
-}
-
-async fn use_states(
-    locks: BTreeMap<PartitionId, Arc<RwLock<()>>>,
-) -> Vec<OwnedRwLockReadGuard<()>> {
-    let mut in_use = Vec::with_capacity(locks.len());
-    for lock in locks.into_values() {
-        in_use.push(lock.read_owned().await);
-    }
-    in_use
-}
-
-/// The attempts that a record has spent, in all topics.
-fn attempts_of<S>(held: &Held<S>, history: History) -> u32 {
-    held.earlier_attempts().saturating_add(history.failures)
 }

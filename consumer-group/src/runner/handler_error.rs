@@ -13,7 +13,10 @@ const TEXT_MAX: usize = 1024;
 ///
 /// `?` makes one from any error or string, and the record is then tried again. The constructors
 /// say more about the failure, and so choose what the runner does next.
-pub struct HandlerError {
+pub struct HandlerError(Box<Failure>);
+
+/// It is boxed, so that a handler's result fits a register.
+struct Failure {
     cause: Box<dyn Error + Send + Sync>,
     kind: FailureKind,
     index: Option<usize>,
@@ -52,35 +55,35 @@ impl HandlerError {
     /// The other records are handed to the handler again. An index past the batch's end is ignored.
     #[must_use]
     pub fn at(mut self, index: usize) -> Self {
-        self.index = Some(index);
+        self.0.index = Some(index);
         self
     }
 
     pub(super) fn new(kind: FailureKind, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         let (cause, index) = (cause.into(), None);
-        Self { cause, kind, index }
+        Self(Box::new(Failure { cause, kind, index }))
     }
 
     /// Whether the record is given up without another attempt.
     pub fn is_permanent(&self) -> bool {
-        self.kind == FailureKind::Permanent
+        self.0.kind == FailureKind::Permanent
     }
 
     /// Whether it says that something the handler depends on is down.
     pub fn is_unavailable(&self) -> bool {
-        self.kind == FailureKind::Unavailable
+        self.0.kind == FailureKind::Unavailable
     }
 
     pub(super) fn kind(&self) -> FailureKind {
-        self.kind
+        self.0.kind
     }
 
     pub(super) fn index(&self) -> Option<usize> {
-        self.index
+        self.0.index
     }
 
     pub(super) fn into_cause(self) -> Box<dyn Error + Send + Sync> {
-        self.cause
+        self.0.cause
     }
 
     /// Its text and that of its sources, cut to a bound.
@@ -104,9 +107,9 @@ impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for HandlerError {
 /// The cause, followed by its sources.
 impl fmt::Display for HandlerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.cause)?;
+        write!(f, "{}", self.0.cause)?;
         // The message of this client's own error already includes its source.
-        let first: &(dyn Error + 'static) = &*self.cause;
+        let first: &(dyn Error + 'static) = &*self.0.cause;
         std::iter::successors(Some(first), |&error| {
             error
                 .source()
@@ -120,9 +123,9 @@ impl fmt::Display for HandlerError {
 impl fmt::Debug for HandlerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HandlerError")
-            .field("cause", &self.cause)
-            .field("kind", &self.kind)
-            .field("index", &self.index)
+            .field("cause", &self.0.cause)
+            .field("kind", &self.0.kind)
+            .field("index", &self.0.index)
             .finish()
     }
 }

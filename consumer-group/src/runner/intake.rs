@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind, Result};
 use tokio::sync::RwLock;
@@ -9,7 +10,7 @@ use tokio::time::Instant;
 
 use super::context::CallRecord;
 use super::retry_topics::{Arrival, Retried, RetryTopics};
-use super::scheduler::Place;
+use super::scheduler::{History, Place};
 use super::source::Source;
 use super::state::{OpenState, States};
 use super::{Order, Plan};
@@ -32,9 +33,10 @@ impl<S> Held<S> {
         (self.retried.as_ref()).map_or(self.delivery.message(), |it| &it.original)
     }
 
-    /// The attempts that it has spent in earlier topics.
-    pub(super) fn earlier_attempts(&self) -> u32 {
-        self.retried.as_ref().map_or(0, |it| it.attempts)
+    /// The number of its next attempt, counted across retry topics.
+    pub(super) fn attempt(&self, history: History) -> u32 {
+        let earlier = self.retried.as_ref().map_or(0, |it| it.attempts);
+        earlier.saturating_add(history.failures).saturating_add(1)
     }
 
     /// The lock that keeps its partition's state from being flushed, if there is one.
@@ -78,6 +80,7 @@ impl Intake {
     }
 
     /// Bounds what each partition delivers, given how many records are `waiting` in the runner.
+    #[inline]
     pub(super) fn limit_read_ahead(&mut self, waiting: usize) {
         self.is_crowded = waiting >= WAITING_MAX || (self.is_crowded && waiting >= WAITING_MAX / 2);
         let max = match (self.plan.order, self.plan.batch_max()) {
@@ -92,22 +95,14 @@ impl Intake {
         }
     }
 
-    /// The next record. A stall is waited out, since a restart mends no cluster, and health reports it.
-    pub(super) async fn recv(&mut self) -> Result<Option<Delivery>> {
-        loop {
-            match self.source.recv().await {
-                Err(error) if !self.ends_the_runner(&error) => {}
-                received => {
-                    self.starting_since
-                        .take_if(|_| matches!(received, Ok(Some(_))));
-                    return received;
-                }
-            }
-        }
+    #[inline(always)]
+    pub(super) fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
+        self.source.poll_recv(cx)
     }
 
-    /// A stall does only if the runner has never worked, for a reason that is likely its own set-up.
-    fn ends_the_runner(&self, error: &Error) -> bool {
+    /// A stall is waited out, since a restart mends no cluster, and health reports it. It ends only a
+    /// runner that has never worked, for a reason that is likely its own set-up.
+    pub(super) fn ends_the_runner(&self, error: &Error) -> bool {
         use ProblemKind::{Denied, NoPosition, RebalanceStuck, TopicMissing};
         let is_a_mistake = |started: Instant, problem: &Problem| {
             matches!(
@@ -124,11 +119,13 @@ impl Intake {
     }
 
     /// Takes on a record, unless it is another group's retry, is not yet due, or has been lost.
+    #[inline(always)]
     pub(super) fn admit<S: Send + Sync + 'static>(
-        &self,
+        &mut self,
         mut delivery: Delivery,
         states: &States<S>,
     ) -> Option<(Place<AssignmentId>, Held<S>)> {
+        self.starting_since = None;
         let partition = delivery.assignment()?;
         let Some(state) = states.admit(partition) else {
             delivery.put_back();
@@ -162,6 +159,7 @@ impl Intake {
 }
 
 /// Two keys with the same hash would only wait for each other, so the key itself need not be kept.
+#[inline(always)]
 fn lane(order: Order, message: &Message) -> Option<u64> {
     let key = match order {
         Order::Partition => None,

@@ -7,13 +7,14 @@
 //! ```
 //!
 //! The `scheduler`, the `pace` and `blame` decide what runs when, and do no I/O. The `dispatcher`
-//! carries that out, and the `driver` is the loop around them all.
+//! carries that out, and the `engine` feeds it. The `driver` starts `worker`s, which make the calls.
 
 mod blame;
 mod call;
 mod context;
 mod dispatcher;
 mod driver;
+mod engine;
 mod forward;
 mod handler_error;
 mod intake;
@@ -27,6 +28,8 @@ mod scheduler;
 mod source;
 mod start;
 mod state;
+mod streak;
+mod worker;
 
 use std::fmt;
 use std::sync::Arc;
@@ -309,7 +312,7 @@ impl<S: Send + Sync + 'static> Runner<S> {
 
     /// Runs until a [shutdown](Control::shutdown) or the consumer's end, and closes the consumer.
     ///
-    /// Each attempt is a task of its own, and a panic in it is a failure. Handlers that have not
+    /// Attempts that run at the same time are on different tasks, and a panic is a failure. Handlers that have not
     /// finished in time for a shutdown's deadline are dropped, and their records come again.
     /// An outage of Kafka is waited out, and so are slow or failing handlers: they show in
     /// [health](Control::health).

@@ -1,5 +1,5 @@
-//! When the next call may start: within the concurrency, within the rate limit, and one at a time
-//! while a dependency is down.
+//! When the next call may start: within the rate limit, and one at a time while
+//! a dependency is down.
 
 use tokio::time::Instant;
 
@@ -8,7 +8,7 @@ use super::handler_error::FailureKind;
 use super::rate::{RateLimit, RateLimiter};
 
 /// When a call began, as far as outages go.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Turn {
     pub(super) is_probe: bool,
 }
@@ -22,7 +22,6 @@ pub(super) struct Outage {
 }
 
 pub(super) struct Pace {
-    concurrency: usize,
     running: usize,
     rate: Option<RateLimiter>,
     outage: Option<Outage>,
@@ -37,14 +36,8 @@ pub(super) enum Wait {
 }
 
 impl Pace {
-    pub(super) fn new(
-        concurrency: usize,
-        rate: Option<RateLimit>,
-        probing: Retry,
-        now: Instant,
-    ) -> Self {
+    pub(super) fn new(rate: Option<RateLimit>, probing: Retry, now: Instant) -> Self {
         Self {
-            concurrency,
             running: 0,
             rate: rate.map(|limit| RateLimiter::new(limit, now)),
             outage: None,
@@ -61,9 +54,9 @@ impl Pace {
     }
 
     /// The clock is read only if there is a rate limit or an outage.
+    #[inline]
     pub(super) fn wait(&self, records: usize, now: impl FnOnce() -> Instant) -> Option<Wait> {
         let probe_at = match self.outage {
-            _ if self.running >= self.concurrency => return Some(Wait::ForACall),
             Some(Outage { probe_at: None, .. }) => return Some(Wait::ForACall),
             outage => outage.and_then(|it| it.probe_at),
         };
@@ -71,6 +64,7 @@ impl Pace {
         (now() < at).then_some(Wait::Until(at))
     }
 
+    #[inline]
     pub(super) fn start(&mut self, records: usize, now: impl FnOnce() -> Instant) -> Turn {
         self.running += 1;
         if let Some(rate) = &mut self.rate {
@@ -85,6 +79,7 @@ impl Pace {
     }
 
     /// Ends a call that has succeeded.
+    #[inline]
     pub(super) fn succeed(&mut self, turn: Turn) {
         self.running -= 1;
         self.outage.take_if(|_| turn.is_probe);
@@ -146,13 +141,13 @@ mod tests {
 
         /// Each step ends the call that it picks, if there is one, and lets some time pass.
         #[test]
-        fn calls_keep_to_the_concurrency_the_rate_and_one_probe_and_never_stop(
+        fn calls_keep_to_the_rate_and_one_probe_and_never_stop(
             concurrency in 1..5_usize,
             steps in prop::collection::vec((0..6_usize, prop::sample::select(&KINDS), 0..300_u64), 0..200),
         ) {
             let (mut now, rng) = (Instant::now(), &mut fastrand::Rng::with_seed(1));
             let rate = RateLimit { records: 10, per: Duration::from_secs(1) };
-            let mut pace = Pace::new(concurrency, Some(rate), Retry::default(), now);
+            let mut pace = Pace::new(Some(rate), Retry::default(), now);
             let (mut calls, mut starts) = (Vec::<Turn>::new(), Vec::new());
             for (pick, kind, millis) in steps {
                 if pick < calls.len() {
@@ -168,11 +163,10 @@ mod tests {
                     prop_assert!(!(turn.is_probe && kind.is_none() && pace.outage().is_some()));
                 }
                 now += Duration::from_millis(millis);
-                while pace.wait(1, || now).is_none() {
+                while calls.len() < concurrency && pace.wait(1, || now).is_none() {
                     calls.push(pace.start(1, || now));
                     starts.push(now);
                 }
-                prop_assert!(calls.len() <= concurrency);
                 prop_assert!(calls.iter().filter(|it| it.is_probe).count() <= 1);
                 prop_assert!(!calls.is_empty() || pace.wait(1, || now) != Some(Wait::ForACall));
             }

@@ -1,7 +1,7 @@
 //! Where a runner's records come from.
 
-use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use steady_kafka_client::Result;
 
@@ -31,12 +31,12 @@ impl Source {
 
     /// A reader's records are deliveries here too, so that they count against its memory budget
     /// and its lag until they are finished.
-    pub(super) async fn recv(&mut self) -> Result<Option<Delivery>> {
+    #[inline(always)]
+    pub(super) fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
         let receiver = match self {
             Self::Member(consumer) => &mut consumer.receiver,
             Self::Reader(reader) => &mut reader.receiver,
         };
-        let attempt = poll_fn(|cx| receiver.poll_records(cx, 1)).await?;
-        Ok(attempt.map(|it| Delivery::new((it.run.batch, it.run.span, it.number))))
+        (receiver.poll_record(cx)).map_ok(|record| record.map(Delivery::new))
     }
 }

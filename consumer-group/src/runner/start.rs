@@ -7,7 +7,8 @@ use steady_kafka_client::{Error, Producer, Result};
 
 use super::call::{Handle, Handler};
 use super::dispatcher::Dispatcher;
-use super::driver::Driver;
+use super::driver;
+use super::engine::Engine;
 use super::forward::Forwarder;
 use super::intake::Intake;
 use super::plan::refuse;
@@ -26,12 +27,12 @@ pub(super) async fn run<S: Send + Sync + 'static>(
 ) -> Result<()> {
     let control = runner.control();
     let result = async {
-        let driver = tokio::select! {
+        let (engine, handler) = tokio::select! {
             biased;
-            driver = assemble(runner, handle) => driver?,
+            parts = assemble(runner, handle) => parts?,
             () = out_of_time(&control) => return Ok(()),
         };
-        driver.run_apart().await
+        driver::run(engine, handler, &control).await
     };
     let result = result.await;
     control.abandon();
@@ -50,7 +51,7 @@ async fn out_of_time(control: &Control) {
 async fn assemble<S: Send + Sync + 'static, H: Handle<S>>(
     runner: Runner<S>,
     handle: H,
-) -> Result<Driver<S, H>> {
+) -> Result<(Engine<S>, Handler<H>)> {
     validate::<S, H>(&runner)?;
     let Settings {
         source,
@@ -102,9 +103,10 @@ async fn assemble<S: Send + Sync + 'static, H: Handle<S>>(
         retry_names,
         &control,
     );
-    let dispatcher = Dispatcher::new(plan, handler, forwarder, control.clone());
+    let dispatcher = Dispatcher::new(plan, forwarder, control.clone());
     let intake = Intake::new(source, plan, retry_topics);
-    Ok(Driver::new(intake, states, dispatcher, plan, control))
+    let engine = Engine::new(intake, states, dispatcher, plan, control);
+    Ok((engine, handler))
 }
 
 fn validate<S, H: Handle<S>>(runner: &Runner<S>) -> Result<()> {

@@ -39,7 +39,7 @@ pub(crate) use batch::{PREFIX_LEN, entry_size};
 pub use builder::{BatchBuilder, BatchSummary};
 pub use header::BatchHeader;
 pub use keys::leading_keys;
-pub use records::{Iter, Records, Span};
+pub use records::{Iter, Records, Slot, Span};
 pub use view::{Headers, RecordRef};
 
 pub use crate::error::BatchError;

@@ -39,7 +39,30 @@ pub struct Span {
     last_offset_delta: u32,
 }
 
+/// Where one record is in its batch: its first byte in the lower half, and its offset delta in the
+/// upper. A span is written in parts and copied whole, which stalls the processor. One word is not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot(u64);
+
+impl Slot {
+    #[inline(always)]
+    fn start(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline(always)]
+    fn offset_delta(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
+
 impl Span {
+    /// The place of its record, if it has exactly one.
+    #[inline(always)]
+    pub fn slot(&self) -> Slot {
+        Slot(u64::from(self.last_offset_delta) << 32 | u64::from(self.start))
+    }
+
     /// How many records it has.
     #[inline]
     pub fn len(&self) -> usize {
@@ -219,6 +242,29 @@ impl Records {
     #[inline]
     pub fn last_offset(&self, span: Span) -> Option<i64> {
         (!span.is_empty()).then(|| self.base.offset.wrapping_add(span.last_offset_delta.into()))
+    }
+
+    /// The record in `slot`.
+    #[inline(always)]
+    pub fn record_at(&self, slot: Slot) -> Option<RecordRef<'_>> {
+        RecordRef::parse(&mut self.buffer.get(slot.start() as usize..)?, self.base)
+    }
+
+    /// The offset of the record in `slot`.
+    #[inline(always)]
+    pub fn offset_at(&self, slot: Slot) -> i64 {
+        self.base.offset.wrapping_add(slot.offset_delta().into())
+    }
+
+    /// The span of the record in `slot`.
+    pub fn span_at(&self, slot: Slot) -> Span {
+        let onwards = Span {
+            start: slot.start().min(self.all.end),
+            end: self.all.end,
+            count: 1,
+            last_offset_delta: slot.offset_delta(),
+        };
+        self.split_first(onwards).unwrap_or_default().0
     }
 
     /// The first `n` records and the rest, in constant time if either is empty.

@@ -102,6 +102,12 @@ proptest! {
         let first = Some(records.split_at(back, 1)).filter(|_| !back.is_empty());
         let listed = |(first, rest)| (records.last_offset(first), offsets(&records, rest));
         prop_assert_eq!(records.split_first(back).map(listed), first.map(listed));
+        if let Some((first, _)) = records.split_first(back) {
+            let slot = first.slot();
+            prop_assert_eq!(records.span_at(slot), first);
+            prop_assert_eq!(records.offset_at(slot), all[n]);
+            prop_assert_eq!(records.record_at(slot).map(|it| it.offset()), Some(all[n]));
+        }
         let expected = all.split_at(n.min(all.len()));
         for (span, expected) in [(front, expected.0), (back, expected.1)] {
             prop_assert_eq!(offsets(&records, span), expected);

@@ -207,8 +207,9 @@ fn singly(steps: &[SingleStep], run_ahead: usize, in_order: bool) -> Vec<String>
             SingleStep::Receive => {
                 let polled = match in_order {
                     true => receiver.poll_record(&mut cx),
-                    false => (receiver.poll_records(&mut cx, 1))
-                        .map_ok(|handed| handed.map(|it| (it.run.batch, it.run.span, it.number))),
+                    false => (receiver.poll_records(&mut cx, 1)).map_ok(|handed| {
+                        handed.map(|it| (it.run.batch, it.run.span.slot(), it.number))
+                    }),
                 };
                 let polled = polled.map(|record| Delivery::new(record.unwrap().unwrap()));
                 seen.push(format!(

@@ -1,16 +1,26 @@
 //! The records that a scheduler holds, each found by its id in one step.
 
+use std::num::NonZero;
+
 use slab::Slab;
 
 /// Names a record while it is held. Later records have higher ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::runner) struct Id {
-    serial: u64,
+    serial: NonZero<u64>,
     index: usize,
 }
 
+impl Id {
+    /// A small number that no other record has while this one is held.
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        self.index
+    }
+}
+
 pub(super) struct Entries<E> {
-    slab: Slab<(u64, E)>,
+    slab: Slab<(NonZero<u64>, E)>,
     inserted: u64,
 }
 
@@ -24,9 +34,10 @@ impl<E> Entries<E> {
         self.slab.len()
     }
 
+    #[inline(always)]
     pub(super) fn insert(&mut self, entry: E) -> Id {
+        let serial = NonZero::<u64>::MIN.saturating_add(self.inserted);
         self.inserted += 1;
-        let serial = self.inserted;
         let index = self.slab.insert((serial, entry));
         Id { serial, index }
     }
@@ -41,6 +52,7 @@ impl<E> Entries<E> {
         (*serial == id.serial).then_some(entry)
     }
 
+    #[inline(always)]
     pub(super) fn remove(&mut self, id: &Id) -> Option<E> {
         self.get(id)?;
         Some(self.slab.remove(id.index).1)

@@ -1,32 +1,71 @@
 //! The order of the records that must wait for each other.
 
-use std::collections::BTreeSet;
-use std::ops::Bound::{Excluded, Unbounded};
+use std::collections::HashMap;
+
+use foldhash::fast::RandomState;
 
 use super::Id;
 
-/// A record without a lane has no neighbours.
+/// Each lane is a linked list. A record without a lane has no neighbours.
 #[derive(Default)]
-pub(super) struct Lanes(BTreeSet<(u64, Id)>);
+pub(super) struct Lanes {
+    /// The last record of each lane.
+    last: HashMap<u64, Id, RandomState>,
+    /// A record that came when there was no other. It enters `last` only if another comes.
+    alone: Option<(u64, Id)>,
+    /// By the [index](Id::index) of the record.
+    neighbours: Vec<Neighbours>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Neighbours {
+    before: Option<Id>,
+    after: Option<Id>,
+}
 
 impl Lanes {
-    pub(super) fn insert(&mut self, lane: Option<u64>, id: Id) {
-        self.0.extend(lane.map(|lane| (lane, id)));
-    }
-
-    pub(super) fn remove(&mut self, lane: Option<u64>, id: Id) {
-        if let Some(lane) = lane {
-            self.0.remove(&(lane, id));
+    /// Puts a record at the end of its lane.
+    #[inline(always)]
+    pub(super) fn push(&mut self, lane: Option<u64>, id: Id) {
+        if self.neighbours.len() <= id.index() {
+            (self.neighbours).resize(id.index() + 1, Neighbours::default());
+        }
+        let Some(lane) = lane else { return };
+        if self.alone.is_none() && self.last.is_empty() {
+            self.alone = Some((lane, id));
+            return;
+        }
+        self.last.extend(self.alone.take());
+        if let Some(before) = self.last.insert(lane, id) {
+            self.neighbours[id.index()].before = Some(before);
+            self.neighbours[before.index()].after = Some(id);
         }
     }
 
-    pub(super) fn before(&self, lane: Option<u64>, id: Id) -> Option<Id> {
-        let &(found, id) = self.0.range(..(lane?, id)).next_back()?;
-        (Some(found) == lane).then_some(id)
+    /// Returns the record that came after it.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, lane: Option<u64>, id: Id) -> Option<Id> {
+        if self.alone.take_if(|(_, alone)| *alone == id).is_some() {
+            return None;
+        }
+        let Neighbours { before, after } = std::mem::take(&mut self.neighbours[id.index()]);
+        if let Some(before) = before {
+            self.neighbours[before.index()].after = after;
+        }
+        match (after, before) {
+            (Some(after), _) => self.neighbours[after.index()].before = before,
+            (None, Some(before)) => drop(self.last.insert(lane?, before)),
+            (None, None) => drop(self.last.remove(&lane?)),
+        }
+        after
     }
 
-    pub(super) fn after(&self, lane: Option<u64>, id: Id) -> Option<Id> {
-        let &(found, id) = self.0.range((Excluded((lane?, id)), Unbounded)).next()?;
-        (Some(found) == lane).then_some(id)
+    #[inline]
+    pub(super) fn before(&self, id: Id) -> Option<Id> {
+        self.neighbours[id.index()].before
+    }
+
+    pub(super) fn after(&self, id: Id) -> Option<Id> {
+        self.neighbours[id.index()].after
     }
 }

@@ -1,4 +1,4 @@
-//! Which records run, which wait and which go back. Every step costs O(log n) for each record moved.
+//! Which records run, which wait and which go back. Every step costs at most O(log n) for each record moved.
 //!
 //! - Records of one lane run in the order in which they came: in one call, or one call after another.
 //! - The oldest record goes first, and a call has no more records than any of them allows.
@@ -9,11 +9,14 @@ mod entries;
 mod lanes;
 mod next_batch;
 mod partition;
+mod sorted;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
 
+use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
@@ -23,6 +26,7 @@ use self::lanes::Lanes;
 use self::next_batch::NextBatch;
 pub(super) use self::partition::DRAIN_RETRIES;
 use self::partition::Partition;
+use self::sorted::Sorted;
 
 /// What a runner may do with the records that it holds of one assignment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,10 +84,10 @@ pub(super) struct Scheduler<P, T> {
     /// The history of a record that has not failed.
     fresh: History,
     entries: Entries<Entry<P, T>>,
-    partitions: BTreeMap<P, Partition>,
+    partitions: HashMap<P, Partition, RandomState>,
     lanes: Lanes,
     /// Not resting, and first in their lanes or next after a record that is gathered.
-    ready: BTreeSet<Id>,
+    ready: Sorted<Id>,
     resting: BTreeSet<(Instant, Id)>,
     /// Passed over until they are recalled.
     set_aside: BTreeSet<Id>,
@@ -91,7 +95,7 @@ pub(super) struct Scheduler<P, T> {
     given_back: Vec<T>,
 }
 
-impl<P: Copy + Ord, T> Scheduler<P, T> {
+impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
     pub(super) fn new(batch_max: usize) -> Self {
         Self {
             fresh: History {
@@ -100,9 +104,9 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
                 rests_until: None,
             },
             entries: Entries::new(),
-            partitions: BTreeMap::new(),
+            partitions: HashMap::default(),
             lanes: Lanes::default(),
-            ready: BTreeSet::new(),
+            ready: Sorted::default(),
             resting: BTreeSet::new(),
             set_aside: BTreeSet::new(),
             next_batch: NextBatch::default(),
@@ -120,8 +124,12 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
     }
 
     /// Takes a record, which shows that its partition flows.
+    #[inline(always)]
     pub(super) fn admit(&mut self, place: Place<P>, item: T, lingers_until: Option<Instant>) {
-        let partition = self.partitions.entry(place.partition).or_default();
+        let partition = match self.partitions.get_mut(&place.partition) {
+            Some(partition) => partition,
+            None => self.partitions.entry(place.partition).or_default(),
+        };
         partition.flow();
         let history = (partition.given_back.remove(&place.offset)).unwrap_or(self.fresh);
         let entry = Entry {
@@ -134,11 +142,12 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
         let id = self.entries.insert(entry);
         partition.waiting.insert(place.offset, id);
         self.resting.extend(history.rests_until.map(|at| (at, id)));
-        self.lanes.insert(place.lane, id);
+        self.lanes.push(place.lane, id);
         self.reconsider(id);
     }
 
     /// Whether the next call has all the records that it can have.
+    #[inline(always)]
     pub(super) fn is_call_full(&mut self) -> bool {
         // A record that is handled alone is not begun before its call is, and so need not drain.
         if self.fresh.batch_max > 1 {
@@ -148,6 +157,7 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
     }
 
     /// Whether a call is due. If there `may_be_more` records, one that has room lingers first.
+    #[inline(always)]
     pub(super) fn has_call(&mut self, may_be_more: bool) -> bool {
         self.is_call_full()
             || !(self.next_batch.is_empty()
@@ -159,33 +169,30 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
         self.next_batch.len().max(1)
     }
 
-    /// The records of the next call. Each runs until it is finished, retried or abandoned.
-    pub(super) fn start_call(&mut self) -> Ids {
-        let ids = match self.fresh.batch_max {
-            1 => self
-                .ready
-                .pop_first()
-                .map_or_else(Ids::new, |id| Ids::from_buf([id])),
-            _ => {
-                self.gather();
-                self.next_batch.take()
-            }
-        };
-        for id in &ids {
+    /// Sets `ids` to the records of the next call. Each runs until it is finished, retried or abandoned.
+    #[inline(always)]
+    pub(super) fn start_call(&mut self, ids: &mut Ids) {
+        ids.clear();
+        if self.fresh.batch_max > 1 {
+            self.gather();
+            *ids = self.next_batch.take();
+        } else if let Some((id, ())) = self.ready.pop_first() {
+            ids.push(id);
+        }
+        for id in ids.iter() {
             if let Some(entry) = self.entries.get_mut(id)
                 && let Some(partition) = self.partitions.get_mut(&entry.place.partition)
             {
                 (entry.stage, entry.lingers_until) = (Stage::Running, None);
-                partition.waiting.remove(&entry.place.offset);
-                partition.running.insert(entry.place.offset);
+                partition.waiting.remove(entry.place.offset);
+                partition.running.insert(entry.place.offset, ());
                 if self.fresh.batch_max > 1
-                    && let Some(next) = self.lanes.after(entry.place.lane, *id)
+                    && let Some(next) = self.lanes.after(*id)
                 {
-                    self.ready.remove(&next);
+                    self.ready.remove(next);
                 }
             }
         }
-        ids
     }
 
     /// A record to give back.
@@ -216,10 +223,11 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
     }
 
     /// Lets go of a running record, to be acknowledged.
+    #[inline(always)]
     pub(super) fn finish(&mut self, id: Id) -> Option<T> {
         let Entry { item, place, .. } = self.remove(id)?;
         let partition = self.partitions.get_mut(&place.partition)?;
-        partition.running.remove(&place.offset);
+        partition.running.remove(place.offset);
         partition.note_finished(place.offset);
         Some(item)
     }
@@ -277,7 +285,7 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
 
     /// No call will start before `until`. Partitions that drain and cannot wait give up their records.
     pub(super) fn postpone(&mut self, until: Instant) {
-        for name in Vec::from_iter(self.partitions.keys().copied()) {
+        for name in self.partition_names() {
             (self.partitions.entry(name)).and_modify(|it| it.judge_retry(i64::MIN, Some(until)));
             self.shed(name);
         }
@@ -286,10 +294,13 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
     /// The next call starts at `start`. Partitions that drain and cannot wait leave its batch, but
     /// still fill their holes.
     pub(super) fn delay_batch(&mut self, start: Instant) {
-        if !self.next_batch.is_empty() {
-            let all = self.partitions.iter_mut();
-            let leaving = all.filter_map(|(&name, it)| it.judge_batch(start).then_some(name));
-            (Vec::from_iter(leaving).into_iter()).for_each(|name| self.shed(name));
+        if self.next_batch.is_empty() {
+            return;
+        }
+        for name in self.partition_names() {
+            if (self.partitions.get_mut(&name)).is_some_and(|it| it.judge_batch(start)) {
+                self.shed(name);
+            }
         }
     }
 
@@ -299,7 +310,7 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
         mut mode_of: impl FnMut(P) -> DispatchMode,
         now: Instant,
     ) {
-        for name in Vec::from_iter(self.partitions.keys().copied()) {
+        for name in self.partition_names() {
             let Some(partition) = self.partitions.get_mut(&name) else {
                 continue;
             };
@@ -319,13 +330,18 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
         }
     }
 
+    /// In order, so that no result depends on a hash.
+    fn partition_names(&self) -> BTreeSet<P> {
+        self.partitions.keys().copied().collect()
+    }
+
     fn begin_draining(&mut self, name: P, now: Instant) {
         let Some(partition) = self.partitions.get_mut(&name) else {
             return;
         };
         let (mut gathered, mut rests) = (None, Vec::new());
-        for (&offset, id) in &partition.waiting {
-            if let Some(entry) = self.entries.get_mut(id) {
+        for (offset, id) in partition.waiting.iter() {
+            if let Some(entry) = self.entries.get_mut(&id) {
                 entry.lingers_until = None;
                 rests.extend(entry.history.rests_until.map(|until| (offset, until)));
                 if entry.stage == Stage::Gathered {
@@ -342,14 +358,14 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
 
     /// Moves ready records into the next batch, for as long as they fit.
     fn gather(&mut self) {
-        while let Some(&id) = self.ready.first()
+        while let Some((id, ())) = self.ready.first()
             && let Some(entry) = self.entries.get_mut(&id)
             && (self.next_batch).try_add(id, entry.history.batch_max, entry.lingers_until)
         {
             self.ready.pop_first();
             entry.stage = Stage::Gathered;
             if !self.next_batch.is_full()
-                && let Some(next) = self.lanes.after(entry.place.lane, id)
+                && let Some(next) = self.lanes.after(id)
             {
                 self.reconsider(next);
             }
@@ -357,26 +373,26 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
     }
 
     /// Works out again whether a record is ready.
+    #[inline(always)]
     fn reconsider(&mut self, id: Id) {
         let is_ready = self.entries.get(&id).is_some_and(|entry| {
-            let before = self.lanes.before(entry.place.lane, id);
-            let before = before.and_then(|before| self.entries.get(&before));
+            let before = (self.lanes.before(id)).and_then(|before| self.entries.get(&before));
             entry.stage == Stage::Waiting
                 && entry.history.rests_until.is_none()
                 && !self.set_aside.contains(&id)
                 && before.is_none_or(|before| before.stage == Stage::Gathered)
         });
         match is_ready {
-            true => self.ready.insert(id),
-            false => self.ready.remove(&id),
-        };
+            true => self.ready.insert(id, ()),
+            false => drop(self.ready.remove(id)),
+        }
     }
 
     fn stop_running(&mut self, id: Id, history: History) -> Option<(Place<P>, &mut Partition)> {
         let entry = self.entries.get_mut(&id)?;
         (entry.stage, entry.history) = (Stage::Waiting, history);
         let partition = self.partitions.get_mut(&entry.place.partition)?;
-        partition.running.remove(&entry.place.offset);
+        partition.running.remove(entry.place.offset);
         partition.waiting.insert(entry.place.offset, id);
         Some((entry.place, partition))
     }
@@ -395,16 +411,16 @@ impl<P: Copy + Ord, T> Scheduler<P, T> {
         }
     }
 
+    #[inline(always)]
     fn remove(&mut self, id: Id) -> Option<Entry<P, T>> {
         let entry = self.entries.remove(&id)?;
         match (entry.stage, entry.history.rests_until) {
             (Stage::Waiting, Some(at)) => drop(self.resting.remove(&(at, id))),
-            (Stage::Waiting, None) => drop(self.ready.remove(&id) || self.set_aside.remove(&id)),
+            (Stage::Waiting, None) => drop((self.ready.remove(id), self.set_aside.remove(&id))),
             (Stage::Gathered, _) => self.next_batch.remove(id),
             (Stage::Running, _) => {}
         }
-        self.lanes.remove(entry.place.lane, id);
-        if let Some(next) = self.lanes.after(entry.place.lane, id) {
+        if let Some(next) = self.lanes.remove(entry.place.lane, id) {
             self.reconsider(next);
         }
         Some(entry)

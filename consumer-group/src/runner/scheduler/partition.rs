@@ -3,12 +3,12 @@
 //! An offset can only say that everything below it is done. So a partition that drains runs what
 //! lies below its highest record that is finished, running or gathered, and nothing else.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{History, Id};
+use super::{History, Id, Sorted};
 
 /// For how long a partition that drains still retries. The whole group may be waiting for it, so a
 /// record that goes on failing is left as a hole.
@@ -31,8 +31,8 @@ enum Mode {
 #[derive(Default)]
 pub(super) struct Partition {
     mode: Mode,
-    pub(super) waiting: BTreeMap<i64, Id>,
-    pub(super) running: BTreeSet<i64>,
+    pub(super) waiting: Sorted<i64, Id>,
+    pub(super) running: Sorted<i64>,
     highest_finished: Option<i64>,
     /// The records that had failed when they were given back, so that a pause forgets nothing.
     pub(super) given_back: BTreeMap<i64, History>,
@@ -93,16 +93,16 @@ impl Partition {
 
     /// Takes out a waiting record that is not to run.
     pub(super) fn pop_surplus(&mut self) -> Option<Id> {
-        let last = self.waiting.last_entry()?;
-        let offset = *last.key();
+        let (offset, _) = self.waiting.last()?;
         let is_needed = match self.mode {
             Mode::Flowing => true,
             Mode::Draining { gathered, hole, .. } => {
-                let begun = self.highest_finished.max(self.running.last().copied());
+                let running = self.running.last().map(|(offset, ())| offset);
+                let begun = self.highest_finished.max(running);
                 offset < hole && Some(offset) <= begun.max(gathered)
             }
             Mode::Stopped => false,
         };
-        (!is_needed).then(|| last.remove())
+        (!is_needed).then(|| self.waiting.remove(offset))?
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use tokio::time::Instant;
 
-use super::{DRAIN_RETRIES, DispatchMode, History, Id, Place, Scheduler};
+use super::{DRAIN_RETRIES, DispatchMode, History, Id, Ids, Place, Scheduler};
 use crate::runner::blame::{Fate, judge};
 use crate::{HandlerError, Order, Retry};
 
@@ -189,7 +189,8 @@ impl World {
             }
         }
         while self.scheduler.has_call(true) && self.running.len() < self.concurrency {
-            let ids = self.scheduler.start_call();
+            let mut ids = Ids::new();
+            self.scheduler.start_call(&mut ids);
             let call = Vec::from_iter(
                 ids.iter()
                     .map(|&id| (id, *self.scheduler.get(id).unwrap().0)),
@@ -334,7 +335,9 @@ fn a_key_that_rests_holds_up_no_other_among_ten_thousand() {
     }
     let (now, mut finished) = (Instant::now(), 0);
     while scheduler.has_call(true) {
-        let id = scheduler.start_call()[0];
+        let mut ids = Ids::new();
+        scheduler.start_call(&mut ids);
+        let id = ids[0];
         match scheduler.get(id).unwrap() {
             (7, history) => {
                 let rests_until = Some(now + DRAIN_RETRIES);

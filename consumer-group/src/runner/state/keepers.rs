@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
 
 use steady_kafka_client::internal::inherit_gate;
 use steady_kafka_client::{Error, ErrorKind, Result};
@@ -140,13 +141,13 @@ impl<S: Send + Sync + 'static> Keepers<S> {
         Some(state.clone())
     }
 
-    /// The result of the next keeper that ends. Cancelling it loses nothing.
-    pub(super) async fn next_end(&mut self) -> Result<()> {
-        match self.tasks.join_next().await {
+    /// The result of the next keeper that ends.
+    pub(super) fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        Poll::Ready(match ready!(self.tasks.poll_join_next(cx)) {
             Some(Ok(result)) => result,
             Some(Err(error)) if error.is_cancelled() => Ok(()),
             Some(Err(error)) => Err(abrupt("a state's", &error)),
-            None => std::future::pending().await,
-        }
+            None => return Poll::Pending,
+        })
     }
 }

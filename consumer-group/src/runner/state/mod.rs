@@ -8,6 +8,7 @@ mod keeper;
 mod keepers;
 
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use steady_kafka_client::{BoxFuture, Result, TopicPartition};
 use tokio::sync::{Notify, RwLock, RwLockWriteGuard, Semaphore};
@@ -118,6 +119,7 @@ impl<S: Send + Sync + 'static> States<S> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn release_settled(&mut self) {
         if let Self::Kept(keepers) = self {
             keepers.release_settled();
@@ -125,6 +127,7 @@ impl<S: Send + Sync + 'static> States<S> {
     }
 
     /// The state for a record that has just been delivered, unless its partition is lost by now.
+    #[inline(always)]
     pub(super) fn admit(&self, assignment: AssignmentId) -> Option<Arc<OpenState<S>>> {
         match self {
             Self::None(unit) => Some(unit.clone()),
@@ -132,11 +135,11 @@ impl<S: Send + Sync + 'static> States<S> {
         }
     }
 
-    /// The result of the next keeper that ends. Cancelling it loses nothing.
-    pub(super) async fn next_end(&mut self) -> Result<()> {
+    /// The result of the next keeper that ends.
+    pub(super) fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         match self {
-            Self::None(_) => std::future::pending().await,
-            Self::Kept(keepers) => keepers.next_end().await,
+            Self::None(_) => Poll::Pending,
+            Self::Kept(keepers) => keepers.poll_end(cx),
         }
     }
 }

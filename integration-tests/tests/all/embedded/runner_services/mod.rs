@@ -3,6 +3,7 @@
 mod batches;
 mod context;
 mod outages;
+mod quick_calls;
 mod retry_topics;
 mod state;
 
