@@ -32,6 +32,7 @@ mod when;
 use std::process::ExitCode;
 
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
+use tokio::runtime::Builder;
 
 use commands::Command;
 use connection::ListWanted;
@@ -82,10 +83,15 @@ fn main() -> ExitCode {
         Ok(cli) => {
             stderr::set_quiet(cli.quiet);
             logging::install(if cli.quiet { 0 } else { cli.verbose });
-            run(async |stop| cli.command.run(stop).await)
+            let runtime = cli.command.runtime();
+            run(runtime, async |stop| cli.command.run(stop).await)
         }
         Err(error) => match std::error::Error::source(&error) {
-            Some(cause) if cause.is::<ListWanted>() => run(async |_| connection::list().await),
+            Some(cause) if cause.is::<ListWanted>() => {
+                run(Builder::new_current_thread(), async |_| {
+                    connection::list().await
+                })
+            }
             _ => return refuse(error),
         },
     };
@@ -96,10 +102,8 @@ fn main() -> ExitCode {
     result.map_or_else(|failure| failure.exit_code(), |()| ExitCode::SUCCESS)
 }
 
-fn run(command: impl AsyncFnOnce(&Stop) -> Result) -> Result {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
+fn run(mut runtime: Builder, command: impl AsyncFnOnce(&Stop) -> Result) -> Result {
+    let runtime = runtime.enable_all().build();
     let runtime = runtime.map_err(|why| Failure::failed(format!("cannot start: {why}")))?;
     let result = runtime.block_on(async {
         let stop = Stop::on_signal()?;

@@ -13,6 +13,8 @@ mod redrive;
 mod schemas;
 mod top;
 
+use tokio::runtime::Builder;
+
 use crate::exit::Result;
 use crate::signal::Stop;
 
@@ -47,6 +49,16 @@ pub enum Command {
 }
 
 impl Command {
+    /// One thread, but for the benchmark of tasks that share a producer.
+    pub fn runtime(&self) -> Builder {
+        if !matches!(self, Self::Bench(bench) if bench.has_tasks()) {
+            return Builder::new_current_thread();
+        }
+        let mut runtime = Builder::new_multi_thread();
+        runtime.worker_threads(2);
+        runtime
+    }
+
     pub async fn run(self, stop: &Stop) -> Result {
         match self {
             Self::Produce(args) => args.run(stop).await,

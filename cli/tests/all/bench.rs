@@ -25,7 +25,7 @@ async fn values_and_keys_go_round_and_are_counted_both_ways() {
     let first = on(&cluster, "consume -c 4 -f %k=%s,").end().await.quiet();
     assert_eq!(first, "key-0=a,key-1=bb,key-0=ccc,key-1=a,");
 
-    for flags in ["", "-G g"] {
+    for flags in ["", "-G g", "-G r --runner"] {
         let read = result(
             on(&cluster, &format!("bench consume --records 301 {flags}"))
                 .end()
@@ -33,7 +33,20 @@ async fn values_and_keys_go_round_and_are_counted_both_ways() {
         );
         assert!(read["records"] == 301 && read["bytes"] == 601, "{read}");
     }
-    assert_eq!(cluster.group("g").committed("t"), [Some(301)]);
+    for group in ["g", "r"] {
+        assert_eq!(cluster.group(group).committed("t"), [Some(301)]);
+    }
+}
+
+#[tokio::test]
+async fn tasks_send_the_same_records_as_one_loop() {
+    let cluster = cluster(3);
+    let sent = result(produce(&cluster, "--records 3000 --keys 2 --tasks 7").await);
+    assert!(sent["records"] == 3000 && sent["bytes"] == 6000, "{sent}");
+    let read = on(&cluster, "consume -e -f %k=%s,").end().await.quiet();
+    for pair in ["key-0=a,", "key-1=a,", "key-0=bb,", "key-1=ccc,"] {
+        assert_eq!(read.matches(pair).count(), 500, "{pair}");
+    }
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
 //! `steady bench consume`.
 
-use steady_kafka::{Client, Consumer, Position, Reader, Start};
+use std::sync::Arc;
 
-use super::Tally;
+use steady_kafka::{Client, Consumer, Order, Position, Reader, Runner, Start};
+
+use super::{Counts, Tally};
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::signal::Stop;
@@ -28,6 +30,10 @@ pub struct Args {
     #[arg(short = 'G', long)]
     group: Option<String>,
 
+    /// Read through the runner, in order of key, with a handler that only counts
+    #[arg(long, requires = "group")]
+    runner: bool,
+
     #[command(flatten)]
     connection: Connection,
 }
@@ -45,12 +51,36 @@ impl Args {
         let joining = Consumer::builder(&client, group.as_str(), Start::Earliest)
             .topic(self.topic.as_str())
             .join();
-        if let Some(mut consumer) = stop.or(joining).await.transpose()? {
-            let taken = stop.or(self.take(&mut consumer, &mut tally)).await;
-            let closed = consumer.close(stop.grace()).await;
-            Failure::gravest(taken.unwrap_or(Ok(())), closed.map_err(Failure::from))?;
+        match stop.or(joining).await.transpose()? {
+            Some(consumer) if self.runner => self.handle(consumer, &mut tally, stop).await?,
+            Some(mut consumer) => {
+                let taken = stop.or(self.take(&mut consumer, &mut tally)).await;
+                let closed = consumer.close(stop.grace()).await;
+                Failure::gravest(taken.unwrap_or(Ok(())), closed.map_err(Failure::from))?;
+            }
+            None => {}
         }
         Ok(tally)
+    }
+
+    async fn handle(&self, consumer: Consumer, tally: &mut Tally, stop: &Stop) -> Result {
+        let (control, counts) = (consumer.control(), Arc::new([Counts::default()]));
+        let runner = Runner::new(consumer).order(Order::Key);
+        let counted = counts.clone();
+        let running = runner.stop_after(self.records).run(move |message| {
+            counted[0].count(message.value());
+            async { Ok(()) }
+        });
+        let shut_down = async {
+            stop.requested().await;
+            control.shutdown(stop.grace());
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            result = tally.follow(&*counts, running) => Ok(result?),
+            never = shut_down => never,
+        }
     }
 
     async fn read(&self, client: &Client, tally: &mut Tally) -> Result {

@@ -3,8 +3,11 @@
 //! The clock runs from before connecting until everything is stored or committed.
 
 mod consume;
+mod load;
 mod produce;
 
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::exit::Result;
@@ -12,15 +15,21 @@ use crate::signal::Stop;
 use crate::stderr::Progress;
 use crate::stdout;
 
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+
 #[derive(clap::Subcommand)]
 pub enum Args {
     /// Send records with one `enqueue` each, until all are stored
     Produce(produce::Args),
-    /// Read records from the beginning, by batches, or one by one in a group
+    /// Read records from the beginning, by batches, one by one in a group, or through the runner
     Consume(consume::Args),
 }
 
 impl Args {
+    pub fn has_tasks(&self) -> bool {
+        matches!(self, Self::Produce(args) if args.tasks.is_some())
+    }
+
     pub async fn run(self, stop: &Stop) -> Result {
         let (wanted, tally) = match self {
             Self::Produce(args) => (args.records, args.run(stop).await?),
@@ -45,7 +54,37 @@ struct Tally {
     progress: Progress,
 }
 
+/// What one task has done, for another to read. It shares no cache line with another task's.
+#[derive(Default)]
+#[repr(align(128))]
+struct Counts {
+    records: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Counts {
+    #[inline]
+    fn count(&self, value: Option<&[u8]>) {
+        self.records.fetch_add(1, Relaxed);
+        (self.bytes).fetch_add(value.map_or(0, <[u8]>::len) as u64, Relaxed);
+    }
+}
+
 impl Tally {
+    /// Awaits `work`, and takes over what it counts meanwhile.
+    async fn follow<T>(&mut self, counts: &[Counts], work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        loop {
+            let ended = tokio::time::timeout(FOLLOW_INTERVAL, &mut work).await;
+            for Counts { records, bytes } in counts {
+                self.add(records.swap(0, Relaxed), bytes.swap(0, Relaxed));
+            }
+            if let Ok(result) = ended {
+                return result;
+            }
+        }
+    }
+
     fn start(verb: &'static str) -> Self {
         let progress = Progress::start(verb, false);
         Self {
@@ -59,8 +98,13 @@ impl Tally {
 
     #[inline]
     fn count(&mut self, value: Option<&[u8]>) {
-        self.records += 1;
-        self.bytes += value.map_or(0, <[u8]>::len) as u64;
+        self.add(1, value.map_or(0, <[u8]>::len) as u64);
+    }
+
+    #[inline]
+    fn add(&mut self, records: u64, bytes: u64) {
+        self.records += records;
+        self.bytes += bytes;
         self.progress.set(self.records);
     }
 

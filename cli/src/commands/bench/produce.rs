@@ -1,24 +1,22 @@
 //! `steady bench produce`.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::stream::{FuturesUnordered, StreamExt};
-use steady_kafka::{Producer, Record};
+use steady_kafka::Producer;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::Tally;
+use super::load::Load;
+use super::{Counts, Tally};
 use crate::commands::produce::{Codec, drain};
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
-use crate::lines::{Chunk, Lines, Rules};
 use crate::signal::Stop;
-
-const MAX_PAYLOAD_BYTES: u64 = 1 << 30;
 
 const EXAMPLES: &str = "\
 It prints one JSON line with records, bytes and seconds.
@@ -54,37 +52,25 @@ pub struct Args {
     #[arg(long, value_name = "R")]
     rate: Option<NonZero<u32>>,
 
+    /// Have N tasks share the producer, on a runtime with two threads
+    #[arg(long, value_name = "N", conflicts_with = "rate")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub(super) tasks: Option<u32>,
+
     #[command(flatten)]
     connection: Connection,
 }
 
 impl Args {
     pub(super) async fn run(self, stop: &Stop) -> Result<Tally> {
-        let path = self.payload.clone();
-        let Some(payload) = stop
-            .or(tokio::task::spawn_blocking(move || read(&path)))
-            .await
-        else {
+        let (topic, keys, path) = (self.topic.clone(), self.keys, self.payload.clone());
+        let reading = tokio::task::spawn_blocking(move || Load::read(topic, keys, &path));
+        let Some(load) = stop.or(reading).await else {
             return Ok(Tally::start("sent"));
         };
-        let payload = payload
-            .unwrap_or_else(|why| Err(why.into()))
-            .map_err(|why| {
-                Failure::usage(format!("cannot use the payload {:?}: {why}", self.payload))
-            })?;
-        let values: Vec<_> = payload.iter().flat_map(Chunk::lines).flatten().collect();
-        let keys: Vec<_> = match self.keys {
-            Some(count) => (0..count)
-                .map(|n| Some(format!("key-{n}").into_bytes()))
-                .collect(),
-            None => vec![None],
-        };
-        let pairs = keys
-            .iter()
-            .map(Option::as_deref)
-            .cycle()
-            .zip(values.iter().copied().cycle());
-        let pairs = pairs.take(usize::try_from(self.records).unwrap_or(usize::MAX));
+        let load = load.unwrap_or_else(|why| Err(why.into())).map_err(|why| {
+            Failure::usage(format!("cannot use the payload {:?}: {why}", self.payload))
+        })?;
 
         let mut tally = Tally::start("sent");
         let Some(client) = stop.or(self.connection.connect()).await.transpose()? else {
@@ -95,40 +81,72 @@ impl Args {
             builder = builder.compression(codec.into());
         }
         let producer = builder.build()?;
-        let sent = match self.rate {
-            None => stop.or(self.flood(&producer, pairs, &mut tally)).await,
-            Some(rate) => stop.or(self.pace(&producer, pairs, rate, &mut tally)).await,
+        let sent = match (self.rate, self.tasks) {
+            (Some(rate), _) => stop.or(self.pace(&producer, &load, rate, &mut tally)).await,
+            (_, Some(tasks)) => self.share(&producer, load, tasks, &mut tally, stop).await,
+            _ => stop.or(self.flood(&producer, &load, &mut tally)).await,
         };
         Failure::gravest(sent.unwrap_or(Ok(())), drain(&producer, stop).await)?;
         Ok(tally)
     }
 
-    async fn flood<'a>(
-        &self,
-        producer: &Producer,
-        pairs: impl Pairs<'a>,
-        tally: &mut Tally,
-    ) -> Result {
-        for (key, value) in pairs {
-            producer
-                .enqueue(Record::to(&self.topic).nullable_key(key).value(value))
-                .await?;
+    async fn flood(&self, producer: &Producer, load: &Load, tally: &mut Tally) -> Result {
+        for pair @ (_, value) in load.pairs(0..self.records) {
+            producer.enqueue(load.record(pair)).await?;
             tally.count(Some(value));
         }
         Ok(())
     }
 
-    async fn pace<'a>(
+    /// Each task sends one run of the records, so all tasks write to all partitions.
+    async fn share(
         &self,
         producer: &Producer,
-        pairs: impl Pairs<'a>,
+        load: Load,
+        tasks: u32,
+        tally: &mut Tally,
+        stop: &Stop,
+    ) -> Option<Result> {
+        let counts: Arc<[_]> = (0..tasks).map(|_| Counts::default()).collect();
+        let (load, each) = (Arc::new(load), self.records.div_ceil(tasks.into()));
+        let first = |task: u32| each.saturating_mul(task.into()).min(self.records);
+        let start = |task| {
+            let (producer, load, counts) = (producer.clone(), load.clone(), counts.clone());
+            let numbers = first(task)..first(task + 1);
+            async move {
+                for pair @ (_, value) in load.pairs(numbers) {
+                    producer.enqueue(load.record(pair)).await?;
+                    counts[task as usize].count(Some(value));
+                }
+                Result::Ok(())
+            }
+        };
+        let mut running = JoinSet::from_iter((0..tasks).map(start));
+        let work = async {
+            let all = async {
+                while let Some(ended) = running.join_next().await {
+                    ended.map_err(|why| Failure::failed(why.to_string()))??;
+                }
+                Ok(())
+            };
+            let sent = stop.or(all).await;
+            running.shutdown().await;
+            sent
+        };
+        tally.follow(&counts, work).await
+    }
+
+    async fn pace(
+        &self,
+        producer: &Producer,
+        load: &Load,
         rate: NonZero<u32>,
         tally: &mut Tally,
     ) -> Result {
         // Unordered, so that a slow partition adds nothing to the latency of another.
         let (began, mut flying) = (Instant::now(), FuturesUnordered::new());
         let mut timer = std::pin::pin!(sleep_until(began));
-        for (index, (key, value)) in (0..).zip(pairs) {
+        for (index, pair @ (_, value)) in (0..).zip(load.pairs(0..self.records)) {
             let (due, mut sent) = (
                 began + Duration::from_secs(index) / rate.get(),
                 Instant::now(),
@@ -144,8 +162,7 @@ impl Args {
                 }
                 sent = Instant::now();
             }
-            let record = Record::to(&self.topic).nullable_key(key).value(value);
-            let receipt = producer.enqueue(record).await?;
+            let receipt = producer.enqueue(load.record(pair)).await?;
             flying.push(async move { receipt.await.map(|_| sent.elapsed()) });
             tally.count(Some(value));
             // A sender that is behind never reaches the timer.
@@ -159,31 +176,5 @@ impl Args {
             tally.latencies.push(latency?);
         }
         Ok(())
-    }
-}
-
-/// The key and value of each record to send.
-trait Pairs<'a>: Iterator<Item = (Option<&'a [u8]>, &'a [u8])> {}
-impl<'a, T: Iterator<Item = (Option<&'a [u8]>, &'a [u8])>> Pairs<'a> for T {}
-
-fn read(path: &Path) -> io::Result<Vec<Chunk>> {
-    let file = File::open(path)?;
-    if file.metadata()?.len() > MAX_PAYLOAD_BYTES {
-        return Err(io::Error::other("it is over 1 GiB"));
-    }
-    let rules = Rules {
-        max_bytes: usize::MAX,
-        raw: false,
-        delimiter: None,
-    };
-    let chunks: Vec<_> =
-        Lines::new(file.take(MAX_PAYLOAD_BYTES), rules)?.collect::<Result<_, _>>()?;
-    let first = chunks.iter().flat_map(Chunk::lines).next();
-    match first.map(|line| line.is_ok()) {
-        None => Err(io::Error::other("it has no lines")),
-        Some(false) => Err(io::Error::other(
-            "it has a CR and no LF. End its lines with LF",
-        )),
-        Some(true) => Ok(chunks),
     }
 }
