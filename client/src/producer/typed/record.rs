@@ -88,6 +88,11 @@ impl<'a, K: Codec, V: Codec> TypedRecord<'a, K, V> {
         self.with(|rest| rest.timestamp_millis(millis))
     }
 
+    /// As [`Record::original_timestamp_millis`].
+    pub fn original_timestamp_millis(self, millis: Option<i64>) -> Self {
+        self.with(|rest| rest.original_timestamp_millis(millis))
+    }
+
     /// As [`Record::deadline`]. It includes any wait for a codec, which then fails with
     /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable).
     pub fn deadline(self, deadline: Duration) -> Self {

@@ -47,6 +47,12 @@ async fn keys_values_nulls_and_headers_go_both_ways() {
         assert_eq!(decoded.into_parts(), (key, value.map(String::from)));
         delivery.ack();
     }
+
+    let in_seconds = Some(1_700_000_000);
+    let copy = out.record().original_timestamp_millis(in_seconds);
+    out.send_record(copy).await.unwrap();
+    let last = cluster.partition("out", 0).records().pop().unwrap();
+    assert_eq!(last.timestamp_millis(), in_seconds);
 }
 
 #[tokio::test(start_paused = true)]
