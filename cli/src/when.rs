@@ -17,14 +17,16 @@ const SECONDS: Range<i64> = 1_000_000_000..10_000_000_000;
 /// As microseconds, 1973. As milliseconds, the year 5138.
 const FINER_THAN_MILLIS: i64 = 100_000_000_000_000;
 
-/// A bare number below this, which is 1973, is more likely a count of some unit or a date.
-const PLAINLY_MILLIS: i64 = 100_000_000_000;
+/// 2001 to 2286. Any other bare number is more likely a count of some unit, or a date such as
+/// 202603011430.
+const PLAINLY_MILLIS: Range<i64> = 1_000_000_000_000..10_000_000_000_000;
 
 /// Reads a `WHEN`.
 pub fn parse(text: &str) -> Result<i64, String> {
-    match parse_stamp(text)? {
-        ..PLAINLY_MILLIS if text.trim().parse::<i64>().is_ok() => Err(FORMS.into()),
-        millis => Ok(millis),
+    let millis = parse_stamp(text)?;
+    match text.trim().parse::<i64>().is_ok() && !PLAINLY_MILLIS.contains(&millis) {
+        true => Err(FORMS.into()),
+        false => Ok(millis),
     }
 }
 
@@ -128,6 +130,8 @@ mod tests {
             ("+2h", "such as"),
             ("30", "such as"),
             ("20231114", "such as"),
+            ("202311142013", "such as"),
+            ("20231114201320", "such as"),
             ("", "such as"),
         ] {
             let why = parse(text).unwrap_err();

@@ -186,9 +186,11 @@ fn read_timestamp(json: &str, offset: Option<&str>) -> Result<Option<i64>, Strin
     if json == "null" {
         return Ok(None);
     }
+    let is_stored = offset.and_then(whole_number).is_some();
     let millis = whole_number(json)
+        .filter(|&millis| is_stored || millis >= 0)
         .ok_or(r#""timestamp" must be null or a whole number of milliseconds since 1970"#)?;
-    match when::other_unit(millis).filter(|_| offset.and_then(whole_number).is_none()) {
+    match when::other_unit(millis).filter(|_| !is_stored) {
         Some(unit) => Err(format!(
             r#""timestamp" looks like {unit} since 1970. Give milliseconds"#
         )),

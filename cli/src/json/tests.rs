@@ -127,6 +127,7 @@ fn a_bad_line_is_refused_with_its_cause() {
             r#""key" is not standard"#,
         ),
         (r#"{"value":"v","timestamp":1.5}"#, "milliseconds"),
+        (r#"{"value":"v","timestamp":-5}"#, "since 1970"),
         (r#"{"value":"v","partition":"one"}"#, "--by-key"),
         (r#"{"value":"v","timestamp":1e17}"#, "milliseconds"),
         (r#"{"value":"v","timestamp":1700000000}"#, "like seconds"),

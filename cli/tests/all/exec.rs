@@ -289,7 +289,9 @@ async fn the_command_gets_the_timestamp_and_no_header_can_pose_as_another() {
         .with_header("x=1\0\nPATH", "odd")
         .with_header("nul", "a\0b")
         .with_null_header("null");
-    let huge = TestRecord::new("").with_header("big", "x".repeat(200_000));
+    let huge = TestRecord::new("")
+        .with_header("big", "x".repeat(200_000))
+        .with_header("id", "1");
     cluster.partition("t", 0).append([hostile, huge]);
     let script = r#"env | grep '^KAFKA_HEADER_' | sort; printf '%s\n' "${KAFKA_HEADERS-unset}"
                     [ "$KAFKA_OFFSET" = 1 ] || echo "$KAFKA_TIMESTAMP""#;
@@ -298,7 +300,9 @@ async fn the_command_gets_the_timestamp_and_no_header_can_pose_as_another() {
         .end()
         .await;
     ended.expect(0, "--batch 1");
-    let [trace, odd, list, "7", "unset"] = Vec::from_iter(ended.stdout.lines())[..] else {
+    let [trace, odd, list, "7", "KAFKA_HEADER_ID=1", "unset"] =
+        Vec::from_iter(ended.stdout.lines())[..]
+    else {
         panic!("{ended:?}");
     };
     assert_eq!(
@@ -339,6 +343,7 @@ async fn a_command_that_cannot_be_run_stops_every_mode_and_gives_nothing_up() {
     ] {
         let ended = desk.start(&cluster, flags, script).end().await;
         ended.expect(1, said);
+        ended.expect(1, "at t partition 0 offset");
         ended.expect(1, "No record was given up");
     }
     assert!(cluster.topic("dead").records().is_empty());

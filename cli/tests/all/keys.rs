@@ -27,13 +27,32 @@ async fn only_the_partition_of_the_key_is_read_whichever_client_placed_it() {
         let cluster = cluster(5);
         fill(&cluster, partitioner, "a").await;
         fill(&cluster, partitioner, "b").await;
-        let ended = on(&cluster, "consume --key k7 -e").end().await;
+        let ended = on(&cluster, "consume --key k7 -e --one-partition")
+            .end()
+            .await;
         ended.expect(0, "reading only partition");
         ended.expect(0, partitioner);
         assert_eq!(ended.stdout, "a\nb\n");
-        let all = on(&cluster, "consume --key-base64 azc= --all-partitions -c 2");
+        let all = on(&cluster, "consume --key-base64 azc= -c 2");
         assert_eq!(all.end().await.quiet(), "a\nb\n");
     }
+}
+
+#[tokio::test]
+async fn a_record_that_no_sample_would_see_is_found() {
+    let cluster = cluster(2);
+    let many = String::from_iter((0..5000).map(|n| format!("k{n}:\n")));
+    on(&cluster, "produce -K :").fed(many.clone()).await.quiet();
+    for index in 0..2 {
+        let record = TestRecord::new(index.to_string()).with_key("stray");
+        cluster.partition("t", index).append([record]);
+    }
+    on(&cluster, "produce -K :")
+        .fed(many.repeat(2))
+        .await
+        .quiet();
+    let printed = on(&cluster, "consume --key stray -e").end().await.quiet();
+    assert_eq!(sorted(&printed), ["0", "1"]);
 }
 
 #[tokio::test]
@@ -51,7 +70,9 @@ async fn every_partition_is_read_if_older_keys_are_elsewhere() {
     fill(&mixed, "fnv1a", "old").await;
     fill(&mixed, "murmur2", "new").await;
     for cluster in [grown, mixed] {
-        let ended = on(&cluster, "consume --key k2 -e").end().await;
+        let ended = on(&cluster, "consume --key k2 -e --one-partition")
+            .end()
+            .await;
         ended.expect(0, "reading all 5 partitions");
         assert_eq!(sorted(&ended.stdout).last(), Some(&"old"));
     }

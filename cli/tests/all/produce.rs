@@ -60,6 +60,15 @@ async fn lines_that_end_with_a_cr_alone_need_the_delimiter_flag() {
 }
 
 #[tokio::test]
+async fn binary_records_are_not_taken_for_utf_16() {
+    let cluster = cluster(1);
+    let run = on(&cluster, r"produce -D \x00");
+    run.fed(b"\xff\xfeab\0cd\0").await.quiet();
+    let sizes = on(&cluster, "consume -e -f %S,").end().await.quiet();
+    assert_eq!(sizes, "4,2,");
+}
+
+#[tokio::test]
 async fn keys_nulls_and_headers_follow_their_flags() {
     let cluster = cluster(1);
     let run = on(&cluster, r"produce -K \t -Z -H a=b=c -H none");

@@ -136,6 +136,32 @@ async fn a_start_that_the_offsets_of_a_group_outrank_gets_a_warning() {
 }
 
 #[tokio::test]
+async fn a_start_that_no_restart_explains_refuses_a_group_that_is_elsewhere() {
+    let cluster = stamped(&[0, 1, 2, 3, 4, 5]);
+    cluster.group("g").commit("t", 0, 2);
+    let run = |flags| on(&cluster, &format!("consume -G g -c 1 {flags}")).end();
+    for flags in ["--since 1700000001000", "-o 1..5", "-o 3..5", "-o 3"] {
+        run(flags).await.expect(2, "such as 2 in t partition 0");
+    }
+    assert_eq!(run("-o 2..5").await.quiet(), "2\n");
+    let restarted = run("-o 2").await;
+    restarted.expect(0, "goes on from its offsets");
+    assert_eq!(restarted.stdout, "3\n");
+}
+
+#[tokio::test]
+async fn a_range_passes_over_a_short_partition_and_no_group_starts_past_its_end() {
+    let cluster = cluster(2);
+    cluster.partition("t", 0).append(["a", "b", "c"]);
+    assert_eq!(on(&cluster, "consume -o 1..2").end().await.quiet(), "b\n");
+    let nowhere = on(&cluster, "consume -o 7..9").end().await;
+    nowhere.expect(1, "partition 0 has no offset 7");
+    let refused = on(&cluster, "consume -G g -o 1..2").end().await;
+    refused.expect(1, "partition 1 has no offset 1");
+    assert_eq!(cluster.group("g").committed("t"), [None, None]);
+}
+
+#[tokio::test]
 async fn a_reset_moves_forward_from_where_the_group_is() {
     let cluster = holding(10);
     let reset = |to| on(&cluster, &format!("groups reset g --execute --to {to}")).end();

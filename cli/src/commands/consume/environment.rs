@@ -79,16 +79,18 @@ fn describe_key(key: &[u8], command: &mut Command) -> Result<(), HandlerError> {
 }
 
 fn describe_headers(message: &MessageRef<'_>, command: &mut Command) {
-    let Some(list) = headers_as_json(message) else {
+    if let Some(list) = headers_as_json(message) {
+        command.env("KAFKA_HEADERS", OsStr::from_bytes(&list));
+    } else {
         static WARNING: Once = Once::new();
-        return WARNING.call_once(|| {
+        WARNING.call_once(|| {
             tracing::warn!(
-                "KAFKA_HEADERS and {HEADER_PREFIX}* are unset for records whose headers take over \
-                 {MAX_BYTES} bytes as JSON. With --batch 1 the command gets all headers on stdin"
+                "KAFKA_HEADERS is unset for records whose headers take over {MAX_BYTES} bytes as \
+                 JSON, and so may the largest {HEADER_PREFIX}* be. With --batch 1 the command gets \
+                 all headers on stdin"
             );
         });
-    };
-    command.env("KAFKA_HEADERS", OsStr::from_bytes(&list));
+    }
     // The name that each variable stands for, or `None` if several do, and its last value.
     let mut variables = BTreeMap::new();
     for (name, value) in message.headers() {
@@ -100,12 +102,23 @@ fn describe_headers(message: &MessageRef<'_>, command: &mut Command) {
         let (only, last) = variables.entry(variable).or_insert((Some(name), None));
         (*only, *last) = (only.filter(|only| *only == name), value);
     }
-    for (variable, header) in variables {
-        if let (Some(_), Some(value)) = header
-            && !value.contains(&0)
-        {
-            command.env(variable, OsStr::from_bytes(value));
+    let mut variables = Vec::from_iter(variables.into_iter().filter_map(|(variable, header)| {
+        let value = header.0.and(header.1).filter(|value| !value.contains(&0))?;
+        Some((
+            HEADER_OVERHEAD + variable.len() - HEADER_PREFIX.len() + value.len(),
+            variable,
+            value,
+        ))
+    }));
+    // The smallest come first, so that one large header does not hide the others.
+    variables.sort_unstable();
+    let mut total = 0;
+    for (size, variable, value) in variables {
+        total += size;
+        if total > MAX_BYTES {
+            break;
         }
+        command.env(variable, OsStr::from_bytes(value));
     }
 }
 

@@ -36,7 +36,7 @@ impl Filter {
             WARNING.call_once(|| {
                 tracing::warn!(
                     "offset {} of {topic} partition {} has a key that {rule} puts elsewhere, so \
-                     other partitions may have your key too. Add --all-partitions",
+                     other partitions may have your key too. Leave out --one-partition",
                     record.offset(),
                     record.partition(),
                 );

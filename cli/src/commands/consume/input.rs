@@ -8,7 +8,7 @@ use super::key;
 use super::pattern::{self, Pattern};
 use super::span::Span;
 use crate::exit::{Failure, Result};
-use crate::position::Offsets;
+use crate::position::{Offsets, Place};
 
 pub struct Input {
     /// Each with the one partition that is read of it, or `None` for all.
@@ -50,6 +50,41 @@ impl Input {
             }
         }
         Ok(())
+    }
+
+    /// Fails if reading would not start where the flags say.
+    pub async fn check_start(&self, client: &Client, group: Option<&str>) -> Result {
+        let is_read = |topic: &str| self.has_topic(topic);
+        if let Some(group) = group
+            && !self.span.applies_to(client, group, is_read).await?
+        {
+            return Ok(());
+        }
+        let Place::Offset(start) = self.span.start() else {
+            return Ok(());
+        };
+        if group.is_none() && !self.span.has_end() {
+            return Ok(());
+        }
+        let partitions = self.partitions(client).await?;
+        let ends = Place::End.offsets(&Admin::new(client), &partitions).await?;
+        // A group would commit the start, and later pass over the records that come before it.
+        let (decisive, advice) = match group {
+            Some(_) => (
+                ends.iter().min_by_key(|(_, end)| **end),
+                "A group starts there in every partition. To place each, use `steady groups reset -p`",
+            ),
+            None => (
+                ends.iter().max_by_key(|(_, end)| **end),
+                "`steady topics offsets` lists what each partition holds",
+            ),
+        };
+        match decisive {
+            Some((at, &end)) if end < start => Err(Failure::failed(format!(
+                "{at} has no offset {start}: its log ends at {end}. {advice}"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub async fn open(&self, client: &Client) -> Result<Reader> {
@@ -94,13 +129,22 @@ impl Input {
         self.topics.iter().map(|(name, _)| name.as_str())
     }
 
-    pub fn has_topic(&self, topic: &str) -> bool {
+    fn has_topic(&self, topic: &str) -> bool {
         self.names().any(|name| name == topic) || self.patterns.iter().any(|it| it.matches(topic))
     }
 
     async fn stops(&self, client: &Client) -> Result<Offsets> {
+        if !self.span.has_end() {
+            return Ok(Offsets::new());
+        }
+        let partitions = self.partitions(client).await?;
+        self.span.stops(&Admin::new(client), &partitions).await
+    }
+
+    /// The partitions that are read of the topics that are named.
+    async fn partitions(&self, client: &Client) -> Result<Vec<TopicPartition>> {
         let mut partitions = Vec::new();
-        for (topic, only) in self.topics.iter().filter(|_| self.span.has_end()) {
+        for (topic, only) in &self.topics {
             let count = client.partition_count(topic).await?;
             let indexes = match *only {
                 None => 0..count,
@@ -114,6 +158,6 @@ impl Input {
             };
             partitions.extend(indexes.map(|index| TopicPartition::new(topic, index)));
         }
-        self.span.stops(&Admin::new(client), &partitions).await
+        Ok(partitions)
     }
 }

@@ -1,7 +1,8 @@
 //! `--key`: its flags, and the one partition that holds a key, where that can be told.
 //!
-//! A topic that has grown, or whose producers differ, has a key in several partitions. So the newest
-//! keys must show one partitioner, and no sampled older key may contradict it.
+//! A topic that has grown, or whose producers differ, has a key in several partitions, and no sample
+//! can rule that out. So the user must ask for one partition. Even then the newest keys must show one
+//! partitioner, and no sampled older key may contradict it.
 
 use std::time::Duration;
 
@@ -30,9 +31,9 @@ pub struct Args {
     #[command(flatten)]
     key: KeyFlags,
 
-    /// With --key, read every partition, even if the topic's partitioner is known
-    #[arg(long, requires = "key_flags", conflicts_with = "partition")]
-    pub all_partitions: bool,
+    /// With --key, read only its partition. That is faster, and misses a record that was sent elsewhere
+    #[arg(long, requires = "key_flags", conflicts_with_all = ["partition", "group"])]
+    pub one_partition: bool,
 
     /// With --key and -G, commit the records of other keys too, so that the group never gets them
     #[arg(long, requires = "key_flags", requires = "group")]
@@ -80,8 +81,8 @@ pub async fn partition_of(
                 Ok(Ok(false)) => {
                     stderr::note(format!(
                         "reading only partition {partition} of the {count} of {topic:?}, where \
-                         {rule} puts this key. Every sampled key follows that rule. Add \
-                         --all-partitions to find a record that does not"
+                         {rule} puts this key. Every sampled key follows that rule. Leave out \
+                         --one-partition to find a record that does not"
                     ));
                     return Ok(Some((partition, rule)));
                 }
@@ -139,6 +140,6 @@ pub async fn warn_of_growth(client: Client, topic: String, rule: KeyRule) {
     }
     tracing::warn!(
         "{topic:?} has gained partitions, so the key's new records may be in one that is not being \
-         read. Start again with --all-partitions"
+         read. Start again without --one-partition"
     );
 }

@@ -203,12 +203,10 @@ impl Args {
     async fn connect(&self, input: &mut Input, filter: &mut Filter) -> Result<Client> {
         let client = self.connection.connect_for(&[Role::Consumer]).await?;
         input.fix_topics(&client).await?;
-        if let Some(group) = &self.group {
-            let is_read = |topic: &str| input.has_topic(topic);
-            input.span.warn_if_overruled(&client, group, is_read).await;
-        } else if !self.key.all_partitions {
+        if self.key.one_partition {
             input.narrow(&client, filter).await?;
         }
+        input.check_start(&client, self.group.as_deref()).await?;
         Ok(client)
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
-use steady_kafka::{Client, HandlerError, Message};
+use steady_kafka::{Client, HandlerError, Message, MessageRef};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
@@ -95,7 +95,10 @@ impl Script {
             }
             (None, _) => unreachable!("without --batch, a call has one record"),
         };
-        verdict(feed_patiently(&mut command, input).await)
+        verdict(
+            feed_patiently(&mut command, input).await,
+            &records[0].message,
+        )
     }
 
     fn command(&self, attempt: u32) -> Command {
@@ -114,7 +117,7 @@ impl Script {
     }
 }
 
-fn verdict(status: ExitStatus) -> Result<Result<(), HandlerError>> {
+fn verdict(status: ExitStatus, first: &MessageRef<'_>) -> Result<Result<(), HandlerError>> {
     let why = format!("the command ended with {status}");
     let fault = match status.code() {
         Some(0) => return Ok(Ok(())),
@@ -123,8 +126,10 @@ fn verdict(status: ExitStatus) -> Result<Result<(), HandlerError>> {
         Some(NOT_FOUND) => "was not found. Check its name, and PATH",
         _ => return Ok(Err(why.into())),
     };
+    let (topic, partition, offset) = (first.topic(), first.partition(), first.offset());
     Err(Failure::failed(format!(
-        "{why}, by which a shell says that a program of --exec {fault}. No record was given up for it"
+        "at {topic} partition {partition} offset {offset} {why}, by which a shell says that a \
+         program of --exec {fault}. No record was given up for it"
     )))
 }
 

@@ -30,6 +30,7 @@ pub struct Args {
     /// record that is stamped WHEN or later. WHEN is as for --since, or milliseconds since 1970.
     ///
     /// With -G the start is that of a new group, and `stored` refuses a group that has no offsets.
+    /// A range, like --since, refuses a group whose offsets are elsewhere.
     #[arg(short, long = "offset", value_name = "POSITION")]
     #[arg(allow_hyphen_values = true, value_parser = Bounds::parse)]
     offsets: Vec<Bounds>,
@@ -99,9 +100,11 @@ impl Args {
             "-o stored needs a group: give -G GROUP"
         } else {
             let by_stamp = |time: Option<i64>| time.filter(|_| !has_group);
+            let is_edge = matches!(start, Some(Origin::At(Place::Beginning | Place::End)));
             return Ok(Span {
                 start,
                 end,
+                is_start_binding: since.is_some() || end.is_some() && !is_edge,
                 since: by_stamp(self.since),
                 until: by_stamp(self.until),
             });
@@ -113,6 +116,8 @@ impl Args {
 pub struct Span {
     start: Option<Origin>,
     end: Option<Place>,
+    /// Whether the start says which records are wanted, and not only where a new group begins.
+    is_start_binding: bool,
     /// The bounds that each record's own timestamp is held against.
     since: Option<i64>,
     until: Option<i64>,
@@ -152,7 +157,7 @@ impl Span {
         let Some(end) = self.end else {
             return Ok(Offsets::new());
         };
-        let stops = end.offsets(admin, partitions).await?;
+        let mut stops = end.offsets(admin, partitions).await?;
         let log_ends = Place::End.offsets(admin, partitions).await?;
         let is_ahead = match end {
             Place::Time(millis) => millis > jiff::Timestamp::now().as_millisecond() + 1,
@@ -164,6 +169,10 @@ impl Span {
                 "the end that you gave is still to come, so reading stops where each partition ends \
                  now. To wait for new records, give no end"
             );
+        }
+        // So a partition that is too short for a range is not read at all.
+        for (stop, log_end) in stops.values_mut().zip(log_ends.values()) {
+            *stop = (*stop).min(*log_end);
         }
         if self.until.is_none() {
             return Ok(stops);
@@ -178,23 +187,53 @@ impl Span {
         Ok(log_ends)
     }
 
-    /// Warns if a start was given, and the group has offsets, which outrank it.
-    pub async fn warn_if_overruled(
+    /// Whether a start was given, and `group` is known to have no offsets, which would outrank it.
+    ///
+    /// A service restarts with the `-o` that it first had, so to outrank that is only a warning. It
+    /// is an error for a binding start, and for an offset that the group has yet to reach anywhere.
+    pub async fn applies_to(
         &self,
         client: &Client,
         group: &str,
         is_read: impl Fn(&str) -> bool,
-    ) {
-        let Some(Origin::At(_)) = self.start else {
-            return;
+    ) -> Result<bool> {
+        let Some(Origin::At(start)) = self.start else {
+            return Ok(false);
         };
-        let admin = Admin::new(client).retry_for(COORDINATOR_PATIENCE);
-        let offsets = admin.group_offsets(group).await.unwrap_or_default();
-        if let Some((at, offset)) = offsets.iter().find(|(at, _)| is_read(at.topic())) {
+        let admin = match self.is_start_binding {
+            true => Admin::new(client),
+            false => Admin::new(client).retry_for(COORDINATOR_PATIENCE),
+        };
+        let mut offsets = match admin.group_offsets(group).await {
+            Err(_) if !self.is_start_binding => return Ok(false),
+            offsets => offsets?,
+        };
+        offsets.retain(|at, _| is_read(at.topic()));
+        if offsets.is_empty() {
+            return Ok(true);
+        }
+        if self.is_start_binding || matches!(start, Place::Offset(_)) {
+            let partitions = Vec::from_iter(offsets.keys().cloned());
+            let starts = start.offsets(&admin, &partitions).await?;
+            offsets.retain(|at, offset| starts.get(at) != Some(offset));
+            let is_short = |(at, offset)| starts.get(at) > Some(offset);
+            let is_unreached = offsets.len() == starts.len() && offsets.iter().all(is_short);
+            if let Some((at, offset)) = offsets.first_key_value()
+                && (self.is_start_binding || is_unreached)
+            {
+                return Err(Failure::usage(format!(
+                    "group {group:?} would go on from its offsets, such as {offset} in {at}, and not \
+                     from the start that you gave. Leave out the start to go on, leave out -G to \
+                     read without the group, or move it with `steady groups reset --to`"
+                )));
+            }
+        }
+        if let Some((at, offset)) = offsets.first_key_value() {
             tracing::warn!(
-                "group {group:?} goes on from its offsets, such as {offset} in {at}. -o and --since \
-                 say only where a new group starts. To move this one, use `steady groups reset --to`"
+                "group {group:?} goes on from its offsets, such as {offset} in {at}. -o says only \
+                 where a new group starts. To move this one, use `steady groups reset --to`"
             );
         }
+        Ok(false)
     }
 }

@@ -71,9 +71,11 @@ impl Args {
             }
             self.files
                 .extend(self.files.is_empty().then(|| STDIN.into()));
+            // Binary records may start with the bytes of a byte order mark.
+            let is_binary = ending.is_some_and(|it| it.contains(&0) || str::from_utf8(it).is_err());
             let rules = Rules {
                 max_bytes: self.max_line_bytes,
-                raw: self.raw,
+                raw: self.raw || is_binary,
                 delimiter: self.delimiter,
             };
             return Ok(Input {

@@ -19,9 +19,8 @@ pub async fn scenario(section: &mut Section) {
     let scene = "seq 100 | sed 's/.*/o-&:paid/' | steady produce -b localhost:9092 -t orders -K :";
     section.shell(scene).end().await.quiet();
 
-    let by_key = section.run("--key").await;
-    by_key.expect(0, "reading only partition");
-    assert!(by_key.stdout.ends_with(" paid\n") && by_key.stdout.lines().count() == 1);
+    let by_key = section.run("--key").await.quiet();
+    assert!(by_key.ends_with(" paid\n") && by_key.lines().count() == 1);
     let by_time = section.run("--since").await.quiet();
     assert_eq!(by_time, "lately\n2024-03-01T13:33:20.000Z 3 0 in March\n");
     let by_offset = section.run("-o 1..3").await.quiet();
