@@ -221,6 +221,28 @@ async fn a_time_is_the_same_offset_in_every_command_and_to_kcat() {
 }
 
 #[tokio::test]
+async fn a_marker_that_is_newer_than_the_records_around_it_ends_no_span() {
+    let kafka = Cluster::shared(V4_4).await;
+    let (topic, group) = (unique("cli"), unique("cli"));
+    let topic = kafka
+        .topic(&topic)
+        .config("retention.ms", -1)
+        .create()
+        .await;
+    let start = |words: &str| Run::start(&format!("{words} -b {} -t {topic}", kafka.bootstrap()));
+    for n in 0..3 {
+        let line = format!(r#"{{"timestamp":{},"value":"{n}"}}"#, BASE + n);
+        let run = start(&format!("produce --json --transactional-id {topic}"));
+        run.fed(line).await.expect(0, "");
+    }
+    let ended = start(&format!("consume -G {group} --until {}", BASE + 2))
+        .end()
+        .await;
+    assert_eq!(ended.stdout, "0\n1\n");
+    assert_eq!(kafka.committed(&group, &topic).await, [Some(4)]);
+}
+
+#[tokio::test]
 async fn a_broker_without_timestamps_serves_a_range_and_refuses_a_time() {
     let kafka = Cluster::shared(V0_9).await;
     let topic = kafka.fresh_topic("cli", 1).await;

@@ -138,7 +138,7 @@ impl Input {
             return Ok(Offsets::new());
         }
         let partitions = self.partitions(client).await?;
-        self.span.stops(&Admin::new(client), &partitions).await
+        self.span.stops(client, &partitions).await
     }
 
     /// The partitions that are read of the topics that are named.

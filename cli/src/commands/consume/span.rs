@@ -7,8 +7,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use steady_kafka::admin::Admin;
-use steady_kafka::{Client, Start, TopicPartition};
+use steady_kafka::{Client, Reader, Start, TopicPartition};
 
 use crate::exit::{Failure, Result};
 use crate::position::{Offsets, Place};
@@ -16,6 +17,9 @@ use crate::when;
 
 /// From this many records after `--until`, the user is told why the command goes on reading.
 const LONG_TAIL: i64 = 1_000_000;
+
+/// How many partitions are searched at a time for the record at which a span ends.
+const SEARCHES: usize = 8;
 
 /// How long the coordinator may take to say whether a group has offsets. Joining reports its faults.
 const COORDINATOR_PATIENCE: Duration = Duration::from_secs(5);
@@ -153,10 +157,11 @@ impl Span {
     }
 
     /// The offset to stop before in each partition. No end is waited for.
-    pub async fn stops(&self, admin: &Admin, partitions: &[TopicPartition]) -> Result<Offsets> {
+    pub async fn stops(&self, client: &Client, partitions: &[TopicPartition]) -> Result<Offsets> {
         let Some(end) = self.end else {
             return Ok(Offsets::new());
         };
+        let admin = &Admin::new(client);
         let mut stops = end.offsets(admin, partitions).await?;
         let log_ends = Place::End.offsets(admin, partitions).await?;
         let is_ahead = match end {
@@ -175,6 +180,14 @@ impl Span {
             *stop = (*stop).min(*log_end);
         }
         if self.until.is_none() {
+            if let Place::Time(millis) = end {
+                let inside = stops.iter_mut().filter(|(at, stop)| **stop < log_ends[at]);
+                let search = |(at, stop)| move_to_record(client, at, stop, millis);
+                (stream::iter(inside)
+                    .map(Ok)
+                    .try_for_each_concurrent(SEARCHES, search))
+                .await?;
+            }
             return Ok(stops);
         }
         let tails = log_ends.values().zip(stops.values());
@@ -236,4 +249,28 @@ impl Span {
         }
         Ok(false)
     }
+}
+
+/// Moves `stop` on to the first record that is stamped `millis` or later, or past the last one.
+///
+/// A broker's search also finds aborted records and transaction markers. In a copied topic, whose
+/// markers are far newer than its records, it finds the first marker.
+async fn move_to_record(
+    client: &Client,
+    at: &TopicPartition,
+    stop: &mut i64,
+    millis: i64,
+) -> Result {
+    let builder = Reader::builder(client).partition_from(at.topic(), at.partition(), *stop);
+    let mut reader = builder.stop_at_end().open().await?;
+    while let Some(batch) = reader.next_batch().await? {
+        for record in batch.iter() {
+            if record.timestamp_millis() >= Some(millis) {
+                *stop = record.offset();
+                return Ok(());
+            }
+            *stop = record.offset() + 1;
+        }
+    }
+    Ok(())
 }
