@@ -118,7 +118,7 @@ impl Args {
                     producer.enqueue(load.record(pair)).await?;
                     counts[task as usize].count(Some(value));
                 }
-                Result::Ok(())
+                Ok::<_, Failure>(())
             }
         };
         let mut running = JoinSet::from_iter((0..tasks).map(start));
