@@ -238,3 +238,23 @@ async fn a_blank_line_is_a_record_and_the_first_gets_a_warning() {
     on(&cluster, "produce --raw").fed("\n").await.quiet();
     assert_eq!(cluster.partition("t", 0).values(), ["a", "", " ", ""]);
 }
+
+#[tokio::test]
+async fn a_restore_names_the_first_line_that_the_topic_would_delete() {
+    let cluster = cluster(1);
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis();
+    let line = |hours: u128| {
+        format!(
+            "{{\"timestamp\":{},\"value\":\"v\"}}\n",
+            now - hours * 3_600_000
+        )
+    };
+    let lines = [0, 1, 3, 4].map(line).concat();
+    cluster.topic("t").set_config("retention.ms", 7_200_000);
+    let ended = on(&cluster, "produce --json").fed(&lines).await;
+    ended.expect(0, "line 3 is older than the retention.ms=7200000");
+    assert!(!ended.stderr.contains("line 4"), "{ended:?}");
+    cluster.topic("t").set_config("retention.ms", -1);
+    on(&cluster, "produce --json").fed(&lines).await.quiet();
+    assert_eq!(cluster.topic("t").records().len(), 8);
+}

@@ -23,6 +23,7 @@ fn paid() -> TestRecord {
 #[tokio::test]
 async fn json_lines_restore_with_their_partitions() {
     let (restored, expected) = (cluster(2), cluster(2));
+    restored.topic("t").set_config("retention.ms", -1);
     on(&restored, "produce --json").fed(RECORDS).await.quiet();
     expected.partition("t", 0).append([
         TestRecord::new(&b"\xff\n\0"[..]).with_timestamp_millis(1_700_000_000_002),
@@ -46,6 +47,7 @@ async fn json_lines_restore_into_a_topic_of_another_size() {
     ended.expect(1, "nothing after line 3 was sent");
 
     let smaller = cluster(1);
+    smaller.topic("t").set_config("retention.ms", -1);
     let run = on(&smaller, "produce --json --by-key");
     run.fed(RECORDS).await.quiet();
     assert_eq!(smaller.topic("t").end_offsets(), [4]);

@@ -7,6 +7,7 @@ mod input;
 mod outcomes;
 mod queue;
 mod records;
+mod retention;
 mod transaction;
 
 use steady_kafka::{Compression, Producer, Role};

@@ -8,6 +8,7 @@ use steady_kafka::{Client, Error, ErrorKind, Record};
 use super::encode::Encoder;
 use super::fields::{self, Fields};
 use super::input::Input;
+use super::retention::Retention;
 use crate::json::{Contents, Parsed};
 use crate::lines::{self, BadLine};
 use crate::partitions::Placement;
@@ -21,6 +22,7 @@ pub struct Records {
     after_key: Option<Finder<'static>>,
     encoder: Encoder,
     placement: Placement,
+    retention: Retention,
     is_plain_text: bool,
     skips_blanks: bool,
     /// The number of the latest line.
@@ -56,6 +58,7 @@ impl Records {
         Self {
             after_key: (flags.key_delimiter.as_deref()).map(|it| Finder::new(it).into_owned()),
             placement: Placement::new(client, &flags.topic, flags.keep_partitions, None),
+            retention: Retention::new(client),
             is_plain_text: input.is_plain_text(),
             skips_blanks: !input.is_whole() && (flags.json || encoder.takes_json_values()),
             flags,
@@ -133,6 +136,9 @@ impl Records {
         let mut record = self.flags.record(fields);
         if let Some(original) = self.parsed.timestamp {
             record = record.original_timestamp_millis(original);
+            if let Some(at) = original.filter(|&at| self.retention.may_delete(at)) {
+                Box::pin(self.retention.check(&self.flags.topic, self.number, at)).await;
+            }
         }
         if let Some(origin) = self.parsed.origin {
             let placed = self.placement.place(record, fields.key, origin).await;
