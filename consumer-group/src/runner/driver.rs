@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use steady_kafka_client::Result;
 use steady_kafka_client::internal::{inherit_gate, lock};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, coop};
 use tokio::time::{Instant, Sleep};
 
 use super::call::{Handle, Handler, abrupt};
@@ -112,7 +112,8 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Driver<S, H> {
             if engine.is_over() {
                 return Poll::Ready(());
             }
-            if (engine.poll_timeout()).is_some_and(|at| self.poll_timer(at, cx).is_ready()) {
+            let is_due = |at| poll_unconstrained(cx, |cx| self.poll_timer(at, cx)).is_ready();
+            if engine.poll_timeout().is_some_and(is_due) {
                 let is_out_of_time = engine.handle_timeout(Instant::now());
                 if is_out_of_time {
                     return Poll::Ready(());
@@ -120,7 +121,7 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Driver<S, H> {
             } else if let Poll::Ready(Some(ended)) = self.workers.poll_join_next(cx) {
                 first_end = Some(ended);
             } else {
-                ready!(engine.poll_other_tasks(cx));
+                ready!(poll_unconstrained(cx, |cx| engine.poll_other_tasks(cx)));
             }
         }
     }
@@ -131,4 +132,13 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Driver<S, H> {
         }
         self.timer.as_mut().poll(cx)
     }
+}
+
+/// Polls outside tokio's budget for the task. Receiving can spend all of that at every turn, which
+/// would put off retries and the ends of other tasks for as long as there is a backlog.
+fn poll_unconstrained(
+    cx: &mut Context<'_>,
+    poll: impl FnMut(&mut Context<'_>) -> Poll<()>,
+) -> Poll<()> {
+    pin!(coop::unconstrained(poll_fn(poll))).poll(cx)
 }

@@ -77,3 +77,38 @@ async fn one_that_blocks_in_place_holds_up_no_other() {
     });
     running.await.unwrap();
 }
+
+/// Fails record 0 once with `error`, while every other call takes a millisecond and a handler is
+/// always free. Returns the records in the order of their success.
+async fn with_a_backlog(error: fn() -> HandlerError) -> (Vec<usize>, Result<()>) {
+    let (cluster, done) = (holding(RECORDS, 1), Log::new());
+    let (noted, runner) = (done.clone(), unordered(&cluster).await);
+    let running = runner.concurrency(1000).run_with(move |message, context| {
+        let noted = noted.clone();
+        async move {
+            if message.offset() == 0 && context.attempt() == 1 {
+                return Err(error());
+            }
+            noted.push(number(&message));
+            tokio::time::advance(Duration::from_millis(1)).await;
+            Ok(())
+        }
+    });
+    let result = running.await;
+    (done.all(), result)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_does_not_wait_for_the_end_of_a_backlog() {
+    let (done, result) = with_a_backlog(|| "once".into()).await;
+    result.unwrap();
+    let place = done.iter().position(|&number| number == 0).unwrap();
+    assert!(place < RECORDS / 2, "it came after {place} others");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_is_given_up_does_not_wait_for_the_end_of_a_backlog() {
+    let (done, result) = with_a_backlog(|| HandlerError::permanent("malformed")).await;
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::Handler);
+    assert!(done.len() < RECORDS / 2, "{} more were handled", done.len());
+}
