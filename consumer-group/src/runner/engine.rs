@@ -83,8 +83,7 @@ impl<S: Send + Sync + 'static> Engine<S> {
     ) -> Option<(Call<C>, Option<StreakId>)> {
         let is_free = workers < self.plan.concurrency && !self.streak.is_on();
         let mut call = Call::default();
-        (self.next_call(is_free, &mut call))
-            .then(|| (call, self.streak.try_begin(self.dispatcher.finished())))
+        (self.next_call(is_free, &mut call)).then(|| (call, self.streak.try_begin()))
     }
 
     /// Makes `call` the next one of a streak. If there is none, its worker must end.
@@ -94,7 +93,7 @@ impl<S: Send + Sync + 'static> Engine<S> {
         id: StreakId,
         call: &mut Call<C>,
     ) -> bool {
-        self.streak.is(id) && self.next_call(true, call)
+        self.streak.go_on(id) && self.next_call(true, call)
     }
 
     /// A call of the streak has to wait, so the driver is to start the next ones.
@@ -192,7 +191,7 @@ impl<S: Send + Sync + 'static> Engine<S> {
     /// Returns whether the time for the shutdown is over.
     pub(super) fn handle_timeout(&mut self, now: Instant) -> bool {
         self.dispatcher.scheduler.handle_timeout(now);
-        self.streak.handle_timeout(self.dispatcher.finished(), now);
+        self.streak.handle_timeout(now);
         self.shutdown_by.is_some_and(|by| by <= now)
     }
 

@@ -312,8 +312,8 @@ impl<S: Send + Sync + 'static> Runner<S> {
 
     /// Runs until a [shutdown](Control::shutdown) or the consumer's end, and closes the consumer.
     ///
-    /// Attempts that run at the same time are on different tasks, and a panic is a failure. Handlers that have not
-    /// finished in time for a shutdown's deadline are dropped, and their records come again.
+    /// Attempts that run at the same time are on different tasks, and a panic is a failure. Handlers
+    /// that miss a shutdown's deadline are dropped, and their records come again.
     /// An outage of Kafka is waited out, and so are slow or failing handlers: they show in
     /// [health](Control::health).
     ///

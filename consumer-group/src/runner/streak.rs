@@ -25,22 +25,31 @@ pub(super) struct StreakId(u64);
 pub(super) struct Streak {
     quick_calls: u32,
     begun: u64,
-    /// When to look next, and how many records had been finished at the last look.
-    check: Option<(Instant, u64)>,
+    check_at: Option<Instant>,
+    /// Whether its worker has asked for a call since the last check.
+    has_moved: bool,
 }
 
 impl Streak {
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        self.check.map(|(at, _)| at)
+        self.check_at
     }
 
     pub(super) fn is_on(&self) -> bool {
-        self.check.is_some()
+        self.check_at.is_some()
     }
 
     #[inline(always)]
-    pub(super) fn is(&self, id: StreakId) -> bool {
+    fn is(&self, id: StreakId) -> bool {
         self.is_on() && id.0 == self.begun
+    }
+
+    /// Whether the worker of that streak, whose call has returned, may make another.
+    #[inline(always)]
+    pub(super) fn go_on(&mut self, id: StreakId) -> bool {
+        let lasts = self.is(id);
+        self.has_moved |= lasts;
+        lasts
     }
 
     /// A worker has ended, with the streak that it was given.
@@ -53,25 +62,26 @@ impl Streak {
     }
 
     /// The streak for a worker that is about to start, if one is due.
-    pub(super) fn try_begin(&mut self, finished: u64) -> Option<StreakId> {
+    pub(super) fn try_begin(&mut self) -> Option<StreakId> {
         (self.quick_calls >= BEGINS_AFTER).then(|| {
             self.begun += 1;
-            self.check = Some((Instant::now() + CHECK_INTERVAL, finished));
+            (self.check_at, self.has_moved) = (Some(Instant::now() + CHECK_INTERVAL), false);
             StreakId(self.begun)
         })
     }
 
     pub(super) fn end(&mut self, id: StreakId) {
         if self.is(id) {
-            (self.check, self.quick_calls) = (None, 0);
+            (self.check_at, self.quick_calls) = (None, 0);
         }
     }
 
-    pub(super) fn handle_timeout(&mut self, finished: u64, now: Instant) {
-        match self.check.filter(|&(at, _)| at <= now) {
-            Some((_, before)) if before == finished => self.end(StreakId(self.begun)),
-            Some(_) => self.check = Some((now + CHECK_INTERVAL, finished)),
-            None => {}
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        if self.check_at.is_some_and(|at| at <= now) {
+            match std::mem::take(&mut self.has_moved) {
+                true => self.check_at = Some(now + CHECK_INTERVAL),
+                false => self.end(StreakId(self.begun)),
+            }
         }
     }
 }
@@ -82,10 +92,10 @@ mod tests {
 
     fn begin(streak: &mut Streak) -> StreakId {
         for _ in 0..BEGINS_AFTER {
-            assert_eq!(streak.try_begin(0), None);
+            assert_eq!(streak.try_begin(), None);
             streak.handle_end(None, true);
         }
-        streak.try_begin(0).unwrap()
+        streak.try_begin().unwrap()
     }
 
     #[test]
@@ -100,12 +110,17 @@ mod tests {
     fn a_streak_that_finishes_nothing_is_ended_and_its_worker_cannot_end_the_next() {
         let mut streak = Streak::default();
         let stuck = begin(&mut streak);
-        streak.handle_timeout(7, streak.poll_timeout().unwrap());
+        assert!(streak.go_on(stuck));
+        streak.handle_timeout(streak.poll_timeout().unwrap());
         assert!(streak.is(stuck));
-        streak.handle_timeout(7, streak.poll_timeout().unwrap());
+        // The end of a call that began before the streak says nothing of it.
+        streak.handle_end(None, true);
+        streak.handle_timeout(streak.poll_timeout().unwrap());
         assert!(!streak.is_on());
         let next = begin(&mut streak);
         streak.handle_end(Some(stuck), false);
-        assert!(streak.is(next) && !streak.is(stuck));
+        assert!(streak.is(next) && !streak.go_on(stuck));
+        streak.handle_timeout(streak.poll_timeout().unwrap());
+        assert!(!streak.is_on());
     }
 }
