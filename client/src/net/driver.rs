@@ -210,7 +210,8 @@ impl ConnectionDriver {
     }
 
     fn next_timeout(&self) -> Option<Instant> {
-        let due = (self.pipeline.next_timeout()).or_else(|| self.reauth.next_timeout())?;
+        let due = (self.pipeline.next_timeout()).or_else(|| self.reauth.next_timeout());
+        let due = due.into_iter().chain(self.segments.next_timeout()).min()?;
         Some(match self.pipeline.is_idle() {
             true => due,
             false => due.min(self.pauses.next_check()),
@@ -225,6 +226,7 @@ impl ConnectionDriver {
         if self.timer.is_elapsed() || due < self.timer.deadline() {
             let now = self.now();
             self.pipeline.handle_timeout(now)?;
+            self.segments.handle_timeout(now);
             let next = self.next_timeout().unwrap_or(due);
             self.timer.as_mut().reset(next);
             return Poll::Ready(Ok(()));

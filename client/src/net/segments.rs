@@ -1,11 +1,14 @@
 //! The memory that a connection reads into.
 //!
 //! Batches are handed on as slices of a segment, without a copy. A full segment is put aside and
-//! used again once the last of its slices has been dropped.
+//! used again once the last of its slices has been dropped. No budget counts the spare ones,
+//! so they are kept only while the connection goes through them quickly.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::BytesMut;
+use tokio::time::Instant;
 
 /// Enough for a connection that carries no records.
 const SMALL: usize = 8 << 10;
@@ -15,6 +18,8 @@ const LARGE: usize = 512 << 10;
 const LOOKAHEAD: usize = 2 << 10;
 const LEAST_READ: usize = 64 << 10;
 const SPARE_BYTES: usize = 8 << 20;
+/// Shorter than a consumer waits before it drops queued batches, so that dropping them frees memory.
+const SPARE_TIME: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Default)]
 pub(super) struct Segments {
@@ -22,6 +27,8 @@ pub(super) struct Segments {
     pub(super) buffer: BytesMut,
     size: usize,
     spare: VecDeque<(BytesMut, usize)>,
+    /// Until when the spare segments are kept, if no other is filled.
+    spare_until: Option<Instant>,
 }
 
 impl Segments {
@@ -32,6 +39,7 @@ impl Segments {
         if self.buffer.capacity() < needed {
             let usual = if remaining > SMALL { LARGE } else { SMALL };
             self.replace((needed + LOOKAHEAD).max(usual));
+            self.spare_until = Some(Instant::now() + SPARE_TIME);
         }
         let room = self.buffer.capacity() - self.buffer.len();
         let missing = needed - self.buffer.len();
@@ -39,6 +47,16 @@ impl Segments {
             ..LEAST_READ => LEAST_READ,
             _ => missing + LOOKAHEAD,
         })
+    }
+
+    pub(super) fn next_timeout(&self) -> Option<Instant> {
+        self.spare_until
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        if self.spare_until.take_if(|until| *until <= now).is_some() {
+            self.spare.clear();
+        }
     }
 
     fn replace(&mut self, wanted: usize) {
@@ -94,6 +112,18 @@ mod tests {
             })
             .collect();
         assert_eq!(starts.len(), 2);
+    }
+
+    #[test]
+    fn a_held_slice_alone_keeps_its_segment_once_the_connection_has_slowed() {
+        let mut segments = Segments::default();
+        let held = read(&mut segments, 400_000, 0);
+        read(&mut segments, 400_000, 0);
+        let until = segments.next_timeout().unwrap();
+        segments.handle_timeout(until - SPARE_TIME / 2);
+        assert!(!held.is_unique());
+        segments.handle_timeout(until);
+        assert!(held.is_unique() && segments.next_timeout().is_none());
     }
 
     #[test]
