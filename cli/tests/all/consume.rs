@@ -137,6 +137,7 @@ async fn json_lines_copy_a_topic_without_loss() {
         .with_timestamp_millis(8);
     from.partition("t", 0).append([tombstone, binary]);
     let lines = on(&from, "consume -e --json").end().await.quiet();
+    to.topic("t").set_config("retention.ms", -1);
     on(&to, "produce --json").fed(lines).await.quiet();
     assert_eq!(to.topic("t").records(), from.topic("t").records());
 }
