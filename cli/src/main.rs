@@ -7,6 +7,7 @@ mod commands;
 mod connection;
 mod duration;
 mod exit;
+mod gap;
 mod help;
 mod json;
 mod kcat;

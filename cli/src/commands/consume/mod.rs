@@ -27,7 +27,7 @@ mod style;
 
 use std::ffi::OsStr;
 
-use steady_kafka::{Client, OnGap, Role, Runner};
+use steady_kafka::{Client, Role, Runner};
 
 use self::decode::Decoder;
 use self::filter::Filter;
@@ -37,6 +37,7 @@ use self::pattern::Pattern;
 use self::source::Source;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
+use crate::gap::Gap;
 use crate::signal::Stop;
 
 const EXAMPLES: &str = r"Format tokens:
@@ -119,12 +120,6 @@ pub struct Args {
     decode: decode::Args,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Gap {
-    Stop,
-    Earliest,
-}
-
 impl Args {
     pub async fn run(self, stop: &Stop) -> Result {
         let decoder = self.decode.decoder(&self.connection)?;
@@ -175,10 +170,7 @@ impl Args {
                 exceptions: self.exec.own_topics().map(String::from).collect(),
                 stops_at_end: self.exit_at_end || span.has_end(),
                 span,
-                on_gap: match self.on_gap {
-                    Gap::Stop => OnGap::Stop,
-                    Gap::Earliest => OnGap::SkipToEarliest,
-                },
+                on_gap: self.on_gap.into(),
             });
         };
         Err(Failure::usage(mistake))

@@ -7,14 +7,14 @@ mod target;
 use std::cell::Cell;
 
 use steady_kafka::{
-    Client, ClientBuilder, Consumer, Error, Mirror, OnGap, Pipe, Remedy, RetentionCheck, Role,
-    Start,
+    Client, ClientBuilder, Consumer, Error, Mirror, Pipe, Remedy, RetentionCheck, Role, Start,
 };
 
 use self::copier::{Copier, Route};
 use self::target::Target;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
+use crate::gap::Gap;
 use crate::partitions::Placement;
 use crate::signal::Stop;
 use crate::split_keys::{Copied, CopySource};
@@ -72,12 +72,6 @@ pub struct Args {
 
     #[command(flatten)]
     target: Target,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Gap {
-    Stop,
-    Earliest,
 }
 
 impl Args {
@@ -172,7 +166,7 @@ impl Args {
         let retention = (retention.allow_expiry(self.allow_expiry)).allow_restamping(true);
         let mut input = Consumer::builder(&client, &*self.group, Start::Earliest)
             .topic(&*self.topic)
-            .on_gap(self.on_gap());
+            .on_gap(self.on_gap.into());
         if self.exit_at_end {
             input = input.stop_at_end();
         }
@@ -200,7 +194,7 @@ impl Args {
         let mirror = Mirror::builder((&source, &self.topic), (&target, &self.to), &self.group)
             .stop_at_end(self.exit_at_end)
             .allow_expiry(self.allow_expiry)
-            .on_gap(self.on_gap());
+            .on_gap(self.on_gap.into());
         let mirror = self.target.configure(mirror);
         let mirror = mirror.open(&self.transactional_id).await?;
         Ok((Copier::Mirror(mirror.into()), source, target))
@@ -211,13 +205,6 @@ impl Args {
             true => builder.property("allow.unfenced.offsets", "true")?,
             false => builder,
         })
-    }
-
-    fn on_gap(&self) -> OnGap {
-        match self.on_gap {
-            Gap::Stop => OnGap::Stop,
-            Gap::Earliest => OnGap::SkipToEarliest,
-        }
     }
 }
 
