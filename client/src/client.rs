@@ -22,6 +22,14 @@ const MAX_PROPERTIES_BYTES: usize = 1 << 20;
 ///
 /// Clones share metadata and measurements. Its background task ends with the last clone and the
 /// last thing built from it.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Client, Result};
+/// # async fn example() -> Result<()> {
+/// let kafka = Client::builder().bootstrap("localhost:9092").connect().await?;
+/// println!("orders has {} partitions", kafka.partition_count("orders").await?);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Client {
     pub(crate) cluster: Cluster,
@@ -101,6 +109,18 @@ impl fmt::Debug for Client {
 ///
 /// An error in a property that only producers read, such as `acks=0`, stops no other client. It is
 /// returned when a producer is built. The same goes for the consumers' properties.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Client, Result, Role};
+/// # async fn example() -> Result<()> {
+/// let kafka = Client::builder()
+///     .client_id("billing")
+///     .properties_file("client.properties")?
+///     .check_for(Role::Producer) // report a bad producer property before connecting
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ClientBuilder {
@@ -216,8 +236,8 @@ impl ClientBuilder {
 
     /// Logs in on every connection. This takes the place of all `sasl.*` properties.
     ///
-    /// It also promises that no broker is older than 0.10, because a SASL listener does not allow
-    /// the harmless request that would find out.
+    /// Any mechanism other than Kerberos also promises that no broker is older than 0.10. Kafka 0.9
+    /// has only Kerberos, and a SASL listener does not allow the request that detects 0.9.
     pub fn sasl(mut self, sasl: Sasl) -> Self {
         self.settings.client.sasl = Some(sasl);
         self

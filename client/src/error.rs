@@ -20,6 +20,18 @@ const MAX_PEER_TEXT: usize = 500;
 ///
 /// The message is complete by itself. If an error of another type caused this one, such as an
 /// [`std::io::Error`], then [`source`](std::error::Error::source) gives it for downcasting.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Outcome, Producer, Record};
+/// # async fn example(producer: Producer) {
+/// match producer.send(Record::to("orders").value("paid")).await {
+///     Ok(_) => {}
+///     Err(error) if error.outcome() == Outcome::Unknown => eprintln!("may be stored: {error}"),
+///     Err(error) if error.is_retriable() => eprintln!("safe to send again: {error}"),
+///     Err(error) => eprintln!("failed with {:?}: {error}", error.kind()),
+/// }
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 

@@ -20,6 +20,20 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A Kafka cluster inside this process. Dropping it stops every broker.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Producer, Record, Result};
+/// # use steady_kafka_testkit::{Api, Fault, TestCluster};
+/// # async fn example() -> Result<()> {
+/// let cluster = TestCluster::builder().topic("orders", 1).build();
+/// let kafka = cluster.client().await;
+/// let producer = Producer::builder(&kafka).build()?;
+///
+/// cluster.inject(Fault::lose_reply(Api::PRODUCE));
+/// producer.send(Record::to("orders").value("paid")).await?;
+/// assert_eq!(cluster.topic("orders").end_offsets(), [1]); // the retry made no duplicate
+/// # Ok(()) }
+/// ```
 pub struct TestCluster {
     pub(crate) shared: Arc<Shared>,
     pub(crate) loopback: Option<Loopback>,

@@ -6,6 +6,17 @@ use std::collections::{BTreeMap, btree_map};
 use crate::error::{Error, Result};
 
 /// What became of each item of a call, in the order of the keys. One may fail while others succeed.
+///
+/// ```no_run
+/// # async fn example(admin: steady_kafka_client::admin::Admin) {
+/// for (topic, result) in admin.describe_topics(["orders", "invoices"]).await {
+///     match result {
+///         Ok(info) => println!("{topic} has {} partitions", info.partitions().len()),
+///         Err(error) => eprintln!("{error}"),
+///     }
+/// }
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use = "any item may have failed"]
 pub struct Results<K, V = ()>(pub(super) BTreeMap<K, Result<V>>);

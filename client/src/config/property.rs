@@ -6,6 +6,13 @@ use super::{Role, Settings};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A key for properties files and [`ClientBuilder::property`](crate::ClientBuilder::property).
+///
+/// ```no_run
+/// # use steady_kafka_client::Property;
+/// if let Some(property) = Property::find("queue.buffering.max.ms") {
+///     println!("{} defaults to {:?}", property.name(), property.default_value());
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Property {
     /// Java's name first, separated by spaces.

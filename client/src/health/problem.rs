@@ -8,6 +8,14 @@ use steady_kafka_protocol::{ErrorCode, RetryClass};
 use crate::error::{Error, ErrorKind};
 
 /// Something that keeps records from moving, for as long as it does.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Problem, Producer};
+/// // A liveness probe fails only if restarting this process could help.
+/// fn is_alive(producer: &Producer) -> bool {
+///     !producer.health().problems().iter().any(Problem::restart_may_help)
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub(super) kind: ProblemKind,

@@ -3,6 +3,15 @@
 use crate::health::{LinkHealth, Problem};
 
 /// How a producer is doing, at one moment. One that has nothing to send is healthy.
+///
+/// ```no_run
+/// # fn example(producer: steady_kafka_client::Producer) {
+/// let health = producer.health();
+/// for problem in health.problems() {
+///     eprintln!("{}: {problem}", problem.kind().as_str());
+/// }
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct ProducerHealth {
     pub(super) problems: Vec<Problem>,

@@ -30,6 +30,14 @@ impl Traffic {
 }
 
 /// A producer's figures at one moment. All but [`buffered_bytes`](Self::buffered_bytes) only grow.
+///
+/// ```no_run
+/// # fn example(producer: steady_kafka_client::Producer) {
+/// let metrics = producer.metrics();
+/// let p99 = metrics.request_latency().quantile(0.99);
+/// println!("{} records stored, p99 latency {p99:?} s", metrics.records_stored());
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct ProducerMetrics {
     pub(super) records: Totals,

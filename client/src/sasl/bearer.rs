@@ -9,6 +9,16 @@ use crate::error::{Error, ErrorKind, Result, printable};
 use crate::secret::Secret;
 
 /// A token for [`Sasl::oauth_bearer`](crate::Sasl::oauth_bearer).
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use steady_kafka_client::{BearerToken, Sasl};
+/// # async fn fetch_token() -> std::io::Result<String> { Ok(String::new()) }
+/// let sasl = Sasl::oauth_bearer(|| async {
+///     let token = BearerToken::new(fetch_token().await?);
+///     std::io::Result::Ok(token.expires_in(Duration::from_secs(3600)))
+/// });
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct BearerToken {

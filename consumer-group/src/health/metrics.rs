@@ -14,6 +14,13 @@ use crate::buffer::{ConsumerState, DriverCounts, FetchBuffer, Ownership, Shared}
 use crate::settings::ConsumerSettings;
 
 /// A consumer's or reader's figures at one moment. Counters and histograms run from its start.
+///
+/// ```no_run
+/// # fn example(control: steady_kafka_consumer_group::Control) {
+/// let metrics = control.metrics();
+/// println!("{} records acknowledged, lag {}", metrics.records_acknowledged(), metrics.lag());
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct ConsumerMetrics {
     records_delivered: u64,

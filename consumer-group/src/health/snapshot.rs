@@ -13,6 +13,18 @@ use crate::buffer::{AssignedPartition, FetchBuffer, Ownership, PartitionId, Phas
 /// How a consumer or reader is doing, at one moment.
 ///
 /// An idle topic, a member with no partitions and a requested pause are all healthy.
+///
+/// ```no_run
+/// # fn example(control: steady_kafka_consumer_group::Control) {
+/// let health = control.health();
+/// for problem in health.problems() {
+///     eprintln!("{}: {problem}", problem.kind().as_str());
+/// }
+/// for it in health.partitions() {
+///     println!("{}: {:?}, lag {:?}", it.partition(), it.state(), it.lag());
+/// }
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Health {
     pub(crate) problems: Vec<Problem>,
