@@ -23,6 +23,19 @@ use crate::position::{OffsetStore, Position};
 /// A handle that watches and steers a consumer or reader while another task receives from it.
 ///
 /// Cheap to clone. Only its async methods wait; nothing else does any I/O.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use steady_kafka_consumer_group::Consumer;
+/// # async fn stop_requested() {}
+/// # fn example(consumer: &Consumer) {
+/// let control = consumer.control();
+/// tokio::spawn(async move {
+///     stop_requested().await;
+///     control.shutdown(Duration::from_secs(25));
+/// });
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Control {
     pub(crate) shared: Arc<Shared>,

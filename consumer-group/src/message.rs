@@ -11,6 +11,17 @@ use crate::buffer::DecodedBatch;
 
 /// A received record. It shares its batch's buffer, so it is cheap to clone, and keeps that
 /// buffer alive.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Producer, Result};
+/// # use steady_kafka_consumer_group::Message;
+/// async fn archive(producer: &Producer, message: &Message) -> Result<()> {
+///     // `to_record` copies the key, the value and the headers, but not the timestamp.
+///     let copy = message.to_record("archive");
+///     producer.send(copy.original_timestamp_millis(message.timestamp_millis())).await?;
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Message {
     pub(crate) batch: Arc<DecodedBatch>,

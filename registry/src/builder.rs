@@ -26,6 +26,16 @@ const DEFAULT_UNKNOWN_ID_MAX_RECORDS: u32 = 10;
 ///
 /// It reads the `schema.registry.*`, `basic.auth.*` and `bearer.auth.*` properties from the same
 /// sources as a [`ClientBuilder`]. What a method sets takes the place of the property for it.
+///
+/// ```no_run
+/// # use steady_kafka_registry::Registry;
+/// # fn example(api_key: &str, api_secret: &str) -> steady_kafka_client::Result<()> {
+/// let registry = Registry::builder()
+///     .url("https://registry.example.com")
+///     .basic_auth(api_key, api_secret)
+///     .build()?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct RegistryBuilder {

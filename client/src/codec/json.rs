@@ -12,6 +12,14 @@ use crate::error::{Annotate, Error, Result};
 /// A serde type as plain JSON, with no schema registry. Needs the feature `json`.
 ///
 /// Nesting deeper than 127 levels does not decode.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Producer, Result, codec};
+/// # async fn example(producer: Producer) -> Result<()> {
+/// let routes = producer.typed("routes", codec::Utf8, codec::Json::<Vec<u32>>::new()).await?;
+/// routes.send("north", &vec![4, 8, 15]).await?;
+/// # Ok(()) }
+/// ```
 pub struct Json<T>(PhantomData<fn() -> T>);
 
 impl<T> Json<T> {

@@ -29,6 +29,18 @@ use crate::task::Task;
 const LEAST_MEMORY: usize = 4 << 10;
 
 /// Settings for a [`Producer`]. They start from those of its client.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use steady_kafka_client::{Client, Compression, Guarantee, Producer, Result};
+/// # fn example(kafka: Client) -> Result<()> {
+/// let producer = Producer::builder(&kafka)
+///     .compression(Compression::Zstd)
+///     .delivery_timeout(Duration::from_secs(30))
+///     .require(Guarantee::Idempotence)
+///     .build()?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct ProducerBuilder {

@@ -14,6 +14,22 @@ use crate::config::Partitioning;
 /// The exception is a record that [`try_enqueue`](crate::Producer::try_enqueue) takes before its
 /// topic's partitions are known. The producer's task asks about that one later, and a panic then
 /// fails that record with [`ErrorKind::Config`](crate::ErrorKind::Config).
+///
+/// ```no_run
+/// # use steady_kafka_client::{Client, PartitionContext, Partitioner, Producer, Result};
+/// /// Sends audit records to partition 0, and places all others by their key.
+/// struct AuditFirst;
+///
+/// impl Partitioner for AuditFirst {
+///     fn partition(&self, record: &PartitionContext<'_>) -> Option<i32> {
+///         record.key()?.starts_with(b"audit-").then_some(0)
+///     }
+/// }
+///
+/// # fn example(kafka: Client) -> Result<()> {
+/// let producer = Producer::builder(&kafka).partitioner(AuditFirst).build()?;
+/// # Ok(()) }
+/// ```
 pub trait Partitioner: Send + Sync + 'static {
     /// A partition from 0 to below [`partitions`](PartitionContext::partitions), or `None` to
     /// leave it to the [`Partitioning`].

@@ -258,6 +258,19 @@ pub(super) struct Placed(pub(super) Arc<BatchResult>, pub(super) usize);
 ///
 /// Dropping it does not unsend the record. If that record fails, the next
 /// [`flush`](crate::Producer::flush) or [`close`](crate::Producer::close) says so.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Producer, Record, Result};
+/// # async fn example(producer: Producer) -> Result<()> {
+/// let mut receipts = Vec::new();
+/// for line in ["one", "two", "three"] {
+///     receipts.push(producer.enqueue(Record::to("log").value(line)).await?);
+/// }
+/// for receipt in receipts {
+///     println!("stored at offset {:?}", receipt.await?.offset());
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Receipt {
     batch: Arc<BatchResult>,
     index: u32,

@@ -17,6 +17,21 @@ use crate::position::{OffsetStore, Start};
 use crate::settings::{Assignor, GroupProtocol};
 
 /// Settings for a [`Consumer`]. They start from its client's.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use steady_kafka_client::{Client, Result};
+/// # use steady_kafka_consumer_group::{Consumer, Start};
+/// # async fn example(kafka: Client) -> Result<()> {
+/// let consumer = Consumer::builder(&kafka, "billing", Start::Earliest)
+///     .pattern("orders-.*")
+///     .except_topic("orders-dead")
+///     .max_poll_interval(Duration::from_secs(60))
+///     .join()
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConsumerBuilder {

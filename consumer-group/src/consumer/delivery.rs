@@ -20,6 +20,22 @@ use crate::message::{Message, MessageIter, MessageRef, Messages};
 ///
 /// Only [`ack`](Self::ack) moves the group's offset. A delivery that is dropped without it, by a
 /// `?`, a `continue` or a panic, comes again. It may be moved to any task or thread.
+///
+/// ```no_run
+/// # use steady_kafka_client::Result;
+/// # use steady_kafka_consumer_group::Consumer;
+/// # async fn save(order: Option<&[u8]>) -> std::io::Result<()> { Ok(()) }
+/// # async fn example(mut consumer: Consumer) -> Result<()> {
+/// while let Some(delivery) = consumer.recv().await? {
+///     let saved = save(delivery.value()).await;
+///     match saved {
+///         Ok(()) => delivery.ack(),
+///         Err(_) => delivery.retry(),
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "a delivery that is not acknowledged comes again"]
 pub struct Delivery {
     message: Message,
@@ -30,6 +46,20 @@ pub struct Delivery {
 ///
 /// Batches start at one record and grow for as long as they are handled well within the maximum
 /// poll interval. What is not acknowledged when one is dropped comes again.
+///
+/// ```no_run
+/// # use steady_kafka_consumer_group::Batch;
+/// fn handle(batch: Batch) {
+///     for record in &batch {
+///         println!("{:?}", record.value());
+///         batch.ack_through(&record);
+///         if batch.is_revoked() {
+///             return; // The partition's next owner gets the rest.
+///         }
+///     }
+///     batch.ack();
+/// }
+/// ```
 #[must_use = "a batch that is not acknowledged comes again"]
 pub struct Batch {
     messages: Messages,

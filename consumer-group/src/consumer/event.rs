@@ -12,6 +12,26 @@ use crate::position::Position;
 /// What [`Consumer::next_event`](crate::Consumer::next_event) returns.
 ///
 /// The events about partitions name what changed, not the whole assignment.
+///
+/// ```no_run
+/// # use steady_kafka_client::Result;
+/// # use steady_kafka_consumer_group::{Consumer, Event};
+/// # async fn example(mut consumer: Consumer) -> Result<()> {
+/// while let Some(event) = consumer.next_event().await? {
+///     match event {
+///         Event::Batch(batch) => {
+///             println!("{} records", batch.len());
+///             batch.ack();
+///         }
+///         Event::Assigned(assigned) => println!("assigned {:?}", assigned.partitions()),
+///         Event::Revoked(revoked) => println!("revoked {:?}", revoked.partitions()),
+///         Event::Lost(lost) => println!("lost {:?}", lost.partitions()),
+///         _ => {}
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event {

@@ -18,6 +18,18 @@ const MAX_GROUP_BYTES: usize = 32_000;
 
 /// Settings for a [`Mirror`]. Those for fetching are the source client's, and those for producing
 /// are the target client's.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Client, Result};
+/// # use steady_kafka_consumer_group::Mirror;
+/// # async fn example(old: Client, new: Client) -> Result<()> {
+/// let mirror = Mirror::builder((&old, "orders"), (&new, "orders"), "moving")
+///     .stop_at_end(true)
+///     .open("moving-1")
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct MirrorBuilder {

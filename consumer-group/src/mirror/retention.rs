@@ -38,6 +38,23 @@ impl Policy {
 ///
 /// A [`Mirror`](crate::Mirror) has one of its own. This is for a [`Pipe`](crate::Pipe) that keeps
 /// timestamps.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Client, Result};
+/// # use steady_kafka_consumer_group::{Pipe, RetentionCheck};
+/// # async fn example(kafka: Client, mut pipe: Pipe) -> Result<()> {
+/// let mut retention = RetentionCheck::new((&kafka, "orders"), (&kafka, "archive")).await?;
+/// while let Some(mut transaction) = pipe.begin().await? {
+///     while let Some(order) = transaction.next().await? {
+///         retention.check(&order)?;
+///         let copy = order.to_record("archive");
+///         transaction.enqueue(copy.original_timestamp_millis(order.timestamp_millis())).await?;
+///     }
+///     transaction.commit().await?;
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct RetentionCheck {
     /// Its clock tells a record's age.

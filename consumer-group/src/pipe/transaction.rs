@@ -12,6 +12,20 @@ use crate::message::Message;
 /// Some input records and the output for them, which take effect together or not at all.
 ///
 /// Dropping it aborts it, and has its input read again.
+///
+/// ```no_run
+/// # use steady_kafka_client::Result;
+/// # use steady_kafka_consumer_group::{Ended, PipeTransaction};
+/// async fn forward(mut transaction: PipeTransaction<'_>) -> Result<()> {
+///     while let Some(order) = transaction.next().await? {
+///         transaction.enqueue(order.to_record("invoices")).await?;
+///     }
+///     if transaction.commit().await? == Ended::Rewound {
+///         println!("aborted, so these orders will be read again");
+///     }
+///     Ok(())
+/// }
+/// ```
 #[must_use = "a transaction that is not committed is aborted"]
 pub struct PipeTransaction<'a> {
     input: Rewinding<'a>,

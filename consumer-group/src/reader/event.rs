@@ -6,6 +6,21 @@ use crate::buffer::{CaughtUp, FetchBuffer};
 use crate::message::Messages;
 
 /// What [`Reader::next_event`](crate::Reader::next_event) returns.
+///
+/// ```no_run
+/// # use steady_kafka_client::Result;
+/// # use steady_kafka_consumer_group::{Reader, ReaderEvent};
+/// # async fn example(mut reader: Reader) -> Result<()> {
+/// while let Some(event) = reader.next_event().await? {
+///     match event {
+///         ReaderEvent::Batch(batch) => println!("{} records", batch.len()),
+///         ReaderEvent::CaughtUp => break,
+///         _ => {}
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum ReaderEvent {

@@ -173,6 +173,20 @@ impl fmt::Debug for Reader {
 }
 
 /// Settings for a [`Reader`]. They start from its client's.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Client, Result};
+/// # use steady_kafka_consumer_group::{Position, Reader};
+/// # async fn example(kafka: Client) -> Result<()> {
+/// let reader = Reader::builder(&kafka)
+///     .partition_from("prices", 0, Position::Offset(1200))
+///     .partition_from("prices", 1, Position::BeforeEnd(10))
+///     .stop_at_end()
+///     .open()
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ReaderBuilder {

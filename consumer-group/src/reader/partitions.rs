@@ -13,6 +13,17 @@ use crate::position::Position;
 
 /// A handle that adds and removes a [`Reader`](crate::Reader)'s partitions from any task.
 /// Cheap to clone.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Result, TopicPartition};
+/// # use steady_kafka_consumer_group::{Position, Reader};
+/// # async fn example(reader: Reader) -> Result<()> {
+/// let partitions = reader.partitions();
+/// partitions.add(&TopicPartition::new("rates", 0), Position::Beginning).await?;
+/// partitions.remove(&TopicPartition::new("prices", 3))?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct ReaderPartitions {
     control: Control,

@@ -34,6 +34,17 @@ impl<S> CallRecord<S> {
 
 /// What a [`Runner`](crate::Runner)'s handler can ask about its call. `S` is the type of the
 /// [state for each partition](crate::Runner::partition_state).
+///
+/// ```no_run
+/// # use steady_kafka_consumer_group::{HandlerContext, HandlerError, Message};
+/// # async fn render(video: &Message) {}
+/// async fn handle(video: Message, context: HandlerContext) -> Result<(), HandlerError> {
+///     tokio::select! {
+///         () = render(&video) => Ok(()),
+///         () = context.revoked() => Err(HandlerError::from("the partition is being revoked")),
+///     }
+/// }
+/// ```
 pub struct HandlerContext<S = ()>(Arc<CallState<S>>);
 
 /// What a handler's context and the runner share about one call.

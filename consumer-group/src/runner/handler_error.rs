@@ -13,6 +13,16 @@ const TEXT_MAX: usize = 1024;
 ///
 /// `?` makes one from any error or string, and the record is then tried again. The constructors
 /// say more about the failure, and so choose what the runner does next.
+///
+/// ```no_run
+/// # use steady_kafka_consumer_group::{HandlerError, Message};
+/// # async fn save(order: &str) -> std::io::Result<()> { Ok(()) }
+/// async fn handle(message: Message) -> Result<(), HandlerError> {
+///     let value = message.value().unwrap_or_default();
+///     let order = str::from_utf8(value).map_err(HandlerError::permanent)?;
+///     save(order).await.map_err(HandlerError::unavailable)
+/// }
+/// ```
 pub struct HandlerError(Box<Failure>);
 
 /// It is boxed, so that a handler's result fits a register.

@@ -9,6 +9,15 @@ use steady_kafka_client::{Error, ErrorKind, Result};
 ///
 /// By default there is no last attempt, so that an outage of a database does not empty a topic
 /// into the dead letter.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use steady_kafka_consumer_group::{Consumer, Retry, Runner};
+/// # fn example(consumer: Consumer) {
+/// let retry = Retry::exponential(Duration::from_secs(1), Duration::from_secs(60)).attempts(5);
+/// let runner = Runner::new(consumer).retry(retry).dead_letter("orders.dead");
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Retry {

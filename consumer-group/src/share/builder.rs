@@ -30,6 +30,20 @@ const LIMIT_REFRESH: Duration = Duration::from_secs(60);
 /// A new group starts at the beginning of each partition and hides the records of aborted
 /// transactions. Both are settings of the group, which `join` makes on the brokers. It changes
 /// neither a group that is in use nor a value that an operator has set.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Client, Result};
+/// # use steady_kafka_consumer_group::{ShareConsumer, Start};
+/// # async fn example(kafka: Client) -> Result<()> {
+/// let consumer = ShareConsumer::builder(&kafka, "thumbnails")
+///     .topic("uploads")
+///     .start(Start::Latest)
+///     .max_acquired(50)
+///     .join()
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ShareConsumerBuilder {

@@ -17,6 +17,20 @@ use crate::settings::ConsumerSettings;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Settings for a [`Table`]. Those for fetching are its client's, but it reads only committed records.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use steady_kafka_client::{Client, Result};
+/// # use steady_kafka_consumer_group::Table;
+/// # async fn example(kafka: Client) -> Result<()> {
+/// let prices = Table::builder(&kafka, "prices")
+///     .max_staleness(Duration::from_secs(600))
+///     .memory_max_bytes(1 << 30)
+///     .open()
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TableBuilder {

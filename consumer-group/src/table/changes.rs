@@ -59,6 +59,21 @@ impl fmt::Debug for Change {
 }
 
 /// The changes of a [`Table`](crate::Table), in the order in which it applied them.
+///
+/// ```no_run
+/// # use steady_kafka_client::{ErrorKind, Result};
+/// # use steady_kafka_consumer_group::Table;
+/// # async fn example(prices: Table) -> Result<()> {
+/// let mut changes = prices.changes();
+/// loop {
+///     match changes.recv().await {
+///         Ok(change) => println!("evict {:?} from the cache", change.key()),
+///         Err(error) if error.kind() == ErrorKind::Gap => println!("clear the cache"),
+///         Err(error) => return Err(error),
+///     }
+/// }
+/// # }
+/// ```
 pub struct Changes {
     queue: Arc<Mutex<ChangeQueue>>,
     /// Whether the stream has yielded a fatal error, after which it ends.

@@ -6,6 +6,18 @@ use std::sync::Arc;
 use super::contents::Entries;
 
 /// The keys and values of a [`Table`](crate::Table) at one moment. Cheap to clone.
+///
+/// ```no_run
+/// # use steady_kafka_client::Result;
+/// # use steady_kafka_consumer_group::Table;
+/// # fn example(prices: &Table) -> Result<()> {
+/// let snapshot = prices.snapshot()?;
+/// for (product, price) in snapshot.iter() {
+///     println!("{product:?} costs {price:?}");
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct TableSnapshot {
     entries: Arc<Entries>,

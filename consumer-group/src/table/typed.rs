@@ -176,6 +176,20 @@ impl<K, V> fmt::Debug for TypedTable<K, V> {
 }
 
 /// The changes of a [`TypedTable`], in the order in which it applied them.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Result, codec};
+/// # use steady_kafka_consumer_group::TypedTable;
+/// # async fn example(stock: TypedTable<codec::Utf8, codec::I64>) -> Result<()> {
+/// let mut changes = stock.changes();
+/// loop {
+///     match changes.recv().await? {
+///         (item, Some(count)) => println!("{item}: {count}"),
+///         (item, None) => println!("{item} was deleted"),
+///     }
+/// }
+/// # }
+/// ```
 pub struct TypedChanges<K, V> {
     table: TypedTable<K, V>,
     changes: Changes,

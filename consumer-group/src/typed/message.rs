@@ -9,6 +9,16 @@ use steady_kafka_client::internal::Annotate;
 use crate::message::{Message, MessageRef};
 
 /// A received record with its key and value decoded. Each is `None` if it is null.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Result, codec};
+/// # use steady_kafka_consumer_group::Message;
+/// # async fn example(message: Message) -> Result<()> {
+/// let stock = message.decode(&codec::Utf8, &codec::I64).await?;
+/// println!("{:?}: {:?} at offset {}", stock.key(), stock.value(), stock.message().offset());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Decoded<K, V> {
     key: Option<K>,

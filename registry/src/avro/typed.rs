@@ -27,6 +27,24 @@ use crate::schema::{Schema, SchemaType};
 /// `T` maps to the codec's own schema as the crate `apache-avro` says. In particular a struct has the
 /// name of its record, without the namespace. A record of another schema is first resolved to the
 /// codec's own, as Avro's specification says.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Producer, Result, codec};
+/// # use steady_kafka_registry::Registry;
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Order {
+///     id: i64,
+/// }
+///
+/// const SCHEMA: &str =
+///     r#"{"type": "record", "name": "Order", "fields": [{"name": "id", "type": "long"}]}"#;
+///
+/// # async fn example(registry: Registry, producer: Producer) -> Result<()> {
+/// let avro = registry.avro_with::<Order>(SCHEMA).register();
+/// let orders = producer.typed("orders", codec::Utf8, avro).await?;
+/// orders.send("o-17", &Order { id: 17 }).await?;
+/// # Ok(()) }
+/// ```
 pub struct Avro<T> {
     derived: Option<fn() -> apache_avro::Schema>,
     value: PhantomData<fn() -> T>,

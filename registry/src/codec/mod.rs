@@ -34,6 +34,15 @@ use crate::subject::SubjectStrategy;
 /// | [`latest`](Self::latest) | The subject's latest version |
 /// | [`id`](Self::id) | The schema with that id |
 ///
+/// ```no_run
+/// # use steady_kafka_client::{Producer, Result, codec};
+/// # use steady_kafka_registry::Registry;
+/// # async fn example(registry: Registry, producer: Producer) -> Result<()> {
+/// let orders = producer.typed("orders", codec::Utf8, registry.dynamic().latest()).await?;
+/// orders.send("o-17", r#"{"id": 17}"#).await?;
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// Only bytes or a value that are wrong give [`Invalid`](steady_kafka_client::ErrorKind::Invalid),

@@ -17,6 +17,21 @@ use crate::registry::Registry;
 use crate::schema::SchemaType;
 
 /// The format of [`Registry::json_schema`].
+///
+/// ```no_run
+/// # use steady_kafka_client::{Producer, Result, codec};
+/// # use steady_kafka_registry::Registry;
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Order {
+///     id: i64,
+/// }
+///
+/// # async fn example(registry: Registry, producer: Producer) -> Result<()> {
+/// let json = registry.json_schema::<Order>().latest();
+/// let orders = producer.typed("orders", codec::Utf8, json).await?;
+/// orders.send("o-17", &Order { id: 17 }).await?;
+/// # Ok(()) }
+/// ```
 pub struct JsonSchema<T> {
     validates_reads: bool,
     value: PhantomData<fn() -> T>,

@@ -30,6 +30,18 @@ use crate::registry::Registry;
 use crate::schema::SchemaType;
 
 /// The format of [`Registry::protobuf`].
+///
+/// ```no_run
+/// # use steady_kafka_client::{Producer, Result, codec};
+/// # use steady_kafka_registry::{Registry, prost};
+/// # async fn example<Order>(registry: Registry, producer: Producer, order: Order) -> Result<()>
+/// # where Order: prost::Name + Default + 'static {
+/// // prost-build has generated `Order` with `enable_type_names`.
+/// let protobuf = registry.protobuf::<Order>().latest();
+/// let orders = producer.typed("orders", codec::Utf8, protobuf).await?;
+/// orders.send("o-17", &order).await?;
+/// # Ok(()) }
+/// ```
 pub struct Protobuf<T> {
     /// The message's full name in the registry.
     name: String,

@@ -16,6 +16,16 @@ use crate::remedy::Remedy;
 /// member, so the coordinator refuses them once the group has moved on without it (KIP-447).
 ///
 /// Prefer `Pipe`, which also rewinds its input after an abort and makes no commit of its own.
+///
+/// ```no_run
+/// # use steady_kafka_client::{GroupOffsets, Record, Result, TransactionalProducer};
+/// # async fn example(mut producer: TransactionalProducer) -> Result<()> {
+/// let transaction = producer.begin().await?;
+/// transaction.enqueue(Record::to("invoices").value("for offset 41")).await?;
+/// transaction.add_offsets(GroupOffsets::new("billing").offset("orders", 0, 42));
+/// transaction.commit().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct GroupOffsets {

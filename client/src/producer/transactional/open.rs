@@ -13,6 +13,20 @@ use crate::{Receipt, Record, Stored};
 ///
 /// Any record that fails aborts it too, whether or not its receipt is read, and so does the
 /// [transaction timeout](crate::ProducerBuilder::transaction_timeout).
+///
+/// ```no_run
+/// # use steady_kafka_client::{Outcome, Record, Result, TransactionalProducer};
+/// # async fn example(mut producer: TransactionalProducer) -> Result<()> {
+/// let transaction = producer.begin().await?;
+/// transaction.enqueue(Record::to("debits").value("5")).await?;
+/// transaction.enqueue(Record::to("credits").value("5")).await?;
+/// match transaction.commit().await {
+///     Ok(()) => println!("committed"),
+///     Err(error) if error.outcome() == Outcome::NotStored => println!("aborted: {error}"),
+///     Err(error) => println!("the outcome is not known yet: {error}"),
+/// }
+/// # Ok(()) }
+/// ```
 #[must_use = "a transaction that is not committed is aborted"]
 pub struct Transaction<'a> {
     owner: &'a TransactionalProducer,

@@ -12,6 +12,14 @@ use crate::producer::Record;
 
 /// A [`Record`] with a typed key and value, from [`TypedProducer::record`](crate::TypedProducer::record)
 /// or [`TypedTopic::record`]. They are null until they are set.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Result, TypedProducer, codec};
+/// # async fn example(stock: TypedProducer<codec::Utf8, codec::I64>) -> Result<()> {
+/// let record = stock.record().key("figs").value(&7).header("source", "web");
+/// stock.send_record(record).await?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct TypedRecord<'a, K: Codec, V: Codec> {
     topic: &'a TypedTopic<K, V>,

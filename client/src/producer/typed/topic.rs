@@ -13,6 +13,17 @@ use crate::producer::Producer;
 
 /// A topic whose key and value codecs have passed their checks. It makes the records of
 /// [transactions](crate::TransactionalProducer::typed) and pipes. Clones are cheap.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Result, TransactionalProducer, codec};
+/// # async fn example(mut producer: TransactionalProducer) -> Result<()> {
+/// let balances = producer.typed("balances", codec::Utf8, codec::I64).await?;
+/// let transaction = producer.begin().await?;
+/// transaction.enqueue_typed(balances.record().key("ann").value(&95)).await?;
+/// transaction.enqueue_typed(balances.record().key("bob").value(&105)).await?;
+/// transaction.commit().await?;
+/// # Ok(()) }
+/// ```
 pub struct TypedTopic<K, V>(Arc<Inner<K, V>>);
 
 struct Inner<K, V> {

@@ -13,6 +13,21 @@ use super::router::{Router, Routing};
 use super::{Redrive, RedriveSummary, Work};
 
 /// Settings for a [`Redrive`]. Those for fetching and producing start from its client's.
+///
+/// ```no_run
+/// # use steady_kafka_client::{Client, Result};
+/// # use steady_kafka_consumer_group::Redrive;
+/// # async fn example(kafka: Client) -> Result<()> {
+/// let mut redrive = Redrive::builder(&kafka, "orders.dead", "orders.redrive-billing")
+///     .only_group("billing")
+///     .dry_run(true)
+///     .open()
+///     .await?;
+/// redrive.run().await?;
+/// println!("{} would be sent", redrive.summary().sent());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RedriveBuilder {
