@@ -28,7 +28,7 @@
 //! | `socks5` | yes | Connections through a SOCKS5 proxy |
 //! | `zstd-decode` | | Reads zstd without C |
 //! | `tls-no-provider` | | TLS with the rustls provider that the program installs |
-//! | `pure-rust` | | The defaults, with those two in the place of `zstd`, `tls` and `p521` |
+//! | `pure-rust` | | The defaults, with those two in the place of `lz4-c`, `zstd`, `tls` and `p521` |
 //! | `metrics` | | Publishes counters, gauges and histograms to the `metrics` crate |
 //! | `opentelemetry` | | `OpenTelemetry`: spans, and the W3C trace context in headers |
 //! | `json` | | [`codec`]'s `Json`, for serde types |
