@@ -41,6 +41,14 @@ pub(crate) struct AckTracker {
 }
 
 impl AckTracker {
+    pub(super) const NONE: Self = Self {
+        entries: VecDeque::new(),
+        delivered: 0,
+        outstanding: 0,
+        highest_done: None,
+        leaves_holes: false,
+    };
+
     /// Records the first delivery of `count` records, above all earlier ones.
     #[inline]
     pub(super) fn deliver(&mut self, from: OffsetAndEpoch, count: usize) {

@@ -20,6 +20,11 @@ pub(super) struct Charges {
 }
 
 impl Charges {
+    pub(super) const NONE: Self = Self {
+        batches: VecDeque::new(),
+        bytes: 0,
+    };
+
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         self.bytes

@@ -9,6 +9,7 @@ use steady_kafka_client::ErrorKind;
 use tokio::time::Instant;
 
 use super::user_metadata::UserMetadata;
+use crate::support::Sparse;
 
 /// How long a request that was given up may still be on its way: as long as TCP tries by default.
 const LONGEST_DELAY: Duration = Duration::from_secs(15 * 60);
@@ -25,12 +26,12 @@ pub(crate) struct CommitState {
     is_outcome_unknown: bool,
     /// The offset in the commit that is in flight.
     sent: Option<i64>,
-    unanswered: Option<Unanswered>,
+    unanswered: Option<Box<Unanswered>>,
     /// How many commits in a row were refused for lack of the right to the topic.
     denials: u32,
     /// Whether the last commit was refused because the coordinator knows no such topic.
     is_topic_unknown: bool,
-    pub(crate) user: UserMetadata,
+    pub(crate) user: Sparse<UserMetadata>,
 }
 
 /// The commits that may still be on their way.
@@ -80,7 +81,7 @@ impl CommitState {
 
     /// Whether an unanswered commit of another offset may still land.
     pub(super) fn may_be_overwritten(&self) -> bool {
-        (self.unanswered).is_some_and(|known| known.offset != self.offset)
+        (self.unanswered.as_ref()).is_some_and(|known| known.offset != self.offset)
     }
 
     /// Takes the coordinator's word for a partition that has just been assigned.
@@ -89,7 +90,7 @@ impl CommitState {
             is_tracked: true,
             offset,
             needs_renewal: true,
-            unanswered: self.unanswered,
+            unanswered: self.unanswered.take(),
             user: std::mem::take(&mut self.user),
             ..Self::default()
         };
@@ -99,7 +100,7 @@ impl CommitState {
     pub(crate) fn confirm(&mut self, offset: i64) {
         self.assign(Some(offset));
         self.needs_renewal = false;
-        self.user.confirm(offset);
+        self.user.update(|user| user.confirm(offset));
     }
 
     /// Has the offset committed again, whether or not it has moved.
@@ -131,11 +132,11 @@ impl CommitState {
     pub(crate) fn note_unanswered(&mut self, now: Instant) {
         self.unanswered.take_if(|known| now >= known.until);
         let is_alike =
-            |sent: &i64| (self.unanswered).is_none_or(|known| known.offset == Some(*sent));
-        self.unanswered = Some(Unanswered {
+            |sent: &i64| (self.unanswered.as_ref()).is_none_or(|known| known.offset == Some(*sent));
+        self.unanswered = Some(Box::new(Unanswered {
             offset: self.sent.filter(is_alike),
             until: now + LONGEST_DELAY,
-        });
+        }));
         self.note_refused(None);
     }
 }

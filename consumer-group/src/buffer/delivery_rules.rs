@@ -90,7 +90,7 @@ impl DeliveryRules {
     /// How many more records the run-ahead bound allows.
     #[inline]
     pub(crate) fn allowance(&self, partition: &AssignedPartition) -> usize {
-        self.run_ahead.saturating_sub(partition.acks.run_ahead())
+        self.run_ahead.saturating_sub(partition.acks().run_ahead())
     }
 
     /// How many records of an in-order run may be outstanding.
@@ -121,7 +121,7 @@ impl DeliveryRules {
         if !is_open
             || self.is_closed
             || self.allowance(partition) == 0
-            || partition.acks.outstanding() >= self.outstanding_max
+            || partition.acks().outstanding() >= self.outstanding_max
             || (partition.committed.awaits_start() && (partition.has_records() || is_full))
         {
             return NextStep::AwaitOthers;

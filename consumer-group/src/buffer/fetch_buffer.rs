@@ -29,6 +29,10 @@ use super::{
 use crate::stop_offsets::StopOffsets;
 use crate::window::FetchWindow;
 
+/// Up to this many partitions keep their allocations from one batch to the next. With more, the
+/// memory matters more than allocating anew.
+pub(super) const FEW_PARTITIONS: usize = 1024;
+
 /// Running totals, for metrics and for telling whether the application makes progress.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct DeliveryCounts {
@@ -139,10 +143,18 @@ impl FetchBuffer {
             self.wakers.wake_driver();
         }
 
-        let next = self.next_step(changed);
+        let (next, are_many) = (
+            self.next_step(changed),
+            self.partitions.len() > FEW_PARTITIONS,
+        );
         let entry = self.partitions.entry(id)?;
         let partition = &mut entry.partition;
-        (partition.queue).apply_marks(|| self.window.high_mark(), next);
+        if let Some(queue) = partition.queue.allocated() {
+            queue.apply_marks(|| self.window.high_mark(), next);
+        }
+        if are_many && memory.total() == 0 {
+            partition.shrink();
+        }
         if next.is_for_receiver() && !std::mem::replace(&mut entry.is_ready, true) {
             self.ready.push(id);
             self.wakers.wake_receiver();
@@ -192,6 +204,12 @@ impl FetchBuffer {
         Some(())
     }
 
+    /// Makes room for partitions that are about to be assigned.
+    pub(crate) fn reserve(&mut self, names: &BTreeSet<TopicPartition>) {
+        let is_new = |name: &&TopicPartition| self.partitions.named(name).is_none();
+        self.partitions.reserve(names.iter().filter(is_new).count());
+    }
+
     /// Begins to read a partition afresh, from the position that `prepare` gives it.
     pub(crate) fn assign(
         &mut self,
@@ -206,7 +224,7 @@ impl FetchBuffer {
         self.update(id, |partition| {
             // This lists it for the fetcher even if it has no position yet.
             partition.position.cancel_requests();
-            partition.position.limit = limit;
+            partition.position.set_limit(limit);
             prepare(partition);
         });
         self.wakers.wake_watchers();
@@ -285,7 +303,7 @@ impl FetchBuffer {
         let attempt = match next {
             NextStep::Redeliver => partition.take_returned(max)?,
             // A receiver that still holds records would end a run with its next acknowledgement.
-            NextStep::Deliver if in_order && partition.acks.run_ahead() == 0 => {
+            NextStep::Deliver if in_order && partition.acks().run_ahead() == 0 => {
                 let dense = partition.current().filter(|run| run.is_dense());
                 let begin = |records| InOrderRun::begin(records, self.rules.in_order_max());
                 if let Some((first, run)) = dense.and_then(begin) {
@@ -373,7 +391,7 @@ impl FetchBuffer {
     /// Finishes those records of the delivery at `offset` that lie below `next`.
     pub(crate) fn acknowledge_part(&mut self, assignment: AssignmentId, offset: i64, next: i64) {
         self.counts.settlements += 1;
-        self.settle(assignment, |it| it.acks.acknowledge_part(offset, next));
+        self.settle(assignment, |it| it.acknowledge_part(offset, next));
     }
 
     /// Has what is unfinished of `run` delivered again after a back-off. Returns how much that is.
@@ -394,10 +412,7 @@ impl FetchBuffer {
     /// Takes records back as if they had never been delivered. That is neither an attempt nor
     /// progress, and a revocation does not wait for them.
     pub(crate) fn put_back(&mut self, assignment: AssignmentId, run: RecordRun) {
-        self.settle(assignment, |partition| {
-            partition.acks.put_back(run.from);
-            partition.retries.push(run);
-        });
+        self.settle(assignment, |partition| partition.put_back(run));
     }
 
     /// See [`AssignedPartition::defer`]. Returns whether the record was taken back.
@@ -424,7 +439,7 @@ impl FetchBuffer {
                 return Some(due);
             }
             self.retry_deadlines.pop_first();
-            self.update(id, |partition| partition.retries.handle_timeout(now));
+            self.update(id, |it| it.retries.update(|it| it.handle_timeout(now)));
         }
         None
     }

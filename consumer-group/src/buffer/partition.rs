@@ -2,6 +2,9 @@
 //!
 //! They pass from the `position` to the `queue`, are decoded into `current`, and stand in `acks`
 //! until they are acknowledged. The offset to commit is the first one at any of these stages.
+//!
+//! A consumer may hold 100,000 partitions, of which few have records. So every part that an idle
+//! partition has no use for is [`Sparse`].
 
 use steady_kafka_client::TopicPartition;
 use steady_kafka_protocol::LeaderEpoch;
@@ -17,6 +20,7 @@ use super::state_hold::StateHold;
 use super::user_metadata::UserText;
 use super::{AssignmentId, Attempt, FetchPosition, PartitionId, Phase, RecordRun};
 use crate::position::{OffsetAndEpoch, Position};
+use crate::support::{Empty, Sparse};
 use crate::window::MemoryUsage;
 
 /// This consumer's right to a partition.
@@ -40,20 +44,40 @@ pub(crate) enum FetchNeed {
     RecordsLater,
 }
 
+/// The records that have been decoded and are not yet finished.
+#[derive(Default)]
+struct Decoded {
+    /// What has not been delivered of the last decoded batch.
+    current: Option<(RecordRun, LeaderEpoch)>,
+    acks: AckTracker,
+    charges: Charges,
+}
+
+impl Empty for Decoded {
+    const EMPTY: &'static Self = &Self {
+        current: None,
+        acks: AckTracker::NONE,
+        charges: Charges::NONE,
+    };
+
+    fn is_empty(&self) -> bool {
+        self.current.is_none()
+            && self.acks.first_unfinished().is_none()
+            && self.charges.bytes() == 0
+    }
+}
+
 pub(crate) struct AssignedPartition {
     assignment: AssignmentId,
     name: TopicPartition,
     pub(super) ownership: Ownership,
     pub(super) is_paused: bool,
     pub(crate) position: FetchPosition,
-    pub(super) queue: BatchQueue,
-    /// What has not been delivered of the last decoded batch.
-    current: Option<(RecordRun, LeaderEpoch)>,
-    pub(super) acks: AckTracker,
-    pub(super) retries: Retries,
-    charges: Charges,
+    pub(super) queue: Sparse<BatchQueue>,
+    decoded: Sparse<Decoded>,
+    pub(super) retries: Sparse<Retries>,
     pub(crate) committed: CommitState,
-    pub(crate) state: StateHold,
+    pub(crate) state: Sparse<StateHold>,
 }
 
 impl AssignedPartition {
@@ -67,13 +91,11 @@ impl AssignedPartition {
             ownership: Ownership::Owned,
             is_paused,
             position: FetchPosition::default(),
-            queue: BatchQueue::default(),
-            current: None,
-            acks: AckTracker::default(),
-            retries: Retries::default(),
-            charges: Charges::default(),
+            queue: Sparse::default(),
+            decoded: Sparse::default(),
+            retries: Sparse::default(),
             committed: CommitState::default(),
-            state: StateHold::default(),
+            state: Sparse::default(),
         }
     }
 
@@ -105,8 +127,9 @@ impl AssignedPartition {
         self.is_paused || self.retries.is_deferred()
     }
 
+    #[inline]
     pub(crate) fn acks(&self) -> &AckTracker {
-        &self.acks
+        &self.decoded.acks
     }
 
     pub(crate) fn retries(&self) -> &Retries {
@@ -115,20 +138,23 @@ impl AssignedPartition {
 
     #[inline]
     pub(super) fn current(&self) -> Option<&RecordRun> {
-        self.current.as_ref().map(|(run, _)| run)
+        self.decoded.current.as_ref().map(|(run, _)| run)
     }
 
     #[inline]
     pub(crate) fn memory(&self) -> MemoryUsage {
         MemoryUsage {
             queued: self.queue.bytes(),
-            decoded: self.charges.bytes(),
+            decoded: self.decoded.charges.bytes(),
         }
     }
 
     /// The offset below which every record is acknowledged.
     pub(crate) fn finished(&self) -> Option<OffsetAndEpoch> {
-        self.acks.first_unfinished().or_else(|| self.undelivered())
+        self.decoded
+            .acks
+            .first_unfinished()
+            .or_else(|| self.undelivered())
     }
 
     /// Whether every record below `offset` is acknowledged, in a log that is still being read.
@@ -139,10 +165,14 @@ impl AssignedPartition {
 
     /// The first offset that has never been delivered.
     pub(crate) fn undelivered(&self) -> Option<OffsetAndEpoch> {
-        let current = self.current.as_ref().map(|(run, epoch)| OffsetAndEpoch {
-            offset: run.from,
-            epoch: *epoch,
-        });
+        let current = self
+            .decoded
+            .current
+            .as_ref()
+            .map(|(run, epoch)| OffsetAndEpoch {
+                offset: run.from,
+                epoch: *epoch,
+            });
         let queued = self.queue.front().map(|batch| batch.from);
         current.or(queued).or(self.position.at())
     }
@@ -150,17 +180,19 @@ impl AssignedPartition {
     /// Whether it holds records that are neither finished nor in the application's hands.
     #[inline]
     pub(crate) fn has_records(&self) -> bool {
-        self.current.is_some() || self.queue.bytes() > 0 || self.retries.first_returned().is_some()
+        self.decoded.current.is_some()
+            || self.queue.bytes() > 0
+            || self.retries.first_returned().is_some()
     }
 
     /// Whether the application has deliveries of it to settle, or state for it to flush.
     pub(crate) fn is_in_use(&self) -> bool {
-        self.acks.outstanding() > 0 || self.state.is_open()
+        self.decoded.acks.outstanding() > 0 || self.state.is_open()
     }
 
     /// Whether a record that was given back lies below one that is finished.
     pub(super) fn has_hole(&self) -> bool {
-        (self.retries.first_returned()).is_some_and(|offset| self.acks.is_hole(offset))
+        (self.retries.first_returned()).is_some_and(|offset| self.decoded.acks.is_hole(offset))
     }
 
     /// Whether it has nothing to fetch, deliver, acknowledge or commit, until its log grows.
@@ -171,7 +203,7 @@ impl AssignedPartition {
             && matches!(position.phase(), Phase::Reading)
             && (position.has_stopped() || (is_read && position.is_end_current()))
             && !self.has_records()
-            && self.acks.first_unfinished().is_none()
+            && self.decoded.acks.first_unfinished().is_none()
             && !self.is_due_for_commit()
             && !self.committed.may_be_overwritten()
     }
@@ -224,47 +256,69 @@ impl AssignedPartition {
         {
             self.position.note_compaction(end);
         }
-        if let Some(run) = wanted.and_then(|run| run.ending_before(self.position.limit)) {
-            self.charges.add(&run);
-            self.current = Some((run, raw.leader_epoch()));
+        if let Some(run) = wanted.and_then(|run| run.ending_before(self.position.limit())) {
+            self.decoded.charges.add(&run);
+            self.decoded.current = Some((run, raw.leader_epoch()));
         }
     }
 
     /// Up to `max` records of the decoded batch.
     #[inline]
     pub(super) fn take_new(&mut self, max: usize) -> Option<Attempt> {
-        let (current, epoch) = self.current.as_mut().map(|(run, epoch)| (run, *epoch))?;
-        let run = (current.split_off_front(max)).or_else(|| Some(self.current.take()?.0))?;
+        let Decoded { current, acks, .. } = self.decoded.allocated()?;
+        let (rest, epoch) = current.as_mut().map(|(run, epoch)| (run, *epoch))?;
+        let run = (rest.split_off_front(max)).or_else(|| Some(current.take()?.0))?;
         let offset = run.from;
-        (self.acks).deliver(OffsetAndEpoch { offset, epoch }, run.span.len());
+        acks.deliver(OffsetAndEpoch { offset, epoch }, run.span.len());
         Some(Attempt { run, number: 1 })
     }
 
     /// Up to `max` records that were given back.
     pub(super) fn take_returned(&mut self, max: usize) -> Option<Attempt> {
         let (run, rest) = self.retries.pop(max)?;
-        let number = self.acks.deliver_again(run.from, run.span.len(), rest);
+        let number = self
+            .decoded
+            .acks
+            .deliver_again(run.from, run.span.len(), rest);
         Some(Attempt { run, number })
     }
 
     /// Finishes the `count` records that were delivered together from `offset`.
     #[inline]
     pub(super) fn acknowledge(&mut self, offset: i64, count: usize) {
-        self.acks.acknowledge(offset);
-        self.retries.note_success(offset);
-        self.charges.finish(offset, count);
+        if let Some(decoded) = self.decoded.allocated() {
+            decoded.acks.acknowledge(offset);
+            decoded.charges.finish(offset, count);
+        }
+        if let Some(retries) = self.retries.allocated() {
+            retries.note_success(offset);
+        }
+    }
+
+    /// Finishes those records of the delivery at `offset` that lie below `next`.
+    pub(super) fn acknowledge_part(&mut self, offset: i64, next: i64) {
+        self.decoded.acks.acknowledge_part(offset, next);
+    }
+
+    /// Takes records back as if they had never been delivered.
+    pub(super) fn put_back(&mut self, run: RecordRun) {
+        self.decoded.acks.put_back(run.from);
+        self.retries.push(run);
     }
 
     /// Takes back what is unfinished of `run`. Returns how many records that is, and when they are due.
     pub(super) fn give_back(&mut self, run: RecordRun, now: Instant) -> Option<(usize, Instant)> {
         let (offset, count) = (run.from, run.span.len());
-        let unfinished = self.acks.unfinished_in(offset);
+        let unfinished = self.decoded.acks.unfinished_in(offset);
         let Some(rest) = unfinished.and_then(|unfinished| run.starting_at(unfinished)) else {
             self.acknowledge(offset, count);
             return None;
         };
-        let (failures, returned) = (self.acks.give_back(offset, rest.from), rest.span.len());
-        self.charges.finish(offset, count - returned);
+        let (failures, returned) = (
+            self.decoded.acks.give_back(offset, rest.from),
+            rest.span.len(),
+        );
+        self.decoded.charges.finish(offset, count - returned);
         self.retries.push(rest);
         Some((returned, self.retries.back_off(failures, now)))
     }
@@ -272,9 +326,9 @@ impl AssignedPartition {
     /// Takes back the record at `offset`, if it was the last to be delivered, and frees the memory
     /// of all that follow it. They are fetched again from `until` on.
     pub(super) fn defer(&mut self, offset: i64, until: Instant) -> Option<()> {
-        let at = self.acks.undeliver(offset)?;
+        let at = self.decoded.acks.undeliver(offset)?;
         self.drop_undelivered();
-        self.charges.cut(offset, 1);
+        self.decoded.charges.cut(offset, 1);
         self.position.rewind(at, false);
         self.retries.defer(until);
         Some(())
@@ -282,7 +336,7 @@ impl AssignedPartition {
 
     /// Drops queued batches from the back, as [`BatchQueue::trim`] does, to fetch them again.
     pub(super) fn trim_queue(&mut self, wanted: usize, keep: usize) {
-        if let Some(first) = self.queue.trim(wanted, keep) {
+        if let Some(first) = self.queue.update(|queue| queue.trim(wanted, keep)) {
             self.position.rewind(first.from, first.follows_a_batch);
         }
     }
@@ -290,9 +344,11 @@ impl AssignedPartition {
     /// Drops every record that has never been delivered, and what is being fetched.
     pub(crate) fn drop_undelivered(&mut self) {
         self.trim_queue(usize::MAX, 0);
-        self.queue = BatchQueue::default();
-        if let Some((from, (rest, _))) = self.undelivered().zip(self.current.take()) {
-            self.charges.cut(rest.from, rest.span.len());
+        self.queue = Sparse::default();
+        if let Some(from) = self.undelivered()
+            && let Some((rest, _)) = self.decoded.allocated().and_then(|it| it.current.take())
+        {
+            self.decoded.charges.cut(rest.from, rest.span.len());
             self.position.rewind(from, false);
         }
         self.position.cancel_requests();
@@ -304,8 +360,9 @@ impl AssignedPartition {
             self.drop_undelivered();
         }
         if ownership == Ownership::Lost {
-            self.charges = Charges::default();
-            if let Some(flushed) = self.state.lose(self.finished()) {
+            self.decoded.update(|it| it.charges = Charges::NONE);
+            let finished = self.finished();
+            if let Some(flushed) = self.state.lose(finished) {
                 self.rewind(flushed);
             }
         }
@@ -313,22 +370,27 @@ impl AssignedPartition {
 
     /// Starts again at `position`. Records that were delivered before no longer count.
     pub(crate) fn seek(&mut self, position: Position) {
-        self.committed.user.forget_after(self.finished_offset());
-        self.forget_records();
+        self.forget_records(self.finished_offset());
         self.position.seek(position);
     }
 
     /// Delivers everything from `offset` again. Records that were delivered before no longer count.
     pub(crate) fn rewind(&mut self, offset: OffsetAndEpoch) {
-        self.committed.user.forget_after(offset.offset);
-        self.forget_records();
+        self.forget_records(offset.offset);
         self.position.rewind(offset, false);
     }
 
-    fn forget_records(&mut self) {
+    fn forget_records(&mut self, from: i64) {
+        self.committed.user.update(|user| user.forget_after(from));
         self.assignment.generation = self.assignment.generation.wrapping_add(1);
-        (self.queue, self.current, self.charges) = Default::default();
-        (self.acks, self.retries) = Default::default();
+        (self.queue, self.decoded, self.retries) = Default::default();
+    }
+
+    /// Frees the parts that hold no records.
+    pub(super) fn shrink(&mut self) {
+        self.queue.shrink();
+        self.decoded.shrink();
+        self.retries.shrink();
     }
 
     fn finished_offset(&self) -> i64 {

@@ -13,12 +13,22 @@ use steady_kafka_client::TopicPartition;
 use steady_kafka_client::internal::SharedName;
 
 use super::AssignedPartition;
+use crate::support::{PAGE_LEN, PagedKey, PagedMap};
 
 /// One stay of a partition in the table. A later one that reuses its place has another id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PartitionId {
-    index: usize,
-    serial: u64,
+    index: u32,
+    /// How many partitions have had that place before.
+    reuses: u32,
+}
+
+impl PagedKey for PartitionId {
+    type Page = (u32, u32);
+
+    fn locate(&self) -> (Self::Page, u32) {
+        ((self.index / PAGE_LEN, self.reuses), self.index % PAGE_LEN)
+    }
 }
 
 /// A partition and its assignment generation, which a seek ends. Acknowledgements carry it.
@@ -32,7 +42,7 @@ pub(crate) struct AssignmentId {
 impl Hash for AssignmentId {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.partition.serial ^ u64::from(self.generation) << 32);
+        state.write_u64(u64::from(self.partition.index) ^ u64::from(self.generation) << 32);
     }
 }
 
@@ -48,25 +58,32 @@ pub(super) struct Entry {
 #[derive(Default)]
 pub(crate) struct Partitions {
     slab: Slab<Entry>,
-    by_name: BTreeMap<TopicPartition, PartitionId>,
+    /// How many partitions have left each place of the slab.
+    reuses: Vec<u32>,
+    by_name: PagedMap<TopicPartition, u32>,
     per_topic: BTreeMap<Arc<str>, usize>,
     active: Vec<PartitionId>,
-    created: u64,
 }
 
 impl Partitions {
+    /// Makes room for exactly `count` more. The slab would otherwise take up to twice what it needs.
+    pub(super) fn reserve(&mut self, count: usize) {
+        self.slab.reserve_exact(count);
+    }
+
     /// Adds a partition that is not in the table.
     pub(super) fn insert(
         &mut self,
         make: impl FnOnce(PartitionId) -> AssignedPartition,
     ) -> PartitionId {
-        self.created += 1;
+        let index = self.slab.vacant_key();
+        self.reuses.resize(self.reuses.len().max(index + 1), 0);
         let id = PartitionId {
-            index: self.slab.vacant_key(),
-            serial: self.created,
+            index: index as u32,
+            reuses: self.reuses[index],
         };
         let partition = make(id);
-        self.by_name.insert(partition.name().clone(), id);
+        self.by_name.insert(partition.name(), id.index);
         *self
             .per_topic
             .entry(partition.name().name().clone())
@@ -84,7 +101,8 @@ impl Partitions {
 
     pub(super) fn remove(&mut self, id: PartitionId) {
         if self.get(id).is_some() {
-            let entry = self.slab.remove(id.index);
+            let entry = self.slab.remove(id.index as usize);
+            self.reuses[id.index as usize] = id.reuses.wrapping_add(1);
             let name = entry.partition.name();
             self.by_name.remove(name);
             match self.per_topic.get_mut(name.topic()) {
@@ -96,7 +114,8 @@ impl Partitions {
 
     #[inline]
     pub(super) fn entry(&mut self, id: PartitionId) -> Option<&mut Entry> {
-        let entry = (self.slab.get_mut(id.index)).filter(|entry| entry.partition.id() == id)?;
+        let entry =
+            (self.slab.get_mut(id.index as usize)).filter(|entry| entry.partition.id() == id)?;
         if !std::mem::replace(&mut entry.is_active, true) {
             self.active.push(id);
         }
@@ -105,23 +124,30 @@ impl Partitions {
 
     /// Takes the partitions that have become idle out of the list of active ones.
     pub(super) fn retire_idle(&mut self) {
-        self.active.retain(|&id| match self.slab.get_mut(id.index) {
-            Some(entry) if entry.partition.id() == id => {
-                entry.is_active = !entry.partition.is_idle();
-                entry.is_active
-            }
-            _ => false,
-        });
+        self.active
+            .retain(|&id| match self.slab.get_mut(id.index as usize) {
+                Some(entry) if entry.partition.id() == id => {
+                    entry.is_active = !entry.partition.is_idle();
+                    entry.is_active
+                }
+                _ => false,
+            });
+        self.active.shrink_to(2 * self.active.len());
     }
 
     #[inline]
     pub(crate) fn get(&self, id: PartitionId) -> Option<&AssignedPartition> {
-        let partition = &self.slab.get(id.index)?.partition;
+        let partition = self.at(id.index)?;
         (partition.id() == id).then_some(partition)
     }
 
+    #[inline]
+    fn at(&self, index: u32) -> Option<&AssignedPartition> {
+        Some(&self.slab.get(index as usize)?.partition)
+    }
+
     pub(crate) fn named(&self, name: &TopicPartition) -> Option<&AssignedPartition> {
-        self.get(*self.by_name.get(name)?)
+        self.at(*self.by_name.get(name)?)
     }
 
     /// The partition, unless it has been moved or removed since `assignment` began.
@@ -142,14 +168,11 @@ impl Partitions {
 
     /// In order of topic and partition.
     pub(crate) fn all(&self) -> impl Iterator<Item = &AssignedPartition> {
-        self.by_name.values().filter_map(|&id| self.get(id))
+        self.by_name.values().filter_map(|&index| self.at(index))
     }
 
     pub(crate) fn of_topic(&self, topic: &str) -> impl Iterator<Item = &AssignedPartition> {
-        let range = TopicPartition::new(topic, i32::MIN)..=TopicPartition::new(topic, i32::MAX);
-        self.by_name
-            .range(range)
-            .filter_map(|(_, &id)| self.get(id))
+        (self.by_name.of_topic(topic.into())).filter_map(|&index| self.at(index))
     }
 
     /// Every partition that is not idle, and some that have lately become so, in no useful order.
@@ -165,5 +188,26 @@ impl Partitions {
     /// All partitions that `keep` selects, in order.
     pub(crate) fn ids(&self, keep: impl Fn(&AssignedPartition) -> bool) -> Vec<PartitionId> {
         self.all().filter(|p| keep(p)).map(|p| p.id()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_partition_is_small() {
+        assert!(size_of::<Entry>() <= 248, "{}", size_of::<Entry>());
+    }
+
+    #[test]
+    fn a_partition_that_takes_the_place_of_another_is_not_found_by_its_id() {
+        let (mut partitions, name) = (Partitions::default(), TopicPartition::new("t", 0));
+        let make = |id| AssignedPartition::new(id, name.clone(), false);
+        let first = partitions.insert(make);
+        partitions.remove(first);
+        let second = partitions.insert(make);
+        assert!(first.index == second.index && first.locate() != second.locate());
+        assert!(partitions.get(first).is_none() && partitions.get(second).is_some());
     }
 }

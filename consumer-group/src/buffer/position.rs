@@ -9,6 +9,7 @@ use steady_kafka_protocol::{LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
 use crate::position::{OffsetAndEpoch, Position};
+use crate::support::{Empty, Sparse};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Phase {
@@ -19,11 +20,11 @@ pub(crate) enum Phase {
     Locating(Position),
     Reading,
     /// The leader has no such offset, and must say which offsets it has.
-    OutOfRange(Option<ShortLog>),
+    OutOfRange(Option<Box<ShortLog>>),
     /// Stuck until a seek.
     Halted {
         kind: ProblemKind,
-        cause: OngoingError,
+        cause: Box<OngoingError>,
         is_reported: bool,
     },
 }
@@ -54,6 +55,32 @@ pub(crate) struct TopicIdentity {
     pub(crate) is_missing: bool,
 }
 
+/// The offsets at which reading ends or has met something unusual. Most partitions have none.
+#[derive(Debug, Default, PartialEq)]
+struct Landmarks {
+    /// Where reading stops, for a reader that stops at the end.
+    stop_at: Option<i64>,
+    /// The stop offset that the application gave. Reading never passes it, even within a batch.
+    limit: Option<i64>,
+    /// The offset of a batch that could not be read once.
+    unreadable_at: Option<i64>,
+    /// The offset just past the last batch in or before which records were missing, or else 0.
+    compacted_below: i64,
+}
+
+impl Empty for Landmarks {
+    const EMPTY: &'static Self = &Self {
+        stop_at: None,
+        limit: None,
+        unreadable_at: None,
+        compacted_below: 0,
+    };
+
+    fn is_empty(&self) -> bool {
+        self == Self::EMPTY
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct FetchPosition {
     pub(crate) topic: TopicIdentity,
@@ -63,20 +90,13 @@ pub(crate) struct FetchPosition {
     end: Option<LogEnd>,
     /// Whether a fetch has reported the end since the last seek.
     is_end_current: bool,
-    /// Where reading stops, for a reader that stops at the end.
-    stop_at: Option<i64>,
-    /// The stop offset that the application gave. Reading never passes it, even within a batch.
-    pub(crate) limit: Option<i64>,
+    landmarks: Sparse<Landmarks>,
     /// Whether `at` is the end of a batch that was fetched.
     follows_a_batch: bool,
     /// Set from finding the beginning of the log until the first batch. No gap can lose anything.
     follows_the_beginning: bool,
-    /// The offset of a batch that could not be read once.
-    unreadable_at: Option<i64>,
-    /// The offset just past the last batch in or before which records were missing, or else 0.
-    compacted_below: i64,
     /// The last leader epoch whose leader has said that its log leads up to the position.
-    validated_for: Option<LeaderEpoch>,
+    validated_for: LeaderEpoch,
 }
 
 impl FetchPosition {
@@ -113,20 +133,30 @@ impl FetchPosition {
     /// Whether no question to the leader of `epoch` is left that could show a truncation (KIP-320).
     pub(crate) fn is_valid_in(&self, epoch: LeaderEpoch) -> bool {
         let read = self.at.map_or(LeaderEpoch::NONE, |at| at.epoch);
-        read == LeaderEpoch::NONE || read >= epoch || self.validated_for >= Some(epoch)
+        read == LeaderEpoch::NONE || read >= epoch || self.validated_for >= epoch
     }
 
     pub(crate) fn handle_validation(&mut self, epoch: LeaderEpoch) {
-        self.validated_for = Some(epoch);
+        self.validated_for = epoch;
+    }
+
+    /// The stop offset that the application gave.
+    #[inline]
+    pub(crate) fn limit(&self) -> Option<i64> {
+        self.landmarks.limit
+    }
+
+    pub(super) fn set_limit(&mut self, limit: Option<i64>) {
+        self.landmarks.update(|it| it.limit = limit);
     }
 
     pub(crate) fn compacted_below(&self) -> i64 {
-        self.compacted_below
+        self.landmarks.compacted_below
     }
 
     /// Reading has passed offsets below `offset` that hold no record, as compaction leaves them.
     pub(super) fn note_compaction(&mut self, offset: i64) {
-        self.compacted_below = self.compacted_below.max(offset);
+        self.landmarks.compacted_below = self.landmarks.compacted_below.max(offset);
     }
 
     /// Whether the log is known to hold nothing more for it.
@@ -143,7 +173,7 @@ impl FetchPosition {
     #[inline]
     pub(crate) fn has_stopped(&self) -> bool {
         let has_reached = |stop| (self.at.zip(stop)).is_some_and(|(at, stop)| at.offset >= stop);
-        has_reached(self.stop_at) || has_reached(self.limit)
+        has_reached(self.landmarks.stop_at) || has_reached(self.limit())
     }
 
     pub(crate) fn topic_checksum(&self) -> Option<u32> {
@@ -169,14 +199,15 @@ impl FetchPosition {
         if std::mem::take(&mut self.topic.is_obsolete) {
             (self.topic.id, self.end) = (TopicId::NONE, None);
         }
+        let limit = self.limit();
         *self = Self {
             topic: self.topic,
             phase: Phase::Locating(position),
             generation: self.generation.wrapping_add(1),
             end: self.end,
-            limit: self.limit,
             ..Self::default()
         };
+        self.set_limit(limit);
         if let Position::Offset(offset) = position {
             self.place(OffsetAndEpoch::at(offset));
         }
@@ -201,7 +232,7 @@ impl FetchPosition {
 
     /// Moves past a batch, or as far into it as the limit.
     pub(super) fn advance(&mut self, mut to: OffsetAndEpoch) {
-        to.offset = to.offset.min(self.limit.unwrap_or(i64::MAX));
+        to.offset = to.offset.min(self.limit().unwrap_or(i64::MAX));
         self.at = Some(to);
         (self.follows_a_batch, self.follows_the_beginning) = (true, false);
     }
@@ -211,7 +242,7 @@ impl FetchPosition {
     }
 
     pub(crate) fn handle_short_log(&mut self, short: ShortLog) {
-        self.phase = Phase::OutOfRange(Some(short));
+        self.phase = Phase::OutOfRange(Some(Box::new(short)));
     }
 
     /// A fetch has reported the end of the log, if `end` is set. A position at the end gets no
@@ -235,15 +266,15 @@ impl FetchPosition {
 
     /// Stops reading at `offset`, unless it has a stop already. Returns whether it had none.
     pub(crate) fn stop_at(&mut self, offset: i64) -> bool {
-        let is_first = self.stop_at.is_none();
-        self.stop_at.get_or_insert(offset);
+        let is_first = self.landmarks.stop_at.is_none();
+        self.landmarks.stop_at.get_or_insert(offset);
         is_first
     }
 
     pub(crate) fn halt(&mut self, kind: ProblemKind, error: Error, now: Instant) {
         self.phase = Phase::Halted {
             kind,
-            cause: OngoingError { error, since: now },
+            cause: Box::new(OngoingError { error, since: now }),
             is_reported: false,
         };
         self.cancel_requests();
@@ -263,7 +294,7 @@ impl FetchPosition {
     /// The next batch cannot be read. It gets a second fetch, as it may have been hurt on its way.
     pub(crate) fn handle_unreadable(&mut self, error: Error, now: Instant) {
         let offset = self.at.map(|at| at.offset);
-        match std::mem::replace(&mut self.unreadable_at, offset) == offset {
+        match std::mem::replace(&mut self.landmarks.unreadable_at, offset) == offset {
             true => self.halt(ProblemKind::UnreadableBatch, error, now),
             false => self.cancel_requests(),
         }

@@ -11,6 +11,7 @@ use steady_kafka_protocol::record::RawBatch;
 
 use super::NextStep;
 use crate::position::OffsetAndEpoch;
+use crate::support::Empty;
 
 pub(super) struct QueuedBatch {
     pub(super) raw: RawBatch,
@@ -35,6 +36,18 @@ enum Level {
     Trimmed,
 }
 
+impl Empty for BatchQueue {
+    const EMPTY: &'static Self = &Self {
+        batches: VecDeque::new(),
+        bytes: 0,
+        level: Level::Filling,
+    };
+
+    fn is_empty(&self) -> bool {
+        self.batches.is_empty() && !self.is_full()
+    }
+}
+
 impl BatchQueue {
     #[inline]
     pub(super) fn front(&self) -> Option<&QueuedBatch> {
@@ -52,6 +65,10 @@ impl BatchQueue {
     }
 
     pub(super) fn push(&mut self, batch: QueuedBatch) {
+        if self.batches.is_empty() {
+            // One reply may bring a small batch for each of thousands of partitions.
+            self.batches.reserve_exact(1);
+        }
         self.bytes += batch.raw.size();
         self.batches.push_back(batch);
     }

@@ -12,6 +12,7 @@ use steady_kafka_client::internal::Backoff;
 use tokio::time::Instant;
 
 use super::RecordRun;
+use crate::support::Empty;
 
 const BACKOFF_MIN: Duration = Duration::from_millis(100);
 const BACKOFF_MAX: Duration = Duration::from_secs(10);
@@ -43,6 +44,21 @@ pub(crate) struct Retries {
     deferred_until: Option<Instant>,
     /// By offset.
     failing: BTreeMap<i64, FailingRecord>,
+}
+
+impl Empty for Retries {
+    const EMPTY: &'static Self = &Self {
+        returned: BTreeMap::new(),
+        not_before: None,
+        deferred_until: None,
+        failing: BTreeMap::new(),
+    };
+
+    fn is_empty(&self) -> bool {
+        self.returned.is_empty()
+            && self.failing.is_empty()
+            && self.not_before.or(self.deferred_until).is_none()
+    }
 }
 
 impl Retries {

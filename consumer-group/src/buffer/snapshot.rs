@@ -38,7 +38,7 @@ impl Snapshot {
                 partition.ownership,
                 partition.is_paused,
             ),
-            outstanding: partition.acks.outstanding(),
+            outstanding: partition.acks().outstanding(),
         }
     }
 }

@@ -5,6 +5,7 @@
 //! a partition that is lost goes back to that flush.
 
 use crate::position::OffsetAndEpoch;
+use crate::support::Empty;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Status {
@@ -15,7 +16,7 @@ enum Status {
     Held,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct StateHold {
     status: Status,
     /// Where the last flush was, for as long as the state holds anything from after it.
@@ -24,6 +25,20 @@ pub(crate) struct StateHold {
     is_dirty: bool,
     is_flushing: bool,
     losses: u32,
+}
+
+impl Empty for StateHold {
+    const EMPTY: &'static Self = &Self {
+        status: Status::Closed,
+        flushed: None,
+        is_dirty: false,
+        is_flushing: false,
+        losses: 0,
+    };
+
+    fn is_empty(&self) -> bool {
+        self == Self::EMPTY
+    }
 }
 
 impl StateHold {

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use steady_kafka_client::internal::{COMMIT_PREFIX, user_pair, user_text};
 use steady_kafka_client::{Error, ErrorKind, Result};
 
+use crate::support::Empty;
+
 /// Kafka's default `offset.metadata.max.bytes` of 4,096, less room for this client's own keys.
 const MAX_BYTES: usize = 3840;
 
@@ -88,7 +90,7 @@ impl TextLimit {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct UserMetadata {
     /// The text for the offsets below all of `later`.
     text: UserText,
@@ -99,6 +101,20 @@ pub(crate) struct UserMetadata {
     changes: u32,
     sent: u32,
     stored: u32,
+}
+
+impl Empty for UserMetadata {
+    const EMPTY: &'static Self = &Self {
+        text: UserText(None),
+        later: BTreeMap::new(),
+        changes: 0,
+        sent: 0,
+        stored: 0,
+    };
+
+    fn is_empty(&self) -> bool {
+        self == Self::EMPTY
+    }
 }
 
 impl UserMetadata {

@@ -196,7 +196,7 @@ impl BrokerFetcher {
             // The size for a partition that is caught up does not depend on how the others do.
             let share = size / if wanted.is_behind { behind } else { all };
             let has_total = highest >= FIRST_WITH_TOTAL;
-            let own = FetchSizer::partition_max_bytes(share, wanted.batch_size, has_total);
+            let own = FetchSizer::partition_max_bytes(share, wanted.batch_size as usize, has_total);
             if has_total {
                 return Some(int(own.min(settings.partition_fetch_max_bytes)));
             }
@@ -337,9 +337,9 @@ impl BrokerFetcher {
     ) -> Vec<TopicPartition> {
         self.session.handle_failure(0);
         self.pause.back_off(now);
-        let blame = |(name, id): (&TopicPartition, _)| {
+        let blame = |(name, id): (TopicPartition, _)| {
             router.update(id, |it| it.note_error(error.clone(), now));
-            name.clone()
+            name
         };
         self.session.partitions().map(blame).collect()
     }

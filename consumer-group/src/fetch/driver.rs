@@ -140,9 +140,10 @@ impl Fetcher {
         }
         for (broker, partitions) in routes.fetches.into_values() {
             let fetcher = self.fetcher_for(broker, now);
-            (partitions.into_iter()).for_each(|(name, wanted)| fetcher.add(name, wanted));
+            (partitions.into_entries()).for_each(|(name, wanted)| fetcher.add(name, wanted));
         }
         for (broker, mut lookups) in routes.lookups.into_values() {
+            lookups.shrink_to_fit();
             lookups.sort_by(|a, b| a.partition.cmp(&b.partition));
             let connecting = self.cluster.general().connect(&broker);
             let isolation = self.settings.isolation;

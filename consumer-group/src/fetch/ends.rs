@@ -11,13 +11,14 @@ use steady_kafka_client::{Isolation, TopicPartition};
 use steady_kafka_protocol::LeaderEpoch;
 use tokio::time::Instant;
 
+use super::offsets::MAX_PARTITIONS;
 use crate::buffer::{AssignedPartition, FetchNeed, Ownership, Shared};
-use crate::support::Pending;
+use crate::support::{PagedMap, Pending};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const ROUNDS_PER_FULL_CHECK: u32 = 6;
 
-type Offsets = BTreeMap<TopicPartition, i64>;
+type Offsets = PagedMap<TopicPartition, i64>;
 
 /// The logs of `partitions`, which are in order. One that cannot be told now is left out.
 pub(crate) async fn log_ranges(
@@ -26,9 +27,10 @@ pub(crate) async fn log_ranges(
     isolation: Isolation,
 ) -> BTreeMap<TopicPartition, Range<i64>> {
     let beginnings = offsets_at(cluster, partitions, EARLIEST_TIMESTAMP, isolation).await;
-    let ends = offsets_at(cluster, beginnings.keys(), LATEST_TIMESTAMP, isolation).await;
+    let known: Vec<_> = beginnings.iter().map(|(name, _)| name).collect();
+    let ends = offsets_at(cluster, known.iter(), LATEST_TIMESTAMP, isolation).await;
     let range = |(name, end)| Some((*beginnings.get(&name)?..end, name));
-    (ends.into_iter().filter_map(range))
+    (ends.into_entries().filter_map(range))
         .map(|(range, name)| (name, range))
         .collect()
 }
@@ -44,23 +46,28 @@ async fn offsets_at(
     for &name in &partitions {
         if let Ok((leader, _)) = view.leader(name.topic(), name.partition()) {
             let (_, wanted) = by_leader.entry(leader.id).or_insert((leader, Vec::new()));
-            wanted.push((name, LeaderEpoch::NONE, timestamp));
+            wanted.push(name);
         }
     }
     let asking = by_leader.into_values().map(|(leader, wanted)| {
         let connecting = cluster.general().connect(leader);
         async move {
-            list_offsets(&connecting.await.ok()?, &wanted, isolation)
-                .await
-                .ok()
+            let (connection, mut offsets) = (connecting.await.ok()?, Offsets::default());
+            for part in wanted.chunks(MAX_PARTITIONS) {
+                let part =
+                    Vec::from_iter(part.iter().map(|&it| (it, LeaderEpoch::NONE, timestamp)));
+                for (name, answer) in list_offsets(&connection, &part, isolation).await.ok()? {
+                    if let Ok(Some(offset)) = answer {
+                        offsets.insert(&name, offset);
+                    }
+                }
+            }
+            Some(offsets)
         }
     });
-    let answers = join_all(asking.collect::<Vec<_>>()).await;
-    let known = answers.into_iter().flatten().flatten();
-    let offsets: Offsets = known
-        .filter_map(|(name, it)| Some((name, it.ok()??)))
-        .collect();
-    for name in partitions.iter().filter(|name| !offsets.contains_key(name)) {
+    let answers = join_all(asking.collect::<Vec<_>>()).await.into_iter();
+    let offsets: Offsets = answers.flatten().flat_map(Offsets::into_entries).collect();
+    for name in partitions.iter().filter(|name| offsets.get(name).is_none()) {
         cluster.refresh_topic(name.topic());
     }
     offsets
@@ -117,7 +124,7 @@ impl EndWatch {
             return;
         };
         shared.with(|state| {
-            for (name, end) in ends {
+            for (name, end) in ends.into_entries() {
                 if let Some(partition) = state.buffer.partitions().named(&name)
                     && (partition.position.end()).is_none_or(|known| known.high_watermark < end)
                 {

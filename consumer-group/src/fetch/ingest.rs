@@ -84,6 +84,8 @@ impl Ingest {
         context: &mut IngestContext,
     ) {
         let (buffer, bytes_before, now) = (&mut state.buffer, self.summary.bytes, Instant::now());
+        // The count of fetched bytes orders replies as a clock would, in half the space.
+        let turn = state.counts.fetched_bytes + 1;
         for event in events {
             match event {
                 FetchEvent::Head {
@@ -99,7 +101,9 @@ impl Ingest {
                 FetchEvent::Partition(head) => {
                     self.current = self.begin(head, source, buffer, router, context, now);
                 }
-                FetchEvent::Batch(raw) => self.handle_batch(raw, buffer, router, context, now),
+                FetchEvent::Batch(raw) => {
+                    self.handle_batch(raw, buffer, router, context, turn, now);
+                }
                 FetchEvent::Corrupt(error) => self.reject(&error, None, buffer, now),
                 FetchEvent::PartitionEnd {
                     fragment,
@@ -198,7 +202,7 @@ impl Ingest {
             if let Some(end) = end.filter(|_| context.stop_at_end)
                 && partition.position.stop_at(end.visible)
             {
-                let limit = partition.position.limit.unwrap_or(i64::MAX);
+                let limit = partition.position.limit().unwrap_or(i64::MAX);
                 warn_if_hiding(&name, end.visible, end.high_watermark.min(limit));
             }
         });
@@ -223,6 +227,7 @@ impl Ingest {
         buffer: &mut FetchBuffer,
         router: &mut FetchRouter,
         context: &mut IngestContext,
+        turn: u64,
         now: Instant,
     ) {
         let Some(current) = &mut self.current else {
@@ -241,7 +246,7 @@ impl Ingest {
             Some(Ok(true)) => {
                 if current.batch_size.replace(size).is_none() {
                     // The connection may be cut before the partition's part of the reply ends.
-                    router.update(ticket.partition, |it| it.handle_records(size, now));
+                    router.update(ticket.partition, |it| it.handle_records(size, turn));
                 }
                 self.summary.batches += 1;
                 self.summary.bytes += size;

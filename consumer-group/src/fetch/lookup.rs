@@ -103,11 +103,12 @@ fn doubt_short_log(
     now: Instant,
 ) -> Result<Answer> {
     let position = &mut partition.position;
-    let (Answer::Bounds { end, .. }, &Phase::OutOfRange(known), Some(at)) =
+    let (Answer::Bounds { end, .. }, Phase::OutOfRange(known), Some(at)) =
         (&mut answer, position.phase(), position.at())
     else {
         return Ok(answer);
     };
+    let known = known.as_deref().copied();
     let short = known.filter(|it| it.leader_epoch == leader_epoch);
     let short = short.unwrap_or(ShortLog {
         end: *end,

@@ -16,10 +16,25 @@ use super::lookup::{Answer, Lookup, Question};
 /// The first OffsetForLeaderEpoch that needs no more than the right to the topic.
 const FIRST_FOR_CONSUMERS: i16 = 3;
 
+/// The most partitions in one request. Until its reply is read, each takes some hundred bytes.
+pub(super) const MAX_PARTITIONS: usize = 2000;
+
 type Offsets = Result<PerPartition<Option<i64>>>;
 
 /// Answers `lookups`, which are in order of partition and all have this leader.
 pub(super) async fn ask(
+    connection: &Connection,
+    lookups: &[Lookup],
+    isolation: Isolation,
+) -> Vec<Result<Answer>> {
+    let mut answers = Vec::with_capacity(lookups.len());
+    for part in lookups.chunks(MAX_PARTITIONS) {
+        answers.extend(ask_at_once(connection, part, isolation).await);
+    }
+    answers
+}
+
+async fn ask_at_once(
     connection: &Connection,
     lookups: &[Lookup],
     isolation: Isolation,

@@ -18,6 +18,7 @@ use super::session::{FetchTicket, Wanted};
 use super::state::{FetchState, Step};
 use crate::buffer::{AssignedPartition, FetchBuffer, FetchNeed, PartitionId};
 use crate::position::OnGap;
+use crate::support::PagedMap;
 
 /// What the driver is to do after a look at the partitions that have changed.
 #[derive(Default)]
@@ -25,13 +26,13 @@ pub(super) struct Routes {
     /// The partitions that leave a broker's session, and whether a full queue is why.
     pub(super) leaving: Vec<(BrokerId, TopicPartition, bool)>,
     /// The partitions that join a broker's session, or want something else of it.
-    pub(super) fetches: BTreeMap<BrokerId, (Broker, Vec<(TopicPartition, Wanted)>)>,
+    pub(super) fetches: BTreeMap<BrokerId, (Broker, PagedMap<TopicPartition, Wanted>)>,
     pub(super) lookups: BTreeMap<BrokerId, (Broker, Vec<Lookup>)>,
     pub(super) stale_topics: BTreeSet<Arc<str>>,
 }
 
 pub(super) struct FetchRouter {
-    states: BTreeMap<PartitionId, FetchState>,
+    states: PagedMap<PartitionId, FetchState>,
     dirty: BTreeSet<PartitionId>,
     deadlines: BTreeSet<(Instant, PartitionId)>,
     /// The partitions that have an ongoing error.
@@ -44,7 +45,7 @@ pub(super) struct FetchRouter {
 impl FetchRouter {
     pub(super) fn new(view: Arc<View>, on_gap: OnGap, seed: u64) -> Self {
         Self {
-            states: BTreeMap::new(),
+            states: PagedMap::default(),
             dirty: BTreeSet::new(),
             deadlines: BTreeSet::new(),
             failing: BTreeSet::new(),
@@ -91,10 +92,10 @@ impl FetchRouter {
     }
 
     fn route(&mut self, id: PartitionId, buffer: &mut FetchBuffer, out: &mut Routes, now: Instant) {
-        let state = self.states.entry(id);
         let routed = buffer.update(id, |partition| {
             follow_topic(partition, &self.view, self.on_gap, now);
-            let state = state.or_insert_with(|| FetchState::new(partition, self.rng.u64(..)));
+            let fresh = || FetchState::new(partition, self.rng.u64(..));
+            let state = self.states.get_or_insert_with(&id, fresh);
             let (earlier, step) = (
                 state.fetches_from(),
                 state.route(partition, &self.view, now),
@@ -106,7 +107,7 @@ impl FetchRouter {
             }
             match step {
                 Some(Step::Fetch(broker, wanted)) => {
-                    list_for(&mut out.fetches, broker).push((name.clone(), wanted))
+                    list_for(&mut out.fetches, broker).insert(name, wanted);
                 }
                 Some(Step::LookUp(broker, lookup)) => {
                     list_for(&mut out.lookups, broker).push(lookup)
@@ -179,10 +180,10 @@ fn follow_topic(partition: &mut AssignedPartition, view: &View, on_gap: OnGap, n
     }
 }
 
-fn list_for<'a, T>(
-    lists: &'a mut BTreeMap<BrokerId, (Broker, Vec<T>)>,
+fn list_for<'a, T: Default>(
+    lists: &'a mut BTreeMap<BrokerId, (Broker, T)>,
     broker: &Broker,
-) -> &'a mut Vec<T> {
+) -> &'a mut T {
     let entry = lists.entry(broker.id);
-    &mut entry.or_insert_with(|| (broker.clone(), Vec::new())).1
+    &mut entry.or_insert_with(|| (broker.clone(), T::default())).1
 }

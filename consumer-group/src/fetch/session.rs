@@ -3,7 +3,7 @@
 //! After each request the broker has exactly what is wanted. While it keeps a session, a request
 //! names only what has changed, and costs nothing for the other partitions on this side either.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use steady_kafka_client::TopicPartition;
@@ -11,9 +11,9 @@ use steady_kafka_client::internal::{SharedName, by_topic};
 use steady_kafka_protocol::messages::FetchRequest;
 use steady_kafka_protocol::messages::fetch::{ForgottenTopic, RequestPartition, RequestTopic};
 use steady_kafka_protocol::{LeaderEpoch, TopicId};
-use tokio::time::Instant;
 
 use crate::buffer::{AssignedPartition, FetchBuffer, PartitionId};
+use crate::support::PagedMap;
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
@@ -59,8 +59,24 @@ pub(super) struct Wanted {
     pub(super) is_behind: bool,
     /// Whether the reply must tell where the log ends, even if it has no records.
     pub(super) needs_end: bool,
-    pub(super) batch_size: usize,
-    pub(super) served_at: Option<Instant>,
+    pub(super) batch_size: u32,
+    /// Higher the later a fetch last brought it records, and 0 if none has.
+    pub(super) last_turn: u64,
+}
+
+impl Wanted {
+    /// Whether the answer to `other` serves for this too.
+    fn asks_the_same_as(&self, other: &Self) -> bool {
+        let question = |it: &Self| (it.ticket, it.topic_id, it.offset, it.leader_epoch);
+        question(self) == question(other)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    wanted: Wanted,
+    /// The `partition_max_bytes` with which the broker was asked for this, if it was.
+    sent_size: Option<i32>,
 }
 
 #[derive(Debug, Default)]
@@ -70,11 +86,11 @@ pub(super) struct FetchSession {
     /// 0 asks for a new session, and ends the old one.
     epoch: i32,
     version: i16,
-    wanted: BTreeMap<TopicPartition, Wanted>,
-    /// What the broker was last told of each partition, with its `partition_max_bytes`.
-    sent: BTreeMap<TopicPartition, (Wanted, i32)>,
-    /// Where the two may differ.
-    changed: BTreeSet<TopicPartition>,
+    entries: PagedMap<TopicPartition, Entry>,
+    /// What the broker was last told of the partitions that now want something else, or nothing.
+    superseded: PagedMap<TopicPartition, Entry>,
+    /// The partitions that the next request may have to name.
+    changed: PagedMap<TopicPartition, ()>,
     names: BTreeMap<TopicId, Arc<str>>,
     behind: usize,
     without_topic_id: usize,
@@ -83,22 +99,31 @@ pub(super) struct FetchSession {
 impl FetchSession {
     /// Adds or changes a partition, or with `None` removes it.
     pub(super) fn set(&mut self, name: TopicPartition, wanted: Option<Wanted>) {
-        let before = match wanted {
-            Some(wanted) => self.wanted.insert(name.clone(), wanted),
-            None => self.wanted.remove(&name),
+        let earlier = self.entries.get(&name).copied();
+        let mut sent = earlier.filter(|it| it.sent_size.is_some());
+        if let Some(old) =
+            sent.take_if(|old| !wanted.is_some_and(|it| it.asks_the_same_as(&old.wanted)))
+        {
+            self.superseded.insert(&name, old);
+        }
+        let sent_size = sent.and_then(|it| it.sent_size);
+        match wanted {
+            Some(wanted) => self.entries.insert(&name, Entry { wanted, sent_size }),
+            None => self.entries.remove(&name),
         };
+        let before = earlier.map(|it| it.wanted);
         let behind = |it: Option<Wanted>| usize::from(it.is_some_and(|it| it.is_behind));
         let unnamed =
             |it: Option<Wanted>| usize::from(it.is_some_and(|it| it.topic_id == TopicId::NONE));
         self.behind = self.behind + behind(wanted) - behind(before);
         self.without_topic_id = self.without_topic_id + unnamed(wanted) - unnamed(before);
         if wanted != before {
-            self.changed.insert(name);
+            self.changed.insert(&name, ());
         }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.wanted.len()
+        self.entries.len()
     }
 
     /// How many of its partitions are not known to be caught up.
@@ -106,24 +131,21 @@ impl FetchSession {
         self.behind
     }
 
-    pub(super) fn partitions(&self) -> impl Iterator<Item = (&TopicPartition, PartitionId)> {
-        (self.wanted.iter()).map(|(name, wanted)| (name, wanted.ticket.partition))
+    pub(super) fn partitions(&self) -> impl Iterator<Item = (TopicPartition, PartitionId)> {
+        (self.entries.iter()).map(|(name, entry)| (name, entry.wanted.ticket.partition))
     }
 
     /// The partition whose batch a broker puts first into the reply to a full request.
     pub(super) fn first_behind(&self) -> Option<PartitionId> {
-        let behind = self.wanted.values().filter(|wanted| wanted.is_behind);
-        Some(
-            behind
-                .min_by_key(|wanted| wanted.served_at)?
-                .ticket
-                .partition,
-        )
+        let behind = self.entries.values().filter(|it| it.wanted.is_behind);
+        let first = behind.min_by_key(|it| it.wanted.last_turn)?;
+        Some(first.wanted.ticket.partition)
     }
 
     /// What the last request asked of a partition.
     pub(super) fn asked(&self, name: &TopicPartition) -> Option<&Wanted> {
-        self.sent.get(name).map(|(wanted, _)| wanted)
+        let current = || self.entries.get(name).filter(|it| it.sent_size.is_some());
+        Some(&self.superseded.get(name).or_else(current)?.wanted)
     }
 
     /// The partition that a reply means, which gives either a topic's name or its id.
@@ -145,8 +167,10 @@ impl FetchSession {
             _ => highest.min(FIRST_WITH_TOPIC_IDS - 1),
         };
         // A session cannot change a topic's id, and leaves out a partition that it has no news of.
-        let needs_new_session = |name| match (self.wanted.get(name), self.asked(name)) {
-            (Some(wanted), Some(sent)) => wanted.needs_end || wanted.topic_id != sent.topic_id,
+        let needs_new_session = |(name, _)| match (self.entries.get(&name), self.asked(&name)) {
+            (Some(Entry { wanted, .. }), Some(sent)) => {
+                wanted.needs_end || wanted.topic_id != sent.topic_id
+            }
             _ => false,
         };
         if version != self.version || self.changed.iter().any(needs_new_session) {
@@ -154,26 +178,31 @@ impl FetchSession {
         }
         (request.session_id, request.session_epoch) = (self.id, self.epoch);
 
-        let (mut due, mut forgotten) = (Vec::new(), Vec::new());
         let changed = std::mem::take(&mut self.changed);
+        let mut superseded = std::mem::take(&mut self.superseded);
+        let mut due = Vec::new();
+        let turn = |(name, entry): (_, &Entry)| (entry.wanted.last_turn, name);
         if self.epoch == 0 {
-            (self.sent, self.names) = Default::default();
-            due.extend(self.wanted.iter());
+            (superseded, self.names) = Default::default();
+            self.entries.values_mut().for_each(|it| it.sent_size = None);
+            due.reserve_exact(self.entries.len());
+            due.extend(self.entries.iter().map(turn));
         } else {
-            for name in changed {
-                match self.wanted.get_key_value(&name) {
-                    Some(entry) => due.push(entry),
-                    None => forgotten.extend(self.sent.remove_entry(&name)),
-                }
-            }
+            let entry = |(name, _)| self.entries.get(&name).map(|entry| (name, entry));
+            due.extend(changed.iter().filter_map(entry).map(turn));
         }
-        due.sort_by_key(|(_, wanted)| wanted.served_at);
+        due.sort_unstable();
 
-        let needs_end = due.iter().any(|(_, wanted)| wanted.needs_end);
-        let entries = due.into_iter().filter_map(|(name, &wanted)| {
+        let mut needs_end = false;
+        let entries = due.into_iter().filter_map(|(_, name)| {
+            let entry = self.entries.get_mut(&name)?;
+            let wanted = entry.wanted;
+            needs_end |= wanted.needs_end;
             let size = max_bytes(&wanted)?;
-            let on_the_wire = |(it, size): (Wanted, i32)| (it.offset, it.leader_epoch, size);
-            let before = self.sent.insert(name.clone(), (wanted, size));
+            let on_the_wire = |it: Entry| (it.wanted.offset, it.wanted.leader_epoch, it.sent_size);
+            let before = superseded.remove(&name).unwrap_or(*entry);
+            entry.sent_size = Some(size);
+            let is_news = on_the_wire(before) != on_the_wire(*entry);
             let entry = RequestPartition {
                 partition: name.partition(),
                 current_leader_epoch: wanted.leader_epoch,
@@ -181,8 +210,7 @@ impl FetchSession {
                 partition_max_bytes: size,
                 ..Default::default()
             };
-            (before.map(on_the_wire) != Some(on_the_wire((wanted, size))))
-                .then_some(((name.name(), wanted.topic_id), entry))
+            is_news.then(|| ((name.name().clone(), wanted.topic_id), entry))
         });
         for ((name, topic_id), partitions) in by_topic(entries) {
             if version >= FIRST_WITH_TOPIC_IDS {
@@ -194,8 +222,12 @@ impl FetchSession {
                 partitions,
             });
         }
-        let forgotten = (forgotten.iter())
-            .map(|(name, (sent, _))| ((name.topic(), sent.topic_id), name.partition()));
+        let forgotten = (superseded.iter()).map(|(name, sent)| {
+            (
+                (name.name().clone(), sent.wanted.topic_id),
+                name.partition(),
+            )
+        });
         for ((name, topic_id), partitions) in by_topic(forgotten) {
             request.forgotten_topics_data.push(ForgottenTopic {
                 topic: name.to_string(),

@@ -30,24 +30,32 @@ pub(super) enum Step<'a> {
     RefreshMetadata,
 }
 
+/// What keeps a partition from being fetched.
+struct Setback {
+    retry: RetryState,
+    /// Until when it is not fetched, because its next batch seems too large for a quota.
+    set_aside_until: Option<Instant>,
+}
+
 pub(super) struct FetchState {
     name: TopicPartition,
     /// The generation of the position that the rest of this is about.
     ticket: FetchTicket,
-    request: Option<Request>,
     /// The latest request, whose answer may still be on its way.
     last_request: Option<Request>,
-    retry: RetryState,
-    /// Until when it is not fetched, because its next batch seems too large for a quota.
-    set_aside_until: Option<Instant>,
+    /// Whether that is still the partition's request.
+    is_requested: bool,
+    setback: Option<Box<Setback>>,
+    /// Spreads the back-offs of the partitions.
+    seed: u16,
     /// A replica that the leader said to read from (KIP-392), and until when.
-    follower: Option<(BrokerId, Instant)>,
+    follower: Option<Box<(BrokerId, Instant)>>,
     /// The leader epoch under which the log is known to still lead up to the position (KIP-320).
     validated_for: LeaderEpoch,
     /// The size of the next batch if a fragment showed it, or else of the last.
-    batch_size: usize,
-    /// When a fetch last brought records, by which partitions take turns.
-    served_at: Option<Instant>,
+    batch_size: u32,
+    /// See [`Wanted::last_turn`].
+    last_turn: u64,
 }
 
 impl FetchState {
@@ -55,14 +63,14 @@ impl FetchState {
         Self {
             name: partition.name().clone(),
             ticket: FetchTicket::of(partition),
-            request: None,
             last_request: None,
-            retry: RetryState::new(seed),
-            set_aside_until: None,
+            is_requested: false,
+            setback: None,
+            seed: seed as u16,
             follower: None,
             validated_for: LeaderEpoch::NONE,
             batch_size: 0,
-            served_at: None,
+            last_turn: 0,
         }
     }
 
@@ -75,12 +83,12 @@ impl FetchState {
     }
 
     pub(super) fn request(&self) -> Option<Request> {
-        self.request
+        self.last_request.filter(|_| self.is_requested)
     }
 
     /// The broker in whose fetch session the partition is.
     pub(super) fn fetches_from(&self) -> Option<BrokerId> {
-        match self.request? {
+        match self.request()? {
             Request::Fetch(broker) => Some(broker),
             Request::Lookup { .. } => None,
         }
@@ -91,13 +99,14 @@ impl FetchState {
     }
 
     pub(super) fn error(&self) -> Option<&OngoingError> {
-        self.retry.ongoing()
+        self.setback.as_ref()?.retry.ongoing()
     }
 
     /// When a follower's lease or a wait ends.
     pub(super) fn next_timeout(&self) -> Option<Instant> {
-        let lease = self.follower.map(|(_, until)| until);
-        lease.or(self.set_aside_until).or(self.retry.retry_at())
+        let lease = self.follower.as_deref().map(|&(_, until)| until);
+        let setback = self.setback.as_ref();
+        lease.or(setback.and_then(|it| it.set_aside_until.or(it.retry.retry_at())))
     }
 
     /// Chooses the partition's request, and returns what is to be done for it, if anything is new.
@@ -109,12 +118,15 @@ impl FetchState {
     ) -> Option<Step<'a>> {
         if self.ticket != FetchTicket::of(partition) {
             self.ticket = FetchTicket::of(partition);
-            (self.follower, self.set_aside_until) = (None, None);
+            self.follower = None;
+            if let Some(setback) = &mut self.setback {
+                setback.set_aside_until = None;
+            }
             self.handle_lookup(Some(LeaderEpoch::NONE));
         }
-        let (need, earlier) = (partition.fetch_need(), self.request.take());
+        let (need, earlier) = (partition.fetch_need(), self.request());
         let mut step = self.choose(partition, view, now);
-        self.request = match (&step, earlier) {
+        let request = match (&step, earlier) {
             (Some(Step::Fetch(broker, _)), _) => Some(Request::Fetch(broker.id)),
             (Some(Step::LookUp(broker, _)), Some(Request::Lookup { leader, .. }))
                 if leader == broker.id =>
@@ -128,10 +140,11 @@ impl FetchState {
             }),
             _ => None,
         };
+        self.is_requested = request.is_some();
         // A partition that is only full still takes the reply that is on its way.
-        if (self.request.is_some() || need != FetchNeed::RecordsLater)
-            && let Some(last) = std::mem::replace(&mut self.last_request, self.request)
-            && Some(last) != self.request
+        if (request.is_some() || need != FetchNeed::RecordsLater)
+            && let Some(last) = std::mem::replace(&mut self.last_request, request)
+            && Some(last) != request
         {
             partition.position.cancel_requests();
             self.ticket = FetchTicket::of(partition);
@@ -153,25 +166,27 @@ impl FetchState {
     ) -> Option<Step<'a>> {
         let (need, position, ticket) = (partition.fetch_need(), &partition.position, self.ticket);
         if need == FetchNeed::Nothing {
-            self.retry.succeed();
+            self.handle_success();
             return None;
         }
         let (leader, leader_epoch) = match view.leader(self.name.topic(), self.name.partition()) {
             Ok((leader, found)) => (leader, found.epoch),
             Err(error) => {
-                self.retry.note(error, now);
+                self.setback().retry.note(error, now);
                 return Some(Step::RefreshMetadata);
             }
         };
         let unconfirmed = Some(leader_epoch).filter(|&epoch| epoch != self.validated_for);
         let question = Question::before_fetching(position, unconfirmed);
         if need == FetchNeed::RecordsLater && question.is_none() {
-            self.retry.succeed();
+            self.handle_success();
             return None;
         }
-        self.set_aside_until.take_if(|until| *until <= now);
-        if !self.retry.is_due(now) || self.set_aside_until.is_some() {
-            return None;
+        if let Some(setback) = &mut self.setback {
+            setback.set_aside_until.take_if(|until| *until <= now);
+            if !setback.retry.is_due(now) || setback.set_aside_until.is_some() {
+                return None;
+            }
         }
         if let Some(question) = question {
             let partition = self.name.clone();
@@ -185,8 +200,8 @@ impl FetchState {
                 },
             ));
         }
-        self.follower.take_if(|(_, until)| *until <= now);
-        let follower = self.follower.and_then(|(id, _)| view.brokers.get(&id));
+        self.follower.take_if(|lease| lease.1 <= now);
+        let follower = (self.follower.as_deref()).and_then(|(id, _)| view.brokers.get(id));
         let wanted = Wanted {
             ticket,
             topic_id: position.topic.id,
@@ -195,48 +210,61 @@ impl FetchState {
             is_behind: !position.is_caught_up(),
             needs_end: !position.is_end_current(),
             batch_size: self.batch_size,
-            served_at: self.served_at,
+            last_turn: self.last_turn,
         };
         Some(Step::Fetch(follower.unwrap_or(leader), wanted))
     }
 
     /// The look-up has ended. If the leader has confirmed the position, that is its epoch.
     pub(super) fn handle_lookup(&mut self, validated_for: Option<LeaderEpoch>) {
-        self.request
-            .take_if(|it| matches!(it, Request::Lookup { .. }));
+        self.is_requested = self.fetches_from().is_some();
         self.validated_for = validated_for.unwrap_or(self.validated_for);
     }
 
     /// A reply has brought a batch.
-    pub(super) fn handle_records(&mut self, batch_size: usize, now: Instant) {
-        (self.batch_size, self.served_at) = (batch_size, Some(now));
-        self.retry.succeed();
+    pub(super) fn handle_records(&mut self, batch_size: usize, turn: u64) {
+        self.handle_batch_size(batch_size);
+        self.last_turn = turn;
+        self.handle_success();
     }
 
     pub(super) fn handle_batch_size(&mut self, batch_size: usize) {
-        self.batch_size = batch_size;
+        self.batch_size = batch_size.try_into().unwrap_or(u32::MAX);
     }
 
     /// The leader has said to read from `replica`.
     pub(super) fn handle_redirect(&mut self, replica: BrokerId, now: Instant) {
-        self.follower = Some((replica, now + FOLLOWER_LEASE));
+        self.follower = Some(Box::new((replica, now + FOLLOWER_LEASE)));
     }
 
     pub(super) fn handle_success(&mut self) {
-        self.retry.succeed();
+        self.setback.take_if(|setback| {
+            setback.retry.succeed();
+            setback.set_aside_until.is_none()
+        });
+    }
+
+    fn setback(&mut self) -> &mut Setback {
+        self.setback.get_or_insert_with(|| {
+            let seed = u64::from(self.ticket.generation) << u16::BITS | u64::from(self.seed);
+            Box::new(Setback {
+                retry: RetryState::new(seed),
+                set_aside_until: None,
+            })
+        })
     }
 
     /// A request for this partition has failed. It backs off, and then asks the leader again.
     pub(super) fn handle_failure(&mut self, error: Error, now: Instant) {
         self.note_error(error, now);
-        self.retry.back_off(now);
+        self.setback().retry.back_off(now);
     }
 
     /// Its broker has refused a fetch for a quota, and so is no longer unreachable.
     pub(super) fn handle_refusal(&mut self) {
         let kind = self.error().map(|ongoing| ProblemKind::of(&ongoing.error));
         if kind == Some(ProblemKind::BrokerUnreachable) {
-            self.retry.succeed();
+            self.handle_success();
         }
     }
 
@@ -247,12 +275,12 @@ impl FetchState {
             "the next batch of {name} may be too large to fetch"
         ));
         self.note_error(error.with_partition(name.topic(), name.partition()), now);
-        self.set_aside_until = Some(until);
+        self.setback().set_aside_until = Some(until);
     }
 
     /// Its broker has been failing or silent since `since`, and backs off by itself.
     pub(super) fn note_error(&mut self, error: Error, since: Instant) {
-        self.retry.note(error, since);
+        self.setback().retry.note(error, since);
         self.follower = None;
     }
 }

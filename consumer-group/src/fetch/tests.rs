@@ -96,6 +96,11 @@ fn a_partition_that_fails_backs_off_alone_and_ignores_the_rest_of_that_reply() {
     assert!(router.state(ids[3]).unwrap().error().is_none());
 }
 
+#[test]
+fn the_state_of_a_partition_is_small() {
+    assert!(size_of::<super::state::FetchState>() <= 96 && size_of::<Wanted>() <= 56);
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
@@ -109,6 +114,10 @@ proptest! {
         let (mut session, mut broker) = (FetchSession::default(), BTreeMap::new());
         let partition = reading().1[0];
         for (wanted, granted, is_reply_lost) in rounds {
+            let asked = |session: &FetchSession| {
+                [0, 1, 2, 3, 4].map(|index| session.asked(&TopicPartition::new("t", index)).copied())
+            };
+            let asked_before = asked(&session);
             for index in 0..5 {
                 let wanted = wanted.get(&index).map(|&offset| Wanted {
                     ticket: FetchTicket { partition, generation: granted as u32 },
@@ -118,10 +127,11 @@ proptest! {
                     is_behind: offset == 0,
                     needs_end: false,
                     batch_size: 0,
-                    served_at: None,
+                    last_turn: 0,
                 });
                 session.set(TopicPartition::new("t", index), wanted);
             }
+            prop_assert_eq!(asked(&session), asked_before);
             let mut request = FetchRequest::default();
             session.describe(&mut request, 12, |_| Some(1));
             if request.session_epoch == 0 {

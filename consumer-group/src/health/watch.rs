@@ -10,12 +10,13 @@ use tokio::time::Instant;
 use super::Report;
 use crate::buffer::{AssignedPartition, FetchBuffer, FetchNeed, NextStep, Ownership, Phase};
 use crate::fetch::FetchStatus;
+use crate::support::{Empty, Sparse};
 
 /// The delivery from which a record's failures are a problem.
 const REPEATED: u32 = 3;
 
 /// A value, and since when it has been that.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Unchanged<T>(Option<(T, Instant)>);
 
 impl<T: PartialEq> Unchanged<T> {
@@ -34,6 +35,12 @@ pub(super) struct Watch {
     /// The fetch offset, while the partition waits for records.
     fetching: Unchanged<Option<i64>>,
     replies_at_last_move: u64,
+    /// When a consumer starts, all of its partitions wait for records, and for nothing else.
+    others: Sparse<OtherWaits>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct OtherWaits {
     restarted_at: Option<Instant>,
     /// The first unfinished offset, and with its attempt while the application holds it.
     first: Unchanged<i64>,
@@ -45,7 +52,27 @@ pub(super) struct Watch {
     unplaced: Unchanged<()>,
 }
 
+impl Empty for OtherWaits {
+    const EMPTY: &'static Self = &Self {
+        restarted_at: None,
+        first: Unchanged(None),
+        first_outstanding: Unchanged(None),
+        transaction: Unchanged(None),
+        held_up: Unchanged(None),
+        unplaced: Unchanged(None),
+    };
+
+    fn is_empty(&self) -> bool {
+        self == Self::EMPTY
+    }
+}
+
 impl Watch {
+    /// Whether there is nothing to remember.
+    pub(super) fn is_empty(&self) -> bool {
+        self.fetching.0.is_none() && self.others.is_empty()
+    }
+
     /// A fault with a record that the application has been given.
     pub(super) fn judge_handling(
         &mut self,
@@ -64,8 +91,11 @@ impl Watch {
         let handled = offset
             .filter(|_| is_handled)
             .map(|offset| (offset, attempt, first.and_then(|record| record.retry_at)));
-        let handled_since = self.first_outstanding.since(handled, now);
-        let (since, offset) = self.first.since(offset, now).zip(offset)?;
+        let handled_since = self
+            .others
+            .update(|it| it.first_outstanding.since(handled, now));
+        let since = self.others.update(|it| it.first.since(offset, now));
+        let (since, offset) = since.zip(offset)?;
         if let Some(since) =
             handled_since.filter(|&at| report.has_lasted(at, report.timeouts.handler))
         {
@@ -112,8 +142,8 @@ impl Watch {
                 buffer.counts().settlements,
             ),
         };
-        let since =
-            (self.held_up).since((is_waiting && is_held_up).then_some(progress), report.now)?;
+        let held_up = (is_waiting && is_held_up).then_some(progress);
+        let since = (self.others).update(|it| it.held_up.since(held_up, report.now))?;
         report.has_lasted(since, report.timeouts.standstill).then(|| {
             let limit = if is_too_far_ahead { "run-ahead bound" } else { "memory budget" };
             let what = format!("is held up: unacknowledged records fill the {limit}. Acknowledge them sooner, or raise it");
@@ -138,9 +168,10 @@ impl Watch {
         let error = (status.error.filter(|error| report.is_lasting(error)))
             .filter(|_| partition.fetch_need() != FetchNeed::RecordsLater);
         let is_unplaced = is_wanted && matches!(position.phase(), Phase::Unplaced);
-        let unplaced_since = self.unplaced.since(is_unplaced.then_some(()), now);
+        let unplaced = is_unplaced.then_some(());
+        let unplaced_since = self.others.update(|it| it.unplaced.since(unplaced, now));
         let hidden = offset.filter(|_| position.awaits_a_transaction());
-        let hidden_since = self.transaction.since(hidden, now);
+        let hidden_since = self.others.update(|it| it.transaction.since(hidden, now));
         let is_waiting = is_wanted
             && !(is_unplaced || error.is_some() || position.is_caught_up())
             && buffer.next_step(partition) == NextStep::AwaitRecords
@@ -186,10 +217,10 @@ impl Watch {
 
     /// Whether a partition that is not advancing is due to be restarted, which it then counts as.
     pub(super) fn poll_restart(&mut self, report: &Report<'_>) -> bool {
-        let is_due =
-            (self.restarted_at).is_none_or(|at| report.has_lasted(at, report.timeouts.standstill));
+        let is_due = (self.others.restarted_at)
+            .is_none_or(|at| report.has_lasted(at, report.timeouts.standstill));
         if is_due {
-            self.restarted_at = Some(report.now);
+            self.others.restarted_at = Some(report.now);
         }
         is_due
     }

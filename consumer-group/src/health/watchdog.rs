@@ -3,7 +3,7 @@
 //! A partition that does not advance is reported and restarted. Nothing else is mended here, so a
 //! lost wake-up shows. The consumer as a whole is blocked only if no partition works.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use steady_kafka_client::ProblemKind;
 use steady_kafka_client::internal::{Finding, Throttle};
@@ -12,6 +12,7 @@ use super::Report;
 use super::watch::Watch;
 use crate::buffer::{AssignedPartition, FetchBuffer, Ownership, PartitionId, Shared};
 use crate::fetch::Fetcher;
+use crate::support::PagedMap;
 
 /// After this many replies with a throttle time and no records, smaller fetches have not helped:
 /// the next batch is larger than the quota allows. Until then a quota only slows the consumer.
@@ -19,7 +20,9 @@ const SHUT_OUT_AFTER: u32 = 3;
 
 #[derive(Default)]
 pub(crate) struct Watchdog {
-    watches: BTreeMap<PartitionId, Watch>,
+    watches: PagedMap<PartitionId, Watch>,
+    /// The partitions of the last round, in order. No other has a watch.
+    judged: Vec<PartitionId>,
 }
 
 impl Watchdog {
@@ -41,6 +44,17 @@ impl Watchdog {
         }
     }
 
+    /// Forgets the partitions that are not among `ids`.
+    fn begin_round(&mut self, mut ids: Vec<PartitionId>) {
+        ids.sort_unstable();
+        ids.dedup();
+        for id in std::mem::replace(&mut self.judged, ids) {
+            if self.judged.binary_search(&id).is_err() {
+                self.watches.remove(&id);
+            }
+        }
+    }
+
     /// Returns the partitions to restart.
     fn judge(
         &mut self,
@@ -50,18 +64,19 @@ impl Watchdog {
         throttles: &[Throttle],
     ) -> Vec<PartitionId> {
         let partitions = buffer.partitions();
-        let ids = partitions.active().map(AssignedPartition::id);
-        let ids: BTreeSet<_> = ids.chain(fetcher.failing()).collect();
         let is_held = |partition: &&AssignedPartition| partition.ownership() != Ownership::Lost;
-        let (mut earlier, mut restarts) = (std::mem::take(&mut self.watches), Vec::new());
+        let failing = fetcher.failing().filter_map(|id| partitions.get(id));
+        let due = partitions.active().chain(failing).filter(is_held);
+        self.begin_round(due.map(AssignedPartition::id).collect());
+        let mut restarts = Vec::new();
         let (mut unable, mut last_to_stop) = (BTreeSet::new(), None::<Finding>);
-        for partition in ids
-            .iter()
-            .filter_map(|&id| partitions.get(id))
-            .filter(is_held)
-        {
+        for partition in self.judged.iter().filter_map(|&id| partitions.get(id)) {
             let (id, status) = (partition.id(), fetcher.status(partition.id()));
-            let watch = (self.watches.entry(id)).or_insert(earlier.remove(&id).unwrap_or_default());
+            let mut watch = self
+                .watches
+                .get_mut(&id)
+                .map(std::mem::take)
+                .unwrap_or_default();
             let throttle = (throttles.iter()).find(|it| Some(it.broker().id) == status.broker);
             let handling = watch.judge_handling(partition, buffer, report);
             let fetching = watch.judge_fetching(partition, buffer, (&status, throttle), report);
@@ -69,6 +84,15 @@ impl Watchdog {
             let kind = finding.as_ref().or(handling.as_ref()).map(|it| it.kind);
             report.stuck.extend(kind.map(|kind| (id, kind)));
             report.findings.extend(handling);
+            let is_stalled =
+                (finding.as_ref()).is_some_and(|it| it.kind == ProblemKind::NotAdvancing);
+            if is_stalled && watch.poll_restart(report) {
+                restarts.push(id);
+            }
+            match watch.is_empty() {
+                true => self.watches.remove(&id),
+                false => self.watches.insert(&id, watch),
+            };
             let Some(finding) = finding else { continue };
             let is_unable = match finding.kind {
                 // A receiver that reads ahead is working on the records that it holds.
@@ -85,9 +109,6 @@ impl Watchdog {
                 {
                     last_to_stop = Some(finding.clone());
                 }
-            }
-            if finding.kind == ProblemKind::NotAdvancing && watch.poll_restart(report) {
-                restarts.push(id);
             }
             report.findings.push(finding);
         }

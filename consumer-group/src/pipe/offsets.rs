@@ -71,7 +71,7 @@ pub(super) fn claim(state: &mut ConsumerState, taken: &Taken) -> Option<Claim> {
         committing.push((partition.id(), at.offset, user));
     }
     for &(id, ..) in &committing {
-        state.buffer.update(id, |it| it.committed.user.note_sent());
+        (state.buffer).update(id, |it| it.committed.user.update(|user| user.note_sent()));
     }
     Some(Claim::Granted(offsets, committing))
 }

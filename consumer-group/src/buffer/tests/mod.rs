@@ -287,13 +287,20 @@ proptest! {
     #[test]
     fn the_finished_offset_is_always_the_lowest_unacknowledged_and_all_can_finish(
         steps in prop::collection::vec(step(), 0..60),
+        is_wide in prop::bool::weighted(0.1),
     ) {
         let mut world = World::new();
+        // Among that many others, the partition frees its parts whenever it runs out of records.
+        for index in (0..fetch_buffer::FEW_PARTITIONS as i32).filter(|_| is_wide) {
+            world.shared.with(|state| state.buffer.assign(TopicPartition::new("idle", index), |_| {}));
+        }
         steps.into_iter().for_each(|step| world.apply(step));
         for _ in 0..END {
             [Step::EndBackOff, Step::Receive(3), Step::Acknowledge(0)].into_iter().for_each(|s| world.apply(s));
         }
         prop_assert_eq!(world.acknowledged.len() as i64, END);
         prop_assert_eq!(world.shared.with(|state| state.buffer.window.usage().total()), 0);
+        let has_queue = |partition: &mut AssignedPartition| partition.queue.allocated().is_some();
+        prop_assert_eq!(world.shared.with(|state| state.buffer.update(world.id, has_queue)), Some(!is_wide));
     }
 }

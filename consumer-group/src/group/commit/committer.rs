@@ -172,7 +172,7 @@ impl Committer {
                 Some(at) if is_due => {
                     (state.buffer).update(id, |it| {
                         it.committed.note_sent(at.offset);
-                        it.committed.user.note_sent();
+                        it.committed.user.update(|user| user.note_sent());
                     });
                 }
                 None if renews => mark_for_renewal([id], state, now),

@@ -3,9 +3,10 @@
 //! A partition counts as having no offset only if the coordinator said so for certain.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use steady_kafka_client::internal::{
-    Annotate, CommittedOffset, Connection, PerPartition, broker_error, can_list_committed_offsets,
+    Annotate, CommittedOffset, Connection, broker_error, can_list_committed_offsets,
     fetch_committed_offsets, left_out, user_text,
 };
 use steady_kafka_client::{Error, ErrorKind, Result};
@@ -15,17 +16,19 @@ use crate::TopicPartition;
 use crate::buffer::{CommitMetadata, CommitStep, UserText};
 use crate::group::error::GroupError;
 use crate::position::OffsetAndEpoch;
+use crate::support::PagedMap;
 
 #[derive(Clone, Debug)]
 pub(in crate::group) struct StoredOffset {
     pub(in crate::group) at: OffsetAndEpoch,
     /// `None` if another client made the commit.
-    pub(in crate::group) metadata: Option<CommitMetadata>,
+    metadata: Option<Arc<CommitMetadata>>,
     pub(in crate::group) user: UserText,
 }
 
-impl From<CommittedOffset> for StoredOffset {
-    fn from(found: CommittedOffset) -> Self {
+impl StoredOffset {
+    /// The partitions of a topic mostly have the same metadata, so it shares that of the `last` one.
+    fn new(found: CommittedOffset, last: &mut Arc<CommitMetadata>) -> Self {
         let metadata = CommitMetadata::parse(&found.metadata);
         // sarama commits new offsets with an old leader epoch, which looks just like a truncation.
         let epoch = metadata.map_or(LeaderEpoch::NONE, |_| found.leader_epoch);
@@ -34,18 +37,28 @@ impl From<CommittedOffset> for StoredOffset {
                 offset: found.offset,
                 epoch,
             },
-            metadata,
+            metadata: metadata.map(|metadata| {
+                if **last != metadata {
+                    *last = Arc::new(metadata);
+                }
+                last.clone()
+            }),
             user: UserText::new(&user_text(&found.metadata)),
         }
+    }
+
+    /// What the commit states, which is nothing if another client made it.
+    pub(in crate::group) fn metadata(&self) -> CommitMetadata {
+        self.metadata.as_deref().copied().unwrap_or_default()
     }
 }
 
 /// The answer for each partition that was asked about.
 #[derive(Debug)]
 pub(in crate::group) struct FetchedOffsets {
-    partitions: PerPartition<Option<StoredOffset>>,
+    partitions: PagedMap<TopicPartition, Result<Option<StoredOffset>>>,
     /// What else the group has: in other topics, and from before a transaction that is still open.
-    others: BTreeMap<TopicPartition, StoredOffset>,
+    others: PagedMap<TopicPartition, StoredOffset>,
     error: Option<Error>,
     /// Whether the coordinator withheld the offsets that open transactions may change (KIP-447).
     is_stable: bool,
@@ -65,7 +78,7 @@ impl FetchedOffsets {
         };
         Self {
             partitions: (0..).zip(offsets).map(answer).collect(),
-            others: BTreeMap::new(),
+            others: PagedMap::default(),
             error: None,
             is_stable: true,
         }
@@ -93,7 +106,7 @@ impl FetchedOffsets {
             if let Some(Ok(answer)) = self.partitions.get_mut(partition)
                 && answer.as_ref().map(|committed| committed.at.offset) == step.from
             {
-                let metadata = answer.as_ref().and_then(|old| old.metadata);
+                let metadata = answer.as_ref().and_then(|old| old.metadata.clone());
                 *answer = Some(StoredOffset {
                     at: OffsetAndEpoch::at(step.to),
                     metadata,
@@ -106,14 +119,14 @@ impl FetchedOffsets {
     /// Every offset that the group is known to have.
     pub(in crate::group) fn commits(
         &self,
-    ) -> impl Iterator<Item = (&TopicPartition, &StoredOffset)> + Clone {
+    ) -> impl Iterator<Item = (TopicPartition, &StoredOffset)> + Clone {
         let asked = (self.partitions.iter())
             .filter_map(|(partition, answer)| Some((partition, answer.as_ref().ok()?.as_ref()?)));
-        asked.chain(&self.others)
+        asked.chain(self.others.iter())
     }
 
     /// The partitions that certainly have no offset.
-    pub(in crate::group) fn missing(&self) -> impl Iterator<Item = &TopicPartition> {
+    pub(in crate::group) fn missing(&self) -> impl Iterator<Item = TopicPartition> {
         let is_missing = |(partition, answer): (_, &Result<Option<StoredOffset>>)| {
             (self.error.is_none() && matches!(answer, Ok(None))).then_some(partition)
         };
@@ -121,7 +134,7 @@ impl FetchedOffsets {
     }
 
     /// The partitions that have no offset, or may turn out to have none.
-    pub(in crate::group) fn lacking(&self) -> impl Iterator<Item = &TopicPartition> {
+    pub(in crate::group) fn lacking(&self) -> impl Iterator<Item = TopicPartition> {
         let unsure = self.errors().filter(|(_, error)| may_hide_an_offset(error));
         self.missing().chain(unsure.map(|(partition, _)| partition))
     }
@@ -129,10 +142,10 @@ impl FetchedOffsets {
     /// Why the reply may lack some of the group's offsets, such as those in an open transaction.
     pub(in crate::group) fn uncertainty(&self) -> Option<Error> {
         let unsure = self.errors().find(|(_, error)| may_hide_an_offset(error));
-        self.error.clone().or_else(|| self.get(unsure?.0).err())
+        self.error.clone().or_else(|| self.get(&unsure?.0).err())
     }
 
-    fn errors(&self) -> impl Iterator<Item = (&TopicPartition, &Error)> {
+    fn errors(&self) -> impl Iterator<Item = (TopicPartition, &Error)> {
         (self.partitions.iter())
             .filter_map(|(partition, answer)| Some((partition, answer.as_ref().err()?)))
     }
@@ -159,13 +172,11 @@ pub(in crate::group) async fn fetch_offsets(
     {
         // This list leaves out offsets that only a transaction holds, so it cannot replace the first.
         let all = fetch(connection, group, None).await?;
-        let is_new = |(at, _): &(&TopicPartition, _)| {
+        let is_new = |(at, _): &(TopicPartition, _)| {
             !matches!(offsets.partitions.get(at), Some(Ok(Some(_))))
         };
         let others = all.commits().filter(is_new);
-        offsets.others = others
-            .map(|(at, found)| (at.clone(), found.clone()))
-            .collect();
+        offsets.others = others.map(|(at, found)| (at, found.clone())).collect();
         if let Some(error) = all.error {
             return Err(GroupError::Coordinator(error));
         }
@@ -186,12 +197,13 @@ async fn fetch(
         .filter_map(|answer| answer.as_ref().err()?.code());
     (errors.map(ErrorCode).chain([reply.error_code]))
         .try_for_each(GroupError::check_coordinator)?;
-    let answers = reply.partitions.into_iter();
+    let (answers, mut last) = (reply.partitions.into_iter(), Arc::default());
+    let mut stored = |found| StoredOffset::new(found, &mut last);
     Ok(FetchedOffsets {
         partitions: answers
-            .map(|(at, answer)| (at, answer.map(|found| found.map(StoredOffset::from))))
+            .map(|(at, answer)| (at, answer.map(|found| found.map(&mut stored))))
             .collect(),
-        others: BTreeMap::new(),
+        others: PagedMap::default(),
         error: (!reply.error_code.is_ok()).then(|| broker_error(reply.error_code)),
         is_stable: reply.is_stable,
     })

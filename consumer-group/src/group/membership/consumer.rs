@@ -215,7 +215,7 @@ impl ConsumerProtocol {
 
     /// The part of the assignment whose topics the view can name, by id and by name.
     fn resolve(&self, view: &View) -> (Assignment, BTreeSet<TopicPartition>) {
-        let (mut by_id, mut by_name) = (BTreeMap::new(), BTreeSet::new());
+        let (mut by_id, mut by_name) = (BTreeMap::new(), Vec::new());
         for topic in view.topics.values() {
             if let Some(partitions) = self.assigned.get(&topic.id) {
                 by_id.insert(topic.id, partitions.clone());
@@ -223,6 +223,8 @@ impl ConsumerProtocol {
                 by_name.extend(partitions.iter().map(named));
             }
         }
+        // A set that is built at once has full nodes, and takes half the memory.
+        let by_name = BTreeSet::from_iter(by_name);
         match by_id.len() == self.assigned.len() {
             true => (self.assigned.clone(), by_name),
             false => (Arc::new(by_id), by_name),

@@ -108,7 +108,7 @@ impl GroupHistory {
     ) {
         let mut had_all_offsets = false;
         for (partition, committed) in offsets.commits() {
-            let stated = committed.metadata.unwrap_or_default();
+            let stated = committed.metadata();
             if let Some(count) = Arc::make_mut(&mut self.began_with).get_mut(partition.name()) {
                 *count = stated.began_with.map_or(*count, |said| said.min(*count));
             }
@@ -119,12 +119,12 @@ impl GroupHistory {
             }
         }
         if had_all_offsets {
-            let read: BTreeSet<_> = known.offsets().map(|(at, _)| at.name()).collect();
-            let unread = subscription.matched().filter(|name| !read.contains(name));
+            let read: BTreeSet<_> = known.offsets().map(|(at, _)| at.name().clone()).collect();
+            let unread = subscription.matched().filter(|name| !read.contains(*name));
             unread.for_each(|name| self.note_new_topic(name));
         }
-        let is_unstarted = |at: &&TopicPartition| !self.is_added(at) && known.get(at).is_none();
-        self.unstarted = offsets.lacking().filter(is_unstarted).cloned().collect();
+        let is_unstarted = |at: &TopicPartition| !self.is_added(at) && known.get(at).is_none();
+        self.unstarted = offsets.lacking().filter(is_unstarted).collect();
     }
 
     /// What to store beside the offsets.

@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use steady_kafka_client::internal::{SharedName, View};
-use steady_kafka_protocol::TopicId;
+use steady_kafka_protocol::{LeaderEpoch, TopicId};
 
 use crate::TopicPartition;
 use crate::buffer::{AssignedPartition, UserText};
 use crate::group::commit::FetchedOffsets;
 use crate::position::OffsetAndEpoch;
+use crate::support::PagedMap;
 
 #[derive(Clone, Debug)]
 pub(super) struct KnownOffset {
@@ -24,16 +25,52 @@ pub(super) struct KnownOffset {
     pub(super) is_obsolete: bool,
 }
 
+/// A [`KnownOffset`] without its text. It is flat, since an `OffsetAndEpoch` is a quarter padding.
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    offset: i64,
+    epoch: LeaderEpoch,
+    was_last_owner: bool,
+    is_obsolete: bool,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct KnownOffsets {
-    offsets: BTreeMap<TopicPartition, KnownOffset>,
+    offsets: PagedMap<TopicPartition, Entry>,
+    /// The texts that are not empty.
+    texts: BTreeMap<TopicPartition, UserText>,
     /// The id and the partition count of each topic that was subscribed to.
     topics: BTreeMap<Arc<str>, (TopicId, i32)>,
 }
 
 impl KnownOffsets {
     pub(super) fn get(&self, partition: &TopicPartition) -> Option<KnownOffset> {
-        self.offsets.get(partition).cloned()
+        let Entry {
+            offset,
+            epoch,
+            was_last_owner,
+            is_obsolete,
+        } = *self.offsets.get(partition)?;
+        Some(KnownOffset {
+            at: OffsetAndEpoch { offset, epoch },
+            user: self.texts.get(partition).cloned().unwrap_or_default(),
+            was_last_owner,
+            is_obsolete,
+        })
+    }
+
+    fn insert(&mut self, partition: &TopicPartition, known: KnownOffset) {
+        let entry = Entry {
+            offset: known.at.offset,
+            epoch: known.at.epoch,
+            was_last_owner: known.was_last_owner,
+            is_obsolete: known.is_obsolete,
+        };
+        self.offsets.insert(partition, entry);
+        match known.user == UserText::default() {
+            true => self.texts.remove(partition),
+            false => self.texts.insert(partition.clone(), known.user),
+        };
     }
 
     pub(super) fn topic_id(&self, topic: &str) -> TopicId {
@@ -41,9 +78,9 @@ impl KnownOffsets {
     }
 
     /// The offsets in topics that still exist, as far as is known.
-    pub(super) fn offsets(&self) -> impl Iterator<Item = (&TopicPartition, i64)> {
+    pub(super) fn offsets(&self) -> impl Iterator<Item = (TopicPartition, i64)> {
         let current = self.offsets.iter().filter(|(_, known)| !known.is_obsolete);
-        current.map(|(partition, known)| (partition, known.at.offset))
+        current.map(|(partition, known)| (partition, known.offset))
     }
 
     pub(super) fn handle_offsets(&mut self, offsets: &FetchedOffsets) {
@@ -54,7 +91,7 @@ impl KnownOffsets {
                 was_last_owner: false,
                 is_obsolete: false,
             };
-            self.offsets.insert(partition.clone(), seen);
+            self.insert(&partition, seen);
         }
     }
 
@@ -72,13 +109,14 @@ impl KnownOffsets {
             was_last_owner,
             is_obsolete: topic.is_obsolete || is_deleted,
         };
-        self.offsets.insert(assigned.name().clone(), own);
+        self.insert(assigned.name(), own);
     }
 
     /// For a topic that leaves the view, where nothing would show that it has been recreated.
     pub(super) fn forget(&mut self, topic: &str) {
         self.topics.remove(topic);
-        self.offsets.retain(|at, _| at.topic() != topic);
+        self.offsets.remove_topic(topic.into());
+        self.texts.retain(|at, _| at.topic() != topic);
     }
 
     /// For a topic that enters the subscription. What the group's commits said of it while it was
@@ -100,11 +138,7 @@ impl KnownOffsets {
         for (name, _) in
             (self.topics.iter()).filter(|(name, (id, _))| *id == TopicId::NONE && view.lacks(name))
         {
-            let partition = |index| TopicPartition::shared(name.clone(), index);
-            for (_, known) in self
-                .offsets
-                .range_mut(partition(i32::MIN)..=partition(i32::MAX))
-            {
+            for known in self.offsets.of_topic_mut(name.clone()) {
                 known.is_obsolete = true;
             }
         }
@@ -115,14 +149,16 @@ impl KnownOffsets {
         let mut replaced = Vec::new();
         for (name, (_, count)) in self.topics.extract_if(.., is_replaced) {
             for index in 0..count {
-                let unread = KnownOffset {
-                    at: OffsetAndEpoch::at(0),
-                    user: UserText::default(),
+                let unread = || Entry {
+                    offset: 0,
+                    epoch: LeaderEpoch::NONE,
                     was_last_owner: false,
                     is_obsolete: true,
                 };
                 let partition = TopicPartition::shared(name.clone(), index);
-                self.offsets.entry(partition).or_insert(unread).is_obsolete = true;
+                self.offsets
+                    .get_or_insert_with(&partition, unread)
+                    .is_obsolete = true;
             }
             replaced.push(name);
         }

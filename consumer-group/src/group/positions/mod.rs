@@ -225,6 +225,7 @@ impl PositionInitializer {
         partitions: &BTreeSet<TopicPartition>,
         state: &mut ConsumerState,
     ) -> Vec<TopicPartition> {
+        state.buffer.reserve(partitions);
         for partition in partitions {
             self.add(partition, state, |_| {});
         }
@@ -242,7 +243,8 @@ impl PositionInitializer {
     ) -> Vec<TopicPartition> {
         let (now, history) = (self.fetched_at, &mut self.history);
         let prepared = (self.rule).prepare(partitions, offsets, &self.known, history, now);
-        let mut started = Vec::new();
+        let mut started = Vec::with_capacity(partitions.len());
+        state.buffer.reserve(partitions);
         for partition in partitions {
             match (prepared.clone()).and_then(|()| self.place(partition, offsets, state, now)) {
                 Ok(()) => started.push(partition.clone()),
@@ -274,10 +276,10 @@ impl PositionInitializer {
                     "the next commit of {partition} will not keep another client's text: {error}",
                 );
             }
+            let stated = committed.metadata();
             state.buffer.update(id, |it| {
                 it.committed.assign(Some(committed.at.offset));
-                it.committed.user.handle_assigned(committed.user);
-                let stated = committed.metadata.unwrap_or_default();
+                (it.committed.user).update(|user| user.handle_assigned(committed.user));
                 it.position.topic.is_obsolete |= self.history.is_obsolete(stated, it);
             });
             return Ok(());
@@ -340,7 +342,7 @@ impl PositionInitializer {
         let id = self.resume(partition, known.at, state);
         state.buffer.update(id, |it| {
             it.committed.assign(None);
-            it.committed.user.handle_assigned(known.user);
+            (it.committed.user).update(|user| user.handle_assigned(known.user));
             it.position.topic.is_obsolete |= known.is_obsolete;
         });
         if !known.is_obsolete {

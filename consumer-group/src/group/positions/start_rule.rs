@@ -142,10 +142,9 @@ impl StartRule {
             .chain(
                 unstarted
                     .filter(|_| self.start.is_latest())
-                    .map(|at| (at, None)),
+                    .map(|at| (at.clone(), None)),
             )
             .filter(|(at, _)| !self.records.contains_key(at))
-            .map(|(at, limit)| (at.clone(), limit))
             .collect();
         self.wanted = (!limits.is_empty()).then_some(limits);
         is_fixed.then_some(()).ok_or_else(timestamps_unread)
@@ -161,7 +160,7 @@ impl StartRule {
     ) -> Option<StartAt> {
         let (mut latest, mut is_complete) = (None, true);
         for (partition, _) in known.offsets().filter(|&(_, offset)| offset > 0) {
-            match self.records.get(partition) {
+            match self.records.get(&partition) {
                 Some(&LastRecord::At(time)) if time <= self.read_at + MAX_CLOCK_SKEW_MS => {
                     latest = latest.max(Some(time.min(self.read_at)));
                 }

@@ -197,7 +197,8 @@ impl<S> Keeper<S> {
         // This begins only once it has its turn, and by then the partition may have been lost.
         let flushing = async {
             let begun = update(&keeping.control, id, losses, |it| {
-                it.state.begin_flush(it.acks().outstanding());
+                let in_hand = it.acks().outstanding();
+                it.state.begin_flush(in_hand);
                 (it.assignment(), it.finished())
             });
             let Some((assignment, finished)) = begun else {

@@ -132,7 +132,8 @@ impl<S: Send + Sync + 'static> Keepers<S> {
         let is_first = (self.keeping.control.shared).with(|it| {
             (it.buffer).settle(assignment, |held| {
                 slot.is_unflushed.store(true, Relaxed);
-                held.state.note_record(held.finished())
+                let finished = held.finished();
+                held.state.note_record(finished)
             })
         })?;
         if is_first {
