@@ -2,8 +2,11 @@
 //!
 //! Each shape gets a process of its own with one thread, so neither the cluster nor an earlier
 //! shape counts toward its CPU time and memory. With the argument `real`, a real broker serves.
+//! With `memory`, it measures the [memory] of one very wide member instead.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod memory;
 
 use std::time::Duration;
 
@@ -20,26 +23,36 @@ const BATCHES_A_PARTITION: usize = 10;
 const REFRESHES: u32 = 5;
 const IDLE_SECONDS: u32 = 10;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let args: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|arg| arg != "--bench")
-        .collect();
-    if let [bootstrap, topics, partitions] = &args[..] {
-        return measure(
-            bootstrap,
-            topics.parse().unwrap(),
-            partitions.parse().unwrap(),
-        )
-        .await;
+fn main() -> Result<()> {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let args = args.iter().map(String::as_str);
+    match args.filter(|&arg| arg != "--bench").collect::<Vec<_>>()[..] {
+        [] => runtime().block_on(serve(false)),
+        ["real"] => runtime().block_on(serve(true)),
+        ["memory"] => runtime().block_on(memory::serve()),
+        // The rest are the processes that those start.
+        ["member", bootstrap] => memory::measure(bootstrap),
+        ["visitor", bootstrap] => runtime().block_on(memory::visit(bootstrap)),
+        [bootstrap, topics, partitions] => {
+            let (topics, partitions) = (topics.parse().unwrap(), partitions.parse().unwrap());
+            runtime().block_on(measure(bootstrap, topics, partitions))
+        }
+        _ => panic!("give no argument, `real` or `memory`"),
     }
+}
+
+fn runtime() -> tokio::runtime::Runtime {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().build().unwrap()
+}
+
+async fn serve(is_real: bool) -> Result<()> {
     println!("Milliseconds of CPU, and the peak of resident memory\n");
     println!(
         "| Topics | Partitions | First records | Produce | Join and consume | Rebalance | Refresh | Idle second | MiB |"
     );
     println!("|{}", "--:|".repeat(9));
-    if args == ["real"] {
+    if is_real {
         let kafka = Cluster::builder(V4_4).start().await;
         kafka.topic(&name(0)).partitions(1000).create().await;
         run_client(&kafka.bootstrap(), SHAPES[0]).await;
@@ -59,9 +72,12 @@ fn name(topic: usize) -> String {
 }
 
 async fn run_client(bootstrap: &str, (topics, partitions): (usize, usize)) {
-    let mut client = tokio::process::Command::new(std::env::current_exe().unwrap());
-    client.args([bootstrap, &topics.to_string(), &partitions.to_string()]);
-    assert!(client.status().await.unwrap().success());
+    run_self(&[bootstrap, &topics.to_string(), &partitions.to_string()]).await;
+}
+
+async fn run_self(args: &[&str]) {
+    let mut process = tokio::process::Command::new(std::env::current_exe().unwrap());
+    assert!(process.args(args).status().await.unwrap().success());
 }
 
 async fn measure(bootstrap: &str, topics: usize, partitions: usize) -> Result<()> {
