@@ -6,7 +6,7 @@
 // Metadata: the handle to a cluster, its immutable views, and its coordinators.
 pub use crate::cluster::{
     Cluster, CoordinatorClient, CoordinatorKey, Interest, LeaderHint, LeaderHints, Partition,
-    Topic, View, check_topic_name,
+    Topic, Topics, View, check_topic_name,
 };
 pub use crate::topic_partition::{SharedName, by_topic};
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use steady_kafka_protocol::messages::{ProduceResponse, ShareFetchResponse};
 use steady_kafka_protocol::{BrokerId, LeaderEpoch, TopicId};
 
-use super::View;
+use super::{Topic, View};
 use crate::net::Broker;
 
 /// The leader that a reply names for one partition.
@@ -44,29 +44,34 @@ impl LeaderHints {
     /// proxy that rewrites addresses there may pass these on unchanged.
     pub(super) fn apply(&self, old: &View) -> Option<(View, BTreeSet<Arc<str>>)> {
         let names: BTreeMap<_, _> = (old.topics.values()).map(|it| (it.id, &it.name)).collect();
-        let mut view = None;
+        let (mut moved, mut brokers) = (BTreeMap::new(), Vec::new());
         let follow = |hint: &LeaderHint| {
             let name = match hint.topic_id {
                 TopicId::NONE => &hint.topic,
                 id => names.get(&id)?,
             };
-            let latest: &View = view.as_ref().unwrap_or(old);
-            let known = latest.topics.get(name)?.partition(hint.partition)?.epoch;
+            let latest: &Arc<Topic> = moved.get(name).or(old.topics.get(name))?;
+            let known = latest.partition(hint.partition)?.epoch;
             if known == LeaderEpoch::NONE || hint.epoch <= known {
                 return None;
             }
             let endpoint = || self.endpoints.iter().find(|it| it.id == hint.leader);
             let leader = old.brokers.get(&hint.leader).or_else(endpoint)?;
 
-            let view = view.get_or_insert_with(|| old.clone());
-            view.brokers.insert(leader.id, leader.clone());
-            let topic = Arc::make_mut(view.topics.get_mut(name)?);
-            let partition = topic.partitions.get_mut(hint.partition as usize)?;
+            brokers.push((leader.id, leader.clone()));
+            let topic = (moved.entry(name.clone())).or_insert_with(|| old.topics[name].clone());
+            let partition = &mut Arc::make_mut(topic).partitions[hint.partition as usize];
             (partition.leader, partition.epoch) = (Some(leader.id), hint.epoch);
             Some(name.clone())
         };
-        let changed = self.leaders.iter().filter_map(follow).collect();
-        Some((view?, changed))
+        let changed: BTreeSet<_> = self.leaders.iter().filter_map(follow).collect();
+        if changed.is_empty() {
+            return None;
+        }
+        let mut view = old.clone();
+        view.brokers.extend(brokers);
+        view.topics.extend(moved);
+        Some((view, changed))
     }
 }
 

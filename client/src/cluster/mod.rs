@@ -12,6 +12,7 @@ mod hints;
 mod ping;
 mod refresh;
 mod topic_name;
+mod topics;
 mod view;
 
 pub use coordinator::CoordinatorClient;
@@ -19,4 +20,5 @@ pub use coordinator_key::CoordinatorKey;
 pub use handle::{Cluster, Interest};
 pub use hints::{LeaderHint, LeaderHints};
 pub use topic_name::check_topic_name;
+pub use topics::Topics;
 pub use view::{Partition, Topic, View};

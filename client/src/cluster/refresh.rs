@@ -192,28 +192,31 @@ impl Refresher {
         if view.brokers.is_empty() {
             view.brokers = old.brokers.clone();
         }
-        view.topics
-            .retain(|name, _| query.all_topics || query.topics.binary_search(name).is_ok());
-        for (name, topic) in &mut view.topics {
+        let answered = std::mem::take(&mut view.topics);
+        if query.is_partial {
+            (view.topics, view.asked_at) = (old.topics.clone(), old.asked_at.clone());
+        }
+        let was_asked = |topic: &&Arc<Topic>| {
+            query.all_topics || query.topics.binary_search(&topic.name).is_ok()
+        };
+        for topic in answered.values().filter(was_asked) {
+            let (name, mut topic) = (&topic.name, topic.clone());
             let hinted_at = self.hinted_at.remove(name);
             if let Some(known) = old.topics.get(name) {
                 if hinted_at.is_none_or(|at| now < at + HINT_LIFETIME)
-                    && keep_newer_leaders(topic, known)
+                    && keep_newer_leaders(&mut topic, known)
                 {
                     self.saw_stale_answer = true;
                     (self.hinted_at).extend(hinted_at.map(|at| (name.clone(), at)));
                 }
-                if topic == known {
-                    *topic = known.clone();
+                if topic == *known {
+                    topic = known.clone();
                 }
             }
+            view.topics.insert(name.clone(), topic);
+            view.asked_at.insert_mut(name.clone(), query.began);
         }
-        let asked = view.topics.keys().map(|name| (name.clone(), query.began));
-        let earlier = query.is_partial.then(|| old.asked_at.clone());
-        view.asked_at = earlier.into_iter().flatten().chain(asked).collect();
         if query.is_partial {
-            let answered = std::mem::replace(&mut view.topics, old.topics.clone());
-            view.topics.extend(answered);
             // When a broker comes or goes, the leaders of the other topics are likely to move too.
             self.demand.is_full |= view.brokers != old.brokers;
         } else {
@@ -232,12 +235,12 @@ fn keep_newer_leaders(topic: &mut Arc<Topic>, known: &Topic) -> bool {
     if topic.id == TopicId::NONE || topic.id != known.id {
         return false;
     }
-    let (partitions, mut stale) = (&mut Arc::make_mut(topic).partitions, false);
+    let mut stale = false;
     for (index, newer) in known.partitions.iter().enumerate() {
-        match partitions.get_mut(index) {
+        match topic.partitions.get(index) {
             Some(p) if p.epoch == LeaderEpoch::NONE || p.epoch >= newer.epoch => continue,
-            Some(p) => *p = newer.clone(),
-            None => partitions.push(newer.clone()),
+            Some(_) => Arc::make_mut(topic).partitions[index] = newer.clone(),
+            None => Arc::make_mut(topic).partitions.push(newer.clone()),
         }
         stale = true;
     }
@@ -271,7 +274,7 @@ mod tests {
             partitions: vec![partition],
         };
         View {
-            topics: [("t".into(), Arc::new(topic))].into(),
+            topics: [("t".into(), Arc::new(topic))].into_iter().collect(),
             ..View::default()
         }
     }
@@ -320,7 +323,11 @@ mod tests {
         state.add_interest(Some("t".into()));
         state.add_interest(Some("u".into()));
         let mut both = answer(1, 0);
-        both.topics.insert("u".into(), both.topics["t"].clone());
+        let u = Topic {
+            name: "u".into(),
+            ..Topic::clone(&both.topics["t"])
+        };
+        both.topics.insert("u".into(), Arc::new(u));
         let query = state.poll_query(now).unwrap();
         let view = state.handle_answer(&query, Ok(both), &View::default(), now);
         (state, view)
@@ -341,7 +348,7 @@ mod tests {
         let failed = refresh_t(&mut state, Err(Error::new(ErrorKind::Network, "cut")), &old);
         assert_eq!(failed.asked_at, old.asked_at);
         let new = refresh_t(&mut state, Ok(answer(1, 1)), &failed);
-        assert!(new.asked_at.len() > 1);
+        assert!(new.asked_at.size() > 1);
         for (name, at) in &new.asked_at {
             assert_eq!(*at > old.asked_at[name], &**name == "t");
         }

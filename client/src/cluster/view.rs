@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use rpds::RedBlackTreeMapSync;
 use steady_kafka_protocol::messages::{MetadataResponse, metadata};
 use steady_kafka_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
+use super::Topics;
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
 use crate::net::Broker;
 use crate::topic_partition::{SharedName, TopicPartition};
@@ -22,11 +24,11 @@ pub struct View {
     /// The broker that takes administrative requests.
     pub controller: Option<BrokerId>,
     /// Every topic that was asked about, also those that do not exist.
-    pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
+    pub topics: Topics,
     /// Why the last refresh failed, if it did. The rest is then as it was before.
     pub failure: Option<Error>,
     /// When each topic was last asked about in a refresh that succeeded.
-    pub(crate) asked_at: BTreeMap<Arc<str>, Instant>,
+    pub(crate) asked_at: RedBlackTreeMapSync<Arc<str>, Instant>,
     /// The number of the refresh that this came from.
     pub(super) refresh: u64,
 }
@@ -77,9 +79,7 @@ impl View {
                 .chain(listed)
                 .map(|t| (t.name.clone(), Arc::new(t)))
                 .collect(),
-            failure: None,
-            asked_at: BTreeMap::new(),
-            refresh: 0,
+            ..Self::default()
         }
     }
 
@@ -114,23 +114,12 @@ impl View {
     /// that were added, removed or changed, or all of them if the brokers changed.
     ///
     /// An unchanged topic keeps its `Arc` from view to view, so it costs one comparison however
-    /// many partitions it has.
+    /// many partitions it has. It costs none if no refresh in between has asked about it.
     pub fn changed_since(&self, old: &Self) -> BTreeSet<Arc<str>> {
-        let same_brokers = self.brokers == old.brokers;
-        let (mut changed, mut before) = (BTreeSet::new(), old.topics.iter().peekable());
-        for (name, topic) in &self.topics {
-            while let Some((removed, _)) = before.next_if(|(other, _)| *other < name) {
-                changed.insert(removed.clone());
-            }
-            let known = before.next_if(|(other, _)| *other == name);
-            if !(same_brokers
-                && known.is_some_and(|(_, known)| Arc::ptr_eq(known, topic) || known == topic))
-            {
-                changed.insert(name.clone());
-            }
+        match self.brokers == old.brokers {
+            true => self.topics.changed_since(&old.topics),
+            false => (self.topics.keys().chain(old.topics.keys()).cloned()).collect(),
         }
-        changed.extend(before.map(|(removed, _)| removed.clone()));
-        changed
     }
 
     /// Every partition of `topics`.
@@ -180,7 +169,7 @@ impl View {
 }
 
 impl Topic {
-    fn missing(name: Arc<str>) -> Self {
+    pub(super) fn missing(name: Arc<str>) -> Self {
         let error = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
         Self {
             name,

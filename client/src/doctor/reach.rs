@@ -125,7 +125,8 @@ fn shared_target(survey: &Survey) -> Option<Check> {
 async fn metadata(survey: &Survey, wanted: Vec<Arc<str>>) -> Result<View> {
     let mut view = survey.admin.view(Some(wanted)).await?;
     if survey.topics.is_empty() {
-        view.topics.extend(survey.admin.view(None).await?.topics);
+        let all = survey.admin.view(None).await?.topics;
+        (view.topics).extend(all.values().map(|it| (it.name.clone(), it.clone())));
     }
     Ok(view)
 }

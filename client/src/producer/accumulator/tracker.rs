@@ -26,6 +26,8 @@ use crate::task::lock;
 
 /// A topic without a record for this long is left out of requests for metadata.
 const TOPIC_IDLE: Duration = Duration::from_secs(300);
+/// The search for such topics looks at all of them, so it is not repeated for every view.
+const IDLE_SEARCH_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A topic is tracked whenever a record waits for it or has been collected from it and is unsettled.
 pub(crate) struct TopicTracker<'a> {
@@ -35,6 +37,7 @@ pub(crate) struct TopicTracker<'a> {
     view: Arc<View>,
     /// By the number of the topic.
     tracked: BTreeMap<usize, Tracked>,
+    next_idle_search: Option<Instant>,
     /// The topics that records wait for, wholly or for a partition.
     looking_for: BTreeSet<usize>,
     /// Some of these may have been placed since.
@@ -59,6 +62,7 @@ impl<'a> TopicTracker<'a> {
             timeouts,
             view: Arc::default(),
             tracked: BTreeMap::new(),
+            next_idle_search: None,
             looking_for: BTreeSet::new(),
             deadlines: ParkedDeadlines::new(),
         }
@@ -147,6 +151,21 @@ impl<'a> TopicTracker<'a> {
     pub(crate) fn handle_view(&mut self, view: Arc<View>, now: Instant) {
         let changed = view.changed_since(&self.view);
         self.view = view;
+        if self.next_idle_search.is_none_or(|at| now >= at) {
+            self.next_idle_search = Some(now + IDLE_SEARCH_INTERVAL);
+            self.retire_idle(now);
+        }
+        for name in changed {
+            if let Ok(topic) = self.accumulator.index.find(&name)
+                && self.tracked.contains_key(&topic.number())
+            {
+                self.adopt(topic);
+            }
+        }
+        self.review(Duration::ZERO, now);
+    }
+
+    fn retire_idle(&mut self, now: Instant) {
         self.tracked.retain(|_, tracked| {
             if now < tracked.last_used + TOPIC_IDLE {
                 return true;
@@ -156,12 +175,6 @@ impl<'a> TopicTracker<'a> {
                 .any(|slot| slot.account.held() > 0 || lock(&slot.buffer).stopped().is_some());
             is_used || !tracked.topic.with_lookup(TopicLookup::retire)
         });
-        for Tracked { topic, .. } in self.tracked.values() {
-            if changed.contains(topic.name()) {
-                self.adopt(topic);
-            }
-        }
-        self.review(Duration::ZERO, now);
     }
 
     /// A topic for which the view lists no partitions keeps those that it had.

@@ -538,10 +538,9 @@ impl Sender {
     }
 
     fn publish(&mut self) {
-        let old = self.router.topics().filter(|t| t.has_old_format());
         self.actions.push_back(Action::Publish(Downgrades {
             lacks_producer_id: matches!(self.producer_id.get(), Some(Err(_))),
-            old_format: old.map(|topic| topic.name().clone()).collect(),
+            old_format: self.router.old_format().clone(),
         }));
     }
 }

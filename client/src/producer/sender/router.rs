@@ -25,6 +25,9 @@ use crate::producer::window::{Linger, SentBatch};
 pub(super) struct Router {
     view: Arc<View>,
     topics: BTreeMap<usize, TopicSender>,
+    numbers: BTreeMap<Arc<str>, usize>,
+    /// The topics that [have an old format](TopicSender::has_old_format).
+    old_format: BTreeSet<Arc<str>>,
     partitions: PartitionTable,
     /// The partitions that have records, or have had an error lately.
     active: BTreeSet<PartitionKey>,
@@ -38,6 +41,8 @@ impl Router {
         Self {
             view: Arc::default(),
             topics: BTreeMap::new(),
+            numbers: BTreeMap::new(),
+            old_format: BTreeSet::new(),
             partitions: PartitionTable::default(),
             active: BTreeSet::new(),
             brokers: BTreeMap::new(),
@@ -55,8 +60,8 @@ impl Router {
         &self.active
     }
 
-    pub(super) fn topics(&self) -> impl Iterator<Item = &TopicSender> {
-        self.topics.values()
+    pub(super) fn old_format(&self) -> &BTreeSet<Arc<str>> {
+        &self.old_format
     }
 
     pub(super) fn brokers(&self) -> &BTreeMap<BrokerId, BrokerQueue> {
@@ -94,8 +99,10 @@ impl Router {
         // A partition that has records is active, which saves most searches of that set.
         let new = || PartitionSender::new(self.rng.u64(..));
         if !self.partitions.get_or_insert_with(key, new).has_records() && self.active.insert(key) {
-            let new = || TopicSender::new(name, self.codec, &self.view, now);
-            self.topics.entry(key.topic).or_insert_with(new);
+            self.topics.entry(key.topic).or_insert_with(|| {
+                self.numbers.insert(name.clone(), key.topic);
+                TopicSender::new(name, self.codec, &self.view, now)
+            });
             self.find_leader(key);
         }
     }
@@ -115,10 +122,15 @@ impl Router {
 
     /// Returns the active partitions whose topics have changed. They have to be scheduled again.
     pub(super) fn handle_metadata(&mut self, view: Arc<View>, now: Instant) -> Vec<PartitionKey> {
-        let (changed, mut keys) = (view.changed_since(&self.view), Vec::new());
-        for (&topic, sender) in &mut self.topics {
-            if changed.contains(sender.name()) {
+        let mut keys = Vec::new();
+        for name in view.changed_since(&self.view) {
+            if let Some(&topic) = self.numbers.get(&name)
+                && let Some(sender) = self.topics.get_mut(&topic)
+            {
                 sender.handle_metadata(&view, now);
+                if !sender.has_old_format() {
+                    self.old_format.remove(&name);
+                }
                 let [first, last] =
                     [0, i32::MAX].map(|partition| PartitionKey { topic, partition });
                 keys.extend(self.active.range(first..=last));
@@ -129,7 +141,9 @@ impl Router {
         }
         self.view = view;
         keys.iter().for_each(|key| self.find_leader(*key));
-        self.drop_unlisted();
+        if !keys.is_empty() {
+            self.drop_unlisted();
+        }
         keys
     }
 
@@ -157,10 +171,15 @@ impl Router {
         now: Instant,
     ) -> Verdict {
         self.partition_mut(batch.key).note_answer(&verdict, now);
-        match self.topic_mut(batch.key) {
-            Some(topic) => topic.learn_from(verdict, batch),
-            None => verdict,
-        }
+        let Some(topic) = self.topics.get_mut(&batch.key.topic) else {
+            return verdict;
+        };
+        let verdict = topic.learn_from(verdict, batch);
+        match topic.has_old_format() {
+            true => self.old_format.insert(topic.name().clone()),
+            false => self.old_format.remove(topic.name()),
+        };
+        verdict
     }
 
     /// Moves every clock forward by the time for which this process did not run.
