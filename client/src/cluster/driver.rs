@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::View;
 use super::any_broker::{AnyBroker, HEDGE_DELAY};
-use super::refresh::Refresher;
+use super::refresh::{Query, Refresher};
 use crate::error::Result;
 use crate::latest::Latest;
 use crate::net::{Connection, Dialer};
@@ -55,14 +55,28 @@ pub(super) async fn run(shared: Arc<ClusterState>) {
         if query.try_another_broker {
             shared.any_broker.rotate();
         }
-        let ask = |connection| describe(connection, &query.topics, query.all_topics);
-        let answer = shared
-            .any_broker
-            .ask(&shared.view.get(), HEDGE_DELAY, ask)
-            .await;
+        let view = shared.view.get();
+        let ask = |connection| answer(connection, &query, view.brokers.is_empty());
+        let answer = shared.any_broker.ask(&view, HEDGE_DELAY, ask).await;
         let now = Instant::now();
         shared.publish(|refresher, old| Some(refresher.handle_answer(&query, answer, old, now)));
     }
+}
+
+/// A client that has just begun wants only the brokers, and the handshake has already asked for those.
+async fn answer(connection: Connection, query: &Query, is_first: bool) -> Result<View> {
+    if is_first
+        && query.topics.is_empty()
+        && !query.all_topics
+        && let Some(reply) = connection.first_metadata()
+    {
+        let version = connection.highest_version::<MetadataRequest>()?;
+        let view = View::from_reply(reply.clone(), version, &[]);
+        if !view.brokers.is_empty() {
+            return Ok(view);
+        }
+    }
+    describe(connection, &query.topics, query.all_topics).await
 }
 
 /// Asks one broker about `topics`, or about all of them, in a way that creates none.

@@ -52,10 +52,13 @@ impl Cluster {
         let settings = &cluster.settings().client;
         let (mut stopwatch, mut has_warned) = (Stopwatch::start(), false);
         let mut cause = Error::new(ErrorKind::Timeout, "no broker answered");
+        // The task begins with a refresh, and repeats it until one succeeds.
+        let mut refresh = 0;
         while let Some(view) = stopwatch
-            .timeout(settings.connect_timeout, cluster.refreshed())
+            .timeout(settings.connect_timeout, cluster.view_after(refresh + 1))
             .await
         {
+            refresh = view.refresh;
             let Some(error) = view.failure.clone() else {
                 return Ok(cluster.clone());
             };
@@ -159,6 +162,12 @@ impl Cluster {
         self.general().sibling(lane, self.timings.clone())
     }
 
+    /// A new pool for Produce or Fetch requests. If a broker advertises a bootstrap address, the pool
+    /// may take the client's connection to it instead of opening one.
+    pub fn pool_for_records(&self, lane: Lane) -> Pool {
+        self.general().reusing_sibling(lane, self.timings.clone())
+    }
+
     /// The client's pool for quick requests.
     pub fn general(&self) -> &Pool {
         &self.shared.any_broker.pool
@@ -181,10 +190,17 @@ impl Cluster {
 
     /// Keeps `topics` in the view, and waits until it has the present partitions of each.
     pub async fn follow(&self, topics: &BTreeSet<Arc<str>>) -> Result<Vec<Interest>> {
-        let interests = topics.iter().map(|name| self.track(name.clone())).collect();
-        // Another user of the client may have left an older count of partitions in the view, or an
-        // older list of topics for a caller that also tracks all of them.
-        self.refreshed().await;
+        // Under one lock, so that one refresh serves the new topics and the demand.
+        let (interests, number) = {
+            let mut refresher = lock(&self.shared.refresher);
+            let track = |name: &Arc<str>| self.add_interest(&mut refresher, Some(name.clone()));
+            let interests: Vec<_> = topics.iter().map(track).collect();
+            // Another user of the client may have left an older count of partitions in the view, or an
+            // older list of topics for a caller that also tracks all of them.
+            (interests, refresher.demand(None))
+        };
+        self.shared.wake.notify_one();
+        self.view_after(number).await;
         for name in topics {
             self.wait_for_topic(name).await?;
         }
@@ -197,8 +213,13 @@ impl Cluster {
     }
 
     fn interest(&self, topic: Option<Arc<str>>) -> Interest {
-        lock(&self.shared.refresher).add_interest(topic.clone());
+        let interest = self.add_interest(&mut lock(&self.shared.refresher), topic);
         self.shared.wake.notify_one();
+        interest
+    }
+
+    fn add_interest(&self, refresher: &mut Refresher, topic: Option<Arc<str>>) -> Interest {
+        refresher.add_interest(topic.clone());
         Interest {
             shared: self.shared.clone(),
             topic,

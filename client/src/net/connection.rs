@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use steady_kafka_protocol::fetch_stream::FetchEvent;
-use steady_kafka_protocol::messages::FetchRequest;
+use steady_kafka_protocol::messages::{FetchRequest, MetadataResponse};
 use steady_kafka_protocol::{ApiKey, DecodeError, EncodeError, Request, frame};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -36,6 +36,8 @@ pub struct Connection {
     versions: Arc<Versions>,
     /// What had been delivered when the handshake ended.
     delivered_before: u64,
+    /// The handshake's answer to Metadata, without topics. Only a bootstrap connection keeps it.
+    first_metadata: Option<Arc<MetadataResponse>>,
 }
 
 /// What the handles of one connection share.
@@ -73,6 +75,7 @@ impl Connection {
             endpoint: Arc::new(endpoint),
             versions: Arc::default(),
             delivered_before: 0,
+            first_metadata: None,
         }
     }
 
@@ -85,6 +88,49 @@ impl Connection {
         }
     }
 
+    pub(super) fn with_first_metadata(self, reply: Option<MetadataResponse>) -> Self {
+        let first_metadata = reply.map(Arc::new);
+        Self {
+            first_metadata,
+            ..self
+        }
+    }
+
+    /// The brokers and the controller, as a bootstrap broker listed them during the handshake.
+    pub(crate) fn first_metadata(&self) -> Option<&MetadataResponse> {
+        self.first_metadata.as_deref()
+    }
+
+    /// Whether there is no other handle, and so nobody who waits for a reply.
+    pub(super) fn is_only_handle(&self) -> bool {
+        self.requests.strong_count() == 1
+    }
+
+    /// When bytes last arrived.
+    pub(super) fn read_at(&self) -> Option<Instant> {
+        self.endpoint.status.read_at()
+    }
+
+    /// Makes a bootstrap connection one to `broker`, in errors, measurements and throttles.
+    pub(super) fn reused_for(&self, broker: Broker, link: Link, settings: &ClientSettings) -> Self {
+        let throttles = ThrottleTracker::new(broker.clone(), settings.request_timeout);
+        self.endpoint.status.set_advertiser(broker);
+        let _ = (self.requests).send(Command::Reuse(link.clone(), throttles.clone()));
+        let endpoint = Endpoint {
+            status: self.endpoint.status.clone(),
+            client_id: self.endpoint.client_id.clone(),
+            link,
+            throttles,
+            next_id: AtomicI32::new(self.next_id()),
+        };
+        Self {
+            endpoint: Arc::new(endpoint),
+            delivered_before: self.replies(),
+            first_metadata: None,
+            ..self.clone()
+        }
+    }
+
     /// Has the task renew the login, before the first request that comes after `renew_at`.
     pub(super) fn keep_logged_in(
         &self,
@@ -92,16 +138,8 @@ impl Connection {
         log_in: impl Fn(Self) -> Renewal + Send + 'static,
     ) {
         // The task must not keep its own connection open.
-        let requests = self.requests.downgrade();
-        let (endpoint, versions) = (self.endpoint.clone(), self.versions.clone());
-        let renew = move || {
-            Some(log_in(Self {
-                requests: requests.upgrade()?,
-                endpoint: endpoint.clone(),
-                versions: versions.clone(),
-                delivered_before: 0,
-            }))
-        };
+        let connection = self.downgrade();
+        let renew = move || connection.upgrade().map(&log_in);
         let command = Command::KeepLoggedIn(renew_at, Box::new(renew));
         let _ = self.requests.send(command);
     }
@@ -112,12 +150,18 @@ impl Connection {
         let _ = self.requests.send(Command::RecordIn(timings));
     }
 
-    /// A handle that can close the connection, and does not keep it open.
-    pub(super) fn closer(&self) -> Closer {
-        Closer {
+    pub(super) fn downgrade(&self) -> WeakConnection {
+        WeakConnection {
             requests: self.requests.downgrade(),
-            status: self.endpoint.status.clone(),
+            endpoint: self.endpoint.clone(),
+            versions: self.versions.clone(),
         }
+    }
+
+    /// Closes the connection, whoever uses it. The requests in flight fail with `reason`.
+    pub(super) fn close(&self, reason: Error) {
+        let reason = self.endpoint.status.end_with(reason);
+        let _ = self.requests.send(Command::Close(reason));
     }
 
     /// The broker at the other end.
@@ -359,29 +403,32 @@ impl Connection {
     }
 }
 
-/// Closes one connection, whoever uses it.
-pub(super) struct Closer {
+/// A handle that does not keep its connection open.
+pub(super) struct WeakConnection {
     requests: mpsc::WeakUnboundedSender<Command>,
-    status: Arc<ConnectionStatus>,
+    endpoint: Arc<Endpoint>,
+    versions: Arc<Versions>,
 }
 
-impl Closer {
+impl WeakConnection {
     pub(super) fn is_closed(&self) -> bool {
-        self.status.end().is_some()
+        self.endpoint.status.end().is_some()
     }
 
-    /// The requests in flight fail with `reason`.
-    pub(super) fn close(self, reason: Error) {
-        let reason = self.status.end_with(reason);
-        if let Some(requests) = self.requests.upgrade() {
-            let _ = requests.send(Command::Close(reason));
-        }
+    pub(super) fn upgrade(&self) -> Option<Connection> {
+        Some(Connection {
+            requests: self.requests.upgrade()?,
+            endpoint: self.endpoint.clone(),
+            versions: self.versions.clone(),
+            delivered_before: 0,
+            first_metadata: None,
+        })
     }
 }
 
-impl fmt::Debug for Closer {
+impl fmt::Debug for WeakConnection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Closer({})", self.status.broker())
+        write!(f, "WeakConnection({})", self.endpoint.status.broker())
     }
 }
 

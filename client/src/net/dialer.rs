@@ -24,7 +24,7 @@ use crate::environment::{Environment, Stream};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::LinkHealth;
 use crate::pause::Stopwatch;
-use crate::task::lock;
+use crate::task::{inherit_gate, lock};
 use crate::tls::{Prepared, TlsConnector};
 
 const PORT_LACKS_TLS: &str = "the port probably has no TLS, or shares no TLS version or \
@@ -95,8 +95,30 @@ impl Dialer {
         let outcome = outcome.map_err(|error| self.with_address_hint(broker, error));
         let connection = outcome.inspect_err(|error| self.note_refusal(broker, error))?;
         self.has_connected.store(true, Ordering::Relaxed);
-        lock(&self.reached).insert(broker.id, broker.address.clone());
         lock(&self.refusals).handle_success(&broker.address);
+        self.note_connection(broker, lane);
+        Ok(connection)
+    }
+
+    /// Makes a connection to a bootstrap address one to `broker`, which advertises that address.
+    ///
+    /// Its handshake has shown the versions and the cluster, but not which broker it has reached.
+    /// Requests need not wait for that check: another broker of the same cluster refuses whatever only
+    /// the leader may do.
+    pub(super) fn reuse(&self, bootstrap: &Connection, broker: &Broker, lane: Lane) -> Connection {
+        let (settings, link) = (&self.settings.client, self.link(broker.id));
+        link.inherit_round_trip(bootstrap.link());
+        let connection = bootstrap.reused_for(broker.clone(), link, settings);
+        let cluster_id = self.cluster_id.get().filter(|_| settings.checks_broker_id);
+        if let Some(check) = cluster_id.and_then(|id| handshake::check_broker_id(&connection, id)) {
+            tokio::spawn(inherit_gate(check));
+        }
+        self.note_connection(broker, lane);
+        connection
+    }
+
+    fn note_connection(&self, broker: &Broker, lane: Lane) {
+        lock(&self.reached).insert(broker.id, broker.address.clone());
         tracing::debug!(
             target: "steady_kafka::net",
             event = "connected",
@@ -104,7 +126,6 @@ impl Dialer {
             ?lane,
             "connected to {broker}",
         );
-        Ok(connection)
     }
 
     /// Opens one connection, whatever has become of earlier ones.

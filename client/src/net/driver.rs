@@ -13,10 +13,12 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
+use super::Link;
 use super::pipeline::{Outgoing, Pipeline};
 use super::reauth::{ReauthAction, Reauthenticator};
 use super::segments::Segments;
 use super::status::ConnectionStatus;
+use super::throttle::ThrottleTracker;
 use crate::environment::Stream;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::Timings;
@@ -37,6 +39,8 @@ pub(super) enum Command {
     Write(Vec<Bytes>),
     KeepLoggedIn(Instant, Renew),
     RecordIn(Timings),
+    /// Where measurements and throttles are noted from now on.
+    Reuse(Link, ThrottleTracker),
     Close(Error),
 }
 
@@ -145,6 +149,7 @@ impl ConnectionDriver {
                 Command::RecordIn(timings) => {
                     self.pipeline.timings = Some((timings, self.status.broker().id));
                 }
+                Command::Reuse(link, throttles) => self.pipeline.reuse(link, throttles),
                 Command::Close(reason) => return Err(reason),
             }
         }
@@ -205,7 +210,8 @@ impl ConnectionDriver {
         let parsed = self
             .pipeline
             .handle_read(&mut self.segments.buffer, bytes, now);
-        self.status.handle_read(bytes, self.pipeline.delivered());
+        self.status
+            .handle_read(bytes, self.pipeline.delivered(), now);
         Poll::Ready(parsed.map(|()| bytes))
     }
 

@@ -9,7 +9,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use steady_kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
+use steady_kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest, MetadataResponse};
 use steady_kafka_protocol::{ApiKey, ErrorCode, frame};
 
 use super::login::{self, Login};
@@ -55,8 +55,30 @@ pub(super) async fn run(
         check_identity(&connection, cluster_id),
     );
     // A broker of another cluster fails both, and this error says more.
-    identity?;
-    Ok(connection.with_versions(versions?))
+    let metadata = identity?.filter(|_| connection.broker().id.0 < 0);
+    Ok(connection
+        .with_versions(versions?)
+        .with_first_metadata(metadata))
+}
+
+/// Asks the broker whether it is the one that a reused bootstrap connection is now taken for, if it
+/// can tell (KIP-1242). The request is queued at once. The future closes the connection if it is refused.
+pub(super) fn check_broker_id(
+    connection: &Connection,
+    cluster_id: &String,
+) -> Option<impl Future<Output = ()> + use<>> {
+    let versions = connection.versions();
+    (versions.check(ApiKey::API_VERSIONS, FIRST_WITH_IDENTITY)).ok()?;
+    let request = versions_request(connection, Some(cluster_id));
+    let reply = connection.send(&request, FIRST_WITH_IDENTITY, Duration::ZERO);
+    let connection = connection.clone();
+    Some(async move {
+        if let Ok(reply) = reply.await
+            && !reply.error_code.is_ok()
+        {
+            connection.close(refusal(reply.error_code));
+        }
+    })
 }
 
 fn no_topics() -> MetadataRequest {
@@ -82,11 +104,7 @@ async fn knows_api_versions(connection: &Connection) -> Result<bool> {
 }
 
 /// With a `cluster_id`, the broker checks that it is the one that this connection was meant for.
-async fn ask_versions(
-    connection: &Connection,
-    version: i16,
-    cluster_id: Option<&String>,
-) -> Result<Versions> {
+fn versions_request(connection: &Connection, cluster_id: Option<&String>) -> ApiVersionsRequest {
     let mut request = ApiVersionsRequest {
         client_software_name: "steady-kafka".into(),
         client_software_version: env!("CARGO_PKG_VERSION").into(),
@@ -96,18 +114,32 @@ async fn ask_versions(
     if cluster_id.is_some() && connection.broker().id.0 >= 0 {
         (request.cluster_id, request.node_id) = (cluster_id.cloned(), connection.broker().id);
     }
+    request
+}
+
+async fn ask_versions(
+    connection: &Connection,
+    version: i16,
+    cluster_id: Option<&String>,
+) -> Result<Versions> {
+    let request = versions_request(connection, cluster_id);
     let reply = connection.send(&request, version, Duration::ZERO).await?;
-    let error = match reply.error_code {
-        ErrorCode::NONE => return Ok(Versions::advertised(&reply)),
-        code @ ErrorCode::REBOOTSTRAP_REQUIRED => broker_error(code).reworded(
+    match reply.error_code {
+        ErrorCode::NONE => Ok(Versions::advertised(&reply)),
+        code => Err(connection.locate(refusal(code))),
+    }
+}
+
+fn refusal(code: ErrorCode) -> Error {
+    match code {
+        ErrorCode::REBOOTSTRAP_REQUIRED => broker_error(code).reworded(
             "the address leads to another broker. If that lasts, check advertised.listeners, DNS \
              and any port forward. Behind a proxy that renumbers brokers, set \
              metadata.cluster.check.enable=false"
                 .into(),
         ),
-        code => broker_error(code).context("it refused ApiVersions"),
-    };
-    Err(connection.locate(error))
+        _ => broker_error(code).context("it refused ApiVersions"),
+    }
 }
 
 /// The version table again, with feature levels if the broker has them.
@@ -123,22 +155,27 @@ async fn ask_features(connection: &Connection, cluster_id: Option<&String>) -> R
     }
 }
 
-/// Pins the cluster id at first contact, and refuses any other after it.
-async fn check_identity(connection: &Connection, cluster_id: &OnceLock<String>) -> Result<()> {
+/// Pins the cluster id at first contact, and refuses any other after it. Returns the reply, if the
+/// broker is new enough to be asked.
+async fn check_identity(
+    connection: &Connection,
+    cluster_id: &OnceLock<String>,
+) -> Result<Option<MetadataResponse>> {
     if connection.versions().highest::<MetadataRequest>()? < 2 {
-        return Ok(());
+        return Ok(None);
     }
-    let reply = connection.call(&no_topics()).await?;
+    let mut reply = connection.call(&no_topics()).await?;
     if !reply.error_code.is_ok() {
         return Err(connection.locate(broker_error(reply.error_code)));
     }
+    reply.topics = Vec::new();
     let is_known = |id: &String| !id.is_empty() && id != PLACEHOLDER_CLUSTER_ID;
-    let Some(id) = reply.cluster_id.filter(is_known) else {
-        return Ok(());
+    let Some(id) = reply.cluster_id.clone().filter(is_known) else {
+        return Ok(Some(reply));
     };
     let pinned = cluster_id.get_or_init(|| id.clone());
     if *pinned == id {
-        return Ok(());
+        return Ok(Some(reply));
     }
     let message = format!(
         "it belongs to cluster {id:?}, and this client began with cluster {pinned:?}. \

@@ -269,6 +269,13 @@ impl Link {
         lock(&self.0).up.round_trip
     }
 
+    /// Begins with the round trip of `other`, which leads to the same address, unless one is known.
+    pub(super) fn inherit_round_trip(&self, other: &Self) {
+        let measured = other.round_trip();
+        let up = &mut lock(&self.0).up;
+        up.round_trip = up.round_trip.or(measured);
+    }
+
     /// A whole reply of `bytes` arrived, `took` after its first packet.
     pub(super) fn reply_arrived(&self, bytes: usize, took: Duration) {
         if bytes >= 2 * PACKET {

@@ -111,6 +111,11 @@ impl Pipeline {
         }
     }
 
+    /// The connection now counts as one to the broker with this link.
+    pub(super) fn reuse(&mut self, link: Link, throttles: ThrottleTracker) {
+        (self.link, self.throttles) = (link, throttles);
+    }
+
     /// Queues bytes without expecting a reply, and returns how many they are.
     pub(super) fn write(&mut self, chunks: Vec<Bytes>) -> usize {
         let size = chunks.iter().map(Bytes::len).sum();

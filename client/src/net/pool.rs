@@ -3,8 +3,12 @@
 //! A broker answers a connection's requests one at a time, so a long poll or a JoinGroup would
 //! hold up whatever shared its socket. Each producer and consumer therefore has pools of its own.
 //! A new connection inherits the throttle of the one that it replaces.
+//!
+//! A bootstrap address is often a leader's. A pool for records then takes the bootstrap connection for
+//! itself, which saves a whole handshake, and the general pool opens another when it next needs one.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,13 +17,16 @@ use futures::future::{BoxFuture, Shared};
 use steady_kafka_protocol::BrokerId;
 use tokio::time::Instant;
 
-use super::connection::Closer;
+use super::connection::WeakConnection;
 use super::throttle::{Throttle, ThrottleTracker};
 use super::{Broker, Connection, Dialer};
 use crate::backoff::Backoff;
 use crate::error::{Error, Result};
 use crate::health::Timings;
 use crate::task::lock;
+
+/// A connection that has been quiet for longer may have died without a word, so it is not reused.
+const REUSE_WITHIN: Duration = Duration::from_secs(1);
 
 /// What a pool's connections carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +42,7 @@ pub enum Lane {
 }
 
 type Dial = Shared<BoxFuture<'static, Result<Connection>>>;
+type Entries = Arc<Mutex<BTreeMap<BrokerId, PooledConnection>>>;
 
 /// One owner's connections, at most one to each broker. Clones share them.
 #[derive(Clone, Debug)]
@@ -42,11 +50,13 @@ pub struct Pool {
     dialer: Arc<Dialer>,
     lane: Lane,
     timings: Timings,
-    entries: Arc<Mutex<BTreeMap<BrokerId, PooledConnection>>>,
+    entries: Entries,
+    /// The general pool's entries, if this pool may take a bootstrap connection from them.
+    general: Option<Entries>,
     /// The throttles of the latest connection to each broker, kept after it has closed.
     throttles: Arc<Mutex<BTreeMap<BrokerId, ThrottleTracker>>>,
     /// The connections of all of the client's pools.
-    opened: Arc<Mutex<Vec<Closer>>>,
+    opened: Arc<Mutex<Vec<WeakConnection>>>,
 }
 
 #[derive(Debug)]
@@ -56,6 +66,23 @@ struct PooledConnection {
     backoff: Backoff,
 }
 
+impl PooledConnection {
+    fn open(&self) -> Option<&Connection> {
+        let connection = self.dial.peek()?.as_ref().ok()?;
+        (!connection.is_closed()).then_some(connection)
+    }
+
+    /// Whether the connection has just shown that it works, and only its pool has it or waits for it.
+    fn is_reusable(&self, now: Instant) -> bool {
+        self.open().is_some_and(|connection| {
+            (connection.read_at()).is_some_and(|at| now < at + REUSE_WITHIN)
+                && connection.throttle(now).is_none()
+                && self.dial.strong_count() == Some(1)
+                && connection.is_only_handle()
+        })
+    }
+}
+
 impl Pool {
     pub(crate) fn new(dialer: Arc<Dialer>, lane: Lane) -> Self {
         Self {
@@ -63,6 +90,7 @@ impl Pool {
             lane,
             timings: Timings::default(),
             entries: Arc::default(),
+            general: None,
             throttles: Arc::default(),
             opened: Arc::default(),
         }
@@ -77,10 +105,18 @@ impl Pool {
         }
     }
 
+    /// A [`sibling`](Self::sibling) that may take this pool's bootstrap connections.
+    pub(crate) fn reusing_sibling(&self, lane: Lane, timings: Timings) -> Self {
+        Self {
+            general: Some(self.entries.clone()),
+            ..self.sibling(lane, timings)
+        }
+    }
+
     /// Closes the connections of this pool and of its siblings. Their owners open new ones.
     pub(crate) fn close_all(&self, reason: &Error) {
         let opened = std::mem::take(&mut *lock(&self.opened));
-        opened.into_iter().for_each(|it| it.close(reason.clone()));
+        (opened.iter().filter_map(WeakConnection::upgrade)).for_each(|it| it.close(reason.clone()));
     }
 
     /// The open connection to `broker`, or the result of one attempt to open it. Attempts are
@@ -91,7 +127,7 @@ impl Pool {
             .get_mut(&broker.id)
             .filter(|s| s.broker.address == broker.address)
         else {
-            let dial = self.dial(broker, Duration::ZERO);
+            let dial = (self.reuse(broker)).unwrap_or_else(|| self.dial(broker, Duration::ZERO));
             let backoff = Backoff::for_connecting(self.dialer.environment.seed());
             entries.insert(
                 broker.id,
@@ -119,18 +155,22 @@ impl Pool {
     /// The connection to `broker`, if one is open now.
     pub fn open(&self, broker: &Broker) -> Option<Connection> {
         let entries = lock(&self.entries);
-        let connection = entries.get(&broker.id)?.dial.peek()?.as_ref().ok()?;
-        let usable = !connection.is_closed() && connection.broker().address == broker.address;
-        usable.then(|| connection.clone())
+        let connection = entries.get(&broker.id)?.open()?;
+        (connection.broker().address == broker.address).then(|| connection.clone())
     }
 
-    /// Whether a connection is open now, and as wanted.
-    pub(crate) fn has_open(&self, is_wanted: impl Fn(&Connection) -> bool) -> bool {
+    /// One of this pool's connections that is open now, and as wanted.
+    pub(crate) fn find_open(&self, is_wanted: impl Fn(&Connection) -> bool) -> Option<Connection> {
         let entries = lock(&self.entries);
-        let mut dialed = entries
-            .values()
-            .filter_map(|it| it.dial.peek()?.as_ref().ok());
-        dialed.any(|it| !it.is_closed() && is_wanted(it))
+        let mut open = entries.values().filter_map(PooledConnection::open);
+        open.find(|it| is_wanted(it)).cloned()
+    }
+
+    /// Whether a connection of this pool or of a sibling is open now, and as wanted.
+    pub(crate) fn has_open(&self, is_wanted: impl Fn(&Connection) -> bool) -> bool {
+        let opened = lock(&self.opened);
+        let mut alive = opened.iter().filter_map(WeakConnection::upgrade);
+        alive.any(|it| !it.is_closed() && is_wanted(&it))
     }
 
     /// The throttle that `broker` has imposed, also while its connection is being replaced.
@@ -149,29 +189,52 @@ impl Pool {
         lock(&self.entries).remove(&broker);
     }
 
+    /// Takes a bootstrap connection to the address of `broker`, as a dial that has finished.
+    fn reuse(&self, broker: &Broker) -> Option<Dial> {
+        let now = Instant::now();
+        let fits = |_: &_, it: &mut PooledConnection| {
+            it.broker.address == broker.address && it.is_reusable(now)
+        };
+        let (_, taken) = (lock(self.general.as_ref()?).extract_if(..BrokerId(0), fits)).next()?;
+        let connection = self.dialer.reuse(taken.open()?, broker, self.lane);
+        let dial = self.enter(broker.id, ready(Ok(connection)));
+        dial.clone().now_or_never();
+        Some(dial)
+    }
+
     fn dial(&self, broker: &Broker, delay: Duration) -> Dial {
         let (dialer, broker, lane) = (self.dialer.clone(), broker.clone(), self.lane);
-        let (throttles, opened) = (self.throttles.clone(), self.opened.clone());
-        let timings = self.timings.clone();
-        let attempt = async move {
+        self.enter(broker.id, async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            let dialed = dialer.dial(&broker, lane).await;
+            dialer.dial(&broker, lane).await
+        })
+    }
+
+    /// Enters the connection that `attempt` gives in the pool's timings, throttles and list.
+    fn enter(
+        &self,
+        broker: BrokerId,
+        attempt: impl Future<Output = Result<Connection>> + Send + 'static,
+    ) -> Dial {
+        let (throttles, opened) = (self.throttles.clone(), self.opened.clone());
+        let timings = self.timings.clone();
+        let entered = attempt.map(move |dialed| {
             // If the broker cannot be reached, a quota is no longer what holds the client up.
             let mut throttles = lock(&throttles);
-            let previous = throttles.remove(&broker.id);
+            let previous = throttles.remove(&broker);
             let connection = dialed?;
             connection.record_in(timings);
             if let Some(previous) = previous {
                 connection.throttles().inherit(&previous);
             }
-            throttles.insert(broker.id, connection.throttles().clone());
+            throttles.insert(broker, connection.throttles().clone());
             let mut opened = lock(&opened);
-            opened.retain(|closer| !closer.is_closed());
-            opened.push(connection.closer());
+            opened.retain(|it| !it.is_closed());
+            opened.push(connection.downgrade());
             Ok(connection)
-        };
-        attempt.boxed().shared()
+        });
+        entered.boxed().shared()
     }
 }

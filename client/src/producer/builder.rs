@@ -230,7 +230,7 @@ impl ProducerBuilder {
         let sender = Sender::new(sending, seed, Instant::now());
         let codec_outages = Arc::new(CodecOutages::new("producer", seed));
         let shared = Arc::new(Shared {
-            pool: cluster.pool(Lane::Produce),
+            pool: cluster.pool_for_records(Lane::Produce),
             cluster,
             accumulator: Accumulator::new(placement, settings.acks, transactions.is_some()),
             settings,

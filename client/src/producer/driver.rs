@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use steady_kafka_protocol::messages::ApiVersionsRequest;
+use steady_kafka_protocol::messages::{ApiVersionsRequest, InitProducerIdRequest};
 use steady_kafka_protocol::{ApiKey, BrokerId};
 use tokio::time::Instant;
 
@@ -56,6 +56,7 @@ struct Driver<'a> {
     others: FuturesUnordered<BoxFuture<'a, Done>>,
     /// Connections on which to ask whether a broker is alive.
     liveness_pool: Pool,
+    has_dialed: bool,
     next_tick: Option<Instant>,
     close_by: Option<Instant>,
 }
@@ -70,6 +71,7 @@ pub(super) async fn run(shared: Arc<Shared>, sender: Sender, encoders: Encoders)
         replies: BTreeMap::new(),
         others: FuturesUnordered::new(),
         liveness_pool: shared.cluster.pool(Lane::General),
+        has_dialed: false,
         next_tick: None,
         close_by: None,
     };
@@ -101,7 +103,11 @@ impl Driver<'_> {
             if self.close_by.is_some_and(|deadline| now >= deadline) {
                 return Ok(());
             }
+            let had_dialed = self.has_dialed;
             let has_sent = self.act_until_sent(now);
+            if self.has_dialed && !had_dialed {
+                self.ask_for_id_early(now);
+            }
             if self.close_by.is_some() && shared.accumulator.pending().is_settled() {
                 return Ok(());
             }
@@ -267,7 +273,10 @@ impl Driver<'_> {
     fn act(&mut self, action: Action, now: Instant) {
         let shared = self.shared;
         match action {
-            Action::Connect(broker) => self.others.push(dial(&shared.pool, broker).boxed()),
+            Action::Connect(broker) => {
+                self.has_dialed = true;
+                self.others.push(dial(&shared.pool, broker).boxed());
+            }
             Action::Disconnect(id) => {
                 self.connections.remove(&id);
                 self.replies.remove(&id);
@@ -276,9 +285,7 @@ impl Driver<'_> {
             }
             Action::InitProducerId(id, request) => {
                 let connection = self.connections.get(&id).cloned().ok_or_else(disconnected);
-                let reply = async move { connection?.call(&request).await };
-                let done = reply.map(move |reply| Done::Event(Event::ProducerId(id, reply)));
-                self.others.push(done.boxed());
+                self.ask_for_id(id, connection, request);
             }
             Action::Seal(key) => self.collect(key, true, now),
             Action::Stop(key, error) => {
@@ -315,6 +322,30 @@ impl Driver<'_> {
             }
             Action::Publish(downgrades) => lock(&shared.status).downgrades = downgrades,
         }
+    }
+
+    /// Any broker gives out producer ids. So one that the client is connected to is asked while the
+    /// first connections to leaders are being opened.
+    fn ask_for_id_early(&mut self, now: Instant) {
+        let gives_ids =
+            |it: &Connection| ProduceFeatures::of(it).is_ok_and(|it| it.guarantees.idempotence);
+        if self.shared.transactions.is_none()
+            && let Some(connection) = self.shared.cluster.general().find_open(gives_ids)
+            && let Some(request) = self.sender.poll_producer_id(now)
+        {
+            self.ask_for_id(connection.broker().id, Ok(connection), request);
+        }
+    }
+
+    fn ask_for_id(
+        &mut self,
+        id: BrokerId,
+        connection: Result<Connection>,
+        request: InitProducerIdRequest,
+    ) {
+        let reply = async move { connection?.call(&request).await };
+        let done = reply.map(move |reply| Done::Event(Event::ProducerId(id, reply)));
+        self.others.push(done.boxed());
     }
 
     fn settle(&mut self, settled: Vec<Settled>, now: Instant) {
@@ -372,14 +403,18 @@ fn poll_reply(
 
 /// A connection that cannot carry records is let go for a while. Otherwise the pool would offer it
 /// again at once, and an upgrade of the broker would go unnoticed.
-async fn dial(pool: &Pool, broker: Broker) -> Done {
-    let mut dialed = pool.connect(&broker).await;
-    if let Some(error) = (dialed.as_ref().ok()).and_then(|c| ProduceFeatures::of(c).err()) {
-        pool.forget(broker.id);
-        dialed = Err(error);
-        tokio::time::sleep(GRACE).await;
+fn dial(pool: &Pool, broker: Broker) -> impl Future<Output = Done> {
+    // This takes a bootstrap connection now, before the request for a producer id can occupy it.
+    let connecting = pool.connect(&broker);
+    async move {
+        let mut dialed = connecting.await;
+        if let Some(error) = (dialed.as_ref().ok()).and_then(|c| ProduceFeatures::of(c).err()) {
+            pool.forget(broker.id);
+            dialed = Err(error);
+            tokio::time::sleep(GRACE).await;
+        }
+        Done::Dialed(broker, dialed)
     }
-    Done::Dialed(broker, dialed)
 }
 
 async fn check_liveness(pool: Pool, broker: Broker) -> Done {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::{BoxFuture, join_all};
+use futures::future::{self, BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use steady_kafka_client::internal::{
-    Annotate, Broker, Cluster, Lane, LeaderHints, OngoingError, Pool, Throttle, View,
+    Annotate, Broker, Cluster, Connection, Lane, LeaderHints, OngoingError, Pool, Throttle, View,
 };
 use steady_kafka_client::{Error, ErrorKind, Result, TopicPartition};
 use steady_kafka_protocol::BrokerId;
@@ -58,7 +58,7 @@ impl Fetcher {
     ) -> Self {
         Self {
             shared,
-            pool: cluster.pool(Lane::Fetch),
+            pool: cluster.pool_for_records(Lane::Fetch),
             settings: settings.clone(),
             router: FetchRouter::new(cluster.view(), policy.on_gap, cluster.environment().seed()),
             brokers: BTreeMap::new(),
@@ -145,7 +145,7 @@ impl Fetcher {
         for (broker, mut lookups) in routes.lookups.into_values() {
             lookups.shrink_to_fit();
             lookups.sort_by(|a, b| a.partition.cmp(&b.partition));
-            let connecting = self.cluster.general().connect(&broker);
+            let connecting = self.connect_for_lookups(broker, now);
             let isolation = self.settings.isolation;
             self.lookups.push(Box::pin(async move {
                 let answers = match connecting.await {
@@ -154,12 +154,30 @@ impl Fetcher {
                 };
                 (lookups, answers)
             }));
-            // A fetch will follow, so its handshake need not wait for the answer.
-            if !self.brokers.contains_key(&broker.id) {
-                let pool = self.pool.clone();
-                self.fetcher_for(broker, now).connect(&pool, now);
-            }
         }
+    }
+
+    /// Look-ups take the general connection, so that they wait behind no long poll. Only the first ones
+    /// take the connection for fetches, if that is a reused bootstrap connection and so already open.
+    fn connect_for_lookups(
+        &mut self,
+        broker: Broker,
+        now: Instant,
+    ) -> BoxFuture<'static, Result<Connection>> {
+        let general = self.cluster.general().connect(&broker);
+        if self.brokers.contains_key(&broker.id) {
+            return general.boxed();
+        }
+        // A fetch will follow, so its handshake need not wait for the answer.
+        let pool = self.pool.clone();
+        self.fetcher_for(broker.clone(), now).connect(&pool, now);
+        let Some(reused) = pool.open(&broker) else {
+            return general.boxed();
+        };
+        // The general one is opened all the same, since `close` has no time for a handshake.
+        self.lookups
+            .push(general.map(|_| Answers::default()).boxed());
+        future::ok(reused).boxed()
     }
 
     fn fetcher_for(&mut self, broker: Broker, now: Instant) -> &mut BrokerFetcher {

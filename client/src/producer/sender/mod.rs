@@ -24,6 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_protocol::compression::Codec;
+use steady_kafka_protocol::messages::InitProducerIdRequest;
 use steady_kafka_protocol::{BrokerId, ErrorCode, RetryClass};
 use tokio::time::Instant;
 
@@ -238,6 +239,12 @@ impl Sender {
                 }
             }
         }
+    }
+
+    /// The request for a producer id, if one is due, for a driver that has a connection for it sooner
+    /// than the leaders do.
+    pub(super) fn poll_producer_id(&mut self, now: Instant) -> Option<InitProducerIdRequest> {
+        self.producer_id.poll_request(now)
     }
 
     /// When to poll again if no event comes first, once a poll has found nothing to do.

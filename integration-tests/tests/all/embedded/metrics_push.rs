@@ -24,6 +24,8 @@ fn subscribed(prefix: &str) -> TestCluster {
 async fn producer(kafka: &Client) -> Producer {
     let producer = Producer::builder(kafka).build().unwrap();
     producer.send(Record::to("t")).await.unwrap();
+    // The producer has taken the bootstrap connection. Its replacement is not one for metrics.
+    kafka.ping(PATIENCE).await.unwrap();
     producer
 }
 

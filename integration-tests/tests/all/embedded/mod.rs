@@ -32,6 +32,7 @@ mod reader_events;
 mod reader_patterns;
 mod rebalance;
 mod redrive;
+mod round_trips;
 mod runner;
 mod runner_services;
 mod service;

@@ -127,3 +127,35 @@ async fn an_address_that_leads_to_another_broker_is_named_and_costs_no_other_con
     let pool = internal::cluster(&trusting).pool(Lane::Fetch);
     pool.connect(&brokers[&BrokerId(1)]).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reused_bootstrap_connection_that_has_reached_another_broker_is_closed() {
+    let cluster = two_brokers();
+    let (proxy, address) = (Proxy::to(&cluster), cluster.broker(0).address());
+    proxy.resolve(&address, cluster.broker(1).address());
+    let client = proxy.builder().bootstrap(&address).connect().await.unwrap();
+    let shared = internal::cluster(&client);
+    let leader = shared.view().brokers[&BrokerId(0)].clone();
+    let pool = shared.pool_for_records(Lane::Produce);
+    let reused = pool.connect(&leader).await.unwrap();
+    assert_eq!(proxy.dials().len(), 1);
+
+    sleep(SECOND).await;
+    let error = reused.call(&MetadataRequest::default()).await.unwrap_err();
+    assert_eq!(error.code(), Some(code::REBOOTSTRAP_REQUIRED));
+    assert_eq!(error.broker(), Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bootstrap_connection_on_which_a_reply_is_awaited_is_not_reused() {
+    let cluster = TestCluster::builder().brokers(1).build();
+    let client = cluster.client().await;
+    let shared = internal::cluster(&client);
+    cluster.inject(Fault::delay_reply(Api::METADATA, SECOND));
+    shared.refresh();
+    sleep(SECOND / 2).await;
+    let broker = shared.view().brokers[&BrokerId(0)].clone();
+    let pool = shared.pool_for_records(Lane::Fetch);
+    let _connection = pool.connect(&broker).await.unwrap();
+    assert_eq!(cluster.broker(0).connections(), 2);
+}

@@ -10,6 +10,7 @@ mod mistakes;
 mod msk;
 mod recipes;
 mod renewal;
+mod reuse;
 mod token_routes;
 mod token_server;
 

@@ -16,7 +16,7 @@ use super::{PASSWORD, USER, WRONG, credentials, patient, trusting};
 use crate::consuming::{DEADLINE, numbers, take};
 
 /// Longer than a login to the `BRIEF` listener lasts.
-const PAST_EXPIRY: Duration = Duration::from_millis(2500);
+pub(super) const PAST_EXPIRY: Duration = Duration::from_millis(2500);
 
 /// Credentials that a test can change, and how often they were asked for.
 #[derive(Clone)]
