@@ -291,7 +291,11 @@ impl BrokerFetcher {
         if let Some(error) = failure.as_ref().filter(|_| batches == 0) {
             return self.fail(error, router, now);
         }
+        // A throttle time only brings the client back to its quota on requests. A fetch that is sent
+        // just as it ends exceeds that quota again, and is again answered without records.
+        let may_be_over_request_quota = batches == 0 && !throttle.is_zero() && !is_refused;
         match batches > 0 || fetch.waited_by.is_some_and(|at| now >= at) {
+            _ if may_be_over_request_quota => self.pause.back_off(now + throttle),
             true => self.pause.succeed(),
             false => self.pause.back_off(now),
         }
