@@ -1,4 +1,5 @@
-//! The programs that are compared, and how they are built. All take the flags of `steady bench`.
+//! The programs that are compared, and how they are built. All but kcat take the flags of
+//! `steady bench`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,6 +11,7 @@ pub enum Library {
     SteadyKafka,
     FranzGo,
     Rdkafka,
+    Kcat,
 }
 
 impl Library {
@@ -18,6 +20,7 @@ impl Library {
             Self::SteadyKafka => "steady-kafka",
             Self::FranzGo => "franz-go",
             Self::Rdkafka => "rdkafka",
+            Self::Kcat => "kcat",
         }
     }
 }
@@ -37,14 +40,25 @@ impl Contender {
             (None, Library::SteadyKafka) => cargo("cli", "steady")?,
             (None, Library::Rdkafka) => cargo("bench/peers/rdkafka", "peer-rdkafka")?,
             (None, Library::FranzGo) => go("bench/peers/franz-go", "peer-franz-go")?,
+            (None, Library::Kcat) => "kcat".into(),
         };
-        let version = output(Command::new(&program).arg("--version"))?;
+        let version = match library {
+            Library::Kcat => kcat_version(&output(Command::new(&program).arg("-V"))?)?,
+            _ => output(Command::new(&program).arg("--version"))?,
+        };
         Ok(Self {
             library,
             program,
             version,
         })
     }
+}
+
+fn kcat_version(about: &str) -> Result<String> {
+    let after = |word| about.split_whitespace().skip_while(|it| *it != word).nth(1);
+    let (kcat, library) =
+        (after("Version").zip(after("librdkafka"))).context("kcat gave no version")?;
+    Ok(format!("kcat {kcat} (librdkafka {library})"))
 }
 
 fn root() -> PathBuf {

@@ -9,6 +9,7 @@ mod contender;
 mod meter;
 mod payload;
 mod probes;
+mod shell;
 mod table;
 mod topic;
 mod trial;
@@ -20,6 +21,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
+use steady_kafka_integration_tests::V4_4;
+use sysinfo::{Cpu, CpuRefreshKind, RefreshKind, System};
 
 use broker::Broker;
 use contender::{Contender, Library};
@@ -68,7 +71,7 @@ struct Plan {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "steady-kafka,franz-go,rdkafka"
+        default_value = "steady-kafka,franz-go,rdkafka,kcat"
     )]
     clients: Vec<Library>,
 
@@ -83,6 +86,11 @@ struct Plan {
     /// Use this `steady` rather than build one
     #[arg(long, value_name = "FILE")]
     steady: Option<PathBuf>,
+}
+
+struct Results {
+    setup: [String; 2],
+    outcomes: Vec<Outcome>,
 }
 
 impl Plan {
@@ -123,17 +131,19 @@ impl Plan {
 
     /// Prints each workload's rows as it ends, so that a failure loses none of the earlier ones.
     #[tokio::main(flavor = "current_thread")]
-    async fn run(&self, all: &[Workload], rounds: NonZero<usize>) -> Result<Vec<Outcome>> {
+    async fn run(&self, all: &[Workload], rounds: NonZero<usize>) -> Result<Results> {
         let workloads = self.select(all)?;
         let steady = Contender::build(Library::SteadyKafka, self.steady.as_deref())?;
         let mut contenders = Vec::new();
-        for &library in &self.clients {
+        let takes_part = |library: &Library| workloads.iter().any(|it| it.job.is_for(*library));
+        for library in self.clients.iter().copied().filter(takes_part) {
             contenders.push(match library {
                 Library::SteadyKafka => steady.clone(),
                 _ => Contender::build(library, None)?,
             });
         }
-        print!("{}", table::head(&contenders, rounds.get()));
+        let setup = self.describe(&contenders, rounds);
+        print!("{}", table::head(&setup));
 
         let mut outcomes = Vec::new();
         // The relay would cost the other workloads a share of the machine.
@@ -153,7 +163,24 @@ impl Plan {
                 outcomes.push(outcome);
             }
         }
-        Ok(outcomes)
+        Ok(Results { setup, outcomes })
+    }
+
+    /// The versions and the hardware, without which no figure means anything.
+    fn describe(&self, contenders: &[Contender], rounds: NonZero<usize>) -> [String; 2] {
+        let versions: Vec<_> = contenders.iter().map(|it| it.version.as_str()).collect();
+        let cpus =
+            System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+        let model = cpus.cpus().first().map_or("an unknown CPU", Cpu::brand);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let broker = match self.bootstrap {
+            Some(_) => "against a given cluster".into(),
+            None => format!("shared with one Kafka {V4_4} broker"),
+        };
+        [
+            format!("{}.", versions.join(", ")),
+            format!("{cores} cores of {model}, {broker}. Runs for each median: {rounds}."),
+        ]
     }
 }
 
@@ -163,9 +190,9 @@ fn main() -> ExitCode {
             plan,
             rounds,
             chart,
-        } => plan.run(COMPARISON, rounds).and_then(|outcomes| {
+        } => plan.run(COMPARISON, rounds).and_then(|results| {
             let path = chart.unwrap_or_else(|| contender::target_dir().join("performance.svg"));
-            std::fs::write(&path, chart::draw(&outcomes))
+            std::fs::write(&path, chart::draw(&results.outcomes, &results.setup))
                 .with_context(|| format!("cannot write the chart to {path:?}"))?;
             eprintln!("The chart is in {}", path.display());
             Ok(())

@@ -4,8 +4,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Usage, UsageWho, getrusage};
@@ -21,11 +23,26 @@ const MAX_RSS_PER_MIB: f64 = if cfg!(target_os = "macos") {
 /// What a run reports, by name: `records`, `bytes`, `seconds`, `cpu`, `mib` and any others.
 pub type Figures = BTreeMap<String, f64>;
 
+/// The files of a program that prints no figures. It is timed from outside.
+#[derive(clap::Args, Default)]
+pub struct Redirection {
+    #[arg(long)]
+    pub stdin: Option<PathBuf>,
+    #[arg(long)]
+    pub stdout: Option<PathBuf>,
+}
+
 /// Runs a command line to its end.
-pub fn measure(line: &[OsString]) -> Result<Figures> {
+pub fn measure(line: &[OsString], files: &Redirection) -> Result<Figures> {
     let mut meter = Command::new(std::env::current_exe()?);
+    meter.arg("meter");
+    for (flag, path) in [("--stdin", &files.stdin), ("--stdout", &files.stdout)] {
+        if let Some(path) = path {
+            meter.arg(flag).arg(path);
+        }
+    }
     let output = meter
-        .args(["meter", "--"])
+        .arg("--")
         .args(line)
         .stderr(Stdio::inherit())
         .output()?;
@@ -40,6 +57,8 @@ pub fn cpu(usage: &Usage) -> f64 {
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    files: Redirection,
     program: OsString,
     arguments: Vec<OsString>,
 }
@@ -48,15 +67,25 @@ impl Args {
     #[tokio::main(flavor = "current_thread")]
     pub async fn run(self) -> Result<()> {
         let mut command = tokio::process::Command::new(&self.program);
-        let output = command.args(&self.arguments).kill_on_drop(true).output();
-        let output = tokio::time::timeout(DEADLINE, output).await;
+        command.args(&self.arguments).kill_on_drop(true);
+        let Redirection { stdin, stdout } = &self.files;
+        let (input, output) = (
+            stdin.as_ref().map(File::open),
+            stdout.as_ref().map(File::create),
+        );
+        command.stdin(input.transpose()?.map_or(Stdio::null(), Stdio::from));
+        command.stdout(output.transpose()?.map_or(Stdio::piped(), Stdio::from));
+        let began = Instant::now();
+        let output = tokio::time::timeout(DEADLINE, command.spawn()?.wait_with_output()).await;
         let output = output.with_context(|| format!("still running after {DEADLINE:?}"))??;
-        eprint!("{}", String::from_utf8_lossy(&output.stderr));
+        let seconds = began.elapsed().as_secs_f64();
         ensure!(output.status.success(), "{}", output.status);
 
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-        let mut figures: Figures =
-            serde_json::from_slice(&output.stdout).context("it did not print its figures")?;
+        let mut figures = match stdin.is_some() || stdout.is_some() {
+            true => Figures::from([("seconds".into(), seconds)]),
+            false => serde_json::from_slice(&output.stdout).context("it printed no figures")?,
+        };
         figures.insert("cpu".into(), cpu(&usage));
         figures.insert("mib".into(), usage.max_rss() as f64 / MAX_RSS_PER_MIB);
         println!("{}", serde_json::to_string(&figures)?);

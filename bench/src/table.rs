@@ -1,19 +1,17 @@
 //! The results as Markdown.
 
-use crate::contender::{Contender, Library};
+use crate::contender::Library;
 use crate::trial::Outcome;
 
 /// The figures that have a column. Any other goes into the last one, under its own name.
 const COLUMNS: [&str; 4] = ["cpu", "seconds", "mib", "log"];
 
-pub fn head(contenders: &[Contender], rounds: usize) -> String {
-    let versions: Vec<_> = contenders.iter().map(|it| it.version.as_str()).collect();
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+pub fn head(setup: &[String]) -> String {
     format!(
-        "{}. Cores: {cores}. Runs for each median: {rounds}.\n\n\
+        "{}\n\n\
          | Workload | Client | CPU, ns a record | Against the best peer | Seconds | Peak MiB | Log, bytes a record | Also |\n\
          |---|---|--:|--:|--:|--:|--:|---|\n",
-        versions.join(", ")
+        setup.join(" ")
     )
 }
 

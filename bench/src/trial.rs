@@ -7,8 +7,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::broker::Broker;
 use crate::contender::{Contender, Library};
-use crate::meter::{self, Figures};
+use crate::meter::{self, Figures, Redirection};
 use crate::payload;
+use crate::shell;
 use crate::topic::{Topic, unique_name};
 use crate::workload::{Job, Link, Workload};
 
@@ -69,9 +70,8 @@ pub async fn run(
         payload: broker.file("payload"),
     };
     std::fs::write(&trial.payload, trial.values.join("\n") + "\n")?;
-    let is_probe = matches!(workload.job, Job::Probe(_));
     let mut runs: Vec<_> = (contenders.iter())
-        .filter(|contender| !is_probe || contender.library == Library::SteadyKafka)
+        .filter(|contender| workload.job.is_for(contender.library))
         .map(|contender| (contender, Vec::new()))
         .collect();
 
@@ -128,19 +128,38 @@ impl Trial<'_> {
         link: Link,
     ) -> Result<Figures> {
         let Workload { records, size, .. } = *self.workload;
-        let group = unique_name();
+        let (group, file) = (unique_name(), self.broker.file("records"));
+        let mut files = Redirection::default();
+        match job {
+            Job::FromFile(format) => {
+                let library = contender.library;
+                shell::write_input(&file, library, format, self.workload, &self.values)?;
+                files.stdin = Some(file.clone());
+            }
+            Job::ToFile(_) => files.stdout = Some(file.clone()),
+            _ => {}
+        }
         let mut line = self.command_line(contender, job, &topic.name, &group)?;
         let mut figures = self.broker.over(link, |flags| {
             line.extend(flags.iter().map(OsString::from));
-            meter::measure(&line)
+            meter::measure(&line, &files)
         })?;
 
-        for (name, expected) in [("records", records), ("bytes", records * size as u64)] {
-            let counted = figures.remove(name).unwrap_or_default();
-            ensure!(
-                counted == expected as f64,
-                "it counted {counted} {name} of {expected}"
-            );
+        match job {
+            Job::FromFile(_) => std::fs::remove_file(file)?,
+            Job::ToFile(format) => {
+                shell::check_output(&file, format, records, &self.values)?;
+                std::fs::remove_file(file)?;
+            }
+            _ => {
+                for (name, expected) in [("records", records), ("bytes", records * size as u64)] {
+                    let counted = figures.remove(name).unwrap_or_default();
+                    ensure!(
+                        counted == expected as f64,
+                        "it counted {counted} {name} of {expected}"
+                    );
+                }
+            }
         }
         if job.commits() {
             topic.check_committed(&group).await?;
@@ -165,25 +184,32 @@ impl Trial<'_> {
             codec,
             ..
         } = self.workload;
-        let (program, verb) = match job {
-            Job::Produce => (contender.program.clone(), "bench produce".into()),
-            Job::Pace(rate) => (
-                contender.program.clone(),
-                format!("bench produce --rate {rate}"),
-            ),
-            Job::Read | Job::Group => (contender.program.clone(), "bench consume".into()),
-            Job::Probe(probe) => (std::env::current_exe()?, format!("probe {probe}")),
+        let verb = match job {
+            Job::Produce => "bench produce".into(),
+            Job::Pace(rate) => format!("bench produce --rate {rate}"),
+            Job::Read | Job::Group => "bench consume".into(),
+            Job::Probe(probe) => format!("probe {probe}"),
+            Job::FromFile(format) => shell::produce_flags(contender.library, format),
+            Job::ToFile(format) => shell::consume_flags(contender.library, format, *records),
         };
-        let mut words = format!("{verb} -t {topic} --records {records}");
+        let program = match job {
+            Job::Probe(_) => std::env::current_exe()?,
+            _ => contender.program.clone(),
+        };
+        let mut line = vec![program.into()];
+        let mut add = |words: &str| line.extend(words.split(' ').map(OsString::from));
+        add(&format!("{verb} -t {topic}"));
+        if matches!(job, Job::FromFile(_) | Job::ToFile(_)) {
+            return Ok(line);
+        }
+        add(&format!("--records {records}"));
         if job.commits() {
-            words += &format!(" -G {group}");
+            add(&format!("-G {group}"));
         }
         if !job.reads() {
-            words += &format!(" --keys {keys} -z {codec} --payload");
+            add(&format!("--keys {keys} -z {codec} --payload"));
+            line.push(self.payload.clone().into());
         }
-        let mut line = vec![program.into()];
-        line.extend(words.split(' ').map(OsString::from));
-        line.extend((!job.reads()).then(|| self.payload.clone().into()));
         Ok(line)
     }
 }

@@ -1,11 +1,9 @@
 //! Probes that read.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use steady_kafka::{Client, Consumer, Order, Position, Reader, Runner};
+use steady_kafka::{Client, Consumer, Position, Reader, Table};
 
 use super::{GRACE, Tally};
 
@@ -43,22 +41,14 @@ pub async fn first_delivery(mut consumer: Consumer, began: Instant) -> Result<Ta
     Ok(tally)
 }
 
-/// The handler only counts, so what is measured is the runner.
-pub async fn run(consumer: Consumer, records: usize) -> Result<Tally> {
-    static RECORDS: AtomicUsize = AtomicUsize::new(0);
-    static BYTES: AtomicUsize = AtomicUsize::new(0);
-    let runner = Runner::new(consumer)
-        .order(Order::Key)
-        .stop_after(records as u64);
-    let running = runner.run(|message| async move {
-        RECORDS.fetch_add(1, Relaxed);
-        BYTES.fetch_add(message.value().map_or(0, <[u8]>::len), Relaxed);
-        Ok(())
-    });
-    running.await?;
-    Ok(Tally {
-        records: RECORDS.load(Relaxed),
-        bytes: BYTES.load(Relaxed),
-        ..Tally::default()
-    })
+/// Every record has a key of its own, so the table must hold them all.
+pub async fn load_table(client: &Client, topic: &str, began: Instant) -> Result<Tally> {
+    let table = Table::builder(client, topic).open().await?;
+    table.ready().await?;
+    let mut tally = Tally::default();
+    tally.note_time("ready", began.elapsed());
+    for (_, value) in table.snapshot()?.iter() {
+        tally.count(Some(value));
+    }
+    Ok(tally)
 }

@@ -7,6 +7,7 @@ mod consuming;
 mod idle;
 mod neighbour;
 mod producing;
+mod runner;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -34,6 +35,12 @@ pub enum Probe {
     Runner,
     /// The same on all cores
     RunnerThreads,
+    /// The runner on one thread, with a handler that has to wait once
+    RunnerWaiting,
+    /// The runner on one thread, with a handler that takes batches
+    RunnerBatches,
+    /// From nothing to a table that answers
+    TableLoad,
     /// From nothing to a stored record
     FirstProduce,
     /// From nothing to a record that is read
@@ -51,17 +58,16 @@ pub enum Probe {
 impl Probe {
     pub fn reads(self) -> bool {
         use Probe::*;
-        matches!(
-            self,
-            Runner | RunnerThreads | FirstRead | FirstGroup | BesideConsume
-        )
+        self.is_runner() || matches!(self, TableLoad | FirstRead | FirstGroup | BesideConsume)
     }
 
     pub fn commits(self) -> bool {
-        matches!(
-            self,
-            Self::Runner | Self::RunnerThreads | Self::FirstGroup | Self::Idle
-        )
+        self.is_runner() || matches!(self, Self::FirstGroup | Self::Idle)
+    }
+
+    fn is_runner(self) -> bool {
+        use Probe::*;
+        matches!(self, Runner | RunnerThreads | RunnerWaiting | RunnerBatches)
     }
 }
 
@@ -122,8 +128,11 @@ impl Args {
             Probe::TasksSend => producing::send(client, load, 1000).await,
             Probe::OneSend => producing::send(client, load, 1).await,
             Probe::Runner | Probe::RunnerThreads => {
-                consuming::run(self.join(client).await?, self.records).await
+                runner::at_once(self.join(client).await?, self.records).await
             }
+            Probe::RunnerWaiting => runner::waiting(self.join(client).await?, self.records).await,
+            Probe::RunnerBatches => runner::batches(self.join(client).await?, self.records).await,
+            Probe::TableLoad => consuming::load_table(client, &self.topic, began).await,
             Probe::FirstProduce => producing::first(client, load, began).await,
             Probe::FirstRead => consuming::first_read(client, &self.topic, began).await,
             Probe::FirstGroup => consuming::first_delivery(self.join(client).await?, began).await,
