@@ -3,6 +3,7 @@
 //! People store these lines, so a member never changes its meaning. A reader passes over members
 //! that it does not know, but refuses a form of bytes that it does not know.
 
+mod as_written;
 mod contents;
 mod read;
 mod syntax;

@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use steady_kafka::codec::Part;
 
+use super::as_written;
 use super::contents::{Contents, Span};
 use super::syntax::{items, members, unescape, unquoted, whole_number};
 use crate::when;
@@ -48,10 +49,25 @@ impl Parsed {
         &mut self,
         line: &[u8],
         wants_partition: bool,
-        mut unknown: impl FnMut(&str),
+        unknown: impl FnMut(&str),
     ) -> Result<(), String> {
         let text = str::from_utf8(line).map_err(|_| "it is not UTF-8. Save the input as UTF-8")?;
-        if memchr::memchr(0, line).is_some() {
+        self.decoded.clear();
+        let Some((origin, timestamp)) = as_written::read(text, &mut self.contents) else {
+            return self.read_any(text, wants_partition, unknown);
+        };
+        (self.origin, self.timestamp) = (wants_partition.then_some(origin), Some(timestamp));
+        Ok(())
+    }
+
+    /// Reads a line with any order of members, white space and escapes.
+    fn read_any(
+        &mut self,
+        text: &str,
+        wants_partition: bool,
+        mut unknown: impl FnMut(&str),
+    ) -> Result<(), String> {
+        if text.contains('\0') {
             return Err("it is not text, or is UTF-16 without a byte order mark".into());
         }
         // Files that were joined keep their byte order marks.
@@ -84,7 +100,6 @@ impl Parsed {
             true => read_origin(partition, count)?,
             false => None,
         };
-        self.decoded.clear();
         match decoded {
             None | Some("null") => Ok(()),
             Some(list) if list.starts_with('[') => items(list, |item| {

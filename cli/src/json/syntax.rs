@@ -81,23 +81,30 @@ pub fn unescape(string: &str, out: &mut Vec<u8>) -> Result<(), String> {
     let (start, mut rest) = (out.len(), unquoted(string).unwrap_or_default().as_bytes());
     while let Some(at) = memchr::memchr(b'\\', rest) {
         out.extend_from_slice(&rest[..at]);
-        out.push(match rest.get(at + 1) {
-            Some(&byte @ (b'"' | b'\\' | b'/')) => byte,
-            Some(b'n') => b'\n',
-            Some(b'r') => b'\r',
-            Some(b't') => b'\t',
-            _ => {
-                out.truncate(start);
-                let text: String = serde_json::from_str(string)
-                    .map_err(|_| r"a string has half of a surrogate pair in a \u escape")?;
-                out.extend_from_slice(text.as_bytes());
-                return Ok(());
-            }
-        });
+        let Some(byte) = rest.get(at + 1).copied().and_then(escaped_by) else {
+            out.truncate(start);
+            let text: String = serde_json::from_str(string)
+                .map_err(|_| r"a string has half of a surrogate pair in a \u escape")?;
+            out.extend_from_slice(text.as_bytes());
+            return Ok(());
+        };
+        out.push(byte);
         rest = &rest[at + 2..];
     }
     out.extend_from_slice(rest);
     Ok(())
+}
+
+/// The byte that a backslash and `letter` stand for, unless that escape is a rare one.
+#[inline(always)]
+pub fn escaped_by(letter: u8) -> Option<u8> {
+    match letter {
+        b'"' | b'\\' | b'/' => Some(letter),
+        b'n' => Some(b'\n'),
+        b'r' => Some(b'\r'),
+        b't' => Some(b'\t'),
+        _ => None,
+    }
 }
 
 /// Also reads `7.0` and `"7"`, which is how data frames and databases may export an integer.

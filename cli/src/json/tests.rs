@@ -162,6 +162,9 @@ fn a_bad_line_is_refused_with_its_cause() {
     }
 }
 
+/// Text without the rare escapes.
+const TEXT: &str = "[a\"\\\\/\n\r\t é😀]{0,20}";
+
 fn bytes() -> impl Strategy<Value = Vec<u8>> {
     prop_oneof![any::<Vec<u8>>(), "(?s).{0,12}".prop_map(String::into_bytes)]
 }
@@ -195,5 +198,39 @@ proptest! {
         let line = written(&record);
         prop_assert!(!line.trim_end().contains(terminal::steers));
         prop_assert_eq!(parse(line, true), Ok(record));
+    }
+
+    /// A leading space sends a line to the general reader.
+    #[test]
+    fn both_readers_agree_on_a_written_line_and_on_every_damaged_form_of_it(
+        partition in 0..20,
+        timestamp in prop::option::of(0..2_000_000_000_000_i64),
+        key in prop::option::of(TEXT),
+        value in prop::option::of(TEXT),
+        headers in prop::collection::vec((TEXT, prop::option::of(TEXT)), 0..3),
+        byte in prop::sample::select(&b"\0\t \"\\,:[]{}0-.enu\x7f"[..]),
+    ) {
+        let record = Record {
+            origin: Some(Origin { partition, partition_count: Some(10) }),
+            timestamp: Some(timestamp),
+            key: key.map(Vec::from),
+            value: value.map(Vec::from),
+            headers: headers.into_iter().map(|(k, v)| (k.into(), v.map(Vec::from))).collect(),
+            ..Record::default()
+        };
+        let line = written(&record);
+        let line = line.trim_end();
+        prop_assert!(as_written::read(line, &mut Contents::default()).is_some());
+        prop_assert_eq!(parse(line, true), Ok(record));
+        let line = line.as_bytes();
+        for at in 0..line.len() {
+            for (added, removed) in [(&[byte][..], 0), (&[byte], 1), (&[], 1)] {
+                let line = [&line[..at], added, &line[at + removed..]].concat();
+                let text = String::from_utf8_lossy(&line);
+                if as_written::read(&text, &mut Contents::default()).is_some() {
+                    prop_assert_eq!(parse(&*text, true), parse(format!(" {text}"), true));
+                }
+            }
+        }
     }
 }
