@@ -10,7 +10,8 @@ use std::ops::Range;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-const READ_BYTES: usize = 64 << 10;
+/// A file is read in large steps, since each one costs a wake-up of the reading thread.
+const READ_BYTES: usize = 512 << 10;
 
 /// How to split.
 #[derive(Clone, Debug)]
