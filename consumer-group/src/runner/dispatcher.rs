@@ -110,8 +110,12 @@ impl<S: Send + Sync + 'static> Dispatcher<S> {
         if std::mem::replace(&mut self.is_resting, is_resting) != is_resting {
             (self.control.shared).with(|state| state.buffer.is_receiver_resting = is_resting);
         }
-        let given_back = std::iter::from_fn(|| self.scheduler.poll_given_back());
-        given_back.map(|held| held.delivery.put_back()).count() > 0
+        let mut has_given_back = false;
+        while let Some(held) = self.scheduler.poll_given_back() {
+            held.delivery.put_back();
+            has_given_back = true;
+        }
+        has_given_back
     }
 
     /// Makes `call` the one that [is due](Self::is_call_due). Its end must be [handled](Self::handle_end).

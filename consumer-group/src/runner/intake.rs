@@ -80,7 +80,7 @@ impl Intake {
     }
 
     /// Bounds what each partition delivers, given how many records are `waiting` in the runner.
-    #[inline]
+    #[inline(always)]
     pub(super) fn limit_read_ahead(&mut self, waiting: usize) {
         self.is_crowded = waiting >= WAITING_MAX || (self.is_crowded && waiting >= WAITING_MAX / 2);
         let max = match (self.plan.order, self.plan.batch_max()) {

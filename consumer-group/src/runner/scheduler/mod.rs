@@ -9,14 +9,14 @@ mod entries;
 mod lanes;
 mod next_batch;
 mod partition;
+mod partitions;
 mod sorted;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::hash::Hash;
 
-use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
@@ -26,6 +26,7 @@ use self::lanes::Lanes;
 use self::next_batch::NextBatch;
 pub(super) use self::partition::DRAIN_RETRIES;
 use self::partition::Partition;
+use self::partitions::Partitions;
 use self::sorted::Sorted;
 
 /// What a runner may do with the records that it holds of one assignment.
@@ -84,7 +85,7 @@ pub(super) struct Scheduler<P, T> {
     /// The history of a record that has not failed.
     fresh: History,
     entries: Entries<Entry<P, T>>,
-    partitions: HashMap<P, Partition, RandomState>,
+    partitions: Partitions<P>,
     lanes: Lanes,
     /// Not resting, and first in their lanes or next after a record that is gathered.
     ready: Sorted<Id>,
@@ -104,7 +105,7 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
                 rests_until: None,
             },
             entries: Entries::new(),
-            partitions: HashMap::default(),
+            partitions: Partitions::new(),
             lanes: Lanes::default(),
             ready: Sorted::default(),
             resting: BTreeSet::new(),
@@ -126,10 +127,7 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
     /// Takes a record, which shows that its partition flows.
     #[inline(always)]
     pub(super) fn admit(&mut self, place: Place<P>, item: T, lingers_until: Option<Instant>) {
-        let partition = match self.partitions.get_mut(&place.partition) {
-            Some(partition) => partition,
-            None => self.partitions.entry(place.partition).or_default(),
-        };
+        let partition = self.partitions.get_or_insert(place.partition);
         partition.flow();
         let history = (partition.given_back.remove(&place.offset)).unwrap_or(self.fresh);
         let entry = Entry {
@@ -181,7 +179,7 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
         }
         for id in ids.iter() {
             if let Some(entry) = self.entries.get_mut(id)
-                && let Some(partition) = self.partitions.get_mut(&entry.place.partition)
+                && let Some(partition) = self.partitions.get_mut(entry.place.partition)
             {
                 (entry.stage, entry.lingers_until) = (Stage::Running, None);
                 partition.waiting.remove(entry.place.offset);
@@ -225,11 +223,11 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
     /// Lets go of a running record, to be acknowledged.
     #[inline(always)]
     pub(super) fn finish(&mut self, id: Id) -> Option<T> {
-        let Entry { item, place, .. } = self.remove(id)?;
-        let partition = self.partitions.get_mut(&place.partition)?;
+        let place = self.detach(id)?;
+        let partition = self.partitions.get_mut(place.partition)?;
         partition.running.remove(place.offset);
         partition.note_finished(place.offset);
-        Some(item)
+        Some(self.entries.remove(&id)?.item)
     }
 
     /// Has a running record run again, as `history` says.
@@ -251,8 +249,11 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
         !self.set_aside.is_empty()
     }
 
+    #[inline(always)]
     pub(super) fn recall(&mut self) {
-        while let Some(id) = self.set_aside.pop_first() {
+        while self.has_set_aside()
+            && let Some(id) = self.set_aside.pop_first()
+        {
             self.reconsider(id);
         }
     }
@@ -272,10 +273,7 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
     /// record runs again.
     pub(super) fn interrupt(&mut self, id: Id, now: Instant) {
         if let Some(entry) = self.entries.get(&id) {
-            match self
-                .partitions
-                .get(&entry.place.partition)
-                .is_some_and(Partition::is_flowing)
+            match (self.partitions.get_mut(entry.place.partition)).is_some_and(|it| it.is_flowing())
             {
                 true => self.retry(id, entry.history, now),
                 false => self.abandon(id, now),
@@ -285,8 +283,10 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
 
     /// No call will start before `until`. Partitions that drain and cannot wait give up their records.
     pub(super) fn postpone(&mut self, until: Instant) {
-        for name in self.partition_names() {
-            (self.partitions.entry(name)).and_modify(|it| it.judge_retry(i64::MIN, Some(until)));
+        for name in self.partitions.names() {
+            if let Some(partition) = self.partitions.get_mut(name) {
+                partition.judge_retry(i64::MIN, Some(until));
+            }
             self.shed(name);
         }
     }
@@ -297,8 +297,8 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
         if self.next_batch.is_empty() {
             return;
         }
-        for name in self.partition_names() {
-            if (self.partitions.get_mut(&name)).is_some_and(|it| it.judge_batch(start)) {
+        for name in self.partitions.names() {
+            if (self.partitions.get_mut(name)).is_some_and(|it| it.judge_batch(start)) {
                 self.shed(name);
             }
         }
@@ -310,8 +310,8 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
         mut mode_of: impl FnMut(P) -> DispatchMode,
         now: Instant,
     ) {
-        for name in self.partition_names() {
-            let Some(partition) = self.partitions.get_mut(&name) else {
+        for name in self.partitions.names() {
+            let Some(partition) = self.partitions.get_mut(name) else {
                 continue;
             };
             let mode = mode_of(name);
@@ -325,18 +325,13 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
             }
             self.shed(name);
             if is_over {
-                self.partitions.remove(&name);
+                self.partitions.remove(name);
             }
         }
     }
 
-    /// In order, so that no result depends on a hash.
-    fn partition_names(&self) -> BTreeSet<P> {
-        self.partitions.keys().copied().collect()
-    }
-
     fn begin_draining(&mut self, name: P, now: Instant) {
-        let Some(partition) = self.partitions.get_mut(&name) else {
+        let Some(partition) = self.partitions.get_mut(name) else {
             return;
         };
         let (mut gathered, mut rests) = (None, Vec::new());
@@ -391,7 +386,7 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
     fn stop_running(&mut self, id: Id, history: History) -> Option<(Place<P>, &mut Partition)> {
         let entry = self.entries.get_mut(&id)?;
         (entry.stage, entry.history) = (Stage::Waiting, history);
-        let partition = self.partitions.get_mut(&entry.place.partition)?;
+        let partition = self.partitions.get_mut(entry.place.partition)?;
         partition.running.remove(entry.place.offset);
         partition.waiting.insert(entry.place.offset, id);
         Some((entry.place, partition))
@@ -399,11 +394,11 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
 
     /// Gives back the records of a partition that are not to run.
     fn shed(&mut self, name: P) {
-        while let Some(id) = (self.partitions.get_mut(&name)).and_then(Partition::pop_surplus)
-            && let Some(entry) = self.remove(id)
+        while let Some(id) = (self.partitions.get_mut(name)).and_then(Partition::pop_surplus)
+            && let Some(entry) = self.detach(id).and_then(|_| self.entries.remove(&id))
         {
             if entry.history != self.fresh
-                && let Some(partition) = self.partitions.get_mut(&name)
+                && let Some(partition) = self.partitions.get_mut(name)
             {
                 (partition.given_back).insert(entry.place.offset, entry.history);
             }
@@ -411,18 +406,20 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
         }
     }
 
+    /// Takes a record out of its lane and of whatever it waits in. Its entry must be removed next.
     #[inline(always)]
-    fn remove(&mut self, id: Id) -> Option<Entry<P, T>> {
-        let entry = self.entries.remove(&id)?;
+    fn detach(&mut self, id: Id) -> Option<Place<P>> {
+        let entry = self.entries.get(&id)?;
+        let place = entry.place;
         match (entry.stage, entry.history.rests_until) {
             (Stage::Waiting, Some(at)) => drop(self.resting.remove(&(at, id))),
             (Stage::Waiting, None) => drop((self.ready.remove(id), self.set_aside.remove(&id))),
             (Stage::Gathered, _) => self.next_batch.remove(id),
             (Stage::Running, _) => {}
         }
-        if let Some(next) = self.lanes.remove(entry.place.lane, id) {
+        if let Some(next) = self.lanes.remove(place.lane, id) {
             self.reconsider(next);
         }
-        Some(entry)
+        Some(place)
     }
 }
