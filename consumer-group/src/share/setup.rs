@@ -74,13 +74,28 @@ impl GroupSetup<'_> {
             Ok(found) => {
                 let is_idle = (found.values())
                     .all(|info| info.kind() == GroupKind::Share && info.members().is_empty());
-                let offsets = async || self.admin.group_offsets(self.group).await;
-                Ok(is_idle && offsets().await.is_ok_and(|offsets| offsets.is_empty()))
+                Ok(is_idle && !self.has_start_offsets().await?)
             }
             Err(error) => match error.code().map(ErrorCode) {
                 Some(ErrorCode::GROUP_ID_NOT_FOUND) => Ok(true),
                 // The group has members, and they read a topic that we may not describe.
                 Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED) => Ok(false),
+                _ => Err(error),
+            },
+        }
+    }
+
+    /// A failure to find out is an error: a new group that is joined unprepared skips records.
+    async fn has_start_offsets(&self) -> Result<bool> {
+        match self.admin.group_offsets(self.group).await {
+            Ok(offsets) => Ok(!offsets.is_empty()),
+            Err(error) => match error.code().map(ErrorCode) {
+                // These are about a topic in which the group has offsets.
+                Some(
+                    ErrorCode::TOPIC_AUTHORIZATION_FAILED | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+                ) => Ok(true),
+                // Without that request, a group that exists has been joined before.
+                _ if error.kind() == ErrorKind::Unsupported => Ok(true),
                 _ => Err(error),
             },
         }

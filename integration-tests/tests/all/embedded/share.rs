@@ -385,3 +385,15 @@ async fn a_group_passes_what_has_been_deleted_or_compacted_away() {
     work(&consumer);
     finish(&cluster).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_does_not_join_an_empty_group_whose_start_offsets_cannot_be_read() {
+    let cluster = cluster(2);
+    assert_eq!(first_of(join(&cluster, "a").await).await, 0);
+    let refusal = code::UNKNOWN_SERVER_ERROR;
+    cluster.inject(Fault::error(Api::DESCRIBE_SHARE_GROUP_OFFSETS, refusal));
+    let builder = ShareConsumer::builder(&cluster.client().await, "g").topic("jobs");
+    let error = builder.clone().join().await.unwrap_err();
+    assert_eq!(error.code(), Some(refusal));
+    assert_eq!(first_of(builder.join().await.unwrap()).await, 1);
+}
