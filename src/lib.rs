@@ -140,6 +140,8 @@ mod manual {
     struct Testing;
     #[doc = include_str!("../docs/transactions.md")]
     struct Transactions;
+    #[doc = include_str!("../docs/troubleshooting.md")]
+    struct Troubleshooting;
     #[doc = include_str!("../docs/typed-records.md")]
     struct TypedRecords;
 }

@@ -55,6 +55,7 @@ impl Losses {
             );
             let error = self.about(id, ErrorKind::Discarded, &what);
             tracing::error!(
+                target: "steady_kafka::consumer",
                 event = "record_discarded",
                 topic = error.topic(),
                 partition = error.partition(),
