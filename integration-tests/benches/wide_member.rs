@@ -1,7 +1,11 @@
 //! The memory of one group member that holds 100,000 partitions, at each stage of its life.
 //!
 //! The heap is counted as the bytes that the member's thread has asked the allocator for, its
-//! client's metadata included.
+//! client's metadata included. Counting slows the allocator, so this is a program of its own.
+
+#![allow(clippy::panic, clippy::unwrap_used)]
+
+mod support;
 
 use std::time::Duration;
 
@@ -10,7 +14,7 @@ use steady_kafka_client::internal;
 use steady_kafka_integration_tests::PATIENCE;
 use steady_kafka_testkit::TestCluster;
 
-use crate::{gain, peak_kibibytes, run_self, runtime};
+use support::{arguments, gain, peak_kibibytes, run_self, runtime};
 
 const PARTITIONS: usize = 100_000;
 /// Long enough for the first fetches of all partitions, and their commits.
@@ -18,8 +22,18 @@ const SETTLING: Duration = Duration::from_secs(10);
 /// Long enough for a renewal of every offset, and a check of the end of every log.
 const IDLE: Duration = Duration::from_secs(70);
 
+fn main() -> Result<()> {
+    match Vec::from_iter(arguments().iter().map(String::as_str))[..] {
+        [] => runtime().block_on(serve()),
+        // The rest are the processes that it starts.
+        ["member", bootstrap] => measure(bootstrap),
+        ["visitor", bootstrap] => runtime().block_on(visit(bootstrap)),
+        _ => panic!("give no argument"),
+    }
+}
+
 /// Serves a topic with one record in each partition, and has a member measured.
-pub async fn serve() -> Result<()> {
+async fn serve() -> Result<()> {
     let plan = TestCluster::builder().brokers(3).listen(0);
     let cluster = plan.topic("wide", PARTITIONS as i32).build();
     let producer = Producer::builder(&connect(&cluster.bootstrap()).await?).build()?;
@@ -36,7 +50,7 @@ pub async fn serve() -> Result<()> {
     Ok(())
 }
 
-pub fn measure(bootstrap: &str) -> Result<()> {
+fn measure(bootstrap: &str) -> Result<()> {
     let mut meter = HeapMeter {
         runtime: runtime(),
         held: 0,
@@ -70,7 +84,7 @@ pub fn measure(bootstrap: &str) -> Result<()> {
 }
 
 /// Joins the group, and leaves it as soon as it has half of the partitions.
-pub async fn visit(bootstrap: &str) -> Result<()> {
+async fn visit(bootstrap: &str) -> Result<()> {
     let mut visitor = join(&connect(bootstrap).await?).await?;
     gain(&mut visitor, PARTITIONS / 2).await?;
     visitor.close(PATIENCE).await

@@ -1,19 +1,20 @@
-//! What the client costs as partitions and topics multiply. It reads `/proc`, so it needs Linux.
+//! What the client costs as partitions and topics multiply.
 //!
 //! Each shape gets a process of its own with one thread, so neither the cluster nor an earlier
 //! shape counts toward its CPU time and memory. With the argument `real`, a real broker serves.
-//! With `memory`, it measures the [memory] of one very wide member instead.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
-mod memory;
+mod support;
 
 use std::time::Duration;
 
-use steady_kafka::{Client, Consumer, Event, Producer, Record, Result, Start};
+use steady_kafka::{Client, Consumer, Producer, Record, Result, Start};
 use steady_kafka_client::internal;
 use steady_kafka_integration_tests::{Cluster, PATIENCE, V4_4};
 use steady_kafka_testkit::TestCluster;
+
+use support::{arguments, first_number, gain, peak_kibibytes, run_self, runtime};
 
 /// How many topics, and how many partitions each has.
 const SHAPES: [(usize, usize); 4] = [(1, 1000), (1, 10_000), (100, 1), (1000, 1)];
@@ -24,26 +25,15 @@ const REFRESHES: u32 = 5;
 const IDLE_SECONDS: u32 = 10;
 
 fn main() -> Result<()> {
-    let args: Vec<_> = std::env::args().skip(1).collect();
-    let args = args.iter().map(String::as_str);
-    match args.filter(|&arg| arg != "--bench").collect::<Vec<_>>()[..] {
+    match Vec::from_iter(arguments().iter().map(String::as_str))[..] {
         [] => runtime().block_on(serve(false)),
         ["real"] => runtime().block_on(serve(true)),
-        ["memory"] => runtime().block_on(memory::serve()),
-        // The rest are the processes that those start.
-        ["member", bootstrap] => memory::measure(bootstrap),
-        ["visitor", bootstrap] => runtime().block_on(memory::visit(bootstrap)),
         [bootstrap, topics, partitions] => {
             let (topics, partitions) = (topics.parse().unwrap(), partitions.parse().unwrap());
             runtime().block_on(measure(bootstrap, topics, partitions))
         }
-        _ => panic!("give no argument, `real` or `memory`"),
+        _ => panic!("give no argument, or `real`"),
     }
-}
-
-fn runtime() -> tokio::runtime::Runtime {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder.enable_all().build().unwrap()
 }
 
 async fn serve(is_real: bool) -> Result<()> {
@@ -73,11 +63,6 @@ fn name(topic: usize) -> String {
 
 async fn run_client(bootstrap: &str, (topics, partitions): (usize, usize)) {
     run_self(&[bootstrap, &topics.to_string(), &partitions.to_string()]).await;
-}
-
-async fn run_self(args: &[&str]) {
-    let mut process = tokio::process::Command::new(std::env::current_exe().unwrap());
-    assert!(process.args(args).status().await.unwrap().success());
 }
 
 async fn measure(bootstrap: &str, topics: usize, partitions: usize) -> Result<()> {
@@ -146,16 +131,6 @@ async fn measure(bootstrap: &str, topics: usize, partitions: usize) -> Result<()
     tokio::try_join!(first.close(PATIENCE), second.close(PATIENCE)).map(drop)
 }
 
-/// Waits until a member has been given that many partitions.
-async fn gain(member: &mut Consumer, mut partitions: usize) -> Result<()> {
-    while partitions > 0 {
-        if let Some(Event::Assigned(assigned)) = member.next_event().await? {
-            partitions = partitions.saturating_sub(assigned.partitions().len());
-        }
-    }
-    Ok(())
-}
-
 struct Meter(Duration);
 
 impl Meter {
@@ -173,13 +148,4 @@ fn cpu_time() -> Duration {
         &std::fs::read_to_string("/proc/thread-self/schedstat").unwrap(),
         Duration::from_nanos,
     )
-}
-
-fn peak_kibibytes() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    first_number(status.split_once("VmHWM:").unwrap().1, u64::from)
-}
-
-fn first_number<T>(text: &str, unit: fn(u64) -> T) -> T {
-    unit(text.split_whitespace().next().unwrap().parse().unwrap())
 }
