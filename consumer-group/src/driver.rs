@@ -136,8 +136,9 @@ impl<A: Assignment> Driver<A> {
                 self.handle_view(view, alarm.now)?;
             }
             if alarm.now >= next_tick {
-                next_tick = alarm.now + TICK;
                 self.tick(alarm.now);
+                // Counted from its end, so that a long tick over many partitions leaves time for work.
+                next_tick = Instant::now() + TICK;
             }
             if let Some(result) = self.assignment.step(&shared, was_paused, &mut alarm) {
                 if let Some(by) = shared.with(|state| state.lifecycle.shutdown_by()) {

@@ -207,7 +207,8 @@ impl Topic {
             name,
             id: reply.topic_id,
             error: reply.error_code,
-            partitions: partitions.collect(),
+            // Collected in place, a vector would keep the reply's larger allocation.
+            partitions: partitions.collect::<Box<[_]>>().into(),
         })
     }
 
