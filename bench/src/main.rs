@@ -169,9 +169,10 @@ impl Plan {
     /// The versions and the hardware, without which no figure means anything.
     fn describe(&self, contenders: &[Contender], rounds: NonZero<usize>) -> [String; 2] {
         let versions: Vec<_> = contenders.iter().map(|it| it.version.as_str()).collect();
-        let cpus =
-            System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
-        let model = cpus.cpus().first().map_or("an unknown CPU", Cpu::brand);
+        let only_cpus = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
+        let system = System::new_with_specifics(only_cpus).ok();
+        let cpu = system.as_ref().and_then(|it| it.cpus().first());
+        let model = cpu.map_or("an unknown CPU", Cpu::brand);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let broker = match self.bootstrap {
             Some(_) => "against a given cluster".into(),
