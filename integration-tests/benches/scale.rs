@@ -17,7 +17,7 @@ use steady_kafka_testkit::TestCluster;
 use support::{arguments, first_number, gain, peak_kibibytes, run_self, runtime};
 
 /// How many topics, and how many partitions each has.
-const SHAPES: [(usize, usize); 4] = [(1, 1000), (1, 10_000), (100, 1), (1000, 1)];
+const SHAPES: [(usize, usize); 4] = [(1, 1000), (1, 10_000), (1000, 1), (4000, 1)];
 /// Every shape has batches of the same size, since what a batch costs would hide all else.
 const RECORDS_A_BATCH: usize = 10;
 const BATCHES_A_PARTITION: usize = 10;
