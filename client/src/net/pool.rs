@@ -5,7 +5,7 @@
 //! A new connection inherits the throttle of the one that it replaces.
 //!
 //! A bootstrap address is often a leader's. A pool for records then takes the bootstrap connection for
-//! itself, which saves a whole handshake, and the general pool opens another when it next needs one.
+//! itself, which saves a whole handshake, and the general pool opens another in the background.
 
 use std::collections::BTreeMap;
 use std::future::ready;
@@ -23,7 +23,7 @@ use super::{Broker, Connection, Dialer};
 use crate::backoff::Backoff;
 use crate::error::{Error, Result};
 use crate::health::Timings;
-use crate::task::lock;
+use crate::task::{inherit_gate, lock};
 
 /// A connection that has been quiet for longer may have died without a word, so it is not reused.
 const REUSE_WITHIN: Duration = Duration::from_secs(1);
@@ -42,7 +42,6 @@ pub enum Lane {
 }
 
 type Dial = Shared<BoxFuture<'static, Result<Connection>>>;
-type Entries = Arc<Mutex<BTreeMap<BrokerId, PooledConnection>>>;
 
 /// One owner's connections, at most one to each broker. Clones share them.
 #[derive(Clone, Debug)]
@@ -50,9 +49,9 @@ pub struct Pool {
     dialer: Arc<Dialer>,
     lane: Lane,
     timings: Timings,
-    entries: Entries,
-    /// The general pool's entries, if this pool may take a bootstrap connection from them.
-    general: Option<Entries>,
+    entries: Arc<Mutex<BTreeMap<BrokerId, PooledConnection>>>,
+    /// The general pool, if this pool may take a bootstrap connection from it.
+    general: Option<Box<Self>>,
     /// The throttles of the latest connection to each broker, kept after it has closed.
     throttles: Arc<Mutex<BTreeMap<BrokerId, ThrottleTracker>>>,
     /// The connections of all of the client's pools.
@@ -72,11 +71,15 @@ impl PooledConnection {
         (!connection.is_closed()).then_some(connection)
     }
 
-    /// Whether the connection has just shown that it works, and only its pool has it or waits for it.
+    /// The connection, if it has just shown that it works.
+    fn fresh(&self, now: Instant) -> Option<&Connection> {
+        (self.open()).filter(|it| it.read_at().is_some_and(|at| now < at + REUSE_WITHIN))
+    }
+
+    /// Whether the connection is fresh, and only its pool has it or waits for it.
     fn is_reusable(&self, now: Instant) -> bool {
-        self.open().is_some_and(|connection| {
-            (connection.read_at()).is_some_and(|at| now < at + REUSE_WITHIN)
-                && connection.throttle(now).is_none()
+        self.fresh(now).is_some_and(|connection| {
+            connection.throttle(now).is_none()
                 && self.dial.strong_count() == Some(1)
                 && connection.is_only_handle()
         })
@@ -108,7 +111,7 @@ impl Pool {
     /// A [`sibling`](Self::sibling) that may take this pool's bootstrap connections.
     pub(crate) fn reusing_sibling(&self, lane: Lane, timings: Timings) -> Self {
         Self {
-            general: Some(self.entries.clone()),
+            general: Some(Box::new(self.clone())),
             ..self.sibling(lane, timings)
         }
     }
@@ -159,11 +162,11 @@ impl Pool {
         (connection.broker().address == broker.address).then(|| connection.clone())
     }
 
-    /// One of this pool's connections that is open now, and as wanted.
-    pub(crate) fn find_open(&self, is_wanted: impl Fn(&Connection) -> bool) -> Option<Connection> {
-        let entries = lock(&self.entries);
-        let mut open = entries.values().filter_map(PooledConnection::open);
-        open.find(|it| is_wanted(it)).cloned()
+    /// One of this pool's connections that has just answered, and is as wanted.
+    pub(crate) fn find_fresh(&self, is_wanted: impl Fn(&Connection) -> bool) -> Option<Connection> {
+        let (entries, now) = (lock(&self.entries), Instant::now());
+        let mut fresh = entries.values().filter_map(|it| it.fresh(now));
+        fresh.find(|it| is_wanted(it)).cloned()
     }
 
     /// Whether a connection of this pool or of a sibling is open now, and as wanted.
@@ -195,8 +198,11 @@ impl Pool {
         let fits = |_: &_, it: &mut PooledConnection| {
             it.broker.address == broker.address && it.is_reusable(now)
         };
-        let (_, taken) = (lock(self.general.as_ref()?).extract_if(..BrokerId(0), fits)).next()?;
+        let general = self.general.as_ref()?;
+        let (_, taken) = (lock(&general.entries).extract_if(..BrokerId(0), fits)).next()?;
         let connection = self.dialer.reuse(taken.open()?, broker, self.lane);
+        // Metadata must go on being refreshed, even if new logins are refused by the time it is due.
+        tokio::spawn(inherit_gate(general.connect(&taken.broker).map(drop)));
         let dial = self.enter(broker.id, ready(Ok(connection)));
         dial.clone().now_or_never();
         Some(dial)

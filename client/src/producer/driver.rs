@@ -330,7 +330,7 @@ impl Driver<'_> {
         let gives_ids =
             |it: &Connection| ProduceFeatures::of(it).is_ok_and(|it| it.guarantees.idempotence);
         if self.shared.transactions.is_none()
-            && let Some(connection) = self.shared.cluster.general().find_open(gives_ids)
+            && let Some(connection) = self.shared.cluster.general().find_fresh(gives_ids)
             && let Some(request) = self.sender.poll_producer_id(now)
         {
             self.ask_for_id(connection.broker().id, Ok(connection), request);

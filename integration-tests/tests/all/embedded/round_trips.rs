@@ -82,7 +82,8 @@ async fn a_reused_connection_has_one_owner_and_counts_as_its_brokers() {
     let cluster = distant(Release::V4_4);
     let client = connect(&cluster, 0).await;
     let _producer = store(&client).await;
-    assert_eq!(cluster.broker(0).connections(), 1);
+    // The second is the replacement for metadata, which nothing has asked for yet.
+    assert_eq!(cluster.broker(0).connections(), 2);
     let link = &client.links()[0];
     assert!(link.broker() == 0 && link.round_trip().unwrap() >= ROUND_TRIP);
 
