@@ -7,8 +7,8 @@ use steady_kafka_client::internal::{
     Backoff, Broker, Connection, FetchReply, Pool, RetryState, Throttle, broker_error,
 };
 use steady_kafka_client::{Error, Isolation, Result, TopicPartition};
-use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::FetchRequest;
+use steady_kafka_protocol::{ErrorCode, Request};
 use tokio::time::Instant;
 
 use super::ingest::{Ingest, IngestContext, ReplySummary};
@@ -292,8 +292,13 @@ impl BrokerFetcher {
             return self.fail(error, router, now);
         }
         // A throttle time only brings the client back to its quota on requests. A fetch that is sent
-        // just as it ends exceeds that quota again, and is again answered without records.
-        let may_be_over_request_quota = batches == 0 && !throttle.is_zero() && !is_refused;
+        // just as it ends exceeds that quota again, and is again answered without records. Before
+        // KIP-219 a broker delays the reply instead, and leaves the records in it.
+        let version = || fetch.connection.highest_version::<FetchRequest>();
+        let may_be_over_request_quota = batches == 0
+            && !throttle.is_zero()
+            && !is_refused
+            && version().is_ok_and(FetchRequest::client_throttles);
         match batches > 0 || fetch.waited_by.is_some_and(|at| now >= at) {
             _ if may_be_over_request_quota => self.pause.back_off(now + throttle),
             true => self.pause.succeed(),
