@@ -11,7 +11,7 @@ use steady_kafka_client::{Isolation, TopicPartition};
 use steady_kafka_protocol::LeaderEpoch;
 use tokio::time::Instant;
 
-use super::offsets::MAX_PARTITIONS;
+use super::offsets::part_len;
 use crate::buffer::{AssignedPartition, FetchNeed, Ownership, Shared};
 use crate::support::{PagedMap, Pending};
 
@@ -53,7 +53,7 @@ async fn offsets_at(
         let connecting = cluster.general().connect(leader);
         async move {
             let (connection, mut offsets) = (connecting.await.ok()?, Offsets::default());
-            for part in wanted.chunks(MAX_PARTITIONS) {
+            for part in wanted.chunks(part_len(wanted.len())) {
                 let part =
                     Vec::from_iter(part.iter().map(|&it| (it, LeaderEpoch::NONE, timestamp)));
                 for (name, answer) in list_offsets(&connection, &part, isolation).await.ok()? {

@@ -16,8 +16,11 @@ use super::lookup::{Answer, Lookup, Question};
 /// The first OffsetForLeaderEpoch that needs no more than the right to the topic.
 const FIRST_FOR_CONSUMERS: i16 = 3;
 
-/// The most partitions in one request. Until its reply is read, each takes some hundred bytes.
-pub(super) const MAX_PARTITIONS: usize = 2000;
+/// How many of `count` partitions go into one request. Each partition takes some hundred bytes until
+/// the reply is read, but each request takes a round trip, so there are at most four.
+pub(super) fn part_len(count: usize) -> usize {
+    count.div_ceil(4).max(2000)
+}
 
 type Offsets = Result<PerPartition<Option<i64>>>;
 
@@ -28,7 +31,7 @@ pub(super) async fn ask(
     isolation: Isolation,
 ) -> Vec<Result<Answer>> {
     let mut answers = Vec::with_capacity(lookups.len());
-    for part in lookups.chunks(MAX_PARTITIONS) {
+    for part in lookups.chunks(part_len(lookups.len())) {
         answers.extend(ask_at_once(connection, part, isolation).await);
     }
     answers
