@@ -224,9 +224,10 @@ impl<P: Copy + Ord + Hash, T> Scheduler<P, T> {
     #[inline(always)]
     pub(super) fn finish(&mut self, id: Id) -> Option<T> {
         let place = self.detach(id)?;
-        let partition = self.partitions.get_mut(place.partition)?;
-        partition.running.remove(place.offset);
-        partition.note_finished(place.offset);
+        if let Some(partition) = self.partitions.get_mut(place.partition) {
+            partition.running.remove(place.offset);
+            partition.note_finished(place.offset);
+        }
         Some(self.entries.remove(&id)?.item)
     }
 
