@@ -32,7 +32,7 @@ steady users set -F admin.properties billing < password.txt
 steady users delete -F admin.properties billing
 steady tokens create -F orders.properties --renewer User:scheduler --show-hmac
 steady tokens list -F orders.properties
-steady tokens renew -F orders.properties 5pTkYJ0nQx2bHc7WvLr3Zg --period-ms 3600000
+steady tokens renew -F orders.properties 5pTkYJ0nQx2bHc7WvLr3Zg --period 1h
 steady tokens expire -F orders.properties 5pTkYJ0nQx2bHc7WvLr3Zg
 steady log-dirs list -b localhost:9092
 steady log-dirs replicas -b localhost:9092

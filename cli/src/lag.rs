@@ -1,4 +1,4 @@
-//! What `top`, `groups describe` and `doctor` share about lag: a flag, and figures as short text.
+//! What `top`, `groups describe` and `doctor` share about lag: flags, and figures as short text.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -6,6 +6,21 @@ use std::time::Duration;
 use steady_kafka::admin::{LagMonitor, LagProgress};
 
 use crate::{duration, stderr};
+
+/// Reads a duration of `--interval` or `--step-timeout`, in which a bare number is seconds.
+pub fn duration_or_seconds(text: &str) -> Result<Duration, &'static str> {
+    match text.parse::<u32>() {
+        Ok(seconds) => Ok(Duration::from_secs(seconds.into())),
+        Err(_) => duration::parse(text),
+    }
+}
+
+/// Reads an `--interval`.
+pub fn interval(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
+    let time = Some(duration_or_seconds(text)?).filter(|time| allowed.contains(time));
+    time.ok_or("give a time from 100ms to 1d")
+}
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct StuckAfter {

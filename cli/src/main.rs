@@ -147,6 +147,30 @@ fn the_flags_are_consistent() {
 }
 
 #[test]
+fn every_flag_for_a_length_of_time_takes_a_unit() {
+    fn check(command: &clap::Command) -> usize {
+        let mut count = 0;
+        for argument in command.get_arguments() {
+            match argument.get_value_names().map(|names| names[0].as_str()) {
+                Some("SECONDS" | "MS" | "MILLIS") => panic!("{argument} takes no DURATION"),
+                Some("DURATION") => count += 1,
+                _ => continue,
+            }
+            let flag = clap::Arg::new("time").value_parser(argument.get_value_parser().clone());
+            for text in ["200ms", "10s", "90m", "1d"] {
+                let alone = clap::Command::new("steady").arg(flag.clone());
+                let parsed = alone.try_get_matches_from(["steady", text]);
+                assert!(parsed.is_ok(), "{argument} refuses {text}");
+            }
+        }
+        count + command.get_subcommands().map(check).sum::<usize>()
+    }
+    let mut all = flags();
+    all.build();
+    assert!(check(&all) >= 9);
+}
+
+#[test]
 fn a_letter_and_a_name_go_together_in_every_command() {
     const PAIRS: [(char, &str); 6] = [
         ('t', "topic"),

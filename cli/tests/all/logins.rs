@@ -43,7 +43,7 @@ async fn the_default_ticket_cache_logs_in_and_manages_a_token_that_logs_in_too()
 
     let listed = by_ticket("tokens list").await.quiet();
     assert!(listed.contains(id) && !listed.contains(hmac), "{listed}");
-    let renewed = by_ticket(&format!("tokens renew {id} --period-ms 600000 --json")).await;
+    let renewed = by_ticket(&format!("tokens renew {id} --period 10m --json")).await;
     let renewed: Value = serde_json::from_str(&renewed.quiet()).unwrap();
     assert!(renewed["expires"].as_i64().unwrap() < token["expires"].as_i64().unwrap());
 

@@ -31,9 +31,14 @@ pub struct Args {
     pub watch: bool,
 
     /// How often --watch shows it
-    #[arg(long, value_name = "SECONDS", default_value_t = 2, requires = "watch")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    interval: u32,
+    #[arg(
+        long,
+        value_name = "DURATION",
+        default_value = "2s",
+        requires = "watch"
+    )]
+    #[arg(value_parser = crate::lag::interval)]
+    interval: Duration,
 
     #[command(flatten)]
     stuck_after: StuckAfter,
@@ -61,7 +66,7 @@ impl Args {
 
     /// Only the first look can end the command with an error. Watching goes on through an outage.
     async fn watch(&self, monitor: LagMonitor) -> Result {
-        let interval = Duration::from_secs(self.interval.into());
+        let interval = self.interval;
         let (mut monitor, mut stdout) = (monitor.interval(interval), Stdout::new());
         if timeout(FIRST_LOOK, monitor.look()).await.is_err()
             && monitor.lag_of(&self.group).is_err()

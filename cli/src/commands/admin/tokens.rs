@@ -9,6 +9,7 @@ use steady_kafka::admin::{Admin, DelegationToken, NewToken};
 use super::Common;
 use super::confirm::Confirm;
 use super::listing::{Listing, row};
+use crate::duration;
 use crate::exit::{Failure, Result};
 
 #[derive(clap::Subcommand)]
@@ -25,16 +26,16 @@ pub enum Action {
         #[arg(long = "renewer", value_name = "User:NAME")]
         renewers: Vec<String>,
         /// How long renewals can keep it alive, if less than the broker allows
-        #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..))]
-        max_lifetime_ms: Option<u64>,
+        #[arg(long, value_name = "DURATION", value_parser = lifetime)]
+        max_lifetime: Option<Duration>,
         #[command(flatten)]
         output: Output,
     },
     /// Put off a token's expiry
     Renew {
         /// The new expiry, counted from now, if not the broker's default
-        #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..))]
-        period_ms: Option<u64>,
+        #[arg(long, value_name = "DURATION", value_parser = lifetime)]
+        period: Option<Duration>,
         #[command(flatten)]
         token: Token,
     },
@@ -45,6 +46,12 @@ pub enum Action {
         #[command(flatten)]
         token: Token,
     },
+}
+
+/// The protocol counts whole milliseconds.
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    let time = Some(duration::parse(text)?).filter(|time| time.as_millis() > 0);
+    time.ok_or("give at least 1ms")
 }
 
 #[derive(clap::Args)]
@@ -107,27 +114,24 @@ impl Action {
             Self::Create {
                 owner,
                 renewers,
-                max_lifetime_ms,
+                max_lifetime,
                 output,
             } => {
                 let mut new = renewers.iter().fold(NewToken::new(), NewToken::renewer);
                 if let Some(owner) = owner {
                     new = new.owner(owner);
                 }
-                if let Some(millis) = max_lifetime_ms {
-                    new = new.max_lifetime(Duration::from_millis(millis));
+                if let Some(lifetime) = max_lifetime {
+                    new = new.max_lifetime(lifetime);
                 }
                 let admin = output.common.admin().await?;
                 output
                     .print(&[admin.create_delegation_token(new).await?])
                     .await
             }
-            Self::Renew { period_ms, token } => {
+            Self::Renew { period, token } => {
                 let renew = async |admin: &Admin| {
-                    let (found, period) = (
-                        token.find(admin).await?,
-                        period_ms.map(Duration::from_millis),
-                    );
+                    let found = token.find(admin).await?;
                     let expiry = admin.renew_delegation_token(found.hmac(), period).await?;
                     let mut rows = Listing::new("id expires");
                     row!(rows, found.id(), expiry);

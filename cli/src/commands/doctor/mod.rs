@@ -11,7 +11,7 @@ use steady_kafka::doctor::{Doctor, Status};
 use self::finding::Finding;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
-use crate::lag::StuckAfter;
+use crate::lag::{self, StuckAfter};
 use crate::registry::RegistryUrl;
 use crate::signal::Stop;
 use crate::stdout;
@@ -35,8 +35,9 @@ pub struct Args {
     group: Option<String>,
 
     /// How long one step may take
-    #[arg(long, value_name = "SECONDS", default_value_t = 10)]
-    step_timeout: u64,
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    #[arg(value_parser = lag::duration_or_seconds)]
+    step_timeout: Duration,
 
     #[command(flatten)]
     stuck_after: StuckAfter,
@@ -54,7 +55,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, stop: &Stop) -> Result {
-        let timeout = Duration::from_secs(self.step_timeout);
+        let timeout = self.step_timeout;
         let doctor = Doctor::new(self.connection.builder()?).step_timeout(timeout);
         let doctor = doctor.stuck_after(self.stuck_after.time());
         let doctor = self.topics.iter().fold(doctor, Doctor::topic);

@@ -19,9 +19,8 @@ use tracing::subscriber::{NoSubscriber, set_default};
 
 use self::snapshot::Snapshot;
 use crate::connection::Connection;
-use crate::duration;
 use crate::exit::{Failure, Result};
-use crate::lag::StuckAfter;
+use crate::lag::{self, StuckAfter};
 use crate::signal::Stop;
 use crate::stdout::Stdout;
 
@@ -46,7 +45,7 @@ pub struct Args {
     groups: Vec<String>,
 
     /// How often the brokers are asked
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = interval)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = lag::interval)]
     interval: Duration,
 
     #[command(flatten)]
@@ -95,12 +94,6 @@ impl Args {
         let _ = timeout(RESTORE, screen).await;
         Ok(())
     }
-}
-
-fn interval(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
-    let time = Some(duration::parse(text)?).filter(|time| allowed.contains(time));
-    time.ok_or("give a time from 100ms to 1h")
 }
 
 /// SIGHUP and SIGQUIT would otherwise end the program with the terminal in raw mode.
