@@ -93,6 +93,25 @@ async fn a_large_value_arrives_whole_or_may_be_left_unread() {
 }
 
 #[tokio::test]
+async fn a_command_that_outlives_a_kill_still_reads_its_whole_input() {
+    // It reads only once the test has killed `steady`, and gives up if the test has failed.
+    let script = r#"echo started
+        for _ in $(seq 600); do [ -e killed ] && break; sleep 0.05; done
+        tr -cd Z | wc -c >> done"#;
+    for flags in ["", "--batch 1"] {
+        let (cluster, desk) = (cluster(1), Desk::new());
+        cluster.partition("t", 0).append(["Z".repeat(900_000)]);
+        let mut run = desk.start(&cluster, flags, script);
+        assert_eq!(run.line().await, "started");
+        run.signal(Signal::KILL);
+        run.exited().await;
+        fs::write(desk.0.path().join("killed"), "").unwrap();
+        desk.has_done(1).await;
+        assert_eq!(desk.done().trim(), "900000", "{flags}");
+    }
+}
+
+#[tokio::test]
 async fn a_key_too_long_for_the_environment_stops_it_at_that_record() {
     let cluster = holding(2);
     cluster

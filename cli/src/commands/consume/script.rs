@@ -3,15 +3,14 @@
 //! Records reach it through stdin and the environment, and never through the command line.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 use steady_kafka::{Client, HandlerError, Message, MessageRef};
-use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
 use super::decode::{Decoder, Undecoded};
@@ -143,7 +142,7 @@ async fn feed_patiently(command: &mut Command, input: &[u8]) -> ExitStatus {
                 failures += 1;
                 if failures.is_power_of_two() {
                     tracing::warn!(
-                        "cannot run sh: {why}. Trying again. Check PATH, and the limits on processes and open files"
+                        "cannot run sh: {why}. Trying again. Check PATH, TMPDIR, and the limits on processes and open files"
                     );
                 }
                 tokio::time::sleep(START_AGAIN).await;
@@ -152,25 +151,34 @@ async fn feed_patiently(command: &mut Command, input: &[u8]) -> ExitStatus {
     }
 }
 
-async fn feed(command: &mut Command, value: &[u8]) -> io::Result<ExitStatus> {
-    let (mut stdin, theirs) = pipe::pipe()?;
-    // What fits goes in first, so that a command that outlives us does not see half a value.
-    let written = stdin.write(value).await?;
-    let spawned = command.stdin(theirs.into_blocking_fd()?).spawn();
-    // This closes our copy of the child's end of the pipe.
+async fn feed(command: &mut Command, input: &[u8]) -> io::Result<ExitStatus> {
+    let input = input.to_vec();
+    let stdin = tokio::task::spawn_blocking(move || file_holding(&input)).await??;
+    let spawned = command.stdin(stdin).spawn();
+    // This closes our copy of the file.
     command.stdin(Stdio::null());
-    let mut child = Family(spawned?);
-    let write_rest = async move {
-        // A command need not read its input.
-        let _ = stdin.write_all(&value[written..]).await;
-        drop(stdin);
-        std::future::pending().await
-    };
-    tokio::select! {
-        biased;
-        status = child.0.wait() => status,
-        never = write_rest => never,
-    }
+    Family(spawned?).0.wait().await
+}
+
+/// A file without a name. It is complete before the command starts, whereas a pipe would end early
+/// if this process were killed, and the command would take part of its input for all of it.
+fn file_holding(input: &[u8]) -> io::Result<File> {
+    let mut file = file_in_memory().or_else(|_| tempfile::tempfile())?;
+    file.write_all(input)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// This keeps records off the disk, and needs no writable directory.
+#[cfg(target_os = "linux")]
+fn file_in_memory() -> io::Result<File> {
+    use rustix::fs::{MemfdFlags, memfd_create};
+    Ok(memfd_create("steady-stdin", MemfdFlags::CLOEXEC)?.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn file_in_memory() -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// A shell that is killed with its whole process group, if it is dropped before it has ended.
