@@ -5,6 +5,7 @@
 
 use super::contents::{Contents, Span};
 use super::read::Origin;
+use super::syntax::unescape_common;
 
 /// Fills `contents`, and returns the origin and timestamp. `None` leaves `contents` unusable.
 pub fn read(line: &str, contents: &mut Contents) -> Option<(Origin, Option<i64>)> {
@@ -84,44 +85,10 @@ impl Rest<'_> {
 
     fn string(&mut self, contents: &mut Contents) -> Option<Span> {
         self.skip(b"\"")?;
-        let unescape = |out: &mut Vec<u8>| self.unescape(out).ok_or_else(String::new);
+        let unescape = |out: &mut Vec<u8>| {
+            self.0 = unescape_common(self.0, out).ok_or_else(String::new)?;
+            Ok(())
+        };
         contents.add_with(unescape).ok()
     }
-
-    /// Copies eight bytes at a time, and takes back those from the first special one on.
-    #[inline(always)]
-    fn unescape(&mut self, out: &mut Vec<u8>) -> Option<()> {
-        let mut rest = self.0;
-        loop {
-            let word = rest.first_chunk::<8>()?;
-            out.extend_from_slice(word);
-            let plain = plain_bytes(u64::from_le_bytes(*word));
-            if plain == 8 {
-                rest = &rest[8..];
-                continue;
-            }
-            out.truncate(out.len() - 8 + plain);
-            rest = match &rest[plain..] {
-                [b'"', rest @ ..] => {
-                    self.0 = rest;
-                    return Some(());
-                }
-                [b'\\', letter, rest @ ..] => {
-                    out.push(super::syntax::escaped_by(*letter)?);
-                    rest
-                }
-                _ => return None,
-            };
-        }
-    }
-}
-
-/// How many bytes of `word` come before its first quote, backslash or control character.
-#[inline(always)]
-fn plain_bytes(word: u64) -> usize {
-    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
-    // Subtracting sets the top bit of the first byte that is below the limit, and of none before it.
-    let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
-    let special = below(word, b' ') | below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1);
-    special.trailing_zeros() as usize / 8
 }

@@ -78,26 +78,63 @@ pub fn unquoted(json: &str) -> Option<&str> {
 /// Appends the text of a valid JSON string. `serde_json` would allocate for each one that has an
 /// escape, as most have that hold a JSON document, so it gets only those with a rare one.
 pub fn unescape(string: &str, out: &mut Vec<u8>) -> Result<(), String> {
-    let (start, mut rest) = (out.len(), unquoted(string).unwrap_or_default().as_bytes());
-    while let Some(at) = memchr::memchr(b'\\', rest) {
-        out.extend_from_slice(&rest[..at]);
-        let Some(byte) = rest.get(at + 1).copied().and_then(escaped_by) else {
-            out.truncate(start);
-            let text: String = serde_json::from_str(string)
-                .map_err(|_| r"a string has half of a surrogate pair in a \u escape")?;
-            out.extend_from_slice(text.as_bytes());
-            return Ok(());
-        };
-        out.push(byte);
-        rest = &rest[at + 2..];
+    let (start, text) = (out.len(), unquoted(string).unwrap_or_default());
+    if memchr::memchr(b'\\', text.as_bytes()).is_none() {
+        out.extend_from_slice(text.as_bytes());
+    } else if unescape_common(&string.as_bytes()[1..], out).is_none() {
+        out.truncate(start);
+        let text: String = serde_json::from_str(string)
+            .map_err(|_| r"a string has half of a surrogate pair in a \u escape")?;
+        out.extend_from_slice(text.as_bytes());
     }
-    out.extend_from_slice(rest);
     Ok(())
+}
+
+/// Appends the text of the string that `rest` starts in, and returns what follows its closing quote.
+/// `None` is for a rare escape or bad syntax, and leaves some bytes in `out`.
+///
+/// It copies eight bytes at a time, and takes back those from the first special one on.
+#[inline(always)]
+pub fn unescape_common<'a>(mut rest: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
+    loop {
+        let word = rest.first_chunk().copied().unwrap_or_else(|| padded(rest));
+        out.extend_from_slice(&word);
+        let plain = plain_bytes(u64::from_le_bytes(word));
+        if plain == 8 {
+            rest = &rest[8..];
+            continue;
+        }
+        out.truncate(out.len() - 8 + plain);
+        rest = match &rest[plain..] {
+            [b'"', rest @ ..] => return Some(rest),
+            [b'\\', letter, rest @ ..] => {
+                out.push(escaped_by(*letter)?);
+                rest
+            }
+            _ => return None,
+        };
+    }
+}
+
+/// Fills up a word with NUL, which is not plain, so that no step passes the end of the text.
+#[cold]
+fn padded(tail: &[u8]) -> [u8; 8] {
+    std::array::from_fn(|index| tail.get(index).copied().unwrap_or(0))
+}
+
+/// How many bytes of `word` come before its first quote, backslash or control character.
+#[inline(always)]
+fn plain_bytes(word: u64) -> usize {
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    // Subtracting sets the top bit of the first byte that is below the limit, and of none before it.
+    let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
+    let special = below(word, b' ') | below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1);
+    special.trailing_zeros() as usize / 8
 }
 
 /// The byte that a backslash and `letter` stand for, unless that escape is a rare one.
 #[inline(always)]
-pub fn escaped_by(letter: u8) -> Option<u8> {
+fn escaped_by(letter: u8) -> Option<u8> {
     match letter {
         b'"' | b'\\' | b'/' => Some(letter),
         b'n' => Some(b'\n'),
