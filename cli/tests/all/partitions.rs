@@ -131,12 +131,14 @@ async fn kcat_finds_each_record_in_its_partition_and_with_its_timestamp_or_none(
     let times = ["null", "5", "-62135596800000"];
     let lines =
         times.map(|time| format!("{{\"offset\":0,\"timestamp\":{time},\"value\":\"t\"}}\n"));
-    let run = start(format!("produce -t {source} -p 2 --json"));
-    (run.fed(lines.concat()).await).expect(0, "line 2 is older than the retention.ms");
+    let run = start(format!("produce -t {source} -p 2 --json --allow-expiry"));
+    run.fed(lines.concat()).await.expect(0, "");
 
     let backup = start(format!("consume -t {source} -e --json")).end().await;
-    let restore = start(format!("produce -t {restored} --json"));
-    (restore.fed(backup.quiet()).await).expect(0, "is older than the retention.ms");
+    let restore = start(format!("produce -t {restored} --json --allow-expiry"));
+    restore.fed(backup.quiet()).await.expect(0, "");
+    let refused = start(format!("produce -t {restored} --json")).fed(&lines[1]);
+    refused.await.expect(2, "is older than the retention.ms");
     let flags = format!("-t {source} --to {copied} -G {copied} --transactional-id {copied} -e");
     start(format!("copy {flags}")).end().await.expect(0, "");
 

@@ -240,7 +240,7 @@ async fn a_blank_line_is_a_record_and_the_first_gets_a_warning() {
 }
 
 #[tokio::test]
-async fn a_restore_names_the_first_line_that_the_topic_would_delete() {
+async fn a_restore_stops_at_the_first_line_that_the_topic_would_delete() {
     let cluster = cluster(1);
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis();
     let line = |hours: u128| {
@@ -249,12 +249,20 @@ async fn a_restore_names_the_first_line_that_the_topic_would_delete() {
             now - hours * 3_600_000
         )
     };
-    let lines = [0, 1, 3, 4].map(line).concat();
-    cluster.topic("t").set_config("retention.ms", 7_200_000);
-    let ended = on(&cluster, "produce --json").fed(&lines).await;
-    ended.expect(0, "line 3 is older than the retention.ms=7200000");
-    assert!(!ended.stderr.contains("line 4"), "{ended:?}");
-    cluster.topic("t").set_config("retention.ms", -1);
-    on(&cluster, "produce --json").fed(&lines).await.quiet();
-    assert_eq!(cluster.topic("t").records().len(), 8);
+    let (topic, lines) = (cluster.topic("t"), [0, 1, 3, 0].map(line).concat());
+    let restore = |flags| on(&cluster, &format!("produce --json {flags}")).fed(&lines);
+    topic.set_config("retention.ms", 7_200_000);
+    for (flags, stored) in [("--transactional-id x", 0), ("", 2)] {
+        let ended = restore(flags).await;
+        ended.expect(2, "line 3");
+        ended.expect(2, "older than the retention.ms=7200000");
+        assert_eq!(topic.committed_records().len(), stored);
+    }
+    restore("--allow-expiry").await.quiet();
+    topic.set_config("message.timestamp.type", "LogAppendTime");
+    restore("").await.quiet();
+    topic.set_config("message.timestamp.type", "CreateTime");
+    topic.set_config("retention.ms", -1);
+    restore("").await.quiet();
+    assert_eq!(topic.committed_records().len(), 14);
 }

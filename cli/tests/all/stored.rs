@@ -42,6 +42,7 @@ async fn json_lines_restore_with_their_partitions() {
 #[tokio::test]
 async fn json_lines_restore_into_a_topic_of_another_size() {
     let smaller = cluster(1);
+    smaller.topic("t").set_config("retention.ms", -1);
     let ended = on(&smaller, "produce --json").fed(RECORDS).await;
     ended.expect(1, "has no partition 1, only 0 to 0. Give --by-key");
     ended.expect(1, "nothing after line 3 was sent");
@@ -53,6 +54,7 @@ async fn json_lines_restore_into_a_topic_of_another_size() {
     assert_eq!(smaller.topic("t").end_offsets(), [4]);
 
     let larger = cluster(3);
+    larger.topic("t").set_config("retention.ms", -1);
     let ended = on(&larger, "produce --json").fed(RECORDS).await;
     ended.expect(0, "does not say how many the source had");
     assert_eq!(larger.topic("t").end_offsets(), [2, 2, 0]);
@@ -61,6 +63,7 @@ async fn json_lines_restore_into_a_topic_of_another_size() {
 #[tokio::test]
 async fn a_dead_letter_opens_whole_and_is_still_written_the_same() {
     let cluster = cluster(1);
+    cluster.topic("t").set_config("retention.ms", -1);
     on(&cluster, "produce --json")
         .fed(DEAD_LETTER)
         .await

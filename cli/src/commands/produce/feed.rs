@@ -95,7 +95,7 @@ impl Feed {
                         is_last,
                     )
                 }
-                Err(Refusal::Place(error)) => (Err(error), true),
+                Err(Refusal::Topic(error)) => (Err(error), true),
                 // Its partition is not known, so any later record could leave a gap.
                 Err(Refusal::Line(why)) => (Err(Error::new(ErrorKind::Corrupt, why)), self.gapless),
             };

@@ -47,6 +47,10 @@ pub struct Args {
     /// otherwise
     #[arg(long, requires = "json", conflicts_with_all = ["partition", "by_key"])]
     pub keep_partitions: bool,
+
+    /// With --json, send records that are older than the topic's retention.ms
+    #[arg(long, requires = "json")]
+    pub allow_expiry: bool,
 }
 
 /// The key, value and headers that a line gives.

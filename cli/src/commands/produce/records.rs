@@ -37,8 +37,9 @@ pub struct Records {
 /// Why a line makes no record.
 pub enum Refusal {
     Line(String),
-    /// Its place would split a key, or depends on a number of partitions that cannot be learnt.
-    Place(Error),
+    /// The topic would split its key or delete it at once, or cannot be asked about that. No later
+    /// line is sent.
+    Topic(Error),
 }
 
 impl From<String> for Refusal {
@@ -58,7 +59,7 @@ impl Records {
         Self {
             after_key: (flags.key_delimiter.as_deref()).map(|it| Finder::new(it).into_owned()),
             placement: Placement::new(client, &flags.topic, flags.keep_partitions, None),
-            retention: Retention::new(client),
+            retention: Retention::new(client, flags.allow_expiry),
             is_plain_text: input.is_plain_text(),
             skips_blanks: !input.is_whole() && (flags.json || encoder.takes_json_values()),
             flags,
@@ -86,6 +87,7 @@ impl Records {
     }
 
     pub fn start_chunk(&mut self) {
+        self.retention.read_clock();
         if self.flags.keeps_partitions() {
             self.placement.look_at_target();
         }
@@ -96,7 +98,7 @@ impl Records {
     }
 
     /// The record of the next line, or `None` for a blank one where JSON is due. It waits only
-    /// to learn about the topic, at the first records that keep their partitions.
+    /// to learn about the topic, at the first records that keep their partitions or timestamps.
     #[inline]
     pub async fn next<'a>(
         &'a mut self,
@@ -137,12 +139,13 @@ impl Records {
         if let Some(original) = self.parsed.timestamp {
             record = record.original_timestamp_millis(original);
             if let Some(at) = original.filter(|&at| self.retention.may_delete(at)) {
-                Box::pin(self.retention.check(&self.flags.topic, self.number, at)).await;
+                let checked = Box::pin(self.retention.check(&self.flags.topic, at)).await;
+                checked.map_err(Refusal::Topic)?;
             }
         }
         if let Some(origin) = self.parsed.origin {
             let placed = self.placement.place(record, fields.key, origin).await;
-            record = placed.map_err(Refusal::Place)?;
+            record = placed.map_err(Refusal::Topic)?;
         }
         Ok(Some(record))
     }

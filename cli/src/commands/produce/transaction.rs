@@ -85,10 +85,13 @@ impl Feed {
                 let record = match records.next(line).await {
                     Ok(Some(record)) => record,
                     Ok(None) => continue,
-                    Err(Refusal::Place(error)) => return Err(error.into()),
-                    Err(Refusal::Line(why)) => {
+                    Err(refusal) => {
+                        let failure = match refusal {
+                            Refusal::Topic(error) => error.into(),
+                            Refusal::Line(why) => Failure::failed(why),
+                        };
                         let (unit, number) = (self.input.unit(), records.number());
-                        return Err(Failure::failed(format!("{unit} {number}: {why}")));
+                        return Err(failure.context(&format!("{unit} {number}")));
                     }
                 };
                 let receipt = transaction.enqueue(record).await;
