@@ -77,8 +77,6 @@ pub struct Placement {
     /// What a broker answered when it was asked about known counts that differed.
     rechecked: BTreeMap<Sizes, Sizes>,
     has_warned: bool,
-    /// The highest partition that was kept although its topic's count was not known.
-    highest_unchecked: Option<i32>,
 }
 
 impl Placement {
@@ -97,7 +95,6 @@ impl Placement {
             check: (!always_keeps).then(|| SplitKeyCheck::new(client, target, source)),
             rechecked: BTreeMap::new(),
             has_warned: false,
-            highest_unchecked: None,
         }
     }
 
@@ -118,6 +115,15 @@ impl Placement {
         self.target_count = self.counts.known(&self.target);
     }
 
+    /// How many partitions the target has.
+    #[inline]
+    pub async fn target_count(&self) -> Result<i32> {
+        match self.target_count {
+            Some(count) => Ok(count),
+            None => self.counts.get(&self.target).await,
+        }
+    }
+
     /// Gives `record`, which has `key`, the partition of its `origin`, or leaves it to be placed by
     /// key. Fails if that partition would split the key.
     pub async fn place<'a>(
@@ -129,19 +135,13 @@ impl Placement {
         if self.check.is_none() {
             return Ok(record.partition(origin.partition));
         }
-        let target = match self.target_count {
-            Some(count) => count,
-            None => self.counts.get(&self.target).await?,
-        };
+        let target = self.target_count().await?;
         let count = match origin.partition_count {
             Some(source) => match self.common_size(Sizes { source, target }).await? {
                 Some(count) => count,
                 None => return Ok(record),
             },
-            None => {
-                self.highest_unchecked = self.highest_unchecked.max(Some(origin.partition));
-                target
-            }
+            None => target,
         };
         if let (Some(check), Some(key)) = (&mut self.check, key)
             && !check.has_ended()
@@ -182,20 +182,5 @@ impl Placement {
         };
         self.rechecked.insert(known, sizes);
         Ok(sizes)
-    }
-
-    /// At the end of the input, warns if the target may have more partitions than the source had.
-    pub fn finish(&self) {
-        if let Some(highest) = self.highest_unchecked
-            && let Some(count) = self.counts.known(&self.target)
-            && highest < count - 1
-        {
-            tracing::warn!(
-                "records kept their partitions, of which the highest is {highest}, and topic {:?} \
-                 has {count}. The input does not say how many the source had. If it had fewer, \
-                 keys are not where producers put them: restore into an empty topic with --by-key",
-                self.target
-            );
-        }
     }
 }

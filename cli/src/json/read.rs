@@ -28,6 +28,8 @@ const HEADERS: &str = r#""headers" must be a list such as [{"key":"name","value"
 pub struct Parsed {
     pub contents: Contents,
     pub origin: Option<Origin>,
+    /// Whether the line has an `offset`, and so describes a record that a topic has held.
+    pub is_stored: bool,
     /// `None` if the line does not say, and `Some(None)` for a record that has no timestamp.
     pub timestamp: Option<Option<i64>>,
     /// The parts that are not the record's bytes, but the JSON that `consume -s` made of them.
@@ -57,6 +59,7 @@ impl Parsed {
             return self.read_any(text, wants_partition, unknown);
         };
         (self.origin, self.timestamp) = (wants_partition.then_some(origin), Some(timestamp));
+        self.is_stored = true;
         Ok(())
     }
 
@@ -88,7 +91,9 @@ impl Parsed {
         ] = named(text, &RECORD, &mut unknown)?;
         self.contents.clear();
         (self.contents.key, self.contents.value) = self.read_pair(key, value)?;
-        self.timestamp = (timestamp.map(|json| read_timestamp(json, offset))).transpose()?;
+        self.is_stored = offset.and_then(whole_number).is_some();
+        self.timestamp =
+            (timestamp.map(|json| read_timestamp(json, self.is_stored))).transpose()?;
         match headers {
             None | Some("null") => {}
             Some(list) if list.starts_with('[') => {
@@ -196,12 +201,11 @@ fn named<'a, const N: usize>(
     Ok(values)
 }
 
-/// A line that has an `offset` is of a stored record, whose timestamp is kept however odd it is.
-fn read_timestamp(json: &str, offset: Option<&str>) -> Result<Option<i64>, String> {
+/// The timestamp of a stored record is kept however odd it is.
+fn read_timestamp(json: &str, is_stored: bool) -> Result<Option<i64>, String> {
     if json == "null" {
         return Ok(None);
     }
-    let is_stored = offset.and_then(whole_number).is_some();
     let millis = whole_number(json)
         .filter(|&millis| is_stored || millis >= 0)
         .ok_or(r#""timestamp" must be null or a whole number of milliseconds since 1970"#)?;

@@ -61,6 +61,36 @@ async fn records_go_by_key_if_the_sizes_differ_or_that_is_asked_for() {
 }
 
 #[tokio::test]
+async fn lines_without_a_count_keep_their_partitions_only_if_their_keys_fit_the_target() {
+    let keyed = String::from_iter((0..60).map(|n| format!("key-{n}:{n}\n")));
+    let sorted = |(_, mut placed): (Ended, Vec<Vec<String>>)| {
+        placed.iter_mut().for_each(|values| values.sort());
+        placed
+    };
+    for rule in ["murmur2", "consistent_random", "fnv1a", "fnv1a_reference"] {
+        let (cluster, rule) = (cluster(6), format!("-X partitioner={rule}"));
+        let run = on(&cluster, &format!("produce -K : {rule}"));
+        run.fed(&keyed).await.quiet();
+        let backup = on(&cluster, "consume -e --json").end().await.quiet();
+        let backup = backup.replace(r#","partition_count":6"#, "");
+        // The same size needs no word on the partitioner.
+        for (size, flag) in [(6, ""), (4, &rule), (7, &rule), (12, &rule)] {
+            let by_key = fill(
+                &cluster,
+                size,
+                &format!("produce -t OUT -K : {rule}"),
+                &keyed,
+            )
+            .await;
+            let restored = fill(&cluster, size, &format!("{} {flag}", WAYS[0]), &backup).await;
+            restored.0.expect(0, "");
+            assert_eq!(restored.0.stderr.contains("placed by key"), size != 6);
+            assert_eq!(sorted(restored), sorted(by_key), "{rule} into {size}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_partition_flag_wins_over_the_line() {
     let cluster = crowded(3);
     let backup = on(&cluster, "consume -e --json").end().await.quiet();

@@ -41,23 +41,19 @@ async fn json_lines_restore_with_their_partitions() {
 
 #[tokio::test]
 async fn json_lines_restore_into_a_topic_of_another_size() {
-    let smaller = cluster(1);
-    smaller.topic("t").set_config("retention.ms", -1);
-    let ended = on(&smaller, "produce --json").fed(RECORDS).await;
-    ended.expect(1, "has no partition 1, only 0 to 0. Give --by-key");
-    ended.expect(1, "nothing after line 3 was sent");
-
-    let smaller = cluster(1);
-    smaller.topic("t").set_config("retention.ms", -1);
-    let run = on(&smaller, "produce --json --by-key");
-    run.fed(RECORDS).await.quiet();
-    assert_eq!(smaller.topic("t").end_offsets(), [4]);
-
-    let larger = cluster(3);
-    larger.topic("t").set_config("retention.ms", -1);
-    let ended = on(&larger, "produce --json").fed(RECORDS).await;
-    ended.expect(0, "does not say how many the source had");
-    assert_eq!(larger.topic("t").end_offsets(), [2, 2, 0]);
+    for size in [1, 3, 12] {
+        let cluster = cluster(size);
+        let topic = cluster.topic("t");
+        topic.set_config("retention.ms", -1);
+        (on(&cluster, "produce --json").fed(RECORDS).await).expect(0, "");
+        assert_eq!(topic.records().len(), 4);
+        on(&cluster, "produce -k o-17").fed("later").await.quiet();
+        let has_key = |index: &i32| {
+            let records = cluster.partition("t", *index).records();
+            records.iter().any(|it| it.key() == paid().key())
+        };
+        assert_eq!((0..size).filter(has_key).count(), 1, "{size} partitions");
+    }
 }
 
 #[tokio::test]

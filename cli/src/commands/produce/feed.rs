@@ -70,7 +70,6 @@ impl Feed {
             }
         }
         tracing::info!("read {} {}s", self.records.number(), self.input.unit());
-        self.records.finish();
         if self.records.number() == 0 {
             // With empty input a missing or denied topic is still an error, but an outage is not.
             let found = stop.or(producer.guarantees(self.records.topic())).await;
@@ -83,7 +82,7 @@ impl Feed {
 
     /// Nothing here waits, unless the producer is full or has yet to learn of the topic.
     async fn feed_chunk(&mut self, chunk: &Chunk, producer: &Producer, queue: &Queue) -> Result {
-        self.records.start_chunk();
+        self.records.start_chunk(chunk);
         for line in chunk.lines() {
             let (receipt, is_last) = match self.records.next(line).await {
                 Ok(None) => continue,

@@ -4,10 +4,12 @@ mod encode;
 mod feed;
 mod fields;
 mod input;
+mod key_hashes;
 mod outcomes;
 mod queue;
 mod records;
 mod retention;
+mod source_size;
 mod transaction;
 
 use steady_kafka::{Compression, Producer, Role};

@@ -9,8 +9,9 @@ use super::encode::Encoder;
 use super::fields::{self, Fields};
 use super::input::Input;
 use super::retention::Retention;
+use super::source_size::SourceSize;
 use crate::json::{Contents, Parsed};
-use crate::lines::{self, BadLine};
+use crate::lines::{self, BadLine, Chunk};
 use crate::partitions::Placement;
 use crate::when;
 
@@ -22,6 +23,8 @@ pub struct Records {
     after_key: Option<Finder<'static>>,
     encoder: Encoder,
     placement: Placement,
+    /// `None` with `--keep-partitions`.
+    source_size: Option<SourceSize>,
     retention: Retention,
     is_plain_text: bool,
     skips_blanks: bool,
@@ -59,6 +62,7 @@ impl Records {
         Self {
             after_key: (flags.key_delimiter.as_deref()).map(|it| Finder::new(it).into_owned()),
             placement: Placement::new(client, &flags.topic, flags.keep_partitions, None),
+            source_size: (!flags.keep_partitions).then(SourceSize::default),
             retention: Retention::new(client, flags.allow_expiry),
             is_plain_text: input.is_plain_text(),
             skips_blanks: !input.is_whole() && (flags.json || encoder.takes_json_values()),
@@ -86,15 +90,14 @@ impl Records {
         self.left == 0
     }
 
-    pub fn start_chunk(&mut self) {
+    pub fn start_chunk(&mut self, chunk: &Chunk) {
         self.retention.read_clock();
         if self.flags.keeps_partitions() {
             self.placement.look_at_target();
+            if let Some(size) = &mut self.source_size {
+                size.sample(chunk, &mut self.parsed);
+            }
         }
-    }
-
-    pub fn finish(&self) {
-        self.placement.finish();
     }
 
     /// The record of the next line, or `None` for a blank one where JSON is due. It waits only
@@ -144,6 +147,16 @@ impl Records {
             }
         }
         if let Some(origin) = self.parsed.origin {
+            if origin.partition_count.is_none()
+                && self.parsed.is_stored
+                && let Some(size) = &mut self.source_size
+            {
+                let count = self.placement.target_count().await;
+                let count = count.map_err(Refusal::Topic)?;
+                if !size.allows(origin.partition, &self.flags.topic, count) {
+                    return Ok(Some(record));
+                }
+            }
             let placed = self.placement.place(record, fields.key, origin).await;
             record = placed.map_err(Refusal::Topic)?;
         }

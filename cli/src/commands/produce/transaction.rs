@@ -80,8 +80,9 @@ impl Feed {
         while !records.is_at_count()
             && let Some(chunk) = chunks.recv().await
         {
-            records.start_chunk();
-            for line in chunk?.lines() {
+            let chunk = chunk?;
+            records.start_chunk(&chunk);
+            for line in chunk.lines() {
                 let record = match records.next(line).await {
                     Ok(Some(record)) => record,
                     Ok(None) => continue,
@@ -103,7 +104,6 @@ impl Feed {
             }
             progress.set(records.number());
         }
-        records.finish();
         Ok(())
     }
 }
