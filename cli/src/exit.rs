@@ -80,6 +80,12 @@ impl Failure {
         self
     }
 
+    /// Puts `sentence` after the message.
+    pub fn adding(mut self, sentence: impl fmt::Display) -> Self {
+        self.message = format!("{}. {sentence}", self.message.trim_end_matches('.'));
+        self
+    }
+
     pub fn exit_code(&self) -> ExitCode {
         self.code.into()
     }

@@ -13,6 +13,7 @@ mod json;
 mod kcat;
 mod key;
 mod lag;
+mod largest;
 mod lines;
 mod logging;
 mod partitions;

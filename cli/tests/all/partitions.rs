@@ -139,6 +139,33 @@ async fn a_running_copy_keeps_partitions_before_it_has_heard_that_its_source_has
     assert_eq!(cluster.partition("out", 1).committed_records().len(), 30);
 }
 
+#[tokio::test]
+async fn a_record_that_is_too_large_for_a_transaction_is_named_by_its_origin() {
+    let cluster = crowded(2);
+    let large = "x".repeat(5000);
+    cluster.partition("t", 1).append([large, "small".into()]);
+    cluster.topic("out").create(2);
+    cluster.topic("out").set_config("max.message.bytes", 3000);
+    let backup = on(&cluster, "consume -e --json").end().await.quiet();
+    let elsewhere = format!("{} --append --to-brokers {}", WAYS[2], cluster.bootstrap());
+    let ways = [
+        (WAYS[1], "line 31"),
+        (WAYS[2], "t partition 1 offset 30"),
+        (
+            &elsewhere.replace("-G OUT", "-G h"),
+            "t partition 1 offset 30",
+        ),
+    ];
+    for (way, origin) in ways {
+        // The broker refuses the record later, and the producer's own limit refuses it at once.
+        for limit in ["", "-X max.request.size=4000"] {
+            let way = way.replace("OUT", "out");
+            let run = Run::start(&format!("{way} {limit} -b {}", cluster.bootstrap()));
+            (run.fed(&backup).await).expect(1, &format!("is {origin}, with 5000 bytes"));
+        }
+    }
+}
+
 /// What kcat sees, without offsets, since a transaction's marker takes one.
 async fn seen(kafka: &Cluster, topic: &str) -> Vec<KcatRecord> {
     let records = kafka.kcat().consume(topic).await.into_iter();

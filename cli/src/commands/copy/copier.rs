@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use steady_kafka::{Control, Ended, Message, Mirror, Pipe, Record, Result, RetentionCheck};
 
+use crate::largest::{self, Largest};
 use crate::partitions::Placement;
 
 pub enum Copier {
@@ -16,6 +17,8 @@ pub struct Route<'a> {
     pub topic: &'a str,
     /// `None` places them by key.
     pub placement: Option<Placement>,
+    /// The partition and offset of the open transaction's largest record.
+    pub largest: Largest<(i32, i64)>,
 }
 
 impl<'a> Route<'a> {
@@ -23,6 +26,8 @@ impl<'a> Route<'a> {
     where
         'a: 'm,
     {
+        let size = largest::size(message.key(), message.value(), message.headers());
+        (self.largest).note(size, (message.partition(), message.offset()));
         let record = message.to_record(self.topic);
         let record = record.original_timestamp_millis(message.timestamp_millis());
         let Some(placement) = &mut self.placement else {
@@ -44,6 +49,7 @@ impl Copier {
     /// Runs one transaction, and gives the number of records that it committed. `None` is the end.
     pub async fn step(&mut self, route: &mut Route<'_>) -> Result<Option<u64>> {
         let mut count = 0;
+        route.largest = Largest::new();
         let ended = match self {
             Self::Pipe(both) => {
                 let (pipe, retention) = &mut **both;

@@ -15,6 +15,7 @@ use self::target::Target;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::gap::Gap;
+use crate::largest::Largest;
 use crate::partitions::Placement;
 use crate::signal::Stop;
 use crate::split_keys::{Copied, CopySource};
@@ -76,7 +77,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, stop: &Stop) -> Result {
-        let Some((mut copier, route)) = stop.or(Box::pin(self.open())).await.transpose()? else {
+        let Some((mut copier, mut route)) = stop.or(Box::pin(self.open())).await.transpose()?
+        else {
             return self.stopped_after(0, stop);
         };
         let (control, copied) = (copier.control(), Cell::new(0));
@@ -91,7 +93,7 @@ impl Args {
         };
         let result = tokio::select! {
             biased;
-            result = copy(&mut copier, route, &copied, &progress) => result,
+            result = copy(&mut copier, &mut route, &copied, &progress) => result,
             never = show_lag, if shows_lag => match never {},
             () = shut_down => Ok(()),
         };
@@ -101,7 +103,8 @@ impl Args {
             false => Ok(()),
         };
         let closed = copier.close(stop.grace()).await;
-        Failure::gravest(result.and(closed).map_err(|it| self.failure(it)), finished)
+        let result = result.and(closed).map_err(|it| self.failure(it, &route));
+        Failure::gravest(result, finished)
     }
 
     /// How a signal ends the command: normally, unless it was to exit at the end.
@@ -115,7 +118,7 @@ impl Args {
     }
 
     /// A copy has no `-o`, and only one within a cluster has a group that can be reset.
-    fn failure(&self, error: Error) -> Failure {
+    fn failure(&self, error: Error, route: &Route<'_>) -> Failure {
         match error.remedy() {
             Some(Remedy::SkipGap) if self.target.is_given() => {
                 Failure::advised(error, "To go on without them, give --on-gap earliest")
@@ -125,7 +128,9 @@ impl Args {
                 "Nothing was skipped. To give up that batch, move the group past it with \
                  `steady groups reset`",
             ),
-            _ => error.into(),
+            _ => route.largest.explain(error, |(partition, offset)| {
+                format!("{} partition {partition} offset {offset}", self.topic)
+            }),
         }
     }
 
@@ -146,6 +151,7 @@ impl Args {
         let route = Route {
             topic: &self.to,
             placement: (!self.by_key).then(placement),
+            largest: Largest::new(),
         };
         Ok((copier, route))
     }
@@ -210,11 +216,11 @@ impl Args {
 
 async fn copy(
     copier: &mut Copier,
-    mut route: Route<'_>,
+    route: &mut Route<'_>,
     copied: &Cell<u64>,
     progress: &Progress,
 ) -> Result<(), Error> {
-    while let Some(count) = copier.step(&mut route).await? {
+    while let Some(count) = copier.step(route).await? {
         copied.set(copied.get() + count);
         progress.set(copied.get());
     }

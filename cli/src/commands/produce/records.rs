@@ -10,7 +10,9 @@ use super::fields::{self, Fields};
 use super::input::Input;
 use super::retention::Retention;
 use super::source_size::SourceSize;
+use crate::exit::Failure;
 use crate::json::{Contents, Parsed};
+use crate::largest::{self, Largest};
 use crate::lines::{self, BadLine, Chunk};
 use crate::partitions::Placement;
 use crate::when;
@@ -32,6 +34,8 @@ pub struct Records {
     number: u64,
     /// How many more records `-c` allows.
     left: u64,
+    /// The number of the line that gave the largest record.
+    largest: Largest<u64>,
     parsed: Parsed,
     encoded: Contents,
     warnings: Warnings,
@@ -70,6 +74,7 @@ impl Records {
             encoder,
             number: 0,
             left: count.unwrap_or(u64::MAX),
+            largest: Largest::new(),
             parsed: Parsed::default(),
             encoded: Contents::default(),
             warnings: Warnings::default(),
@@ -138,6 +143,8 @@ impl Records {
             Box::pin(self.encoder.encode(fields, &mut self.encoded)).await?;
             fields = Fields::of(&self.encoded);
         }
+        let size = largest::size(fields.key, fields.value, fields.headers());
+        self.largest.note(size, self.number);
         let mut record = self.flags.record(fields);
         if let Some(original) = self.parsed.timestamp {
             record = record.original_timestamp_millis(original);
@@ -191,6 +198,11 @@ impl Records {
             _ => return error,
         };
         Error::new(error.kind(), format!("{error}. {advice}"))
+    }
+
+    /// As [`explain`](Self::explain), for an error that has aborted the transaction of every `unit`.
+    pub fn explain_abort(&self, error: Error, unit: &str) -> Failure {
+        (self.largest).explain(self.explain(error), |number| format!("{unit} {number}"))
     }
 }
 

@@ -22,7 +22,7 @@ impl Feed {
         let fed = tokio::select! {
             biased;
             () = stop.requested() => Ok(()),
-            error = transaction.aborted() => Err(self.records.explain(error).into()),
+            error = transaction.aborted() => Err(self.records.explain_abort(error, self.input.unit())),
             fed = self.feed_transaction(&transaction, &mut receipts) => fed,
         };
         let (lines, unit) = (self.records.number(), self.input.unit());
@@ -39,7 +39,8 @@ impl Feed {
                     Some(outcome) => outcome,
                     None => producer.outcome_so_far(),
                 };
-                (outcome.clone(), outcome.map_err(Failure::from))
+                let explain = |error| self.records.explain_abort(error, unit);
+                (outcome.clone(), outcome.map_err(explain))
             }
             Err(failure) => {
                 if let Some(Err(error)) = stop.or_expired(transaction.abort()).await {
@@ -96,7 +97,8 @@ impl Feed {
                     }
                 };
                 let receipt = transaction.enqueue(record).await;
-                let receipt = receipt.map_err(|error| records.explain(error))?;
+                let receipt =
+                    receipt.map_err(|error| records.explain_abort(error, self.input.unit()))?;
                 receipts.extend(self.report.then_some((records.number(), receipt)));
                 if records.is_at_count() {
                     break;
