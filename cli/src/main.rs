@@ -16,6 +16,7 @@ mod lag;
 mod largest;
 mod lines;
 mod logging;
+mod open_transactions;
 mod partitions;
 mod position;
 mod profile;

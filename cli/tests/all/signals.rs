@@ -1,5 +1,6 @@
 //! A job that does not reach its end says so.
 
+use futures::future::join_all;
 use rustix::process::Signal;
 use steady_kafka_integration_tests::{Cluster, V4_4, soon, unique};
 use steady_kafka_testkit::{Api, Fault, TestCluster};
@@ -86,7 +87,7 @@ async fn consume_fails_only_if_it_had_an_end() {
             }
         }
     });
-    futures::future::join_all(cases).await;
+    join_all(cases).await;
 }
 
 #[tokio::test]
@@ -125,10 +126,12 @@ async fn a_job_that_is_stopped_while_it_connects_has_not_succeeded() {
 }
 
 #[tokio::test]
-async fn the_end_names_what_an_open_transaction_hides() {
+async fn the_end_waits_for_what_an_open_transaction_hides() {
     let kafka = Cluster::shared(V4_4).await;
     let start = |flags: String| Run::start(&format!("{flags} -b {}", kafka.bootstrap()));
-    let (topic, out) = tokio::join!(kafka.fresh_topic("open", 1), kafka.fresh_topic("open", 1));
+    let [topic, out, far] = [(); 3].map(|()| kafka.fresh_topic("open", 1));
+    let (topic, out, far) = tokio::join!(topic, out, far);
+    let elsewhere = format!("--to-brokers {}", kafka.bootstrap());
     kafka.kcat().produce(&topic, ["before"]).await;
     let mut open = start(format!("produce -t {topic} --transactional-id {topic}"));
     open.write("open\n").await;
@@ -138,34 +141,53 @@ async fn the_end_names_what_an_open_transaction_hides() {
     .await;
     kafka.kcat().produce(&topic, ["behind"]).await;
 
-    let group = unique("open");
-    let run_each = || {
-        let ways = [
-            "consume".into(),
-            format!("consume -G {group}"),
-            format!("copy -G {out} --to {out} --transactional-id {out}"),
-        ];
-        futures::future::join_all(ways.map(|way| start(format!("{way} -t {topic} -e")).end()))
-    };
-    let hidden = run_each().await;
-    for ended in &hidden {
-        let warning = format!("an open transaction hides offsets 1 to 2 of {topic} partition 0");
-        ended.expect(0, &warning);
-        assert_eq!(ended.stderr.matches(&warning).count(), 1);
+    let (group, other) = (unique("open"), unique("open"));
+    let ways = [
+        "consume".into(),
+        format!("consume -G {group}"),
+        "consume --exec cat".into(),
+        "consume -c 2".into(),
+        "consume -o 2".into(),
+        format!("copy -G {out} --to {out} --transactional-id {out}"),
+        format!("copy -G {other} --to {far} --transactional-id {other} {elsewhere}"),
+    ];
+    let hides = format!("to 2 of {topic} partition 0");
+    let mut waiting = ways.map(|way| start(format!("{way} -t {topic} -e")));
+    for run in &mut waiting {
+        assert!(run.says("Waiting up to").await.contains(&hides));
     }
-    assert_eq!([&hidden[0].stdout, &hidden[1].stdout], ["before\n"; 2]);
+
+    let impatient = [
+        format!("consume -t {topic} -e --transaction-wait 200ms"),
+        format!("consume -t {topic} -o 1..3 --transaction-wait 0s"),
+        format!("redrive -t {topic} -G {topic} --skip-invalid"),
+    ];
+    for ended in join_all(impatient.map(|words| start(words).end())).await {
+        ended.expect(1, &format!("hides offsets 1 {hides}, which were not read"));
+    }
+    for enough in ["-e -c 1", "-o ..1"] {
+        let ended = start(format!("consume -t {topic} {enough}")).end().await;
+        assert_eq!((ended.code, &*ended.stdout), (0, "before\n"));
+    }
 
     open.end().await.expect(0, "");
-    soon("the commit to show", async || {
-        kafka.stable_offsets(&topic).await == [4]
-    })
-    .await;
-    let rest = run_each().await;
-    assert_eq!(rest[1].stdout, "open\nbehind\n");
-    for ended in rest {
-        assert!(
-            ended.code == 0 && !ended.stderr.contains("transaction"),
-            "{ended:?}"
-        );
+    let ended = join_all(waiting.map(Run::end)).await;
+    ended.iter().for_each(|ended| ended.expect(0, ""));
+    let all = "before\nopen\nbehind\n";
+    assert_eq!(
+        Vec::from_iter(ended.iter().map(|it| &*it.stdout)),
+        [
+            all,
+            all,
+            "beforeopenbehind",
+            "before\nopen\n",
+            "behind\n",
+            "",
+            ""
+        ]
+    );
+    for copy in [&out, &far] {
+        let ended = start(format!("consume -t {copy} -e")).end().await;
+        assert_eq!(ended.stdout, all);
     }
 }

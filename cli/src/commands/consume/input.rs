@@ -8,6 +8,7 @@ use super::key;
 use super::pattern::{self, Pattern};
 use super::span::Span;
 use crate::exit::{Failure, Result};
+use crate::open_transactions::Hidden;
 use crate::position::{Offsets, Place};
 
 pub struct Input {
@@ -17,6 +18,10 @@ pub struct Input {
     /// The topics that no pattern matches.
     pub exceptions: Vec<String>,
     pub span: Span,
+    /// Where a reader starts in these partitions, whatever `span` says.
+    pub starts: Offsets,
+    /// The offsets at which `span` ends, if it has an end.
+    pub stops: Offsets,
     pub stops_at_end: bool,
     pub on_gap: OnGap,
 }
@@ -87,6 +92,30 @@ impl Input {
         }
     }
 
+    pub async fn fix_stops(&mut self, client: &Client) -> Result {
+        if self.span.has_end() {
+            let partitions = self.partitions(client).await?;
+            self.stops = self.span.stops(client, &partitions).await?;
+        }
+        Ok(())
+    }
+
+    /// Leaves a reader only the offsets that were `hidden` from it, and those only from its start on.
+    pub fn keep_only(&mut self, hidden: &mut Hidden) {
+        let common = match self.span.start() {
+            Place::Offset(offset) => offset,
+            _ => 0,
+        };
+        hidden.0.retain(|at, offsets| {
+            offsets.start = (offsets.start).max(self.starts.get(at).copied().unwrap_or(common));
+            !offsets.is_empty()
+        });
+        let each = hidden.0.iter();
+        self.starts = Offsets::from_iter(each.clone().map(|(at, it)| (at.clone(), it.start)));
+        self.stops = Offsets::from_iter(each.map(|(at, it)| (at.clone(), it.end)));
+        self.topics.clear();
+    }
+
     pub async fn open(&self, client: &Client) -> Result<Reader> {
         let mut builder = Reader::builder(client)
             .from(self.span.start())
@@ -97,6 +126,9 @@ impl Input {
                 None => builder.topic(topic),
             };
         }
+        for (at, &offset) in &self.starts {
+            builder = builder.partition_from(at.topic(), at.partition(), offset);
+        }
         for pattern in &self.patterns {
             builder = builder.pattern(pattern.for_whole_names());
         }
@@ -104,7 +136,7 @@ impl Input {
             builder = builder.except_topic(topic);
         }
         if self.stops_at_end {
-            builder = builder.stop_before(self.stops(client).await?);
+            builder = builder.stop_before(self.stops.clone());
         }
         Ok(builder.open().await?)
     }
@@ -120,7 +152,7 @@ impl Input {
             builder = builder.except_topic(topic);
         }
         if self.stops_at_end {
-            builder = builder.stop_before(self.stops(client).await?);
+            builder = builder.stop_before(self.stops.clone());
         }
         Ok(builder.join().await?)
     }
@@ -131,14 +163,6 @@ impl Input {
 
     fn has_topic(&self, topic: &str) -> bool {
         self.names().any(|name| name == topic) || self.patterns.iter().any(|it| it.matches(topic))
-    }
-
-    async fn stops(&self, client: &Client) -> Result<Offsets> {
-        if !self.span.has_end() {
-            return Ok(Offsets::new());
-        }
-        let partitions = self.partitions(client).await?;
-        self.span.stops(client, &partitions).await
     }
 
     /// The partitions that are read of the topics that are named.

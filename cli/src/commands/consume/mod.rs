@@ -31,13 +31,15 @@ use steady_kafka::{Client, Role, Runner};
 
 use self::decode::Decoder;
 use self::filter::Filter;
-use self::goal::Goal;
+use self::goal::{Ending, Goal};
 use self::input::Input;
 use self::pattern::Pattern;
 use self::source::Source;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::gap::Gap;
+use crate::open_transactions::{Hidden, TransactionWait};
+use crate::position::Offsets;
 use crate::signal::Stop;
 
 const EXAMPLES: &str = r"Format tokens:
@@ -102,6 +104,9 @@ pub struct Args {
     on_gap: Gap,
 
     #[command(flatten)]
+    wait: TransactionWait,
+
+    #[command(flatten)]
     span: span::Args,
 
     #[command(flatten)]
@@ -128,24 +133,40 @@ impl Args {
         let goal = Goal {
             count: self.count,
             at_end: input.stops_at_end,
+            earlier: 0,
         };
         let connecting = stop.or(self.connect(&mut input, &mut filter)).await;
         let Some(client) = connecting.transpose()? else {
             return goal.stopped_after(0, stop);
         };
-        let job = Job {
+        let job = |decoder, goal| Job {
             args: &self,
             client: &client,
-            filter,
+            filter: filter.clone(),
             decoder,
             goal,
             stop,
         };
-        match &self.group {
-            None => job.read(&input).await,
-            Some(group) if self.share => share::run(job, &input, group).await,
-            Some(group) => job.consume(&input, group).await,
+        // Only what the job itself finds hidden counts, and not what a search before it did.
+        Hidden::take();
+        let Ending::AtEnd(earlier) = job(decoder, goal).run(&input).await? else {
+            return Ok(());
+        };
+        let mut hidden = Hidden::take();
+        // A group goes on from its offsets.
+        if self.group.is_none() {
+            input.keep_only(&mut hidden);
         }
+        if hidden.is_empty() {
+            return Ok(());
+        }
+        let goal = Goal { earlier, ..goal };
+        let waiting = stop.or(self.wait.for_end_of(&hidden, &client)).await;
+        if waiting.transpose()?.is_none() {
+            return goal.stopped_after(0, stop);
+        }
+        let decoder = self.decode.decoder(&self.connection)?;
+        job(decoder, goal).run(&input).await.map(drop)
     }
 
     /// Finds the mistakes that need no broker.
@@ -169,6 +190,8 @@ impl Args {
                 patterns: patterns.collect::<Result<_>>()?,
                 exceptions: self.exec.own_topics().map(String::from).collect(),
                 stops_at_end: self.exit_at_end || span.has_end(),
+                starts: Offsets::new(),
+                stops: Offsets::new(),
                 span,
                 on_gap: self.on_gap.into(),
             });
@@ -199,6 +222,7 @@ impl Args {
             input.narrow(&client, filter).await?;
         }
         input.check_start(&client, self.group.as_deref()).await?;
+        input.fix_stops(&client).await?;
         Ok(client)
     }
 }
@@ -214,9 +238,19 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    async fn read(self, input: &Input) -> Result {
+    async fn run(self, input: &Input) -> Result<Ending> {
+        match &self.args.group {
+            None => self.read(input).await,
+            Some(group) if self.args.share => {
+                (share::run(self, input, group).await).map(|()| Ending::Enough)
+            }
+            Some(group) => self.consume(input, group).await,
+        }
+    }
+
+    async fn read(self, input: &Input) -> Result<Ending> {
         let Some(mut reader) = self.stop.or(input.open(self.client)).await.transpose()? else {
-            return self.goal.stopped_after(0, self.stop);
+            return (self.goal.stopped_after(0, self.stop)).map(|()| Ending::Enough);
         };
         match &self.args.exec.exec {
             Some(text) => self.execute(text, Runner::from_reader(reader)).await,
@@ -224,24 +258,24 @@ impl Job<'_> {
         }
     }
 
-    async fn consume(self, input: &Input, group: &str) -> Result {
+    async fn consume(self, input: &Input, group: &str) -> Result<Ending> {
         let (exec, client, goal, stop) = (&self.args.exec, self.client, self.goal, self.stop);
         let Some(mut consumer) = stop.or(input.join(client, group)).await.transpose()? else {
-            return goal.stopped_after(0, stop);
+            return goal.stopped_after(0, stop).map(|()| Ending::Enough);
         };
         if let Some(text) = &exec.exec {
-            self.execute(text, Runner::new(consumer)).await?;
+            let ending = self.execute(text, Runner::new(consumer)).await?;
             if !goal.is_endless() {
                 (stop.or(retries_left::warn(client, group, exec.retry_topics()))).await;
             }
-            return Ok(());
+            return Ok(ending);
         }
         let printed = self.print(&mut consumer).await;
         let closed = consumer.close(stop.grace()).await;
-        Failure::gravest(printed, closed.map_err(Failure::from))
+        Failure::gravest(printed.clone().map(drop), closed.map_err(Failure::from)).and(printed)
     }
 
-    async fn print(&self, source: &mut impl Source) -> Result {
+    async fn print(&self, source: &mut impl Source) -> Result<Ending> {
         let (style, view) = (
             self.args.style.style(self.client),
             (&self.filter, &self.decoder),
@@ -261,13 +295,13 @@ impl Job<'_> {
     }
 
     #[cfg(unix)]
-    async fn execute(self, text: &OsStr, runner: Runner) -> Result {
+    async fn execute(self, text: &OsStr, runner: Runner) -> Result<Ending> {
         let (exec, goal, stop) = (&self.args.exec, self.goal, self.stop);
         runner_exec::run(runner, self.script(text), exec, goal, stop).await
     }
 
     #[cfg(not(unix))]
-    async fn execute(self, _: &OsStr, _: Runner) -> Result {
+    async fn execute(self, _: &OsStr, _: Runner) -> Result<Ending> {
         Err(Failure::usage("--exec needs a Unix shell"))
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use steady_kafka::{Control, HandlerError, Message, ProblemKind, Runner};
 
 use super::exec::Args;
-use super::goal::Goal;
+use super::goal::{Ending, Goal};
 use super::outage::Wait;
 use super::script::{Script, is_stdout_closed};
 use crate::exit::{Failure, Result};
@@ -18,7 +18,13 @@ const HASTE: Duration = Duration::from_secs(1);
 const HEALTH_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Runs the command on each record or batch, until `goal` is reached or a signal comes.
-pub async fn run(runner: Runner, script: Script, args: &Args, goal: Goal, stop: &Stop) -> Result {
+pub async fn run(
+    runner: Runner,
+    script: Script,
+    args: &Args,
+    goal: Goal,
+    stop: &Stop,
+) -> Result<Ending> {
     let runner = args.configure(runner).stop_after(goal.limit());
     let control = runner.control();
     let handler = Arc::new(Handler {
@@ -44,9 +50,13 @@ pub async fn run(runner: Runner, script: Script, args: &Args, goal: Goal, stop: 
     let result = result.map_err(Failure::from);
     let fatal = handler.fatal.get().cloned();
     Failure::gravest(fatal.map_or(Ok(()), Err), result)?;
-    match stop.is_requested() {
-        true => goal.stopped_after(control.metrics().records_acknowledged(), stop),
-        false => Ok(()),
+    let done = control.metrics().records_acknowledged();
+    if stop.is_requested() {
+        goal.stopped_after(done, stop).map(|()| Ending::Enough)
+    } else if done >= goal.limit() || is_stdout_closed() {
+        Ok(Ending::Enough)
+    } else {
+        Ok(Ending::AtEnd(done))
     }
 }
 

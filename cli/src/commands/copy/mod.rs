@@ -16,6 +16,7 @@ use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::gap::Gap;
 use crate::largest::Largest;
+use crate::open_transactions::{Hidden, TransactionWait};
 use crate::partitions::Placement;
 use crate::signal::Stop;
 use crate::split_keys::{Copied, CopySource};
@@ -69,6 +70,9 @@ pub struct Args {
     allow_unfenced_offsets: bool,
 
     #[command(flatten)]
+    wait: TransactionWait,
+
+    #[command(flatten)]
     connection: Connection,
 
     #[command(flatten)]
@@ -77,15 +81,29 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, stop: &Stop) -> Result {
-        let Some((mut copier, mut route)) = stop.or(Box::pin(self.open())).await.transpose()?
-        else {
-            return self.stopped_after(0, stop);
+        let copied = &Cell::new(0);
+        let (source, hidden) = (self.copy_once(copied, stop).await?, Hidden::take());
+        let Some(source) = source.filter(|_| !hidden.is_empty()) else {
+            return Ok(());
         };
-        let (control, copied) = (copier.control(), Cell::new(0));
+        let waiting = stop.or(self.wait.for_end_of(&hidden, &source)).await;
+        match waiting.transpose()? {
+            Some(()) => self.copy_once(copied, stop).await.map(drop),
+            None => self.stopped_after(copied.get(), stop),
+        }
+    }
+
+    /// Copies until the end or a signal, and gives the source's client if it has connected.
+    async fn copy_once(&self, copied: &Cell<u64>, stop: &Stop) -> Result<Option<Client>> {
+        let opened = stop.or(Box::pin(self.open())).await.transpose()?;
+        let Some((mut copier, mut route, source)) = opened else {
+            return self.stopped_after(copied.get(), stop).map(|()| None);
+        };
+        let control = copier.control();
         let progress = Progress::start("copied", false);
         // Within one cluster the place is a group's offsets, whose lag any tool shows.
         let shows_lag = self.target.is_given();
-        let show_lag = standing::show(&control, &copied, &progress, !self.exit_at_end);
+        let show_lag = standing::show(&control, copied, &progress, !self.exit_at_end);
         let shut_down = async {
             stop.requested().await;
             control.shutdown(stop.grace());
@@ -93,7 +111,7 @@ impl Args {
         };
         let result = tokio::select! {
             biased;
-            result = copy(&mut copier, &mut route, &copied, &progress) => result,
+            result = copy(&mut copier, &mut route, copied, &progress) => result,
             never = show_lag, if shows_lag => match never {},
             () = shut_down => Ok(()),
         };
@@ -104,7 +122,7 @@ impl Args {
         };
         let closed = copier.close(stop.grace()).await;
         let result = result.and(closed).map_err(|it| self.failure(it, &route));
-        Failure::gravest(result, finished)
+        Failure::gravest(result, finished).map(|()| Some(source))
     }
 
     /// How a signal ends the command: normally, unless it was to exit at the end.
@@ -134,13 +152,13 @@ impl Args {
         }
     }
 
-    async fn open(&self) -> Result<(Copier, Route<'_>)> {
-        let (copier, source, target) = match self.target.is_given() {
+    async fn open(&self) -> Result<(Copier, Route<'_>, Client)> {
+        let (copier, client, target) = match self.target.is_given() {
             true => self.open_mirror().await?,
             false => self.open_pipe().await?,
         };
         let source = CopySource {
-            client: source,
+            client: client.clone(),
             topic: self.topic.clone(),
             copied: match &copier {
                 Copier::Pipe(_) => Copied::Group(self.group.clone()),
@@ -153,7 +171,7 @@ impl Args {
             placement: (!self.by_key).then(placement),
             largest: Largest::new(),
         };
-        Ok((copier, route))
+        Ok((copier, route, client))
     }
 
     async fn open_pipe(&self) -> Result<(Copier, Client, Client)> {
