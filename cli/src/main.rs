@@ -29,6 +29,7 @@ mod stderr;
 mod stdout;
 mod table;
 mod terminal;
+mod time_search;
 mod usage;
 mod when;
 

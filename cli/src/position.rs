@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use steady_kafka::admin::{Admin, OffsetAt};
-use steady_kafka::{Position, TopicPartition};
+use steady_kafka::{Client, Position, TopicPartition};
 
 use crate::exit::{Failure, Result};
-use crate::when;
+use crate::{time_search, when};
 
 const FORMS: &str = "give beginning, end, an offset N, -N from the end, a time such as \
                      2026-03-01T14:30:00Z, how long ago, such as 2h, or s@MILLIS";
@@ -52,7 +52,17 @@ impl Place {
     }
 
     /// The offset of this place in each partition, whether or not the partition holds it.
-    pub async fn offsets(self, admin: &Admin, partitions: &[TopicPartition]) -> Result<Offsets> {
+    pub async fn offsets(self, client: &Client, partitions: &[TopicPartition]) -> Result<Offsets> {
+        let mut offsets = self.estimate(client, partitions).await?;
+        if let Self::Time(millis) = self {
+            Box::pin(time_search::move_to_records(client, &mut offsets, millis)).await?;
+        }
+        Ok(offsets)
+    }
+
+    /// As [`offsets`](Self::offsets), but it reads no record, so that of a time may be too early.
+    pub async fn estimate(self, client: &Client, partitions: &[TopicPartition]) -> Result<Offsets> {
+        let admin = Admin::new(client);
         let list = async |place| {
             let places = Vec::from_iter(partitions.iter().map(|at| (at.clone(), place)));
             admin.list_offsets(places).await.all()
@@ -76,20 +86,20 @@ impl Place {
     }
 
     /// As [`offsets`](Self::offsets), but an offset that a partition does not hold is an error.
-    pub async fn find(self, admin: &Admin, partitions: &[TopicPartition]) -> Result<Offsets> {
-        let offsets = self.offsets(admin, partitions).await?;
+    pub async fn find(self, client: &Client, partitions: &[TopicPartition]) -> Result<Offsets> {
+        let offsets = self.offsets(client, partitions).await?;
         if let Self::Offset(_) = self {
-            require_held(admin, &offsets).await?;
+            require_held(client, &offsets).await?;
         }
         Ok(offsets)
     }
 }
 
 /// Fails unless each offset is within its partition, or is the end of it.
-pub async fn require_held(admin: &Admin, offsets: &Offsets) -> Result {
+pub async fn require_held(client: &Client, offsets: &Offsets) -> Result {
     let partitions = Vec::from_iter(offsets.keys().cloned());
-    let starts = Place::Beginning.offsets(admin, &partitions).await?;
-    let ends = Place::End.offsets(admin, &partitions).await?;
+    let starts = Place::Beginning.offsets(client, &partitions).await?;
+    let ends = Place::End.offsets(client, &partitions).await?;
     for ((at, offset), (start, end)) in offsets.iter().zip(starts.values().zip(ends.values())) {
         if !(start..=end).contains(&offset) {
             return Err(Failure::failed(format!(

@@ -1,7 +1,7 @@
 //! Spans of time and ranges of offsets, in `consume` and the commands that share its positions.
 
 use steady_kafka_integration_tests::{Cluster, V0_9, V4_4, unique};
-use steady_kafka_testkit::{TestCluster, TestRecord};
+use steady_kafka_testkit::{Api, Fault, TestCluster, TestRecord, code};
 
 use crate::exec::{Desk, holding};
 use crate::run::{Run, cluster, numbers, on};
@@ -221,7 +221,7 @@ async fn a_time_is_the_same_offset_in_every_command_and_to_kcat() {
 }
 
 #[tokio::test]
-async fn a_marker_that_is_newer_than_the_records_around_it_ends_no_span() {
+async fn a_marker_that_is_newer_than_the_records_around_it_is_at_no_time() {
     let kafka = Cluster::shared(V4_4).await;
     let (topic, group) = (unique("cli"), unique("cli"));
     let topic = kafka
@@ -240,6 +240,60 @@ async fn a_marker_that_is_newer_than_the_records_around_it_ends_no_span() {
         .await;
     assert_eq!(ended.stdout, "0\n1\n");
     assert_eq!(kafka.committed(&group, &topic).await, [Some(4)]);
+
+    // The records are at the offsets 0, 2 and 4, and the broker answers 1 for each later time.
+    let (time, later, new) = (BASE + 2, BASE + 3, unique("cli"));
+    let cases = [
+        (format!("consume -e -o s@{time}"), "2\n"),
+        (format!("consume -e -o s@{later}"), ""),
+        (format!("consume -e -G {new} --since {time}"), "2\n"),
+    ];
+    let printed = cases.map(async |(words, expected)| {
+        let ended = start(&words).end().await;
+        assert_eq!((ended.code, &*ended.stdout), (0, expected), "{ended:?}");
+    });
+    futures::future::join_all(printed).await;
+    let pattern = format!(
+        "consume -c 1 -o s@{time} -t ^{topic}$ -b {}",
+        kafka.bootstrap()
+    );
+    assert_eq!(Run::start(&pattern).end().await.stdout, "2\n");
+    for (words, member, offset) in [
+        (format!("groups reset {group} --to s@{time}"), "new", 4),
+        (format!("groups reset {group} --to s@{later}"), "new", 6),
+        (format!("topics offsets --time {time}"), "offset", 4),
+        (
+            format!("topics delete-records --before s@{time}"),
+            "new_start",
+            4,
+        ),
+    ] {
+        let row = start(&format!("{words} --json")).end().await.stdout;
+        let row: serde_json::Value = serde_json::from_str(&row).unwrap();
+        assert_eq!(row[member], offset, "{words}");
+    }
+}
+
+#[tokio::test]
+async fn a_time_is_found_in_each_partition_and_needs_no_right_to_read() {
+    let cluster = cluster(3);
+    let record = |seconds: i64| TestRecord::new("v").with_timestamp_millis(BASE + seconds * 1000);
+    cluster.partition("t", 0).append([0, 1, 2].map(record));
+    cluster.partition("t", 1).append([0].map(record));
+    cluster.partition("t", 2).append([5, 6].map(record));
+    let reset = |group| {
+        on(
+            &cluster,
+            &format!("groups reset {group} --execute --to s@1700000002000"),
+        )
+    };
+    reset("g").end().await.expect(0, "");
+    let denied = Fault::topic_error(Api::FETCH, "t", code::TOPIC_AUTHORIZATION_FAILED);
+    cluster.inject(denied.always());
+    reset("h").end().await.expect(0, "the broker's answer");
+    for group in ["g", "h"] {
+        assert_eq!(cluster.group(group).committed("t"), [2, 1, 0].map(Some));
+    }
 }
 
 #[tokio::test]

@@ -18,6 +18,7 @@ mod transactions;
 mod undo;
 mod users;
 
+use steady_kafka::Client;
 use steady_kafka::admin::Admin;
 
 use crate::connection::Connection;
@@ -84,9 +85,14 @@ impl Common {
 
     /// Connects for a change, and says to which cluster.
     async fn admin_to_change(&self) -> Result<Admin> {
-        let admin = self.admin().await?;
-        self.connection.announce(&admin).await?;
-        Ok(admin)
+        Ok(Admin::new(&self.client_to_change().await?))
+    }
+
+    /// The same for a change that may have to read records.
+    async fn client_to_change(&self) -> Result<Client> {
+        let client = self.connection.connect().await?;
+        self.connection.announce(&Admin::new(&client)).await?;
+        Ok(client)
     }
 
     /// The same for a change that must be confirmed. `change` completes "this would ...".

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use steady_kafka::admin::{Admin, GroupInfo};
-use steady_kafka::{TopicPartition, code};
+use steady_kafka::{Client, TopicPartition, code};
 
 use super::Common;
 use super::listing::{Listing, row};
@@ -84,7 +84,8 @@ impl Args {
             .as_deref()
             .map(|path| read(path, &self.group))
             .transpose()?;
-        let (admin, group) = (self.common.admin_to_change().await?, &self.group);
+        let client = self.common.client_to_change().await?;
+        let (admin, group) = (Admin::new(&client), &self.group);
         match self.describe(&admin).await? {
             Some(info) if info.is_live() => {
                 let message = format!(
@@ -105,8 +106,8 @@ impl Args {
                 false => partitions::find(&admin, &self.topics, &self.partitions).await?,
             };
             let offsets = match target {
-                Target::At(place) => place.find(&admin, &partitions).await?,
-                Target::Forward(count) => forward(&admin, &partitions, &old, count).await?,
+                Target::At(place) => place.find(&client, &partitions).await?,
+                Target::Forward(count) => forward(&client, &partitions, &old, count).await?,
             };
             new.extend(offsets.into_iter().map(|(at, offset)| (at, Some(offset))));
         }
@@ -151,12 +152,12 @@ impl Args {
 
 /// The offsets that are `count` after the `old` ones, or the end of a partition that has fewer left.
 async fn forward(
-    admin: &Admin,
+    client: &Client,
     partitions: &[TopicPartition],
     old: &position::Offsets,
     count: i64,
 ) -> Result<position::Offsets> {
-    let mut offsets = Place::End.offsets(admin, partitions).await?;
+    let mut offsets = Place::End.offsets(client, partitions).await?;
     for (at, end) in &mut offsets {
         let Some(&old) = old.get(at) else {
             return Err(Failure::failed(format!(
@@ -172,7 +173,7 @@ async fn forward(
         // An offset past the end is not moved back, and so is refused below.
         *end = old.saturating_add(count).min(old.max(*end));
     }
-    position::require_held(admin, &offsets).await?;
+    position::require_held(client, &offsets).await?;
     Ok(offsets)
 }
 

@@ -1,5 +1,6 @@
 //! `steady topics`.
 
+use steady_kafka::Client;
 use steady_kafka::admin::{Admin, NewPartitions, NewTopic, OffsetAt, Results};
 
 use super::confirm::{Confirm, listed};
@@ -7,8 +8,8 @@ use super::listing::{Listing, row};
 use super::partitions::Partitions;
 use super::{ByTopic, Common, Validate, assignment};
 use crate::exit::Result;
-use crate::position::Place;
-use crate::{stderr, when};
+use crate::position::{Offsets, Place};
+use crate::{stderr, time_search, when};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -195,9 +196,9 @@ impl Action {
                 common,
             } => {
                 let place = at.or(time.map(Place::Time));
-                common
-                    .show(async |admin| offsets(admin, &partitions, place).await)
-                    .await
+                let client = common.connection.connect().await?;
+                let rows = offsets(&client, &partitions, place).await?;
+                rows.print(common.json).await
             }
             Self::DeleteRecords {
                 partitions,
@@ -205,8 +206,8 @@ impl Action {
                 execute,
                 common,
             } => {
-                let admin = common.admin_to_change().await?;
-                let rows = trim(&admin, &partitions, before, execute).await?;
+                let client = common.client_to_change().await?;
+                let rows = trim(&client, &partitions, before, execute).await?;
                 rows.print(common.json).await
             }
         }
@@ -253,22 +254,25 @@ async fn describe(admin: &Admin, names: Vec<String>) -> Result<Listing> {
     ))
 }
 
-async fn offsets(admin: &Admin, partitions: &Partitions, place: Option<Place>) -> Result<Listing> {
+async fn offsets(
+    client: &Client,
+    partitions: &Partitions,
+    place: Option<Place>,
+) -> Result<Listing> {
+    let admin = &Admin::new(client);
     let partitions = partitions.find(admin).await?;
     let all_at = |place| admin.list_offsets(partitions.iter().map(move |at| (at.clone(), place)));
-    if let Some(Place::Time(millis)) = place {
-        let found = all_at(OffsetAt::TimeMillis(millis)).await;
-        return Ok(Listing::of(
-            "topic partition offset",
-            found,
-            |rows, at, offset| {
-                row!(rows, at.topic(), at.partition(), offset);
-            },
-        ));
-    }
     if let Some(place) = place {
         let mut rows = Listing::new("topic partition offset");
-        for (at, offset) in place.find(admin, &partitions).await? {
+        let offsets = if let Place::Time(millis) = place {
+            let answers = rows.succeeded(all_at(OffsetAt::TimeMillis(millis)).await);
+            let mut offsets = Offsets::from_iter(answers);
+            time_search::move_to_records(client, &mut offsets, millis).await?;
+            offsets
+        } else {
+            place.find(client, &partitions).await?
+        };
+        for (at, offset) in offsets {
             row!(rows, at.topic(), at.partition(), offset);
         }
         return Ok(rows);
@@ -291,12 +295,13 @@ async fn offsets(admin: &Admin, partitions: &Partitions, place: Option<Place>) -
 }
 
 async fn trim(
-    admin: &Admin,
+    client: &Client,
     partitions: &Partitions,
     before: Place,
     execute: bool,
 ) -> Result<Listing> {
-    let mut starts = Vec::from_iter(before.find(admin, &partitions.find(admin).await?).await?);
+    let admin = &Admin::new(client);
+    let mut starts = Vec::from_iter(before.find(client, &partitions.find(admin).await?).await?);
     let mut rows = Listing::new("topic partition new_start");
     match execute {
         true => starts = rows.succeeded(admin.delete_records(starts).await),

@@ -10,6 +10,7 @@ use super::span::Span;
 use crate::exit::{Failure, Result};
 use crate::open_transactions::Hidden;
 use crate::position::{Offsets, Place};
+use crate::time_search;
 
 pub struct Input {
     /// Each with the one partition that is read of it, or `None` for all.
@@ -57,13 +58,22 @@ impl Input {
         Ok(())
     }
 
-    /// Fails if reading would not start where the flags say.
-    pub async fn check_start(&self, client: &Client, group: Option<&str>) -> Result {
+    /// Has reading start where the flags say, or fails if it would not.
+    pub async fn fix_start(
+        &mut self,
+        client: &Client,
+        group: Option<&str>,
+        is_share: bool,
+    ) -> Result {
         let is_read = |topic: &str| self.has_topic(topic);
         if let Some(group) = group
             && !self.span.applies_to(client, group, is_read).await?
         {
             return Ok(());
+        }
+        // Only the library can create a share group, so that starts at the broker's answer.
+        if let Some(millis) = self.span.start_time().filter(|_| !is_share) {
+            return self.start_at_time(client, group, millis).await;
         }
         let Place::Offset(start) = self.span.start() else {
             return Ok(());
@@ -72,7 +82,7 @@ impl Input {
             return Ok(());
         }
         let partitions = self.partitions(client).await?;
-        let ends = Place::End.offsets(&Admin::new(client), &partitions).await?;
+        let ends = Place::End.offsets(client, &partitions).await?;
         // A group would commit the start, and later pass over the records that come before it.
         let (decisive, advice) = match group {
             Some(_) => (
@@ -90,6 +100,31 @@ impl Input {
             ))),
             _ => Ok(()),
         }
+    }
+
+    /// The library would start at the broker's answer for a time, which may be too early.
+    async fn start_at_time(&mut self, client: &Client, group: Option<&str>, millis: i64) -> Result {
+        let partitions = self.partitions(client).await?;
+        let answers = Place::Time(millis).estimate(client, &partitions).await?;
+        self.starts = answers.clone();
+        time_search::move_to_records(client, &mut self.starts, millis).await?;
+        let Some(group) = group.filter(|_| self.starts != answers) else {
+            // A topic that a reader is given by name may not be deleted, unlike one that matches.
+            if !self.patterns.is_empty() {
+                self.starts.retain(|at, start| *start != answers[at]);
+            }
+            return Ok(());
+        };
+        let admin = Admin::new(client);
+        let committed = admin.alter_group_offsets(group, self.starts.clone()).await;
+        if let Err(error) = committed.all() {
+            // Another member that was started with the same flags may have been first.
+            let offsets = admin.group_offsets(group).await?;
+            if !partitions.iter().all(|at| offsets.contains_key(at)) {
+                return Err(Failure::from(error).context("cannot start the group at that time"));
+            }
+        }
+        Ok(())
     }
 
     pub async fn fix_stops(&mut self, client: &Client) -> Result {
@@ -165,10 +200,12 @@ impl Input {
         self.names().any(|name| name == topic) || self.patterns.iter().any(|it| it.matches(topic))
     }
 
-    /// The partitions that are read of the topics that are named.
+    /// The partitions that are read of the topics that exist now.
     async fn partitions(&self, client: &Client) -> Result<Vec<TopicPartition>> {
         let mut partitions = Vec::new();
-        for (topic, only) in &self.topics {
+        let matches = pattern::existing(client, &self.patterns, &self.exceptions).await?;
+        let matches = Vec::from_iter(matches.into_iter().map(|topic| (topic, None)));
+        for (topic, only) in self.topics.iter().chain(&matches) {
             let count = client.partition_count(topic).await?;
             let indexes = match *only {
                 None => 0..count,
@@ -182,6 +219,8 @@ impl Input {
             };
             partitions.extend(indexes.map(|index| TopicPartition::new(topic, index)));
         }
+        partitions.sort();
+        partitions.dedup();
         Ok(partitions)
     }
 }

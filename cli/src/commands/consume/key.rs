@@ -6,7 +6,6 @@
 
 use std::time::Duration;
 
-use steady_kafka::admin::Admin;
 use steady_kafka::doctor::KeyRule;
 use steady_kafka::{Client, Isolation, Reader, TopicPartition};
 
@@ -102,13 +101,12 @@ pub async fn partition_of(
 async fn has_strays(client: &Client, topic: &str, rule: KeyRule, start: Place) -> Result<bool> {
     let indexes = 0..rule.partition_count().min(SAMPLED_PARTITIONS);
     let partitions = Vec::from_iter(indexes.map(|index| TopicPartition::new(topic, index)));
-    let admin = Admin::new(client);
     let start = match start {
         Place::Offset(_) => Place::Beginning,
         start => start,
     };
-    let firsts = start.offsets(&admin, &partitions).await?;
-    let mut middles = Place::End.offsets(&admin, &partitions).await?;
+    let firsts = start.estimate(client, &partitions).await?;
+    let mut middles = Place::End.offsets(client, &partitions).await?;
     for (end, first) in middles.values_mut().zip(firsts.values()) {
         *end = first.midpoint(*end);
     }

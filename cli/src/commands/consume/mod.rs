@@ -221,7 +221,7 @@ impl Args {
         if self.key.one_partition {
             input.narrow(&client, filter).await?;
         }
-        input.check_start(&client, self.group.as_deref()).await?;
+        (input.fix_start(&client, self.group.as_deref(), self.share)).await?;
         input.fix_stops(&client).await?;
         Ok(client)
     }

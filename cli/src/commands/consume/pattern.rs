@@ -40,14 +40,7 @@ pub async fn matches(
     patterns: &[Pattern],
     except: &[String],
 ) -> Result<Vec<String>> {
-    if patterns.is_empty() {
-        return Ok(Vec::new());
-    }
-    let topics = Admin::new(client).list_topics().await?;
-    let readable = topics.iter().filter_map(|(name, topic)| {
-        (!topic.as_ref().is_ok_and(TopicInfo::is_internal)).then_some(name)
-    });
-    let names: Vec<_> = readable.filter(|name| !except.contains(name)).collect();
+    let names = existing(client, patterns, except).await?;
     for Pattern(regex) in patterns {
         if !names.iter().any(|name| regex.is_match(name)) {
             return Err(Failure::failed(format!(
@@ -57,6 +50,23 @@ pub async fn matches(
             )));
         }
     }
-    let is_chosen = |name: &&String| patterns.iter().any(|it| it.matches(name));
-    Ok(names.into_iter().filter(is_chosen).cloned().collect())
+    Ok(names)
+}
+
+/// The topics that match now, which may be none.
+pub async fn existing(
+    client: &Client,
+    patterns: &[Pattern],
+    except: &[String],
+) -> Result<Vec<String>> {
+    if patterns.is_empty() {
+        return Ok(Vec::new());
+    }
+    let topics = Admin::new(client).list_topics().await?;
+    let readable = topics.iter().filter_map(|(name, topic)| {
+        (!topic.as_ref().is_ok_and(TopicInfo::is_internal)).then_some(name)
+    });
+    let is_chosen =
+        |name: &&String| !except.contains(name) && patterns.iter().any(|it| it.matches(name));
+    Ok(readable.filter(is_chosen).cloned().collect())
 }

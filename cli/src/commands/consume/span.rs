@@ -7,9 +7,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use steady_kafka::admin::Admin;
-use steady_kafka::{Client, Reader, Start, TopicPartition};
+use steady_kafka::{Client, Start, TopicPartition};
 
 use crate::exit::{Failure, Result};
 use crate::position::{Offsets, Place};
@@ -17,9 +16,6 @@ use crate::when;
 
 /// From this many records after `--until`, the user is told why the command goes on reading.
 const LONG_TAIL: i64 = 1_000_000;
-
-/// How many partitions are searched at a time for the record at which a span ends.
-const SEARCHES: usize = 8;
 
 /// How long the coordinator may take to say whether a group has offsets. Joining reports its faults.
 const COORDINATOR_PATIENCE: Duration = Duration::from_secs(5);
@@ -140,6 +136,14 @@ impl Span {
         }
     }
 
+    /// The time that the start is given as, unless each record's own timestamp is held against it.
+    pub fn start_time(&self) -> Option<i64> {
+        match self.start() {
+            Place::Time(millis) if self.since.is_none() => Some(millis),
+            _ => None,
+        }
+    }
+
     /// Where a new group starts.
     pub fn group_start(&self) -> Start {
         match (self.start, self.start()) {
@@ -161,9 +165,11 @@ impl Span {
         let Some(end) = self.end else {
             return Ok(Offsets::new());
         };
-        let admin = &Admin::new(client);
-        let mut stops = end.offsets(admin, partitions).await?;
-        let log_ends = Place::End.offsets(admin, partitions).await?;
+        let mut stops = match self.until {
+            Some(_) => end.estimate(client, partitions).await?,
+            None => end.offsets(client, partitions).await?,
+        };
+        let log_ends = Place::End.offsets(client, partitions).await?;
         let is_ahead = match end {
             Place::Time(millis) => millis > jiff::Timestamp::now().as_millisecond() + 1,
             Place::Offset(offset) => log_ends.values().all(|&log_end| log_end < offset),
@@ -180,14 +186,6 @@ impl Span {
             *stop = (*stop).min(*log_end);
         }
         if self.until.is_none() {
-            if let Place::Time(millis) = end {
-                let inside = stops.iter_mut().filter(|(at, stop)| **stop < log_ends[at]);
-                let search = |(at, stop)| move_to_record(client, at, stop, millis);
-                (stream::iter(inside)
-                    .map(Ok)
-                    .try_for_each_concurrent(SEARCHES, search))
-                .await?;
-            }
             return Ok(stops);
         }
         let tails = log_ends.values().zip(stops.values());
@@ -227,7 +225,7 @@ impl Span {
         }
         if self.is_start_binding || matches!(start, Place::Offset(_)) {
             let partitions = Vec::from_iter(offsets.keys().cloned());
-            let starts = start.offsets(&admin, &partitions).await?;
+            let starts = start.offsets(client, &partitions).await?;
             offsets.retain(|at, offset| starts.get(at) != Some(offset));
             let is_short = |(at, offset)| starts.get(at) > Some(offset);
             let is_unreached = offsets.len() == starts.len() && offsets.iter().all(is_short);
@@ -249,28 +247,4 @@ impl Span {
         }
         Ok(false)
     }
-}
-
-/// Moves `stop` on to the first record that is stamped `millis` or later, or past the last one.
-///
-/// A broker's search also finds aborted records and transaction markers. In a copied topic, whose
-/// markers are far newer than its records, it finds the first marker.
-async fn move_to_record(
-    client: &Client,
-    at: &TopicPartition,
-    stop: &mut i64,
-    millis: i64,
-) -> Result {
-    let builder = Reader::builder(client).partition_from(at.topic(), at.partition(), *stop);
-    let mut reader = builder.stop_at_end().open().await?;
-    while let Some(batch) = reader.next_batch().await? {
-        for record in batch.iter() {
-            if record.timestamp_millis() >= Some(millis) {
-                *stop = record.offset();
-                return Ok(());
-            }
-            *stop = record.offset() + 1;
-        }
-    }
-    Ok(())
 }
