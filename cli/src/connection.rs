@@ -253,6 +253,7 @@ pub fn with_properties(
 }
 
 /// Keeps the secrets that variables gave to this program out of a child's environment.
+#[cfg(unix)]
 pub fn withhold_secrets(child: &mut tokio::process::Command) {
     for name in WITHHELD.get().into_iter().flatten() {
         child.env_remove(name);

@@ -16,6 +16,8 @@ const CHOICE: &str = "STEADY_PROFILE";
 /// The start of the variables that describe the default cluster.
 pub const PREFIX: &str = "STEADY_DEFAULT";
 const DEFAULT_NAME: &str = "default";
+/// The variable from which the standard library takes the home directory.
+const HOME: &str = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
 
 pub enum Profile {
     File { name: String, path: PathBuf },
@@ -33,7 +35,7 @@ impl Profile {
         }
         let path = path_of(name).ok_or_else(|| {
             Failure::usage(format!(
-                "{chosen_by} needs a config folder, and neither XDG_CONFIG_HOME nor HOME names one"
+                "{chosen_by} needs a config folder, and neither XDG_CONFIG_HOME nor {HOME} names one"
             ))
         })?;
         let name = name.into();

@@ -143,16 +143,25 @@ impl Signals {
     }
 }
 
+/// Ctrl-C and Ctrl-Break, which both count as SIGINT. A program can send only the second to another.
 #[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
+struct Signals(
+    tokio::signal::windows::CtrlC,
+    tokio::signal::windows::CtrlBreak,
+);
 
 #[cfg(windows)]
 impl Signals {
     fn new(_: &Arc<AtomicUsize>) -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
+        use tokio::signal::windows::{ctrl_break, ctrl_c};
+        Ok(Self(ctrl_c()?, ctrl_break()?))
     }
 
     async fn next(&mut self) {
-        self.0.recv().await;
+        tokio::select! {
+            biased;
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
+        }
     }
 }

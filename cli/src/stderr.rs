@@ -80,10 +80,9 @@ pub struct Progress(());
 impl Progress {
     /// `verb` completes "12 records ...". Nothing shows if the terminal is `busy` with data.
     pub fn start(verb: &'static str, busy: bool) -> Self {
-        let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         RECORDS.store(0, Relaxed);
-        let is_wanted = !IS_QUIET.load(Relaxed) && !busy && !dumb;
-        if is_wanted && io::stderr().is_terminal() && !feeds_a_program() {
+        let is_wanted = !IS_QUIET.load(Relaxed) && !busy;
+        if is_wanted && io::stderr().is_terminal() && !feeds_a_program() && can_clear_a_line() {
             send(Item::Progress(Some(verb)));
         }
         Self(())
@@ -104,6 +103,17 @@ impl Drop for Progress {
     fn drop(&mut self) {
         send(Item::Progress(None));
     }
+}
+
+#[cfg(not(windows))]
+fn can_clear_a_line() -> bool {
+    std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// A console takes escape sequences only once it has been asked to, which this does.
+#[cfg(windows)]
+fn can_clear_a_line() -> bool {
+    ratatui::crossterm::ansi_support::supports_ansi()
 }
 
 /// Whether stdout goes to another program, which may well print to the same terminal. Some shells

@@ -13,4 +13,6 @@ mod write;
 
 pub use self::contents::Contents;
 pub use self::read::{Origin, Parsed};
-pub use self::write::{Line, write_headers, write_number};
+#[cfg(unix)]
+pub use self::write::write_headers;
+pub use self::write::{Line, write_number};

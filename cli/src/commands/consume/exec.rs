@@ -77,6 +77,10 @@ enum Ordering {
 impl Args {
     /// Finds the mistakes that need no broker. `read` are the topics of `-t`.
     pub fn check(&self, read: &[String]) -> Result {
+        #[cfg(not(unix))]
+        if self.exec.is_some() {
+            return Err(needs_unix());
+        }
         let is_ordered = matches!(self.order, Some(Ordering::Partition | Ordering::Key));
         if is_ordered && !self.retry_topics.is_empty() && !self.allow_reordering {
             return Err(Failure::usage(
@@ -140,6 +144,14 @@ impl Args {
         }
         runner
     }
+}
+
+#[cfg(not(unix))]
+pub fn needs_unix() -> Failure {
+    Failure::usage(
+        "--exec needs sh and process groups, which this system lacks. Run steady under WSL, or pipe \
+         its output to the program",
+    )
 }
 
 fn retry_topic(text: &str) -> Result<(String, Duration), &'static str> {

@@ -1,5 +1,8 @@
 //! `steady consume`: its flags, and the job that they describe.
 
+// Elsewhere `--exec` is refused, so the parts of shared modules that serve only it are unused.
+#![cfg_attr(not(unix), allow(dead_code))]
+
 mod decode;
 #[cfg(unix)]
 mod environment;
@@ -302,6 +305,6 @@ impl Job<'_> {
 
     #[cfg(not(unix))]
     async fn execute(self, _: &OsStr, _: Runner) -> Result<Ending> {
-        Err(Failure::usage("--exec needs a Unix shell"))
+        Err(exec::needs_unix())
     }
 }

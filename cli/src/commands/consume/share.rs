@@ -21,7 +21,7 @@ pub async fn run(job: Job<'_>, input: &Input, group: &str) -> Result {
         #[cfg(unix)]
         Some(text) => super::share_exec::run(&consumer, job.script(text), exec, goal, stop).await,
         #[cfg(not(unix))]
-        Some(_) => Err(Failure::usage("--exec needs a Unix shell")),
+        Some(_) => Err(super::exec::needs_unix()),
     };
     let closed = consumer.close(stop.grace().max(SHORTEST_CLOSE)).await;
     Failure::gravest(
