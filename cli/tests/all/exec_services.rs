@@ -53,7 +53,8 @@ async fn attempts_are_counted_across_retry_topics_and_runs() {
     let (kafka, desk) = (Cluster::shared(V4_4).await, Desk::new());
     let (topic, dead) = tokio::join!(kafka.fresh_topic("exec", 1), kafka.fresh_topic("dead", 1));
     let (a, b) = tokio::join!(kafka.fresh_topic("retry", 1), kafka.fresh_topic("retry", 1));
-    kafka.kcat().produce(&topic, ["bad", "good"]).await;
+    // In the other order, a retry could overtake the second record within the first run.
+    kafka.kcat().produce(&topic, ["good", "bad"]).await;
     let flags = format!(
         "-b {} -t {topic} -G {} --retry-topic {a}:100ms --retry-topic {b}:200ms --dead-letter {dead}",
         kafka.bootstrap(),
@@ -68,13 +69,13 @@ async fn attempts_are_counted_across_retry_topics_and_runs() {
 
     let first = run("-c 2").await;
     first.expect(0, &left_in(&a));
-    assert_eq!(first.stdout, format!("bad 1 {topic} 0\ngood 1 {topic} 1\n"));
+    assert_eq!(first.stdout, format!("good 1 {topic} 0\nbad 1 {topic} 1\n"));
     let second = run("-c 1").await;
     second.expect(0, &left_in(&b));
-    assert_eq!(second.stdout, format!("bad 2 {topic} 0\n"));
+    assert_eq!(second.stdout, format!("bad 2 {topic} 1\n"));
     let third = run("-e").await;
     third.expect(0, "has gone to dead-letter topic");
-    assert_eq!(third.stdout, format!("bad 3 {topic} 0\n"));
+    assert_eq!(third.stdout, format!("bad 3 {topic} 1\n"));
     assert!(!third.stderr.contains("later run"), "{third:?}");
     assert_eq!(kafka.kcat().values(&dead).await, ["bad"]);
 }
