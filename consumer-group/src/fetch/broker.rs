@@ -275,11 +275,20 @@ impl BrokerFetcher {
             bytes,
             ..
         } = fetch.ingest.summary();
-        self.window.handle_reply(batches, bytes, throttle);
+        // Before KIP-219 a broker delays a throttled reply, and leaves the records in it. So an empty
+        // reply from such a broker was not refused, and its throttle time has passed.
+        let version = || fetch.connection.highest_version::<FetchRequest>();
+        let was_only_delayed = batches == 0 && !version().is_ok_and(FetchRequest::client_throttles);
+        let counted = if was_only_delayed {
+            Duration::ZERO
+        } else {
+            throttle
+        };
+        self.window.handle_reply(batches, bytes, counted);
         if batches > 0 {
             (self.activity.busy_at, self.activity.refusals) = (Some(now), 0);
         }
-        let is_refused = batches == 0 && throttle > LONGEST_REQUEST_THROTTLE;
+        let is_refused = batches == 0 && counted > LONGEST_REQUEST_THROTTLE;
         self.activity.refusals += u32::from(is_refused);
         let refusal = || fetch.connection.locate(broker_error(error));
         let failure = failure.or_else(|| (error != ErrorCode::NONE).then(refusal));
@@ -291,16 +300,10 @@ impl BrokerFetcher {
         if let Some(error) = failure.as_ref().filter(|_| batches == 0) {
             return self.fail(error, router, now);
         }
-        // A throttle time only brings the client back to its quota on requests. A fetch that is sent
-        // just as it ends exceeds that quota again, and is again answered without records. Before
-        // KIP-219 a broker delays the reply instead, and leaves the records in it.
-        let version = || fetch.connection.highest_version::<FetchRequest>();
-        let may_be_over_request_quota = batches == 0
-            && !throttle.is_zero()
-            && !is_refused
-            && version().is_ok_and(FetchRequest::client_throttles);
+        let quota_pause = self.window.quota_pause();
         match batches > 0 || fetch.waited_by.is_some_and(|at| now >= at) {
-            _ if may_be_over_request_quota => self.pause.back_off(now + throttle),
+            // A fetch that is sent just as the throttle time ends would exceed the quota again.
+            _ if let Some((_, pause)) = quota_pause => self.pause.back_off(now + pause),
             true => self.pause.succeed(),
             false => self.pause.back_off(now),
         }
@@ -316,6 +319,14 @@ impl BrokerFetcher {
                     .is_some_and(|it| it.ticket == ticket);
                 was_asked && !failed.contains(name)
             });
+        }
+        // The connection's throttle ends long before such a pause, so the partitions carry it to health.
+        if let Some((since, _)) = quota_pause.filter(|&(_, pause)| pause > throttle)
+            && let Some(error) = fetch.connection.throttle(now).map(|it| it.error())
+        {
+            for (_, id) in self.session.partitions() {
+                router.update(id, |it| it.note_error(error.clone(), since));
+            }
         }
         failed.into_iter().collect()
     }

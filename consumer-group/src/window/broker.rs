@@ -1,4 +1,4 @@
-//! The size of the fetches from one broker.
+//! The size of the fetches from one broker, and the pause between those that a quota refuses.
 //!
 //! A reply is small enough to arrive within a few seconds, so that every partition gets its turn
 //! at low bandwidth, and to fit the client's quota. Otherwise it is large enough to fill the link.
@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{AMPLE_FETCH, FIRST_FETCH, LONGEST_REQUEST_THROTTLE, MIB, QUOTA_WINDOW, TOP_RATE};
+use super::{
+    AMPLE_FETCH, FIRST_FETCH, LONGEST_QUOTA_PAUSE, LONGEST_REQUEST_THROTTLE, MIB, QUOTA_WINDOW,
+    TOP_RATE,
+};
 
 /// What has been measured of the link from a broker.
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +35,10 @@ pub(crate) struct FetchSizer {
     /// What the broker has been seen to allow. Full replies raise it, and throttling lowers it.
     allowed: usize,
     has_byte_quota: bool,
-    /// The sum of the throttle times of the replies in a row that were refused, since `allowed` fell.
-    refused_for: Duration,
+    /// When the present run of refused fetches with short throttle times began.
+    refused_since: Option<Instant>,
+    /// How long to wait after the latest of them.
+    quota_pause: Duration,
     /// The mean size of the batches in the last reply that had any.
     batch_size: usize,
     /// The time and the size of the last fetch.
@@ -46,7 +51,8 @@ impl FetchSizer {
             max,
             allowed: FIRST_FETCH,
             has_byte_quota: false,
-            refused_for: Duration::ZERO,
+            refused_since: None,
+            quota_pause: Duration::ZERO,
             batch_size: 0,
             last_fetch: None,
         }
@@ -55,6 +61,12 @@ impl FetchSizer {
     /// The broker that was asked longest ago has the first claim on scarce memory.
     pub(crate) fn last_fetch(&self) -> Option<Instant> {
         self.last_fetch.map(|(at, _)| at)
+    }
+
+    /// Since when a quota has refused every fetch, and how long to wait before the next one. `None`
+    /// if the last fetch was served, or if its throttle time is enough of a wait.
+    pub(crate) fn quota_pause(&self) -> Option<(Instant, Duration)> {
+        Some((self.refused_since?, self.quota_pause))
     }
 
     /// The size of a whole reply, if memory allows.
@@ -75,29 +87,51 @@ impl FetchSizer {
         // Before Kafka 2.0 a throttled reply is only late. Smaller ones would be no sooner, and
         // would leave the quota to whoever shares it.
         let is_refused = batches == 0 && !throttle.is_zero();
-        self.refused_for = if is_refused {
-            self.refused_for + throttle
+        let is_short = throttle <= LONGEST_REQUEST_THROTTLE;
+        // A reply that is a little too large for the quota gets short throttle times, even after a
+        // pause in which the broker has forgotten all earlier fetches.
+        let is_too_large = is_refused && (!is_short || self.quota_pause == LONGEST_QUOTA_PAUSE);
+        if is_refused && is_short {
+            self.lengthen_pause(throttle);
         } else {
-            Duration::ZERO
-        };
-        // A reply that is a little too large for the quota gets short throttle times, without end.
-        if (is_refused && throttle > LONGEST_REQUEST_THROTTLE)
-            || self.refused_for > 2 * QUOTA_WINDOW
-        {
+            (self.refused_since, self.quota_pause) = (None, Duration::ZERO);
+        }
+        if is_too_large {
             // The throttle time is the excess divided by the quota. So a reply that is smaller by
             // window / (window + throttle) would just have fitted. Twice the time leaves a margin.
             let excess = 2 * throttle.max(LONGEST_REQUEST_THROTTLE);
             let fits = QUOTA_WINDOW.div_duration_f64(QUOTA_WINDOW + excess);
             self.allowed = ((asked as f64 * fits) as usize).max(1);
-            (self.has_byte_quota, self.refused_for) = (true, Duration::ZERO);
+            self.has_byte_quota = true;
         } else if batches > 0
-            && throttle <= LONGEST_REQUEST_THROTTLE
+            && is_short
             && (bytes + self.batch_size > self.allowed / 4 * 3 || self.is_quota_tight())
         {
             let base = self.allowed.max(bytes);
             let step = if self.has_byte_quota { base / 8 } else { base };
             self.allowed = base.saturating_add(step);
         }
+    }
+
+    /// A refused fetch counts against `request_percentage` too, and the throttle time for that quota
+    /// is capped. So fetches that only wait for their throttle time can exceed the quota for ever.
+    ///
+    /// The pause doubles if the throttle time is at that cap, or once refusals have outlasted the
+    /// quota's window. Until then they may be due to the bytes of earlier replies, and a longer pause
+    /// would leave a part of `consumer_byte_rate` unused.
+    fn lengthen_pause(&mut self, throttle: Duration) {
+        let sent_at = self.last_fetch();
+        self.refused_since = self.refused_since.or(sent_at);
+        let has_lasted =
+            (sent_at.zip(self.refused_since)).is_some_and(|(at, since)| at > since + QUOTA_WINDOW);
+        self.quota_pause = if self.quota_pause == LONGEST_QUOTA_PAUSE {
+            // The next fetch is smaller, so it is worth trying sooner.
+            2 * throttle
+        } else if has_lasted || throttle == LONGEST_REQUEST_THROTTLE {
+            (2 * self.quota_pause).clamp(throttle, LONGEST_QUOTA_PAUSE)
+        } else {
+            throttle
+        };
     }
 
     /// Whether a quota allows so few batches that one which is cut short would waste much of it.

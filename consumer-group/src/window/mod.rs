@@ -11,6 +11,7 @@
 //!   room runs out all the same, the longest queues are dropped.
 //! - A request shrinks for low bandwidth and for a quota, but never for a broker that is slow to
 //!   answer, nor for a pause of this process.
+//! - Fetches that a quota refuses become so rare that they do not use up the quota themselves.
 
 mod broker;
 
@@ -36,6 +37,8 @@ const QUOTA_WINDOW: Duration = Duration::from_secs(10);
 /// The longest throttle time that `request_percentage` gives (`quota.window.size.seconds`). Smaller
 /// fetches would only exceed that quota further.
 pub(crate) const LONGEST_REQUEST_THROTTLE: Duration = Duration::from_secs(1);
+/// A broker has forgotten a request after this long, since it keeps one sample beyond the window.
+const LONGEST_QUOTA_PAUSE: Duration = Duration::from_secs(12);
 /// The least time between two fetches from a broker while the receiver has enough to go on with.
 /// A fast receiver then reads from a few cached buffers, and a slow one has every partition served.
 const FETCH_INTERVAL: Duration = Duration::from_millis(50);

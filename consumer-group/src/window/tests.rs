@@ -76,6 +76,26 @@ fn short_throttles_shrink_fetches_only_if_nothing_gets_through() {
 }
 
 #[test]
+fn the_pause_after_a_refusal_doubles_at_the_capped_throttle_time_or_after_a_whole_window() {
+    let pauses = |throttle, count| {
+        let (mut broker, mut now) = (FetchSizer::new(LIMIT), Instant::now());
+        let refuse = |_| {
+            broker.start_fetch(FIRST_FETCH, now);
+            broker.handle_reply(0, 0, Duration::from_millis(throttle));
+            let (_, pause) = broker.quota_pause().unwrap();
+            now += pause;
+            pause.as_millis()
+        };
+        let pauses = Vec::from_iter((0..count).map(refuse));
+        broker.handle_reply(1, 100, Duration::ZERO);
+        assert_eq!(broker.quota_pause(), None);
+        pauses
+    };
+    assert_eq!(pauses(1000, 6), [1000, 2000, 4000, 8000, 12_000, 2000]);
+    assert_eq!(pauses(900, 16)[10..], [900, 900, 1800, 3600, 7200, 12_000]);
+}
+
+#[test]
 fn under_a_tight_quota_batches_come_singly_until_it_is_lifted() {
     let (mut broker, link) = (FetchSizer::new(LIMIT), link(500 * MIB, 0));
     broker.handle_reply(1, 16_000, Duration::from_secs(100));

@@ -8,7 +8,7 @@ use steady_kafka::{
     PartitionState, Pipe, ProblemKind, Reader, Record, Runner, Start,
 };
 use steady_kafka_integration_tests::within;
-use steady_kafka_testkit::{Release, TestCluster, TestProcess};
+use steady_kafka_testkit::{Api, Fault, Release, TestCluster, TestProcess};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::consuming::*;
@@ -155,6 +155,47 @@ async fn a_quota_on_requests_does_not_make_fetches_smaller() {
     read(&mut reader, 5000).await;
     assert!(cluster.quota("limited").throttled_requests() > 0);
     assert!(reader.control().metrics().fetches() - before < 50);
+}
+
+#[tokio::test(start_paused = true)]
+async fn refused_fetches_do_not_use_up_a_quota_on_requests() {
+    let cluster = backlog(Release::V4_4, 1, 2000, 10);
+    cluster.quota("limited").set_request_rate(Some(1));
+    let readers = [(); 2].map(async |()| read(&mut reader(&cluster).await, 2000).await);
+    futures::future::join_all(readers).await;
+    assert!(cluster.quota("limited").throttled_requests() > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_pause_between_refused_fetches_counts_as_throttled() {
+    let cluster = backlog(Release::V4_4, 1, 1, 1);
+    let mut reader = reader(&cluster).await;
+    read(&mut reader, 1).await;
+    cluster.inject(Fault::throttle(Api::FETCH, SECOND).always());
+    let control = reader.control();
+    problem(&control, ProblemKind::Throttled).await;
+    let before = control.metrics().fetches();
+    for _ in 0..90 {
+        assert_eq!(kinds(&control), [ProblemKind::Throttled]);
+        sleep(SECOND).await;
+    }
+    assert!(control.metrics().fetches() - before < 20);
+    assert_eq!(control.metrics().restarts(), 0);
+    cluster.clear_faults();
+    healthy(&control).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttle_time_that_a_broker_before_2_0_has_waited_is_not_waited_again() {
+    let cluster = backlog(Release::V0_11, 1, 1, 1);
+    let mut reader = reader(&cluster).await;
+    read(&mut reader, 1).await;
+    cluster.inject(Fault::throttle(Api::FETCH, SECOND).always());
+    let before = reader.control().metrics().fetches();
+    sleep(30 * SECOND).await;
+    // Each fetch takes its long poll of half a second, and the broker's delay.
+    let fetches = reader.control().metrics().fetches() - before;
+    assert!((19..=21).contains(&fetches), "{fetches}");
 }
 
 #[tokio::test(start_paused = true)]
