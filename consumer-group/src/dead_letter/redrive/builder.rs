@@ -6,6 +6,7 @@ use std::sync::Arc;
 use steady_kafka_client::internal::{self, check_topic_name};
 use steady_kafka_client::{Client, Error, ErrorKind, Producer, ProducerBuilder, Result};
 
+use super::expiry::check_unsent;
 use super::input::Input;
 use super::output::Output;
 use super::place::Place;
@@ -109,7 +110,8 @@ impl RedriveBuilder {
     ///
     /// A bad setting, a topic that stays missing for 10 s, a denial, or a coordinator that is not
     /// reached. [`ErrorKind::Config`] if the group has members, or has kept the place for another
-    /// [`only_group`](Self::only_group).
+    /// [`only_group`](Self::only_group). [`ErrorKind::NoOffset`] if the group has no offset for a
+    /// partition whose dead letters are so old that a run may have sent them before its offset expired.
     ///
     /// # Cancellation
     ///
@@ -126,13 +128,19 @@ impl RedriveBuilder {
         let _interests = cluster.follow(&topics).await?;
         let partitions = cluster.view().partitions([&self.topic]);
 
-        let place = Place::new(&self.client, self.group, self.routing.only_group.as_deref());
+        let place = Place::new(
+            &self.client,
+            self.group.clone(),
+            self.routing.only_group.as_deref(),
+        );
         place.check_vacancy().await?;
         let output = match self.is_dry_run {
             true => Output::dry_run(place),
             false => Output::open(place, self.producer, self.transactional_id).await?,
         };
         let committed = output.place().read(&partitions, !self.is_dry_run).await?;
+        let unstarted = Vec::from_iter(partitions.iter().filter(|at| !committed.contains_key(at)));
+        check_unsent(&self.client, &self.group, &unstarted).await?;
         let summary = RedriveSummary::new(!committed.is_empty());
         let work = Work {
             input: Input::open(&self.client, partitions, &committed).await?,

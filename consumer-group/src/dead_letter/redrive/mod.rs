@@ -5,6 +5,7 @@
 //! before it reads the group's offsets.
 
 mod builder;
+mod expiry;
 mod input;
 mod output;
 mod place;

@@ -69,8 +69,7 @@ impl RedriveSummary {
         self.skipped
     }
 
-    /// Whether the group had offsets. If it had none, because it is new or because they have
-    /// expired, the run begins with the oldest dead letter.
+    /// Whether the group had offsets. If it had none, the run begins with the oldest dead letter.
     pub fn is_resumed(&self) -> bool {
         self.is_resumed
     }

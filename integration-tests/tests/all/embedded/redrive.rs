@@ -279,3 +279,40 @@ async fn an_unreadable_batch_ends_a_run_with_advice_that_its_caller_can_follow()
     assert!(error.to_string().contains("ends with offset 3"), "{error}");
     assert_eq!(cluster.topic("t").committed_values(), numbers(0..2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn letters_are_not_sent_again_once_the_offsets_have_expired() {
+    let plan = TestCluster::builder().offsets_retention_minutes(10);
+    let cluster = plan.topic("dead", 2).topic("t", 2).build();
+    let (log, builder) = (cluster.partition("dead", 1), builder(&cluster).await);
+    log.append(letters(0..2));
+    sleep(8 * 60 * SECOND).await;
+    assert_eq!(run(builder.clone()).await.unwrap().sent(), 2);
+
+    sleep(30 * 60 * SECOND).await;
+    assert_eq!(cluster.group("redrive").committed("dead"), [None, None]);
+    log.append(letters(2..3));
+    for is_dry_run in [true, false] {
+        let error = run(builder.clone().dry_run(is_dry_run)).await.unwrap_err();
+        assert_eq!(
+            (error.kind(), error.partition()),
+            (ErrorKind::NoOffset, Some(1))
+        );
+    }
+    cluster.group("redrive").commit("dead", 1, 2);
+    run(builder).await.unwrap();
+    assert_eq!(cluster.topic("t").committed_values(), numbers(0..3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_offsets_retention_that_cannot_be_read_is_taken_to_be_a_day() {
+    for (hours, expected) in [(20, Ok(1)), (24, Err(ErrorKind::NoOffset))] {
+        let plan = TestCluster::builder().without_api(Api::DESCRIBE_CONFIGS);
+        let cluster = plan.topic("dead", 1).topic("t", 2).build();
+        let written = cluster.now_millis() - hours * 3_600_000;
+        let old = letter("a", "t", 0, "g").with_timestamp_millis(written);
+        cluster.partition("dead", 0).append([old]);
+        let result = run(builder(&cluster).await).await;
+        assert_eq!(result.map(|it| it.sent()).map_err(|it| it.kind()), expected);
+    }
+}
