@@ -19,7 +19,7 @@ pub enum Remedy {
     AllowUnfencedOffsets,
     /// Let a mirror without a place start in a topic that has had records.
     Append,
-    /// Let a mirror copy records that the target's retention may delete at once.
+    /// Let a mirror copy records that the target's retention or compaction may delete.
     AllowExpiry,
     /// Let a mirror copy to a topic that replaces timestamps.
     AllowRestamping,

@@ -79,8 +79,11 @@ impl MirrorBuilder {
         self
     }
 
-    /// Whether to copy records that are older than the target's `retention.ms`, and that the source
-    /// would keep. By default the first of them is an error.
+    /// Whether to copy although the target may delete records that the source would keep.
+    ///
+    /// By default the first record that is older than the target's `retention.ms` is an error. So is
+    /// a target that is compacted or has `retention.bytes` where the source keeps more, and a target
+    /// whose settings cannot be read.
     pub fn allow_expiry(mut self, allows: bool) -> Self {
         self.allows_expiry = allows;
         self
@@ -104,7 +107,8 @@ impl MirrorBuilder {
     ///
     /// - [`ErrorKind::NoOffset`] if the target has had records and there is no place, or if the
     ///   place cannot be read.
-    /// - [`ErrorKind::Config`] if the place is in another source, or the source is the target.
+    /// - [`ErrorKind::Config`] if the place is in another source, if the source is the target, or
+    ///   if the target needs [`allow_expiry`](Self::allow_expiry).
     /// - [`ErrorKind::Gap`] if a topic is no longer the one that the place is about.
     /// - [`ErrorKind::Unsupported`] for a target before 2.5, unless `allow.unfenced.offsets` is set.
     ///
@@ -120,13 +124,12 @@ impl MirrorBuilder {
         let mut store = Store::new(&target.client, &target.topic, &self.group, id);
         // A mistake is found before it stops a mirror that is running.
         self.start(&store, false).await?;
-        let retention = RetentionCheck::new(
+        let retention = RetentionCheck::for_mirror(
             (&source.client, &source.topic),
             (&target.client, &target.topic),
+            self.allows_expiry,
         );
-        let retention = (retention.await?)
-            .allow_expiry(self.allows_expiry)
-            .allow_restamping(self.allows_restamping);
+        let retention = retention.await?.allow_restamping(self.allows_restamping);
 
         let taken_over = async {
             let mut producer = Producer::builder(&target.client).transactional(id).await?;

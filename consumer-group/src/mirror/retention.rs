@@ -78,7 +78,33 @@ impl RetentionCheck {
     ///
     /// It changes nothing.
     pub async fn new(source: (&Client, &str), target: (&Client, &str)) -> Result<Self> {
-        let (client, topic) = target;
+        let (check, hazards) = Self::read(source, target).await?;
+        hazards.iter().for_each(|it| warn(format_args!("{it}")));
+        Ok(check)
+    }
+
+    /// The check for a mirror, whose source is about to be given up. Unless it `allows_expiry`, what
+    /// [`new`](Self::new) warns of is an error.
+    pub(super) async fn for_mirror(
+        source: (&Client, &str),
+        target: (&Client, &str),
+        allows_expiry: bool,
+    ) -> Result<Self> {
+        let (check, hazards) = Self::read(source, target).await?;
+        if !(allows_expiry || hazards.is_empty()) {
+            let advice = "Change that, or call allow_expiry";
+            let error = Error::new(ErrorKind::Config, hazards.join(". Also, "));
+            return Err(error
+                .with_remedy(Remedy::AllowExpiry, advice)
+                .with_topic(target.1));
+        }
+        hazards.iter().for_each(|it| warn(format_args!("{it}")));
+        Ok(check.allow_expiry(allows_expiry))
+    }
+
+    /// Also returns the ways in which the target may lose copies that no single record would show.
+    async fn read(source: (&Client, &str), target: (&Client, &str)) -> Result<(Self, Vec<String>)> {
+        let ((client, topic), mut hazards) = (target, Vec::new());
         let source = Endpoint::new("the source", source);
         let target = Endpoint::new("the target", target);
         // A topic that has just been made takes a moment to reach every broker.
@@ -86,7 +112,7 @@ impl RetentionCheck {
         let target = match target.settings().await {
             Ok(settings) => Policy::of(&settings),
             Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Unsupported) => {
-                warn(format_args!(
+                hazards.push(format!(
                     "it is not known whether the target deletes or restamps old records: {error}"
                 ));
                 Policy::default()
@@ -96,26 +122,28 @@ impl RetentionCheck {
         // A source that cannot tell is taken to keep everything, which refuses the most.
         let source = Policy::of(&source.settings().await.unwrap_or_default());
         if target.compacts && !source.compacts {
-            warn(format_args!(
-                "topic {topic:?} of the target is compacted, so it keeps only each key's last record"
+            hazards.push(format!(
+                "topic {topic:?} of the target has cleanup.policy=compact and the source is not \
+                 known to, so the target keeps only each key's last record"
             ));
         }
         if let Some(bytes) = target.bytes
             && source.bytes.is_none_or(|own| own > bytes)
         {
-            warn(format_args!(
+            hazards.push(format!(
                 "topic {topic:?} of the target has retention.bytes={bytes}, so it deletes the \
                  oldest records of a partition that grows past that"
             ));
         }
-        Ok(Self {
+        let check = Self {
             client: client.clone(),
             source,
             target,
             allows_expiry: false,
             allows_restamping: false,
             has_warned: false,
-        })
+        };
+        Ok((check, hazards))
     }
 
     /// Whether a record that the target would delete passes, with a warning of the first.

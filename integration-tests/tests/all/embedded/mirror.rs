@@ -308,3 +308,35 @@ async fn a_record_that_the_target_would_delete_or_restamp_waits_for_consent() {
         .unwrap();
     both.assert_copied(0..3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_keeps_less_than_the_source_or_cannot_tell_waits_for_consent() {
+    for setting in [
+        Some(("cleanup.policy", "compact")),
+        Some(("retention.bytes", "1000000")),
+        None,
+    ] {
+        let both = Clusters::modern();
+        both.old
+            .partition("t", 0)
+            .append([TestRecord::new("0").with_key("k")]);
+        let denial = steady_kafka::code::TOPIC_AUTHORIZATION_FAILED;
+        match setting {
+            Some((name, value)) => both.new.topic("out").set_config(name, value),
+            None => both
+                .new
+                .inject(Fault::error(Api::DESCRIBE_CONFIGS, denial).always()),
+        }
+        let error = both.copy().await.unwrap_err();
+        assert_eq!(error.remedy(), Some(Remedy::AllowExpiry), "{error}");
+        both.assert_copied([]);
+        run(both.builder().await.allow_expiry(true), "x")
+            .await
+            .unwrap();
+        both.assert_copied([0]);
+        if let Some((name, value)) = setting {
+            both.old.topic("t").set_config(name, value);
+            both.copy().await.unwrap();
+        }
+    }
+}
