@@ -67,6 +67,24 @@ impl Admin {
         Ok(stored.into_iter().map(|(at, s)| (at, s.offset)).collect())
     }
 
+    /// A consumer group's offsets in those of `partitions` that have one, once no open transaction
+    /// is changing them (KIP-447). A member whose transactions commit its offsets resumes from these.
+    /// Before Kafka 2.5 a coordinator does not wait for transactions.
+    ///
+    /// # Errors
+    ///
+    /// See [`Admin`]. A transaction that stays open is waited for as long as
+    /// [`retry_for`](Self::retry_for) allows.
+    pub async fn stable_group_offsets(
+        &self,
+        group: &str,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        let partitions = partitions.into_iter().collect();
+        let found = self.committed_offsets(group, &partitions, true).await?;
+        Ok(found.into_iter().map(|(at, it)| (at, it.offset)).collect())
+    }
+
     /// As [`group_offsets`](Self::group_offsets), with the application's commit metadata.
     ///
     /// # Errors

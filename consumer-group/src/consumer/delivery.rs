@@ -140,18 +140,36 @@ fn offsets_after(batch: &DecodedBatch, span: Span) -> Result<GroupOffsets> {
         origin.shared.with(|state| {
             let held = state.buffer.partitions().assigned(origin.assignment);
             let held = held.filter(|it| it.ownership() != Ownership::Lost)?;
+            if held.committed.offset().is_some() || held.committable().is_some() {
+                return Some(Err(commits_by_itself()));
+            }
             let text = state.group.text_with_user(held, last + 1);
             let offsets = state.group.offsets_as_member()?;
-            Some(offsets.offset_with(topic.into(), index, last + 1, None, text))
+            Some(Ok(offsets.offset_with(
+                topic.into(),
+                index,
+                last + 1,
+                None,
+                text,
+            )))
         })
     });
-    offsets.ok_or_else(|| {
+    offsets.unwrap_or_else(|| {
         let message = format!(
             "{} has been lost or moved since these records were delivered. Abort the transaction",
             batch.partition
         );
-        Error::new(ErrorKind::UnknownPartition, message).with_partition(topic, index)
+        Err(Error::new(ErrorKind::UnknownPartition, message).with_partition(topic, index))
     })
+}
+
+/// A coordinator keeps the offset that it gets last, and nothing orders a member's own commits with
+/// those of a transaction.
+fn commits_by_itself() -> Error {
+    let message = "this consumer commits its own offsets. Such a commit could overwrite a \
+                   transaction's offsets, and the transaction would then be repeated";
+    Error::new(ErrorKind::Config, message)
+        .advice("Use a Pipe, or build the consumer with external_offsets")
 }
 
 /// Gives a delivery and a batch the same ways to ask about their partition.
@@ -182,6 +200,9 @@ macro_rules! partition_methods {
         ///
         /// # Errors
         ///
+        /// [`Config`](steady_kafka_client::ErrorKind::Config) unless the consumer has
+        /// [external offsets](crate::ConsumerBuilder::external_offsets), since its own commits could
+        /// overwrite the transaction's.
         /// [`UnknownPartition`](steady_kafka_client::ErrorKind::UnknownPartition) if its partition
         /// has been lost, or moved by a seek.
         pub fn offsets(&self) -> Result<GroupOffsets> {

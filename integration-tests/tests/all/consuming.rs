@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use steady_kafka::{Consumer, Control, Error, Message, Problem, ProblemKind, Reader};
+use steady_kafka::{Batch, Consumer, Control, Error, Event, Message, Problem, ProblemKind, Reader};
 use steady_kafka_integration_tests::{in_time, within};
 use tokio::task::JoinHandle;
 
@@ -32,6 +32,20 @@ pub async fn take(consumer: &mut Consumer, count: usize) -> Vec<String> {
         delivery.ack();
     }
     values
+}
+
+/// The first batch of a member with external offsets, whose partitions all start at `offset`.
+pub async fn first_batch_from(consumer: &mut Consumer, offset: i64) -> Batch {
+    loop {
+        match in_time("an event", consumer.next_event()).await.unwrap() {
+            Some(Event::Assigned(assigned)) => {
+                let partitions = assigned.partitions().to_vec();
+                assigned.resume_from(partitions.into_iter().map(|at| (at, offset)));
+            }
+            Some(Event::Batch(batch)) => return batch,
+            other => panic!("{other:?}"),
+        }
+    }
 }
 
 /// Reads `count` records, or fewer if the reader ends.

@@ -12,10 +12,10 @@ use crate::remedy::Remedy;
 
 /// Offsets for a group that count if a [`Transaction`](crate::Transaction) commits.
 ///
-/// A member of the group gets them from `Delivery::offsets` or `Batch::offsets`. Those name the
-/// member, so the coordinator refuses them once the group has moved on without it (KIP-447).
+/// A member with external offsets gets them from `Delivery::offsets` or `Batch::offsets`. Those name
+/// the member, so the coordinator refuses them once the group has moved on without it (KIP-447).
 ///
-/// Prefer `Pipe`, which also rewinds its input after an abort and makes no commit of its own.
+/// Prefer `Pipe`, which also rewinds its input after an abort and keeps its offsets from expiring.
 ///
 /// ```no_run
 /// # use steady_kafka_client::{GroupOffsets, Record, Result, TransactionalProducer};

@@ -2,8 +2,7 @@
 
 use steady_kafka::admin::Admin;
 use steady_kafka::{
-    Consumer, ConsumerBuilder, Ended, ErrorKind, Event, Pipe, Producer, Runner, Start,
-    TopicPartition,
+    Consumer, ConsumerBuilder, Ended, ErrorKind, Event, Pipe, Runner, Start, TopicPartition,
 };
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
 use tokio::time::sleep;
@@ -196,21 +195,4 @@ async fn a_pipe_stores_a_text_with_its_transaction_or_not_at_all() {
     control.set_commit_metadata(&at, "closing").unwrap();
     pipe.close(DEADLINE).await.unwrap();
     assert_eq!(stored(&cluster).await, (2, "closing".into()));
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_offsets_of_a_delivery_carry_its_text_into_a_transaction() {
-    let (cluster, at) = filled(Release::V4_4);
-    let producer = Producer::builder(&cluster.client().await).transactional("x");
-    let mut producer = producer.await.unwrap();
-    let mut consumer = member(&cluster).await.join().await.unwrap();
-    let delivery = consumer.recv().await.unwrap().unwrap();
-    consumer
-        .control()
-        .set_commit_metadata_from(&at, 1, "done")
-        .unwrap();
-    let transaction = producer.begin().await.unwrap();
-    transaction.add_offsets(delivery.offsets().unwrap());
-    transaction.commit().await.unwrap();
-    assert_eq!(stored(&cluster).await, (1, "done".into()));
 }

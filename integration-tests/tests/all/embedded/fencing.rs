@@ -5,7 +5,7 @@ use steady_kafka_integration_tests::{soon, within};
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
 
 use super::transactions::is_open;
-use crate::consuming::SECOND;
+use crate::consuming::{SECOND, first_batch_from};
 
 fn cluster(release: Release) -> TestCluster {
     let cluster = TestCluster::builder().release(release);
@@ -38,8 +38,9 @@ async fn a_record_whose_partition_went_to_another_member_gives_no_offsets() {
     for release in [Release::V2_8, Release::V4_4] {
         let cluster = cluster(release);
         let client = cluster.client_builder().client_id("replaced").connect();
-        let mut replaced = member(&client.await.unwrap()).join().await.unwrap();
-        let delivery = replaced.recv().await.unwrap().unwrap();
+        let replaced = member(&client.await.unwrap()).external_offsets();
+        let mut replaced = replaced.join().await.unwrap();
+        let delivery = first_batch_from(&mut replaced, 0).await;
         let earlier = delivery.offsets().unwrap();
 
         cluster.inject(Fault::cut_off("replaced"));
@@ -60,6 +61,33 @@ async fn a_record_whose_partition_went_to_another_member_gives_no_offsets() {
         transaction.commit().await.unwrap_err();
         assert_eq!(group.committed("in"), [Some(2)]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_that_commits_by_itself_gives_no_offsets() {
+    let cluster = cluster(Release::V4_4);
+    let mut consumer = member(&cluster.client().await).join().await.unwrap();
+    let delivery = consumer.recv().await.unwrap().unwrap();
+    assert_eq!(delivery.offsets().unwrap_err().kind(), ErrorKind::Config);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stable_offsets_wait_for_the_transaction_that_is_changing_them() {
+    let (cluster, at) = (cluster(Release::V4_4), TopicPartition::new("in", 0));
+    let client = cluster.client().await;
+    let mut producer = start(&client).await;
+    let transaction = producer.begin().await.unwrap();
+    transaction.add_offsets(GroupOffsets::new("g").offset("in", 0, 2));
+    cluster.inject(Fault::delay_request(Api::END_TXN, 5 * SECOND));
+    let (committed, offsets) = tokio::join!(transaction.commit(), async {
+        soon("the commit to leave", async || {
+            cluster.pending_faults() == 0
+        })
+        .await;
+        (admin::Admin::new(&client).stable_group_offsets("g", [at.clone()])).await
+    });
+    committed.unwrap();
+    assert_eq!(offsets.unwrap(), [(at, 2)].into());
 }
 
 #[tokio::test(start_paused = true)]

@@ -56,16 +56,13 @@ pub async fn only_a_current_member_commits_offsets_for_a_live_group(
         transaction.commit().await
     };
 
-    let mut replaced = work.member().join().await.unwrap();
-    let delivery = in_time("a record", replaced.recv()).await.unwrap().unwrap();
-    let stale = delivery.offsets().unwrap();
-    drop(delivery);
+    let join = async || work.member().external_offsets().join().await.unwrap();
+    let mut replaced = join().await;
+    let stale = first_batch_from(&mut replaced, 0).await.offsets().unwrap();
     replaced.close(DEADLINE).await.unwrap();
 
-    let mut member = work.member().join().await.unwrap();
-    take(&mut member, 4).await;
-    member.control().commit().await.unwrap();
-    let fifth = in_time("a record", member.recv()).await.unwrap().unwrap();
+    let mut member = join().await;
+    let fifth = first_batch_from(&mut member, 4).await;
     commit(fifth.offsets().unwrap()).await.unwrap();
     soon("the offset", async || work.committed().await == 5).await;
     fifth.ack();
