@@ -40,7 +40,7 @@ pub enum Start {
     Latest,
     /// Nowhere: a missing offset is an error. This catches a misspelt or expired group.
     Committed,
-    /// At this position.
+    /// At this position. An offset past the end of the log is a gap, and is not committed.
     At(Position),
 }
 

@@ -193,6 +193,7 @@ impl ConsumerBuilder {
             group.clone(),
             &settings,
             group_options,
+            on_gap,
             subscription,
         )
         .await?;

@@ -35,7 +35,7 @@ use crate::health::Report;
 use crate::position::OffsetStore;
 use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
-use crate::{Start, TopicPartition};
+use crate::{OnGap, Start, TopicPartition};
 
 /// How long the first join waits for topics that the application is adding, to save a rebalance.
 const MAX_JOIN_DELAY: Duration = Duration::from_secs(2);
@@ -75,6 +75,7 @@ impl Group {
         name: Arc<str>,
         settings: &ConsumerSettings,
         options: GroupOptions,
+        on_gap: OnGap,
         subscription: Subscription,
     ) -> Result<Self> {
         let coordinator = CoordinatorClient::new(cluster, CoordinatorKey::Group(name.clone()));
@@ -83,7 +84,7 @@ impl Group {
         let history = GroupHistory::new(&subscription, internal::client(cluster).cluster_id());
         // ListOffsets finds an offset by time from version 1, in Kafka 0.10.1.
         let has_time_index = connection.highest_version::<ListOffsetsRequest>().ok() >= Some(1);
-        let rule = StartRule::new(options.start, has_time_index);
+        let rule = StartRule::new(options.start, on_gap, has_time_index);
         let seed = environment.seed();
         let mut positions = PositionInitializer::new(store, rule, history, seed, Instant::now());
         positions.handle_view(&subscription);

@@ -21,6 +21,8 @@ const LOOK_BACK: i64 = 8;
 pub(in crate::group) enum LastRecord {
     /// The log has no record below that offset.
     Absent,
+    /// The log does not reach that offset, and ends at this one.
+    PastTheEnd(i64),
     /// Its timestamp, in milliseconds since the Unix epoch.
     At(i64),
     /// It has no timestamp, or cannot be read.
@@ -46,7 +48,9 @@ pub(in crate::group) async fn last_records(cluster: Cluster, limits: Limits) -> 
             continue;
         };
         let end = limit.unwrap_or(log.end);
-        if end > log.start && end <= log.end {
+        if end > log.end {
+            found.insert(partition, LastRecord::PastTheEnd(log.end));
+        } else if end > log.start {
             searches.insert(partition, log.start..end);
         } else {
             found.insert(partition, LastRecord::Absent);

@@ -1,6 +1,6 @@
 //! Partitions that have no offset.
 
-use steady_kafka::{ErrorKind, GroupOffsets, Producer, Record};
+use steady_kafka::{ErrorKind, GroupOffsets, OnGap, Position, Producer, Record};
 use steady_kafka_testkit::{Api, Fault, TestRecord, code};
 
 use super::*;
@@ -254,4 +254,25 @@ async fn a_topic_without_an_id_that_is_missing_for_a_moment_is_not_a_new_one() {
     assert!(drain(&mut consumer).await.1.is_empty());
     let metadata = cluster.group("g").commit_metadata("t", 0).unwrap();
     assert!(metadata.contains("began_with=1"), "{metadata}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_past_the_end_of_the_log_is_a_gap_and_is_never_committed() {
+    for release in [Release::V0_9, Release::V4_4] {
+        let cluster = cluster(release, 3);
+        for (index, values) in [(0, &["a"][..]), (1, &["b", "c"]), (2, &["d", "e", "f"])] {
+            cluster.partition("t", index).append(values.iter().copied());
+        }
+        let member = member(&cluster, Start::At(Position::Offset(2))).await;
+        let mut consumer = member.clone().join().await.unwrap();
+        let (values, errors) = drain(&mut consumer).await;
+        let errors = Vec::from_iter(errors.iter().map(|it| (it.kind(), it.partition())));
+        assert_eq!(
+            (values, errors),
+            (vec!["f".into()], vec![(ErrorKind::Gap, Some(0))])
+        );
+        consumer.close(DEADLINE).await.unwrap();
+        assert_eq!(cluster.group("g").committed("t"), [None, Some(2), Some(3)]);
+        assert_eq!(run(member.on_gap(OnGap::SkipToEarliest)).await, ["a"]);
+    }
 }
