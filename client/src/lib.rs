@@ -34,6 +34,7 @@ mod route;
 mod sasl;
 mod secret;
 mod task;
+mod timestamp;
 mod tls;
 mod topic_partition;
 

@@ -11,9 +11,10 @@ use super::call::{
 use super::operation::Operation;
 use super::route::Route;
 use super::{Admin, Results};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::net::Connection;
 use crate::offsets::{EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, left_out, list_offsets};
+use crate::timestamp::{FIRST_IN_MICROSECONDS, FIRST_IN_SECONDS, LAST_IN_SECONDS};
 use crate::{Isolation, TopicPartition};
 
 pub(super) const LIST: Operation = Operation::reads("find an offset of", "Describe on the topic");
@@ -29,7 +30,22 @@ pub enum OffsetAt {
     End,
     /// The first record at or after these milliseconds since 1970, or the end if there is none.
     /// Needs Kafka 0.10.1.
+    ///
+    /// A number that has 10 digits, as seconds do, or 15 and more, as microseconds do, is an error.
     TimeMillis(i64),
+}
+
+impl OffsetAt {
+    /// A time in another unit would quietly give the beginning or the end.
+    fn mistake(self) -> Option<Error> {
+        let (millis, unit) = match self {
+            Self::TimeMillis(it @ FIRST_IN_SECONDS..=LAST_IN_SECONDS) => (it, "seconds"),
+            Self::TimeMillis(it @ FIRST_IN_MICROSECONDS..) => (it, "microseconds or nanoseconds"),
+            _ => return None,
+        };
+        let message = format!("the time {millis} looks like {unit}. Give milliseconds since 1970");
+        Some(invalid_argument(message))
+    }
 }
 
 impl Admin {
@@ -38,8 +54,16 @@ impl Admin {
         &self,
         places: impl IntoIterator<Item = (TopicPartition, OffsetAt)>,
     ) -> Results<TopicPartition, i64> {
-        self.list_visible_offsets(places, Isolation::ReadUncommitted)
-            .await
+        let (mut valid, mut refused) = (Vec::new(), Vec::new());
+        for (at, place) in places {
+            match place.mistake() {
+                None => valid.push((at, place)),
+                Some(error) => refused.push((at.clone(), Err(LIST.failed(&at, error)))),
+            }
+        }
+        let mut results = (self.list_visible_offsets(valid, Isolation::ReadUncommitted)).await;
+        results.0.extend(refused);
+        results
     }
 
     /// The same offsets as a consumer sees them. Under read-committed isolation, a partition ends

@@ -6,19 +6,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use steady_kafka_protocol::record::BatchBuilder;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::timestamp::{FIRST_IN_MICROSECONDS, FIRST_IN_SECONDS, LAST_IN_SECONDS};
 
 /// What Kafka stores for a record that has no timestamp.
 const NO_TIMESTAMP: i64 = -1;
 
 /// Stands for none. An `Option<Duration>` would make every record larger.
 pub(super) const NO_DEADLINE: u32 = u32::MAX;
-
-/// As seconds, 2001 to 2286. As milliseconds, early 1970, which retention deletes at its next check.
-const FIRST_IN_SECONDS: i64 = 1_000_000_000;
-const LAST_IN_SECONDS: i64 = 9_999_999_999;
-
-/// As microseconds, 1973. As milliseconds, the year 5138, which retention never reaches.
-const FIRST_IN_MICROSECONDS: i64 = 100_000_000_000_000;
 
 type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 

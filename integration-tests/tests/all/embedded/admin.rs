@@ -164,3 +164,20 @@ async fn replicas_go_where_they_are_assigned_and_a_flawed_assignment_changes_not
     let placed = Vec::from_iter(partitions.map(|it| (it.leader().unwrap(), it.replicas())));
     assert_eq!(placed, [(2, &[2, 0][..]), (2, &[2, 1]), (1, &[1, 0])]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_time_in_another_unit_than_milliseconds_finds_no_offset() {
+    let cluster = TestCluster::builder().topic("t", 3).build();
+    let now = cluster.now_millis();
+    let places = (0..).zip([now / 1000, now, now * 1000]);
+    let places =
+        places.map(|(at, time)| (TopicPartition::new("t", at), OffsetAt::TimeMillis(time)));
+    let found = Admin::new(&cluster.client().await)
+        .list_offsets(places)
+        .await;
+    let found = Vec::from_iter(found.into_iter().map(|(_, it)| it.map_err(|e| e.kind())));
+    assert_eq!(
+        found,
+        [Err(ErrorKind::Config), Ok(0), Err(ErrorKind::Config)]
+    );
+}

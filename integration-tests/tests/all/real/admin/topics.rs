@@ -83,7 +83,7 @@ async fn every_broker_lists_itself_its_topics_and_their_offsets_and_creates_noth
         };
         assert_eq!(find(OffsetAt::Beginning).await.unwrap(), 0);
         assert_eq!(find(OffsetAt::End).await.unwrap(), 5);
-        let late = find(OffsetAt::TimeMillis(i64::MAX / 2)).await;
+        let late = find(OffsetAt::TimeMillis(99_999_999_999_999)).await;
         if version == V0_9 {
             assert_eq!(late.unwrap_err().kind(), ErrorKind::Unsupported);
             let error = admin
