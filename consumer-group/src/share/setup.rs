@@ -136,12 +136,9 @@ impl GroupSetup<'_> {
             return self.set(&missing).await;
         }
 
-        // `earliest` is then for partitions that are added later. It is set last, so that a crash
-        // cannot leave a group that would replay the topic.
-        let is_reset_missing = missing.contains(&EARLIEST);
-        missing.retain(|&setting| setting != EARLIEST);
         if self.version < FIRST_WITH_START_OFFSETS {
             if position == Position::End && differing(settings, EARLIEST).is_some() {
+                missing.retain(|&setting| setting != EARLIEST);
                 return self.set(&missing).await;
             }
             let message =
@@ -149,18 +146,14 @@ impl GroupSetup<'_> {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let offsets = self.offsets_at(position).await?;
+        // `earliest` is here for partitions that are added later. The start offsets come last, since
+        // they end the set-up: after a failure or a crash before that, the next member repeats it.
         self.set(&missing).await?;
-        let stored = internal::start_share_group(self.admin, self.group, offsets).await;
-        // A group that is not empty has just been prepared and joined by another member.
-        if let Err(error) = stored
-            && error.code() != Some(ErrorCode::NON_EMPTY_GROUP.0)
-        {
-            return Err(error);
+        match internal::start_share_group(self.admin, self.group, offsets).await {
+            // A group that is not empty has just been prepared and joined by another member.
+            Err(error) if error.code() == Some(ErrorCode::NON_EMPTY_GROUP.0) => Ok(()),
+            stored => stored,
         }
-        if is_reset_missing && let Err(error) = self.set(&[EARLIEST]).await {
-            tracing::warn!("a partition that is added later will start at its end: {error}");
-        }
-        Ok(())
     }
 
     /// The offset at `position` in each partition of the topics.

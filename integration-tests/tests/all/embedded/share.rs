@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use steady_kafka::{ErrorKind, Outcome, ProblemKind, ShareConsumer};
+use steady_kafka::{ErrorKind, Outcome, ProblemKind, ShareConsumer, Start};
 use steady_kafka_integration_tests::{PATIENCE, soon};
 use steady_kafka_testkit::ShareRecordState::{Accepted, Acquired, Available, Discarded};
 use steady_kafka_testkit::{
@@ -396,4 +396,25 @@ async fn a_member_does_not_join_an_empty_group_whose_start_offsets_cannot_be_rea
     let error = builder.clone().join().await.unwrap_err();
     assert_eq!(error.code(), Some(refusal));
     assert_eq!(first_of(builder.join().await.unwrap()).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_set_up_that_fails_at_any_step_is_an_error_and_the_next_join_completes_it() {
+    for api in [
+        Api::INCREMENTAL_ALTER_CONFIGS,
+        Api::ALTER_SHARE_GROUP_OFFSETS,
+    ] {
+        let cluster = cluster(2);
+        (cluster.share_group("g")).set_config("share.isolation.level", "read_committed");
+        cluster.inject(Fault::error(api, code::GROUP_AUTHORIZATION_FAILED));
+        let builder = ShareConsumer::builder(&cluster.client().await, "g").topic("jobs");
+        let builder = builder.start(Start::Latest);
+        let error = builder.clone().join().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Denied);
+
+        let consumer = builder.join().await.unwrap();
+        cluster.topic("jobs").grow_to(2);
+        cluster.partition("jobs", 1).append(["7"]);
+        assert_eq!(first_of(consumer).await, 7);
+    }
 }
