@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use smallvec::SmallVec;
+use steady_kafka_client::internal::inherit_gate;
 use steady_kafka_client::{BoxFuture, Error, ErrorKind};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::task::JoinError;
 use tracing::Instrument;
 
 use super::context::CallContext;
-use super::handler_error::FailureKind;
+use super::handler_error::{Cause, FailureKind};
 use super::pace::Turn;
 use super::scheduler::Ids;
 use super::{HandlerCall, HandlerContext, HandlerError, HandlerInterceptor};
@@ -59,10 +60,23 @@ impl<C> Default for Call<C> {
 pub(super) struct Ticket {
     pub(super) ids: Ids,
     pub(super) turn: Turn,
-    /// The error, and whether the handler had learnt of a revocation or a shutdown from its context.
-    pub(super) failure: Option<(HandlerError, bool)>,
+    pub(super) failure: Option<Box<FailedCall>>,
     /// Keeps the states from being flushed until the records are settled.
     pub(super) in_use: Vec<OwnedRwLockReadGuard<()>>,
+}
+
+/// A call's failure, in a form that can be settled under the engine's lock.
+pub(super) struct FailedCall {
+    /// It has only the text of its cause.
+    pub(super) error: HandlerError,
+    pub(super) cause: Cause,
+    /// Whether the handler had learnt of a revocation or a shutdown from its context.
+    pub(super) was_told_to_stop: bool,
+}
+
+/// Drops a value of the program's in a task of its own, and so not under the caller's lock.
+pub(super) fn drop_elsewhere(value: impl Send + 'static) {
+    tokio::spawn(inherit_gate(async move { drop(value) }));
 }
 
 /// Waits until none of these states is being flushed.

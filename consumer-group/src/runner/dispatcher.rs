@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::blame::{self, Fate};
-use super::call::{Call, Ticket, abrupt};
+use super::call::{Call, FailedCall, Ticket, abrupt, drop_elsewhere};
 use super::context::CallContext;
 use super::forward::{self, Forwarded, Forwarder};
 use super::handler_error::FailureKind;
@@ -147,8 +147,12 @@ impl<S: Send + Sync + 'static> Dispatcher<S> {
                     self.finish(id);
                 }
             }
-            Some((error, was_told_to_stop)) => {
-                self.handle_failure(&call.ids, call.turn, error, was_told_to_stop);
+            Some(failed) => {
+                let now = Instant::now();
+                match self.handle_failure(&call.ids, call.turn, &failed, now) {
+                    Some(id) => self.give_up(id, *failed, now),
+                    None => drop_elsewhere(failed),
+                }
             }
         }
         call.in_use.clear();
@@ -182,23 +186,25 @@ impl<S: Send + Sync + 'static> Dispatcher<S> {
         }
     }
 
+    /// Returns the record that is to be given up, if there is one.
     fn handle_failure(
         &mut self,
         ids: &[Id],
         turn: Turn,
-        error: HandlerError,
-        was_told_to_stop: bool,
-    ) {
-        let now = Instant::now();
+        failed: &FailedCall,
+        now: Instant,
+    ) -> Option<Id> {
+        let error = &failed.error;
         let is_outage = self.pace.fail(turn, error.kind(), &mut self.rng, now);
-        if was_told_to_stop && !is_outage && !error.is_permanent() {
-            return ids.iter().for_each(|&id| self.scheduler.interrupt(id, now));
+        if failed.was_told_to_stop && !is_outage && !error.is_permanent() {
+            ids.iter().for_each(|&id| self.scheduler.interrupt(id, now));
+            return None;
         }
         let histories = ids.iter().filter_map(|&id| Some(self.scheduler.get(id)?.1));
         let mut histories = Vec::from_iter(histories);
         let fates = match self.pace.outage().filter(|_| is_outage) {
             Some(outage) => {
-                self.report_outage(&error, outage.since);
+                self.report_outage(error, outage.since);
                 // Its own records may be why it hangs, and would then make the outage last for ever.
                 if turn.is_probe && error.kind() == FailureKind::TimedOut {
                     for (&id, history) in ids.iter().zip(&mut histories) {
@@ -208,7 +214,7 @@ impl<S: Send + Sync + 'static> Dispatcher<S> {
                 }
                 histories.into_iter().map(Fate::Retry).collect()
             }
-            None => blame::judge(&error, &histories, self.retry, &mut self.rng, now),
+            None => blame::judge(error, &histories, self.retry, &mut self.rng, now),
         };
         let mut given_up = None;
         for (&id, fate) in ids.iter().zip(fates) {
@@ -216,29 +222,28 @@ impl<S: Send + Sync + 'static> Dispatcher<S> {
                 Fate::GiveUp => given_up = Some(id),
                 Fate::Retry(history) => {
                     let retry_at = history.rests_until.or(Some(now));
-                    self.note_failure(id, &error, history.failures, retry_at, now);
+                    self.note_failure(id, error, history.failures, retry_at, now);
                     self.scheduler.retry(id, history, now);
                 }
             }
         }
-        if let Some(id) = given_up {
-            self.give_up(id, error, now);
-        }
+        given_up
     }
 
-    fn give_up(&mut self, id: Id, error: HandlerError, now: Instant) {
-        self.note_failure(id, &error, 1, None, now);
+    fn give_up(&mut self, id: Id, failed: FailedCall, now: Instant) {
+        self.note_failure(id, &failed.error, 1, None, now);
         let Some((held, history)) = self.scheduler.get(id) else {
-            return;
+            return drop_elsewhere(failed);
         };
         let (record, attempt) = (held.for_call(), held.attempt(history));
         let forwarder = self.forwarder.clone();
         self.forwards.spawn(inherit_gate(async move {
+            let FailedCall { error, cause, .. } = failed;
             let forwarded = match forwarder {
-                Some(forwarder) => forwarder.forward(record, attempt, error).await,
+                Some(forwarder) => forwarder.forward(record, attempt, error, cause).await,
                 None => forward::nowhere_to_go(
                     forward::describe(record.original(), attempt, &error),
-                    error,
+                    cause,
                 ),
             };
             (id, forwarded)

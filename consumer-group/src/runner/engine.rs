@@ -10,7 +10,7 @@ use steady_kafka_client::{Error, Result};
 use tokio::time::Instant;
 
 use super::Plan;
-use super::call::{Call, Ticket};
+use super::call::{Call, Ticket, drop_elsewhere};
 use super::context::CallContext;
 use super::dispatcher::Dispatcher;
 use super::intake::Intake;
@@ -228,7 +228,11 @@ impl<S: Send + Sync + 'static> Engine<S> {
     /// Shuts down, and keeps `error` for the end.
     #[cold]
     pub(super) fn stop(&mut self, error: Error) {
-        self.error.get_or_insert(error);
+        match self.error {
+            None => self.error = Some(error),
+            // Its source may be the program's own error.
+            Some(_) => drop_elsewhere(error),
+        }
         self.control.abandon();
     }
 

@@ -10,7 +10,7 @@ use steady_kafka_client::{Error, ErrorKind, Outcome, Producer, ProducerBuilder, 
 use tokio::time::{Instant, sleep};
 
 use super::context::CallRecord;
-use super::handler_error::{FailureKind, HandlerError};
+use super::handler_error::{Cause, FailureKind, HandlerError};
 use super::retry_topics::RetryTopics;
 use super::scheduler::DRAIN_RETRIES;
 use crate::buffer::{ConsumerState, Ownership};
@@ -49,9 +49,9 @@ pub(super) fn describe(message: &Message, attempt: u32, error: &HandlerError) ->
 }
 
 /// The runner's own error, for a record that has failed and has nowhere to go.
-pub(super) fn nowhere_to_go(failed: Error, error: HandlerError) -> Forwarded {
+pub(super) fn nowhere_to_go(failed: Error, cause: Cause) -> Forwarded {
     let advice = "Nothing was skipped. Mend the handler, or give such records a dead-letter topic";
-    Forwarded::Stuck(failed.with_source(error.into_cause()).advice(advice))
+    Forwarded::Stuck(failed.with_source(cause).advice(advice))
 }
 
 impl Forwarder {
@@ -97,6 +97,7 @@ impl Forwarder {
         record: CallRecord<S>,
         attempt: u32,
         error: HandlerError,
+        cause: Cause,
     ) -> Forwarded {
         let (original, text) = (record.original(), error.summary());
         let failed = describe(original, attempt, &error);
@@ -126,7 +127,7 @@ impl Forwarder {
         }
 
         let Some(topic) = self.dead_letter.as_deref() else {
-            return nowhere_to_go(failed, error);
+            return nowhere_to_go(failed, cause);
         };
         if original.topic() == topic {
             return Forwarded::Stuck(failed.advice(

@@ -2,12 +2,18 @@
 
 use std::error::Error;
 use std::fmt::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use steady_kafka_client::internal::FAR;
 
+use crate::support::panic_text;
+
 /// The most bytes of an error's text that reach a header, a log or a health report.
 const TEXT_MAX: usize = 1024;
+
+/// An error of the program's own, whose `Display`, `source` and `Drop` may block or panic.
+pub(super) type Cause = Box<dyn Error + Send + Sync>;
 
 /// Why a [`Runner`](crate::Runner)'s handler has failed.
 ///
@@ -27,7 +33,7 @@ pub struct HandlerError(Box<Failure>);
 
 /// It is boxed, so that a handler's result fits a register.
 struct Failure {
-    cause: Box<dyn Error + Send + Sync>,
+    cause: Cause,
     kind: FailureKind,
     index: Option<usize>,
 }
@@ -92,8 +98,21 @@ impl HandlerError {
         self.0.index
     }
 
-    pub(super) fn into_cause(self) -> Box<dyn Error + Send + Sync> {
+    pub(super) fn into_cause(self) -> Cause {
         self.0.cause
+    }
+
+    /// Replaces the cause with its summary. Showing or dropping this error then runs none of the
+    /// program's code.
+    #[cold]
+    pub(super) fn take_cause(&mut self) -> Cause {
+        let summary = catch_unwind(AssertUnwindSafe(|| self.summary())).unwrap_or_else(|panic| {
+            format!(
+                "showing the handler's error panicked: {}",
+                panic_text(&*panic)
+            )
+        });
+        std::mem::replace(&mut self.0.cause, summary.into())
     }
 
     /// Its text and that of its sources, cut to a bound.

@@ -8,7 +8,7 @@ use std::task::Context;
 use steady_kafka_client::internal::lock;
 use tokio::time::Instant;
 
-use super::call::{Call, Handle, Handler, use_states};
+use super::call::{Call, FailedCall, Handle, Handler, use_states};
 use super::context::CallContext;
 use super::engine::{Engine, WorkerEnd};
 use super::streak::{QUICK_CALL, QUICK_FIRST_CALL, StreakId};
@@ -102,8 +102,12 @@ impl<S: Send + Sync + 'static, H: Handle<S>> Workplace<S, H> {
         };
         let _timer = call.timer.take().map(CallTimer::start);
         let handling = (self.handler).call(&mut call.messages, context.share(), call.attempt);
-        if let Err(error) = handling.await {
-            call.ticket.failure = Some((error, context.was_told_to_stop()));
+        if let Err(mut error) = handling.await {
+            call.ticket.failure = Some(Box::new(FailedCall {
+                cause: error.take_cause(),
+                error,
+                was_told_to_stop: context.was_told_to_stop(),
+            }));
         }
         // An interceptor may have answered in the handler's place.
         call.messages.clear();

@@ -521,3 +521,32 @@ async fn handlers_run_on_several_threads_at_once() {
         });
     running.await.unwrap();
 }
+
+/// A panic stands for all that the program's code could do to the task that runs it.
+#[tokio::test(start_paused = true)]
+async fn an_error_that_panics_when_it_is_shown_or_dropped_is_a_failed_attempt_like_any_other() {
+    #[derive(Debug)]
+    struct Hostile;
+    impl std::error::Error for Hostile {}
+    impl std::fmt::Display for Hostile {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            panic!("in Display")
+        }
+    }
+    impl Drop for Hostile {
+        fn drop(&mut self) {
+            assert!(std::thread::panicking(), "in Drop");
+        }
+    }
+
+    let cluster = holding(3, 1, 1);
+    let running =
+        runner(&cluster)
+            .await
+            .run_with_context(async |_, context| match context.attempt() {
+                1 => Err(Hostile.into()),
+                _ => Ok(()),
+            });
+    running.await.unwrap();
+    assert_eq!(committed(&cluster), 3);
+}
