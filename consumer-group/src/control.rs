@@ -121,7 +121,8 @@ impl Control {
     ///
     /// # Errors
     ///
-    /// The coordinator's refusal, the loss of the partitions, or a timeout after the stall timeout.
+    /// The coordinator's refusal, or a timeout after the stall timeout.
+    /// [`ErrorKind::UnknownPartition`] if the member loses its partitions first. It then joins again.
     /// [`ErrorKind::Config`] for a reader, a pipe or external offsets, where there is no such commit.
     ///
     /// # Cancellation

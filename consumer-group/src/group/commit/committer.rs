@@ -255,7 +255,7 @@ impl Committer {
     pub(in crate::group) fn handle_loss(&mut self, state: &mut ConsumerState) {
         let message = "the member lost its partitions before their offsets were committed";
         self.waiting.append(&mut state.group.commit_requests);
-        self.answer_callers(Err(Error::new(ErrorKind::Fenced, message)));
+        self.answer_callers(Err(Error::new(ErrorKind::UnknownPartition, message)));
     }
 
     fn note_failure(&mut self, error: Error) -> Error {

@@ -135,3 +135,17 @@ async fn an_abort_ends_though_the_topic_of_an_unanswered_write_was_deleted() {
     cluster.topic("out").delete();
     transaction.abort().await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_meets_the_loss_of_its_partitions_is_not_fenced() {
+    let cluster = cluster(Release::V2_8);
+    let mut consumer = member(&cluster.client().await).join().await.unwrap();
+    crate::consuming::take(&mut consumer, 2).await;
+    let group = cluster.group("g");
+    group.expel(group.members()[0].id());
+    let error = consumer.control().commit().await.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.is_fatal()),
+        (ErrorKind::UnknownPartition, false)
+    );
+}
