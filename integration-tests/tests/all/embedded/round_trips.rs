@@ -110,3 +110,35 @@ async fn a_bootstrap_connection_that_has_been_quiet_is_not_reused() {
     let _connection = pool.connect(&leader).await.unwrap();
     assert_eq!(cluster.broker(0).connections(), bootstrap.len() + 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_producer_id_is_asked_for_early_only_on_a_connection_that_has_just_answered() {
+    for (quiet, asked) in [(Duration::ZERO, 1), (10 * SECOND, 0)] {
+        let cluster = distant(Release::V4_4);
+        let client = connect(&cluster, 1).await;
+        let topics = ["t".into()].into();
+        let _interests = internal::cluster(&client).follow(&topics).await.unwrap();
+        sleep(quiet).await;
+        store(&client).await;
+        let mut requests = cluster.requests();
+        requests.retain(|it| it.api() == Api::INIT_PRODUCER_ID);
+        assert_eq!(
+            Vec::from_iter(requests.iter().map(|it| it.broker())),
+            [asked]
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_brokers_offsets_are_listed_in_at_most_four_parts() {
+    let cluster = TestCluster::builder().brokers(1).topic("t", 8001).build();
+    cluster.partition("t", 8000).append(["v"]);
+    let reader = Reader::builder(&cluster.client().await).topic("t");
+    assert_eq!(read(&mut reader.open().await.unwrap(), 1).await, ["v"]);
+    let requests = cluster.requests().into_iter();
+    // Each part takes one request for the beginnings, and one for the ends.
+    assert_eq!(
+        requests.filter(|it| it.api() == Api::LIST_OFFSETS).count(),
+        2 * 4
+    );
+}
