@@ -10,6 +10,7 @@ mod dead_letter;
 mod driver;
 mod fetch;
 mod group;
+mod header_set;
 mod health;
 mod message;
 mod mirror;

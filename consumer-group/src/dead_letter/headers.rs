@@ -9,6 +9,7 @@ use steady_kafka_client::internal::{Annotate, check_topic_name};
 use steady_kafka_client::{Error, ErrorKind, Result};
 
 use crate::Message;
+use crate::header_set::{Header, HeaderSet};
 
 const PREFIX: &str = "dead-letter.";
 /// The first header of a set.
@@ -21,22 +22,16 @@ pub(super) const ATTEMPTS: &str = "dead-letter.attempts";
 pub(super) const REASON: &str = "dead-letter.reason";
 pub(super) const ERROR: &str = "dead-letter.error";
 
-type Header<'a> = (&'a [u8], Option<&'a [u8]>);
-
-/// The `dead-letter.*` headers of a record, from its last `dead-letter.topic` on.
-///
-/// Others may stand among or after them, such as an interceptor's, and are no part of the set.
+/// The last set of a record's `dead-letter.*` headers, read strictly.
 pub(super) struct LastSet<'a> {
     message: &'a Message,
-    start: usize,
+    set: HeaderSet<'a>,
 }
 
 impl<'a> LastSet<'a> {
     pub(super) fn of(message: &'a Message) -> Result<Self> {
-        let headers = message.headers().enumerate();
-        let starts = headers.filter(|(_, (name, _))| *name == TOPIC.as_bytes());
-        match starts.last() {
-            Some((start, _)) => Ok(Self { message, start }),
+        match HeaderSet::last(message, PREFIX, TOPIC) {
+            Some(set) => Ok(Self { message, set }),
             None => Err(invalid(
                 message,
                 format_args!("is not a dead letter: it has no {TOPIC} header"),
@@ -46,12 +41,7 @@ impl<'a> LastSet<'a> {
 
     /// The record's headers without this set.
     pub(super) fn other_headers(&self) -> impl Iterator<Item = Header<'a>> + use<'a> {
-        let start = self.start;
-        (self.message.headers().enumerate())
-            .filter(move |(index, (name, _))| {
-                *index < start || !name.starts_with(PREFIX.as_bytes())
-            })
-            .map(|(_, header)| header)
+        self.set.other_headers()
     }
 
     pub(super) fn topic(&self) -> Result<&'a str> {
@@ -81,13 +71,12 @@ impl<'a> LastSet<'a> {
     }
 
     pub(super) fn text(&self, name: &str) -> Result<Option<&'a str>> {
-        let headers = self.message.headers().skip(self.start);
-        let mut named = headers.filter(|(it, _)| *it == name.as_bytes());
+        let mut named = self.set.values(name);
         match (named.next(), named.next()) {
             (None, _) => Ok(None),
             (_, Some(_)) => Err(self.malformed(name, "is repeated")),
-            (Some((_, None)), _) => Err(self.malformed(name, "is null")),
-            (Some((_, Some(value))), _) => (str::from_utf8(value).map(Some))
+            (Some(None), _) => Err(self.malformed(name, "is null")),
+            (Some(Some(value)), _) => (str::from_utf8(value).map(Some))
                 .map_err(|_| self.malformed(name, "is not UTF-8 text")),
         }
     }

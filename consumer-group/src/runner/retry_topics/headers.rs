@@ -11,6 +11,7 @@ use steady_kafka_protocol::record::Records;
 
 use crate::Message;
 use crate::buffer::DecodedBatch;
+use crate::header_set::HeaderSet;
 
 const PREFIX: &str = "retry.";
 /// The first header of a set.
@@ -59,24 +60,25 @@ impl<'a> Schedule<'a> {
 
     /// Reads the last set of a copy, if it has a whole one.
     pub(super) fn of(copy: &'a Message) -> Option<Self> {
+        let set = HeaderSet::last(copy, PREFIX, TOPIC)?;
         Some(Self {
-            group: text(copy, GROUP)?,
-            attempts: number(copy, ATTEMPTS)?,
-            due: number(copy, DUE)?,
-            delay: number(copy, DELAY)?,
+            group: text(set, GROUP)?,
+            attempts: number(set, ATTEMPTS)?,
+            due: number(set, DUE)?,
+            delay: number(set, DELAY)?,
         })
     }
 }
 
 /// The record that `copy` was made from, with its place, its timestamp and its own headers.
 pub(super) fn original(copy: &Message) -> Option<Message> {
-    let start = last_set(copy)?;
-    let topic = text(copy, TOPIC).filter(|it| check_topic_name(it).is_ok())?;
-    let partition = TopicPartition::new(topic, number(copy, PARTITION)?);
-    let headers = (copy.headers().enumerate())
-        .filter(|(index, (name, _))| *index < start || !name.starts_with(PREFIX.as_bytes()))
-        .map(|(_, header)| header);
-    let (offset, timestamp) = (number(copy, OFFSET)?, number(copy, TIMESTAMP));
+    let set = HeaderSet::last(copy, PREFIX, TOPIC)?;
+    let topic = text(set, TOPIC).filter(|it| check_topic_name(it).is_ok())?;
+    let (partition, headers) = (
+        TopicPartition::new(topic, number(set, PARTITION)?),
+        set.other_headers(),
+    );
+    let (offset, timestamp) = (number(set, OFFSET)?, number(set, TIMESTAMP));
     let records = Records::single(offset, timestamp, copy.key(), copy.value(), headers).ok()?;
     let span = records.all();
     let batch = DecodedBatch {
@@ -87,18 +89,12 @@ pub(super) fn original(copy: &Message) -> Option<Message> {
     Message::first_of(Arc::new(batch), span)
 }
 
-fn last_set(copy: &Message) -> Option<usize> {
-    let starts = (copy.headers().enumerate()).filter(|(_, (name, _))| *name == TOPIC.as_bytes());
-    Some(starts.last()?.0)
+fn text<'a>(set: HeaderSet<'a>, name: &str) -> Option<&'a str> {
+    str::from_utf8(set.values(name).next()??).ok()
 }
 
-fn text<'a>(copy: &'a Message, name: &str) -> Option<&'a str> {
-    let mut set = copy.headers().skip(last_set(copy)?);
-    str::from_utf8(set.find(|(it, _)| *it == name.as_bytes())?.1?).ok()
-}
-
-fn number<T: FromStr>(copy: &Message, name: &str) -> Option<T> {
-    text(copy, name)?.parse().ok()
+fn number<T: FromStr>(set: HeaderSet<'_>, name: &str) -> Option<T> {
+    text(set, name)?.parse().ok()
 }
 
 #[cfg(test)]
