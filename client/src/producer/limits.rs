@@ -1,7 +1,8 @@
 //! How large a record, a batch and a request may be.
 //!
 //! Sizes are those of record format 2 before compression, as in Apache's client. They are worked out
-//! so that a whole request, with its headers, is within `max.request.size`.
+//! so that a whole request, with its headers, is within `max.request.size`. Records are larger in
+//! formats 0 and 1, so the sender cuts their batches again once it knows the broker.
 
 use steady_kafka_protocol::record::BatchHeader;
 
@@ -24,6 +25,16 @@ pub(super) fn batch_overhead(topic: &str) -> usize {
     BATCH_OVERHEAD + topic.len()
 }
 
+/// The most by which a record grows from format 2, where it takes at least 7 bytes beyond its key and
+/// value. A lone record still fits its request, because formats 0 and 1 have no batch header.
+pub(super) fn record_growth(magic: i8) -> usize {
+    match magic {
+        0 => 26 - 7,
+        1 => 34 - 7,
+        _ => 0,
+    }
+}
+
 /// A batch of several records fits in a request. A record that is not refused fits in one by itself.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SizeLimits {
@@ -32,6 +43,7 @@ pub(super) struct SizeLimits {
     request: Option<(usize, usize)>,
     batch_max: usize,
     request_max: usize,
+    grown_max: usize,
 }
 
 impl SizeLimits {
@@ -50,6 +62,7 @@ impl SizeLimits {
                 .min(memory / 4)
                 .min(RECORD_MAX),
             request_max: allowed.min(compressible(REQUEST_MAX)),
+            grown_max: settings.request_max_bytes.map_or(usize::MAX, compressible),
         }
     }
 
@@ -65,6 +78,12 @@ impl SizeLimits {
     /// The most that several batches may take in one request, each with its overhead.
     pub(super) fn request_max(&self) -> usize {
         self.request_max
+    }
+
+    /// The most that a request's batches may take with their [`record_growth`]. Only `max.request.size`
+    /// limits that, since the default limit is that of a service which takes format 2.
+    pub(super) fn grown_max(&self) -> usize {
+        self.grown_max
     }
 
     /// Refuses a record of `size` that could never be sent.

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{BaseSequence, BatchState, PartitionQueue, Resend, Settled};
 use crate::error::Error;
-use crate::producer::batch::{Payload, RecordFeatures};
+use crate::producer::batch::{Batch, Payload, RecordFeatures};
 
 /// After this long the broker may have forgotten the producer, and then takes any number first.
 pub(super) const LONG_IDLE: Duration = Duration::from_secs(30);
@@ -22,6 +22,8 @@ pub(crate) struct BatchLimits {
     pub(crate) first_sequence: Option<BaseSequence>,
     pub(crate) depth: usize,
     pub(crate) batch_max: usize,
+    /// In format 0 or 1, by how much each record grows, and the room for the batch after that.
+    pub(crate) growth: Option<(usize, usize)>,
     /// Whether `batch_max` rests on a measurement of the link.
     pub(crate) is_measured: bool,
     /// RecordFeatures that records must not use, and the error for those that do.
@@ -35,6 +37,8 @@ pub(crate) struct BatchLimits {
 /// A batch to put in a request.
 pub(crate) struct Attempt {
     pub(crate) payload: Arc<Payload>,
+    /// How many records the batch has.
+    pub(crate) count: usize,
     pub(crate) base: Option<BaseSequence>,
     pub(crate) is_retry: bool,
     /// How long ago the batch was opened.
@@ -89,6 +93,7 @@ impl PartitionQueue {
         let first = (entry.resend == Resend::DuplicateCheck).then(|| entry.batch.first_record());
         Some(Attempt {
             payload: first.flatten().unwrap_or_else(|| entry.batch.send()),
+            count: entry.batch.count() as usize,
             base: entry.base,
             is_retry,
             queue_time: now - entry.opened,
@@ -127,6 +132,9 @@ impl PartitionQueue {
         }
         if matches!(self.queue[at].resend, Resend::AnySize | Resend::Pieces) {
             self.split(at, self.queue[at].batch.count_within(limits.batch_max));
+            if let Some((growth, room)) = limits.growth {
+                self.split(at, count_within_grown(&self.queue[at].batch, growth, room));
+            }
         }
         let features = match &limits.lacks {
             Some((features, _)) => *features,
@@ -153,4 +161,16 @@ impl PartitionQueue {
             false
         })
     }
+}
+
+/// How many records fit in `room` if each grows by `growth`, and at least one.
+fn count_within_grown(batch: &Batch, growth: usize, room: usize) -> u32 {
+    let count = batch.count() as usize;
+    let grown = batch.size() + growth * count;
+    if grown <= room {
+        return batch.count();
+    }
+    // This many records of the mean size would fit. Fewer do if the first ones are larger.
+    let most = room / grown.div_ceil(count);
+    (batch.count_within(room - growth * most)).min(most.max(1) as u32)
 }

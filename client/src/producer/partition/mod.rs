@@ -145,6 +145,11 @@ impl PartitionQueue {
             .map(|entry| entry.batch.size())
     }
 
+    /// How many records that batch has.
+    pub(super) fn next_count(&self) -> usize {
+        (self.queue.get(self.in_flight)).map_or(0, |entry| entry.batch.count() as usize)
+    }
+
     pub(super) fn retry_at(&self) -> Option<Instant> {
         self.retry.retry_at()
     }

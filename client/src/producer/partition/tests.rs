@@ -210,6 +210,7 @@ impl World {
             first_sequence: self.first_sequence,
             depth: self.broker.window,
             batch_max,
+            growth: None,
             is_measured: true,
             lacks: None,
             has_failed_on_headers: false,

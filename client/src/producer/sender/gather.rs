@@ -12,6 +12,7 @@ use super::event::Action;
 use super::producer_id::ProducerIdState;
 use super::router::Router;
 use crate::producer::PartitionKey;
+use crate::producer::limits::record_growth;
 use crate::producer::partition::{BatchLimits, Settled};
 use crate::producer::request::{Part, Request};
 use crate::producer::transaction::TxnStatus;
@@ -25,6 +26,7 @@ const LAST_OF_TRANSACTION_VERSION_1: i16 = 11;
 /// It gathers one request at a time, and begins none while every encoder is busy.
 pub(super) struct Gatherer {
     request_max: usize,
+    grown_max: usize,
     transactional_id: Option<Arc<str>>,
     idle_encoders: usize,
     requests: u64,
@@ -59,16 +61,20 @@ struct Draft {
     wire_size: usize,
     /// What is left of the largest request, which is measured before compression.
     room: usize,
+    /// What is left of `max.request.size` once the records are in the broker's format.
+    grown_room: usize,
 }
 
 impl Gatherer {
     pub(super) fn new(
         request_max: usize,
+        grown_max: usize,
         encoders: usize,
         transactional_id: Option<Arc<str>>,
     ) -> Self {
         Self {
             request_max,
+            grown_max,
             transactional_id,
             idle_encoders: encoders,
             requests: 0,
@@ -141,6 +147,7 @@ impl Gatherer {
             size: 0,
             wire_size: 0,
             room: self.request_max,
+            grown_room: self.grown_max,
         };
         let ready = from.router.brokers()[&broker]
             .ready()
@@ -212,15 +219,20 @@ impl Draft {
         now: Instant,
     ) -> Option<Vec<Settled>> {
         let room @ (wire_max, _) = from.window.broker_mut(self.request.broker).request_size();
-        let limits = self.limits(key, room, from)?;
+        let mut limits = self.limits(key, room, from, now)?;
         let topic = from.router.topic(key);
         let overhead = topic.batch_overhead();
         let wire_size = self.wire_size + topic.wire_size(size.min(limits.batch_max)) + overhead;
         // A batch cannot always be cut, so the limit that must hold goes by its whole size.
-        let is_full = size + overhead > self.room || wire_size > wire_max;
+        let growth = record_growth(self.request.features.magic);
+        let grown = size + growth * from.router.partition(key).queue().next_count();
+        let is_full = size + overhead > self.room
+            || grown + overhead > self.grown_room
+            || wire_size > wire_max;
         if is_full && !self.request.parts.is_empty() {
             return None;
         }
+        limits.growth = (growth > 0).then(|| (growth, self.grown_room.saturating_sub(overhead)));
         let partition = from.router.partition_mut(key);
         let (attempt, settled) = partition.take(&limits, self.request.number, now);
         if let Some(attempt) = attempt {
@@ -232,6 +244,8 @@ impl Draft {
             let topic = from.router.topic(key);
             self.size += attempt.payload.size();
             self.room = self.room.saturating_sub(attempt.payload.size() + overhead);
+            let grown = attempt.payload.size() + growth * attempt.count;
+            self.grown_room = self.grown_room.saturating_sub(grown + overhead);
             self.wire_size += topic.wire_size(attempt.payload.size()) + overhead;
             let part = Part::new(key, topic.name().clone(), attempt);
             self.request.parts.push(part);
@@ -245,10 +259,11 @@ impl Draft {
         key: PartitionKey,
         room: (usize, bool),
         from: &mut Sources<'_>,
+        now: Instant,
     ) -> Option<BatchLimits> {
         let (topic, features) = (from.router.topic(key), self.request.features);
         let broker = from.router.brokers().get(&self.request.broker)?.broker();
-        let mut limits = topic.limits(broker, features, room);
+        let mut limits = topic.limits(broker, features, room, now);
         let is_too_old = !topic.guarantees(features).idempotence;
         let obstacle = |what| is_too_old.then(|| topic.too_old(broker, what, "0.11"));
         let Some(transaction) = from.transaction else {

@@ -174,7 +174,7 @@ impl Router {
         let Some(topic) = self.topics.get_mut(&batch.key.topic) else {
             return verdict;
         };
-        let verdict = topic.learn_from(verdict, batch);
+        let verdict = topic.learn_from(verdict, batch, now);
         match topic.has_old_format() {
             true => self.old_format.insert(topic.name().clone()),
             false => self.old_format.remove(topic.name()),

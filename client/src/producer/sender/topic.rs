@@ -19,6 +19,8 @@ use crate::producer::window::SentBatch;
 
 /// A smaller batch says little about how well a topic's records compress.
 const MIN_RATIO_SAMPLE: usize = 2 << 10;
+/// How long optional headers are left out before a batch is tried with them again.
+const HEADERS_RETRY: Duration = Duration::from_secs(60);
 
 /// What brokers have said of the topic holds until it is recreated under another id.
 pub(super) struct TopicSender {
@@ -33,9 +35,7 @@ pub(super) struct TopicSender {
     ratio: f64,
     codec: Codec,
     format: LogFormat,
-    /// Only sequence numbers make a broker say that a log's format is old. To headers without them,
-    /// it answers UNKNOWN_SERVER_ERROR. That proves nothing, so only optional headers are given up for it.
-    has_failed_on_headers: bool,
+    headers: HeaderSupport,
     has_warned_of_headers: bool,
 }
 
@@ -51,6 +51,34 @@ enum LogFormat {
     RefusesCodec,
 }
 
+/// Whether a topic takes headers in batches without sequence numbers.
+///
+/// Only sequence numbers make a broker say that a log's format is old. To headers without them it
+/// answers UNKNOWN_SERVER_ERROR, as it does to any fault of its own. So one such answer proves
+/// nothing, and even several cost only optional headers, and only for a while.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum HeaderSupport {
+    Assumed,
+    /// A batch with optional headers failed at this time, and is sent with them once more.
+    Doubted(Instant),
+    /// They are left out until this time.
+    Lacking(Instant),
+}
+
+impl HeaderSupport {
+    /// A batch has got UNKNOWN_SERVER_ERROR.
+    fn handle_failure(&mut self, had_optional_headers: bool, now: Instant) {
+        *self = match *self {
+            // Leaving them out does not help.
+            _ if !had_optional_headers => Self::Assumed,
+            Self::Assumed => Self::Doubted(now),
+            // The batches of one response count as one failure.
+            Self::Doubted(at) if at == now => Self::Doubted(at),
+            Self::Doubted(_) | Self::Lacking(_) => Self::Lacking(now + HEADERS_RETRY),
+        };
+    }
+}
+
 impl TopicSender {
     pub(super) fn new(name: Arc<str>, codec: Codec, view: &View, now: Instant) -> Self {
         let mut topic = Self {
@@ -62,7 +90,7 @@ impl TopicSender {
             ratio: 1.0,
             codec,
             format: LogFormat::Current,
-            has_failed_on_headers: false,
+            headers: HeaderSupport::Assumed,
             has_warned_of_headers: false,
         };
         topic.handle_metadata(view, now);
@@ -98,7 +126,7 @@ impl TopicSender {
             && std::mem::replace(&mut self.id, listed.id) != TopicId::NONE
         {
             (self.batch_max, self.format) = (usize::MAX, LogFormat::Current);
-            self.has_failed_on_headers = false;
+            self.headers = HeaderSupport::Assumed;
         }
     }
 
@@ -113,8 +141,16 @@ impl TopicSender {
     }
 
     /// A batch that an old format refuses is retried without its sequence numbers and optional headers.
-    pub(super) fn learn_from(&mut self, verdict: Verdict, batch: SentBatch) -> Verdict {
+    pub(super) fn learn_from(
+        &mut self,
+        verdict: Verdict,
+        batch: SentBatch,
+        now: Instant,
+    ) -> Verdict {
         let (size, is_numbered) = (batch.size, batch.is_numbered);
+        if batch.has_optional_headers && matches!(verdict, Verdict::Stored(_)) {
+            self.headers = HeaderSupport::Assumed;
+        }
         match (verdict, self.format) {
             (
                 Verdict::Failed {
@@ -122,14 +158,17 @@ impl TopicSender {
                     may_have_landed,
                 },
                 _,
-            ) if !is_numbered
-                && batch.has_optional_headers
-                && error.code() == Some(ErrorCode::UNKNOWN_SERVER_ERROR.0) =>
-            {
-                self.has_failed_on_headers = true;
-                Verdict::Retry {
-                    error,
-                    may_have_landed,
+            ) if !is_numbered && error.code() == Some(ErrorCode::UNKNOWN_SERVER_ERROR.0) => {
+                self.headers.handle_failure(batch.has_optional_headers, now);
+                match batch.has_optional_headers {
+                    true => Verdict::Retry {
+                        error,
+                        may_have_landed,
+                    },
+                    false => Verdict::Failed {
+                        error,
+                        may_have_landed,
+                    },
                 }
             }
             (Verdict::Unsupported(error), _) => self.learn_from_refusal(error, is_numbered),
@@ -194,6 +233,7 @@ impl TopicSender {
         broker: &Broker,
         features: ProduceFeatures,
         (request_size, is_measured): (usize, bool),
+        now: Instant,
     ) -> BatchLimits {
         let can = self.guarantees(features);
         let lacked = RecordFeatures {
@@ -211,9 +251,10 @@ impl TopicSender {
             first_sequence: None,
             depth: features.depth,
             batch_max: (self.batch_max).min((request_size as f64 * self.ratio) as usize),
+            growth: None,
             is_measured,
             lacks: (lacked.headers).then(|| (lacked, self.too_old(broker, what, "0.11"))),
-            has_failed_on_headers: self.has_failed_on_headers,
+            has_failed_on_headers: matches!(self.headers, HeaderSupport::Lacking(until) if now < until),
             unsupported: lacks_codec.then(|| self.too_old(broker, "zstd", "2.1")),
         }
     }
@@ -221,7 +262,7 @@ impl TopicSender {
     pub(super) fn warn_of_dropped_headers(&mut self) {
         if !std::mem::replace(&mut self.has_warned_of_headers, true) {
             let topic = &*self.name;
-            let why = match self.has_failed_on_headers {
+            let why = match matches!(self.headers, HeaderSupport::Lacking(_)) {
                 true => {
                     "A broker has answered them with UNKNOWN_SERVER_ERROR, as it does if the topic's message.format.version is below 0.11. Its log has the cause"
                 }

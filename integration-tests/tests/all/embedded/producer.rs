@@ -564,10 +564,10 @@ async fn an_old_broker_gets_a_record_without_its_optional_headers_but_never_with
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_error_that_optional_headers_did_not_cause_is_retried_at_most_once() {
+async fn an_error_that_optional_headers_did_not_cause_is_retried_at_most_twice() {
     use steady_kafka_testkit::Fault;
 
-    for (is_idempotent, attempts) in [(true, 1), (false, 2)] {
+    for (is_idempotent, attempts) in [(true, 1), (false, 3)] {
         let cluster = one_partition();
         if !is_idempotent {
             let denial = Fault::error(Api::INIT_PRODUCER_ID, code::CLUSTER_AUTHORIZATION_FAILED);
@@ -579,5 +579,27 @@ async fn an_error_that_optional_headers_did_not_cause_is_retried_at_most_once() 
         let sent = producer(&cluster).await.send(record.as_record()).await;
         assert_eq!(sent.unwrap_err().outcome(), Outcome::Unknown);
         assert_eq!(produced(&cluster).len(), attempts);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_passing_server_error_costs_optional_headers_only_if_it_repeats_and_only_for_a_while() {
+    use steady_kafka_testkit::Fault;
+
+    // Whether each record has its header: the one that met the errors, the next, and a later one.
+    for (errors, expected) in [(1, &[1, 1, 1][..]), (2, &[0, 0, 1]), (3, &[1, 1])] {
+        let cluster = one_partition();
+        let denial = Fault::error(Api::INIT_PRODUCER_ID, code::CLUSTER_AUTHORIZATION_FAILED);
+        cluster.inject(denial.always());
+        cluster.inject(Fault::error(Api::PRODUCE, code::UNKNOWN_SERVER_ERROR).times(errors));
+        let (producer, mut record) = (producer(&cluster).await, OwnedRecord::from(to_t("a")));
+        record.set_optional_header("optional", "1");
+        assert_eq!(producer.send(record.as_record()).await.is_ok(), errors < 3);
+        producer.send(record.as_record()).await.unwrap();
+        sleep(61 * SECOND).await;
+        producer.send(record.as_record()).await.unwrap();
+        let records = cluster.partition("t", 0).records();
+        let headers = Vec::from_iter(records.iter().map(|it| it.headers().count()));
+        assert_eq!(headers, expected, "after {errors} errors");
     }
 }

@@ -69,6 +69,28 @@ async fn the_framing_of_many_small_compressed_batches_counts_against_the_limit()
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_request_passes_the_limit_in_the_larger_formats_before_0_11() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for release in [Release::V0_9, Release::V0_10_2] {
+        for partitions in [1, 20] {
+            let plan = TestCluster::builder().release(release).brokers(1);
+            let cluster = plan.topic("t", partitions).build();
+            let builder = with_properties(&cluster, "linger.ms=1000\nmax.request.size=10000");
+            let producer = builder.await.build().unwrap();
+            for n in 0..3000 {
+                let value = vec![0; if rng.u8(..100) == 0 { 2000 } else { 1 }];
+                let record = Record::to("t").value(&value).partition(n % partitions);
+                producer.enqueue(record).await.unwrap();
+            }
+            producer.flush().await.unwrap();
+            assert_eq!(cluster.topic("t").records().len(), 3000);
+            let largest = produced(&cluster).into_iter().max().unwrap();
+            assert!((7000..=10_000).contains(&largest), "{release:?}: {largest}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_record_is_refused_only_if_it_does_not_fit_the_request_size() {
     let cluster = one_partition();
     let producer = builder(&cluster)

@@ -540,13 +540,12 @@ async fn an_error_that_panics_when_it_is_shown_or_dropped_is_a_failed_attempt_li
     }
 
     let cluster = holding(3, 1, 1);
-    let running =
-        runner(&cluster)
-            .await
-            .run_with_context(async |_, context| match context.attempt() {
-                1 => Err(Hostile.into()),
-                _ => Ok(()),
-            });
+    let running = runner(&cluster)
+        .await
+        .run_with(async |_, context| match context.attempt() {
+            1 => Err(Hostile.into()),
+            _ => Ok(()),
+        });
     running.await.unwrap();
     assert_eq!(committed(&cluster), 3);
 }
