@@ -7,38 +7,38 @@ use crate::config::field::Field::Security;
 pub(super) const ROWS: &[Property] = &[
     Property::new(
         "sasl.oauthbearer.assertion.file",
-        "An assertion that another program signs. The other keys here then have no effect.",
+        "A file with an assertion that another program signs. The other assertion properties then have no effect.",
         PATH,
     )
     .secret(),
     Property::new(
         "sasl.oauthbearer.assertion.private.key.file",
-        "The RSA or P-256 key that signs assertions.",
+        "A file with the RSA or P-256 private key that signs assertions.",
         PATH,
     )
     .secret(),
     Property::new(
         "sasl.oauthbearer.assertion.private.key.pem",
-        "The same, inline.",
+        "The private key that signs assertions, as PEM text.",
         PEM,
     )
     .secret(),
     Property::new(
         "sasl.oauthbearer.assertion.private.key.passphrase",
-        "The password of an encrypted key.",
+        "The password of the key that signs assertions, if that key is encrypted.",
         TEXT,
     )
     .secret(),
     Property::new(
         "sasl.oauthbearer.assertion.algorithm",
-        "The key decides. If this is set, it must agree.",
+        "The signing algorithm, which follows from the type of the key. If this is set, it must match the key.",
         security("RS256, ES256"),
     ),
-    Property::new("sasl.oauthbearer.assertion.claim.iss", "The issuer.", TEXT),
-    Property::new("sasl.oauthbearer.assertion.claim.sub", "The subject.", TEXT),
+    Property::new("sasl.oauthbearer.assertion.claim.iss", "The issuer claim of each assertion.", TEXT),
+    Property::new("sasl.oauthbearer.assertion.claim.sub", "The subject claim of each assertion.", TEXT),
     Property::new(
         "sasl.oauthbearer.assertion.claim.aud",
-        "The audience.",
+        "The audience claim of each assertion.",
         TEXT,
     ),
     Property::new(
@@ -51,7 +51,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "sasl.oauthbearer.assertion.claim.nbf.seconds",
-        "How long before it is signed an assertion becomes valid.",
+        "How far an assertion's not-before claim lies before the time of signing, to allow for clock skew.",
         Security {
             values: "0 to 2147483647 seconds",
             default: "60",
@@ -67,7 +67,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "sasl.oauthbearer.assertion.template.file sasl.oauthbearer.assertion.jwt.template.file",
-        "JSON with further members of the header and the payload, such as kid.",
+        "A JSON file with further fields for the assertion's header and payload, such as kid.",
         PATH,
     ),
 ];

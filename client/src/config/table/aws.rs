@@ -11,14 +11,19 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "sasl.aws.access.key.id",
-        "An access key, in place of the default credentials.",
+        "The id of an AWS access key to use in place of the default credentials.",
         TEXT,
     )
     .secret(),
-    Property::new("sasl.aws.secret.access.key", "That key's secret.", TEXT).secret(),
+    Property::new(
+        "sasl.aws.secret.access.key",
+        "The secret of the AWS access key.",
+        TEXT,
+    )
+    .secret(),
     Property::new(
         "sasl.aws.session.token",
-        "That key's session token, if it is temporary.",
+        "The session token of a temporary AWS access key.",
         TEXT,
     )
     .secret(),

@@ -8,7 +8,7 @@ use crate::route::Rewrite;
 pub(super) const ROWS: &[Property] = &[
     Property::new(
         "bootstrap.servers metadata.broker.list",
-        "The brokers to contact first, and to return to when every known broker has gone.",
+        "The brokers to contact first. The client returns to them if no known broker can be reached.",
         Custom {
             values: "host:port, separated by commas",
             default: "",
@@ -22,17 +22,17 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "client.rack",
-        "The client's rack.",
+        "The client's rack, which lets a consumer fetch from a nearby replica (KIP-392).",
         MaybeText(|s| &mut s.client.rack),
     ),
     Property::new(
         "request.timeout.ms socket.timeout.ms",
-        "How long a connection that owes a reply may be silent. Arriving bytes start it again.",
+        "How long to wait for a response. The time is extended while the response's bytes keep arriving.",
         Millis(1, |s| &mut s.client.request_timeout),
     ),
     Property::new(
         "connect.timeout.ms",
-        "How long to try for a first broker, and for a group's coordinator.",
+        "How long to keep trying to reach the first broker, and to reach a group's coordinator.",
         Millis(1, |s| &mut s.client.connect_timeout),
     ),
     Property::new(
@@ -42,7 +42,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "metadata.max.age.ms topic.metadata.refresh.interval.ms",
-        "How often metadata is refreshed when nothing is wrong.",
+        "How often metadata is refreshed if no error prompts a refresh.",
         Millis(1, |s| &mut s.client.metadata_max_age),
     ),
     Property::new(
@@ -57,7 +57,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "broker.version.min",
-        "A promise that no broker is older. From 0.10 it saves the opening probe.",
+        "The oldest Kafka version in the cluster. With 0.10 or later, the client skips the request by which it detects a 0.9 broker.",
         Custom {
             values: "a Kafka version, such as 2.8",
             default: "0.9",
@@ -75,7 +75,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "socks5.proxy",
-        "A SOCKS5 proxy through which brokers are reached. It resolves their names.",
+        "A SOCKS5 proxy through which to reach the brokers. The proxy resolves their host names.",
         Custom {
             values: "host:port",
             default: "",
@@ -84,13 +84,13 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "socks5.username",
-        "The user at that proxy.",
+        "The user name for the SOCKS5 proxy.",
         Hidden(|s| &mut s.client.route.proxy_username),
     )
     .secret(),
     Property::new(
         "socks5.password",
-        "That user's password.",
+        "The password for the SOCKS5 proxy.",
         Hidden(|s| &mut s.client.route.proxy_password),
     )
     .secret(),

@@ -17,12 +17,12 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "consumer.memory.max.bytes",
-        "A consumer's budget for records that are not yet settled, decompressed bytes included.",
+        "The memory that a consumer may use for records that are fetched and not yet acknowledged, including their decompressed bytes.",
         Consumer(Number(Bytes), "67108864"),
     ),
     Property::new(
         "queued.max.messages.kbytes",
-        "The same budget in librdkafka's unit.",
+        "Sets consumer.memory.max.bytes in KiB, as librdkafka does.",
         Custom {
             values: "KiB",
             default: "",
@@ -31,22 +31,22 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "inflated.max.bytes",
-        "The most that one compressed batch may decompress to.",
+        "The largest size in bytes to which one batch may decompress.",
         Consumer(Number(Count), "134217728"),
     ),
     Property::new(
         "fetch.max.bytes",
-        "The most that one fetch asks for. Fetches follow the bandwidth up to it.",
+        "The most bytes that one fetch asks for. Fetches are smaller at low bandwidth and under a quota.",
         Consumer(Number(Count), "52428800"),
     ),
     Property::new(
         "max.partition.fetch.bytes fetch.message.max.bytes",
-        "The most that one fetch asks of one partition.",
+        "The most bytes that one fetch asks for from one partition.",
         Consumer(Number(Count), "52428800"),
     ),
     Property::new(
         "fetch.min.bytes",
-        "How much a broker gathers before it answers a fetch.",
+        "How many bytes a broker waits for before it answers a fetch.",
         Consumer(Number(Count), "1"),
     ),
     Property::new(
@@ -71,17 +71,17 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "session.timeout.ms",
-        "How long a group waits for a silent member. Unset: 45 s, or the nearest allowed.",
+        "How long the group waits for a member's heartbeat before it removes the member. If this is not set, it is 45 s, or the nearest time that the broker allows.",
         Consumer(Number(Millis(1)), ""),
     ),
     Property::new(
         "heartbeat.interval.ms",
-        "The time between heartbeats, at most a third of the session timeout. Unset: 3 s.",
+        "The time between heartbeats, which is at most a third of the session timeout. If this is not set, it is 3 s.",
         Consumer(Number(Millis(1)), ""),
     ),
     Property::new(
         "max.poll.interval.ms",
-        "How long a member may make no progress before it lets another one try.",
+        "How long a member may make no progress before it leaves the group, so that another member gets its partitions.",
         Consumer(Number(Millis(1)), "300000"),
     ),
     Property::new(
@@ -91,17 +91,17 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "group.protocol",
-        "Who assigns partitions. Unset: as a live group's members do, else the broker's best.",
+        "The rebalance protocol: classic, or consumer for KIP-848. If this is not set, an existing group keeps its protocol, and a new group gets the newest that the broker has.",
         Consumer(OneOf(&["classic", "consumer"]), ""),
     ),
     Property::new(
         "partition.assignment.strategy",
-        "The assignors on offer to a classic group, best first. Unset: all of them.",
+        "The assignors to offer to a classic group, in order of preference. If this is not set, all are offered.",
         Consumer(Assignors, ""),
     ),
     Property::new(
         "group.remote.assignor",
-        "The broker's assignor to ask for, such as uniform or range. It chooses the consumer protocol.",
+        "The broker's assignor to ask for, such as uniform or range. Setting it selects the consumer protocol.",
         Consumer(Text, ""),
     ),
     Property::new(
@@ -111,12 +111,12 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "check.crcs",
-        "Every batch's checksum is checked.",
+        "Only true is accepted, because every batch's checksum is verified.",
         Fixed(&["true"]),
     ),
     Property::new(
         "allow.auto.create.topics",
-        "A topic is never created by using it.",
+        "Only false is accepted, because the client never creates a topic by using it.",
         Fixed(&["false"]),
     ),
 ];

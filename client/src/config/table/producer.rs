@@ -13,12 +13,12 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "batch.size",
-        "The largest batch in bytes, before compression. Batches follow the bandwidth up to it.",
+        "The largest batch in bytes, before compression. Batches are smaller at low bandwidth.",
         Count(|s| &mut s.producer.batch_max_bytes),
     ),
     Property::new(
         "max.request.size message.max.bytes",
-        "The largest request, before compression. A record that does not fit is refused. Unset, only a request with one large record passes 1,046,528 bytes.",
+        "The largest Produce request in bytes, before compression. A record that does not fit is refused. If this is not set, only a request with a single large record exceeds 1,046,528 bytes.",
         Custom {
             values: "a number from 1 to 2147483647",
             default: "",
@@ -30,7 +30,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "delivery.timeout.ms message.timeout.ms",
-        "How long a partition may store nothing before its records fail.",
+        "How long a partition may go without storing any record before its waiting records fail.",
         Millis(1, |s| &mut s.producer.delivery_timeout),
     ),
     Property::new(
@@ -44,7 +44,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "compression.level",
-        "Sets the next three, as librdkafka does. -1 is the default, and gzip takes more than 9 as 9.",
+        "Sets the level for gzip, zstd and lz4 at once, as in librdkafka. -1 selects each codec's default, and gzip treats a level above 9 as 9.",
         Custom {
             values: "-1 to 12",
             default: "",
@@ -53,7 +53,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "compression.gzip.level",
-        "How hard gzip tries. Unset or -1: 3.",
+        "The compression level for gzip. If this is -1 or not set, the level is 3.",
         Custom {
             values: "-1 to 9",
             default: "",
@@ -62,7 +62,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "compression.zstd.level",
-        "How hard zstd tries. Unset or 0: 3.",
+        "The compression level for zstd. If this is 0 or not set, the level is 3.",
         Custom {
             values: "-131072 to 22",
             default: "",
@@ -71,7 +71,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "compression.lz4.level",
-        "No effect: lz4 is always written in its fast mode, and snappy has no levels either.",
+        "Has no effect, because lz4 is always written in its fast mode. snappy has no levels either.",
         Custom {
             values: "1 to 17",
             default: "",
@@ -80,12 +80,12 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "producer.memory.max.bytes buffer.memory",
-        "A producer's budget for records that are not yet settled.",
+        "The memory that a producer may use for records that have not yet been stored or failed.",
         Budget(|s| &mut s.producer.memory_max_bytes),
     ),
     Property::new(
         "queue.buffering.max.kbytes",
-        "The same budget in librdkafka's unit.",
+        "Sets producer.memory.max.bytes in KiB, as librdkafka does.",
         Custom {
             values: "KiB",
             default: "",
@@ -94,7 +94,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "partitioner partitioner.class",
-        "How keys are placed: as Java, sarama, sarama's reference hash or librdkafka does, or in turn whatever the key. Unset, it is murmur2, but a topic that another rule wrote is refused.",
+        "How a record's key chooses its partition: as in Java (murmur2), sarama (fnv1a, fnv1a_reference) or librdkafka (consistent_random). round_robin ignores keys. If this is not set, murmur2 is used, but keyed records fail for a topic whose keys another partitioner placed.",
         Custom {
             values: "murmur2, fnv1a, fnv1a_reference, consistent_random or round_robin",
             default: "",
@@ -103,17 +103,17 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "gapless enable.gapless.guarantee",
-        "Whether a partition stops at its first failed record.",
+        "Whether a partition takes no more records once one has failed, so that its log has no gap.",
         Switch(|s| &mut s.producer.gapless),
     ),
     Property::new(
         "require.idempotence",
-        "Whether a broker that cannot prevent duplicates is an error, and not just a warning.",
+        "Whether records fail if the broker cannot prevent duplicates. Otherwise the producer only logs a warning.",
         Switch(|s| &mut s.producer.require_idempotence),
     ),
     Property::new(
         "transactional.id",
-        "A property does not start transactions. With one, only a transactional producer can be built.",
+        "Must be empty, because a property cannot start transactions. If it is set, only a transactional producer can be built, and that takes its id in code or from --transactional-id.",
         Custom {
             values: "nothing",
             default: "",
@@ -127,12 +127,12 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "allow.unfenced.offsets",
-        "Whether a pipe may run on brokers before 2.5, where a second member can double records.",
+        "Whether a pipe may run on brokers before 2.5, where a second member of its group can duplicate records.",
         Switch(|s| &mut s.producer.allow_unfenced_offsets),
     ),
     Property::new(
         "acks request.required.acks",
-        "Which replicas must have a record before it counts as stored. 1 needs the next property.",
+        "Which replicas must have a record before it counts as stored. 1 needs acks.unsafe.allow.leader.only.",
         Custom {
             values: "all, -1 or 1",
             default: "all",
@@ -150,12 +150,12 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "enable.idempotence",
-        "Retries make no duplicates wherever the broker can prevent them.",
+        "Only true is accepted, because the producer is idempotent wherever the broker allows it.",
         Fixed(&["true"]),
     ),
     Property::new(
         "partitioner.ignore.keys",
-        "Keys are ignored only with partitioner=round_robin.",
+        "Only false is accepted. To ignore keys, set partitioner=round_robin.",
         Fixed(&["false"]),
     ),
 ];

@@ -35,7 +35,7 @@ const KNOWN_CLASS: Field =
 pub(super) const ROWS: &[Property] = &[
     Property::new(
         "security.protocol",
-        "How connections are protected. The keys below need it.",
+        "Whether connections use TLS and SASL. The other ssl and sasl properties need it to be set.",
         Security {
             values: "plaintext, ssl, sasl_plaintext, sasl_ssl",
             default: "plaintext",
@@ -48,7 +48,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "ssl.truststore.certificates ssl.ca.pem",
-        "The same, inline.",
+        "The CA certificates to trust in place of the system's, as PEM text.",
         PEM,
     )
     .secret(),
@@ -60,7 +60,7 @@ pub(super) const ROWS: &[Property] = &[
     .secret(),
     Property::new(
         "ssl.truststore.type",
-        "The file's content decides, whatever this says.",
+        "Has no effect, because the trust store's format is detected from its content.",
         STORE_TYPE,
     ),
     Property::new(
@@ -76,31 +76,31 @@ pub(super) const ROWS: &[Property] = &[
     .secret(),
     Property::new(
         "ssl.keystore.type",
-        "The file's content decides, whatever this says.",
+        "Has no effect, because the key store's format is detected from its content.",
         STORE_TYPE,
     ),
     Property::new(
         "ssl.certificate.location",
-        "The client's certificate, then its chain.",
+        "A file with the client's certificate, followed by its chain.",
         PATH,
     ),
     Property::new(
         "ssl.keystore.certificate.chain ssl.certificate.pem",
-        "The same, inline.",
+        "The client's certificate, followed by its chain, as PEM text.",
         PEM,
     )
     .secret(),
-    Property::new("ssl.key.location", "The client's private key.", PATH),
-    Property::new("ssl.keystore.key ssl.key.pem", "The same, inline.", PEM).secret(),
+    Property::new("ssl.key.location", "A file with the client's private key.", PATH),
+    Property::new("ssl.keystore.key ssl.key.pem", "The client's private key, as PEM text.", PEM).secret(),
     Property::new(
         "ssl.key.password",
-        "The password of an encrypted key, if it is not the key store's.",
+        "The password of an encrypted private key, if it differs from the key store's password.",
         TEXT,
     )
     .secret(),
     Property::new(
         "ssl.enabled.protocols",
-        "Without TLSv1.2 in it, only TLS 1.3 is used.",
+        "The TLS versions to allow. If the list lacks TLSv1.2, only TLS 1.3 is used.",
         Security {
             values: "a list of TLS versions",
             default: "TLSv1.2,TLSv1.3",
@@ -108,7 +108,7 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "ssl.endpoint.identification.algorithm",
-        "Empty or none is refused without the next key.",
+        "Whether a broker's host name is checked against its certificate. An empty value or none is an error unless ssl.unsafe.skip.name.check is true.",
         Security {
             values: "https, none",
             default: "https",
@@ -116,12 +116,12 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "ssl.match.common.name",
-        "Matches the common name of a certificate that has no DNS name as an alternative name.",
+        "Whether to check the host name against the common name if a certificate has no DNS subject alternative name.",
         SWITCH,
     ),
     Property::new(
         "ssl.unsafe.skip.name.check",
-        "Accepts a trusted certificate that was issued for another name.",
+        "Whether to accept a trusted certificate that was issued for another host name.",
         SWITCH,
     ),
     Property::new(
@@ -131,14 +131,14 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "sasl.mechanism sasl.mechanisms",
-        "How to log in.",
+        "The SASL mechanism to log in with.",
         security("plain, scram-sha-256, scram-sha-512, gssapi, aws_msk_iam, oauthbearer"),
     ),
-    Property::new("sasl.username", "The user, for PLAIN and SCRAM.", TEXT).secret(),
-    Property::new("sasl.password", "That user's password.", TEXT).secret(),
+    Property::new("sasl.username", "The user name for PLAIN and SCRAM.", TEXT).secret(),
+    Property::new("sasl.password", "The password for PLAIN and SCRAM.", TEXT).secret(),
     Property::new(
         "sasl.tokenauth",
-        "Whether those two are the id and HMAC of a delegation token.",
+        "Whether sasl.username and sasl.password are the id and HMAC of a delegation token.",
         SWITCH,
     ),
     Property::new(
@@ -148,12 +148,12 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "sasl.kerberos.principal",
-        "The principal to log in as. A keytab needs it.",
+        "The principal to log in as. It is required with a keytab.",
         TEXT,
     ),
     Property::new(
         "sasl.kerberos.service.name",
-        "The first part of the brokers' principals.",
+        "The service name in the brokers' Kerberos principals.",
         Security {
             values: "text",
             default: "kafka",
@@ -166,13 +166,13 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "sasl.kerberos.kinit.cmd",
-        "It is not run. Without a keytab, a command that would choose the principal is an error.",
+        "The client never runs this command. Without a keytab, a command that would choose the principal is an error.",
         TEXT,
     )
     .secret(),
     Property::new(
         "sasl.jaas.config",
-        "A login as Java's clients take it. A key of its own wins over an option in here.",
+        "A JAAS login, as Java's clients take it. A separate property, such as sasl.username, overrides the matching JAAS option.",
         security("a login module and its options"),
     )
     .secret(),
@@ -202,17 +202,17 @@ pub(super) const ROWS: &[Property] = &[
     .secret(),
     Property::new(
         "sasl.oauthbearer.header.urlencode",
-        "Whether the client id and secret are form-encoded in the header.",
+        "Whether the client id and secret are form-encoded in the Authorization header.",
         SWITCH,
     ),
     Property::new(
         "sasl.oauthbearer.method",
-        "With aws_msk_iam, tokens are signed for Amazon MSK. Otherwise the token endpoint decides.",
+        "With aws_msk_iam, the client signs tokens for Amazon MSK. With any other value, tokens come from sasl.oauthbearer.token.endpoint.url.",
         security("oidc, default, aws_msk_iam"),
     ),
     Property::new(
         "sasl.oauthbearer.metadata.authentication.type",
-        "No cloud's metadata service is asked for a token.",
+        "Only none is accepted, because the client never asks a cloud's metadata service for a token.",
         Custom {
             values: "none",
             default: "none",
@@ -225,12 +225,12 @@ pub(super) const ROWS: &[Property] = &[
     ),
     Property::new(
         "enable.sasl.oauthbearer.unsecure.jwt",
-        "The client makes no unsigned tokens.",
+        "Only false is accepted, because the client makes no unsigned tokens.",
         Fixed(&["false"]),
     ),
     Property::new(
         "sasl.oauthbearer.grant.type",
-        "What the token endpoint is asked for. Java's JwtBearerJwtRetriever chooses the second.",
+        "The OAuth grant to request from the token endpoint. Naming Java's JwtBearerJwtRetriever class selects the jwt-bearer grant.",
         Security {
             values: "client_credentials, urn:ietf:params:oauth:grant-type:jwt-bearer",
             default: "client_credentials",
@@ -244,23 +244,23 @@ pub(super) const ROWS: &[Property] = &[
     .secret(),
     Property::new(
         "https.ca.location",
-        "The CAs of the token endpoint, in place of the system's.",
+        "A file with the CAs to trust for the token endpoint, in place of the system's.",
         PATH,
     ),
-    Property::new("https.ca.pem", "The same, inline.", PEM).secret(),
+    Property::new("https.ca.pem", "The CAs to trust for the token endpoint, as PEM text.", PEM).secret(),
     Property::new(
         "sasl.login.callback.handler.class",
-        "What those classes do is built in.",
+        "Java's login callback handler. No class is loaded: the client has the behaviour of the known ones built in.",
         KNOWN_CLASS,
     ),
     Property::new(
         "sasl.client.callback.handler.class",
-        "The same.",
+        "Java's client callback handler. No class is loaded: the client has the behaviour of the known ones built in.",
         KNOWN_CLASS,
     ),
     Property::new(
         "sasl.oauthbearer.jwt.retriever.class",
-        "The same.",
+        "Java's token retriever. No class is loaded: the client has the behaviour of the known ones built in.",
         KNOWN_CLASS,
     ),
 ];

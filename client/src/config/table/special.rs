@@ -22,7 +22,7 @@ pub(in crate::config) const SPECIAL: &[Special] = &[
         "delivery.timeout.ms message.timeout.ms",
         0..=0,
         LONGEST,
-        "no limit. That is about 25 days here",
+        "no limit, which this client takes as about 25 days",
     ),
     (
         "topic.metadata.refresh.interval.ms",
@@ -34,14 +34,14 @@ pub(in crate::config) const SPECIAL: &[Special] = &[
         "metadata.max.age.ms",
         ABOVE_32_BITS,
         LONGEST,
-        "never, in Java's 64 bits",
+        "never. Java allows larger numbers than this client does",
     ),
     ("metadata.max.age.ms", 0..=0, "100", "as often as possible"),
     (
         "auto.commit.interval.ms",
         0..=0,
         "100",
-        "at every poll to Java, and never to librdkafka. Acknowledged records are always committed",
+        "a commit at every poll in Java, and no commits in librdkafka. This client always commits acknowledged records",
     ),
     ("batch.size", 0..=0, "1", "one record in each batch"),
     (
@@ -54,13 +54,13 @@ pub(in crate::config) const SPECIAL: &[Special] = &[
         "fetch.min.bytes",
         0..=0,
         "1",
-        "no waiting for more. A fetch that finds nothing still waits for fetch.max.wait.ms",
+        "do not wait for more records. A fetch that finds nothing still waits for fetch.max.wait.ms",
     ),
     (
         "buffer.memory",
         (1 << 41) + 1..=i64::MAX,
         "2199023255552",
-        "no limit, in Java's 64 bits",
+        "no limit. Java allows larger numbers than this client does",
     ),
 ];
 

@@ -7,8 +7,8 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
         "group.id",
     ),
     (
-        "the start is chosen with -o and what a gap does with --on-gap, or in a program where the \
-         consumer is built",
+        "the start is chosen with -o, and the handling of a gap with --on-gap. A program chooses \
+         both where it builds the consumer",
         "auto.offset.reset",
     ),
     (
@@ -69,7 +69,7 @@ pub(in crate::config) const NO_EFFECT: &[(&str, &str)] = &[
          key.schema.id.serializer value.schema.id.serializer specific.avro.reader",
     ),
     (
-        "logs go through tracing, or -v, and metrics are read by a call",
+        "logs go through tracing, or -v, and a program reads metrics with metrics()",
         "debug log.level log.connection.close statistics.interval.ms metric.reporters \
          metrics.num.samples metrics.recording.level metrics.sample.window.ms \
          log.queue log.thread.name auto.include.jmx.reporter",
