@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{MetadataRequest, metadata};
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -9,7 +10,7 @@ use tokio::time::Instant;
 use super::View;
 use super::any_broker::{AnyBroker, HEDGE_DELAY};
 use super::refresh::{Query, Refresher};
-use crate::error::Result;
+use crate::error::{Annotate, Result, broker_error};
 use crate::latest::Latest;
 use crate::net::{Connection, Dialer};
 use crate::task::lock;
@@ -76,14 +77,16 @@ async fn answer(connection: Connection, query: &Query, is_first: bool) -> Result
             return Ok(view);
         }
     }
-    describe(connection, &query.topics, query.all_topics).await
+    describe(connection, &query.topics, query.all_topics, is_first).await
 }
 
-/// Asks one broker about `topics`, or about all of them, in a way that creates none.
+/// Asks one broker about `topics`, or about all of them, in a way that creates none. `is_first` says
+/// that the client has yet to learn of any broker.
 pub(super) async fn describe(
     connection: Connection,
     topics: &[Arc<str>],
     all_topics: bool,
+    is_first: bool,
 ) -> Result<View> {
     let version = connection.versions().highest::<MetadataRequest>()?;
     let can_decline = version >= FIRST_THAT_CAN_DECLINE_CREATION;
@@ -103,7 +106,15 @@ pub(super) async fn describe(
     };
     let reply = connection.call(&request).await?;
     if !reply.error_code.is_ok() {
-        return Err(connection.locate(crate::error::broker_error(reply.error_code)));
+        return Err(connection.locate(broker_error(reply.error_code)));
+    }
+    // On ZooKeeper, a broker that has just started answers from an empty cache until the controller
+    // fills it, so every topic looks missing. Kafka 0.9 also answers so until it has a topic.
+    if reply.brokers.is_empty() && !(version == 0 && is_first) {
+        let message = "it lists no brokers, so it has no metadata from the controller yet. \
+                       If this lasts, check the controller";
+        let error = broker_error(ErrorCode::LEADER_NOT_AVAILABLE).reworded(message.into());
+        return Err(connection.locate(error));
     }
     Ok(View::from_reply(reply, version, topics))
 }

@@ -265,14 +265,15 @@ impl Cluster {
     /// broker, so only one that stays missing for the missing-topic timeout is an error.
     pub async fn wait_for_topic(&self, name: &str) -> Result<Arc<Topic>> {
         let (settings, mut stopwatch) = (&self.settings().client, Stopwatch::start());
-        let mut view = self.view();
+        let (mut view, mut missing_since) = (self.view(), None);
         loop {
             let error = match view.topic(name) {
                 Ok(topic) => return Ok(topic.clone()),
                 Err(error) => error,
             };
             let timeout = match error.kind() {
-                ErrorKind::UnknownTopic => settings.missing_topic_timeout,
+                ErrorKind::UnknownTopic => (missing_since.get_or_insert(stopwatch.elapsed()))
+                    .saturating_add(settings.missing_topic_timeout),
                 _ if error.is_retriable() => settings.connect_timeout,
                 _ => return Err(error),
             };
@@ -288,7 +289,8 @@ impl Cluster {
     /// Asks once about `topics`, or about all if `None`, without changing the shared view.
     pub async fn describe(&self, topics: Option<&[Arc<str>]>) -> Result<View> {
         let (names, all) = (topics.unwrap_or_default(), topics.is_none());
-        self.ask_any(|connection| driver::describe(connection, names, all))
+        let is_first = self.view().brokers.is_empty();
+        self.ask_any(|connection| driver::describe(connection, names, all, is_first))
             .await
     }
 

@@ -16,5 +16,5 @@ pub(super) async fn round_trip(connection: Connection) -> Result<()> {
         };
         return connection.call(&request).await.map(drop);
     }
-    describe(connection, &[], false).await.map(drop)
+    describe(connection, &[], false, false).await.map(drop)
 }

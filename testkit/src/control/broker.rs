@@ -99,6 +99,13 @@ impl<'a> BrokerControl<'a> {
         self.change(|broker| broker.request_max = bytes);
     }
 
+    /// Makes it answer as a broker on ZooKeeper does between its start and the controller's first
+    /// UpdateMetadata request. Its Metadata responses list no brokers. For every topic, it answers
+    /// Metadata, Produce, Fetch and offset commits with `UNKNOWN_TOPIC_OR_PARTITION`.
+    pub fn set_metadata_cache_empty(&self, is_empty: bool) {
+        self.change(|broker| broker.is_cache_empty = is_empty);
+    }
+
     /// Makes its link accept connections and pass nothing, while the cluster still counts on it.
     pub fn stall(&self) {
         self.change(|broker| broker.link.stalled = true);

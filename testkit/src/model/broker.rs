@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use steady_kafka_protocol::BrokerId;
+use steady_kafka_protocol::{BrokerId, ErrorCode};
 
 use super::fetch_session::Sessions;
 use super::share::ShareSessions;
@@ -23,6 +23,8 @@ pub(crate) struct Broker {
     pub(crate) ack_delay: Duration,
     /// It closes the connection on a larger request.
     pub(crate) request_max: Option<usize>,
+    /// It has yet to get metadata from the controller.
+    pub(crate) is_cache_empty: bool,
 }
 
 impl Broker {
@@ -39,6 +41,7 @@ impl Broker {
             share_sessions: ShareSessions::default(),
             ack_delay: Duration::ZERO,
             request_max: None,
+            is_cache_empty: false,
         }
     }
 
@@ -58,6 +61,14 @@ impl Model {
 
     pub(crate) fn broker_mut(&mut self, id: BrokerId) -> &mut Broker {
         &mut self.brokers[id.0 as usize]
+    }
+
+    /// A broker checks its metadata cache before it asks whether it leads or coordinates.
+    pub(crate) fn check_cache(&self, id: BrokerId) -> Result<(), ErrorCode> {
+        match self.broker(id).is_cache_empty {
+            true => Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+            false => Ok(()),
+        }
     }
 
     /// For an id that came from a test.

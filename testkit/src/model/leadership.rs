@@ -103,6 +103,7 @@ impl Model {
         index: i32,
         epoch: LeaderEpoch,
     ) -> Result<&Partition, ErrorCode> {
+        self.check_cache(broker)?;
         let partition = self.partition(topic, index)?;
         let checks_epoch = epoch != LeaderEpoch::NONE && partition.replicas.contains(&broker);
         match epoch.cmp(&partition.log.epoch()) {

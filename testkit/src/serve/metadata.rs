@@ -24,7 +24,9 @@ impl Serve for MetadataRequest {
         let asked = self
             .topics
             .filter(|topics| !(empty_means_all && topics.is_empty()));
-        let asked = asked.unwrap_or_else(|| model.topics.keys().map(named).collect());
+        let is_cached = model.check_cache(call.broker).is_ok();
+        let cached = model.topics.keys().filter(|_| is_cached);
+        let asked = asked.unwrap_or_else(|| cached.map(named).collect());
         let may_create = self.allow_auto_topic_creation && model.auto_create_topics;
         let topics = asked.into_iter().map(|topic| {
             describe(model, call, &topic, may_create).unwrap_or_else(|error_code| ResponseTopic {
@@ -35,7 +37,10 @@ impl Serve for MetadataRequest {
             })
         });
         let topics = topics.collect();
-        let running = model.brokers.iter().filter(|broker| broker.running);
+        let running = model
+            .brokers
+            .iter()
+            .filter(|broker| broker.running && is_cached);
         let brokers = running.map(|broker| Broker {
             node_id: broker.id,
             host: broker.host.clone(),
@@ -68,6 +73,7 @@ fn describe(
 ) -> Result<ResponseTopic, ErrorCode> {
     let name = model.topic_name(asked.name.as_deref().unwrap_or_default(), asked.topic_id)?;
     model.script.check_topic(call, &name)?;
+    model.check_cache(call.broker)?;
     let Some(topic) = model.topics.get(&name) else {
         check_topic_name(&name).map_err(|_| ErrorCode::INVALID_TOPIC_EXCEPTION)?;
         let created = may_create && model.create_topic(&name, 1).is_ok();

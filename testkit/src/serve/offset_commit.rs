@@ -113,6 +113,7 @@ fn commit(
     model
         .script
         .check_partition(call, &name, ask.partition_index)?;
+    model.check_cache(call.broker)?;
     model.partition(&name, ask.partition_index)?;
     let metadata = ask.committed_metadata.clone().unwrap_or_default();
     if metadata.len() > MAX_METADATA {

@@ -94,6 +94,7 @@ fn hold(
         ask.partition_index,
     );
     model.script.check_partition(call, &name, index)?;
+    model.check_cache(call.broker)?;
     model.partition(&name, index)?;
     let metadata = ask.committed_metadata.clone().unwrap_or_default();
     if metadata.len() > MAX_METADATA {

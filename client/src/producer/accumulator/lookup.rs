@@ -52,6 +52,8 @@ enum KeyCheck {
 
 struct Missing {
     since: Instant,
+    /// Until when the metadata had not shown it to be missing, as when no broker answered.
+    unconfirmed_until: Instant,
     last_asked: Instant,
     /// Set once the wait has run out.
     error: Option<Error>,
@@ -120,6 +122,7 @@ impl TopicLookup {
         let need = (!self.missing.contains_key(&partition)).then_some(Need::Metadata);
         let missing = self.missing.entry(partition).or_insert(Missing {
             since: now,
+            unconfirmed_until: now,
             last_asked: now,
             error: None,
         });
@@ -174,11 +177,18 @@ impl TopicLookup {
                 return false;
             };
             missing.since = now.min(missing.since + pause);
-            let mut timeout = timeouts.for_missing(&cause).unwrap_or(timeouts.delivery);
+            missing.unconfirmed_until = now.min(missing.unconfirmed_until + pause);
+            let (start, mut timeout) = match timeouts.for_missing(&cause) {
+                Some(timeout) => (missing.unconfirmed_until, timeout),
+                None => {
+                    missing.unconfirmed_until = now;
+                    (missing.since, timeouts.delivery)
+                }
+            };
             if cause.kind() == ErrorKind::UnknownPartition {
                 timeout = timeout.min(GRACE);
             }
-            if missing.error.is_none() && now >= missing.since + timeout {
+            if missing.error.is_none() && now >= start + timeout {
                 (missing.error, missing.last_asked) = (Some(cause.clone()), now);
             }
             missing.error = missing.error.take().map(|_| cause.clone());

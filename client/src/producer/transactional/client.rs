@@ -222,7 +222,7 @@ impl TxnClient {
             request.topics = offsets_by_topic(part);
             let mut reply = send(connection, &request, limit).await?;
             if offsets.member.is_some() {
-                self.ignore_deleted_topics(&mut reply).await;
+                self.ignore_deleted_topics(&offsets.group, &mut reply).await;
             }
             let answers = reply.topics.iter().flat_map(|topic| {
                 let results = topic.partitions.iter();
@@ -254,13 +254,17 @@ impl TxnClient {
     }
 
     /// A member has read the topics of its offsets. If both the coordinator and fresh metadata lack
-    /// one, it has been deleted, and its offsets no longer matter.
-    async fn ignore_deleted_topics(&self, reply: &mut TxnOffsetCommitResponse) {
+    /// one, it has been deleted, and its offsets no longer matter. A broker that has just started
+    /// lacks every topic, so the metadata counts only if it does not lack `__consumer_offsets` too.
+    async fn ignore_deleted_topics(&self, group: &str, reply: &mut TxnOffsetCommitResponse) {
+        let offsets_topic = CoordinatorKey::Group(group.into()).topic();
         let is_unknown = |code| code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
         for topic in &mut reply.topics {
             if topic.partitions.iter().any(|p| is_unknown(p.error_code))
-                && let Ok(view) = self.cluster.describe(Some(&[(*topic.name).into()])).await
+                && let names = [(*topic.name).into(), offsets_topic.into()]
+                && let Ok(view) = self.cluster.describe(Some(&names)).await
                 && view.lacks(&topic.name)
+                && !view.lacks(offsets_topic)
             {
                 (topic.partitions.iter_mut()).for_each(|p| p.error_code = ErrorCode::NONE);
             }

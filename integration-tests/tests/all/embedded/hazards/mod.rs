@@ -9,6 +9,7 @@ mod other_implementations;
 mod producing;
 mod proxy;
 mod rerouting;
+mod restarts;
 mod tasks;
 
 use steady_kafka::{Client, Consumer, ConsumerBuilder, GroupProtocol, Reader, Start};
