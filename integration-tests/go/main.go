@@ -32,6 +32,7 @@ type options struct {
 	latest   bool
 
 	partitioner string
+	reportPort  string
 }
 
 func main() {
@@ -45,6 +46,7 @@ func main() {
 	flag.StringVar(&opts.release, "release", "", "the Kafka release that sarama assumes, if not its default")
 	flag.BoolVar(&opts.latest, "latest", false, "start a partition that has no offset at its end")
 	flag.StringVar(&opts.partitioner, "partitioner", "", "write keys with this partitioner of sarama, and join no group")
+	flag.StringVar(&opts.reportPort, "report-port", "", "report each record of sarama to this loopback port, and split -topic at commas")
 	flag.Parse()
 	opts.brokers = strings.Split(*brokers, ",")
 
@@ -60,6 +62,9 @@ func run(ctx context.Context, library string, opts options) error {
 	case "sarama":
 		if opts.partitioner != "" {
 			return placeKeys(ctx, opts)
+		}
+		if opts.reportPort != "" {
+			return runReporting(ctx, opts)
 		}
 		return runSarama(ctx, opts)
 	case "franz-go":

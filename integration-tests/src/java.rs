@@ -92,13 +92,17 @@ pub(crate) async fn command_line(version: Version, log_level: &str) -> Vec<OsStr
 /// `java`, and the options that every program gets.
 pub(crate) fn bare_command_line() -> Vec<OsString> {
     let flags = FLAGS.iter().map(OsString::from);
-    [executable().into()].into_iter().chain(flags).collect()
+    [executable("java").into()]
+        .into_iter()
+        .chain(flags)
+        .collect()
 }
 
-fn executable() -> PathBuf {
+/// A program of the JDK.
+pub(crate) fn executable(name: &str) -> PathBuf {
     match std::env::var_os("JAVA_HOME") {
-        Some(home) if !home.is_empty() => Path::new(&home).join("bin/java"),
-        _ => "java".into(),
+        Some(home) if !home.is_empty() => Path::new(&home).join("bin").join(name),
+        _ => name.into(),
     }
 }
 

@@ -41,7 +41,7 @@ pub use compose::Composed;
 pub use console::Console;
 pub use kcat::{Kcat, KcatRecord};
 pub use kdc::Kdc;
-pub use peer::{Kfake, Library, Peer};
+pub use peer::{Kfake, Library, Peer, ReportedRecord, Reporter, ReportingPeer};
 pub use prometheus::{Prometheus, promtool};
 pub use relay::{Fault, Held, Relay, Request};
 pub use schemas::{Apicurio, Confluent, Encoded, srfake_url};

@@ -30,7 +30,9 @@ pub mod key {
     pub const INIT_PRODUCER_ID: i16 = 22;
     pub const DESCRIBE_CONFIGS: i16 = 32;
     pub const CREATE_PARTITIONS: i16 = 37;
+    pub const ELECT_LEADERS: i16 = 43;
     pub const INCREMENTAL_ALTER_CONFIGS: i16 = 44;
+    pub const ALTER_CLIENT_QUOTAS: i16 = 49;
     pub const SHARE_GROUP_HEARTBEAT: i16 = 76;
     pub const SHARE_FETCH: i16 = 78;
     pub const SHARE_ACKNOWLEDGE: i16 = 79;
@@ -67,6 +69,18 @@ impl Call {
     pub(crate) fn i64(mut self, value: i64) -> Self {
         self.0.put_i64(value);
         self
+    }
+
+    pub(crate) fn f64(mut self, value: f64) -> Self {
+        self.0.put_f64(value);
+        self
+    }
+
+    pub(crate) fn nullable_string(self, text: Option<&str>) -> Self {
+        match text {
+            Some(text) => self.string(text),
+            None => self.i16(-1),
+        }
     }
 
     pub(crate) fn string(self, text: &str) -> Self {

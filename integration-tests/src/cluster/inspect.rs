@@ -73,6 +73,22 @@ impl Cluster {
             .collect()
     }
 
+    /// The brokers in one broker's Metadata response, or `None` if it does not answer.
+    pub async fn brokers_listed_by(&self, broker: i32) -> Option<Vec<i32>> {
+        Some(metadata(self.broker(broker).port).await?.brokers)
+    }
+
+    /// The broker that is the controller of a cluster on ZooKeeper. Needs 0.10.
+    pub async fn controller(&self) -> i32 {
+        let ask = || async {
+            let call = Call::new(key::METADATA, 1).i32(0);
+            let mut r = call.send(*self.live_ports().first()?).await?;
+            let _brokers = r.array(|r| (r.i32(), r.string(), r.i32(), r.string()));
+            Some(r.i32()).filter(|&id| id >= 0)
+        };
+        self.until("a controller", ask).await
+    }
+
     /// The leader of each partition of a topic.
     pub async fn leaders(&self, topic: &str) -> Vec<Option<i32>> {
         self.placements(topic)
@@ -97,6 +113,20 @@ impl Cluster {
             self.offsets(topic, LATEST)
         })
         .await
+    }
+
+    /// The log end offset of one replica, which may be a follower or have no leader. Needs 0.10.2.
+    pub async fn replica_end_offset(&self, broker: i32, topic: &str, partition: i32) -> i64 {
+        const DEBUGGING_REPLICA: i32 = -2;
+        let ask = || async {
+            let call = Call::new(key::LIST_OFFSETS, 1).i32(DEBUGGING_REPLICA);
+            let call = call.partition(topic, partition).i64(LATEST);
+            let mut r = call.send(self.broker(broker).port).await?;
+            let (error, _time, offset) = (r.partition().i16(), r.i64(), r.i64());
+            (error == 0).then_some(offset)
+        };
+        self.until(&format!("broker {broker}'s log of {topic}"), ask)
+            .await
     }
 
     /// Where each partition ends for a reader of committed records. Needs 0.11.

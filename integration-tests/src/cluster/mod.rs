@@ -1,10 +1,12 @@
 //! A cluster of real brokers. Their ids count from 0.
 
 mod builder;
+mod elections;
 mod inspect;
 mod lifecycle;
 mod msk;
 mod properties;
+mod quotas;
 mod secure;
 mod sharing;
 mod topics;

@@ -2,6 +2,7 @@
 
 mod kfake;
 pub(crate) mod programs;
+mod reporting;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -9,6 +10,7 @@ use std::fs::{self, File};
 use rustix::process::Signal;
 
 pub use self::kfake::Kfake;
+pub use self::reporting::{ReportedRecord, Reporter, ReportingPeer};
 use crate::process::{Scratch, Server};
 use crate::{Cluster, soon};
 

@@ -1,4 +1,4 @@
-//! The programs in `go/` and `node/`, built once per user and state of their sources.
+//! The programs in `go/`, `java/` and `node/`, built once per user and state of their sources.
 //!
 //! A build's directory appears by a rename, so it is either complete or absent.
 
@@ -9,7 +9,7 @@ use std::process::Command;
 
 use tokio::task::spawn_blocking;
 
-use crate::jars;
+use crate::{V4_4, jars, java};
 
 const HOME: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -36,6 +36,17 @@ async fn go_module(name: &'static str) -> PathBuf {
     command.args(["build", "-buildvcs=false", "-o", name]);
     let dir = spawn_blocking(move || built(&format!("go/{name}"), command));
     dir.await.unwrap().join(name)
+}
+
+/// The directory with the class `ReportingMember`, which needs the class path of Kafka 4.4.
+pub(super) async fn java() -> PathBuf {
+    let compile = || {
+        let mut command = Command::new(java::executable("javac"));
+        command.args(["-proc:none", "-cp", &jars::classpath(V4_4)]);
+        command.arg("ReportingMember.java");
+        built("java", command)
+    };
+    spawn_blocking(compile).await.unwrap()
 }
 
 /// The script of the member on kafkajs, with its dependencies beside it.

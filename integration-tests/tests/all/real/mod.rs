@@ -23,6 +23,7 @@ mod producer;
 mod producer_limits;
 mod producer_quota;
 mod relay;
+mod restarts;
 mod security;
 mod share;
 mod table;
