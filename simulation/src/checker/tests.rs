@@ -205,6 +205,20 @@ fn a_truncation_does_not_let_stored_records_change_places() {
 }
 
 #[test]
+fn a_truncation_does_not_excuse_the_order_below_its_first_lost_offset() {
+    let early = broken(|story| {
+        story.write(Role::Producer, 0, None, at(Plain, 2));
+        settle(0, Answer::Unknown)(story);
+        story.append(0, 2);
+        story.write(Role::Producer, 9, None, at(Plain, 3));
+        settle(9, Answer::Unknown)(story);
+        story.aftermath.log.remove(&at(Plain, 3));
+        story.tell(Role::Nemesis, Event::Truncated(vec![(at(Plain, 3), 9)]));
+    });
+    assert_eq!(early, [Rule::Order]);
+}
+
+#[test]
 fn what_was_not_stored_or_never_sent_must_be_absent() {
     assert_eq!(broken(settle(2, Answer::NotStored)), [Rule::Absent]);
     let withdrawn = broken(|story| {

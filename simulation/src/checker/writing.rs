@@ -1,6 +1,6 @@
 //! The rules for what producers say of their records.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::facts::{Facts, Record};
 use super::{Rule, Verdict};
@@ -50,15 +50,21 @@ fn check_answer(id: Id, record: &Record, verdict: &mut Verdict) {
 
 /// First copies keep their order. An attempt that its producer has stopped waiting for may land
 /// late where nothing refuses it: without idempotence, or once an unclean election has taken what the
-/// partition knew of that producer. That frees only records that were given up, or were lost.
+/// partition knew of that producer. That frees only records that were given up, or were lost,
+/// and only from the first lost offset on.
 fn check_order(facts: &Facts<'_>, verdict: &mut Verdict) {
     let lost = facts.records.values().flat_map(|record| &record.truncated);
-    let truncated: BTreeSet<_> = lost.map(|place| place.0).collect();
+    let mut first_lost = BTreeMap::new();
+    for &(partition, offset) in lost {
+        let first = first_lost.entry(partition).or_insert(offset);
+        *first = offset.min(*first);
+    }
     let mut last = BTreeMap::new();
     for (place, id, record) in facts.log() {
         let writer = record.writer;
         let is_stored = matches!(record.answer, Some(Answer::Stored(..)));
-        let is_guarded = facts.idempotent.contains(&writer) && !truncated.contains(&place.0);
+        let is_intact = first_lost.get(&place.0).is_none_or(|&lost| place.1 < lost);
+        let is_guarded = facts.idempotent.contains(&writer) && is_intact;
         let is_bound = (is_stored && record.truncated.is_empty()) || is_guarded;
         if !is_bound || record.places.first() != Some(&place) {
             continue;
