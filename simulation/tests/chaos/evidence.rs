@@ -71,7 +71,10 @@ fn copy_logs(from: &Path, to: &Path) {
         let (path, copy) = (entry.path(), to.join(entry.file_name()));
         if path.is_dir() {
             copy_logs(&path, &copy);
-        } else if path.extension().is_some_and(|ending| ending == "log") {
+        } else if path
+            .extension()
+            .is_some_and(|it| it == "log" || it == "txnindex")
+        {
             let _ = fs::copy(path, copy);
         }
     }

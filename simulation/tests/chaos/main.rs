@@ -1,43 +1,47 @@
 //! The simulation's workload and checker, on three real brokers that are killed, frozen and
-//! restarted under it.
+//! restarted under it. Members on Java and sarama share the group, quotas throttle the clients, and
+//! consumers fetch from followers.
 //!
-//! `STEADY_CHAOS_SECONDS` makes the storm last at least that long, and `STEADY_CHAOS_SEED` chooses
-//! the faults and the workload's settings. Real time does not replay, so a run that fails leaves its
-//! evidence in a directory that it names.
+//! `STEADY_CHAOS_SECONDS` makes the storm last at least that long, restarts the foreign members in it,
+//! and ends it with an unclean leader election. `STEADY_CHAOS_SEED` chooses the faults and the
+//! workload's settings. Real time does not replay, so a run that fails leaves its evidence in a
+//! directory that it names.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod evidence;
+mod foreign;
 mod nemesis;
+mod proof;
+mod quota;
+mod traffic;
+mod unclean;
 mod witness;
 
 use std::env::{self, VarError};
 use std::time::Duration;
 
-use steady_kafka_client::Client;
+use steady_kafka_client::{Client, ErrorKind};
 use steady_kafka_consumer_group::{GroupProtocol, Start};
 use steady_kafka_integration_tests::{Cluster, V2_8, V4_4, Version};
 use steady_kafka_simulation::checker::{self, Aftermath, Rule, Violation};
-use steady_kafka_simulation::history::{Cause, History, Topic};
-use steady_kafka_simulation::tally::Tally;
+use steady_kafka_simulation::history::{Actor, Cause, Entry, Event, History, Topic};
 use steady_kafka_simulation::workload::{Mishap, Plan, Workload};
 use tokio::time::{Instant, sleep};
 
+use self::foreign::{Foreign, ForeignMember};
 use self::nemesis::Nemesis;
+use self::proof::{CONDITIONS, WORK};
+use self::traffic::Traffic;
 use self::witness::Witness;
 
 const BROKERS: i32 = 3;
-const PARTITIONS: i32 = 3;
+/// Enough for the range assignor to give some to every member, with the foreign ones.
+const PARTITIONS: i32 = 5;
+/// How many of the group's members are on this client.
+const MEMBERS: usize = 3;
 /// How long brokers may take to start on a busy machine, and the workload to get on or finish.
 const PATIENCE: Duration = Duration::from_secs(360);
-
-/// What must happen both before the first fault and amid the faults, or the run proves nothing.
-const WORK: [(&str, &str); 4] = [
-    ("records", "stored"),
-    ("records", "acknowledged"),
-    ("records", "piped"),
-    ("transactions", "committed"),
-];
 
 #[test]
 fn nothing_is_lost_in_chaos_on_4_4() {
@@ -64,12 +68,12 @@ fn run(version: Version, protocol: GroupProtocol) {
         partitions: PARTITIONS,
         producers: 2,
         transactors: 2,
-        members: 3,
+        members: MEMBERS,
         pipes: 2,
         services: None,
         protocol,
         start: Start::Earliest,
-        offers_fallback: false,
+        offers_fallback: true,
         is_modern: true,
         idempotence_varies: false,
         // The history stays in memory, and this pace keeps an hour of it below a million entries.
@@ -87,33 +91,30 @@ fn run(version: Version, protocol: GroupProtocol) {
 
 async fn chaos(version: Version, plan: Plan, storm: Duration) {
     let (kafka, history, seed) = (start(version).await, History::start(), plan.seed);
-    let bootstrap = kafka.bootstrap();
+    let (bootstrap, traffic) = (kafka.bootstrap(), Traffic::default());
     // On a busy machine, a real broker may be slow to answer at any time.
     history.begin_lasting(Cause::Storm);
-    let client = move |_| Client::builder().bootstrap(&bootstrap);
-    let workload = Workload::start(plan, history.clone(), client);
-    let mut witness = Witness::new(&kafka, &history);
-    let mut violations = Vec::new();
-
-    let rage = async {
-        let worked_before = works(&history, 0).await;
-        let (first_fault, began) = (history.read(<[_]>::len), Instant::now());
-        Nemesis::new(&kafka, &history, seed).rage(storm).await;
-        println!("Kafka {version}: faults for {:.0?}", began.elapsed());
-        worked_before && works(&history, first_fault).await
+    let tap = traffic.clone();
+    let client = move |actor| {
+        let builder = tap.tap(Client::builder().bootstrap(&bootstrap));
+        builder.property("client.rack", rack(actor)).unwrap()
     };
-    let has_worked = tokio::select! {
+    let workload = Workload::start(plan.clone(), history.clone(), client);
+    let mut witness = Witness::new(&kafka, &history);
+
+    let disturbed = tokio::select! {
         biased;
-        has_worked = rage => has_worked,
+        result = disturb(&kafka, &history, &traffic, &plan, storm) => result,
         never = witness.follow_commits() => match never {},
     };
-    if !has_worked {
-        violations.push(stalled("some kind of work was never done in the storm"));
-    }
+    let mut violations = Vec::from_iter(disturbed.err());
     workload.calm();
     // Closing commits, which must not make up for a member that had stopped committing.
     if !finishes(&workload, &history, &mut witness).await {
-        violations.push(stalled("the work did not end once the faults had stopped"));
+        violations.push(Violation {
+            rule: Rule::Progress,
+            detail: "the work did not end once the faults had stopped".into(),
+        });
     }
     workload.stop().await;
 
@@ -121,7 +122,12 @@ async fn chaos(version: Version, plan: Plan, storm: Duration) {
     let verdict = checker::check(&history, &aftermath);
     violations.extend(verdict.violations);
     violations.extend(evidence::panics());
-    let mut tally = Tally::of(&history);
+    violations.extend(history.iter().filter_map(denies_a_topic));
+    if !storm.is_zero() {
+        violations.extend(unclean::check(&history, &aftermath));
+    }
+    let mut tally = proof::tally(&history);
+    tally.merge(traffic.tally());
     tally.add("judged", "entries", history.len() as u64);
     tally.add("judged", "records", aftermath.log.len() as u64);
     tally.add("judged", "commits", aftermath.commits.len() as u64);
@@ -139,11 +145,67 @@ async fn chaos(version: Version, plan: Plan, storm: Duration) {
     assert!(!aftermath.log.is_empty() && !aftermath.commits.is_empty());
 }
 
-fn stalled(detail: &str) -> Violation {
-    Violation {
-        rule: Rule::Progress,
-        detail: detail.to_owned(),
+/// Brings on every fault, and leaves a whole cluster in which only this client reads.
+async fn disturb(
+    kafka: &Cluster,
+    history: &History,
+    traffic: &Traffic,
+    plan: &Plan,
+    storm: Duration,
+) -> Result<(), Violation> {
+    let (is_long, seed) = (!storm.is_zero(), plan.seed);
+    let demand =
+        async |wanted, first, when| proof::demand(wanted, (history, first), traffic, when).await;
+    let rage = async {
+        demand(WORK, 0, "before the first fault").await?;
+        let (first_fault, began) = (history.read(<[_]>::len), Instant::now());
+        Nemesis::new(kafka, history, seed).rage(storm).await;
+        let version = kafka.version();
+        println!("Kafka {version}: faults for {:.0?}", began.elapsed());
+        demand(WORK, first_fault, "after the first fault").await?;
+        demand(CONDITIONS, first_fault, "after the first fault").await
+    };
+    let [mut java, mut sarama] =
+        Foreign::ALL.map(|it| ForeignMember::new(it, kafka, history, plan));
+    let raged = tokio::select! {
+        biased;
+        result = rage => result,
+        never = java.keep_running(is_long) => match never {},
+        never = sarama.keep_running(is_long) => match never {},
+        never = quota::PRODUCE.vary(kafka, traffic, seed) => match never {},
+        never = quota::FETCH.vary(kafka, traffic, seed) => match never {},
+    };
+    // This client takes their partitions over, so the run does not depend on their recovery.
+    tokio::join!(java.leave(), sarama.leave(), quota::restore(kafka));
+    raged?;
+    if is_long {
+        unclean::elect(kafka, history, seed).await;
+        demand(WORK, history.read(<[_]>::len), "after the unclean election").await?;
     }
+    Ok(())
+}
+
+/// Every topic exists for the whole run, whatever a broker says that has just restarted.
+fn denies_a_topic(entry: &Entry) -> Option<Violation> {
+    let is_denial = matches!(
+        &entry.event,
+        Event::Failed { kind: ErrorKind::UnknownTopic, text, .. } if text.contains("does not exist")
+    );
+    is_denial.then(|| Violation {
+        rule: Rule::Diagnosis,
+        detail: entry.to_string(),
+    })
+}
+
+/// One process in four is in a rack without a broker, and so fetches from the leaders.
+fn rack(actor: Actor) -> String {
+    let racks = BROKERS as usize + 1;
+    format!("rack-{}", (actor.index + actor.life as usize) % racks)
+}
+
+/// The brokers of a partition, with its preferred leader first.
+fn replicas(partition: i32) -> [i32; BROKERS as usize] {
+    std::array::from_fn(|n| (partition + n as i32) % BROKERS)
 }
 
 async fn start(version: Version) -> Cluster {
@@ -158,6 +220,11 @@ async fn start(version: Version) -> Cluster {
         // The first of these also holds for `__consumer_offsets`.
         .property("min.insync.replicas", 2)
         .property("transaction.state.log.min.isr", 2)
+        .property("broker.rack", "rack-{id}")
+        .property(
+            "replica.selector.class",
+            "org.apache.kafka.common.replica.RackAwareReplicaSelector",
+        )
         // The rest only make things happen sooner.
         .property("replica.lag.time.max.ms", 10_000)
         .property("leader.imbalance.check.interval.seconds", 20)
@@ -171,27 +238,22 @@ async fn start(version: Version) -> Cluster {
         .property("group.consumer.heartbeat.interval.ms", 1000)
         .start()
         .await;
+    let assignment = Vec::from_iter((0..PARTITIONS).map(replicas));
+    let assignment = Vec::from_iter(assignment.iter().map(|brokers| &brokers[..]));
     for topic in Topic::ALL {
-        let topic = kafka.topic(topic.name()).partitions(PARTITIONS);
-        topic.replicas(BROKERS as i16).create().await;
-    }
-    kafka
-}
-
-/// Whether the history comes to show every kind of [`WORK`], from its entry `first` on.
-async fn works(history: &History, mut first: usize) -> bool {
-    let (give_up, mut tally) = (Instant::now() + PATIENCE, Tally::default());
-    while Instant::now() < give_up {
-        history.read(|entries| {
-            tally.merge(Tally::of(&entries[first..]));
-            first = entries.len();
-        });
-        if WORK.iter().all(|(what, name)| tally.get(what, name) > 0) {
-            return true;
+        let mut new = kafka.topic(topic.name()).assignment(&assignment);
+        if topic != Topic::Plain {
+            // A replica that appends several transactions at once can index an abort with too high a
+            // last stable offset. It then hides that producer's next abort from a Fetch that ends
+            // below that offset, and any client delivers the aborted records. Without an offset index,
+            // a broker lists the aborts up to the end of the segment. Short segments keep that cheap.
+            new = new.config("index.interval.bytes", i32::MAX);
+            new = new.config("segment.ms", 60_000);
         }
-        sleep(Duration::from_millis(200)).await;
+        new.create().await;
     }
-    false
+    quota::restore(&kafka).await;
+    kafka
 }
 
 /// Whether all that was written comes to be handled and committed.

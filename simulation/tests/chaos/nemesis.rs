@@ -1,7 +1,7 @@
 //! What is done to the brokers. Each fault is mended before the next.
 //!
-//! None of them excuses a loss: unclean elections are off, and what a killed broker has written
-//! stays in the page cache.
+//! None of them excuses a loss: automatic unclean elections are off, and what a killed broker has
+//! written stays in the page cache.
 
 use std::time::Duration;
 
@@ -151,11 +151,8 @@ impl<'a> Nemesis<'a> {
     }
 
     async fn replicas_in_sync(&self) {
-        let is_whole = |replicas: &Vec<i32>| replicas.len() == BROKERS as usize;
-        for topic in Topic::ALL {
-            while !self.kafka.in_sync(topic.name()).await.iter().all(is_whole) {
-                sleep(Duration::from_millis(250)).await;
-            }
+        while !is_in_sync(self.kafka).await {
+            sleep(Duration::from_millis(250)).await;
         }
     }
 
@@ -166,4 +163,15 @@ impl<'a> Nemesis<'a> {
     fn record(&self, event: Event) {
         self.history.record(Actor::NEMESIS, event);
     }
+}
+
+/// Whether every broker is in the ISR of every partition of the workload.
+pub async fn is_in_sync(kafka: &Cluster) -> bool {
+    let is_whole = |replicas: &Vec<i32>| replicas.len() == BROKERS as usize;
+    for topic in Topic::ALL {
+        if !kafka.in_sync(topic.name()).await.iter().all(is_whole) {
+            return false;
+        }
+    }
+    true
 }

@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use steady_kafka_integration_tests::Cluster;
+use steady_kafka_integration_tests::{Cluster, Kcat};
 use steady_kafka_simulation::checker::{Aftermath, Commit};
 use steady_kafka_simulation::history::{Group, History, Partition, Topic};
 use tokio::time::{sleep, timeout};
+
+/// kcat's client id, which is exempt from the quota.
+pub const CLIENT_ID: &str = "witness";
 
 pub struct Witness<'a> {
     kafka: &'a Cluster,
@@ -61,21 +64,9 @@ impl<'a> Witness<'a> {
 
     /// The committed records of every topic, and each commit that has been seen.
     pub async fn read(&mut self) -> Aftermath {
-        let kcat = self.kafka.kcat().args([
-            "-Xisolation.level=read_committed",
-            "-Xcheck.crcs=true",
-            "-Xfetch.wait.max.ms=20",
-        ]);
         let mut aftermath = Aftermath::default();
         for topic in Topic::ALL {
-            let args = ["-C", "-t", topic.name(), "-eq", "-f", "%p %o %s\n"];
-            let output = kcat.run(&args, b"").await;
-            for line in String::from_utf8_lossy(&output).lines() {
-                let (index, rest) = line.split_once(' ').unwrap();
-                let (offset, value) = rest.split_once(' ').unwrap();
-                let place = ((topic, index.parse().unwrap()), offset.parse().unwrap());
-                aftermath.add(place, value.as_bytes());
-            }
+            read_topic(self.kafka.kcat(), topic, &mut aftermath).await;
         }
         self.note_commits().await;
         for (&(group, partition, offset), &at) in &self.commits {
@@ -87,5 +78,23 @@ impl<'a> Witness<'a> {
             });
         }
         aftermath
+    }
+}
+
+/// Adds the committed records of one topic to `aftermath`.
+pub async fn read_topic(kcat: Kcat, topic: Topic, aftermath: &mut Aftermath) {
+    let kcat = kcat.args([
+        &format!("-Xclient.id={CLIENT_ID}"),
+        "-Xisolation.level=read_committed",
+        "-Xcheck.crcs=true",
+        "-Xfetch.wait.max.ms=20",
+    ]);
+    let args = ["-C", "-t", topic.name(), "-eq", "-f", "%p %o %s\n"];
+    let output = kcat.run(&args, b"").await;
+    for line in String::from_utf8_lossy(&output).lines() {
+        let (index, rest) = line.split_once(' ').unwrap();
+        let (offset, value) = rest.split_once(' ').unwrap();
+        let place = ((topic, index.parse().unwrap()), offset.parse().unwrap());
+        aftermath.add(place, value.as_bytes());
     }
 }
