@@ -30,6 +30,7 @@ mod prometheus;
 mod relay;
 mod schemas;
 mod socks;
+mod verifiable;
 mod version;
 mod wait;
 mod wire;

@@ -29,3 +29,4 @@ mod share;
 mod table;
 mod throttling;
 mod transactions;
+mod verifiable;
