@@ -276,3 +276,17 @@ async fn a_start_past_the_end_of_the_log_is_a_gap_and_is_never_committed() {
         assert_eq!(run(member.on_gap(OnGap::SkipToEarliest)).await, ["a"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_of_the_first_release_resumes_and_reads_an_added_partition_whole() {
+    for release in RELEASES {
+        for start in [Start::Latest, Start::Committed] {
+            let cluster = cluster(release, 2);
+            write(&cluster, "t", 1, "added").await;
+            write(&cluster, "t", 0, "handled").await;
+            write(&cluster, "t", 0, "since").await;
+            (cluster.group("g")).commit_with("t", 0, 1, None, "steady began_with=1");
+            assert_eq!(run(member(&cluster, start).await).await, ["added", "since"]);
+        }
+    }
+}
