@@ -74,11 +74,10 @@ impl<'a> Schedule<'a> {
 pub(super) fn original(copy: &Message) -> Option<Message> {
     let set = HeaderSet::last(copy, PREFIX, TOPIC)?;
     let topic = text(set, TOPIC).filter(|it| check_topic_name(it).is_ok())?;
-    let (partition, headers) = (
-        TopicPartition::new(topic, number(set, PARTITION)?),
-        set.other_headers(),
-    );
-    let (offset, timestamp) = (number(set, OFFSET)?, number(set, TIMESTAMP));
+    // A dead letter with a negative partition or offset could not be read.
+    let partition = TopicPartition::new(topic, number(set, PARTITION).filter(|&it| it >= 0)?);
+    let offset = number(set, OFFSET).filter(|&it| it >= 0)?;
+    let (timestamp, headers) = (number(set, TIMESTAMP), set.other_headers());
     let records = Records::single(offset, timestamp, copy.key(), copy.value(), headers).ok()?;
     let span = records.all();
     let batch = DecodedBatch {
@@ -136,6 +135,16 @@ mod tests {
         let written = schedule.headers(&original, "no");
         assert!((written.iter().map(|(name, value)| (*name, &**value))).eq(sample[1..10].to_vec()));
         assert!((original.headers().map(|(name, _)| name)).eq([b"trace", b"added"]));
+    }
+
+    #[test]
+    fn a_negative_partition_or_offset_names_no_original() {
+        let is_copy = |partition, offset| {
+            let headers = [(TOPIC, "orders"), (PARTITION, partition), (OFFSET, offset)];
+            original(&message(0, None, &headers)).is_some()
+        };
+        assert!(is_copy("0", "0"));
+        assert!(!is_copy("-1", "0") && !is_copy("0", "-1"));
     }
 
     proptest! {
