@@ -128,7 +128,7 @@ pub struct ClientBuilder {
     pub(crate) security: SecurityProperties,
     pub(crate) environment: Environment,
     pub(crate) mistake: Option<Error>,
-    unresolved: Unresolved,
+    pub(crate) unresolved: Unresolved,
     roles: Vec<Role>,
 }
 

@@ -9,6 +9,7 @@ use steady_kafka_protocol::record::Records;
 
 use crate::Message;
 use crate::buffer::DecodedBatch;
+pub use crate::runner::read_retry;
 
 /// The first of `records`, as if it had been read from `partition`.
 pub fn message(partition: TopicPartition, records: Records) -> Option<Message> {

@@ -9,12 +9,12 @@ pub mod batches;
 pub mod corpus;
 pub mod fetch_stream;
 #[cfg(feature = "client")]
-pub mod framing;
-#[cfg(feature = "client")]
 pub mod groups;
 #[cfg(feature = "client")]
 pub mod logins;
 pub mod messages;
+#[cfg(feature = "client")]
+pub mod schemas;
 #[cfg(feature = "client")]
 pub mod text;
 
@@ -39,6 +39,10 @@ mod json;
 mod lines;
 #[cfg(feature = "client")]
 #[allow(dead_code)]
+#[path = "../../consumer-group/src/mirror/place.rs"]
+mod place;
+#[cfg(feature = "client")]
+#[allow(dead_code)]
 #[path = "../../cli/src/commands/consume/shown.rs"]
 mod shown;
 #[cfg(feature = "client")]
@@ -56,6 +60,20 @@ mod when;
 #[cfg(feature = "client")]
 #[path = "../../consumer-group/src/group/assignor/tests/racked.rs"]
 mod racked;
+
+/// Where `place` looks for this type.
+#[cfg(feature = "client")]
+mod message {
+    pub use steady_kafka::Message;
+}
+
+/// No text that a user is shown may steer a terminal.
+#[cfg(feature = "client")]
+#[track_caller]
+fn assert_harmless(shown: impl ToString) {
+    let shown = shown.to_string();
+    assert!(!shown.contains(terminal::steers), "{shown:?}");
+}
 
 /// Under `cargo fuzz` a target's program fuzzes. Otherwise it checks the files that it is given.
 #[macro_export]

@@ -1,5 +1,5 @@
-//! What people write: properties, JAAS, addresses, lines, JSON lines, formats, undo files
-//! and escapes.
+//! What people write: properties, JAAS, addresses, lines, JSON lines, formats, undo files,
+//! times and escapes.
 //!
 //! An input's first byte chooses a check. Nothing here opens a file or a socket.
 
@@ -11,7 +11,7 @@ use steady_kafka_client::{Error, LoginContext, Property};
 
 use crate::format::Format;
 use crate::lines::{Lines, Rules};
-use crate::{json, terminal, undo};
+use crate::{json, terminal, undo, when};
 
 const PROPERTIES: u8 = 0;
 const JAAS: u8 = 1;
@@ -22,6 +22,8 @@ const JSON: u8 = 5;
 const FORMAT: u8 = 6;
 const UNDO: u8 = 7;
 const ESCAPES: u8 = 8;
+const DELIMITED: u8 = 9;
+const TIME: u8 = 10;
 
 const LOGIN: &str = "security.protocol=SASL_SSL\nsasl.jaas.config=";
 
@@ -32,7 +34,7 @@ pub fn check(data: &[u8]) {
         return;
     };
     let text = String::from_utf8_lossy(data);
-    match kind % 9 {
+    match kind % 11 {
         PROPERTIES => properties(data),
         JAAS => drop(outcome(format!("{LOGIN}{text}").as_bytes())),
         PASSWORD => password(&text),
@@ -41,7 +43,9 @@ pub fn check(data: &[u8]) {
         JSON => json_line(data),
         FORMAT => format(&text),
         UNDO => undo_file(&text),
-        _ => escapes(data),
+        ESCAPES => escapes(data),
+        DELIMITED => delimited(data),
+        _ => time(&text),
     }
 }
 
@@ -68,6 +72,35 @@ pub fn seeds() -> Vec<Vec<u8>> {
             JAAS,
             "OAuthBearerLoginModule required oauth.token.endpoint.uri='https://localhost/' oauth.client.id=a clientSecret=b extension_c=d;\nsasl.oauthbearer.extensions=e=f,g=h",
         ),
+        (
+            PROPERTIES,
+            "security.protocol=sasl_ssl\nsasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=a.IAMLoginModule required awsRoleArn='a' awsStsRegion='eu-west-1';",
+        ),
+        (
+            PROPERTIES,
+            "security.protocol=sasl_ssl\nsasl.mechanism=GSSAPI\nsasl.jaas.config=a.Krb5LoginModule required useKeyTab=true keyTab='k' principal='p@R';",
+        ),
+        (
+            PROPERTIES,
+            "schema.registry.url=https://u:p@a/,http://b\nbasic.auth.credentials.source=USER_INFO\nbasic.auth.user.info=u:p\nschema.registry.ssl.truststore.location=t",
+        ),
+        (
+            PROPERTIES,
+            "client.id=${file:a:b}\nssl.key.password=${NAME}",
+        ),
+        (
+            PROPERTIES,
+            "broker.address.rewrite=*.a:1=[::1]:2, b=c\nsocks5.proxy=a:1",
+        ),
+        (DELIMITED, "\x01\x04\x02aaoneaaaatoo longaaa"),
+        (TIME, "2026-03-01T15:30:00.5+01:00"),
+        (TIME, "1h 30m ago"),
+        (TIME, "1767225600000"),
+        (
+            JSON,
+            r#"{"topic":"t","partition":1,"offset":2,"timestamp":null,"key":"\n","value":{"base64":"/w=="},"headers":[{"key":"h","value":null}],"partition_count":3}"#,
+        ),
+        (JSON, r#"{"value":"{}","decoded":["value"]}"#),
         (PASSWORD, "a \"b\" \\ é;"),
         (ADDRESSES, "a:1, SASL_SSL://b.example:9093,[::1%lo]:7 c"),
         (LINES, "\x01\x04\x00\u{feff}one\r\n\ntoo long\nend"),
@@ -75,7 +108,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             JSON,
             r#"{"topic":"t","timestamp":1,"key":null,"value":"\u009b","headers":[{"key":"h","value":{"base64":"/w=="}}]}"#,
         ),
-        (FORMAT, r"%t %p %o %T %k %s %K %S %h %%\x1f\n"),
+        (FORMAT, r"%t %p %o %T %k %s %K %S %h %R %d %%\x1f\n"),
         (
             UNDO,
             "TOPIC PARTITION OLD NEW GROUP\nt 0 - 7 g\r\nt 1 5 7 g",
@@ -102,8 +135,8 @@ fn message(error: Error) -> String {
 }
 
 fn outcome(file: &[u8]) -> Result<String, String> {
-    let settings = fuzzing::read_properties(file).map_err(message)?;
-    Ok(format!("{settings:?}"))
+    let (settings, registry) = fuzzing::read_properties_alone(file).map_err(message)?;
+    Ok(format!("{settings:?} {:?}", registry.map_err(message)))
 }
 
 fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
@@ -140,7 +173,7 @@ fn password(password: &str) {
     let module = format!("PlainLoginModule required username=u password=\"{quoted}\";");
     let escaped = module.encode_utf16().map(|unit| format!("\\u{unit:04x}"));
     let file = format!("{LOGIN}{}", escaped.collect::<String>());
-    let sent = fuzzing::read_properties(file.as_bytes()).and_then(|settings| {
+    let sent = fuzzing::read_properties_alone(file.as_bytes()).and_then(|(settings, _)| {
         let mechanism = fuzzing::mechanism(&settings.client.sasl.unwrap())?;
         let mut exchange = mechanism
             .start(LoginContext::new("host"))
@@ -217,10 +250,57 @@ fn lines(data: &[u8]) {
     assert_eq!(found, expected.collect::<Vec<_>>());
 }
 
-/// A line that is written from what was read is read again, and is then written the same.
+/// However the input arrives, it gives the records that a plain search for the delimiter does.
+fn delimited(data: &[u8]) {
+    let &[step, max_bytes, len, ref rest @ ..] = data else {
+        return;
+    };
+    let Some((delimiter, mut input)) = rest.split_at_checked(usize::from(len % 4).max(1)) else {
+        return;
+    };
+    let rules = Rules {
+        max_bytes: max_bytes.into(),
+        raw: true,
+        delimiter: Some(delimiter.into()),
+    };
+    let source = Trickle(Cursor::new(input.to_vec()), u64::from(step) + 1);
+    let chunks = Vec::from_iter(Lines::new(source, rules).unwrap().map(Result::unwrap));
+    for found in chunks.iter().flat_map(|chunk| chunk.lines()) {
+        assert!(!input.is_empty());
+        let end = input
+            .windows(delimiter.len())
+            .position(|it| it == delimiter);
+        let record = input.split_off(..end.unwrap_or(input.len()));
+        assert_eq!(found.ok(), record.filter(|it| it.len() <= max_bytes.into()));
+        input = input.get(delimiter.len()..).unwrap_or_default();
+    }
+    assert!(input.is_empty());
+}
+
+/// No time is before 1970, and a time that is printed can be given to a flag.
+fn time(text: &str) {
+    let Ok(millis) = when::parse_stamp(text) else {
+        return;
+    };
+    assert!(millis >= 0);
+    let mut printed = Vec::new();
+    when::write(millis, &mut printed);
+    // After the year 9999 a time is printed as a number.
+    if printed.ends_with(b"Z") {
+        assert_eq!(when::parse(str::from_utf8(&printed).unwrap()), Ok(millis));
+    }
+}
+
+/// The quick reader agrees with the general one. A line that is written from what was read is read
+/// again, and is then written the same.
 fn json_line(line: &[u8]) {
-    let mut record = json::Parsed::default();
-    if let Err(why) = record.read(line, true, |_| {}) {
+    let (mut record, mut general) = (json::Parsed::default(), json::Parsed::default());
+    let outcome = record.read(line, true, |_| {});
+    // The quick reader takes no white space.
+    let is_valid = general.read(&[line, b" "].concat(), true, |_| {}).is_ok();
+    assert_eq!(outcome.is_ok(), is_valid);
+    assert!(!is_valid || write_json(&general) == write_json(&record));
+    if let Err(why) = outcome {
         assert!(!why.contains(terminal::steers), "{why:?}");
         record = json::Parsed::default();
         record.contents.value = record.contents.add(line).ok();

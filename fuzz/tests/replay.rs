@@ -19,9 +19,9 @@ macro_rules! replay {
 replay! {
     batches_keep_their_properties: batches,
     fetch_responses_keep_their_properties: fetch_stream,
-    frames_keep_their_properties: framing,
     group_metadata_keeps_its_properties: groups,
     logins_keep_their_properties: logins,
     messages_keep_their_properties: messages,
+    schemas_keep_their_properties: schemas,
     text_keeps_its_properties: text,
 }

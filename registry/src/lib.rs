@@ -11,6 +11,9 @@ mod codec;
 mod dynamic;
 mod format;
 mod framing;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod health;
 #[cfg(feature = "json-schema")]
 mod json;

@@ -111,6 +111,11 @@ impl Unresolved {
         self.values.retain(|given| given.property.name() != name);
     }
 
+    #[cfg(feature = "fuzzing")]
+    pub(crate) fn forget_providers(&mut self) {
+        self.declarations = Declarations::default();
+    }
+
     /// `brokers` gives the brokers' security properties, for a login that is inherited from them.
     pub(crate) fn registry_settings(
         &self,

@@ -5,7 +5,7 @@
 
 mod rewrite;
 #[cfg(feature = "socks5")]
-mod socks5;
+pub(crate) mod socks5;
 
 use std::fmt;
 

@@ -9,7 +9,7 @@ use crate::environment::Stream;
 use crate::error::{Annotate, Error, ErrorKind, Result};
 
 /// Has the proxy at the other end of `stream` connect to `target`. An empty login is none.
-pub(super) async fn connect(
+pub(crate) async fn connect(
     stream: Box<dyn Stream>,
     login: (&str, &str),
     target: &Address,

@@ -32,6 +32,8 @@ pub use aws::sign_for_msk;
 pub use aws::{AwsCredentials, AwsCredentialsProvider, AwsRole, MskIam};
 pub use bearer::BearerToken;
 pub use credentials::Credentials;
+#[cfg(all(feature = "kerberos", feature = "fuzzing"))]
+pub use gssapi::kerberos_exchange;
 pub use kerberos::Kerberos;
 pub use mechanism::{BoxFuture, LoginContext, SaslExchange, SaslMechanism};
 pub(crate) use oidc::Grant;

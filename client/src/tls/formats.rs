@@ -58,13 +58,13 @@ type Der = Vec<u8>;
 #[cfg(feature = "fuzzing")]
 pub fn read_store(
     bytes: &[u8],
-    password: Option<&str>,
+    [store_password, key_password]: [Option<&str>; 2],
     wants_keys: bool,
 ) -> Result<(Vec<Der>, Option<Der>)> {
     let request = Request {
         wants_keys,
-        store_password: None,
-        key_password: password,
+        store_password,
+        key_password,
     };
     let Contents { certificates, keys } = parse(bytes, request)?;
     let key = keys.first().map(|entry| {

@@ -56,6 +56,8 @@ pub use formats::read_store;
 pub(crate) use left_out::{Prepared, TlsConnector, rejection};
 #[cfg(feature = "oidc")]
 pub(crate) use signing_key::signing_key;
+#[cfg(feature = "fuzzing")]
+pub use verifier::verify_broker;
 #[cfg(feature = "tls-no-provider")]
 pub(crate) use {
     connector::{Prepared, TlsConnector},

@@ -58,6 +58,21 @@ impl Verifier {
     }
 }
 
+/// Judges the certificates that the broker `localhost` sends at the time `now`.
+#[cfg(feature = "fuzzing")]
+pub fn verify_broker(
+    settings: &Tls,
+    trusted: &[u8],
+    (certificate, intermediates): (&[u8], &[CertificateDer<'_>]),
+    now: UnixTime,
+) -> crate::Result<Result<(), Error>> {
+    let provider = super::provider::provider()?;
+    let verifier = Verifier::new(vec![trusted.to_vec().into()], &provider, settings)?;
+    let name = ServerName::try_from("localhost").map_err(|why| mistake(why.to_string()))?;
+    let verified = verifier.verify_server_cert(&certificate.into(), intermediates, &name, &[], now);
+    Ok(verified.map(drop))
+}
+
 /// Those of `certificates` that may sign for others.
 fn issuers<'a>(certificates: &[CertificateDer<'a>]) -> Vec<CertificateDer<'a>> {
     let may_sign =

@@ -40,6 +40,8 @@ pub use handler_error::HandlerError;
 pub use interceptor::{HandlerCall, HandlerInterceptor};
 pub use plan::Order;
 pub use retry::Retry;
+#[cfg(feature = "testing")]
+pub use retry_topics::read_retry;
 pub use state::{Flush, FlushReason};
 use steady_kafka_client::internal::FAR;
 use steady_kafka_client::{ProducerBuilder, Result, TopicPartition};

@@ -6,11 +6,11 @@ mod openssl;
 use std::fs;
 use std::path::PathBuf;
 
-use steady_kafka_fuzz::{batches, corpus, fetch_stream, framing, groups, logins, messages, text};
+use steady_kafka_fuzz::{batches, corpus, fetch_stream, groups, logins, messages, schemas, text};
 
 const USAGE: &str = "\
 give one of:
-  seed           add the committed corpora, and what our own encoders and OpenSSL write
+  seed           add the committed corpora, and what our own encoders, OpenSSL and keytool write
   capture        add the replies of real brokers
   pack TARGET    replace a committed corpus with what the fuzzer has";
 
@@ -36,10 +36,10 @@ async fn main() -> Result<(), &'static str> {
             for (target, seeds) in [
                 ("batches", batches::seeds()),
                 ("fetch_stream", fetch_stream::seeds()),
-                ("framing", framing::seeds()),
                 ("groups", groups::seeds()),
                 ("logins", [logins::seeds(), openssl::seeds()].concat()),
                 ("messages", messages::seeds()),
+                ("schemas", schemas::seeds()),
                 ("text", text::seeds()),
             ] {
                 add(target, [seeds, corpus::load(target)].concat());

@@ -7,6 +7,8 @@ mod decimal;
 mod dynamic;
 mod fault;
 mod from_json;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod json;
 mod limits;
 mod parse;

@@ -87,6 +87,12 @@ impl SaslMechanism for Gssapi {
     }
 }
 
+/// A login with the first ticket in the bytes of a ticket cache.
+#[cfg(feature = "fuzzing")]
+pub fn kerberos_exchange(cache: &[u8]) -> Result<Box<dyn SaslExchange>> {
+    Ok(Box::new(Exchange::new(Ticket::parse(cache)?)?))
+}
+
 /// Renews the cache's ticket-granting ticket once half of its life is over. That cannot wait for
 /// the next login, because an expired ticket cannot be renewed.
 async fn keep_renewed(settings: Arc<Kerberos>, mut latest: Ticket) {

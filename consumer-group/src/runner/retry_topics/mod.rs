@@ -148,3 +148,11 @@ impl RetryTopics {
         Some((&tier.topic, schedule.headers(original, error)))
     }
 }
+
+/// The record that `copy` was made from, and the headers that would make the same copy of it.
+#[cfg(feature = "testing")]
+pub fn read_retry(copy: &Message) -> Option<(Message, Vec<(&'static str, String)>)> {
+    let original = headers::original(copy)?;
+    let headers = Schedule::of(copy)?.headers(&original, "");
+    Some((original, headers))
+}

@@ -1,7 +1,9 @@
 //! What members of a group write for each other: subscriptions, assignments, the sticky
-//! assignor's user data, and the text beside a committed offset.
+//! assignor's user data, the text beside a committed offset, and the headers of retries and dead letters.
 //!
 //! An input's first byte chooses a check.
+
+mod stored;
 
 use std::collections::BTreeSet;
 
@@ -13,13 +15,12 @@ use steady_kafka_protocol::messages::join_group::Member;
 use steady_kafka_protocol::messages::sticky_user_data::StickyUserData;
 use steady_kafka_protocol::reflect::{self, Format};
 
-use crate::commit_metadata::CommitMetadata;
 use crate::{joined, pieces, racked};
 
 const SUBSCRIPTION: u8 = 0;
 const ASSIGNMENT: u8 = 1;
 const STICKY: u8 = 2;
-const COMMIT: u8 = 3;
+const STORED: u8 = 3;
 /// The first of four: one for each assignor.
 const LEAD: u8 = 4;
 
@@ -46,11 +47,7 @@ pub fn check(data: &[u8]) {
                 );
             }
         }
-        COMMIT => {
-            if let Some(read) = CommitMetadata::parse(&String::from_utf8_lossy(data)) {
-                assert_eq!(CommitMetadata::parse(&read.to_string()), Some(read));
-            }
-        }
+        STORED => stored::check(data),
         kind => lead(DEFAULTS[usize::from(kind - LEAD)], data),
     }
 }
@@ -69,14 +66,15 @@ pub fn assignment(bytes: &[u8]) -> Vec<u8> {
 
 /// Every version of each format, and three members under each assignor.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let mut seeds = vec![
-        [&[COMMIT], &b"steady began_with=6 later=1"[..]].concat(),
+    let stored = stored::SEEDS.map(|text| [&[STORED], text.as_bytes()].concat());
+    let mut seeds = Vec::from(stored);
+    seeds.push(
         [
             &[STICKY],
             &StickyUserData::default().to_bytes().unwrap()[..],
         ]
         .concat(),
-    ];
+    );
     for version in VERSIONS.min..=VERSIONS.max {
         let sample = |format: Format| (format.sample)(version, 0).bytes.unwrap();
         seeds.push([&[SUBSCRIPTION], &sample(reflect::SUBSCRIPTION)[..]].concat());

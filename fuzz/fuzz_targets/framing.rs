@@ -1,3 +1,0 @@
-#![cfg_attr(fuzzing, no_main)]
-
-steady_kafka_fuzz::entry_point!(framing);
