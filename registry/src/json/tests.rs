@@ -32,6 +32,24 @@ fn an_error_gives_the_place_and_not_the_content() {
 }
 
 #[test]
+fn a_multiple_that_is_not_positive_is_the_schemas_fault_wherever_it_is() {
+    let zero = || json!({"multipleOf": 0});
+    for (schema, import) in [
+        (json!({"$ref": "a"}), zero()),
+        (json!({"$ref": "a"}), json!({"multipleOf": -2})),
+        (
+            json!({"$ref": "a"}),
+            json!({"properties": {"enum": zero()}}),
+        ),
+        (json!({"$ref": "#/other", "other": zero()}), json!({})),
+    ] {
+        let error = compile(schema, &[("a", import)]).err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+    }
+    compile(json!({"multipleOf": 0.5, "default": zero()}), &[]).unwrap();
+}
+
+#[test]
 fn what_is_not_one_whole_json_value_is_invalid() {
     let validator = compile(json!({"items": {"$ref": "#"}}), &[]).unwrap();
     let nested = |depth| [vec![b'['; depth], vec![b']'; depth]].concat();

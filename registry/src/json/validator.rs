@@ -87,8 +87,33 @@ fn parse(schema: &Schema) -> Result<Value> {
     {
         members.remove("$schema");
     }
+    if has_bad_multiple(&schema) {
+        return Err(uncompilable("multipleOf must be greater than 0"));
+    }
     patterns::mend(&mut schema);
     Ok(schema)
+}
+
+/// Whether a `multipleOf` is zero or negative. jsonschema refuses that only where the root's
+/// meta-schema applies. Elsewhere, as in a referenced schema, its arithmetic overflows on a record.
+fn has_bad_multiple(schema: &Value) -> bool {
+    let is_in = |(keyword, value): (&String, &Value)| match (keyword.as_str(), value) {
+        ("multipleOf", Value::Number(number)) => number.as_f64() <= Some(0.0),
+        // These hold data.
+        ("const" | "enum" | "default" | "examples", _) => false,
+        // These hold schemas by name, and a name may look like a keyword.
+        (
+            "properties" | "patternProperties" | "dependencies" | "dependentSchemas"
+            | "definitions" | "$defs",
+            Value::Object(named),
+        ) => named.values().any(has_bad_multiple),
+        _ => has_bad_multiple(value),
+    };
+    match schema {
+        Value::Array(items) => items.iter().any(has_bad_multiple),
+        Value::Object(members) => members.iter().any(is_in),
+        _ => false,
+    }
 }
 
 /// By the name of the reference, which is the text of a `$ref`.
