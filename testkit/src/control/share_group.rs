@@ -1,6 +1,7 @@
 //! A share group's members, settings and records.
 
 use std::fmt;
+use std::time::Duration;
 
 use steady_kafka_client::TopicPartition;
 
@@ -64,6 +65,7 @@ pub struct ShareRecord {
     state: ShareRecordState,
     delivery_count: u32,
     holder: Option<String>,
+    finished_at: Option<Duration>,
 }
 
 impl ShareRecord {
@@ -90,6 +92,11 @@ impl ShareRecord {
     /// The [id](GroupMember::id) of the member that has its lock.
     pub fn holder(&self) -> Option<&str> {
         self.holder.as_deref()
+    }
+
+    /// When it was accepted, rejected, discarded or skipped, counted from the cluster's start.
+    pub fn finished_at(&self) -> Option<Duration> {
+        self.finished_at
     }
 }
 
@@ -178,6 +185,7 @@ impl<'a> ShareGroupControl<'a> {
     /// deleted from the log are left out.
     #[track_caller]
     pub fn records(&self, topic: &str) -> Vec<ShareRecord> {
+        let started = self.shared.look(|model| model.journal.started);
         let each = self.each_partition(topic, |partition, state, log| {
             let records = log.records().filter_map(|record| {
                 let entry = state?.entries().get(&record.offset)?;
@@ -187,6 +195,7 @@ impl<'a> ShareGroupControl<'a> {
                     state: entry.state,
                     delivery_count: entry.delivery_count.unsigned_abs().into(),
                     holder: entry.holder().map(str::to_owned),
+                    finished_at: entry.finished_at.map(|at| at - started),
                 })
             });
             Vec::from_iter(records)
@@ -200,7 +209,7 @@ impl<'a> ShareGroupControl<'a> {
             let limit = model.share_settings(&self.id).delivery_limit;
             let groups = model.share_groups.get_mut(&self.id).into_iter();
             for partition in groups.flat_map(|group| group.partitions.values_mut().flatten()) {
-                partition.release_where(|_, _| true, limit);
+                partition.release_where(|_, _| true, limit, model.now);
             }
         });
     }

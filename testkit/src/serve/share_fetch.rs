@@ -208,11 +208,7 @@ impl Poll {
     }
 
     fn respond(&self, model: &mut Model) -> ShareFetchResponse {
-        let settings = model.share_settings(&self.key.group);
-        let lock = (
-            self.key.member.as_str().into(),
-            model.now + settings.lock_duration,
-        );
+        let (settings, now) = (model.share_settings(&self.key.group), model.now);
         let mut limits = FetchLimits {
             records: self.request.max_records.into(),
             is_exact: self.request.share_acquire_mode == RECORD_LIMIT_MODE,
@@ -221,8 +217,9 @@ impl Poll {
         };
         let (mut parts, mut hinted) = (self.acknowledgements(), BTreeSet::new());
         for wanted @ (id, name) in &self.wanted {
-            let acquired = (self.open(model, wanted, settings))
-                .map(|(state, log)| state.acquire(log, settings, Clone::clone(&lock), &mut limits));
+            let acquired = (self.open(model, wanted, settings)).map(|(state, log)| {
+                state.acquire(log, settings, &self.key.member, &mut limits, now)
+            });
             match acquired {
                 Ok(Acquired { runs, .. }) if runs.is_empty() => {}
                 Ok(Acquired { batches, runs }) => {

@@ -1,7 +1,6 @@
 //! The records of a share group's partition, under any order of fetches, acknowledgements and losses.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use proptest::prelude::*;
 use steady_kafka_protocol::messages::share_acknowledge::AcknowledgementBatch;
@@ -37,8 +36,7 @@ proptest! {
                     0 => {
                         let (records, bytes) = (number, usize::MAX);
                         let mut limits = FetchLimits { records, is_exact: true, bytes, owes_a_batch: true };
-                        let lock = (member.into(), now + Duration::from_secs(30));
-                        for run in partition.acquire(log, settings, lock, &mut limits).runs {
+                        for run in partition.acquire(log, settings, member, &mut limits, now).runs {
                             for offset in run.first_offset..=run.last_offset {
                                 counts[offset as usize] += 1;
                                 assert_eq!(run.delivery_count, counts[offset as usize]);
@@ -60,12 +58,13 @@ proptest! {
                         }
                     }
                     _ => {
-                        partition.release_where(|holder, _| holder == member, settings.delivery_limit);
+                        partition.release_where(|holder, _| holder == member, settings.delivery_limit, now);
                         holders.retain(|_, holder| *holder != member);
                     }
                 }
             }
             assert_eq!((partition.start(), partition.lag(log)), (RECORDS as i64, 0));
+            assert!(partition.entries().values().all(|it| it.finished_at == Some(now)));
             assert!((0..RECORDS).all(|n| counts[n] == 5 || (is_finished[n] && counts[n] < 5)));
         });
     }

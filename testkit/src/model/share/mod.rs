@@ -73,11 +73,11 @@ impl Model {
 
     /// Ends a session, and takes back what its member has locked in the session's partitions.
     pub(crate) fn close_share_session(&mut self, broker: BrokerId, key: &SessionKey) {
-        let limit = self.share_settings(&key.group).delivery_limit;
+        let (limit, now) = (self.share_settings(&key.group).delivery_limit, self.now);
         let partitions = self.broker_mut(broker).share_sessions.remove(key);
         for id in partitions {
             if let Some(partition) = self.share_partition_at(broker, &key.group, id) {
-                partition.release_all_of(&key.member, limit);
+                partition.release_all_of(&key.member, limit, now);
             }
         }
     }

@@ -38,6 +38,7 @@ pub(crate) struct Entry {
     pub(crate) delivery_count: i16,
     /// The member and the expiry, while the state is `Acquired`.
     lock: Option<(Arc<str>, Instant)>,
+    pub(crate) finished_at: Option<Instant>,
 }
 
 /// What is left of a ShareFetch request's limits.
@@ -65,15 +66,16 @@ impl Entry {
         self.lock.as_ref().map(|(member, _)| &**member)
     }
 
-    fn settle(&mut self, state: State) {
+    fn settle(&mut self, state: State, now: Instant) {
         (self.state, self.lock) = (state, None);
+        self.finished_at = self.is_finished().then_some(now);
     }
 
-    fn release(&mut self, delivery_limit: i16) {
-        self.settle(match self.delivery_count >= delivery_limit {
-            true => State::Discarded,
-            false => State::Available,
-        });
+    fn release(&mut self, delivery_limit: i16, now: Instant) {
+        match self.delivery_count >= delivery_limit {
+            true => self.settle(State::Discarded, now),
+            false => self.settle(State::Available, now),
+        }
     }
 }
 
@@ -129,10 +131,12 @@ impl SharePartition {
         &mut self,
         log: &Log,
         settings: ShareSettings,
-        lock: (Arc<str>, Instant),
+        member: &str,
         limits: &mut FetchLimits,
+        now: Instant,
     ) -> Acquired {
-        self.skip_to(self.start_in(log));
+        let lock: (Arc<str>, _) = (member.into(), now + settings.lock_duration);
+        self.skip_to(self.start_in(log), now);
         // Once nothing in flight is left to give, a fetch takes only as many as there are locks left.
         let mut in_flight = self.entries.range(self.start..);
         let held_back = match in_flight.any(|(_, it)| it.state == State::Available) {
@@ -154,7 +158,7 @@ impl SharePartition {
                 .entries
                 .range_mut(read_to.min(batch.base_offset)..batch.base_offset);
             (gap.filter(|(_, it)| it.state == State::Available))
-                .for_each(|(_, it)| it.settle(State::Skipped));
+                .for_each(|(_, it)| it.settle(State::Skipped, now));
             read_to = batch.last_offset + 1;
             let offsets = batch.base_offset..=batch.last_offset;
             let (chosen, is_throttled) = self.choose(offsets, settings, limits);
@@ -168,7 +172,7 @@ impl SharePartition {
                     continue;
                 };
                 if is_hidden {
-                    entry.settle(State::Skipped);
+                    entry.settle(State::Skipped, now);
                     continue;
                 }
                 (entry.state, entry.lock) = (State::Acquired, Some(lock.clone()));
@@ -251,15 +255,15 @@ impl SharePartition {
                 let types = &batch.acknowledge_types;
                 let own = types.get(offset.abs_diff(batch.first_offset) as usize);
                 match *own.or(types.first()).unwrap_or(&GAP) {
-                    GAP => entry.settle(State::Skipped),
-                    ACCEPT => entry.settle(State::Accepted),
-                    RELEASE => entry.release(settings.delivery_limit),
+                    GAP => entry.settle(State::Skipped, now),
+                    ACCEPT => entry.settle(State::Accepted, now),
+                    RELEASE => entry.release(settings.delivery_limit, now),
                     RENEW => {
                         let expiry = now + settings.lock_duration;
                         entry.lock = Some((member.into(), expiry));
                         self.next_expiry = self.next_expiry.min(Some(expiry));
                     }
-                    _ => entry.settle(State::Rejected),
+                    _ => entry.settle(State::Rejected, now),
                 }
                 self.is_stored |= entry.lock.is_none();
             }
@@ -270,20 +274,25 @@ impl SharePartition {
 
     pub(super) fn expire_locks(&mut self, now: Instant, delivery_limit: i16) {
         if self.next_expiry.is_some_and(|at| at <= now) {
-            self.release_where(|_, expiry| expiry <= now, delivery_limit);
+            self.release_where(|_, expiry| expiry <= now, delivery_limit, now);
         }
     }
 
-    pub(super) fn release_all_of(&mut self, member: &str, delivery_limit: i16) {
-        self.release_where(|holder, _| holder == member, delivery_limit);
+    pub(super) fn release_all_of(&mut self, member: &str, delivery_limit: i16, now: Instant) {
+        self.release_where(|holder, _| holder == member, delivery_limit, now);
     }
 
-    pub(crate) fn release_where(&mut self, is_meant: impl Fn(&str, Instant) -> bool, limit: i16) {
+    pub(crate) fn release_where(
+        &mut self,
+        is_meant: impl Fn(&str, Instant) -> bool,
+        limit: i16,
+        now: Instant,
+    ) {
         let mut kept = Vec::new();
         for (_, entry) in self.entries.range_mut(self.start..) {
             match &entry.lock {
                 Some((holder, expiry)) if is_meant(holder, *expiry) => {
-                    entry.release(limit);
+                    entry.release(limit, now);
                     self.is_stored = true;
                 }
                 lock => kept.extend(lock.as_ref().map(|&(_, expiry)| expiry)),
@@ -298,7 +307,7 @@ impl SharePartition {
         for (_, entry) in self.entries.range_mut(self.start..) {
             if entry.state == State::Acquired {
                 entry.delivery_count -= 1;
-                entry.settle(State::Available);
+                (entry.state, entry.lock) = (State::Available, None);
             }
         }
         self.next_expiry = None;
@@ -312,11 +321,11 @@ impl SharePartition {
     }
 
     /// Passes the records that the log no longer has.
-    fn skip_to(&mut self, offset: i64) {
+    fn skip_to(&mut self, offset: i64, now: Instant) {
         if offset > self.start {
             let deleted = self.entries.range_mut(self.start..offset);
             (deleted.filter(|(_, it)| !it.is_finished()))
-                .for_each(|(_, it)| it.settle(State::Skipped));
+                .for_each(|(_, it)| it.settle(State::Skipped, now));
             (self.start, self.end) = (offset, self.end.max(offset));
             self.advance_start();
         }
@@ -327,6 +336,7 @@ impl SharePartition {
             state: State::Available,
             delivery_count: 0,
             lock: None,
+            finished_at: None,
         };
         (self.entries).extend((self.end..end).map(|offset| (offset, new())));
         self.end = self.end.max(end);
