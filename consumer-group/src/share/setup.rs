@@ -51,8 +51,12 @@ impl GroupSetup<'_> {
         if is_new {
             self.prepare(&settings).await?;
         }
-        let Ok(settings) = settings else {
-            return Ok(DeliveryLimit::default());
+        let settings = match settings {
+            Ok(settings) => settings,
+            // A member that assumes a limit never reads it again, and could then discard a record
+            // without knowing. So it assumes one only if asking again would not help.
+            Err(error) if error.is_retriable() => return Err(error),
+            Err(_) => return Ok(DeliveryLimit::default()),
         };
         let was_set_now =
             |entry: &ConfigEntry| is_new && !self.keeps_config && !entry.is_override();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use steady_kafka_client::{ProblemKind, Producer, Record, Result};
-use steady_kafka_consumer_group::{Assignor, Consumer, Ended, Event, Pipe, Start};
+use steady_kafka_consumer_group::{Assignor, Consumer, Ended, Event, Pipe, ShareConsumer, Start};
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster, code};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -259,4 +259,17 @@ async fn a_broker_that_refuses_a_fetch_for_a_quota_is_no_longer_unreachable() ->
     let kinds = BTreeSet::from_iter(health.problems().iter().map(|it| it.kind()));
     assert_eq!(Vec::from_iter(kinds), [ProblemKind::Throttled]);
     Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_share_consumer_does_not_assume_the_delivery_limit_because_of_an_outage() -> Result<()> {
+    let cluster = TestCluster::builder().topic("t", 1).build();
+    let client = cluster.client().await;
+    let join = || ShareConsumer::builder(&client, "g").topic("t").join();
+    let _first = join().await?;
+
+    cluster.inject(Fault::lose_request(Api::DESCRIBE_CONFIGS).always());
+    assert!(join().await.is_err_and(|error| error.is_retriable()));
+    cluster.clear_faults();
+    join().await?.close(MINUTE).await
 }
