@@ -1,4 +1,4 @@
-//! Hooks for the testkit, the fuzz targets and the benchmark.
+//! Hooks for the testkit, the simulation, the fuzz targets and the benchmark.
 //!
 //! Only the `testing` feature compiles them, and no feature of `steady-kafka` turns it on.
 
@@ -25,6 +25,11 @@ pub fn message(partition: TopicPartition, records: Records) -> Option<Message> {
 /// The assignors, which the testkit's foreign members run and the tests compare with Java's.
 pub mod assignor {
     pub use crate::group::assignor::*;
+}
+
+/// The bytes that count against a share consumer's memory budget.
+pub fn share_bytes(consumer: &crate::ShareConsumer) -> usize {
+    consumer.buffered_bytes()
 }
 
 /// Adds topics as a runner adds its retry topics.

@@ -13,6 +13,7 @@ use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind};
 use tokio::time::Instant;
 
 use crate::service::ServiceEvent;
+use crate::share::ShareEvent;
 
 /// Names a record or a transaction. Ids are given out in ascending order, and never twice.
 pub type Id = u64;
@@ -118,6 +119,8 @@ pub enum Role {
     Pipe,
     /// Reads as one of [`Group::Services`].
     Service,
+    /// Reads as a member of the [share group](crate::share).
+    ShareMember,
     /// Disturbs the cluster.
     Nemesis,
 }
@@ -134,13 +137,13 @@ pub struct Actor {
 }
 
 impl Role {
-    /// The group in which it reads.
+    /// The consumer group in which it reads.
     pub fn group(self) -> Option<Group> {
         match self {
             Self::Member => Some(Group::Members),
             Self::Pipe => Some(Group::Pipes),
             Self::Service => Some(Group::Services),
-            Self::Producer | Self::Transactor | Self::Nemesis => None,
+            Self::Producer | Self::Transactor | Self::ShareMember | Self::Nemesis => None,
         }
     }
 }
@@ -267,6 +270,8 @@ pub enum Event {
     Finished(Place, Option<Id>),
     /// A step of a service.
     Service(ServiceEvent),
+    /// A step of a member of the share group.
+    Share(ShareEvent),
     /// A group's work in a partition begins at this offset instead of 0. With `None`, it begins
     /// wherever the group first reads or commits.
     Begins(Group, Partition, Option<i64>),

@@ -12,7 +12,7 @@ use steady_kafka_simulation::tally::Tally;
 const USAGE: &str = "\
 usage: simulate FROM..TO          runs those seeds, without TO, and lists the ones that fail
        simulate SEED              replays one, and prints its history, logs and commits
-       simulate plant [NAME...]   plants each bug in a copy of the workspace, and looks for it";
+       simulate plant [NAME...]   plants the bugs in a copy of the workspace, and looks for each";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

@@ -1,8 +1,15 @@
 //! Bugs to plant in the client, one at a time, to show that the checker finds them.
 //!
-//! The client has no hook for them. Each is a replacement in a copy of its source.
+//! The client has no hook for them. Each replaces one expression in a copy of its source, behind a
+//! switch that is read at run time, so that one build serves for all of them.
+
+use std::path::Path;
+use std::{fs, io};
 
 use crate::checker::Rule;
+
+/// The environment variable that names the one bug which is switched on in the copy.
+pub const SWITCH: &str = "STEADY_PLANTED_BUG";
 
 /// One bug.
 #[derive(Clone, Copy, Debug)]
@@ -13,35 +20,77 @@ pub struct Plant {
     pub rule: Rule,
     /// From the root of the workspace.
     pub file: &'static str,
-    /// What is there, exactly once.
+    /// A whole expression that is there exactly once, and overlaps no other bug's.
     pub text: &'static str,
-    /// What takes its place.
+    /// The body of a block that takes its place, and has the same type.
     pub replacement: &'static str,
 }
 
-/// Every bug. Those of one crate stand together, so that the others are not rebuilt between them.
+/// The source of a file of the workspace at `root`, with all of that file's bugs in it.
+///
+/// # Errors
+///
+/// If the file cannot be read, or does not have a bug's text exactly once.
+pub fn planted_source(root: &Path, file: &Path) -> io::Result<String> {
+    let mut source = fs::read_to_string(root.join(file))?;
+    for plant in PLANTS.iter().filter(|plant| Path::new(plant.file) == file) {
+        let Plant {
+            name,
+            file,
+            text,
+            replacement,
+            ..
+        } = plant;
+        if source.matches(text).count() != 1 {
+            let message = format!(
+                "{file} does not have the text of {name} exactly once: update simulation/src/plants.rs"
+            );
+            return Err(io::Error::other(message));
+        }
+        let is_on = format!(
+            "{{ static ON: std::sync::OnceLock<bool> = std::sync::OnceLock::new(); \
+             *ON.get_or_init(|| std::env::var({SWITCH:?}).is_ok_and(|it| it == {name:?})) }}"
+        );
+        let switched = format!("(if {is_on} {{ {replacement} }} else {{ {text} }})");
+        source = source.replace(text, &switched);
+    }
+    Ok(source)
+}
+
+/// Every bug.
 pub const PLANTS: &[Plant] = &[
     Plant {
         name: "aborted-records-delivered",
         rule: Rule::Delivery,
         file: "consumer-group/src/fetch/ingest.rs",
-        text: "is_hidden = is_aborted || raw.is_control()",
-        replacement: "is_hidden = raw.is_control()",
+        text: "is_aborted || raw.is_control()",
+        replacement: "raw.is_control()",
     },
     Plant {
         name: "runner-ignores-order",
         rule: Rule::Delivery,
         file: "consumer-group/src/runner/start.rs",
-        text: "let intake = Intake::new(source, plan, retry_topics);",
-        replacement: "plan.order = crate::Order::None;
-    let intake = Intake::new(source, plan, retry_topics);",
+        text: "Intake::new(source, plan, retry_topics)",
+        replacement: "plan.order = crate::Order::None; Intake::new(source, plan, retry_topics)",
     },
     Plant {
         name: "runner-acknowledges-a-failure",
         rule: Rule::Commit,
         file: "consumer-group/src/runner/dispatcher.rs",
-        text: "self.scheduler.retry(id, history, now);",
-        replacement: "self.finish(id);",
+        text: "self.scheduler.retry(id, history, now)",
+        replacement: "self.finish(id)",
+    },
+    Plant {
+        name: "revocation-acknowledges-queued-records",
+        rule: Rule::Commit,
+        file: "consumer-group/src/runner/dispatcher.rs",
+        text: "held.delivery.put_back()",
+        replacement: "use crate::buffer::Ownership::{Lost, Owned};
+        let is_revoked = held.delivery.assignment().is_some_and(|id| self.control.shared.with(|state| {
+            let ownership = state.buffer.partitions().assigned(id).map(|it| it.ownership());
+            state.lifecycle.shutdown_by().is_none() && !matches!(ownership, None | Some(Owned | Lost))
+        }));
+        if is_revoked { held.delivery.ack() } else { held.delivery.put_back() }",
     },
     Plant {
         name: "batch-exceeds-its-size",
@@ -124,8 +173,8 @@ pub const PLANTS: &[Plant] = &[
         name: "fetch-skips-an-offset",
         rule: Rule::Commit,
         file: "consumer-group/src/buffer/partition.rs",
-        text: "offset: raw.last_offset().saturating_add(1),",
-        replacement: "offset: raw.last_offset().saturating_add(1 + i64::from(is_hidden)),",
+        text: "raw.last_offset().saturating_add(1)",
+        replacement: "raw.last_offset().saturating_add(1 + i64::from(is_hidden))",
     },
     Plant {
         name: "pipe-does-not-rewind",
@@ -138,8 +187,8 @@ pub const PLANTS: &[Plant] = &[
         name: "pipe-takes-a-commit-for-an-abort",
         rule: Rule::Pipe,
         file: "consumer-group/src/pipe/input.rs",
-        text: "if self.committing.is_none() {",
-        replacement: "if self.committing.take().is_none_or(|_| true) {",
+        text: "self.committing.is_none()",
+        replacement: "self.committing = None; true",
     },
     Plant {
         name: "prefetch-ignores-the-budget",
@@ -173,22 +222,22 @@ pub const PLANTS: &[Plant] = &[
         name: "uncommitted-partition-starts-at-the-end",
         rule: Rule::Commit,
         file: "consumer-group/src/group/positions/start_rule.rs",
-        text: "if !self.start.is_latest() || self.is_group_new {",
-        replacement: "if self.start.is_latest() || self.is_group_new {",
+        text: "!self.start.is_latest() || self.is_group_new",
+        replacement: "self.start.is_latest() || self.is_group_new",
     },
     Plant {
         name: "uncommitted-partition-is-taken-for-added",
         rule: Rule::Replay,
         file: "consumer-group/src/group/positions/start_rule.rs",
-        text: "if history.is_added(partition) {",
-        replacement: "if history.is_added(partition) || !self.is_group_new {",
+        text: "history.is_added(partition)",
+        replacement: "history.is_added(partition) || !self.is_group_new",
     },
     Plant {
         name: "delivery-precedes-the-first-commit",
         rule: Rule::Commit,
         file: "consumer-group/src/buffer/delivery_rules.rs",
-        text: "|| (partition.committed.awaits_start() && (partition.has_records() || is_full))",
-        replacement: "",
+        text: "partition.committed.awaits_start() && (partition.has_records() || is_full)",
+        replacement: "false",
     },
     Plant {
         name: "foreign-epoch-proves-a-truncation",
@@ -201,26 +250,22 @@ pub const PLANTS: &[Plant] = &[
         name: "partitions-are-kept-through-a-fall-back",
         rule: Rule::Replay,
         file: "consumer-group/src/group/membership/classic/mod.rs",
-        text: "return Ok(MemberRequest::Probe(probe::request(
+        text: "Ok(MemberRequest::Probe(probe::request(
                     request,
                     self.offered.all(),
                     context.versions,
-                )));
-            }
-            _ => {}
-        }
-        self.claimed.clone_from(context.owned);",
-        replacement: "}
-            _ => {}
-        }
-        self.claimed.clear();",
+                )))",
+        replacement: "self.claimed.clear();
+            (self.state, self.is_heartbeat_binding) = (ClassicState::Joining, false);
+            (self.snapshot, self.is_snapshot_checked) = (snapshot, false);
+            Ok(MemberRequest::Join(request))",
     },
     Plant {
         name: "failing-record-goes-unreported",
         rule: Rule::Progress,
         file: "consumer-group/src/health/watch.rs",
-        text: "const REPEATED: u32 = 3;",
-        replacement: "const REPEATED: u32 = u32::MAX;",
+        text: "failing.values().find(|record| record.attempts >= REPEATED)",
+        replacement: "return None",
     },
     Plant {
         name: "stuck-partition-takes-all-memory",
@@ -233,15 +278,50 @@ pub const PLANTS: &[Plant] = &[
         name: "fetches-do-not-shrink-for-a-quota",
         rule: Rule::Progress,
         file: "consumer-group/src/window/broker.rs",
-        text: "let is_refused = batches == 0 && !throttle.is_zero();",
-        replacement: "let is_refused = false;",
+        text: "batches == 0 && !throttle.is_zero()",
+        replacement: "false",
     },
     Plant {
         name: "own-pause-is-held-against-the-broker",
         rule: Rule::Diagnosis,
         file: "consumer-group/src/health/report.rs",
-        text: "take_while(|&&(end, _)| end > since)",
-        replacement: "take_while(|_| false)",
+        text: "end > since",
+        replacement: "false",
+    },
+    Plant {
+        name: "share-close-accepts-unfinished-records",
+        rule: Rule::Acknowledgement,
+        file: "consumer-group/src/share/acquired.rs",
+        text: "self.conclude(id, AckType::Release)",
+        replacement: "self.conclude(id, AckType::Accept)",
+    },
+    Plant {
+        name: "unanswered-share-acknowledgement-is-confirmed",
+        rule: Rule::Confirmation,
+        file: "consumer-group/src/share/session.rs",
+        text: "losses.failed(acks, &error.clone().with_outcome(outcome), now)",
+        replacement: "losses.confirmed(acks)",
+    },
+    Plant {
+        name: "share-locks-are-not-renewed",
+        rule: Rule::Redelivery,
+        file: "consumer-group/src/share/session.rs",
+        text: "version >= FIRST_WITH_RENEWAL",
+        replacement: "false",
+    },
+    Plant {
+        name: "share-consumer-ignores-its-budget",
+        rule: Rule::Memory,
+        file: "consumer-group/src/share/member.rs",
+        text: "MemoryBudget::new(settings.memory_max_bytes)",
+        replacement: "MemoryBudget::new(settings.memory_max_bytes << 8)",
+    },
+    Plant {
+        name: "expelled-share-member-does-not-rejoin",
+        rule: Rule::Progress,
+        file: "consumer-group/src/share/membership.rs",
+        text: "self.request.member_epoch = JOIN_EPOCH",
+        replacement: "",
     },
     Plant {
         name: "slow-broker-is-called-unreachable",
@@ -254,39 +334,51 @@ pub const PLANTS: &[Plant] = &[
         name: "out-of-sequence-counts-as-stored",
         rule: Rule::Stored,
         file: "client/src/producer/partition/outcome.rs",
-        text: "Verdict::OutOfSequence(_) if at > 0 => {}",
-        replacement: "Verdict::OutOfSequence(_) if at > 0 => {
+        text: "at > 0",
+        replacement: "if at > 0 {
             out.push(Settled { settlement: entry.batch.settlement(Ok(None)), bytes: entry.batch.size(), halted: false });
             (entry.state, self.stored_early) = (BatchState::Stored, self.stored_early + 1);
-        }",
+        }
+        at > 0",
     },
     Plant {
         name: "retry-gets-new-numbers",
         rule: Rule::Once,
         file: "client/src/producer/partition/attempt.rs",
-        text: "if entry.base.is_none() && limits.first_sequence.is_some() {",
-        replacement: "if limits.first_sequence.is_some() {",
+        text: "entry.base.is_none() && limits.first_sequence.is_some()",
+        replacement: "limits.first_sequence.is_some()",
+    },
+    Plant {
+        name: "batches-are-pipelined-without-idempotence",
+        rule: Rule::Order,
+        file: "client/src/producer/partition/attempt.rs",
+        text: "if limits.first_sequence.is_some() {
+            limits.depth
+        } else {
+            1
+        }",
+        replacement: "limits.depth",
     },
     Plant {
         name: "halves-of-a-batch-change-places",
         rule: Rule::Order,
         file: "client/src/producer/partition/mod.rs",
-        text: "self.queue.insert(at + 1, back);",
-        replacement: "self.queue.insert(at + usize::from(at < self.in_flight), back);",
+        text: "self.queue.insert(at + 1, back)",
+        replacement: "self.queue.insert(at + usize::from(at < self.in_flight), back)",
     },
     Plant {
         name: "doubt-is-forgotten",
         rule: Rule::Absent,
         file: "client/src/producer/partition/outcome.rs",
-        text: "if head.outcome_unknown || in_flight {",
-        replacement: "if in_flight {",
+        text: "head.outcome_unknown || in_flight",
+        replacement: "in_flight",
     },
     Plant {
         name: "commit-does-not-wait-for-records",
         rule: Rule::Transaction,
         file: "client/src/producer/transaction/machine/calls.rs",
-        text: "phase if !txn.is_flushed => phase,",
-        replacement: "TxnPhase::Draining if !txn.is_flushed => TxnPhase::Draining,",
+        text: "!txn.is_flushed",
+        replacement: "!txn.is_flushed && phase == TxnPhase::Draining",
     },
     Plant {
         name: "unanswered-commit-is-called-aborted",
@@ -306,7 +398,7 @@ pub const PLANTS: &[Plant] = &[
         name: "old-broker-is-asked-for-versions",
         rule: Rule::Sanity,
         file: "client/src/net/handshake.rs",
-        text: "if opening != Opening::ApiVersions &&",
-        replacement: "if opening == Opening::ApiVersions &&",
+        text: "opening != Opening::ApiVersions",
+        replacement: "opening == Opening::ApiVersions",
     },
 ];

@@ -5,6 +5,7 @@ use std::fmt;
 
 use crate::history::{Answer, Entry, Event};
 use crate::service::{Fault, ServiceEvent};
+use crate::share::{LOCK_DURATION, ShareEvent};
 
 /// Counts by heading and name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,6 +45,28 @@ impl Tally {
                         ("services", "seeds")
                     }
                     _ => continue,
+                },
+                Event::Share(event) => match *event {
+                    ShareEvent::Planned(plan) => {
+                        tally.add("share", "undisturbed_seeds", plan.is_undisturbed.into());
+                        tally.add("share", "seeds_without_renewal", (!plan.may_renew).into());
+                        ("share", "seeds")
+                    }
+                    ShareEvent::Delivered { is_last: true, .. } => ("share", "last_deliveries"),
+                    ShareEvent::Delivered {
+                        delivery_count: 1, ..
+                    } => ("share", "first_deliveries"),
+                    ShareEvent::Delivered { .. } => ("share", "redeliveries"),
+                    ShareEvent::Settling(_, action, held_for) => {
+                        if held_for > LOCK_DURATION {
+                            tally.add("share", "held_beyond_lock_duration", 1);
+                        }
+                        ("share", action.name())
+                    }
+                    ShareEvent::Confirmed(ref places) => {
+                        tally.add("share", "confirmed", places.len() as u64);
+                        continue;
+                    }
                 },
                 Event::Fault(kind, _) => ("faults", *kind),
                 Event::Reported(report) => ("problems", report.kind.as_str()),

@@ -138,6 +138,11 @@ impl ShareConsumer {
             links: self.cluster.links(),
         }
     }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn buffered_bytes(&self) -> usize {
+        self.shared.lock().memory().used()
+    }
 }
 
 type Receiving = Pin<Box<dyn Future<Output = Result<Option<ShareDelivery>>> + Send + Sync>>;

@@ -111,7 +111,7 @@ impl ShareMember {
         &self.shutdown
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "testing"))]
     pub fn memory(&self) -> &MemoryBudget {
         &self.memory
     }

@@ -27,8 +27,12 @@ impl MemoryBudget {
         Self { limit, used }
     }
 
+    pub fn used(&self) -> usize {
+        self.used.load(Ordering::Relaxed)
+    }
+
     pub fn available(&self) -> usize {
-        self.limit.saturating_sub(self.used.load(Ordering::Relaxed))
+        self.limit.saturating_sub(self.used())
     }
 
     /// Counts memory that is already allocated, so the total may exceed the limit.

@@ -9,6 +9,7 @@ use super::{Aftermath, Commit};
 use crate::history::{
     Actor, Answer, Cause, Entry, Event, FOR_EVER, Group, Id, Partition, Place, Role, Topic,
 };
+use crate::share::{ShareEvent, SharePlan};
 
 pub(super) struct Record {
     pub(super) writer: Actor,
@@ -34,6 +35,7 @@ pub(super) struct Facts<'a> {
     /// When each offset was first finished: acknowledged, or copied by a transaction that took effect.
     pub(super) finished: BTreeMap<(Group, Place), Duration>,
     pub(super) services: ServiceFacts<'a>,
+    pub(super) share_plan: Option<SharePlan>,
     /// Where a group's work in a partition begins, unless that is at 0.
     beginnings: BTreeMap<(Group, Partition), Option<i64>>,
     causes: Vec<(Cause, Range<Duration>)>,
@@ -49,6 +51,7 @@ impl<'a> Facts<'a> {
             roles: BTreeSet::new(),
             finished: BTreeMap::new(),
             services: ServiceFacts::gather(history, aftermath),
+            share_plan: None,
             beginnings: BTreeMap::new(),
             causes: Vec::new(),
         };
@@ -104,6 +107,7 @@ impl<'a> Facts<'a> {
             Event::Finished(place, _) => {
                 self.finished.entry((Group::Members, place)).or_insert(at);
             }
+            Event::Share(ShareEvent::Planned(plan)) => self.share_plan = Some(plan),
             Event::Begins(group, partition, offset) => {
                 self.beginnings.insert((group, partition), offset);
             }

@@ -11,11 +11,14 @@ mod reading;
 mod replay;
 mod service_facts;
 mod services;
+mod share;
 mod transactions;
 mod writing;
 
 #[cfg(test)]
 mod service_tests;
+#[cfg(test)]
+mod share_tests;
 #[cfg(test)]
 mod tests;
 
@@ -27,6 +30,7 @@ use self::facts::Facts;
 use crate::history::{Actor, Entry, Group, Id, Partition, Place, Report, Role};
 use crate::payload;
 use crate::service::Forwarded;
+use crate::share::BrokerState;
 
 /// What the cluster holds, read without the client under test.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +41,8 @@ pub struct Aftermath {
     pub forwarded: BTreeMap<Place, Option<Forwarded>>,
     /// Every commit that is known to have taken effect, the last of each partition among them.
     pub commits: Vec<Commit>,
+    /// The brokers' state of each record that the share group has come to.
+    pub share_records: BTreeMap<Place, BrokerState>,
     /// The leader of each partition that has one. Only a problem that names a broker needs it.
     pub leaders: BTreeMap<Partition, i32>,
 }
@@ -92,6 +98,12 @@ pub enum Rule {
     State,
     /// A rebalance or a shutdown in good order repeats no record of a service.
     Handover,
+    /// A share group finishes a record only as its application has, or at its delivery limit.
+    Acknowledgement,
+    /// An accept or a reject that is called confirmed is for a record that never comes again.
+    Confirmation,
+    /// Without a fault, a share group acquires a record again only if it was handed back.
+    Redelivery,
     /// Nobody holds more than the budget allows.
     Memory,
     /// Once the faults stop, the work in each partition is finished, or a problem names what holds it up.
@@ -104,7 +116,7 @@ pub enum Rule {
 
 impl Rule {
     /// Every rule.
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 21] = [
         Self::Stored,
         Self::Once,
         Self::Order,
@@ -119,6 +131,9 @@ impl Rule {
         Self::Blame,
         Self::State,
         Self::Handover,
+        Self::Acknowledgement,
+        Self::Confirmation,
+        Self::Redelivery,
         Self::Memory,
         Self::Progress,
         Self::Diagnosis,
@@ -193,6 +208,7 @@ pub fn check(history: &[Entry], aftermath: &Aftermath) -> Verdict {
     reading::check(&facts, &mut verdict);
     replay::check(&facts, &mut verdict);
     services::check(&facts, &mut verdict);
+    share::check(&facts, &mut verdict);
     progress::check(&facts, &mut verdict);
     causes::check(&facts, &mut verdict);
     verdict

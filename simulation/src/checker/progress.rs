@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use steady_kafka_client::ErrorKind;
 
 use super::facts::Facts;
-use super::{Rule, Verdict, Work, causes};
+use super::{Rule, Verdict, Work, causes, share};
 use crate::history::{Actor, Entry, Event, Group, Report, Role, Topic};
 
 pub(super) fn check(facts: &Facts<'_>, verdict: &mut Verdict) {
@@ -70,6 +70,7 @@ pub(super) fn excuse<'a>(
 pub(super) fn unfinished(facts: &Facts<'_>) -> Vec<Work> {
     let mut left = unwritten(facts);
     left.extend(unread(facts));
+    left.extend(share::unfinished(facts));
     left
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::facts::Facts;
 use super::{Commit, Rule, Verdict};
-use crate::history::{Entry, Event, Group, Partition, Place};
+use crate::history::{Actor, Entry, Event, Group, Id, Partition, Place};
 
 /// For each group and partition, an offset below which everything is known to be finished.
 /// Asking in the order of time makes each record cost one look.
@@ -49,18 +49,29 @@ pub(super) fn check(facts: &Facts<'_>, verdict: &mut Verdict) {
         let Event::Delivered { place, id, in_turn } = *event else {
             continue;
         };
-        let record = id.and_then(|id| facts.records.get(&id));
-        if !record.is_some_and(|r| r.places.contains(&place) || r.truncated.contains(&place)) {
-            let held = facts.aftermath.log.get(&place);
-            let detail = format!("{actor} got {id:?} from {place:?}, where the log has {held:?}");
-            verdict.breach(Rule::Delivery, detail);
-        }
+        check_against_log(facts, actor, place, id, verdict);
         if in_turn && let Some(open) = frontier.unfinished(facts, Group::Members, place, at) {
             let detail = format!("{actor} got {place:?} at {at:?}, before {open} was finished");
             verdict.breach(Rule::Delivery, detail);
         }
     }
     check_commits(facts, verdict);
+}
+
+/// A delivered record must be the one that the log has, or had until a truncation, at its place.
+pub(super) fn check_against_log(
+    facts: &Facts<'_>,
+    actor: Actor,
+    place: Place,
+    id: Option<Id>,
+    verdict: &mut Verdict,
+) {
+    let record = id.and_then(|id| facts.records.get(&id));
+    if !record.is_some_and(|r| r.places.contains(&place) || r.truncated.contains(&place)) {
+        let held = facts.aftermath.log.get(&place);
+        let detail = format!("{actor} got {id:?} from {place:?}, where the log has {held:?}");
+        verdict.breach(Rule::Delivery, detail);
+    }
 }
 
 fn check_commits(facts: &Facts<'_>, verdict: &mut Verdict) {

@@ -8,6 +8,7 @@ mod panics;
 mod requests;
 mod scenario;
 mod services;
+mod share_group;
 mod situation;
 
 use std::io;
@@ -179,8 +180,10 @@ impl Simulation {
                 continue;
             }
             // Reading every log is dear, and of no use while nothing happens.
-            let state = Some((history.read(<[_]>::len), cluster.commits().len()));
-            if std::mem::replace(&mut last_seen, state) != state {
+            let (events, commits) = (history.read(<[_]>::len), cluster.commits().len());
+            let state = Some((events, commits, share_group::start_offsets(cluster)));
+            if last_seen != state {
+                last_seen = state;
                 let (aftermath, problems) = (read(cluster, scenario, history), workload.problems());
                 if history.read(|all| checker::unexcused(all, &aftermath, &problems).is_empty()) {
                     return true;
@@ -266,6 +269,8 @@ async fn simulate(seed: u64, history: History) -> Run {
         tally.add("faults", kind, count);
     }
     tally.add("clusters", scenario.ages(), 1);
+    let lacks_ids = !scenario.gives_producer_ids;
+    tally.add("clusters", "without_producer_ids", lacks_ids.into());
     tally.add("situations", scenario.situation.name(), 1);
     if let Some(hardship) = scenario.hardship {
         tally.add("hardships", hardship.name(), 1);
@@ -288,6 +293,9 @@ async fn simulate(seed: u64, history: History) -> Run {
             if is_foreign { "foreign" } else { topic.name() },
             1,
         );
+    }
+    for known in aftermath.share_records.values() {
+        tally.add("share records", format!("{:?}", known.state), 1);
     }
     tally.add("runs", "requests", cluster.requests().len() as u64);
     tally.add("runs", "commits_judged", aftermath.commits.len() as u64);
@@ -316,6 +324,9 @@ fn read(cluster: &TestCluster, scenario: &Scenario, history: &History) -> Afterm
         forwarded: services::read_forwarded(cluster, scenario, history),
         ..Aftermath::default()
     };
+    if scenario.plan.share_group.is_some() {
+        aftermath.share_records = share_group::read(cluster);
+    }
     for (topic, index) in scenario.partitions() {
         let log = cluster.partition(topic.name(), index);
         (aftermath.leaders).extend(log.leader().map(|leader| ((topic, index), leader)));

@@ -11,7 +11,7 @@ use super::hardship::Hardship;
 use super::requests;
 use super::scenario::{Scenario, pick};
 use crate::history::{Actor, Event, Group, History, Topic};
-use crate::payload;
+use crate::{payload, share};
 
 /// A kind of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +27,8 @@ pub(super) enum Kind {
     Expel,
     EvictSessions,
     Truncate,
+    ExpelShareMember,
+    ExpireLocks,
 }
 
 impl Kind {
@@ -42,6 +44,7 @@ impl Kind {
         Self::Expel,
         Self::EvictSessions,
     ];
+    pub(super) const OF_A_SHARE_GROUP: [Self; 2] = [Self::ExpelShareMember, Self::ExpireLocks];
 }
 
 /// Something that is out of order until it is mended.
@@ -186,6 +189,14 @@ impl<'a> Nemesis<'a> {
                 broker.evict_fetch_sessions();
             }
             Kind::Truncate => self.truncate(),
+            Kind::ExpelShareMember => {
+                let group = cluster.share_group(share::GROUP);
+                if let Some(member) = self.rng.choice(group.members()) {
+                    self.note("expel_share_member", member.client_id().to_owned());
+                    group.expel(member.id());
+                }
+            }
+            Kind::ExpireLocks => self.expire_locks(),
             _ => {}
         }
     }
@@ -200,6 +211,7 @@ impl<'a> Nemesis<'a> {
         {
             keys.extend((count > 0).then(|| ("__consumer_offsets", group.name().to_owned())));
         }
+        keys.extend((plan.share_group).map(|_| ("__consumer_offsets", share::GROUP.to_owned())));
         for (count, role) in [(plan.transactors, "Transactor"), (plan.pipes, "Pipe")] {
             keys.extend((0..count).map(|n| ("__transaction_state", format!("{role}-{n}"))));
         }
@@ -226,6 +238,15 @@ impl<'a> Nemesis<'a> {
 
     fn is_running(&self, broker: i32) -> bool {
         !self.damage.contains_key(&Damage::Stopped(broker))
+    }
+
+    fn expire_locks(&self) {
+        let group = self.cluster.share_group(share::GROUP);
+        let records = (share::TOPICS.iter()).flat_map(|topic| group.records(topic.name()));
+        if let locks @ 1.. = records.filter(|record| record.holder().is_some()).count() {
+            self.note("expire_locks", locks.to_string());
+            group.expire_locks();
+        }
     }
 
     fn truncate(&mut self) {

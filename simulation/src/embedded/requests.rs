@@ -76,6 +76,33 @@ const OF_PIPES: &[Target] = &[
     (Api::ADD_OFFSETS_TO_TXN, OF_A_TRANSACTION, 1),
     (Api::TXN_OFFSET_COMMIT, OF_A_GROUP, 3),
 ];
+const OF_SHARE_GROUPS: &[Target] = &[
+    (
+        Api::SHARE_FETCH,
+        &[
+            NOT_LEADER_OR_FOLLOWER,
+            SHARE_SESSION_NOT_FOUND,
+            INVALID_SHARE_SESSION_EPOCH,
+        ],
+        6,
+    ),
+    (
+        Api::SHARE_ACKNOWLEDGE,
+        &[
+            NOT_LEADER_OR_FOLLOWER,
+            COORDINATOR_NOT_AVAILABLE,
+            SHARE_SESSION_NOT_FOUND,
+            INVALID_SHARE_SESSION_EPOCH,
+        ],
+        8,
+    ),
+    (Api::SHARE_GROUP_HEARTBEAT, OF_A_GROUP, 3),
+    (Api::SHARE_GROUP_DESCRIBE, OF_A_GROUP, 1),
+    (Api::DESCRIBE_SHARE_GROUP_OFFSETS, OF_A_GROUP, 1),
+    (Api::FIND_COORDINATOR, &[COORDINATOR_NOT_AVAILABLE], 1),
+    (Api::DESCRIBE_CONFIGS, &[], 1),
+    (Api::INCREMENTAL_ALTER_CONFIGS, &[], 1),
+];
 
 /// The requests that a plan's processes send, each as often as it is to be chosen.
 pub(super) fn targets(plan: &Plan) -> Vec<(Api, &'static [i16])> {
@@ -89,6 +116,7 @@ pub(super) fn targets(plan: &Plan) -> Vec<(Api, &'static [i16])> {
         (OF_MEMBERS, plan.members > 0 || plan.services.is_some()),
         (OF_TRANSACTIONS, plan.transactors + plan.pipes > 0),
         (OF_PIPES, plan.pipes > 0),
+        (OF_SHARE_GROUPS, plan.share_group.is_some()),
     ];
     let used = tables.into_iter().filter(|&(_, is_used)| is_used);
     used.flat_map(|(table, _)| table)

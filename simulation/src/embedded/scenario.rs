@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use steady_kafka_consumer_group::{GroupProtocol, Start};
-use steady_kafka_testkit::{Release, TestCluster};
+use steady_kafka_testkit::{Api, Release, TestCluster};
 
 use super::hardship::Hardship;
 use super::nemesis::Kind;
-use super::services;
 use super::situation::{RETENTION_MINUTES, Situation};
+use super::{services, share_group};
 use crate::history::{Group, Partition, Topic};
 use crate::workload::{Mishap, Plan};
 
@@ -21,6 +21,8 @@ pub(super) struct Scenario {
     /// One for each broker, at the start.
     pub(super) releases: Vec<Release>,
     pub(super) replicas: i32,
+    /// Whether the brokers answer InitProducerId, if their release has it.
+    pub(super) gives_producer_ids: bool,
     pub(super) plan: Plan,
     pub(super) situation: Situation,
     pub(super) hardship: Option<Hardship>,
@@ -77,6 +79,7 @@ impl Scenario {
             },
             pipes: if oldest >= V2_8 { pipes } else { pipes.min(1) },
             services: None,
+            share_group: None,
             protocol: match oldest >= V4_4 && rng.u8(..3) > 0 {
                 true => GroupProtocol::Consumer,
                 false => GroupProtocol::Classic,
@@ -108,6 +111,7 @@ impl Scenario {
         let mut scenario = Self {
             releases,
             replicas: pick(rng, &[1, 2, 2, brokers as i32]),
+            gives_producer_ids: true,
             plan,
             situation,
             hardship,
@@ -124,18 +128,56 @@ impl Scenario {
             scenario.adapt_to(hardship, rng);
         }
         // A gap would end a runner, and only the other roles know the other situations. The batch
-        // that shuts the members out would reach a service, and is above its memory budget.
+        // that shuts the members out would reach any other reader, and is above its memory budget.
         let is_shut_out = matches!(hardship, Some(Hardship::ShutOut(_)));
-        if situation == Situation::Ordinary && !may_truncate && !is_shut_out && rng.u8(..5) < 3 {
+        let may_add_readers = !may_truncate && !is_shut_out;
+        let mut features = Rng::with_seed(!scenario.plan.seed);
+        // A share group has no leader epochs by which to notice a truncation, and would only idle
+        // while offsets expire.
+        let may_share = may_add_readers
+            && scenario.oldest() >= V4_4
+            && !matches!(situation, Situation::Expiry { .. });
+        if may_share && features.bool() {
+            scenario.add_share_group(&mut features);
+        } else if situation == Situation::Ordinary && may_add_readers && rng.u8(..5) < 3 {
             scenario.add_services(rng);
         }
+        // The releases that lack idempotence take one batch of a partition at a time anyway. Only
+        // on a newer broker without producer ids must the producer itself keep from pipelining.
+        scenario.gives_producer_ids =
+            scenario.oldest() < V2_3 || has_transactions || features.u8(..4) > 0;
         scenario
     }
 
+    fn add_share_group(&mut self, rng: &mut Rng) {
+        let (is_ordinary, is_stormy) = (self.situation == Situation::Ordinary, self.is_stormy());
+        let has_nothing_else = is_ordinary && self.hardship.is_none();
+        let (plan, group) = (&mut self.plan, share_group::draw(rng, has_nothing_else));
+        plan.share_group = Some(group);
+        if has_nothing_else {
+            (plan.members, plan.pipes) = (0, 0);
+            plan.producers = plan.producers.max(1);
+        } else if is_ordinary {
+            plan.members = plan.members.min(1);
+        }
+        if group.is_undisturbed {
+            self.kinds.clear();
+            plan.mishap_every = None;
+        } else if is_stormy {
+            let kinds = Kind::OF_A_SHARE_GROUP.into_iter();
+            self.kinds.extend(kinds.filter(|_| rng.u8(..3) > 0));
+        }
+        // Locks are first renewed after five seconds, and faults must meet that too.
+        if has_nothing_else && self.storm < Duration::from_secs(5) {
+            (self.storm, self.fault_every) = (self.storm * 4, self.fault_every * 2);
+            plan.pause *= 2;
+        }
+    }
+
     fn add_services(&mut self, rng: &mut Rng) {
-        let (plan, oldest) = (&mut self.plan, self.releases.iter().copied().min());
+        let (oldest, plan) = (self.oldest(), &mut self.plan);
         let may_be_undisturbed = self.hardship.is_none() && !plan.idempotence_varies;
-        let services = services::draw(rng, oldest.unwrap_or_default(), may_be_undisturbed);
+        let services = services::draw(rng, oldest, may_be_undisturbed);
         (plan.services, plan.members) = (Some(services), plan.members.min(1));
         if services.is_undisturbed {
             self.kinds.clear();
@@ -212,6 +254,9 @@ impl Scenario {
         if let Situation::Expiry { .. } = self.situation {
             builder = builder.offsets_retention_minutes(RETENTION_MINUTES);
         }
+        if !self.gives_producer_ids {
+            builder = builder.without_api(Api::INIT_PRODUCER_ID);
+        }
         for (id, &release) in (0..).zip(&self.releases) {
             builder = builder.broker_release(id, release);
         }
@@ -220,6 +265,9 @@ impl Scenario {
         }
         let cluster = builder.build();
         cluster.brokers().for_each(|b| b.set_delay(self.delay));
+        if let Some(group) = self.plan.share_group {
+            share_group::configure(&cluster, group);
+        }
         cluster
     }
 
@@ -241,6 +289,10 @@ impl Scenario {
                 .filter(move |(topic, _)| group.topics().contains(topic));
             read.map(move |partition| (group, partition))
         })
+    }
+
+    fn oldest(&self) -> Release {
+        self.releases.iter().copied().min().unwrap_or_default()
     }
 
     pub(super) fn newest(&self) -> Release {

@@ -19,6 +19,7 @@ mod plug;
 mod process;
 mod producer;
 mod service;
+mod share_member;
 mod supervisor;
 mod transactor;
 
@@ -38,6 +39,7 @@ use self::service::OffsetStore;
 pub use self::supervisor::Mishap;
 use crate::history::{Actor, Event, History, Place, Report, Role};
 use crate::service::{ServiceEvent, ServicePlan};
+use crate::share::{ShareEvent, SharePlan};
 
 /// How often [`Workload::probe_health`] asks each process what is wrong.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
@@ -61,7 +63,9 @@ pub struct Plan {
     pub pipes: usize,
     /// The services, if there are any. Their group must start at the beginning.
     pub services: Option<ServicePlan>,
-    /// The protocol of all groups. The consumer protocol needs brokers from 4.0.
+    /// The share group, if there is one. It needs brokers from 4.2, which must have its settings.
+    pub share_group: Option<SharePlan>,
+    /// The protocol of all consumer groups. The consumer protocol needs brokers from 4.0.
     pub protocol: GroupProtocol,
     /// Where the groups begin a partition without an offset.
     pub start: Start,
@@ -92,7 +96,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// How many processes read in a group.
+    /// How many processes read in a consumer group.
     pub fn readers(&self) -> usize {
         self.members + self.pipes + self.services.map_or(0, |it| it.count)
     }
@@ -119,6 +123,13 @@ impl World {
     async fn reached(&self, stage: Stage) {
         self.stage.wait_for(|now| *now >= stage).await;
     }
+
+    /// The database is down for all processes at once, for a quarter of the storm's periods.
+    fn is_database_down(&self, period_millis: u64) -> bool {
+        let period = self.history.now().as_millis() as u64 / period_millis;
+        let mut rng = fastrand::Rng::with_seed(self.plan.seed ^ period);
+        self.stage.get() == Stage::Storm && rng.u8(..4) == 0
+    }
 }
 
 /// A running workload. Dropping it ends every process.
@@ -141,7 +152,11 @@ impl Workload {
             (Role::Member, plan.members),
             (Role::Pipe, plan.pipes),
             (Role::Service, plan.services.map_or(0, |it| it.count)),
+            (Role::ShareMember, plan.share_group.map_or(0, |it| it.count)),
         ];
+        if let Some(group) = plan.share_group {
+            history.record(Actor::NEMESIS, Event::Share(ShareEvent::Planned(group)));
+        }
         if let Some(services) = plan.services {
             history.record(
                 Actor::NEMESIS,

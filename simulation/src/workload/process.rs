@@ -194,12 +194,22 @@ impl Process {
         self.record(Event::Fault(kind, String::new()));
     }
 
-    /// Awaits a future, but now and then cancels it, after a wait that is mostly short.
+    /// Awaits a future, but now and then cancels it.
     pub(super) async fn fickle<T>(&mut self, future: impl Future<Output = T>) -> Option<T> {
         if !self.misbehaves(6) {
             return Some(future.await);
         }
-        let patience = self.plan().timeout.mul_f64(self.rng.f64().powi(6));
+        let random = self.rng.f64();
+        self.cancel_soon(random, future).await
+    }
+
+    /// Cancels a future after a wait that is mostly short. `random` is between 0 and 1.
+    pub(super) async fn cancel_soon<T>(
+        &self,
+        random: f64,
+        future: impl Future<Output = T>,
+    ) -> Option<T> {
+        let patience = self.plan().timeout.mul_f64(random.powi(6));
         let result = timeout(patience, future).await.ok();
         if result.is_none() {
             self.fault("cancel");
@@ -277,11 +287,17 @@ impl Process {
         }
     }
 
-    /// Also gives the most that it may hold. A broker sends one batch whatever the room, and one
-    /// is inflated whatever the room.
+    /// A consumer's budget, and the most that it may hold. A broker sends one batch whatever the
+    /// room, and one is inflated whatever the room.
+    pub(super) fn consumer_budget(&mut self) -> (usize, usize) {
+        let budget = self.budget([4 << 10, 4 << 10, 1 << 20]);
+        (budget, budget + 4 * LARGEST_BATCH)
+    }
+
+    /// Also gives the most that it may hold.
     pub(super) fn consumer(&mut self, client: &Client, group: Group) -> (ConsumerBuilder, usize) {
         let plan = self.plan().clone();
-        let budget = self.budget([4 << 10, 4 << 10, 1 << 20]);
+        let (budget, allowed) = self.consumer_budget();
         let (run_ahead, commit) = (self.pick([3, 20, 50_000]), self.pick([50, 300, 1000]));
         // What the whole group has to agree on follows from the plan's seed.
         let mut shared = Rng::with_seed(plan.seed ^ group as u64);
@@ -315,7 +331,7 @@ impl Process {
         if is_static {
             builder = builder.instance_id(self.name());
         }
-        (builder, budget + 4 * LARGEST_BATCH)
+        (builder, allowed)
     }
 
     pub(super) fn watch(&self, control: &Control) {

@@ -181,10 +181,8 @@ impl Service {
         self.is_stormy() && lock(&self.rng).u32(..n) == 0
     }
 
-    /// The database is down for all services at once, for a quarter of the storm.
     fn is_down(&self) -> bool {
-        let period = self.world.history.now().as_millis() as u64 / self.plan.outage_millis;
-        self.is_stormy() && Rng::with_seed(self.world.plan.seed ^ period).u8(..4) == 0
+        self.world.is_database_down(self.plan.outage_millis)
     }
 
     async fn work(&self) {
@@ -218,7 +216,14 @@ impl Service {
             self.record(ServiceEvent::Failed(Fault::Passing, origins(&records)));
             std::future::pending::<()>().await;
         }
-        self.work().await;
+        // A runner queues records only behind a call that is still running, and a revocation must
+        // find such records. But it may then run out of time, and rightly repeat some.
+        if !self.plan.is_undisturbed && self.misbehaves(6) {
+            let share = lock(&self.rng).f64();
+            sleep(self.world.plan.timeout.mul_f64(share)).await;
+        } else {
+            self.work().await;
+        }
         let fault_of = |record: &Handed| self.plan.fault_of(record.id?, context.attempt());
         let faulty = records
             .iter()

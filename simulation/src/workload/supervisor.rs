@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::plug::Plug;
 use super::process::Process;
-use super::{Stage, World, member, pipe, producer, service, transactor};
+use super::{Stage, World, member, pipe, producer, service, share_member, transactor};
 use crate::history::{Actor, Event, Role};
 
 /// Longer than a session of either group protocol.
@@ -82,7 +82,10 @@ impl Life {
                 Role::Service if let Some(plan) = process.plan().services => {
                     service::run(&mut process, plan).await
                 }
-                Role::Service | Role::Nemesis => pending().await,
+                Role::ShareMember if let Some(plan) = process.plan().share_group => {
+                    share_member::run(&mut process, plan).await
+                }
+                Role::Service | Role::ShareMember | Role::Nemesis => pending().await,
             };
             if let Err(error) = result {
                 process.note(&error);

@@ -4,11 +4,11 @@ mod findings;
 
 use std::path::Path;
 use std::process::Command;
-use std::{fs, thread};
+use std::thread;
 
 use steady_kafka_simulation::checker::Rule;
 use steady_kafka_simulation::embedded::{self, Run};
-use steady_kafka_simulation::plants::PLANTS;
+use steady_kafka_simulation::plants::{self, PLANTS};
 use steady_kafka_simulation::tally::Tally;
 
 /// What the seeds must have met, or they prove less than they seem to.
@@ -62,6 +62,18 @@ const MUST_OCCUR: &[(&str, &str)] = &[
     ),
     ("forwarded", "retry-1 retry-2 dead foreign"),
     ("faults", "fail_flush"),
+    (
+        "share",
+        "undisturbed_seeds seeds_without_renewal accept reject release hand_back drop confirmed",
+    ),
+    (
+        "share",
+        "redeliveries last_deliveries held_beyond_lock_duration",
+    ),
+    ("share records", "Accepted Rejected Discarded Skipped"),
+    ("faults", "expel_share_member expire_locks"),
+    ("problems", "commit_failing record_discarded"),
+    ("clusters", "without_producer_ids"),
     ("protocols", "Classic Consumer"),
     ("runs", "commits_judged"),
 ];
@@ -131,9 +143,8 @@ fn another_process_replays_a_seed_exactly() {
 fn every_planted_bug_still_fits_the_code() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     for plant in PLANTS {
-        let source = fs::read_to_string(root.join(plant.file)).unwrap();
-        let count = source.matches(plant.text).count();
-        assert_eq!(count, 1, "update simulation/src/plants.rs: {plant:?}");
+        let source = plants::planted_source(&root, Path::new(plant.file)).unwrap();
+        assert!(source.contains(plant.name));
     }
 }
 

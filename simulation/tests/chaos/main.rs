@@ -71,6 +71,7 @@ fn run(version: Version, protocol: GroupProtocol) {
         members: MEMBERS,
         pipes: 2,
         services: None,
+        share_group: None,
         protocol,
         start: Start::Earliest,
         offers_fallback: true,
