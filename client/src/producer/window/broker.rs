@@ -18,7 +18,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::outsize::OutsizeRequests;
-use super::tuning::{LARGE_BATCH, LATE, REQUEST_MAX, SMALL_REQUESTS_IN_FLIGHT};
+use super::tuning::{
+    LARGE_BATCH, LATE, NEARBY_BYTES_IN_FLIGHT, REQUEST_MAX, SHORT_LINGER, SMALL_REQUESTS_IN_FLIGHT,
+};
 use crate::error::ErrorKind;
 use crate::health::Finding;
 use crate::net::Uplink;
@@ -152,6 +154,10 @@ impl BrokerWindow {
         let limit = match self.uplink.is_latency_bound() && size < REQUEST_MAX {
             true => size / 2,
             false => size.saturating_add(size / 2),
+        };
+        let limit = match self.round_trip() + self.latency() <= SHORT_LINGER {
+            true => limit.min(NEARBY_BYTES_IN_FLIGHT),
+            false => limit,
         };
         let bytes: usize = self.in_flight.iter().map(|it| it.wire_bytes).sum();
         let small = (self.in_flight.iter()).filter(|it| it.size < it.batches.len() * LARGE_BATCH);
@@ -307,6 +313,18 @@ mod tests {
             .produce_answered(1 << 20, Duration::ZERO, false);
         send(&mut window, 1000, now);
         (window, now)
+    }
+
+    #[test]
+    fn only_a_broker_that_answers_at_once_is_held_to_a_few_megabytes() {
+        for (latency, requests) in [(Duration::ZERO, 3), (SECOND / 10, 20)] {
+            let (mut window, now) = waiting();
+            window.uplink.produce_answered(100, latency, false);
+            while window.has_room() && window.in_flight.len() <= 20 {
+                send(&mut window, REQUEST_MAX, now);
+            }
+            assert_eq!(window.in_flight.len() - 1, requests);
+        }
     }
 
     #[test]

@@ -15,6 +15,10 @@ pub(crate) const HANG_UPS_BEFORE_REFUSAL: u32 = 3;
 /// A broker takes a connection's requests one at a time, so more requests of small batches would only
 /// queue there when their batches could have grown here.
 pub(crate) const SMALL_REQUESTS_IN_FLIGHT: usize = 8;
+/// For the same reason, no request joins this many bytes on their way to a broker that answers
+/// within [`SHORT_LINGER`]. They keep 400 MB a second flowing.
+pub(crate) const NEARBY_BYTES_IN_FLIGHT: usize = 2 << 20;
+
 /// With a linger and a round trip of at most this, a large batch leaves at once, while it is still
 /// in the processor's cache. A longer linger asks for full batches, and a longer round trip needs
 /// them, since only five of a partition can be in flight.
