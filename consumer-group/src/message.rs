@@ -221,7 +221,7 @@ impl<'a> IntoIterator for &'a Messages {
 impl<'a> Iterator for MessageIter<'a> {
     type Item = MessageRef<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<MessageRef<'a>> {
         let record = self.records.next()?;
         Some(MessageRef {

@@ -143,10 +143,11 @@ impl PartitionBuffer {
             batch.features = features;
             batch.feature_runs.push((index as u32, features));
         }
+        // An atomic operation waits for earlier writes, so this one comes before the copy.
+        let placed = Placed(batch.result.clone(), index);
         let headers = record.headers.iter().copied();
         (batch.builder).push(timestamp, record.key, record.value, headers);
-        let added = batch.builder.len() - before;
-        Some((Placed(batch.result.clone(), index), added))
+        Some((placed, batch.builder.len() - before))
     }
 
     /// Notes the deadline of a record in the open batch, and returns whether it is the earliest there.
