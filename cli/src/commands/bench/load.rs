@@ -17,18 +17,22 @@ type Pair<'a> = (Option<&'a [u8]>, &'a [u8]);
 /// Keys and values, each in a cycle of its own.
 pub struct Load {
     topic: String,
-    keys: Vec<Option<Vec<u8>>>,
+    keys: Vec<Option<&'static [u8]>>,
     values: Vec<&'static [u8]>,
 }
 
 impl Load {
-    /// The values stay in memory until the process ends.
+    /// The keys and values stay in memory until the process ends.
     pub fn read(topic: String, keys: Option<u32>, payload: &Path) -> io::Result<Self> {
-        let key = |n| Some(format!("key-{n}").into_bytes());
+        let all_keys = |count| {
+            let text: String = (0..count).map(|n| format!("key-{n} ")).collect();
+            let keys = text.leak().split_terminator(' ');
+            keys.map(|key| Some(key.as_bytes())).collect()
+        };
         let lines = read(payload)?.leak().iter().flat_map(Chunk::lines);
         Ok(Self {
             topic,
-            keys: keys.map_or(vec![None], |count| (0..count).map(key).collect()),
+            keys: keys.map_or(vec![None], all_keys),
             values: lines.flatten().collect(),
         })
     }
@@ -44,7 +48,7 @@ impl Load {
         let first = |cycle: usize| (numbers.start % cycle as u64) as usize;
         let (mut key, mut value) = (first(self.keys.len()), first(self.values.len()));
         numbers.map(move |_| {
-            let pair = (self.keys[key].as_deref(), self.values[value]);
+            let pair = (self.keys[key], self.values[value]);
             key = if key + 1 < self.keys.len() {
                 key + 1
             } else {
