@@ -5,7 +5,6 @@
 //! scans that list, and idle partitions cost nothing.
 
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use slab::Slab;
@@ -16,7 +15,7 @@ use super::AssignedPartition;
 use crate::support::{PAGE_LEN, PagedKey, PagedMap};
 
 /// One stay of a partition in the table. A later one that reuses its place has another id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PartitionId {
     index: u32,
     /// How many partitions have had that place before.
@@ -32,18 +31,10 @@ impl PagedKey for PartitionId {
 }
 
 /// A partition and its assignment generation, which a seek ends. Acknowledgements carry it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct AssignmentId {
     pub(crate) partition: PartitionId,
     pub(super) generation: u32,
-}
-
-/// The runner looks one up three times for each record, and one word tells them apart.
-impl Hash for AssignmentId {
-    #[inline(always)]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(u64::from(self.partition.index) ^ u64::from(self.generation) << 32);
-    }
 }
 
 /// A partition, and the lists that it stands in.
