@@ -31,11 +31,12 @@ fn built(example: &str) -> PathBuf {
     for name in std::env::vars().map(|(name, _)| name).filter(is_ours) {
         cargo.env_remove(name);
     }
-    // With other features than this test's own, Cargo would build the library a second time.
+    // With another profile or other features than this test's own, Cargo would build the library a second time.
     let features = cfg!(feature = "aws-config").then_some("--features=steady-kafka-cli/aws-config");
     let output = cargo
         .args([
             "build",
+            "--profile=test",
             "--workspace",
             "--message-format=json",
             "--example",
