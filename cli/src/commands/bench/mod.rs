@@ -54,7 +54,8 @@ struct Tally {
     progress: Progress,
 }
 
-/// What one task has done, for another to read. It shares no cache line with another task's.
+/// What has been done, for another task to read. Only one thread at a time counts, so that takes no
+/// atomic addition, whose cost would be charged to the client. It has its cache lines to itself.
 #[derive(Default)]
 #[repr(align(128))]
 struct Counts {
@@ -65,20 +66,21 @@ struct Counts {
 impl Counts {
     #[inline]
     fn count(&self, value: Option<&[u8]>) {
-        self.records.fetch_add(1, Relaxed);
-        (self.bytes).fetch_add(value.map_or(0, <[u8]>::len) as u64, Relaxed);
+        let add = |count: &AtomicU64, more| count.store(count.load(Relaxed) + more, Relaxed);
+        add(&self.records, 1);
+        add(&self.bytes, value.map_or(0, <[u8]>::len) as u64);
     }
 }
 
 impl Tally {
-    /// Awaits `work`, and takes over what it counts meanwhile.
+    /// Awaits `work`, and takes over what it counts meanwhile. Nothing else may count in this tally.
     async fn follow<T>(&mut self, counts: &[Counts], work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         loop {
             let ended = tokio::time::timeout(FOLLOW_INTERVAL, &mut work).await;
-            for Counts { records, bytes } in counts {
-                self.add(records.swap(0, Relaxed), bytes.swap(0, Relaxed));
-            }
+            let records: u64 = counts.iter().map(|it| it.records.load(Relaxed)).sum();
+            let bytes: u64 = counts.iter().map(|it| it.bytes.load(Relaxed)).sum();
+            self.add(records - self.records, bytes - self.bytes);
             if let Ok(result) = ended {
                 return result;
             }
