@@ -171,7 +171,7 @@ pub const SCENARIOS: &[Workload] = &[
     Workload::probe("runner-threads", Probe::RunnerThreads, 3 * M).keys(10_000),
     Workload::probe("runner-waiting", Probe::RunnerWaiting, 3 * M).keys(10_000),
     Workload::probe("runner-batches", Probe::RunnerBatches, 3 * M).keys(10_000),
-    Workload::probe("table-load", Probe::TableLoad, M).keys(M as usize),
+    Workload::probe("table-load", Probe::TableLoad, M / 2).keys(500_000),
     Workload::new("command-produce", Job::FromFile(Format::Lines), 3 * M),
     Workload::new("command-produce-json", Job::FromFile(Format::Json), 3 * M),
     Workload::new("command-consume", Job::ToFile(Format::Lines), 3 * M),
