@@ -115,15 +115,6 @@ impl GroupState {
         self.text_limit.apply(partition.committed.user.at(offset))
     }
 
-    /// The whole text for an offset that the application commits itself. It is empty unless the
-    /// application has a text, since a member with external offsets does not know its group's history.
-    pub(crate) fn text_with_user(&self, partition: &AssignedPartition, offset: i64) -> String {
-        match self.user_text_for(partition, offset).pair() {
-            "" => String::new(),
-            pair => self.metadata.text_for(partition) + pair,
-        }
-    }
-
     pub(crate) fn is_member(&self) -> bool {
         self.member.is_some()
     }

@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use steady_kafka_client::internal::{Annotate, FromMember};
+use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, ErrorKind, GroupOffsets, Result};
 use steady_kafka_protocol::record::{Slot, Span};
 use tokio::time::Instant;
@@ -143,15 +143,8 @@ fn offsets_after(batch: &DecodedBatch, span: Span) -> Result<GroupOffsets> {
             if held.committed.offset().is_some() || held.committable().is_some() {
                 return Some(Err(commits_by_itself()));
             }
-            let text = state.group.text_with_user(held, last + 1);
             let offsets = state.group.offsets_as_member()?;
-            Some(Ok(offsets.offset_with(
-                topic.into(),
-                index,
-                last + 1,
-                None,
-                text,
-            )))
+            Some(Ok(offsets.offset(topic, index, last + 1)))
         })
     });
     offsets.unwrap_or_else(|| {
