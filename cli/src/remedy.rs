@@ -29,7 +29,7 @@ fn advice(remedy: Remedy) -> Option<String> {
             "To copy from the beginning all the same, give --append, this once".into()
         }
         Remedy::AllowExpiry => {
-            "Raise it with `steady configs alter`, or give --allow-expiry".into()
+            "Change the topic's settings with `steady configs alter`, or give --allow-expiry".into()
         }
         Remedy::AllowRestamping => {
             "Set it to CreateTime with `steady configs alter`, or give --allow-restamping".into()

@@ -61,7 +61,7 @@ pub struct Args {
     #[arg(long, value_name = "WHAT", default_value = "stop", ignore_case = true)]
     on_gap: Gap,
 
-    /// Copy records that the target's retention.ms would delete sooner than the source's
+    /// Copy records that the target's retention or compaction may delete sooner than the source's
     #[arg(long)]
     allow_expiry: bool,
 
