@@ -72,7 +72,7 @@ impl KeyRule {
     pub fn partition_of(&self, key: &[u8]) -> Option<i32> {
         let hash = self
             .partitioning
-            .hash(Some(key).filter(|key| !key.is_empty()))?;
+            .key_hash(Some(key).filter(|key| !key.is_empty()))?;
         Some((hash % self.partitions as u32) as i32)
     }
 

@@ -165,7 +165,7 @@ impl KeyPlacement {
     fn of(topic: &str, partitions: usize, keys: &Keys) -> Self {
         let matching = KNOWN.map(|(known, ..)| {
             let place =
-                |key: &[u8]| Some((known.hash(Some(key))? % partitions.max(1) as u32) as i32);
+                |key: &[u8]| Some((known.key_hash(Some(key))? % partitions.max(1) as u32) as i32);
             keys.iter()
                 .filter(|(index, key)| place(key) == Some(*index))
                 .count()
@@ -304,7 +304,7 @@ mod tests {
             partitions in 1..50usize,
             keys in prop::collection::btree_set("[a-z0-9]{1,12}", 0..60),
         ) {
-            let place = |key: &String| writer.hash(Some(key.as_bytes())).unwrap() % partitions as u32;
+            let place = |key: &String| writer.key_hash(Some(key.as_bytes())).unwrap() % partitions as u32;
             let placed = keys.iter().map(|key| (place(key) as i32, key.clone().into_bytes()));
             let sample = KeyPlacement::of("t", partitions, &placed.collect());
             prop_assert!(sample.require(writer).is_ok());
@@ -329,7 +329,7 @@ mod tests {
             keys in 0..300u32,
             prefix in "[a-z]{0,6}",
         ) {
-            let hash = |rule: Partitioning, key: &[u8]| rule.hash(Some(key)).unwrap();
+            let hash = |rule: Partitioning, key: &[u8]| rule.key_hash(Some(key)).unwrap();
             type Writer<'a> = &'a dyn Fn(u32, &[u8]) -> u32;
             let writers: [Writer<'_>; 4] = [
                 &|_, key| hash(Partitioning::Murmur2, key) % (partitions / 2),

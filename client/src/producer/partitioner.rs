@@ -76,9 +76,10 @@ impl<'a> PartitionContext<'a> {
 }
 
 impl Partitioning {
-    /// The number whose remainder by the partition count is the key's partition.
+    /// The number whose remainder by the partition count is the key's partition, or `None` if this
+    /// rule does not place such a record by its key.
     #[inline]
-    pub(crate) fn hash(self, key: Option<&[u8]>) -> Option<u32> {
+    pub fn key_hash(self, key: Option<&[u8]>) -> Option<u32> {
         let key = key?;
         match self {
             Self::Murmur2 => Some(murmur2(key) & i32::MAX as u32),
@@ -136,7 +137,7 @@ mod tests {
     fn fnv1a_is_read_as_signed_as_sarama_does() {
         assert_eq!(fnv1a(b"foobar"), 0xbf9c_f968);
         assert_eq!(
-            Partitioning::Fnv1a.hash(Some(b"foobar")),
+            Partitioning::Fnv1a.key_hash(Some(b"foobar")),
             Some(0xbf9c_f968_u32.wrapping_neg())
         );
     }
@@ -144,12 +145,12 @@ mod tests {
     #[test]
     fn only_librdkafkas_rule_takes_an_empty_key_for_none() {
         assert_eq!(
-            Partitioning::ConsistentRandom.hash(Some(b"123456789")),
+            Partitioning::ConsistentRandom.key_hash(Some(b"123456789")),
             Some(0xcbf4_3926)
         );
-        assert_eq!(Partitioning::ConsistentRandom.hash(Some(b"")), None);
-        assert!(Partitioning::Murmur2.hash(Some(b"")).is_some());
-        assert!(Partitioning::Fnv1a.hash(Some(b"")).is_some());
-        assert_eq!(Partitioning::Murmur2.hash(None), None);
+        assert_eq!(Partitioning::ConsistentRandom.key_hash(Some(b"")), None);
+        assert!(Partitioning::Murmur2.key_hash(Some(b"")).is_some());
+        assert!(Partitioning::Fnv1a.key_hash(Some(b"")).is_some());
+        assert_eq!(Partitioning::Murmur2.key_hash(None), None);
     }
 }

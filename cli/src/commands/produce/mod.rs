@@ -4,7 +4,6 @@ mod encode;
 mod feed;
 mod fields;
 mod input;
-mod key_hashes;
 mod outcomes;
 mod queue;
 mod records;

@@ -6,9 +6,9 @@
 
 use std::collections::BTreeSet;
 
+use steady_kafka::Partitioning;
 use steady_kafka::codec::Part;
 
-use super::key_hashes::{self, KeyHashes};
 use crate::json::Parsed;
 use crate::lines::Chunk;
 
@@ -17,6 +17,15 @@ const TELLING_KEYS: usize = 8;
 const MAX_KEYS: usize = 32;
 /// The largest source that is considered.
 const MAX_PARTITIONS: u32 = 10_000;
+/// The partitioners that go by a key's hash.
+const RULES: [Partitioning; 4] = [
+    Partitioning::Murmur2,
+    Partitioning::ConsistentRandom,
+    Partitioning::Fnv1a,
+    Partitioning::Fnv1aReference,
+];
+/// The index of the default among them.
+const MURMUR2: usize = 0;
 
 #[derive(Default)]
 pub struct SourceSize {
@@ -68,8 +77,8 @@ impl SourceSize {
 
 #[derive(Default)]
 struct Sample {
-    /// The partition and the hashes of each key.
-    keys: BTreeSet<(u32, KeyHashes)>,
+    /// The partition and the hashes of each key, in the order of [`RULES`].
+    keys: BTreeSet<(u32, [Option<u32>; RULES.len()])>,
     highest_partition: u32,
 }
 
@@ -78,16 +87,17 @@ impl Sample {
         self.highest_partition = self.highest_partition.max(partition);
         // librdkafka places an empty key at random.
         if let Some(key) = key.filter(|key| !key.is_empty() && self.keys.len() < MAX_KEYS) {
-            self.keys.insert((partition, key_hashes::of(key)));
+            let hashes = RULES.map(|rule| rule.key_hash(Some(key)));
+            self.keys.insert((partition, hashes));
         }
     }
 
     fn is_of_another_size(&self, count: u32) -> bool {
         let least = self.highest_partition + 1;
-        let fits_any = |count| (0..key_hashes::COUNT).any(|rule| self.fits(rule, count));
+        let fits_any = |count| (0..RULES.len()).any(|rule| self.fits(rule, count));
         if least > count {
             true
-        } else if self.fits(key_hashes::MURMUR2, count) {
+        } else if self.fits(MURMUR2, count) {
             // By default, placing these by key would change nothing.
             false
         } else if self.keys.len() < TELLING_KEYS {
@@ -99,7 +109,8 @@ impl Sample {
     }
 
     fn fits(&self, rule: usize, count: u32) -> bool {
-        (self.keys.iter()).all(|(partition, hashes)| hashes[rule] % count == *partition)
+        (self.keys.iter())
+            .all(|(partition, hashes)| hashes[rule].is_some_and(|hash| hash % count == *partition))
     }
 }
 
@@ -115,12 +126,12 @@ mod tests {
         /// A backup starts with a run of one partition's records.
         #[test]
         fn the_keys_of_one_partition_show_whether_they_belong_there_in_the_target(
-            rule in 0..key_hashes::COUNT,
+            rule in 0..RULES.len(),
             (source, partition) in (1..40_u32).prop_flat_map(|count| (Just(count), 0..count)),
             target in 1..40_u32,
         ) {
             let keys = (0_u32..).map(|n| format!("order-{n}").into_bytes());
-            let place = |key: &[u8], count| key_hashes::of(key)[rule] % count;
+            let place = |key: &[u8], count| RULES[rule].key_hash(Some(key)).unwrap() % count;
             let keys = keys.filter(|key| place(key, source) == partition).take(MAX_KEYS);
             let (mut sample, mut is_misplaced) = (Sample::default(), false);
             for key in keys {

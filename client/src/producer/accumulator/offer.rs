@@ -134,7 +134,7 @@ impl<'a> Offer<'a> {
             record,
             extras,
             size: record.max_size(),
-            hash: rules.partitioning.unwrap_or_default().hash(key),
+            hash: rules.partitioning.unwrap_or_default().key_hash(key),
             timestamp: record.timestamp,
             mode,
             claim,
