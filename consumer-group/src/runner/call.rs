@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use smallvec::SmallVec;
 use steady_kafka_client::internal::inherit_gate;
+use steady_kafka_client::internal::Stopwatch;
 use steady_kafka_client::{BoxFuture, Error, ErrorKind};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::task::JoinError;
@@ -200,7 +201,8 @@ impl<H> Handler<H> {
     }
 }
 
-/// Calls `begin` and awaits its future, for no longer than `limit`.
+/// Calls `begin` and awaits its future, for no longer than `limit`. A pause of the process does not
+/// count, or it would cost an attempt of every record that was being handled.
 #[inline(always)]
 pub(super) async fn guarded<T, F>(
     limit: Option<Duration>,
@@ -214,8 +216,9 @@ where
             return begin().await;
         };
         // Boxed, so that a call without a limit has no room for a timer.
-        let timed = Box::pin(tokio::time::timeout(limit, begin())).await;
-        timed.map_err(|_| {
+        let mut stopwatch = Stopwatch::start();
+        let timed = Box::pin(stopwatch.timeout(limit, begin())).await;
+        timed.ok_or_else(|| {
             let message = format!("the handler did not finish within {limit:?}");
             HandlerError::new(FailureKind::TimedOut, message)
         })?

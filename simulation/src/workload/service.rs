@@ -220,7 +220,10 @@ impl Service {
         // find such records. But it may then run out of time, and rightly repeat some.
         if !self.plan.is_undisturbed && self.misbehaves(6) {
             let share = lock(&self.rng).f64();
-            sleep(self.world.plan.timeout.mul_f64(share)).await;
+            // In two steps, so that a call is still unfinished after a freeze.
+            for _ in 0..2 {
+                sleep(self.world.plan.timeout.mul_f64(share / 2.0)).await;
+            }
         } else {
             self.work().await;
         }
