@@ -317,11 +317,11 @@ mod tests {
 
     #[test]
     fn only_a_broker_that_answers_at_once_is_held_to_a_few_megabytes() {
-        for (latency, requests) in [(Duration::ZERO, 3), (SECOND / 10, 20)] {
+        for (latency, requests) in [(Duration::ZERO, 4), (SECOND / 10, 20)] {
             let (mut window, now) = waiting();
             window.uplink.produce_answered(100, latency, false);
             while window.has_room() && window.in_flight.len() <= 20 {
-                send(&mut window, REQUEST_MAX, now);
+                send(&mut window, 512 << 10, now);
             }
             assert_eq!(window.in_flight.len() - 1, requests);
         }
