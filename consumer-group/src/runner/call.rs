@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use smallvec::SmallVec;
-use steady_kafka_client::internal::inherit_gate;
-use steady_kafka_client::internal::Stopwatch;
+use steady_kafka_client::internal::{Stopwatch, inherit_gate};
 use steady_kafka_client::{BoxFuture, Error, ErrorKind};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::task::JoinError;
