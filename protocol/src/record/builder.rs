@@ -1,5 +1,7 @@
 //! Writes records in format 2, straight into the body of their batch.
 
+use prefetch_index::prefetch_index;
+
 use super::NO_TIMESTAMP;
 use super::varint::{self, Packed};
 
@@ -7,6 +9,9 @@ use super::varint::{self, Packed};
 const RECORD_OVERHEAD: usize = 5 + 1 + 10 + 5 + 5 + 5 + 5;
 /// The most that a header's two lengths take.
 const HEADER_OVERHEAD: usize = 5 + 5;
+const CACHE_LINE: usize = 64;
+/// The processor follows a longer copy by itself.
+const PREFETCH_MAX: usize = 2048;
 
 /// What a batch's header has to say about its body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,6 +159,16 @@ impl BatchBuilder {
         for (name, value) in headers {
             varint::put_bytes(Some(name), out);
             varint::put_bytes(value, out);
+        }
+    }
+
+    /// Has the processor load the memory that the next `bytes` will fill. It does not foresee that
+    /// when records go to many batches in turn, and each copy would then wait for its memory.
+    #[inline(always)]
+    pub fn prefetch(&mut self, bytes: usize) {
+        let spare = &*self.body.spare_capacity_mut();
+        for line in 1..=bytes.min(PREFETCH_MAX) / CACHE_LINE + 2 {
+            prefetch_index(spare, line * CACHE_LINE - 1);
         }
     }
 

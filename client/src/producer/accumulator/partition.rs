@@ -147,7 +147,9 @@ impl PartitionBuffer {
         let placed = Placed(batch.result.clone(), index);
         let headers = record.headers.iter().copied();
         (batch.builder).push(timestamp, record.key, record.value, headers);
-        Some((placed, batch.builder.len() - before))
+        let added = batch.builder.len() - before;
+        batch.builder.prefetch(added);
+        Some((placed, added))
     }
 
     /// Notes the deadline of a record in the open batch, and returns whether it is the earliest there.
