@@ -215,9 +215,8 @@ where
             return begin().await;
         };
         // Boxed, so that a call without a limit has no room for a timer.
-        let mut stopwatch = Stopwatch::start();
-        let timed = Box::pin(stopwatch.timeout(limit, begin())).await;
-        timed.ok_or_else(|| {
+        let timed = Box::pin(async move { Stopwatch::start().timeout(limit, begin()).await });
+        timed.await.ok_or_else(|| {
             let message = format!("the handler did not finish within {limit:?}");
             HandlerError::new(FailureKind::TimedOut, message)
         })?
