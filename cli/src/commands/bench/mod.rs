@@ -4,6 +4,7 @@
 
 mod consume;
 mod load;
+mod pace;
 mod produce;
 
 use std::pin::pin;
@@ -114,9 +115,10 @@ impl Tally {
         let (records, bytes, seconds) =
             (self.records, self.bytes, self.began.elapsed().as_secs_f64());
         let mut members = format!(r#""records":{records},"bytes":{bytes},"seconds":{seconds:.6}"#);
-        self.latencies.sort_unstable();
-        for percent in [50, 99] {
-            if let Some(latency) = self.latencies.get(self.latencies.len() * percent / 100) {
+        let count = self.latencies.len();
+        if count > 0 {
+            for percent in [50, 99] {
+                let (_, latency, _) = self.latencies.select_nth_unstable(count * percent / 100);
                 members += &format!(r#","p{percent}_ms":{:.3}"#, latency.as_secs_f64() * 1e3);
             }
         }

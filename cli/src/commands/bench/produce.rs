@@ -3,15 +3,12 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::FutureExt;
-use futures::stream::{FuturesUnordered, StreamExt};
 use steady_kafka::Producer;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
 
 use super::load::Load;
+use super::pace::pace;
 use super::{Counts, Tally};
 use crate::commands::produce::{Codec, drain};
 use crate::connection::Connection;
@@ -82,7 +79,10 @@ impl Args {
         }
         let producer = builder.build()?;
         let sent = match (self.rate, self.tasks) {
-            (Some(rate), _) => stop.or(self.pace(&producer, &load, rate, &mut tally)).await,
+            (Some(rate), _) => {
+                stop.or(pace(&producer, &load, self.records, rate, &mut tally))
+                    .await
+            }
             (_, Some(tasks)) => self.share(&producer, load, tasks, &mut tally, stop).await,
             _ => stop.or(self.flood(&producer, &load, &mut tally)).await,
         };
@@ -134,47 +134,5 @@ impl Args {
             sent
         };
         tally.follow(&counts, work).await
-    }
-
-    async fn pace(
-        &self,
-        producer: &Producer,
-        load: &Load,
-        rate: NonZero<u32>,
-        tally: &mut Tally,
-    ) -> Result {
-        // Unordered, so that a slow partition adds nothing to the latency of another.
-        let (began, mut flying) = (Instant::now(), FuturesUnordered::new());
-        let mut timer = std::pin::pin!(sleep_until(began));
-        for (index, pair @ (_, value)) in (0..).zip(load.pairs(0..self.records)) {
-            let (due, mut sent) = (
-                began + Duration::from_secs(index) / rate.get(),
-                Instant::now(),
-            );
-            if due > sent {
-                timer.as_mut().reset(due);
-                loop {
-                    tokio::select! {
-                        biased;
-                        Some(latency) = flying.next() => tally.latencies.push(latency?),
-                        () = &mut timer => break,
-                    }
-                }
-                sent = Instant::now();
-            }
-            let receipt = producer.enqueue(load.record(pair)).await?;
-            flying.push(async move { receipt.await.map(|_| sent.elapsed()) });
-            tally.count(Some(value));
-            // A sender that is behind never reaches the timer.
-            while index % 256 == 0
-                && let Some(Some(latency)) = flying.next().now_or_never()
-            {
-                tally.latencies.push(latency?);
-            }
-        }
-        while let Some(latency) = flying.next().await {
-            tally.latencies.push(latency?);
-        }
-        Ok(())
     }
 }
