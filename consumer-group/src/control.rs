@@ -104,6 +104,8 @@ impl Control {
     /// Moves a partition. Its next record comes from `position`, which a group also commits.
     /// Acknowledgements of records that were delivered before no longer count.
     ///
+    /// An offset past the high watermark is a [gap](crate::OnGap), and is never committed.
+    ///
     /// # Errors
     ///
     /// [`ErrorKind::UnknownPartition`] if it does not hold that partition.

@@ -216,7 +216,7 @@ impl AssignedPartition {
         match self.position.phase() {
             // Even while paused or revoked, so that "the end" is the end of now, and is committed.
             Phase::Locating(_) if self.ownership != Ownership::Lost => FetchNeed::Offsets,
-            Phase::OutOfRange(_) if is_reading => FetchNeed::Offsets,
+            Phase::OutOfRange if is_reading => FetchNeed::Offsets,
             Phase::Reading if is_reading && self.queue.is_full() => FetchNeed::RecordsLater,
             Phase::Reading if is_reading => FetchNeed::Records,
             _ => FetchNeed::Nothing,
@@ -371,7 +371,7 @@ impl AssignedPartition {
     /// Starts again at `position`. Records that were delivered before no longer count.
     pub(crate) fn seek(&mut self, position: Position) {
         self.forget_records(self.finished_offset());
-        self.position.seek(position);
+        self.position.seek(position, self.committed.is_tracked());
     }
 
     /// Delivers everything from `offset` again. Records that were delivered before no longer count.

@@ -16,11 +16,11 @@ pub(crate) enum Phase {
     /// Waiting to be told where to begin.
     #[default]
     Unplaced,
-    /// The leader must say which offset this is.
+    /// The leader must say which offset this is, or that its log reaches this offset.
     Locating(Position),
     Reading,
     /// The leader has no such offset, and must say which offsets it has.
-    OutOfRange(Option<Box<ShortLog>>),
+    OutOfRange,
     /// Stuck until a seek.
     Halted {
         kind: ProblemKind,
@@ -30,7 +30,7 @@ pub(crate) enum Phase {
 }
 
 /// A leader's first word that its log ends below the position.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct ShortLog {
     pub(crate) end: i64,
     pub(crate) leader_epoch: LeaderEpoch,
@@ -66,6 +66,8 @@ struct Landmarks {
     unreadable_at: Option<i64>,
     /// The offset just past the last batch in or before which records were missing, or else 0.
     compacted_below: i64,
+    /// Set while the leader is being asked again whether its log really ends below the position.
+    short_log: Option<ShortLog>,
 }
 
 impl Empty for Landmarks {
@@ -74,6 +76,7 @@ impl Empty for Landmarks {
         limit: None,
         unreadable_at: None,
         compacted_below: 0,
+        short_log: None,
     };
 
     fn is_empty(&self) -> bool {
@@ -107,6 +110,14 @@ impl FetchPosition {
     #[inline]
     pub(crate) fn at(&self) -> Option<OffsetAndEpoch> {
         self.at
+    }
+
+    /// The position, or else the offset of a seek that the leader has yet to confirm.
+    pub(crate) fn wanted(&self) -> Option<OffsetAndEpoch> {
+        match self.phase {
+            Phase::Locating(Position::Offset(offset)) => Some(OffsetAndEpoch::at(offset)),
+            _ => self.at,
+        }
     }
 
     #[inline]
@@ -195,10 +206,15 @@ impl FetchPosition {
         self.generation = self.generation.wrapping_add(1);
     }
 
-    pub(super) fn seek(&mut self, position: Position) {
+    /// Starts again at `position`. If the position `will_be_committed`, an offset becomes the
+    /// position only once the log is known to reach it. Otherwise the group would skip whatever is
+    /// written below that offset later.
+    pub(super) fn seek(&mut self, position: Position, will_be_committed: bool) {
         if std::mem::take(&mut self.topic.is_obsolete) {
             (self.topic.id, self.end) = (TopicId::NONE, None);
         }
+        // In any other phase, the log may have become shorter since its end was reported.
+        let known_end = self.end.filter(|_| matches!(self.phase, Phase::Reading));
         let limit = self.limit();
         *self = Self {
             topic: self.topic,
@@ -208,7 +224,9 @@ impl FetchPosition {
             ..Self::default()
         };
         self.set_limit(limit);
-        if let Position::Offset(offset) = position {
+        if let Position::Offset(offset) = position
+            && (!will_be_committed || offset <= known_end.map_or(0, |end| end.high_watermark))
+        {
             self.place(OffsetAndEpoch::at(offset));
         }
     }
@@ -218,6 +236,7 @@ impl FetchPosition {
         self.follows_the_beginning |= matches!(self.phase, Phase::Locating(Position::Beginning));
         self.follows_a_batch &= self.at == Some(at);
         (self.phase, self.at) = (Phase::Reading, Some(at));
+        self.set_short_log(None);
         self.cancel_requests();
     }
 
@@ -238,11 +257,16 @@ impl FetchPosition {
     }
 
     pub(crate) fn handle_out_of_range(&mut self) {
-        self.phase = Phase::OutOfRange(None);
+        self.phase = Phase::OutOfRange;
+        self.set_short_log(None);
     }
 
-    pub(crate) fn handle_short_log(&mut self, short: ShortLog) {
-        self.phase = Phase::OutOfRange(Some(Box::new(short)));
+    pub(crate) fn short_log(&self) -> Option<ShortLog> {
+        self.landmarks.short_log
+    }
+
+    pub(crate) fn set_short_log(&mut self, short: Option<ShortLog>) {
+        self.landmarks.update(|it| it.short_log = short);
     }
 
     /// A fetch has reported the end of the log, if `end` is set. A position at the end gets no
@@ -264,11 +288,9 @@ impl FetchPosition {
         });
     }
 
-    /// Stops reading at `offset`, unless it has a stop already. Returns whether it had none.
-    pub(crate) fn stop_at(&mut self, offset: i64) -> bool {
-        let is_first = self.landmarks.stop_at.is_none();
+    /// Stops reading at `offset`, unless it has a stop already.
+    pub(crate) fn stop_at(&mut self, offset: i64) {
         self.landmarks.stop_at.get_or_insert(offset);
-        is_first
     }
 
     pub(crate) fn halt(&mut self, kind: ProblemKind, error: Error, now: Instant) {

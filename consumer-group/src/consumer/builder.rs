@@ -66,8 +66,11 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Shuts down once the group's offsets have reached the end that every partition of its topics
-    /// had when this member started.
+    /// Shuts down once the group's offsets have reached the high watermark that every partition of
+    /// its topics had when this member started.
+    ///
+    /// With `read_committed`, the member waits for the transactions that were open then, since they
+    /// hide every later record. Its health shows a long wait as `open_transaction`.
     pub fn stop_at_end(mut self) -> Self {
         self.group_options.stop_at_end = true;
         self

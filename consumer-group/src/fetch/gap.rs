@@ -3,7 +3,7 @@
 //! The range is always named: in an error, or in a warning if the caller chose to go on.
 
 use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Error, ErrorKind, ProblemKind, Remedy};
+use steady_kafka_client::{Error, ErrorKind, ProblemKind, Remedy, TopicPartition};
 use tokio::time::Instant;
 
 use crate::buffer::AssignedPartition;
@@ -22,9 +22,10 @@ pub(super) enum Gap {
 }
 
 pub(super) fn handle(assigned: &mut AssignedPartition, gap: Gap, on_gap: OnGap, now: Instant) {
-    let (Some(at), Some(undelivered)) = (assigned.position.at(), assigned.undelivered()) else {
+    let Some(at) = assigned.position.wanted() else {
         return;
     };
+    let undelivered = assigned.undelivered().unwrap_or(at);
     let partition = assigned.name().clone();
     let message = match gap {
         Gap::Diverged { from } if from >= undelivered.offset => {
@@ -75,13 +76,7 @@ pub(super) fn handle(assigned: &mut AssignedPartition, gap: Gap, on_gap: OnGap, 
             .with_partition(partition.topic(), partition.partition());
         return assigned.position.halt(ProblemKind::Gap, error, now);
     }
-    tracing::warn!(
-        target: "steady_kafka::consumer",
-        event = "gap_skipped",
-        topic = partition.topic(),
-        partition = partition.partition(),
-        "{message}. Going on, as asked",
-    );
+    warn_of_skipped_gap(&partition, &message);
     let resume = match gap {
         Gap::Deleted { beginning } => {
             return assigned.position.place(OffsetAndEpoch::at(beginning));
@@ -92,4 +87,15 @@ pub(super) fn handle(assigned: &mut AssignedPartition, gap: Gap, on_gap: OnGap, 
         Gap::BeyondEnd { .. } | Gap::Recreated => Position::Beginning,
     };
     assigned.seek(resume);
+}
+
+/// Logs the gap that `message` describes, for a caller that chose to skip gaps.
+pub(crate) fn warn_of_skipped_gap(partition: &TopicPartition, message: &str) {
+    tracing::warn!(
+        target: "steady_kafka::consumer",
+        event = "gap_skipped",
+        topic = partition.topic(),
+        partition = partition.partition(),
+        "{message}. Going on, as asked",
+    );
 }

@@ -18,7 +18,6 @@ use steady_kafka_protocol::{ErrorCode, LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
 use super::isolation::Aborted;
-use super::open_transaction::warn_if_hiding;
 use super::router::FetchRouter;
 use super::session::{FetchSession, FetchTicket};
 use crate::buffer::decoder::unreadable;
@@ -179,6 +178,11 @@ impl Ingest {
         {
             catch_up.handle_high_watermark(id, head.high_watermark);
         }
+        // The last stable offset is no end: an open transaction holds it below records that other
+        // producers have already committed.
+        if context.stop_at_end && head.high_watermark >= 0 {
+            buffer.update(id, |it| it.position.stop_at(head.high_watermark));
+        }
         if let Some(replica) = head.preferred_read_replica.filter(|&it| it != broker.id) {
             match router.view().brokers.contains_key(&replica) {
                 true => router.update(id, |it| it.handle_redirect(replica, now)),
@@ -197,15 +201,7 @@ impl Ingest {
         } else {
             asked.leader_epoch
         };
-        buffer.update(id, |partition| {
-            partition.position.handle_fetched_end(end, leader);
-            if let Some(end) = end.filter(|_| context.stop_at_end)
-                && partition.position.stop_at(end.visible)
-            {
-                let limit = partition.position.limit().unwrap_or(i64::MAX);
-                warn_if_hiding(&name, end.visible, end.high_watermark.min(limit));
-            }
-        });
+        buffer.update(id, |it| it.position.handle_fetched_end(end, leader));
         if asked.needs_end {
             router.update(id, |_| {});
         }

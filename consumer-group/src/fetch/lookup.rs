@@ -18,8 +18,11 @@ const DEPOSED_LEADER_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Question {
-    /// Where the log begins and ends, and where it reaches this time if one is given.
+    /// Where the log begins and ends for this consumer's isolation level, and where it reaches this
+    /// time if one is given.
     Bounds(Option<SystemTime>),
+    /// Where the log begins, and its high watermark. An offset behind an open transaction is valid.
+    ValidOffsets,
     /// Where this epoch ends in the leader's log.
     EndOf(LeaderEpoch),
 }
@@ -52,7 +55,8 @@ impl Question {
     ) -> Option<Self> {
         match *position.phase() {
             Phase::Locating(Position::Time(time)) => Some(Self::Bounds(Some(time))),
-            Phase::Locating(_) | Phase::OutOfRange(_) => Some(Self::Bounds(None)),
+            Phase::Locating(Position::Offset(_)) | Phase::OutOfRange => Some(Self::ValidOffsets),
+            Phase::Locating(_) => Some(Self::Bounds(None)),
             _ => {
                 let read = position.at()?.epoch;
                 (read != LeaderEpoch::NONE && unconfirmed? > read).then_some(Self::EndOf(read))
@@ -103,13 +107,10 @@ fn doubt_short_log(
     now: Instant,
 ) -> Result<Answer> {
     let position = &mut partition.position;
-    let (Answer::Bounds { end, .. }, Phase::OutOfRange(known), Some(at)) =
-        (&mut answer, position.phase(), position.at())
-    else {
+    let (Answer::Bounds { end, .. }, Some(at)) = (&mut answer, position.wanted()) else {
         return Ok(answer);
     };
-    let known = known.as_deref().copied();
-    let short = known.filter(|it| it.leader_epoch == leader_epoch);
+    let short = (position.short_log()).filter(|it| it.leader_epoch == leader_epoch);
     let short = short.unwrap_or(ShortLog {
         end: *end,
         leader_epoch,
@@ -121,7 +122,7 @@ fn doubt_short_log(
     if at.offset <= short.end || is_believed {
         return Ok(answer);
     }
-    position.handle_short_log(short);
+    position.set_short_log(Some(short));
     let name = partition.name();
     let message = format!(
         "the leader of {name} has no offset {}, and may have been replaced",
@@ -148,6 +149,7 @@ fn resolve(
             let offset = match wanted {
                 Position::Beginning => beginning,
                 Position::End => end,
+                Position::Offset(offset) if offset > end => return Err(Gap::BeyondEnd { end }),
                 Position::Offset(offset) => offset,
                 Position::BeforeEnd(count) => end.saturating_sub_unsigned(count).max(beginning),
                 Position::Time(_) => at_time.unwrap_or(end),

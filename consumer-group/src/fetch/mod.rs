@@ -13,14 +13,13 @@ mod ingest;
 mod isolation;
 mod lookup;
 mod offsets;
-mod open_transaction;
 mod router;
 mod session;
 mod state;
 
 pub(crate) use driver::{FetchStatus, Fetcher};
 pub(crate) use ends::log_ranges;
-pub(crate) use open_transaction::warn_if_hiding;
+pub(crate) use gap::warn_of_skipped_gap;
 
 use crate::position::OnGap;
 
@@ -28,7 +27,7 @@ use crate::position::OnGap;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct FetchPolicy {
     pub(crate) on_gap: OnGap,
-    /// Whether each partition ends where its log did when it was first fetched.
+    /// Whether each partition ends at the high watermark that its first fetch reports.
     pub(crate) stop_at_end: bool,
 }
 

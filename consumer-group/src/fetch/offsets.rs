@@ -42,12 +42,15 @@ async fn ask_at_once(
     lookups: &[Lookup],
     isolation: Isolation,
 ) -> Vec<Result<Answer>> {
-    let bound = |which| {
-        pick(lookups, move |it| {
-            matches!(it, Question::Bounds(_)).then_some(which)
-        })
-    };
-    let (beginnings, ends) = (bound(EARLIEST_TIMESTAMP), bound(LATEST_TIMESTAMP));
+    let beginnings = pick(lookups, |it| {
+        matches!(it, Question::Bounds(_) | Question::ValidOffsets).then_some(EARLIEST_TIMESTAMP)
+    });
+    let ends = pick(lookups, |it| {
+        matches!(it, Question::Bounds(_)).then_some(LATEST_TIMESTAMP)
+    });
+    let high_watermarks = pick(lookups, |it| {
+        matches!(it, Question::ValidOffsets).then_some(LATEST_TIMESTAMP)
+    });
     let times = pick(lookups, |question| {
         let Question::Bounds(Some(time)) = question else {
             return None;
@@ -59,14 +62,15 @@ async fn ask_at_once(
     });
     let epochs = pick(lookups, |question| match question {
         Question::EndOf(epoch) => Some(epoch),
-        Question::Bounds(_) => None,
+        Question::Bounds(_) | Question::ValidOffsets => None,
     });
     // The broker takes them in this order. So if no record is as late as a time, none was when
     // the end was read, and starting there skips nothing.
-    let (beginnings, ends, times, epochs) = tokio::join!(
+    let (beginnings, ends, high_watermarks, times, epochs) = tokio::join!(
         biased;
         list_offsets(connection, &beginnings, isolation),
         list_offsets(connection, &ends, isolation),
+        list_offsets(connection, &high_watermarks, Isolation::ReadUncommitted),
         list_offsets(connection, &times, isolation),
         epoch_ends(connection, &epochs),
     );
@@ -92,6 +96,11 @@ async fn ask_at_once(
                 beginning: of(&beginnings)?.ok_or_else(left_out)?,
                 end: of(&ends)?.ok_or_else(left_out)?,
                 at_time: time.map(|_| of(&times)).transpose()?.flatten(),
+            },
+            Question::ValidOffsets => Answer::Bounds {
+                beginning: of(&beginnings)?.ok_or_else(left_out)?,
+                end: of(&high_watermarks)?.ok_or_else(left_out)?,
+                at_time: None,
             },
         })
     };

@@ -15,14 +15,13 @@ use super::positions::{LastRecords, Limits, PositionInitializer, last_records};
 use super::stop_at_end::{EndReply, EndRequest, Logs, StopAtEnd};
 use super::subscription::Subscription;
 use crate::TopicPartition;
-use crate::fetch::{log_ranges, warn_if_hiding};
+use crate::fetch::log_ranges;
 use crate::settings::ConsumerSettings;
 use crate::stop_offsets::StopOffsets;
 use crate::support::Pending;
 
 pub(super) struct Lookups {
     cluster: Cluster,
-    isolation: Isolation,
     stop_offsets: StopOffsets,
     last_records: Pending<LastRecords>,
     end: Pending<EndReply>,
@@ -32,7 +31,6 @@ impl Lookups {
     pub(super) fn new(cluster: Cluster, settings: &ConsumerSettings) -> Self {
         Self {
             cluster,
-            isolation: settings.isolation,
             stop_offsets: settings.stop_offsets.clone(),
             last_records: Pending::default(),
             end: Pending::default(),
@@ -60,7 +58,7 @@ impl Lookups {
                 let mut partitions = subscription.partitions();
                 partitions.retain(|partition| !listed.contains(partition.topic()));
                 let (cluster, stops) = (self.cluster.clone(), self.stop_offsets.clone());
-                let logs = list_logs(cluster, partitions, self.isolation, stops);
+                let logs = list_logs(cluster, partitions, stops);
                 (self.end).start(async { logs.await.map_or(EndReply::Failed, EndReply::Logs) });
             }
             EndRequest::FetchOffsets(logs) => {
@@ -94,29 +92,16 @@ impl Lookups {
     }
 }
 
-/// The readable range of every one of `partitions`, or `None` if a leader does not answer.
+/// The log of every one of `partitions`, or `None` if a leader does not answer. A log ends at its
+/// high watermark, because an open transaction holds the last stable offset below committed records.
 async fn list_logs(
     cluster: Cluster,
     partitions: BTreeSet<TopicPartition>,
-    isolation: Isolation,
     stop_offsets: StopOffsets,
 ) -> Option<Logs> {
-    let cut = |mut logs: Logs| {
-        for (partition, log) in &mut logs {
-            log.end = log.end.min(stop_offsets.of(partition).unwrap_or(i64::MAX));
-        }
-        logs
-    };
-    // The high watermarks come first, so that records which arrive meanwhile do not look hidden.
-    let whole = cut(log_ranges(&cluster, partitions.iter(), Isolation::ReadUncommitted).await);
-    if isolation == Isolation::ReadUncommitted {
-        return (whole.len() == partitions.len()).then_some(whole);
+    let mut logs = log_ranges(&cluster, partitions.iter(), Isolation::ReadUncommitted).await;
+    for (partition, log) in &mut logs {
+        log.end = log.end.min(stop_offsets.of(partition).unwrap_or(i64::MAX));
     }
-    let logs = cut(log_ranges(&cluster, whole.keys(), isolation).await);
-    (logs.len() == partitions.len()).then(|| {
-        for ((partition, log), whole) in logs.iter().zip(whole.values()) {
-            warn_if_hiding(partition, log.end, whole.end);
-        }
-        logs
-    })
+    (logs.len() == partitions.len()).then_some(logs)
 }

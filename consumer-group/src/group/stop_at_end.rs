@@ -1,8 +1,8 @@
 //! For a consumer that stops at the end: whether its whole group has got there.
 //!
-//! The log ends of a topic are listed once, when the member starts or subscribes to it, so a busy
-//! topic has an end too. Only the group's committed offsets decide, and they are asked for only once
-//! this member has finished its own partitions.
+//! The high watermarks of a topic are listed once, when the member starts or subscribes to it, so a
+//! busy topic has an end too. Only the group's committed offsets decide, and they are asked for only
+//! once this member has finished its own partitions.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -236,9 +236,11 @@ impl ReaderBuilder {
         self
     }
 
-    /// Ends once each partition has been read as far as it reached when it was first fetched.
-    /// Reading committed records, that is as far as the first open transaction, and a warning
-    /// names the offsets that the transaction hides.
+    /// Ends once each partition has been read up to the high watermark of its first fetch.
+    ///
+    /// With `read_committed`, the reader waits for the transactions that were open then, since they
+    /// hide every later record. Receiving returns [`ErrorKind::Stalled`] if one stays open for the
+    /// stall timeout.
     pub fn stop_at_end(mut self) -> Self {
         self.stop_at_end = true;
         self

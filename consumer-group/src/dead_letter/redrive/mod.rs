@@ -30,7 +30,8 @@ use crate::Message;
 /// A copy has the dead letter's key, value and headers, but for the last set of `dead-letter.*`
 /// headers, and a new timestamp. It is stored in one transaction with the offsets of a group, so a
 /// run that is killed and repeated doubles nothing. A run ends where the topic did when it was
-/// opened, so a record that fails again waits for the next.
+/// opened, so a record that fails again waits for the next. It waits for the transactions that were
+/// open in the topic then.
 ///
 /// ```no_run
 /// # use steady_kafka_client::{Client, Result};

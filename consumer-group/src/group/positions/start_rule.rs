@@ -17,6 +17,7 @@ use super::history::GroupHistory;
 use super::known_offsets::KnownOffsets;
 use super::timestamps::{LOOKUP_TIMEOUT, LastRecord, LastRecords, Limits};
 use crate::buffer::StartAt;
+use crate::fetch::warn_of_skipped_gap;
 use crate::group::commit::FetchedOffsets;
 use crate::{OnGap, Position, Start, TopicPartition};
 
@@ -246,13 +247,7 @@ impl StartRule {
         if self.on_gap == OnGap::Stop {
             return Ok(StartDecision::Gap(why));
         }
-        tracing::warn!(
-            target: "steady_kafka::consumer",
-            event = "gap_skipped",
-            topic = partition.topic(),
-            partition = partition.partition(),
-            "{why}. Going on, as asked",
-        );
+        warn_of_skipped_gap(partition, &why);
         Ok(StartDecision::At(Position::Beginning))
     }
 

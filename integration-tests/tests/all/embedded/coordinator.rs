@@ -103,25 +103,3 @@ async fn a_shutdown_right_after_a_freeze_does_not_blame_the_coordinator() {
         "{error}"
     );
 }
-
-#[tokio::test(start_paused = true)]
-async fn stopping_at_the_end_lists_the_last_stable_offsets_only_if_they_matter() {
-    let mut lookups = Vec::new();
-    for isolation in ["read_uncommitted", "read_committed"] {
-        let cluster = cluster();
-        cluster.group("g").commit("t", 0, 0);
-        let client = cluster
-            .client_builder()
-            .property("isolation.level", isolation)
-            .unwrap()
-            .connect()
-            .await
-            .unwrap();
-        let builder = Consumer::builder(&client, "g", Start::Earliest).topic("t");
-        let mut consumer = builder.stop_at_end().join().await.unwrap();
-        take(&mut consumer, 1).await;
-        assert!(consumer.recv().await.unwrap().is_none());
-        lookups.push(count(&cluster, Api::LIST_OFFSETS));
-    }
-    assert!(lookups[0] < lookups[1], "{lookups:?}");
-}

@@ -75,14 +75,13 @@ async fn it_catches_up_behind_an_open_transaction_only_once_that_has_ended() {
         events(&mut uncommitted.open().await.unwrap()).await,
         "aborted hidden t0 all"
     );
-    assert_eq!(
-        events(&mut builder.clone().stop_at_end().open().await.unwrap()).await,
-        " end"
-    );
+    let mut stopping = builder.clone().stop_at_end().open().await.unwrap();
+    assert_eq!(events(&mut stopping).await, "");
     let mut reader = builder.clone().open().await.unwrap();
     assert_eq!(events(&mut reader).await, "");
     transaction.abort().await.unwrap();
     assert_eq!(events(&mut reader).await, "hidden t0 all");
+    assert_eq!(events(&mut stopping).await, "hidden t0 all end");
 
     // The log now ends with an aborted batch and its marker.
     let transaction = producer.begin().await.unwrap();

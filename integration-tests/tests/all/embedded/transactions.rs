@@ -8,6 +8,8 @@ use steady_kafka_integration_tests::soon;
 use steady_kafka_testkit::{Api, Fault, Release, TestCluster};
 use tokio::time::{sleep, timeout};
 
+use crate::consuming::text;
+
 pub const RELEASES: [Release; 3] = [Release::V0_11, Release::V2_8, Release::V4_4];
 const MINUTE: Duration = Duration::from_secs(60);
 const NOTHING: [&str; 0] = [];
@@ -297,19 +299,83 @@ async fn a_reader_behind_an_open_transaction_says_so_until_it_ends() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_group_that_stops_at_the_end_passes_markers_and_stops_before_an_open_transaction() {
-    let cluster = cluster(Release::V4_4);
-    let mut producer = start(&cluster, "x").await;
-    written(&mut producer, "a").await.commit().await.unwrap();
-    let _open = written(&mut producer, "open").await;
-    let client = cluster.client().await;
-    let builder = Consumer::builder(&client, "g", Start::Earliest).topic("t");
-    let (mut consumer, mut read) = (builder.stop_at_end().join().await.unwrap(), 0);
-    while let Some(delivery) = consumer.recv().await.unwrap() {
-        assert_eq!(delivery.value(), Some(&b"a"[..]));
-        delivery.ack();
-        read += 1;
+async fn a_group_that_stops_at_the_end_waits_only_for_transactions_that_were_open_at_its_start() {
+    for release in RELEASES {
+        let cluster = cluster(release);
+        let (mut early, mut late) = (start(&cluster, "x").await, start(&cluster, "y").await);
+        written(&mut early, "a").await.commit().await.unwrap();
+        let open = written(&mut early, "aborted").await;
+        cluster.partition("t", 0).append(["behind"]);
+        let client = cluster.client().await;
+        let builder = Consumer::builder(&client, "g", Start::Earliest).topic("t");
+        let (mut consumer, mut read) = (builder.stop_at_end().join().await.unwrap(), Vec::new());
+        let reading = async {
+            while let Some(delivery) = consumer.recv().await.unwrap() {
+                read.push(text(&delivery));
+                delivery.ack();
+            }
+        };
+        let ending = async {
+            sleep(MINUTE / 3).await;
+            let still_open = written(&mut late, "late").await;
+            open.abort().await.unwrap();
+            still_open
+        };
+        let ((), still_open) = tokio::join!(reading, ending);
+        read.sort();
+        assert_eq!(read, ["a", "a", "behind"]);
+        assert_eq!(cluster.group("g").committed("t"), [Some(4), Some(3)]);
+        still_open.commit().await.unwrap();
     }
-    assert_eq!(read, 2);
-    assert_eq!(cluster.group("g").committed("t"), [Some(2), Some(2)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_stops_at_the_end_stalls_behind_a_transaction_that_stays_open() {
+    let cluster = cluster(Release::V4_4);
+    let client = cluster.client().await;
+    let builder = Producer::builder(&client).transaction_timeout(MINUTE * 10);
+    let mut producer = builder.transactional("x").await.unwrap();
+    let open = producer.begin().await.unwrap();
+    let record = Record::to("t").partition(0).value("open");
+    open.send(record).await.unwrap();
+    let builder = Reader::builder(&client).topic("t");
+    let before_it = builder
+        .clone()
+        .stop_before([(TopicPartition::new("t", 0), 0)]);
+    let mut before_it = before_it.open().await.unwrap();
+    assert!(before_it.recv().await.unwrap().is_none());
+
+    let mut reader = builder.stop_at_end().open().await.unwrap();
+    let error = reader.recv().await.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.partition()),
+        (ErrorKind::Stalled, Some(0))
+    );
+    open.commit().await.unwrap();
+    assert_eq!(text(&reader.recv().await.unwrap().unwrap()), "open");
+    assert!(reader.recv().await.unwrap().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pipe_that_stops_at_the_end_outlasts_the_transaction_of_a_crashed_predecessor() {
+    // A pipe fences a predecessor with its own id. The coordinator times any other out.
+    for predecessor in ["pipe", "other"] {
+        let cluster = cluster(Release::V4_4);
+        let client = cluster.client().await;
+        let builder = Producer::builder(&client).transaction_timeout(MINUTE / 2);
+        let mut crashed = builder.transactional(predecessor).await.unwrap();
+        let _open = written(&mut crashed, "aborted").await;
+        cluster.partition("t", 0).append(["behind"]);
+        cluster.topic("out").create(1);
+        let input = Consumer::builder(&client, "g", Start::Earliest).topic("t");
+        let mut pipe = Pipe::new(input.stop_at_end(), "pipe").await.unwrap();
+        while let Some(mut transaction) = pipe.begin().await.unwrap() {
+            while let Some(message) = transaction.next().await.unwrap() {
+                transaction.enqueue(message.to_record("out")).await.unwrap();
+            }
+            transaction.commit().await.unwrap();
+        }
+        let copies = cluster.topic("out").committed_records();
+        assert!(copies.iter().map(|it| it.text()).eq(["behind"]));
+    }
 }

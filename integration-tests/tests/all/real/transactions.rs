@@ -136,6 +136,41 @@ async fn offsets_are_refused_unless_they_can_be_fenced(kafka: &Cluster) {
     .await;
 }
 
+async fn the_log_ends_at_the_high_watermark_behind_an_open_transaction(kafka: &Cluster) {
+    let topic = kafka.fresh_topic("ends", 1).await;
+    let (client, mut producer) = (connect(kafka, "ends").await, start(kafka, "ends").await);
+    kafka.kcat().produce(&topic, ["before"]).await;
+    let open = written(&mut producer, &topic, "open").await;
+    kafka.kcat().produce(&topic, ["behind"]).await;
+    let member = |group: &str| Consumer::builder(&client, group, Start::Earliest).topic(&topic);
+    let consuming = async {
+        let mut consumer = member("ending").stop_at_end().join().await.unwrap();
+        let mut offsets = Vec::new();
+        while let Some(delivery) = in_time("a record", consumer.recv()).await.unwrap() {
+            offsets.push(delivery.offset());
+            delivery.ack();
+        }
+        offsets
+    };
+    let seeking = async {
+        let mut consumer = member("seeking").join().await.unwrap();
+        let (control, at) = (consumer.control(), TopicPartition::new(&topic, 0));
+        drop(in_time("a record", consumer.recv()).await.unwrap());
+        control.seek(&at, 4).unwrap();
+        let error = in_time("the gap", consumer.recv()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Gap);
+        control.commit().await.unwrap();
+        assert_eq!(kafka.committed("seeking", &topic).await, [Some(0)]);
+        control.seek(&at, 3).unwrap();
+        consumer.close(PATIENCE).await.unwrap();
+        assert_eq!(kafka.committed("seeking", &topic).await, [Some(3)]);
+        open.commit().await.unwrap();
+    };
+    let (read, consumed, ()) = tokio::join!(read(&client, &topic, 0), consuming, seeking);
+    assert!(read.iter().map(|(offset, _)| *offset).eq(0..3), "{read:?}");
+    assert_eq!(consumed, [0, 1, 2]);
+}
+
 async fn read(client: &Client, topic: &str, from: i64) -> Vec<(i64, String)> {
     let builder = Reader::builder(client).partition_from(topic, 0, Position::Offset(from));
     let (mut reader, mut seen) = (builder.stop_at_end().open().await.unwrap(), Vec::new());
@@ -404,6 +439,7 @@ async fn stories(version: Version, brokers: i32) {
         a_successor_fences(kafka),
         offsets_are_refused_unless_they_can_be_fenced(kafka),
         interleaved_and_compacted_logs_read_right(kafka),
+        the_log_ends_at_the_high_watermark_behind_an_open_transaction(kafka),
     );
     late_requests_harm_no_later_transaction(kafka).await;
     // In transaction version 2 the abort itself raises the epoch (KIP-890).

@@ -278,6 +278,41 @@ async fn a_start_past_the_end_of_the_log_is_a_gap_and_is_never_committed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_seek_past_the_end_of_the_log_is_a_gap_and_is_never_committed() {
+    let at = steady_kafka::TopicPartition::new("t", 0);
+    for release in [Release::V0_9, Release::V4_4] {
+        let cluster = cluster(release, 1);
+        cluster.partition("t", 0).append(["a", "b"]);
+        let member = member(&cluster, Start::Earliest).await;
+        let mut consumer = member.clone().join().await.unwrap();
+        drain(&mut consumer).await;
+        let control = consumer.control();
+        control.pause(&at);
+        control.seek(&at, 3).unwrap();
+        control.commit().await.unwrap();
+        assert_eq!(cluster.group("g").committed("t"), [Some(2)]);
+        control.resume(&at);
+        assert_eq!(consumer.recv().await.unwrap_err().kind(), ErrorKind::Gap);
+
+        // The revocation waits for the check, and commits only the offset that the log reaches.
+        control.seek(&at, 1).unwrap();
+        consumer.close(DEADLINE).await.unwrap();
+        assert_eq!(cluster.group("g").committed("t"), [Some(1)]);
+        let mut consumer = member.clone().join().await.unwrap();
+        drain(&mut consumer).await;
+        consumer.control().seek(&at, 3).unwrap();
+        consumer.close(DEADLINE).await.unwrap();
+        assert_eq!(cluster.group("g").committed("t"), [Some(2)]);
+
+        let skipping = member.on_gap(OnGap::SkipToEarliest);
+        let mut consumer = skipping.join().await.unwrap();
+        drain(&mut consumer).await;
+        consumer.control().seek(&at, 3).unwrap();
+        assert_eq!(drain(&mut consumer).await.0, ["a", "b"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_group_of_the_first_release_resumes_and_reads_an_added_partition_whole() {
     for release in RELEASES {
         for start in [Start::Latest, Start::Committed] {
