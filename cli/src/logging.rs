@@ -8,7 +8,6 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
-use crate::open_transactions::Hidden;
 use crate::stderr;
 
 /// Starts logging. `verbosity` is the number of `-v` flags.
@@ -41,10 +40,6 @@ impl Subscriber for Logger {
     }
 
     fn event(&self, event: &Event<'_>) {
-        // The command acts on this one, and says itself what it does.
-        if Hidden::note(event) {
-            return;
-        }
         let (mut message, mut fields) = (String::new(), String::new());
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let _ = match field.name() {

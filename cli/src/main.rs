@@ -16,7 +16,6 @@ mod lag;
 mod largest;
 mod lines;
 mod logging;
-mod open_transactions;
 mod partitions;
 mod position;
 mod profile;

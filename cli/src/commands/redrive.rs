@@ -8,7 +8,6 @@ use steady_kafka::{Redrive, RedriveSummary};
 use super::admin::listing::{Listing, row};
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
-use crate::open_transactions::Hidden;
 use crate::signal::Stop;
 use crate::stderr;
 
@@ -67,8 +66,7 @@ impl Args {
         let ended = stop.or_expired(redrive.run_until(stop.requested())).await;
         let summary = redrive.summary();
         let ended = match ended {
-            // A second run would also send the records that have failed again since the first.
-            Some(Ok(true)) => Hidden::take().refuse(),
+            Some(Ok(true)) => Ok(()),
             Some(Ok(false)) => Err(self.cut_short(summary.sent(), stop)),
             Some(Err(error)) => Err(error.into()),
             None => Err(Failure::unknown(

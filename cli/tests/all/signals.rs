@@ -151,19 +151,23 @@ async fn the_end_waits_for_what_an_open_transaction_hides() {
         format!("copy -G {out} --to {out} --transactional-id {out}"),
         format!("copy -G {other} --to {far} --transactional-id {other} {elsewhere}"),
     ];
-    let hides = format!("to 2 of {topic} partition 0");
-    let mut waiting = ways.map(|way| start(format!("{way} -t {topic} -e")));
-    for run in &mut waiting {
-        assert!(run.says("Waiting up to").await.contains(&hides));
-    }
+    let waiting = ways.map(|way| start(format!("{way} -t {topic} -e")));
+    soon("the records before the transaction", async || {
+        kafka.committed(&group, &topic).await == [Some(1)]
+            && kafka.end_offsets(&out).await != [0]
+            && kafka.end_offsets(&far).await != [0]
+    })
+    .await;
 
     let impatient = [
-        format!("consume -t {topic} -e --transaction-wait 200ms"),
-        format!("consume -t {topic} -o 1..3 --transaction-wait 0s"),
-        format!("redrive -t {topic} -G {topic} --skip-invalid"),
+        "consume -e".into(),
+        "consume -o 1..3".into(),
+        format!("redrive -G {topic} --skip-invalid"),
     ];
-    for ended in join_all(impatient.map(|words| start(words).end())).await {
-        ended.expect(1, &format!("hides offsets 1 {hides}, which were not read"));
+    let impatient =
+        impatient.map(|way| start(format!("{way} -t {topic} -X stall.timeout.ms=2000")));
+    for ended in join_all(impatient.map(Run::end)).await {
+        ended.expect(1, "waits at offset 1 for a transaction that is still open");
     }
     for enough in ["-e -c 1", "-o ..1"] {
         let ended = start(format!("consume -t {topic} {enough}")).end().await;

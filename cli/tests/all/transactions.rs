@@ -59,6 +59,23 @@ async fn a_copy_stops_at_a_record_that_the_target_would_delete_at_once() {
 }
 
 #[tokio::test]
+async fn a_copy_refuses_a_target_that_keeps_less_than_its_source() {
+    for (name, value) in [("cleanup.policy", "compact"), ("retention.bytes", "100000")] {
+        let cluster = cluster(1);
+        cluster.topic("out").create(1);
+        cluster.topic("out").set_config(name, value);
+        let record = TestRecord::new("v").with_key("k");
+        cluster.partition("t", 0).append([record]);
+        let copy = "copy -G g --to out --transactional-id x -e";
+        on(&cluster, copy).end().await.expect(2, "--allow-expiry");
+        assert_eq!(committed(&cluster, "out"), "");
+        let allowed = on(&cluster, &format!("{copy} --allow-expiry")).end().await;
+        allowed.expect(0, name);
+        assert_eq!(committed(&cluster, "out"), "v\n");
+    }
+}
+
+#[tokio::test]
 async fn a_copy_keeps_all_of_a_record_and_a_signal_ends_it_cleanly() {
     let cluster = cluster(1);
     cluster.topic("out").create(1);

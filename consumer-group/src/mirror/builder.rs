@@ -57,7 +57,8 @@ impl MirrorBuilder {
         }
     }
 
-    /// Whether it ends once each partition is copied as far as it reached at the start.
+    /// Whether it ends once each partition is copied up to the high watermark that it had at the
+    /// start. The mirror then waits for the source's transactions that were open at the start.
     pub fn stop_at_end(mut self, stops: bool) -> Self {
         self.stops_at_end = stops;
         self
@@ -124,7 +125,7 @@ impl MirrorBuilder {
         let mut store = Store::new(&target.client, &target.topic, &self.group, id);
         // A mistake is found before it stops a mirror that is running.
         self.start(&store, false).await?;
-        let retention = RetentionCheck::for_mirror(
+        let retention = RetentionCheck::open(
             (&source.client, &source.topic),
             (&target.client, &target.topic),
             self.allows_expiry,

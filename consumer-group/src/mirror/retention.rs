@@ -8,6 +8,8 @@ use steady_kafka_client::{Client, Error, ErrorKind, Remedy, Result};
 use super::endpoint::Endpoint;
 use crate::message::Message;
 
+const ALLOW_EXPIRY: &str = "use a mirror's allow_expiry or RetentionCheck::allowing_expiry";
+
 /// What one topic does to its records. `None` is no limit.
 #[derive(Debug, Default)]
 struct Policy {
@@ -67,8 +69,22 @@ pub struct RetentionCheck {
 }
 
 impl RetentionCheck {
-    /// Reads the settings of `source` and `target`, each a client and a topic. It warns if it may
-    /// not read the target's, and if that is compacted or limited in size where the source is not.
+    /// Reads the settings of `source` and `target`, each a client and a topic.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] if the target is compacted or limited in size where the source is not,
+    /// or if its settings may not be read. Also a target that stays missing, or does not answer.
+    ///
+    /// # Cancellation
+    ///
+    /// It changes nothing.
+    pub async fn new(source: (&Client, &str), target: (&Client, &str)) -> Result<Self> {
+        Self::open(source, target, false).await
+    }
+
+    /// As [`new`](Self::new), but it only warns of a target that may delete what the source would
+    /// keep, and of the first record that the target would delete at once.
     ///
     /// # Errors
     ///
@@ -77,29 +93,28 @@ impl RetentionCheck {
     /// # Cancellation
     ///
     /// It changes nothing.
-    pub async fn new(source: (&Client, &str), target: (&Client, &str)) -> Result<Self> {
-        let (check, hazards) = Self::read(source, target).await?;
-        hazards.iter().for_each(|it| warn(format_args!("{it}")));
-        Ok(check)
+    pub async fn allowing_expiry(source: (&Client, &str), target: (&Client, &str)) -> Result<Self> {
+        Self::open(source, target, true).await
     }
 
-    /// The check for a mirror, whose source is about to be given up. Unless it `allows_expiry`, what
-    /// [`new`](Self::new) warns of is an error.
-    pub(super) async fn for_mirror(
+    pub(super) async fn open(
         source: (&Client, &str),
         target: (&Client, &str),
         allows_expiry: bool,
     ) -> Result<Self> {
         let (check, hazards) = Self::read(source, target).await?;
         if !(allows_expiry || hazards.is_empty()) {
-            let advice = "Change that, or call allow_expiry";
+            let advice = format!("Change that, or {ALLOW_EXPIRY}");
             let error = Error::new(ErrorKind::Config, hazards.join(". Also, "));
             return Err(error
                 .with_remedy(Remedy::AllowExpiry, advice)
                 .with_topic(target.1));
         }
         hazards.iter().for_each(|it| warn(format_args!("{it}")));
-        Ok(check.allow_expiry(allows_expiry))
+        Ok(Self {
+            allows_expiry,
+            ..check
+        })
     }
 
     /// Also returns the ways in which the target may lose copies that no single record would show.
@@ -146,13 +161,6 @@ impl RetentionCheck {
         Ok((check, hazards))
     }
 
-    /// Whether a record that the target would delete passes, with a warning of the first.
-    #[must_use]
-    pub fn allow_expiry(mut self, allows: bool) -> Self {
-        self.allows_expiry = allows;
-        self
-    }
-
     /// Whether a record passes although the target has `message.timestamp.type=LogAppendTime`.
     #[must_use]
     pub fn allow_restamping(mut self, allows: bool) -> Self {
@@ -171,7 +179,7 @@ impl RetentionCheck {
             return Ok(());
         };
         let place = || format!("{} offset {}", message.batch.partition, message.offset());
-        let refuse = |why: String, remedy, advice| {
+        let refuse = |why: String, remedy, advice: &str| {
             let error = Error::new(ErrorKind::Config, why).with_remedy(remedy, advice);
             Err(error.with_partition(message.topic(), message.partition()))
         };
@@ -199,8 +207,8 @@ impl RetentionCheck {
         // A log keeps expired records until their whole segment has expired, so most sources have some.
         if !self.allows_expiry && self.source.millis.is_none_or(|own| age <= own) {
             let why = format!("{} was not copied: {}", place(), why());
-            let advice = "Raise the target's retention.ms, or call allow_expiry";
-            return refuse(why, Remedy::AllowExpiry, advice);
+            let advice = format!("Raise the target's retention.ms, or {ALLOW_EXPIRY}");
+            return refuse(why, Remedy::AllowExpiry, &advice);
         }
         if !std::mem::replace(&mut self.has_warned, true) {
             let (place, why) = (place(), why());

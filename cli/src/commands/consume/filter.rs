@@ -7,7 +7,7 @@ use steady_kafka::MessageRef;
 use steady_kafka::doctor::KeyRule;
 
 /// By default it admits every record.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Filter {
     pub key: Option<Box<[u8]>>,
     pub timestamps: Option<Range<i64>>,

@@ -8,7 +8,6 @@ use super::key;
 use super::pattern::{self, Pattern};
 use super::span::Span;
 use crate::exit::{Failure, Result};
-use crate::open_transactions::Hidden;
 use crate::position::{Offsets, Place};
 use crate::time_search;
 
@@ -133,22 +132,6 @@ impl Input {
             self.stops = self.span.stops(client, &partitions).await?;
         }
         Ok(())
-    }
-
-    /// Leaves a reader only the offsets that were `hidden` from it, and those only from its start on.
-    pub fn keep_only(&mut self, hidden: &mut Hidden) {
-        let common = match self.span.start() {
-            Place::Offset(offset) => offset,
-            _ => 0,
-        };
-        hidden.0.retain(|at, offsets| {
-            offsets.start = (offsets.start).max(self.starts.get(at).copied().unwrap_or(common));
-            !offsets.is_empty()
-        });
-        let each = hidden.0.iter();
-        self.starts = Offsets::from_iter(each.clone().map(|(at, it)| (at.clone(), it.start)));
-        self.stops = Offsets::from_iter(each.map(|(at, it)| (at.clone(), it.end)));
-        self.topics.clear();
     }
 
     pub async fn open(&self, client: &Client) -> Result<Reader> {

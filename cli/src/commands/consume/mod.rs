@@ -34,14 +34,13 @@ use steady_kafka::{Client, Role, Runner};
 
 use self::decode::Decoder;
 use self::filter::Filter;
-use self::goal::{Ending, Goal};
+use self::goal::Goal;
 use self::input::Input;
 use self::pattern::Pattern;
 use self::source::Source;
 use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::gap::Gap;
-use crate::open_transactions::{Hidden, TransactionWait};
 use crate::position::Offsets;
 use crate::signal::Stop;
 
@@ -107,9 +106,6 @@ pub struct Args {
     on_gap: Gap,
 
     #[command(flatten)]
-    wait: TransactionWait,
-
-    #[command(flatten)]
     span: span::Args,
 
     #[command(flatten)]
@@ -136,40 +132,24 @@ impl Args {
         let goal = Goal {
             count: self.count,
             at_end: input.stops_at_end,
-            earlier: 0,
         };
         let connecting = stop.or(self.connect(&mut input, &mut filter)).await;
         let Some(client) = connecting.transpose()? else {
             return goal.stopped_after(0, stop);
         };
-        let job = |decoder, goal| Job {
+        let job = Job {
             args: &self,
             client: &client,
-            filter: filter.clone(),
+            filter,
             decoder,
             goal,
             stop,
         };
-        // Only what the job itself finds hidden counts, and not what a search before it did.
-        Hidden::take();
-        let Ending::AtEnd(earlier) = job(decoder, goal).run(&input).await? else {
-            return Ok(());
-        };
-        let mut hidden = Hidden::take();
-        // A group goes on from its offsets.
-        if self.group.is_none() {
-            input.keep_only(&mut hidden);
+        match &self.group {
+            None => job.read(&input).await,
+            Some(group) if self.share => share::run(job, &input, group).await,
+            Some(group) => job.consume(&input, group).await,
         }
-        if hidden.is_empty() {
-            return Ok(());
-        }
-        let goal = Goal { earlier, ..goal };
-        let waiting = stop.or(self.wait.for_end_of(&hidden, &client)).await;
-        if waiting.transpose()?.is_none() {
-            return goal.stopped_after(0, stop);
-        }
-        let decoder = self.decode.decoder(&self.connection)?;
-        job(decoder, goal).run(&input).await.map(drop)
     }
 
     /// Finds the mistakes that need no broker.
@@ -241,19 +221,9 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    async fn run(self, input: &Input) -> Result<Ending> {
-        match &self.args.group {
-            None => self.read(input).await,
-            Some(group) if self.args.share => {
-                (share::run(self, input, group).await).map(|()| Ending::Enough)
-            }
-            Some(group) => self.consume(input, group).await,
-        }
-    }
-
-    async fn read(self, input: &Input) -> Result<Ending> {
+    async fn read(self, input: &Input) -> Result {
         let Some(mut reader) = self.stop.or(input.open(self.client)).await.transpose()? else {
-            return (self.goal.stopped_after(0, self.stop)).map(|()| Ending::Enough);
+            return self.goal.stopped_after(0, self.stop);
         };
         match &self.args.exec.exec {
             Some(text) => self.execute(text, Runner::from_reader(reader)).await,
@@ -261,24 +231,24 @@ impl Job<'_> {
         }
     }
 
-    async fn consume(self, input: &Input, group: &str) -> Result<Ending> {
+    async fn consume(self, input: &Input, group: &str) -> Result {
         let (exec, client, goal, stop) = (&self.args.exec, self.client, self.goal, self.stop);
         let Some(mut consumer) = stop.or(input.join(client, group)).await.transpose()? else {
-            return goal.stopped_after(0, stop).map(|()| Ending::Enough);
+            return goal.stopped_after(0, stop);
         };
         if let Some(text) = &exec.exec {
-            let ending = self.execute(text, Runner::new(consumer)).await?;
+            self.execute(text, Runner::new(consumer)).await?;
             if !goal.is_endless() {
                 (stop.or(retries_left::warn(client, group, exec.retry_topics()))).await;
             }
-            return Ok(ending);
+            return Ok(());
         }
         let printed = self.print(&mut consumer).await;
         let closed = consumer.close(stop.grace()).await;
-        Failure::gravest(printed.clone().map(drop), closed.map_err(Failure::from)).and(printed)
+        Failure::gravest(printed, closed.map_err(Failure::from))
     }
 
-    async fn print(&self, source: &mut impl Source) -> Result<Ending> {
+    async fn print(&self, source: &mut impl Source) -> Result {
         let (style, view) = (
             self.args.style.style(self.client),
             (&self.filter, &self.decoder),
@@ -298,13 +268,13 @@ impl Job<'_> {
     }
 
     #[cfg(unix)]
-    async fn execute(self, text: &OsStr, runner: Runner) -> Result<Ending> {
+    async fn execute(self, text: &OsStr, runner: Runner) -> Result {
         let (exec, goal, stop) = (&self.args.exec, self.goal, self.stop);
         runner_exec::run(runner, self.script(text), exec, goal, stop).await
     }
 
     #[cfg(not(unix))]
-    async fn execute(self, _: &OsStr, _: Runner) -> Result<Ending> {
+    async fn execute(self, _: &OsStr, _: Runner) -> Result {
         Err(exec::needs_unix())
     }
 }

@@ -10,7 +10,7 @@ use steady_kafka::{Error, MessageRef};
 
 use super::decode::{Decoder, Undecoded};
 use super::filter::Filter;
-use super::goal::{Ending, Goal};
+use super::goal::Goal;
 use super::outage::Wait;
 use super::shown::Shown;
 use super::source::Source;
@@ -30,7 +30,7 @@ const MAX_UNFLUSHED: usize = 1000;
 const DECODE_AGAIN: Duration = Duration::from_millis(500);
 
 /// A step that may end the printing, with the command's result.
-type Step<T = ()> = Result<T, Result<Ending>>;
+type Step<T = ()> = Result<T, Result>;
 
 /// Prints until the source ends or fails, `goal` is reached, the pipe closes or a signal comes.
 pub async fn print<S: Source>(
@@ -39,7 +39,7 @@ pub async fn print<S: Source>(
     (filter, decoder): (&Filter, &Decoder),
     goal: Goal,
     stop: &Stop,
-) -> Result<Ending> {
+) -> Result {
     let mut printer = Printer::<S> {
         style,
         filter,
@@ -90,7 +90,7 @@ impl<S: Source> Printer<'_, S> {
             None => {
                 self.flush().await?;
                 let next = self.stop.or(source.next()).await;
-                next.ok_or_else(|| self.stopped())?
+                next.ok_or_else(|| self.goal.stopped_after(self.printed, self.stop))?
             }
         };
         match next {
@@ -102,8 +102,7 @@ impl<S: Source> Printer<'_, S> {
             }
             ended => {
                 self.flush().await?;
-                let ended = ended.map(|_| Ending::AtEnd(self.printed));
-                Err(ended.map_err(Failure::from))
+                Err(ended.map(drop).map_err(Failure::from))
             }
         }
     }
@@ -178,13 +177,9 @@ impl<S: Source> Printer<'_, S> {
 
     fn end_if_done(&self) -> Step {
         match self.printed == self.goal.limit() || self.stop.is_requested() {
-            true => Err(self.stopped()),
+            true => Err(self.goal.stopped_after(self.printed, self.stop)),
             false => Ok(()),
         }
-    }
-
-    fn stopped(&self) -> Result<Ending> {
-        (self.goal.stopped_after(self.printed, self.stop)).map(|()| Ending::Enough)
     }
 
     async fn flush_through(&mut self, run: &S::Run, last: Option<MessageRef<'_>>) -> Step {
@@ -209,7 +204,7 @@ impl<S: Source> Printer<'_, S> {
             )),
         };
         if !matches!(flushed, Ok(Flushed::All)) {
-            return Err(flushed.map(|_| Ending::Enough));
+            return Err(flushed.map(drop));
         }
         self.unflushed.drain(..).for_each(S::acknowledge);
         self.progress.set(self.printed);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use steady_kafka::{Control, HandlerError, Message, ProblemKind, Runner};
 
 use super::exec::Args;
-use super::goal::{Ending, Goal};
+use super::goal::Goal;
 use super::outage::Wait;
 use super::script::{Script, is_stdout_closed};
 use crate::exit::{Failure, Result};
@@ -18,13 +18,7 @@ const HASTE: Duration = Duration::from_secs(1);
 const HEALTH_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Runs the command on each record or batch, until `goal` is reached or a signal comes.
-pub async fn run(
-    runner: Runner,
-    script: Script,
-    args: &Args,
-    goal: Goal,
-    stop: &Stop,
-) -> Result<Ending> {
+pub async fn run(runner: Runner, script: Script, args: &Args, goal: Goal, stop: &Stop) -> Result {
     let runner = args.configure(runner).stop_after(goal.limit());
     let control = runner.control();
     let handler = Arc::new(Handler {
@@ -50,19 +44,16 @@ pub async fn run(
     let result = result.map_err(Failure::from);
     let fatal = handler.fatal.get().cloned();
     Failure::gravest(fatal.map_or(Ok(()), Err), result)?;
-    let done = control.metrics().records_acknowledged();
-    if stop.is_requested() {
-        goal.stopped_after(done, stop).map(|()| Ending::Enough)
-    } else if done >= goal.limit() || is_stdout_closed() {
-        Ok(Ending::Enough)
-    } else {
-        Ok(Ending::AtEnd(done))
+    match stop.is_requested() {
+        true => goal.stopped_after(control.metrics().records_acknowledged(), stop),
+        false => Ok(()),
     }
 }
 
 async fn report_outages(control: &Control) -> Infallible {
     use ProblemKind::{
-        BrokerUnreachable, DependencyUnavailable, NoCoordinator, NoLeader, PartitionFailing,
+        BrokerUnreachable, DependencyUnavailable, NoCoordinator, NoLeader, OpenTransaction,
+        PartitionFailing,
     };
     let mut wait = Wait::default();
     loop {
@@ -73,6 +64,7 @@ async fn report_outages(control: &Control) -> Infallible {
                 Some(("Kafka", it.cause()))
             }
             DependencyUnavailable => Some(("what is unavailable", it.cause())),
+            OpenTransaction => Some(("a transaction to end", it.cause())),
             _ => None,
         });
         match outage {

@@ -16,7 +16,6 @@ use crate::connection::Connection;
 use crate::exit::{Failure, Result};
 use crate::gap::Gap;
 use crate::largest::Largest;
-use crate::open_transactions::{Hidden, TransactionWait};
 use crate::partitions::Placement;
 use crate::signal::Stop;
 use crate::split_keys::{Copied, CopySource};
@@ -70,9 +69,6 @@ pub struct Args {
     allow_unfenced_offsets: bool,
 
     #[command(flatten)]
-    wait: TransactionWait,
-
-    #[command(flatten)]
     connection: Connection,
 
     #[command(flatten)]
@@ -81,29 +77,15 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, stop: &Stop) -> Result {
-        let copied = &Cell::new(0);
-        let (source, hidden) = (self.copy_once(copied, stop).await?, Hidden::take());
-        let Some(source) = source.filter(|_| !hidden.is_empty()) else {
-            return Ok(());
+        let Some((mut copier, mut route)) = stop.or(Box::pin(self.open())).await.transpose()?
+        else {
+            return self.stopped_after(0, stop);
         };
-        let waiting = stop.or(self.wait.for_end_of(&hidden, &source)).await;
-        match waiting.transpose()? {
-            Some(()) => self.copy_once(copied, stop).await.map(drop),
-            None => self.stopped_after(copied.get(), stop),
-        }
-    }
-
-    /// Copies until the end or a signal, and gives the source's client if it has connected.
-    async fn copy_once(&self, copied: &Cell<u64>, stop: &Stop) -> Result<Option<Client>> {
-        let opened = stop.or(Box::pin(self.open())).await.transpose()?;
-        let Some((mut copier, mut route, source)) = opened else {
-            return self.stopped_after(copied.get(), stop).map(|()| None);
-        };
-        let control = copier.control();
+        let (control, copied) = (copier.control(), Cell::new(0));
         let progress = Progress::start("copied", false);
         // Within one cluster the place is a group's offsets, whose lag any tool shows.
         let shows_lag = self.target.is_given();
-        let show_lag = standing::show(&control, copied, &progress, !self.exit_at_end);
+        let show_lag = standing::show(&control, &copied, &progress, !self.exit_at_end);
         let shut_down = async {
             stop.requested().await;
             control.shutdown(stop.grace());
@@ -111,7 +93,7 @@ impl Args {
         };
         let result = tokio::select! {
             biased;
-            result = copy(&mut copier, &mut route, copied, &progress) => result,
+            result = copy(&mut copier, &mut route, &copied, &progress) => result,
             never = show_lag, if shows_lag => match never {},
             () = shut_down => Ok(()),
         };
@@ -122,7 +104,7 @@ impl Args {
         };
         let closed = copier.close(stop.grace()).await;
         let result = result.and(closed).map_err(|it| self.failure(it, &route));
-        Failure::gravest(result, finished).map(|()| Some(source))
+        Failure::gravest(result, finished)
     }
 
     /// How a signal ends the command: normally, unless it was to exit at the end.
@@ -152,13 +134,13 @@ impl Args {
         }
     }
 
-    async fn open(&self) -> Result<(Copier, Route<'_>, Client)> {
-        let (copier, client, target) = match self.target.is_given() {
+    async fn open(&self) -> Result<(Copier, Route<'_>)> {
+        let (copier, source, target) = match self.target.is_given() {
             true => self.open_mirror().await?,
             false => self.open_pipe().await?,
         };
         let source = CopySource {
-            client: client.clone(),
+            client: source,
             topic: self.topic.clone(),
             copied: match &copier {
                 Copier::Pipe(_) => Copied::Group(self.group.clone()),
@@ -171,7 +153,7 @@ impl Args {
             placement: (!self.by_key).then(placement),
             largest: Largest::new(),
         };
-        Ok((copier, route, client))
+        Ok((copier, route))
     }
 
     async fn open_pipe(&self) -> Result<(Copier, Client, Client)> {
@@ -185,9 +167,13 @@ impl Args {
             .for_writing(self.connection.builder()?)?
             .connect()
             .await?;
-        let retention = RetentionCheck::new((&client, &self.topic), (&client, &self.to)).await?;
+        let (source, target) = ((&client, &*self.topic), (&client, &*self.to));
+        let retention = match self.allow_expiry {
+            true => RetentionCheck::allowing_expiry(source, target).await?,
+            false => RetentionCheck::new(source, target).await?,
+        };
         // The source stays where it is, so a timestamp that is replaced is not lost.
-        let retention = (retention.allow_expiry(self.allow_expiry)).allow_restamping(true);
+        let retention = retention.allow_restamping(true);
         let mut input = Consumer::builder(&client, &*self.group, Start::Earliest)
             .topic(&*self.topic)
             .on_gap(self.on_gap.into());
