@@ -221,7 +221,6 @@ impl ProducerBuilder {
             linger: settings.linger,
             codec,
             request_max: limits.request_max(),
-            grown_max: limits.grown_max(),
             encoders: encoders.threads(),
             gapless: settings.gapless,
             require_idempotence: settings.require_idempotence,

@@ -43,7 +43,6 @@ pub(super) struct SizeLimits {
     request: Option<(usize, usize)>,
     batch_max: usize,
     request_max: usize,
-    grown_max: usize,
 }
 
 impl SizeLimits {
@@ -62,7 +61,6 @@ impl SizeLimits {
                 .min(memory / 4)
                 .min(RECORD_MAX),
             request_max: allowed.min(compressible(REQUEST_MAX)),
-            grown_max: settings.request_max_bytes.map_or(usize::MAX, compressible),
         }
     }
 
@@ -75,15 +73,10 @@ impl SizeLimits {
         self.batch_max
     }
 
-    /// The most that several batches may take in one request, each with its overhead.
+    /// The most that several batches may take in one request, each with its overhead and the
+    /// [`record_growth`] of its records.
     pub(super) fn request_max(&self) -> usize {
         self.request_max
-    }
-
-    /// The most that a request's batches may take with their [`record_growth`]. Only `max.request.size`
-    /// limits that, since the default limit is that of a service which takes format 2.
-    pub(super) fn grown_max(&self) -> usize {
-        self.grown_max
     }
 
     /// Refuses a record of `size` that could never be sent.

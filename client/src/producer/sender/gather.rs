@@ -26,7 +26,6 @@ const LAST_OF_TRANSACTION_VERSION_1: i16 = 11;
 /// It gathers one request at a time, and begins none while every encoder is busy.
 pub(super) struct Gatherer {
     request_max: usize,
-    grown_max: usize,
     transactional_id: Option<Arc<str>>,
     idle_encoders: usize,
     requests: u64,
@@ -59,22 +58,18 @@ struct Draft {
     sealed: Option<PartitionKey>,
     size: usize,
     wire_size: usize,
-    /// What is left of the largest request, which is measured before compression.
+    /// What is left of the largest request, measured in the broker's record format before compression.
     room: usize,
-    /// What is left of `max.request.size` once the records are in the broker's format.
-    grown_room: usize,
 }
 
 impl Gatherer {
     pub(super) fn new(
         request_max: usize,
-        grown_max: usize,
         encoders: usize,
         transactional_id: Option<Arc<str>>,
     ) -> Self {
         Self {
             request_max,
-            grown_max,
             transactional_id,
             idle_encoders: encoders,
             requests: 0,
@@ -147,7 +142,6 @@ impl Gatherer {
             size: 0,
             wire_size: 0,
             room: self.request_max,
-            grown_room: self.grown_max,
         };
         let ready = from.router.brokers()[&broker]
             .ready()
@@ -226,13 +220,11 @@ impl Draft {
         // A batch cannot always be cut, so the limit that must hold goes by its whole size.
         let growth = record_growth(self.request.features.magic);
         let grown = size + growth * from.router.partition(key).queue().next_count();
-        let is_full = size + overhead > self.room
-            || grown + overhead > self.grown_room
-            || wire_size > wire_max;
+        let is_full = grown + overhead > self.room || wire_size > wire_max;
         if is_full && !self.request.parts.is_empty() {
             return None;
         }
-        limits.growth = (growth > 0).then(|| (growth, self.grown_room.saturating_sub(overhead)));
+        limits.growth = (growth > 0).then(|| (growth, self.room.saturating_sub(overhead)));
         let partition = from.router.partition_mut(key);
         let (attempt, settled) = partition.take(&limits, self.request.number, now);
         if let Some(attempt) = attempt {
@@ -243,9 +235,8 @@ impl Draft {
             }
             let topic = from.router.topic(key);
             self.size += attempt.payload.size();
-            self.room = self.room.saturating_sub(attempt.payload.size() + overhead);
             let grown = attempt.payload.size() + growth * attempt.count;
-            self.grown_room = self.grown_room.saturating_sub(grown + overhead);
+            self.room = self.room.saturating_sub(grown + overhead);
             self.wire_size += topic.wire_size(attempt.payload.size()) + overhead;
             let part = Part::new(key, topic.name().clone(), attempt);
             self.request.parts.push(part);

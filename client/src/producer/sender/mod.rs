@@ -57,8 +57,6 @@ pub(super) struct SenderSettings {
     pub(super) codec: Codec,
     /// The most that several batches may take in one request.
     pub(super) request_max: usize,
-    /// The most that a request's batches may take in record format 0 or 1.
-    pub(super) grown_max: usize,
     /// How many requests may be compressed at once.
     pub(super) encoders: usize,
     pub(super) gapless: bool,
@@ -91,7 +89,6 @@ impl Sender {
             transaction: None,
             gatherer: Gatherer::new(
                 settings.request_max,
-                settings.grown_max,
                 settings.encoders,
                 settings.transactional_id,
             ),

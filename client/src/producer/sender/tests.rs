@@ -65,7 +65,6 @@ impl World {
             linger: Duration::ZERO,
             codec: Codec::None,
             request_max: 1 << 20,
-            grown_max: usize::MAX,
             encoders: 2,
             gapless: false,
             require_idempotence: false,

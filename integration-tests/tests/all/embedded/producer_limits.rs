@@ -91,6 +91,22 @@ async fn no_request_passes_the_limit_in_the_larger_formats_before_0_11() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_default_limit_also_holds_in_the_larger_formats() {
+    let plan = TestCluster::builder().release(Release::V0_10_2).brokers(1);
+    let cluster = plan.topic("t", 2).build();
+    let builder = with_properties(&cluster, "linger.ms=1000");
+    let producer = builder.await.build().unwrap();
+    for n in 0..30_000 {
+        let record = Record::to("t").value(&[0; 20]).partition(n % 2);
+        producer.enqueue(record).await.unwrap();
+    }
+    producer.flush().await.unwrap();
+    assert_eq!(cluster.topic("t").records().len(), 30_000);
+    let largest = produced(&cluster).into_iter().max().unwrap();
+    assert!(largest <= EVENT_HUBS_LIMIT, "{largest}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_record_is_refused_only_if_it_does_not_fit_the_request_size() {
     let cluster = one_partition();
     let producer = builder(&cluster)
