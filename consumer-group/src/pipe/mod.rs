@@ -7,6 +7,7 @@
 mod event;
 mod input;
 mod offsets;
+mod renewal;
 mod transaction;
 
 use std::fmt;

@@ -1,6 +1,7 @@
 //! Offsets that would expire, or have.
 
-use steady_kafka::{ErrorKind, Pipe, Record};
+use steady_kafka::admin::Admin;
+use steady_kafka::{Client, ErrorKind, Event, Pipe, Position, Producer, Record};
 use steady_kafka_testkit::{Api, Fault};
 
 use super::*;
@@ -73,6 +74,81 @@ async fn an_idle_pipe_keeps_its_offsets_for_the_whole_retention_after_a_close() 
         sleep(115 * SECOND).await;
     }
     assert_eq!(cluster.topic("out").committed_values(), ["before", "after"]);
+}
+
+/// The manual's loop for offsets without a pipe.
+async fn forward(kafka: Client, mut input: Consumer) -> steady_kafka::Result<()> {
+    let mut producer = Producer::builder(&kafka).transactional("x").await?;
+    let mut renewal = tokio::time::interval(20 * SECOND);
+    loop {
+        let event = tokio::select! {
+            biased;
+            _ = renewal.tick() => {
+                if let Some(offsets) = input.control().offsets_to_renew() {
+                    let transaction = producer.begin().await?;
+                    transaction.add_offsets(offsets);
+                    transaction.commit().await?;
+                }
+                continue;
+            }
+            event = input.next_event() => event?,
+        };
+        match event {
+            Some(Event::Assigned(assigned)) => {
+                let (admin, partitions) = (Admin::new(&kafka), assigned.partitions().to_vec());
+                let stored = admin.stable_group_offsets("g", partitions.clone()).await?;
+                assigned.resume_from(partitions.into_iter().map(|at| {
+                    let start = stored.get(&at).map(|&next| next.into());
+                    (at, start.unwrap_or(Position::Beginning))
+                }));
+            }
+            Some(Event::Batch(batch)) => {
+                let transaction = producer.begin().await?;
+                for record in &batch {
+                    transaction.enqueue(record.to_record("out")).await?;
+                }
+                transaction.add_offsets(batch.offsets()?);
+                transaction.commit().await?;
+                batch.ack();
+            }
+            Some(_) => {}
+            None => return Ok(()),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_transaction_loop_repeats_nothing_after_a_restart() {
+    for release in RELEASES {
+        let cluster = expiring(release);
+        for (value, idle) in [("before", 300), ("after", 10)] {
+            cluster.partition("t", 0).append([value]);
+            let input = member(&cluster, Start::Earliest).await.external_offsets();
+            let input = input.join().await.unwrap();
+            let control = input.control();
+            let forwarding = tokio::spawn(forward(cluster.client().await, input));
+            sleep(idle * SECOND + SECOND / 2).await;
+            control.shutdown(DEADLINE);
+            forwarding.await.unwrap().unwrap();
+            sleep(60 * SECOND).await;
+        }
+        assert_eq!(cluster.topic("out").committed_values(), ["before", "after"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_leaves_out_a_partition_with_a_delivery_in_hand() {
+    let cluster = expiring(Release::V4_4);
+    cluster.partition("t", 0).append(["a", "b"]);
+    let input = member(&cluster, Start::Earliest).await.external_offsets();
+    let mut input = input.join().await.unwrap();
+    let control = input.control();
+    assert_eq!(control.offsets_to_renew(), None);
+    let batch = first_batch_from(&mut input, 0).await;
+    let offsets = batch.offsets().unwrap();
+    assert_eq!(control.offsets_to_renew(), None);
+    batch.ack();
+    assert_eq!(control.offsets_to_renew(), Some(offsets));
 }
 
 /// Keeps the group's member from its coordinator until its offset has expired.
