@@ -5,9 +5,10 @@
 use std::sync::Arc;
 
 pub use crate::address::Address;
+pub use crate::metrics_push::fuzzing::Telemetry;
 #[cfg(feature = "kerberos")]
 pub use crate::sasl::kerberos_exchange;
-pub use crate::sasl::read_token_reply;
+pub use crate::sasl::{read_region, read_token_reply};
 pub use crate::tls::{read_store, verify_broker};
 
 use crate::config::{RegistrySettings, Role, Settings};

@@ -16,6 +16,8 @@ pub mod messages;
 #[cfg(feature = "client")]
 pub mod schemas;
 #[cfg(feature = "client")]
+mod telemetry;
+#[cfg(feature = "client")]
 pub mod text;
 
 // These parsers are private to their crates, so their source is compiled here a second time.

@@ -17,6 +17,10 @@ pub fn check(data: &[u8]) {
     let api = api.unwrap_or(&APIS[usize::from(key) % APIS.len()]);
     let format = [api.response, api.request][usize::from(version & REQUEST != 0)];
     let version = (i16::from(version & !REQUEST) % (api.versions.max + 1)).max(api.versions.min);
+    #[cfg(feature = "client")]
+    if api.key == ApiKey::GET_TELEMETRY_SUBSCRIPTIONS {
+        crate::telemetry::check(frame, version);
+    }
 
     let Ok(first) = (format.read)(frame.to_vec().into(), version) else {
         return;
@@ -53,5 +57,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
             }
         }
     }
+    #[cfg(feature = "client")]
+    seeds.extend(
+        crate::telemetry::seeds().map(|it| response(ApiKey::GET_TELEMETRY_SUBSCRIPTIONS.0, 0, &it)),
+    );
     seeds
 }

@@ -1,16 +1,19 @@
-//! What people write: properties, JAAS, addresses, lines, JSON lines, formats, undo files,
-//! times and escapes.
+//! What people write: properties, JAAS, addresses, AWS regions, a registry's URLs, a delegation
+//! token's HMAC, lines, JSON lines, formats, undo files, times and escapes.
 //!
 //! An input's first byte chooses a check. Nothing here opens a file or a socket.
 
 use std::io::{self, Cursor, Read};
 
 use futures::FutureExt;
+use steady_kafka_client::admin::TokenHmac;
 use steady_kafka_client::fuzzing::{self, Address};
 use steady_kafka_client::{Error, LoginContext, Property};
+use steady_kafka_registry::Registry;
 
 use crate::format::Format;
 use crate::lines::{Lines, Rules};
+use crate::logins::PASSWORD as SECRET;
 use crate::{json, terminal, undo, when};
 
 const PROPERTIES: u8 = 0;
@@ -37,8 +40,15 @@ pub fn check(data: &[u8]) {
     match kind % 11 {
         PROPERTIES => properties(data),
         JAAS => drop(outcome(format!("{LOGIN}{text}").as_bytes())),
-        PASSWORD => password(&text),
-        ADDRESSES => addresses(&text),
+        PASSWORD => {
+            password(&text);
+            token_hmac(&text);
+        }
+        ADDRESSES => {
+            addresses(&text);
+            region(&text);
+            registry_url(&text);
+        }
         LINES => lines(data),
         JSON => json_line(data),
         FORMAT => format(&text),
@@ -103,6 +113,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
         (JSON, r#"{"value":"{}","decoded":["value"]}"#),
         (PASSWORD, "a \"b\" \\ é;"),
         (ADDRESSES, "a:1, SASL_SSL://b.example:9093,[::1%lo]:7 c"),
+        (
+            ADDRESSES,
+            "b-1.from-us-east-1.c2.kafka.US-GOV-WEST-1.amazonaws.com",
+        ),
+        (ADDRESSES, " eusc-de-east-1\n"),
+        (ADDRESSES, "[::1]:8081/a%20b/, https://u%40:p@host"),
+        (PASSWORD, "aHVudGVyMg==\r\n"),
         (LINES, "\x01\x04\x00\u{feff}one\r\n\ntoo long\nend"),
         (
             JSON,
@@ -199,6 +216,34 @@ fn addresses(text: &str) {
             Address::parse_list(&address.to_string()).unwrap(),
             [address]
         );
+    }
+}
+
+/// A region becomes part of a host name, so only one plain label may pass for one.
+fn region(text: &str) {
+    let (in_host_name, setting) = fuzzing::read_region(text);
+    for region in in_host_name.into_iter().chain(setting.map_err(message)) {
+        assert!(text.to_ascii_lowercase().contains(&region) && region.len() < 64);
+        assert!((region.bytes()).all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')));
+        assert_eq!(fuzzing::read_region(&region).1.unwrap(), region);
+    }
+}
+
+/// Whatever follows the login in a URL, neither the registry's address nor an error shows it.
+fn registry_url(text: &str) {
+    for url in [text.into(), format!("http://user:{SECRET}@{text}")] {
+        let registry = Registry::builder().url(url).build();
+        let shown = registry.map_or_else(message, |registry| registry.addresses());
+        assert!(text.contains(SECRET) || !shown.contains(SECRET), "{shown}");
+    }
+}
+
+/// An HMAC is a secret, so every refusal has the same words.
+fn token_hmac(text: &str) {
+    let parse = |text: &str| text.parse::<TokenHmac>().map_err(message);
+    match parse(text) {
+        Ok(hmac) => assert_eq!(hmac.expose(), text.trim()),
+        Err(refusal) => assert_eq!(refusal, parse("").unwrap_err()),
     }
 }
 

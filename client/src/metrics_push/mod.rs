@@ -5,6 +5,8 @@
 //! has the KIP's standard metrics, and `otlp` writes them.
 
 mod collector;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod otlp;
 mod reporter;
 mod session;

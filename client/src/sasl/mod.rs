@@ -27,6 +27,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use assertion::Assertion;
+#[cfg(feature = "fuzzing")]
+pub use aws::read_region;
 #[cfg(all(feature = "aws-msk-iam", feature = "simulation"))]
 pub use aws::sign_for_msk;
 pub use aws::{AwsCredentials, AwsCredentialsProvider, AwsRole, MskIam};

@@ -12,7 +12,7 @@ use serde_json::Value;
 use steady_kafka_client::codec::Part;
 use steady_kafka_client::{ErrorKind, Result};
 use steady_kafka_registry::fuzzing::{self, AvroPair, Transcoder};
-use steady_kafka_registry::{Frame, Schema, SchemaType};
+use steady_kafka_registry::{Frame, Guid, Schema, SchemaType};
 
 use crate::assert_harmless;
 
@@ -50,6 +50,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let frames = framing::seeds().into_iter();
     let mut seeds = Vec::from_iter(frames.map(|frame| [&[FRAME], &frame[..]].concat()));
     seeds.extend(samples::REPLIES.map(|body| [&[REPLY], body.as_bytes()].concat()));
+    seeds.push([&[REPLY], &b"0123ABCD-4567-89ab-cdef-0123456789ab"[..]].concat());
     let input = |kind, first: &str, second: &str, payload: &[u8]| {
         [
             &[kind],
@@ -88,6 +89,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn reply(body: &[u8]) {
+    let text = String::from_utf8_lossy(body);
+    if let Ok(guid) = text.parse::<Guid>() {
+        assert_eq!(guid.to_string(), text.to_ascii_lowercase());
+    }
     match fuzzing::read_schema(body) {
         Ok(schema) => {
             let again = fuzzing::read_schema(&fuzzing::write_schema(&schema)).unwrap();

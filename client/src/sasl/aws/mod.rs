@@ -16,6 +16,8 @@ mod signature;
 pub use credentials::{AwsCredentials, AwsCredentialsProvider};
 #[cfg(feature = "aws-msk-iam")]
 pub(super) use mechanism::{Form, mechanism};
+#[cfg(feature = "fuzzing")]
+pub use region::read_region;
 pub use settings::{AwsRole, MskIam};
 #[cfg(all(feature = "aws-msk-iam", feature = "simulation"))]
 pub use signature::sign_for_msk;

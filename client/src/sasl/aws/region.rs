@@ -84,6 +84,12 @@ fn length_of_region_ending(words: &[&str]) -> Option<usize> {
     }
 }
 
+/// The region in `text` as a broker's host name, and `text` as the setting of a region.
+#[cfg(feature = "fuzzing")]
+pub fn read_region(text: &str) -> (Option<String>, Result<String>) {
+    (in_host_name(text), checked("the region", text))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
