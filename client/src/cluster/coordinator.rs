@@ -90,6 +90,7 @@ impl CoordinatorClient {
             sleep(delay).await;
         }
         let found = self.cluster.find_coordinator(&self.key).await?;
+        self.cluster.note_coordinated(&self.key);
         lock(&self.discovery).coordinator = Some(found.clone());
         Ok(found)
     }

@@ -7,9 +7,9 @@ use steady_kafka_protocol::messages::{MetadataRequest, metadata};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::View;
 use super::any_broker::{AnyBroker, HEDGE_DELAY};
 use super::refresh::{Query, Refresher};
+use super::{CoordinatorKey, Topic, View, coordinator_key};
 use crate::error::{Annotate, Result, broker_error};
 use crate::latest::Latest;
 use crate::net::{Connection, Dialer};
@@ -25,6 +25,8 @@ pub(super) struct ClusterState {
     pub(super) any_broker: AnyBroker,
     pub(super) refresher: Mutex<Refresher>,
     pub(super) wake: Notify,
+    /// The last key whose coordinator a group member or a transactional producer has found.
+    pub(super) coordinated: Mutex<Option<CoordinatorKey>>,
     /// Set only by [`publish`](Self::publish).
     pub(super) view: Latest<Arc<View>>,
 }
@@ -57,15 +59,30 @@ pub(super) async fn run(shared: Arc<ClusterState>) {
             shared.any_broker.rotate();
         }
         let view = shared.view.get();
-        let ask = |connection| answer(connection, &query, view.brokers.is_empty());
+        let key = lock(&shared.coordinated).clone();
+        let ask = |connection| answer(connection, &query, &view, key.as_ref());
         let answer = shared.any_broker.ask(&view, HEDGE_DELAY, ask).await;
         let now = Instant::now();
         shared.publish(|refresher, old| Some(refresher.handle_answer(&query, answer, old, now)));
     }
 }
 
-/// A client that has just begun wants only the brokers, and the handshake has already asked for those.
-async fn answer(connection: Connection, query: &Query, is_first: bool) -> Result<View> {
+/// One broker's answer to `query`. `key` is one that is known to have a coordinator.
+async fn answer(
+    connection: Connection,
+    query: &Query,
+    old: &View,
+    key: Option<&CoordinatorKey>,
+) -> Result<View> {
+    let had_topics = match query.all_topics {
+        true => old.topics.values().any(exists),
+        false => (query.topics.iter()).any(|name| old.topics.get(name).is_some_and(exists)),
+    };
+    if let Some(key) = key.filter(|_| had_topics) {
+        return describe_confirmed(connection, &query.topics, query.all_topics, key).await;
+    }
+    // A new client wants only the brokers, and the handshake has already asked for those.
+    let is_first = old.brokers.is_empty();
     if is_first
         && query.topics.is_empty()
         && !query.all_topics
@@ -78,6 +95,40 @@ async fn answer(connection: Connection, query: &Query, is_first: bool) -> Result
         }
     }
     describe(connection, &query.topics, query.all_topics, is_first).await
+}
+
+fn exists(topic: &Arc<Topic>) -> bool {
+    !topic.partitions.is_empty()
+}
+
+/// As [`describe`], for a caller that gives up offsets or fencing once a topic is deleted.
+///
+/// On ZooKeeper, a new controller sends a restarted broker the list of brokers before the topics.
+/// In between, the broker's response looks as if every topic had been deleted. But such a broker
+/// cannot name the coordinator of `key` either, since that is the leader of an internal topic.
+/// Unlike a request for that topic's metadata, this test needs no further ACL.
+pub(super) async fn describe_confirmed(
+    connection: Connection,
+    topics: &[Arc<str>],
+    all_topics: bool,
+    key: &CoordinatorKey,
+) -> Result<View> {
+    let view = describe(connection.clone(), topics, all_topics, false).await?;
+    if view.topics.values().any(exists) {
+        return Ok(view);
+    }
+    if let Err(error) = coordinator_key::find(connection.clone(), key).await?
+        && error.code() == Some(ErrorCode::COORDINATOR_NOT_AVAILABLE.0)
+    {
+        let message = format!(
+            "it lists none of the topics and no coordinator for {key}, so it may have no topics \
+             from the controller yet. If this lasts, check the controller"
+        );
+        let error = broker_error(ErrorCode::LEADER_NOT_AVAILABLE).reworded(message);
+        return Err(connection.locate(error));
+    }
+    // The topics may have reached the broker just after its first response.
+    describe(connection, topics, all_topics, false).await
 }
 
 /// Asks one broker about `topics`, or about all of them, in a way that creates none. `is_first` says

@@ -98,6 +98,7 @@ impl Cluster {
             any_broker: AnyBroker::new(pool, &settings.bootstrap, environment.seed()),
             refresher: Mutex::new(refresher),
             wake: Notify::new(),
+            coordinated: Mutex::default(),
             view: Latest::new(Arc::default()),
             dialer,
         });
@@ -292,6 +293,24 @@ impl Cluster {
         let is_first = self.view().brokers.is_empty();
         self.ask_any(|connection| driver::describe(connection, names, all, is_first))
             .await
+    }
+
+    /// Asks once about a topic that may have been deleted. Only a broker that lists the topic or
+    /// knows the coordinator of `key` is believed.
+    pub(crate) async fn describe_confirmed(
+        &self,
+        topic: &str,
+        key: &CoordinatorKey,
+    ) -> Result<View> {
+        let names = [topic.into()];
+        self.ask_any(|connection| driver::describe_confirmed(connection, &names, false, key))
+            .await
+    }
+
+    /// From now on, a refresh believes that all its topics are deleted only if the broker knows the
+    /// coordinator of `key`.
+    pub(super) fn note_coordinated(&self, key: &CoordinatorKey) {
+        *lock(&self.shared.coordinated) = Some(key.clone());
     }
 
     /// Asks once which broker coordinates `key`.

@@ -58,5 +58,7 @@ pub(crate) enum TxnResponse {
     Granted(ProducerIdAndEpoch, TxnFeatures),
     /// The coordinator answered with an error code, or the offsets would not have been fenced.
     BrokerError(Error),
+    /// The coordinator lacks a partition that was to be added, and the metadata confirms that.
+    Deleted(Error),
     Unanswered(RequestError),
 }

@@ -12,7 +12,7 @@ use steady_kafka_protocol::{ApiKey, ErrorCode, ProducerEpoch, ProducerId, Reques
 use tokio::time::Instant;
 
 use crate::admin::Admin;
-use crate::cluster::{Cluster, CoordinatorClient, CoordinatorKey};
+use crate::cluster::{Cluster, CoordinatorClient, CoordinatorKey, Topic, View};
 use crate::commit_size::CommitSize;
 use crate::config::ProducerSettings;
 use crate::error::{Annotate, Error, ErrorKind, Result, broker_error};
@@ -82,10 +82,14 @@ impl TxnClient {
             Ok(connection) => connection,
             Err(error) => return TxnResponse::Unanswered(too_old(error).context(key).into()),
         };
+        let adds_partitions = matches!(request.call, TxnCall::AddPartitions(_));
         match self.ask(&connection, request).await {
             Ok(TxnResponse::BrokerError(error)) => {
                 coordinator.handle_reply(Some(&error), Instant::now());
-                TxnResponse::BrokerError(error.context(key))
+                match adds_partitions && self.is_deleted(&error).await {
+                    true => TxnResponse::Deleted(error.context(key)),
+                    false => TxnResponse::BrokerError(error.context(key)),
+                }
             }
             Ok(response) => {
                 coordinator.succeed();
@@ -222,7 +226,7 @@ impl TxnClient {
             request.topics = offsets_by_topic(part);
             let mut reply = send(connection, &request, limit).await?;
             if offsets.member.is_some() {
-                self.ignore_deleted_topics(&offsets.group, &mut reply).await;
+                self.ignore_deleted_topics(&mut reply).await;
             }
             let answers = reply.topics.iter().flat_map(|topic| {
                 let results = topic.partitions.iter();
@@ -253,22 +257,38 @@ impl TxnClient {
         })
     }
 
+    /// Whether a coordinator's `error` is about a partition that no longer exists. A coordinator that
+    /// has just restarted gives the same error for every partition, so the metadata has to agree.
+    async fn is_deleted(&self, error: &Error) -> bool {
+        let (ErrorKind::UnknownTopic, Some(topic), Some(index)) =
+            (error.kind(), error.topic(), error.partition())
+        else {
+            return false;
+        };
+        (self.describe(topic).await).is_ok_and(|view| {
+            let is_recreated_smaller = |it: &Arc<Topic>| it.partition(index).is_none();
+            view.lacks(topic) || view.topic(topic).is_ok_and(is_recreated_smaller)
+        })
+    }
+
     /// A member has read the topics of its offsets. If both the coordinator and fresh metadata lack
-    /// one, it has been deleted, and its offsets no longer matter. A broker that has just started
-    /// lacks every topic, so the metadata counts only if it does not lack `__consumer_offsets` too.
-    async fn ignore_deleted_topics(&self, group: &str, reply: &mut TxnOffsetCommitResponse) {
-        let offsets_topic = CoordinatorKey::Group(group.into()).topic();
+    /// one, it has been deleted, and its offsets no longer matter.
+    async fn ignore_deleted_topics(&self, reply: &mut TxnOffsetCommitResponse) {
         let is_unknown = |code| code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
         for topic in &mut reply.topics {
             if topic.partitions.iter().any(|p| is_unknown(p.error_code))
-                && let names = [(*topic.name).into(), offsets_topic.into()]
-                && let Ok(view) = self.cluster.describe(Some(&names)).await
-                && view.lacks(&topic.name)
-                && !view.lacks(offsets_topic)
+                && (self.describe(&topic.name).await).is_ok_and(|view| view.lacks(&topic.name))
             {
                 (topic.partitions.iter_mut()).for_each(|p| p.error_code = ErrorCode::NONE);
             }
         }
+    }
+
+    async fn describe(&self, topic: &str) -> Result<View> {
+        (self
+            .cluster
+            .describe_confirmed(topic, self.coordinator.key()))
+        .await
     }
 
     /// A coordinator takes offsets that name no member even if the group has members, since clients

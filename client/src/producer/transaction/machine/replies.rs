@@ -27,15 +27,12 @@ impl TxnMachine {
                 return self.handle_done(asked_in, call, now);
             }
             // A deleted topic would be asked for without end, and has no late write to fence.
-            TxnResponse::BrokerError(error)
-                if asked_in == TxnPhase::Verifying
-                    && code(&error) == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION =>
-            {
+            TxnResponse::Deleted(error) if asked_in == TxnPhase::Verifying => {
                 let added = &mut self.txn.added;
                 return added
                     .retain(|(topic, _)| error.topic().is_some_and(|gone| **topic != *gone));
             }
-            TxnResponse::BrokerError(error) => {
+            TxnResponse::BrokerError(error) | TxnResponse::Deleted(error) => {
                 let code = code(&error);
                 // Nobody is given an epoch until the abort's markers are written.
                 if asked_in == TxnPhase::Restarting && code == ErrorCode::CONCURRENT_TRANSACTIONS {
