@@ -1,4 +1,8 @@
-//! Acknowledgements, as they are sent to a broker.
+//! Acknowledgements, as they are sent to a broker, and what its refusals of them mean.
+
+use steady_kafka_client::internal::Annotate;
+use steady_kafka_client::{Error, ErrorKind};
+use steady_kafka_protocol::ErrorCode;
 
 use super::{PartitionId, RecordId};
 
@@ -50,4 +54,31 @@ pub(super) fn extend_runs(
             ack_type,
         }),
     }
+}
+
+/// Whether the broker does not lead the partition any more, so that its locks there have ended.
+pub(super) fn is_not_leader(error: &Error) -> bool {
+    matches!(
+        error.code().map(ErrorCode),
+        Some(
+            ErrorCode::NOT_LEADER_OR_FOLLOWER
+                | ErrorCode::FENCED_LEADER_EPOCH
+                | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                | ErrorCode::UNKNOWN_TOPIC_ID
+        )
+    )
+}
+
+/// Names the cause of a refused acknowledgement.
+///
+/// A broker drops a group's state in a partition when it stops leading it, and then answers with
+/// UNKNOWN_TOPIC_OR_PARTITION. The request names topics by id, so a deleted one is UNKNOWN_TOPIC_ID.
+pub(super) fn explain_refusal(error: Error) -> Error {
+    let code = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+    if error.code() != Some(code.0) {
+        return error;
+    }
+    error.with_kind(ErrorKind::Broker).reworded(format!(
+        "it no longer has the group's locks in the partition, as after a change of leader: {code:?}"
+    ))
 }

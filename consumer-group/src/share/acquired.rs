@@ -51,8 +51,9 @@ pub(super) struct AcquiredRecords {
     /// The order of first deliveries. It may name entries that no longer wait.
     queue: VecDeque<RecordId>,
     retries: RetrySchedule,
-    /// The records that were given up on their last delivery, and have yet to be reported.
-    discarded: Vec<RecordId>,
+    /// The records that were given up on what may be their last delivery, and have yet to be
+    /// reported. Each has its delivery count.
+    discarded: Vec<(RecordId, i16)>,
     policy: LockPolicy,
     deliveries: u64,
     held: usize,
@@ -116,7 +117,7 @@ impl AcquiredRecords {
     pub fn insert(&mut self, id: RecordId, entry: AcquiredRecord) {
         if let Some(known) = self.entries.get_mut(&id) {
             let carries_on = match known.stage {
-                Stage::Waiting(_) => false,
+                Stage::Undecided(_) | Stage::Waiting(_) => false,
                 Stage::Held { .. } => entry.since < known.since + self.policy.max_poll_interval,
                 Stage::Retrying(_) => true,
                 Stage::Settled(ack_type) => ack_type.is_final(),
@@ -131,9 +132,28 @@ impl AcquiredRecords {
         }
         match entry.stage {
             Stage::Waiting(_) => self.queue.push_back(id),
-            _ => self.has_unsent_acks = true,
+            Stage::Settled(_) => self.has_unsent_acks = true,
+            _ => {}
         }
         self.entries.insert(id, entry);
+    }
+
+    /// The records that wait for the outcome of their transactions, in ascending order.
+    pub fn undecided(&self) -> impl Iterator<Item = (RecordId, &Arc<FetchedBatch>)> {
+        self.iter().filter_map(|(id, entry)| match &entry.stage {
+            Stage::Undecided(batch) => Some((id, batch)),
+            _ => None,
+        })
+    }
+
+    /// Queues an undecided record for delivery, since its transaction has committed.
+    pub fn admit(&mut self, id: RecordId) {
+        if let Some(entry) = self.entries.get_mut(&id)
+            && let Stage::Undecided(batch) = &entry.stage
+        {
+            entry.stage = Stage::Waiting(batch.clone());
+            self.queue.push_back(id);
+        }
     }
 
     /// The next record to deliver for the first time, and its batch.
@@ -142,7 +162,10 @@ impl AcquiredRecords {
             if let Some(entry) = self.entries.get(&id)
                 && let Stage::Waiting(batch) = &entry.stage
                 && (!entry.lock.is_gone()
-                    || self.policy.delivery_limit.is_reached(entry.delivery_count))
+                    || self
+                        .policy
+                        .delivery_limit
+                        .may_be_reached(entry.delivery_count))
             {
                 // An overdue record keeps its place, since the answer to a renewal may be on its way.
                 let is_overdue = entry.lock.has_run_for(self.policy.lock_duration, now);
@@ -194,7 +217,10 @@ impl AcquiredRecords {
             partition: id.0,
             offset: id.1,
             delivery_count: entry.delivery_count,
-            is_last_delivery: self.policy.delivery_limit.is_reached(entry.delivery_count),
+            is_last_delivery: self
+                .policy
+                .delivery_limit
+                .may_be_reached(entry.delivery_count),
             attempt: self.retries.begin(id).saturating_add(1),
             serial,
         };
@@ -249,22 +275,26 @@ impl AcquiredRecords {
         }
     }
 
-    fn conclude(&mut self, id: RecordId, ack_type: AckType) {
+    /// Settles a record in whichever stage it is.
+    pub fn conclude(&mut self, id: RecordId, ack_type: AckType) {
         let Some(entry) = self.entries.get_mut(&id) else {
             return;
         };
         if ack_type == AckType::Release
-            && self.policy.delivery_limit.is_reached(entry.delivery_count)
+            && self
+                .policy
+                .delivery_limit
+                .may_be_reached(entry.delivery_count)
         {
-            self.discarded.push(id);
+            self.discarded.push((id, entry.delivery_count));
         }
         self.held -= usize::from(entry.is_held());
         (entry.stage, self.has_unsent_acks) = (Stage::Settled(ack_type), true);
         self.retries.forget(id);
     }
 
-    /// The records that were handed back on their last delivery since this was last called.
-    pub fn take_discarded(&mut self) -> Vec<RecordId> {
+    /// The records that were handed back on what may be their last delivery since this was last called.
+    pub fn take_discarded(&mut self) -> Vec<(RecordId, i16)> {
         std::mem::take(&mut self.discarded)
     }
 
@@ -272,7 +302,8 @@ impl AcquiredRecords {
     /// acknowledgements that are lost with them, and how many were never delivered.
     ///
     /// One released record with an expired lock stays for each partition. It keeps the partition
-    /// [paused](Self::paused), and its retries show when the handler works again.
+    /// [paused](Self::paused), and its retries show when the handler works again. An undecided
+    /// record with an expired lock also stays, to keep its partition paused.
     pub fn expire(&mut self, now: Instant) -> (Vec<AckRange>, usize) {
         let (mut lost, mut undelivered, mut probed) = (Vec::new(), 0, BTreeSet::new());
         self.entries.retain(|&id @ (partition, _), entry| {
@@ -283,8 +314,15 @@ impl AcquiredRecords {
             let is_probe = has_expired && self.retries.contains(id) && probed.insert(partition);
             match entry.stage {
                 _ if !entry.lock.is_gone() || entry.is_held() || is_probe => return true,
+                Stage::Undecided(_) if has_expired => return true,
                 Stage::Settled(ack_type) => extend_runs(&mut lost, id, entry.last, ack_type),
-                _ if self.policy.delivery_limit.is_reached(entry.delivery_count) => return true,
+                _ if self
+                    .policy
+                    .delivery_limit
+                    .may_be_reached(entry.delivery_count) =>
+                {
+                    return true;
+                }
                 Stage::Waiting(_) => undelivered += usize::from(has_expired),
                 _ => self.retries.forget(id),
             }
@@ -293,16 +331,18 @@ impl AcquiredRecords {
         (lost, undelivered)
     }
 
-    /// The partitions with a failing record whose lock is not being renewed.
+    /// The partitions with an undecided record, or a failing record whose lock is not being renewed.
     ///
     /// A fetch would acquire that record again each time its lock expires, and so use up its
-    /// deliveries. The pause begins with a third of the duration left, which outlasts any long poll.
+    /// deliveries. For a failing record the pause begins with a third of the duration left, which
+    /// outlasts any long poll.
     pub fn paused(&self, now: Instant) -> BTreeSet<PartitionId> {
         let two_thirds = self.policy.lock_duration * 2 / 3;
         let is_expiring =
             |it: &AcquiredRecord| it.lock == Lock::Expired || it.lock.has_run_for(two_thirds, now);
         (self.retries.records())
             .filter(|id| self.entries.get(id).is_some_and(is_expiring))
+            .chain(self.undecided().map(|(id, _)| id))
             .map(|(partition, _)| partition)
             .collect()
     }

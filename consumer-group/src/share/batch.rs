@@ -6,8 +6,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use steady_kafka_client::internal::Annotate;
 use steady_kafka_client::{Error, Result};
+use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::compression::Decompressor;
 use steady_kafka_protocol::messages::ShareFetchResponse;
 use steady_kafka_protocol::record::{BatchError, RawBatch, Records, Span};
@@ -35,14 +37,10 @@ impl VerifiedFetch {
         let (mut batches, mut bytes) = (BTreeMap::new(), 0);
         for topic in &mut reply.responses {
             for partition in &mut topic.partitions {
-                let (mut log, mut found) = (std::mem::take(&mut partition.records), Batches::new());
+                let log = std::mem::take(&mut partition.records);
                 bytes += log.len();
-                while found.last().is_none_or(Result::is_ok)
-                    && let Some(batch) = RawBatch::split(&mut log).transpose()
-                {
-                    found.push(batch.and_then(|batch| batch.verify().map(|()| batch)));
-                }
-                batches.insert((topic.topic_id, partition.partition_index), found);
+                let id = (topic.topic_id, partition.partition_index);
+                batches.insert(id, verified_batches(log));
             }
         }
         Self {
@@ -50,6 +48,29 @@ impl VerifiedFetch {
             batches,
             bytes,
         }
+    }
+
+    pub fn largest_batch(&self) -> Option<usize> {
+        let batches = self.batches.values().flatten().flatten();
+        batches.map(RawBatch::size).max()
+    }
+}
+
+pub(super) fn verified_batches(mut log: Bytes) -> Batches {
+    let mut found = Batches::new();
+    while found.last().is_none_or(Result::is_ok)
+        && let Some(batch) = RawBatch::split(&mut log).transpose()
+    {
+        found.push(batch.and_then(|batch| batch.verify().map(|()| batch)));
+    }
+    found
+}
+
+/// The error in a reply, if there is one.
+pub(super) fn check(code: ErrorCode, message: &Option<String>) -> Result<()> {
+    match code {
+        ErrorCode::NONE => Ok(()),
+        _ => Err(Error::from_broker(code, message.as_deref())),
     }
 }
 

@@ -12,24 +12,26 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
 use super::ShareConsumer;
-use super::delivery_limit::DeliveryLimit;
 use super::driver::{ShareDriver, share_version};
+use super::group_config::GroupConfig;
 use super::member::ShareMember;
 use super::membership::UNSUPPORTED_ADVICE;
-use super::setup::{GroupSetup, group_settings};
+use super::setup::GroupSetup;
 use super::shared::SharedMember;
 use crate::Start;
 use crate::options::Options;
 
 const MAX_GROUP_BYTES: usize = i16::MAX as usize;
-/// How often the delivery limit is read again, since an operator may change it.
-const LIMIT_REFRESH: Duration = Duration::from_secs(60);
+/// How often the group's configuration is read again, since an operator may change it.
+const CONFIG_REFRESH: Duration = Duration::from_secs(60);
 
 /// Settings for a [`ShareConsumer`]. A value that is not valid is reported by [`join`](Self::join).
 ///
 /// A new group starts at the beginning of each partition and hides the records of aborted
 /// transactions. Both are settings of the group, which `join` makes on the brokers. It changes
-/// neither a group that is in use nor a value that an operator has set.
+/// neither a group that is in use nor a value that an operator has set. In any group, a member
+/// delivers no record of an open or aborted transaction, unless the client's `isolation.level` is
+/// `read_uncommitted`.
 ///
 /// ```no_run
 /// # use steady_kafka_client::{Client, Result};
@@ -87,7 +89,7 @@ impl ShareConsumerBuilder {
 
     /// Joins a new group without changing or checking its settings, for a client that has no right
     /// to them. Unless an operator has set them, the group then skips the records that are already
-    /// there, and delivers those of aborted transactions.
+    /// there. This member still delivers no aborted records, but other clients in the group may.
     pub fn keep_group_config(mut self) -> Self {
         self.keeps_group_config = true;
         self
@@ -127,7 +129,8 @@ impl ShareConsumerBuilder {
     /// If a setting is not valid, the brokers have no share groups ([`ErrorKind::Unsupported`]), a
     /// topic does not exist, access is denied, a group of another kind has the name, or the
     /// coordinator cannot be reached within the connect timeout. Also if a new group's settings
-    /// cannot be read or made; the error then has the command that makes them.
+    /// cannot be read or made; the error then has the command that makes them. Also if the group's
+    /// settings cannot be read for another reason than a lack of rights.
     pub async fn join(mut self) -> Result<ShareConsumer> {
         self.validate()?;
         self.options.cluster = self.options.cluster.with_own_timings();
@@ -150,9 +153,12 @@ impl ShareConsumerBuilder {
             keeps_config: self.keeps_group_config,
             version,
         };
-        let limit = setup.run().await.map_err(|error| self.cannot_join(error))?;
+        setup.run().await.map_err(|error| self.cannot_join(error))?;
+        // This comes second, so that a member which finds the group in use sees what its creator set.
+        let config = GroupConfig::read(&admin, &self.group, true).await;
+        let config = config.map_err(|error| self.cannot_join(error))?;
 
-        let shared = self.spawn(interests, limit);
+        let shared = self.spawn(interests, config);
         let consumer = ShareConsumer::new(cluster.clone(), self.group.clone(), shared.clone());
         let joined = shared.until(|member| match member.shutdown().failure() {
             Some(failure) => Some(Err(failure.error.clone())),
@@ -183,7 +189,11 @@ impl ShareConsumerBuilder {
         error.context(format_args!("cannot join share group {:?}", self.group))
     }
 
-    fn spawn(&self, interests: Vec<internal::Interest>, limit: DeliveryLimit) -> Arc<SharedMember> {
+    fn spawn(
+        &self,
+        interests: Vec<internal::Interest>,
+        config: Option<GroupConfig>,
+    ) -> Arc<SharedMember> {
         let Options {
             cluster,
             settings,
@@ -204,13 +214,13 @@ impl ShareConsumerBuilder {
         let (settings, seed) = (settings.clone(), environment.seed());
         let mut member =
             ShareMember::new(joining, settings, self.max_acquired, seed, Instant::now());
-        member.sessions().set_delivery_limit(limit);
+        member.set_group_config(config.unwrap_or_default());
         let shared = SharedMember::new(member, environment.is_real().then(Handle::current));
 
         let driver = ShareDriver::new(cluster.clone(), self.group.clone(), member_id);
         let (run, on_death) = (driver.run(shared.clone()), shared.clone());
         let (client, group) = (internal::client(cluster), self.group.clone());
-        let follow = follow_limit(client, group, limit, shared.clone());
+        let follow = follow_config(client, group, config, shared.clone());
         let work = async move {
             let _interests = interests;
             tokio::select! {
@@ -224,25 +234,22 @@ impl ShareConsumerBuilder {
     }
 }
 
-/// Keeps the delivery limit up to date, and never ends.
-async fn follow_limit(
+/// Keeps the group's configuration up to date, and never ends. What the client had no right to read
+/// when it joined is not asked for again, since that would only fill the audit log.
+async fn follow_config(
     client: Client,
     group: Arc<str>,
-    first: DeliveryLimit,
+    first: Option<GroupConfig>,
     shared: Arc<SharedMember>,
 ) {
-    if !first.is_known() {
-        // The client lacks the right to read it. Asking again would only fill the audit log.
+    let Some(first) = first else {
         return std::future::pending().await;
-    }
+    };
     loop {
-        sleep(LIMIT_REFRESH).await;
-        let admin = Admin::new(&client);
-        if let Ok(settings) = group_settings(&admin, &group).await
-            && let limit = DeliveryLimit::read(&admin, &settings).await
-            && limit.is_known()
-        {
-            shared.lock().sessions().set_delivery_limit(limit);
+        sleep(CONFIG_REFRESH).await;
+        let (admin, with_limit) = (Admin::new(&client), first.delivery_limit.is_known());
+        if let Ok(Some(config)) = GroupConfig::read(&admin, &group, with_limit).await {
+            shared.lock().set_group_config(config);
         }
     }
 }

@@ -106,7 +106,10 @@ impl ShareDelivery {
     }
 
     /// Whether the [delivery count](Self::delivery_count) has reached the group's limit, so that no
-    /// other member will get the record. Without the right to read the limit, it is taken to be 5.
+    /// other member will get the record.
+    ///
+    /// It is never false on a last delivery. So for a client without the right to read the limit, it
+    /// is true from the second delivery on, since 2 is the lowest limit that Kafka allows.
     pub fn is_last_delivery(&self) -> bool {
         self.id.is_last_delivery
     }

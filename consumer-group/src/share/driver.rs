@@ -14,15 +14,16 @@ use steady_kafka_client::internal::{
 use steady_kafka_client::{Error, Result};
 use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::messages::{
-    ShareAcknowledgeRequest, ShareFetchRequest, ShareGroupHeartbeatRequest,
+    FetchRequest, ShareAcknowledgeRequest, ShareFetchRequest, ShareGroupHeartbeatRequest,
     ShareGroupHeartbeatResponse,
 };
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::batch::VerifiedFetch;
+use super::batch::{VerifiedFetch, check};
 use super::member::{ShareAction, ShareEvent};
-use super::session::{SessionReply, SessionRequest, check};
+use super::session::{SessionReply, SessionRequest};
 use super::shared::SharedMember;
+use super::transactions::{LAST_FETCH_FROM_LEADER, TransactionOutcomes};
 
 /// The longest that the task sleeps. The nearest deadline is that of a lock, which lasts at least 1 s.
 const TICK: Duration = Duration::from_millis(200);
@@ -128,8 +129,7 @@ impl ShareDriver {
                     return;
                 };
                 (request.group_id, request.member_id) = self.identity();
-                let fits = i32::try_from(connection.link().download_size()).unwrap_or(i32::MAX);
-                request.max_bytes = request.max_bytes.min(fits);
+                request.max_bytes = request.max_bytes.min(download_size(connection));
                 let wait = Duration::from_millis(request.max_wait_ms as u64);
                 let (reply, cluster) = (
                     connection.send(&request, version, wait),
@@ -148,7 +148,26 @@ impl ShareDriver {
                 let reply = connection.send(&request, version, Duration::ZERO);
                 self.expect(id, reply, SessionReply::Acknowledged);
             }
+            ShareAction::Send(id, SessionRequest::CheckTransactions(request)) => {
+                self.check_transactions(id, request);
+            }
         }
+    }
+
+    fn check_transactions(&self, broker: BrokerId, mut request: FetchRequest) {
+        let Some(connection) = self.connections.get(&broker) else {
+            return;
+        };
+        request.max_bytes = request.max_bytes.min(download_size(connection));
+        let outcomes =
+            match (connection.versions()).highest_up_to::<FetchRequest>(LAST_FETCH_FROM_LEADER) {
+                Ok(version) => {
+                    let reply = connection.send(&request, version, Duration::ZERO);
+                    reply.map_ok(TransactionOutcomes::new).boxed()
+                }
+                Err(error) => futures::future::ok(TransactionOutcomes::failed(error)).boxed(),
+            };
+        self.expect(broker, outcomes, SessionReply::CheckedTransactions);
     }
 
     fn expect<T: 'static>(
@@ -170,6 +189,11 @@ impl ShareDriver {
         self.connections.remove(&broker);
         self.leaders.forget(broker);
     }
+}
+
+/// The most that a response should hold, to arrive within a few seconds.
+fn download_size(connection: &Connection) -> i32 {
+    i32::try_from(connection.link().download_size()).unwrap_or(i32::MAX)
 }
 
 /// The highest version of both session requests that the broker has.

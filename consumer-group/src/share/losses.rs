@@ -46,12 +46,20 @@ impl Losses {
             .with_partition(at.topic(), at.partition())
     }
 
-    /// Logs each record that `records` has handed back on its last delivery.
+    /// Logs each record that `records` has handed back on what may be its last delivery.
     pub fn collect_discards(&mut self, records: &mut AcquiredRecords, now: Instant) {
-        for id in records.take_discarded() {
+        let limit = records.policy().delivery_limit;
+        for (id @ (partition, offset), delivery_count) in records.take_discarded() {
+            if !limit.is_reached(delivery_count) {
+                tracing::warn!(
+                    "{} offset {offset} is handed back after {delivery_count} deliveries, and the \
+                     group discards it if that is its limit ({limit})",
+                    self.name(partition),
+                );
+                continue;
+            }
             let what = format!(
-                "has used its last delivery unfinished ({}), so the group discards it",
-                records.policy().delivery_limit
+                "has used its last delivery unfinished ({limit}), so the group discards it"
             );
             let error = self.about(id, ErrorKind::Discarded, &what);
             tracing::error!(
@@ -59,7 +67,7 @@ impl Losses {
                 event = "record_discarded",
                 topic = error.topic(),
                 partition = error.partition(),
-                offset = id.1,
+                offset,
                 "{error}",
             );
             self.unreported_discards.get_or_insert((error.clone(), 0)).1 += 1;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{DEFAULT_SHUTDOWN, Finding, RequestError, View};
-use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind, Result};
+use steady_kafka_client::{Error, ErrorKind, Isolation, Problem, ProblemKind, Result};
 use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::messages::{
     ShareFetchRequest, ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse,
@@ -19,10 +19,11 @@ use tokio::time::Instant;
 use super::ack::{AckRange, AckType};
 use super::acquired::{AcquiredRecords, DeliveryId};
 use super::batch::{DecodeResult, ShareDecodeJob, ShareDecoder};
+use super::group_config::GroupConfig;
 use super::health::{Diagnosis, HealthMonitor};
 use super::losses::Losses;
 use super::membership::ShareMembership;
-use super::memory::MemoryBudget;
+use super::memory::{FetchAllowance, MemoryBudget};
 use super::record::LockPolicy;
 use super::retries::{FailuresInARow, MAX_RETRYING};
 use super::routing::ShareRouter;
@@ -35,6 +36,8 @@ use crate::window::SHORTEST_WAIT;
 
 /// The acquire mode in which a broker keeps to `max_records` (KIP-1206).
 const RECORD_LIMIT_MODE: i8 = 1;
+/// The longest poll while brokers take turns, so that one without records soon passes its turn on.
+const TURN: Duration = Duration::from_millis(100);
 
 /// The answer to a caller who asks for a record.
 pub(super) enum Next {
@@ -124,6 +127,12 @@ impl ShareMember {
         &mut self.sessions
     }
 
+    pub fn set_group_config(&mut self, config: GroupConfig) {
+        let wants_committed = self.settings.isolation == Isolation::ReadCommitted;
+        self.sessions.set_delivery_limit(config.delivery_limit);
+        (self.sessions).set_checks_transactions(wants_committed && !config.is_read_committed);
+    }
+
     /// What `flush` returns, once every acknowledgement that was given by `began` has its answer.
     pub fn poll_flush(&mut self, began: Instant) -> Option<Result<()>> {
         let is_owed = self.sessions.iter().any(|it| it.owes_answer_from(began));
@@ -177,11 +186,12 @@ impl ShareMember {
                 self.last_was_retry = false;
                 if delivery.is_last_delivery {
                     // If the record makes the process crash, nothing else will name it.
+                    let limit = records.policy().delivery_limit;
+                    let verb = if limit.is_known() { "is" } else { "may be" };
                     tracing::warn!(
-                        "{} offset {} is on its last delivery ({})",
+                        "{} offset {} {verb} on its last delivery ({limit})",
                         self.losses.name(delivery.partition),
                         delivery.offset,
-                        records.policy().delivery_limit,
                     );
                 }
                 return Some(Next::Record((message, broker, delivery)));
@@ -190,7 +200,7 @@ impl ShareMember {
         self.decoder.clear();
         // With the budget spent, decompression waits for the application to settle a record. If it
         // has none, no memory would ever be freed, so the budget is exceeded instead.
-        let must_wait = self.memory.available() == 0
+        let must_wait = self.memory.available() <= self.sessions.reserved_bytes()
             && (self.sessions.retrying() > 0 || self.sessions.is_any_held());
         let batch = (self.sessions.records_mut())
             .filter_map(|(_, records)| records.next_waiting(now))
@@ -313,8 +323,11 @@ impl ShareMember {
             let topics = self.router.topics().iter().cloned();
             actions.extend(topics.map(ShareAction::RefreshTopic));
         }
-        let fetch = self.fetch_limits();
-        let requests = (self.sessions).poll_requests(fetch.as_ref(), &mut self.losses, now);
+        let brokers = self.sessions.iter().len();
+        let allowance = (self.memory).allowance(brokers, self.settings.fetch_max_bytes);
+        let fetch = self.fetch_limits(allowance);
+        let requests =
+            (self.sessions).poll_requests(fetch.as_ref(), allowance, &mut self.losses, now);
         for (broker, request) in requests {
             actions.push(ShareAction::Send(broker, request));
         }
@@ -329,22 +342,25 @@ impl ShareMember {
         actions
     }
 
-    fn fetch_limits(&self) -> Option<ShareFetchRequest> {
+    fn fetch_limits(&self, allowance: FetchAllowance) -> Option<ShareFetchRequest> {
         let records = match self.sessions.retrying() {
             0 => self.window.size(),
             retrying => (self.window.size()).min(MAX_RETRYING.saturating_sub(retrying)),
         };
-        let sessions = self.sessions.iter().len().max(1);
-        let bytes = self.memory.available().div_ceil(sessions);
+        let wait = match allowance.fits_all(self.sessions.iter().len()) {
+            true => self.settings.fetch_max_wait,
+            false => self.settings.fetch_max_wait.min(TURN),
+        };
         let int = |number: usize| i32::try_from(number).unwrap_or(i32::MAX);
-        (self.has_demand() && bytes > 0 && records > 0).then(|| ShareFetchRequest {
-            max_wait_ms: int(self.settings.fetch_max_wait.max(SHORTEST_WAIT).as_millis() as usize),
-            min_bytes: int(self.settings.fetch_min_bytes),
-            max_bytes: int(bytes.min(self.settings.fetch_max_bytes)),
-            max_records: int(records),
-            batch_size: int(records),
-            share_acquire_mode: RECORD_LIMIT_MODE,
-            ..Default::default()
+        (self.has_demand() && self.memory.available() > 0 && records > 0).then(|| {
+            ShareFetchRequest {
+                max_wait_ms: int(wait.max(SHORTEST_WAIT).as_millis() as usize),
+                min_bytes: int(self.settings.fetch_min_bytes),
+                max_records: int(records),
+                batch_size: int(records),
+                share_acquire_mode: RECORD_LIMIT_MODE,
+                ..Default::default()
+            }
         })
     }
 
@@ -364,7 +380,13 @@ impl ShareMember {
                 let Some(session) = self.sessions.get_mut(broker) else {
                     return;
                 };
+                if let Ok(SessionReply::Fetched(fetch)) = &reply
+                    && let Some(bytes) = fetch.largest_batch()
+                {
+                    self.memory.handle_batch_size(bytes);
+                }
                 let is_stale = session.handle_reply(reply, &self.memory, &mut self.losses, now);
+                self.window.skipped(session.transactions().take_aborted());
                 if self.shutdown.has_begun() {
                     session.records_mut().hand_back(false);
                 }

@@ -8,10 +8,12 @@ mod ack;
 mod acquired;
 mod batch;
 mod builder;
+mod configs;
 mod consumer;
 mod delivery;
 mod delivery_limit;
 mod driver;
+mod group_config;
 mod health;
 mod losses;
 mod member;
@@ -28,6 +30,7 @@ mod shared;
 mod shutdown;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod window;
 
 use std::time::Duration;

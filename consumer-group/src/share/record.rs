@@ -30,7 +30,7 @@ pub(super) struct LockPolicy {
 }
 
 impl LockPolicy {
-    /// Assumes Kafka's defaults for the group.
+    /// Assumes Kafka's default lock duration, and an unknown delivery limit.
     pub fn new(max_poll_interval: Duration, now: Instant) -> Self {
         Self {
             lock_duration: Duration::from_secs(30),
@@ -43,6 +43,8 @@ impl LockPolicy {
 
 #[derive(Debug)]
 pub(super) enum Stage {
+    /// It is part of a transaction that is not yet known to have committed.
+    Undecided(Arc<FetchedBatch>),
     /// It has not been delivered yet.
     Waiting(Arc<FetchedBatch>),
     /// The application has it.
@@ -98,7 +100,9 @@ impl AcquiredRecord {
         let alive_at = match self.stage {
             Stage::Settled(_) => return false,
             Stage::Held { .. } => self.since,
-            Stage::Waiting(_) | Stage::Retrying(_) => self.since.max(policy.polled_at),
+            Stage::Undecided(_) | Stage::Waiting(_) | Stage::Retrying(_) => {
+                self.since.max(policy.polled_at)
+            }
         };
         !self.lock.is_gone() && !self.renewal_refused && now < alive_at + policy.max_poll_interval
     }
@@ -109,7 +113,7 @@ impl AcquiredRecord {
 }
 
 /// The entries, with their offsets, for what a fetch sent at `sent_at` has acquired in a partition.
-/// The member already has `known` entries.
+/// The member already has `known` entries. If it `checks_transactions`, their records are undecided.
 pub(super) fn acquired(
     partition: &TopicPartition,
     mut ranges: Vec<AcquiredRange>,
@@ -117,6 +121,7 @@ pub(super) fn acquired(
     memory: &Arc<Reservation>,
     sent_at: Instant,
     known: usize,
+    checks_transactions: bool,
 ) -> Result<Vec<(i64, AcquiredRecord)>> {
     let (mut entries, mut batch) = (Vec::new(), None::<Arc<FetchedBatch>>);
     let mut batches = batches.into_iter();
@@ -147,6 +152,9 @@ pub(super) fn acquired(
             let (last, stage) = match fetched.raw.base_offset() {
                 base if states_base && offset < base => (run.last_offset.min(base - 1), gap),
                 _ if fetched.raw.is_control() => (offset, gap),
+                _ if checks_transactions && fetched.raw.is_transactional() => {
+                    (offset, Stage::Undecided(fetched.clone()))
+                }
                 _ => (offset, Stage::Waiting(fetched.clone())),
             };
             let entry = AcquiredRecord {

@@ -16,18 +16,19 @@ use steady_kafka_protocol::messages::share_acknowledge::{
 };
 use steady_kafka_protocol::messages::share_fetch::ForgottenTopic;
 use steady_kafka_protocol::messages::{
-    ShareAcknowledgeRequest, ShareAcknowledgeResponse, ShareFetchRequest,
+    FetchRequest, ShareAcknowledgeRequest, ShareAcknowledgeResponse, ShareFetchRequest,
 };
 use tokio::time::Instant;
 
 use super::PartitionId;
-use super::ack::{AckRange, AckType, extend_runs};
+use super::ack::{AckRange, AckType, explain_refusal, extend_runs, is_not_leader};
 use super::acquired::{AcquiredRecords, Renewal};
-use super::batch::VerifiedFetch;
+use super::batch::{VerifiedFetch, check};
 use super::losses::Losses;
-use super::memory::MemoryBudget;
+use super::memory::{FetchAllowance, MemoryBudget};
 use super::pace::QuotaPace;
 use super::record::acquired;
+use super::transactions::{TransactionCheck, TransactionOutcomes};
 use crate::TopicPartition;
 
 /// The first version that renews locks (KIP-1222) and keeps to a record limit (KIP-1206).
@@ -42,6 +43,8 @@ pub(super) enum SessionRequest {
     Connect(Broker),
     Fetch(ShareFetchRequest, i16),
     Acknowledge(ShareAcknowledgeRequest, i16),
+    /// An ordinary Fetch, which shows how the transactions of acquired records have ended.
+    CheckTransactions(FetchRequest),
     /// Closes the connection, since the session is over.
     Disconnect,
 }
@@ -52,6 +55,7 @@ pub(super) enum SessionReply {
     Connected(i16),
     Fetched(VerifiedFetch),
     Acknowledged(ShareAcknowledgeResponse),
+    CheckedTransactions(TransactionOutcomes),
 }
 
 #[derive(Debug)]
@@ -61,6 +65,8 @@ struct SentRequest {
     oldest_ack: Option<Instant>,
     /// How long a broker that has no records holds the request.
     max_wait: Duration,
+    /// What the response counts as against the memory budget until it arrives.
+    reserved_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -83,6 +89,7 @@ pub(super) struct ShareSession {
     /// Delays fetches after a failed request, and after a fetch that brought only errors.
     retry: RetryState,
     pace: QuotaPace,
+    transactions: TransactionCheck,
 }
 
 impl ShareSession {
@@ -100,6 +107,7 @@ impl ShareSession {
             fetch_is_next: false,
             retry: RetryState::new(seed),
             pace: QuotaPace::default(),
+            transactions: TransactionCheck::default(),
         }
     }
 
@@ -109,6 +117,15 @@ impl ShareSession {
 
     pub fn records_mut(&mut self) -> &mut AcquiredRecords {
         &mut self.records
+    }
+
+    pub fn transactions(&mut self) -> &mut TransactionCheck {
+        &mut self.transactions
+    }
+
+    /// The memory that is set aside for the response to the request in flight.
+    pub fn reserved_bytes(&self) -> usize {
+        self.in_flight.as_ref().map_or(0, |it| it.reserved_bytes)
     }
 
     pub fn assign(&mut self, broker: Broker, partitions: BTreeMap<PartitionId, TopicPartition>) {
@@ -128,7 +145,7 @@ impl ShareSession {
     /// The errors that keep assigned partitions from being fetched.
     pub fn errors(&self) -> impl Iterator<Item = &OngoingError> {
         let errors = self.failing.values().chain(self.retry.ongoing());
-        errors.filter(|_| !self.assigned.is_empty())
+        (errors.filter(|_| !self.assigned.is_empty())).chain(self.transactions.error(&self.records))
     }
 
     /// The problem of a session that fetches less than it could, because of a quota.
@@ -172,9 +189,11 @@ impl ShareSession {
     }
 
     /// The next request. `fetch` has the limits of a fetch, if the member wants records.
+    /// `allowance` is `None` while the memory budget has no room for another response.
     pub fn poll_request(
         &mut self,
         fetch: Option<&ShareFetchRequest>,
+        allowance: Option<FetchAllowance>,
         losses: &mut Losses,
         now: Instant,
     ) -> Option<SessionRequest> {
@@ -187,33 +206,45 @@ impl ShareSession {
 
         let paused = self.records.paused(now);
         let is_any_fetchable = self.assigned.keys().any(|id| !paused.contains(id));
-        let fetch =
-            fetch.filter(|_| is_any_fetchable && self.retry.is_due(now) && self.pace.is_due(now));
+        let allowance = allowance.filter(|_| self.retry.is_due(now) && self.pace.is_due(now));
+        let fetch = fetch.filter(|_| is_any_fetchable);
+        let is_check_due = self.transactions.is_due(&self.records, now);
+        let download = allowance.filter(|_| is_check_due || fetch.is_some());
         let mut in_flight = SentRequest {
             sent: now,
             acks: Vec::new(),
             oldest_ack: None,
             max_wait: Duration::ZERO,
+            reserved_bytes: 0,
         };
         let Some(version) = self.version else {
-            self.in_flight = fetch.and(Some(in_flight));
-            return fetch.map(|_| SessionRequest::Connect(self.broker.clone()));
+            self.in_flight = download.and(Some(in_flight));
+            return download.map(|_| SessionRequest::Connect(self.broker.clone()));
         };
         // Renewals travel alone, so that a broker which refuses them fails nothing else.
         if version >= FIRST_WITH_RENEWAL {
             in_flight.acks = self.renewals(now);
         }
-        if in_flight.acks.is_empty() && (fetch.is_none() || !self.fetch_is_next) {
+        if in_flight.acks.is_empty() && (download.is_none() || !self.fetch_is_next) {
             in_flight.oldest_ack = self.oldest_ack();
             in_flight.acks = self.records.take_acks();
         }
         let call = if !in_flight.acks.is_empty() {
             SessionRequest::Acknowledge(self.acknowledgement(&in_flight.acks), version)
-        } else if let Some(limits) = fetch {
-            let mut request = self.fetch(limits, &paused);
-            request.max_bytes = request.max_bytes.min(self.pace.max_bytes(now));
-            in_flight.max_wait = millis(request.max_wait_ms);
-            SessionRequest::Fetch(request, version)
+        } else if let Some(allowance) = download {
+            in_flight.reserved_bytes = allowance.reserved_bytes;
+            let max_bytes = allowance.max_bytes.min(self.pace.max_bytes(now));
+            match fetch.filter(|_| !is_check_due) {
+                Some(limits) => {
+                    let request = self.fetch(limits, max_bytes, &paused);
+                    in_flight.max_wait = millis(request.max_wait_ms);
+                    SessionRequest::Fetch(request, version)
+                }
+                None => SessionRequest::CheckTransactions(TransactionCheck::request(
+                    &self.records,
+                    max_bytes,
+                )),
+            }
         } else if self.assigned.is_empty()
             && self.records.iter().len() == 0
             && self.epoch != OPENING_EPOCH
@@ -231,6 +262,7 @@ impl ShareSession {
     fn fetch(
         &mut self,
         limits: &ShareFetchRequest,
+        max_bytes: i32,
         paused: &BTreeSet<PartitionId>,
     ) -> ShareFetchRequest {
         let before = std::mem::replace(&mut self.registered, self.assigned.clone());
@@ -249,6 +281,7 @@ impl ShareSession {
         ShareFetchRequest {
             share_session_epoch: self.epoch,
             max_wait_ms: limits.max_wait_ms.min(longest_wait),
+            max_bytes,
             topics: topics(partitions),
             forgotten_topics_data: forgotten.collect(),
             ..limits.clone()
@@ -312,6 +345,10 @@ impl ShareSession {
                 self.version = Some(version);
                 return Ok(false);
             }
+            Ok(SessionReply::CheckedTransactions(outcomes)) => {
+                self.checked(&outcomes, now);
+                return Ok(false);
+            }
             Ok(SessionReply::Fetched(reply)) => {
                 let paced = self.keep_pace(&reply, now < sent + max_wait, now);
                 paced.and_then(|()| self.fetched(reply, memory, sent, now))
@@ -346,6 +383,19 @@ impl ShareSession {
         Err(self.locate(error).fatal())
     }
 
+    fn checked(&mut self, outcomes: &TransactionOutcomes, now: Instant) {
+        // This Fetch draws on the same quota. It acquires nothing, so a withheld one does no harm.
+        let throttle = millis(outcomes.throttle_time_ms);
+        if outcomes.bytes > 0 {
+            self.pace.handle_reply(outcomes.bytes, now);
+        } else if !throttle.is_zero() {
+            let lock_duration = self.records.policy().lock_duration;
+            (self.pace).handle_withheld(throttle, false, lock_duration, now);
+        }
+        let locate = |error: Error| error.context(&self.broker).with_broker(self.broker.id);
+        (self.transactions).handle_reply(outcomes, &mut self.records, locate, now);
+    }
+
     fn fetched(
         &mut self,
         mut fetch: VerifiedFetch,
@@ -354,6 +404,8 @@ impl ShareSession {
         now: Instant,
     ) -> Result<bool> {
         let memory = memory.reserve(fetch.bytes, None);
+        self.transactions.expedite();
+        let checks = self.transactions.is_enabled;
         let mut failed_before = std::mem::take(&mut self.failing);
         for topic in fetch.reply.responses {
             for reply in topic.partitions {
@@ -366,7 +418,7 @@ impl ShareSession {
                         let (ranges, known) = (reply.acquired_records, self.records.iter().len());
                         let batches = fetch.batches.remove(&partition).unwrap_or_default();
                         for (offset, record) in
-                            acquired(name, ranges, batches, &memory, sent, known)?
+                            acquired(name, ranges, batches, &memory, sent, known, checks)?
                         {
                             self.records.insert((partition, offset), record);
                         }
@@ -411,14 +463,9 @@ impl ShareSession {
                 Some(result) => check(result.error_code, &result.error_message),
                 None => Err(left_out().with_outcome(Outcome::Unknown)),
             };
-            let renewal = match result.as_ref().map_err(|e| e.code().map(ErrorCode)) {
+            let renewal = match &result {
                 Ok(()) => Renewal::Granted(sent),
-                Err(Some(
-                    ErrorCode::NOT_LEADER_OR_FOLLOWER
-                    | ErrorCode::FENCED_LEADER_EPOCH
-                    | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
-                    | ErrorCode::UNKNOWN_TOPIC_ID,
-                )) => Renewal::NotLeader,
+                Err(error) if is_not_leader(error) => Renewal::NotLeader,
                 Err(_) => Renewal::Refused,
             };
             for ack in run.iter().filter(|ack| ack.ack_type == AckType::Renew) {
@@ -427,7 +474,7 @@ impl ShareSession {
             match result {
                 Ok(()) => losses.confirmed(run),
                 Err(error) => {
-                    losses.failed(run, &self.locate(error), now);
+                    losses.failed(run, &self.locate(explain_refusal(error)), now);
                     any_failed = true;
                 }
             }
@@ -476,14 +523,6 @@ impl ShareSession {
 
 fn millis(count: i32) -> Duration {
     Duration::from_millis(count.try_into().unwrap_or(0))
-}
-
-/// The error in a reply, if there is one.
-pub(super) fn check(code: ErrorCode, message: &Option<String>) -> Result<()> {
-    match code {
-        ErrorCode::NONE => Ok(()),
-        _ => Err(Error::from_broker(code, message.as_deref())),
-    }
 }
 
 fn topics(

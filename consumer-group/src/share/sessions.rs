@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::acquired::{AcquiredRecords, DeliveryId};
 use super::delivery_limit::DeliveryLimit;
 use super::losses::Losses;
+use super::memory::FetchAllowance;
 use super::record::LockPolicy;
 use super::routing::Route;
 use super::session::{SessionRequest, ShareSession};
@@ -25,6 +26,9 @@ pub(super) struct ShareSessions {
     by_broker: BTreeMap<BrokerId, ShareSession>,
     /// What a new session starts with.
     policy: LockPolicy,
+    checks_transactions: bool,
+    /// The broker that was last allowed a fetch. The next turn goes to the one after it.
+    last_fetched: BrokerId,
     rng: fastrand::Rng,
 }
 
@@ -33,6 +37,8 @@ impl ShareSessions {
         Self {
             by_broker: BTreeMap::new(),
             policy,
+            checks_transactions: false,
+            last_fetched: BrokerId::NONE,
             rng: fastrand::Rng::with_seed(seed),
         }
     }
@@ -69,6 +75,11 @@ impl ShareSessions {
         self.records().any(|records| records.held() > 0)
     }
 
+    /// The memory that is set aside for the responses to the fetches in flight.
+    pub fn reserved_bytes(&self) -> usize {
+        self.iter().map(ShareSession::reserved_bytes).sum()
+    }
+
     /// The released record whose retry has been due for the longest.
     pub fn take_retry(&mut self, now: Instant) -> Option<Taken> {
         let turns = (self.records_mut())
@@ -84,6 +95,14 @@ impl ShareSessions {
         self.for_each(|records| records.policy_mut().delivery_limit = limit);
     }
 
+    /// Whether the member has to find out for itself which transactional records are committed.
+    pub fn set_checks_transactions(&mut self, checks: bool) {
+        self.checks_transactions = checks;
+        for session in self.by_broker.values_mut() {
+            session.transactions().is_enabled = checks;
+        }
+    }
+
     /// Fetches these partitions from now on, and no others.
     pub fn assign(&mut self, routes: BTreeMap<BrokerId, Route>) {
         self.by_broker.values_mut().for_each(ShareSession::unassign);
@@ -93,25 +112,42 @@ impl ShareSessions {
                 let records = AcquiredRecords::new(self.policy, seed);
                 ShareSession::new(leader.clone(), records, seed)
             });
+            session.transactions().is_enabled = self.checks_transactions;
             session.assign(leader, partitions);
         }
     }
 
     /// The requests that are due. The sessions that are over are removed.
+    ///
+    /// If the memory budget has no room for a fetch from every broker, the brokers take turns.
     pub fn poll_requests(
         &mut self,
         fetch: Option<&ShareFetchRequest>,
+        allowance: FetchAllowance,
         losses: &mut Losses,
         now: Instant,
     ) -> Vec<(BrokerId, SessionRequest)> {
-        let mut requests = Vec::new();
-        self.by_broker.retain(|&broker, session| {
-            let request = session.poll_request(fetch, losses, now);
-            let is_over = session.is_over();
-            let request = request.or(is_over.then_some(SessionRequest::Disconnect));
-            requests.extend(request.map(|request| (broker, request)));
-            !is_over
-        });
+        let (mut requests, mut reserved) = (Vec::new(), self.reserved_bytes());
+        let mut sessions: Vec<_> = self.by_broker.iter_mut().collect();
+        let served = sessions.partition_point(|&(&broker, _)| broker <= self.last_fetched);
+        sessions.rotate_left(served);
+        let mut over = Vec::new();
+        for (&broker, session) in sessions {
+            let allowance = allowance.fits(reserved).then_some(allowance);
+            if let Some(request) = session.poll_request(fetch, allowance, losses, now) {
+                if session.reserved_bytes() > 0 {
+                    reserved += session.reserved_bytes();
+                    self.last_fetched = broker;
+                }
+                requests.push((broker, request));
+            } else if session.is_over() {
+                over.push(broker);
+            }
+        }
+        for broker in over {
+            self.by_broker.remove(&broker);
+            requests.push((broker, SessionRequest::Disconnect));
+        }
         requests
     }
 

@@ -18,15 +18,12 @@ use steady_kafka_protocol::ErrorCode;
 use steady_kafka_protocol::messages::{DescribeConfigsRequest, describe_configs};
 use tokio::time::sleep;
 
-use super::delivery_limit::DeliveryLimit;
+use super::configs::describe;
+use super::group_config::{READ_COMMITTED, Setting};
 use crate::options::Options;
 use crate::{Position, Start, TopicPartition};
 
-/// A name and a value.
-type Setting = (&'static str, &'static str);
-
 const EARLIEST: Setting = ("share.auto.offset.reset", "earliest");
-const READ_COMMITTED: Setting = ("share.isolation.level", "read_committed");
 /// The ShareFetch of Kafka 4.2, the first release that takes start offsets for a new group.
 const FIRST_WITH_START_OFFSETS: i16 = 2;
 const GROUP_RESOURCE: i8 = 32;
@@ -43,34 +40,13 @@ pub(super) struct GroupSetup<'a> {
 }
 
 impl GroupSetup<'_> {
-    /// Prepares the group if it is new, and returns its delivery limit.
-    pub async fn run(&self) -> Result<DeliveryLimit> {
-        // In this order, a member that finds the group in use also sees what its creator has set.
-        let is_new = self.is_new().await?;
-        let settings = group_settings(self.admin, self.group).await;
-        if is_new {
-            self.prepare(&settings).await?;
+    /// Prepares the group if it is new.
+    pub async fn run(&self) -> Result<()> {
+        if !self.is_new().await? {
+            return Ok(());
         }
-        let settings = match settings {
-            Ok(settings) => settings,
-            // A member that assumes a limit never reads it again, and could then discard a record
-            // without knowing. So it assumes one only if asking again would not help.
-            Err(error) if error.is_retriable() => return Err(error),
-            Err(_) => return Ok(DeliveryLimit::default()),
-        };
-        let was_set_now =
-            |entry: &ConfigEntry| is_new && !self.keeps_config && !entry.is_override();
-        if self.options.settings.isolation == Isolation::ReadCommitted
-            && differing(&settings, READ_COMMITTED).is_some_and(|entry| !was_set_now(entry))
-        {
-            tracing::warn!(
-                "share group {:?} also delivers the records of aborted transactions. Set this \
-                 client's isolation.level to read_uncommitted, or change the group with: {}",
-                self.group,
-                self.command(&[READ_COMMITTED]),
-            );
-        }
-        Ok(DeliveryLimit::read(self.admin, &settings).await)
+        let settings = describe(self.admin, ConfigResource::Group(self.group.into())).await;
+        self.prepare(&settings).await
     }
 
     async fn is_new(&self) -> Result<bool> {
@@ -265,11 +241,6 @@ impl GroupSetup<'_> {
             settings.collect::<Vec<_>>().join(","),
         )
     }
-}
-
-pub(super) async fn group_settings(admin: &Admin, group: &str) -> Result<Vec<ConfigEntry>> {
-    let found = admin.describe_configs([ConfigResource::Group(group.into())]);
-    Ok(found.await.all()?.into_values().flatten().collect())
 }
 
 /// The entry for a setting, if it has another value.

@@ -20,6 +20,7 @@ use tokio::time::Instant;
 use super::ack::AckType;
 use super::acquired::DeliveryId;
 use super::batch::VerifiedFetch;
+use super::delivery_limit::DeliveryLimit;
 use super::member::{Next, ShareAction, ShareEvent, ShareMember};
 use super::session::{SessionReply, SessionRequest};
 use crate::settings::ConsumerSettings;
@@ -100,6 +101,7 @@ impl World {
         };
         let now = Instant::now();
         let mut member = ShareMember::new(joining, settings, 100, 1, now);
+        (member.sessions()).set_delivery_limit(DeliveryLimit::of(DELIVERY_LIMIT));
         member.handle_event(ShareEvent::View(view()), now);
         Self {
             member,
@@ -170,6 +172,7 @@ impl World {
         }
         Ok(match call {
             SessionRequest::Disconnect => unreachable!("it has no reply"),
+            SessionRequest::CheckTransactions(_) => unreachable!("the log has no transactions"),
             SessionRequest::Connect(_) => {
                 self.epoch = 0;
                 return Ok(SessionReply::Connected(self.version));

@@ -1,6 +1,5 @@
 //! Failing handlers, the delivery limit, and a consumer that is dropped.
 
-use super::super::delivery_limit::DeliveryLimit;
 use super::super::retries::MAX_RETRYING;
 use super::*;
 
@@ -155,6 +154,18 @@ fn a_record_that_is_handed_back_for_the_last_time_is_reported() {
     assert_eq!(error.kind(), ErrorKind::Discarded);
     world.work(60, |_| true);
     assert_eq!(world.problems(), []);
+}
+
+#[test]
+fn under_an_unknown_limit_any_redelivery_may_be_the_last_but_only_the_fifth_is_an_error() {
+    let mut world = world(1);
+    (world.member.sessions()).set_delivery_limit(DeliveryLimit::default());
+    for count in 1..=DELIVERY_LIMIT {
+        let delivery = world.next();
+        assert_eq!(delivery.is_last_delivery, count >= 2);
+        world.settle(delivery, AckType::Release);
+        assert_eq!(world.member.take_losses().is_err(), count == DELIVERY_LIMIT);
+    }
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use steady_kafka::{ErrorKind, Outcome, ProblemKind, ShareConsumer, Start};
+use steady_kafka::{
+    ErrorKind, Outcome, ProblemKind, Producer, Record, ShareConsumer, Start, TransactionalProducer,
+};
 use steady_kafka_integration_tests::{PATIENCE, soon};
-use steady_kafka_testkit::ShareRecordState::{Accepted, Acquired, Available, Discarded};
+use steady_kafka_testkit::ShareRecordState::{Accepted, Acquired, Available, Discarded, Skipped};
 use steady_kafka_testkit::{
     Api, Fault, ShareRecordState, TestCluster, TestProcess, TestRecord, code,
 };
@@ -182,10 +184,12 @@ async fn a_new_leader_delivers_what_was_locked_and_nothing_that_was_finished() {
     let held = next(&consumer).await;
     cluster.partition("jobs", 0).move_leader(1);
     held.accept();
+    let error = consumer.flush().await.unwrap_err();
     assert_eq!(
-        consumer.flush().await.unwrap_err().outcome(),
-        Outcome::NotStored
+        (error.kind(), error.outcome()),
+        (ErrorKind::Broker, Outcome::NotStored)
     );
+    assert_eq!(error.code(), Some(code::UNKNOWN_TOPIC_OR_PARTITION));
     work(&consumer);
     finish(&cluster).await;
     assert_eq!(records(&cluster), [(Accepted, 1); 3]);
@@ -417,4 +421,190 @@ async fn a_set_up_that_fails_at_any_step_is_an_error_and_the_next_join_completes
         cluster.partition("jobs", 1).append(["7"]);
         assert_eq!(first_of(consumer).await, 7);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_fails_to_show_the_delivery_limit_fails_the_join() {
+    let cluster = cluster(1);
+    let _first = join(&cluster, "a").await;
+    cluster.inject(Fault::error(
+        Api::DESCRIBE_CONFIGS,
+        code::UNKNOWN_SERVER_ERROR,
+    ));
+    let builder = ShareConsumer::builder(&cluster.client().await, "g").topic("jobs");
+    let error = builder.join().await.unwrap_err();
+    assert_eq!(error.code(), Some(code::UNKNOWN_SERVER_ERROR));
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_brokers_share_one_memory_budget_and_each_gets_its_turn() {
+    const BATCH: usize = 100_000;
+    let cluster = TestCluster::builder().brokers(12).topic("jobs", 12).build();
+    for index in 0..12 {
+        let partition = cluster.partition("jobs", index);
+        partition.move_leader(index);
+        partition.append_in_batches(1, vec!["0".repeat(BATCH); 3]);
+    }
+    let builder = ShareConsumer::builder(&cluster.client().await, "g").topic("jobs");
+    let consumer = builder.memory_max_bytes(4 * BATCH).join().await.unwrap();
+    let mut partitions = std::collections::BTreeSet::new();
+    for _ in 0..3 {
+        let mut held = Vec::new();
+        while let Ok(delivery) = timeout(SECOND * 10, consumer.recv()).await {
+            held.push(delivery.unwrap().unwrap());
+        }
+        let acquired = records(&cluster).into_iter().filter(|it| it.0 == Acquired);
+        assert_eq!((held.len(), acquired.count()), (4, 4));
+        for delivery in held {
+            partitions.insert(delivery.partition());
+            delivery.accept();
+        }
+    }
+    assert_eq!(partitions.len(), 12);
+    work(&consumer);
+    finish(&cluster).await;
+}
+
+/// An empty cluster whose group an operator has made `read_uncommitted`, and a producer for it.
+async fn read_uncommitted_group() -> (TestCluster, TransactionalProducer) {
+    let cluster = cluster(0);
+    (cluster.share_group("g")).set_config("share.isolation.level", "read_uncommitted");
+    let builder = Producer::builder(&cluster.client().await).transaction_timeout(LOCK * 20);
+    let producer = builder.transactional("x").await.unwrap();
+    (cluster, producer)
+}
+
+async fn transact(producer: &mut TransactionalProducer, value: &str, commits: bool) {
+    let transaction = producer.begin().await.unwrap();
+    transaction
+        .send(Record::to("jobs").value(value))
+        .await
+        .unwrap();
+    match commits {
+        true => transaction.commit().await.unwrap(),
+        false => transaction.abort().await.unwrap(),
+    }
+}
+
+fn fetches(cluster: &TestCluster) -> usize {
+    let requests = cluster.requests();
+    requests.iter().filter(|it| it.api() == Api::FETCH).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_hides_aborted_records_itself_only_if_it_must() {
+    for (group, client, expected) in [
+        ("read_uncommitted", "read_committed", &[1, 2][..]),
+        ("read_uncommitted", "read_uncommitted", &[0, 1, 2]),
+        ("read_committed", "read_committed", &[1, 2]),
+    ] {
+        let (cluster, mut producer) = read_uncommitted_group().await;
+        (cluster.share_group("g")).set_config("share.isolation.level", group);
+        transact(&mut producer, "0", false).await;
+        transact(&mut producer, "1", true).await;
+        cluster.partition("jobs", 0).append(["2"]);
+        let kafka = cluster.client_builder().property("isolation.level", client);
+        let builder = ShareConsumer::builder(&kafka.unwrap().connect().await.unwrap(), "g");
+        let consumer = builder.topic("jobs").join().await.unwrap();
+        let expected = Vec::from_iter(expected.iter().map(|&value| (value, 1)));
+        assert_eq!(accept(&consumer, expected.len()).await, expected);
+        consumer.close(PATIENCE).await.unwrap();
+        assert_eq!(cluster.share_group("g").start_offsets("jobs"), [Some(5)]);
+        assert_eq!(fetches(&cluster) > 0, group != client);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_transaction_is_waited_for_without_using_up_its_deliveries() {
+    for (may_renew, delivery_count) in [(true, 1), (false, 2)] {
+        let (cluster, mut producer) = read_uncommitted_group().await;
+        (cluster.share_group("g")).set_config("share.renew.acknowledge.enable", may_renew);
+        cluster.topic("jobs").grow_to(2);
+        cluster.partition("jobs", 1).move_leader(0);
+        let transaction = producer.begin().await.unwrap();
+        let record = Record::to("jobs").partition(0).value("0");
+        transaction.send(record).await.unwrap();
+        let consumer = join(&cluster, "a").await;
+        assert!(timeout(LOCK * 10, consumer.recv()).await.is_err());
+
+        cluster.partition("jobs", 1).append(["1"]);
+        assert_eq!(accept(&consumer, 1).await, [(1, 1)]);
+        transaction.commit().await.unwrap();
+        assert_eq!(accept(&consumer, 1).await, [(0, delivery_count)]);
+        consumer.close(PATIENCE).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_aborted_transaction_is_passed_in_few_requests() {
+    let (cluster, mut producer) = read_uncommitted_group().await;
+    let transaction = producer.begin().await.unwrap();
+    for _ in 0..1000 {
+        let record = Record::to("jobs").value("0");
+        drop(transaction.enqueue(record).await.unwrap());
+    }
+    transaction
+        .send(Record::to("jobs").value("0"))
+        .await
+        .unwrap();
+    transaction.abort().await.unwrap();
+    transact(&mut producer, "1", true).await;
+    assert_eq!(first_of(join(&cluster, "a").await).await, 1);
+    assert_eq!(records(&cluster)[..1001], [(Skipped, 1); 1001]);
+    assert!(fetches(&cluster) < 20, "{}", fetches(&cluster));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_fault_of_the_transaction_check_loses_a_record_or_delivers_an_aborted_one() {
+    for fault in [
+        Fault::lose_reply(Api::FETCH),
+        Fault::delay_reply(Api::FETCH, LOCK * 2),
+        Fault::throttle(Api::FETCH, LOCK * 2),
+        Fault::error(Api::FETCH, code::NOT_LEADER_OR_FOLLOWER),
+        Fault::error(Api::FETCH, code::KAFKA_STORAGE_ERROR),
+    ] {
+        let (cluster, mut producer) = read_uncommitted_group().await;
+        for value in 0..6 {
+            transact(&mut producer, &value.to_string(), value % 2 == 1).await;
+        }
+        let consumer = join(&cluster, "a").await;
+        cluster.inject(fault.after(1).times(2));
+        work(&consumer);
+        let group = cluster.share_group("g");
+        let is_done = || group.start_offsets("jobs") == [Some(12)];
+        cluster.wait_until("the backlog", is_done).await;
+        let states = records(&cluster).into_iter().map(|(state, _)| state);
+        let expected = [Skipped, Accepted].repeat(3);
+        assert_eq!(Vec::from_iter(states), expected);
+        assert_eq!(cluster.pending_faults(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_check_that_keeps_failing_is_a_problem_and_keeps_the_lock() {
+    let (cluster, mut producer) = read_uncommitted_group().await;
+    transact(&mut producer, "0", true).await;
+    cluster.inject(Fault::error(Api::FETCH, code::KAFKA_STORAGE_ERROR).always());
+    let consumer = join(&cluster, "a").await;
+    let error = consumer.recv().await.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.partition()),
+        (ErrorKind::Stalled, Some(0))
+    );
+    assert!(has(&consumer, ProblemKind::PartitionFailing));
+    cluster.clear_faults();
+    assert_eq!(accept(&consumer, 1).await, [(0, 1)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_notices_that_its_group_has_become_read_uncommitted() {
+    let (cluster, mut producer) = read_uncommitted_group().await;
+    let group = cluster.share_group("g");
+    group.set_config("share.isolation.level", "read_committed");
+    let consumer = join(&cluster, "a").await;
+    group.set_config("share.isolation.level", "read_uncommitted");
+    sleep(SECOND * 61).await;
+    transact(&mut producer, "0", false).await;
+    transact(&mut producer, "1", true).await;
+    assert_eq!(first_of(consumer).await, 1);
 }

@@ -4,12 +4,14 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use steady_kafka::admin::{Acl, AclOperation, AclResource, Admin};
-use steady_kafka::{Client, Credentials, ErrorKind, Outcome, Sasl, ShareConsumer};
+use steady_kafka::{
+    Client, Credentials, ErrorKind, Outcome, Producer, Record, Sasl, ShareConsumer,
+};
 use steady_kafka_integration_tests::{
     Cluster, Fault, PATIENCE, V0_9, V3_9, V4_4, key, soon, unique,
 };
 
-use crate::sharing::{first_of, next, seen};
+use crate::sharing::{accept, first_of, next, seen};
 
 const RESET: &str = "share.auto.offset.reset";
 const ISOLATION: &str = "share.isolation.level";
@@ -46,6 +48,44 @@ async fn an_older_broker_gives_a_clear_error() {
         assert_eq!(error.kind(), ErrorKind::Unsupported);
         assert!(error.to_string().contains("need Kafka 4.2"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_read_uncommitted_group_gives_a_read_committed_member_only_committed_records() {
+    let kafka = Cluster::shared(V4_4).await;
+    let (queue, client) = (queue(kafka, 1, 0..1).await, client(kafka).await);
+    (kafka.configure_group(&queue, ISOLATION, "read_uncommitted")).await;
+    let builder = Producer::builder(&client);
+    let mut producer = builder.transactional(&queue).await.unwrap();
+    let record = |value: &'static str| Record::to(&queue).value(value);
+    for (value, commits) in [("1", false), ("2", true), ("3", false)] {
+        let transaction = producer.begin().await.unwrap();
+        transaction.send(record(value)).await.unwrap();
+        match commits {
+            true => transaction.commit().await.unwrap(),
+            false => transaction.abort().await.unwrap(),
+        }
+    }
+    let open = producer.begin().await.unwrap();
+    open.send(record("4")).await.unwrap();
+
+    let consumer = join(kafka, &queue).await;
+    assert_eq!(accept(&consumer, 2).await, [(0, 1), (2, 1)]);
+    let early = tokio::time::timeout(Duration::from_secs(1), consumer.recv()).await;
+    assert!(early.is_err(), "{early:?}");
+    open.commit().await.unwrap();
+    assert_eq!(accept(&consumer, 1).await, [(4, 1)]);
+    consumer.close(PATIENCE).await.unwrap();
+
+    // The aborted records are finished, so not even a member that would take them gets them.
+    write(kafka, &queue, 5..6).await;
+    let dirty = Client::builder().bootstrap(kafka.bootstrap());
+    let dirty = dirty.property("isolation.level", "read_uncommitted");
+    let builder = ShareConsumer::builder(&dirty.unwrap().connect().await.unwrap(), &queue);
+    assert_eq!(
+        first_of(builder.topic(&queue).join().await.unwrap()).await,
+        5
+    );
 }
 
 #[tokio::test]
@@ -192,6 +232,20 @@ async fn without_the_right_to_prepare_a_new_group_join_gives_the_command() {
         first_of(builder("hidden $x").join().await.unwrap()).await,
         1
     );
+
+    // Read is also enough to check a transaction. The limit stays hidden, and is 2.
+    let producer = Producer::builder(&root).transactional(&topic);
+    let mut producer = producer.await.unwrap();
+    let transaction = producer.begin().await.unwrap();
+    let record = Record::to(&topic).value("2");
+    transaction.send(record).await.unwrap();
+    transaction.commit().await.unwrap();
+    let consumer = builder("hidden $x").join().await.unwrap();
+    next(&consumer).await.hand_back();
+    let last = next(&consumer).await;
+    assert_eq!((seen(&last), last.is_last_delivery()), ((2, 2), true));
+    last.accept();
+    consumer.close(PATIENCE).await.unwrap();
 
     // This group inherits the broker's delivery limit.
     let consumer = builder("own").join().await.unwrap();
