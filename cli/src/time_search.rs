@@ -7,7 +7,8 @@
 use std::time::Duration;
 
 use steady_kafka::{
-    Client, Control, Error, ErrorKind, Isolation, OnGap, Reader, ReaderBuilder, TopicPartition,
+    Client, Control, Error, ErrorKind, Isolation, OnGap, Position, Reader, ReaderBuilder,
+    TopicPartition,
 };
 use tokio::time::Instant;
 
@@ -63,16 +64,31 @@ impl Search<'_> {
         if self.ends.is_empty() {
             return Ok(());
         }
+        let stops = self.readable_ends(builder.clone()).await?;
         for at in self.ends.keys() {
             builder = builder.partition_from(at.topic(), at.partition(), self.offsets[at]);
         }
-        let mut reader = builder.stop_before(self.ends.clone()).open().await?;
+        let mut reader = builder.stop_before(stops).open().await?;
         let control = reader.control();
         tokio::select! {
             biased;
             scanned = self.scan(&mut reader) => scanned,
             error = denial(&control) => Err(error),
         }
+    }
+
+    /// How far a reader gets without waiting for an open transaction.
+    async fn readable_ends(&self, mut builder: ReaderBuilder) -> steady_kafka::Result<Offsets> {
+        for at in self.ends.keys() {
+            builder = builder.partition_from(at.topic(), at.partition(), Position::End);
+        }
+        let (reader, mut ends) = (builder.open().await?, self.ends.clone());
+        for it in reader.control().health().partitions() {
+            if let Some((end, visible)) = ends.get_mut(it.partition()).zip(it.acknowledged()) {
+                *end = visible.min(*end);
+            }
+        }
+        Ok(ends)
     }
 
     async fn scan(&mut self, reader: &mut Reader) -> steady_kafka::Result<()> {

@@ -275,6 +275,20 @@ async fn a_marker_that_is_newer_than_the_records_around_it_is_at_no_time() {
 }
 
 #[tokio::test]
+async fn a_time_is_found_behind_an_open_transaction_without_waiting_for_it() {
+    let cluster = cluster(1);
+    let builder = steady_kafka::Producer::builder(&cluster.client().await);
+    let mut producer = builder.transactional("x").await.unwrap();
+    let open = producer.begin().await.unwrap();
+    let record = steady_kafka::Record::to("t").value("open");
+    open.send(record).await.unwrap();
+    let search = on(&cluster, &format!("topics offsets --time {BASE} --json"));
+    let row: serde_json::Value = serde_json::from_str(&search.end().await.stdout).unwrap();
+    assert_eq!(row["offset"], 0);
+    open.commit().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_time_is_found_in_each_partition_and_needs_no_right_to_read() {
     let cluster = cluster(3);
     let record = |seconds: i64| TestRecord::new("v").with_timestamp_millis(BASE + seconds * 1000);

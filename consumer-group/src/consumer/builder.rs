@@ -70,7 +70,8 @@ impl ConsumerBuilder {
     /// its topics had when this member started.
     ///
     /// With `read_committed`, the member waits for the transactions that were open then, since they
-    /// hide every later record. Its health shows a long wait as `open_transaction`.
+    /// hide every later record. Receiving returns [`ErrorKind::Stalled`] if one stays open for the
+    /// stall timeout.
     pub fn stop_at_end(mut self) -> Self {
         self.group_options.stop_at_end = true;
         self
@@ -196,7 +197,6 @@ impl ConsumerBuilder {
             group.clone(),
             &settings,
             group_options,
-            on_gap,
             subscription,
         )
         .await?;

@@ -20,15 +20,15 @@ const ROUNDS_PER_FULL_CHECK: u32 = 6;
 
 type Offsets = PagedMap<TopicPartition, i64>;
 
-/// The logs of `partitions`, which are in order. One that cannot be told now is left out.
+/// The logs of `partitions`, which are in order, up to their high watermarks. One that cannot be
+/// told now is left out.
 pub(crate) async fn log_ranges(
     cluster: &Cluster,
     partitions: impl Iterator<Item = &TopicPartition>,
-    isolation: Isolation,
 ) -> BTreeMap<TopicPartition, Range<i64>> {
-    let beginnings = offsets_at(cluster, partitions, EARLIEST_TIMESTAMP, isolation).await;
+    let beginnings = offsets_at(cluster, partitions, EARLIEST_TIMESTAMP).await;
     let known: Vec<_> = beginnings.iter().map(|(name, _)| name).collect();
-    let ends = offsets_at(cluster, known.iter(), LATEST_TIMESTAMP, isolation).await;
+    let ends = offsets_at(cluster, known.iter(), LATEST_TIMESTAMP).await;
     let range = |(name, end)| Some((*beginnings.get(&name)?..end, name));
     (ends.into_entries().filter_map(range))
         .map(|(range, name)| (name, range))
@@ -39,7 +39,6 @@ async fn offsets_at(
     cluster: &Cluster,
     partitions: impl Iterator<Item = &TopicPartition>,
     timestamp: i64,
-    isolation: Isolation,
 ) -> Offsets {
     let (view, mut by_leader) = (cluster.view(), BTreeMap::new());
     let partitions: Vec<_> = partitions.collect();
@@ -56,7 +55,10 @@ async fn offsets_at(
             for part in wanted.chunks(part_len(wanted.len())) {
                 let part =
                     Vec::from_iter(part.iter().map(|&it| (it, LeaderEpoch::NONE, timestamp)));
-                for (name, answer) in list_offsets(&connection, &part, isolation).await.ok()? {
+                for (name, answer) in list_offsets(&connection, &part, Isolation::ReadUncommitted)
+                    .await
+                    .ok()?
+                {
                     if let Ok(Some(offset)) = answer {
                         offsets.insert(&name, offset);
                     }
@@ -108,15 +110,8 @@ impl EndWatch {
             due.map(|partition| partition.name().clone()).collect()
         });
         let cluster = cluster.clone();
-        self.asking.start(async move {
-            offsets_at(
-                &cluster,
-                names.iter(),
-                LATEST_TIMESTAMP,
-                Isolation::ReadUncommitted,
-            )
-            .await
-        });
+        self.asking
+            .start(async move { offsets_at(&cluster, names.iter(), LATEST_TIMESTAMP).await });
     }
 
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, shared: &Shared) {

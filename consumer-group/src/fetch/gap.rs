@@ -3,7 +3,7 @@
 //! The range is always named: in an error, or in a warning if the caller chose to go on.
 
 use steady_kafka_client::internal::Annotate;
-use steady_kafka_client::{Error, ErrorKind, ProblemKind, Remedy, TopicPartition};
+use steady_kafka_client::{Error, ErrorKind, ProblemKind, Remedy};
 use tokio::time::Instant;
 
 use crate::buffer::AssignedPartition;
@@ -76,7 +76,13 @@ pub(super) fn handle(assigned: &mut AssignedPartition, gap: Gap, on_gap: OnGap, 
             .with_partition(partition.topic(), partition.partition());
         return assigned.position.halt(ProblemKind::Gap, error, now);
     }
-    warn_of_skipped_gap(&partition, &message);
+    tracing::warn!(
+        target: "steady_kafka::consumer",
+        event = "gap_skipped",
+        topic = partition.topic(),
+        partition = partition.partition(),
+        "{message}. Going on, as asked",
+    );
     let resume = match gap {
         Gap::Deleted { beginning } => {
             return assigned.position.place(OffsetAndEpoch::at(beginning));
@@ -87,15 +93,4 @@ pub(super) fn handle(assigned: &mut AssignedPartition, gap: Gap, on_gap: OnGap, 
         Gap::BeyondEnd { .. } | Gap::Recreated => Position::Beginning,
     };
     assigned.seek(resume);
-}
-
-/// Logs the gap that `message` describes, for a caller that chose to skip gaps.
-pub(crate) fn warn_of_skipped_gap(partition: &TopicPartition, message: &str) {
-    tracing::warn!(
-        target: "steady_kafka::consumer",
-        event = "gap_skipped",
-        topic = partition.topic(),
-        partition = partition.partition(),
-        "{message}. Going on, as asked",
-    );
 }

@@ -19,7 +19,6 @@ mod state;
 
 pub(crate) use driver::{FetchStatus, Fetcher};
 pub(crate) use ends::log_ranges;
-pub(crate) use gap::warn_of_skipped_gap;
 
 use crate::position::OnGap;
 

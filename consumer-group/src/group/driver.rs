@@ -35,7 +35,7 @@ use crate::health::Report;
 use crate::position::OffsetStore;
 use crate::settings::ConsumerSettings;
 use crate::support::Alarm;
-use crate::{OnGap, Start, TopicPartition};
+use crate::{Start, TopicPartition};
 
 /// How long the first join waits for topics that the application is adding, to save a rebalance.
 const MAX_JOIN_DELAY: Duration = Duration::from_secs(2);
@@ -75,7 +75,6 @@ impl Group {
         name: Arc<str>,
         settings: &ConsumerSettings,
         options: GroupOptions,
-        on_gap: OnGap,
         subscription: Subscription,
     ) -> Result<Self> {
         let coordinator = CoordinatorClient::new(cluster, CoordinatorKey::Group(name.clone()));
@@ -84,7 +83,7 @@ impl Group {
         let history = GroupHistory::new(&subscription, internal::client(cluster).cluster_id());
         // ListOffsets finds an offset by time from version 1, in Kafka 0.10.1.
         let has_time_index = connection.highest_version::<ListOffsetsRequest>().ok() >= Some(1);
-        let rule = StartRule::new(options.start, on_gap, has_time_index);
+        let rule = StartRule::new(options.start, has_time_index);
         let seed = environment.seed();
         let mut positions = PositionInitializer::new(store, rule, history, seed, Instant::now());
         positions.handle_view(&subscription);
@@ -447,6 +446,7 @@ impl Assignment for Group {
     }
 
     fn tick(&mut self, shared: &Shared, report: &mut Report<'_>) {
+        report.logs_to_read = self.stop_at_end.as_ref().map(StopAtEnd::logs);
         self.requests.check_silence(report);
         self.refresh_metadata();
         let (coordinator, throttles) = self.requests.problems(report.now);

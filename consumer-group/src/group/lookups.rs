@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use steady_kafka_client::Isolation;
 use steady_kafka_client::internal::{Cluster, Connection};
 
 use super::commit::fetch_offsets;
@@ -99,7 +98,7 @@ async fn list_logs(
     partitions: BTreeSet<TopicPartition>,
     stop_offsets: StopOffsets,
 ) -> Option<Logs> {
-    let mut logs = log_ranges(&cluster, partitions.iter(), Isolation::ReadUncommitted).await;
+    let mut logs = log_ranges(&cluster, partitions.iter()).await;
     for (partition, log) in &mut logs {
         log.end = log.end.min(stop_offsets.of(partition).unwrap_or(i64::MAX));
     }

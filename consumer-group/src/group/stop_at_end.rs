@@ -50,6 +50,10 @@ impl StopAtEnd {
         self.is_reached
     }
 
+    pub(super) fn logs(&self) -> Arc<Logs> {
+        self.logs.clone()
+    }
+
     /// The application has changed the subscription. No request is in flight any more.
     pub(super) fn handle_subscription(&mut self, topics: &Topics) {
         let mut logs = std::mem::take(&mut self.logs);

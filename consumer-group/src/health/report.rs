@@ -4,13 +4,15 @@
 //! blames neither a broker nor a handler when it wakes.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{Annotate, Finding, OngoingError, PauseDetector};
-use steady_kafka_client::{ErrorKind, ProblemKind};
+use steady_kafka_client::{ErrorKind, ProblemKind, TopicPartition};
 use tokio::time::Instant;
 
-use crate::buffer::{PartitionId, Stall};
+use crate::buffer::{AssignedPartition, PartitionId, Stall};
 use crate::settings::ConsumerSettings;
 
 /// How many pauses are remembered. Older ones count as time in which the process ran.
@@ -81,6 +83,8 @@ impl RunningTime {
 pub(crate) struct Report<'a> {
     pub(crate) now: Instant,
     pub(crate) timeouts: Timeouts,
+    /// The logs that a member which stops at the end has to read.
+    pub(crate) logs_to_read: Option<Arc<BTreeMap<TopicPartition, Range<i64>>>>,
     running: &'a RunningTime,
     pub(super) findings: Vec<Finding>,
     /// What is in the way of each partition that cannot advance.
@@ -94,6 +98,7 @@ impl<'a> Report<'a> {
         Self {
             now,
             timeouts,
+            logs_to_read: None,
             running,
             findings: Vec::new(),
             stuck: BTreeMap::new(),
@@ -115,6 +120,12 @@ impl<'a> Report<'a> {
     /// Whether an error has gone on for long enough to be a problem.
     pub(crate) fn is_lasting(&self, error: &OngoingError) -> bool {
         self.has_lasted(error.since, self.timeouts.failure)
+    }
+
+    /// Whether a member that stops at the end has delivered all that it must of `partition`.
+    pub(super) fn is_at_end(&self, partition: &AssignedPartition) -> bool {
+        let log = (self.logs_to_read.as_ref()).and_then(|logs| logs.get(partition.name()));
+        (log.zip(partition.undelivered())).is_some_and(|(log, next)| next.offset >= log.end)
     }
 
     pub(crate) fn add(&mut self, finding: Finding, blocks_everything: bool) {

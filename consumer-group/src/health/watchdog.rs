@@ -98,6 +98,7 @@ impl Watchdog {
                 // A receiver that reads ahead is working on the records that it holds.
                 ProblemKind::HeldRecords => !buffer.rules().reads_ahead(),
                 ProblemKind::Throttled => status.activity.refusals >= SHUT_OUT_AFTER,
+                ProblemKind::OpenTransaction if report.is_at_end(partition) => false,
                 // Records that were fetched before the fault began are still work.
                 _ => !partition.has_records(),
             };
@@ -115,7 +116,8 @@ impl Watchdog {
         let is_working = |partition: &AssignedPartition| {
             !(unable.contains(&partition.id())
                 || partition.is_held_back()
-                || partition.position.has_stopped())
+                || partition.position.has_stopped()
+                || report.is_at_end(partition))
         };
         if let Some(finding) = last_to_stop
             && !partitions.all().filter(is_held).any(is_working)

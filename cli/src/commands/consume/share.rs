@@ -17,7 +17,7 @@ pub async fn run(job: Job<'_>, input: &Input, group: &str) -> Result {
         return goal.stopped_after(0, stop);
     };
     let handled = match &exec.exec {
-        None => job.print(&mut consumer).await.map(drop),
+        None => job.print(&mut consumer).await,
         #[cfg(unix)]
         Some(text) => super::share_exec::run(&consumer, job.script(text), exec, goal, stop).await,
         #[cfg(not(unix))]

@@ -320,13 +320,6 @@ impl PositionInitializer {
                         .with_partition(partition.topic(), partition.partition());
                     it.position.halt(ProblemKind::NoPosition, error, now);
                 }
-                StartDecision::Gap(why) => {
-                    let advice = "Seek the partition, or choose another start";
-                    let error = Error::new(ErrorKind::Gap, why)
-                        .with_remedy(Remedy::ChooseStart, advice)
-                        .with_partition(partition.topic(), partition.partition());
-                    it.position.halt(ProblemKind::Gap, error, now);
-                }
             }
         });
         Ok(())

@@ -3,9 +3,6 @@
 //! `Start::Latest` means the present end of the log only in a group that has no offsets at all. In
 //! any other group it means the time of the group's last committed record. The first member to find
 //! such a partition fixes that time before it delivers anything, and tells the others in its commits.
-//!
-//! A start is committed before anything is fetched. So an offset that was given outright is first
-//! checked against the end of the log, or the group would skip whatever is written below it later.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, UNIX_EPOCH};
@@ -17,9 +14,8 @@ use super::history::GroupHistory;
 use super::known_offsets::KnownOffsets;
 use super::timestamps::{LOOKUP_TIMEOUT, LastRecord, LastRecords, Limits};
 use crate::buffer::StartAt;
-use crate::fetch::warn_of_skipped_gap;
 use crate::group::commit::FetchedOffsets;
-use crate::{OnGap, Position, Start, TopicPartition};
+use crate::{Position, Start, TopicPartition};
 
 /// How many milliseconds a producer's clock may be ahead before its timestamps prove nothing.
 const MAX_CLOCK_SKEW_MS: i64 = 10_000;
@@ -28,13 +24,10 @@ pub(super) enum StartDecision {
     At(Position),
     /// Why the partition has no start.
     Refuse(&'static str),
-    /// Why the log does not hold the start.
-    Gap(String),
 }
 
 pub(in crate::group) struct StartRule {
     start: Start,
-    on_gap: OnGap,
     /// Whether the brokers can find an offset by time.
     has_time_index: bool,
     /// Whether the group had no offsets when they were last read.
@@ -53,10 +46,9 @@ pub(in crate::group) struct StartRule {
 }
 
 impl StartRule {
-    pub(in crate::group) fn new(start: Start, on_gap: OnGap, has_time_index: bool) -> Self {
+    pub(in crate::group) fn new(start: Start, has_time_index: bool) -> Self {
         Self {
             start,
-            on_gap,
             has_time_index,
             is_group_new: false,
             read_at: 0,
@@ -127,14 +119,6 @@ impl StartRule {
         history: &mut GroupHistory,
         now: Instant,
     ) -> Result<()> {
-        if let Start::At(Position::Offset(offset)) = self.start {
-            let limits: Limits = (partitions.intersection(history.unstarted()))
-                .filter(|at| !self.records.contains_key(at))
-                .map(|at| (at.clone(), Some(offset)))
-                .collect();
-            self.wanted = (!limits.is_empty()).then_some(limits);
-            return Ok(());
-        }
         if self.is_group_new || !self.may_start_at_a_time() || history.unstarted().is_empty() {
             return Ok(());
         }
@@ -206,9 +190,6 @@ impl StartRule {
         let Some(position) = self.start.position() else {
             return Ok(StartDecision::Refuse("it never had one, or it expired"));
         };
-        if let Position::Offset(offset) = position {
-            return self.check_offset(partition, offset);
-        }
         if !self.start.is_latest() || self.is_group_new {
             return Ok(StartDecision::At(position));
         }
@@ -229,26 +210,6 @@ impl StartRule {
                  one were written since",
             ),
         })
-    }
-
-    /// Fails while the end of the log has not been read.
-    fn check_offset(&mut self, partition: &TopicPartition, offset: i64) -> Result<StartDecision> {
-        let found = self.records.remove(partition).ok_or_else(|| {
-            let message = format!(
-                "{partition} has no offset, and its log cannot be checked for the start offset \
-                 {offset}. Check its leader"
-            );
-            Error::new(ErrorKind::Timeout, message)
-        })?;
-        let LastRecord::PastTheEnd(end) = found else {
-            return Ok(StartDecision::At(Position::Offset(offset)));
-        };
-        let why = format!("{partition} cannot start at offset {offset}: its log ends at {end}");
-        if self.on_gap == OnGap::Stop {
-            return Ok(StartDecision::Gap(why));
-        }
-        warn_of_skipped_gap(partition, &why);
-        Ok(StartDecision::At(Position::Beginning))
     }
 
     pub(super) fn wanted_timestamps(&self) -> Option<&Limits> {

@@ -18,7 +18,7 @@ fn with_world(start: Start, store: OffsetStore, test: impl FnOnce(&mut World<'_>
     with_state(|state| {
         let subscription = Subscription::of_topic("t", view(2));
         let (rule, history) = (
-            StartRule::new(start, crate::OnGap::Stop, true),
+            StartRule::new(start, true),
             GroupHistory::new(&subscription, None),
         );
         let positions = PositionInitializer::new(store, rule, history, 1, Instant::now());

@@ -19,10 +19,8 @@ const LOOK_BACK: i64 = 8;
 /// The last record of a partition below some offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::group) enum LastRecord {
-    /// The log has no record below that offset.
+    /// The log has no record below that offset, or does not reach that offset.
     Absent,
-    /// The log does not reach that offset, and ends at this one.
-    PastTheEnd(i64),
     /// Its timestamp, in milliseconds since the Unix epoch.
     At(i64),
     /// It has no timestamp, or cannot be read.
@@ -38,7 +36,7 @@ pub(in crate::group) async fn last_records(cluster: Cluster, limits: Limits) -> 
     let topics: BTreeSet<_> = limits.keys().map(|at| at.name().clone()).collect();
     let _interests: Vec<_> = topics.into_iter().map(|t| cluster.track(t)).collect();
     let view = cluster.refreshed().await;
-    let logs = log_ranges(&cluster, limits.keys(), Isolation::ReadUncommitted).await;
+    let logs = log_ranges(&cluster, limits.keys()).await;
     let (mut found, mut searches) = (LastRecords::new(), BTreeMap::new());
     for (partition, limit) in limits {
         let Some(log) = logs.get(&partition) else {
@@ -48,9 +46,7 @@ pub(in crate::group) async fn last_records(cluster: Cluster, limits: Limits) -> 
             continue;
         };
         let end = limit.unwrap_or(log.end);
-        if end > log.end {
-            found.insert(partition, LastRecord::PastTheEnd(log.end));
-        } else if end > log.start {
+        if log.start < end && end <= log.end {
             searches.insert(partition, log.start..end);
         } else {
             found.insert(partition, LastRecord::Absent);

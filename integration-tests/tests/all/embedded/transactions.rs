@@ -330,7 +330,7 @@ async fn a_group_that_stops_at_the_end_waits_only_for_transactions_that_were_ope
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reader_that_stops_at_the_end_stalls_behind_a_transaction_that_stays_open() {
+async fn stopping_at_the_end_stalls_behind_a_transaction_that_stays_open() {
     let cluster = cluster(Release::V4_4);
     let client = cluster.client().await;
     let builder = Producer::builder(&client).transaction_timeout(MINUTE * 10);
@@ -346,11 +346,16 @@ async fn a_reader_that_stops_at_the_end_stalls_behind_a_transaction_that_stays_o
     assert!(before_it.recv().await.unwrap().is_none());
 
     let mut reader = builder.stop_at_end().open().await.unwrap();
-    let error = reader.recv().await.unwrap_err();
-    assert_eq!(
-        (error.kind(), error.partition()),
-        (ErrorKind::Stalled, Some(0))
-    );
+    let member = Consumer::builder(&client, "g", Start::Earliest).topic("t");
+    let mut member = member.stop_at_end().join().await.unwrap();
+    let both = async { tokio::join!(reader.recv(), member.recv()) };
+    let (read, consumed) = timeout(MINUTE * 2, both).await.unwrap();
+    for error in [read.unwrap_err(), consumed.unwrap_err()] {
+        assert_eq!(
+            (error.kind(), error.partition()),
+            (ErrorKind::Stalled, Some(0))
+        );
+    }
     open.commit().await.unwrap();
     assert_eq!(text(&reader.recv().await.unwrap().unwrap()), "open");
     assert!(reader.recv().await.unwrap().is_none());
