@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Component, Path};
 
 use zeroize::Zeroizing;
 
@@ -31,6 +31,12 @@ pub(crate) fn unreadable(what: &str, path: &Path, why: &io::Error) -> String {
 /// Decodes UTF-8, or UTF-16 that has a byte order mark. What is not valid becomes U+FFFD.
 pub(crate) fn text(bytes: &[u8]) -> Zeroizing<String> {
     Zeroizing::new(encoding_rs::UTF_8.decode(bytes).0.into_owned())
+}
+
+/// Whether `path` begins like `C:/`. That is never so outside Windows.
+pub(crate) fn starts_at_a_drive(path: &str) -> bool {
+    let path = Path::new(path);
+    path.has_root() && matches!(path.components().next(), Some(Component::Prefix(_)))
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Finds the `${provider:path:key}` placeholders in a value, as Java's `ConfigTransformer` does.
 
+use crate::file::starts_at_a_drive;
+
 /// One `${...}`. It has no `Debug`, because a password may only look like one.
 #[derive(Clone, Copy)]
 pub(super) enum Placeholder<'a> {
@@ -35,7 +37,12 @@ pub(super) fn split(value: &str, is_secret: bool) -> Option<(&str, Placeholder<'
             }
             (":", rest) => {
                 let (reference, after) = rest.split_once('}')?;
-                let (path, key) = reference.split_once(':').unwrap_or(("", reference));
+                // Java takes a drive's colon for the end of the path, and so can read no such file.
+                let mut colons = reference.match_indices(':').map(|(at, _)| at);
+                let end = colons.find(|&at| at != 1 || !starts_at_a_drive(reference));
+                let (path, key) = end.map_or(("", reference), |at| {
+                    (&reference[..at], &reference[at + 1..])
+                });
                 (Placeholder::Provider { name, path, key }, after)
             }
             _ => return None,
@@ -57,7 +64,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_value_is_split_where_java_splits_it(value in r"(\$\{a|\$\{|[:}}aé/]){0,12}") {
+        fn a_value_is_split_where_java_splits_it(value in r"(\$\{a|\$\{|[:}}aé#]){0,12}") {
             let expected = regex_lite::Regex::new(JAVAS_RULE).unwrap().captures(&value).map(|found| {
                 let (whole, part) = (found.get(0).unwrap(), |n| found.get(n).map_or("", |m| m.as_str()));
                 [&value[..whole.start()], part(1), part(2), part(3), &value[whole.end()..]]

@@ -49,10 +49,9 @@ pub(super) fn resolve(login: &LoginProperties) -> Result<Sasl> {
     };
     let extensions = extensions(login)?;
     if let Some(path) = url.strip_prefix("file:") {
-        return Ok(token_file(
-            path.strip_prefix("//").unwrap_or(path).into(),
-            extensions,
-        ));
+        let path = path.strip_prefix("//").unwrap_or(path);
+        let on_drive = (path.strip_prefix('/')).filter(|rest| file::starts_at_a_drive(rest));
+        return Ok(token_file(on_drive.unwrap_or(path).into(), extensions));
     }
     let mut oidc = oidc(login, url)?;
     for (name, value) in extensions {

@@ -9,8 +9,8 @@ async fn an_escaped_comma_reaches_the_broker_inside_its_extension() {
     let settings = resolved(&format!(
         "security.protocol=SASL_SSL|sasl.mechanism=OAUTHBEARER|\
          sasl.oauthbearer.extensions=cluster=c, pools=a\\,b|\
-         sasl.oauthbearer.token.endpoint.url=file:{}",
-        file.path().display()
+         sasl.oauthbearer.token.endpoint.url=file:///{}",
+        super::with_slashes(file.path())
     ));
     let mechanism = settings.unwrap().sasl.unwrap().mechanism().unwrap();
     let exchange = mechanism.start(crate::LoginContext::new("host")).await;

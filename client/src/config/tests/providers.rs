@@ -32,7 +32,7 @@ impl Secrets {
     }
 
     fn builder(&self, text: &str) -> Result<ClientBuilder> {
-        let text = text.replace('@', self.0.path().to_str().unwrap());
+        let text = text.replace('@', &super::with_slashes(self.0.path()));
         Client::builder().check_for(Role::Producer).properties(text)
     }
 

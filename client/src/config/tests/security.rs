@@ -39,7 +39,7 @@ async fn a_token_file_from_powershell_gives_the_same_token() {
     let settings = resolved(&format!(
         "security.protocol=SASL_SSL|sasl.mechanism=OAUTHBEARER|\
          sasl.oauthbearer.token.endpoint.url=file:{}",
-        file.path().display()
+        super::with_slashes(file.path())
     ));
     let mechanism = settings.unwrap().sasl.unwrap().mechanism().unwrap();
     let exchange = mechanism.start(crate::LoginContext::new("host")).await;

@@ -102,7 +102,7 @@ async fn a_token_file_over_512_kib_is_refused() {
     let properties = format!(
         "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\n\
          sasl.oauthbearer.token.endpoint.url=file:{}",
-        file.path().display()
+        file.path().to_str().unwrap().replace('\\', "/")
     );
     let settings = fuzzing::read_properties(properties.as_bytes()).unwrap();
     assert_says(
