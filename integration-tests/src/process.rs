@@ -2,14 +2,14 @@
 //!
 //! `Drop` does not run on SIGKILL, on Ctrl-C or for a static. So each server has a shell beside it
 //! that waits on a pipe from us, which the kernel closes however we end.
+//!
+//! This runs only on Unix. It compiles for Windows, so that the embedded tests can run there.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;
 
 use crate::PATIENCE;
@@ -47,9 +47,12 @@ impl Server {
         self.0.try_wait().unwrap()
     }
 
-    pub(crate) fn signal(&mut self, signal: Signal) {
+    /// Sends the signal of this name, such as `TERM`.
+    pub(crate) fn signal(&mut self, name: &str) {
         if !self.has_ended() {
-            kill_process(Pid::from_child(&self.0), signal).unwrap();
+            let mut kill = shell(r#"kill -s "$1" "$2""#);
+            let status = kill.args([name, &self.pid().to_string()]).status();
+            assert!(status.expect("sh runs").success(), "cannot send SIG{name}");
         }
     }
 }
@@ -102,10 +105,9 @@ impl Drop for Scratch {
 /// A shell in a process group of its own, where the terminal's Ctrl-C does not reach it.
 fn shell(script: &str) -> Command {
     let mut command = Command::new("sh");
-    command
-        .args(["-c", script, "sh"])
-        .stdin(Stdio::piped())
-        .process_group(0);
+    command.args(["-c", script, "sh"]).stdin(Stdio::piped());
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
     command
 }
 

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::path::Path;
 
-use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -15,23 +14,23 @@ use crate::{V0_9, Version, java, soon};
 impl Cluster {
     /// Ends a broker with SIGKILL. The others notice after its session timeout, 6 s.
     pub async fn kill(&self, broker: i32) {
-        self.stop(broker, Signal::KILL).await;
+        self.stop(broker, "KILL").await;
     }
 
     /// Shuts a broker down in good order, so that it hands its partitions over first.
     pub async fn terminate(&self, broker: i32) {
-        self.stop(broker, Signal::TERM).await;
+        self.stop(broker, "TERM").await;
     }
 
     /// Suspends a broker. Its sockets stay open and say nothing.
     pub fn freeze(&self, broker: i32) {
-        self.signal(broker, Signal::STOP);
+        self.signal(broker, "STOP");
         self.broker(broker).run().frozen = true;
     }
 
     /// Lets a frozen broker go on.
     pub fn thaw(&self, broker: i32) {
-        self.signal(broker, Signal::CONT);
+        self.signal(broker, "CONT");
         self.broker(broker).run().frozen = false;
     }
 
@@ -58,7 +57,7 @@ impl Cluster {
         self.broker(broker).run().server.as_ref().map(Server::pid)
     }
 
-    async fn stop(&self, id: i32, signal: Signal) {
+    async fn stop(&self, id: i32, signal: &str) {
         self.thaw(id);
         self.signal(id, signal);
         self.until("a broker to end", || async {
@@ -68,7 +67,7 @@ impl Cluster {
         self.broker(id).run().server = None;
     }
 
-    fn signal(&self, id: i32, signal: Signal) {
+    fn signal(&self, id: i32, signal: &str) {
         assert!(
             self.turn.is_some(),
             "other tests use the shared broker; start a cluster of your own"

@@ -7,8 +7,6 @@ mod reporting;
 use std::ffi::OsString;
 use std::fs::{self, File};
 
-use rustix::process::Signal;
-
 pub use self::kfake::Kfake;
 pub use self::reporting::{ReportedRecord, Reporter, ReportingPeer};
 use crate::process::{Scratch, Server};
@@ -86,7 +84,7 @@ impl Peer {
         /// How a JVM exits after SIGTERM, once its shutdown hooks have run.
         const JVM_TERMINATED: i32 = 143;
         assert_eq!(self.process.exit_status(), None, "the peer ended early");
-        self.process.signal(Signal::TERM);
+        self.process.signal("TERM");
         soon("the peer to end", async || self.process.has_ended()).await;
         let status = self.process.exit_status().unwrap();
         let is_clean = matches!(status.code(), Some(0 | JVM_TERMINATED));

@@ -10,7 +10,6 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -99,7 +98,7 @@ impl ReportingPeer {
 
     /// Asks it to commit and leave its group, and kills it if that takes longer than `limit`.
     pub async fn leave(mut self, limit: Duration) {
-        self.process.signal(Signal::TERM);
+        self.process.signal("TERM");
         let _ = timeout(limit, self.ended()).await;
     }
 }

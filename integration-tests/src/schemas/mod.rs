@@ -6,7 +6,6 @@ use std::ffi::OsString;
 use std::fs;
 use std::sync::Mutex;
 
-use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
@@ -93,12 +92,12 @@ impl Apicurio {
 
     /// Stops its process, so that it takes connections and answers nothing.
     pub fn freeze(&self) {
-        self.process.lock().unwrap().signal(Signal::STOP);
+        self.process.lock().unwrap().signal("STOP");
     }
 
     /// Undoes [`freeze`](Self::freeze).
     pub fn thaw(&self) {
-        self.process.lock().unwrap().signal(Signal::CONT);
+        self.process.lock().unwrap().signal("CONT");
     }
 
     async fn succeeds(&self, method: &str, target: &str, body: &str) -> bool {

@@ -16,7 +16,6 @@ use std::time::UNIX_EPOCH;
 use clap::Parser;
 use serde_json::{Value, json};
 use steady_kafka::{Client, ClientBuilder, Result};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 #[derive(Parser)]
@@ -66,8 +65,13 @@ struct Shutdown(watch::Receiver<bool>);
 
 impl Shutdown {
     fn on_signal() -> io::Result<Self> {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
+        let (mut terminate, mut interrupt) = cfg_select! {
+            unix => {{
+                use tokio::signal::unix::{SignalKind, signal};
+                (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
+            }}
+            _ => (tokio::signal::windows::ctrl_break()?, tokio::signal::windows::ctrl_c()?),
+        };
         let (sender, receiver) = watch::channel(false);
         tokio::spawn(async move {
             tokio::select! {
