@@ -18,7 +18,7 @@ const FIRST_FOR_CONSUMERS: i16 = 3;
 
 /// How many of `count` partitions go into one request. Each partition takes some hundred bytes until
 /// the reply is read, but each request takes a round trip, so there are at most four.
-pub(super) fn part_len(count: usize) -> usize {
+pub(crate) fn part_len(count: usize) -> usize {
     count.div_ceil(4).max(2000)
 }
 

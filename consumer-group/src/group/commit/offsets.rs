@@ -1,4 +1,4 @@
-//! A group's committed offsets, as one OffsetFetch found them.
+//! A group's committed offsets, as the coordinator has listed them.
 //!
 //! A partition counts as having no offset only if the coordinator said so for certain.
 
@@ -14,6 +14,7 @@ use steady_kafka_protocol::{ErrorCode, LeaderEpoch};
 
 use crate::TopicPartition;
 use crate::buffer::{CommitMetadata, CommitStep, UserText};
+use crate::fetch::part_len;
 use crate::group::error::GroupError;
 use crate::position::OffsetAndEpoch;
 use crate::support::PagedMap;
@@ -163,7 +164,19 @@ pub(in crate::group) async fn fetch_offsets(
     partitions: &BTreeSet<TopicPartition>,
     whole_group: bool,
 ) -> Result<FetchedOffsets, GroupError> {
-    let mut offsets = fetch(connection, group, Some(partitions)).await?;
+    let mut parts = partitions.iter().cloned();
+    let mut next_part = || BTreeSet::from_iter(parts.by_ref().take(part_len(partitions.len())));
+    let mut offsets = fetch(connection, group, Some(&next_part())).await?;
+    while let part = next_part()
+        && !part.is_empty()
+        && offsets.error.is_none()
+    {
+        let more = fetch(connection, group, Some(&part)).await?;
+        for (partition, answer) in more.partitions.into_entries() {
+            offsets.partitions.insert(&partition, answer);
+        }
+        offsets.error = more.error;
+    }
     let is_unstable =
         |(_, error): (_, &Error)| error.code() == Some(ErrorCode::UNSTABLE_OFFSET_COMMIT.0);
     if whole_group
