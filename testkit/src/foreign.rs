@@ -339,8 +339,8 @@ fn view_of(model: &Model, names: &BTreeSet<Arc<str>>) -> View {
         let partitions = topic.partitions.iter().map(|partition| Partition {
             leader: partition.leader,
             epoch: LeaderEpoch::NONE,
-            replicas: partition.replicas.clone(),
-            in_sync: Vec::new(),
+            replicas: partition.replicas.as_slice().into(),
+            in_sync: [].into(),
         });
         let topic = Topic {
             name: name.clone(),

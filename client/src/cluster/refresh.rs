@@ -263,8 +263,8 @@ mod tests {
         let partition = Partition {
             leader: Some(BrokerId(epoch)),
             epoch: LeaderEpoch(epoch),
-            replicas: Vec::new(),
-            in_sync: Vec::new(),
+            replicas: [].into(),
+            in_sync: [].into(),
         };
         let topic = Topic {
             name: "t".into(),

@@ -56,9 +56,9 @@ pub struct Partition {
     /// [`LeaderEpoch::NONE`] before Kafka 2.4.
     pub epoch: LeaderEpoch,
     /// Before Kafka 1.0 or so, only the live ones.
-    pub replicas: Vec<BrokerId>,
+    pub replicas: Arc<[BrokerId]>,
     /// The in-sync replicas (ISR).
-    pub in_sync: Vec<BrokerId>,
+    pub in_sync: Arc<[BrokerId]>,
 }
 
 impl View {
@@ -192,23 +192,31 @@ impl Topic {
         {
             reply.partitions.clear();
         }
-        let partitions = reply.partitions.into_iter().map(|p| Partition {
+        // A wide topic has far fewer different lists of brokers than it has partitions.
+        let mut lists = BTreeSet::<Arc<[BrokerId]>>::new();
+        let mut shared = |list: &[BrokerId]| {
+            lists.get(list).cloned().unwrap_or_else(|| {
+                let list = Arc::<[_]>::from(list);
+                lists.insert(list.clone());
+                list
+            })
+        };
+        let partitions = reply.partitions.iter().map(|p| Partition {
             leader: Some(p.leader_id).filter(|id| id.0 >= 0),
             epoch: if version >= FIRST_WITH_RELIABLE_EPOCHS {
                 p.leader_epoch
             } else {
                 LeaderEpoch::NONE
             },
-            replicas: p.replica_nodes,
-            in_sync: p.isr_nodes,
+            replicas: shared(&p.replica_nodes),
+            in_sync: shared(&p.isr_nodes),
         });
         Some(Self {
             internal: reply.is_internal || &*name == "__consumer_offsets",
             name,
             id: reply.topic_id,
             error: reply.error_code,
-            // Collected in place, a vector would keep the reply's larger allocation.
-            partitions: partitions.collect::<Box<[_]>>().into(),
+            partitions: partitions.collect(),
         })
     }
 

@@ -14,8 +14,8 @@ pub(crate) fn topic(name: &str, id: TopicId, partitions: usize, leader: BrokerId
     let partition = Partition {
         leader: Some(leader),
         epoch: LeaderEpoch(leader.0),
-        replicas: vec![leader],
-        in_sync: vec![leader],
+        replicas: [leader].into(),
+        in_sync: [leader].into(),
     };
     Topic {
         name: name.into(),

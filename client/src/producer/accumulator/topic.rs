@@ -229,8 +229,8 @@ mod tests {
         let partition = Partition {
             leader: Some(BrokerId(0)),
             epoch: LeaderEpoch::NONE,
-            replicas: Vec::new(),
-            in_sync: Vec::new(),
+            replicas: [].into(),
+            in_sync: [].into(),
         };
         Arc::new(Topic {
             name: "t".into(),

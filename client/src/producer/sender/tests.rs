@@ -104,8 +104,8 @@ impl World {
             let partition = |leader: &i32| Partition {
                 leader: Some(BrokerId(*leader)),
                 epoch: LeaderEpoch::NONE,
-                replicas: Vec::new(),
-                in_sync: Vec::new(),
+                replicas: [].into(),
+                in_sync: [].into(),
             };
             let topic = Topic {
                 name: name.into(),

@@ -23,7 +23,7 @@ pub fn view(
             leader: None,
             epoch: LeaderEpoch::NONE,
             replicas: (index..index + replicas).map(broker).collect(),
-            in_sync: Vec::new(),
+            in_sync: [].into(),
         });
         let topic = Topic {
             name: name.into(),
