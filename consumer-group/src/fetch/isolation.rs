@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use steady_kafka_protocol::ProducerId;
 
 #[derive(Debug, Default)]
-pub(super) struct Aborted {
+pub(crate) struct Aborted {
     /// Transactions that have yet to begin, the next one last.
     ahead: Vec<(ProducerId, i64)>,
     open: BTreeSet<ProducerId>,
@@ -13,7 +13,7 @@ pub(super) struct Aborted {
 
 impl Aborted {
     /// Takes the reply's list of producers and first offsets, which brokers do not sort.
-    pub(super) fn new(mut list: Vec<(ProducerId, i64)>) -> Self {
+    pub(crate) fn new(mut list: Vec<(ProducerId, i64)>) -> Self {
         list.sort_by_key(|&(_, first_offset)| std::cmp::Reverse(first_offset));
         Self {
             ahead: list,
@@ -22,7 +22,7 @@ impl Aborted {
     }
 
     /// Whether `producer` is in an aborted transaction at a batch that ends at `last_offset`.
-    pub(super) fn covers(&mut self, producer: ProducerId, last_offset: i64) -> bool {
+    pub(crate) fn covers(&mut self, producer: ProducerId, last_offset: i64) -> bool {
         while let Some((begun, _)) = self.ahead.pop_if(|(_, first)| *first <= last_offset) {
             self.open.insert(begun);
         }
@@ -30,7 +30,7 @@ impl Aborted {
     }
 
     /// The producer's abort marker has passed.
-    pub(super) fn end(&mut self, producer: ProducerId) {
+    pub(crate) fn end(&mut self, producer: ProducerId) {
         self.open.remove(&producer);
     }
 }

@@ -19,6 +19,7 @@ mod state;
 
 pub(crate) use driver::{FetchStatus, Fetcher};
 pub(crate) use ends::log_ranges;
+pub(crate) use isolation::Aborted;
 pub(crate) use offsets::part_len;
 
 use crate::position::OnGap;

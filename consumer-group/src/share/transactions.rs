@@ -8,7 +8,7 @@
 //! Stopping with an error would not be safe instead. Each restart would use up a delivery of
 //! records that may well be committed, until the group discarded them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ use super::ack::{AckType, is_not_leader};
 use super::acquired::AcquiredRecords;
 use super::batch::{check, verified_batches};
 use crate::TopicPartition;
+use crate::fetch::Aborted;
 
 /// The last version of Fetch in which a leader cannot send the client to a follower (KIP-392).
 pub(super) const LAST_FETCH_FROM_LEADER: i16 = 10;
@@ -44,7 +45,8 @@ impl StableLog {
     fn new(partition: fetch::ResponsePartition) -> Result<Self> {
         check(partition.error_code, &None)?;
         let listed = partition.aborted_transactions.into_iter().flatten();
-        let mut aborted: BTreeSet<_> = listed.map(|it| (it.producer_id, it.first_offset)).collect();
+        let mut aborted =
+            Aborted::new(listed.map(|it| (it.producer_id, it.first_offset)).collect());
         let mut log = Self::default();
         for batch in verified_batches(partition.records.unwrap_or_default()) {
             let batch = match batch {
@@ -53,17 +55,11 @@ impl StableLog {
                 Err(error) => return Err(Error::new(ErrorKind::Corrupt, error.to_string())),
             };
             let (producer, last) = (batch.producer_id(), batch.last_offset());
-            let begun = aborted
-                .range((producer, i64::MIN)..=(producer, last))
-                .next();
-            match begun.copied().filter(|_| batch.is_transactional()) {
+            let is_aborted = batch.is_transactional() && aborted.covers(producer, last);
+            match (is_aborted, batch.is_control()) {
                 // A producer has one transaction at a time, so its next marker ends that one.
-                Some(transaction) if batch.is_control() => {
-                    aborted.remove(&transaction);
-                }
-                None if !batch.is_control() => {
-                    log.committed.insert(batch.base_offset(), last);
-                }
+                (true, true) => aborted.end(producer),
+                (false, false) => _ = log.committed.insert(batch.base_offset(), last),
                 _ => {}
             }
             log.last_offset = Some(last);
