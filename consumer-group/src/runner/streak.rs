@@ -2,7 +2,7 @@
 //!
 //! A task for each call costs several times as much as the rest of a record's way, and more still
 //! across threads. So calls that are quicker than that are made in one task. The streak ends at the
-//! first call that fails, waits or is slow, so such a call holds up no other.
+//! first call that fails or waits. Calls that block their thread hold up others for at most two checks.
 
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ use tokio::time::Instant;
 pub(super) const QUICK_FIRST_CALL: Duration = Duration::from_micros(5);
 /// Calls that take longer on average are done sooner by several threads.
 pub(super) const QUICK_CALL: Duration = Duration::from_micros(2);
-/// How many quick calls in a row begin a streak.
+/// How many quick calls in a row begin a streak. It lasts while as many are made between two checks.
 const BEGINS_AFTER: u32 = 16;
-/// A call that neither waits nor returns is noticed after one or two of these.
+/// Calls that block their thread are noticed after one or two of these.
 const CHECK_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,8 +26,8 @@ pub(super) struct Streak {
     quick_calls: u32,
     begun: u64,
     check_at: Option<Instant>,
-    /// Whether its worker has asked for a call since the last check.
-    has_moved: bool,
+    /// How many calls its worker has asked for since the last check.
+    recent_calls: u32,
 }
 
 impl Streak {
@@ -48,7 +48,7 @@ impl Streak {
     #[inline(always)]
     pub(super) fn go_on(&mut self, id: StreakId) -> bool {
         let lasts = self.is(id);
-        self.has_moved |= lasts;
+        self.recent_calls = self.recent_calls.saturating_add(lasts.into());
         lasts
     }
 
@@ -65,7 +65,7 @@ impl Streak {
     pub(super) fn try_begin(&mut self) -> Option<StreakId> {
         (self.quick_calls >= BEGINS_AFTER).then(|| {
             self.begun += 1;
-            (self.check_at, self.has_moved) = (Some(Instant::now() + CHECK_INTERVAL), false);
+            (self.check_at, self.recent_calls) = (Some(Instant::now() + CHECK_INTERVAL), 0);
             StreakId(self.begun)
         })
     }
@@ -78,7 +78,7 @@ impl Streak {
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
         if self.check_at.is_some_and(|at| at <= now) {
-            match std::mem::take(&mut self.has_moved) {
+            match std::mem::take(&mut self.recent_calls) >= BEGINS_AFTER {
                 true => self.check_at = Some(now + CHECK_INTERVAL),
                 false => self.end(StreakId(self.begun)),
             }
@@ -107,12 +107,12 @@ mod tests {
     }
 
     #[test]
-    fn a_streak_that_finishes_nothing_is_ended_and_its_worker_cannot_end_the_next() {
+    fn a_streak_that_finishes_few_calls_is_ended_and_its_worker_cannot_end_the_next() {
         let mut streak = Streak::default();
         let stuck = begin(&mut streak);
-        assert!(streak.go_on(stuck));
+        assert!((0..BEGINS_AFTER).all(|_| streak.go_on(stuck)));
         streak.handle_timeout(streak.poll_timeout().unwrap());
-        assert!(streak.is(stuck));
+        assert!((1..BEGINS_AFTER).all(|_| streak.go_on(stuck)));
         // The end of a call that began before the streak says nothing of it.
         streak.handle_end(None, true);
         streak.handle_timeout(streak.poll_timeout().unwrap());
