@@ -58,6 +58,13 @@ async fn a_paced_run_gives_latencies() {
 }
 
 #[tokio::test]
+async fn a_rate_that_cannot_be_met_shows_in_the_result() {
+    let cluster = cluster(1);
+    let sent = result(produce(&cluster, "--records 600 --rate 4000000000").await);
+    assert!(sent["behind_ms"].as_f64().unwrap() > 0.0, "{sent}");
+}
+
+#[tokio::test]
 async fn a_run_whose_records_fail_prints_no_result() {
     let cluster = cluster(1);
     cluster.topic("t").set_config("max.message.bytes", 10);

@@ -51,6 +51,8 @@ struct Tally {
     /// The bytes of the values.
     bytes: u64,
     latencies: Vec<Duration>,
+    /// The longest that a paced record was sent after it was due, which its latency leaves out.
+    behind: Duration,
     began: Instant,
     progress: Progress,
 }
@@ -94,6 +96,7 @@ impl Tally {
             records: 0,
             bytes: 0,
             latencies: Vec::new(),
+            behind: Duration::ZERO,
             began: Instant::now(),
             progress,
         }
@@ -121,6 +124,7 @@ impl Tally {
                 let (_, latency, _) = self.latencies.select_nth_unstable(count * percent / 100);
                 members += &format!(r#","p{percent}_ms":{:.3}"#, latency.as_secs_f64() * 1e3);
             }
+            members += &format!(r#","behind_ms":{:.3}"#, self.behind.as_secs_f64() * 1e3);
         }
         format!("{{{members}}}\n")
     }

@@ -49,6 +49,7 @@ pub(super) async fn pace(
             }
             sent = Instant::now();
         }
+        tally.behind = tally.behind.max(sent - due);
         burst.push((producer.enqueue(load.record(pair)).await?, sent));
         tally.count(Some(value));
     }

@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(short = 'z', long, value_name = "CODEC", ignore_case = true)]
     compression: Option<Codec>,
 
-    /// Send R records a second, and add p50_ms and p99_ms, from send to stored
+    /// Send R records a second, and add p50_ms and p99_ms, from send to stored, and behind_ms
     #[arg(long, value_name = "R")]
     rate: Option<NonZero<u32>>,
 
