@@ -243,6 +243,21 @@ impl Connection {
         self.exchange(R::KEY, version, wait, chunks, decoder::<R>(version))
     }
 
+    /// Sends a request on whose reply all later ones depend. If `judge` refuses that reply, the
+    /// connection ends with its error before another is read.
+    pub(super) fn require<R: Request>(
+        &self,
+        request: &R,
+        version: i16,
+        judge: fn(R::Response) -> Result<()>,
+    ) {
+        let judged = move |reply| frame::decode_response::<R>(reply, version).map(judge);
+        let (chunks, recipient) = (self.frame(request, version), Recipient::judged(judged));
+        if let Err(error) = self.submit(R::KEY, version, Duration::ZERO, chunks, recipient) {
+            self.close(error);
+        }
+    }
+
     /// Sends an `R` that `encode` writes as chunks, given the correlation id and the client id.
     pub fn send_chunks<R: Request, F: FnOnce(i32, &str) -> Result<Vec<Bytes>, EncodeError>>(
         &self,

@@ -24,7 +24,7 @@ use crate::environment::{Environment, Stream};
 use crate::error::{Annotate, Error, ErrorKind, Result};
 use crate::health::LinkHealth;
 use crate::pause::Stopwatch;
-use crate::task::{inherit_gate, lock};
+use crate::task::lock;
 use crate::tls::{Prepared, TlsConnector};
 
 const PORT_LACKS_TLS: &str = "the port probably has no TLS, or shares no TLS version or \
@@ -103,15 +103,14 @@ impl Dialer {
     /// Makes a connection to a bootstrap address one to `broker`, which advertises that address.
     ///
     /// Its handshake has shown the versions and the cluster, but not which broker it has reached.
-    /// Requests need not wait for that check: another broker of the same cluster refuses whatever only
-    /// the leader may do.
+    /// Requests need not wait for that check. Another broker of the same cluster refuses to store
+    /// records, and its answer to a Fetch is never read, since the check's reply comes first.
     pub(super) fn reuse(&self, bootstrap: &Connection, broker: &Broker, lane: Lane) -> Connection {
         let (settings, link) = (&self.settings.client, self.link(broker.id));
         link.inherit_round_trip(bootstrap.link());
         let connection = bootstrap.reused_for(broker.clone(), link, settings);
-        let cluster_id = self.cluster_id.get().filter(|_| settings.checks_broker_id);
-        if let Some(check) = cluster_id.and_then(|id| handshake::check_broker_id(&connection, id)) {
-            tokio::spawn(inherit_gate(check));
+        if let Some(cluster_id) = self.cluster_id.get().filter(|_| settings.checks_broker_id) {
+            handshake::check_broker_id(&connection, cluster_id);
         }
         self.note_connection(broker, lane);
         connection

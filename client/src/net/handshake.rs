@@ -62,23 +62,18 @@ pub(super) async fn run(
 }
 
 /// Asks the broker whether it is the one that a reused bootstrap connection is now taken for, if it
-/// can tell (KIP-1242). The request is queued at once. The future closes the connection if it is refused.
-pub(super) fn check_broker_id(
-    connection: &Connection,
-    cluster_id: &String,
-) -> Option<impl Future<Output = ()> + use<>> {
+/// can tell (KIP-1242). The request is queued at once, and a refusal ends the connection.
+pub(super) fn check_broker_id(connection: &Connection, cluster_id: &String) {
     let versions = connection.versions();
-    (versions.check(ApiKey::API_VERSIONS, FIRST_WITH_IDENTITY)).ok()?;
-    let request = versions_request(connection, Some(cluster_id));
-    let reply = connection.send(&request, FIRST_WITH_IDENTITY, Duration::ZERO);
-    let connection = connection.clone();
-    Some(async move {
-        if let Ok(reply) = reply.await
-            && !reply.error_code.is_ok()
-        {
-            connection.close(refusal(reply.error_code));
-        }
-    })
+    if (versions.check(ApiKey::API_VERSIONS, FIRST_WITH_IDENTITY)).is_ok() {
+        let request = versions_request(connection, Some(cluster_id));
+        connection.require(&request, FIRST_WITH_IDENTITY, |reply| {
+            match reply.error_code {
+                ErrorCode::NONE => Ok(()),
+                code => Err(refusal(code)),
+            }
+        });
+    }
 }
 
 fn no_topics() -> MetadataRequest {

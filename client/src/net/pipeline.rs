@@ -346,7 +346,7 @@ impl Pipeline {
                     }
                 }
             };
-            deliver(Ok(frame), &mut measure).map_err(malformed)?;
+            deliver(Ok(frame), &mut measure).map_err(malformed)??;
         }
         Ok(true)
     }

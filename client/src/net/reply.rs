@@ -34,10 +34,11 @@ impl From<Error> for RequestError {
 
 /// Decodes a whole reply, or takes the reason why there is none. It reports the reply's throttle
 /// time before it wakes the caller, so that the caller finds the throttle recorded.
-type Deliver = Box<
-    dyn FnOnce(Result<Bytes, RequestError>, &mut dyn FnMut(ThrottleTime)) -> Result<(), DecodeError>
-        + Send,
->;
+type Deliver =
+    Box<dyn FnOnce(Result<Bytes, RequestError>, &mut dyn FnMut(ThrottleTime)) -> Verdict + Send>;
+
+/// Whether a reply could be decoded, and then whether the connection may go on.
+type Verdict = Result<Result<(), Error>, DecodeError>;
 
 /// This channel needs no bound: it carries one reply, whose size the receiver chose.
 pub(super) type FetchSender = mpsc::UnboundedSender<Result<Vec<FetchEvent>, Error>>;
@@ -64,9 +65,14 @@ impl Recipient {
                 Err(failure) => Err(failure),
             };
             let _ = sender.send(result);
-            Ok(())
+            Ok(Ok(()))
         });
         (Self::Whole(deliver), receiver)
+    }
+
+    /// Nobody waits for this reply, but the connection ends there unless `judge` accepts it.
+    pub(super) fn judged(judge: impl FnOnce(Bytes) -> Verdict + Send + 'static) -> Self {
+        Self::Whole(Box::new(|frame, _| frame.map_or(Ok(Ok(())), judge)))
     }
 
     pub(super) fn fail(self, error: Error, written: bool) {

@@ -140,7 +140,7 @@ async fn a_reused_bootstrap_connection_that_has_reached_another_broker_is_closed
     let reused = pool.connect(&leader).await.unwrap();
     assert_eq!(proxy.dials().len(), 1);
 
-    sleep(SECOND).await;
+    // This request leaves before the check has been answered.
     let error = reused.call(&MetadataRequest::default()).await.unwrap_err();
     assert_eq!(error.code(), Some(code::REBOOTSTRAP_REQUIRED));
     assert_eq!(error.broker(), Some(0));
