@@ -172,10 +172,13 @@ pub(in crate::group) async fn fetch_offsets(
         && offsets.error.is_none()
     {
         let more = fetch(connection, group, Some(&part)).await?;
+        // The earlier parts alone would look like a group that has never read the other topics.
+        if more.error.is_some() {
+            return Ok(more);
+        }
         for (partition, answer) in more.partitions.into_entries() {
             offsets.partitions.insert(&partition, answer);
         }
-        offsets.error = more.error;
     }
     let is_unstable =
         |(_, error): (_, &Error)| error.code() == Some(ErrorCode::UNSTABLE_OFFSET_COMMIT.0);

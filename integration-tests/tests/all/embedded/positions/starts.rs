@@ -325,3 +325,14 @@ async fn a_group_of_the_first_release_resumes_and_reads_an_added_partition_whole
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_whose_offsets_take_several_requests_resumes_in_every_partition() {
+    let cluster = cluster(Release::V4_4, 2001);
+    for (start, value) in [(Start::Earliest, "old"), (Start::Committed, "new")] {
+        for partition in [0, 1999, 2000] {
+            cluster.partition("t", partition).append([value]);
+        }
+        assert_eq!(run(member(&cluster, start).await).await, [value; 3]);
+    }
+}
