@@ -24,12 +24,12 @@ pub async fn only_committed_transactions_are_read_and_a_successor_fences(kafka: 
             _ => transaction.abort().await.unwrap(),
         }
     }
+    assert_eq!(kafka.values(&topic, 1).await, ["kept"]);
     let doomed = old.begin().await.unwrap();
     doomed
         .send(Record::to(&topic).value("fenced"))
         .await
         .unwrap();
-    assert_eq!(kafka.values(&topic, 1).await, ["kept"]);
 
     let mut new = start().await;
     assert_eq!(doomed.commit().await.unwrap_err().kind(), ErrorKind::Fenced);
