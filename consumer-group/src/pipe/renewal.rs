@@ -18,9 +18,9 @@ impl Control {
     /// So a loop that commits [`Batch::offsets`](crate::Batch::offsets) must also commit these
     /// regularly, with the same producer and between its other transactions.
     ///
-    /// A partition with a delivery in hand is left out. The result is `None` if no partition is left,
-    /// or if the consumer has no [external offsets](crate::ConsumerBuilder::external_offsets) and so
-    /// renews its offsets by itself.
+    /// A partition with a delivery in hand, or with a seek past the end of its log, is left out.
+    /// The result is `None` if no partition is left, or if the consumer has no
+    /// [external offsets](crate::ConsumerBuilder::external_offsets) and so renews them by itself.
     pub fn offsets_to_renew(&self) -> Option<GroupOffsets> {
         self.store.filter(|&it| it == OffsetStore::External)?;
         self.shared.with(|state| {
@@ -37,12 +37,14 @@ impl Control {
 }
 
 /// A transaction may already have committed a delivery that has not been acknowledged yet, so such a
-/// partition's offset is unknown.
+/// partition's offset is unknown. A seek may lie past the end of the log, so it counts only once the
+/// log is known to reach it.
 fn settled_offset(partition: &AssignedPartition) -> Option<i64> {
     let topic = partition.position.topic;
     let is_settled = partition.ownership() == Ownership::Owned
         && partition.acks().outstanding() == 0
         && !(topic.is_missing || topic.is_obsolete);
     let next = partition.finished()?.offset;
-    (is_settled && next >= 0).then_some(next)
+    let end = partition.position.end()?.high_watermark;
+    (is_settled && (0..=end).contains(&next)).then_some(next)
 }

@@ -137,7 +137,7 @@ async fn an_idle_transaction_loop_repeats_nothing_after_a_restart() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_renewal_leaves_out_a_partition_with_a_delivery_in_hand() {
+async fn a_renewal_leaves_out_a_delivery_in_hand_and_a_seek_past_the_end() {
     let cluster = expiring(Release::V4_4);
     cluster.partition("t", 0).append(["a", "b"]);
     let input = member(&cluster, Start::Earliest).await.external_offsets();
@@ -149,6 +149,9 @@ async fn a_renewal_leaves_out_a_partition_with_a_delivery_in_hand() {
     assert_eq!(control.offsets_to_renew(), None);
     batch.ack();
     assert_eq!(control.offsets_to_renew(), Some(offsets));
+    let partition = steady_kafka::TopicPartition::new("t", 0);
+    control.seek(&partition, 3).unwrap();
+    assert_eq!(control.offsets_to_renew(), None);
 }
 
 /// Keeps the group's member from its coordinator until its offset has expired.
