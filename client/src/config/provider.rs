@@ -162,7 +162,8 @@ impl Providers {
             // If its closing brace is missing, a placeholder reaches into whatever follows it.
             let is_plain = |c: char| c.is_ascii_alphanumeric() || r"._-/\".contains(c);
             let shown = |part: &str| part.len() <= 200 && part.chars().all(is_plain);
-            let reference = match (shown(path) && shown(key), path) {
+            let on_drive = (path.get(2..)).filter(|_| file::starts_at_a_drive(path));
+            let reference = match (shown(on_drive.unwrap_or(path)) && shown(key), path) {
                 (true, "") => key.into(),
                 (true, _) => format!("{path}:{key}"),
                 (false, _) => "...".into(),
