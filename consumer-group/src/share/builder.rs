@@ -1,37 +1,38 @@
 //! The settings of a share consumer, and joining its group.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::admin::Admin;
+use steady_kafka_client::admin::{Admin, ConfigEntry};
 use steady_kafka_client::internal::{self, Annotate, Stopwatch, Task};
-use steady_kafka_client::{Client, Error, ErrorKind, Result};
+use steady_kafka_client::{Client, Error, ErrorKind, Isolation, Result};
 use steady_kafka_protocol::TopicId;
 use steady_kafka_protocol::messages::ShareGroupHeartbeatRequest;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
 use super::ShareConsumer;
+use super::configs::{describe_group, value_of};
+use super::delivery_limit::DeliveryLimit;
 use super::driver::{ShareDriver, share_version};
-use super::group_config::GroupConfig;
 use super::member::ShareMember;
 use super::membership::UNSUPPORTED_ADVICE;
 use super::setup::GroupSetup;
 use super::shared::SharedMember;
-use crate::Start;
 use crate::options::Options;
+use crate::{Start, TopicPartition};
 
 const MAX_GROUP_BYTES: usize = i16::MAX as usize;
-/// How often the group's configuration is read again, since an operator may change it.
-const CONFIG_REFRESH: Duration = Duration::from_secs(60);
+/// How often the group's delivery limit is read again, since an operator may change it.
+const LIMIT_REFRESH: Duration = Duration::from_secs(60);
 
 /// Settings for a [`ShareConsumer`]. A value that is not valid is reported by [`join`](Self::join).
 ///
-/// A new group starts at the beginning of each partition and hides the records of aborted
-/// transactions. Both are settings of the group, which `join` makes on the brokers. It changes
-/// neither a group that is in use nor a value that an operator has set. In any group, a member
-/// delivers no record of an open or aborted transaction, unless the client's `isolation.level` is
-/// `read_uncommitted`.
+/// A new group starts at the beginning of each partition. That is a setting of the group, which
+/// `join` makes on the brokers. It changes neither a group that is in use nor a value that an
+/// operator has set. A member delivers no record of an open or aborted transaction, unless the
+/// client's `isolation.level` is `read_uncommitted`.
 ///
 /// ```no_run
 /// # use steady_kafka_client::{Client, Result};
@@ -89,7 +90,7 @@ impl ShareConsumerBuilder {
 
     /// Joins a new group without changing or checking its settings, for a client that has no right
     /// to them. Unless an operator has set them, the group then skips the records that are already
-    /// there. This member still delivers no aborted records, but other clients in the group may.
+    /// there.
     pub fn keep_group_config(mut self) -> Self {
         self.keeps_group_config = true;
         self
@@ -98,7 +99,7 @@ impl ShareConsumerBuilder {
     /// The most records to acquire from a broker at once. The default is 500.
     ///
     /// The consumer starts with one, and asks for more only as far as it gets through them in a
-    /// quarter of a second.
+    /// quarter of a second. Records that it knows to be aborted do not count.
     pub fn max_acquired(mut self, records: usize) -> Self {
         self.max_acquired = records;
         self
@@ -154,11 +155,11 @@ impl ShareConsumerBuilder {
             version,
         };
         setup.run().await.map_err(|error| self.cannot_join(error))?;
-        // This comes second, so that a member which finds the group in use sees what its creator set.
-        let config = GroupConfig::read(&admin, &self.group, true).await;
-        let config = config.map_err(|error| self.cannot_join(error))?;
+        let limit = self.read_config(&admin).await;
+        let limit = limit.map_err(|error| self.cannot_join(error))?;
+        let start_offsets = self.start_offsets(&admin).await;
 
-        let shared = self.spawn(interests, config);
+        let shared = self.spawn(interests, limit, start_offsets);
         let consumer = ShareConsumer::new(cluster.clone(), self.group.clone(), shared.clone());
         let joined = shared.until(|member| match member.shutdown().failure() {
             Some(failure) => Some(Err(failure.error.clone())),
@@ -185,6 +186,28 @@ impl ShareConsumerBuilder {
         self.options.validate()
     }
 
+    /// Returns the group's delivery limit, and warns of a config that can stop the group.
+    async fn read_config(&self, admin: &Admin) -> Result<DeliveryLimit> {
+        let Some(settings) = describe_group(admin, &self.group).await? else {
+            return Ok(DeliveryLimit::default());
+        };
+        warn_if_read_committed(&self.group, &settings);
+        DeliveryLimit::read(admin, &settings).await
+    }
+
+    /// The start offsets that a `read_committed` member compares with the last stable offsets. They
+    /// only save a delivery, so the member also joins without them.
+    async fn start_offsets(&self, admin: &Admin) -> BTreeMap<TopicPartition, i64> {
+        if self.options.settings.isolation != Isolation::ReadCommitted {
+            return BTreeMap::new();
+        }
+        (admin.group_offsets(&self.group).await).unwrap_or_else(|error| {
+            let group = &self.group;
+            tracing::debug!("cannot read the start offsets of share group {group:?}: {error}");
+            BTreeMap::new()
+        })
+    }
+
     fn cannot_join(&self, error: Error) -> Error {
         error.context(format_args!("cannot join share group {:?}", self.group))
     }
@@ -192,7 +215,8 @@ impl ShareConsumerBuilder {
     fn spawn(
         &self,
         interests: Vec<internal::Interest>,
-        config: Option<GroupConfig>,
+        limit: DeliveryLimit,
+        start_offsets: BTreeMap<TopicPartition, i64>,
     ) -> Arc<SharedMember> {
         let Options {
             cluster,
@@ -214,13 +238,14 @@ impl ShareConsumerBuilder {
         let (settings, seed) = (settings.clone(), environment.seed());
         let mut member =
             ShareMember::new(joining, settings, self.max_acquired, seed, Instant::now());
-        member.set_group_config(config.unwrap_or_default());
+        member.sessions().set_delivery_limit(limit);
+        member.sessions().set_start_offsets(start_offsets);
         let shared = SharedMember::new(member, environment.is_real().then(Handle::current));
 
         let driver = ShareDriver::new(cluster.clone(), self.group.clone(), member_id);
         let (run, on_death) = (driver.run(shared.clone()), shared.clone());
         let (client, group) = (internal::client(cluster), self.group.clone());
-        let follow = follow_config(client, group, config, shared.clone());
+        let follow = follow_limit(client, group, limit, shared.clone());
         let work = async move {
             let _interests = interests;
             tokio::select! {
@@ -234,22 +259,36 @@ impl ShareConsumerBuilder {
     }
 }
 
-/// Keeps the group's configuration up to date, and never ends. What the client had no right to read
+fn warn_if_read_committed(group: &str, settings: &[ConfigEntry]) {
+    let isolation = value_of(settings, "share.isolation.level");
+    if isolation.is_some_and(|value| value.eq_ignore_ascii_case("read_committed")) {
+        tracing::warn!(
+            "share group {group:?} has share.isolation.level=read_committed, with which Kafka can \
+             stop a partition at an aborted transaction of more records than \
+             share.partition.max.record.locks. Set it to read_uncommitted, unless the group's \
+             members on other clients need it"
+        );
+    }
+}
+
+/// Keeps the delivery limit up to date, and never ends. A limit that the client had no right to read
 /// when it joined is not asked for again, since that would only fill the audit log.
-async fn follow_config(
+async fn follow_limit(
     client: Client,
     group: Arc<str>,
-    first: Option<GroupConfig>,
+    first: DeliveryLimit,
     shared: Arc<SharedMember>,
 ) {
-    let Some(first) = first else {
+    if !first.is_known() {
         return std::future::pending().await;
-    };
+    }
     loop {
-        sleep(CONFIG_REFRESH).await;
-        let (admin, with_limit) = (Admin::new(&client), first.delivery_limit.is_known());
-        if let Ok(Some(config)) = GroupConfig::read(&admin, &group, with_limit).await {
-            shared.lock().set_group_config(config);
+        sleep(LIMIT_REFRESH).await;
+        let admin = Admin::new(&client);
+        if let Ok(Some(settings)) = describe_group(&admin, &group).await
+            && let Ok(limit) = DeliveryLimit::read(&admin, &settings).await
+        {
+            shared.lock().sessions().set_delivery_limit(limit);
         }
     }
 }

@@ -9,6 +9,11 @@ pub(super) async fn describe(admin: &Admin, resource: ConfigResource) -> Result<
     Ok(found.into_values().flatten().collect())
 }
 
+/// `None` if the brokers do not show the group's configs to this client.
+pub(super) async fn describe_group(admin: &Admin, group: &str) -> Result<Option<Vec<ConfigEntry>>> {
+    unless_withheld(describe(admin, ConfigResource::Group(group.into())).await)
+}
+
 pub(super) fn value_of<'a>(settings: &'a [ConfigEntry], name: &str) -> Option<&'a str> {
     settings.iter().find(|entry| entry.name() == name)?.value()
 }

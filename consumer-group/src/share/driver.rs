@@ -23,7 +23,8 @@ use super::batch::{VerifiedFetch, check};
 use super::member::{ShareAction, ShareEvent};
 use super::session::{SessionReply, SessionRequest};
 use super::shared::SharedMember;
-use super::transactions::{LAST_FETCH_FROM_LEADER, TransactionOutcomes};
+use super::stable_log::TransactionOutcomes;
+use super::transactions::LAST_FETCH_FROM_LEADER;
 
 /// The longest that the task sleeps. The nearest deadline is that of a lock, which lasts at least 1 s.
 const TICK: Duration = Duration::from_millis(200);

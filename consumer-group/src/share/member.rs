@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use steady_kafka_client::internal::{DEFAULT_SHUTDOWN, Finding, RequestError, View};
-use steady_kafka_client::{Error, ErrorKind, Isolation, Problem, ProblemKind, Result};
+use steady_kafka_client::{Error, ErrorKind, Problem, ProblemKind, Result};
 use steady_kafka_protocol::BrokerId;
 use steady_kafka_protocol::messages::{
     ShareFetchRequest, ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse,
@@ -19,7 +19,6 @@ use tokio::time::Instant;
 use super::ack::{AckRange, AckType};
 use super::acquired::{AcquiredRecords, DeliveryId};
 use super::batch::{DecodeResult, ShareDecodeJob, ShareDecoder};
-use super::group_config::GroupConfig;
 use super::health::{Diagnosis, HealthMonitor};
 use super::losses::Losses;
 use super::membership::ShareMembership;
@@ -30,6 +29,7 @@ use super::routing::ShareRouter;
 use super::session::{SessionReply, SessionRequest, ShareSession};
 use super::sessions::{ShareSessions, Taken};
 use super::shutdown::Shutdown;
+use super::transactions::TransactionCheck;
 use super::window::AcquireWindow;
 use crate::settings::ConsumerSettings;
 use crate::window::SHORTEST_WAIT;
@@ -93,7 +93,11 @@ impl ShareMember {
             router: ShareRouter::new(topics.map(|topic| topic.as_str().into()).collect()),
             health: HealthMonitor::new(&joining.group_id, settings.stall_timeout, now),
             membership: ShareMembership::new(joining, seed, now),
-            sessions: ShareSessions::new(LockPolicy::new(settings.max_poll_interval, now), seed),
+            sessions: ShareSessions::new(
+                LockPolicy::new(settings.max_poll_interval, now),
+                TransactionCheck::new(settings.isolation),
+                seed,
+            ),
             window: AcquireWindow::new(max_acquired),
             memory: MemoryBudget::new(settings.memory_max_bytes),
             decoder: ShareDecoder::new(settings.inflated_max_bytes),
@@ -125,12 +129,6 @@ impl ShareMember {
 
     pub fn sessions(&mut self) -> &mut ShareSessions {
         &mut self.sessions
-    }
-
-    pub fn set_group_config(&mut self, config: GroupConfig) {
-        let wants_committed = self.settings.isolation == Isolation::ReadCommitted;
-        self.sessions.set_delivery_limit(config.delivery_limit);
-        (self.sessions).set_checks_transactions(wants_committed && !config.is_read_committed);
     }
 
     /// What `flush` returns, once every acknowledgement that was given by `began` has its answer.
@@ -357,7 +355,6 @@ impl ShareMember {
                 max_wait_ms: int(wait.max(SHORTEST_WAIT).as_millis() as usize),
                 min_bytes: int(self.settings.fetch_min_bytes),
                 max_records: int(records),
-                batch_size: int(records),
                 share_acquire_mode: RECORD_LIMIT_MODE,
                 ..Default::default()
             }
@@ -386,7 +383,6 @@ impl ShareMember {
                     self.memory.handle_batch_size(bytes);
                 }
                 let is_stale = session.handle_reply(reply, &self.memory, &mut self.losses, now);
-                self.window.skipped(session.transactions().take_aborted());
                 if self.shutdown.has_begun() {
                     session.records_mut().hand_back(false);
                 }

@@ -13,7 +13,6 @@ mod consumer;
 mod delivery;
 mod delivery_limit;
 mod driver;
-mod group_config;
 mod health;
 mod losses;
 mod member;
@@ -28,6 +27,7 @@ mod sessions;
 mod setup;
 mod shared;
 mod shutdown;
+mod stable_log;
 #[cfg(test)]
 mod tests;
 mod transactions;

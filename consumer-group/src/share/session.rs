@@ -28,7 +28,8 @@ use super::losses::Losses;
 use super::memory::{FetchAllowance, MemoryBudget};
 use super::pace::QuotaPace;
 use super::record::acquired;
-use super::transactions::{TransactionCheck, TransactionOutcomes};
+use super::stable_log::TransactionOutcomes;
+use super::transactions::{Assigned, TransactionCheck};
 use crate::TopicPartition;
 
 /// The first version that renews locks (KIP-1222) and keeps to a record limit (KIP-1206).
@@ -73,7 +74,7 @@ struct SentRequest {
 pub(super) struct ShareSession {
     broker: Broker,
     /// The assigned partitions that this broker leads.
-    assigned: BTreeMap<PartitionId, TopicPartition>,
+    assigned: Assigned,
     records: AcquiredRecords,
     /// The partitions that had an error in the last fetch.
     failing: BTreeMap<PartitionId, OngoingError>,
@@ -93,7 +94,12 @@ pub(super) struct ShareSession {
 }
 
 impl ShareSession {
-    pub fn new(broker: Broker, records: AcquiredRecords, seed: u64) -> Self {
+    pub fn new(
+        broker: Broker,
+        records: AcquiredRecords,
+        transactions: TransactionCheck,
+        seed: u64,
+    ) -> Self {
         Self {
             broker,
             assigned: BTreeMap::new(),
@@ -107,7 +113,7 @@ impl ShareSession {
             fetch_is_next: false,
             retry: RetryState::new(seed),
             pace: QuotaPace::default(),
-            transactions: TransactionCheck::default(),
+            transactions,
         }
     }
 
@@ -119,16 +125,12 @@ impl ShareSession {
         &mut self.records
     }
 
-    pub fn transactions(&mut self) -> &mut TransactionCheck {
-        &mut self.transactions
-    }
-
     /// The memory that is set aside for the response to the request in flight.
     pub fn reserved_bytes(&self) -> usize {
         self.in_flight.as_ref().map_or(0, |it| it.reserved_bytes)
     }
 
-    pub fn assign(&mut self, broker: Broker, partitions: BTreeMap<PartitionId, TopicPartition>) {
+    pub fn assign(&mut self, broker: Broker, partitions: Assigned) {
         (self.broker, self.assigned) = (broker, partitions);
     }
 
@@ -204,11 +206,10 @@ impl ShareSession {
         let (lost, undelivered) = self.records.expire(now);
         losses.locks_gone(&lost, undelivered, now);
 
-        let paused = self.records.paused(now);
-        let is_any_fetchable = self.assigned.keys().any(|id| !paused.contains(id));
+        let fetchable = self.fetchable(now);
         let allowance = allowance.filter(|_| self.retry.is_due(now) && self.pace.is_due(now));
-        let fetch = fetch.filter(|_| is_any_fetchable);
-        let is_check_due = self.transactions.is_due(&self.records, now);
+        let fetch = fetch.filter(|_| !fetchable.is_empty());
+        let is_check_due = self.transactions.is_due(&self.records, &self.assigned, now);
         let download = allowance.filter(|_| is_check_due || fetch.is_some());
         let mut in_flight = SentRequest {
             sent: now,
@@ -236,12 +237,13 @@ impl ShareSession {
             let max_bytes = allowance.max_bytes.min(self.pace.max_bytes(now));
             match fetch.filter(|_| !is_check_due) {
                 Some(limits) => {
-                    let request = self.fetch(limits, max_bytes, &paused);
+                    let request = self.fetch(limits, max_bytes, &fetchable, now);
                     in_flight.max_wait = millis(request.max_wait_ms);
                     SessionRequest::Fetch(request, version)
                 }
-                None => SessionRequest::CheckTransactions(TransactionCheck::request(
+                None => SessionRequest::CheckTransactions(self.transactions.request(
                     &self.records,
+                    &self.assigned,
                     max_bytes,
                 )),
             }
@@ -259,15 +261,31 @@ impl ShareSession {
         Some(call)
     }
 
+    /// The assigned partitions in which a fetch would not waste deliveries.
+    fn fetchable(&self, now: Instant) -> BTreeSet<PartitionId> {
+        let mut paused = self.records.paused(now);
+        paused.extend(self.transactions.blocked(&self.assigned));
+        let assigned = self.assigned.keys().copied();
+        assigned.filter(|id| !paused.contains(id)).collect()
+    }
+
     fn fetch(
         &mut self,
         limits: &ShareFetchRequest,
         max_bytes: i32,
-        paused: &BTreeSet<PartitionId>,
+        fetchable: &BTreeSet<PartitionId>,
+        now: Instant,
     ) -> ShareFetchRequest {
+        // Aborted records may exceed the member's record limit. Their partition is then fetched
+        // alone, or the broker could fill the higher limit with the records of another.
+        let aborted = (self.transactions.take_aborted_run(now))
+            .filter(|run| run.count > limits.max_records && fetchable.contains(&run.partition));
+        let max_records = aborted.map_or(limits.max_records, |run| run.count);
         let before = std::mem::replace(&mut self.registered, self.assigned.clone());
-        self.registered
-            .retain(|partition, _| !paused.contains(partition));
+        self.registered.retain(|id, _| match aborted {
+            Some(run) => *id == run.partition,
+            None => fetchable.contains(id),
+        });
         let gone = before
             .into_keys()
             .filter(|id| !self.registered.contains_key(id));
@@ -282,6 +300,8 @@ impl ShareSession {
             share_session_epoch: self.epoch,
             max_wait_ms: limits.max_wait_ms.min(longest_wait),
             max_bytes,
+            max_records,
+            batch_size: max_records,
             topics: topics(partitions),
             forgotten_topics_data: forgotten.collect(),
             ..limits.clone()
@@ -394,6 +414,10 @@ impl ShareSession {
         }
         let locate = |error: Error| error.context(&self.broker).with_broker(self.broker.id);
         (self.transactions).handle_reply(outcomes, &mut self.records, locate, now);
+        // No ShareFetch follows that could end the error of an earlier request.
+        if self.fetchable(now).is_empty() {
+            self.retry.succeed();
+        }
     }
 
     fn fetched(
@@ -405,7 +429,7 @@ impl ShareSession {
     ) -> Result<bool> {
         let memory = memory.reserve(fetch.bytes, None);
         self.transactions.expedite();
-        let checks = self.transactions.is_enabled;
+        let checks = self.transactions.is_enabled();
         let mut failed_before = std::mem::take(&mut self.failing);
         for topic in fetch.reply.responses {
             for reply in topic.partitions {

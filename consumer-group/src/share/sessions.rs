@@ -17,6 +17,8 @@ use super::memory::FetchAllowance;
 use super::record::LockPolicy;
 use super::routing::Route;
 use super::session::{SessionRequest, ShareSession};
+use super::transactions::TransactionCheck;
+use crate::TopicPartition;
 use crate::message::Message;
 
 /// A record for the application, and the broker that it came from.
@@ -26,18 +28,19 @@ pub(super) struct ShareSessions {
     by_broker: BTreeMap<BrokerId, ShareSession>,
     /// What a new session starts with.
     policy: LockPolicy,
-    checks_transactions: bool,
+    /// Each new session gets a copy.
+    transactions: TransactionCheck,
     /// The broker that was last allowed a fetch. The next turn goes to the one after it.
     last_fetched: BrokerId,
     rng: fastrand::Rng,
 }
 
 impl ShareSessions {
-    pub fn new(policy: LockPolicy, seed: u64) -> Self {
+    pub fn new(policy: LockPolicy, transactions: TransactionCheck, seed: u64) -> Self {
         Self {
             by_broker: BTreeMap::new(),
             policy,
-            checks_transactions: false,
+            transactions,
             last_fetched: BrokerId::NONE,
             rng: fastrand::Rng::with_seed(seed),
         }
@@ -95,12 +98,9 @@ impl ShareSessions {
         self.for_each(|records| records.policy_mut().delivery_limit = limit);
     }
 
-    /// Whether the member has to find out for itself which transactional records are committed.
-    pub fn set_checks_transactions(&mut self, checks: bool) {
-        self.checks_transactions = checks;
-        for session in self.by_broker.values_mut() {
-            session.transactions().is_enabled = checks;
-        }
+    /// Gives the group's start offsets to the sessions that begin from now on.
+    pub fn set_start_offsets(&mut self, offsets: BTreeMap<TopicPartition, i64>) {
+        self.transactions.set_start_offsets(offsets);
     }
 
     /// Fetches these partitions from now on, and no others.
@@ -110,9 +110,8 @@ impl ShareSessions {
             let session = self.by_broker.entry(id).or_insert_with(|| {
                 let seed = self.rng.u64(..);
                 let records = AcquiredRecords::new(self.policy, seed);
-                ShareSession::new(leader.clone(), records, seed)
+                ShareSession::new(leader.clone(), records, self.transactions.clone(), seed)
             });
-            session.transactions().is_enabled = self.checks_transactions;
             session.assign(leader, partitions);
         }
     }

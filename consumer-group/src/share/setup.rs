@@ -1,7 +1,7 @@
 //! Preparing a new share group before its first member joins.
 //!
-//! A member can choose neither where it starts nor its isolation level. Both are settings of the
-//! group, and by Kafka's defaults a group skips existing records and delivers aborted ones.
+//! A member cannot choose where it starts. That is a setting of the group, and by Kafka's default a
+//! group skips the records that already exist.
 //!
 //! A group that has members or start offsets is never changed, nor is a value that has been set.
 //! Members that start together make the same changes, so they need no coordination.
@@ -19,11 +19,11 @@ use steady_kafka_protocol::messages::{DescribeConfigsRequest, describe_configs};
 use tokio::time::sleep;
 
 use super::configs::describe;
-use super::group_config::{READ_COMMITTED, Setting};
 use crate::options::Options;
 use crate::{Position, Start, TopicPartition};
 
-const EARLIEST: Setting = ("share.auto.offset.reset", "earliest");
+const RESET: &str = "share.auto.offset.reset";
+const EARLIEST: &str = "earliest";
 /// The ShareFetch of Kafka 4.2, the first release that takes start offsets for a new group.
 const FIRST_WITH_START_OFFSETS: i16 = 2;
 const GROUP_RESOURCE: i8 = 32;
@@ -86,49 +86,48 @@ impl GroupSetup<'_> {
             let message = "it has no start offsets, and was told to start only from stored ones";
             return Err(Error::new(ErrorKind::NoOffset, message).advice("Check the group's name"));
         };
-        let mut missing = vec![EARLIEST];
-        if self.options.settings.isolation == Isolation::ReadCommitted {
-            missing.push(READ_COMMITTED);
-        }
         let settings = match settings {
             Ok(settings) => settings.as_slice(),
             Err(_) if self.keeps_config => &[],
-            Err(error) => return Err(self.explain(error.clone(), &missing)),
+            Err(error) => return Err(self.explain(error.clone())),
         };
-        // Another member may have made these a moment ago.
-        let mut present = missing.clone();
-        present.retain(|&(name, value)| {
-            (settings.iter()).any(|entry| entry.name() == name && entry.value() == Some(value))
-        });
-        self.await_brokers(&present).await?;
-        let is_default = |setting| differing(settings, setting).is_some_and(|e| !e.is_override());
-        missing.retain(|&setting| !self.keeps_config && is_default(setting));
+        let reset = settings.iter().find(|entry| entry.name() == RESET);
+        let value = reset.and_then(ConfigEntry::value).unwrap_or_default();
+        // Another member may have set this a moment ago.
+        if value == EARLIEST {
+            self.await_brokers().await?;
+        }
+        let differing = reset.filter(|_| !value.eq_ignore_ascii_case(EARLIEST));
 
         // Only `earliest` is ever set from here, so any other value is an operator's choice.
-        if let Some(chosen) = differing(settings, EARLIEST).filter(|entry| entry.is_override()) {
-            let value = chosen.value().unwrap_or_default();
+        if differing.is_some_and(ConfigEntry::is_override) {
             if (position, value) != (Position::End, "latest") {
-                let (group, name) = (self.group, chosen.name());
-                tracing::warn!("new share group {group:?} starts where its {name} says: {value:?}");
+                let group = self.group;
+                tracing::warn!(
+                    "new share group {group:?} starts where its {RESET} says: {value:?}"
+                );
             }
-            return self.set(&missing).await;
-        } else if position == Position::Beginning {
-            return self.set(&missing).await;
+            return Ok(());
         }
 
-        if self.version < FIRST_WITH_START_OFFSETS {
-            if position == Position::End && differing(settings, EARLIEST).is_some() {
-                missing.retain(|&setting| setting != EARLIEST);
-                return self.set(&missing).await;
+        let offsets = match position {
+            Position::Beginning => None,
+            _ if self.version >= FIRST_WITH_START_OFFSETS => Some(self.offsets_at(position).await?),
+            Position::End if differing.is_some() => return Ok(()),
+            _ => {
+                let message = "starting a new share group at this position needs the share \
+                               protocol of Kafka 4.2";
+                return Err(Error::new(ErrorKind::Unsupported, message));
             }
-            let message =
-                "starting a new share group at this position needs the share protocol of Kafka 4.2";
-            return Err(Error::new(ErrorKind::Unsupported, message));
+        };
+        // With start offsets, `earliest` is for partitions that are added later. The offsets come
+        // last, since they end the set-up: after a failure before that, the next member repeats it.
+        if differing.is_some() && !self.keeps_config {
+            self.set_earliest().await?;
         }
-        let offsets = self.offsets_at(position).await?;
-        // `earliest` is here for partitions that are added later. The start offsets come last, since
-        // they end the set-up: after a failure or a crash before that, the next member repeats it.
-        self.set(&missing).await?;
+        let Some(offsets) = offsets else {
+            return Ok(());
+        };
         match internal::start_share_group(self.admin, self.group, offsets).await {
             // A group that is not empty has just been prepared and joined by another member.
             Err(error) if error.code() == Some(ErrorCode::NON_EMPTY_GROUP.0) => Ok(()),
@@ -181,28 +180,21 @@ impl GroupSetup<'_> {
             .collect()
     }
 
-    async fn set(&self, settings: &[Setting]) -> Result<()> {
-        if settings.is_empty() {
-            return Ok(());
-        }
-        let add = |changes: ConfigChanges, &(name, value): &Setting| changes.set(name, value);
-        let changes = settings.iter().fold(ConfigChanges::new(), add);
+    async fn set_earliest(&self) -> Result<()> {
+        let changes = ConfigChanges::new().set(RESET, EARLIEST);
         let resource = ConfigResource::Group(self.group.into());
         let altered = self.admin.alter_configs([(resource, changes)]).await.all();
-        altered.map_err(|error| self.explain(error, settings))?;
-        self.await_brokers(settings).await
+        altered.map_err(|error| self.explain(error))?;
+        self.await_brokers().await
     }
 
-    /// Waits until every broker has learnt of the settings. A partition's leader fixes the start
+    /// Waits until every broker has learnt of the setting. A partition's leader fixes the start
     /// offset at the first fetch, by the setting that it knows then.
-    async fn await_brokers(&self, settings: &[Setting]) -> Result<()> {
-        if settings.is_empty() {
-            return Ok(());
-        }
+    async fn await_brokers(&self) -> Result<()> {
         let cluster = &self.options.cluster;
         let brokers: Vec<_> = cluster.view().brokers.values().cloned().collect();
         let waits = brokers.iter().map(|broker| async move {
-            let wait = await_settings(cluster, broker, self.group, settings);
+            let wait = await_earliest(cluster, broker, self.group);
             let timeout = cluster.settings().client.connect_timeout;
             (Stopwatch::start().timeout(timeout, wait).await).ok_or_else(|| {
                 let message = format!("{broker} has not shown the group's new settings in time");
@@ -212,62 +204,50 @@ impl GroupSetup<'_> {
         join_all(waits).await.into_iter().collect()
     }
 
-    /// Adds the remedy to a failure to read or change the settings.
-    fn explain(&self, error: Error, settings: &[Setting]) -> Error {
+    /// Adds the remedy to a failure to read or change the setting.
+    fn explain(&self, error: Error) -> Error {
         if error.is_retriable() {
             return error;
         }
         error.advice(format_args!(
-            "By Kafka's defaults a new share group skips existing records and delivers aborted \
-             ones. Allow this client AlterConfigs on the group. Or have an operator run the \
-             command below, and either allow DescribeConfigs on the group or skip this check by \
-             keeping the group's config (--keep-group-config): {}",
-            self.command(settings)
+            "By Kafka's default a new share group skips existing records. Allow this client \
+             AlterConfigs on the group. Or have an operator run the command below, and either \
+             allow DescribeConfigs on the group or skip this check by keeping the group's config \
+             (--keep-group-config): {}",
+            self.command()
         ))
     }
 
-    fn command(&self, settings: &[Setting]) -> String {
+    fn command(&self) -> String {
         let view = self.options.cluster.view();
         let broker = view.brokers.values().next();
         let address = broker.map(|broker| broker.address.to_string());
-        let settings = settings
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"));
         format!(
             "kafka-configs.sh --bootstrap-server {} --alter --entity-type groups --entity-name {} \
-             --add-config {}",
+             --add-config {RESET}={EARLIEST}",
             shell_word(address.as_deref().unwrap_or("BROKERS")),
             shell_word(self.group),
-            settings.collect::<Vec<_>>().join(","),
         )
     }
 }
 
-/// The entry for a setting, if it has another value.
-fn differing(settings: &[ConfigEntry], (name, value): Setting) -> Option<&ConfigEntry> {
-    let entry = settings.iter().find(|entry| entry.name() == name);
-    entry.filter(|entry| !entry.value().is_some_and(|v| v.eq_ignore_ascii_case(value)))
-}
-
-/// Returns once `broker` shows the settings, or cannot be reached. A broker that is down catches up
+/// Returns once `broker` shows the setting, or cannot be reached. A broker that is down catches up
 /// with the controller before it leads a partition again.
-async fn await_settings(cluster: &Cluster, broker: &Broker, group: &str, settings: &[Setting]) {
+async fn await_earliest(cluster: &Cluster, broker: &Broker, group: &str) {
     let request = DescribeConfigsRequest {
         resources: vec![describe_configs::RequestResource {
             resource_type: GROUP_RESOURCE,
             resource_name: group.into(),
-            configuration_keys: Some(settings.iter().map(|&(name, _)| name.into()).collect()),
+            configuration_keys: Some(vec![RESET.into()]),
         }],
         ..Default::default()
     };
     let pool = cluster.pool(Lane::General);
     while let Ok(connection) = pool.connect(broker).await {
         let reply = connection.call(&request).await.unwrap_or_default();
-        let shows = |&(name, value): &Setting| {
-            let mut configs = reply.results.iter().flat_map(|result| &result.configs);
-            configs.any(|config| config.name == name && config.value.as_deref() == Some(value))
-        };
-        if settings.iter().all(shows) {
+        let is_shown = (reply.results.iter().flat_map(|result| &result.configs))
+            .any(|config| config.name == RESET && config.value.as_deref() == Some(EARLIEST));
+        if is_shown {
             return;
         }
         sleep(PROPAGATION_POLL).await;

@@ -1,28 +1,33 @@
-//! Keeps open and aborted transactions from a `read_committed` member of a group that has them.
+//! Keeps open and aborted transactions from a `read_committed` member.
 //!
-//! The isolation level is a config of the group, and a ShareFetch response does not say how a
-//! transaction has ended. An ordinary `read_committed` Fetch of the same offsets does, and needs no
-//! further ACL. So unless the group is known to be `read_committed`, a transactional record stays
-//! locked and undelivered until such a Fetch has decided it.
+//! A ShareFetch response does not say how a transaction has ended. An ordinary `read_committed`
+//! Fetch of the same offsets does, and needs no further ACL. So a transactional record stays locked
+//! and undelivered until such a Fetch has decided it.
 //!
-//! Stopping with an error would not be safe instead. Each restart would use up a delivery of
-//! records that may well be committed, until the group discarded them.
+//! The group's `share.isolation.level=read_committed` is no substitute. With it a broker archives
+//! aborted records without moving the start offset, so a run of them that is longer than
+//! `share.partition.max.record.locks` stops the partition.
+//!
+//! A member that closes uses up a delivery of each undecided record, whether it releases the record
+//! or only closes its session (KAFKA-19972). So its successor does not fetch a partition while the
+//! group's start offset there is at or past the last stable offset.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use steady_kafka_client::internal::{Annotate, OngoingError, by_topic, left_out};
-use steady_kafka_client::{Error, ErrorKind, Result};
+use steady_kafka_client::internal::{Annotate, OngoingError, by_topic};
+use steady_kafka_client::{Error, Isolation};
 use steady_kafka_protocol::ErrorCode;
-use steady_kafka_protocol::messages::{FetchRequest, FetchResponse, fetch};
+use steady_kafka_protocol::messages::{FetchRequest, fetch};
 use tokio::time::Instant;
 
 use super::ack::{AckType, is_not_leader};
 use super::acquired::AcquiredRecords;
-use super::batch::{check, verified_batches};
+use super::stable_log::{StableLog, TransactionOutcomes};
+use super::{PartitionId, RecordId};
 use crate::TopicPartition;
-use crate::fetch::Aborted;
+use crate::window::SHORTEST_WAIT;
 
 /// The last version of Fetch in which a leader cannot send the client to a follower (KIP-392).
 pub(super) const LAST_FETCH_FROM_LEADER: i16 = 10;
@@ -31,103 +36,70 @@ const READ_COMMITTED: i8 = 1;
 const RECHECK: Duration = Duration::from_millis(100);
 /// Room for the transaction marker that may follow a batch.
 const MARKER_BYTES: usize = 100;
+/// Within a run of aborted records, a check reads this many times the bytes that it has to decide.
+const READ_AHEAD: usize = 4;
+/// The most aborted records to acquire at once. If another member takes them first, this one gets
+/// as many of the records that follow them.
+const MAX_ABORTED_RUN: i64 = 500;
+/// For the same reason, a run of aborted records is forgotten after this long.
+const ABORTED_RUN_LIFETIME: Duration = Duration::from_secs(1);
 
-/// What a `read_committed` Fetch has shown of one partition.
-#[derive(Debug, Default)]
-struct StableLog {
-    /// The last offset of the last whole batch in the response.
-    last_offset: Option<i64>,
-    /// The first and the last offset of each batch that is neither aborted nor a marker.
-    committed: BTreeMap<i64, i64>,
-}
+/// The partitions that a session fetches.
+pub(super) type Assigned = BTreeMap<PartitionId, TopicPartition>;
 
-impl StableLog {
-    fn new(partition: fetch::ResponsePartition) -> Result<Self> {
-        check(partition.error_code, &None)?;
-        let listed = partition.aborted_transactions.into_iter().flatten();
-        let mut aborted =
-            Aborted::new(listed.map(|it| (it.producer_id, it.first_offset)).collect());
-        let mut log = Self::default();
-        for batch in verified_batches(partition.records.unwrap_or_default()) {
-            let batch = match batch {
-                Ok(batch) => batch,
-                Err(_) if log.last_offset.is_some() => break,
-                Err(error) => return Err(Error::new(ErrorKind::Corrupt, error.to_string())),
-            };
-            let (producer, last) = (batch.producer_id(), batch.last_offset());
-            let is_aborted = batch.is_transactional() && aborted.covers(producer, last);
-            match (is_aborted, batch.is_control()) {
-                // A producer has one transaction at a time, so its next marker ends that one.
-                (true, true) => aborted.end(producer),
-                (false, false) => _ = log.committed.insert(batch.base_offset(), last),
-                _ => {}
-            }
-            log.last_offset = Some(last);
-        }
-        Ok(log)
-    }
-
-    /// `None` if the response ends before `offset`.
-    fn is_committed(&self, offset: i64) -> Option<bool> {
-        let batch = self.committed.range(..=offset).next_back();
-        (offset <= self.last_offset?).then(|| batch.is_some_and(|(_, &last)| offset <= last))
-    }
-}
-
-/// A Fetch response without its records. It is made outside the member's mutex.
-#[derive(Debug)]
-pub(super) struct TransactionOutcomes {
-    logs: Result<BTreeMap<TopicPartition, Result<StableLog>>>,
-    pub bytes: usize,
-    pub throttle_time_ms: i32,
-}
-
-impl TransactionOutcomes {
-    pub fn new(reply: FetchResponse) -> Self {
-        let (mut logs, mut bytes) = (BTreeMap::new(), 0);
-        for topic in reply.responses {
-            for partition in topic.partitions {
-                bytes += partition.records.as_ref().map_or(0, |it| it.len());
-                let at = TopicPartition::new(&topic.topic, partition.partition_index);
-                logs.insert(at, StableLog::new(partition));
-            }
-        }
-        Self {
-            logs: check(reply.error_code, &None).map(|()| logs),
-            bytes,
-            throttle_time_ms: reply.throttle_time_ms,
-        }
-    }
-
-    /// For a Fetch that could not be sent.
-    pub fn failed(error: Error) -> Self {
-        Self {
-            logs: Err(error),
-            bytes: 0,
-            throttle_time_ms: 0,
-        }
-    }
-
-    fn log(&self, at: &TopicPartition) -> Result<&StableLog> {
-        let log = self.logs.as_ref().map_err(Error::clone)?.get(at);
-        log.ok_or_else(left_out)?.as_ref().map_err(Error::clone)
-    }
+/// The next offsets of a partition, which are known to hold no committed record.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct AbortedRun {
+    pub partition: PartitionId,
+    pub count: i32,
+    found_at: Instant,
 }
 
 /// Decides the transactional records of one share session.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug)]
 pub(super) struct TransactionCheck {
-    /// Whether transactional records that arrive from now on have to be decided.
-    pub is_enabled: bool,
+    isolation: Isolation,
+    /// The group's start offsets when the member joined. Each is removed once a Fetch has shown that
+    /// no open transaction is in its way, and its partition is not fetched until then.
+    start_offsets: BTreeMap<TopicPartition, i64>,
+    /// The assigned partitions whose start offsets the last request has read.
+    probed: Vec<TopicPartition>,
+    aborted_run: Option<AbortedRun>,
+    reads_ahead: bool,
     not_before: Option<Instant>,
     error: Option<OngoingError>,
-    /// How many records have been found aborted since [`take_aborted`](Self::take_aborted).
-    aborted: usize,
 }
 
 impl TransactionCheck {
-    pub fn is_due(&self, records: &AcquiredRecords, now: Instant) -> bool {
-        self.not_before.is_none_or(|at| at <= now) && records.undecided().next().is_some()
+    pub fn new(isolation: Isolation) -> Self {
+        Self {
+            isolation,
+            start_offsets: BTreeMap::new(),
+            probed: Vec::new(),
+            aborted_run: None,
+            reads_ahead: false,
+            not_before: None,
+            error: None,
+        }
+    }
+
+    /// Whether transactional records have to be decided before they are delivered.
+    pub fn is_enabled(&self) -> bool {
+        self.isolation == Isolation::ReadCommitted
+    }
+
+    pub fn set_start_offsets(&mut self, offsets: BTreeMap<TopicPartition, i64>) {
+        self.start_offsets = offsets;
+    }
+
+    /// The partitions in which a fetch might acquire only records that have to wait.
+    pub fn blocked(&self, assigned: &Assigned) -> impl Iterator<Item = PartitionId> {
+        (assigned.iter()).filter_map(|(&id, at)| self.start_offsets.contains_key(at).then_some(id))
+    }
+
+    pub fn is_due(&self, records: &AcquiredRecords, assigned: &Assigned, now: Instant) -> bool {
+        self.not_before.is_none_or(|at| at <= now)
+            && (records.undecided().next().is_some() || self.blocked(assigned).next().is_some())
     }
 
     /// Lets the next check go at once, because there may be new records to decide.
@@ -139,24 +111,43 @@ impl TransactionCheck {
         (self.error.as_ref()).filter(|_| records.undecided().next().is_some())
     }
 
-    pub fn take_aborted(&mut self) -> usize {
-        std::mem::take(&mut self.aborted)
+    /// The longest run that the last check has found, unless that was long ago.
+    pub fn take_aborted_run(&mut self, now: Instant) -> Option<AbortedRun> {
+        (self.aborted_run.take()).filter(|run| now < run.found_at + ABORTED_RUN_LIFETIME)
     }
 
-    /// The Fetch that reads each partition from its first undecided record.
-    pub fn request(records: &AcquiredRecords, max_bytes: i32) -> FetchRequest {
+    /// The Fetch that reads each partition from its first undecided record, or its start offset.
+    pub fn request(
+        &mut self,
+        records: &AcquiredRecords,
+        assigned: &Assigned,
+        max_bytes: i32,
+    ) -> FetchRequest {
         let mut undecided: Vec<_> = records.undecided().collect();
         undecided.dedup_by(|(_, one), (_, other)| Arc::ptr_eq(one, other));
-        let partitions = undecided.chunk_by(|a, b| a.0.0 == b.0.0).map(|batches| {
-            let ((_, fetch_offset), first) = batches[0];
+        let factor = if self.reads_ahead { READ_AHEAD } else { 1 };
+        let mut reads = Vec::new();
+        for batches in undecided.chunk_by(|a, b| a.0.0 == b.0.0) {
+            let ((_, offset), first) = batches[0];
             let bytes = batches.iter().map(|(_, it)| it.raw.size() + MARKER_BYTES);
+            let bytes = bytes.sum::<usize>().saturating_mul(factor);
+            reads.push((&first.partition, offset, bytes));
+        }
+        self.probed.clear();
+        for at in assigned.values() {
+            if let Some(&offset) = self.start_offsets.get(at) {
+                reads.push((at, offset, 1));
+                self.probed.push(at.clone());
+            }
+        }
+        let partitions = reads.into_iter().map(|(at, fetch_offset, bytes)| {
             let partition = fetch::RequestPartition {
-                partition: first.partition.partition(),
+                partition: at.partition(),
                 fetch_offset,
-                partition_max_bytes: bytes.sum::<usize>().try_into().unwrap_or(i32::MAX),
+                partition_max_bytes: i32::try_from(bytes).unwrap_or(i32::MAX),
                 ..Default::default()
             };
-            (first.partition.topic(), partition)
+            (at.topic(), partition)
         });
         let topic = |(name, partitions): (&str, _)| fetch::RequestTopic {
             topic: name.into(),
@@ -164,6 +155,9 @@ impl TransactionCheck {
             ..Default::default()
         };
         FetchRequest {
+            // Some brokers read nothing without a wait. Kafka answers at once, as no bytes are required.
+            max_wait_ms: SHORTEST_WAIT.as_millis() as i32,
+            min_bytes: 0,
             max_bytes,
             isolation_level: READ_COMMITTED,
             topics: by_topic(partitions).into_iter().map(topic).collect(),
@@ -180,6 +174,8 @@ impl TransactionCheck {
         locate: impl Fn(Error) -> Error,
         now: Instant,
     ) {
+        self.unblock(outcomes);
+        (self.aborted_run, self.reads_ahead) = (None, false);
         let undecided = (records.undecided()).map(|(id, batch)| (id, batch.partition.clone()));
         let (undecided, mut failure): (Vec<_>, _) = (undecided.collect(), None);
         for run in undecided.chunk_by(|a, b| a.0.0 == b.0.0) {
@@ -189,13 +185,11 @@ impl TransactionCheck {
                     for &(id, _) in run {
                         match log.is_committed(id.1) {
                             Some(true) => records.admit(id),
-                            Some(false) => {
-                                records.conclude(id, AckType::Gap);
-                                self.aborted += 1;
-                            }
+                            Some(false) => records.conclude(id, AckType::Gap),
                             None => break,
                         }
                     }
+                    self.look_past(run[run.len() - 1].0, log, now);
                 }
                 // The record has been deleted from the log, so the group passes it in any case.
                 Err(error) if error.code() == Some(ErrorCode::OFFSET_OUT_OF_RANGE.0) => {
@@ -219,75 +213,36 @@ impl TransactionCheck {
         let earlier = self.error.take();
         self.error = failure.map(|error| OngoingError::after(earlier, error, now));
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use steady_kafka_protocol::ProducerId;
-    use steady_kafka_protocol::compression::Codec;
-    use steady_kafka_protocol::record::{BatchBuilder, BatchHeader};
-
-    use super::*;
-
-    #[derive(Clone, Copy, Debug, PartialEq)]
-    enum Entry {
-        Data,
-        Commit,
-        Abort,
-    }
-
-    fn batch(offset: usize, (producer, entry): (i64, Entry)) -> Vec<u8> {
-        let mut builder = BatchBuilder::new(Vec::new());
-        builder.push(0, None, None, std::iter::empty());
-        let (body, summary) = builder.finish();
-        let mut header = BatchHeader::new(summary, Codec::None);
-        (header.base_offset, header.producer_id) = (offset as i64, ProducerId(producer));
-        (header.transactional, header.control) = (true, entry != Entry::Data);
-        [&header.encode(&body)[..], &body].concat()
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn a_response_that_is_cut_anywhere_decides_exactly_its_whole_batches(
-            mut log in prop::collection::vec(
-                (0..3i64, prop::sample::select(&[Entry::Data, Entry::Commit, Entry::Abort][..])),
-                10..40,
-            ),
-            start in 0..10usize,
-            max_bytes in 0..3000usize,
-        ) {
-            log.extend((0..3).map(|producer| (producer, Entry::Commit)));
-            let (mut open, mut listed, mut committed) = (BTreeMap::new(), Vec::new(), Vec::new());
-            for (offset, &(producer, entry)) in log.iter().enumerate() {
-                let offsets: &mut Vec<usize> = open.entry(producer).or_default();
-                match entry {
-                    Entry::Data => offsets.push(offset),
-                    Entry::Commit => committed.append(offsets),
-                    Entry::Abort => {
-                        let first = std::mem::take(offsets).first().copied();
-                        listed.extend(first.filter(|_| offset >= start).map(|first| {
-                            fetch::AbortedTransaction {
-                                producer_id: ProducerId(producer),
-                                first_offset: first as i64,
-                            }
-                        }));
-                    }
-                }
+    fn unblock(&mut self, outcomes: &TransactionOutcomes) {
+        for at in std::mem::take(&mut self.probed) {
+            let must_wait = match (outcomes.log(&at), self.start_offsets.get(&at)) {
+                (Ok(log), Some(&offset)) => log.is_unstable(offset),
+                // An error that matters recurs in the ShareFetch, which reports it.
+                _ => outcomes.throttle_time_ms > 0,
+            };
+            if !must_wait {
+                self.start_offsets.remove(&at);
             }
-            let bytes = (start..log.len()).flat_map(|offset| batch(offset, log[offset]));
-            let stable = StableLog::new(fetch::ResponsePartition {
-                aborted_transactions: Some(listed),
-                records: Some(bytes.take(max_bytes).collect()),
-                ..Default::default()
+        }
+    }
+
+    /// Notes the aborted records that follow the last acquired one. The application takes none of
+    /// those, so its window alone would pass a large aborted transaction one record at a time.
+    fn look_past(&mut self, (partition, offset): RecordId, log: &StableLog, now: Instant) {
+        if log.is_committed(offset) != Some(false) {
+            return;
+        }
+        let known = log.aborted_after(offset);
+        // A batch with many records shows enough by itself.
+        self.reads_ahead |= known < MAX_ABORTED_RUN * READ_AHEAD as i64;
+        let count = known.clamp(0, MAX_ABORTED_RUN) as i32;
+        if self.aborted_run.is_none_or(|run| run.count < count) {
+            self.aborted_run = Some(AbortedRun {
+                partition,
+                count,
+                found_at: now,
             });
-            let (stable, end) = (stable.unwrap(), start + max_bytes / batch(0, log[0]).len());
-            for offset in start..log.len() {
-                let expected = (offset < end).then(|| committed.contains(&offset));
-                prop_assert_eq!(stable.is_committed(offset as i64), expected);
-            }
         }
     }
 }

@@ -46,12 +46,6 @@ impl AcquireWindow {
         self.end_wait();
     }
 
-    /// `count` acquired records were of aborted transactions. The application takes none of those, so
-    /// without this a large aborted transaction would be passed one record at a time.
-    pub fn skipped(&mut self, count: usize) {
-        self.size = self.size.max(count * GROWTH).min(self.max);
-    }
-
     /// A new record is at hand, though its batch may have to be decoded first.
     pub fn end_wait(&mut self) {
         self.waiting_since = None;

@@ -19,8 +19,8 @@ pub(super) fn draw(rng: &mut Rng, may_be_undisturbed: bool) -> SharePlan {
     }
 }
 
-/// Makes an operator's settings. Where the group starts, and its isolation level, are left to the
-/// members, who must set both during the storm.
+/// Makes an operator's settings. Where the group starts is left to the members, who must set that
+/// during the storm.
 pub(super) fn configure(cluster: &TestCluster, plan: SharePlan) {
     let group = cluster.share_group(share::GROUP);
     group.set_config("share.delivery.count.limit", plan.delivery_limit);

@@ -409,7 +409,6 @@ async fn a_set_up_that_fails_at_any_step_is_an_error_and_the_next_join_completes
         Api::ALTER_SHARE_GROUP_OFFSETS,
     ] {
         let cluster = cluster(2);
-        (cluster.share_group("g")).set_config("share.isolation.level", "read_committed");
         cluster.inject(Fault::error(api, code::GROUP_AUTHORIZATION_FAILED));
         let builder = ShareConsumer::builder(&cluster.client().await, "g").topic("jobs");
         let builder = builder.start(Start::Latest);
@@ -465,10 +464,9 @@ async fn many_brokers_share_one_memory_budget_and_each_gets_its_turn() {
     finish(&cluster).await;
 }
 
-/// An empty cluster whose group an operator has made `read_uncommitted`, and a producer for it.
-async fn read_uncommitted_group() -> (TestCluster, TransactionalProducer) {
+/// An empty cluster, and a producer for it.
+async fn cluster_and_producer() -> (TestCluster, TransactionalProducer) {
     let cluster = cluster(0);
-    (cluster.share_group("g")).set_config("share.isolation.level", "read_uncommitted");
     let builder = Producer::builder(&cluster.client().await).transaction_timeout(LOCK * 20);
     let producer = builder.transactional("x").await.unwrap();
     (cluster, producer)
@@ -492,13 +490,13 @@ fn fetches(cluster: &TestCluster) -> usize {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_member_hides_aborted_records_itself_only_if_it_must() {
+async fn a_read_committed_member_checks_transactions_whatever_its_group_says() {
     for (group, client, expected) in [
         ("read_uncommitted", "read_committed", &[1, 2][..]),
         ("read_uncommitted", "read_uncommitted", &[0, 1, 2]),
         ("read_committed", "read_committed", &[1, 2]),
     ] {
-        let (cluster, mut producer) = read_uncommitted_group().await;
+        let (cluster, mut producer) = cluster_and_producer().await;
         (cluster.share_group("g")).set_config("share.isolation.level", group);
         transact(&mut producer, "0", false).await;
         transact(&mut producer, "1", true).await;
@@ -510,14 +508,14 @@ async fn a_member_hides_aborted_records_itself_only_if_it_must() {
         assert_eq!(accept(&consumer, expected.len()).await, expected);
         consumer.close(PATIENCE).await.unwrap();
         assert_eq!(cluster.share_group("g").start_offsets("jobs"), [Some(5)]);
-        assert_eq!(fetches(&cluster) > 0, group != client);
+        assert_eq!(fetches(&cluster) > 0, client == "read_committed");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_long_transaction_is_waited_for_without_using_up_its_deliveries() {
     for (may_renew, delivery_count) in [(true, 1), (false, 2)] {
-        let (cluster, mut producer) = read_uncommitted_group().await;
+        let (cluster, mut producer) = cluster_and_producer().await;
         (cluster.share_group("g")).set_config("share.renew.acknowledge.enable", may_renew);
         cluster.topic("jobs").grow_to(2);
         cluster.partition("jobs", 1).move_leader(0);
@@ -536,22 +534,82 @@ async fn a_long_transaction_is_waited_for_without_using_up_its_deliveries() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_large_aborted_transaction_is_passed_in_few_requests() {
-    let (cluster, mut producer) = read_uncommitted_group().await;
+async fn restarts_behind_an_open_transaction_use_up_one_delivery_in_all() {
+    let (cluster, mut producer) = cluster_and_producer().await;
+    cluster.partition("jobs", 0).append(["0", "1"]);
     let transaction = producer.begin().await.unwrap();
-    for _ in 0..1000 {
-        let record = Record::to("jobs").value("0");
-        drop(transaction.enqueue(record).await.unwrap());
+    let record = Record::to("jobs").value("2");
+    transaction.send(record).await.unwrap();
+    assert_eq!(first_of(join(&cluster, "a").await).await, 0);
+    for restart in 0..6 {
+        let consumer = join(&cluster, "a").await;
+        // The transaction holds up no record that comes before it.
+        if restart == 0 {
+            assert_eq!(accept(&consumer, 1).await, [(1, 1)]);
+        }
+        assert!(timeout(SECOND * 10, consumer.recv()).await.is_err());
+        consumer.close(PATIENCE).await.unwrap();
     }
-    transaction
-        .send(Record::to("jobs").value("0"))
-        .await
-        .unwrap();
+
+    let consumer = join(&cluster, "a").await;
+    cluster.inject(Fault::lose_reply(Api::FETCH));
+    assert!(timeout(LOCK * 5, consumer.recv()).await.is_err());
+    assert!(consumer.health().is_healthy());
+    transaction.commit().await.unwrap();
+    assert_eq!(accept(&consumer, 1).await, [(2, 2)]);
+}
+
+/// Stores `batches` batches of `per_batch` records in partition 0, and aborts them.
+async fn abort_many(producer: &mut TransactionalProducer, batches: usize, per_batch: usize) {
+    let transaction = producer.begin().await.unwrap();
+    let record = || Record::to("jobs").partition(0).value("0");
+    for _ in 0..batches {
+        for _ in 1..per_batch {
+            drop(transaction.enqueue(record()).await.unwrap());
+        }
+        transaction.send(record()).await.unwrap();
+    }
     transaction.abort().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_aborted_records_are_acquired_beyond_the_maximum() {
+    for (batches, per_batch) in [(1, 3000), (30, 100), (300, 1)] {
+        let (cluster, mut producer) = cluster_and_producer().await;
+        cluster.topic("jobs").grow_to(2);
+        cluster.partition("jobs", 1).move_leader(0);
+        abort_many(&mut producer, batches, per_batch).await;
+        cluster.partition("jobs", 0).append(numbers(1..100));
+        cluster.partition("jobs", 1).append(numbers(100..200));
+        let builder = ShareConsumer::builder(&cluster.client().await, "g").topic("jobs");
+        let consumer = builder.max_acquired(1).join().await.unwrap();
+        let mut accepted = 1;
+        while accept(&consumer, 1).await != [(1, 1)] {
+            accepted += 1;
+        }
+        consumer.close(PATIENCE).await.unwrap();
+
+        let acquired = records(&cluster).into_iter().filter(|it| it.1 > 0);
+        assert_eq!(acquired.filter(|it| it.0 != Skipped).count(), accepted);
+        assert!(fetches(&cluster) < 20, "{}", fetches(&cluster));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_committed_group_stops_at_more_aborted_records_than_it_may_lock() {
+    let (cluster, mut producer) = cluster_and_producer().await;
+    let group = cluster.share_group("g");
+    group.set_config("share.isolation.level", "read_committed");
+    group.set_config("share.partition.max.record.locks", 100);
+    abort_many(&mut producer, 1, 150).await;
     transact(&mut producer, "1", true).await;
+    let consumer = join(&cluster, "a").await;
+    for isolation in ["read_committed", "read_uncommitted"] {
+        group.set_config("share.isolation.level", isolation);
+        assert!(timeout(LOCK * 4, consumer.recv()).await.is_err());
+    }
+    consumer.close(PATIENCE).await.unwrap();
     assert_eq!(first_of(join(&cluster, "a").await).await, 1);
-    assert_eq!(records(&cluster)[..1001], [(Skipped, 1); 1001]);
-    assert!(fetches(&cluster) < 20, "{}", fetches(&cluster));
 }
 
 #[tokio::test(start_paused = true)]
@@ -563,7 +621,7 @@ async fn no_fault_of_the_transaction_check_loses_a_record_or_delivers_an_aborted
         Fault::error(Api::FETCH, code::NOT_LEADER_OR_FOLLOWER),
         Fault::error(Api::FETCH, code::KAFKA_STORAGE_ERROR),
     ] {
-        let (cluster, mut producer) = read_uncommitted_group().await;
+        let (cluster, mut producer) = cluster_and_producer().await;
         for value in 0..6 {
             transact(&mut producer, &value.to_string(), value % 2 == 1).await;
         }
@@ -582,7 +640,7 @@ async fn no_fault_of_the_transaction_check_loses_a_record_or_delivers_an_aborted
 
 #[tokio::test(start_paused = true)]
 async fn a_transaction_check_that_keeps_failing_is_a_problem_and_keeps_the_lock() {
-    let (cluster, mut producer) = read_uncommitted_group().await;
+    let (cluster, mut producer) = cluster_and_producer().await;
     transact(&mut producer, "0", true).await;
     cluster.inject(Fault::error(Api::FETCH, code::KAFKA_STORAGE_ERROR).always());
     let consumer = join(&cluster, "a").await;
@@ -594,17 +652,4 @@ async fn a_transaction_check_that_keeps_failing_is_a_problem_and_keeps_the_lock(
     assert!(has(&consumer, ProblemKind::PartitionFailing));
     cluster.clear_faults();
     assert_eq!(accept(&consumer, 1).await, [(0, 1)]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_member_notices_that_its_group_has_become_read_uncommitted() {
-    let (cluster, mut producer) = read_uncommitted_group().await;
-    let group = cluster.share_group("g");
-    group.set_config("share.isolation.level", "read_committed");
-    let consumer = join(&cluster, "a").await;
-    group.set_config("share.isolation.level", "read_uncommitted");
-    sleep(SECOND * 61).await;
-    transact(&mut producer, "0", false).await;
-    transact(&mut producer, "1", true).await;
-    assert_eq!(first_of(consumer).await, 1);
 }

@@ -113,6 +113,7 @@ mod share_groups {
         share::only_unfinished_records_go_to_a_successor,
         share::a_busy_member_leaves_the_rest_of_a_batch_to_the_others,
         share::transaction_markers_are_not_delivered,
+        share::a_restart_behind_an_open_transaction_uses_up_no_further_delivery,
         share::a_missing_topic_or_a_consumer_groups_name_is_refused,
         share::records_that_fail_more_often_than_the_delivery_limit_are_not_lost,
         share::exactly_the_records_that_the_broker_discards_are_reported,

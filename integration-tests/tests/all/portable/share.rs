@@ -115,6 +115,31 @@ pub async fn transaction_markers_are_not_delivered(kafka: &AnyCluster) {
     consumer.close(PATIENCE).await.unwrap();
 }
 
+pub async fn a_restart_behind_an_open_transaction_uses_up_no_further_delivery(kafka: &AnyCluster) {
+    let queue = queue(kafka, 2, 0..0).await;
+    let builder = || Producer::builder(kafka.client());
+    let plain = builder().build().unwrap();
+    let mut producer = builder().transactional(&queue).await.unwrap();
+    let record = |partition| Record::to(&queue).partition(partition).value("0");
+    let transaction = producer.begin().await.unwrap();
+    transaction.send(record(0)).await.unwrap();
+    for _ in 0..2 {
+        // The record of the other partition shows that the member has begun to fetch.
+        plain.send(record(1)).await.unwrap();
+        let consumer = join(kafka, &queue).await;
+        accept(&consumer, 1).await;
+        let early = tokio::time::timeout(Duration::from_millis(500), consumer.recv()).await;
+        assert!(early.is_err(), "{early:?}");
+        consumer.close(PATIENCE).await.unwrap();
+    }
+    transaction.commit().await.unwrap();
+
+    let consumer = join(kafka, &queue).await;
+    let (_, delivery_count) = accept(&consumer, 1).await[0];
+    assert!(delivery_count <= 2, "{delivery_count}");
+    consumer.close(PATIENCE).await.unwrap();
+}
+
 pub async fn a_missing_topic_or_a_consumer_groups_name_is_refused(kafka: &AnyCluster) {
     let (topic, client) = (queue(kafka, 1, 0..0).await, kafka.client());
     let offsets = [(TopicPartition::new(&topic, 0), 0)];

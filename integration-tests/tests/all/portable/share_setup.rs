@@ -10,17 +10,18 @@ use super::share::{join, queue, write};
 use crate::sharing::first_of;
 
 const RESET: &str = "share.auto.offset.reset";
-const ISOLATION: &str = "share.isolation.level";
 
 pub async fn a_new_group_reads_what_is_there_and_nothing_aborted(kafka: &AnyCluster) {
     let queue = queue(kafka, 1, 0..1).await;
     let builder = Producer::builder(kafka.client());
     let mut producer = builder.transactional(&queue).await.unwrap();
     let transaction = producer.begin().await.unwrap();
-    transaction
-        .send(Record::to(&queue).value("1"))
-        .await
-        .unwrap();
+    // This is more than a group may lock by default, which would stop a `read_committed` group.
+    let record = || Record::to(&queue).value("1");
+    for _ in 0..2100 {
+        drop(transaction.enqueue(record()).await.unwrap());
+    }
+    transaction.send(record()).await.unwrap();
     transaction.abort().await.unwrap();
     write(kafka, &queue, 2..3).await;
 
@@ -118,7 +119,6 @@ pub async fn an_operators_settings_and_a_group_in_use_are_left_alone(kafka: &Any
 
     let chosen = kafka.group("chosen");
     kafka.configure_group(&chosen, RESET, "latest").await;
-    (kafka.configure_group(&chosen, ISOLATION, "read_uncommitted")).await;
     let before = kafka.group_overrides(&chosen).await;
     let consumer = builder(&chosen).join().await.unwrap();
     consumer.close(PATIENCE).await.unwrap();

@@ -14,7 +14,6 @@ use steady_kafka_integration_tests::{
 use crate::sharing::{accept, first_of, next, seen};
 
 const RESET: &str = "share.auto.offset.reset";
-const ISOLATION: &str = "share.isolation.level";
 
 pub(super) async fn client(kafka: &Cluster) -> Client {
     let builder = Client::builder().bootstrap(kafka.bootstrap());
@@ -51,10 +50,9 @@ async fn an_older_broker_gives_a_clear_error() {
 }
 
 #[tokio::test]
-async fn a_read_uncommitted_group_gives_a_read_committed_member_only_committed_records() {
+async fn a_member_gets_only_committed_records_and_finishes_the_aborted_ones() {
     let kafka = Cluster::shared(V4_4).await;
     let (queue, client) = (queue(kafka, 1, 0..1).await, client(kafka).await);
-    (kafka.configure_group(&queue, ISOLATION, "read_uncommitted")).await;
     let builder = Producer::builder(&client);
     let mut producer = builder.transactional(&queue).await.unwrap();
     let record = |value: &'static str| Record::to(&queue).value(value);
@@ -216,13 +214,10 @@ async fn without_the_right_to_prepare_a_new_group_join_gives_the_command() {
     for (group, quoted) in [("visible", "visible"), ("hidden $x", "'hidden $x'")] {
         let error = builder(group).join().await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Denied);
-        let command_end = format!(
-            "--entity-name {quoted} --add-config {RESET}=earliest,{ISOLATION}=read_committed"
-        );
+        let command_end = format!("--entity-name {quoted} --add-config {RESET}=earliest");
         assert!(error.to_string().ends_with(&command_end), "{error}");
         assert!(admin.describe_groups([group]).await.all().is_err());
         kafka.configure_group(group, RESET, "earliest").await;
-        (kafka.configure_group(group, ISOLATION, "read_committed")).await;
     }
     assert_eq!(first_of(builder("visible").join().await.unwrap()).await, 0);
     let unchecked = builder("hidden $x").keep_group_config();

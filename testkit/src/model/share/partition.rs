@@ -127,6 +127,9 @@ impl SharePartition {
     }
 
     /// Locks records for a member.
+    ///
+    /// As in Kafka, the aborted records that this skips do not move the start offset. So they count
+    /// against the limit on locks until a lock or a session ends, and enough of them stop the partition.
     pub(crate) fn acquire(
         &mut self,
         log: &Log,
@@ -192,7 +195,6 @@ impl SharePartition {
             }
         }
         limits.records += held_back.max(0);
-        self.advance_start();
         acquired
     }
 
