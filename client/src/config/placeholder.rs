@@ -59,12 +59,17 @@ mod tests {
 
     /// `ConfigTransformer.DEFAULT_PATTERN`, for the names that a provider can have here.
     const JAVAS_RULE: &str = r"\$\{([\w.-]+):(?:([^}:]*):)?([^}]*)\}";
+    /// On Windows, `a:/` begins a path at a drive, which is not split as Java splits it.
+    const VALUES: &str = match cfg!(windows) {
+        true => r"(\$\{a|\$\{|[:}}aé#]){0,12}",
+        false => r"(\$\{a|\$\{|[:}}aé/]){0,12}",
+    };
 
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_value_is_split_where_java_splits_it(value in r"(\$\{a|\$\{|[:}}aé#]){0,12}") {
+        fn a_value_is_split_where_java_splits_it(value in VALUES) {
             let expected = regex_lite::Regex::new(JAVAS_RULE).unwrap().captures(&value).map(|found| {
                 let (whole, part) = (found.get(0).unwrap(), |n| found.get(n).map_or("", |m| m.as_str()));
                 [&value[..whole.start()], part(1), part(2), part(3), &value[whole.end()..]]
